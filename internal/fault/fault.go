@@ -1,0 +1,99 @@
+// Package fault marks the errors whose text a caller may see, and gives each a stable code.
+// Any other error is internal: it is logged, and the caller learns only that something failed.
+package fault
+
+import (
+	"errors"
+	"fmt"
+	"net/http"
+)
+
+// Code names a kind of failure. Programs match on it, so a released code never changes.
+type Code string
+
+// The codes that callers can meet.
+const (
+	Invalid          Code = "invalid_request"
+	Unauthenticated  Code = "unauthenticated"
+	Forbidden        Code = "forbidden"
+	NotFound         Code = "not_found"
+	SandboxNotFound  Code = "sandbox_not_found"
+	TemplateNotFound Code = "template_not_found"
+	Conflict         Code = "conflict"
+	TooLarge         Code = "too_large"
+	DiskFull         Code = "disk_full"
+	NoCapacity       Code = "no_capacity"
+	StartFailed      Code = "start_failed"
+	PortClosed       Code = "port_closed"
+	Unsupported      Code = "unsupported"
+	Unavailable      Code = "unavailable"
+	Internal         Code = "internal"
+)
+
+// Status is the HTTP status that reports the code.
+func (c Code) Status() int {
+	switch c {
+	case Invalid, Unsupported:
+		return http.StatusBadRequest
+	case Unauthenticated:
+		return http.StatusUnauthorized
+	case Forbidden:
+		return http.StatusForbidden
+	case NotFound, SandboxNotFound, TemplateNotFound:
+		return http.StatusNotFound
+	case Conflict:
+		return http.StatusConflict
+	case TooLarge:
+		return http.StatusRequestEntityTooLarge
+	case DiskFull:
+		return http.StatusInsufficientStorage
+	case NoCapacity, Unavailable:
+		return http.StatusServiceUnavailable
+	case PortClosed:
+		return http.StatusBadGateway
+	default:
+		return http.StatusInternalServerError
+	}
+}
+
+// Error is a failure whose Message is fit for the caller.
+type Error struct {
+	Code    Code   `json:"code"`
+	Message string `json:"message"`
+	cause   error
+}
+
+// New returns an error whose whole text may be shown.
+func New(code Code, format string, args ...any) error {
+	return &Error{Code: code, Message: fmt.Sprintf(format, args...)}
+}
+
+// Wrap is New with a cause that only the log sees.
+func Wrap(cause error, code Code, format string, args ...any) error {
+	return &Error{Code: code, Message: fmt.Sprintf(format, args...), cause: cause}
+}
+
+func (e *Error) Error() string {
+	if e.cause == nil {
+		return e.Message
+	}
+	return e.Message + ": " + e.cause.Error()
+}
+
+func (e *Error) Unwrap() error { return e.cause }
+
+// Public returns what a caller may learn of err.
+func Public(err error) *Error {
+	if known, ok := errors.AsType[*Error](err); ok {
+		return &Error{Code: known.Code, Message: known.Message}
+	}
+	return &Error{Code: Internal, Message: "internal error; the server's log has the cause"}
+}
+
+// CodeOf returns err's code: Internal if it has none, and "" for nil.
+func CodeOf(err error) Code {
+	if err == nil {
+		return ""
+	}
+	return Public(err).Code
+}
