@@ -1,0 +1,274 @@
+package stack
+
+import (
+	"cmp"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"runtime"
+	"strconv"
+	"strings"
+	"sync"
+	"syscall"
+	"testing"
+	"time"
+
+	nomad "github.com/hashicorp/nomad/api"
+	vault "github.com/hashicorp/vault/api"
+)
+
+// Domain is the wildcard domain that the shared stack serves on port 443, with a
+// certificate from the Internet's CA. Every name under it resolves to loopback.
+const Domain = "yurt.test"
+
+// Options says how a private stack differs from the default.
+type Options struct {
+	Warm          int      // slots that the pool keeps warm; none by default
+	NodeMemoryMiB int      // memory that the node offers; the machine's by default
+	Template      string   // the pool's template; Template() by default
+	DataDir       string   // a fresh one by default
+	Args          []string // more flags for `yurt dev`
+}
+
+// Stack is a running `yurt dev`, as one tenant sees it.
+type Stack struct {
+	Addr    string            // the API's URL
+	Key     string            // the tenant's API key
+	Tenant  string            // the tenant's Nomad namespace
+	DataDir string            // holds logs/NAME.log, and all state of Nomad, Vault and the driver
+	Vars    map[string]string // what `yurt env` gives
+	Nomad   *nomad.Client     // with the management token
+	Vault   *vault.Client     // with the root token
+
+	args   []string
+	dev    *os.Process
+	exited chan struct{}
+	status error // set before exited is closed
+}
+
+var shared struct {
+	once  sync.Once
+	stack *Stack
+	err   error
+}
+
+// Shared returns the stack that tests have in common, and starts it at first use. Its pool
+// keeps one slot warm. A test that breaks a part of it must not be parallel, and must mend it.
+func Shared(t testing.TB) *Stack {
+	t.Helper()
+	internet := Net(t)
+	shared.once.Do(func() {
+		certFile, keyFile, err := internet.CA.writeFiles(os.Getenv(runDirVar), Domain, "*."+Domain)
+		if err != nil {
+			shared.err = err
+			return
+		}
+		shared.stack, shared.err = start(internet, Options{Warm: 1, Args: []string{
+			"--domain", Domain, "--tls-listen", "127.0.0.1:443", "--tls-cert", certFile, "--tls-key", keyFile,
+		}})
+	})
+	if shared.err != nil {
+		t.Fatalf("starting the shared stack: %v", shared.err)
+	}
+	return shared.stack
+}
+
+func stopShared(failed bool) error {
+	if shared.stack == nil {
+		return nil
+	}
+	if failed {
+		fmt.Fprintf(os.Stderr, "e2e: the logs of the shared stack end with:\n%s", shared.stack.logTails())
+	}
+	return shared.stack.stop(syscall.SIGINT)
+}
+
+// Start runs a stack for this test alone.
+func Start(t testing.TB, options Options) *Stack {
+	t.Helper()
+	s, err := start(Net(t), options)
+	if err != nil {
+		t.Fatalf("starting a stack: %v", err)
+	}
+	t.Cleanup(func() {
+		if t.Failed() {
+			t.Logf("the logs of the stack end with:\n%s", s.logTails())
+		}
+		s.Stop(t)
+	})
+	return s
+}
+
+// NewDataDir makes a data directory that is cleared out after the run, whatever was left running in it.
+func NewDataDir(t testing.TB, suffix string) string {
+	t.Helper()
+	Require(t)
+	dir, err := newDataDir(suffix)
+	if err != nil {
+		t.Fatal(err)
+	}
+	return dir
+}
+
+func newDataDir(suffix string) (string, error) {
+	dir, err := os.MkdirTemp(os.Getenv(runDirVar), "s*"+suffix)
+	if err != nil {
+		return "", err
+	}
+	return dir, os.Chmod(dir, 0o711)
+}
+
+func start(internet *Internet, options Options) (s *Stack, err error) {
+	s = &Stack{DataDir: options.DataDir}
+	if s.DataDir == "" {
+		if s.DataDir, err = newDataDir(""); err != nil {
+			return nil, err
+		}
+	}
+	s.args = append([]string{
+		"dev", "--data-dir", s.DataDir, "--vmm", VMM(),
+		"--template", cmp.Or(options.Template, Template()),
+		"--warm", strconv.Itoa(options.Warm),
+		"--node-memory", strconv.Itoa(options.NodeMemoryMiB),
+		"--resolver", Resolver.String() + ":53",
+		"--upstream-ca", internet.CA.File,
+		"--allow-private", OpenRange.String(),
+	}, options.Args...)
+	if err := s.launch(); err != nil {
+		return nil, fmt.Errorf("%w\n%s", errors.Join(err, s.stop(syscall.SIGINT)), s.logTails())
+	}
+	return s, nil
+}
+
+// launch runs `yurt dev` and waits until `yurt env` finds it.
+func (s *Stack) launch() error {
+	if err := os.MkdirAll(filepath.Dir(s.LogFile("dev")), 0o700); err != nil {
+		return err
+	}
+	log, err := os.OpenFile(s.LogFile("dev"), os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o600)
+	if err != nil {
+		return err
+	}
+	defer log.Close()
+	cmd := exec.Command(Binary("yurt"), s.args...)
+	cmd.Stdout, cmd.Stderr = log, log
+	cmd.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGTERM}
+	started, exited := make(chan error), make(chan struct{})
+	go func() {
+		runtime.LockOSThread() // The death signal follows the thread that forked.
+		err := cmd.Start()
+		if started <- err; err == nil {
+			s.status = cmd.Wait()
+			close(exited)
+		}
+	}()
+	if err := <-started; err != nil {
+		return err
+	}
+	s.dev, s.exited = cmd.Process, exited
+
+	var vars []byte
+	err = poll(func() (err error) {
+		if !s.running() {
+			return nil
+		}
+		vars, err = exec.Command(Binary("yurt"), "env", "--json", "--data-dir", s.DataDir).Output()
+		return err
+	})
+	if err != nil || !s.running() {
+		return errors.New("yurt dev did not become ready")
+	}
+	if err := json.Unmarshal(vars, &s.Vars); err != nil {
+		return err
+	}
+	return s.connect()
+}
+
+func (s *Stack) connect() (err error) {
+	s.Addr, s.Key, s.Tenant = s.Vars["YURT_ADDR"], s.Vars["YURT_TOKEN"], s.Vars["NOMAD_NAMESPACE"]
+	s.Nomad, err = nomad.NewClient(&nomad.Config{Address: s.Vars["NOMAD_ADDR"], SecretID: s.Vars["NOMAD_TOKEN"], Namespace: s.Tenant})
+	if err != nil {
+		return err
+	}
+	if s.Vault, err = vault.NewClient(&vault.Config{Address: s.Vars["VAULT_ADDR"]}); err != nil {
+		return err
+	}
+	s.Vault.SetToken(s.Vars["VAULT_TOKEN"])
+	return nil
+}
+
+func (s *Stack) running() bool {
+	select {
+	case <-s.exited:
+		return false
+	default:
+		return s.dev != nil
+	}
+}
+
+// Stop ends `yurt dev` as Ctrl-C does, and expects a clean exit.
+func (s *Stack) Stop(t testing.TB) {
+	t.Helper()
+	if err := s.stop(syscall.SIGINT); err != nil {
+		t.Errorf("%v\n%s", err, tail(s.LogFile("dev")))
+	}
+}
+
+// Crash ends `yurt dev` itself with SIGKILL.
+func (s *Stack) Crash(t testing.TB) {
+	t.Helper()
+	if err := s.stop(syscall.SIGKILL); err == nil {
+		t.Fatal("yurt dev had already ended")
+	}
+}
+
+// Restart runs `yurt dev` again on the same data, after Stop or Crash.
+func (s *Stack) Restart(t testing.TB) {
+	t.Helper()
+	if err := s.launch(); err != nil {
+		t.Fatal(err)
+	}
+}
+
+func (s *Stack) stop(signal syscall.Signal) error {
+	if !s.running() {
+		return nil
+	}
+	if err := s.dev.Signal(signal); err != nil {
+		return err
+	}
+	select {
+	case <-s.exited:
+	case <-time.After(Patience):
+		return errors.Join(errors.New("yurt dev did not stop"), s.dev.Kill())
+	}
+	if s.status != nil {
+		return fmt.Errorf("yurt dev: %w", s.status)
+	}
+	return nil
+}
+
+// LogFile returns the log of a Part, or of "dev". The plugin logs through the Nomad client.
+func (s *Stack) LogFile(part Part) string {
+	return filepath.Join(s.DataDir, "logs", string(part)+".log")
+}
+
+func (s *Stack) logTails() string {
+	var tails strings.Builder
+	for _, part := range []Part{"dev", Vault, NomadServer, NomadClient, API} {
+		fmt.Fprintf(&tails, "==> %s\n%s\n", part, tail(s.LogFile(part)))
+	}
+	return tails.String()
+}
+
+func tail(path string) string {
+	text, err := os.ReadFile(path)
+	if err != nil {
+		return err.Error()
+	}
+	lines := strings.Split(strings.TrimSpace(string(text)), "\n")
+	return strings.Join(lines[max(0, len(lines)-20):], "\n")
+}
