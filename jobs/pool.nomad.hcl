@@ -1,0 +1,125 @@
+# A warm pool: sandboxes that are restored and waiting, so that a create takes milliseconds.
+#
+#   nomad job run jobs/pool.nomad.hcl
+#   nomad job run -var name=yurt-slim -var template=slim -var size=8 jobs/pool.nomad.hcl
+#
+# The job runs nothing by itself. yurt's API dispatches it once for each sandbox. Run it again to
+# change it: waiting sandboxes are replaced, and those in use are left alone. See docs/pools.md.
+
+variable "name" {
+  description = "The pool's name, which is also the job's."
+  type        = string
+  default     = "yurt-base"
+}
+
+variable "template" {
+  description = "The template that the sandboxes start from."
+  type        = string
+  default     = "base"
+}
+
+variable "size" {
+  description = "How many sandboxes to keep warm. With 0, every create waits for a new one."
+  type        = number
+  default     = 2
+}
+
+variable "vcpus" {
+  description = "The CPUs that a guest sees."
+  type        = number
+  default     = 1
+}
+
+variable "cpu" {
+  description = "The MHz that Nomad reserves for each sandbox: its share when the node is busy."
+  type        = number
+  default     = 200
+}
+
+variable "memory" {
+  description = "The MiB that Nomad reserves for each sandbox. The guest gets all but 64."
+  type        = number
+  default     = 512
+}
+
+variable "disk" {
+  description = "The MiB that a guest may write. The disk is sparse."
+  type        = number
+  default     = 4096
+}
+
+variable "allow" {
+  description = "The most that a sandbox may reach. \"*\" is the public internet; a create can only narrow it."
+  type        = list(string)
+  default     = ["*"]
+}
+
+job "yurt-base" {
+  id   = var.name
+  name = var.name
+  type = "batch"
+
+  # This key is what makes the job a pool.
+  meta {
+    yurt_warm = var.size
+  }
+
+  # The API fills these in.
+  parameterized {
+    payload       = "forbidden"
+    meta_required = ["yurt_pool", "yurt_revision"]
+  }
+
+  group "sandbox" {
+    # A sandbox that dies stays dead. Without these three blocks Nomad would start an empty one
+    # in its place: after a failure, on another node, or when its node stops answering.
+    restart {
+      attempts = 0
+      mode     = "fail"
+    }
+
+    reschedule {
+      attempts  = 0
+      unlimited = false
+    }
+
+    disconnect {
+      lost_after = "8760h"
+      replace    = false
+      reconcile  = "keep_original"
+    }
+
+    task "vm" {
+      driver = "yurt"
+
+      config {
+        template = var.template
+        vcpus    = var.vcpus
+        disk_mb  = var.disk
+
+        egress {
+          allow = var.allow
+        }
+      }
+
+      resources {
+        cpu    = var.cpu
+        memory = var.memory
+      }
+
+      # The gateway logs in to Vault with this identity to read the secrets that it injects.
+      # Neither the identity nor the secrets enter the guest.
+      identity {
+        name = "yurt_egress"
+        aud  = ["yurt-egress"]
+        ttl  = "1h"
+        file = true
+      }
+
+      # The task prints nothing, and Nomad's log collector takes more memory than an idle VM.
+      logs {
+        disabled = true
+      }
+    }
+  }
+}
