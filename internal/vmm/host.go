@@ -1,0 +1,38 @@
+package vmm
+
+import (
+	"fmt"
+	"os"
+	"runtime"
+	"slices"
+	"strings"
+)
+
+// HasKVM tells whether the processor offers hardware virtualization. It goes by
+// the CPU's flags, since some hosts have a /dev/kvm that cannot run a stock kernel.
+func HasKVM() bool {
+	flags := strings.Fields(CPUInfo("flags"))
+	return slices.Contains(flags, "vmx") || slices.Contains(flags, "svm")
+}
+
+// CPUInfo is a field of the first processor in /proc/cpuinfo, or "" if unknown.
+func CPUInfo(field string) string {
+	text, err := os.ReadFile("/proc/cpuinfo")
+	if err != nil {
+		return ""
+	}
+	for line := range strings.Lines(string(text)) {
+		if name, value, ok := strings.Cut(line, ":"); ok && strings.TrimSpace(name) == field {
+			return strings.TrimSpace(value)
+		}
+	}
+	return ""
+}
+
+// CheckPlatform returns ErrAbsent where yurt cannot run VMs at all.
+func CheckPlatform() error {
+	if runtime.GOOS != "linux" || runtime.GOARCH != "amd64" {
+		return fmt.Errorf("%w: yurt runs sandboxes only on linux/amd64, and this is %s/%s", ErrAbsent, runtime.GOOS, runtime.GOARCH)
+	}
+	return nil
+}

@@ -1,0 +1,91 @@
+// Package vmm is the one interface through which yurt runs a microVM. The
+// packages firecracker and qemu implement it, and pass one conformance suite.
+//
+// A VM outlives the process that started it. All that is needed to find it
+// again, or to remove what it left, is its Spec and what is on disk.
+package vmm
+
+import (
+	"context"
+	"errors"
+	"time"
+)
+
+var (
+	// ErrAbsent marks a VMM that this host does not have, as against a broken one.
+	ErrAbsent = errors.New("VMM not available")
+	// ErrGone marks a VM that has ended.
+	ErrGone = errors.New("the VM has ended")
+	// ErrNotFrozen is what Snapshot returns for a VM that is running.
+	ErrNotFrozen = errors.New("the VM must be frozen for a snapshot")
+)
+
+// VMM starts and finds VMs. A context bounds the call and never the VM's life.
+// A Boot or Restore that fails leaves nothing behind.
+type VMM interface {
+	// Probe checks that VMs can run here. Its error names the missing
+	// prerequisite and the fix.
+	Probe(ctx context.Context) (Info, error)
+	// Boot starts a kernel with an empty ext4 writable disk. It does not wait
+	// for the guest to come up.
+	Boot(ctx context.Context, spec Spec, image Image) (Machine, error)
+	// Restore starts a running copy of a snapshot, which must have the spec's
+	// vCPUs, memory and disk size. It never writes to the snapshot, and clones
+	// share its clean pages.
+	Restore(ctx context.Context, spec Spec, snapshotDir string) (Machine, error)
+	// Reattach finds a VM that was started earlier, and leaves it frozen or
+	// running as it was. It returns ErrGone if the VM has ended.
+	Reattach(ctx context.Context, spec Spec) (Machine, error)
+	// Cleanup kills whatever is left of a VM, and removes its cgroup and all
+	// that the VMM put in spec.Dir. It reads only spec.ID and spec.Dir, and may
+	// be called again.
+	Cleanup(spec Spec) error
+}
+
+// Machine is one VM. It is safe for concurrent use.
+type Machine interface {
+	// Freeze stops the guest, which then uses no CPU. It is idempotent.
+	Freeze(ctx context.Context) error
+	// Thaw lets the guest run again. It is idempotent.
+	Thaw(ctx context.Context) error
+	// Snapshot writes the memory, devices and writable disk of a frozen VM to
+	// dir, which it makes if need be and which may be renamed later. The VM
+	// stays frozen. The files are readable by any VMM's user, so a parent of
+	// dir must keep others out.
+	Snapshot(ctx context.Context, dir string) error
+	// Usage is what the VM costs the host.
+	Usage() (Usage, error)
+	// Done is closed when the VM has ended.
+	Done() <-chan struct{}
+	// OOMKilled tells whether the host ended the VM for passing its memory limit.
+	OOMKilled() bool
+	// Kill ends the VM and waits for that. Its files remain until Cleanup.
+	Kill(ctx context.Context) error
+	// Detach lets go of the VM and leaves it as it is, for a later Reattach.
+	Detach()
+	// PID is the VMM's process id on the host.
+	PID() int
+	// Console is the tail of the serial console and the VMM's log, without
+	// control characters. The guest chooses this text.
+	Console() string
+}
+
+// Info says what a snapshot depends on.
+type Info struct {
+	Name    string // "firecracker" or "qemu"
+	Version string // such as "1.16.1"
+	CPU     string // the processor that guests see
+}
+
+// Image is what a cold boot starts.
+type Image struct {
+	Kernel string // an uncompressed vmlinux
+	Initrd string
+	Args   string // kernel arguments; the VMM adds those for its console, timers and reboot
+}
+
+// Usage is the resource use of a VM, its VMM included.
+type Usage struct {
+	CPU time.Duration // since it started
+	RSS uint64        // bytes, without the pages that it shares with its snapshot
+}
