@@ -1,0 +1,144 @@
+// Package envd is the host's client of the commands and files in a guest. The protocol is that of
+// E2B's agent, envd, with a few additions, so that E2B's SDKs reach a guest without translation.
+//
+// The guest is hostile, so every reply that is held in memory has a limit. What the guest refuses
+// comes back as a fault error. An empty user is the template's, and a relative path starts at the
+// user's home.
+package envd
+
+//go:generate buf generate
+
+import (
+	"context"
+	"encoding/base64"
+	"errors"
+	"fmt"
+	"net/http"
+	"strings"
+
+	"connectrpc.com/connect"
+
+	"github.com/yurt-sandbox/yurt/internal/fault"
+	"github.com/yurt-sandbox/yurt/internal/guest/envd/filesystempb"
+	"github.com/yurt-sandbox/yurt/internal/guest/envd/processpb"
+)
+
+// Version is the release of envd whose behaviour the agent has. The SDKs choose features by it.
+const Version = "0.6.13"
+
+// ReasonHeader carries, beside an error, a cause for which Connect has no code.
+const ReasonHeader = "Yurt-Reason"
+
+// The values of ReasonHeader.
+const (
+	ReasonNoProgram     = "no-program"
+	ReasonNotExecutable = "not-executable"
+	ReasonDiskFull      = "disk-full"
+)
+
+// Start's error matches one of these where a shell would exit with 127 or 126.
+var (
+	ErrNoProgram     = errors.New("no such program")
+	ErrNotExecutable = errors.New("not executable")
+)
+
+const (
+	maxEventBytes   = 1 << 20
+	maxListingBytes = 16 << 20
+	maxErrorBytes   = 2 << 10
+)
+
+// Client talks to one guest. It is safe for concurrent use.
+type Client struct {
+	http    *http.Client
+	baseURL string
+	// Streams live long and are many, so their messages have the lower limit.
+	processes, processStreams processpb.ProcessClient
+	files, fileStreams        filesystempb.FilesystemClient
+}
+
+// NewClient returns a client of the agent that httpClient reaches at baseURL.
+func NewClient(httpClient *http.Client, baseURL string) *Client {
+	direct := *httpClient
+	direct.CheckRedirect = func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }
+	small, large := connect.WithReadMaxBytes(maxEventBytes), connect.WithReadMaxBytes(maxListingBytes)
+	return &Client{
+		http:           &direct,
+		baseURL:        strings.TrimSuffix(baseURL, "/"),
+		processes:      processpb.NewProcessClient(&direct, baseURL, large),
+		processStreams: processpb.NewProcessClient(&direct, baseURL, small),
+		files:          filesystempb.NewFilesystemClient(&direct, baseURL, large),
+		fileStreams:    filesystempb.NewFilesystemClient(&direct, baseURL, small),
+	}
+}
+
+// as names the user for whom a call is made.
+func as(ctx context.Context, user string) context.Context {
+	if user == "" {
+		return ctx
+	}
+	ctx, call := connect.NewClientContext(ctx)
+	call.RequestHeader().Set("Authorization", "Basic "+base64.StdEncoding.EncodeToString([]byte(user+":")))
+	return ctx
+}
+
+// rpcError turns a refusal by the guest into a fault, and leaves a failure to reach it as it is.
+func rpcError(err error) error {
+	refusal, ok := errors.AsType[*connect.Error](err)
+	if !ok || !connect.IsWireError(err) {
+		return unreachable(err)
+	}
+	message := guestText(refusal.Message())
+	switch refusal.Meta().Get(ReasonHeader) {
+	case ReasonNoProgram:
+		return startError{fault.New(fault.Invalid, "%s", message), ErrNoProgram}
+	case ReasonNotExecutable:
+		return startError{fault.New(fault.Invalid, "%s", message), ErrNotExecutable}
+	case ReasonDiskFull:
+		return fault.New(fault.DiskFull, "%s", message)
+	}
+	code := fault.Unavailable
+	switch refusal.Code() {
+	case connect.CodeInvalidArgument, connect.CodeUnauthenticated: // the latter is an unknown user
+		code = fault.Invalid
+	case connect.CodeNotFound:
+		code = fault.NotFound
+	case connect.CodeAlreadyExists, connect.CodeFailedPrecondition:
+		code = fault.Conflict
+	case connect.CodePermissionDenied:
+		code = fault.Forbidden
+	case connect.CodeOutOfRange:
+		code = fault.TooLarge
+	}
+	return fault.New(code, "%s", message)
+}
+
+// unreachable describes a broken link to the guest, unless the transport already has.
+func unreachable(err error) error {
+	if err == nil || fault.CodeOf(err) != fault.Internal {
+		return err
+	}
+	return fault.Wrap(err, fault.Unavailable, "the sandbox stopped answering; it may have ended")
+}
+
+func protocolError(format string, args ...any) error {
+	return fault.New(fault.Unavailable, "the sandbox's agent broke the protocol: %s", fmt.Sprintf(format, args...))
+}
+
+// guestText makes a message from the guest safe to print and to log.
+func guestText(text string) string {
+	return strings.Map(func(r rune) rune {
+		if r < ' ' || (r >= 0x7f && r < 0xa0) {
+			return ' '
+		}
+		return r
+	}, text[:min(len(text), maxErrorBytes)])
+}
+
+// startError is a fault that also matches its kind, without the kind's text in its own.
+type startError struct {
+	error
+	kind error
+}
+
+func (e startError) Unwrap() []error { return []error{e.error, e.kind} }

@@ -1,0 +1,104 @@
+package envd
+
+import (
+	"context"
+	"encoding/json"
+	"io"
+	"net/http"
+	"net/url"
+
+	"github.com/yurt-sandbox/yurt/internal/fault"
+)
+
+// ErrorBody is how a call that is plain HTTP fails.
+type ErrorBody struct {
+	Code    int    `json:"code"`
+	Message string `json:"message"`
+}
+
+// Read streams a file, which the caller closes. The size is -1 where the guest cannot know it.
+func (c *Client) Read(ctx context.Context, user, path string) (content io.ReadCloser, size int64, err error) {
+	response, err := c.do(ctx, http.MethodGet, "/files", user, path, nil)
+	if err != nil {
+		return nil, 0, err
+	}
+	return response.Body, response.ContentLength, nil
+}
+
+// Write creates or replaces a file, and makes its parents. A failure leaves the old content.
+func (c *Client) Write(ctx context.Context, user, path string, content io.Reader) error {
+	return c.post(ctx, "/files", user, path, content)
+}
+
+// ReadArchive streams a tar archive, with modes and links, which the caller closes. The names of a
+// directory's entries are relative to it; anything else is one entry under its base name.
+// The guest chooses those names and links, so whoever unpacks them must confine them.
+func (c *Client) ReadArchive(ctx context.Context, user, path string) (io.ReadCloser, error) {
+	response, err := c.do(ctx, http.MethodGet, "/archive", user, path, nil)
+	if err != nil {
+		return nil, err
+	}
+	return response.Body, nil
+}
+
+// WriteArchive unpacks a tar archive into dir, which it makes. What it unpacks belongs to user.
+func (c *Client) WriteArchive(ctx context.Context, user, dir string, archive io.Reader) error {
+	return c.post(ctx, "/archive", user, dir, archive)
+}
+
+func (c *Client) post(ctx context.Context, route, user, path string, body io.Reader) error {
+	response, err := c.do(ctx, http.MethodPost, route, user, path, body)
+	if err != nil {
+		return err
+	}
+	_, _ = io.CopyN(io.Discard, response.Body, maxEventBytes) // only so that the connection is kept
+	return response.Body.Close()
+}
+
+func (c *Client) do(ctx context.Context, method, route, user, path string, body io.Reader) (*http.Response, error) {
+	query := url.Values{"path": {path}}
+	if user != "" {
+		query.Set("username", user)
+	}
+	if _, closes := body.(io.Closer); closes {
+		body = io.NopCloser(body) // it stays the caller's to close
+	}
+	request, err := http.NewRequestWithContext(ctx, method, c.baseURL+route+"?"+query.Encode(), body)
+	if err != nil {
+		return nil, err
+	}
+	request.Header.Set("Accept-Encoding", "identity")
+	if body != nil {
+		request.Header.Set("Content-Type", "application/octet-stream")
+	}
+	response, err := c.http.Do(request)
+	if err != nil {
+		return nil, unreachable(err)
+	}
+	if response.StatusCode/100 != 2 {
+		defer response.Body.Close()
+		return nil, httpError(response)
+	}
+	return response, nil
+}
+
+func httpError(response *http.Response) error {
+	var body ErrorBody
+	if json.NewDecoder(io.LimitReader(response.Body, maxEventBytes)).Decode(&body) != nil || body.Message == "" {
+		return protocolError("status %d without a message", response.StatusCode)
+	}
+	code := fault.Unavailable
+	switch response.StatusCode {
+	case http.StatusBadRequest, http.StatusUnauthorized: // the latter is an unknown user
+		code = fault.Invalid
+	case http.StatusForbidden:
+		code = fault.Forbidden
+	case http.StatusNotFound:
+		code = fault.NotFound
+	case http.StatusConflict:
+		code = fault.Conflict
+	case http.StatusInsufficientStorage:
+		code = fault.DiskFull
+	}
+	return fault.New(code, "%s", guestText(body.Message))
+}

@@ -1,0 +1,198 @@
+// Package proc is the one way in which the guest's agent starts processes. It gives each command a
+// user, an environment and a cgroup, and it reaps every child, as PID 1 must. So nothing else in a
+// program that has a Runner may wait for a child, which rules out os/exec.
+package proc
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"maps"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"sync"
+	"syscall"
+)
+
+// defaultPath is Debian's for root, so that a command finds the same programs whoever runs it.
+const defaultPath = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+
+// The errors of Start that are the caller's to fix.
+var (
+	ErrNotFound      = errors.New("command not found") // a shell's 127
+	ErrNotExecutable = errors.New("cannot execute")    // a shell's 126
+	ErrUnknownUser   = errors.New("unknown user")
+	ErrInvalid       = errors.New("invalid command")
+)
+
+// Config sets up a Runner.
+type Config struct {
+	// Cgroup is the cgroup v2 directory, with its limits, under which each command gets its own.
+	// Without one, Kill reaches only the command's process group and memory is not watched.
+	Cgroup string
+	// User runs the commands that name none.
+	User string
+}
+
+// Runner starts commands. It is safe for concurrent use.
+type Runner struct {
+	user    string
+	cgroups *cgroups
+
+	mu  sync.Mutex
+	env map[string]string
+}
+
+// New returns a Runner. From here on the program's children are reaped by this package.
+func New(config Config) (*Runner, error) {
+	groups, err := newCgroups(config.Cgroup)
+	if err != nil {
+		return nil, err
+	}
+	theReaper().afterOrphans(groups.sweep)
+	return &Runner{user: config.User, cgroups: groups, env: map[string]string{}}, nil
+}
+
+// AddEnv adds to the sandbox's environment, which every later command gets.
+func (r *Runner) AddEnv(env map[string]string) error {
+	if err := checkEnv(env); err != nil {
+		return err
+	}
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	maps.Copy(r.env, env)
+	return nil
+}
+
+// Env returns a copy of the sandbox's environment.
+func (r *Runner) Env() map[string]string {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return maps.Clone(r.env)
+}
+
+func checkEnv(env map[string]string) error {
+	for name, value := range env {
+		if name == "" || strings.ContainsAny(name, "=\x00") || strings.ContainsRune(value, 0) {
+			return fmt.Errorf("%w: variable %q needs a name without \"=\", and no NUL byte in name or value", ErrInvalid, name)
+		}
+	}
+	return nil
+}
+
+// Spec is a command to start.
+type Spec struct {
+	Command  string // a path, or a name to find on the command's PATH
+	Args     []string
+	Env      map[string]string // wins over the sandbox's
+	User     string            // empty is Config.User
+	Dir      string            // empty is the user's home, where a relative one starts too
+	Stdin    bool              // give it a pipe, in place of /dev/null
+	Terminal *Size             // run it on a terminal, in place of pipes
+}
+
+// Start starts a command in a session of its own. The caller reads its output and closes it.
+func (r *Runner) Start(spec Spec) (*Process, error) {
+	user, err := r.LookupUser(spec.User)
+	if err != nil {
+		return nil, err
+	}
+	if err := checkEnv(spec.Env); err != nil {
+		return nil, err
+	}
+	dir := user.Path(spec.Dir)
+	if info, err := os.Stat(dir); err != nil || !info.IsDir() {
+		if spec.Dir != "" {
+			return nil, fmt.Errorf("%w: the working directory %q does not exist or is not a directory", ErrInvalid, dir)
+		}
+		dir = "/" // as login does for a user with no home
+	}
+	env := map[string]string{"PATH": defaultPath, "HOME": user.Home, "USER": user.Name, "LOGNAME": user.Name}
+	if spec.Terminal != nil {
+		env["TERM"] = "xterm-256color"
+	}
+	maps.Copy(env, r.Env())
+	maps.Copy(env, spec.Env)
+	program, err := findProgram(spec.Command, dir, env["PATH"])
+	if err != nil {
+		return nil, err
+	}
+	attr := &syscall.ProcAttr{Dir: dir, Env: environ(env), Sys: &syscall.SysProcAttr{Setsid: true, Credential: user.credential()}}
+	return r.launch(program, spec, user, attr)
+}
+
+func (r *Runner) launch(program string, spec Spec, user User, attr *syscall.ProcAttr) (*Process, error) {
+	p := &Process{done: make(chan struct{})}
+	childEnds, err := p.openStreams(spec, user, attr)
+	defer closeAll(childEnds...)
+	if err == nil {
+		p.cgroup, err = r.cgroups.create()
+	}
+	if err != nil {
+		p.Close()
+		return nil, fmt.Errorf("preparing to run %s: %w", spec.Command, err)
+	}
+	defer p.cgroup.enter(attr.Sys)()
+	p.PID, err = theReaper().fork(program, append([]string{spec.Command}, spec.Args...), attr, p.exited)
+	if err != nil {
+		p.Close()
+		p.cgroup.release()
+		return nil, execError(spec.Command, attr.Dir, err)
+	}
+	return p, nil
+}
+
+func environ(env map[string]string) []string {
+	list := make([]string, 0, len(env))
+	for name, value := range env {
+		list = append(list, name+"="+value)
+	}
+	slices.Sort(list)
+	return list
+}
+
+// findProgram searches the command's own PATH, where os/exec would search the agent's.
+func findProgram(command, dir, path string) (string, error) {
+	if command == "" {
+		return "", fmt.Errorf("%w: it names no program", ErrInvalid)
+	}
+	if strings.Contains(command, "/") {
+		return command, nil
+	}
+	failure := ErrNotFound
+	for _, entry := range filepath.SplitList(path) {
+		if !filepath.IsAbs(entry) {
+			entry = filepath.Join(dir, entry)
+		}
+		candidate := filepath.Join(entry, command)
+		if info, err := os.Stat(candidate); err == nil && !info.IsDir() {
+			if info.Mode()&0o111 != 0 {
+				return candidate, nil
+			}
+			failure = ErrNotExecutable
+		}
+	}
+	return "", fmt.Errorf("%s: %w", command, failure)
+}
+
+func execError(command, dir string, err error) error {
+	switch {
+	case errors.Is(err, fs.ErrNotExist), errors.Is(err, syscall.ENOTDIR):
+		return fmt.Errorf("%s: %w", command, ErrNotFound)
+	case errors.Is(err, fs.ErrPermission):
+		return fmt.Errorf("%s: %w: permission denied, to the program or to the directory %s", command, ErrNotExecutable, dir)
+	case errors.Is(err, syscall.ENOEXEC), errors.Is(err, syscall.ETXTBSY):
+		return fmt.Errorf("%s: %w: %w", command, ErrNotExecutable, err)
+	case errors.Is(err, syscall.E2BIG):
+		return fmt.Errorf("%w: an argument or variable is over Linux's limit of 128 KiB; pass it in a file", ErrInvalid)
+	case errors.Is(err, syscall.EINVAL):
+		return fmt.Errorf("%w: an argument has a NUL byte", ErrInvalid)
+	case errors.Is(err, syscall.EAGAIN):
+		return fmt.Errorf("cannot start %s: the sandbox has too many processes; kill a command: %w", command, err)
+	case errors.Is(err, syscall.ENOMEM):
+		return fmt.Errorf("cannot start %s: the sandbox is out of memory: %w", command, err)
+	}
+	return fmt.Errorf("cannot start %s: %w", command, err)
+}
