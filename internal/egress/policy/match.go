@@ -1,0 +1,157 @@
+package policy
+
+import (
+	"net/netip"
+	"slices"
+	"strings"
+)
+
+// The built-in rules that a Verdict can name.
+const (
+	RuleDefault     = "yurt:default"
+	RuleUncheckable = "yurt:uncheckable"
+)
+
+// Target is where a connection goes.
+type Target struct {
+	// Name is in normal form. On a direct connection it is only what the guest claims in SNI or Host, and may be empty.
+	Name string
+	// Addr is the zero Addr until the name has been resolved.
+	Addr netip.Addr
+	Port uint16
+	// Direct says that the guest dialled Addr itself, and not a name.
+	Direct bool
+}
+
+// Host is what the guest dialled.
+func (t Target) Host() string {
+	if t.Direct {
+		return t.Addr.String()
+	}
+	return t.Name
+}
+
+// Verdict is a policy's answer.
+type Verdict struct {
+	Allowed bool
+	// Limited says that the connection may carry only HTTP requests, each of which must pass Matcher.Request.
+	Limited      bool
+	Rule, Reason string
+}
+
+// Matcher judges traffic by a sandbox's policy and by its pool's: both must allow it. It never changes.
+type Matcher struct {
+	policy    Policy
+	own, pool layer
+}
+
+// NewMatcher parses both policies. Credentials and header rules come from own alone.
+func NewMatcher(pool, own Policy) (*Matcher, error) {
+	m := &Matcher{policy: own}
+	m.policy.Inspect = own.Inspect || pool.Inspect
+	var err error
+	if m.pool, err = compile(pool); err != nil {
+		return nil, err
+	}
+	if m.own, err = compile(own); err != nil {
+		return nil, err
+	}
+	return m, nil
+}
+
+// Inspect reports whether TLS is ended for every host.
+func (m *Matcher) Inspect() bool { return m.policy.Inspect }
+
+func (m *Matcher) judge(denies, allows func(rule) bool) Verdict {
+	var verdict Verdict
+	for _, l := range []struct {
+		*layer
+		owner string
+	}{{&m.own, "the sandbox's"}, {&m.pool, "the pool's"}} {
+		if i := slices.IndexFunc(l.deny, denies); i >= 0 {
+			return Verdict{Rule: l.deny[i].text, Reason: "a deny rule of " + l.owner + " policy matches"}
+		}
+		i := slices.IndexFunc(l.allow, allows)
+		if i < 0 {
+			return Verdict{Rule: RuleDefault, Reason: "no allow rule of " + l.owner + " policy matches"}
+		}
+		if !verdict.Allowed {
+			verdict = Verdict{Allowed: true, Rule: l.allow[i].text}
+		}
+	}
+	return verdict
+}
+
+// Name judges a DNS query: it is allowed if an allow rule has the name and no deny rule refuses it outright.
+func (m *Matcher) Name(name string) Verdict {
+	return m.judge(
+		func(r rule) bool { return r.hasName(name) && r.everyPort() && !r.limited() },
+		func(r rule) bool { return r.hasName(name) })
+}
+
+// Connection judges a TCP connection.
+func (m *Matcher) Connection(t Target) Verdict {
+	denies := func(r rule) bool { return r.touches(t) && !r.limited() }
+	verdict := m.judge(denies, func(r rule) bool { return r.grants(t) })
+	if !verdict.Allowed {
+		return verdict
+	}
+	whole := m.judge(func(r rule) bool { return r.touches(t) }, func(r rule) bool { return r.grants(t) && !r.limited() })
+	if whole.Allowed {
+		return whole
+	}
+	verdict.Limited = true
+	return verdict
+}
+
+// Request judges an HTTP request, whose path is still escaped and has no query.
+func (m *Matcher) Request(t Target, method, escapedPath string) Verdict {
+	if verdict := m.Connection(t); !verdict.Limited {
+		return verdict
+	}
+	requested, err := readPath(escapedPath)
+	if err != nil {
+		return Verdict{Rule: RuleUncheckable, Reason: "the host has method or path rules, and " + err.Error()}
+	}
+	upper := strings.ToUpper(method)
+	verdict := m.judge(
+		func(r rule) bool {
+			return r.touches(t) && (r.methods == nil || slices.Contains(r.methods, upper)) && r.path.denies(requested)
+		},
+		func(r rule) bool {
+			return r.grants(t) && (r.methods == nil || slices.Contains(r.methods, method)) && r.path.allows(requested)
+		})
+	verdict.Limited = verdict.Allowed
+	return verdict
+}
+
+// AnyName reports whether it makes no difference which site the guest asks for once it is connected to t.
+// That is so when the address itself or every name is allowed, and no deny rule names a site on that port.
+func (m *Matcher) AnyName(t Target) bool {
+	return m.judge(
+		func(r rule) bool { return r.hasPort(t.Port) && (r.kind != addressRange || r.hasAddr(t.Addr)) },
+		func(r rule) bool { return r.grants(t) && !r.limited() && (t.Direct || r.kind == anyHost) }).Allowed
+}
+
+// Injections returns the credentials for t, and the one header rule that fits it best: an exact name,
+// or else the longest wildcard. A name that is only claimed gets none.
+func (m *Matcher) Injections(t Target) (credentials []Credential, headers []HeaderRule) {
+	if t.Direct && t.Name != "" {
+		return nil, nil
+	}
+	for i, host := range m.own.credentials {
+		if host.grants(t) {
+			credentials = append(credentials, m.policy.Credentials[i])
+		}
+	}
+	best := -1
+	for i, host := range m.own.headers {
+		if host.grants(t) && (best < 0 || !host.coversHost(m.own.headers[best])) {
+			best = i
+		}
+	}
+	if best >= 0 {
+		headers = []HeaderRule{m.policy.Headers[best]}
+	}
+	return credentials, headers
+}
