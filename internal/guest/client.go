@@ -1,0 +1,195 @@
+package guest
+
+import (
+	"bufio"
+	"bytes"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"strings"
+	"time"
+	"unicode"
+)
+
+const (
+	maxReply     = 4 << 10
+	maxErrorText = 512
+)
+
+// ErrNoTask means that no task was started in the guest.
+var ErrNoTask = errors.New("the guest has no task")
+
+// Client calls one guest's agent. It is safe for concurrent use. No call has a
+// time limit of its own: a frozen or hostile guest holds it until its context ends.
+type Client struct {
+	dial      func(ctx context.Context, port int) (net.Conn, error)
+	transport *http.Transport
+}
+
+// NewClient returns a client that reaches the guest's ports through dial.
+// It keeps its connections, so that a claim pays for no handshake.
+func NewClient(dial func(ctx context.Context, port int) (net.Conn, error)) *Client {
+	return &Client{dial: dial, transport: &http.Transport{
+		DialContext:            func(ctx context.Context, _, _ string) (net.Conn, error) { return dial(ctx, ControlPort) },
+		DisableCompression:     true,
+		MaxResponseHeaderBytes: maxReply,
+	}}
+}
+
+// Close drops the kept connections. A later call opens a new one.
+func (c *Client) Close() { c.transport.CloseIdleConnections() }
+
+// Ping checks that the agent is up and speaks this client's protocol.
+func (c *Client) Ping(ctx context.Context) error {
+	var hello Hello
+	if err := c.call(ctx, RoutePing, struct{}{}, &hello); err != nil {
+		return err
+	}
+	if hello.Version != Version {
+		return fmt.Errorf("the guest's agent speaks protocol %d, and this node speaks %d", hello.Version, Version)
+	}
+	return nil
+}
+
+// Warm loads common programs into the guest's page cache, for a template's snapshot to keep.
+func (c *Client) Warm(ctx context.Context) error {
+	return c.call(ctx, RouteWarm, struct{}{}, nil)
+}
+
+// Prepare turns a clone into a machine of its own: it sets the clock, reseeds the kernel, and sets
+// hostname, machine id and trusted CA. It also runs a first command, so that the next starts sooner.
+// It may be called again.
+func (c *Client) Prepare(ctx context.Context, identity Identity) error {
+	return c.call(ctx, RoutePrepare, PrepareRequest{Identity: identity, Now: time.Now()}, nil)
+}
+
+// Claim sets the clock, which stood still while the guest was frozen, and adds env to the sandbox's environment.
+func (c *Client) Claim(ctx context.Context, env map[string]string) error {
+	return c.call(ctx, RouteClaim, EnvRequest{Env: env, Now: time.Now()}, nil)
+}
+
+// AddEnv adds to the environment of the commands that start from now on.
+func (c *Client) AddEnv(ctx context.Context, env map[string]string) error {
+	return c.call(ctx, RouteAddEnv, EnvRequest{Env: env}, nil)
+}
+
+// Metrics asks the guest for its load.
+func (c *Client) Metrics(ctx context.Context) (Metrics, error) {
+	var metrics Metrics
+	err := c.call(ctx, RouteMetrics, struct{}{}, &metrics)
+	return metrics, err
+}
+
+// StartTask starts the guest's one task; a second call changes nothing. A command that cannot
+// start is no error: the task ends with a message on its stderr and, as in a shell, 127 or 126.
+func (c *Client) StartTask(ctx context.Context, task Task) error {
+	return c.call(ctx, RouteStartTask, task, nil)
+}
+
+// SignalTask sends the task a signal, by its Linux number. A task that has ended ignores it.
+func (c *Client) SignalTask(ctx context.Context, signal int) error {
+	return c.call(ctx, RouteSignalTask, SignalRequest{Signal: signal}, nil)
+}
+
+// ReadTask waits until the task has written past either offset, or has ended.
+//
+// The offsets acknowledge all that precedes them. The agent keeps the rest, and makes the
+// task wait when it holds too much. A reader that lost its place may go back by MaxTaskChunk
+// from the offsets that it last sent; an offset older than that is an error.
+func (c *Client) ReadTask(ctx context.Context, stdoutOffset, stderrOffset int64) (TaskOutput, error) {
+	body, err := c.post(ctx, RouteReadTask, ReadRequest{StdoutOffset: stdoutOffset, StderrOffset: stderrOffset})
+	if err != nil {
+		return TaskOutput{}, err
+	}
+	defer func() { _ = body.Close() }()
+	output, err := decodeOutput(body)
+	if err != nil {
+		return TaskOutput{}, fmt.Errorf("guest %s: %w", RouteReadTask, err)
+	}
+	return output, nil
+}
+
+func decodeOutput(body io.Reader) (TaskOutput, error) {
+	reader := bufio.NewReaderSize(body, maxReply)
+	line, err := reader.ReadSlice('\n')
+	if err != nil {
+		return TaskOutput{}, err
+	}
+	var header ReadHeader
+	if err := json.Unmarshal(line, &header); err != nil {
+		return TaskOutput{}, err
+	}
+	if min(header.StdoutLen, header.StderrLen) < 0 || max(header.StdoutLen, header.StderrLen) > MaxTaskChunk {
+		return TaskOutput{}, fmt.Errorf("the reply announces %d and %d bytes, outside 0 to %d", header.StdoutLen, header.StderrLen, MaxTaskChunk)
+	}
+	data := make([]byte, header.StdoutLen+header.StderrLen)
+	if _, err := io.ReadFull(reader, data); err != nil {
+		return TaskOutput{}, err
+	}
+	split := header.StdoutLen
+	return TaskOutput{Stdout: data[:split:split], Stderr: data[split:], Exit: header.Exit}, nil
+}
+
+// call posts request and decodes the answer into reply, unless that is nil.
+func (c *Client) call(ctx context.Context, route string, request, reply any) error {
+	body, err := c.post(ctx, route, request)
+	if err != nil {
+		return err
+	}
+	defer func() { _ = body.Close() }()
+	data, err := io.ReadAll(io.LimitReader(body, maxReply))
+	if err == nil && reply != nil {
+		err = json.Unmarshal(data, reply)
+	}
+	if err != nil {
+		return fmt.Errorf("guest %s: %w", route, err)
+	}
+	return nil
+}
+
+func (c *Client) post(ctx context.Context, route string, message any) (io.ReadCloser, error) {
+	request, err := newRequest(ctx, route, message)
+	if err != nil {
+		return nil, err
+	}
+	// A bare transport follows no redirect.
+	response, err := c.transport.RoundTrip(request)
+	if err != nil {
+		return nil, fmt.Errorf("guest %s: %w", route, err)
+	}
+	if response.StatusCode != http.StatusOK {
+		defer func() { _ = response.Body.Close() }()
+		return nil, refusal(route, response)
+	}
+	return response.Body, nil
+}
+
+func newRequest(ctx context.Context, route string, message any) (*http.Request, error) {
+	body, err := json.Marshal(message)
+	if err != nil {
+		return nil, err
+	}
+	return http.NewRequestWithContext(ctx, http.MethodPost, "http://guest"+route, bytes.NewReader(body))
+}
+
+// refusal turns a failed call's reply into an error that is safe to log.
+func refusal(route string, response *http.Response) error {
+	switch response.StatusCode {
+	case http.StatusBadGateway:
+		return ErrPortClosed
+	case http.StatusConflict:
+		return ErrNoTask
+	}
+	text, _ := io.ReadAll(io.LimitReader(response.Body, maxErrorText))
+	printable := strings.Map(func(r rune) rune {
+		if unicode.IsPrint(r) {
+			return r
+		}
+		return ' '
+	}, string(text))
+	return fmt.Errorf("guest %s: status %d: %s", route, response.StatusCode, strings.TrimSpace(printable))
+}

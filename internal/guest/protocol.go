@@ -1,0 +1,108 @@
+package guest
+
+import "time"
+
+// Version is the version of the control protocol. Old agents live on inside snapshots, so the
+// protocol is a stored format: fields and routes may be added, and never changed or removed.
+const Version = 1
+
+// The routes of the control service. Each takes a POST with a JSON body.
+const (
+	RoutePing       = "/v1/ping"
+	RouteWarm       = "/v1/warm"
+	RoutePrepare    = "/v1/prepare"
+	RouteClaim      = "/v1/claim"
+	RouteAddEnv     = "/v1/env"
+	RouteMetrics    = "/v1/metrics"
+	RouteDial       = "/v1/dial"
+	RouteStartTask  = "/v1/task/start"
+	RouteSignalTask = "/v1/task/signal"
+	RouteReadTask   = "/v1/task/read"
+)
+
+// MaxTaskChunk is the most that one ReadTask returns of each stream.
+const MaxTaskChunk = 256 << 10
+
+// Identity is what sets one clone of a snapshot apart from the others.
+type Identity struct {
+	Hostname string `json:"hostname"`
+	// Entropy reseeds the kernel's random generator. It must be at least MinEntropy fresh, random bytes.
+	Entropy []byte `json:"entropy"`
+	// CA holds the PEM certificates to trust beside the public ones. It may be empty.
+	CA []byte `json:"ca,omitempty"`
+}
+
+// MinEntropy is the size of the key of the kernel's random generator.
+const MinEntropy = 32
+
+// Metrics is the guest's own account of its load. Sizes are in bytes.
+type Metrics struct {
+	CPUCount       int     `json:"cpu_count"`
+	CPUUsedPercent float64 `json:"cpu_used_percent"` // of all CPUs, since the call before
+	MemoryTotal    uint64  `json:"memory_total"`
+	MemoryUsed     uint64  `json:"memory_used"`
+	MemoryCache    uint64  `json:"memory_cache"`
+	DiskTotal      uint64  `json:"disk_total"`
+	DiskUsed       uint64  `json:"disk_used"`
+}
+
+// Task is the one command whose life is a Nomad task's. It gets the sandbox's environment.
+type Task struct {
+	Command string   `json:"command"`
+	Args    []string `json:"args,omitempty"`
+	User    string   `json:"user,omitempty"` // DefaultUser if empty
+	Dir     string   `json:"dir,omitempty"`  // the user's home if empty
+}
+
+// TaskOutput is what the task wrote from the requested offsets on.
+type TaskOutput struct {
+	Stdout []byte `json:"-"`
+	Stderr []byte `json:"-"`
+	// Exit is set once the task has ended and no output follows this.
+	Exit *Exit `json:"exit,omitempty"`
+}
+
+// Exit is how a task ended.
+type Exit struct {
+	Code   int  `json:"code"`             // 128 plus Signal if a signal ended it
+	Signal int  `json:"signal,omitempty"` // 0 if it exited by itself
+	OOM    bool `json:"oom,omitempty"`    // the guest's kernel killed it, or a child, for want of memory
+}
+
+// The messages on the wire. Only this client and the agent use them.
+type (
+	// Hello answers RoutePing.
+	Hello struct {
+		Version int `json:"version"`
+	}
+	// PrepareRequest is the body of RoutePrepare.
+	PrepareRequest struct {
+		Identity
+		Now time.Time `json:"now"`
+	}
+	// EnvRequest is the body of RouteAddEnv and, with the time, of RouteClaim.
+	EnvRequest struct {
+		Env map[string]string `json:"env,omitempty"`
+		Now time.Time         `json:"now,omitzero"`
+	}
+	// DialRequest is the body of RouteDial. After a 101 reply the connection carries the port's bytes.
+	DialRequest struct {
+		Port int `json:"port"`
+	}
+	// SignalRequest is the body of RouteSignalTask.
+	SignalRequest struct {
+		Signal int `json:"signal"`
+	}
+	// ReadRequest is the body of RouteReadTask.
+	ReadRequest struct {
+		StdoutOffset int64 `json:"stdout_offset"`
+		StderrOffset int64 `json:"stderr_offset"`
+	}
+	// ReadHeader is the first line of the reply to RouteReadTask. The two streams' bytes
+	// follow it raw, since encoding them would cost the guest more than sending them.
+	ReadHeader struct {
+		StdoutLen int   `json:"stdout_len"`
+		StderrLen int   `json:"stderr_len"`
+		Exit      *Exit `json:"exit,omitempty"`
+	}
+)
