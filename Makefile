@@ -1,0 +1,50 @@
+# Each target installs what it lacks, and says so. `make help` lists them.
+
+export CGO_ENABLED := 0
+export PATH := $(CURDIR)/.cache/go/bin:$(PATH):$(CURDIR)/.cache/bin:/usr/sbin:/sbin
+
+PKG ?= ./...
+RUN ?= .
+BENCH ?= .
+
+# Through env, because some versions of make look for a program on the PATH they started with.
+GO := env go
+# Tests compile as you and run as root, since they make namespaces and VMs.
+GO_TEST := YURT_TEST_BIN="$(CURDIR)/bin" $(GO) test -exec "'$(CURDIR)/scripts/as-root'" -count=1
+
+.PHONY: help run build test test-firecracker bench generate lint setup setup-tests
+.NOTPARALLEL:
+
+help: ## List these targets
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-17s %s\n", $$1, $$2 }' Makefile
+
+run: setup build ## Start yurt, run a first sandbox, and say what to try next
+	@scripts/as-root bin/yurt dev -- scripts/first-sandbox
+
+build: ## Build bin/yurt and, on Linux, bin/nomad-driver-yurt and bin/yurt-guest
+	@scripts/setup go
+	$(GO) build -o bin/ $(if $(filter Linux,$(shell uname -s)),./cmd/...,./cmd/yurt)
+
+test: setup-tests build ## Run every test; PKG=./e2e and RUN=TestName narrow it
+	$(GO_TEST) -timeout 40m -run '$(RUN)' $(PKG)
+
+test-firecracker: setup build ## Test on real Firecracker, or say why that cannot be done here
+	scripts/test-firecracker
+
+bench: setup-tests build ## Run the benchmarks; PKG and BENCH narrow it
+	$(GO_TEST) -timeout 60m -p 1 -run '^$$' -bench '$(BENCH)' $(PKG)
+
+generate: ## Make the generated code anew
+	@scripts/setup go buf
+	$(GO) generate ./...
+
+lint: ## Run the linters
+	@scripts/setup go lint
+	@scripts/lint
+
+setup: ## Install what running yurt needs, and run nothing
+	@scripts/setup host go nomad vault firecracker
+
+setup-tests: setup
+	@scripts/setup-sdks
+	@scripts/setup-servers
