@@ -1,0 +1,210 @@
+package node
+
+import (
+	"bufio"
+	"bytes"
+	"context"
+	"crypto/tls"
+	"encoding/json"
+	"io"
+	"net"
+	"net/http"
+	"net/url"
+	"strconv"
+	"time"
+
+	"github.com/yurt-sandbox/yurt/internal/egress/audit"
+	"github.com/yurt-sandbox/yurt/internal/fault"
+)
+
+const (
+	dialTimeout = 10 * time.Second
+	maxReply    = 128 << 20
+)
+
+// Link is the API's end of the connections to all nodes.
+type Link struct {
+	identity  *identity
+	transport *http.Transport
+}
+
+// NewLink loads the API's certificate.
+func NewLink(files TLSFiles) (*Link, error) {
+	id, err := loadIdentity(files)
+	if err != nil {
+		return nil, err
+	}
+	l := &Link{identity: id}
+	l.transport = &http.Transport{DialTLSContext: l.dial, MaxIdleConnsPerHost: 32, IdleConnTimeout: 5 * time.Minute}
+	return l, nil
+}
+
+// Node returns the client of the node at endpoint (host:port). It is cheap, and connections are kept.
+func (l *Link) Node(endpoint string) *Client { return &Client{link: l, endpoint: endpoint} }
+
+// Close drops the kept connections.
+func (l *Link) Close() { l.transport.CloseIdleConnections() }
+
+func (l *Link) dial(ctx context.Context, network, address string) (net.Conn, error) {
+	dialer := tls.Dialer{NetDialer: &net.Dialer{Timeout: dialTimeout}, Config: l.identity.clientConfig()}
+	return dialer.DialContext(ctx, network, address)
+}
+
+// Client is a Node across the network. A node that cannot be reached gives fault.Unavailable.
+type Client struct {
+	link     *Link
+	endpoint string
+}
+
+var _ Node = (*Client)(nil)
+
+// Claim implements Node.
+func (c *Client) Claim(ctx context.Context, claim Claim) (Claimed, error) {
+	return call[Claimed](ctx, c, "claim", claim)
+}
+
+// Retire implements Node.
+func (c *Client) Retire(ctx context.Context, allocID string) error {
+	_, err := call[nothing](ctx, c, "retire", allocID)
+	return err
+}
+
+// List implements Node.
+func (c *Client) List(ctx context.Context) ([]Sandbox, error) {
+	return call[[]Sandbox](ctx, c, "list", nothing{})
+}
+
+// Get implements Node.
+func (c *Client) Get(ctx context.Context, id string) (Sandbox, error) {
+	return call[Sandbox](ctx, c, "get", id)
+}
+
+// SetTimeout implements Node.
+func (c *Client) SetTimeout(ctx context.Context, timeout Timeout) (Sandbox, error) {
+	return call[Sandbox](ctx, c, "set-timeout", timeout)
+}
+
+// Destroy implements Node.
+func (c *Client) Destroy(ctx context.Context, id string) error {
+	_, err := call[nothing](ctx, c, "destroy", id)
+	return err
+}
+
+// Metrics implements Node.
+func (c *Client) Metrics(ctx context.Context, id string) ([]Sample, error) {
+	return call[[]Sample](ctx, c, "metrics", id)
+}
+
+// Events implements Node.
+func (c *Client) Events(ctx context.Context, id string) ([]Event, error) {
+	return call[[]Event](ctx, c, "events", id)
+}
+
+// SetEgress implements Node.
+func (c *Client) SetEgress(ctx context.Context, change EgressChange) (Sandbox, error) {
+	return call[Sandbox](ctx, c, "set-egress", change)
+}
+
+// EgressLog implements Node.
+func (c *Client) EgressLog(ctx context.Context, query LogQuery) ([]audit.Decision, error) {
+	return call[[]audit.Decision](ctx, c, "egress-log", query)
+}
+
+// Explain implements Node.
+func (c *Client) Explain(ctx context.Context, question Explain) (audit.Decision, error) {
+	return call[audit.Decision](ctx, c, "explain", question)
+}
+
+// Dial implements Node.
+func (c *Client) Dial(ctx context.Context, id string, port int) (net.Conn, error) {
+	query := url.Values{"id": {id}, "port": {strconv.Itoa(port)}}
+	request, err := c.request(ctx, "dial?"+query.Encode(), nil)
+	if err != nil {
+		return nil, err
+	}
+	request.Header.Set("Connection", "Upgrade")
+	request.Header.Set("Upgrade", tunnelProtocol)
+	conn, err := c.link.dial(ctx, "tcp", c.endpoint)
+	if err != nil {
+		return nil, unreachable(err)
+	}
+	stop := context.AfterFunc(ctx, func() { _ = conn.Close() })
+	t := &tunnel{Conn: conn.(*tls.Conn), buffered: bufio.NewReader(conn)}
+	err = t.open(request)
+	if !stop() {
+		return nil, ctx.Err()
+	}
+	if err != nil {
+		_ = conn.Close()
+		return nil, err
+	}
+	return t, nil
+}
+
+// tunnel reads through the buffer that took the node's reply, since the guest may have spoken first.
+type tunnel struct {
+	*tls.Conn
+	buffered *bufio.Reader
+}
+
+func (t *tunnel) Read(p []byte) (int, error) { return t.buffered.Read(p) }
+
+func (t *tunnel) open(request *http.Request) error {
+	if err := request.Write(t.Conn); err != nil {
+		return unreachable(err)
+	}
+	reply, err := http.ReadResponse(t.buffered, request)
+	if err != nil {
+		return unreachable(err)
+	}
+	defer reply.Body.Close()
+	if reply.StatusCode != http.StatusSwitchingProtocols {
+		return refusal(reply)
+	}
+	return nil
+}
+
+func (c *Client) request(ctx context.Context, name string, body []byte) (*http.Request, error) {
+	return http.NewRequestWithContext(ctx, http.MethodPost, "https://"+c.endpoint+prefix+name, bytes.NewReader(body))
+}
+
+func call[Out any](ctx context.Context, c *Client, name string, in any) (out Out, err error) {
+	body, err := json.Marshal(in)
+	if err != nil {
+		return out, err
+	}
+	request, err := c.request(ctx, name, body)
+	if err != nil {
+		return out, err
+	}
+	reply, err := c.link.transport.RoundTrip(request)
+	if err != nil {
+		return out, unreachable(err)
+	}
+	defer reply.Body.Close()
+	if reply.StatusCode != http.StatusOK {
+		return out, refusal(reply)
+	}
+	return out, decode(reply, &out)
+}
+
+func refusal(reply *http.Response) error {
+	var refused fault.Error
+	if decode(reply, &refused) != nil || refused.Code == "" {
+		return fault.New(fault.Unavailable, "the node answered %q; check that its plugin is as new as the API", reply.Status)
+	}
+	return &refused
+}
+
+// decode reads the body to its end, so that the connection is kept.
+func decode(reply *http.Response, into any) error {
+	body, err := io.ReadAll(io.LimitReader(reply.Body, maxReply))
+	if err != nil {
+		return unreachable(err)
+	}
+	return json.Unmarshal(body, into)
+}
+
+func unreachable(cause error) error {
+	return fault.Wrap(cause, fault.Unavailable, "the sandbox's node cannot be reached; try again shortly")
+}

@@ -1,0 +1,152 @@
+// Package node is the link from the API to a node's driver: JSON calls and raw
+// tunnels into guests, over mutual TLS. It holds both ends, and no VM or Nomad code.
+package node
+
+import (
+	"context"
+	"net"
+	"time"
+
+	"github.com/yurt-sandbox/yurt/internal/egress/audit"
+	"github.com/yurt-sandbox/yurt/internal/egress/policy"
+	"github.com/yurt-sandbox/yurt/internal/fault"
+)
+
+// NoSlot is the code of a claim that found no slot. It never reaches the API's callers.
+const NoSlot fault.Code = "no_slot"
+
+// Node is what a driver offers the API. Its errors are fault errors; a sandbox
+// that has ended, or is ending, gives fault.SandboxNotFound.
+type Node interface {
+	// Claim turns a slot into the caller's sandbox. It prefers a warm slot, else takes one
+	// that is being prepared and waits for it. If that fails, the error is the preparation's.
+	Claim(context.Context, Claim) (Claimed, error)
+	// Retire ends an allocation's slot. It gives fault.Conflict if the slot was claimed first.
+	Retire(ctx context.Context, allocID string) error
+	// List returns the slots and sandboxes that are not ending.
+	List(context.Context) ([]Sandbox, error)
+	Get(ctx context.Context, id string) (Sandbox, error)
+	SetTimeout(context.Context, Timeout) (Sandbox, error)
+	// Destroy returns once the VM is gone.
+	Destroy(ctx context.Context, id string) error
+	// Metrics returns the recent samples, oldest first; the last one is fresh.
+	Metrics(ctx context.Context, id string) ([]Sample, error)
+	// Events returns what has lately happened to the sandbox, oldest first.
+	Events(ctx context.Context, id string) ([]Event, error)
+	SetEgress(context.Context, EgressChange) (Sandbox, error)
+	// EgressLog also answers for a sandbox that ended within the last day.
+	EgressLog(context.Context, LogQuery) ([]audit.Decision, error)
+	Explain(context.Context, Explain) (audit.Decision, error)
+	// Dial connects to envd, or to a server on the guest's localhost.
+	// It gives fault.PortClosed if nothing listens. The connection has CloseWrite.
+	Dial(ctx context.Context, id string, port int) (net.Conn, error)
+}
+
+// State is where a sandbox stands in its life.
+type State string
+
+// A slot goes through the states in this order. A job's own sandbox is never warm.
+const (
+	Preparing State = "preparing"
+	Warm      State = "warm"
+	// Claiming is a slot that a claim holds and is waiting for.
+	Claiming State = "claiming"
+	Running  State = "running"
+)
+
+// Sandbox is a node's view of one slot or sandbox.
+type Sandbox struct {
+	ID     string `json:"id"`
+	Tenant string `json:"tenant"`
+	State  State  `json:"state"`
+
+	// Pool is empty for a job's own sandbox.
+	Pool     string `json:"pool,omitempty"`
+	Revision string `json:"revision,omitempty"`
+	JobID    string `json:"job_id"`
+	AllocID  string `json:"alloc_id"`
+	Task     string `json:"task"`
+
+	Template string `json:"template"`
+	VMM      string `json:"vmm"`
+	VCPUs    int    `json:"vcpus"`
+	// MemoryMB is the task's memory, of which the guest gets all but the VMM's overhead.
+	MemoryMB int `json:"memory_mb"`
+	DiskMB   int `json:"disk_mb"`
+
+	// StartedAt is when it was claimed, or when its job's command started.
+	StartedAt time.Time `json:"started_at,omitzero"`
+	// Deadline is zero for a sandbox whose life belongs to its job.
+	Deadline time.Time     `json:"deadline,omitzero"`
+	Egress   policy.Policy `json:"egress"`
+}
+
+// Claim asks for a slot of one revision of a pool.
+type Claim struct {
+	Tenant   string        `json:"tenant"`
+	Pool     string        `json:"pool"`
+	Revision string        `json:"revision"`
+	Timeout  time.Duration `json:"timeout"`
+	// Env goes to the guest and is stored nowhere else.
+	Env    map[string]string `json:"env,omitempty"`
+	Egress policy.Request    `json:"egress"`
+	// WarmOnly passes over slots that are still being prepared.
+	WarmOnly bool `json:"warm_only,omitempty"`
+	// Patience is how long to wait for a slot to appear before giving NoSlot.
+	Patience time.Duration `json:"patience,omitempty"`
+}
+
+// Claimed is the outcome of a claim.
+type Claimed struct {
+	Sandbox
+	// Waited is set if the slot was not yet warm.
+	Waited bool `json:"waited,omitempty"`
+}
+
+// Timeout moves a sandbox's deadline to Timeout from now, by the node's clock.
+type Timeout struct {
+	ID      string        `json:"id"`
+	Timeout time.Duration `json:"timeout"`
+	// OnlyLater keeps a deadline that is already later. It also makes the call
+	// succeed, changing nothing, on a sandbox whose life belongs to its job.
+	OnlyLater bool `json:"only_later,omitempty"`
+}
+
+// EgressChange replaces a sandbox's policy with a new narrowing of its pool's.
+type EgressChange struct {
+	ID     string         `json:"id"`
+	Egress policy.Request `json:"egress"`
+}
+
+// LogQuery names the sandbox whose egress decisions are wanted.
+type LogQuery struct {
+	Tenant string `json:"tenant"`
+	ID     string `json:"id"`
+}
+
+// Explain asks what the gateway would do with a request.
+type Explain struct {
+	ID     string `json:"id"`
+	Method string `json:"method"`
+	URL    string `json:"url"`
+}
+
+// Sample is a guest's own account of its resources at one moment. Sizes are bytes.
+type Sample struct {
+	Time        time.Time `json:"time"`
+	CPUs        int       `json:"cpus"`
+	CPUPercent  float64   `json:"cpu_percent"`
+	MemoryUsed  int64     `json:"memory_used"`
+	MemoryCache int64     `json:"memory_cache"`
+	MemoryTotal int64     `json:"memory_total"`
+	DiskUsed    int64     `json:"disk_used"`
+	DiskTotal   int64     `json:"disk_total"`
+}
+
+// Event is one line of a sandbox's log.
+type Event struct {
+	Time time.Time `json:"time"`
+	// Level is "info", "warn" or "error".
+	Level   string `json:"level"`
+	Message string `json:"message"`
+}

@@ -1,0 +1,95 @@
+package node
+
+import (
+	"crypto/tls"
+	"crypto/x509"
+	"errors"
+	"fmt"
+	"os"
+	"sync"
+	"time"
+)
+
+// The names in the link's certificates. Separate Vault roles issue them, and each
+// end checks the other's, so that one node's certificate commands no other node.
+const (
+	ServerName = "node.yurt.internal"
+	APIName    = "api.yurt.internal"
+)
+
+// TLSFiles are one end's PEM files. They are read again whenever they change.
+type TLSFiles struct {
+	CA, Cert, Key string
+}
+
+// identity is the content of TLSFiles, kept until one of them changes.
+type identity struct {
+	files TLSFiles
+
+	mu       sync.Mutex
+	modified [3]time.Time
+	roots    *x509.CertPool
+	cert     tls.Certificate
+}
+
+func loadIdentity(files TLSFiles) (*identity, error) {
+	id := &identity{files: files}
+	return id, id.refresh()
+}
+
+func (id *identity) refresh() error {
+	var modified [3]time.Time
+	for i, path := range []string{id.files.CA, id.files.Cert, id.files.Key} {
+		info, err := os.Stat(path)
+		if err != nil {
+			return fmt.Errorf("the link between API and nodes needs a CA, a certificate and a key: %w", err)
+		}
+		modified[i] = info.ModTime()
+	}
+	if modified == id.modified {
+		return nil
+	}
+	cert, err := tls.LoadX509KeyPair(id.files.Cert, id.files.Key)
+	if err != nil {
+		return fmt.Errorf("load %s and %s: %w", id.files.Cert, id.files.Key, err)
+	}
+	ca, err := os.ReadFile(id.files.CA)
+	if err != nil {
+		return err
+	}
+	roots := x509.NewCertPool()
+	if !roots.AppendCertsFromPEM(ca) {
+		return fmt.Errorf("%s holds no PEM certificate", id.files.CA)
+	}
+	id.modified, id.roots, id.cert = modified, roots, cert
+	return nil
+}
+
+func (id *identity) current() (*x509.CertPool, []tls.Certificate) {
+	id.mu.Lock()
+	defer id.mu.Unlock()
+	// A renewal replaces the files one by one. The old pair serves until the new one is whole.
+	_ = id.refresh()
+	return id.roots, []tls.Certificate{id.cert}
+}
+
+func (id *identity) clientConfig() *tls.Config {
+	roots, certs := id.current()
+	return &tls.Config{MinVersion: tls.VersionTLS13, RootCAs: roots, Certificates: certs, ServerName: ServerName}
+}
+
+func (id *identity) serverConfig(*tls.ClientHelloInfo) (*tls.Config, error) {
+	roots, certs := id.current()
+	return &tls.Config{
+		MinVersion:   tls.VersionTLS13,
+		Certificates: certs,
+		ClientCAs:    roots,
+		ClientAuth:   tls.RequireAndVerifyClientCert,
+		VerifyConnection: func(state tls.ConnectionState) error {
+			if state.PeerCertificates[0].VerifyHostname(APIName) != nil {
+				return errors.New("the client's certificate is not for " + APIName)
+			}
+			return nil
+		},
+	}, nil
+}
