@@ -1,0 +1,206 @@
+package cgroup
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+	"syscall"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+const (
+	root   = "/sys/fs/cgroup"
+	parent = "yurt"
+
+	// removeTimeout is how long killed processes get to free their memory.
+	removeTimeout = time.Minute
+)
+
+// Group names one control group, which need not exist.
+type Group struct {
+	name string
+	*hierarchy
+}
+
+// Named returns the group called name.
+func Named(name string) (Group, error) {
+	if !filepath.IsLocal(name) || strings.ContainsAny(name, "/.") {
+		return Group{}, fmt.Errorf("%q cannot name a cgroup", name)
+	}
+	h, err := detect()
+	return Group{name: name, hierarchy: h}, err
+}
+
+// Check tells whether this process can make groups.
+func Check() error {
+	h, err := detect()
+	if err != nil {
+		return err
+	}
+	for _, mount := range h.mounts() {
+		if err := unix.Access(mount, unix.W_OK); err != nil {
+			return fmt.Errorf("cannot make cgroups in %s (run as root, outside a container or in a privileged one): %w", mount, err)
+		}
+	}
+	return nil
+}
+
+// Create makes the group. The error is fs.ErrExist if the name is in use.
+func (g Group) Create(limits Limits) error {
+	if limits.CPUShares < 0 || limits.CPUs < 0 || limits.MemoryMiB < 0 {
+		return fmt.Errorf("cgroup limits must not be negative: %+v", limits)
+	}
+	if err := g.createParent(); err != nil {
+		return err
+	}
+	if err := os.Mkdir(g.dir(g.memory), 0o755); err != nil {
+		return fmt.Errorf("create cgroup: %w", err)
+	}
+	if err := g.configure(limits); err != nil {
+		return errors.Join(fmt.Errorf("configure cgroup: %w", err), g.Remove())
+	}
+	return nil
+}
+
+func (g Group) configure(limits Limits) error {
+	for _, mount := range g.mounts() {
+		if err := os.MkdirAll(g.dir(mount), 0o755); err != nil {
+			return err
+		}
+	}
+	for _, s := range g.settings(limits) {
+		err := write(filepath.Join(g.dir(s.mount), s.file), s.value)
+		if err != nil && (!s.optional || !errors.Is(err, fs.ErrNotExist)) {
+			return err
+		}
+	}
+	return nil
+}
+
+// joinScript joins the groups named before "--", then becomes the command after it.
+const joinScript = `while [ "$1" != -- ]; do echo 0 >"$1" || exit; shift; done; shift; exec "$@"`
+
+// Start starts cmd in the group. The program is inside before its first
+// instruction, so no crash of the caller can leave it running outside.
+func (g Group) Start(cmd *exec.Cmd) error {
+	if !g.unified {
+		// Version 1 cannot clone into a group. A single thread that moves
+		// itself through "tasks" at least skips the kernel's global lock.
+		args := []string{"sh", "-c", joinScript, "sh"}
+		for _, mount := range g.mounts() {
+			args = append(args, filepath.Join(g.dir(mount), "tasks"))
+		}
+		cmd.Path, cmd.Args = "/bin/sh", slices.Concat(args, []string{"--", cmd.Path}, cmd.Args[1:])
+		return cmd.Start()
+	}
+
+	dir, err := os.Open(g.dir(root))
+	if err != nil {
+		return err
+	}
+	defer func() { _ = dir.Close() }()
+	if cmd.SysProcAttr == nil {
+		cmd.SysProcAttr = &syscall.SysProcAttr{}
+	}
+	cmd.SysProcAttr.UseCgroupFD, cmd.SysProcAttr.CgroupFD = true, int(dir.Fd())
+	return cmd.Start()
+}
+
+// OpenProcess returns a pidfd for the group's member pid, or os.ErrProcessDone.
+// Neither a reused pid nor a restart of the host can make it name a stranger.
+func (g Group) OpenProcess(pid int) (int, error) {
+	pidfd, openErr := unix.PidfdOpen(pid, 0)
+	// Checked after the open: the descriptor is then for the process that was
+	// checked, or for one that has ended.
+	members, err := g.members()
+	if err == nil && !slices.Contains(members, pid) || errors.Is(openErr, unix.ESRCH) {
+		err = os.ErrProcessDone
+	}
+	if err != nil {
+		if openErr == nil {
+			_ = unix.Close(pidfd)
+		}
+		return -1, err
+	}
+	return pidfd, os.NewSyscallError("pidfd_open", openErr)
+}
+
+// Remove kills the group's processes and removes it, if it exists.
+func (g Group) Remove() error {
+	deadline := time.Now().Add(removeTimeout)
+	for pause := time.Millisecond; ; pause = min(2*pause, 100*time.Millisecond) {
+		if err := g.killMembers(); err != nil {
+			return fmt.Errorf("empty cgroup %s: %w", g.name, err)
+		}
+		err := g.removeDirs()
+		if !errors.Is(err, unix.EBUSY) || time.Now().After(deadline) {
+			return err
+		}
+		time.Sleep(pause)
+	}
+}
+
+func (g Group) killMembers() error {
+	members, err := g.members()
+	if err != nil {
+		return err
+	}
+	for _, pid := range members {
+		pidfd, err := g.OpenProcess(pid)
+		if errors.Is(err, os.ErrProcessDone) {
+			continue
+		}
+		if err != nil {
+			return err
+		}
+		err = unix.PidfdSendSignal(pidfd, unix.SIGKILL, nil, 0)
+		_ = unix.Close(pidfd)
+		if err != nil && !errors.Is(err, unix.ESRCH) {
+			return fmt.Errorf("kill process %d: %w", pid, err)
+		}
+	}
+	return nil
+}
+
+func (g Group) removeDirs() error {
+	for _, mount := range g.mounts() {
+		if err := unix.Rmdir(g.dir(mount)); err != nil && !isGone(err) {
+			return fmt.Errorf("remove cgroup %s: %w", g.dir(mount), err)
+		}
+	}
+	return nil
+}
+
+func (g Group) members() ([]int, error) {
+	text, err := os.ReadFile(filepath.Join(g.dir(g.memory), "cgroup.procs"))
+	if isGone(err) {
+		return nil, nil
+	}
+	if err != nil {
+		return nil, err
+	}
+	var pids []int
+	for field := range strings.FieldsSeq(string(text)) {
+		pid, err := strconv.Atoi(field)
+		if err != nil {
+			return nil, fmt.Errorf("list cgroup %s: %w", g.name, err)
+		}
+		pids = append(pids, pid)
+	}
+	return pids, nil
+}
+
+// isGone also knows ENODEV, which a group gives while it is being removed.
+func isGone(err error) bool {
+	return errors.Is(err, fs.ErrNotExist) || errors.Is(err, unix.ENODEV)
+}
+
+func (g Group) dir(mount string) string { return filepath.Join(mount, parent, g.name) }
