@@ -1,0 +1,48 @@
+//go:build linux
+
+// Package files makes what a VM keeps on disk, alike for every VMM: its
+// writable disk and its snapshots, all sparse.
+package files
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+)
+
+// FindMkfs locates the program that FormatDisk needs.
+func FindMkfs() (string, error) {
+	// The sbin directories are missing from the PATH of many services.
+	for _, name := range []string{"mkfs.ext4", "/usr/sbin/mkfs.ext4", "/sbin/mkfs.ext4"} {
+		if path, err := exec.LookPath(name); err == nil {
+			return path, nil
+		}
+	}
+	return "", errors.New("mkfs.ext4 was not found: install e2fsprogs")
+}
+
+// FormatDisk creates an empty ext4 file system at path.
+func FormatDisk(ctx context.Context, path string, sizeMiB int) error {
+	mkfs, err := FindMkfs()
+	if err != nil {
+		return err
+	}
+	if err := os.WriteFile(path, nil, 0o600); err != nil {
+		return err
+	}
+	if err := os.Truncate(path, int64(sizeMiB)<<20); err != nil {
+		return err
+	}
+	// The disk never outlives its guest's memory, so it has no use for a journal
+	// or spare superblocks, and every restore copies what is written here.
+	// Discarding tells the guest that it need not zero the inode tables.
+	output, err := exec.CommandContext(ctx, mkfs, "-q", "-F", "-b", "4096", "-m", "0",
+		"-O", "^has_journal,^resize_inode,sparse_super2", "-E", "discard,num_backup_sb=0", path).CombinedOutput()
+	if err != nil {
+		return fmt.Errorf("mkfs.ext4: %w: %s", err, bytes.TrimSpace(output))
+	}
+	return nil
+}

@@ -1,0 +1,165 @@
+//go:build linux
+
+package files
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+
+	"github.com/yurt-sandbox/yurt/internal/atomicfile"
+	"github.com/yurt-sandbox/yurt/internal/vmm"
+)
+
+// The files of a snapshot. Memory is the guest's RAM, page for page, and Devices
+// is in the VMM's own format. The manifest is written last, so a snapshot
+// exists whole or not at all.
+const (
+	Memory  = "memory"
+	Devices = "devices"
+
+	diskFile     = "disk.ext4"
+	manifestFile = "manifest.json"
+
+	formatVersion  = 1
+	maxDevicesSize = 16 << 20
+)
+
+type manifest struct {
+	Version int `json:"version"`
+	shape
+}
+
+type shape struct {
+	VMM       string `json:"vmm"`
+	VCPUs     int    `json:"vcpus"`
+	MemoryMiB int    `json:"memory_mib"`
+	DiskMiB   int    `json:"disk_mib"`
+}
+
+func shapeOf(name string, spec vmm.Spec) shape {
+	return shape{VMM: name, VCPUs: spec.VCPUs, MemoryMiB: spec.MemoryMiB, DiskMiB: spec.DiskMiB}
+}
+
+func (s shape) String() string {
+	return fmt.Sprintf("%s with %d vCPUs, %d MiB of memory and %d MiB of disk", s.VMM, s.VCPUs, s.MemoryMiB, s.DiskMiB)
+}
+
+// State is a frozen VM, as its VMM hands it over.
+type State struct {
+	Memory  io.ReaderAt
+	Devices *os.File
+	Disk    string
+}
+
+// WriteSnapshot saves state in dir. It copies each part into a file of its own,
+// within bounds, so that a VMM cannot change a snapshot through what it holds open.
+func WriteSnapshot(ctx context.Context, dir, name string, spec vmm.Spec, state State) (err error) {
+	devices, err := state.Devices.Stat()
+	if err != nil {
+		return err
+	}
+	if devices.Size() == 0 || devices.Size() > maxDevicesSize {
+		return fmt.Errorf("%s wrote %d bytes of device state, outside 1 to %d", name, devices.Size(), maxDevicesSize)
+	}
+	disk, err := os.Open(state.Disk)
+	if err != nil {
+		return err
+	}
+	defer func() { _ = disk.Close() }()
+	if err := os.MkdirAll(dir, 0o700); err != nil {
+		return err
+	}
+
+	var made []string
+	defer func() {
+		if err != nil {
+			for _, path := range made {
+				_ = os.Remove(path)
+			}
+		}
+	}()
+	for _, part := range []struct {
+		name string
+		fill func(*os.File) error
+	}{
+		{Devices, func(dst *os.File) error { return clone(ctx, dst, state.Devices, devices.Size()) }},
+		{diskFile, func(dst *os.File) error { return clone(ctx, dst, disk, int64(spec.DiskMiB)<<20) }},
+		{Memory, func(dst *os.File) error {
+			size := int64(spec.MemoryMiB) << 20
+			return errors.Join(dst.Truncate(size), copyNonZero(ctx, dst, state.Memory, 0, size, make([]byte, chunkSize)))
+		}},
+	} {
+		// Exclusive, since running clones may have an older snapshot mapped.
+		dst, err := os.OpenFile(filepath.Join(dir, part.name), os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
+		if err != nil {
+			return err
+		}
+		made = append(made, dst.Name())
+		if err := errors.Join(part.fill(dst), dst.Chmod(0o644), dst.Sync(), dst.Close()); err != nil {
+			return fmt.Errorf("write the snapshot's %s: %w", part.name, err)
+		}
+	}
+	data, err := json.Marshal(manifest{Version: formatVersion, shape: shapeOf(name, spec)})
+	if err != nil {
+		return err
+	}
+	return atomicfile.Write(filepath.Join(dir, manifestFile), data, 0o644)
+}
+
+// CheckSnapshot tells whether the VMM called name can restore dir as spec.
+func CheckSnapshot(dir, name string, spec vmm.Spec) error {
+	if !filepath.IsAbs(dir) {
+		return fmt.Errorf("snapshot %q must be an absolute path", dir)
+	}
+	data, err := os.ReadFile(filepath.Join(dir, manifestFile))
+	if errors.Is(err, fs.ErrNotExist) {
+		return fmt.Errorf("%s holds no complete snapshot: %w", dir, err)
+	}
+	if err != nil {
+		return err
+	}
+	var m manifest
+	if err := json.Unmarshal(data, &m); err != nil {
+		return fmt.Errorf("snapshot %s has a damaged manifest: %w", dir, err)
+	}
+	if m.Version != formatVersion {
+		return fmt.Errorf("snapshot %s is of format %d, and this yurt reads format %d", dir, m.Version, formatVersion)
+	}
+	if want := shapeOf(name, spec); m.shape != want {
+		return fmt.Errorf("snapshot %s is of %s, and cannot be restored on %s", dir, m.shape, want)
+	}
+	for file, sizeMiB := range map[string]int{Memory: m.MemoryMiB, diskFile: m.DiskMiB} {
+		info, err := os.Stat(filepath.Join(dir, file))
+		if err != nil {
+			return fmt.Errorf("snapshot %s is damaged: %w", dir, err)
+		}
+		if info.Size() != int64(sizeMiB)<<20 {
+			return fmt.Errorf("snapshot %s is damaged: its %s has %d bytes, not %d MiB", dir, file, info.Size(), sizeMiB)
+		}
+	}
+	return nil
+}
+
+// RestoreDisk creates a writable disk at path from the snapshot in dir.
+func RestoreDisk(ctx context.Context, path, dir string) error {
+	src, err := os.Open(filepath.Join(dir, diskFile))
+	if err != nil {
+		return err
+	}
+	defer func() { _ = src.Close() }()
+	info, err := src.Stat()
+	if err != nil {
+		return err
+	}
+	dst, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
+	if err != nil {
+		return err
+	}
+	return errors.Join(clone(ctx, dst, src, info.Size()), dst.Close())
+}

@@ -1,0 +1,159 @@
+//go:build linux
+
+// Package process is the host's side of a VM, alike for every VMM: its
+// directory, cgroup, console, and a process that outlives its parent.
+package process
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"sync"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/yurt-sandbox/yurt/internal/cgroup"
+	"github.com/yurt-sandbox/yurt/internal/vmm"
+)
+
+// errorTail is how much of the console goes into an error.
+const errorTail = 1024
+
+// Process is a running VMM. It has the methods of vmm.Machine that need no
+// word with the VMM itself.
+type Process struct {
+	pid     int
+	pidfd   *os.File
+	isChild bool
+	group   cgroup.Group
+	console *console
+
+	detached chan struct{}
+	detach   sync.Once
+
+	done      chan struct{}
+	oomKilled bool // set before done is closed
+}
+
+// watch takes over pidfd and console.
+func watch(pid, pidfd int, isChild bool, group cgroup.Group, console *console) *Process {
+	// A descriptor that does not block goes to Go's poller, so that a VM costs
+	// no thread. This cannot fail on an open one.
+	_ = unix.SetNonblock(pidfd, true)
+	p := &Process{
+		pid: pid, pidfd: os.NewFile(uintptr(pidfd), "pidfd"), isChild: isChild,
+		group: group, console: console,
+		detached: make(chan struct{}), done: make(chan struct{}),
+	}
+	go p.awaitExit()
+	return p
+}
+
+func (p *Process) awaitExit() {
+	defer func() { _ = p.pidfd.Close() }()
+	raw, err := p.pidfd.SyscallConn()
+	if err != nil || raw.Read(reap) != nil || isClosed(p.detached) {
+		return // only Detach makes the wait fail
+	}
+	p.oomKilled = p.group.OOMKilled()
+	p.console.close()
+	close(p.done)
+}
+
+// reap tells whether the process has ended, and collects it if it is our child.
+func reap(pidfd uintptr) bool {
+	ready, err := unix.Poll([]unix.PollFd{{Fd: int32(pidfd), Events: unix.POLLIN}}, 0)
+	if errors.Is(err, unix.EINTR) {
+		return reap(pidfd)
+	}
+	if ready < 1 {
+		return false
+	}
+	_ = unix.Waitid(unix.P_PIDFD, int(pidfd), nil, unix.WEXITED|unix.WNOHANG, nil)
+	return true
+}
+
+// PID implements vmm.Machine.
+func (p *Process) PID() int { return p.pid }
+
+// Done implements vmm.Machine.
+func (p *Process) Done() <-chan struct{} { return p.done }
+
+// OOMKilled implements vmm.Machine.
+func (p *Process) OOMKilled() bool { return isClosed(p.done) && p.oomKilled }
+
+// Console implements vmm.Machine.
+func (p *Process) Console() string { return p.console.text(consoleSize) }
+
+// Usage implements vmm.Machine.
+func (p *Process) Usage() (vmm.Usage, error) {
+	if isClosed(p.done) {
+		return vmm.Usage{}, vmm.ErrGone
+	}
+	cpu, err := p.group.CPU()
+	if err != nil {
+		return vmm.Usage{}, err
+	}
+	rss, err := p.group.RSS()
+	return vmm.Usage{CPU: cpu, RSS: rss}, err
+}
+
+// Kill implements vmm.Machine.
+func (p *Process) Kill(ctx context.Context) error {
+	if isClosed(p.done) {
+		return nil
+	}
+	if isClosed(p.detached) {
+		return errDetached
+	}
+	if raw, err := p.pidfd.SyscallConn(); err == nil {
+		// Control fails only on a closed pidfd, and the select tells why it is.
+		_ = raw.Control(func(fd uintptr) { err = unix.PidfdSendSignal(int(fd), unix.SIGKILL, nil, 0) })
+		if err != nil && !errors.Is(err, unix.ESRCH) {
+			return fmt.Errorf("kill the VMM: %w", err)
+		}
+	}
+	select {
+	case <-p.done:
+		return nil
+	case <-p.detached:
+		return errDetached
+	case <-ctx.Done():
+		return fmt.Errorf("wait for the VMM to end: %w", ctx.Err())
+	}
+}
+
+var errDetached = errors.New("the VM was detached: reattach to it first")
+
+// Detach implements vmm.Machine.
+func (p *Process) Detach() {
+	p.detach.Do(func() {
+		close(p.detached)
+		p.console.close()
+		// A child stays watched, or it would end as a zombie.
+		if !p.isChild {
+			_ = p.pidfd.Close()
+		}
+	})
+}
+
+// Explain turns a failed call to the VMM into ErrGone, if that is why it failed.
+func (p *Process) Explain(err error) error {
+	if err == nil || !isClosed(p.done) {
+		return err
+	}
+	if p.oomKilled {
+		return fmt.Errorf("%w: it passed its memory limit", vmm.ErrGone)
+	}
+	return fmt.Errorf("%w: %w", vmm.ErrGone, err)
+}
+
+func isClosed(c <-chan struct{}) bool {
+	select {
+	case <-c:
+		return true
+	default:
+		return false
+	}
+}

@@ -1,0 +1,93 @@
+package qemu
+
+import (
+	"fmt"
+	"path/filepath"
+	"strconv"
+	"strings"
+
+	"github.com/yurt-sandbox/yurt/internal/guest"
+	"github.com/yurt-sandbox/yurt/internal/tapnet"
+	"github.com/yurt-sandbox/yurt/internal/vmm"
+	"github.com/yurt-sandbox/yurt/internal/vmm/files"
+	"github.com/yurt-sandbox/yurt/internal/vmm/process"
+)
+
+const (
+	// cpuModel is x86-64-v2, which current Python wheels assume. It leaves out
+	// AVX, which programs prefer and emulation makes slower than SSE.
+	cpuModel = "Nehalem,vendor=GenuineIntel,+rdrand,+aes,+pclmulqdq"
+	cpuName  = "emulated Nehalem"
+
+	codeCacheMiB = 64
+
+	// The descriptors that QEMU inherits.
+	monitorFD = 3
+	devicesFD = 4
+)
+
+func bootArgs(spec vmm.Spec, image vmm.Image) []string {
+	args := append(machineArgs(spec),
+		"-object", fmt.Sprintf("memory-backend-ram,id=ram,size=%dM", spec.MemoryMiB),
+		"-kernel", image.Kernel,
+		"-append", kernelArgs()+" "+image.Args,
+	)
+	if image.Initrd != "" {
+		args = append(args, "-initrd", image.Initrd)
+	}
+	return args
+}
+
+func kernelArgs() string {
+	// A triple fault is the one way to reboot that always ends QEMU. The checks
+	// of timers against each other fail at random on a busy host.
+	args := "console=ttyS0 reboot=t panic=-1 no_timer_check tsc=reliable"
+	// The guest reads the host's own TSC. Left to calibrate that against an
+	// emulated PIT, about one boot in ten hangs.
+	if khz := tscKHz(); khz > 0 {
+		args += " tsc_early_khz=" + strconv.Itoa(khz)
+	}
+	return args
+}
+
+func restoreArgs(spec vmm.Spec, snapshotDir string) []string {
+	memory := escape(filepath.Join(snapshotDir, files.Memory))
+	return append(machineArgs(spec),
+		// A private mapping: clones share each page until they write to it.
+		"-object", fmt.Sprintf("memory-backend-file,id=ram,size=%dM,share=off,mem-path=%s", spec.MemoryMiB, memory),
+		// Saved device state is a migration stream without these two sections.
+		"-global", "migration.send-configuration=off",
+		"-machine", "suppress-vmdesc=on",
+		"-incoming", fmt.Sprintf("fd:%d", devicesFD),
+	)
+}
+
+// machineArgs describes the hardware, which a restore must repeat exactly.
+func machineArgs(spec vmm.Spec) []string {
+	return []string{
+		"-name", spec.ID, "-S", "-no-reboot",
+		"-nodefaults", "-no-user-config", "-display", "none",
+		"-machine", "microvm,memory-backend=ram,rtc=on,pcie=off,usb=off,mem-merge=off,dump-guest-core=off",
+		"-accel", fmt.Sprintf("tcg,tb-size=%d", codeCacheMiB),
+		"-cpu", cpuModel,
+		"-smp", strconv.Itoa(spec.VCPUs),
+		"-m", strconv.Itoa(spec.MemoryMiB),
+
+		"-chardev", fmt.Sprintf("socket,id=monitor,fd=%d,server=on,wait=off", monitorFD),
+		"-mon", "chardev=monitor,mode=control",
+		"-chardev", "stdio,id=console,signal=off",
+		"-serial", "chardev:console",
+
+		"-global", "virtio-mmio.force-legacy=false",
+		"-drive", "id=base,if=none,format=raw,readonly=on,file.locking=off,file.filename=" + escape(spec.BaseDisk),
+		"-device", "virtio-blk-device,drive=base",
+		// The disk dies with the VM, so the guest's flushes protect nothing.
+		"-drive", "id=disk,if=none,format=raw,cache=unsafe,discard=unmap,file.locking=off,file.filename=" + escape(process.Disk(spec)),
+		"-device", "virtio-blk-device,drive=disk",
+		"-netdev", "tap,id=net,script=no,downscript=no,vnet_hdr=on,ifname=" + tapnet.Tap,
+		"-device", "virtio-net-device,netdev=net,mac=" + guest.MAC,
+	}
+}
+
+// escape makes text one value in a list of QEMU's options.
+func escape(text string) string { return strings.ReplaceAll(text, ",", ",,") }

@@ -1,0 +1,186 @@
+package qemu
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"strconv"
+	"sync/atomic"
+	"time"
+
+	"github.com/yurt-sandbox/yurt/internal/tapnet"
+	"github.com/yurt-sandbox/yurt/internal/vmm"
+	"github.com/yurt-sandbox/yurt/internal/vmm/files"
+	"github.com/yurt-sandbox/yurt/internal/vmm/process"
+)
+
+// overheadMiB is added to a VM's memory limit for what emulation needs and
+// Firecracker does not: translated code, its indexes, and QEMU's own heap.
+const overheadMiB = codeCacheMiB + 128
+
+// VMM implements vmm.VMM.
+type VMM struct {
+	config Config
+	found  atomic.Pointer[installation]
+}
+
+// New returns a VMM that looks for QEMU when it is first used.
+func New(config Config) *VMM { return &VMM{config: config} }
+
+// Probe implements vmm.VMM.
+func (q *VMM) Probe(ctx context.Context) (vmm.Info, error) {
+	found, err := q.find(ctx)
+	if err != nil {
+		return vmm.Info{}, err
+	}
+	if err := process.CheckHost(); err != nil {
+		return vmm.Info{}, err
+	}
+	return vmm.Info{Name: Name, Version: found.version, CPU: cpuName}, nil
+}
+
+// Boot implements vmm.VMM.
+func (q *VMM) Boot(ctx context.Context, spec vmm.Spec, image vmm.Image) (vmm.Machine, error) {
+	return q.launch(ctx, spec, bootArgs(spec, image), process.Plan{
+		MakeDisk: func(path string) error { return files.FormatDisk(ctx, path, spec.DiskMiB) },
+		Run: func(ctx context.Context) error {
+			return withMonitor(ctx, spec, func(m *monitor) error { return m.execute("cont", nil, nil) })
+		},
+	})
+}
+
+// Restore implements vmm.VMM.
+func (q *VMM) Restore(ctx context.Context, spec vmm.Spec, snapshotDir string) (vmm.Machine, error) {
+	if err := files.CheckSnapshot(snapshotDir, Name, spec); err != nil {
+		return nil, err
+	}
+	devices, err := os.Open(filepath.Join(snapshotDir, files.Devices))
+	if err != nil {
+		return nil, err
+	}
+	defer func() { _ = devices.Close() }()
+
+	return q.launch(ctx, spec, restoreArgs(spec, snapshotDir), process.Plan{
+		MakeDisk: func(path string) error { return files.RestoreDisk(ctx, path, snapshotDir) },
+		Run:      func(ctx context.Context) error { return withMonitor(ctx, spec, resume) },
+	}, devices)
+}
+
+// resume lets the guest run as soon as QEMU has loaded its devices.
+func resume(m *monitor) error {
+	if err := m.execute("cont", nil, nil); err != nil {
+		return err
+	}
+	for {
+		status, err := m.status()
+		if err != nil || status == "running" {
+			return err
+		}
+		if status != "inmigrate" {
+			return fmt.Errorf("the restored VM is %s, not running", status)
+		}
+		time.Sleep(time.Millisecond)
+	}
+}
+
+// launch completes plan and carries it out. QEMU inherits its monitor's socket,
+// and then the files in inherit.
+func (q *VMM) launch(ctx context.Context, spec vmm.Spec, args []string, plan process.Plan, inherit ...*os.File) (vmm.Machine, error) {
+	if err := spec.Validate(); err != nil {
+		return nil, err
+	}
+	found := q.found.Load()
+	if found == nil {
+		var err error
+		if found, err = q.find(ctx); err != nil {
+			return nil, err
+		}
+	}
+	namespace, err := tapnet.Open(spec.Netns)
+	if err != nil {
+		return nil, err
+	}
+	defer func() { _ = namespace.Close() }()
+
+	plan.VMM, plan.Enter = Name, namespace.Do
+	plan.Command = func() (*exec.Cmd, error) {
+		// QEMU writes snapshots into its working directory after it has dropped root.
+		if err := os.Chmod(process.Dir(spec), 0o711); err != nil {
+			return nil, err
+		}
+		socket, err := process.Listen(monitorPath(spec))
+		if err != nil {
+			return nil, err
+		}
+		cmd := exec.Command(found.path, append(args, found.userArgs(spec.UID)...)...)
+		cmd.ExtraFiles = append([]*os.File{socket}, inherit...)
+		return cmd, os.Chmod(monitorPath(spec), 0o600)
+	}
+	if spec.Limits.MemoryMiB != 0 {
+		spec.Limits.MemoryMiB += overheadMiB
+	}
+	p, err := process.Launch(ctx, spec, plan)
+	if err != nil {
+		return nil, err
+	}
+	return &machine{Process: p, spec: spec}, nil
+}
+
+// Reattach implements vmm.VMM.
+func (q *VMM) Reattach(_ context.Context, spec vmm.Spec) (vmm.Machine, error) {
+	p, err := process.Reattach(spec, Name)
+	if err != nil {
+		return nil, err
+	}
+	return &machine{Process: p, spec: spec}, nil
+}
+
+// Cleanup implements vmm.VMM.
+func (q *VMM) Cleanup(spec vmm.Spec) error { return process.Cleanup(spec) }
+
+// installation is a QEMU that was found and has run.
+type installation struct {
+	path, version string
+	major, minor  int
+}
+
+var versionPattern = regexp.MustCompile(`version ((\d+)\.(\d+)\.\d+)`)
+
+func (q *VMM) find(ctx context.Context) (*installation, error) {
+	if err := vmm.CheckPlatform(); err != nil {
+		return nil, err
+	}
+	path, err := exec.LookPath(cmp.Or(q.config.Binary, "qemu-system-x86_64"))
+	if err != nil {
+		return nil, fmt.Errorf("%w: install QEMU (the package qemu-system-x86 on Debian and Ubuntu): %w", vmm.ErrAbsent, err)
+	}
+	if path, err = filepath.Abs(path); err != nil {
+		return nil, err
+	}
+	output, err := exec.CommandContext(ctx, path, "--version").CombinedOutput()
+	if err != nil {
+		return nil, fmt.Errorf("%s --version: %w: %s", path, err, output)
+	}
+	match := versionPattern.FindStringSubmatch(string(output))
+	if match == nil {
+		return nil, fmt.Errorf("%s is not QEMU: it gives its version as %q", path, output)
+	}
+	found := &installation{path: path, version: match[1]}
+	found.major, _ = strconv.Atoi(match[2]) // the pattern admits only digits
+	found.minor, _ = strconv.Atoi(match[3])
+	q.found.Store(found)
+	return found, nil
+}
+
+// userArgs make QEMU drop root once it has opened its files.
+func (i *installation) userArgs(uid int) []string {
+	user := fmt.Sprintf("%d:%d", uid, uid)
+	if i.major > 9 || i.major == 9 && i.minor >= 1 {
+		return []string{"-run-with", "user=" + user}
+	}
+	return []string{"-runas", user}
+}
