@@ -1,0 +1,197 @@
+package vault
+
+import (
+	"cmp"
+	"fmt"
+	"net/http"
+	"regexp"
+	"slices"
+	"strings"
+
+	"golang.org/x/net/http/httpguts"
+
+	"github.com/yurt-sandbox/yurt/internal/fault"
+)
+
+// Scheme is how a secret is put into a request.
+type Scheme string
+
+// The schemes. An empty one means SchemeBearer.
+const (
+	SchemeBearer      Scheme = "bearer"      // Authorization: Bearer VALUE
+	SchemeBasic       Scheme = "basic"       // needs Username; the value is the password
+	SchemeHeader      Scheme = "header"      // needs Header
+	SchemeQuery       Scheme = "query"       // needs Param
+	SchemeSigV4       Scheme = "sigv4"       // needs Username (the access key id), Region and Service
+	SchemePlaceholder Scheme = "placeholder" // sent only in place of its placeholder; Header or Param may say where
+)
+
+// settings lists what each scheme takes besides the value: true if it must be given.
+var settings = map[Scheme]map[string]bool{
+	SchemeBearer:      {},
+	SchemeBasic:       {"username": true},
+	SchemeHeader:      {"header": true},
+	SchemeQuery:       {"param": true},
+	SchemeSigV4:       {"username": true, "region": true, "service": true},
+	SchemePlaceholder: {"header": false, "param": false},
+}
+
+const (
+	// MaxValueBytes bounds a secret's value.
+	MaxValueBytes = 16 << 10
+	// maxFieldBytes is Vault's limit on one value of a KV entry's custom metadata.
+	maxFieldBytes = 512
+)
+
+// Binding is what a secret's owner says about it: where it may go, and how it is sent.
+type Binding struct {
+	Hosts   []string // "api.example.com", "*.example.com" or an address, each with an optional port
+	Methods []string // empty means any
+	Paths   []string // empty means any; '*' matches any text, '/' included
+
+	Scheme   Scheme
+	Username string
+	Header   string
+	Param    string
+	Region   string
+	Service  string
+}
+
+// fields is a binding as Vault keeps it, alike in an entry's data and in its custom metadata.
+func (b Binding) fields() map[string]string {
+	fields := map[string]string{
+		"hosts":    strings.Join(b.Hosts, ","),
+		"methods":  strings.Join(b.Methods, ","),
+		"paths":    strings.Join(b.Paths, ","),
+		"scheme":   string(b.Scheme),
+		"username": b.Username,
+		"header":   b.Header,
+		"param":    b.Param,
+		"region":   b.Region,
+		"service":  b.Service,
+	}
+	for name, value := range fields {
+		if value == "" {
+			delete(fields, name)
+		}
+	}
+	return fields
+}
+
+func bindingOf(fields map[string]string) Binding {
+	list := func(text string) []string {
+		if text == "" {
+			return nil
+		}
+		return strings.Split(strings.ReplaceAll(text, ", ", ","), ",")
+	}
+	return Binding{
+		Hosts:    list(strings.ToLower(fields["hosts"])),
+		Methods:  list(strings.ToUpper(fields["methods"])),
+		Paths:    list(fields["paths"]),
+		Scheme:   Scheme(cmp.Or(fields["scheme"], string(SchemeBearer))),
+		Username: fields["username"],
+		Header:   fields["header"],
+		Param:    fields["param"],
+		Region:   fields["region"],
+		Service:  fields["service"],
+	}
+}
+
+var methodPattern = regexp.MustCompile(`^[A-Za-z-]+$`)
+
+// Validate says what is wrong with a binding, if anything.
+func (b Binding) Validate() error {
+	if len(b.Hosts) == 0 {
+		return fault.New(fault.Invalid, "a secret needs at least one host that it may be sent to")
+	}
+	for _, host := range b.Hosts {
+		if _, err := parseHostPattern(host); err != nil {
+			return err
+		}
+	}
+	for _, method := range b.Methods {
+		if !methodPattern.MatchString(method) {
+			return fault.New(fault.Invalid, "%q is not an HTTP method such as GET", method)
+		}
+	}
+	for _, path := range b.Paths {
+		if !strings.HasPrefix(path, "/") && !strings.HasPrefix(path, "*") || strings.Contains(path, ",") || ambiguous(path) {
+			return fault.New(fault.Invalid, `%q is not a path such as /repos/acme/*: write it decoded, without a query, dot segments or any of , ; %% \`, path)
+		}
+	}
+	for name, value := range b.fields() {
+		if len(value) > maxFieldBytes || hasControl(value) {
+			return fault.New(fault.Invalid, "a secret's %s must be printable text of at most %d bytes in all", name, maxFieldBytes)
+		}
+	}
+	return b.validateScheme()
+}
+
+func (b Binding) validateScheme() error {
+	scheme := cmp.Or(b.Scheme, SchemeBearer)
+	takes, ok := settings[scheme]
+	if !ok {
+		return fault.New(fault.Invalid, "unknown scheme %q: use bearer, basic, header, query, sigv4 or placeholder", scheme)
+	}
+	fields := b.fields()
+	for _, name := range []string{"username", "header", "param", "region", "service"} {
+		required, taken := takes[name]
+		switch given := fields[name] != ""; {
+		case required && !given:
+			return fault.New(fault.Invalid, "the scheme %s needs a %s", scheme, name)
+		case given && !taken:
+			return fault.New(fault.Invalid, "the scheme %s takes no %s", scheme, name)
+		}
+	}
+	if strings.Contains(b.Username, ":") {
+		return fault.New(fault.Invalid, "a username cannot hold ':'")
+	}
+	if b.Header != "" {
+		return checkHeaderName(b.Header)
+	}
+	return nil
+}
+
+// framingHeaders say where a request goes and where it ends, which is the gateway's business.
+var framingHeaders = []string{
+	"Connection", "Content-Length", "Host", "Keep-Alive", "Proxy-Connection", "Te", "Trailer", "Transfer-Encoding", "Upgrade",
+	"Accept-Encoding", "Range", "Sec-Websocket-Extensions", // these the scrubber sets
+}
+
+func checkHeaderName(name string) error {
+	if !httpguts.ValidHeaderFieldName(name) {
+		return fault.New(fault.Invalid, "%q is not a header name", name)
+	}
+	if slices.Contains(framingHeaders, http.CanonicalHeaderKey(name)) {
+		return fault.New(fault.Invalid, "the header %s cannot be injected: the gateway sets it", name)
+	}
+	return nil
+}
+
+func checkValue(value Value) error {
+	switch {
+	case strings.TrimSpace(string(value)) == "":
+		return fault.New(fault.Invalid, "the value is empty")
+	case len(value) > MaxValueBytes:
+		return fault.New(fault.TooLarge, "the value has %d bytes, and the limit is %d", len(value), MaxValueBytes)
+	case hasControl(string(value)):
+		return fault.New(fault.Invalid, "the value holds a line break, a control character or invalid UTF-8, which a request cannot carry")
+	}
+	return nil
+}
+
+func hasControl(text string) bool {
+	return strings.ContainsFunc(text, func(r rune) bool { return r < ' ' || r == 0x7f || r == '\ufffd' })
+}
+
+// Value is a secret's value. Printing, logging or marshalling one shows nothing of it.
+type Value string
+
+const redacted = "[redacted]"
+
+// Format implements fmt.Formatter.
+func (Value) Format(f fmt.State, _ rune) { _, _ = f.Write([]byte(redacted)) }
+
+// MarshalText implements encoding.TextMarshaler.
+func (Value) MarshalText() ([]byte, error) { return []byte(redacted), nil }

@@ -1,0 +1,22 @@
+# yurt's API. It writes secrets and sees their metadata, and it cannot read a value.
+path "{{.KV}}/data/yurt/*" {
+  capabilities = ["create", "update"]
+}
+
+path "{{.KV}}/metadata/yurt/*" {
+  capabilities = ["read", "list", "update", "delete"]
+}
+
+# Sandboxes' access tokens are derived from an HMAC under their tenant's key.
+path "yurt-transit/hmac/tokens.*" {
+  capabilities = ["update"]
+}
+
+# Its own certificate for the link to the nodes.
+path "yurt-link/issue/api" {
+  capabilities = ["update"]
+}
+
+path "auth/token/renew-self" {
+  capabilities = ["update"]
+}

@@ -1,0 +1,137 @@
+// Package vault holds every call that yurt makes to Vault, and the policies and roles that allow
+// them. There are three callers, each with rights of its own: Admin sets Vault up, API writes
+// secrets and cannot read them, and Node reads them with a sandbox's workload identity.
+package vault
+
+import (
+	"cmp"
+	"crypto/tls"
+	"crypto/x509"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"net/http"
+	"net/url"
+	"os"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/hashicorp/vault/api"
+
+	"github.com/yurt-sandbox/yurt/internal/fault"
+)
+
+// The workload identity that a job declares for its gateway.
+const (
+	IdentityName     = "yurt_egress"
+	IdentityAudience = "yurt-egress"
+)
+
+const requestTimeout = 30 * time.Second
+
+// Config says where Vault is. No VAULT_* variable overrides it.
+type Config struct {
+	Address   string
+	CACert    string // path of a PEM file; empty means the system's roots
+	Namespace string // a Vault Enterprise namespace
+	JWTMount  string // the auth method that trusts Nomad; "jwt-nomad" if empty
+	KVMount   string // a KV version 2 engine; "secret" if empty
+}
+
+// connect returns a client with no token, and where things are kept.
+func (c Config) connect() (*api.Client, layout, error) {
+	if u, err := url.Parse(c.Address); err != nil || u.Host == "" || (u.Scheme != "http" && u.Scheme != "https") {
+		return nil, layout{}, fmt.Errorf("the Vault address %q is not a URL such as https://vault.example.com:8200", c.Address)
+	}
+	transport := &http.Transport{
+		TLSClientConfig:     &tls.Config{MinVersion: tls.VersionTLS12},
+		ForceAttemptHTTP2:   true,
+		MaxIdleConnsPerHost: 32,
+		IdleConnTimeout:     90 * time.Second,
+	}
+	if c.CACert != "" {
+		bundle, err := os.ReadFile(c.CACert)
+		if err != nil {
+			return nil, layout{}, fmt.Errorf("read Vault's CA: %w", err)
+		}
+		transport.TLSClientConfig.RootCAs = x509.NewCertPool()
+		if !transport.TLSClientConfig.RootCAs.AppendCertsFromPEM(bundle) {
+			return nil, layout{}, fmt.Errorf("read Vault's CA: %s holds no PEM certificate", c.CACert)
+		}
+	}
+	// There are no retries: repeating a read of a dynamic secret would take a second lease.
+	client, err := api.NewClient(&api.Config{
+		Address: c.Address,
+		Timeout: requestTimeout,
+		HttpClient: &http.Client{
+			Transport: transport,
+			// The library follows a standby's redirect itself, and refuses to leave TLS for it.
+			CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
+		},
+	})
+	if err != nil {
+		return nil, layout{}, fmt.Errorf("make a Vault client: %w", err)
+	}
+	client.ClearToken()
+	client.ClearNamespace()
+	if c.Namespace != "" {
+		client.SetNamespace(c.Namespace)
+	}
+	return client, layout{
+		jwtMount: cmp.Or(strings.Trim(c.JWTMount, "/"), "jwt-nomad"),
+		kvMount:  cmp.Or(strings.Trim(c.KVMount, "/"), "secret"),
+	}, nil
+}
+
+// as returns calls that carry token and share client's connections.
+func as(client *api.Client, token string) *api.Logical {
+	return client.WithRequestCallbacks(func(r *api.Request) { r.ClientToken = token }).Logical()
+}
+
+// object is a JSON object in a request or a reply.
+type object = map[string]any
+
+// decode copies a reply's data into the struct that to points at.
+func decode(reply *api.Secret, to any) error {
+	if reply == nil {
+		return errors.New("the reply from Vault is empty")
+	}
+	text, err := json.Marshal(reply.Data)
+	if err != nil {
+		return err
+	}
+	return json.Unmarshal(text, to)
+}
+
+// hasStatus reports whether err is a reply from Vault with one of these HTTP statuses.
+func hasStatus(err error, statuses ...int) bool {
+	reply, ok := errors.AsType[*api.ResponseError](err)
+	return ok && slices.Contains(statuses, reply.StatusCode)
+}
+
+// mentions reports whether err is a reply from Vault that holds text.
+func mentions(err error, text string) bool {
+	reply, ok := errors.AsType[*api.ResponseError](err)
+	return ok && strings.Contains(strings.Join(reply.Errors, "\n"), text)
+}
+
+// failure turns an error from Vault into one that a caller, even a guest, may read. Vault's own
+// words name addresses and paths, so they go only to the log.
+func failure(err error, format string, args ...any) error {
+	if _, known := errors.AsType[*fault.Error](err); known || err == nil {
+		return err
+	}
+	action := fmt.Sprintf(format, args...)
+	_, replied := errors.AsType[*api.ResponseError](err)
+	switch {
+	case mentions(err, "Vault is sealed"):
+		return fault.Wrap(err, fault.Unavailable, "cannot %s: Vault is sealed", action)
+	case hasStatus(err, http.StatusForbidden):
+		return fault.Wrap(err, fault.Forbidden, "cannot %s: Vault denied permission", action)
+	case replied:
+		return fault.Wrap(err, fault.Unavailable, "cannot %s: Vault answered with an error", action)
+	default:
+		return fault.Wrap(err, fault.Unavailable, "cannot %s: Vault is unreachable", action)
+	}
+}
