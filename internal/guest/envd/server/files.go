@@ -1,0 +1,192 @@
+package server
+
+import (
+	"context"
+	"errors"
+	"io"
+	"io/fs"
+	"net/http"
+	"os"
+	"path/filepath"
+	"syscall"
+
+	"connectrpc.com/connect"
+
+	"github.com/yurt-sandbox/yurt/internal/guest/envd/filesystempb"
+	"github.com/yurt-sandbox/yurt/internal/guest/envd/proc"
+)
+
+// maxListing keeps a listing of "/" from taking the guest's memory.
+const maxListing = 50_000
+
+// files is the Filesystem service.
+type files struct {
+	runner  *proc.Runner
+	watches *watches
+}
+
+// route adapts a call that is plain HTTP, and so names its user in the query.
+func (s *files) route(serve func(http.ResponseWriter, *http.Request, proc.User) error) http.Handler {
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		user, err := s.runner.LookupUser(r.URL.Query().Get("username"))
+		if err == nil {
+			err = serve(w, r, user)
+		}
+		if err != nil {
+			writeError(w, err)
+		}
+	})
+}
+
+// call runs an RPC for its user, and gives its error a code.
+func call[Reply any](ctx context.Context, s *files, do func(proc.User) (*Reply, error)) (*Reply, error) {
+	user, err := s.runner.LookupUser(userName(ctx))
+	if err != nil {
+		return nil, classify(err)
+	}
+	reply, err := do(user)
+	if err != nil {
+		return nil, classify(err)
+	}
+	return reply, nil
+}
+
+func entryReply(path string) (*filesystempb.EntryResponse, error) {
+	entry, err := newDescriber().describe(path)
+	return &filesystempb.EntryResponse{Entry: entry}, err
+}
+
+func (s *files) Stat(ctx context.Context, request *filesystempb.PathRequest) (*filesystempb.EntryResponse, error) {
+	return call(ctx, s, func(user proc.User) (*filesystempb.EntryResponse, error) {
+		reply, err := entryReply(user.Path(request.GetPath()))
+		if errors.Is(err, syscall.ENOTDIR) { // the SDKs' exists() is false only for not_found
+			return nil, refuse(connect.CodeNotFound, "%v", err)
+		}
+		return reply, err
+	})
+}
+
+func (s *files) MakeDir(ctx context.Context, request *filesystempb.PathRequest) (*filesystempb.EntryResponse, error) {
+	return call(ctx, s, func(user proc.User) (*filesystempb.EntryResponse, error) {
+		path := user.Path(request.GetPath())
+		if info, err := os.Stat(path); err == nil && info.IsDir() {
+			return nil, refuse(connect.CodeAlreadyExists, "the directory %q already exists", path)
+		}
+		if err := makeDirs(path, user); err != nil {
+			return nil, err
+		}
+		return entryReply(path)
+	})
+}
+
+// makeDirs is os.MkdirAll that gives the user the directories it makes, and no others.
+func makeDirs(path string, user proc.User) error {
+	if info, err := os.Stat(path); err == nil {
+		if !info.IsDir() {
+			return invalid("%q exists and is not a directory", path)
+		}
+		return nil
+	}
+	if parent := filepath.Dir(path); parent != path {
+		if err := makeDirs(parent, user); err != nil {
+			return err
+		}
+	}
+	switch err := os.Mkdir(path, 0o755); {
+	case errors.Is(err, fs.ErrExist): // made by a concurrent call
+		return nil
+	case err != nil:
+		return err
+	}
+	return os.Lchown(path, user.UID, user.GID)
+}
+
+func (s *files) Move(ctx context.Context, request *filesystempb.MoveRequest) (*filesystempb.EntryResponse, error) {
+	return call(ctx, s, func(user proc.User) (*filesystempb.EntryResponse, error) {
+		from, to := user.Path(request.GetSource()), user.Path(request.GetDestination())
+		if _, err := os.Lstat(from); err != nil {
+			return nil, err
+		}
+		if err := makeDirs(filepath.Dir(to), user); err != nil {
+			return nil, err
+		}
+		err := os.Rename(from, to)
+		if errors.Is(err, syscall.EXDEV) {
+			err = s.moveByCopy(from, to)
+		}
+		if err != nil {
+			return nil, err
+		}
+		return entryReply(to)
+	})
+}
+
+// moveByCopy moves to another file system, or moves a directory of the template, which overlayfs
+// treats alike. mv knows how to keep owners, modes, times and attributes.
+func (s *files) moveByCopy(from, to string) error {
+	mv, err := s.runner.Start(proc.Spec{Command: "/bin/mv", Args: []string{"-fT", from, to}, User: "0", Dir: "/"})
+	if err != nil {
+		return err
+	}
+	defer mv.Close()
+	complaint, _ := io.ReadAll(io.LimitReader(mv.Stderr, 1024)) // the exit code is what decides
+	_, _ = io.Copy(io.Discard, mv.Stderr)
+	if mv.Wait().Code != 0 {
+		return refuse(connect.CodeFailedPrecondition, "%s", complaint)
+	}
+	return nil
+}
+
+func (s *files) Remove(ctx context.Context, request *filesystempb.PathRequest) (*filesystempb.Empty, error) {
+	return call(ctx, s, func(user proc.User) (*filesystempb.Empty, error) {
+		path := user.Path(request.GetPath())
+		// Either is far more likely an unset variable than a wish.
+		if request.GetPath() == "" || path == "/" {
+			return nil, invalid("refusing to remove %q; name a file or directory", request.GetPath())
+		}
+		return &filesystempb.Empty{}, os.RemoveAll(path)
+	})
+}
+
+func (s *files) ListDir(ctx context.Context, request *filesystempb.ListDirRequest) (*filesystempb.ListDirResponse, error) {
+	return call(ctx, s, func(user proc.User) (*filesystempb.ListDirResponse, error) {
+		root := user.Path(request.GetPath())
+		if err := requireDir(root); err != nil {
+			return nil, err
+		}
+		reply, describer := &filesystempb.ListDirResponse{}, newDescriber()
+		var list func(dir string, depth uint32) error
+		list = func(dir string, depth uint32) error {
+			children, err := os.ReadDir(dir)
+			if err != nil && dir == root {
+				return err
+			}
+			for _, child := range children {
+				if len(reply.Entries) == maxListing {
+					return refuse(connect.CodeOutOfRange, "%q has more than %d entries; list a smaller directory or depth", root, maxListing)
+				}
+				path := filepath.Join(dir, child.Name())
+				entry, err := describer.describe(path)
+				if err != nil {
+					continue // removed meanwhile
+				}
+				reply.Entries = append(reply.Entries, entry)
+				if child.IsDir() && depth > 1 {
+					if err := list(path, depth-1); err != nil {
+						return err
+					}
+				}
+			}
+			return ctx.Err()
+		}
+		return reply, list(root, request.GetDepth())
+	})
+}
+
+func requireDir(path string) error {
+	info, err := os.Stat(path)
+	if err == nil && !info.IsDir() {
+		return invalid("%q is not a directory", path)
+	}
+	return err
+}

@@ -1,0 +1,97 @@
+// Package server is the guest's side of the envd protocol: commands, terminals and files.
+//
+// It checks no token. Only the host can reach it, and the host has done that. File calls run as
+// root, and their user decides only whose home paths start at and who owns what is made.
+package server
+
+import (
+	"context"
+	"encoding/json"
+	"net/http"
+	"strconv"
+	"time"
+
+	"connectrpc.com/connect"
+
+	"github.com/yurt-sandbox/yurt/internal/guest/envd/filesystempb"
+	"github.com/yurt-sandbox/yurt/internal/guest/envd/proc"
+	"github.com/yurt-sandbox/yurt/internal/guest/envd/processpb"
+)
+
+const (
+	maxRequestBytes  = 16 << 20
+	defaultKeepalive = 90 * time.Second
+)
+
+// New returns the handler. Its streams last as long as commands do, so serve it with no timeouts.
+func New(runner *proc.Runner) http.Handler {
+	options := connect.WithHandlerOptions(
+		connect.WithReadMaxBytes(maxRequestBytes),
+		connect.WithCompression("gzip", nil, nil), // the guest's CPU is scarcer than the link to it
+	)
+	files := &files{runner: runner, watches: newWatches()}
+	mux := http.NewServeMux()
+	mux.Handle(processpb.NewProcessHandler(&commands{runner: runner}, options))
+	mux.Handle(filesystempb.NewFilesystemHandler(files, options))
+	mux.Handle("GET /files", files.route(download))
+	mux.Handle("POST /files", files.route(upload))
+	mux.Handle("GET /archive", files.route(pack))
+	mux.Handle("POST /archive", files.route(unpack))
+	mux.HandleFunc("GET /health", func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(http.StatusNoContent) })
+	mux.HandleFunc("GET /envs", func(w http.ResponseWriter, _ *http.Request) { writeJSON(w, http.StatusOK, runner.Env()) })
+	mux.HandleFunc("/", func(w http.ResponseWriter, r *http.Request) {
+		writeError(w, invalid("not supported by yurt: %s %s on a sandbox's agent", r.Method, r.URL.Path))
+	})
+	return mux
+}
+
+func writeJSON(w http.ResponseWriter, status int, body any) {
+	w.Header().Set("Content-Type", "application/json")
+	w.WriteHeader(status)
+	_ = json.NewEncoder(w).Encode(body) // it fails only when the client has left
+}
+
+func requestHeader(ctx context.Context) http.Header {
+	if call, ok := connect.CallInfoForHandlerContext(ctx); ok {
+		return call.RequestHeader()
+	}
+	return nil
+}
+
+// userName is the user for whom a call is made, which travels as a Basic login with no password.
+func userName(ctx context.Context) string {
+	name, _, _ := (&http.Request{Header: requestHeader(ctx)}).BasicAuth()
+	return name
+}
+
+// keepaliveInterval is how long the caller's stream may stay silent.
+func keepaliveInterval(ctx context.Context) time.Duration {
+	seconds, err := strconv.ParseUint(requestHeader(ctx).Get("Keepalive-Ping-Interval"), 10, 16)
+	if err != nil || seconds == 0 {
+		return defaultKeepalive
+	}
+	return time.Duration(seconds) * time.Second
+}
+
+// relay sends what comes from a channel until it is closed, and keepalive while nothing comes.
+func relay[T any](ctx context.Context, from <-chan T, keepalive T, send func(T) error) error {
+	interval := keepaliveInterval(ctx)
+	idle := time.NewTimer(interval)
+	defer idle.Stop()
+	for {
+		message, open := keepalive, true
+		select {
+		case message, open = <-from:
+		case <-idle.C:
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+		if !open {
+			return nil
+		}
+		if err := send(message); err != nil {
+			return err
+		}
+		idle.Reset(interval)
+	}
+}

@@ -1,0 +1,138 @@
+package server
+
+import (
+	"context"
+	"crypto/rand"
+	"sync"
+	"time"
+
+	"connectrpc.com/connect"
+
+	"github.com/yurt-sandbox/yurt/internal/guest/envd/filesystempb"
+	"github.com/yurt-sandbox/yurt/internal/guest/envd/proc"
+)
+
+const (
+	// maxWatches is half of the inotify instances that Linux allows root.
+	maxWatches = 64
+	// Nothing tells that the owner of a polled watch has gone, so one that has not been polled for
+	// this long gives way when there is no room.
+	abandonedAfter = 10 * time.Minute
+)
+
+// watches holds every watch, streamed or polled.
+type watches struct {
+	mu   sync.Mutex
+	byID map[string]*heldWatch
+}
+
+type heldWatch struct {
+	*watch
+	polled time.Time // zero for one that is streamed
+}
+
+func newWatches() *watches { return &watches{byID: map[string]*heldWatch{}} }
+
+func (ws *watches) hold(w *watch, polled time.Time) (id string, err error) {
+	ws.mu.Lock()
+	defer ws.mu.Unlock()
+	for id, held := range ws.byID {
+		if len(ws.byID) >= maxWatches && !held.polled.IsZero() && time.Since(held.polled) > abandonedAfter {
+			held.stop()
+			delete(ws.byID, id)
+		}
+	}
+	if len(ws.byID) >= maxWatches {
+		w.stop()
+		return "", refuse(connect.CodeOutOfRange, "the sandbox has %d watches, which is the limit; stop one", maxWatches)
+	}
+	id = rand.Text()
+	ws.byID[id] = &heldWatch{w, polled}
+	return id, nil
+}
+
+func (ws *watches) poll(id string) (*watch, error) {
+	ws.mu.Lock()
+	defer ws.mu.Unlock()
+	held, ok := ws.byID[id]
+	if !ok {
+		return nil, refuse(connect.CodeNotFound, "watcher %q not found", id)
+	}
+	held.polled = time.Now()
+	return held.watch, nil
+}
+
+func (ws *watches) release(id string) {
+	ws.mu.Lock()
+	defer ws.mu.Unlock()
+	if held, ok := ws.byID[id]; ok {
+		held.stop()
+		delete(ws.byID, id)
+	}
+}
+
+func (s *files) watch(ctx context.Context, request *filesystempb.WatchRequest, polled time.Time) (id string, w *watch, err error) {
+	w, err = call(ctx, s, func(user proc.User) (*watch, error) { return startWatch(user.Path(request.GetPath()), request) })
+	if err != nil {
+		return "", nil, err
+	}
+	id, err = s.watches.hold(w, polled)
+	return id, w, err
+}
+
+func (s *files) WatchDir(ctx context.Context, request *filesystempb.WatchRequest, stream *connect.ServerStream[filesystempb.WatchDirResponse]) error {
+	id, w, err := s.watch(ctx, request, time.Time{})
+	if err != nil {
+		return err
+	}
+	defer s.watches.release(id)
+	if err := stream.Send(&filesystempb.WatchDirResponse{Kind: &filesystempb.WatchDirResponse_Start{Start: &filesystempb.Empty{}}}); err != nil {
+		return err
+	}
+	err = relay(ctx, w.events, nil, func(event *filesystempb.Event) error {
+		if event == nil {
+			return stream.Send(&filesystempb.WatchDirResponse{Kind: &filesystempb.WatchDirResponse_Keepalive{Keepalive: &filesystempb.Empty{}}})
+		}
+		return stream.Send(&filesystempb.WatchDirResponse{Kind: &filesystempb.WatchDirResponse_Filesystem{Filesystem: event}})
+	})
+	if err != nil {
+		return err
+	}
+	return w.failure()
+}
+
+func (s *files) CreateWatcher(ctx context.Context, request *filesystempb.WatchRequest) (*filesystempb.Watcher, error) {
+	id, _, err := s.watch(ctx, request, time.Now())
+	return &filesystempb.Watcher{WatcherId: id}, err
+}
+
+func (s *files) GetWatcherEvents(_ context.Context, request *filesystempb.Watcher) (*filesystempb.EventsResponse, error) {
+	w, err := s.watches.poll(request.GetWatcherId())
+	if err != nil {
+		return nil, err
+	}
+	reply := &filesystempb.EventsResponse{}
+	for len(reply.Events) < maxPendingEvents {
+		select {
+		case event, open := <-w.events:
+			if open {
+				reply.Events = append(reply.Events, event)
+				continue
+			}
+			if len(reply.Events) == 0 {
+				return nil, w.failure()
+			}
+		default:
+		}
+		break
+	}
+	return reply, nil
+}
+
+func (s *files) RemoveWatcher(_ context.Context, request *filesystempb.Watcher) (*filesystempb.Empty, error) {
+	if _, err := s.watches.poll(request.GetWatcherId()); err != nil {
+		return nil, err
+	}
+	s.watches.release(request.GetWatcherId())
+	return &filesystempb.Empty{}, nil
+}
