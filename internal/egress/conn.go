@@ -1,0 +1,152 @@
+package egress
+
+import (
+	"context"
+	"io"
+	"net"
+	"sync"
+	"time"
+
+	"golang.org/x/time/rate"
+)
+
+const (
+	smallBuffer = 8 << 10
+	largeBuffer = 128 << 10
+)
+
+// stream is a connection whose first bytes can be looked at before they are read.
+type stream struct {
+	net.Conn
+	pending []byte
+	onClose func()
+}
+
+func (s *stream) Read(p []byte) (int, error) {
+	if len(s.pending) == 0 {
+		return s.Conn.Read(p)
+	}
+	n := copy(p, s.pending)
+	s.pending = s.pending[n:]
+	return n, nil
+}
+
+// fill waits until at least n bytes are pending.
+func (s *stream) fill(n int) error {
+	for len(s.pending) < n {
+		more := make([]byte, 2<<10)
+		got, err := s.Conn.Read(more)
+		if s.pending = append(s.pending, more[:got]...); got == 0 && err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// forward sends on the first n pending bytes.
+func (s *stream) forward(to io.Writer, n int) error {
+	_, err := to.Write(s.pending[:n])
+	s.pending = s.pending[n:]
+	return err
+}
+
+// watch reads the first bytes in the background, and then closes spoke. No other read may
+// start before stop, which leaves the stream as it was but for what is now pending.
+func (s *stream) watch() (spoke <-chan struct{}, stop func()) {
+	done := make(chan struct{})
+	go func() {
+		defer close(done)
+		_ = s.fill(1)
+	}()
+	return done, func() {
+		_ = s.SetReadDeadline(time.Unix(1, 0))
+		<-done
+		_ = s.SetReadDeadline(time.Time{})
+	}
+}
+
+func (s *stream) CloseWrite() error {
+	if conn, ok := s.Conn.(interface{ CloseWrite() error }); ok {
+		return conn.CloseWrite()
+	}
+	return s.Close()
+}
+
+func (s *stream) Close() error {
+	defer s.onClose()
+	return s.Conn.Close()
+}
+
+// reset closes the connection and throws away what it has not yet delivered, so that the peer sees an error.
+func (s *stream) reset() {
+	if conn, ok := s.Conn.(interface{ SetLinger(int) error }); ok {
+		_ = conn.SetLinger(0)
+	}
+	_ = s.Close()
+}
+
+// metered charges a guest's connection to its sandbox's bandwidth.
+type metered struct {
+	*net.TCPConn
+	ctx       context.Context
+	bandwidth *rate.Limiter
+}
+
+func (m *metered) Read(p []byte) (int, error) {
+	n, err := m.TCPConn.Read(p[:min(len(p), largeBuffer)])
+	if n > 0 {
+		err = m.bandwidth.WaitN(m.ctx, n)
+	}
+	return n, err
+}
+
+func (m *metered) Write(p []byte) (written int, err error) {
+	for written < len(p) && err == nil {
+		part := p[written:min(len(p), written+largeBuffer)]
+		if err = m.bandwidth.WaitN(m.ctx, len(part)); err == nil {
+			var n int
+			n, err = m.TCPConn.Write(part)
+			written += n
+		}
+	}
+	return written, err
+}
+
+var largeBuffers = sync.Pool{New: func() any { return new([largeBuffer]byte) }}
+
+// relay copies until from ends, and passes that end on: an orderly one as a half-close, any other as a reset.
+func relay(to, from *stream) {
+	small := make([]byte, smallBuffer)
+	for {
+		n, err := copyOnce(to, from, small)
+		if n == len(small) { // a large buffer is borrowed only while data flows
+			large := largeBuffers.Get().(*[largeBuffer]byte)
+			for n >= len(small) && err == nil {
+				n, err = copyOnce(to, from, large[:])
+			}
+			largeBuffers.Put(large)
+		}
+		switch {
+		case err == io.EOF:
+			_ = to.CloseWrite()
+			return
+		case err == errPeerGone: //nolint:errorlint // copyOnce returns it bare
+			return // the other direction still delivers that peer's last words, and then meets its error
+		case err != nil:
+			to.reset()
+			return
+		}
+	}
+}
+
+var errPeerGone = io.ErrClosedPipe
+
+func copyOnce(to, from *stream, buffer []byte) (int, error) {
+	n, err := from.Read(buffer)
+	if n > 0 {
+		if _, err := to.Write(buffer[:n]); err != nil {
+			return n, errPeerGone
+		}
+	}
+	return n, err
+}

@@ -1,0 +1,237 @@
+package egress
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net"
+	"os"
+	"path/filepath"
+	"strconv"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"golang.org/x/sync/semaphore"
+	"golang.org/x/time/rate"
+
+	"github.com/yurt-sandbox/yurt/internal/egress/audit"
+	"github.com/yurt-sandbox/yurt/internal/egress/credential"
+	"github.com/yurt-sandbox/yurt/internal/egress/policy"
+	"github.com/yurt-sandbox/yurt/internal/fault"
+	"github.com/yurt-sandbox/yurt/internal/guest"
+)
+
+// Namespace is a sandbox's network namespace, such as a *tapnet.Namespace.
+type Namespace interface {
+	Fd() int
+	Do(func() error) error
+}
+
+// Config describes one sandbox's gateway.
+type Config struct {
+	SandboxID, Tenant string
+	// StateDir keeps the names that DNS has given out, so that they hold after a restart.
+	StateDir  string
+	AuditPath string
+	// Namespace is used only until Open returns.
+	Namespace Namespace
+	// Traffic must pass both Pool and Policy. A sandbox with no pool has its own policy as both.
+	Pool, Policy policy.Policy
+	// Broker may be nil, and then no TLS can be ended. It stays the caller's to close.
+	Broker credential.Broker
+	Logger *slog.Logger
+}
+
+// Gateway carries one sandbox's traffic. While idle it is two sockets, a file and two parked goroutines.
+type Gateway struct {
+	node    *Node
+	sandbox string
+	pool    policy.Policy
+	broker  credential.Broker
+	log     *slog.Logger
+	audit   *audit.Writer
+	names   *nameTable
+	tcp     *net.TCPListener
+	udp     net.PacketConn
+
+	connections, upstreams, requests *semaphore.Weighted
+	queries, bandwidth               *rate.Limiter
+	queryFloodNotice, failureNotice  rate.Sometimes
+
+	// mu orders a change of policy against the start of traffic, so that none slips between.
+	mu      sync.Mutex
+	matcher atomic.Pointer[policy.Matcher]
+	permits map[*permit]struct{}
+
+	stop    context.CancelFunc
+	running sync.WaitGroup
+	closed  sync.Once
+}
+
+// Open starts a sandbox's gateway, or starts it again after the process that had it has ended.
+func (n *Node) Open(config Config) (*Gateway, error) {
+	limits := n.limits
+	g := &Gateway{
+		node: n, sandbox: config.SandboxID, pool: config.Pool, broker: config.Broker,
+		log:         cmp.Or(config.Logger, slog.Default()).With("sandbox", config.SandboxID, "tenant", config.Tenant),
+		connections: semaphore.NewWeighted(int64(limits.Connections)),
+		requests:    semaphore.NewWeighted(int64(limits.Connections)),
+		// One HTTP/2 connection of the guest can need several to a server that has only HTTP/1.
+		upstreams:        semaphore.NewWeighted(2 * int64(limits.Connections)),
+		queries:          rate.NewLimiter(rate.Limit(limits.DNSPerSecond), 5*limits.DNSPerSecond),
+		bandwidth:        rate.NewLimiter(rate.Limit(limits.BytesPerSecond), max(limits.BytesPerSecond/10, largeBuffer)),
+		queryFloodNotice: rate.Sometimes{Interval: 10 * time.Second},
+		failureNotice:    rate.Sometimes{Interval: time.Minute},
+		permits:          map[*permit]struct{}{},
+	}
+	if err := g.SetPolicy(config.Policy); err != nil {
+		return nil, err
+	}
+	if err := g.openFiles(config); err != nil {
+		return nil, fmt.Errorf("open the egress gateway's files: %w", err)
+	}
+	if err := g.openNetwork(config.Namespace); err != nil {
+		return nil, errors.Join(err, g.audit.Close())
+	}
+	var ctx context.Context
+	ctx, g.stop = context.WithCancel(context.Background())
+	g.running.Go(g.serveDNS)
+	g.running.Go(func() { g.accept(ctx) })
+	return g, nil
+}
+
+func (g *Gateway) openFiles(config Config) (err error) {
+	if err := errors.Join(os.MkdirAll(config.StateDir, 0o700), os.MkdirAll(filepath.Dir(config.AuditPath), 0o700)); err != nil {
+		return err
+	}
+	if g.names, err = openNameTable(filepath.Join(config.StateDir, "dns-names")); err != nil {
+		return err
+	}
+	g.audit, err = audit.Open(config.AuditPath, config.SandboxID, g.node.limits.AuditBytes)
+	return err
+}
+
+func (g *Gateway) openNetwork(namespace Namespace) error {
+	if err := installFirewall(namespace.Fd()); err != nil {
+		return fmt.Errorf("install the sandbox's nftables rules (the kernel needs nf_tables, nft_ct, nft_limit and nft_redir): %w", err)
+	}
+	return namespace.Do(func() error {
+		// No keep-alives, since a frozen guest answers none.
+		config := net.ListenConfig{KeepAlive: -1}
+		config.SetMultipathTCP(false)
+		listener, err := config.Listen(context.Background(), "tcp4", net.JoinHostPort(guest.HostAddr, strconv.Itoa(tcpPort)))
+		if err != nil {
+			return fmt.Errorf("open the egress gateway: %w", err)
+		}
+		g.tcp = listener.(*net.TCPListener)
+		if g.udp, err = net.ListenPacket("udp4", net.JoinHostPort(guest.HostAddr, strconv.Itoa(dnsPort))); err != nil {
+			return errors.Join(fmt.Errorf("open the egress gateway: %w", err), listener.Close())
+		}
+		return nil
+	})
+}
+
+func (g *Gateway) accept(ctx context.Context) {
+	for {
+		conn, err := g.tcp.AcceptTCP()
+		if errors.Is(err, net.ErrClosed) {
+			return
+		} else if err != nil { // out of descriptors, most likely
+			g.warn("cannot accept a guest's connection", err)
+			time.Sleep(100 * time.Millisecond)
+			continue
+		}
+		s, err := g.newSession(ctx, conn)
+		if err != nil {
+			_ = conn.Close()
+			continue
+		}
+		if !g.connections.TryAcquire(1) {
+			s.refuse(audit.TCP, tooMany("connections open", g.node.limits.Connections))
+			s.guest.reset()
+			continue
+		}
+		g.running.Go(func() {
+			defer g.connections.Release(1)
+			s.run()
+		})
+	}
+}
+
+// Close cuts every connection. The firewall stays, so the guest has no network until the next Open.
+func (g *Gateway) Close() (err error) {
+	g.closed.Do(func() {
+		g.stop()
+		err = errors.Join(g.tcp.Close(), g.udp.Close())
+		g.running.Wait()
+		err = errors.Join(err, g.audit.Close())
+	})
+	return err
+}
+
+// permit is traffic under way that a new policy must judge again.
+type permit struct {
+	decision audit.Decision
+	check    func(*policy.Matcher) *refusal
+	cut      func()
+}
+
+// SetPolicy replaces the sandbox's policy. What the new one does not allow has been cut when it returns.
+func (g *Gateway) SetPolicy(p policy.Policy) error {
+	matcher, err := policy.NewMatcher(g.pool, p)
+	if err != nil {
+		return err
+	}
+	if g.broker == nil && (matcher.Inspect() || len(p.Credentials)+len(p.Headers) > 0) {
+		return fault.New(fault.Invalid, "credentials and inspect need Vault: give the job the yurt_egress identity, and the plugin a vault block")
+	}
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	g.matcher.Store(matcher)
+	for held := range g.permits {
+		if why := held.check(matcher); why != nil {
+			held.cut()
+			delete(g.permits, held)
+			g.refuse(held.decision, deny(ruleChanged, "cut by rule %q: %s", why.rule, why.reason))
+		}
+	}
+	return nil
+}
+
+// hold checks traffic against the present policy, and against each later one until it is released.
+func (g *Gateway) hold(p *permit) (release func(), why *refusal) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if why := p.check(g.matcher.Load()); why != nil {
+		return nil, why
+	}
+	g.permits[p] = struct{}{}
+	return func() {
+		g.mu.Lock()
+		defer g.mu.Unlock()
+		delete(g.permits, p)
+	}, nil
+}
+
+func (g *Gateway) allow(d audit.Decision, verdict policy.Verdict) error {
+	d.Verdict, d.Rule = audit.Allow, verdict.Rule
+	return g.record(d)
+}
+
+func (g *Gateway) refuse(d audit.Decision, why *refusal) { _ = g.record(why.applyTo(d)) }
+
+func (g *Gateway) record(d audit.Decision) error {
+	err := g.audit.Write(d)
+	if err != nil && !errors.Is(err, os.ErrClosed) {
+		g.warn("an egress decision was not recorded", err)
+	}
+	return err
+}
+
+// warn logs seldom, since a guest can cause these errors at will.
+func (g *Gateway) warn(what string, err error) {
+	g.failureNotice.Do(func() { g.log.Warn(what, "error", err) })
+}

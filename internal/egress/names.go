@@ -1,0 +1,118 @@
+package egress
+
+import (
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"io/fs"
+	"maps"
+	"net/netip"
+	"os"
+	"slices"
+	"strings"
+	"sync"
+
+	"github.com/yurt-sandbox/yurt/internal/atomicfile"
+)
+
+// standIns is reserved for benchmarks (RFC 2544), so no real server is hidden behind it.
+var standIns = netip.MustParsePrefix("198.18.0.0/15")
+
+const (
+	standInCount = 1<<17 - 2 // less the first address and the last
+	maxNames     = 4096
+	namesHeader  = "yurt-names 1\n"
+)
+
+// nameTable remembers which name each stand-in address was given out for. When it is full the oldest name goes.
+// Addresses are used in turn, so one that a guest kept too long is unknown, and not another name's.
+//
+// Its file is a header and then a line of "SERIAL NAME" for each name given out.
+type nameTable struct {
+	path string
+
+	mu      sync.Mutex
+	serials map[string]uint64
+	names   map[netip.Addr]string
+	next    uint64
+	lines   int
+}
+
+func standIn(serial uint64) netip.Addr {
+	addr := standIns.Addr().As4()
+	binary.BigEndian.PutUint32(addr[:], binary.BigEndian.Uint32(addr[:])+1+uint32(serial%standInCount))
+	return netip.AddrFrom4(addr)
+}
+
+func openNameTable(path string) (*nameTable, error) {
+	t := &nameTable{path: path, serials: map[string]uint64{}, names: map[netip.Addr]string{}}
+	stored, err := os.ReadFile(path)
+	if errors.Is(err, fs.ErrNotExist) {
+		return t, nil
+	} else if err != nil {
+		return nil, err
+	}
+	lines, ok := strings.CutPrefix(string(stored), namesHeader)
+	if !ok {
+		return nil, fmt.Errorf("%s is not in the format %q", path, strings.TrimSpace(namesHeader))
+	}
+	for line := range strings.Lines(lines) {
+		var serial uint64
+		var name string
+		if _, err := fmt.Sscan(line, &serial, &name); err == nil && strings.HasSuffix(line, "\n") {
+			t.remember(serial, name)
+		}
+	}
+	return t, nil
+}
+
+func (t *nameTable) remember(serial uint64, name string) {
+	if serial >= maxNames {
+		oldest := standIn(serial - maxNames)
+		delete(t.serials, t.names[oldest])
+		delete(t.names, oldest)
+	}
+	t.serials[name], t.names[standIn(serial)], t.next = serial, name, serial+1
+}
+
+// address returns a name's stand-in, which is on disk before the guest learns of it.
+func (t *nameTable) address(name string) (netip.Addr, error) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if _, known := t.serials[name]; !known {
+		if err := t.store(t.next, name); err != nil {
+			t.lines = 0
+			return netip.Addr{}, err
+		}
+		t.remember(t.next, name)
+	}
+	return standIn(t.serials[name]), nil
+}
+
+// store appends a line. It first writes the file anew if it has grown long, or may end in half a line.
+func (t *nameTable) store(serial uint64, name string) error {
+	if t.lines == 0 || t.lines >= 2*maxNames {
+		text := []byte(namesHeader)
+		for _, kept := range slices.Sorted(maps.Values(t.serials)) {
+			text = fmt.Appendln(text, kept, t.names[standIn(kept)])
+		}
+		if err := atomicfile.WriteVolatile(t.path, text, 0o600); err != nil {
+			return err
+		}
+		t.lines = len(t.serials)
+	}
+	file, err := os.OpenFile(t.path, os.O_WRONLY|os.O_APPEND, 0)
+	if err != nil {
+		return err
+	}
+	t.lines++
+	_, err = fmt.Fprintln(file, serial, name)
+	return errors.Join(err, file.Close())
+}
+
+func (t *nameTable) name(addr netip.Addr) (name string, known bool) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	name, known = t.names[addr]
+	return name, known
+}

@@ -1,0 +1,207 @@
+package egress
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"net"
+	"net/http"
+	"net/http/httputil"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+	"sync/atomic"
+
+	"github.com/yurt-sandbox/yurt/internal/egress/audit"
+	"github.com/yurt-sandbox/yurt/internal/egress/credential"
+	"github.com/yurt-sandbox/yurt/internal/egress/policy"
+	"github.com/yurt-sandbox/yurt/internal/fault"
+)
+
+// httpProxy handles the requests of one session.
+type httpProxy struct {
+	*session
+	protocol     audit.Protocol
+	http1, http2 *http.Transport
+	served       atomic.Bool
+}
+
+// exchange is one request and its response.
+type exchange struct {
+	*httpProxy
+	in     *http.Request
+	site   policy.Target
+	record audit.Decision
+	// These are fixed by the policy that admitted the request.
+	matcher *policy.Matcher
+	verdict policy.Verdict
+	secrets []credential.Rule
+}
+
+func (p *httpProxy) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	p.served.Store(true)
+	x := &exchange{httpProxy: p, in: r, record: p.decision(p.protocol)}
+	x.record.Method, x.record.Path = r.Method, cmp.Or(r.URL.EscapedPath(), "/")
+	if !p.g.requests.TryAcquire(1) {
+		x.fail(w, tooMany("requests under way", p.g.node.limits.Connections))
+		return
+	}
+	defer p.g.requests.Release(1)
+	if why := x.checkHost(); why != nil {
+		x.fail(w, why)
+		return
+	}
+	release, why := p.g.hold(&permit{decision: x.record, check: x.check, cut: p.cut})
+	if why != nil {
+		x.fail(w, why)
+		return
+	}
+	defer release()
+
+	// A server may answer while the guest is still sending, and then neither must be cut short.
+	_ = http.NewResponseController(w).EnableFullDuplex()
+	w.Header()["Content-Type"] = nil // or net/http would guess one
+	proxy := httputil.ReverseProxy{
+		Rewrite: x.rewrite, Transport: x, FlushInterval: -1, BufferPool: &copyBuffers, ErrorLog: quiet,
+		ErrorHandler: func(w http.ResponseWriter, _ *http.Request, err error) {
+			if errors.Is(r.Context().Err(), context.Canceled) {
+				panic(http.ErrAbortHandler) // the guest has gone, and returning would send it an empty 200
+			}
+			x.fail(w, upstreamFailed(err))
+		},
+	}
+	proxy.ServeHTTP(w, r)
+}
+
+func (x *exchange) fail(w http.ResponseWriter, why *refusal) {
+	x.g.refuse(x.record, why)
+	why.reply(w, x.record.Destination())
+}
+
+// checkHost makes sure that the request is for the site that the connection is to.
+func (x *exchange) checkHost() (why *refusal) {
+	if x.in.Method == http.MethodConnect {
+		return deny(ruleConnect, "CONNECT would reach a host that the gateway cannot check")
+	}
+	if x.in.URL.Opaque != "" {
+		return uncheckable("the request's target is not a path")
+	}
+	host := cmp.Or(x.in.Host, siteOf(x.target)) // HTTP/1.0 needs none
+	if name, port, err := net.SplitHostPort(host); err == nil {
+		if port != strconv.Itoa(int(x.target.Port)) {
+			return deny(ruleMismatch, "the Host header is %.255q, but the connection is to port %d", host, x.target.Port)
+		}
+		host = name
+	}
+	if x.site, why = claim(x.target, host, "the Host header"); why == nil && x.protocol == audit.HTTPS && x.site != x.target {
+		return deny(ruleMismatch, "the Host header is %.255q, but the TLS hello named no server", host)
+	}
+	return why
+}
+
+// check judges the request: first to admit it, and then by each new policy while it lasts.
+func (x *exchange) check(m *policy.Matcher) *refusal {
+	verdict := m.Request(x.site, x.in.Method, x.record.Path)
+	if !verdict.Allowed {
+		return denied(verdict)
+	}
+	if verdict.Limited {
+		if why := checkUnambiguous(x.in); why != nil {
+			return why
+		}
+	}
+	var secrets []credential.Rule
+	if x.protocol == audit.HTTPS {
+		secrets = secretRules(m, x.site)
+	}
+	if x.matcher == nil {
+		x.matcher, x.verdict, x.secrets = m, verdict, secrets
+	} else if slices.ContainsFunc(x.secrets, func(used credential.Rule) bool { return !slices.Contains(secrets, used) }) {
+		return deny(ruleCredential, "the request carries a secret that the policy no longer has")
+	}
+	return nil
+}
+
+// overrides are headers by which common frameworks let a request stand for another method or path.
+var overrides = []string{"x-http-method-override", "x-http-method", "x-method-override", "x-original-url", "x-rewrite-url"}
+
+// checkUnambiguous refuses a request that a server might take for other than its method and path say.
+func checkUnambiguous(r *http.Request) *refusal {
+	for name := range r.Header {
+		if slices.Contains(overrides, strings.ReplaceAll(strings.ToLower(name), "_", "-")) {
+			return uncheckable("the host has method or path rules, and the header " + name + " could get round them")
+		}
+	}
+	if r.URL.Query().Has("_method") {
+		return uncheckable("the host has method or path rules, and the parameter _method could get round them")
+	}
+	if (r.Method == http.MethodGet || r.Method == http.MethodHead) && r.ContentLength != 0 {
+		return uncheckable("the host has method or path rules, and a server could take the body of a " + r.Method + " for a second request")
+	}
+	return nil
+}
+
+// rewrite addresses the outgoing request. ReverseProxy has already dropped Forwarded and X-Forwarded-Host, which could name another site.
+func (x *exchange) rewrite(r *httputil.ProxyRequest) {
+	out := r.Out
+	out.URL.Scheme, out.URL.User, out.URL.RawQuery = string(x.protocol), nil, r.In.URL.RawQuery
+	out.URL.Host = siteOf(x.site)
+	if strconv.Itoa(int(x.site.Port)) != schemePorts[out.URL.Scheme] {
+		out.URL.Host = net.JoinHostPort(out.URL.Host, strconv.Itoa(int(x.site.Port)))
+	}
+	// After any other upgrade, such as to h2c, requests would pass unread.
+	if !strings.EqualFold(out.Header.Get("Upgrade"), "websocket") {
+		out.Header.Del("Upgrade")
+		out.Header.Del("Connection")
+	}
+}
+
+// RoundTrip records the request and sends it. One that carries a secret goes only once its line is written.
+func (x *exchange) RoundTrip(out *http.Request) (*http.Response, error) {
+	transport := x.http1
+	if x.protocol == audit.HTTP && x.in.ProtoMajor == 2 {
+		transport = x.http2
+	}
+	if len(x.secrets) == 0 {
+		_ = x.g.allow(x.record, x.verdict)
+		return transport.RoundTrip(out)
+	}
+	injection, err := x.g.broker.Inject(out.Context(), out, x.secrets)
+	if err != nil {
+		if code := fault.CodeOf(err); code == fault.Internal || code == fault.Unavailable {
+			x.g.warn("cannot inject a credential", err)
+		}
+		return nil, credentialFailed(err)
+	}
+	if record := x.recordWith(injection.Secrets()); x.g.allow(record, x.verdict) != nil && len(record.Secrets) > 0 {
+		return nil, failed(http.StatusServiceUnavailable, audit.RuleFull,
+			"the sandbox's audit log is full or cannot be written, and no secret is used unrecorded; the request was not sent")
+	}
+	return injection.Send(transport)
+}
+
+func (x *exchange) recordWith(secrets []string) audit.Decision {
+	record := x.record
+	record.Secrets, record.Env = secrets, map[string]string{}
+	credentials, headers := x.matcher.Injections(x.site)
+	for _, c := range credentials {
+		if c.Env != "" && slices.Contains(secrets, c.Secret) {
+			record.Env[c.Secret] = c.Env
+		}
+	}
+	for _, h := range headers {
+		record.HeaderSet = h.Secret
+	}
+	return record
+}
+
+const copyBuffer = 32 << 10
+
+// bufferPool lends ReverseProxy its buffers.
+type bufferPool struct{ pool sync.Pool }
+
+var copyBuffers = bufferPool{sync.Pool{New: func() any { return new([copyBuffer]byte) }}}
+
+func (b *bufferPool) Get() []byte       { return b.pool.Get().(*[copyBuffer]byte)[:] }
+func (b *bufferPool) Put(buffer []byte) { b.pool.Put((*[copyBuffer]byte)(buffer)) }
