@@ -3,7 +3,6 @@ package egress
 import (
 	"context"
 	"errors"
-	"io"
 	"net"
 	"net/http"
 	"net/netip"
@@ -80,12 +79,10 @@ func (s *session) run() {
 		s.serveTLS()
 	case found == opensHTTP:
 		s.serveHTTP(s.guest, audit.HTTP)
-	case err == nil:
+	case err == nil && len(s.guest.pending) > 0:
 		s.serveOther(found)
-	case errors.Is(err, io.EOF) && len(s.guest.pending) > 0:
-		s.serveOther(opensOther)
-	case errors.Is(err, io.EOF): // a check that the port is open
-		_ = s.g.allow(s.decision(audit.TCP), s.g.matcher.Load().Connection(target))
+	case err == nil: // the guest has closed its side unused, and may only listen
+		s.carry(audit.TCP, s.connectionCheck(), s.tunnel)
 	}
 }
 
@@ -176,69 +173,6 @@ func (s *session) tunnel() {
 	both.Wait()
 }
 
-// serverSpeaksFirst waits for either side, and reports whether that was the server, as in SMTP or MySQL.
-func (s *session) serverSpeaksFirst() (first bool) {
-	if isWebPort(s.target.Port) {
-		return false
-	}
-	s.whileAllowed(audit.TCP, s.connectionCheck(), func() {
-		guestSpoke, stopGuest := s.guest.watch()
-		serverSpoke, stopServer := s.server.watch()
-		select {
-		case <-guestSpoke:
-		case <-serverSpoke:
-			first = !isHTTP2Greeting(s.server.pending)
-		}
-		stopGuest()
-		stopServer()
-	})
-	return first && len(s.guest.pending) == 0
-}
-
-func (s *session) sniffWhileAllowed() (found opening, err error) {
-	err = net.ErrClosed
-	s.whileAllowed(audit.TCP, s.connectionCheck(), func() { found, err = sniff(s.guest) })
-	return found, err
-}
-
-// isWebPort reports whether servers on the port are commonly shared by sites, which they tell apart by SNI or Host.
-func isWebPort(port uint16) bool { return port == 80 || port == 443 }
-
-// serveOther passes a protocol that is neither TLS nor HTTP. If the server spoke first,
-// found is undecided, and the guest's first bytes are looked at when they come.
-func (s *session) serveOther(found opening) {
-	target := s.target
-	s.carry(audit.TCP, func(m *policy.Matcher) *refusal {
-		switch verdict := m.Connection(target); {
-		case !verdict.Allowed:
-			return denied(verdict)
-		case verdict.Limited:
-			return uncheckable("the host has method or path rules, and this is not HTTP")
-		case isWebPort(target.Port) && found != opensSSH && (m.Inspect() || !m.AnyName(target)):
-			return uncheckable("ports 80 and 443 carry only HTTP, TLS and SSH")
-		}
-		return nil
-	}, func() {
-		var both sync.WaitGroup
-		both.Go(func() { relay(s.guest, s.server) })
-		defer both.Wait()
-		if found == undecided && !s.answersInKind() {
-			s.refuse(audit.TCP, uncheckable("the server spoke first, and the guest then began TLS or HTTP"))
-			s.cut()
-			return
-		}
-		relay(s.server, s.guest)
-	})
-}
-
-// answersInKind reports whether the guest's reply to a server's greeting is something other than TLS or HTTP.
-// It judges the first bytes to come, since such a client may wait for an echo before it ends its line.
-func (s *session) answersInKind() bool {
-	_ = s.guest.fill(1)
-	found := recognize(s.guest.pending)
-	return found != opensTLS && found != opensHTTP
-}
-
 // explain tells a refused client why, if it speaks HTTP. Any other sees its connection reset.
 func (s *session) explain(why *refusal) {
 	wait := refusalWait
@@ -246,7 +180,7 @@ func (s *session) explain(why *refusal) {
 		wait = handshakeTimeout
 	}
 	_ = s.guest.SetDeadline(time.Now().Add(wait))
-	found, _ := sniff(s.guest)
+	found, _ := sniff(s.guest, 0)
 	_ = s.guest.SetDeadline(time.Now().Add(handshakeTimeout))
 	destination := s.decision(audit.TCP).Destination()
 	reply := http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { why.reply(w, destination) })
