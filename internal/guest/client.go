@@ -55,16 +55,18 @@ func (c *Client) Ping(ctx context.Context) error {
 	return nil
 }
 
-// Warm loads common programs into the guest's page cache, for a template's snapshot to keep.
-func (c *Client) Warm(ctx context.Context) error {
-	return c.call(ctx, RouteWarm, struct{}{}, nil)
-}
-
 // Prepare turns a clone into a machine of its own: it sets the clock, reseeds the kernel, and sets
 // hostname, machine id and trusted CA. It also runs a first command, so that the next starts sooner.
 // It may be called again.
 func (c *Client) Prepare(ctx context.Context, identity Identity) error {
-	return c.call(ctx, RoutePrepare, PrepareRequest{Identity: identity, Now: time.Now()}, nil)
+	if err := c.call(ctx, RoutePrepare, PrepareRequest{Identity: identity, Now: time.Now()}, nil); err != nil {
+		return err
+	}
+	if err := c.rehearse(ctx); err != nil {
+		return err
+	}
+	// The first call after a restore is slow to arrive, and the clock is behind by as much.
+	return c.Claim(ctx, nil)
 }
 
 // Claim sets the clock, which stood still while the guest was frozen, and adds env to the sandbox's environment.
@@ -185,11 +187,15 @@ func refusal(route string, response *http.Response) error {
 		return ErrNoTask
 	}
 	text, _ := io.ReadAll(io.LimitReader(response.Body, maxErrorText))
-	printable := strings.Map(func(r rune) rune {
+	return fmt.Errorf("guest %s: status %d: %s", route, response.StatusCode, printable(string(text)))
+}
+
+// printable makes a guest's text fit for one line of a log or a terminal.
+func printable(text string) string {
+	return strings.TrimSpace(strings.Map(func(r rune) rune {
 		if unicode.IsPrint(r) {
 			return r
 		}
 		return ' '
-	}, string(text))
-	return fmt.Errorf("guest %s: status %d: %s", route, response.StatusCode, strings.TrimSpace(printable))
+	}, text[:min(len(text), maxErrorText)]))
 }

@@ -38,3 +38,6 @@ const (
 	DefaultUser = "user"
 	DefaultHome = "/home/user"
 )
+
+// ModulesDir is where the initramfs holds the kernel modules that the agent loads, in the order of their names.
+const ModulesDir = "/yurt-modules"

@@ -1,0 +1,89 @@
+// Package agent is a guest's PID 1. It starts from the initramfs, brings the system up, and then
+// serves the host: E2B's envd protocol on one port, and yurt's control service on another.
+//
+// The initramfs stays in memory, so the agent needs no disk to answer.
+package agent
+
+import (
+	"fmt"
+	"log/slog"
+	"net/http"
+	"os"
+	"os/signal"
+	"runtime"
+	"syscall"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/yurt-sandbox/yurt/internal/guest"
+	"github.com/yurt-sandbox/yurt/internal/guest/control"
+	"github.com/yurt-sandbox/yurt/internal/guest/envd/proc"
+	"github.com/yurt-sandbox/yurt/internal/guest/envd/server"
+)
+
+// Main runs the guest. It never returns: on a failure it says why on the console and ends the VM.
+func Main() {
+	if os.Getpid() != 1 || !inInitramfs() {
+		fmt.Fprintln(os.Stderr, "yurt-guest runs only inside a sandbox, as its first process; the driver puts it there")
+		os.Exit(2)
+	}
+	slog.Error("yurt-guest failed", "error", run())
+	// An exit would panic the kernel, whose trace would bury the message.
+	_ = unix.IoctlSetInt(unix.Stderr, unix.TCSBRK, 1) // waits for the console to drain
+	_ = unix.Reboot(unix.LINUX_REBOOT_CMD_RESTART)
+	os.Exit(1)
+}
+
+// inInitramfs tells a guest from a container, whose first process has the same id.
+func inInitramfs() bool {
+	info, err := os.Stat(guest.ModulesDir)
+	return err == nil && info.IsDir()
+}
+
+func run() error {
+	protectAgent()
+	for _, step := range []struct {
+		name string
+		run  func() error
+	}{
+		{"loading modules", loadModules},
+		{"mounting the root", mountRoot},
+		{"mounting the kernel's file systems", mountSystem},
+		{"tuning the kernel", tuneKernel},
+		{"limiting commands", limitCommands},
+		{"configuring the network", configureNetwork},
+	} {
+		if err := step.run(); err != nil {
+			return fmt.Errorf("%s: %w", step.name, err)
+		}
+	}
+	runner, err := proc.New(proc.Config{Cgroup: commandsCgroup, User: guest.DefaultUser})
+	if err != nil {
+		return err
+	}
+	failed := make(chan error)
+	// The control port opens last, so an answer there means that all is up.
+	for _, service := range []struct {
+		port    int
+		handler http.Handler
+	}{
+		{guest.EnvdPort, server.New(runner)},
+		{guest.ControlPort, control.New(runner)},
+	} {
+		listener, err := listenForHost(service.port)
+		if err != nil {
+			return err
+		}
+		// Streams may be silent for hours and the only peer is the host, so nothing times out.
+		go func() { failed <- http.Serve(listener, service.handler) }()
+	}
+	return <-failed
+}
+
+func protectAgent() {
+	// The kernel spares PID 1 only the signals that it has no handler for, and Go handles them all.
+	// They are caught and not ignored, since children would inherit that.
+	signal.Notify(make(chan os.Signal, 1), syscall.SIGHUP, syscall.SIGINT, syscall.SIGQUIT, syscall.SIGABRT, syscall.SIGTERM)
+	// A fork holds a Go processor until the child has run, which in a crowded guest takes a while.
+	runtime.GOMAXPROCS(max(2, runtime.NumCPU()))
+}

@@ -1,0 +1,102 @@
+package agent
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/yurt-sandbox/yurt/internal/guest"
+)
+
+// loadModules loads the initramfs's modules in the order of their names, and frees their files' memory.
+func loadModules() error {
+	entries, err := os.ReadDir(guest.ModulesDir)
+	if err != nil {
+		return err
+	}
+	for _, entry := range entries {
+		module, err := os.Open(filepath.Join(guest.ModulesDir, entry.Name()))
+		if err != nil {
+			return err
+		}
+		if err := errors.Join(unix.FinitModule(int(module.Fd()), "", 0), module.Close()); err != nil {
+			return fmt.Errorf("%s: %w", entry.Name(), err)
+		}
+	}
+	return os.RemoveAll(guest.ModulesDir)
+}
+
+type mount struct {
+	source, target, kind string
+	flags                uintptr
+	options              string
+}
+
+func mountAll(mounts ...mount) error {
+	for _, m := range mounts {
+		if err := os.MkdirAll(m.target, 0o755); err != nil {
+			return err
+		}
+		if err := unix.Mount(m.source, m.target, m.kind, m.flags, m.options); err != nil {
+			return fmt.Errorf("%s on %s: %w", m.source, m.target, err)
+		}
+	}
+	return nil
+}
+
+// mountRoot lays the writable disk over the template's, and makes the result the root.
+func mountRoot() error {
+	unix.Umask(0o022)
+	err := mountAll(
+		mount{"devtmpfs", "/dev", "devtmpfs", 0, ""},
+		mount{"/dev/vda", "/base", "ext4", unix.MS_RDONLY, ""},
+		// Zeroing the inode tables would keep an idle guest busy, and fill its sparse disk.
+		mount{"/dev/vdb", "/disk", "ext4", unix.MS_NOATIME, "noinit_itable"},
+	)
+	if err != nil {
+		return err
+	}
+	if err := errors.Join(os.MkdirAll("/disk/upper", 0o755), os.MkdirAll("/disk/work", 0o755)); err != nil {
+		return err
+	}
+	// Without redirect_dir, a directory that came with the template could not be renamed.
+	const layers = "lowerdir=/base,upperdir=/disk/upper,workdir=/disk/work,redirect_dir=on"
+	if err := mountAll(mount{"overlay", "/root", "overlay", unix.MS_NOATIME, layers}); err != nil {
+		return err
+	}
+	if err := os.Chdir("/root"); err != nil {
+		return err
+	}
+	if err := unix.Mount(".", "/", "", unix.MS_MOVE, ""); err != nil {
+		return fmt.Errorf("moving it to /: %w", err)
+	}
+	return errors.Join(unix.Chroot("."), os.Chdir("/"))
+}
+
+func mountSystem() error {
+	const data = unix.MS_NOSUID | unix.MS_NODEV
+	err := mountAll(
+		mount{"proc", "/proc", "proc", data | unix.MS_NOEXEC, ""},
+		mount{"sysfs", "/sys", "sysfs", data | unix.MS_NOEXEC, ""},
+		mount{"cgroup2", cgroupRoot, "cgroup2", data | unix.MS_NOEXEC, ""},
+		mount{"devtmpfs", "/dev", "devtmpfs", unix.MS_NOSUID, ""},
+		mount{"devpts", "/dev/pts", "devpts", unix.MS_NOSUID | unix.MS_NOEXEC, "gid=5,mode=0620,ptmxmode=0666"},
+		// Killing a process frees no memory that files hold, so together these stay below the commands' limit.
+		mount{"tmpfs", "/dev/shm", "tmpfs", data, "mode=1777,size=40%"},
+		mount{"tmpfs", "/run", "tmpfs", data, "mode=0755,size=5%"},
+	)
+	if err != nil {
+		return err
+	}
+	return errors.Join(
+		os.Symlink("/proc/self/fd", "/dev/fd"),
+		os.Symlink("/proc/self/fd/0", "/dev/stdin"),
+		os.Symlink("/proc/self/fd/1", "/dev/stdout"),
+		os.Symlink("/proc/self/fd/2", "/dev/stderr"),
+		os.Mkdir("/run/lock", 0o755),
+		os.Chmod("/run/lock", os.ModeSticky|0o777),
+	)
+}

@@ -1,0 +1,101 @@
+// Package control is the guest's side of yurt's own service: identity, clock, environment,
+// metrics, tunnels to local ports, and the task. Package guest has its messages and its client.
+package control
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"sync"
+
+	"github.com/yurt-sandbox/yurt/internal/guest"
+	"github.com/yurt-sandbox/yurt/internal/guest/envd/proc"
+)
+
+// maxRequest is twice what Linux lets a command's arguments and environment take.
+const maxRequest = 4 << 20
+
+var errInvalid = errors.New("invalid request")
+
+type service struct {
+	runner *proc.Runner
+	cpu    cpuMeter
+
+	preparing sync.Mutex
+
+	mu   sync.Mutex
+	task *task // nil until one is started
+}
+
+// New returns the service's handler. It checks no caller, so only the host may reach it.
+func New(runner *proc.Runner) http.Handler {
+	s := &service{runner: runner}
+	mux := http.NewServeMux()
+	query(mux, guest.RoutePing, func() (guest.Hello, error) { return guest.Hello{Version: guest.Version}, nil })
+	query(mux, guest.RouteMetrics, s.metrics)
+	action(mux, guest.RouteWarm, s.warm)
+	action(mux, guest.RoutePrepare, s.prepare)
+	action(mux, guest.RouteClaim, s.claim)
+	action(mux, guest.RouteAddEnv, s.addEnv)
+	action(mux, guest.RouteStartTask, s.startTask)
+	action(mux, guest.RouteSignalTask, s.signalTask)
+	handle(mux, guest.RouteReadTask, s.readTask)
+	handle(mux, guest.RouteDial, dial)
+	return mux
+}
+
+func (s *service) claim(request guest.EnvRequest) error {
+	return errors.Join(setClock(request.Now), s.addEnv(request))
+}
+
+func (s *service) addEnv(request guest.EnvRequest) error { return s.runner.AddEnv(request.Env) }
+
+// handle routes to serve, which writes its own reply unless it fails.
+func handle[Request any](mux *http.ServeMux, route string, serve func(http.ResponseWriter, *http.Request, Request) error) {
+	mux.HandleFunc("POST "+route, func(w http.ResponseWriter, r *http.Request) {
+		var request Request
+		// The body is read to its end, or the server would not notice a host that hangs up.
+		body, err := io.ReadAll(http.MaxBytesReader(w, r.Body, maxRequest))
+		if err == nil {
+			err = json.Unmarshal(body, &request)
+		}
+		if err != nil {
+			err = fmt.Errorf("%w: %w", errInvalid, err)
+		} else {
+			err = serve(w, r, request)
+		}
+		if err != nil {
+			http.Error(w, err.Error(), status(err))
+		}
+	})
+}
+
+// action routes to a call that has no answer.
+func action[Request any](mux *http.ServeMux, route string, do func(Request) error) {
+	handle(mux, route, func(_ http.ResponseWriter, _ *http.Request, request Request) error { return do(request) })
+}
+
+// query routes to a call that has no arguments.
+func query[Reply any](mux *http.ServeMux, route string, ask func() (Reply, error)) {
+	handle(mux, route, func(w http.ResponseWriter, _ *http.Request, _ struct{}) error {
+		reply, err := ask()
+		if err != nil {
+			return err
+		}
+		return json.NewEncoder(w).Encode(reply)
+	})
+}
+
+func status(err error) int {
+	switch {
+	case errors.Is(err, errInvalid), errors.Is(err, proc.ErrInvalid):
+		return http.StatusBadRequest
+	case errors.Is(err, guest.ErrNoTask):
+		return http.StatusConflict
+	case errors.Is(err, guest.ErrPortClosed):
+		return http.StatusBadGateway
+	}
+	return http.StatusInternalServerError
+}

@@ -1,0 +1,104 @@
+package control
+
+import (
+	"crypto/rand"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"regexp"
+	"strings"
+	"time"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/yurt-sandbox/yurt/internal/guest"
+)
+
+// hostnameAddress is where Debian has a machine's own name point.
+const hostnameAddress = "127.0.1.1"
+
+var validHostname = regexp.MustCompile(`^[a-zA-Z0-9][a-zA-Z0-9.-]{0,63}$`)
+
+func (s *service) prepare(request guest.PrepareRequest) error {
+	if !validHostname.MatchString(request.Hostname) {
+		return fmt.Errorf("%w: the hostname %q must be 1 to 64 letters, digits, dots and hyphens", errInvalid, request.Hostname)
+	}
+	if len(request.Entropy) < guest.MinEntropy {
+		return fmt.Errorf("%w: reseeding takes %d random bytes, and %d came", errInvalid, guest.MinEntropy, len(request.Entropy))
+	}
+	ca, err := certificates(request.CA)
+	if err != nil {
+		return err
+	}
+	s.preparing.Lock()
+	defer s.preparing.Unlock()
+	if err := setClock(request.Now); err != nil {
+		return err
+	}
+	if err := reseed(request.Entropy); err != nil {
+		return fmt.Errorf("reseeding the kernel: %w", err)
+	}
+	return errors.Join(setHostname(request.Hostname), setMachineID(), s.trust(ca))
+}
+
+func setClock(now time.Time) error {
+	if now.IsZero() {
+		return fmt.Errorf("%w: it does not give the time", errInvalid)
+	}
+	spec := unix.NsecToTimespec(now.UnixNano())
+	return os.NewSyscallError("setting the clock", unix.ClockSettime(unix.CLOCK_REALTIME, &spec))
+}
+
+// reseed makes the kernel's next random bytes depend on entropy. Adding it to the pool is
+// not enough: the generator would go on with the snapshot's key for up to a minute.
+func reseed(entropy []byte) error {
+	random, err := os.OpenFile("/dev/urandom", os.O_WRONLY, 0)
+	if err != nil {
+		return err
+	}
+	defer random.Close()
+	// struct rand_pool_info: the bits to credit, the length, the bytes.
+	info := binary.NativeEndian.AppendUint32(nil, uint32(8*len(entropy)))
+	info = binary.NativeEndian.AppendUint32(info, uint32(len(entropy)))
+	info = append(info, entropy...)
+	if _, _, errno := unix.Syscall(unix.SYS_IOCTL, random.Fd(), unix.RNDADDENTROPY, uintptr(unsafe.Pointer(&info[0]))); errno != 0 {
+		return errno
+	}
+	return unix.IoctlSetInt(int(random.Fd()), unix.RNDRESEEDCRNG, 0)
+}
+
+func setHostname(name string) error {
+	old, err := readIfPresent("/etc/hosts")
+	if err != nil {
+		return err
+	}
+	hosts := []byte(hostnameAddress + "\t" + name + "\n")
+	for line := range strings.Lines(string(old)) {
+		if !strings.HasPrefix(line, hostnameAddress+"\t") {
+			hosts = append(hosts, line...)
+		}
+	}
+	return errors.Join(
+		os.NewSyscallError("sethostname", unix.Sethostname([]byte(name))),
+		os.WriteFile("/etc/hostname", []byte(name+"\n"), 0o644),
+		os.WriteFile("/etc/hosts", hosts, 0o644),
+	)
+}
+
+// setMachineID must follow reseed.
+func setMachineID() error {
+	var id [16]byte
+	_, _ = rand.Read(id[:]) // it never fails
+	return os.WriteFile("/etc/machine-id", fmt.Appendf(nil, "%x\n", id), 0o444)
+}
+
+func readIfPresent(path string) ([]byte, error) {
+	data, err := os.ReadFile(path)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, nil
+	}
+	return data, err
+}

@@ -1,0 +1,132 @@
+package control
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"os"
+	"strconv"
+	"sync"
+	"syscall"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/yurt-sandbox/yurt/internal/guest"
+	"github.com/yurt-sandbox/yurt/internal/guest/envd/proc"
+)
+
+const (
+	// lingerTime is how long the children of a task that has exited may go on writing to its output.
+	lingerTime = 2 * time.Second
+	maxSignal  = 64
+)
+
+// task is the guest's one task. It keeps the output and the exit until the host has them,
+// however long the host is away.
+type task struct {
+	process *proc.Process // nil if it could not start
+	output  *output
+}
+
+func (s *service) startTask(request guest.Task) error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.task != nil {
+		return nil
+	}
+	process, err := s.runner.Start(proc.Spec{Command: request.Command, Args: request.Args, User: request.User, Dir: request.Dir})
+	s.task = &task{process: process, output: newOutput()}
+	if err == nil {
+		go s.task.collect()
+		return nil
+	}
+	exit := guest.Exit{Code: 126}
+	if errors.Is(err, proc.ErrNotFound) {
+		exit.Code = 127
+	}
+	// One write never waits for room.
+	_, _ = fmt.Fprintf(s.task.output.stderr, "yurt: %v\n", err)
+	s.task.output.end(exit)
+	return nil
+}
+
+func (t *task) collect() {
+	defer t.process.Close()
+	var pumps sync.WaitGroup
+	pumps.Go(func() { pump(t.output.stdout, t.process.Stdout) })
+	pumps.Go(func() { pump(t.output.stderr, t.process.Stderr) })
+	exit := t.process.Wait()
+	// A child that keeps the pipes open must not keep the task alive.
+	deadline := time.Now().Add(lingerTime)
+	_ = t.process.Stdout.SetReadDeadline(deadline)
+	_ = t.process.Stderr.SetReadDeadline(deadline)
+	pumps.Wait()
+	t.output.end(guest.Exit{Code: exit.Code, Signal: exit.Signal, OOM: exit.OOM})
+}
+
+// pump copies a pipe to its end or, once its deadline has passed, what it then holds.
+func pump(to io.Writer, pipe *os.File) {
+	if _, err := io.Copy(to, pipe); !errors.Is(err, os.ErrDeadlineExceeded) {
+		return
+	}
+	raw, err := pipe.SyscallConn()
+	if err != nil {
+		return
+	}
+	var held int
+	_ = raw.Control(func(fd uintptr) { held, _ = unix.IoctlGetInt(int(fd), unix.TIOCINQ) })
+	_ = pipe.SetReadDeadline(time.Time{})
+	_, _ = io.CopyN(to, pipe, int64(held))
+}
+
+func (s *service) currentTask() (*task, error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.task == nil {
+		return nil, guest.ErrNoTask
+	}
+	return s.task, nil
+}
+
+func (s *service) signalTask(request guest.SignalRequest) error {
+	if request.Signal < 1 || request.Signal > maxSignal {
+		return fmt.Errorf("%w: signal %d is not between 1 and %d", errInvalid, request.Signal, maxSignal)
+	}
+	t, err := s.currentTask()
+	if err != nil || t.process == nil {
+		return err
+	}
+	signal := syscall.Signal(request.Signal)
+	if signal == syscall.SIGKILL {
+		return t.process.Kill()
+	}
+	if err := t.process.Signal(signal); !errors.Is(err, os.ErrProcessDone) {
+		return err
+	}
+	return nil
+}
+
+func (s *service) readTask(w http.ResponseWriter, r *http.Request, request guest.ReadRequest) error {
+	t, err := s.currentTask()
+	if err != nil {
+		return err
+	}
+	chunk, err := t.output.read(r.Context(), request.StdoutOffset, request.StderrOffset)
+	if err != nil {
+		return err
+	}
+	header, err := json.Marshal(guest.ReadHeader{StdoutLen: len(chunk.Stdout), StderrLen: len(chunk.Stderr), Exit: chunk.Exit})
+	if err != nil {
+		return err
+	}
+	header = append(header, '\n')
+	w.Header().Set("Content-Type", "application/octet-stream")
+	w.Header().Set("Content-Length", strconv.Itoa(len(header)+len(chunk.Stdout)+len(chunk.Stderr)))
+	for _, part := range [][]byte{header, chunk.Stdout, chunk.Stderr} {
+		_, _ = w.Write(part) // a host that misses it asks again
+	}
+	return nil
+}
