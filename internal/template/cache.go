@@ -1,0 +1,185 @@
+package template
+
+import (
+	"context"
+	"crypto/rand"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/yurt-sandbox/yurt/internal/atomicfile"
+)
+
+// formatVersion is the version of the layout of a cache's entries.
+const formatVersion = 1
+
+const (
+	manifestFile  = "entry.json"
+	scratchPrefix = ".build-"
+	lockPrefix    = ".lock-"
+	lockPoll      = 50 * time.Millisecond
+)
+
+// A cache is a directory of entries that several processes share. An entry is a directory that
+// is built aside and renamed into place, and is never changed after. Its modification time is its last use.
+type cache struct {
+	dir string
+	// release ends whatever a dead builder left running in its scratch directory. It may be nil.
+	release func(scratch string) error
+}
+
+// An entry is a finished build.
+type entry struct {
+	Version int `json:"version"`
+	// BuildID tells apart two builds of one recipe, whose bytes differ.
+	BuildID string `json:"build_id"`
+	dir     string
+}
+
+// buildFunc fills out. It may keep working files in scratch.
+type buildFunc func(out, scratch string) error
+
+// ensure returns the named entry, and builds it if it is missing. It calls waiting if another build holds it up.
+func (c cache) ensure(ctx context.Context, name string, waiting func(), build buildFunc) (entry, error) {
+	if found, err := c.use(name); !errors.Is(err, fs.ErrNotExist) {
+		return found, err
+	}
+	if err := os.MkdirAll(c.dir, 0o755); err != nil {
+		return entry{}, err
+	}
+	unlock, err := c.lock(ctx, name, waiting)
+	if err != nil {
+		return entry{}, err
+	}
+	defer unlock()
+	if found, err := c.use(name); !errors.Is(err, fs.ErrNotExist) {
+		return found, err
+	}
+	if err := errors.Join(c.build(name, build), c.removeScratch(name)); err != nil {
+		return entry{}, err
+	}
+	return c.use(name)
+}
+
+// use reads an entry's manifest and records the use.
+func (c cache) use(name string) (entry, error) {
+	found := entry{dir: filepath.Join(c.dir, name)}
+	data, err := os.ReadFile(filepath.Join(found.dir, manifestFile))
+	if err != nil {
+		return entry{}, err
+	}
+	if err := json.Unmarshal(data, &found); err != nil || found.Version != formatVersion {
+		return entry{}, fmt.Errorf("%s is damaged or not of format %d; remove it, and it is built again", found.dir, formatVersion)
+	}
+	_ = os.Chtimes(found.dir, time.Time{}, time.Now()) // a cache on a read-only disk serves too
+	return found, nil
+}
+
+func (c cache) build(name string, build buildFunc) error {
+	if err := c.removeScratch(name); err != nil {
+		return err
+	}
+	scratch := filepath.Join(c.dir, scratchPrefix+name)
+	out := filepath.Join(scratch, "out")
+	if err := os.MkdirAll(out, 0o755); err != nil {
+		return err
+	}
+	if err := build(out, scratch); err != nil {
+		return err
+	}
+	manifest, err := json.Marshal(entry{Version: formatVersion, BuildID: rand.Text()})
+	if err != nil {
+		return err
+	}
+	if err := atomicfile.Write(filepath.Join(out, manifestFile), manifest, 0o644); err != nil {
+		return err
+	}
+	if err := syncTree(out); err != nil {
+		return err
+	}
+	// Only the remains of an entry, with no manifest, can be in the way.
+	final := filepath.Join(c.dir, name)
+	if err := os.RemoveAll(final); err != nil {
+		return err
+	}
+	if err := os.Rename(out, final); err != nil {
+		return err
+	}
+	return atomicfile.SyncDir(c.dir)
+}
+
+// removeScratch needs the entry's lock.
+func (c cache) removeScratch(name string) error {
+	scratch := filepath.Join(c.dir, scratchPrefix+name)
+	if _, err := os.Lstat(scratch); errors.Is(err, fs.ErrNotExist) {
+		return nil
+	}
+	if c.release != nil {
+		if err := c.release(scratch); err != nil {
+			return err
+		}
+	}
+	return os.RemoveAll(scratch)
+}
+
+func (c cache) lock(ctx context.Context, name string, waiting func()) (unlock func(), err error) {
+	for first := true; ; first = false {
+		if unlock, err = c.tryLock(name); !errors.Is(err, unix.EWOULDBLOCK) {
+			return unlock, err
+		}
+		if first {
+			waiting()
+		}
+		select {
+		case <-ctx.Done():
+			return nil, ctx.Err()
+		case <-time.After(lockPoll):
+		}
+	}
+}
+
+// tryLock takes an entry's lock, which the kernel frees if this process dies. It fails with EWOULDBLOCK if the lock is taken.
+func (c cache) tryLock(name string) (unlock func(), err error) {
+	path := filepath.Join(c.dir, lockPrefix+name)
+	file, err := os.OpenFile(path, os.O_CREATE|os.O_RDWR, 0o600)
+	if err != nil {
+		return nil, err
+	}
+	err = unix.Flock(int(file.Fd()), unix.LOCK_EX|unix.LOCK_NB)
+	if err == nil && !isAt(file, path) {
+		err = unix.EWOULDBLOCK // the last holder removed this file, so it locks nothing
+	}
+	if err != nil {
+		_ = file.Close()
+		return nil, err
+	}
+	return func() {
+		_ = os.Remove(path)
+		_ = file.Close()
+	}, nil
+}
+
+func isAt(file *os.File, path string) bool {
+	open, openErr := file.Stat()
+	named, namedErr := os.Stat(path)
+	return openErr == nil && namedErr == nil && os.SameFile(open, named)
+}
+
+func syncTree(dir string) error {
+	return filepath.WalkDir(dir, func(path string, _ fs.DirEntry, err error) error {
+		if err != nil {
+			return err
+		}
+		file, err := os.Open(path)
+		if err != nil {
+			return err
+		}
+		return errors.Join(file.Sync(), file.Close())
+	})
+}

@@ -1,0 +1,71 @@
+package template
+
+import (
+	"crypto/sha256"
+	_ "embed" // for the customize script
+	"encoding/hex"
+	"fmt"
+	"maps"
+	"runtime"
+	"slices"
+	"strings"
+
+	"github.com/yurt-sandbox/yurt/internal/fault"
+)
+
+// suite is the Debian release that the built-in templates are made of.
+const suite = "trixie"
+
+// customizeScript turns a fresh Debian tree into a guest's root. It is part of an image's
+// key, so a change rebuilds every image. What the agent can write at boot belongs there instead.
+//
+//go:embed customize.sh
+var customizeScript string
+
+// dpkgOptions stay in the image, so they speed up the user's installations too.
+var dpkgOptions = []string{
+	"force-unsafe-io",
+	"path-exclude=/usr/share/doc/*",
+	"path-include=/usr/share/doc/*/copyright",
+	"path-exclude=/usr/share/info/*",
+	"path-exclude=/usr/share/locale/*",
+	"path-exclude=/usr/share/man/*",
+	"path-include=/usr/share/man/man[1-9]", // packages link their alternatives into these
+	// The whole machine is disposable, so pip has no system to protect.
+	"path-exclude=/usr/lib/python3*/EXTERNALLY-MANAGED",
+}
+
+var slimPackages = []string{"ca-certificates", "curl", "iproute2", "kmod", "netbase", "passwd", "procps", "sudo"}
+
+// recipes lists each built-in template's packages, beyond apt and Debian's essential ones.
+var recipes = map[string][]string{
+	"slim": slimPackages,
+	"base": slices.Concat(slimPackages, []string{
+		"git", "less", "openssh-client", "patch", "unzip", "wget", "xz-utils",
+		"g++", "gcc", "libc6-dev", "make",
+		"python-is-python3", "python3", "python3-dev", "python3-pip", "python3-venv",
+		"nodejs", "npm",
+	}),
+}
+
+// Names lists the built-in templates.
+func Names() []string { return slices.Sorted(maps.Keys(recipes)) }
+
+// Check fails if there is no template of that name.
+func Check(name string) error {
+	if _, ok := recipes[name]; !ok {
+		return fault.New(fault.TemplateNotFound, "unknown template %q; the templates are %s", name, strings.Join(Names(), ", "))
+	}
+	return nil
+}
+
+// imageEntry names the image that the template's recipe gives.
+func imageEntry(name string) string {
+	return entryName(name, runtime.GOARCH, suite, recipes[name], dpkgOptions, customizeScript, bootModules)
+}
+
+// entryName names a cache entry after everything that its content depends on.
+func entryName(prefix string, inputs ...any) string {
+	sum := sha256.Sum256(fmt.Appendf(nil, "%d %#v", formatVersion, inputs))
+	return prefix + "-" + hex.EncodeToString(sum[:8])
+}

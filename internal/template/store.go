@@ -1,0 +1,208 @@
+// Package template turns a template's name into something that a VMM can start.
+//
+// It builds three things, each when it is first needed and each from the one before: an image (a
+// root disk and its kernel), an initramfs (the agent and that kernel's boot modules), and a snapshot
+// of the booted guest. Each is named after everything that it depends on, and never changes once it is there.
+package template
+
+import (
+	"cmp"
+	"context"
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"sync/atomic"
+
+	"github.com/yurt-sandbox/yurt/internal/vmm"
+)
+
+// DefaultImageDir is where images are kept unless Config says otherwise.
+const DefaultImageDir = "/var/cache/yurt"
+
+// kernelArgs keep a guest quiet: on its console, which is slow, and on its CPU, which the host pays for.
+// Huge pages are on request only, since one write to one would copy 2 MiB out of a shared snapshot.
+const kernelArgs = "loglevel=1 audit=0 nowatchdog rcupdate.rcu_cpu_stall_suppress=1 transparent_hugepage=madvise cryptomgr.notests"
+
+// Config sets up a Store.
+type Config struct {
+	// ImageDir holds kernels and root disks. Several nodes on one host may share it.
+	ImageDir string
+	// SnapshotDir holds the snapshots.
+	SnapshotDir string
+	// Agent is the path of yurt-guest.
+	Agent string
+	// VMM boots the guests that snapshots are taken of, as the user UID.
+	VMM vmm.VMM
+	UID int
+}
+
+// Store builds and keeps templates. Goroutines and processes may share its
+// directories: one builds what is missing, and the others wait for it.
+type Store struct {
+	images, snapshots cache
+	agent             agentFile
+	vmm               vmm.VMM
+	uid               int
+	vmmInfo           atomic.Pointer[vmm.Info]
+}
+
+// NewStore returns a store. It touches no disk until it is used.
+func NewStore(config Config) *Store {
+	s := &Store{agent: agentFile{path: config.Agent}, vmm: config.VMM, uid: config.UID}
+	s.images = cache{dir: absolute(cmp.Or(config.ImageDir, DefaultImageDir))}
+	s.snapshots = cache{dir: absolute(config.SnapshotDir), release: s.removeBuilder}
+	return s
+}
+
+func absolute(path string) string {
+	if full, err := filepath.Abs(path); err == nil && path != "" {
+		return full
+	}
+	return path
+}
+
+// Image is what a cold boot needs.
+type Image struct {
+	vmm.Image
+	BaseDisk string
+}
+
+// Shape is the size of a guest, which a snapshot fixes.
+type Shape struct{ VCPUs, MemoryMiB, DiskMiB int }
+
+// Snapshot is what a restore needs. Its guest is booted, and has no identity until it is prepared.
+type Snapshot struct{ Dir, BaseDisk string }
+
+// Image returns the template's files for a cold boot, and builds what is missing.
+// It tells progress, which may be nil, of each slow step before it begins.
+func (s *Store) Image(ctx context.Context, name string, progress func(string)) (Image, error) {
+	progress = about(name, progress)
+	image, err := s.image(ctx, name, progress)
+	if err != nil {
+		return Image{}, err
+	}
+	agentSum, err := s.agent.sum()
+	if err != nil {
+		return Image{}, err
+	}
+	return s.bootable(ctx, image, agentSum)
+}
+
+// Snapshot returns the template's snapshot for the shape, and builds what is missing.
+// It tells progress, which may be nil, of each slow step before it begins.
+func (s *Store) Snapshot(ctx context.Context, name string, shape Shape, progress func(string)) (Snapshot, error) {
+	if s.snapshots.dir == "" {
+		return Snapshot{}, errors.New("the template store has no directory for snapshots")
+	}
+	// What fails quickly comes before the image, which may take minutes.
+	if err := Check(name); err != nil {
+		return Snapshot{}, err
+	}
+	agentSum, err := s.agent.sum()
+	if err != nil {
+		return Snapshot{}, err
+	}
+	info, err := s.probe(ctx)
+	if err != nil {
+		return Snapshot{}, err
+	}
+	progress = about(name, progress)
+	image, err := s.image(ctx, name, progress)
+	if err != nil {
+		return Snapshot{}, err
+	}
+	key := entryName(name, image.BuildID, agentSum, kernelArgs, info, shape)
+	waiting := func() { progress("waiting for its snapshot, which another sandbox is making") }
+	snapshot, err := s.snapshots.ensure(ctx, key, waiting, func(out, scratch string) error {
+		s.pruneSnapshots()
+		boot, err := s.bootable(ctx, image, agentSum)
+		if err != nil {
+			return err
+		}
+		return s.buildSnapshot(ctx, boot, shape, out, scratch, progress)
+	})
+	if err != nil {
+		return Snapshot{}, fmt.Errorf("making a snapshot of template %s: %w", name, err)
+	}
+	return Snapshot{Dir: snapshot.dir, BaseDisk: filepath.Join(image.dir, rootFile)}, nil
+}
+
+func (s *Store) image(ctx context.Context, name string, progress func(string)) (entry, error) {
+	if err := Check(name); err != nil {
+		return entry{}, err
+	}
+	waiting := func() { progress("waiting for its image, which is being built") }
+	image, err := s.images.ensure(ctx, imageEntry(name), waiting, func(out, scratch string) error {
+		s.pruneImages()
+		return buildImage(ctx, recipes[name], out, scratch, progress)
+	})
+	if err != nil {
+		return entry{}, fmt.Errorf("building template %s: %w", name, err)
+	}
+	return image, nil
+}
+
+// bootable joins an image and the agent.
+func (s *Store) bootable(ctx context.Context, image entry, agentSum [sha256.Size]byte) (Image, error) {
+	key := entryName(initramfsPrefix, image.BuildID, agentSum)
+	initramfs, err := s.images.ensure(ctx, key, func() {}, func(out, _ string) error {
+		s.pruneImages()
+		agent, err := loadAgent(s.agent.path)
+		if err != nil {
+			return err
+		}
+		if sha256.Sum256(agent) != agentSum {
+			return fmt.Errorf("the guest agent %s was replaced meanwhile; try again", s.agent.path)
+		}
+		return writeInitramfs(filepath.Join(out, initramfsFile), agent, image.dir)
+	})
+	if err != nil {
+		return Image{}, fmt.Errorf("packing the initramfs: %w", err)
+	}
+	return Image{
+		Image:    vmm.Image{Kernel: filepath.Join(image.dir, kernelFile), Initrd: filepath.Join(initramfs.dir, initramfsFile), Args: kernelArgs},
+		BaseDisk: filepath.Join(image.dir, rootFile),
+	}, nil
+}
+
+// probe asks the VMM once, since that starts a program.
+func (s *Store) probe(ctx context.Context) (vmm.Info, error) {
+	if info := s.vmmInfo.Load(); info != nil {
+		return *info, nil
+	}
+	info, err := s.vmm.Probe(ctx)
+	if err == nil {
+		s.vmmInfo.Store(&info)
+	}
+	return info, err
+}
+
+func about(name string, progress func(string)) func(string) {
+	return func(message string) {
+		if progress != nil {
+			progress("Template " + name + ": " + message)
+		}
+	}
+}
+
+// Names lists the templates.
+func (*Store) Names() []string { return Names() }
+
+// Check fails if there is no template of that name.
+func (*Store) Check(name string) error { return Check(name) }
+
+// Prerequisites says what keeps the store from making every template, and how to mend that.
+// The tools that build images are needed only while one is missing.
+func (s *Store) Prerequisites() error {
+	if _, err := s.agent.sum(); err != nil {
+		return err
+	}
+	for _, name := range Names() {
+		if _, err := os.Stat(filepath.Join(s.images.dir, imageEntry(name), manifestFile)); err != nil {
+			return Prerequisites()
+		}
+	}
+	return nil
+}
