@@ -1,0 +1,138 @@
+package firecracker
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os/exec"
+	"path/filepath"
+	"sync/atomic"
+
+	"github.com/yurt-sandbox/yurt/internal/guest"
+	"github.com/yurt-sandbox/yurt/internal/tapnet"
+	"github.com/yurt-sandbox/yurt/internal/vmm"
+	"github.com/yurt-sandbox/yurt/internal/vmm/files"
+	"github.com/yurt-sandbox/yurt/internal/vmm/process"
+)
+
+// Firecracker ends when the guest resets through the keyboard controller, and
+// emulates nothing else of that controller.
+const kernelArgs = "console=ttyS0 reboot=k panic=-1 i8042.noaux i8042.nomux i8042.dumbkbd swiotlb=noforce"
+
+// VMM implements vmm.VMM.
+type VMM struct {
+	config Config
+	found  atomic.Pointer[installation]
+}
+
+// New returns a VMM that looks for Firecracker when it is first used.
+func New(config Config) *VMM { return &VMM{config: config} }
+
+// Probe implements vmm.VMM.
+func (f *VMM) Probe(ctx context.Context) (vmm.Info, error) {
+	found, err := f.find(ctx)
+	if err != nil {
+		return vmm.Info{}, err
+	}
+	if err := process.CheckHost(); err != nil {
+		return vmm.Info{}, err
+	}
+	// Clouds give different processors one name, so the numbers go with it.
+	cpu := fmt.Sprintf("%s (family %s, model %s)", vmm.CPUInfo("model name"), vmm.CPUInfo("cpu family"), vmm.CPUInfo("model"))
+	return vmm.Info{Name: Name, Version: found.firecracker.version, CPU: cpu}, nil
+}
+
+func (f *VMM) find(ctx context.Context) (*installation, error) {
+	found, err := findInstallation(ctx, f.config)
+	f.found.Store(found)
+	return found, err
+}
+
+// Boot implements vmm.VMM.
+func (f *VMM) Boot(ctx context.Context, spec vmm.Spec, image vmm.Image) (vmm.Machine, error) {
+	shared := map[string]string{jailKernel: image.Kernel}
+	source := bootSource{Kernel: jailKernel, Args: kernelArgs + " " + image.Args}
+	if image.Initrd != "" {
+		shared[jailInitrd], source.Initrd = image.Initrd, jailInitrd
+	}
+	return f.launch(ctx, spec, shared,
+		func(path string) error { return files.FormatDisk(ctx, path, spec.DiskMiB) },
+		machineConfig{VCPUs: spec.VCPUs, MemoryMiB: spec.MemoryMiB},
+		source,
+		drive{ID: "base", Path: jailBaseDisk, ReadOnly: true},
+		drive{ID: "disk", Path: jailDisk},
+		networkInterface{ID: "net", Tap: tapnet.Tap, MAC: guest.MAC},
+		action{Type: "InstanceStart"},
+	)
+}
+
+// Restore implements vmm.VMM.
+func (f *VMM) Restore(ctx context.Context, spec vmm.Spec, snapshotDir string) (vmm.Machine, error) {
+	if err := files.CheckSnapshot(snapshotDir, Name, spec); err != nil {
+		return nil, err
+	}
+	shared := map[string]string{
+		jailMemory:  filepath.Join(snapshotDir, files.Memory),
+		jailDevices: filepath.Join(snapshotDir, files.Devices),
+	}
+	return f.launch(ctx, spec, shared,
+		func(path string) error { return files.RestoreDisk(ctx, path, snapshotDir) },
+		// Firecracker maps a file privately: clones share each page until they write to it.
+		loadSnapshot{Devices: jailDevices, Memory: memoryBackend{Type: "File", Path: jailMemory}, Resume: true},
+	)
+}
+
+// launch starts Firecracker in a jail that has the base disk and the files in
+// shared, by their names inside, and sends it requests.
+func (f *VMM) launch(ctx context.Context, spec vmm.Spec, shared map[string]string, makeDisk func(string) error, requests ...request) (vmm.Machine, error) {
+	if spec.UID == 0 {
+		return nil, errors.New("firecracker must not run as root: give the VM a user id of its own")
+	}
+	found := f.found.Load()
+	if found == nil {
+		var err error
+		if found, err = f.find(ctx); err != nil {
+			return nil, err
+		}
+	}
+	shared[jailBaseDisk] = spec.BaseDisk
+	jail := jail{spec: spec, installation: found, shared: shared}
+
+	p, err := process.Launch(ctx, spec, process.Plan{
+		VMM:      Name,
+		MakeDisk: makeDisk,
+		Command:  func() (*exec.Cmd, error) { return jail.command(), jail.create() },
+		Enter:    jail.enter,
+		Run: func(ctx context.Context) error {
+			api := newClient(spec)
+			if err := api.await(ctx); err != nil {
+				return err
+			}
+			if err := jail.seal(); err != nil {
+				return fmt.Errorf("seal the jail: %w", err)
+			}
+			for _, r := range requests {
+				if err := api.send(ctx, r); err != nil {
+					return err
+				}
+			}
+			return nil
+		},
+	})
+	if err != nil {
+		return nil, err
+	}
+	return newMachine(p, spec), nil
+}
+
+// Reattach implements vmm.VMM.
+func (f *VMM) Reattach(_ context.Context, spec vmm.Spec) (vmm.Machine, error) {
+	p, err := process.Reattach(spec, Name)
+	if err != nil {
+		return nil, err
+	}
+	return newMachine(p, spec), nil
+}
+
+// Cleanup implements vmm.VMM. The jail's mounts need none: they end with the process.
+func (f *VMM) Cleanup(spec vmm.Spec) error { return process.Cleanup(spec) }

@@ -1,0 +1,92 @@
+package firecracker
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"strconv"
+
+	"github.com/yurt-sandbox/yurt/internal/vmm"
+)
+
+const (
+	// minMinor is the first release of Firecracker 1 with a VM generation id.
+	minMinor = 8
+
+	installAdvice = "install firecracker and jailer from https://github.com/firecracker-microvm/firecracker/releases"
+)
+
+// installation is a Firecracker that was found, on a host that can run it.
+type installation struct {
+	firecracker, jailer program
+}
+
+type program struct {
+	path, version string
+	major, minor  int
+}
+
+func findInstallation(ctx context.Context, config Config) (*installation, error) {
+	if err := vmm.CheckPlatform(); err != nil {
+		return nil, err
+	}
+	if !vmm.HasKVM() {
+		return nil, fmt.Errorf("%w: Firecracker needs KVM, and this CPU shows neither vmx nor svm: "+
+			"use a bare-metal host, or turn on nested virtualization", vmm.ErrAbsent)
+	}
+	if _, err := os.Stat("/dev/kvm"); err != nil {
+		return nil, fmt.Errorf("%w: Firecracker needs KVM: load the module kvm_intel or kvm_amd: %w", vmm.ErrAbsent, err)
+	}
+	return findPrograms(ctx, config)
+}
+
+func findPrograms(ctx context.Context, config Config) (*installation, error) {
+	firecracker, err := findProgram(ctx, cmp.Or(config.Binary, "firecracker"))
+	if err != nil {
+		return nil, err
+	}
+	jailer, err := findProgram(ctx, cmp.Or(config.Jailer, "jailer"))
+	if err != nil {
+		return nil, err
+	}
+	if cmp.Or(cmp.Compare(firecracker.major, 1), cmp.Compare(firecracker.minor, minMinor)) < 0 {
+		return nil, fmt.Errorf("%s is version %s, and yurt needs 1.%d or later: %s", firecracker.path, firecracker.version, minMinor, installAdvice)
+	}
+	if jailer.version != firecracker.version {
+		return nil, fmt.Errorf("%s is version %s but %s is %s: install both from one release",
+			firecracker.path, firecracker.version, jailer.path, jailer.version)
+	}
+	return &installation{firecracker: firecracker, jailer: jailer}, nil
+}
+
+var versionPattern = regexp.MustCompile(`^\w+ v((\d+)\.(\d+)\.\S+)`)
+
+func findProgram(ctx context.Context, name string) (program, error) {
+	path, err := exec.LookPath(name)
+	if err != nil {
+		return program{}, fmt.Errorf("%w: %s: %w", vmm.ErrAbsent, installAdvice, err)
+	}
+	// The jailer names the jail after the real file, not after a link to it.
+	if path, err = filepath.EvalSymlinks(path); err != nil {
+		return program{}, err
+	}
+	if path, err = filepath.Abs(path); err != nil {
+		return program{}, err
+	}
+	output, err := exec.CommandContext(ctx, path, "--version").CombinedOutput()
+	if err != nil {
+		return program{}, fmt.Errorf("%s --version: %w: %s", path, err, output)
+	}
+	match := versionPattern.FindStringSubmatch(string(output))
+	if match == nil {
+		return program{}, fmt.Errorf("%s is not from a Firecracker release: it gives its version as %q", path, output)
+	}
+	found := program{path: path, version: match[1]}
+	found.major, _ = strconv.Atoi(match[2]) // the pattern admits only digits
+	found.minor, _ = strconv.Atoi(match[3])
+	return found, nil
+}

@@ -1,0 +1,74 @@
+package firecracker
+
+import (
+	"context"
+	"os"
+
+	"golang.org/x/sync/semaphore"
+
+	"github.com/yurt-sandbox/yurt/internal/vmm"
+	"github.com/yurt-sandbox/yurt/internal/vmm/files"
+	"github.com/yurt-sandbox/yurt/internal/vmm/process"
+)
+
+type machine struct {
+	*process.Process
+	spec vmm.Spec
+	api  client
+	// turn keeps a thaw out of a snapshot, whose disk is copied after its memory.
+	turn *semaphore.Weighted
+}
+
+func newMachine(p *process.Process, spec vmm.Spec) *machine {
+	return &machine{Process: p, spec: spec, api: newClient(spec), turn: semaphore.NewWeighted(1)}
+}
+
+func (m *machine) Freeze(ctx context.Context) error {
+	return m.inTurn(ctx, func() error { return m.api.send(ctx, vmState{State: statePaused}) })
+}
+
+func (m *machine) Thaw(ctx context.Context) error {
+	return m.inTurn(ctx, func() error { return m.api.send(ctx, vmState{State: stateResumed}) })
+}
+
+func (m *machine) Snapshot(ctx context.Context, dir string) error {
+	return m.inTurn(ctx, func() error { return m.snapshot(ctx, dir) })
+}
+
+func (m *machine) inTurn(ctx context.Context, f func() error) error {
+	if err := m.turn.Acquire(ctx, 1); err != nil {
+		return err
+	}
+	defer m.turn.Release(1)
+	return m.Explain(f())
+}
+
+func (m *machine) snapshot(ctx context.Context, dir string) error {
+	state, err := m.api.state(ctx)
+	if err != nil {
+		return err
+	}
+	if state != statePaused {
+		return vmm.ErrNotFrozen
+	}
+	memory, err := process.CreateOutput(inJail(m.spec, jailMemoryOut), m.spec.UID)
+	if err != nil {
+		return err
+	}
+	defer discard(memory)
+	devices, err := process.CreateOutput(inJail(m.spec, jailDevicesOut), m.spec.UID)
+	if err != nil {
+		return err
+	}
+	defer discard(devices)
+
+	if err := m.api.send(ctx, createSnapshot{Type: "Full", Devices: jailDevicesOut, Memory: jailMemoryOut}); err != nil {
+		return err
+	}
+	return files.WriteSnapshot(ctx, dir, Name, m.spec, files.State{Memory: memory, Devices: devices, Disk: process.Disk(m.spec)})
+}
+
+func discard(file *os.File) {
+	_ = os.Remove(file.Name())
+	_ = file.Close()
+}

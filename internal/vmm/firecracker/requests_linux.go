@@ -1,0 +1,81 @@
+package firecracker
+
+import "net/http"
+
+// request is the body of a call to Firecracker's API, which knows where it goes.
+type request interface {
+	route() (method, path string)
+}
+
+type machineConfig struct {
+	VCPUs     int `json:"vcpu_count"`
+	MemoryMiB int `json:"mem_size_mib"`
+}
+
+func (machineConfig) route() (string, string) { return http.MethodPut, "/machine-config" }
+
+type bootSource struct {
+	Kernel string `json:"kernel_image_path"`
+	Initrd string `json:"initrd_path,omitempty"`
+	Args   string `json:"boot_args"`
+}
+
+func (bootSource) route() (string, string) { return http.MethodPut, "/boot-source" }
+
+// drive is a disk. The guest finds them in the order in which they were added.
+type drive struct {
+	ID       string `json:"drive_id"`
+	Path     string `json:"path_on_host"`
+	ReadOnly bool   `json:"is_read_only"`
+	Root     bool   `json:"is_root_device"` // required, and false: the initramfs mounts the root
+}
+
+func (d drive) route() (string, string) { return http.MethodPut, "/drives/" + d.ID }
+
+type networkInterface struct {
+	ID  string `json:"iface_id"`
+	Tap string `json:"host_dev_name"`
+	MAC string `json:"guest_mac"`
+}
+
+func (n networkInterface) route() (string, string) {
+	return http.MethodPut, "/network-interfaces/" + n.ID
+}
+
+type action struct {
+	Type string `json:"action_type"`
+}
+
+func (action) route() (string, string) { return http.MethodPut, "/actions" }
+
+type vmState struct {
+	State string `json:"state"`
+}
+
+const (
+	statePaused  = "Paused"
+	stateResumed = "Resumed"
+)
+
+func (vmState) route() (string, string) { return http.MethodPatch, "/vm" }
+
+type createSnapshot struct {
+	Type    string `json:"snapshot_type"`
+	Devices string `json:"snapshot_path"`
+	Memory  string `json:"mem_file_path"`
+}
+
+func (createSnapshot) route() (string, string) { return http.MethodPut, "/snapshot/create" }
+
+type loadSnapshot struct {
+	Devices string        `json:"snapshot_path"`
+	Memory  memoryBackend `json:"mem_backend"`
+	Resume  bool          `json:"resume_vm"`
+}
+
+type memoryBackend struct {
+	Type string `json:"backend_type"`
+	Path string `json:"backend_path"`
+}
+
+func (loadSnapshot) route() (string, string) { return http.MethodPut, "/snapshot/load" }
