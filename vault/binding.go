@@ -147,6 +147,9 @@ func (b Binding) validateScheme() error {
 	if strings.Contains(b.Username, ":") {
 		return fault.New(fault.Invalid, "a username cannot hold ':'")
 	}
+	if b.Header != "" && b.Param != "" {
+		return fault.New(fault.Invalid, "give a header or a param, not both")
+	}
 	if b.Header != "" {
 		return checkHeaderName(b.Header)
 	}

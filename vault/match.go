@@ -112,10 +112,13 @@ func headerValues(header http.Header, names ...string) (found []string) {
 	return found
 }
 
+// pathHeaders make a server act on a path other than the request's.
+var pathHeaders = []string{"X-Original-URL", "X-Rewrite-URL", "X-Amz-Copy-Source", "Destination"}
+
 // matchPath reports whether the request's path matches however a server might read it.
 func matchPath(patterns []string, req *http.Request) bool {
 	path := cmp.Or(req.URL.Path, "/")
-	if ambiguous(path) || len(headerValues(req.Header, "X-Original-URL", "X-Rewrite-URL")) > 0 {
+	if ambiguous(path) || len(headerValues(req.Header, pathHeaders...)) > 0 {
 		return false
 	}
 	// Some servers take %2F for a separator and some do not, so both readings must match.

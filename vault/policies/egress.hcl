@@ -8,10 +8,12 @@ path "yurt-ca/{{.Tenant}}/root/sign-intermediate" {
   capabilities        = ["update"]
   required_parameters = ["ttl", "max_path_length"]
   allowed_parameters = {
-    csr             = []
-    common_name     = []
-    ttl             = ["{{.IntermediateTTL}}"]
-    max_path_length = ["0"]
+    csr                  = []
+    common_name          = []
+    exclude_cn_from_sans = []
+    ttl                  = ["{{.IntermediateTTL}}"]
+    not_before_duration  = ["1h"]
+    max_path_length      = ["0"]
   }
 }
 

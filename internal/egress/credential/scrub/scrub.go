@@ -1,0 +1,153 @@
+// Package scrub removes secret values from what a server sends back.
+//
+// A value is found as it is, in hex, and in base64 at any alignment, wrapped in lines or not. Any
+// character of these may be written as a URL, JSON or HTML escape. What is found is overwritten
+// with as many bytes, so that lengths, offsets and framing stay true.
+package scrub
+
+import (
+	"bytes"
+	"encoding/base64"
+	"encoding/hex"
+	"net/http"
+	"slices"
+	"strings"
+)
+
+// minEncoded is the shortest encoded form worth looking for. Shorter ones turn up everywhere.
+const minEncoded = 4
+
+// Scrubber looks for a fixed set of values. It is safe for concurrent use.
+type Scrubber struct {
+	needles []needle
+	starts  [256]bool // the bytes at which a match can begin
+}
+
+// New returns a scrubber for values. Empty ones are passed over.
+func New(values ...string) *Scrubber {
+	s := &Scrubber{}
+	for _, value := range values {
+		if value == "" {
+			continue
+		}
+		s.add(needle{text: value, mask: '*'})
+		for _, n := range encodings(value) {
+			if len(n.text) >= minEncoded {
+				s.add(n)
+			}
+		}
+	}
+	for _, b := range []byte(escapeBytes) {
+		s.starts[b] = len(s.needles) > 0
+	}
+	return s
+}
+
+func (s *Scrubber) add(n needle) {
+	if !slices.Contains(s.needles, n) {
+		s.needles = append(s.needles, n)
+		s.starts[n.text[0]] = true
+	}
+}
+
+// encodings returns a value's encoded forms. Their masks are digits, so the text still decodes.
+func encodings(value string) []needle {
+	digits := hex.EncodeToString([]byte(value))
+	needles := []needle{{text: digits, mask: '0'}, {text: strings.ToUpper(digits), mask: '0'}}
+	for offset := range 3 {
+		shifted := append(make([]byte, offset), value...)
+		// Keep the characters that the value alone decides. Those at its ends hold neighbours' bits.
+		first, last := (offset*8+5)/6, len(shifted)*8/6
+		for _, alphabet := range []*base64.Encoding{base64.RawStdEncoding, base64.RawURLEncoding} {
+			needles = append(needles, needle{text: alphabet.EncodeToString(shifted)[first:last], mask: 'A', wraps: true})
+		}
+	}
+	return needles
+}
+
+// mask overwrites in out what it finds in text. It returns where the first match begins that more
+// text could still complete or extend, or len(text).
+func (s *Scrubber) mask(out, text []byte) (undecided int) {
+	undecided = len(text)
+	for i, b := range text {
+		if !s.starts[b] {
+			continue
+		}
+		for j := range s.needles {
+			n := &s.needles[j]
+			if b != n.text[0] && !isEscape(b) {
+				continue
+			}
+			length, open := n.match(text[i:])
+			for k := range length {
+				out[i+k] = n.mask
+			}
+			if open {
+				undecided = min(undecided, i)
+			}
+		}
+	}
+	return undecided
+}
+
+// String scrubs a whole text.
+func (s *Scrubber) String(text string) string {
+	out := []byte(text)
+	s.mask(out, []byte(text))
+	return string(out)
+}
+
+// header scrubs values in place, and drops a field whose name holds a value.
+func (s *Scrubber) header(header http.Header) {
+	for name, values := range header {
+		// A name has lost its case on the way here.
+		lower := strings.ToLower(name)
+		if slices.ContainsFunc(s.needles, func(n needle) bool { return strings.Contains(lower, strings.ToLower(n.text)) }) {
+			delete(header, name)
+			continue
+		}
+		for i, value := range values {
+			values[i] = s.String(value)
+		}
+	}
+}
+
+// reach is the most text that one match can span.
+func (s *Scrubber) reach() int64 {
+	longest := 0
+	for _, n := range s.needles {
+		longest = max(longest, len(n.text))
+	}
+	return int64(longest) * 3 * maxEscape // each byte, and a CR and an LF before it
+}
+
+// maxLineTail is the most that a stream lets go of a possible match because a line has ended.
+const maxLineTail = 8
+
+// stream scrubs a text that arrives in pieces. It holds back only what may be the start of a value.
+type stream struct {
+	scrubber *Scrubber
+	text     []byte // from the first undecided byte on, as it arrived
+	masked   []byte // the same, with what has been found overwritten
+	decided  int    // how much of both can be dropped
+	sent     int    // how much of masked has been returned
+}
+
+// push takes the next piece and returns what can be sent, which is valid until the next call.
+func (s *stream) push(piece []byte, last bool) []byte {
+	s.text = append(s.text[:copy(s.text, s.text[s.decided:])], piece...)
+	s.masked = append(s.masked[:copy(s.masked, s.masked[s.decided:])], piece...)
+	from := s.sent - s.decided
+
+	s.decided = s.scrubber.mask(s.masked, s.text)
+	if last {
+		s.decided = len(s.text)
+	}
+	s.sent = max(from, s.decided)
+	// Any line may end in the first letters of wrapped base64, and its reader is waiting for it.
+	// So it goes out, and is remembered: if the rest does follow, that is still masked.
+	if tail := s.text[s.decided:]; len(tail) <= maxLineTail && bytes.HasSuffix(tail, []byte("\n")) {
+		s.sent = len(s.text)
+	}
+	return s.masked[from:s.sent]
+}

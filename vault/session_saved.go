@@ -1,0 +1,74 @@
+package vault
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+
+	"github.com/yurt-sandbox/yurt/internal/atomicfile"
+)
+
+const savedVersion = 1
+
+// savedToken lets the next process revoke a session's token, and with it every lease. The token is
+// encrypted by Vault, so only who can log in for the tenant anyway can read it.
+type savedToken struct {
+	Version    int    `json:"version"`
+	Ciphertext string `json:"ciphertext"`
+}
+
+// transitText is a reply from Transit.
+type transitText struct {
+	Plaintext  []byte
+	Ciphertext string
+}
+
+func (s *Session) savedPath() string { return filepath.Join(s.cfg.StateDir, "vault-token.json") }
+
+func (s *Session) transit(ctx context.Context, t *token, verb string, request object) (text transitText, err error) {
+	reply, err := t.vault.WriteWithContext(ctx, transitMount+"/"+verb+"/"+sessionKey(s.cfg.Tenant), request)
+	if err == nil {
+		err = decode(reply, &text)
+	}
+	return text, err
+}
+
+func (s *Session) save(ctx context.Context, t *token, id string) error {
+	text, err := s.transit(ctx, t, "encrypt", object{"plaintext": []byte(id)})
+	if err != nil {
+		return err
+	}
+	file, err := json.Marshal(savedToken{savedVersion, text.Ciphertext})
+	if err != nil {
+		return err
+	}
+	return atomicfile.Write(s.savedPath(), file, 0o600)
+}
+
+// revokeSaved ends the saved token, if there is one, with the help of the new token t. Leases are
+// not carried over: the guest never saw their values, so it cannot tell when they change.
+func (s *Session) revokeSaved(ctx context.Context, t *token) error {
+	file, err := os.ReadFile(s.savedPath())
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil
+	}
+	if err != nil {
+		return err
+	}
+	var saved savedToken
+	if err := json.Unmarshal(file, &saved); err != nil {
+		return fmt.Errorf("%s: %w", s.savedPath(), err)
+	}
+	if saved.Version != savedVersion {
+		return fmt.Errorf("%s has version %d, and this yurt reads version %d", s.savedPath(), saved.Version, savedVersion)
+	}
+	text, err := s.transit(ctx, t, "decrypt", object{"ciphertext": saved.Ciphertext})
+	if err != nil {
+		return err
+	}
+	return revoke(ctx, as(s.node.client, string(text.Plaintext)))
+}
