@@ -1,0 +1,85 @@
+package e2b
+
+import (
+	"crypto/sha256"
+	"crypto/subtle"
+	"encoding/base64"
+	"net/http"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/yurt-sandbox/yurt/api/service"
+	"github.com/yurt-sandbox/yurt/internal/fault"
+)
+
+var errBadSignature = fault.New(fault.Unauthenticated, "the URL's signature is wrong, or its sandbox has ended")
+
+// openAgent returns the sandbox whose agent r may reach, by its token or its signature. The request
+// named the sandbox id, or none.
+func (a *adapter) openAgent(r *http.Request, id string) (service.Ref, error) {
+	ctx, token := r.Context(), r.Header.Get(accessTokenHeader)
+	switch {
+	case token == "" && r.URL.Path == "/files" && r.URL.Query().Has("signature"):
+		return a.openSigned(r, id)
+	case token == "":
+		return service.Ref{}, fault.New(fault.Unauthenticated, "a sandbox's commands and files need its access token, in the header %s", accessTokenHeader)
+	case id == "":
+		return a.service.LocateByToken(ctx, token)
+	}
+	ref, err := a.service.Locate(ctx, id)
+	if err != nil {
+		return ref, err
+	}
+	return ref, a.service.CheckAccessToken(ctx, ref, token)
+}
+
+func (a *adapter) openSigned(r *http.Request, id string) (service.Ref, error) {
+	signedWith, err := signatureCheck(r, time.Now())
+	if err != nil {
+		return service.Ref{}, err
+	}
+	if id == "" {
+		ref, err := a.service.LocateBySignature(r.Context(), signedWith)
+		if code := fault.CodeOf(err); code == fault.SandboxNotFound || code == fault.Unauthenticated {
+			err = errBadSignature
+		}
+		return ref, err
+	}
+	ref, err := a.service.Locate(r.Context(), id)
+	if err != nil {
+		return ref, err
+	}
+	tokens, err := a.service.Tokens(r.Context(), ref)
+	if err == nil && !signedWith(tokens.Access) {
+		err = errBadSignature
+	}
+	return ref, err
+}
+
+// signatureCheck returns a function that tells whether r's URL was signed with an access token.
+// A signature covers the path, the direction, the user and the expiry.
+func signatureCheck(r *http.Request, now time.Time) (func(token string) bool, error) {
+	query := r.URL.Query()
+	operation := map[string]string{http.MethodGet: "read", http.MethodHead: "read", http.MethodPost: "write"}[r.Method]
+	// The signed fields are joined by colons, so one in the user's name could shift them.
+	if operation == "" || strings.Contains(query.Get("username"), ":") {
+		return nil, errBadSignature
+	}
+	before, after := query.Get("path")+":"+operation+":"+query.Get("username")+":", ""
+	if query.Has("signature_expiration") {
+		expiry, err := strconv.ParseInt(query.Get("signature_expiration"), 10, 64)
+		if err != nil {
+			return nil, errBadSignature
+		}
+		if expiry < now.Unix() {
+			return nil, fault.New(fault.Unauthenticated, "the URL's signature has expired")
+		}
+		after = ":" + strconv.FormatInt(expiry, 10)
+	}
+	signature := []byte(query.Get("signature"))
+	return func(token string) bool {
+		digest := sha256.Sum256([]byte(before + token + after))
+		return subtle.ConstantTimeCompare(signature, []byte("v1_"+base64.RawStdEncoding.EncodeToString(digest[:]))) == 1
+	}, nil
+}

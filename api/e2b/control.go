@@ -1,0 +1,160 @@
+package e2b
+
+import (
+	"encoding/json"
+	"errors"
+	"io"
+	"net/http"
+	"strconv"
+	"strings"
+
+	"github.com/yurt-sandbox/yurt/api/service"
+	"github.com/yurt-sandbox/yurt/internal/fault"
+)
+
+const (
+	maxRequestBytes   = 1 << 20
+	unsupportedPrefix = "not supported by yurt: "
+)
+
+// call is one authenticated request to the control plane.
+type call struct {
+	*http.Request
+	w      http.ResponseWriter
+	caller service.Caller
+}
+
+func (a *adapter) controlRoutes() *http.ServeMux {
+	mux := http.NewServeMux()
+	for pattern, serve := range map[string]func(call) error{
+		"POST /sandboxes":                 a.createV1,
+		"POST /v2/sandboxes":              a.createV2,
+		"GET /sandboxes":                  a.listAll,
+		"GET /v2/sandboxes":               a.listPage,
+		"GET /sandboxes/{id}":             a.get,
+		"DELETE /sandboxes/{id}":          a.kill,
+		"POST /sandboxes/{id}/connect":    a.connect,
+		"POST /v2/sandboxes/{id}/connect": a.connect,
+		"POST /sandboxes/{id}/resume":     a.resume,
+		"POST /sandboxes/{id}/timeout":    a.setTimeout,
+		"POST /sandboxes/{id}/refreshes":  a.refresh,
+		"PUT /sandboxes/{id}/network":     a.updateNetwork,
+		"GET /sandboxes/metrics":          a.latestMetrics,
+		"GET /sandboxes/{id}/metrics":     a.metrics,
+		"GET /sandboxes/{id}/logs":        a.logsV1,
+		"GET /v2/sandboxes/{id}/logs":     a.logsV2,
+		"POST /secrets":                   a.createSecret,
+		"GET /secrets":                    a.listSecrets,
+		"GET /secrets/{id}":               a.getSecret,
+		"POST /secrets/{id}":              a.updateSecret,
+		"DELETE /secrets/{id}":            a.deleteSecret,
+	} {
+		mux.Handle(pattern, a.authenticated(serve))
+	}
+	// A 404 would pass for "no such sandbox" or "no such template", so what is missing says so.
+	for feature, patterns := range map[string][]string{
+		"pausing a sandbox":                {"POST /sandboxes/{id}/pause", "PUT /sandboxes/{id}/paused-retention"},
+		"forking a sandbox":                {"POST /sandboxes/{id}/fork"},
+		"snapshots":                        {"POST /sandboxes/{id}/snapshots", "/snapshots"},
+		"managing templates and snapshots": {"/templates", "/templates/", "/v2/templates", "/v2/templates/", "/v3/templates", "/default-templates"},
+		"volumes":                          {"/volumes", "/volumes/", "/volumecontent/"},
+		"teams; an API key is enough":      {"/teams", "/teams/"},
+		"":                                 {"/sandboxes", "/sandboxes/", "/secrets", "/secrets/", "/v2/", "/v3/", "/unstable/", "/events/"},
+	} {
+		for _, pattern := range patterns {
+			mux.HandleFunc(pattern, func(w http.ResponseWriter, r *http.Request) {
+				if feature == "" {
+					a.fail(w, r, unsupported(r.Method+" "+r.URL.EscapedPath()))
+					return
+				}
+				a.fail(w, r, unsupported(feature))
+			})
+		}
+	}
+	return mux
+}
+
+func unsupported(feature string) error {
+	return fault.New(fault.Unsupported, "%s%s", unsupportedPrefix, feature)
+}
+
+func (a *adapter) authenticated(serve func(call) error) http.Handler {
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		caller, err := a.service.Authenticate(r.Context(), r.Header.Get(apiKeyHeader))
+		if err == nil {
+			err = serve(call{r, w, caller})
+		}
+		if err != nil {
+			a.fail(w, r, err)
+		}
+	})
+}
+
+// decode reads the body, if there is one. Unknown fields pass, since SDK releases add them.
+func (c call) decode(into any) error {
+	err := json.NewDecoder(http.MaxBytesReader(c.w, c.Body, maxRequestBytes)).Decode(into)
+	if err == nil || errors.Is(err, io.EOF) {
+		return nil
+	}
+	if _, tooLarge := errors.AsType[*http.MaxBytesError](err); tooLarge {
+		return fault.New(fault.TooLarge, "the request is over %d bytes", maxRequestBytes)
+	}
+	// The decoder's own messages quote the body, which may hold a secret.
+	if mismatch, ok := errors.AsType[*json.UnmarshalTypeError](err); ok {
+		return fault.New(fault.Invalid, "the request's field %q has the wrong type or is out of range", mismatch.Field)
+	}
+	if fault.CodeOf(err) != fault.Internal {
+		return err
+	}
+	return fault.New(fault.Invalid, "the request is not valid JSON")
+}
+
+// number reads a query parameter that must not be negative.
+func (c call) number(name string, absent int64) (int64, error) {
+	text := c.URL.Query().Get(name)
+	if text == "" {
+		return absent, nil
+	}
+	n, err := strconv.ParseInt(text, 10, 64)
+	if err != nil || n < 0 {
+		return 0, fault.New(fault.Invalid, "%s must be a whole number that is not negative", name)
+	}
+	return n, nil
+}
+
+func (c call) reply(status int, body any) error {
+	writeJSON(c.w, status, body)
+	return nil
+}
+
+// done answers with no content unless err is set.
+func (c call) done(err error) error {
+	if err == nil {
+		c.w.WriteHeader(http.StatusNoContent)
+	}
+	return err
+}
+
+func writeJSON(w http.ResponseWriter, status int, body any) {
+	w.Header().Set("Content-Type", "application/json")
+	w.WriteHeader(status)
+	_ = json.NewEncoder(w).Encode(body) // it fails only when the client has left
+}
+
+type errorBody struct {
+	Code      int        `json:"code"`
+	Message   string     `json:"message"`
+	ErrorCode fault.Code `json:"error_code"`
+}
+
+func (a *adapter) fail(w http.ResponseWriter, r *http.Request, err error) {
+	public := fault.Public(err)
+	status := public.Code.Status()
+	if status >= http.StatusInternalServerError && public.Code != fault.NoCapacity && r.Context().Err() == nil {
+		a.log.Error("E2B request failed", "method", r.Method, "path", r.URL.Path, "error", err)
+	}
+	if public.Code == fault.Unsupported && !strings.HasPrefix(public.Message, unsupportedPrefix) {
+		public.Message = unsupportedPrefix + public.Message
+	}
+	writeJSON(w, status, errorBody{Code: status, Message: public.Message, ErrorCode: public.Code})
+}

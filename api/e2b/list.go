@@ -1,0 +1,112 @@
+package e2b
+
+import (
+	"cmp"
+	"net/http"
+	"net/url"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/yurt-sandbox/yurt/api/service"
+	"github.com/yurt-sandbox/yurt/internal/fault"
+)
+
+const nextTokenHeader = "X-Next-Token"
+
+func (a *adapter) listPage(c call) error {
+	request, err := listRequest(c)
+	if err != nil {
+		return err
+	}
+	running, err := wantsRunning(c.URL.Query()["state"])
+	if err != nil {
+		return err
+	}
+	var page service.Page
+	if running { // no sandbox is ever paused
+		if page, err = a.service.List(c.Context(), c.caller, request); err != nil {
+			return err
+		}
+	}
+	if page.Next != "" {
+		c.w.Header().Set(nextTokenHeader, page.Next)
+	}
+	return c.reply(http.StatusOK, summaries(page.Sandboxes))
+}
+
+// listAll is the old route, which has no pages.
+func (a *adapter) listAll(c call) error {
+	request, err := listRequest(c)
+	if err != nil {
+		return err
+	}
+	var all []service.Sandbox
+	for {
+		page, err := a.service.List(c.Context(), c.caller, request)
+		if err != nil {
+			return err
+		}
+		all = append(all, page.Sandboxes...)
+		if request.Cursor = page.Next; page.Next == "" {
+			return c.reply(http.StatusOK, summaries(all))
+		}
+	}
+}
+
+func summaries(sandboxes []service.Sandbox) []summary {
+	list := make([]summary, len(sandboxes))
+	for i, s := range sandboxes {
+		list[i] = summaryOf(s)
+	}
+	return list
+}
+
+func listRequest(c call) (service.ListRequest, error) {
+	query := c.URL.Query()
+	limit, limitErr := c.number("limit", 0)
+	metadata, metadataErr := parseMetadata(query.Get("metadata"))
+	request := service.ListRequest{
+		Metadata: metadata, Template: query.Get("template"), OldestFirst: query.Get("order") == "asc",
+		Limit: int(min(limit, service.MaxPageSize)), Cursor: query.Get("nextToken"),
+	}
+	if !slices.Contains([]string{"", "asc", "desc"}, query.Get("order")) {
+		return request, fault.New(fault.Invalid, "order must be asc or desc")
+	}
+	if text := query.Get("startedAfter"); text != "" {
+		var err error
+		if request.StartedAfter, err = time.Parse(time.RFC3339, text); err != nil {
+			return request, fault.New(fault.Invalid, "startedAfter must be a time such as 2030-01-02T15:04:05Z")
+		}
+	}
+	return request, cmp.Or(limitErr, metadataErr)
+}
+
+// parseMetadata reads a filter, which is a query string whose keys and values were escaped once more.
+func parseMetadata(filter string) (map[string]string, error) {
+	malformed := fault.New(fault.Invalid, "metadata must be a query string such as user=abc&app=prod, URL-encoded")
+	pairs, err := url.ParseQuery(filter)
+	if err != nil {
+		return nil, malformed
+	}
+	metadata := map[string]string{}
+	for escaped, values := range pairs {
+		key, keyErr := url.PathUnescape(escaped)
+		value, valueErr := url.PathUnescape(values[0])
+		if keyErr != nil || valueErr != nil || len(values) > 1 {
+			return nil, malformed
+		}
+		metadata[key] = value
+	}
+	return metadata, nil
+}
+
+func wantsRunning(values []string) (bool, error) {
+	states := strings.FieldsFunc(strings.Join(values, ","), func(r rune) bool { return r == ',' })
+	for _, state := range states {
+		if state != "running" && state != "paused" {
+			return false, fault.New(fault.Invalid, "state must be running or paused")
+		}
+	}
+	return len(states) == 0 || slices.Contains(states, "running"), nil
+}

@@ -1,0 +1,70 @@
+package e2b
+
+import (
+	"cmp"
+	"math"
+	"net/http"
+	"strings"
+	"time"
+
+	"github.com/yurt-sandbox/yurt/api/service"
+	"github.com/yurt-sandbox/yurt/internal/fault"
+	"github.com/yurt-sandbox/yurt/internal/node"
+)
+
+type metric struct {
+	Timestamp     time.Time `json:"timestamp"`
+	TimestampUnix int64     `json:"timestampUnix"`
+	CPUCount      int       `json:"cpuCount"`
+	CPUUsedPct    float64   `json:"cpuUsedPct"`
+	MemUsed       int64     `json:"memUsed"`
+	MemCache      int64     `json:"memCache"`
+	MemTotal      int64     `json:"memTotal"`
+	DiskUsed      int64     `json:"diskUsed"`
+	DiskTotal     int64     `json:"diskTotal"`
+}
+
+func metricOf(s node.Sample) metric {
+	return metric{
+		Timestamp: timestamp(s.Time), TimestampUnix: s.Time.Unix(), CPUCount: s.CPUs, CPUUsedPct: s.CPUPercent,
+		MemUsed: s.MemoryUsed, MemCache: s.MemoryCache, MemTotal: s.MemoryTotal, DiskUsed: s.DiskUsed, DiskTotal: s.DiskTotal,
+	}
+}
+
+func (a *adapter) metrics(c call) error {
+	start, startErr := c.number("start", 0)
+	end, endErr := c.number("end", math.MaxInt64)
+	if err := cmp.Or(startErr, endErr); err != nil {
+		return err
+	}
+	samples, err := a.service.Metrics(c.Context(), c.caller, c.PathValue("id"))
+	if err != nil {
+		return err
+	}
+	list := []metric{}
+	for _, sample := range samples {
+		if at := sample.Time.Unix(); start <= at && at <= end {
+			list = append(list, metricOf(sample))
+		}
+	}
+	return c.reply(http.StatusOK, list)
+}
+
+// latestMetrics gives the newest sample of each of several sandboxes, and leaves out any that has ended.
+func (a *adapter) latestMetrics(c call) error {
+	ids := strings.FieldsFunc(strings.Join(c.URL.Query()["sandbox_ids"], ","), func(r rune) bool { return r == ',' })
+	if len(ids) > service.MaxPageSize {
+		return fault.New(fault.Invalid, "sandbox_ids can name at most %d sandboxes", service.MaxPageSize)
+	}
+	latest := map[string]metric{}
+	for _, id := range ids {
+		samples, err := a.service.Metrics(c.Context(), c.caller, id)
+		if err != nil && fault.CodeOf(err) != fault.SandboxNotFound {
+			return err
+		}
+		if len(samples) > 0 {
+			latest[id] = metricOf(samples[len(samples)-1])
+		}
+	}
+	return c.reply(http.StatusOK, map[string]any{"sandboxes": latest})
+}

@@ -1,0 +1,150 @@
+package e2b
+
+import (
+	"bytes"
+	"encoding/json"
+	"slices"
+	"strings"
+
+	"github.com/yurt-sandbox/yurt/api/service"
+	"github.com/yurt-sandbox/yurt/internal/egress/policy"
+	"github.com/yurt-sandbox/yurt/internal/fault"
+	"github.com/yurt-sandbox/yurt/internal/guest"
+)
+
+const (
+	maxRuleDomains = 10
+	// redacted stands for a header's value in replies. The value is in Vault, where the API cannot read it.
+	redacted = "<redacted>"
+)
+
+// network is E2B's network settings, in requests and in replies.
+type network struct {
+	AllowOut    []string          `json:"allowOut,omitempty"`
+	DenyOut     []string          `json:"denyOut,omitempty"`
+	Rules       map[string][]rule `json:"rules,omitempty"`
+	DNSServers  []string          `json:"dnsServers,omitempty"`
+	EgressProxy any               `json:"egressProxy,omitempty"`
+	// Internet stands here in an update, and beside the network settings in a create.
+	Internet *bool `json:"allow_internet_access,omitempty"`
+
+	Public          *bool  `json:"allowPublicTraffic,omitempty"`
+	ExposeLocalhost *bool  `json:"exposeLocalhostPorts,omitempty"`
+	MaskRequestHost string `json:"maskRequestHost,omitempty"`
+	HTTPSPorts      []int  `json:"httpsPorts,omitempty"`
+}
+
+type rule struct {
+	Transform struct {
+		Headers map[string]string `json:"headers,omitempty"`
+	} `json:"transform"`
+}
+
+// UnmarshalJSON refuses unknown fields, which here would be restrictions that yurt does not enforce.
+func (n *network) UnmarshalJSON(data []byte) error {
+	type plain network
+	decoder := json.NewDecoder(bytes.NewReader(data))
+	decoder.DisallowUnknownFields()
+	err := decoder.Decode((*plain)(n))
+	if err != nil {
+		if field, unknown := strings.CutPrefix(err.Error(), "json: unknown field "); unknown {
+			return unsupported("the network setting " + field)
+		}
+	}
+	return err
+}
+
+func isFalse(flag *bool) bool { return flag != nil && !*flag }
+
+func (n network) ingress() (service.Ingress, error) {
+	if isFalse(n.ExposeLocalhost) {
+		return service.Ingress{}, unsupported("hiding localhost ports; make the ports private with allowPublicTraffic")
+	}
+	if slices.Contains(n.HTTPSPorts, guest.EnvdPort) {
+		return service.Ingress{}, fault.New(fault.Invalid, "httpsPorts cannot have %d, the agent's port", guest.EnvdPort)
+	}
+	return service.Ingress{Private: isFalse(n.Public), Host: n.MaskRequestHost, TLSPorts: n.HTTPSPorts}, nil
+}
+
+// egressNote is what is kept of a request, so that it can be shown as it was made.
+type egressNote struct {
+	Version int     `json:"e2b"`
+	Network network `json:"network"`
+}
+
+const noteVersion = 1
+
+func (n network) egress(internet *bool) (service.Egress, error) {
+	switch {
+	case n.EgressProxy != nil:
+		return service.Egress{}, unsupported("egressProxy; an operator can set an upstream proxy for a node")
+	case len(n.DNSServers) > 0:
+		return service.Egress{}, unsupported("dnsServers; the gateway answers DNS itself, for the allowed names")
+	case len(n.Rules) > maxRuleDomains:
+		return service.Egress{}, fault.New(fault.Invalid, "rules can name at most %d domains", maxRuleDomains)
+	}
+	if internet == nil || isFalse(n.Internet) {
+		internet = n.Internet
+	}
+	request, err := policy.FromE2B(n.AllowOut, n.DenyOut, !isFalse(internet))
+	if err != nil {
+		return service.Egress{}, err
+	}
+	egress := service.Egress{Request: request, HeaderSets: map[string]map[string]string{}}
+	shown := network{AllowOut: n.AllowOut, DenyOut: n.DenyOut, Internet: internet, Rules: map[string][]rule{}}
+	for domain, rules := range n.Rules {
+		domain = strings.ToLower(domain)
+		if _, repeated := shown.Rules[domain]; repeated || len(rules) > 1 {
+			return service.Egress{}, fault.New(fault.Invalid, "%.255q has more than one rule; merge them", domain)
+		}
+		if len(rules) == 0 {
+			continue
+		}
+		hidden, err := rules[0].redact()
+		if err != nil {
+			return service.Egress{}, err
+		}
+		// A rule with no headers is kept too: it shields its domain from a wider one.
+		shown.Rules[domain], egress.HeaderSets[domain] = []rule{hidden}, rules[0].Transform.Headers
+	}
+	note, err := json.Marshal(egressNote{noteVersion, shown})
+	egress.Note = string(note)
+	return egress, err
+}
+
+func (r rule) redact() (hidden rule, err error) {
+	hidden.Transform.Headers = map[string]string{}
+	for name, value := range r.Transform.Headers {
+		if value == redacted {
+			return hidden, fault.New(fault.Invalid, "the header %.100q has the value that stands for it in a sandbox's details; give the real one", name)
+		}
+		hidden.Transform.Headers[name] = redacted
+	}
+	return hidden, nil
+}
+
+// networkOf shows a sandbox's settings. Egress that was not set through E2B has no such form.
+func networkOf(s service.Sandbox) (shown network, internet *bool) {
+	var note egressNote
+	if json.Unmarshal([]byte(s.EgressNote), &note) == nil && note.Version == noteVersion {
+		shown, internet = note.Network, note.Network.Internet
+	}
+	shown.Internet = nil
+	shown.Public, shown.MaskRequestHost, shown.HTTPSPorts = new(!s.Ingress.Private), s.Ingress.Host, s.Ingress.TLSPorts
+	return shown, internet
+}
+
+func (a *adapter) updateNetwork(c call) error {
+	var body network
+	if err := c.decode(&body); err != nil {
+		return err
+	}
+	if body.Public != nil || body.ExposeLocalhost != nil || body.MaskRequestHost != "" || body.HTTPSPorts != nil {
+		return unsupported("changing how a running sandbox's ports are reached")
+	}
+	egress, err := body.egress(nil)
+	if err == nil {
+		_, err = a.service.SetEgress(c.Context(), c.caller, c.PathValue("id"), egress)
+	}
+	return c.done(err)
+}

@@ -1,0 +1,152 @@
+package e2b
+
+import (
+	"net/http"
+	"strings"
+	"time"
+
+	"github.com/yurt-sandbox/yurt/api/service"
+	"github.com/yurt-sandbox/yurt/internal/fault"
+	"github.com/yurt-sandbox/yurt/internal/guest/envd"
+)
+
+// summary is a sandbox in a list. The Python SDK fails on a missing key, and on a null list or map.
+type summary struct {
+	SandboxID       string            `json:"sandboxID"`
+	TemplateID      string            `json:"templateID"`
+	Alias           string            `json:"alias"`
+	ClientID        string            `json:"clientID"`
+	EnvdVersion     string            `json:"envdVersion"`
+	State           string            `json:"state"`
+	StartedAt       time.Time         `json:"startedAt"`
+	EndAt           time.Time         `json:"endAt"`
+	CPUCount        int               `json:"cpuCount"`
+	MemoryMB        int               `json:"memoryMB"`
+	DiskSizeMB      int               `json:"diskSizeMB"`
+	Metadata        map[string]string `json:"metadata,omitempty"`
+	PausedRetention *seconds          `json:"pausedRetentionSeconds"`
+	ExpiresAt       *time.Time        `json:"expiresAt"`
+}
+
+func summaryOf(s service.Sandbox) summary {
+	end := s.Deadline
+	if end.IsZero() { // it lives as long as its job, which E2B cannot say
+		end = s.StartedAt.AddDate(100, 0, 0)
+	}
+	return summary{
+		SandboxID: s.ID, TemplateID: s.Template, Alias: s.Template, ClientID: "yurt", EnvdVersion: envd.Version,
+		State: "running", StartedAt: timestamp(s.StartedAt), EndAt: timestamp(end),
+		CPUCount: s.VCPUs, MemoryMB: s.MemoryMiB, DiskSizeMB: s.DiskMiB, Metadata: s.Metadata,
+	}
+}
+
+// timestamp drops the nanoseconds, which no SDK can hold.
+func timestamp(t time.Time) time.Time { return t.UTC().Truncate(time.Microsecond) }
+
+// detail is a sandbox with the way into it. It answers create, connect and get alike.
+type detail struct {
+	summary
+	Domain       string  `json:"domain,omitempty"`
+	AccessToken  string  `json:"envdAccessToken"`
+	TrafficToken string  `json:"trafficAccessToken,omitempty"`
+	Internet     *bool   `json:"allowInternetAccess,omitempty"`
+	Network      network `json:"network"`
+	Lifecycle    struct {
+		OnTimeout  string `json:"onTimeout"`
+		AutoResume bool   `json:"autoResume"`
+	} `json:"lifecycle"`
+}
+
+func (a *adapter) replyWithAccess(c call, status int, s service.Sandbox) error {
+	tokens, err := a.service.Tokens(c.Context(), s.Ref)
+	if err != nil {
+		return err
+	}
+	body := detail{summary: summaryOf(s), AccessToken: tokens.Access}
+	body.Network, body.Internet = networkOf(s)
+	body.Lifecycle.OnTimeout = "kill"
+	if s.Ingress.Private {
+		body.TrafficToken = tokens.Traffic
+	}
+	if a.domain != "" && strings.EqualFold(c.Host, "api."+a.domain) {
+		body.Domain = a.domain
+	}
+	return c.reply(status, body)
+}
+
+func (a *adapter) get(c call) error {
+	s, err := a.service.Get(c.Context(), c.caller, c.PathValue("id"))
+	if err != nil {
+		return err
+	}
+	return a.replyWithAccess(c, http.StatusOK, s)
+}
+
+func (a *adapter) connect(c call) error {
+	var body struct {
+		Timeout  *seconds `json:"timeout"`
+		Memory   *bool    `json:"memory"`
+		CPUCount int      `json:"cpuCount"`
+		MemoryMB int      `json:"memoryMB"`
+	}
+	if err := c.decode(&body); err != nil {
+		return err
+	}
+	if (body.Memory != nil && !*body.Memory) || body.CPUCount != 0 || body.MemoryMB != 0 {
+		return unsupported("rebooting or resizing a sandbox on connect")
+	}
+	s, err := a.extend(c, body.Timeout.or(defaultTimeout))
+	if err != nil {
+		return err
+	}
+	return a.replyWithAccess(c, http.StatusOK, s)
+}
+
+func (a *adapter) extend(c call, timeout time.Duration) (service.Sandbox, error) {
+	if timeout == 0 {
+		return a.service.Get(c.Context(), c.caller, c.PathValue("id"))
+	}
+	return a.service.Extend(c.Context(), c.caller, c.PathValue("id"), timeout)
+}
+
+// resume is how old SDKs connect: they take a conflict to mean that the sandbox is running.
+func (a *adapter) resume(c call) error {
+	s, err := a.service.Get(c.Context(), c.caller, c.PathValue("id"))
+	if err != nil {
+		return err
+	}
+	return fault.New(fault.Conflict, "sandbox %s is already running", s.ID)
+}
+
+func (a *adapter) refresh(c call) error {
+	var body struct {
+		Duration *seconds `json:"duration"`
+	}
+	if err := c.decode(&body); err != nil {
+		return err
+	}
+	_, err := a.extend(c, body.Duration.or(defaultTimeoutV1))
+	return c.done(err)
+}
+
+func (a *adapter) setTimeout(c call) error {
+	var body struct {
+		Timeout *seconds `json:"timeout"`
+	}
+	if err := c.decode(&body); err != nil {
+		return err
+	}
+	switch timeout := body.Timeout.or(-1); {
+	case timeout < 0:
+		return fault.New(fault.Invalid, "timeout must be a number of seconds from now")
+	case timeout == 0:
+		return a.kill(c)
+	default:
+		_, err := a.service.SetTimeout(c.Context(), c.caller, c.PathValue("id"), timeout)
+		return c.done(err)
+	}
+}
+
+func (a *adapter) kill(c call) error {
+	return c.done(a.service.Destroy(c.Context(), c.caller, c.PathValue("id")))
+}

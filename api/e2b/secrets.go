@@ -1,0 +1,104 @@
+package e2b
+
+import (
+	"net/http"
+	"slices"
+	"time"
+
+	"github.com/yurt-sandbox/yurt/api/service"
+	"github.com/yurt-sandbox/yurt/vault"
+)
+
+type secretRequest struct {
+	Name       string            `json:"name"`
+	Value      vault.Value       `json:"value"`
+	Metadata   map[string]string `json:"metadata"`
+	Randomized bool              `json:"randomizedPlaceholder"`
+}
+
+type secret struct {
+	ID          string            `json:"secretID"`
+	Name        string            `json:"name"`
+	Version     int               `json:"currentVersion"`
+	Metadata    map[string]string `json:"metadata"`
+	CreatedAt   time.Time         `json:"createdAt"`
+	UpdatedAt   time.Time         `json:"updatedAt"`
+	Randomized  bool              `json:"randomizedPlaceholder"`
+	Placeholder string            `json:"placeholder,omitempty"`
+}
+
+func secretOf(info vault.KeySecretInfo) secret {
+	return secret{
+		ID: info.ID, Name: info.Name, Version: info.Version, Metadata: info.Metadata,
+		CreatedAt: timestamp(info.Created), UpdatedAt: timestamp(info.Updated), Placeholder: "${e2b.secrets." + info.Name + "}",
+	}
+}
+
+func (a *adapter) createSecret(c call) error {
+	var body secretRequest
+	if err := c.decode(&body); err != nil {
+		return err
+	}
+	if body.Randomized {
+		return unsupported("randomized placeholders; a secret can be used only with the API key that made it")
+	}
+	info, err := a.service.CreateKeySecret(c.Context(), c.caller, body.Name, body.Value, body.Metadata)
+	if err != nil {
+		return err
+	}
+	return c.reply(http.StatusCreated, secretOf(info))
+}
+
+func (a *adapter) updateSecret(c call) error {
+	var body secretRequest
+	if err := c.decode(&body); err != nil {
+		return err
+	}
+	info, err := a.service.UpdateKeySecret(c.Context(), c.caller, c.PathValue("id"), body.Value, body.Metadata)
+	if err != nil {
+		return err
+	}
+	return c.reply(http.StatusOK, secretOf(info))
+}
+
+func (a *adapter) getSecret(c call) error {
+	info, err := a.service.DescribeKeySecret(c.Context(), c.caller, c.PathValue("id"))
+	if err != nil {
+		return err
+	}
+	body := secretOf(info)
+	if c.URL.Query().Get("includePlaceholder") == "false" {
+		body.Placeholder = ""
+	}
+	return c.reply(http.StatusOK, body)
+}
+
+// listSecrets pages by name, so a page is right even if secrets were made or deleted since the last.
+func (a *adapter) listSecrets(c call) error {
+	limit, err := c.number("limit", 0)
+	if err != nil {
+		return err
+	}
+	if limit == 0 || limit > service.MaxPageSize {
+		limit = service.MaxPageSize
+	}
+	all, err := a.service.ListKeySecrets(c.Context(), c.caller)
+	if err != nil {
+		return err
+	}
+	after := c.URL.Query().Get("nextToken")
+	all = slices.DeleteFunc(all, func(info vault.KeySecretInfo) bool { return info.Name <= after })
+	if len(all) > int(limit) {
+		all = all[:limit]
+		c.w.Header().Set(nextTokenHeader, all[limit-1].Name)
+	}
+	page := make([]secret, len(all))
+	for i, info := range all {
+		page[i] = secretOf(info)
+	}
+	return c.reply(http.StatusOK, page)
+}
+
+func (a *adapter) deleteSecret(c call) error {
+	return c.done(a.service.DeleteKeySecret(c.Context(), c.caller, c.PathValue("id")))
+}
