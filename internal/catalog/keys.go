@@ -21,7 +21,6 @@ var keyForm = regexp.MustCompile(`^e2b_[0-9a-f]{40}$`)
 // Key describes an API key. The key itself is stored nowhere: its SHA-256 is the Variable's name.
 // It has 160 random bits, so a slow hash would add nothing.
 type Key struct {
-	Tenant    string    `json:"-"`
 	ID        string    `json:"id"`
 	Name      string    `json:"name"`
 	CreatedAt time.Time `json:"created_at"`
@@ -47,6 +46,29 @@ func KeyExists(ctx context.Context, client *nomad.Client, tenant, secret string)
 func RevokeKey(ctx context.Context, client *nomad.Client, tenant, secret string) error {
 	_, err := client.Variables().Delete(keysPrefix+digest(secret), write(ctx, tenant))
 	return nomadFailure(err, "delete a key")
+}
+
+// Authenticate returns the tenant that a key belongs to, and the key's description.
+func (c *Catalog) Authenticate(ctx context.Context, secret string) (tenant string, key Key, err error) {
+	if err := checkKeyForm(secret); err != nil {
+		return "", Key{}, err
+	}
+	name := digest(secret)
+	rows := c.keys.cached(name)
+	if len(rows) == 0 || !c.keys.trusted() {
+		if rows, err = c.keys.lookup(ctx, name); err != nil {
+			return "", Key{}, err
+		}
+	}
+	switch {
+	case len(rows) == 0:
+		return "", Key{}, fault.New(fault.Unauthenticated, "the API key is wrong or has been revoked")
+	case len(rows) > 1:
+		return "", Key{}, fault.New(fault.Unauthenticated, "the API key is registered for more than one tenant; replace it")
+	case rows[0].err != nil:
+		return "", Key{}, rows[0].err
+	}
+	return rows[0].tenant, *rows[0].value, nil
 }
 
 func checkKeyForm(secret string) error {

@@ -1,6 +1,3 @@
-// Package catalog is all that the API knows, kept in Nomad: records of sandboxes, API keys and
-// idempotency keys in Variables, and pools and their slots as jobs. What it holds in memory is a
-// cache that any replica rebuilds, and it leaves the last word on a slot to the slot's node.
 package catalog
 
 import (

@@ -1,0 +1,97 @@
+// Package catalog is all that the API knows, kept in Nomad: records of sandboxes, API keys and
+// idempotency keys in Variables, and pools and their slots as jobs. What it holds in memory is a
+// cache that any replica rebuilds, and it leaves the last word on a slot to the slot's node.
+package catalog
+
+import (
+	"context"
+	"log/slog"
+	"sync"
+	"time"
+
+	nomad "github.com/hashicorp/nomad/api"
+
+	"github.com/yurt-sandbox/yurt/internal/node"
+)
+
+// callTimeout bounds a call to Nomad or a node that should be quick.
+const callTimeout = 15 * time.Second
+
+// Catalog is safe for concurrent use.
+type Catalog struct {
+	nomad *nomad.Client
+	dial  func(endpoint string) node.Node
+	log   *slog.Logger
+
+	keys     *table[Key]
+	records  *table[Record]
+	requests *table[request]
+	jobs     *feed[jobSet]
+	allocs   *feed[allocSet]
+	hosts    *feed[map[string]host]
+
+	recordSyncs *latest[uint64]
+	rosters     *latest[roster]
+	surveys     *latest[*survey]
+	vouched     owners
+	lease       time.Duration // of an idempotency key
+
+	changed     chan struct{} // wakes the keeper
+	withdrawals sync.WaitGroup
+}
+
+// New returns a catalog that reaches Nomad through client and the nodes through dial.
+// Call Watch to keep its caches current.
+func New(client *nomad.Client, dial func(endpoint string) node.Node, log *slog.Logger) *Catalog {
+	c := &Catalog{nomad: client, dial: dial, log: log, lease: requestLease, changed: make(chan struct{}, 1)}
+	c.keys = newTable[Key](client, log, keysPrefix, nil)
+	c.records = newTable(client, log, recordsPrefix, func(r *Record) string { return r.AllocID })
+	c.requests = newTable[request](client, log, requestsPrefix, nil)
+	c.jobs = &feed[jobSet]{fetch: c.fetchJobs}
+	c.allocs = &feed[allocSet]{fetch: c.fetchAllocs}
+	c.hosts = &feed[map[string]host]{fetch: c.fetchHosts}
+	c.recordSyncs = &latest[uint64]{compute: func(ctx context.Context) (uint64, error) { return c.records.poll(ctx, 0) }}
+	c.rosters = &latest[roster]{compute: c.takeRoster}
+	c.surveys = &latest[*survey]{compute: c.takeSurvey}
+	return c
+}
+
+// Watch follows Nomad until ctx ends, then waits for what cancelled creates still have to undo.
+func (c *Catalog) Watch(ctx context.Context) {
+	var watchers sync.WaitGroup
+	for name, poll := range map[string]poller{
+		"keys":        c.keys.poll,
+		"records":     c.records.poll,
+		"jobs":        c.jobs.poll,
+		"allocations": c.allocs.poll,
+		"nodes":       c.hosts.poll,
+	} {
+		watchers.Go(func() { follow(ctx, c.log.With("watching", name), poll, c.wakeKeeper) })
+	}
+	watchers.Wait()
+	c.withdrawals.Wait()
+}
+
+// Ready reports whether the catalog has lately heard from Nomad.
+func (c *Catalog) Ready() bool { return c.keys.trusted() }
+
+func (c *Catalog) wakeKeeper() {
+	select {
+	case c.changed <- struct{}{}:
+	default:
+	}
+}
+
+// detach returns a context for cleaning up, which must go on after ctx has ended.
+func detach(ctx context.Context) (context.Context, context.CancelFunc) {
+	return context.WithTimeout(context.WithoutCancel(ctx), callTimeout)
+}
+
+func sleep(ctx context.Context, d time.Duration) error {
+	select {
+	case <-time.After(d):
+		return nil
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}

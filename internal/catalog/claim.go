@@ -1,0 +1,206 @@
+package catalog
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"math/rand/v2"
+	"net/http"
+	"slices"
+	"time"
+
+	nomad "github.com/hashicorp/nomad/api"
+
+	"github.com/yurt-sandbox/yurt/internal/egress/policy"
+	"github.com/yurt-sandbox/yurt/internal/fault"
+	"github.com/yurt-sandbox/yurt/internal/node"
+)
+
+// lingerFor is how long a claim goes on after its caller has left. A claim that was all but done
+// then ends with an id that can be destroyed, and not with a sandbox that nobody knows of.
+const lingerFor = time.Second
+
+// errPoolChanged asks for the create to start again from the choice of pool.
+var errPoolChanged = fault.New(fault.Unavailable, "the pool changed while the sandbox was starting; try again")
+
+// Order asks for a sandbox.
+type Order struct {
+	Tenant  string
+	Pool    string // empty to choose by Shape
+	Shape   Shape
+	Timeout time.Duration
+	Env     map[string]string
+	Egress  policy.Request
+}
+
+// Claimed is a sandbox that has no record yet. The keeper destroys it unless it soon gets one.
+type Claimed struct {
+	node.Sandbox
+	NodeID string
+	// ColdReason says why there was no warm slot, and is empty if there was.
+	ColdReason string
+}
+
+// Claim turns a slot into a sandbox. With a warm slot at hand that is one call to its node.
+// Otherwise it waits for a slot, or says that there is no room for one.
+func (c *Catalog) Claim(ctx context.Context, o Order) (Claimed, error) {
+	for attempt := 0; ; attempt++ {
+		p, err := c.choose(ctx, o, attempt == 0)
+		if err != nil {
+			return Claimed{}, err
+		}
+		claimed, err := (&hunt{Catalog: c, pool: p, order: o}).run(ctx)
+		if !errors.Is(err, errPoolChanged) || attempt == 3 {
+			return claimed, err
+		}
+	}
+}
+
+// hunt is one create's search for a slot. Slots of a kind are interchangeable, so it takes the
+// first that it can get, whoever made it, and another create may take the one that it made.
+type hunt struct {
+	*Catalog
+	pool  *pool
+	order Order
+
+	job       jobID    // the slot that it made; zero if there is none
+	evalID    string   // the job's last evaluation
+	occupants allocSet // what held room when that began
+	since     time.Time
+	clearings int
+}
+
+func (h *hunt) run(ctx context.Context) (Claimed, error) {
+	nodes := h.likelyNodes()
+	claimed, err := h.claimAny(ctx, nodes, true)
+	if claimed != nil {
+		return *claimed, nil
+	}
+	// A warm slot that turns out to be broken is no reason to fail.
+	if code := fault.CodeOf(err); err != nil && code != fault.StartFailed && code != fault.Internal {
+		return Claimed{}, err
+	} else if err != nil {
+		h.log.Warn("a warm slot could not be claimed", "pool", h.pool.pool, "error", err)
+	}
+
+	claimed, err = h.claimAny(ctx, nodes, false)
+	for claimed == nil && err == nil {
+		claimed, err = h.step(ctx)
+	}
+	h.leave(ctx, claimed)
+	if err != nil {
+		return Claimed{}, err
+	}
+	if err := h.confirm(ctx, claimed); err != nil {
+		h.Discard(ctx, claimed.NodeID, claimed.ID)
+		return Claimed{}, err
+	}
+	claimed.ColdReason = h.coldReason()
+	return *claimed, nil
+}
+
+// likelyNodes guesses from memory which nodes have a slot to give, the likeliest first.
+func (h *hunt) likelyNodes() []string {
+	slots, hosts := h.jobs.cached().slots, h.hosts.cached()
+	free := map[string]int{}
+	for _, alloc := range h.allocs.cached() {
+		job := slots[jobID{alloc.Namespace, alloc.JobID}]
+		if job != nil && kindOf(job) == h.pool.kind && alloc.DesiredStatus == nomad.AllocDesiredStatusRun &&
+			hosts[alloc.NodeID].up && !h.records.tagged(alloc.ID) {
+			free[alloc.NodeID]++
+		}
+	}
+	nodes := slices.Collect(maps.Keys(free))
+	// Replicas that guess alike would all ask the same node first.
+	rand.Shuffle(len(nodes), func(i, j int) { nodes[i], nodes[j] = nodes[j], nodes[i] })
+	slices.SortStableFunc(nodes, func(a, b string) int { return cmp.Compare(free[b], free[a]) })
+	return nodes
+}
+
+// claimAny asks the nodes in turn. It returns nil and no error if none gave a slot.
+func (h *hunt) claimAny(ctx context.Context, nodes []string, warmOnly bool) (*Claimed, error) {
+	for _, nodeID := range nodes {
+		claimed, err := h.claimAt(ctx, nodeID, warmOnly, 0)
+		if claimed != nil || (err != nil && !unreachable(err)) {
+			return claimed, err
+		}
+	}
+	return nil, ctx.Err()
+}
+
+// claimAt asks one node. It returns nil and no error if that has no slot.
+func (h *hunt) claimAt(ctx context.Context, nodeID string, warmOnly bool, patience time.Duration) (*Claimed, error) {
+	if err := ctx.Err(); err != nil {
+		return nil, err
+	}
+	n, err := h.Node(ctx, nodeID)
+	if err != nil {
+		return nil, err
+	}
+	lingering, cancel := context.WithCancel(context.WithoutCancel(ctx))
+	defer cancel()
+	defer context.AfterFunc(ctx, func() { time.AfterFunc(lingerFor, cancel) })()
+	if warmOnly {
+		// Nothing here has to be waited for, so a node that takes long is passed over.
+		defer time.AfterFunc(2*callTimeout, cancel).Stop()
+	}
+
+	claimed, err := n.Claim(lingering, node.Claim{
+		Tenant: h.pool.tenant, Pool: h.pool.pool, Revision: h.pool.revision,
+		Timeout: h.order.Timeout, Env: h.order.Env, Egress: h.order.Egress,
+		WarmOnly: warmOnly, Patience: patience,
+	})
+	switch code := fault.CodeOf(err); {
+	case ctx.Err() != nil:
+		if err == nil {
+			h.Discard(ctx, nodeID, claimed.ID)
+		}
+		return nil, ctx.Err()
+	case code == node.NoSlot || code == fault.SandboxNotFound: // the second: it was stopped under the claim
+		return nil, nil
+	case err != nil:
+		return nil, err
+	}
+	return &Claimed{Sandbox: claimed.Sandbox, NodeID: nodeID}, nil
+}
+
+// confirm checks a slot that was claimed while it was new. Its job may have been withdrawn in the
+// instant of its placement, or dispatched in the instant that the pool changed.
+func (h *hunt) confirm(ctx context.Context, claimed *Claimed) error {
+	job, _, err := h.nomad.Jobs().Info(claimed.JobID, query(ctx, claimed.Tenant))
+	switch {
+	case statusOf(err) == http.StatusNotFound:
+		return errPoolChanged
+	case err != nil:
+		return nomadFailure(err, "read job "+claimed.JobID)
+	case *job.Stop || (!h.pool.custom && revisionOf(job) != h.pool.revision):
+		return errPoolChanged
+	}
+	return nil
+}
+
+func (h *hunt) coldReason() string {
+	switch p := h.pool; {
+	case p.custom:
+		return fmt.Sprintf("no pool keeps template %q warm in this size", p.shape.Template)
+	case p.warm == 0:
+		return fmt.Sprintf("pool %q keeps no sandbox warm", p.pool)
+	default:
+		return fmt.Sprintf("pool %q had no warm sandbox left", p.pool)
+	}
+}
+
+// Discard destroys a sandbox that its creator does not want after all, even if ctx has ended.
+func (c *Catalog) Discard(ctx context.Context, nodeID, id string) {
+	ctx, cancel := detach(ctx)
+	defer cancel()
+	n, err := c.Node(ctx, nodeID)
+	if err == nil {
+		err = n.Destroy(ctx, id)
+	}
+	if err != nil && fault.CodeOf(err) != fault.SandboxNotFound {
+		c.log.Warn("an unwanted sandbox could not be destroyed yet", "sandbox", id, "error", err)
+	}
+}

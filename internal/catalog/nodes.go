@@ -1,0 +1,135 @@
+package catalog
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	nomad "github.com/hashicorp/nomad/api"
+	"golang.org/x/sync/errgroup"
+
+	"github.com/yurt-sandbox/yurt/internal/fault"
+	"github.com/yurt-sandbox/yurt/internal/node"
+)
+
+const (
+	driverName         = "yurt"
+	endpointAttribute  = "driver.yurt.endpoint"
+	templatesAttribute = "driver.yurt.templates"
+
+	// answerWithin keeps one hung node from holding up a question that is put to all.
+	answerWithin = 10 * time.Second
+)
+
+// host is a Nomad node that runs the driver.
+type host struct {
+	endpoint  string
+	templates []string
+	up        bool
+}
+
+func (c *Catalog) fetchHosts(q *nomad.QueryOptions, _ map[string]host) (map[string]host, uint64, error) {
+	stubs, meta, err := c.nomad.Nodes().List(q)
+	if err != nil {
+		return nil, 0, nomadFailure(err, "list nodes")
+	}
+	hosts := map[string]host{}
+	for _, stub := range stubs {
+		driver := stub.Drivers[driverName]
+		if driver == nil || driver.Attributes[endpointAttribute] == "" {
+			continue
+		}
+		hosts[stub.ID] = host{
+			endpoint:  driver.Attributes[endpointAttribute],
+			templates: strings.FieldsFunc(driver.Attributes[templatesAttribute], func(r rune) bool { return r == ',' }),
+			up:        stub.Status == nomad.NodeStatusReady,
+		}
+	}
+	return hosts, meta.LastIndex, nil
+}
+
+// Node returns the client of a node. It answers from memory for a node that it knows.
+func (c *Catalog) Node(ctx context.Context, id string) (node.Node, error) {
+	h, known := c.hosts.cached()[id]
+	if !known {
+		hosts, err := c.hosts.fresh(ctx)
+		if err != nil {
+			return nil, err
+		}
+		if h, known = hosts[id]; !known {
+			return nil, fault.New(fault.Unavailable, "node %s publishes no endpoint for yurt; `nomad node status -verbose %.8s` shows its driver's health", id, id)
+		}
+	}
+	return c.dial(h.endpoint), nil
+}
+
+// EachNode calls visit for every node that is up, several at once, and waits for them all.
+func (c *Catalog) EachNode(ctx context.Context, visit func(ctx context.Context, id string, n node.Node)) error {
+	hosts, err := c.hosts.fresh(ctx)
+	if err != nil {
+		return err
+	}
+	ctx, cancel := context.WithTimeout(ctx, answerWithin)
+	defer cancel()
+	var visits errgroup.Group
+	visits.SetLimit(64)
+	for id, h := range hosts {
+		if h.up {
+			visits.Go(func() error {
+				visit(ctx, id, c.dial(h.endpoint))
+				return nil
+			})
+		}
+	}
+	return visits.Wait()
+}
+
+// templates returns, in order, the templates that some node offers.
+func templates(hosts map[string]host) []string {
+	var names []string
+	for _, h := range hosts {
+		names = append(names, h.templates...)
+	}
+	slices.Sort(names)
+	return slices.Compact(names)
+}
+
+// roster is what the nodes say that they run.
+type roster struct {
+	answered  map[string]bool   // by node id
+	sandboxes map[string]hosted // by sandbox id
+}
+
+// hosted is a slot or a sandbox, and where it is.
+type hosted struct {
+	node.Sandbox
+	nodeID string
+}
+
+func (c *Catalog) takeRoster(ctx context.Context) (roster, error) {
+	r := roster{answered: map[string]bool{}, sandboxes: map[string]hosted{}}
+	var mu sync.Mutex
+	err := c.EachNode(ctx, func(ctx context.Context, id string, n node.Node) {
+		sandboxes, err := n.List(ctx)
+		if err != nil {
+			c.log.Warn("a node did not list its sandboxes", "node", id, "error", err)
+			return
+		}
+		mu.Lock()
+		defer mu.Unlock()
+		r.answered[id] = true
+		for _, s := range sandboxes {
+			r.sandboxes[s.ID] = hosted{s, id}
+		}
+	})
+	return r, err
+}
+
+// unreachable tells a node that did not answer from one that answered "unavailable", as it does
+// when Vault is down. Only an error made on this side of the link has a cause.
+func unreachable(err error) bool {
+	return fault.CodeOf(err) == fault.Unavailable && errors.Unwrap(err) != nil
+}
