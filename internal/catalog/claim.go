@@ -79,7 +79,7 @@ func (h *hunt) run(ctx context.Context) (Claimed, error) {
 		return *claimed, nil
 	}
 	// A warm slot that turns out to be broken is no reason to fail.
-	if code := fault.CodeOf(err); err != nil && code != fault.StartFailed && code != fault.Internal {
+	if code := fault.CodeOf(err); err != nil && (ctx.Err() != nil || (code != fault.StartFailed && code != fault.Internal)) {
 		return Claimed{}, err
 	} else if err != nil {
 		h.log.Warn("a warm slot could not be claimed", "pool", h.pool.pool, "error", err)

@@ -106,6 +106,9 @@ func (c *Catalog) Reload(ctx context.Context, tenant, id string) (Record, error)
 }
 
 func (c *Catalog) storedRow(ctx context.Context, tenant, id string) (row[Record], error) {
+	if !ValidID(id) {
+		return row[Record]{}, NotFound(id)
+	}
 	r, err := c.records.read(ctx, tenant, id)
 	if err == nil && r.index == 0 {
 		err = NotFound(id)
@@ -115,12 +118,16 @@ func (c *Catalog) storedRow(ctx context.Context, tenant, id string) (row[Record]
 
 // Abandon stops the job of a sandbox whose node Nomad has lost, so that the node ends it if it
 // ever returns. It reports whether the node is lost.
-func (c *Catalog) Abandon(ctx context.Context, r Record) (bool, error) {
-	hosts, err := c.hosts.fresh(ctx)
-	if err != nil || hosts[r.NodeID].up || r.Pool == "" {
+func (c *Catalog) Abandon(ctx context.Context, tenant, id string) (bool, error) {
+	r, err := c.Reload(ctx, tenant, id)
+	if err != nil {
 		return false, err
 	}
-	return true, c.purge(ctx, jobID{r.Tenant, r.JobID})
+	hosts, err := c.hosts.fresh(ctx)
+	if h, known := hosts[r.NodeID]; err != nil || !known || h.up {
+		return false, err
+	}
+	return true, c.purge(ctx, jobID{tenant, r.JobID})
 }
 
 // Describe asks the sandbox's node about it.

@@ -3,6 +3,7 @@ package service
 import (
 	"time"
 
+	"github.com/yurt-sandbox/yurt/internal/catalog"
 	"github.com/yurt-sandbox/yurt/internal/egress/policy"
 )
 
@@ -41,19 +42,13 @@ type Sandbox struct {
 	JobID   string
 	AllocID string
 
-	// Unreachable marks an entry of a list whose node did not answer. It is as it was created.
+	// Unreachable marks an entry of a list whose node did not answer.
+	// Its size, VMM, deadline and egress policy are then unknown, and zero.
 	Unreachable bool
 }
 
 // Ingress says how a sandbox's ports are reached from outside.
-type Ingress struct {
-	// Private makes every port demand the traffic token.
-	Private bool `json:"private,omitempty"`
-	// Host replaces the Host header of requests. "${PORT}" in it stands for the port.
-	Host string `json:"host,omitempty"`
-	// TLSPorts are the ports on which the guest speaks HTTPS. Their certificates are not checked.
-	TLSPorts []int `json:"tls_ports,omitempty"`
-}
+type Ingress = catalog.Ingress
 
 // CreateRequest asks for a sandbox. A zero field takes the pool's value, or the default.
 type CreateRequest struct {

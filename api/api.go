@@ -1,0 +1,117 @@
+// Package api serves yurt over HTTP: its own /v1 and E2B's routes, as two adapters over one
+// service. A replica holds nothing that it cannot rebuild, so any number can run side by side.
+package api
+
+import (
+	"cmp"
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net"
+	"net/http"
+	"strings"
+	"sync"
+	"time"
+
+	nomad "github.com/hashicorp/nomad/api"
+
+	"github.com/yurt-sandbox/yurt/api/e2b"
+	"github.com/yurt-sandbox/yurt/api/service"
+	"github.com/yurt-sandbox/yurt/internal/catalog"
+	"github.com/yurt-sandbox/yurt/internal/node"
+	"github.com/yurt-sandbox/yurt/vault"
+)
+
+// Config is all that a replica needs.
+type Config struct {
+	// Listen is the address for plain HTTP, and TLSListen the one for HTTPS. One may be empty.
+	Listen    string
+	TLSListen string
+	// TLSCert and TLSKey are PEM files, which are read again when they change.
+	TLSCert, TLSKey string
+	// Domain is the wildcard domain that serves api.Domain and PORT-ID.Domain. It may be empty.
+	Domain string
+
+	// Nomad needs a token with the policy in jobs/policies/api.hcl. Its namespace holds the
+	// keeper's lock, so all replicas must name the same one; empty means "default".
+	Nomad *nomad.Config
+	// Vault's token is renewed for as long as the replica runs.
+	Vault *vault.API
+	// NodeCA, NodeCert and NodeKey are the PEM files of the link to the nodes.
+	NodeCA, NodeCert, NodeKey string
+
+	Logger *slog.Logger // slog.Default() if nil
+}
+
+// Serve runs a replica until ctx ends, and then stops it gracefully.
+func Serve(ctx context.Context, config Config) error {
+	if config.Nomad == nil || config.Vault == nil {
+		return errors.New("the API needs Nomad and Vault")
+	}
+	log := cmp.Or(config.Logger, slog.Default())
+	client, err := newNomadClient(*config.Nomad)
+	if err != nil {
+		return fmt.Errorf("configure the Nomad client: %w", err)
+	}
+	link, err := node.NewLink(node.TLSFiles{CA: config.NodeCA, Cert: config.NodeCert, Key: config.NodeKey})
+	if err != nil {
+		return err
+	}
+	defer link.Close()
+	listeners, err := listen(config)
+	if err != nil {
+		return err
+	}
+
+	cat := catalog.New(client, func(endpoint string) node.Node { return link.Node(endpoint) }, log)
+	svc := service.New(cat, config.Vault, log)
+	defer svc.Close()
+
+	// The keeper lets go of its lock at once. The rest runs until the last request has ended.
+	keeping, stopKeeping := context.WithCancel(ctx)
+	serving, stopServing := context.WithCancel(context.WithoutCancel(ctx))
+	var background sync.WaitGroup
+	defer background.Wait()
+	defer stopServing()
+	defer stopKeeping()
+	background.Go(func() { cat.Watch(serving) })
+	background.Go(func() { config.Vault.KeepAlive(serving, log) })
+	background.Go(func() { cat.Keep(keeping, cmp.Or(config.Nomad.Namespace, nomad.DefaultNamespace), config.Vault) })
+
+	own := http.NewServeMux()
+	own.Handle("GET /healthz", health(cat.Ready))
+	own.Handle("/", http.NotFoundHandler())
+	return serve(ctx, listeners, e2b.New(svc, e2b.Config{Domain: config.Domain, Logger: log}, own), log)
+}
+
+// health answers 200 while the replica is in touch with Nomad.
+func health(ready func() bool) http.HandlerFunc {
+	return func(w http.ResponseWriter, _ *http.Request) {
+		if !ready() {
+			http.Error(w, "out of touch with Nomad", http.StatusServiceUnavailable)
+			return
+		}
+		fmt.Fprintln(w, "ok")
+	}
+}
+
+// newNomadClient keeps its connections, and opens fewer than the 100 that an agent allows one address.
+func newNomadClient(config nomad.Config) (*nomad.Client, error) {
+	if config.HttpClient == nil && !strings.HasPrefix(config.Address, "unix:") {
+		config.HttpClient = &http.Client{Transport: &http.Transport{
+			DialContext:           (&net.Dialer{Timeout: 10 * time.Second}).DialContext,
+			TLSClientConfig:       &tls.Config{MinVersion: tls.VersionTLS12},
+			TLSHandshakeTimeout:   10 * time.Second,
+			ResponseHeaderTimeout: time.Minute, // longer than any blocking query
+			MaxConnsPerHost:       32,
+			MaxIdleConnsPerHost:   32,
+			IdleConnTimeout:       time.Minute,
+		}}
+		if err := nomad.ConfigureTLS(config.HttpClient, config.TLSConfig); err != nil {
+			return nil, err
+		}
+	}
+	return nomad.NewClient(&config)
+}

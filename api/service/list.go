@@ -1,0 +1,88 @@
+package service
+
+import (
+	"cmp"
+	"context"
+	"encoding/base64"
+	"fmt"
+	"slices"
+
+	"github.com/yurt-sandbox/yurt/internal/catalog"
+)
+
+// List returns a page of the caller's sandboxes, by the time they started. A cursor names a place
+// in that order and not an offset, so creates and destroys between pages repeat and hide nothing.
+func (s *Service) List(ctx context.Context, c Caller, r ListRequest) (Page, error) {
+	entries, err := s.catalog.List(ctx, c.Tenant)
+	if err != nil {
+		return Page{}, err
+	}
+	return r.page(entries)
+}
+
+func (r ListRequest) page(entries []catalog.Entry) (Page, error) {
+	if err := checkSize("the size of a page", r.Limit, 1, MaxPageSize); err != nil {
+		return Page{}, err
+	}
+	entries = slices.DeleteFunc(entries, func(e catalog.Entry) bool { return !r.matches(e.Record) })
+	if r.Cursor != "" {
+		last, err := parseCursor(r.Cursor)
+		if err != nil {
+			return Page{}, err
+		}
+		entries = slices.DeleteFunc(entries, func(e catalog.Entry) bool { return r.compare(positionOf(e), last) <= 0 })
+	}
+	slices.SortFunc(entries, func(a, b catalog.Entry) int { return r.compare(positionOf(a), positionOf(b)) })
+
+	var page Page
+	if limit := cmp.Or(r.Limit, MaxPageSize); len(entries) > limit {
+		entries = entries[:limit]
+		page.Next = positionOf(entries[limit-1]).cursor()
+	}
+	for _, e := range entries {
+		page.Sandboxes = append(page.Sandboxes, describe(e.Record, e.Live))
+	}
+	return page, nil
+}
+
+func (r ListRequest) matches(record catalog.Record) bool {
+	for key, want := range r.Metadata {
+		if got, ok := record.Metadata[key]; !ok || got != want {
+			return false
+		}
+	}
+	return (r.Template == "" || r.Template == record.Template) && (r.Pool == "" || r.Pool == record.Pool) &&
+		(r.StartedAfter.IsZero() || record.StartedAt.After(r.StartedAfter))
+}
+
+// position is a place in the order of a list.
+type position struct {
+	started int64
+	id      string
+}
+
+func positionOf(e catalog.Entry) position { return position{e.StartedAt.UnixNano(), e.ID} }
+
+func (r ListRequest) compare(a, b position) int {
+	if !r.OldestFirst {
+		a, b = b, a
+	}
+	return cmp.Or(cmp.Compare(a.started, b.started), cmp.Compare(a.id, b.id))
+}
+
+const cursorFormat = "v1 %d %s"
+
+func (p position) cursor() string {
+	return base64.RawURLEncoding.EncodeToString(fmt.Appendf(nil, cursorFormat, p.started, p.id))
+}
+
+func parseCursor(cursor string) (p position, err error) {
+	text, err := base64.RawURLEncoding.DecodeString(cursor)
+	if err == nil {
+		_, err = fmt.Sscanf(string(text), cursorFormat, &p.started, &p.id)
+	}
+	if err != nil {
+		return p, invalid("the cursor did not come from a page of this list")
+	}
+	return p, nil
+}

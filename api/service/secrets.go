@@ -1,0 +1,54 @@
+package service
+
+import (
+	"context"
+
+	"github.com/yurt-sandbox/yurt/vault"
+)
+
+// PutSecret makes or replaces one of the tenant's secrets, bound to the hosts that it may go to.
+func (s *Service) PutSecret(ctx context.Context, c Caller, name string, value vault.Value, binding vault.Binding) (vault.SecretInfo, error) {
+	return s.vault.PutSecret(ctx, c.Tenant, name, value, binding)
+}
+
+// DescribeSecret returns all but the value of one of the tenant's secrets.
+func (s *Service) DescribeSecret(ctx context.Context, c Caller, name string) (vault.SecretInfo, error) {
+	return s.vault.DescribeSecret(ctx, c.Tenant, name)
+}
+
+// ListSecrets returns the tenant's secrets in order of name.
+func (s *Service) ListSecrets(ctx context.Context, c Caller) ([]vault.SecretInfo, error) {
+	return s.vault.ListSecrets(ctx, c.Tenant)
+}
+
+// DeleteSecret destroys every version of one of the tenant's secrets.
+func (s *Service) DeleteSecret(ctx context.Context, c Caller, name string) error {
+	return s.vault.DeleteSecret(ctx, c.Tenant, name)
+}
+
+// CreateKeySecret makes a secret that names no host, and so belongs to the caller's key alone.
+func (s *Service) CreateKeySecret(ctx context.Context, c Caller, name string, value vault.Value, metadata map[string]string) (vault.KeySecretInfo, error) {
+	return s.vault.CreateKeySecret(ctx, c.owner(), name, value, metadata)
+}
+
+// UpdateKeySecret stores a new version of one of the key's secrets.
+func (s *Service) UpdateKeySecret(ctx context.Context, c Caller, nameOrID string, value vault.Value, metadata map[string]string) (vault.KeySecretInfo, error) {
+	return s.vault.UpdateKeySecret(ctx, c.owner(), nameOrID, value, metadata)
+}
+
+// DescribeKeySecret returns all but the value of one of the key's secrets.
+func (s *Service) DescribeKeySecret(ctx context.Context, c Caller, nameOrID string) (vault.KeySecretInfo, error) {
+	return s.vault.DescribeKeySecret(ctx, c.owner(), nameOrID)
+}
+
+// ListKeySecrets returns the key's secrets in order of name.
+func (s *Service) ListKeySecrets(ctx context.Context, c Caller) ([]vault.KeySecretInfo, error) {
+	return s.vault.ListKeySecrets(ctx, c.owner())
+}
+
+// DeleteKeySecret destroys every version of one of the key's secrets.
+func (s *Service) DeleteKeySecret(ctx context.Context, c Caller, nameOrID string) error {
+	return s.vault.DeleteKeySecret(ctx, c.owner(), nameOrID)
+}
+
+func (c Caller) owner() vault.Owner { return vault.Owner{Tenant: c.Tenant, KeyID: c.KeyID} }
