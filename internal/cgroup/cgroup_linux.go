@@ -193,7 +193,9 @@ func (g Group) members() ([]int, error) {
 		if err != nil {
 			return nil, fmt.Errorf("list cgroup %s: %w", g.name, err)
 		}
-		pids = append(pids, pid)
+		if pid != 0 { // a process outside our PID namespace
+			pids = append(pids, pid)
+		}
 	}
 	return pids, nil
 }

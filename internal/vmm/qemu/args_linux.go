@@ -16,7 +16,7 @@ import (
 const (
 	// cpuModel is x86-64-v2, which current Python wheels assume. It leaves out
 	// AVX, which programs prefer and emulation makes slower than SSE.
-	cpuModel = "Nehalem,vendor=GenuineIntel,+rdrand,+aes,+pclmulqdq"
+	cpuModel = "Nehalem-v1,+rdrand,+aes,+pclmulqdq"
 	cpuName  = "emulated Nehalem"
 
 	codeCacheMiB = 64
@@ -81,8 +81,9 @@ func machineArgs(spec vmm.Spec) []string {
 		"-global", "virtio-mmio.force-legacy=false",
 		"-drive", "id=base,if=none,format=raw,readonly=on,file.locking=off,file.filename=" + escape(spec.BaseDisk),
 		"-device", "virtio-blk-device,drive=base",
-		// The disk dies with the VM, so the guest's flushes protect nothing.
-		"-drive", "id=disk,if=none,format=raw,cache=unsafe,discard=unmap,file.locking=off,file.filename=" + escape(process.Disk(spec)),
+		// The disk dies with the VM, so the guest's flushes protect nothing. It is
+		// opened for writing at once, while QEMU is still root.
+		"-drive", "id=disk,if=none,format=raw,auto-read-only=off,cache=unsafe,discard=unmap,file.locking=off,file.filename=" + escape(process.Disk(spec)),
 		"-device", "virtio-blk-device,drive=disk",
 		"-netdev", "tap,id=net,script=no,downscript=no,vnet_hdr=on,ifname=" + tapnet.Tap,
 		"-device", "virtio-net-device,netdev=net,mac=" + guest.MAC,
