@@ -1,0 +1,133 @@
+package driver
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"net"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strconv"
+
+	"github.com/yurt-sandbox/yurt/internal/egress"
+	"github.com/yurt-sandbox/yurt/internal/template"
+	"github.com/yurt-sandbox/yurt/internal/vmm/firecracker"
+	"github.com/yurt-sandbox/yurt/plugin"
+)
+
+const (
+	defaultDataDir = "/var/lib/yurt"
+	guestAgentName = "yurt-guest"
+)
+
+// pluginConfig is the config block of `plugin "yurt"` in a Nomad client's configuration.
+type pluginConfig struct {
+	DataDir    string          `codec:"data_dir"`
+	ImageDir   string          `codec:"image_dir"`
+	VMM        string          `codec:"vmm"`
+	GuestAgent string          `codec:"guest_agent"`
+	Endpoint   *endpointConfig `codec:"endpoint"`
+	Vault      *vaultConfig    `codec:"vault"`
+	Egress     *gatewayConfig  `codec:"egress"`
+}
+
+type endpointConfig struct {
+	Listen    string `codec:"listen" required:"true"`
+	Advertise string `codec:"advertise"`
+	CAFile    string `codec:"ca_file" required:"true"`
+	CertFile  string `codec:"cert_file" required:"true"`
+	KeyFile   string `codec:"key_file" required:"true"`
+}
+
+type vaultConfig struct {
+	Address   string `codec:"address" required:"true"`
+	CAFile    string `codec:"ca_file"`
+	Namespace string `codec:"namespace"`
+	JWTMount  string `codec:"jwt_mount"`
+	KVMount   string `codec:"kv_mount"`
+}
+
+type gatewayConfig struct {
+	AllowPrivate   []string `codec:"allow_private"`
+	Resolvers      []string `codec:"resolvers"`
+	UpstreamCAFile string   `codec:"upstream_ca_file"`
+	UpstreamProxy  string   `codec:"upstream_proxy"`
+	MaxConnections int      `codec:"max_connections"`
+	DNSPerSecond   int      `codec:"dns_per_second"`
+	MaxHeaderKB    int      `codec:"max_header_kb"`
+	BandwidthMbit  int      `codec:"bandwidth_mbit"`
+	AuditMB        int      `codec:"audit_mb"`
+}
+
+func parsePluginConfig(raw plugin.Config) (config pluginConfig, err error) {
+	if err := raw.Decode(&config); err != nil {
+		return config, fmt.Errorf("read the plugin's config: %w", err)
+	}
+	config.DataDir = cmp.Or(config.DataDir, defaultDataDir)
+	config.ImageDir = cmp.Or(config.ImageDir, template.DefaultImageDir)
+	config.VMM = cmp.Or(config.VMM, firecracker.Name)
+	config.Egress = cmp.Or(config.Egress, &gatewayConfig{})
+
+	if _, known := vmms()[config.VMM]; !known {
+		return config, fmt.Errorf(`vmm is %q; use "firecracker", or "qemu" for development without KVM`, config.VMM)
+	}
+	if !filepath.IsAbs(config.DataDir) || !filepath.IsAbs(config.ImageDir) {
+		return config, errors.New("data_dir and image_dir must be absolute paths")
+	}
+	if g := config.Egress; min(g.MaxConnections, g.DNSPerSecond, g.MaxHeaderKB, g.BandwidthMbit, g.AuditMB) < 0 {
+		return config, errors.New("a limit in the egress block is negative; leave it out to get the default")
+	}
+	if config.Endpoint != nil {
+		return config, config.Endpoint.validate()
+	}
+	return config, nil
+}
+
+func (e endpointConfig) validate() error {
+	host, port, err := net.SplitHostPort(e.Listen)
+	if number, _ := strconv.ParseUint(port, 10, 16); err != nil || number == 0 {
+		return fmt.Errorf(`endpoint.listen is %q; give an address and a port, such as "10.0.0.5:4650"`, e.Listen)
+	}
+	if e.Advertise == "" && (host == "" || net.ParseIP(host).IsUnspecified()) {
+		return fmt.Errorf("endpoint.listen is %q, which the API cannot dial; set endpoint.advertise to this node's address and port", e.Listen)
+	}
+	if _, _, err := net.SplitHostPort(e.advertised()); err != nil {
+		return fmt.Errorf(`endpoint.advertise is %q; give an address and a port, such as "10.0.0.5:4650"`, e.Advertise)
+	}
+	return nil
+}
+
+func (e endpointConfig) advertised() string { return cmp.Or(e.Advertise, e.Listen) }
+
+func (c pluginConfig) gateways() egress.NodeConfig {
+	g := c.Egress
+	config := egress.NodeConfig{
+		AllowPrivate: g.AllowPrivate, Resolvers: g.Resolvers, UpstreamCA: g.UpstreamCAFile, UpstreamProxy: g.UpstreamProxy,
+		Limits: egress.Limits{
+			Connections: g.MaxConnections, DNSPerSecond: g.DNSPerSecond, HeaderBytes: g.MaxHeaderKB << 10,
+			BytesPerSecond: g.BandwidthMbit * 1_000_000 / 8, AuditBytes: int64(g.AuditMB) << 20,
+		},
+	}
+	if c.Endpoint != nil {
+		_, port, _ := net.SplitHostPort(c.Endpoint.Listen)
+		number, _ := strconv.ParseUint(port, 10, 16)
+		config.ClosedPorts = []uint16{uint16(number)}
+	}
+	return config
+}
+
+// guestAgent finds the binary that becomes each guest's first process.
+func (c pluginConfig) guestAgent() (string, error) {
+	candidates := []string{c.GuestAgent}
+	if c.GuestAgent == "" {
+		self, _ := os.Executable()
+		candidates = []string{filepath.Join(filepath.Dir(self), guestAgentName), guestAgentName}
+	}
+	for _, candidate := range candidates {
+		if path, err := exec.LookPath(candidate); err == nil {
+			return path, nil
+		}
+	}
+	return "", fmt.Errorf("%s was not found; install %s on PATH, or set guest_agent to its path", candidates[len(candidates)-1], guestAgentName)
+}

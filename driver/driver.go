@@ -1,0 +1,247 @@
+// Package driver runs Nomad tasks as sandboxes. It translates and checks; package sandbox does the work.
+package driver
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"runtime/debug"
+	"strings"
+	"sync"
+	"syscall"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/yurt-sandbox/yurt/internal/sandbox"
+	"github.com/yurt-sandbox/yurt/plugin"
+)
+
+const (
+	// handleVersion 1 holds only the task: its allocation and name lead to the sandbox's record.
+	handleVersion = 1
+	eventBuffer   = 256
+	// defaultStopSignal is what Nomad documents for a task with no kill_signal.
+	defaultStopSignal = "SIGINT"
+)
+
+// About describes the driver to Nomad.
+func About() plugin.About {
+	return plugin.About{Name: "yurt", Version: version(), HandleVersion: handleVersion, PluginConfig: pluginConfig{}, TaskConfig: taskConfig{}}
+}
+
+// version is the module's, in the form that Nomad can parse.
+func version() string {
+	if info, ok := debug.ReadBuildInfo(); ok && strings.HasPrefix(info.Main.Version, "v") {
+		return info.Main.Version
+	}
+	return "v0.0.0-dev"
+}
+
+// Driver implements plugin.Driver.
+type Driver struct {
+	log    *slog.Logger
+	events chan plugin.Event
+	node   *nodeServices
+
+	mu      sync.Mutex
+	machine plugin.Node
+	tasks   map[string]plugin.Task // by Nomad's id
+	// unreadable holds the versions of the recovered handles that are newer than this plugin.
+	unreadable map[string]int
+}
+
+// New returns a driver that has opened nothing yet.
+func New(log *slog.Logger) *Driver {
+	return &Driver{
+		log: log, events: make(chan plugin.Event, eventBuffer), node: &nodeServices{log: log},
+		tasks: map[string]plugin.Task{}, unreadable: map[string]int{},
+	}
+}
+
+// Configure implements plugin.Driver.
+func (d *Driver) Configure(raw plugin.Config, machine plugin.Node) error {
+	config, err := parsePluginConfig(raw)
+	if err != nil {
+		return err
+	}
+	d.node.configure(config)
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	d.machine = machine
+	return nil
+}
+
+// Events implements plugin.Driver.
+func (d *Driver) Events() <-chan plugin.Event { return d.events }
+
+// announcer drops events while nobody reads them, rather than hold up a sandbox.
+func (d *Driver) announcer(task plugin.Task) func(sandboxID, message string) {
+	return func(sandboxID, message string) {
+		select {
+		case d.events <- plugin.Event{Task: task, Message: message, Annotations: map[string]string{"sandbox_id": sandboxID}}:
+		default:
+		}
+	}
+}
+
+// Start implements plugin.Driver.
+func (d *Driver) Start(ctx context.Context, task plugin.Task) error {
+	host, err := d.node.openHost()
+	if err != nil {
+		return err
+	}
+	d.mu.Lock()
+	machine := d.machine
+	d.mu.Unlock()
+	spec, work, err := translate(task, machine)
+	if err != nil {
+		return err
+	}
+	task.Env, task.Config = nil, nil // they may hold tokens, and have served
+	s, err := host.Start(spec, work, d.announcer(task))
+	if err != nil {
+		return err
+	}
+	if err := s.Ready(ctx); err != nil {
+		// If it is Nomad that went away, the sandbox carries on and Nomad's next start finds it.
+		if _, interrupted := s.Wait(ctx); interrupted == nil {
+			err = errors.Join(err, s.Collect())
+		}
+		return err
+	}
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	d.tasks[task.ID] = task
+	return nil
+}
+
+// Recover implements plugin.Driver.
+func (d *Driver) Recover(task plugin.Task, version int) {
+	d.mu.Lock()
+	d.tasks[task.ID] = task
+	if version > handleVersion {
+		d.unreadable[task.ID] = version
+	}
+	d.mu.Unlock()
+	if s, err := d.sandbox(task.ID); err == nil {
+		s.AnnounceTo(d.announcer(task))
+	}
+}
+
+var errLost = errors.New("the node has no trace of the task's sandbox; it was restarted, or yurt's data_dir was changed or emptied")
+
+func (d *Driver) sandbox(taskID string) (*sandbox.Sandbox, error) {
+	d.mu.Lock()
+	task, known := d.tasks[taskID]
+	version := d.unreadable[taskID]
+	d.mu.Unlock()
+	if !known {
+		return nil, fmt.Errorf("task not found for given id: %s", taskID)
+	}
+	if version != 0 {
+		return nil, fmt.Errorf("the task's handle has version %d and this plugin reads up to %d; install the newer plugin again", version, handleVersion)
+	}
+	host, err := d.node.openHost()
+	if err != nil {
+		return nil, errClosed{err}
+	}
+	if s := host.Find(task.AllocID, task.Name); s != nil {
+		return s, nil
+	}
+	return nil, errLost
+}
+
+// errClosed means that the node's sandboxes are out of reach for now. Their VMs may well be running.
+type errClosed struct{ error }
+
+// Wait implements plugin.Driver.
+func (d *Driver) Wait(ctx context.Context, taskID string) (plugin.Exit, error) {
+	s, err := d.sandbox(taskID)
+	// Reporting an exit here would have Nomad start a second copy beside a VM that still runs.
+	for errors.As(err, new(errClosed)) && ctx.Err() == nil {
+		time.Sleep(time.Second)
+		s, err = d.sandbox(taskID)
+	}
+	if err != nil {
+		return plugin.Exit{}, err
+	}
+	outcome, err := s.Wait(ctx)
+	if outcome.Failed {
+		err = errors.New(outcome.Reason)
+	}
+	return plugin.Exit{Code: outcome.Code, Signal: outcome.Signal, OutOfMemory: outcome.OOM}, err
+}
+
+// Stop implements plugin.Driver.
+func (d *Driver) Stop(ctx context.Context, taskID, signalName string, timeout time.Duration) error {
+	s, err := d.sandbox(taskID)
+	if errors.Is(err, errLost) {
+		return nil
+	} else if err != nil {
+		return err
+	}
+	signal, err := parseSignal(cmp.Or(signalName, defaultStopSignal))
+	if err != nil {
+		d.log.Warn("stopping with "+defaultStopSignal+" instead of the job's kill_signal", "task", taskID, "error", err)
+		signal = unix.SignalNum(defaultStopSignal)
+	}
+	s.Stop(signal, timeout)
+	_, err = s.Wait(ctx)
+	return err
+}
+
+// Destroy implements plugin.Driver.
+func (d *Driver) Destroy(ctx context.Context, taskID string, force bool) error {
+	s, err := d.sandbox(taskID)
+	if err != nil && !errors.Is(err, errLost) {
+		return err
+	}
+	if s != nil {
+		if !s.Ended() && !force {
+			return fmt.Errorf("sandbox %s is still running; stop it first", s.ID())
+		}
+		s.End(sandbox.Outcome{Reason: "its task was destroyed"})
+		if _, err := s.Wait(ctx); err != nil {
+			return err
+		}
+		if err := s.Collect(); err != nil {
+			return err
+		}
+	}
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	delete(d.tasks, taskID)
+	return nil
+}
+
+// Signal implements plugin.Driver.
+func (d *Driver) Signal(ctx context.Context, taskID, name string) error {
+	s, err := d.sandbox(taskID)
+	if err != nil {
+		return err
+	}
+	signal, err := parseSignal(name)
+	if err != nil {
+		return err
+	}
+	return s.Signal(ctx, signal)
+}
+
+func parseSignal(name string) (syscall.Signal, error) {
+	if signal := unix.SignalNum("SIG" + strings.TrimPrefix(strings.ToUpper(name), "SIG")); signal != 0 {
+		return signal, nil
+	}
+	return 0, fmt.Errorf("%q is not a signal; use a name such as SIGHUP", name)
+}
+
+// Usage implements plugin.Driver.
+func (d *Driver) Usage(taskID string) (plugin.Usage, error) {
+	s, err := d.sandbox(taskID)
+	if err != nil {
+		return plugin.Usage{}, err
+	}
+	return plugin.Usage(s.Usage()), nil
+}

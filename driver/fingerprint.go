@@ -1,0 +1,68 @@
+package driver
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"os"
+	"strings"
+
+	"github.com/yurt-sandbox/yurt/internal/template"
+	"github.com/yurt-sandbox/yurt/internal/vmm"
+	"github.com/yurt-sandbox/yurt/internal/vmm/qemu"
+	"github.com/yurt-sandbox/yurt/plugin"
+)
+
+// Fingerprint implements plugin.Driver. The first call also takes back the node's sandboxes.
+func (d *Driver) Fingerprint(ctx context.Context) plugin.Fingerprint {
+	if os.Geteuid() != 0 {
+		return plugin.Fingerprint{Health: plugin.Undetected, Description: "yurt needs root to make namespaces and cgroups; run the Nomad client as root"}
+	}
+	return fingerprint(d.node.inspect(ctx))
+}
+
+// findings is what a node says of itself. Running sandboxes are served even where no new one can start.
+type findings struct {
+	vmm      vmm.Info
+	endpoint string
+	// problem is the first thing that keeps sandboxes from starting.
+	problem error
+}
+
+func (n *nodeServices) inspect(ctx context.Context) (found findings) {
+	host, err := n.openHost()
+	if err == nil {
+		found.endpoint, err = n.openEndpoint(host)
+	}
+	n.mu.Lock()
+	hypervisor, templates := n.vmm, n.templates
+	n.mu.Unlock()
+	if hypervisor != nil {
+		found.vmm, found.problem = hypervisor.Probe(ctx)
+	}
+	if found.problem = cmp.Or(found.problem, err); found.problem == nil {
+		found.problem = templates.Prerequisites()
+	}
+	return found
+}
+
+func fingerprint(found findings) plugin.Fingerprint {
+	attributes := map[string]string{"driver.yurt.version": version()}
+	if found.endpoint != "" {
+		attributes["driver.yurt.endpoint"] = found.endpoint
+	}
+	switch {
+	case errors.Is(found.problem, vmm.ErrAbsent):
+		return plugin.Fingerprint{Health: plugin.Undetected, Description: found.problem.Error(), Attributes: attributes}
+	case found.problem != nil:
+		return plugin.Fingerprint{Health: plugin.Unhealthy, Description: found.problem.Error(), Attributes: attributes}
+	}
+	attributes["driver.yurt.vmm"] = found.vmm.Name
+	attributes["driver.yurt.vmm_version"] = found.vmm.Version
+	attributes["driver.yurt.templates"] = strings.Join(template.Names(), ",")
+	description := found.vmm.Name + " " + found.vmm.Version
+	if found.vmm.Name == qemu.Name {
+		description += " (software emulation, for development: no security boundary)"
+	}
+	return plugin.Fingerprint{Health: plugin.Healthy, Description: description, Attributes: attributes}
+}

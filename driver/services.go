@@ -1,0 +1,131 @@
+package driver
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"os"
+	"path/filepath"
+	"reflect"
+	"sync"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/yurt-sandbox/yurt/internal/egress"
+	"github.com/yurt-sandbox/yurt/internal/node"
+	"github.com/yurt-sandbox/yurt/internal/sandbox"
+	"github.com/yurt-sandbox/yurt/internal/template"
+	"github.com/yurt-sandbox/yurt/internal/vmm"
+	"github.com/yurt-sandbox/yurt/internal/vmm/firecracker"
+	"github.com/yurt-sandbox/yurt/internal/vmm/qemu"
+	"github.com/yurt-sandbox/yurt/vault"
+)
+
+func vmms() map[string]vmm.VMM {
+	return map[string]vmm.VMM{firecracker.Name: firecracker.New(firecracker.Config{}), qemu.Name: qemu.New(qemu.Config{})}
+}
+
+// RemoveAll kills and removes every VM, namespace, mount and cgroup under a data directory whose plugin has stopped.
+func RemoveAll(dataDir string) error {
+	hypervisor := vmms()[qemu.Name] // either one removes the other's VMs too
+	templates := template.NewStore(template.Config{SnapshotDir: SnapshotDir(dataDir), VMM: hypervisor})
+	return errors.Join(sandbox.RemoveAll(dataDir, hypervisor), templates.Sweep())
+}
+
+// SnapshotDir is where a node keeps the snapshots of its templates.
+func SnapshotDir(dataDir string) string { return filepath.Join(dataDir, "snapshots") }
+
+// nodeServices is what the plugin runs once for its node. Each part opens at its first use, because
+// Nomad also starts the plugin just to read its schema, and a part that fails is tried again at the next.
+type nodeServices struct {
+	log *slog.Logger
+
+	mu        sync.Mutex
+	config    pluginConfig
+	vmm       vmm.VMM
+	templates *template.Store
+	lock      *os.File
+	host      *sandbox.Host
+	endpoint  *node.Server
+}
+
+// configure has no effect on a plugin that is in service, as when a restarted agent finds it still running.
+func (n *nodeServices) configure(config pluginConfig) {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	if n.host == nil {
+		n.config, n.vmm = config, vmms()[config.VMM]
+	} else if !reflect.DeepEqual(n.config, config) {
+		n.log.Warn("the plugin outlived its agent and keeps its old config; stop Nomad cleanly and start it again")
+	}
+}
+
+func (n *nodeServices) openHost() (*sandbox.Host, error) {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	if n.host != nil {
+		return n.host, nil
+	}
+	if n.vmm == nil {
+		return nil, errors.New("the plugin has not been configured")
+	}
+	agent, err := n.config.guestAgent()
+	if err != nil {
+		return nil, err
+	}
+	n.templates = template.NewStore(template.Config{
+		ImageDir: n.config.ImageDir, SnapshotDir: SnapshotDir(n.config.DataDir),
+		Agent: agent, VMM: n.vmm, UID: sandbox.TemplateUID,
+	})
+	config := sandbox.HostConfig{DataDir: n.config.DataDir, VMM: n.vmm, VMMName: n.config.VMM, Templates: n.templates, Log: n.log}
+	if config.Gateways, err = egress.NewNode(n.config.gateways()); err != nil {
+		return nil, fmt.Errorf("the plugin's egress block: %w", err)
+	}
+	if v := n.config.Vault; v != nil {
+		config.Vault, err = vault.NewNode(vault.Config{Address: v.Address, CACert: v.CAFile, Namespace: v.Namespace, JWTMount: v.JWTMount, KVMount: v.KVMount})
+		if err != nil {
+			return nil, fmt.Errorf("the plugin's vault block: %w", err)
+		}
+	}
+	if n.lock == nil {
+		if n.lock, err = lockDataDir(n.config.DataDir); err != nil {
+			return nil, err
+		}
+	}
+	n.host, err = sandbox.OpenHost(context.Background(), config)
+	return n.host, err
+}
+
+// lockDataDir keeps a second plugin from taking over the sandboxes of this one.
+func lockDataDir(dir string) (*os.File, error) {
+	if err := os.MkdirAll(dir, 0o700); err != nil {
+		return nil, err
+	}
+	lock, err := os.OpenFile(filepath.Join(dir, "plugin.lock"), os.O_CREATE|os.O_RDWR, 0o600)
+	if err != nil {
+		return nil, err
+	}
+	if err := unix.Flock(int(lock.Fd()), unix.LOCK_EX|unix.LOCK_NB); err != nil {
+		_ = lock.Close()
+		return nil, fmt.Errorf("another yurt plugin is using %s; stop it, or give this one its own data_dir", dir)
+	}
+	return lock, nil
+}
+
+// openEndpoint returns the address at which the API reaches this node, or "" if it has none.
+func (n *nodeServices) openEndpoint(host *sandbox.Host) (string, error) {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	e := n.config.Endpoint
+	if e == nil {
+		return "", nil
+	}
+	if n.endpoint == nil {
+		var err error
+		if n.endpoint, err = node.Listen(e.Listen, node.TLSFiles{CA: e.CAFile, Cert: e.CertFile, Key: e.KeyFile}, host, n.log); err != nil {
+			return "", fmt.Errorf("the plugin's endpoint block: %w", err)
+		}
+	}
+	return e.advertised(), nil
+}

@@ -1,0 +1,140 @@
+package sandbox
+
+import (
+	"context"
+	"net"
+	"net/url"
+	"path/filepath"
+	"slices"
+	"time"
+
+	"github.com/yurt-sandbox/yurt/internal/egress/audit"
+	"github.com/yurt-sandbox/yurt/internal/fault"
+	"github.com/yurt-sandbox/yurt/internal/node"
+)
+
+// running finds a sandbox that has a user. To the API, a slot is no sandbox yet.
+func (h *Host) running(id string) (*Sandbox, error) {
+	h.mu.Lock()
+	s := h.sandboxes[id]
+	h.mu.Unlock()
+	if s == nil || s.mustBeRunning() != nil {
+		return nil, errNotFound(id)
+	}
+	return s, nil
+}
+
+// List implements node.Node.
+func (h *Host) List(context.Context) ([]node.Sandbox, error) {
+	var views []node.Sandbox
+	for _, s := range h.all() {
+		if view := s.view(); view.State != ended {
+			views = append(views, view)
+		}
+	}
+	return views, nil
+}
+
+// Get implements node.Node.
+func (h *Host) Get(_ context.Context, id string) (node.Sandbox, error) {
+	s, err := h.running(id)
+	if err != nil {
+		return node.Sandbox{}, err
+	}
+	return s.view(), nil
+}
+
+// SetTimeout implements node.Node.
+func (h *Host) SetTimeout(_ context.Context, timeout node.Timeout) (node.Sandbox, error) {
+	s, err := h.running(timeout.ID)
+	if err != nil {
+		return node.Sandbox{}, err
+	}
+	if s.spec.Pool == "" {
+		if timeout.OnlyLater {
+			return s.view(), nil
+		}
+		return node.Sandbox{}, fault.New(fault.Conflict, "sandbox %s lives as long as the Nomad job %q, so it has no timeout", s.id, s.spec.JobID)
+	}
+	deadline := time.Now().Add(timeout.Timeout)
+	err = s.update(func(r *record) {
+		if !timeout.OnlyLater || deadline.After(r.Deadline) {
+			r.Deadline = deadline
+		}
+	})
+	return s.view(), err
+}
+
+// Destroy implements node.Node.
+func (h *Host) Destroy(ctx context.Context, id string) error {
+	s, err := h.running(id)
+	if err != nil {
+		return err
+	}
+	s.End(s.killed("it was destroyed through the API"))
+	_, err = s.Wait(ctx)
+	return err
+}
+
+// Metrics implements node.Node.
+func (h *Host) Metrics(ctx context.Context, id string) ([]node.Sample, error) {
+	s, err := h.running(id)
+	if err != nil {
+		return nil, err
+	}
+	return s.metrics(ctx)
+}
+
+// Events implements node.Node.
+func (h *Host) Events(_ context.Context, id string) ([]node.Event, error) {
+	s, err := h.running(id)
+	if err != nil {
+		return nil, err
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return slices.Clone(s.record.Events), nil
+}
+
+// SetEgress implements node.Node.
+func (h *Host) SetEgress(ctx context.Context, change node.EgressChange) (node.Sandbox, error) {
+	s, err := h.running(change.ID)
+	if err != nil {
+		return node.Sandbox{}, err
+	}
+	return s.setEgress(ctx, change.Egress)
+}
+
+// EgressLog implements node.Node.
+func (h *Host) EgressLog(_ context.Context, query node.LogQuery) ([]audit.Decision, error) {
+	path := h.auditPath(query.Tenant, query.ID)
+	if s, err := h.running(query.ID); !exists(path) && (err != nil || s.spec.Tenant != query.Tenant) {
+		return nil, errNotFound(query.ID)
+	}
+	return audit.Read(path)
+}
+
+func (h *Host) auditDir() string { return filepath.Join(h.dataDir, "egress") }
+
+// auditPath escapes both names, so that no pair of them can spell another's path.
+func (h *Host) auditPath(tenant, id string) string {
+	return filepath.Join(h.auditDir(), url.QueryEscape(tenant)+"@"+url.QueryEscape(id)+".jsonl")
+}
+
+// Explain implements node.Node.
+func (h *Host) Explain(ctx context.Context, question node.Explain) (audit.Decision, error) {
+	s, err := h.running(question.ID)
+	if err != nil {
+		return audit.Decision{}, err
+	}
+	return s.gateway.Explain(ctx, question.Method, question.URL)
+}
+
+// Dial implements node.Node.
+func (h *Host) Dial(ctx context.Context, id string, port int) (net.Conn, error) {
+	s, err := h.running(id)
+	if err != nil {
+		return nil, err
+	}
+	return s.dial(ctx, port)
+}

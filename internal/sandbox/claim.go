@@ -1,0 +1,151 @@
+package sandbox
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	"github.com/yurt-sandbox/yurt/internal/egress/policy"
+	"github.com/yurt-sandbox/yurt/internal/fault"
+	"github.com/yurt-sandbox/yurt/internal/node"
+)
+
+// Claim implements node.Node.
+func (h *Host) Claim(ctx context.Context, claim node.Claim) (node.Claimed, error) {
+	if claim.Pool == "" || claim.Timeout <= 0 {
+		return node.Claimed{}, fault.New(fault.Invalid, "a claim needs a pool and a timeout")
+	}
+	patience := time.NewTimer(claim.Patience)
+	defer patience.Stop()
+	for waited := false; ; waited = true {
+		slot, warm, changed := h.holdSlot(claim)
+		if slot != nil {
+			defer h.letGo(slot)
+			err := slot.claim(ctx, claim)
+			return node.Claimed{Sandbox: slot.view(), Waited: waited || !warm}, err
+		}
+		select {
+		case <-changed:
+		case <-patience.C:
+			return node.Claimed{}, fault.New(node.NoSlot, "this node has no free slot of pool %q", claim.Pool)
+		case <-ctx.Done():
+			return node.Claimed{}, ctx.Err()
+		}
+	}
+}
+
+// holdSlot takes the oldest warm slot, else the oldest that is being prepared.
+// If there is none it returns a channel that is closed when there may be.
+func (h *Host) holdSlot(claim node.Claim) (slot *Sandbox, warm bool, changed <-chan struct{}) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	wanted := []node.State{node.Warm, node.Preparing}
+	if claim.WarmOnly {
+		wanted = wanted[:1]
+	}
+	for i := range wanted {
+		for _, s := range h.slots {
+			// A slot may turn warm between the two passes, so the second takes both states.
+			if s.spec.Tenant == claim.Tenant && s.spec.Pool == claim.Pool && s.spec.Revision == claim.Revision && s.hold(wanted[:i+1]) {
+				return s, i == 0, nil
+			}
+		}
+	}
+	return nil, false, h.slotsChanged
+}
+
+func (s *Sandbox) hold(states []node.State) bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.held || !slices.Contains(states, s.record.State) {
+		return false
+	}
+	s.held = true
+	return true
+}
+
+// letGo ends a claim's hold. A slot that the claim did not use is free for the next.
+func (h *Host) letGo(slot *Sandbox) {
+	slot.mu.Lock()
+	slot.held = false
+	slot.mu.Unlock()
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	h.refreshSlots()
+}
+
+// refreshSlots drops the slots that are used up, and wakes the claims that wait. The caller holds mu.
+func (h *Host) refreshSlots() {
+	h.slots = slices.DeleteFunc(h.slots, func(s *Sandbox) bool { return !unclaimed(s.current().State) })
+	close(h.slotsChanged)
+	h.slotsChanged = make(chan struct{})
+}
+
+func unclaimed(state node.State) bool { return state == node.Preparing || state == node.Warm }
+
+func (s *Sandbox) claim(ctx context.Context, claim node.Claim) error {
+	// A request that is wrong need not wait for the slot to hear so.
+	if _, err := policy.Narrow(s.spec.Egress, claim.Egress); err != nil {
+		return err
+	}
+	if err := s.Ready(ctx); err != nil {
+		return err
+	}
+	narrowed, err := s.narrow(ctx, claim.Egress)
+	if err != nil {
+		return err
+	}
+	if err := s.wake(ctx, claim, narrowed); err != nil {
+		s.End(Outcome{Failed: ctx.Err() == nil, Reason: "its claim did not finish: " + err.Error()})
+		return fault.Wrap(err, node.NoSlot, "the slot failed while it was being claimed")
+	}
+	return nil
+}
+
+func (s *Sandbox) wake(ctx context.Context, claim node.Claim, narrowed policy.Policy) error {
+	ctx, cancel := s.bounded(ctx)
+	defer cancel()
+	// From here on the guest may hold the caller's environment. After a crash it must not pass for a fresh slot.
+	if err := s.update(func(r *record) { r.State, r.Egress = node.Claiming, narrowed }); err != nil {
+		return err
+	}
+	if err := s.gateway.SetPolicy(narrowed); err != nil {
+		return err
+	}
+	if err := s.machine.Thaw(ctx); err != nil {
+		return err
+	}
+	if err := s.guest.Claim(ctx, withPlaceholders(claim.Env, narrowed)); err != nil {
+		return err
+	}
+	s.event("Sandbox %s is claimed, with a timeout of %s", s.id, claim.Timeout)
+	now := time.Now()
+	if err := s.update(func(r *record) { r.State, r.StartedAt, r.Deadline = node.Running, now, now.Add(claim.Timeout) }); err != nil {
+		return err
+	}
+	close(s.claimed)
+	return nil
+}
+
+// Retire implements node.Node.
+func (h *Host) Retire(ctx context.Context, allocID string) error {
+	slot := h.find(func(s *Sandbox) bool { return s.spec.AllocID == allocID && s.spec.Pool != "" && !s.Ended() })
+	if slot == nil {
+		return fault.New(fault.SandboxNotFound, "this node has no slot in allocation %s", allocID)
+	}
+	if !slot.endIf(Outcome{Reason: "its pool no longer needs it"}, func() bool { return !slot.held && unclaimed(slot.record.State) }) {
+		return fault.New(fault.Conflict, "the slot in allocation %s has been claimed", allocID)
+	}
+	_, err := slot.Wait(ctx)
+	return err
+}
+
+func (s *Sandbox) view() node.Sandbox {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	view := s.record.view()
+	if s.held && unclaimed(view.State) {
+		view.State = node.Claiming
+	}
+	return view
+}

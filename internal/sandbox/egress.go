@@ -1,0 +1,114 @@
+package sandbox
+
+import (
+	"context"
+	"maps"
+
+	"github.com/yurt-sandbox/yurt/internal/egress"
+	"github.com/yurt-sandbox/yurt/internal/egress/credential"
+	"github.com/yurt-sandbox/yurt/internal/egress/policy"
+	"github.com/yurt-sandbox/yurt/internal/fault"
+	"github.com/yurt-sandbox/yurt/internal/node"
+)
+
+// warmBroker gets what interception needs ahead of time. With that in hand, the
+// gateway can still tell a guest why its request failed when Vault is away.
+func (s *Sandbox) warmBroker() {
+	if err := s.broker.Warm(s.life); err != nil && !s.Ended() {
+		s.log.Warn("cannot get an interception certificate yet", "error", err)
+	}
+}
+
+func (l *launch) checkCredentials(ctx context.Context) (err error) {
+	if err := l.admit(ctx, l.spec.Egress); err != nil || l.broker == nil {
+		return err
+	}
+	l.ca, err = l.host.vault.CA(ctx, l.spec.Tenant)
+	return err
+}
+
+// admit refuses a policy whose credentials could never be injected.
+func (s *Sandbox) admit(ctx context.Context, p policy.Policy) error {
+	switch {
+	case len(p.Credentials)+len(p.Headers) == 0 && !p.Inspect:
+		return nil
+	case s.host.brokers == nil:
+		return fault.New(fault.Invalid, "credentials and inspection need Vault; add a vault block to the yurt plugin's configuration on this node")
+	case s.broker == nil:
+		return fault.New(fault.Invalid, `credentials and inspection need the gateway's identity; add to the task: `+
+			`identity { name = "yurt_egress", aud = ["yurt-egress"], ttl = "1h", file = true }`)
+	}
+	// An outage is no reason to refuse: each request is checked again, and fails closed.
+	if err := s.broker.Check(ctx, p); fault.CodeOf(err) != fault.Unavailable {
+		return err
+	}
+	return nil
+}
+
+func (s *Sandbox) openGateway(context.Context) error {
+	config := egress.Config{
+		SandboxID: s.id, Tenant: s.spec.Tenant, StateDir: s.dir, AuditPath: s.host.auditPath(s.spec.Tenant, s.id),
+		Namespace: s.network, Pool: s.spec.Egress, Policy: s.current().Egress, Logger: s.log,
+	}
+	if s.broker != nil {
+		config.Broker = s.broker
+	}
+	gateway, err := s.host.gateways.Open(config)
+	if err != nil {
+		return err
+	}
+	s.gateway = gateway
+	s.onRelease(func() { _ = gateway.Close() })
+	return nil
+}
+
+// narrow turns a request into a policy that this sandbox may have.
+func (s *Sandbox) narrow(ctx context.Context, request policy.Request) (policy.Policy, error) {
+	narrowed, err := policy.Narrow(s.spec.Egress, request)
+	if err != nil {
+		return narrowed, err
+	}
+	return narrowed, s.admit(ctx, narrowed)
+}
+
+func (s *Sandbox) setEgress(ctx context.Context, request policy.Request) (node.Sandbox, error) {
+	ctx, cancel := s.bounded(ctx)
+	defer cancel()
+	narrowed, err := s.narrow(ctx, request)
+	if err != nil {
+		return node.Sandbox{}, err
+	}
+	if err := s.enforce(narrowed); err != nil {
+		return node.Sandbox{}, err
+	}
+	s.event("Egress policy changed")
+	// The guest is asked last, so that one which does not answer cannot keep its old policy.
+	if env := withPlaceholders(nil, narrowed); len(env) > 0 {
+		if err := s.guest.AddEnv(ctx, env); err != nil {
+			return node.Sandbox{}, fault.Wrap(err, fault.Unavailable, "the policy is in force, but the guest did not take its placeholder variables")
+		}
+	}
+	return s.view(), nil
+}
+
+// enforce stores a policy before applying it, so that a restart never brings back a wider one.
+func (s *Sandbox) enforce(p policy.Policy) error {
+	s.changingPolicy.Lock()
+	defer s.changingPolicy.Unlock()
+	if err := s.update(func(r *record) { r.Egress = p }); err != nil {
+		return err
+	}
+	return s.gateway.SetPolicy(p)
+}
+
+// withPlaceholders returns env and the variables that stand for the policy's secrets.
+func withPlaceholders(env map[string]string, p policy.Policy) map[string]string {
+	all := map[string]string{}
+	maps.Copy(all, env)
+	for _, c := range p.Credentials {
+		if c.Env != "" {
+			all[c.Env] = credential.Placeholder(c.Secret)
+		}
+	}
+	return all
+}

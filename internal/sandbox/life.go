@@ -1,0 +1,128 @@
+package sandbox
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/yurt-sandbox/yurt/internal/fault"
+	"github.com/yurt-sandbox/yurt/internal/guest"
+	"github.com/yurt-sandbox/yurt/internal/tapnet"
+	"github.com/yurt-sandbox/yurt/internal/vmm"
+)
+
+const revokeTimeout = 15 * time.Second
+
+// step is one named part of starting a sandbox or taking it back, so that a failure says where it happened.
+type step struct {
+	name string
+	run  func(context.Context) error
+}
+
+// live is a sandbox's whole life in this process: its steps, the wait for its end, and its release.
+func (s *Sandbox) live(steps []step) {
+	defer close(s.done)
+	defer s.release()
+	var chores sync.WaitGroup
+	defer chores.Wait()
+	if s.broker != nil && !s.Ended() {
+		chores.Go(s.warmBroker)
+	}
+	s.startErr = s.runSteps(steps)
+	if s.startErr != nil {
+		s.fail(s.startErr)
+	}
+	close(s.ready)
+	if s.Ended() {
+		return
+	}
+
+	chores.Go(s.sampleMetrics)
+	if s.current().HasCommand {
+		chores.Go(s.followCommand)
+	}
+	if s.spec.LocalDir != "" && s.spec.Pool == "" {
+		chores.Go(s.followLocal)
+	}
+	select {
+	case <-s.life.Done():
+	case <-s.machine.Done():
+		s.End(s.crash())
+	}
+}
+
+func (s *Sandbox) runSteps(steps []step) error {
+	for _, step := range steps {
+		err := step.run(s.life)
+		if s.Ended() {
+			return fault.New(fault.StartFailed, "the sandbox ended while it was starting: %s", s.current().Outcome.Reason)
+		}
+		if err == nil {
+			continue
+		}
+		if fault.CodeOf(err) != fault.Internal {
+			return err
+		}
+		s.logConsole()
+		return fault.New(fault.StartFailed, "%s: %v", step.name, err)
+	}
+	return nil
+}
+
+// crash explains a VM that ended by itself.
+func (s *Sandbox) crash() Outcome {
+	if s.machine.OOMKilled() {
+		return Outcome{Failed: true, Exit: guest.Exit{OOM: true}, Reason: "the VM passed its memory limit on the node; raise resources.memory"}
+	}
+	s.logConsole()
+	return Outcome{Failed: true, Reason: "the VM stopped by itself: its guest shut down or crashed, or its VMM was killed"}
+}
+
+func (s *Sandbox) logConsole() {
+	if s.machine != nil {
+		s.log.Warn("the guest's console", "tail", s.machine.Console())
+	}
+}
+
+// onRelease records how to let go of something that a step made.
+func (s *Sandbox) onRelease(undo func()) { s.closers = append(s.closers, undo) }
+
+// release undoes the steps, newest first, and then removes what an earlier process may have left.
+func (s *Sandbox) release() {
+	for _, undo := range slices.Backward(s.closers) {
+		undo()
+	}
+	if err := dismantle(s.host.vmm, s.dir, s.id); err != nil {
+		s.log.Error("cannot remove all of the sandbox", "error", err)
+	}
+	if s.broker == nil {
+		return
+	}
+	ctx, cancel := context.WithTimeout(context.Background(), revokeTimeout)
+	defer cancel()
+	if err := s.broker.Revoke(ctx); err != nil {
+		s.log.Warn("cannot revoke the sandbox's Vault token and leases, which will expire instead", "error", err)
+	}
+}
+
+// dismantle removes a sandbox's VM, namespace and log holder, going by the disk alone. It keeps going past errors.
+func dismantle(hypervisor vmm.VMM, dir, id string) error {
+	return errors.Join(
+		hypervisor.Cleanup(vmm.Spec{ID: id, Dir: dir}),
+		tapnet.Remove(filepath.Join(dir, netnsFile)),
+		releaseLogs(dir),
+	)
+}
+
+// discard removes a sandbox's directory, after whatever still runs from it.
+func discard(hypervisor vmm.VMM, dir string) error {
+	if err := dismantle(hypervisor, dir, filepath.Base(dir)); err != nil {
+		return fmt.Errorf("remove sandbox %s: %w", filepath.Base(dir), err)
+	}
+	return os.RemoveAll(dir)
+}

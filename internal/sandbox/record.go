@@ -1,0 +1,91 @@
+package sandbox
+
+import (
+	"encoding/json"
+	"fmt"
+	"os"
+	"path/filepath"
+	"time"
+
+	"github.com/yurt-sandbox/yurt/internal/atomicfile"
+	"github.com/yurt-sandbox/yurt/internal/egress/policy"
+	"github.com/yurt-sandbox/yurt/internal/node"
+)
+
+const (
+	recordVersion = 1
+	recordFile    = "sandbox.json"
+	maxEvents     = 100
+)
+
+// ended is the last state. The API never sees it, since to the API such a sandbox is gone.
+const ended node.State = "ended"
+
+// record is the stored part of a sandbox.
+type record struct {
+	Version int        `json:"version"`
+	ID      string     `json:"id"`
+	Spec    Spec       `json:"spec"`
+	VMM     string     `json:"vmm"`
+	UID     int        `json:"uid"`
+	State   node.State `json:"state"`
+
+	HasCommand bool          `json:"has_command,omitempty"`
+	StartedAt  time.Time     `json:"started_at,omitzero"`
+	Deadline   time.Time     `json:"deadline,omitzero"`
+	Egress     policy.Policy `json:"egress"`
+	Events     []node.Event  `json:"events,omitempty"`
+
+	// StdoutRead and StderrRead count the command's output that has been passed on.
+	StdoutRead int64 `json:"stdout_read,omitempty"`
+	StderrRead int64 `json:"stderr_read,omitempty"`
+	// LocalCopiedAt is when the last copy of Spec.LocalDir began.
+	LocalCopiedAt time.Time `json:"local_copied_at,omitzero"`
+
+	Outcome Outcome `json:"outcome,omitzero"`
+	// Collected is set once the task's owner has taken the outcome.
+	Collected bool `json:"collected,omitempty"`
+}
+
+// save does not wait for the disk: a power cut takes the VM along with its record.
+func (r *record) save(dir string) error {
+	data, err := json.Marshal(r)
+	if err != nil {
+		return err
+	}
+	return atomicfile.WriteVolatile(filepath.Join(dir, recordFile), data, 0o600)
+}
+
+// errNewerRecord marks a record that only a later release can read.
+type errNewerRecord struct{ version int }
+
+func (e errNewerRecord) Error() string {
+	return fmt.Sprintf("the sandbox's record has version %d and this plugin reads up to %d; install the newer plugin again", e.version, recordVersion)
+}
+
+func loadRecord(dir string) (record, error) {
+	data, err := os.ReadFile(filepath.Join(dir, recordFile))
+	if err != nil {
+		return record{}, err
+	}
+	var r record
+	err = json.Unmarshal(data, &r)
+	if r.Version > recordVersion {
+		return record{}, errNewerRecord{r.Version}
+	}
+	return r, err
+}
+
+func (r *record) note(level, message string) {
+	r.Events = append(r.Events[max(0, len(r.Events)-maxEvents+1):], node.Event{Time: time.Now(), Level: level, Message: message})
+}
+
+func (r *record) view() node.Sandbox {
+	spec := r.Spec
+	return node.Sandbox{
+		ID: r.ID, Tenant: spec.Tenant, State: r.State,
+		Pool: spec.Pool, Revision: spec.Revision, JobID: spec.JobID, AllocID: spec.AllocID, Task: spec.Task,
+		Template: spec.Template, VMM: r.VMM, VCPUs: spec.VCPUs, MemoryMB: spec.MemoryMB, DiskMB: spec.DiskMB,
+		StartedAt: r.StartedAt, Deadline: r.Deadline, Egress: r.Egress,
+	}
+}

@@ -1,0 +1,233 @@
+package sandbox
+
+import (
+	"context"
+	"fmt"
+	"log/slog"
+	"sync"
+	"time"
+
+	"github.com/yurt-sandbox/yurt/internal/egress"
+	"github.com/yurt-sandbox/yurt/internal/egress/credential"
+	"github.com/yurt-sandbox/yurt/internal/fault"
+	"github.com/yurt-sandbox/yurt/internal/guest"
+	"github.com/yurt-sandbox/yurt/internal/guest/envd"
+	"github.com/yurt-sandbox/yurt/internal/node"
+	"github.com/yurt-sandbox/yurt/internal/tapnet"
+	"github.com/yurt-sandbox/yurt/internal/vmm"
+)
+
+// guestTimeout bounds a call that the guest should answer at once. It allows for an emulated guest on a busy host.
+const guestTimeout = 2 * time.Minute
+
+// Sandbox is one VM and all that serves it.
+type Sandbox struct {
+	host *Host
+	dir  string
+	id   string
+	spec Spec
+	log  *slog.Logger
+	// broker is nil if the task has no identity or the node no Vault.
+	broker *credential.Sandbox
+
+	// life is cancelled when the sandbox ends. ready is closed when its steps have run or failed,
+	// and done when all that it held is released.
+	life        context.Context
+	endLife     context.CancelFunc
+	ready, done chan struct{}
+	startErr    error
+	// claimed is closed once the guest runs for good.
+	claimed chan struct{}
+
+	// The steps set these before ready is closed.
+	network *tapnet.Namespace
+	machine vmm.Machine
+	guest   *guest.Client
+	envd    *envd.Client
+	gateway *egress.Gateway
+	closers []func()
+
+	// These keep two changes of policy, and two copies of local/, from overtaking each other.
+	changingPolicy, copyingLocal sync.Mutex
+
+	mu       sync.Mutex
+	record   record
+	held     bool // by a claim
+	timer    *time.Timer
+	samples  []node.Sample
+	announce Announcer
+}
+
+// ID is the name by which users know the sandbox.
+func (s *Sandbox) ID() string { return s.id }
+
+// Announcer takes a sandbox's events as they happen. It must not block.
+type Announcer func(sandboxID, message string)
+
+// AnnounceTo sends the sandbox's later events to f.
+func (s *Sandbox) AnnounceTo(f Announcer) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.announce = f
+}
+
+// Ready waits until the sandbox is warm or running, or returns why it could not start.
+func (s *Sandbox) Ready(ctx context.Context) error {
+	select {
+	case <-s.ready:
+		return s.startErr
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
+
+// Wait returns once the sandbox has ended and its VM is gone.
+func (s *Sandbox) Wait(ctx context.Context) (Outcome, error) {
+	select {
+	case <-s.done:
+		return s.current().Outcome, nil
+	case <-ctx.Done():
+		return Outcome{}, ctx.Err()
+	}
+}
+
+// Ended reports whether the sandbox has ended or is ending.
+func (s *Sandbox) Ended() bool { return s.life.Err() != nil }
+
+// Collect notes that the outcome has been taken, so that the task's next start is a new sandbox.
+func (s *Sandbox) Collect() error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.record.Collected = true
+	return s.record.save(s.dir)
+}
+
+// Usage is what the VM costs the host. It is zero once the VM is gone.
+func (s *Sandbox) Usage() vmm.Usage {
+	if state := s.current().State; state == node.Preparing || state == ended {
+		return vmm.Usage{}
+	}
+	usage, _ := s.machine.Usage() // it fails only for a VM that has just ended
+	return usage
+}
+
+// Envd is the client of the guest's commands and files.
+func (s *Sandbox) Envd() (*envd.Client, error) {
+	if err := s.mustBeRunning(); err != nil {
+		return nil, err
+	}
+	return s.envd, nil
+}
+
+// User is who runs the sandbox's command. Empty is the template's user.
+func (s *Sandbox) User() string { return s.spec.User }
+
+func (s *Sandbox) mustBeRunning() error {
+	switch s.current().State {
+	case node.Running:
+		return nil
+	case ended:
+		return errNotFound(s.id)
+	default:
+		return fault.New(fault.Conflict, "%s is a slot that nobody has claimed, and it is frozen; create a sandbox through yurt's API", s.id)
+	}
+}
+
+func errNotFound(id string) error {
+	return fault.New(fault.SandboxNotFound, "sandbox %s was not found; it may have timed out or been destroyed", id)
+}
+
+func (s *Sandbox) current() record {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.record
+}
+
+// update is the one way that a live sandbox's record changes. The change counts only once it is stored.
+func (s *Sandbox) update(change func(*record)) error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.record.State == ended {
+		return errNotFound(s.id)
+	}
+	changed := s.record
+	change(&changed)
+	if err := changed.save(s.dir); err != nil {
+		return err
+	}
+	s.record = changed
+	s.armTimer()
+	return nil
+}
+
+// armTimer makes the timer agree with the record's deadline. The caller holds mu.
+func (s *Sandbox) armTimer() {
+	if s.timer != nil {
+		s.timer.Stop()
+	}
+	if deadline := s.record.Deadline; !deadline.IsZero() && s.record.State != ended {
+		s.timer = time.AfterFunc(time.Until(deadline), func() {
+			s.endIf(Outcome{Reason: "it reached its timeout"}, func() bool { return s.record.Deadline.Equal(deadline) })
+		})
+	}
+}
+
+// event tells the sandbox's own log, and its task's. The record stores it with its next change.
+func (s *Sandbox) event(format string, args ...any) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.tell("info", fmt.Sprintf(format, args...))
+}
+
+// tell is event for a caller that holds mu.
+func (s *Sandbox) tell(level, message string) {
+	s.record.note(level, message)
+	s.log.Info(message)
+	if s.announce != nil {
+		s.announce(s.id, message)
+	}
+}
+
+// End ends the sandbox at once, and does not wait for its VM to go. Only the first end counts.
+func (s *Sandbox) End(outcome Outcome) { s.endIf(outcome, func() bool { return true }) }
+
+// endIf calls condition with mu held, and reports whether the sandbox has ended.
+func (s *Sandbox) endIf(outcome Outcome, condition func() bool) bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.record.State == ended {
+		return true
+	}
+	if !condition() {
+		return false
+	}
+	s.record.State, s.record.Outcome = ended, outcome
+	if outcome.Failed {
+		s.tell("error", "Sandbox failed: "+outcome.Reason)
+	} else if outcome.Reason != "" {
+		s.tell("info", "Sandbox ended: "+outcome.Reason)
+	}
+	// Unlike any other change, an end goes ahead on a full disk.
+	if err := s.record.save(s.dir); err != nil {
+		s.log.Error("cannot store the sandbox's end", "error", err)
+	}
+	s.armTimer()
+	s.endLife()
+	return true
+}
+
+func (s *Sandbox) fail(err error) { s.End(Outcome{Failed: true, Reason: err.Error()}) }
+
+// Within derives a context that also ends with the sandbox.
+func (s *Sandbox) Within(ctx context.Context) (context.Context, context.CancelFunc) {
+	ctx, cancel := context.WithCancel(ctx)
+	stop := context.AfterFunc(s.life, cancel)
+	return ctx, func() { stop(); cancel() }
+}
+
+// bounded is Within, for a call that the guest should answer at once.
+func (s *Sandbox) bounded(ctx context.Context) (context.Context, context.CancelFunc) {
+	ctx, expire := context.WithTimeout(ctx, guestTimeout)
+	ctx, cancel := s.Within(ctx)
+	return ctx, func() { cancel(); expire() }
+}

@@ -1,0 +1,76 @@
+// Package sandbox is the life of sandboxes on one node: each is a VM, its network
+// namespace and its gateway, moved through one state machine. All that is needed to
+// take a sandbox back, or to remove it, is on disk, so the VM outlives this process.
+//
+//	preparing ─┬─> warm ─> claiming ─┬─> running ─> ended
+//	           └──── a job's own ────┘   (any state can end)
+package sandbox
+
+import (
+	"github.com/yurt-sandbox/yurt/internal/egress/policy"
+	"github.com/yurt-sandbox/yurt/internal/guest"
+)
+
+const (
+	// OverheadMB is the part of a sandbox's memory that goes to its VMM.
+	OverheadMB = 64
+	// MinMemoryMB leaves the guest enough to boot and run a shell.
+	MinMemoryMB = OverheadMB + 128
+)
+
+// Spec is what a sandbox is made from. It is stored, so it holds no secret.
+type Spec struct {
+	Tenant  string `json:"tenant"`
+	JobID   string `json:"job_id"`
+	AllocID string `json:"alloc_id"`
+	Task    string `json:"task"`
+	// OwnerDir exists for as long as the allocation does.
+	OwnerDir string `json:"owner_dir"`
+
+	// Pool is set for a slot, which waits for a claim.
+	Pool     string `json:"pool,omitempty"`
+	Revision string `json:"revision,omitempty"`
+
+	Template string `json:"template"`
+	VCPUs    int    `json:"vcpus"`
+	CPUMHz   int    `json:"cpu_mhz"`
+	Cores    string `json:"cores,omitempty"`
+	MemoryMB int    `json:"memory_mb"`
+	DiskMB   int    `json:"disk_mb"`
+
+	// Egress is the widest policy that the sandbox may have.
+	Egress policy.Policy `json:"egress"`
+	// IdentityFile holds the JWT with which the gateway logs in to Vault, if the job has one.
+	IdentityFile string `json:"identity_file,omitempty"`
+	Ports        []Port `json:"ports,omitempty"`
+
+	// User runs the command, and owns the copy of LocalDir.
+	User string `json:"user,omitempty"`
+	// LocalDir is copied to the guest's /local.
+	LocalDir string `json:"local_dir,omitempty"`
+	// Stdout and Stderr are the FIFOs that take the command's output, if anyone reads it.
+	Stdout string `json:"stdout,omitempty"`
+	Stderr string `json:"stderr,omitempty"`
+}
+
+// Port leads a TCP address of the host to a port on the guest's localhost.
+type Port struct {
+	Listen string `json:"listen"`
+	To     int    `json:"to"`
+}
+
+// Workload goes to the guest, and is stored nowhere else.
+type Workload struct {
+	Env map[string]string
+	// Command ends the sandbox when it exits. Without one the sandbox runs until it is stopped.
+	Command *guest.Task
+}
+
+// Outcome is how a sandbox ended.
+type Outcome struct {
+	guest.Exit
+	// Reason is set unless the command simply exited.
+	Reason string `json:"reason,omitempty"`
+	// Failed marks an end that nobody asked for. It has no exit status.
+	Failed bool `json:"failed,omitempty"`
+}

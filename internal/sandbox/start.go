@@ -1,0 +1,183 @@
+package sandbox
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"maps"
+	"net"
+	"net/http"
+	"path/filepath"
+	"time"
+
+	"github.com/yurt-sandbox/yurt/internal/cgroup"
+	"github.com/yurt-sandbox/yurt/internal/guest"
+	"github.com/yurt-sandbox/yurt/internal/guest/envd"
+	"github.com/yurt-sandbox/yurt/internal/node"
+	"github.com/yurt-sandbox/yurt/internal/tapnet"
+	"github.com/yurt-sandbox/yurt/internal/template"
+	"github.com/yurt-sandbox/yurt/internal/vmm"
+)
+
+const netnsFile = "netns"
+
+// launch is the first start of a sandbox, and what its steps hand to each other.
+type launch struct {
+	*Sandbox
+	work     Workload
+	snapshot template.Snapshot
+	ca       []byte
+}
+
+func (s *Sandbox) startSteps(work Workload) []step {
+	l := &launch{Sandbox: s, work: work}
+	steps := []step{
+		{"check the credentials", l.checkCredentials},
+		{"open the ports", s.openPorts},
+		{"prepare the template", l.findSnapshot},
+		{"make the network", l.createNetwork},
+		{"open the gateway", s.openGateway},
+		{"restore the VM", l.restore},
+		{"give the guest its identity", l.prepareGuest},
+		{"copy local/ to the guest", s.copyLocal},
+	}
+	if s.spec.Pool != "" {
+		return append(steps, step{"freeze the slot", l.freeze})
+	}
+	return append(steps, step{"start the command", l.run})
+}
+
+// reattachSteps take back a sandbox that an earlier process left warm or running.
+func (s *Sandbox) reattachSteps() []step {
+	return []step{
+		{"find the VM again", s.reattach},
+		{"open the gateway", s.openGateway},
+		{"open the ports", s.openPorts},
+		{"watch the timeout", func(context.Context) error { return s.update(func(*record) {}) }},
+	}
+}
+
+func (s *Sandbox) shape() template.Shape {
+	return template.Shape{VCPUs: s.spec.VCPUs, MemoryMiB: s.spec.MemoryMB - OverheadMB, DiskMiB: s.spec.DiskMB}
+}
+
+func (s *Sandbox) vmSpec(baseDisk string) vmm.Spec {
+	shape := s.shape()
+	return vmm.Spec{
+		ID: s.id, Dir: s.dir, Netns: filepath.Join(s.dir, netnsFile), BaseDisk: baseDisk, UID: s.current().UID,
+		VCPUs: shape.VCPUs, MemoryMiB: shape.MemoryMiB, DiskMiB: shape.DiskMiB,
+		Limits: cgroup.Limits{CPUShares: s.spec.CPUMHz, CPUs: float64(shape.VCPUs) + vmmCPUs, MemoryMiB: s.spec.MemoryMB},
+	}
+}
+
+// vmmCPUs is the processor time that the VMM's devices get on top of the guest's.
+const vmmCPUs = 0.5
+
+func (l *launch) findSnapshot(ctx context.Context) (err error) {
+	l.snapshot, err = l.host.templates.Snapshot(ctx, l.spec.Template, l.shape(), func(progress string) { l.event("%s", progress) })
+	return err
+}
+
+func (l *launch) createNetwork(context.Context) error {
+	network, err := tapnet.Create(filepath.Join(l.dir, netnsFile), l.current().UID)
+	if err != nil {
+		return err
+	}
+	l.connect(network)
+	return nil
+}
+
+// connect makes the clients that reach the guest through its namespace.
+func (s *Sandbox) connect(network *tapnet.Namespace) {
+	transport := &http.Transport{
+		DialContext: func(ctx context.Context, _, _ string) (net.Conn, error) {
+			return network.DialGuest(ctx, guest.EnvdPort)
+		},
+		MaxResponseHeaderBytes: 64 << 10,
+		IdleConnTimeout:        time.Minute,
+	}
+	s.network, s.guest = network, guest.NewClient(network.DialGuest)
+	s.envd = envd.NewClient(&http.Client{Transport: transport}, "http://guest")
+	s.onRelease(func() {
+		transport.CloseIdleConnections()
+		s.guest.Close()
+		_ = network.Close()
+	})
+}
+
+func (l *launch) restore(ctx context.Context) error {
+	machine, err := l.host.vmm.Restore(ctx, l.vmSpec(l.snapshot.BaseDisk), l.snapshot.Dir)
+	if err != nil {
+		return err
+	}
+	l.own(machine)
+	return nil
+}
+
+func (s *Sandbox) reattach(ctx context.Context) error {
+	machine, err := s.host.vmm.Reattach(ctx, s.vmSpec(""))
+	if errors.Is(err, vmm.ErrGone) {
+		return errors.New("it ended while the driver was not running, or the node restarted")
+	} else if err != nil {
+		return err
+	}
+	s.own(machine)
+	network, err := tapnet.Open(filepath.Join(s.dir, netnsFile))
+	if err != nil {
+		return err
+	}
+	s.connect(network)
+	return nil
+}
+
+func (s *Sandbox) own(machine vmm.Machine) {
+	s.machine = machine
+	s.onRelease(func() {
+		ctx, cancel := context.WithTimeout(context.Background(), guestTimeout)
+		defer cancel()
+		if err := machine.Kill(ctx); err != nil {
+			s.log.Error("cannot kill the VM", "error", err)
+		}
+	})
+}
+
+func (l *launch) prepareGuest(ctx context.Context) error {
+	ctx, cancel := l.bounded(ctx)
+	defer cancel()
+	entropy := make([]byte, 2*guest.MinEntropy)
+	_, _ = rand.Read(entropy)
+	if err := l.guest.Prepare(ctx, guest.Identity{Hostname: l.id, Entropy: entropy, CA: l.ca}); err != nil {
+		return err
+	}
+	env := map[string]string{
+		"YURT_SANDBOX_ID": l.id,
+		"E2B_SANDBOX":     "true",
+		"E2B_SANDBOX_ID":  l.id,
+		"E2B_TEMPLATE_ID": l.spec.Template,
+	}
+	maps.Copy(env, l.work.Env)
+	return l.guest.AddEnv(ctx, withPlaceholders(env, l.spec.Egress))
+}
+
+func (l *launch) freeze(ctx context.Context) error {
+	if err := l.machine.Freeze(ctx); err != nil {
+		return err
+	}
+	l.event("Slot %s is warm, on %s", l.id, l.host.vmmName)
+	return l.update(func(r *record) { r.State = node.Warm })
+}
+
+func (l *launch) run(ctx context.Context) error {
+	ctx, cancel := l.bounded(ctx)
+	defer cancel()
+	if err := holdLogs(l.dir, l.spec.Stdout, l.spec.Stderr); err != nil {
+		return err
+	}
+	l.event("Sandbox %s is running, on %s", l.id, l.host.vmmName)
+	// The record comes first: after a crash here, a command that never ran is better than one that runs twice.
+	err := l.update(func(r *record) { r.State, r.StartedAt, r.HasCommand = node.Running, time.Now(), l.work.Command != nil })
+	if err != nil || l.work.Command == nil {
+		return err
+	}
+	return l.guest.StartTask(ctx, *l.work.Command)
+}
