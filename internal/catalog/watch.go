@@ -95,8 +95,8 @@ func (f *feed[T]) poll(ctx context.Context, after uint64) (uint64, error) {
 type latest[T any] struct {
 	compute func(context.Context) (T, error)
 
-	running sync.Mutex
 	mu      sync.Mutex
+	running bool
 	next    *outcome[T]
 	last    T
 }
@@ -111,7 +111,10 @@ func (l *latest[T]) get(ctx context.Context) (T, error) {
 	l.mu.Lock()
 	if l.next == nil {
 		l.next = &outcome[T]{done: make(chan struct{})}
-		go l.run(ctx, l.next)
+	}
+	if !l.running {
+		l.running = true
+		go l.run(ctx)
 	}
 	next := l.next
 	l.mu.Unlock()
@@ -124,21 +127,24 @@ func (l *latest[T]) get(ctx context.Context) (T, error) {
 	}
 }
 
-func (l *latest[T]) run(ctx context.Context, o *outcome[T]) {
-	defer close(o.done)
-	l.running.Lock()
-	defer l.running.Unlock()
+// run computes until nobody is waiting.
+func (l *latest[T]) run(ctx context.Context) {
 	l.mu.Lock()
-	l.next = nil
-	l.mu.Unlock()
-
-	ctx, cancel := detach(ctx)
-	defer cancel()
-	if o.value, o.err = l.compute(ctx); o.err == nil {
-		l.mu.Lock()
-		l.last = o.value
+	defer l.mu.Unlock()
+	for l.next != nil {
+		o := l.next
+		l.next = nil
 		l.mu.Unlock()
+		ctx, cancel := detach(ctx)
+		o.value, o.err = l.compute(ctx)
+		cancel()
+		l.mu.Lock()
+		if o.err == nil {
+			l.last = o.value
+		}
+		close(o.done)
 	}
+	l.running = false
 }
 
 // cached returns the last result, or the zero T.
