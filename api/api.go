@@ -19,6 +19,7 @@ import (
 
 	"github.com/yurt-sandbox/yurt/api/e2b"
 	"github.com/yurt-sandbox/yurt/api/service"
+	v1 "github.com/yurt-sandbox/yurt/api/v1"
 	"github.com/yurt-sandbox/yurt/internal/catalog"
 	"github.com/yurt-sandbox/yurt/internal/node"
 	"github.com/yurt-sandbox/yurt/vault"
@@ -82,7 +83,7 @@ func Serve(ctx context.Context, config Config) error {
 
 	own := http.NewServeMux()
 	own.Handle("GET /healthz", health(cat.Ready))
-	own.Handle("/", http.NotFoundHandler())
+	own.Handle("/", v1.New(svc))
 	return serve(ctx, listeners, e2b.New(svc, e2b.Config{Domain: config.Domain, Logger: log}, own), log)
 }
 

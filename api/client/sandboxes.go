@@ -1,0 +1,127 @@
+package client
+
+import (
+	"context"
+	"io"
+	"net/http"
+	"strconv"
+	"time"
+
+	"github.com/yurt-sandbox/yurt/api/model"
+)
+
+// Create starts a sandbox. With an idempotency key, a repeat of the call returns the same one.
+func (c *Client) Create(ctx context.Context, create model.CreateRequest, idempotencyKey string) (model.Sandbox, error) {
+	r := request{method: http.MethodPost, path: "/v1/sandboxes", json: create}
+	if idempotencyKey != "" {
+		r.header = http.Header{"Idempotency-Key": {idempotencyKey}}
+	}
+	return fetch[model.Sandbox](ctx, c, r)
+}
+
+// Get describes a sandbox.
+func (c *Client) Get(ctx context.Context, id string) (model.Sandbox, error) {
+	return fetch[model.Sandbox](ctx, c, request{method: http.MethodGet, path: sandboxPath(id, "")})
+}
+
+// ListPage returns one page of the sandboxes that match.
+func (c *Client) ListPage(ctx context.Context, params model.ListSandboxesParams) (model.SandboxList, error) {
+	query := queryOf("template", params.Template, "pool", params.Pool, "cursor", params.Cursor)
+	query["metadata"] = params.Metadata
+	if !params.StartedAfter.IsZero() {
+		query.Set("started_after", params.StartedAfter.Format(time.RFC3339Nano))
+	}
+	if params.OldestFirst {
+		query.Set("oldest_first", "true")
+	}
+	if params.Limit != 0 {
+		query.Set("limit", strconv.Itoa(params.Limit))
+	}
+	return fetch[model.SandboxList](ctx, c, request{method: http.MethodGet, path: "/v1/sandboxes", query: query})
+}
+
+// List returns every page of the sandboxes that match.
+func (c *Client) List(ctx context.Context, params model.ListSandboxesParams) ([]model.Sandbox, error) {
+	sandboxes := []model.Sandbox{}
+	for {
+		page, err := c.ListPage(ctx, params)
+		if err != nil {
+			return nil, err
+		}
+		sandboxes = append(sandboxes, page.Sandboxes...)
+		if params.Cursor = page.NextCursor; params.Cursor == "" {
+			return sandboxes, nil
+		}
+	}
+}
+
+// Destroy ends a sandbox, and returns once its VM is gone.
+func (c *Client) Destroy(ctx context.Context, id string) error {
+	return c.do(ctx, request{method: http.MethodDelete, path: sandboxPath(id, "")})
+}
+
+// SetTimeout sets how long from now a sandbox lives.
+func (c *Client) SetTimeout(ctx context.Context, id string, timeout model.TimeoutRequest) (model.Sandbox, error) {
+	return fetch[model.Sandbox](ctx, c, request{method: http.MethodPut, path: sandboxPath(id, "/timeout"), json: timeout})
+}
+
+// KeepAlive's lease starts short, so that a brief call hardly moves a sandbox's expiry,
+// and grows, so that long work survives a slow moment.
+const (
+	shortestLease = 6 * time.Second
+	longestLease  = 60 * time.Second
+)
+
+// KeepAlive holds off a sandbox's timeout until stop is called. It does so with short leases,
+// so the sandbox of a program that dies still ends, at most a minute late.
+func (c *Client) KeepAlive(ctx context.Context, id string) (stop func()) {
+	ctx, stop = context.WithCancel(ctx)
+	go func() {
+		for began := time.Now(); ; {
+			lease := min(shortestLease+time.Since(began), longestLease)
+			next := time.After(lease / 4)
+			attempt, cancel := context.WithTimeout(ctx, lease/2)
+			_, err := c.SetTimeout(attempt, id, model.TimeoutRequest{TimeoutSeconds: int(lease / time.Second), ExtendOnly: true})
+			cancel()
+			if Code(err) == model.CodeSandboxNotFound {
+				return
+			}
+			select {
+			case <-ctx.Done():
+				return
+			case <-next:
+			}
+		}
+	}()
+	return stop
+}
+
+// Metrics returns recent samples, oldest first.
+func (c *Client) Metrics(ctx context.Context, id string) ([]model.Sample, error) {
+	list, err := fetch[model.SampleList](ctx, c, request{method: http.MethodGet, path: sandboxPath(id, "/metrics")})
+	return list.Samples, err
+}
+
+// Logs returns what has lately happened to a sandbox, oldest first.
+func (c *Client) Logs(ctx context.Context, id string) ([]model.LogEntry, error) {
+	list, err := fetch[model.LogEntryList](ctx, c, request{method: http.MethodGet, path: sandboxPath(id, "/logs")})
+	return list.Entries, err
+}
+
+// Dial connects to a TCP port on the sandbox's localhost. The connection also has CloseWrite.
+func (c *Client) Dial(ctx context.Context, id string, port int) (io.ReadWriteCloser, error) {
+	response, err := c.open(ctx, request{
+		method: http.MethodGet,
+		path:   sandboxPath(id, "/tunnels/"+strconv.Itoa(port)),
+		header: http.Header{"Connection": {"Upgrade"}, "Upgrade": {model.TunnelProtocol}},
+	})
+	if err != nil {
+		return nil, err
+	}
+	conn, ok := response.Body.(io.ReadWriteCloser)
+	if !ok {
+		defer response.Body.Close()
+		return nil, c.refusal(response)
+	}
+	return conn, nil
+}

@@ -1,0 +1,35 @@
+// Package model holds the requests and replies of /v1, as api/openapi.yaml defines them.
+// The server and the Go client share it.
+package model
+
+//go:generate go tool oapi-codegen -config codegen.yaml ../openapi.yaml
+
+// The types of CommandEvent and FileEvent. A FileEvent also has one for each kind of change.
+const (
+	EventStart     = "start"
+	EventStdout    = "stdout"
+	EventStderr    = "stderr"
+	EventKeepalive = "keepalive"
+	EventExit      = "exit"
+	EventError     = "error"
+)
+
+// The types of File.
+const (
+	TypeFile      = "file"
+	TypeDirectory = "directory"
+)
+
+// The codes of Error that clients commonly act on. docs/api.md lists them all.
+const (
+	CodeUnauthenticated = "unauthenticated"
+	CodeNotFound        = "not_found"
+	CodeSandboxNotFound = "sandbox_not_found"
+	CodeProgramNotFound = "program_not_found"
+	CodeNotExecutable   = "not_executable"
+)
+
+// TunnelProtocol is the Upgrade header of a request for a tunnel.
+const TunnelProtocol = "tcp"
+
+func (e *Error) Error() string { return e.Message }

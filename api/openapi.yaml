@@ -1,0 +1,832 @@
+openapi: 3.0.3
+info:
+  title: yurt
+  version: "1"
+  license: { name: Apache-2.0, url: "https://www.apache.org/licenses/LICENSE-2.0" }
+  description: |
+    Run untrusted code in microVMs.
+
+    A request with an unknown field or query parameter is refused. Replies may gain fields,
+    and streams may gain types of event, so clients should pass over what they do not know.
+security:
+  - key: []
+
+paths:
+  /v1/whoami:
+    get:
+      operationId: whoami
+      tags: [keys]
+      summary: Say whose key this is
+      responses:
+        "200":
+          description: The caller.
+          content: { application/json: { schema: { $ref: "#/components/schemas/Caller" } } }
+        default: { $ref: "#/components/responses/Error" }
+
+  /v1/sandboxes:
+    post:
+      operationId: createSandbox
+      tags: [sandboxes]
+      summary: Create a sandbox
+      parameters:
+        - name: Idempotency-Key
+          in: header
+          description: A repeat of the request with the same key returns the same sandbox, for as long as it lives.
+          schema: { type: string }
+      requestBody:
+        content: { application/json: { schema: { $ref: "#/components/schemas/CreateRequest" } } }
+      responses:
+        "201":
+          description: The sandbox is ready for commands.
+          content: { application/json: { schema: { $ref: "#/components/schemas/Sandbox" } } }
+        "200":
+          description: An earlier request with this idempotency key made the sandbox.
+          content: { application/json: { schema: { $ref: "#/components/schemas/Sandbox" } } }
+        default: { $ref: "#/components/responses/Error" }
+    get:
+      operationId: listSandboxes
+      tags: [sandboxes]
+      summary: List the sandboxes that match every filter
+      parameters:
+        - name: metadata
+          in: query
+          description: KEY=VALUE. May be repeated.
+          schema: { type: array, items: { type: string } }
+        - { name: template, in: query, schema: { type: string } }
+        - { name: pool, in: query, schema: { type: string } }
+        - { name: started_after, in: query, schema: { type: string, format: date-time } }
+        - { name: oldest_first, in: query, schema: { type: boolean, default: false } }
+        - { name: limit, in: query, schema: { type: integer, minimum: 1, maximum: 100, default: 100 } }
+        - name: cursor
+          in: query
+          description: The `next_cursor` of the page before.
+          schema: { type: string }
+      responses:
+        "200":
+          description: One page.
+          content: { application/json: { schema: { $ref: "#/components/schemas/SandboxList" } } }
+        default: { $ref: "#/components/responses/Error" }
+
+  /v1/sandboxes/{id}:
+    parameters: [{ $ref: "#/components/parameters/ID" }]
+    get:
+      operationId: getSandbox
+      tags: [sandboxes]
+      summary: Describe a sandbox
+      responses:
+        "200":
+          description: The sandbox.
+          content: { application/json: { schema: { $ref: "#/components/schemas/Sandbox" } } }
+        default: { $ref: "#/components/responses/Error" }
+    delete:
+      operationId: destroySandbox
+      tags: [sandboxes]
+      summary: Destroy a sandbox
+      responses:
+        "204": { description: Its VM is gone. }
+        default: { $ref: "#/components/responses/Error" }
+
+  /v1/sandboxes/{id}/timeout:
+    parameters: [{ $ref: "#/components/parameters/ID" }]
+    put:
+      operationId: setTimeout
+      tags: [sandboxes]
+      summary: Set how long from now a sandbox lives
+      requestBody:
+        required: true
+        content: { application/json: { schema: { $ref: "#/components/schemas/TimeoutRequest" } } }
+      responses:
+        "200":
+          description: The sandbox, with its new `expires_at`.
+          content: { application/json: { schema: { $ref: "#/components/schemas/Sandbox" } } }
+        default: { $ref: "#/components/responses/Error" }
+
+  /v1/sandboxes/{id}/metrics:
+    parameters: [{ $ref: "#/components/parameters/ID" }]
+    get:
+      operationId: getMetrics
+      tags: [sandboxes]
+      summary: Get recent samples of CPU, memory and disk, as the guest reports them
+      responses:
+        "200":
+          description: Oldest first. The last is fresh.
+          content: { application/json: { schema: { $ref: "#/components/schemas/SampleList" } } }
+        default: { $ref: "#/components/responses/Error" }
+
+  /v1/sandboxes/{id}/logs:
+    parameters: [{ $ref: "#/components/parameters/ID" }]
+    get:
+      operationId: getLogs
+      tags: [sandboxes]
+      summary: Get what has lately happened to a sandbox
+      responses:
+        "200":
+          description: Oldest first. The output of commands is not kept.
+          content: { application/json: { schema: { $ref: "#/components/schemas/LogEntryList" } } }
+        default: { $ref: "#/components/responses/Error" }
+
+  /v1/sandboxes/{id}/commands:
+    parameters: [{ $ref: "#/components/parameters/ID" }]
+    post:
+      operationId: startCommand
+      tags: [commands]
+      summary: Run a command
+      description: A command outlives the request that started it. While a request follows it, its output waits to be read.
+      requestBody:
+        required: true
+        content: { application/json: { schema: { $ref: "#/components/schemas/CommandRequest" } } }
+      responses:
+        "200": { $ref: "#/components/responses/CommandEvents" }
+        "201":
+          description: The command is running in the background.
+          content: { application/json: { schema: { $ref: "#/components/schemas/Command" } } }
+        default: { $ref: "#/components/responses/Error" }
+    get:
+      operationId: listCommands
+      tags: [commands]
+      summary: List the commands that are running
+      responses:
+        "200":
+          description: Those started through the API, without their children.
+          content: { application/json: { schema: { $ref: "#/components/schemas/CommandList" } } }
+        default: { $ref: "#/components/responses/Error" }
+
+  /v1/sandboxes/{id}/commands/{pid}/events:
+    parameters: [{ $ref: "#/components/parameters/ID" }, { $ref: "#/components/parameters/PID" }]
+    get:
+      operationId: attachCommand
+      tags: [commands]
+      summary: Follow a command from now on
+      description: Earlier output is not replayed. The exit can be had for a short while after the command ends.
+      responses:
+        "200": { $ref: "#/components/responses/CommandEvents" }
+        default: { $ref: "#/components/responses/Error" }
+
+  /v1/sandboxes/{id}/commands/{pid}/stdin:
+    parameters: [{ $ref: "#/components/parameters/ID" }, { $ref: "#/components/parameters/PID" }]
+    post:
+      operationId: sendInput
+      tags: [commands]
+      summary: Write to a command's standard input or terminal
+      requestBody: { $ref: "#/components/requestBodies/Bytes" }
+      responses:
+        "204": { description: All of it was written. }
+        default: { $ref: "#/components/responses/Error" }
+    delete:
+      operationId: closeInput
+      tags: [commands]
+      summary: End a command's input
+      responses:
+        "204": { description: "The pipe is closed, or the terminal got its end-of-file character." }
+        default: { $ref: "#/components/responses/Error" }
+
+  /v1/sandboxes/{id}/commands/{pid}/signal:
+    parameters: [{ $ref: "#/components/parameters/ID" }, { $ref: "#/components/parameters/PID" }]
+    post:
+      operationId: signalCommand
+      tags: [commands]
+      summary: Send a signal
+      description: KILL reaches all that the command started; HUP, INT, QUIT and TERM its process group; any other the command alone.
+      requestBody:
+        required: true
+        content: { application/json: { schema: { $ref: "#/components/schemas/SignalRequest" } } }
+      responses:
+        "204": { description: Sent. }
+        default: { $ref: "#/components/responses/Error" }
+
+  /v1/sandboxes/{id}/commands/{pid}/terminal:
+    parameters: [{ $ref: "#/components/parameters/ID" }, { $ref: "#/components/parameters/PID" }]
+    put:
+      operationId: resizeTerminal
+      tags: [commands]
+      summary: Resize a command's terminal
+      requestBody:
+        required: true
+        content: { application/json: { schema: { $ref: "#/components/schemas/Terminal" } } }
+      responses:
+        "204": { description: Resized. }
+        default: { $ref: "#/components/responses/Error" }
+
+  /v1/sandboxes/{id}/files:
+    parameters: &file
+      - $ref: "#/components/parameters/ID"
+      - $ref: "#/components/parameters/Path"
+      - $ref: "#/components/parameters/User"
+    get:
+      operationId: readFile
+      tags: [files]
+      summary: Read a file
+      responses:
+        "200": { $ref: "#/components/responses/Bytes" }
+        default: { $ref: "#/components/responses/Error" }
+    put:
+      operationId: writeFile
+      tags: [files]
+      summary: Create or replace a file, and make its parents
+      requestBody: { $ref: "#/components/requestBodies/Bytes" }
+      responses:
+        "204": { description: Written. }
+        default: { $ref: "#/components/responses/Error" }
+    delete:
+      operationId: removeFile
+      tags: [files]
+      summary: Remove a path and all that is under it
+      responses:
+        "204": { description: "The path is gone, or was never there." }
+        default: { $ref: "#/components/responses/Error" }
+
+  /v1/sandboxes/{id}/files/stat:
+    parameters: *file
+    get:
+      operationId: statFile
+      tags: [files]
+      summary: Describe a path
+      responses:
+        "200": { $ref: "#/components/responses/File" }
+        default: { $ref: "#/components/responses/Error" }
+
+  /v1/sandboxes/{id}/files/list:
+    parameters: *file
+    get:
+      operationId: listFiles
+      tags: [files]
+      summary: List a directory
+      parameters:
+        - { name: depth, in: query, schema: { type: integer, minimum: 1, default: 1 } }
+      responses:
+        "200":
+          description: Depth first, in the order of their names.
+          content: { application/json: { schema: { $ref: "#/components/schemas/FileList" } } }
+        default: { $ref: "#/components/responses/Error" }
+
+  /v1/sandboxes/{id}/files/mkdir:
+    parameters: *file
+    post:
+      operationId: makeDirectory
+      tags: [files]
+      summary: Make a directory and its parents, unless it exists
+      responses:
+        "200": { $ref: "#/components/responses/File" }
+        default: { $ref: "#/components/responses/Error" }
+
+  /v1/sandboxes/{id}/files/move:
+    parameters: *file
+    post:
+      operationId: moveFile
+      tags: [files]
+      summary: Rename a file or directory, and make the new name's parents
+      parameters:
+        - { name: to, in: query, required: true, schema: { type: string } }
+      responses:
+        "200": { $ref: "#/components/responses/File" }
+        default: { $ref: "#/components/responses/Error" }
+
+  /v1/sandboxes/{id}/files/watch:
+    parameters: *file
+    get:
+      operationId: watchFiles
+      tags: [files]
+      summary: Follow the changes in a directory
+      parameters:
+        - { name: recursive, in: query, schema: { type: boolean, default: false } }
+      responses:
+        "200":
+          description: One event on each line. The first is `start`, and no change after it is missed.
+          content: { application/x-ndjson: { schema: { $ref: "#/components/schemas/FileEvent" } } }
+        default: { $ref: "#/components/responses/Error" }
+
+  /v1/sandboxes/{id}/files/archive:
+    parameters: *file
+    get:
+      operationId: readArchive
+      tags: [files]
+      summary: Read a directory or file as a tar archive, with modes and links
+      description: Names are relative to the directory. The guest chooses names and links, so confine what unpacks them.
+      responses:
+        "200":
+          description: The archive. A failure midway breaks the connection.
+          content: { application/x-tar: { schema: { type: string, format: binary } } }
+        default: { $ref: "#/components/responses/Error" }
+    put:
+      operationId: writeArchive
+      tags: [files]
+      summary: Unpack a tar archive into a directory, which is made if need be
+      requestBody:
+        required: true
+        content: { application/x-tar: { schema: { type: string, format: binary } } }
+      responses:
+        "204": { description: Unpacked. }
+        default: { $ref: "#/components/responses/Error" }
+
+  /v1/sandboxes/{id}/files/sign:
+    parameters: *file
+    post:
+      operationId: signFile
+      tags: [files]
+      summary: Make a URL that reads or writes one file without a key
+      parameters:
+        - name: write
+          in: query
+          description: The URL takes a PUT in place of a GET.
+          schema: { type: boolean, default: false }
+        - { name: expires_in_seconds, in: query, schema: { type: integer, minimum: 1, default: 900 } }
+      responses:
+        "200":
+          description: The URL.
+          content: { application/json: { schema: { $ref: "#/components/schemas/SignedURL" } } }
+        default: { $ref: "#/components/responses/Error" }
+
+  /v1/signed/{id}:
+    parameters:
+      - $ref: "#/components/parameters/ID"
+      - $ref: "#/components/parameters/Path"
+      - $ref: "#/components/parameters/User"
+      - { name: expires, in: query, required: true, schema: { type: integer, format: int64 } }
+      - { name: signature, in: query, required: true, schema: { type: string } }
+    get:
+      operationId: readSignedFile
+      tags: [files]
+      summary: Read a file through a signed URL
+      security: []
+      responses:
+        "200": { $ref: "#/components/responses/Bytes" }
+        default: { $ref: "#/components/responses/Error" }
+    put:
+      operationId: writeSignedFile
+      tags: [files]
+      summary: Write a file through a signed URL
+      security: []
+      requestBody: { $ref: "#/components/requestBodies/Bytes" }
+      responses:
+        "204": { description: Written. }
+        default: { $ref: "#/components/responses/Error" }
+
+  /v1/sandboxes/{id}/ports/{port}/{path}:
+    parameters:
+      - $ref: "#/components/parameters/ID"
+      - $ref: "#/components/parameters/Port"
+      - { name: path, in: path, required: true, description: May be empty or hold slashes., schema: { type: string } }
+    get:
+      operationId: proxyPort
+      tags: [ports]
+      summary: Make an HTTP request of a server in the sandbox
+      description: |
+        Any method, query and body pass, and so do WebSockets. The API key does not.
+        A redirect within the server stays under this route. Any other comes as `Yurt-Location`
+        in place of `Location`, so that no client follows it with the key.
+      responses:
+        default: { description: "The server's reply, or an Error." }
+
+  /v1/sandboxes/{id}/tunnels/{port}:
+    parameters: [{ $ref: "#/components/parameters/ID" }, { $ref: "#/components/parameters/Port" }]
+    get:
+      operationId: openTunnel
+      tags: [ports]
+      summary: Open a TCP connection to a server in the sandbox
+      description: "Use HTTP/1.1, with `Connection: Upgrade` and `Upgrade: tcp`."
+      responses:
+        "101": { description: From here on the connection carries the server's bytes. }
+        default: { $ref: "#/components/responses/Error" }
+
+  /v1/sandboxes/{id}/egress:
+    parameters: [{ $ref: "#/components/parameters/ID" }]
+    get:
+      operationId: getEgress
+      tags: [egress]
+      summary: Get the network policy
+      responses:
+        "200": { $ref: "#/components/responses/Egress" }
+        default: { $ref: "#/components/responses/Error" }
+    put:
+      operationId: setEgress
+      tags: [egress]
+      summary: Replace the network policy, and cut the connections that it no longer allows
+      requestBody:
+        required: true
+        content: { application/json: { schema: { $ref: "#/components/schemas/Egress" } } }
+      responses:
+        "200": { $ref: "#/components/responses/Egress" }
+        default: { $ref: "#/components/responses/Error" }
+
+  /v1/sandboxes/{id}/egress/log:
+    parameters: [{ $ref: "#/components/parameters/ID" }]
+    get:
+      operationId: getEgressLog
+      tags: [egress]
+      summary: Get the gateway's decisions, also of a sandbox that ended within the last day
+      responses:
+        "200":
+          description: Oldest first.
+          content: { application/json: { schema: { $ref: "#/components/schemas/DecisionList" } } }
+        default: { $ref: "#/components/responses/Error" }
+
+  /v1/sandboxes/{id}/egress/explain:
+    parameters: [{ $ref: "#/components/parameters/ID" }]
+    get:
+      operationId: explainEgress
+      tags: [egress]
+      summary: Say what the gateway would do with a request, without making it
+      parameters:
+        - { name: url, in: query, required: true, schema: { type: string } }
+        - { name: method, in: query, schema: { type: string, default: GET } }
+      responses:
+        "200":
+          description: The decision.
+          content: { application/json: { schema: { $ref: "#/components/schemas/Decision" } } }
+        default: { $ref: "#/components/responses/Error" }
+
+  /v1/sandboxes/{id}/egress/learn:
+    parameters: [{ $ref: "#/components/parameters/ID" }]
+    get:
+      operationId: learnEgress
+      tags: [egress]
+      summary: Get the narrowest policy that allows what the sandbox did
+      responses:
+        "200":
+          description: The policy.
+          content: { application/json: { schema: { $ref: "#/components/schemas/LearnedEgress" } } }
+        default: { $ref: "#/components/responses/Error" }
+
+  /v1/secrets:
+    get:
+      operationId: listSecrets
+      tags: [secrets]
+      summary: List the tenant's secrets. No route returns a value
+      responses:
+        "200":
+          description: In the order of their names.
+          content: { application/json: { schema: { $ref: "#/components/schemas/SecretList" } } }
+        default: { $ref: "#/components/responses/Error" }
+
+  /v1/secrets/{name}:
+    parameters:
+      - { name: name, in: path, required: true, schema: { type: string } }
+    put:
+      operationId: putSecret
+      tags: [secrets]
+      summary: Store a secret in Vault, with where and how it may be sent
+      requestBody:
+        required: true
+        content: { application/json: { schema: { $ref: "#/components/schemas/SecretRequest" } } }
+      responses:
+        "200": { $ref: "#/components/responses/Secret" }
+        default: { $ref: "#/components/responses/Error" }
+    get:
+      operationId: getSecret
+      tags: [secrets]
+      summary: Describe a secret
+      responses:
+        "200": { $ref: "#/components/responses/Secret" }
+        default: { $ref: "#/components/responses/Error" }
+    delete:
+      operationId: deleteSecret
+      tags: [secrets]
+      summary: Delete every version of a secret
+      responses:
+        "204": { description: Deleted. }
+        default: { $ref: "#/components/responses/Error" }
+
+components:
+  securitySchemes:
+    key: { type: http, scheme: bearer, description: An API key. It belongs to one tenant. }
+
+  parameters:
+    ID: { name: id, in: path, required: true, description: The sandbox., schema: { type: string } }
+    PID: { name: pid, in: path, required: true, description: The command., schema: { type: integer } }
+    Port: { name: port, in: path, required: true, description: A port on the guest's localhost., schema: { type: integer } }
+    Path: { name: path, in: query, required: true, description: A relative path starts at the user's home., schema: { type: string } }
+    User: { name: user, in: query, description: Whose home it is and who owns what is made. The template's user by default., schema: { type: string } }
+
+  requestBodies:
+    Bytes:
+      required: true
+      content: { application/octet-stream: { schema: { type: string, format: binary } } }
+
+  responses:
+    Error:
+      x-go-name: ErrorReply
+      description: A failure.
+      content: { application/json: { schema: { $ref: "#/components/schemas/Error" } } }
+    Bytes:
+      description: The content. A failure midway breaks the connection.
+      content: { application/octet-stream: { schema: { type: string, format: binary } } }
+    CommandEvents:
+      description: One event on each line. The first is `start`, and the last is `exit` or `error`.
+      content: { application/x-ndjson: { schema: { $ref: "#/components/schemas/CommandEvent" } } }
+    File:
+      x-go-name: FileReply
+      description: What is at the path.
+      content: { application/json: { schema: { $ref: "#/components/schemas/File" } } }
+    Egress:
+      x-go-name: EgressReply
+      description: The policy in force.
+      content: { application/json: { schema: { $ref: "#/components/schemas/Egress" } } }
+    Secret:
+      x-go-name: SecretReply
+      description: The secret, without its value.
+      content: { application/json: { schema: { $ref: "#/components/schemas/Secret" } } }
+
+  schemas:
+    Error:
+      type: object
+      required: [code, message]
+      properties:
+        code: { type: string, description: "Stable, for programs to match. docs/api.md lists the codes." }
+        message: { type: string, description: For people. }
+
+    Caller:
+      type: object
+      required: [tenant, key_id]
+      properties:
+        tenant: { type: string }
+        key_id: { type: string }
+
+    CreateRequest:
+      description: A size that is zero or left out is the pool's. A size that no pool has makes the start cold.
+      type: object
+      additionalProperties: false
+      properties:
+        template: { type: string }
+        pool: { type: string }
+        timeout_seconds: { type: integer, minimum: 1, default: 300 }
+        vcpus: { type: integer, x-go-name: VCPUs }
+        memory_mb: { type: integer, description: "MiB, of which the VMM takes 64." }
+        disk_mb: { type: integer, description: MiB. }
+        env: { type: object, additionalProperties: { type: string }, description: Goes to the guest and is stored nowhere else. }
+        metadata: { type: object, additionalProperties: { type: string } }
+        public_ports: { type: boolean, default: false, description: Let anyone who knows the id reach its ports at PORT-ID.DOMAIN. }
+        egress: { $ref: "#/components/schemas/Egress" }
+
+    Sandbox:
+      type: object
+      required: [id, state, template, vcpus, memory_mb, disk_mb, started_at, metadata, public_ports, egress, vmm, job_id, alloc_id, node_id]
+      properties:
+        id: { type: string }
+        state: { type: string, description: "`running`, or in a list `unreachable` if its node did not answer." }
+        template: { type: string }
+        pool: { type: string, description: Absent if a plain Nomad job runs the sandbox. }
+        vcpus: { type: integer, x-go-name: VCPUs }
+        memory_mb: { type: integer }
+        disk_mb: { type: integer }
+        started_at: { type: string, format: date-time }
+        expires_at: { type: string, format: date-time, description: Absent if a plain Nomad job runs the sandbox. }
+        metadata: { type: object, additionalProperties: { type: string } }
+        public_ports: { type: boolean }
+        egress: { $ref: "#/components/schemas/Egress" }
+        vmm: { type: string, x-go-name: VMM, description: "`firecracker`, or `qemu`, which is no security boundary." }
+        job_id: { type: string }
+        alloc_id: { type: string }
+        node_id: { type: string }
+        start: { $ref: "#/components/schemas/Start" }
+
+    Start:
+      description: How the sandbox came to be. Only the reply to a create has it.
+      type: object
+      required: [warm]
+      x-go-type-skip-optional-pointer: false
+      properties:
+        warm: { type: boolean }
+        cold_reason: { type: string, description: Why the create had to wait. }
+
+    SandboxList:
+      type: object
+      required: [sandboxes]
+      properties:
+        sandboxes: { type: array, items: { $ref: "#/components/schemas/Sandbox" } }
+        next_cursor: { type: string, description: Absent on the last page. }
+
+    TimeoutRequest:
+      type: object
+      additionalProperties: false
+      required: [timeout_seconds]
+      properties:
+        timeout_seconds: { type: integer, minimum: 1 }
+        extend_only: { type: boolean, default: false, description: Keep an expiry that is already later. }
+
+    Sample:
+      type: object
+      required: [time, cpu_percent, memory_used_bytes, memory_cache_bytes, memory_total_bytes, disk_used_bytes, disk_total_bytes]
+      properties:
+        time: { type: string, format: date-time }
+        cpu_percent: { type: number, format: double, description: Of all its CPUs together. }
+        memory_used_bytes: { type: integer, format: int64 }
+        memory_cache_bytes: { type: integer, format: int64 }
+        memory_total_bytes: { type: integer, format: int64 }
+        disk_used_bytes: { type: integer, format: int64 }
+        disk_total_bytes: { type: integer, format: int64 }
+
+    SampleList:
+      type: object
+      required: [samples]
+      properties:
+        samples: { type: array, items: { $ref: "#/components/schemas/Sample" } }
+
+    LogEntry:
+      type: object
+      required: [time, level, message]
+      properties:
+        time: { type: string, format: date-time }
+        level: { type: string, description: "`info`, `warn` or `error`." }
+        message: { type: string }
+
+    LogEntryList:
+      type: object
+      required: [entries]
+      properties:
+        entries: { type: array, items: { $ref: "#/components/schemas/LogEntry" } }
+
+    CommandRequest:
+      type: object
+      additionalProperties: false
+      required: [command]
+      properties:
+        command: { type: array, minItems: 1, items: { type: string }, description: The program and its arguments. No shell is involved. }
+        cwd: { type: string, description: The user's home by default. }
+        env: { type: object, additionalProperties: { type: string }, description: Added to the sandbox's. }
+        user: { type: string, description: The template's user by default. }
+        stdin: { type: boolean, default: false, description: Give it a pipe in place of /dev/null. }
+        terminal: { $ref: "#/components/schemas/Terminal" }
+        timeout_seconds: { type: integer, minimum: 0, default: 0, description: Kill it after this long. Zero is never. }
+        background: { type: boolean, default: false, description: Reply at once. Output is dropped while nothing follows the command. }
+
+    Terminal:
+      description: A terminal's size in characters. All of a terminal's output comes as `stdout`.
+      type: object
+      additionalProperties: false
+      required: [cols, rows]
+      x-go-type-skip-optional-pointer: false
+      properties:
+        cols: { type: integer, minimum: 1, maximum: 65535 }
+        rows: { type: integer, minimum: 1, maximum: 65535 }
+
+    Command:
+      type: object
+      required: [pid, command]
+      properties:
+        pid: { type: integer, x-go-name: PID }
+        command: { type: array, items: { type: string } }
+        cwd: { type: string }
+
+    CommandList:
+      type: object
+      required: [commands]
+      properties:
+        commands: { type: array, items: { $ref: "#/components/schemas/Command" } }
+
+    CommandEvent:
+      type: object
+      required: [type]
+      properties:
+        type: { type: string, description: "`start`, `stdout`, `stderr`, `keepalive`, `exit` or `error`." }
+        pid: { type: integer, x-go-name: PID, description: With `start`. }
+        data: { type: string, format: byte, description: "With `stdout` and `stderr`, in base64." }
+        exit: { $ref: "#/components/schemas/Exit" }
+        error: { allOf: [{ $ref: "#/components/schemas/Error" }], x-go-type-skip-optional-pointer: false }
+
+    Exit:
+      type: object
+      required: [code]
+      x-go-type-skip-optional-pointer: false
+      properties:
+        code: { type: integer, description: "As a shell reports it: 128 plus the signal, if there was one." }
+        signal: { type: integer, description: The Linux number of the signal that ended it. }
+        out_of_memory: { type: boolean }
+        timed_out: { type: boolean }
+
+    SignalRequest:
+      type: object
+      additionalProperties: false
+      required: [signal]
+      properties:
+        signal: { type: string, description: "A name such as `TERM` or `SIGTERM`, or a Linux signal number." }
+
+    File:
+      type: object
+      required: [name, path, type, size, mode, owner, group, modified_at]
+      properties:
+        name: { type: string }
+        path: { type: string }
+        type: { type: string, description: "`file` or `directory`, also for a link to one; `symlink` for a link that leads nowhere." }
+        size: { type: integer, format: int64 }
+        mode: { type: string, description: "The permissions in octal, such as `0644`." }
+        owner: { type: string }
+        group: { type: string }
+        modified_at: { type: string, format: date-time }
+        link_target: { type: string }
+
+    FileList:
+      type: object
+      required: [files]
+      properties:
+        files: { type: array, items: { $ref: "#/components/schemas/File" } }
+
+    FileEvent:
+      type: object
+      required: [type]
+      properties:
+        type: { type: string, description: "`start`, `create`, `write`, `remove`, `rename`, `chmod`, `keepalive` or `error`." }
+        name: { type: string, description: Relative to the watched directory. }
+        error: { allOf: [{ $ref: "#/components/schemas/Error" }], x-go-type-skip-optional-pointer: false }
+
+    SignedURL:
+      type: object
+      required: [url, method, expires_at]
+      properties:
+        url: { type: string }
+        method: { type: string }
+        expires_at: { type: string, format: date-time }
+
+    Egress:
+      description: A network policy. A request can only narrow its pool's. docs/egress.md gives the form of a rule.
+      type: object
+      additionalProperties: false
+      properties:
+        allow:
+          description: Takes the place of the pool's list. Absent inherits that list, and empty allows nothing.
+          type: array
+          items: { type: string }
+          x-omitempty: false
+          x-omitzero: true
+        deny: { type: array, items: { type: string } }
+        inspect: { type: boolean, description: "End TLS for every host, so that each request is checked." }
+        credentials: { type: array, items: { $ref: "#/components/schemas/Credential" } }
+
+    Credential:
+      description: Adds a secret to HTTPS requests for a host, and allows that host.
+      type: object
+      additionalProperties: false
+      required: [host, secret]
+      properties:
+        host: { type: string }
+        secret: { type: string, description: The secret's name. }
+        env: { type: string, description: A variable of the guest that holds a placeholder for the secret. }
+
+    Decision:
+      type: object
+      required: [time, verdict, rule]
+      properties:
+        time: { type: string, format: date-time }
+        verdict: { type: string, description: "`allow`, `deny`, or `error` for what was allowed and failed." }
+        protocol: { type: string, description: "`dns`, `tcp`, `http`, `tls` (passed through unread) or `https` (ended by the gateway)." }
+        host: { type: string }
+        port: { type: integer }
+        address: { type: string, description: What the host resolved to. }
+        method: { type: string }
+        path: { type: string }
+        rule: { type: string }
+        reason: { type: string }
+        secrets: { type: array, items: { type: string }, description: The names of the secrets that were added. }
+
+    DecisionList:
+      type: object
+      required: [decisions]
+      properties:
+        decisions: { type: array, items: { $ref: "#/components/schemas/Decision" } }
+
+    LearnedEgress:
+      type: object
+      required: [egress, hcl]
+      properties:
+        egress: { $ref: "#/components/schemas/Egress" }
+        hcl: { type: string, x-go-name: HCL, description: The same policy as a block for a Nomad job. }
+
+    SecretRequest:
+      type: object
+      additionalProperties: false
+      required: [value, hosts]
+      properties:
+        value: { type: string, format: password }
+        hosts: { type: array, minItems: 1, items: { type: string }, description: "Where it may be sent: names, wildcards or addresses, each with an optional port." }
+        methods: { type: array, items: { type: string }, description: Any by default. }
+        paths: { type: array, items: { type: string }, description: Any by default. `*` matches any text. }
+        scheme: { type: string, default: bearer, description: "`bearer`, `basic`, `header`, `query`, `sigv4` or `placeholder`." }
+        username: { type: string, description: "For `basic`, and the access key id for `sigv4`." }
+        header: { type: string, description: "For `header`, or where a `placeholder` may stand." }
+        param: { type: string, description: "For `query`, or where a `placeholder` may stand." }
+        region: { type: string, description: For `sigv4`. }
+        service: { type: string, description: For `sigv4`. }
+
+    Secret:
+      type: object
+      required: [name, version, hosts, scheme, external, created_at, updated_at]
+      properties:
+        name: { type: string }
+        version: { type: integer }
+        hosts: { type: array, items: { type: string } }
+        methods: { type: array, items: { type: string } }
+        paths: { type: array, items: { type: string } }
+        scheme: { type: string }
+        username: { type: string }
+        header: { type: string }
+        param: { type: string }
+        region: { type: string }
+        service: { type: string }
+        external: { type: boolean, description: "It was made in Vault, and only Vault can change or delete it." }
+        created_at: { type: string, format: date-time }
+        updated_at: { type: string, format: date-time }
+
+    SecretList:
+      type: object
+      required: [secrets]
+      properties:
+        secrets: { type: array, items: { $ref: "#/components/schemas/Secret" } }

@@ -1,0 +1,127 @@
+package v1
+
+import (
+	"fmt"
+	"log/slog"
+	"math"
+	"net/http"
+	"net/http/httputil"
+	"net/url"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/yurt-sandbox/yurt/api/model"
+	"github.com/yurt-sandbox/yurt/api/service"
+	"github.com/yurt-sandbox/yurt/internal/fault"
+	"github.com/yurt-sandbox/yurt/internal/guest"
+	"github.com/yurt-sandbox/yurt/internal/splice"
+)
+
+const portRoute = "/v1/sandboxes/{id}/ports/{port}"
+
+func (s *server) findPort(r *http.Request, id string, port int) (ref service.Ref, err error) {
+	if err := inRange("port", port, 1, math.MaxUint16); err != nil {
+		return ref, err
+	}
+	if port == guest.ControlPort || port == guest.EnvdPort {
+		return ref, fault.New(fault.Forbidden, "port %d belongs to the sandbox's agent", port)
+	}
+	return s.svc.Find(r.Context(), caller(r), id)
+}
+
+func (s *server) proxyPort(w http.ResponseWriter, r *http.Request) {
+	id := r.PathValue("id")
+	port, err := strconv.Atoi(r.PathValue("port"))
+	if err != nil {
+		fail(w, r, fault.New(fault.Invalid, "%.50q is not a port", r.PathValue("port")))
+		return
+	}
+	ref, err := s.findPort(r, id, port)
+	if err != nil {
+		fail(w, r, err)
+		return
+	}
+	prefix := fmt.Sprintf("/v1/sandboxes/%s/ports/%d", id, port)
+	target := &url.URL{Scheme: "http", Host: fmt.Sprintf("localhost:%d", port), Path: "/" + r.PathValue("path"), RawQuery: r.URL.RawQuery}
+	if segments := strings.SplitN(r.URL.EscapedPath(), "/", strings.Count(portRoute, "/")+2); r.PathValue("path") != "" {
+		target.RawPath = "/" + segments[len(segments)-1]
+	}
+	// A server may answer before it has read the request. HTTP/2 allows that anyway, and gives an error here.
+	_ = http.NewResponseController(w).EnableFullDuplex()
+	proxy := httputil.ReverseProxy{
+		Transport:     s.svc.Transport(ref, port),
+		FlushInterval: -1,
+		ErrorLog:      slog.NewLogLogger(slog.Default().Handler(), slog.LevelDebug), // the guest decides how much there is
+		Rewrite: func(p *httputil.ProxyRequest) {
+			p.Out.URL, p.Out.Host = target, target.Host
+			p.Out.Header.Del("Authorization")
+			p.Out.Header.Del("X-Api-Key")
+			p.Out.Header.Set("X-Forwarded-Prefix", prefix)
+		},
+		ModifyResponse: func(response *http.Response) error {
+			confineRedirect(response.Header, target, prefix)
+			// The guest's pages come from the API's origin, and must get none of its standing.
+			response.Header.Add("Content-Security-Policy", "sandbox allow-scripts allow-forms")
+			return nil
+		},
+		ErrorHandler: func(w http.ResponseWriter, _ *http.Request, err error) {
+			if fault.CodeOf(err) == fault.Internal {
+				err = fault.Wrap(err, fault.PortClosed, "the server on port %d gave no HTTP reply", port)
+			}
+			fail(w, r, s.diagnose(r, id, err))
+		},
+	}
+	proxy.ServeHTTP(w, r)
+}
+
+// confineRedirect keeps a redirect under the port's route. Clients repeat their key when they follow one,
+// so a guest that chose freely could aim the caller's request, key and all, at any route of the API.
+func confineRedirect(header http.Header, requested *url.URL, prefix string) {
+	location := header.Get("Location")
+	if location == "" {
+		return
+	}
+	header.Del("Location")
+	to, err := requested.Parse(location)
+	sameServer := err == nil && to.Port() == requested.Port() && slices.Contains([]string{"localhost", "127.0.0.1", "::1"}, to.Hostname())
+	// Parse resolved the plain dot segments. Any that remain were escaped, and some clients resolve those too.
+	if !sameServer || slices.Contains(strings.Split(to.Path, "/"), "..") {
+		header.Set("Yurt-Location", location)
+		return
+	}
+	header.Set("Location", prefix+to.RequestURI())
+}
+
+func (s *server) OpenTunnel(w http.ResponseWriter, r *http.Request, id model.ID, port model.Port) {
+	if err := s.tunnel(w, r, id, port); err != nil {
+		fail(w, r, err)
+	}
+}
+
+func (s *server) tunnel(w http.ResponseWriter, r *http.Request, id string, port int) error {
+	ref, err := s.findPort(r, id, port)
+	if err != nil {
+		return err
+	}
+	if !strings.EqualFold(r.Header.Get("Upgrade"), model.TunnelProtocol) {
+		return fault.New(fault.Invalid, `a tunnel needs HTTP/1.1 and the headers "Connection: Upgrade" and "Upgrade: %s"`, model.TunnelProtocol)
+	}
+	inside, err := s.svc.Dial(r.Context(), ref, port)
+	if err != nil {
+		return err
+	}
+	defer inside.Close()
+	outside, buffered, err := http.NewResponseController(w).Hijack()
+	if err != nil {
+		return err
+	}
+	defer outside.Close()
+	// From here a failure can only close the connection, and shows in the copy.
+	fmt.Fprintf(outside, "HTTP/1.1 101 Switching Protocols\r\nConnection: Upgrade\r\nUpgrade: %s\r\n\r\n", model.TunnelProtocol)
+	if early, _ := buffered.Peek(buffered.Reader.Buffered()); len(early) > 0 {
+		_, _ = inside.Write(early)
+	}
+	splice.Join(outside, inside)
+	return nil
+}

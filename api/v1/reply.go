@@ -1,0 +1,152 @@
+package v1
+
+import (
+	"encoding/json"
+	"errors"
+	"io"
+	"log/slog"
+	"net/http"
+	"strconv"
+	"sync"
+	"time"
+
+	"github.com/yurt-sandbox/yurt/api/model"
+	"github.com/yurt-sandbox/yurt/internal/fault"
+	"github.com/yurt-sandbox/yurt/internal/guest/envd"
+)
+
+const codeMethodNotAllowed fault.Code = "method_not_allowed"
+
+// keepaliveInterval is below the idle timeout of common proxies.
+const keepaliveInterval = 15 * time.Second
+
+// Writes fail only when the caller has gone, and then nobody is left to tell.
+func writeJSON(w http.ResponseWriter, status int, value any) {
+	w.Header().Set("Content-Type", "application/json")
+	w.Header().Set("X-Content-Type-Options", "nosniff")
+	w.WriteHeader(status)
+	encoder := json.NewEncoder(w)
+	encoder.SetEscapeHTML(false)
+	_ = encoder.Encode(value)
+}
+
+// reply sends err if there is one, else value, else no content.
+func reply(w http.ResponseWriter, r *http.Request, value any, err error) {
+	switch {
+	case err != nil:
+		fail(w, r, err)
+	case value == nil:
+		w.WriteHeader(http.StatusNoContent)
+	default:
+		writeJSON(w, http.StatusOK, value)
+	}
+}
+
+func fail(w http.ResponseWriter, r *http.Request, err error) {
+	code := fault.CodeOf(err)
+	status := code.Status()
+	switch code {
+	case codeMethodNotAllowed:
+		status = http.StatusMethodNotAllowed
+	case fault.Unauthenticated:
+		w.Header().Set("WWW-Authenticate", "Bearer")
+	}
+	writeJSON(w, status, errorOf(r, err))
+}
+
+// errorOf returns what the caller may see of err, and logs what only the operator may.
+func errorOf(r *http.Request, err error) *model.Error {
+	public := fault.Public(err)
+	if r.Context().Err() == nil {
+		switch public.Code {
+		case fault.Internal:
+			slog.ErrorContext(r.Context(), "request failed", "route", r.Pattern, "sandbox", r.PathValue("id"), "error", err)
+		case fault.Unavailable, fault.StartFailed:
+			slog.WarnContext(r.Context(), "request failed", "route", r.Pattern, "sandbox", r.PathValue("id"), "error", err)
+		}
+	}
+	shown := &model.Error{Code: string(public.Code), Message: public.Message}
+	switch {
+	case errors.Is(err, envd.ErrNoProgram):
+		shown.Code = model.CodeProgramNotFound
+	case errors.Is(err, envd.ErrNotExecutable):
+		shown.Code = model.CodeNotExecutable
+	}
+	return shown
+}
+
+// download streams what a guest chose, in a way that no browser renders. A size below zero is unknown.
+func download(w http.ResponseWriter, contentType string, content io.ReadCloser, size int64) {
+	defer content.Close()
+	w.Header().Set("Content-Type", contentType)
+	w.Header().Set("Content-Disposition", "attachment")
+	w.Header().Set("X-Content-Type-Options", "nosniff")
+	if size >= 0 {
+		w.Header().Set("Content-Length", strconv.FormatInt(size, 10))
+	}
+	if _, err := io.Copy(flushing{w}, content); err != nil {
+		// The status has been sent. Only a broken connection can still say that this is not all.
+		panic(http.ErrAbortHandler)
+	}
+}
+
+type flushing struct{ w http.ResponseWriter }
+
+func (f flushing) Write(p []byte) (int, error) {
+	n, err := f.w.Write(p)
+	if err != nil {
+		return n, err
+	}
+	return n, http.NewResponseController(f.w).Flush()
+}
+
+// eventStream is a reply of one JSON event on each line, with keepalives between them.
+type eventStream struct {
+	mu      sync.Mutex
+	encoder *json.Encoder
+	done    chan struct{}
+	pinger  sync.WaitGroup
+}
+
+// startEvents sends the first event. The handler must call close before it returns.
+func startEvents(w http.ResponseWriter, first any) *eventStream {
+	w.Header().Set("Content-Type", "application/x-ndjson")
+	w.Header().Set("X-Accel-Buffering", "no")
+	s := &eventStream{encoder: json.NewEncoder(flushing{w}), done: make(chan struct{})}
+	s.send(first)
+	s.pinger.Go(func() {
+		ticks := time.Tick(keepaliveInterval)
+		for {
+			select {
+			case <-s.done:
+				return
+			case <-ticks:
+				s.send(map[string]string{"type": model.EventKeepalive})
+			}
+		}
+	})
+	return s
+}
+
+// send waits for a slow caller, and says whether it is still there.
+func (s *eventStream) send(event any) bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.encoder.Encode(event) == nil
+}
+
+func (s *eventStream) close() {
+	close(s.done)
+	s.pinger.Wait()
+}
+
+// convert maps a list. An empty one stays [] in JSON, and is never null.
+func convert[From, To any](list []From, one func(From) To) []To {
+	converted := make([]To, len(list))
+	for i, item := range list {
+		converted[i] = one(item)
+	}
+	return converted
+}
+
+func orEmpty(list []string) []string { return append([]string{}, list...) }

@@ -1,0 +1,156 @@
+package v1
+
+import (
+	"net/http"
+	"strings"
+	"time"
+
+	"github.com/yurt-sandbox/yurt/api/model"
+	"github.com/yurt-sandbox/yurt/api/service"
+	"github.com/yurt-sandbox/yurt/internal/fault"
+	"github.com/yurt-sandbox/yurt/internal/node"
+)
+
+func (s *server) CreateSandbox(w http.ResponseWriter, r *http.Request, params model.CreateSandboxParams) {
+	request := model.CreateRequest{TimeoutSeconds: int(service.DefaultTimeout / time.Second)}
+	if !readJSON(w, r, &request) {
+		return
+	}
+	timeout, err := seconds("timeout_seconds", request.TimeoutSeconds, 1)
+	if err != nil {
+		fail(w, r, err)
+		return
+	}
+	created, err := s.svc.Create(r.Context(), caller(r), service.CreateRequest{
+		Template:       request.Template,
+		Pool:           request.Pool,
+		Timeout:        timeout,
+		Metadata:       request.Metadata,
+		Env:            request.Env,
+		VCPUs:          request.VCPUs,
+		MemoryMiB:      request.MemoryMB,
+		DiskMiB:        request.DiskMB,
+		Ingress:        service.Ingress{Private: !request.PublicPorts},
+		Egress:         egressRequest(request.Egress),
+		IdempotencyKey: params.IdempotencyKey,
+	})
+	if err != nil {
+		fail(w, r, err)
+		return
+	}
+	sandbox, status := sandboxOf(created.Sandbox), http.StatusOK
+	if !created.Replayed {
+		sandbox.Start = &model.Start{Warm: created.ColdReason == "", ColdReason: created.ColdReason}
+		status = http.StatusCreated
+	}
+	w.Header().Set("Location", "/v1/sandboxes/"+sandbox.ID)
+	writeJSON(w, status, sandbox)
+}
+
+func (s *server) ListSandboxes(w http.ResponseWriter, r *http.Request, params model.ListSandboxesParams) {
+	limit, err := positive(r, "limit", params.Limit, service.MaxPageSize)
+	if err != nil {
+		fail(w, r, err)
+		return
+	}
+	metadata := map[string]string{}
+	for _, pair := range params.Metadata {
+		key, value, ok := strings.Cut(pair, "=")
+		if _, repeated := metadata[key]; !ok || repeated {
+			fail(w, r, fault.New(fault.Invalid, "the metadata filter %.100q must be KEY=VALUE, with each key once", pair))
+			return
+		}
+		metadata[key] = value
+	}
+	page, err := s.svc.List(r.Context(), caller(r), service.ListRequest{
+		Metadata:     metadata,
+		Template:     params.Template,
+		Pool:         params.Pool,
+		StartedAfter: params.StartedAfter,
+		OldestFirst:  params.OldestFirst,
+		Limit:        limit,
+		Cursor:       params.Cursor,
+	})
+	reply(w, r, model.SandboxList{Sandboxes: convert(page.Sandboxes, sandboxOf), NextCursor: page.Next}, err)
+}
+
+func (s *server) GetSandbox(w http.ResponseWriter, r *http.Request, id model.ID) {
+	sandbox, err := s.svc.Get(r.Context(), caller(r), id)
+	reply(w, r, sandboxOf(sandbox), err)
+}
+
+func (s *server) DestroySandbox(w http.ResponseWriter, r *http.Request, id model.ID) {
+	reply(w, r, nil, s.svc.Destroy(r.Context(), caller(r), id))
+}
+
+func (s *server) SetTimeout(w http.ResponseWriter, r *http.Request, id model.ID) {
+	var request model.TimeoutRequest
+	if !readJSON(w, r, &request) {
+		return
+	}
+	timeout, err := seconds("timeout_seconds", request.TimeoutSeconds, 1)
+	if err != nil {
+		fail(w, r, err)
+		return
+	}
+	set := s.svc.SetTimeout
+	if request.ExtendOnly {
+		set = s.svc.Extend
+	}
+	sandbox, err := set(r.Context(), caller(r), id, timeout)
+	reply(w, r, sandboxOf(sandbox), err)
+}
+
+func (s *server) GetMetrics(w http.ResponseWriter, r *http.Request, id model.ID) {
+	samples, err := s.svc.Metrics(r.Context(), caller(r), id)
+	reply(w, r, model.SampleList{Samples: convert(samples, sampleOf)}, err)
+}
+
+func (s *server) GetLogs(w http.ResponseWriter, r *http.Request, id model.ID) {
+	events, err := s.svc.Logs(r.Context(), caller(r), id)
+	reply(w, r, model.LogEntryList{Entries: convert(events, logEntryOf)}, err)
+}
+
+func sandboxOf(s service.Sandbox) model.Sandbox {
+	sandbox := model.Sandbox{
+		ID:          s.ID,
+		State:       "running",
+		Template:    s.Template,
+		Pool:        s.Pool,
+		VCPUs:       s.VCPUs,
+		MemoryMB:    s.MemoryMiB,
+		DiskMB:      s.DiskMiB,
+		StartedAt:   s.StartedAt.UTC(),
+		ExpiresAt:   s.Deadline.UTC(),
+		Metadata:    s.Metadata,
+		PublicPorts: !s.Ingress.Private,
+		Egress:      egressOf(s.Egress),
+		VMM:         s.VMM,
+		JobID:       s.JobID,
+		AllocID:     s.AllocID,
+		NodeID:      s.NodeID,
+	}
+	if s.Unreachable {
+		sandbox.State = "unreachable"
+	}
+	if s.Metadata == nil {
+		sandbox.Metadata = map[string]string{}
+	}
+	return sandbox
+}
+
+func sampleOf(s node.Sample) model.Sample {
+	return model.Sample{
+		Time:             s.Time.UTC(),
+		CPUPercent:       s.CPUPercent,
+		MemoryUsedBytes:  s.MemoryUsed,
+		MemoryCacheBytes: s.MemoryCache,
+		MemoryTotalBytes: s.MemoryTotal,
+		DiskUsedBytes:    s.DiskUsed,
+		DiskTotalBytes:   s.DiskTotal,
+	}
+}
+
+func logEntryOf(e node.Event) model.LogEntry {
+	return model.LogEntry{Time: e.Time.UTC(), Level: e.Level, Message: e.Message}
+}

@@ -1,0 +1,89 @@
+// Package v1 serves yurt's own HTTP API, which api/openapi.yaml defines.
+// It only translates: what a request does is decided in package service, and in the guest.
+package v1
+
+//go:generate go tool oapi-codegen -config codegen.yaml ../openapi.yaml
+
+import (
+	"context"
+	"net/http"
+	"strings"
+
+	"github.com/yurt-sandbox/yurt/api/model"
+	"github.com/yurt-sandbox/yurt/api/service"
+	"github.com/yurt-sandbox/yurt/internal/fault"
+)
+
+type server struct {
+	svc *service.Service
+	mux *http.ServeMux
+}
+
+// New returns the handler of /v1. It answers any other path with a JSON error.
+func New(svc *service.Service) http.Handler {
+	s := &server{svc: svc, mux: http.NewServeMux()}
+	HandlerWithOptions(s, StdHTTPServerOptions{BaseRouter: s, ErrorHandlerFunc: badParameter})
+	// The query of these belongs to the guest, so it is not checked.
+	s.mux.HandleFunc(portRoute, s.withKey(s.proxyPort))
+	s.mux.HandleFunc(portRoute+"/{path...}", s.withKey(s.proxyPort))
+	s.mux.HandleFunc("/", s.noRoute)
+	return s
+}
+
+func (s *server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	s.mux.ServeHTTP(w, r)
+}
+
+// HandleFunc takes a route from the generated code, and puts before it the checks that all routes share.
+func (s *server) HandleFunc(pattern string, handler func(http.ResponseWriter, *http.Request)) {
+	checked := withKnownQuery(pattern, handler)
+	if !strings.HasSuffix(pattern, " "+signedRoute+"{id}") {
+		checked = s.withKey(checked)
+	}
+	s.mux.HandleFunc(pattern, checked)
+}
+
+func (s *server) noRoute(w http.ResponseWriter, r *http.Request) {
+	var allowed []string
+	for _, method := range []string{http.MethodGet, http.MethodPost, http.MethodPut, http.MethodDelete} {
+		probe := &http.Request{Method: method, URL: r.URL, Host: r.Host}
+		if _, pattern := s.mux.Handler(probe); pattern != "/" {
+			allowed = append(allowed, method)
+		}
+	}
+	if allowed == nil {
+		fail(w, r, fault.New(fault.NotFound, "there is no route %.200q; yurt's API is under /v1", r.URL.Path))
+		return
+	}
+	methods := strings.Join(allowed, ", ")
+	w.Header().Set("Allow", methods)
+	fail(w, r, fault.New(codeMethodNotAllowed, "%.200q takes %s, not %s", r.URL.Path, methods, r.Method))
+}
+
+type callerKey struct{}
+
+func (s *server) withKey(next http.HandlerFunc) http.HandlerFunc {
+	return func(w http.ResponseWriter, r *http.Request) {
+		scheme, key, _ := strings.Cut(r.Header.Get("Authorization"), " ")
+		if !strings.EqualFold(scheme, "Bearer") || key == "" {
+			fail(w, r, fault.New(fault.Unauthenticated, `no API key: send the header "Authorization: Bearer KEY"`))
+			return
+		}
+		c, err := s.svc.Authenticate(r.Context(), strings.TrimSpace(key))
+		if err != nil {
+			fail(w, r, err)
+			return
+		}
+		next(w, r.WithContext(context.WithValue(r.Context(), callerKey{}, c)))
+	}
+}
+
+// caller panics on a route that withKey does not guard.
+func caller(r *http.Request) service.Caller {
+	return r.Context().Value(callerKey{}).(service.Caller)
+}
+
+func (s *server) Whoami(w http.ResponseWriter, r *http.Request) {
+	c := caller(r)
+	writeJSON(w, http.StatusOK, model.Caller{Tenant: c.Tenant, KeyID: c.KeyID})
+}
