@@ -24,6 +24,7 @@ const (
 const (
 	CodeUnauthenticated = "unauthenticated"
 	CodeNotFound        = "not_found"
+	CodeConflict        = "conflict"
 	CodeSandboxNotFound = "sandbox_not_found"
 	CodeProgramNotFound = "program_not_found"
 	CodeNotExecutable   = "not_executable"

@@ -43,7 +43,7 @@ func (a *App) report(cmd *cobra.Command, err error) int {
 	if status, ok := errors.AsType[exitStatus](err); ok {
 		return int(status)
 	}
-	a.warnf("%s", err)
+	a.warnf("%s%s", err, hintFor(err))
 	status := statusFailed
 	if _, ok := errors.AsType[usageError](err); ok {
 		status = statusUsage
@@ -109,6 +109,11 @@ func takes(names ...string) cobra.PositionalArgs {
 		repeats := len(names) > 0 && strings.Contains(names[len(names)-1], "...")
 		if len(args) > len(names) && !repeats {
 			return fmt.Errorf("unexpected argument %q", args[len(names)])
+		}
+		for i, arg := range args[:min(len(args), len(names))] {
+			if arg == "" { // most often a variable that a failed command left unset
+				return fmt.Errorf("%s is empty", strings.Trim(names[i], "[.]"))
+			}
 		}
 		return nil
 	}

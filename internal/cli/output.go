@@ -3,10 +3,13 @@ package cli
 import (
 	"encoding/json"
 	"fmt"
+	"io"
 	"os"
+	"regexp"
 	"strconv"
 	"strings"
 	"text/tabwriter"
+	"time"
 	"unicode"
 	"unicode/utf8"
 
@@ -20,10 +23,32 @@ func jsonFlag(cmd *cobra.Command, asJSON *bool) {
 }
 
 func (a *App) printJSON(value any) error {
-	enc := json.NewEncoder(a.Out)
+	return a.encodeJSON(value, "  ")
+}
+
+// encodeJSON also escapes the control codes above ASCII, which encoding/json lets through.
+func (a *App) encodeJSON(value any, indent string) error {
+	var encoded strings.Builder
+	enc := json.NewEncoder(&encoded)
 	enc.SetEscapeHTML(false)
-	enc.SetIndent("", "  ")
-	return enc.Encode(value)
+	enc.SetIndent("", indent)
+	if err := enc.Encode(value); err != nil {
+		return err
+	}
+	_, err := io.WriteString(a.Out, highControls.ReplaceAllStringFunc(encoded.String(), func(control string) string {
+		return fmt.Sprintf(`\u%04x`, []rune(control)[0])
+	}))
+	return err
+}
+
+var highControls = regexp.MustCompile(`[\x{7f}-\x{9f}]`)
+
+// show prints value as JSON, or rows for people.
+func (a *App) show(asJSON bool, value any, rows [][]string) error {
+	if asJSON {
+		return a.printJSON(value)
+	}
+	return a.printTable(rows)
 }
 
 // printTable aligns rows in columns. A cell may hold any text: none of it reaches the terminal as a control code.
@@ -62,4 +87,14 @@ func terminal(stream any) (fd int, ok bool) {
 	}
 	fd = int(file.Fd())
 	return fd, term.IsTerminal(fd)
+}
+
+func formatTime(t time.Time) string { return t.Local().Format(time.DateTime) }
+
+// orDash keeps an empty cell from shifting the columns for whoever splits on spaces.
+func orDash(text string) string {
+	if text == "" {
+		return "-"
+	}
+	return text
 }

@@ -1,0 +1,148 @@
+package archive
+
+import (
+	"archive/tar"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"time"
+)
+
+// Unpack extracts a tar stream into root. Nothing outside root is created, changed or linked to by a hard link,
+// whatever the stream says and whatever links root already holds. As with cp, modes pass through the umask,
+// and a directory that exists keeps its own. Owners and the setuid, setgid and sticky bits are dropped.
+func Unpack(root *os.Root, r io.Reader, skipped Skipped) error {
+	u := unpacker{root: root, skipped: skipped, files: map[string]bool{}}
+	tr := tar.NewReader(r)
+	for {
+		header, err := tr.Next()
+		if errors.Is(err, io.EOF) {
+			return u.finishDirectories()
+		}
+		if err != nil {
+			return fmt.Errorf("reading the archive: %w", err)
+		}
+		if err := u.entry(header, tr); err != nil {
+			return err
+		}
+	}
+}
+
+type unpacker struct {
+	root    *os.Root
+	skipped Skipped
+	// files are the regular files made so far. Only they may be the target of a hard link.
+	files map[string]bool
+	made  []directory
+}
+
+type directory struct {
+	name     string
+	mode     fs.FileMode
+	modified time.Time
+}
+
+func (u *unpacker) entry(header *tar.Header, content io.Reader) error {
+	name := filepath.Clean(filepath.FromSlash(header.Name))
+	if !filepath.IsLocal(name) {
+		return fmt.Errorf("refusing %q: it lies outside the destination", header.Name)
+	}
+	if header.Typeflag == tar.TypeXGlobalHeader {
+		return nil
+	}
+	if err := u.root.MkdirAll(filepath.Dir(name), 0o777); err != nil {
+		return err
+	}
+	mode := fs.FileMode(header.Mode & 0o777)
+	switch header.Typeflag {
+	case tar.TypeDir:
+		return u.directory(directory{name, mode, header.ModTime})
+	case tar.TypeReg:
+		u.files[name] = true
+		return WriteFile(u.root, name, mode, header.ModTime, content)
+	case tar.TypeSymlink:
+		if err := vacate(u.root, name); err != nil {
+			return err
+		}
+		delete(u.files, name)
+		return u.root.Symlink(filepath.FromSlash(header.Linkname), name)
+	case tar.TypeLink:
+		target := filepath.Clean(filepath.FromSlash(header.Linkname))
+		if !u.files[target] || target == name {
+			return fmt.Errorf("refusing %q: it is a hard link to %q, which is not a file of the archive", header.Name, header.Linkname)
+		}
+		if err := vacate(u.root, name); err != nil {
+			return err
+		}
+		return u.root.Link(target, name)
+	default:
+		u.skipped(header.Name)
+		return nil
+	}
+}
+
+func (u *unpacker) directory(dir directory) error {
+	// It stays writable until all that belongs in it is there.
+	err := u.root.Mkdir(dir.name, dir.mode|0o700)
+	if err == nil {
+		u.made = append(u.made, dir)
+		return nil
+	}
+	if !errors.Is(err, fs.ErrExist) {
+		return err
+	}
+	if info, err := u.root.Lstat(dir.name); err != nil || !info.IsDir() {
+		return fmt.Errorf("cannot overwrite %s with a directory", dir.name)
+	}
+	return nil
+}
+
+func (u *unpacker) finishDirectories() error {
+	for _, dir := range slices.Backward(u.made) {
+		info, err := u.root.Stat(dir.name)
+		if err != nil {
+			return err
+		}
+		if err := u.root.Chtimes(dir.name, time.Time{}, dir.modified); err != nil {
+			return err
+		}
+		if err := u.root.Chmod(dir.name, info.Mode().Perm()&dir.mode); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// WriteFile makes a new file in root. What had that name is replaced and never written through.
+func WriteFile(root *os.Root, name string, mode fs.FileMode, modified time.Time, content io.Reader) error {
+	if err := vacate(root, name); err != nil {
+		return err
+	}
+	file, err := root.OpenFile(name, os.O_WRONLY|os.O_CREATE|os.O_EXCL, mode.Perm())
+	if err != nil {
+		return err
+	}
+	_, err = io.Copy(file, content)
+	if err := errors.Join(err, file.Close()); err != nil {
+		return err
+	}
+	return root.Chtimes(name, time.Time{}, modified)
+}
+
+// vacate frees a name for a file or link. Like cp, it never removes a directory.
+func vacate(root *os.Root, name string) error {
+	info, err := root.Lstat(name)
+	switch {
+	case errors.Is(err, fs.ErrNotExist):
+		return nil
+	case err != nil:
+		return err
+	case info.IsDir():
+		return fmt.Errorf("cannot overwrite the directory %s with a file", name)
+	}
+	return root.Remove(name)
+}

@@ -1,0 +1,178 @@
+package cli
+
+import (
+	"context"
+	"fmt"
+	"net/http"
+	"slices"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/yurt-sandbox/yurt/api/client"
+	"github.com/yurt-sandbox/yurt/api/model"
+	"github.com/yurt-sandbox/yurt/internal/egress/audit"
+)
+
+func init() { register(groupAccess, egressCommand) }
+
+func egressCommand(a *App) *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "egress",
+		Short: "See and change what a sandbox may reach",
+		Long: `See and change what a sandbox may reach. A rule is a preset (pypi, npm, github, debian) or
+
+  [METHOD,... ]HOST[:PORT][/PATH[*]]
+
+where HOST is a name, *.name, an address, a CIDR range or *. Deny beats allow.`,
+	}
+	cmd.AddCommand(egressShowCommand(a), egressSetCommand(a), egressLogCommand(a), egressExplainCommand(a), egressLearnCommand(a))
+	return cmd
+}
+
+func egressRows(e model.Egress) [][]string {
+	if len(e.Allow) == 0 && len(e.Credentials) == 0 {
+		e.Allow = []string{"(nothing)"}
+	}
+	var credentials, inspect []string
+	for _, c := range e.Credentials {
+		text := c.Host + "=" + c.Secret
+		if c.Env != "" {
+			text += ",env=" + c.Env
+		}
+		credentials = append(credentials, text)
+	}
+	if e.Inspect {
+		inspect = []string{"every host"}
+	}
+	return slices.Concat(labelled("Allow", e.Allow), labelled("Deny", e.Deny), labelled("Inspect", inspect), labelled("Credential", credentials))
+}
+
+func egressShowCommand(a *App) *cobra.Command {
+	var asJSON bool
+	cmd := &cobra.Command{
+		Use:   "show [flags] ID",
+		Short: "Show the policy in force",
+		Args:  takes("ID"),
+		RunE: a.withClient(func(ctx context.Context, c *client.Client, args []string) error {
+			egress, err := c.Egress(ctx, args[0])
+			if err != nil {
+				return err
+			}
+			return a.show(asJSON, egress, egressRows(egress))
+		}),
+	}
+	jsonFlag(cmd, &asJSON)
+	return cmd
+}
+
+func egressSetCommand(a *App) *cobra.Command {
+	var egress model.Egress
+	var asJSON, reset bool
+	cmd := &cobra.Command{
+		Use:   "set [flags] ID",
+		Short: "Replace the policy, and cut the connections that it no longer allows",
+		Long: `Replace the whole policy of a running sandbox, and show the result. What the flags leave out
+goes back to the pool's, so without --allow all that the pool allows is allowed.`,
+		Example: `  yurt egress set $id --allow pypi --allow 'GET example.com/docs/*'
+  yurt egress set $id --deny '*'`,
+		Args: takes("ID"),
+		RunE: a.withClient(func(ctx context.Context, c *client.Client, args []string) error {
+			given := egress.Inspect || len(egress.Allow)+len(egress.Deny)+len(egress.Credentials) > 0
+			if given == reset {
+				return usagef("give either a policy (--allow, --deny, --inspect, --credential) or --reset")
+			}
+			result, err := c.SetEgress(ctx, args[0], egress)
+			if err != nil {
+				return err
+			}
+			return a.show(asJSON, result, egressRows(result))
+		}),
+	}
+	egressFlags(cmd, &egress)
+	cmd.Flags().BoolVar(&reset, "reset", false, "go back to the pool's policy")
+	jsonFlag(cmd, &asJSON)
+	return cmd
+}
+
+func destinationOf(d model.Decision) string {
+	return strings.TrimSpace(d.Method + " " + audit.Decision{Host: d.Host, Port: d.Port, Path: d.Path}.Destination())
+}
+
+func egressLogCommand(a *App) *cobra.Command {
+	var asJSON, denied bool
+	cmd := &cobra.Command{
+		Use:   "log [flags] ID",
+		Short: "Show the gateway's decisions, for up to a day after the sandbox ended",
+		Args:  takes("ID"),
+		RunE: a.withClient(func(ctx context.Context, c *client.Client, args []string) error {
+			decisions, err := c.EgressLog(ctx, args[0])
+			if err != nil {
+				return err
+			}
+			if denied {
+				decisions = slices.DeleteFunc(decisions, func(d model.Decision) bool { return d.Verdict == string(audit.Allow) })
+			}
+			rows := [][]string{{"TIME", "VERDICT", "PROTOCOL", "DESTINATION", "RULE", "SECRET", "REASON"}}
+			for _, d := range decisions {
+				rows = append(rows, []string{
+					formatTime(d.Time), d.Verdict, orDash(d.Protocol), orDash(destinationOf(d)),
+					orDash(d.Rule), orDash(strings.Join(d.Secrets, ",")), orDash(d.Reason),
+				})
+			}
+			return a.show(asJSON, decisions, rows)
+		}),
+	}
+	cmd.Flags().BoolVar(&denied, "denied", false, "only what was denied or failed")
+	jsonFlag(cmd, &asJSON)
+	return cmd
+}
+
+func egressExplainCommand(a *App) *cobra.Command {
+	var asJSON bool
+	var method string
+	cmd := &cobra.Command{
+		Use:     "explain [flags] ID URL",
+		Short:   "Say what the gateway would do with a request, without making it",
+		Example: "  yurt egress explain $id https://pypi.org/simple/\n  yurt egress explain $id --method POST https://example.com/upload",
+		Args:    takes("ID", "URL"),
+		RunE: a.withClient(func(ctx context.Context, c *client.Client, args []string) error {
+			d, err := c.ExplainEgress(ctx, args[0], strings.ToUpper(method), args[1])
+			if err != nil {
+				return err
+			}
+			rows := [][]string{
+				{"Verdict", d.Verdict}, {"Request", destinationOf(d)}, {"Protocol", d.Protocol}, {"Address", d.Address},
+				{"Rule", d.Rule}, {"Reason", d.Reason}, {"Secret", strings.Join(d.Secrets, ",")},
+			}
+			return a.show(asJSON, d, slices.DeleteFunc(rows, func(row []string) bool { return row[1] == "" }))
+		}),
+	}
+	cmd.Flags().StringVarP(&method, "method", "X", http.MethodGet, "the request's `method`")
+	jsonFlag(cmd, &asJSON)
+	return cmd
+}
+
+func egressLearnCommand(a *App) *cobra.Command {
+	var asJSON bool
+	cmd := &cobra.Command{
+		Use:   "learn [flags] ID",
+		Short: "Print the narrowest policy that allows what a sandbox did",
+		Long: `Print the narrowest policy that allows what a sandbox did, as HCL for a job or as JSON for the API.
+It has methods and paths where the gateway could read the requests, which --inspect makes everywhere.`,
+		Args: takes("ID"),
+		RunE: a.withClient(func(ctx context.Context, c *client.Client, args []string) error {
+			learned, err := c.LearnEgress(ctx, args[0])
+			if err != nil {
+				return err
+			}
+			if asJSON {
+				return a.printJSON(learned.Egress)
+			}
+			_, err = fmt.Fprint(a.Out, learned.HCL)
+			return err
+		}),
+	}
+	jsonFlag(cmd, &asJSON)
+	return cmd
+}

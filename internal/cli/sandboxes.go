@@ -1,0 +1,220 @@
+package cli
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/yurt-sandbox/yurt/api/client"
+	"github.com/yurt-sandbox/yurt/api/model"
+)
+
+func init() {
+	register(groupSandboxes, listCommand)
+	register(groupSandboxes, inspectCommand)
+	register(groupSandboxes, timeoutCommand)
+	register(groupSandboxes, killCommand)
+	register(groupSandboxes, logsCommand)
+	register(groupSandboxes, metricsCommand)
+}
+
+func listCommand(a *App) *cobra.Command {
+	var (
+		params        model.ListSandboxesParams
+		metadata      map[string]string
+		asJSON, quiet bool
+	)
+	cmd := &cobra.Command{
+		Use:     "list [flags]",
+		Aliases: []string{"ls"},
+		Short:   "List sandboxes, newest first",
+		Example: "  yurt kill $(yurt list --quiet --metadata job=nightly)",
+		Args:    takes(),
+		RunE: a.withClient(func(ctx context.Context, c *client.Client, _ []string) error {
+			if asJSON && quiet {
+				return usagef("give --json or --quiet, not both")
+			}
+			params.Metadata = pairsOf(metadata)
+			sandboxes, err := c.List(ctx, params)
+			if err != nil {
+				return err
+			}
+			var rows [][]string
+			if !quiet {
+				rows = append(rows, []string{"ID", "STATE", "TEMPLATE", "CPU", "MEMORY", "AGE", "ENDS IN", "METADATA"})
+			}
+			for _, s := range sandboxes {
+				row := []string{s.ID, s.State, s.Template, strconv.Itoa(s.VCPUs), formatMiB(s.MemoryMB),
+					formatDuration(time.Since(s.StartedAt)), endsIn(s), orDash(strings.Join(pairsOf(s.Metadata), ","))}
+				if quiet {
+					row = row[:1]
+				}
+				rows = append(rows, row)
+			}
+			return a.show(asJSON, sandboxes, rows)
+		}),
+	}
+	flags := cmd.Flags()
+	flags.Var(pairFlag(&metadata, nil), "metadata", "only those with this label (repeatable)")
+	flags.StringVar(&params.Template, "template", "", "only those of the template with this `name`")
+	flags.StringVar(&params.Pool, "pool", "", "only those of the pool with this `name`")
+	flags.BoolVarP(&quiet, "quiet", "q", false, "print only ids")
+	jsonFlag(cmd, &asJSON)
+	return cmd
+}
+
+func pairsOf(values map[string]string) []string {
+	var pairs []string
+	for _, key := range slices.Sorted(maps.Keys(values)) {
+		pairs = append(pairs, key+"="+values[key])
+	}
+	return pairs
+}
+
+func endsIn(s model.Sandbox) string {
+	if s.ExpiresAt.IsZero() {
+		return "-"
+	}
+	return formatDuration(time.Until(s.ExpiresAt))
+}
+
+func inspectCommand(a *App) *cobra.Command {
+	var asJSON bool
+	cmd := &cobra.Command{
+		Use:   "inspect [flags] ID",
+		Short: "Show a sandbox",
+		Args:  takes("ID"),
+		RunE: a.withClient(func(ctx context.Context, c *client.Client, args []string) error {
+			sandbox, err := c.Get(ctx, args[0])
+			if err != nil {
+				return err
+			}
+			return a.show(asJSON, sandbox, sandboxRows(sandbox))
+		}),
+	}
+	jsonFlag(cmd, &asJSON)
+	return cmd
+}
+
+func sandboxRows(s model.Sandbox) [][]string {
+	ends, vmm, ports := "with its job", s.VMM, "private"
+	if !s.ExpiresAt.IsZero() {
+		ends = fmt.Sprintf("%s (in %s)", formatTime(s.ExpiresAt), endsIn(s))
+	}
+	if s.VMM == "qemu" {
+		vmm += " (emulated; not a security boundary)"
+	}
+	if s.PublicPorts {
+		ports = "public"
+	}
+	return slices.Concat([][]string{
+		{"ID", s.ID},
+		{"State", s.State},
+		{"Template", s.Template},
+		{"Size", fmt.Sprintf("%d CPU, %s memory, %s disk", s.VCPUs, formatMiB(s.MemoryMB), formatMiB(s.DiskMB))},
+		{"Started", formatTime(s.StartedAt)},
+		{"Ends", ends},
+		{"VMM", vmm},
+		{"Pool", orDash(s.Pool)},
+		{"Nomad job", s.JobID},
+		{"Allocation", s.AllocID},
+		{"Node", s.NodeID},
+		{"Ports", ports},
+	}, egressRows(s.Egress), labelled("Metadata", pairsOf(s.Metadata)))
+}
+
+// labelled gives each value a row, and the first of them the label.
+func labelled(label string, values []string) [][]string {
+	var rows [][]string
+	for _, value := range values {
+		rows, label = append(rows, []string{label, value}), ""
+	}
+	return rows
+}
+
+func timeoutCommand(a *App) *cobra.Command {
+	return &cobra.Command{
+		Use:     "timeout ID DURATION",
+		Short:   "Set how long from now a sandbox lives",
+		Example: "  yurt timeout $id 2h",
+		Args:    takes("ID", "DURATION"),
+		RunE: a.withClient(func(ctx context.Context, c *client.Client, args []string) error {
+			var timeout durationFlag
+			if err := timeout.Set(args[1]); err != nil {
+				return usagef("invalid duration %q: %w", args[1], err)
+			}
+			_, err := c.SetTimeout(ctx, args[0], model.TimeoutRequest{TimeoutSeconds: timeout.seconds()})
+			return err
+		}),
+	}
+}
+
+func killCommand(a *App) *cobra.Command {
+	return &cobra.Command{
+		Use:        "kill ID...",
+		SuggestFor: []string{"rm", "destroy", "stop", "delete"},
+		Short:      "Destroy sandboxes",
+		Args:       takes("ID..."),
+		RunE: a.withClient(func(ctx context.Context, c *client.Client, ids []string) error {
+			return a.each(ids, func(id string) error { return c.Destroy(ctx, id) })
+		}),
+	}
+}
+
+func logsCommand(a *App) *cobra.Command {
+	var asJSON bool
+	cmd := &cobra.Command{
+		Use:   "logs [flags] ID",
+		Short: "Show what has happened to a sandbox",
+		Long:  "Show what has lately happened to a sandbox. The output of commands is not kept; see 'yurt attach'.",
+		Args:  takes("ID"),
+		RunE: a.withClient(func(ctx context.Context, c *client.Client, args []string) error {
+			entries, err := c.Logs(ctx, args[0])
+			if err != nil {
+				return err
+			}
+			var rows [][]string
+			for _, entry := range entries {
+				rows = append(rows, []string{formatTime(entry.Time), entry.Level, entry.Message})
+			}
+			return a.show(asJSON, entries, rows)
+		}),
+	}
+	jsonFlag(cmd, &asJSON)
+	return cmd
+}
+
+func metricsCommand(a *App) *cobra.Command {
+	const shown = 12
+	var asJSON bool
+	cmd := &cobra.Command{
+		Use:   "metrics [flags] ID",
+		Short: "Show a sandbox's use of CPU, memory and disk",
+		Long:  "Show a sandbox's latest use of CPU, memory and disk, as its guest reports it. --json gives every sample that is kept.",
+		Args:  takes("ID"),
+		RunE: a.withClient(func(ctx context.Context, c *client.Client, args []string) error {
+			samples, err := c.Metrics(ctx, args[0])
+			if err != nil {
+				return err
+			}
+			rows := [][]string{{"TIME", "CPU", "MEMORY", "DISK"}}
+			for _, s := range samples[max(0, len(samples)-shown):] {
+				rows = append(rows, []string{
+					formatTime(s.Time),
+					fmt.Sprintf("%.0f%%", s.CPUPercent),
+					formatBytes(s.MemoryUsedBytes) + "/" + formatBytes(s.MemoryTotalBytes),
+					formatBytes(s.DiskUsedBytes) + "/" + formatBytes(s.DiskTotalBytes),
+				})
+			}
+			return a.show(asJSON, samples, rows)
+		}),
+	}
+	jsonFlag(cmd, &asJSON)
+	return cmd
+}
