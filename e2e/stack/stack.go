@@ -127,6 +127,9 @@ func start(internet *Internet, options Options) (s *Stack, err error) {
 		if s.DataDir, err = newDataDir(""); err != nil {
 			return nil, err
 		}
+		if err := shareSnapshots(s.DataDir); err != nil {
+			return nil, err
+		}
 	}
 	s.args = append([]string{
 		"dev", "--data-dir", s.DataDir, "--vmm", VMM(),

@@ -1,0 +1,69 @@
+package stack
+
+import (
+	"crypto/rand"
+	"errors"
+	"maps"
+	"strings"
+	"testing"
+
+	nomad "github.com/hashicorp/nomad/api"
+
+	"github.com/yurt-sandbox/yurt/internal/catalog"
+	"github.com/yurt-sandbox/yurt/internal/dev"
+	"github.com/yurt-sandbox/yurt/vault"
+)
+
+// NewTenant returns the same stack as a new tenant sees it. The tenant
+// has a key, and a copy of this one's pool that keeps no slot warm.
+func (s *Stack) NewTenant(t testing.TB) *Stack {
+	t.Helper()
+	must := func(err error) {
+		t.Helper()
+		if err != nil {
+			t.Fatalf("making a tenant: %v", err)
+		}
+	}
+	name := "tenant-" + strings.ToLower(rand.Text()[:8])
+	_, err := s.Nomad.Namespaces().Register(&nomad.Namespace{Name: name}, nil)
+	must(err)
+	admin, err := vault.NewAdmin(vault.Config{Address: s.Vars["VAULT_ADDR"]}, s.Vars["VAULT_TOKEN"])
+	must(err)
+	must(admin.SetupTenant(t.Context(), name))
+
+	pool, _, err := s.Nomad.Jobs().Info(dev.PoolJob, nil)
+	must(err)
+	pool.Namespace = &name
+	pool.SetMeta("yurt_warm", "0")
+	_, _, err = s.Nomad.Jobs().Register(pool, &nomad.WriteOptions{Namespace: name})
+	must(err)
+
+	tenant := &Stack{DataDir: s.DataDir, Vars: maps.Clone(s.Vars)}
+	tenant.Vars["NOMAD_NAMESPACE"] = name
+	return tenant.withNewKey(t)
+}
+
+// NewKey returns the same stack and tenant with another API key.
+func (s *Stack) NewKey(t testing.TB) *Stack {
+	t.Helper()
+	return (&Stack{DataDir: s.DataDir, Vars: maps.Clone(s.Vars)}).withNewKey(t)
+}
+
+func (s *Stack) withNewKey(t testing.TB) *Stack {
+	t.Helper()
+	if err := s.connect(); err != nil {
+		t.Fatal(err)
+	}
+	key, err := catalog.CreateKey(t.Context(), s.Nomad, s.Tenant, t.Name())
+	if err != nil {
+		t.Fatalf("making a key: %v", err)
+	}
+	s.Key, s.Vars["YURT_TOKEN"], s.Vars["E2B_API_KEY"] = key, key, key
+	Eventually(t, "the API to know the key", func() error {
+		if result := s.Run(t, "yurt", "list"); result.Code != 0 {
+			return errors.New(result.Stderr)
+		}
+		return nil
+	})
+	return s
+}

@@ -1,0 +1,84 @@
+package cli
+
+import (
+	"slices"
+
+	"github.com/spf13/cobra"
+
+	"github.com/yurt-sandbox/yurt/internal/dev"
+)
+
+func init() { register(groupOperate, devCommand) }
+
+func devCommand(a *App) *cobra.Command {
+	options := dev.Options{Stdin: a.In, Stdout: a.Out, Stderr: a.Err}
+	var warm int
+	cmd := &cobra.Command{
+		Use:   "dev [flags] [-- COMMAND...]",
+		Short: "Run Nomad, Vault and yurt on this machine",
+		Long: `Run Nomad, Vault and yurt's API on loopback until Ctrl-C. It needs Linux and root.
+Secrets, jobs and the API key last from one run to the next; sandboxes do not.
+
+With a command, run that with the variables of 'yurt env' and with yurt, nomad and
+vault on its PATH, then stop everything and exit with the command's status.`,
+		Example: `  sudo yurt dev
+  sudo yurt dev --warm 8 --allow-private 10.1.0.0/16
+  sudo yurt dev -- python3 agent.py`,
+		Args: func(cmd *cobra.Command, args []string) error {
+			if len(args) > 0 && cmd.ArgsLenAtDash() != 0 {
+				return usagef("unexpected argument %q; a command goes after --", args[0])
+			}
+			return nil
+		},
+		RunE: func(cmd *cobra.Command, args []string) error {
+			switch {
+			case !slices.Contains([]string{"auto", "firecracker", "qemu"}, options.VMM):
+				return usagef("--vmm is auto, firecracker or qemu, not %q", options.VMM)
+			case warm < 0 || options.NodeMemoryMiB < 0:
+				return usagef("--warm and --node-memory cannot be negative")
+			case options.DataDir == "":
+				return usagef("--data-dir cannot be empty")
+			}
+			if cmd.Flags().Changed("warm") {
+				options.Warm = &warm
+			}
+			if options.Command = args; len(args) > 0 {
+				passesStatus(cmd)
+			}
+			status, err := dev.Run(cmd.Context(), options)
+			if err == nil && status != 0 {
+				return exitStatus(status)
+			}
+			return err
+		},
+	}
+	flags := cmd.Flags()
+	flags.SortFlags = false
+	flags.StringVar(&options.DataDir, "data-dir", dev.DefaultDataDir, "keep all state in `DIR`")
+	flags.StringVar(&options.VMM, "vmm", "auto", "firecracker, qemu, or auto: Firecracker where there is KVM")
+	flags.IntVar(&warm, "warm", 0, "keep `N` sandboxes warm (default: as the pool has it, at first 2)")
+	flags.StringVar(&options.Template, "template", "", "the `NAME` of the pool's template (default: as the pool has it, at first base)")
+	flags.IntVar(&options.NodeMemoryMiB, "node-memory", 0, "offer sandboxes this many `MiB` in all (default: the machine's)")
+	flags.StringSliceVar(&options.AllowPrivate, "allow-private", nil, "let policies allow the private range `CIDR` (repeatable)")
+	flags.StringSliceVar(&options.Resolvers, "resolver", nil, "resolve sandboxes' names at `ADDRESS[:PORT]` (repeatable; default: as the machine does)")
+	flags.StringVar(&options.UpstreamCA, "upstream-ca", "", "also trust the CAs in `FILE` for the servers that sandboxes reach")
+	flags.StringVar(&options.UpstreamProxy, "upstream-proxy", "", "send sandboxes' traffic through the HTTP proxy at `URL`")
+	flags.StringVar(&options.Listen, "listen", "", "serve the API at `HOST:PORT` (default: 127.0.0.1:4640, or another port if that is taken)")
+	wildcardFlags(cmd, &options.Domain, &options.TLSListen, &options.TLSCert, &options.TLSKey)
+	return cmd
+}
+
+// wildcardFlags adds the flags that `yurt dev` passes on to `yurt api`.
+func wildcardFlags(cmd *cobra.Command, domain, listen, cert, key *string) {
+	flags := cmd.Flags()
+	flags.StringVar(domain, "domain", "", "serve api.DOMAIN and PORT-ID.DOMAIN under the wildcard `DOMAIN`")
+	flags.StringVar(listen, "tls-listen", "", "also serve HTTPS, at `HOST:PORT`")
+	flags.StringVar(cert, "tls-cert", "", "the PEM `FILE` with the HTTPS certificate and its chain")
+	flags.StringVar(key, "tls-key", "", "the PEM `FILE` with that certificate's key")
+	cmd.PreRunE = func(*cobra.Command, []string) error {
+		if given := *listen != ""; given != (*cert != "") || given != (*key != "") {
+			return usagef("--tls-listen, --tls-cert and --tls-key go together")
+		}
+		return nil
+	}
+}

@@ -1,0 +1,82 @@
+//go:build linux
+
+package dev
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"net"
+	"net/http"
+	"strconv"
+)
+
+func (s *stack) apiListen() string { return cmp.Or(s.Listen, loopback(s.state.Ports.API)) }
+
+// apiHost is where this machine reaches the API, also when it listens on every address.
+func (s *stack) apiHost() string {
+	host, port, _ := net.SplitHostPort(s.apiListen())
+	if host == "" || net.ParseIP(host).IsUnspecified() {
+		host = "127.0.0.1"
+	}
+	return net.JoinHostPort(host, port)
+}
+
+func (s *stack) apiAddr() string { return "http://" + s.apiHost() }
+
+func (s *stack) startAPI(ctx context.Context) error {
+	argv := []string{
+		s.host.yurt, "api", "--listen", s.apiListen(),
+		"--link-ca", s.dir.path("tls", "ca.pem"),
+		"--link-cert", s.dir.path("tls", "api.pem"),
+		"--link-key", s.dir.path("tls", "api-key.pem"),
+	}
+	if s.Domain != "" {
+		argv = append(argv, "--domain", s.Domain)
+	}
+	if s.TLSListen != "" {
+		argv = append(argv, "--tls-listen", s.TLSListen, "--tls-cert", absolute(s.TLSCert), "--tls-key", absolute(s.TLSKey))
+	}
+	stop, err := supervise(ctx, s.dir, part{
+		name: partAPI,
+		argv: argv,
+		env: []string{
+			"NOMAD_ADDR=" + s.nomadAddr(), "NOMAD_TOKEN=" + s.apiNomadToken,
+			"VAULT_ADDR=" + s.vaultAddr(), "VAULT_TOKEN=" + s.apiVaultToken,
+		},
+		ready: s.apiReady,
+	}, s.say)
+	s.finally(stop)
+	return err
+}
+
+func (s *stack) apiReady(ctx context.Context) error {
+	request, err := http.NewRequestWithContext(ctx, http.MethodGet, s.apiAddr()+"/healthz", nil)
+	if err != nil {
+		return hopeless{err}
+	}
+	reply, err := (&http.Transport{DisableKeepAlives: true}).RoundTrip(request)
+	if err != nil {
+		return err
+	}
+	defer reply.Body.Close()
+	if reply.StatusCode != http.StatusOK {
+		return fmt.Errorf("its health check answers %s", reply.Status)
+	}
+	return nil
+}
+
+func dial(ctx context.Context, addr string) error {
+	conn, err := new(net.Dialer).DialContext(ctx, "tcp", addr)
+	if err != nil {
+		return err
+	}
+	return conn.Close()
+}
+
+// portOf returns 0 for an address that has no port.
+func portOf(addr string) int {
+	_, text, _ := net.SplitHostPort(addr)
+	port, _ := strconv.Atoi(text)
+	return port
+}

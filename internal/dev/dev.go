@@ -1,0 +1,43 @@
+// Package dev runs all of yurt on one machine: Vault, a Nomad server, a Nomad client with
+// the driver, and the API. Each is the real program, as a supervised child process on loopback.
+package dev
+
+import (
+	"io"
+)
+
+// DefaultDataDir is where a stack keeps its data unless told otherwise.
+const DefaultDataDir = "/var/lib/yurt-dev"
+
+// Options say what stack to run.
+type Options struct {
+	DataDir       string
+	VMM           string // auto, firecracker or qemu
+	NodeMemoryMiB int    // 0 offers all of the machine's
+
+	// The pool keeps what it has, or the defaults of its job file, unless these are set.
+	Template string
+	Warm     *int
+
+	AllowPrivate  []string
+	Resolvers     []string
+	UpstreamCA    string
+	UpstreamProxy string
+
+	Listen                             string // the API's address; a free loopback port if empty
+	Domain, TLSListen, TLSCert, TLSKey string
+
+	// Command, if there is one, runs once the stack is ready, and its end is the stack's.
+	Command []string
+
+	Stdin          io.Reader
+	Stdout, Stderr io.Writer // Stdout is the command's alone
+}
+
+// Prerequisite is one thing that a stack needs of the machine.
+type Prerequisite struct {
+	Name    string
+	Found   string
+	Warning string // what is amiss, though a stack can run
+	Err     error  // what is missing, and the fix
+}

@@ -1,0 +1,214 @@
+//go:build linux
+
+package dev
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"runtime"
+	"slices"
+	"strconv"
+	"strings"
+	"syscall"
+	"time"
+
+	"github.com/yurt-sandbox/yurt/internal/atomicfile"
+)
+
+const (
+	readyTimeout = 3 * time.Minute
+	stopGrace    = 10 * time.Second
+	maxLogSize   = 16 << 20
+)
+
+// part is one supervised child process.
+type part struct {
+	name string
+	argv []string
+	env  []string // beyond the environment that all parts get
+	// ready returns nil once the process serves. It is called after every start, until it does.
+	ready func(context.Context) error
+}
+
+// child is one life of a part.
+type child struct {
+	process *os.Process
+	exited  chan struct{}
+	status  error // set before exited is closed
+}
+
+// supervise starts a part, waits until it is ready, and from then on starts it again whenever it dies.
+func supervise(ctx context.Context, dir *dataDir, p part, say func(string, ...any)) (stop func(), err error) {
+	c, err := p.launch(ctx, dir)
+	if err != nil {
+		return nil, err
+	}
+	// Parts are stopped in order, not all at once when ctx ends.
+	ctx, cancel := context.WithCancel(context.WithoutCancel(ctx))
+	done := make(chan struct{})
+	go func() {
+		defer close(done)
+		for c != nil {
+			select {
+			case <-ctx.Done():
+				c.stop()
+				return
+			case <-c.exited:
+				say("%s ended (%v); starting it again. Its log is %s", p.name, c.status, dir.logFile(p.name))
+				c = p.relaunch(ctx, dir, say)
+			}
+		}
+	}()
+	return func() {
+		cancel()
+		<-done
+		_ = os.Remove(dir.pidFile(p.name))
+	}, nil
+}
+
+// relaunch tries until the part is ready again. It returns nil if ctx ends first.
+func (p part) relaunch(ctx context.Context, dir *dataDir, say func(string, ...any)) *child {
+	for pause := 200 * time.Millisecond; sleep(ctx, pause) == nil; pause = min(4*pause, 30*time.Second) {
+		c, err := p.launch(ctx, dir)
+		if err == nil {
+			return c
+		}
+		if ctx.Err() == nil {
+			say("%v", err)
+		}
+	}
+	return nil
+}
+
+func (p part) launch(ctx context.Context, dir *dataDir) (*child, error) {
+	c, err := p.spawn(dir)
+	if err != nil {
+		return nil, fmt.Errorf("starting %s: %w", p.name, err)
+	}
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	go func() {
+		select {
+		case <-c.exited:
+			cancel(fmt.Errorf("it ended (%w)", c.status))
+		case <-ctx.Done():
+		}
+	}()
+	err = atomicfile.WriteVolatile(dir.pidFile(p.name), []byte(strconv.Itoa(c.process.Pid)+"\n"), 0o600)
+	if err == nil {
+		err = retry(ctx, readyTimeout, p.ready)
+	}
+	if err != nil {
+		c.stop()
+		_ = os.Remove(dir.pidFile(p.name))
+		log := dir.logFile(p.name)
+		return nil, fmt.Errorf("%s did not become ready: %w\n%s ends with:\n%s", p.name, err, log, tail(log))
+	}
+	return c, nil
+}
+
+func (p part) spawn(dir *dataDir) (*child, error) {
+	log, err := openLog(dir.logFile(p.name))
+	if err != nil {
+		return nil, err
+	}
+	defer log.Close()
+	cmd := exec.Command(p.argv[0], p.argv[1:]...)
+	cmd.Dir, cmd.Stdout, cmd.Stderr = "/", log, log
+	cmd.Env = slices.Concat(partEnvironment(), p.env, []string{dir.marker()})
+	// A session of its own keeps the terminal's Ctrl-C from the part, which must end in its turn.
+	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true, Pdeathsig: syscall.SIGTERM}
+
+	c := &child{exited: make(chan struct{})}
+	started := make(chan error)
+	go func() {
+		runtime.LockOSThread() // The death signal follows the thread that forked.
+		err := cmd.Start()
+		if started <- err; err != nil {
+			return
+		}
+		if c.status = cmd.Wait(); c.status == nil {
+			c.status = errors.New("exit status 0")
+		}
+		close(c.exited)
+	}()
+	if err := <-started; err != nil {
+		return nil, err
+	}
+	c.process = cmd.Process
+	return c, nil
+}
+
+func (c *child) stop() {
+	_ = c.process.Signal(syscall.SIGTERM)
+	select {
+	case <-c.exited:
+	case <-time.After(stopGrace):
+		_ = c.process.Kill()
+		<-c.exited
+	}
+}
+
+// partEnvironment is this process's, less whatever would point a part at the user's own services.
+func partEnvironment() []string {
+	return slices.DeleteFunc(os.Environ(), func(entry string) bool {
+		return hasAnyPrefix(entry, "NOMAD_", "VAULT_", "CONSUL_", "YURT_", "E2B_", "NOTIFY_SOCKET=")
+	})
+}
+
+// openLog appends to a log. A large one is set aside first, in place of the one before.
+func openLog(path string) (*os.File, error) {
+	if info, err := os.Stat(path); err == nil && info.Size() > maxLogSize {
+		if err := os.Rename(path, path+".old"); err != nil {
+			return nil, err
+		}
+	}
+	return os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o600)
+}
+
+func tail(path string) string {
+	text, err := os.ReadFile(path)
+	if err != nil {
+		return err.Error()
+	}
+	lines := strings.Split(strings.TrimSpace(string(text)), "\n")
+	return "  " + strings.Join(lines[max(0, len(lines)-12):], "\n  ")
+}
+
+// hopeless marks an error that trying again will not mend.
+type hopeless struct{ error }
+
+// retry calls try until it succeeds. After the timeout, it returns the last failure.
+func retry(ctx context.Context, timeout time.Duration, try func(context.Context) error) error {
+	bounded, cancel := context.WithTimeout(ctx, timeout)
+	defer cancel()
+	var last error
+	for {
+		err := try(bounded)
+		if _, final := errors.AsType[hopeless](err); err == nil || final {
+			return err
+		}
+		if last == nil || bounded.Err() == nil {
+			last = err
+		}
+		if sleep(bounded, 50*time.Millisecond) == nil {
+			continue
+		}
+		if ctx.Err() != nil {
+			return context.Cause(ctx)
+		}
+		return fmt.Errorf("still, after %s: %w", timeout, last)
+	}
+}
+
+func sleep(ctx context.Context, d time.Duration) error {
+	select {
+	case <-ctx.Done():
+		return ctx.Err()
+	case <-time.After(d):
+		return nil
+	}
+}

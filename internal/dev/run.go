@@ -1,0 +1,106 @@
+//go:build linux
+
+package dev
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"os/signal"
+	"strings"
+	"syscall"
+)
+
+// Run starts a stack, and stops it when the command ends or a signal arrives. It returns the status to exit with.
+// It takes over the process: it handles the signals that end one, and changes the environment.
+func Run(ctx context.Context, options Options) (status int, err error) {
+	if os.Geteuid() != 0 {
+		return 0, errNeedsRoot
+	}
+	// From here to the end no signal ends the process, so that nothing is left half removed.
+	signals := make(chan os.Signal, 1)
+	signal.Notify(signals, syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP, syscall.SIGQUIT)
+	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
+	if err := forgetOtherClusters(); err != nil {
+		return 0, err
+	}
+
+	s := &stack{Options: options}
+	defer func() { err = errors.Join(err, s.stop(context.WithoutCancel(ctx))) }()
+	interrupt, err := untilSignal(ctx, signals, s.start)
+	switch {
+	case interrupt != nil && len(s.Command) > 0:
+		return signalStatus(interrupt.(syscall.Signal)), nil
+	case interrupt != nil || err != nil:
+		return 0, err
+	case len(s.Command) > 0:
+		return runCommand(s.command(), signals)
+	}
+	s.welcome()
+	select {
+	case <-signals:
+	case <-ctx.Done():
+	}
+	s.say("stopping")
+	return 0, nil
+}
+
+// untilSignal runs work, and cancels it if a signal arrives. The error that this causes is dropped.
+func untilSignal(ctx context.Context, signals <-chan os.Signal, work func(context.Context) error) (os.Signal, error) {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	done := make(chan error)
+	go func() { done <- work(ctx) }()
+	select {
+	case err := <-done:
+		return nil, err
+	case interrupt := <-signals:
+		cancel()
+		<-done
+		return interrupt, nil
+	}
+}
+
+// forgetOtherClusters drops the user's settings for Nomad and Vault, which the client libraries would read.
+func forgetOtherClusters() error {
+	for _, entry := range os.Environ() {
+		if name, _, _ := strings.Cut(entry, "="); hasAnyPrefix(name, "NOMAD_", "VAULT_") {
+			if err := os.Unsetenv(name); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+func (s *stack) command() *exec.Cmd {
+	cmd := exec.Command(s.Command[0], s.Command[1:]...)
+	cmd.Stdin, cmd.Stdout, cmd.Stderr = s.Stdin, s.Stdout, s.Stderr
+	cmd.Env = os.Environ()
+	for name, value := range s.vars() {
+		cmd.Env = append(cmd.Env, name+"="+value)
+	}
+	return cmd
+}
+
+func (s *stack) welcome() {
+	env := "yurt env"
+	if s.dir.real != canonical(DefaultDataDir) {
+		env += " --data-dir " + ShellQuote(s.dir.real)
+	}
+	fmt.Fprintf(s.Stderr, `
+  API    %s
+  Nomad  %s
+  Vault  %s
+  Logs   %s/logs
+
+In another terminal:
+
+  eval "$(%s)"
+  yurt run -- uname -a
+
+Ctrl-C ends the sandboxes and stops everything. Secrets, jobs and the API key are kept.
+`, s.apiAddr(), s.nomadAddr(), s.vaultAddr(), s.dir.real, env)
+}

@@ -1,0 +1,198 @@
+//go:build linux
+
+package dev
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"os/exec"
+	"slices"
+	"time"
+
+	nomad "github.com/hashicorp/nomad/api"
+	vaultapi "github.com/hashicorp/vault/api"
+	"golang.org/x/sync/errgroup"
+)
+
+// stack is one run of yurt dev. Each step of start fills in what later steps use, and records its own undoing.
+type stack struct {
+	Options
+	started time.Time
+	host    host
+	dir     *dataDir
+	state   *state
+	nomad   *nomad.Client    // with the management token
+	vault   *vaultapi.Client // with the root token
+	pool    *nomad.Task
+
+	apiNomadToken, apiVaultToken string
+
+	undo []func(context.Context) error
+}
+
+func (s *stack) start(ctx context.Context) error {
+	s.started = time.Now()
+	for _, step := range []struct {
+		doing string // for the error of a step that does not explain itself
+		run   func(context.Context) error
+	}{
+		{"", s.checkHost},
+		{"", s.checkOptions},
+		{"", s.claim},
+		{"", s.startServers},
+		{"", s.setUpVault},
+		{"setting up Nomad", s.setUpNomad},
+		{"setting up the pool", s.setUpPool},
+		{"", s.buildTemplate},
+		{"", s.startClient},
+		{"", s.startAPI},
+		{"announcing the stack", s.announce},
+	} {
+		if err := ctx.Err(); err != nil {
+			return err
+		}
+		if err := step.run(ctx); err != nil && step.doing != "" {
+			return fmt.Errorf("%s: %w", step.doing, err)
+		} else if err != nil {
+			return err
+		}
+	}
+	s.say("ready in %s", time.Since(s.started).Round(100*time.Millisecond))
+	return nil
+}
+
+// stop undoes start, as far as it got, newest first and past any failure.
+func (s *stack) stop(ctx context.Context) error {
+	var errs []error
+	for _, undo := range slices.Backward(s.undo) {
+		ctx, cancel := context.WithTimeout(ctx, stopGrace)
+		errs = append(errs, undo(ctx))
+		cancel()
+	}
+	return errors.Join(errs...)
+}
+
+func (s *stack) onStop(undo func(context.Context) error) { s.undo = append(s.undo, undo) }
+
+// finally is onStop for what needs no context and cannot fail. It takes nil for a part that never started.
+func (s *stack) finally(undo func()) {
+	if undo != nil {
+		s.onStop(func(context.Context) error { undo(); return nil })
+	}
+}
+
+// background runs work until the stack stops.
+func (s *stack) background(work func(context.Context)) {
+	ctx, cancel := context.WithCancel(context.Background())
+	done := make(chan struct{})
+	go func() {
+		defer close(done)
+		work(ctx)
+	}()
+	s.finally(func() { cancel(); <-done })
+}
+
+func (s *stack) say(format string, args ...any) {
+	fmt.Fprintf(s.Stderr, "yurt dev: %s\n", fmt.Sprintf(format, args...))
+}
+
+func (s *stack) checkHost(ctx context.Context) error {
+	var found []Prerequisite
+	var errs []error
+	s.host, found = inspectHost(ctx, s.VMM)
+	for _, p := range found {
+		if errs = append(errs, p.Err); p.Err == nil && p.Warning != "" {
+			s.say("warning: %s", p.Warning)
+		}
+	}
+	if len(s.Command) > 0 {
+		_, err := exec.LookPath(s.Command[0])
+		errs = append(errs, err)
+	}
+	return errors.Join(errs...)
+}
+
+// claim takes the data directory and the ports, and ends what a crashed stack left of its parts.
+func (s *stack) claim(context.Context) (err error) {
+	if s.dir, err = openDataDir(s.DataDir); err != nil {
+		return err
+	}
+	s.onStop(func(context.Context) error { return s.dir.close() })
+	if s.state, err = loadState(s.dir.real); err != nil {
+		return err
+	}
+	releaseCgroups, err := shareCgroups()
+	if err != nil {
+		return err
+	}
+	s.onStop(func(context.Context) error { return errors.Join(s.dir.sweep(), releaseCgroups()) })
+	if err := s.dir.endOrphans(); err != nil {
+		return err
+	}
+	for _, addr := range []string{s.Listen, s.TLSListen} {
+		if addr == "" {
+			continue
+		}
+		if err := checkFree(addr); err != nil {
+			return fmt.Errorf("the API cannot have the address that was asked for: %w", err)
+		}
+	}
+
+	last := s.state.Ports
+	releasePorts, err := s.state.Ports.reserve(portOf(s.Listen), portOf(s.TLSListen))
+	if err != nil {
+		return err
+	}
+	s.finally(releasePorts)
+	if s.state.Ports.NomadRPC != last.NomadRPC {
+		if err := s.moveServer(); err != nil {
+			return err
+		}
+	}
+	s.state.NomadToken = cmp.Or(s.state.NomadToken, newUUID())
+	return errors.Join(s.state.save(), s.writeConfigs())
+}
+
+// startServers starts Vault and the Nomad server side by side.
+func (s *stack) startServers(ctx context.Context) error {
+	s.say("starting Vault and Nomad, with data in %s", s.dir.real)
+	var stopVault, stopServer func()
+	group, ctx := errgroup.WithContext(ctx)
+	group.Go(func() (err error) { stopVault, err = s.startVault(ctx); return err })
+	group.Go(func() (err error) { stopServer, err = s.startServer(ctx); return err })
+	err := group.Wait()
+	s.finally(stopVault)
+	s.finally(stopServer)
+	return err
+}
+
+func (s *stack) announce(context.Context) error {
+	withdraw, err := announce(RunningDir, s.dir.real, s.vars())
+	if err == nil {
+		s.onStop(func(context.Context) error { return withdraw() })
+	}
+	return err
+}
+
+// vars point yurt, the E2B SDKs, nomad and vault at this stack.
+func (s *stack) vars() map[string]string {
+	return map[string]string{
+		"YURT_ADDR":  s.apiAddr(),
+		"YURT_TOKEN": s.state.APIKey,
+
+		// The SDKs would turn to E2B's own service for any of these that was missing.
+		"E2B_API_KEY":        s.state.APIKey,
+		"E2B_API_URL":        s.apiAddr(),
+		"E2B_SANDBOX_URL":    s.apiAddr(),
+		"E2B_VOLUME_API_URL": s.apiAddr(),
+		"E2B_DOMAIN":         fmt.Sprintf("localhost:%d", portOf(s.apiListen())),
+
+		"NOMAD_ADDR":      s.nomadAddr(),
+		"NOMAD_TOKEN":     s.state.NomadToken,
+		"NOMAD_NAMESPACE": tenant,
+		"VAULT_ADDR":      s.vaultAddr(),
+		"VAULT_TOKEN":     s.state.VaultToken,
+	}
+}

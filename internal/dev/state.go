@@ -1,0 +1,55 @@
+//go:build linux
+
+package dev
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+
+	"github.com/yurt-sandbox/yurt/internal/atomicfile"
+)
+
+const stateVersion = 1
+
+// state is what a stack remembers between runs. It holds the keys to everything, so only root reads it.
+type state struct {
+	Version    int    `json:"version"`
+	Ports      ports  `json:"ports"`
+	UnsealKey  string `json:"vault_unseal_key"`
+	VaultToken string `json:"vault_root_token"`
+	NomadToken string `json:"nomad_management_token"`
+	APIKey     string `json:"api_key"`
+
+	path string
+}
+
+func loadState(dir string) (*state, error) {
+	s := &state{path: filepath.Join(dir, "state.json")}
+	text, err := os.ReadFile(s.path)
+	if errors.Is(err, fs.ErrNotExist) {
+		s.Version = stateVersion
+		return s, nil
+	} else if err != nil {
+		return nil, err
+	}
+	if err := json.Unmarshal(text, s); err != nil {
+		return nil, fmt.Errorf("%s is damaged (%w); remove %s to start afresh", s.path, err, dir)
+	}
+	if s.Version != stateVersion {
+		return nil, fmt.Errorf("%s has format version %d, and this yurt reads version %d; use the yurt that wrote it, or another --data-dir",
+			s.path, s.Version, stateVersion)
+	}
+	return s, nil
+}
+
+func (s *state) save() error {
+	text, err := json.MarshalIndent(s, "", "  ")
+	if err != nil {
+		return err
+	}
+	return atomicfile.Write(s.path, append(text, '\n'), 0o600)
+}
