@@ -1,0 +1,105 @@
+package e2e
+
+import (
+	"os"
+	"os/exec"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/yurt-sandbox/yurt/e2e/stack"
+)
+
+const module = "github.com/yurt-sandbox/yurt/"
+
+// layers says what may not be imported, directly or not. A pattern covers the packages below it too.
+var layers = []struct {
+	from      []string
+	forbidden []string
+	except    []string
+	why       string
+}{
+	{
+		from:      []string{"api", "internal/catalog"},
+		forbidden: []string{"driver", "plugin", "internal/sandbox", "internal/vmm", "internal/tapnet", "internal/cgroup", "internal/template", "internal/dev"},
+		why:       "the API runs anywhere, and reaches VMs only through a node's endpoint",
+	},
+	{
+		from:      []string{"internal/sandbox", "internal/vmm", "internal/template", "internal/egress"},
+		forbidden: []string{"driver", "plugin", "api", "internal/catalog", "github.com/hashicorp/nomad"},
+		why:       "a sandbox's life on a node does not depend on who scheduled it",
+	},
+	{
+		from:      []string{"internal/guest", "cmd/yurt-guest"},
+		forbidden: []string{"api", "driver", "plugin", "vault", "internal", "github.com/hashicorp"},
+		except:    []string{"internal/guest", "internal/fault", "internal/splice", "internal/atomicfile"},
+		why:       "the agent runs beside hostile code, and must know nothing of the host",
+	},
+	{
+		from:      []string{"plugin"},
+		forbidden: []string{"api", "driver", "vault", "internal"},
+		why:       "it is Nomad's wire protocol, and knows nothing of VMs",
+	},
+	{
+		from:      []string{"driver", "cmd/nomad-driver-yurt"},
+		forbidden: []string{"api", "internal/cli", "internal/dev"},
+		why:       "imports point from the API down to the node, and never back",
+	},
+	{
+		from:      []string{"api/client"},
+		forbidden: []string{"api/service", "internal/catalog", "vault", "github.com/hashicorp/nomad", "github.com/hashicorp/vault"},
+		why:       "programs that use the client should not have to build the server",
+	},
+	{
+		from:      []string{"api", "cmd", "driver", "internal", "plugin", "vault"},
+		forbidden: []string{"github.com/hashicorp/nomad"},
+		except:    []string{"github.com/hashicorp/nomad/api"},
+		why:       "Nomad's root module is under the Business Source License",
+	},
+}
+
+func TestLayers(t *testing.T) {
+	if _, err := os.Stat(stack.RepoPath("go.mod")); err != nil {
+		t.Skip("this test reads the source, which is not here")
+	}
+	list := exec.Command("go", "list", "-e", "-buildvcs=false", "-f", `{{.ImportPath}} {{join .Deps " "}}`, "./...")
+	list.Dir, list.Stderr = stack.RepoPath(), os.Stderr
+	out, err := list.Output()
+	if err != nil {
+		t.Fatal(err)
+	}
+	deps := map[string][]string{}
+	for line := range strings.Lines(string(out)) {
+		// The standard library has an internal/ too, so yurt's packages keep a mark.
+		fields := strings.Fields(strings.ReplaceAll(line, module, "./"))
+		deps[fields[0]] = fields[1:]
+	}
+	for _, layer := range layers {
+		for _, from := range layer.from {
+			checked := false
+			for pkg := range deps {
+				if !within(pkg, from) {
+					continue
+				}
+				checked = true
+				for _, dep := range deps[pkg] {
+					if within(dep, layer.forbidden...) && !within(dep, layer.except...) {
+						t.Errorf("%s depends on %s, but %s", pkg, dep, layer.why)
+					}
+				}
+			}
+			if !checked {
+				t.Errorf("there is no package %s for a rule to hold for", from)
+			}
+		}
+	}
+}
+
+func within(pkg string, patterns ...string) bool {
+	return slices.ContainsFunc(patterns, func(pattern string) bool {
+		if !strings.HasPrefix(pattern, "github.com/") {
+			pattern = "./" + pattern
+		}
+		return pkg == pattern || strings.HasPrefix(pkg, pattern+"/")
+	})
+}
