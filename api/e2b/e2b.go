@@ -6,7 +6,6 @@ package e2b
 import (
 	"context"
 	"log/slog"
-	"net"
 	"net/http"
 	"regexp"
 	"strconv"
@@ -55,7 +54,6 @@ type Service interface {
 	CheckAccessToken(ctx context.Context, ref service.Ref, token string) error
 	CheckTrafficToken(ctx context.Context, ref service.Ref, token string) error
 	Transport(ref service.Ref, port int) http.RoundTripper
-	Dial(ctx context.Context, ref service.Ref, port int) (net.Conn, error)
 }
 
 // Config sets up the adapter. The zero Config works.

@@ -4,10 +4,8 @@ import (
 	"context"
 	"crypto/sha256"
 	"encoding/base64"
-	"errors"
 	"fmt"
 	"io"
-	"net"
 	"net/http"
 	"net/http/httptest"
 	"strings"
@@ -81,10 +79,6 @@ func (*fake) CheckTrafficToken(_ context.Context, ref service.Ref, token string)
 		return fault.New(fault.Forbidden, "wrong token")
 	}
 	return nil
-}
-
-func (*fake) Dial(context.Context, service.Ref, int) (net.Conn, error) {
-	return nil, errors.New("no raw connections here")
 }
 
 type roundTripper func(*http.Request) (*http.Response, error)

@@ -1,8 +1,6 @@
 package e2b
 
 import (
-	"cmp"
-	"context"
 	"fmt"
 	"log/slog"
 	"maps"
@@ -12,7 +10,6 @@ import (
 	"strconv"
 	"strings"
 	"sync"
-	"time"
 
 	"github.com/yurt-sandbox/yurt/api/service"
 	"github.com/yurt-sandbox/yurt/internal/fault"
@@ -20,11 +17,7 @@ import (
 	"github.com/yurt-sandbox/yurt/internal/guest/envd"
 )
 
-const (
-	proxyBufferBytes = 64 << 10
-	// The SDKs give their health probe five seconds.
-	diagnosisTimeout = 3 * time.Second
-)
+const proxyBufferBytes = 64 << 10
 
 // serveAgent proxies a call for commands or files.
 func (a *adapter) serveAgent(w http.ResponseWriter, r *http.Request, id string) {
@@ -134,7 +127,10 @@ func (a *adapter) proxy(w http.ResponseWriter, r *http.Request, ref service.Ref,
 			adjust(p)
 		},
 		ErrorHandler: func(w http.ResponseWriter, _ *http.Request, err error) {
-			a.failProxy(w, r, a.diagnose(r.Context(), ref, port, err))
+			if fault.CodeOf(err) == fault.Internal {
+				err = fault.Wrap(err, fault.Unavailable, "the server on port %d closed the connection, or did not answer in HTTP", port)
+			}
+			a.failProxy(w, r, err)
 		},
 	}
 	proxy.ServeHTTP(w, r)
@@ -142,24 +138,6 @@ func (a *adapter) proxy(w http.ResponseWriter, r *http.Request, ref service.Ref,
 
 func isAPIKey(value string) bool {
 	return strings.HasPrefix(strings.TrimPrefix(value, "Bearer "), "e2b_")
-}
-
-// diagnose finds out why a connection broke, since the SDKs treat a sandbox that has ended
-// differently from one that did not answer.
-func (a *adapter) diagnose(ctx context.Context, ref service.Ref, port int, cause error) error {
-	if fault.CodeOf(cause) != fault.Internal {
-		return cause
-	}
-	ctx, cancel := context.WithTimeout(ctx, diagnosisTimeout)
-	defer cancel()
-	conn, err := a.service.Dial(ctx, ref, port)
-	if err == nil {
-		_ = conn.Close() // nothing was sent
-	}
-	if fault.CodeOf(err) == fault.Internal {
-		err = nil
-	}
-	return cmp.Or(err, fault.Wrap(cause, fault.Unavailable, "the server on port %d closed the connection, or did not answer in HTTP", port))
 }
 
 // failProxy answers as E2B's proxy does. The SDKs choose an exception by the words of a 502.

@@ -136,7 +136,7 @@ func eachUpload(r *http.Request, save func(name string, content io.Reader) error
 }
 
 // formEscapes undoes what HTML's form encoding does to a file name.
-var formEscapes = strings.NewReplacer("%22", `"`, "%0A", "\n", "%0D", "\r")
+var formEscapes = strings.NewReplacer("%22", `"`, "%0A", "\n", "%0D", "\r", "%09", "\t")
 
 // fileNameOf returns the whole name, where part.FileName would drop its directories.
 func fileNameOf(part *multipart.Part) string {
