@@ -27,8 +27,6 @@ type configData struct {
 	Ports      ports
 }
 
-
-
 // quotable tells whether Nomad will read quoted text as it was. It parses a plugin's block twice, with two versions of HCL.
 func quotable(text string) bool { return !strings.ContainsAny(text, "{}") }
 

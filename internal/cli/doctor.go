@@ -1,0 +1,141 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"os/signal"
+	"slices"
+	"strings"
+	"syscall"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/yurt-sandbox/yurt/api/client"
+	"github.com/yurt-sandbox/yurt/api/model"
+	"github.com/yurt-sandbox/yurt/internal/dev"
+	"github.com/yurt-sandbox/yurt/internal/fault"
+)
+
+func init() { register(groupOperate, doctorCommand) }
+
+// finding is the outcome of one check. The detail of a failure names its fix.
+type finding struct {
+	Name   string `json:"name"`
+	Status string `json:"status"`
+	Detail string `json:"detail"`
+}
+
+func passed(name, detail string) finding    { return finding{name, "ok", detail} }
+func warned(name, detail string) finding    { return finding{name, "warning", detail} }
+func failed(name string, err error) finding { return finding{name, "failed", err.Error()} }
+
+func (f finding) failure() bool { return f.Status == "failed" }
+
+func doctorCommand(a *App) *cobra.Command {
+	var asJSON bool
+	cmd := &cobra.Command{
+		Use:   "doctor",
+		Short: "Check this machine and the API, and say how to fix what fails",
+		Long: `Check what 'yurt dev' needs of this machine. Where YURT_ADDR is set, also check
+the API and the key, and run a command in a real sandbox. Exit with 1 if a check fails.`,
+		Args: takes(),
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			ctx, stop := signal.NotifyContext(cmd.Context(), os.Interrupt, syscall.SIGTERM)
+			defer stop()
+			hasAPI := a.Getenv("YURT_ADDR") != ""
+			findings := machineFindings(dev.Prerequisites(ctx), hasAPI)
+			if hasAPI {
+				findings = append(findings, a.apiFindings(ctx)...)
+			} else {
+				findings = append(findings, warned("api", "YURT_ADDR is not set, so none was checked; for yurt dev, run: eval \"$(yurt env)\""))
+			}
+			return a.printFindings(findings, asJSON)
+		},
+	}
+	jsonFlag(cmd, &asJSON)
+	return cmd
+}
+
+func (a *App) printFindings(findings []finding, asJSON bool) (err error) {
+	if asJSON {
+		err = a.printJSON(findings)
+	} else {
+		var rows [][]string
+		for _, f := range findings {
+			rows = append(rows, []string{f.Status, f.Name, strings.ReplaceAll(f.Detail, "\n", "; ")})
+		}
+		err = a.printTable(rows)
+	}
+	if err == nil && slices.ContainsFunc(findings, finding.failure) {
+		return exitStatus(statusFailed)
+	}
+	return err
+}
+
+// machineFindings does not fail a machine that has an API to talk to, since it may be meant as a client only.
+func machineFindings(prerequisites []dev.Prerequisite, hasAPI bool) (findings []finding) {
+	for _, p := range prerequisites {
+		switch {
+		case p.Err != nil && hasAPI:
+			findings = append(findings, warned(p.Name, "only for yurt dev: "+p.Err.Error()))
+		case p.Err != nil:
+			findings = append(findings, failed(p.Name, p.Err))
+		case p.Warning != "":
+			findings = append(findings, warned(p.Name, strings.TrimPrefix(p.Found+": "+p.Warning, ": ")))
+		default:
+			findings = append(findings, passed(p.Name, p.Found))
+		}
+	}
+	return findings
+}
+
+// apiFindings stops at the first failure, since each check needs the one before.
+func (a *App) apiFindings(ctx context.Context) []finding {
+	addr := a.Getenv("YURT_ADDR")
+	c, err := client.New(addr, a.Getenv("YURT_TOKEN"))
+	if err != nil {
+		return []finding{failed("api", fmt.Errorf("YURT_ADDR: %w", err))}
+	}
+	asking, cancel := context.WithTimeout(ctx, 30*time.Second)
+	defer cancel()
+	caller, err := c.Whoami(asking)
+	findings := []finding{passed("api", addr)}
+	switch {
+	case client.Code(err) == string(fault.Unauthenticated):
+		return append(findings, failed("key", fmt.Errorf("%w; set YURT_TOKEN to a key of this API", err)))
+	case err != nil:
+		return []finding{failed("api", fmt.Errorf("%w; start `sudo yurt dev` and run `yurt env` again, or correct YURT_ADDR", err))}
+	}
+	findings = append(findings, passed("key", fmt.Sprintf("%s of tenant %s", caller.KeyID, caller.Tenant)))
+	return append(findings, sandboxFinding(ctx, c))
+}
+
+func sandboxFinding(ctx context.Context, c *client.Client) finding {
+	const name, hint = "sandbox", "`nomad job status` shows the pools, and `nomad node status -verbose` each node's driver"
+	ctx, cancel := context.WithTimeout(ctx, 5*time.Minute)
+	defer cancel()
+	started := time.Now()
+	sandbox, err := c.Create(ctx, model.CreateRequest{TimeoutSeconds: 300, Metadata: map[string]string{"purpose": "yurt doctor"}}, "")
+	if err != nil {
+		return failed(name, fmt.Errorf("creating one: %w; %s", err, hint))
+	}
+	var output strings.Builder
+	exit, err := c.Run(ctx, sandbox.ID, model.CommandRequest{Command: []string{"uname", "-sr"}}, &output, &output)
+	took := time.Since(started).Round(time.Millisecond)
+	if err == nil && exit.Code != 0 {
+		err = fmt.Errorf("uname ended with status %d", exit.Code)
+	}
+	ending, cancel := context.WithTimeout(context.WithoutCancel(ctx), time.Minute)
+	defer cancel()
+	if err = errors.Join(err, c.Destroy(ending, sandbox.ID)); err != nil {
+		return failed(name, fmt.Errorf("using %s: %w; `nomad alloc status %s` shows its events", sandbox.ID, err, sandbox.AllocID))
+	}
+	detail := fmt.Sprintf("ran %.40s on %s, in %s", strings.TrimSpace(output.String()), sandbox.VMM, took)
+	if sandbox.VMM != "firecracker" {
+		return warned(name, detail+": only Firecracker is a security boundary")
+	}
+	return passed(name, detail)
+}
