@@ -107,7 +107,7 @@ func (a *Admin) APIToken(ctx context.Context) (string, error) {
 func (a *Admin) putEgressRole(ctx context.Context, tenant string) error {
 	return a.write(ctx, "auth/"+a.jwtMount+"/role/"+egressRole(tenant), object{
 		"role_type":       "jwt",
-		"user_claim":      "sub",
+		"user_claim":      "sub", // a shorter claim could name the entity of another role's job
 		"bound_audiences": []string{IdentityAudience},
 		// A job may give the identity of its vault block any audience, but not this name, which
 		// ends the subject. So Nomad never holds such a token, and no template reads with one.
@@ -171,7 +171,8 @@ func (a *Admin) setupJWT(ctx context.Context, opts SetupOptions) error {
 
 // setupCA makes a root whose key stays in Vault, with room for that many CAs below it.
 func (a *Admin) setupCA(ctx context.Context, mount, name, unit string, intermediates int) error {
-	engine := api.MountInput{Type: "pki", Config: api.MountConfigInput{MaxLeaseTTL: rootTTL.String()}}
+	// An empty ttl gets past a policy's allowed_parameters and means the default, so that is short too.
+	engine := api.MountInput{Type: "pki", Config: api.MountConfigInput{DefaultLeaseTTL: intermediateTTL.String(), MaxLeaseTTL: rootTTL.String()}}
 	if err := a.mount(ctx, mount, engine); err != nil {
 		return err
 	}

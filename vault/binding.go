@@ -145,7 +145,7 @@ func (b Binding) validateScheme() error {
 		}
 	}
 	if strings.Contains(b.Username, ":") {
-		return fault.New(fault.Invalid, "a username cannot hold ':'")
+		return fault.New(fault.Invalid, "a username cannot hold ':'; if a dynamic engine made it, set the engine's username_template")
 	}
 	if b.Header != "" && b.Param != "" {
 		return fault.New(fault.Invalid, "give a header or a param, not both")
