@@ -37,8 +37,9 @@ func configureNetwork() error {
 	host, index := net.ParseIP(guest.HostAddr), link.Attrs().Index
 	return errors.Join(
 		netlink.AddrAdd(link, &netlink.Addr{IPNet: &net.IPNet{IP: net.ParseIP(guest.Addr), Mask: net.CIDRMask(guest.PrefixLen, 32)}}),
-		// With no ARP to wait for, a restored guest answers at once.
-		netlink.NeighAdd(&netlink.Neigh{LinkIndex: index, State: netlink.NUD_PERMANENT, IP: host, HardwareAddr: hostMAC}),
+		// With no ARP to wait for, a restored guest answers at once. The host is
+		// already knocking, so the kernel may have an entry of its own to replace.
+		netlink.NeighSet(&netlink.Neigh{LinkIndex: index, State: netlink.NUD_PERMANENT, IP: host, HardwareAddr: hostMAC}),
 		netlink.RouteAdd(&netlink.Route{LinkIndex: index, Gw: host}),
 		os.WriteFile("/etc/resolv.conf", []byte("nameserver "+guest.HostAddr+"\n"), 0o644),
 		os.WriteFile("/etc/hosts", []byte(hosts), 0o644),
