@@ -82,6 +82,12 @@ func (g Group) configure(limits Limits) error {
 			return err
 		}
 	}
+	if limits.Cores == "" {
+		return nil
+	}
+	if err := g.pin(limits.Cores); err != nil {
+		return fmt.Errorf("pin to cores %q: %w", limits.Cores, err)
+	}
 	return nil
 }
 
@@ -95,8 +101,8 @@ func (g Group) Start(cmd *exec.Cmd) error {
 		// Version 1 cannot clone into a group. A single thread that moves
 		// itself through "tasks" at least skips the kernel's global lock.
 		args := []string{"sh", "-c", joinScript, "sh"}
-		for _, mount := range g.mounts() {
-			args = append(args, filepath.Join(g.dir(mount), "tasks"))
+		for _, dir := range g.dirs() {
+			args = append(args, filepath.Join(dir, "tasks"))
 		}
 		cmd.Path, cmd.Args = "/bin/sh", slices.Concat(args, []string{"--", cmd.Path}, cmd.Args[1:])
 		return cmd.Start()
@@ -171,9 +177,9 @@ func (g Group) killMembers() error {
 }
 
 func (g Group) removeDirs() error {
-	for _, mount := range g.mounts() {
-		if err := unix.Rmdir(g.dir(mount)); err != nil && !isGone(err) {
-			return fmt.Errorf("remove cgroup %s: %w", g.dir(mount), err)
+	for _, dir := range g.dirs() {
+		if err := unix.Rmdir(dir); err != nil && !isGone(err) {
+			return fmt.Errorf("remove cgroup %s: %w", dir, err)
 		}
 	}
 	return nil
@@ -203,6 +209,18 @@ func (g Group) members() ([]int, error) {
 // isGone also knows ENODEV, which a group gives while it is being removed.
 func isGone(err error) bool {
 	return errors.Is(err, fs.ErrNotExist) || errors.Is(err, unix.ENODEV)
+}
+
+// dirs lists the group's directory in each hierarchy that it belongs to.
+func (g Group) dirs() []string {
+	var dirs []string
+	for _, mount := range g.mounts() {
+		dirs = append(dirs, g.dir(mount))
+	}
+	if pinned := g.dir(g.cpuset); !g.unified && unix.Access(pinned, unix.F_OK) == nil {
+		dirs = append(dirs, pinned)
+	}
+	return dirs
 }
 
 func (g Group) dir(mount string) string { return filepath.Join(mount, parent, g.name) }

@@ -65,6 +65,20 @@ func TestGroupHasItsLimits(t *testing.T) {
 	}
 }
 
+func TestGroupRunsOnlyOnItsCores(t *testing.T) {
+	group := create(t, Limits{Cores: "0"})
+	cmd := exec.Command("grep", "-Px", `Cpus_allowed_list:\s0`, "/proc/self/status")
+	check(t, group.Start(cmd))
+	check(t, cmd.Wait())
+	check(t, group.Remove())
+	if _, err := os.Stat(group.dir(group.cpuset)); !errors.Is(err, fs.ErrNotExist) {
+		t.Errorf("the cpuset is left: %v", err)
+	}
+	if err := group.Create(Limits{Cores: "99999"}); err == nil || !strings.Contains(err.Error(), `cores "99999"`) {
+		t.Errorf("a core that the host lacks gave %v", err)
+	}
+}
+
 func TestGroupKillsWhatPassesItsMemory(t *testing.T) {
 	group := create(t, Limits{MemoryMiB: 16})
 	check(t, start(t, group, "dd", "if=/dev/zero", "of=/dev/null", "bs=1M", "count=1").Wait())

@@ -21,13 +21,14 @@ const (
 type hierarchy struct {
 	unified              bool // version 2
 	memory, cpu, cpuacct string
+	cpuset               string // needed, and joined, only by groups that are pinned
 }
 
 var detect = sync.OnceValues(func() (*hierarchy, error) {
 	if isMount(root, unix.CGROUP2_SUPER_MAGIC) {
-		return &hierarchy{unified: true, memory: root, cpu: root, cpuacct: root}, nil
+		return &hierarchy{unified: true, memory: root, cpu: root, cpuacct: root, cpuset: root}, nil
 	}
-	h := &hierarchy{memory: root + "/memory", cpu: root + "/cpu", cpuacct: root + "/cpuacct"}
+	h := &hierarchy{memory: root + "/memory", cpu: root + "/cpu", cpuacct: root + "/cpuacct", cpuset: root + "/cpuset"}
 	for _, mount := range h.mounts() {
 		if !isMount(mount, unix.CGROUP_SUPER_MAGIC) {
 			return nil, fmt.Errorf("found neither cgroup v2 at %s nor cgroup v1 at %s: mount one of them", root, mount)
@@ -53,9 +54,14 @@ func (h *hierarchy) createParent() error {
 	if !h.unified {
 		return nil
 	}
+	return enable("+cpu +memory")
+}
+
+// enable hands version 2 controllers down to yurt's groups.
+func enable(controllers string) error {
 	for _, dir := range []string{root, filepath.Join(root, parent)} {
-		if err := write(filepath.Join(dir, "cgroup.subtree_control"), "+cpu +memory"); err != nil {
-			return fmt.Errorf("enable the cpu and memory controllers (a container must share the host's cgroup namespace): %w", err)
+		if err := write(filepath.Join(dir, "cgroup.subtree_control"), controllers); err != nil {
+			return fmt.Errorf("enable the controllers %s (a container must share the host's cgroup namespace): %w", controllers, err)
 		}
 	}
 	return nil

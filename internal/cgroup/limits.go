@@ -10,6 +10,8 @@ type Limits struct {
 	CPUShares int
 	// CPUs is the most processor time that the group gets, in cores.
 	CPUs float64
+	// Cores lists the only processors that the group runs on, such as "2,4-5".
+	Cores string
 	// MemoryMiB is the most memory that the group holds. It may not swap.
 	MemoryMiB int
 }
