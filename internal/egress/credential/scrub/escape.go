@@ -2,7 +2,6 @@ package scrub
 
 import (
 	"html"
-	"strconv"
 	"strings"
 	"unicode/utf16"
 )
@@ -93,11 +92,20 @@ func codeUnit(text []byte) (r rune, ok, cut bool) {
 }
 
 func hexNumber(text []byte, digits int) (n rune, ok, cut bool) {
-	if len(text) == 0 {
-		return 0, false, true
+	for i := range digits {
+		if i == len(text) {
+			return 0, false, true
+		}
+		switch b := rune(text[i]); {
+		case '0' <= b && b <= '9':
+			n = n<<4 | (b - '0')
+		case 'a' <= b|0x20 && b|0x20 <= 'f':
+			n = n<<4 | ((b | 0x20) - 'a' + 10)
+		default:
+			return 0, false, false
+		}
 	}
-	value, err := strconv.ParseUint(string(text[:min(len(text), digits)]), 16, 16)
-	return rune(value), err == nil && len(text) >= digits, err == nil && len(text) < digits
+	return n, true, false
 }
 
 // readHTML reads &amp;, &#38; and &#x26;, which are XML's too.

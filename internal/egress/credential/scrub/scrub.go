@@ -9,6 +9,7 @@ import (
 	"bytes"
 	"encoding/base64"
 	"encoding/hex"
+	"math"
 	"net/http"
 	"slices"
 	"strings"
@@ -20,8 +21,15 @@ const minEncoded = 4
 // Scrubber looks for a fixed set of values. It is safe for concurrent use.
 type Scrubber struct {
 	needles []needle
-	starts  [256]bool // the bytes at which a match can begin
+	// These rule most places out before any needle is tried.
+	starts  [256]bool    // the bytes at which a match can begin
+	follows [256]byteSet // the bytes that can come after a needle's first
 }
+
+type byteSet [4]uint64
+
+func (s *byteSet) add(b byte)      { s[b/64] |= 1 << (b % 64) }
+func (s *byteSet) has(b byte) bool { return s[b/64]&(1<<(b%64)) != 0 }
 
 // New returns a scrubber for values. Empty ones are passed over.
 func New(values ...string) *Scrubber {
@@ -44,10 +52,33 @@ func New(values ...string) *Scrubber {
 }
 
 func (s *Scrubber) add(n needle) {
-	if !slices.Contains(s.needles, n) {
-		s.needles = append(s.needles, n)
-		s.starts[n.text[0]] = true
+	if slices.Contains(s.needles, n) {
+		return
 	}
+	s.needles = append(s.needles, n)
+	s.starts[n.text[0]] = true
+	follows := &s.follows[n.text[0]]
+	if len(n.text) == 1 {
+		*follows = byteSet{math.MaxUint64, math.MaxUint64, math.MaxUint64, math.MaxUint64}
+		return
+	}
+	for _, b := range []byte(n.text[1:2] + escapeBytes + "\r\n") {
+		follows.add(b)
+	}
+}
+
+// mayStart reports whether the first two characters of text leave a match possible.
+func (s *Scrubber) mayStart(text []byte) bool {
+	if len(text) > 1 && !isEscape(text[0]) {
+		return s.follows[text[0]].has(text[1])
+	}
+	readings, cut := read(make([]reading, 0, 3), text)
+	for _, r := range readings {
+		if len(r.text) > 1 || r.width == len(text) || s.follows[r.text[0]].has(text[r.width]) {
+			return true
+		}
+	}
+	return cut
 }
 
 // encodings returns a value's encoded forms. Their masks are digits, so the text still decodes.
@@ -70,7 +101,7 @@ func encodings(value string) []needle {
 func (s *Scrubber) mask(out, text []byte) (undecided int) {
 	undecided = len(text)
 	for i, b := range text {
-		if !s.starts[b] {
+		if !s.starts[b] || !s.mayStart(text[i:]) {
 			continue
 		}
 		for j := range s.needles {
