@@ -64,6 +64,12 @@ func (p *httpProxy) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	w.Header()["Content-Type"] = nil // or net/http would guess one
 	proxy := httputil.ReverseProxy{
 		Rewrite: x.rewrite, Transport: x, FlushInterval: -1, BufferPool: &copyBuffers, ErrorLog: quiet,
+		ModifyResponse: func(response *http.Response) error {
+			if len(response.Trailer) > 0 { // HTTP/2 can have both, and HTTP/1 cannot
+				response.Header.Del("Content-Length")
+			}
+			return nil
+		},
 		ErrorHandler: func(w http.ResponseWriter, _ *http.Request, err error) {
 			if errors.Is(r.Context().Err(), context.Canceled) {
 				panic(http.ErrAbortHandler) // the guest has gone, and returning would send it an empty 200

@@ -28,7 +28,7 @@ func FromE2B(allowOut, denyOut []string, internet bool) (Request, error) {
 	var open bool
 	for _, text := range allowOut {
 		r, err := parseRule(text)
-		if err != nil || r.limited() || !r.everyPort() {
+		if _, isPreset := presets[text]; err != nil || isPreset || r.limited() || !r.everyPort() {
 			return Request{}, fault.New(fault.Invalid, "allowOut: %.100q is not an address, a CIDR range, a domain or *.domain", text)
 		}
 		if r.kind != addressRange && !closed {
