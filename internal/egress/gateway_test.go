@@ -17,8 +17,8 @@ import (
 	"github.com/miekg/dns"
 	"go.uber.org/goleak"
 
-	"github.com/yurt-sandbox/yurt/e2e/stack"
 	"github.com/yurt-sandbox/yurt/internal/egress/policy"
+	"github.com/yurt-sandbox/yurt/vault/vaulttest"
 )
 
 func TestDNSAsksNobody(t *testing.T) {
@@ -161,11 +161,8 @@ func TestLimits(t *testing.T) {
 	r.wantRule(ruleConnLimit)
 
 	check(errors.Join(first.Close(), second.Close()))
-	stack.Eventually(t, "room for a connection", func() error {
-		if got := fetch(r.client(false), "GET", "http://a.test/"+strings.Repeat("x", 16<<10)); !strings.HasPrefix(got, "431") {
-			return errors.New(got[max(0, len(got)-100):])
-		}
-		return nil
+	vaulttest.Eventually(t, "room for a connection, and then status 431", func() bool {
+		return strings.HasPrefix(fetch(r.client(false), "GET", "http://a.test/"+strings.Repeat("x", 16<<10)), "431")
 	})
 	if served.Load() != 0 {
 		t.Error("the oversized request was sent")

@@ -15,7 +15,6 @@ import (
 
 	"github.com/coder/websocket"
 
-	"github.com/yurt-sandbox/yurt/e2e/stack"
 	"github.com/yurt-sandbox/yurt/internal/egress/audit"
 	"github.com/yurt-sandbox/yurt/internal/egress/policy"
 	"github.com/yurt-sandbox/yurt/internal/fault"
@@ -131,7 +130,7 @@ func TestInjection(t *testing.T) {
 }
 
 func TestNothingIsSentToAServerThatCannotProveItsName(t *testing.T) {
-	r := newRig(t, withKey, func(r *rig, n *NodeConfig) { n.UpstreamCA = stack.NewCA(r).File })
+	r := newRig(t, withKey, func(r *rig, n *NodeConfig) { n.UpstreamCA = newCA(r).file })
 	served := r.describe()
 	r.get("https://a.test/", "502", "certificate is not trusted")
 	if served.Load() != 0 {

@@ -3,6 +3,7 @@ package egress
 import (
 	"context"
 	"crypto/tls"
+	"crypto/x509"
 	"errors"
 	"fmt"
 	"io"
@@ -24,7 +25,6 @@ import (
 	"github.com/miekg/dns"
 	"github.com/vishvananda/netlink"
 
-	"github.com/yurt-sandbox/yurt/e2e/stack"
 	"github.com/yurt-sandbox/yurt/internal/egress/audit"
 	"github.com/yurt-sandbox/yurt/internal/egress/credential"
 	"github.com/yurt-sandbox/yurt/internal/egress/policy"
@@ -62,7 +62,7 @@ type rig struct {
 	config            Config
 	guest, world, tap *tapnet.Namespace
 	// The gateway trusts worldCA, and the guest trusts that and the broker's.
-	worldCA, brokerCA *stack.CA
+	worldCA, brokerCA *testCA
 
 	mu      sync.Mutex
 	lookups []string
@@ -85,7 +85,7 @@ func newRig(t testing.TB, p policy.Policy, adjust ...func(*rig, *NodeConfig)) *r
 	if os.Getenv(insideVar) == "" {
 		t.Skip("needs root, to make network namespaces")
 	}
-	r := &rig{TB: t, worldCA: stack.NewCA(t), brokerCA: stack.NewCA(t)}
+	r := &rig{TB: t, worldCA: newCA(t), brokerCA: newCA(t)}
 	r.guest, r.world, r.tap = r.namespace(), r.namespace(), r.namespace()
 	check(r.tap.Do(func() error { return cable(tapnet.Tap, r.guest, guest.HostAddr+"/29") }))
 	check(r.guest.Do(func() error {
@@ -99,9 +99,9 @@ func newRig(t testing.TB, p policy.Policy, adjust ...func(*rig, *NodeConfig)) *r
 	dir := t.TempDir()
 	r.config = Config{
 		SandboxID: "box", StateDir: dir, AuditPath: filepath.Join(dir, "audit"), Namespace: r.tap,
-		Pool: allowing("*"), Policy: p, Broker: &fakeBroker{t: t, ca: r.brokerCA}, Logger: slog.New(slog.DiscardHandler),
+		Pool: allowing("*"), Policy: p, Broker: &fakeBroker{ca: r.brokerCA}, Logger: slog.New(slog.DiscardHandler),
 	}
-	settings := NodeConfig{Resolvers: []string{serverAddr}, UpstreamCA: r.worldCA.File}
+	settings := NodeConfig{Resolvers: []string{serverAddr}, UpstreamCA: r.worldCA.file}
 	for _, f := range adjust {
 		f(r, &settings)
 	}
@@ -188,7 +188,7 @@ func (r *rig) serveTCP(port int, handle func(net.Conn)) {
 func echo(conn net.Conn) { _, _ = io.Copy(conn, conn) }
 
 func (r *rig) serverTLS() *tls.Config {
-	return &tls.Config{Certificates: []tls.Certificate{r.worldCA.Issue(r, "a.test", "b.test", "private.a.test", serverAddr)}}
+	return &tls.Config{Certificates: []tls.Certificate{r.worldCA.issue("a.test", "b.test", "private.a.test", serverAddr)}}
 }
 
 // serveWeb serves ports 80, 8080 and 443 of the world, each with HTTP/1 and HTTP/2.
@@ -230,8 +230,8 @@ func (r *rig) dial(address string) (net.Conn, error) {
 }
 
 func (r *rig) clientTLS(name string) *tls.Config {
-	roots := r.worldCA.Pool.Clone()
-	roots.AppendCertsFromPEM(r.brokerCA.PEM)
+	roots := x509.NewCertPool()
+	roots.AppendCertsFromPEM(slices.Concat(r.worldCA.pem, r.brokerCA.pem))
 	return &tls.Config{RootCAs: roots, ServerName: name}
 }
 
@@ -284,13 +284,12 @@ func (r *rig) wantRule(rule string) {
 
 // fakeBroker injects "value-of-NAME". The real one is tested in package credential and end to end.
 type fakeBroker struct {
-	t   testing.TB
-	ca  *stack.CA
+	ca  *testCA
 	err error
 }
 
 func (b *fakeBroker) Certificate(_ context.Context, host string) (*tls.Certificate, error) {
-	return new(b.ca.Issue(b.t, host)), nil
+	return new(b.ca.issue(host)), nil
 }
 
 func (b *fakeBroker) Inject(ctx context.Context, request *http.Request, rules []credential.Rule) (credential.Injection, error) {
