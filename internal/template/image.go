@@ -22,7 +22,7 @@ const (
 
 // Prerequisites says what this host lacks to build images, and how to get it.
 func Prerequisites() error {
-	if runtime.GOARCH != "amd64" && runtime.GOARCH != "arm64" {
+	if _, ok := machines[runtime.GOARCH]; !ok {
 		return fmt.Errorf("templates are built for amd64 and arm64, and this host is %s", runtime.GOARCH)
 	}
 	var missing []string
@@ -104,18 +104,18 @@ func bootstrap(ctx context.Context, packages []string, root, scratch string, pro
 // installProgress turns mmdebstrap's output into a few lines of progress.
 func installProgress(progress func(string)) func(line string) {
 	const every = 100
-	counts := map[string]int{}
+	unpacked := 0
 	return func(line string) {
-		switch verb, _, _ := strings.Cut(line, " "); {
+		switch {
 		case strings.HasPrefix(line, "I: downloading packages"):
 			progress("installing the essential packages")
 		case strings.HasPrefix(line, "I: installing remaining packages"):
 			progress("installing the template's packages")
 		case strings.HasPrefix(line, "I: running --customize-hook"):
 			progress("adding the kernel and the user")
-		case verb == "Unpacking":
-			if counts[verb]++; counts[verb]%every == 0 {
-				progress(fmt.Sprintf("unpacked %d packages", counts[verb]))
+		case strings.HasPrefix(line, "Unpacking "):
+			if unpacked++; unpacked%every == 0 {
+				progress(fmt.Sprintf("unpacked %d packages", unpacked))
 			}
 		}
 	}

@@ -18,6 +18,9 @@ import (
 
 const initramfsFile = "initramfs.cpio"
 
+// machines are the architectures that templates are built for. Go and Debian name them alike.
+var machines = map[string]elf.Machine{"amd64": elf.EM_X86_64, "arm64": elf.EM_AARCH64}
+
 // agentFile is yurt-guest on the host. It is read again only when it has been replaced.
 type agentFile struct {
 	path string
@@ -55,7 +58,7 @@ func loadAgent(path string) ([]byte, error) {
 	if err != nil {
 		return nil, fmt.Errorf("the guest agent %s is not a Linux program: %w", path, err)
 	}
-	if program.Machine != map[string]elf.Machine{"amd64": elf.EM_X86_64, "arm64": elf.EM_AARCH64}[runtime.GOARCH] {
+	if program.Machine != machines[runtime.GOARCH] {
 		return nil, fmt.Errorf("the guest agent %s is built for %s; build it with GOARCH=%s", path, program.Machine, runtime.GOARCH)
 	}
 	var end uint64

@@ -2,6 +2,7 @@ package template
 
 import (
 	"context"
+	"crypto/sha256"
 	"errors"
 	"fmt"
 	"os"
@@ -15,6 +16,11 @@ import (
 
 // builderTimeout allows for an emulated guest on a busy host.
 const builderTimeout = 5 * time.Minute
+
+// snapshotEntry names a snapshot. Its memory holds pieces of the image, so only that very build will do.
+func snapshotEntry(name string, image entry, agentSum [sha256.Size]byte, info vmm.Info, shape Shape) string {
+	return entryName(name, image.BuildID, agentSum, kernelArgs, info, shape)
+}
 
 // builderSpec locates the VM of a build by its scratch directory alone, so that it is found after a crash.
 func builderSpec(scratch string) vmm.Spec {

@@ -15,6 +15,7 @@ import (
 	"path/filepath"
 	"sync/atomic"
 
+	"github.com/yurt-sandbox/yurt/internal/fault"
 	"github.com/yurt-sandbox/yurt/internal/vmm"
 )
 
@@ -72,6 +73,24 @@ type Image struct {
 // Shape is the size of a guest, which a snapshot fixes.
 type Shape struct{ VCPUs, MemoryMiB, DiskMiB int }
 
+// The least that a guest can have. With much less memory, its kernel hangs without a word.
+const (
+	MinMemoryMiB = 128
+	MinDiskMiB   = 16
+)
+
+func (s Shape) check() error {
+	switch {
+	case s.VCPUs < 1 || s.VCPUs > vmm.MaxVCPUs:
+		return fault.New(fault.Invalid, "a guest has 1 to %d vCPUs, not %d", vmm.MaxVCPUs, s.VCPUs)
+	case s.MemoryMiB < MinMemoryMiB:
+		return fault.New(fault.Invalid, "a guest needs at least %d MiB of memory, not %d", MinMemoryMiB, s.MemoryMiB)
+	case s.DiskMiB < MinDiskMiB:
+		return fault.New(fault.Invalid, "a guest needs at least %d MiB of disk, not %d", MinDiskMiB, s.DiskMiB)
+	}
+	return nil
+}
+
 // Snapshot is what a restore needs. Its guest is booted, and has no identity until it is prepared.
 type Snapshot struct{ Dir, BaseDisk string }
 
@@ -97,7 +116,7 @@ func (s *Store) Snapshot(ctx context.Context, name string, shape Shape, progress
 		return Snapshot{}, errors.New("the template store has no directory for snapshots")
 	}
 	// What fails quickly comes before the image, which may take minutes.
-	if err := Check(name); err != nil {
+	if err := cmp.Or(Check(name), shape.check()); err != nil {
 		return Snapshot{}, err
 	}
 	agentSum, err := s.agent.sum()
@@ -113,7 +132,7 @@ func (s *Store) Snapshot(ctx context.Context, name string, shape Shape, progress
 	if err != nil {
 		return Snapshot{}, err
 	}
-	key := entryName(name, image.BuildID, agentSum, kernelArgs, info, shape)
+	key := snapshotEntry(name, image, agentSum, info, shape)
 	waiting := func() { progress("waiting for its snapshot, which another sandbox is making") }
 	snapshot, err := s.snapshots.ensure(ctx, key, waiting, func(out, scratch string) error {
 		s.pruneSnapshots()
