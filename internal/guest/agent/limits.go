@@ -74,10 +74,17 @@ func limitCommands() error {
 	if err := os.Mkdir(commandsCgroup, 0o755); err != nil {
 		return err
 	}
+	// Killing a process frees no memory that files hold, so these must not be able to take it all.
+	limit := memory.Available - reserve
+	for dir, size := range map[string]uint64{"/dev/shm": limit / 2, "/run": limit / 16} {
+		if err := mountAll(mount{"tmpfs", dir, "tmpfs", unix.MS_REMOUNT | dataOnly, fmt.Sprint("size=", size)}); err != nil {
+			return err
+		}
+	}
 	// At two processes for each MiB, a shell's fork bomb leaves memory for the command that kills it.
 	processes := min(max(2*memory.Total/mebibyte, 128), 16384)
 	return apply(commandsCgroup,
-		setting{"memory.max", strconv.FormatUint(memory.Available-reserve, 10)},
+		setting{"memory.max", strconv.FormatUint(limit, 10)},
 		setting{"pids.max", strconv.FormatUint(processes, 10)},
 		setting{"cpu.weight", strconv.Itoa(commandsWeight)},
 	)

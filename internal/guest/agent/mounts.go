@@ -29,6 +29,8 @@ func loadModules() error {
 	return os.RemoveAll(guest.ModulesDir)
 }
 
+const dataOnly = unix.MS_NOSUID | unix.MS_NODEV
+
 type mount struct {
 	source, target, kind string
 	flags                uintptr
@@ -77,16 +79,14 @@ func mountRoot() error {
 }
 
 func mountSystem() error {
-	const data = unix.MS_NOSUID | unix.MS_NODEV
 	err := mountAll(
-		mount{"proc", "/proc", "proc", data | unix.MS_NOEXEC, ""},
-		mount{"sysfs", "/sys", "sysfs", data | unix.MS_NOEXEC, ""},
-		mount{"cgroup2", cgroupRoot, "cgroup2", data | unix.MS_NOEXEC, ""},
+		mount{"proc", "/proc", "proc", dataOnly | unix.MS_NOEXEC, ""},
+		mount{"sysfs", "/sys", "sysfs", dataOnly | unix.MS_NOEXEC, ""},
+		mount{"cgroup2", cgroupRoot, "cgroup2", dataOnly | unix.MS_NOEXEC, ""},
 		mount{"devtmpfs", "/dev", "devtmpfs", unix.MS_NOSUID, ""},
 		mount{"devpts", "/dev/pts", "devpts", unix.MS_NOSUID | unix.MS_NOEXEC, "gid=5,mode=0620,ptmxmode=0666"},
-		// Killing a process frees no memory that files hold, so together these stay below the commands' limit.
-		mount{"tmpfs", "/dev/shm", "tmpfs", data, "mode=1777,size=40%"},
-		mount{"tmpfs", "/run", "tmpfs", data, "mode=0755,size=5%"},
+		mount{"tmpfs", "/dev/shm", "tmpfs", dataOnly, "mode=1777"},
+		mount{"tmpfs", "/run", "tmpfs", dataOnly, "mode=0755"},
 	)
 	if err != nil {
 		return err
