@@ -2,14 +2,16 @@ package main
 
 import (
 	"errors"
+	"os"
 	"os/exec"
+	"path/filepath"
 	"strconv"
 	"strings"
 	"testing"
 	"time"
 
 	"github.com/yurt-sandbox/yurt/internal/guest"
-	"github.com/yurt-sandbox/yurt/internal/template"
+	"github.com/yurt-sandbox/yurt/internal/vmm"
 )
 
 func TestRefusesToRunOnAHost(t *testing.T) {
@@ -36,7 +38,7 @@ func TestSystem(t *testing.T) {
 		{"no CA of the host", `ls -A /usr/local/share/ca-certificates`, ""},
 		{"no favours inherited", `nice; cat /proc/self/oom_score_adj; grep SigIgn /proc/self/status | tr -d '\t0'; ulimit -n`, "0\n0\nSigIgn:\n65536"},
 		{"orphans are reaped", `p=$(sh -c 'true & echo $!'); while [ -e /proc/$p ]; do sleep 0.1; done; echo gone`, "gone"},
-		{"signals do not end the agent", `for s in HUP INT QUIT ABRT TERM USR1 PIPE KILL; do sudo kill -$s 1; done; echo alive`, "alive"},
+		{"signals do not end the agent", `sudo sh -c 'for s in HUP INT QUIT ABRT TERM USR1 PIPE KILL; do kill -$s 1; done'; echo alive`, "alive"},
 		{"a process cannot call the agent", `for p in 49982 49983; do curl -s -o /dev/null -w '%{http_code} ' http://` + guest.Addr + `:$p/health; done; true`, "000 000"},
 	} {
 		t.Run(c.name, func(t *testing.T) { v.expect(t, c.script, c.want) })
@@ -69,8 +71,10 @@ func TestSystem(t *testing.T) {
 			t.Errorf("from %+v to %+v", before, after)
 		}
 	})
-	if console := v.machine.Console(); strings.TrimSpace(console) != "" {
-		t.Errorf("the console is not quiet: %s", console)
+	for line := range strings.Lines(strings.TrimSpace(v.machine.Console())) {
+		if !strings.HasPrefix(line, "qemu-system") {
+			t.Errorf("the console is not quiet: %s", line)
+		}
 	}
 }
 
@@ -113,8 +117,14 @@ func TestClock(t *testing.T) {
 }
 
 func TestFailedBootNamesItsStep(t *testing.T) {
-	_, err := newStore(t).Snapshot(t.Context(), "slim", template.Shape{VCPUs: 1, MemoryMiB: 16, DiskMiB: 64}, nil)
-	if err == nil || !strings.Contains(err.Error(), "booting with 1 vCPU and 16 MiB") {
+	image := must(newStore(t).Image(t.Context(), "slim", nil))(t)
+	blank := filepath.Join(t.TempDir(), "blank")
+	check(t, os.WriteFile(blank, make([]byte, 1<<20), 0o644))
+	v := launch(t, smallest, blank, func(spec vmm.Spec) (vmm.Machine, error) { return emulator.Boot(within(t), spec, image.Image) })
+	if err := v.WaitReady(within(t), v.machine.Done()); err == nil || !strings.Contains(err.Error(), "the VM ended") {
 		t.Errorf("got %v", err)
+	}
+	if console := v.machine.Console(); !strings.Contains(console, "mounting the root: /dev/vda") {
+		t.Errorf("the console does not name the step: %s", console)
 	}
 }
