@@ -8,6 +8,7 @@ import (
 	"io/fs"
 	"net"
 	"os"
+	"syscall"
 
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
@@ -54,6 +55,10 @@ func isolate() error {
 }
 
 func createTap(owner int) error {
+	// A process forked now would hold the tap until its exec, and the VMM might find it busy.
+	syscall.ForkLock.RLock()
+	defer syscall.ForkLock.RUnlock()
+
 	tun, err := unix.Open("/dev/net/tun", unix.O_RDWR|unix.O_CLOEXEC, 0)
 	if err != nil {
 		return fmt.Errorf("open /dev/net/tun (try `modprobe tun`): %w", err)
@@ -71,10 +76,7 @@ func createTap(owner int) error {
 	if err := unix.IoctlSetInt(tun, unix.TUNSETOWNER, owner); err != nil {
 		return err
 	}
-	if err := unix.IoctlSetInt(tun, unix.TUNSETPERSIST, 1); err != nil {
-		return err
-	}
-	return nil
+	return unix.IoctlSetInt(tun, unix.TUNSETPERSIST, 1)
 }
 
 func raiseLinks() error {
