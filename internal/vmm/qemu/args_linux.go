@@ -15,9 +15,9 @@ import (
 
 const (
 	// cpuModel is x86-64-v2, which current Python wheels assume. It leaves out
-	// AVX, which programs prefer and emulation makes slower than SSE.
-	cpuModel = "Nehalem-v1,+rdrand,+aes,+pclmulqdq"
-	cpuName  = "emulated Nehalem"
+	// AVX, which programs prefer and emulation makes slower than SSE. Without
+	// arat, an idle guest keeps its periodic tick and burns CPU.
+	cpuModel = "Nehalem-v1,+arat,+rdrand,+aes,+pclmulqdq"
 
 	codeCacheMiB = 64
 
@@ -42,6 +42,8 @@ func kernelArgs() string {
 	// A triple fault is the one way to reboot that always ends QEMU. The checks
 	// of timers against each other fail at random on a busy host.
 	args := "console=ttyS0 reboot=t panic=-1 no_timer_check tsc=reliable"
+	// Emulation does not speculate, and clears pages very slowly.
+	args += " mitigations=off init_on_alloc=0"
 	// The guest reads the host's own TSC. Left to calibrate that against an
 	// emulated PIT, about one boot in ten hangs.
 	if khz := tscKHz(); khz > 0 {

@@ -40,7 +40,7 @@ func (q *VMM) Probe(ctx context.Context) (vmm.Info, error) {
 	if err := process.CheckHost(); err != nil {
 		return vmm.Info{}, err
 	}
-	return vmm.Info{Name: Name, Version: found.version, CPU: cpuName}, nil
+	return vmm.Info{Name: Name, Version: found.version, CPU: "emulated " + cpuModel}, nil
 }
 
 // Boot implements vmm.VMM.
