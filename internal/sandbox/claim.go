@@ -89,6 +89,9 @@ func (s *Sandbox) claim(ctx context.Context, claim node.Claim) error {
 		return err
 	}
 	if err := s.Ready(ctx); err != nil {
+		if s.Ended() && !s.current().Outcome.Failed {
+			return fault.Wrap(err, node.NoSlot, "the slot was stopped while it was being prepared")
+		}
 		return err
 	}
 	narrowed, err := s.narrow(ctx, claim.Egress)
