@@ -37,6 +37,7 @@ func TestSystem(t *testing.T) {
 		{"no setting of the host's apt", `apt-config dump | grep -Ei '^(Acquire::(https?::|Check-)|Dir::Etc::netrc.*"/)' || echo none`, "none"},
 		{"no CA of the host", `ls -A /usr/local/share/ca-certificates`, ""},
 		{"no favours inherited", `nice; cat /proc/self/oom_score_adj; grep SigIgn /proc/self/status | tr -d '\t0'; ulimit -n`, "0\n0\nSigIgn:\n65536"},
+		{"timer stops when idle", `sudo grep -c 'event_handler: *hrtimer_interrupt' /proc/timer_list`, "1"},
 		{"orphans are reaped", `p=$(sh -c 'true & echo $!'); while [ -e /proc/$p ]; do sleep 0.1; done; echo gone`, "gone"},
 		{"signals do not end the agent", `sudo sh -c 'for s in HUP INT QUIT ABRT TERM USR1 PIPE KILL; do kill -$s 1; done'; echo alive`, "alive"},
 		{"a process cannot call the agent", `for p in 49982 49983; do curl -s -o /dev/null -w '%{http_code} ' http://` + guest.Addr + `:$p/health; done; true`, "000 000"},
