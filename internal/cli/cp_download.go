@@ -94,8 +94,7 @@ func overwrite(name string, content io.Reader) error {
 }
 
 func (c copier) downloadTree(ctx context.Context, from string, parent *os.Root, name string, mode fs.FileMode) error {
-	// With the dot, a link to a directory gives the directory.
-	stream, err := c.files.ReadArchive(ctx, from+"/.")
+	stream, err := c.files.ReadArchive(ctx, from)
 	if err != nil {
 		return err
 	}

@@ -133,6 +133,9 @@ func runCommand(a *App) *cobra.Command {
   yurt run -t -- bash`,
 		Args: takes("COMMAND..."),
 		RunE: a.withClient(func(ctx context.Context, c *client.Client, argv []string) error {
+			if term, chosen := create.request.Env["TERM"]; chosen {
+				exec.request.Env = map[string]string{"TERM": term}
+			}
 			request, err := a.commandRequest(&exec, argv)
 			if err != nil {
 				return err
