@@ -2,8 +2,10 @@ package cli
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"io"
+	"io/fs"
 	"os"
 	"path"
 	"path/filepath"
@@ -66,11 +68,16 @@ what is in a directory. Modes, times and symbolic links are kept; devices and se
 					return usagef("cannot copy %q to %q: exactly one of the two must be in a sandbox, as ID:PATH", source, args[len(args)-1])
 				}
 			}
+			if len(sources) > 1 && to.path != "-" {
+				if err := (copier{a, c.Files(to.id, user)}).needDirectory(ctx, to); err != nil {
+					return err
+				}
+			}
 			return a.each(sources, func(source string) error {
 				from := parseLocation(source)
 				id := from.id + to.id
 				defer c.KeepAlive(ctx, id)()
-				copier := copier{app: a, files: c.Files(id, user), intoDirectory: len(sources) > 1}
+				copier := copier{app: a, files: c.Files(id, user)}
 				if from.id == "" {
 					return copier.upload(ctx, from.path, to.path)
 				}
@@ -87,8 +94,6 @@ what is in a directory. Modes, times and symbolic links are kept; devices and se
 type copier struct {
 	app   *App
 	files client.Files
-	// intoDirectory demands that the destination is a directory, as it must be for several sources.
-	intoDirectory bool
 }
 
 // kind is what is at a path.
@@ -100,11 +105,11 @@ const (
 	kindDirectory
 )
 
-// check applies cp's rules to a source and a destination that is not a directory.
-func (c copier) check(source kind, to string, destination kind) error {
+// checkCopy applies cp's rules to a source and a destination that is not a directory.
+func checkCopy(source kind, to string, destination kind) error {
 	wantsDirectory := strings.HasSuffix(filepath.ToSlash(to), "/")
 	switch {
-	case c.intoDirectory, wantsDirectory && source != kindDirectory:
+	case wantsDirectory && source != kindDirectory:
 		return fmt.Errorf("%s is not a directory", to)
 	case source == kindDirectory && destination == kindFile:
 		return fmt.Errorf("cannot overwrite the file %s with a directory", to)
@@ -125,6 +130,29 @@ func (c copier) remoteKind(ctx context.Context, name string) (kind, error) {
 		return kindDirectory, nil
 	}
 	return kindFile, err
+}
+
+func localKind(name string) (kind, error) {
+	switch info, err := os.Stat(name); {
+	case errors.Is(err, fs.ErrNotExist):
+		return kindMissing, nil
+	case err != nil || !info.IsDir():
+		return kindFile, err
+	}
+	return kindDirectory, nil
+}
+
+func (c copier) needDirectory(ctx context.Context, to location) (err error) {
+	var destination kind
+	if to.id == "" {
+		destination, err = localKind(to.path)
+	} else {
+		destination, err = c.remoteKind(ctx, to.path)
+	}
+	if err == nil && destination != kindDirectory {
+		return fmt.Errorf("%s is not a directory, which several sources need", to.path)
+	}
+	return err
 }
 
 func (c copier) upload(ctx context.Context, from, to string) error {
@@ -148,7 +176,7 @@ func (c copier) upload(ctx context.Context, from, to string) error {
 	case destination == kindDirectory && from == "-":
 		return fmt.Errorf("%s is a directory; name the file that standard input goes to", to)
 	case destination != kindDirectory:
-		if err := c.check(source, to, destination); err != nil {
+		if err := checkCopy(source, to, destination); err != nil {
 			return err
 		}
 		dir, name = path.Dir(path.Clean(to)), path.Base(to)

@@ -26,20 +26,16 @@ func (c copier) download(ctx context.Context, from, to string) error {
 	if err != nil {
 		return err
 	}
-	source, destination := kindFile, kindFile
+	source := kindFile
 	if info.Type == model.TypeDirectory {
 		source = kindDirectory
 	}
 	bits, _ := strconv.ParseUint(info.Mode, 8, 32)
 	mode := fs.FileMode(bits).Perm()
 
-	switch existing, err := os.Stat(to); {
-	case errors.Is(err, fs.ErrNotExist):
-		destination = kindMissing
-	case err != nil:
+	destination, err := localKind(to)
+	if err != nil {
 		return err
-	case existing.IsDir():
-		destination = kindDirectory
 	}
 	// The name comes from the command line and never from the guest.
 	dir, name := to, copyName(from)
@@ -47,7 +43,7 @@ func (c copier) download(ctx context.Context, from, to string) error {
 		name = "."
 	}
 	if destination != kindDirectory {
-		if err := c.check(source, to, destination); err != nil {
+		if err := checkCopy(source, to, destination); err != nil {
 			return err
 		}
 		if destination == kindFile { // the user named this very file, which may be a link or a device
