@@ -1,0 +1,80 @@
+"""What yurt lacks is refused in words that the SDK shows, with the status 400, which it does not retry."""
+
+from collections.abc import Callable
+from typing import Any
+
+import pytest
+from e2b import (
+    BuildException,
+    Sandbox,
+    SandboxException,
+    Secret,
+    SecretException,
+    Template,
+    TemplateException,
+    Volume,
+    VolumeException,
+)
+
+REFUSAL = "400: not supported by yurt: "
+TOKEN = {"audience": "example", "token_type": "JWT-SVID"}
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"lifecycle": {"on_timeout": "pause"}},
+        {"lifecycle": {"on_timeout": "pause", "auto_resume": True}},
+        {"mcp": {"duckduckgo": {}}},
+        {"iam": {"tokens": {"name": TOKEN}}},
+        {"volume_mounts": {"/data": "name"}},
+        {"envs": {"KEY": Secret.fill("name")}},
+        {"network": {"egress_proxy": {"address": "proxy.example:1080"}}},
+        {"network": {"dns_servers": ["192.0.2.53"]}},
+        {"network": {"expose_localhost_ports": False}},
+    ],
+    ids=str,
+)
+def test_options_of_create(options: dict[str, Any]) -> None:
+    with pytest.raises(SandboxException, match=REFUSAL):
+        Sandbox.create(**options)
+
+
+def build(builder: Callable[..., object]) -> object:
+    return builder(Template().from_base_image(), "name")
+
+
+CALLS: dict[str, tuple[type[Exception], Callable[[Sandbox], object]]] = {
+    "pause": (SandboxException, lambda s: s.pause()),
+    "beta_pause": (SandboxException, lambda s: s.beta_pause()),
+    "set_paused_retention": (SandboxException, lambda s: s.set_paused_retention(3600)),
+    "reboot": (SandboxException, lambda s: s.connect(on_resume="reboot")),
+    "fork": (SandboxException, lambda s: s.fork()),
+    "create_snapshot": (SandboxException, lambda s: s.create_snapshot()),
+    "list_snapshots": (SandboxException, lambda s: s.list_snapshots().next_items()),
+    "delete_snapshot": (
+        SandboxException,
+        lambda _: Sandbox.delete_snapshot("team/name:tag"),
+    ),
+    "build": (BuildException, lambda _: build(Template.build)),
+    "build_in_background": (
+        BuildException,
+        lambda _: build(Template.build_in_background),
+    ),
+    "template_exists": (TemplateException, lambda _: Template.exists("base")),
+    "template_list": (TemplateException, lambda _: Template.list().next_items()),
+    "assign_tags": (TemplateException, lambda _: Template.assign_tags("name", ["tag"])),
+    "volume_create": (VolumeException, lambda _: Volume.create("name")),
+    "volume_list": (VolumeException, lambda _: Volume.list()),
+    "randomized": (
+        SecretException,
+        lambda _: Secret.create("a", "b", randomized_placeholder=True),
+    ),
+}
+
+
+@pytest.mark.parametrize("name", CALLS)
+def test_calls(sandbox: Sandbox, name: str) -> None:
+    exception, call = CALLS[name]
+    with pytest.raises(exception, match=REFUSAL):
+        call(sandbox)
