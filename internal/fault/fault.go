@@ -19,6 +19,10 @@ const (
 	NotFound         Code = "not_found"
 	SandboxNotFound  Code = "sandbox_not_found"
 	TemplateNotFound Code = "template_not_found"
+	SnapshotNotFound Code = "snapshot_not_found"
+	SnapshotDamaged  Code = "snapshot_damaged"
+	SandboxPaused    Code = "sandbox_paused"
+	KeyRevoked       Code = "key_revoked"
 	Conflict         Code = "conflict"
 	TooLarge         Code = "too_large"
 	DiskFull         Code = "disk_full"
@@ -37,11 +41,11 @@ func (c Code) Status() int {
 		return http.StatusBadRequest
 	case Unauthenticated:
 		return http.StatusUnauthorized
-	case Forbidden:
+	case Forbidden, KeyRevoked:
 		return http.StatusForbidden
-	case NotFound, SandboxNotFound, TemplateNotFound:
+	case NotFound, SandboxNotFound, TemplateNotFound, SnapshotNotFound:
 		return http.StatusNotFound
-	case Conflict:
+	case Conflict, SandboxPaused:
 		return http.StatusConflict
 	case TooLarge:
 		return http.StatusRequestEntityTooLarge

@@ -1,0 +1,50 @@
+// Package bucket moves bytes to and from a directory or S3. It knows nothing of what they mean.
+package bucket
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"net/url"
+	"path/filepath"
+	"time"
+)
+
+// Bucket holds objects under keys such as "a/b". It is safe for concurrent use.
+type Bucket interface {
+	// Put stores an object whole or not at all, and returns once it would survive a power cut.
+	Put(ctx context.Context, key string, data []byte) error
+	// Get gives an error that matches fs.ErrNotExist if there is no such object.
+	Get(ctx context.Context, key string) (io.ReadCloser, error)
+	// List returns the objects whose key is prefix and then no further slash. It sees every finished Put.
+	List(ctx context.Context, prefix string) ([]Object, error)
+	// Folders returns the first parts of all keys.
+	Folders(ctx context.Context) ([]string, error)
+	// Delete succeeds if there is no such object.
+	Delete(ctx context.Context, key string) error
+}
+
+// Object is an entry of a listing.
+type Object struct {
+	Key      string
+	Size     int64
+	Modified time.Time
+}
+
+// Open takes an absolute path, file:///PATH or s3://BUCKET/PREFIX. It touches no network.
+func Open(ctx context.Context, location string) (Bucket, error) {
+	if filepath.IsAbs(location) {
+		return dir(location), nil
+	}
+	u, err := url.Parse(location)
+	switch {
+	case err != nil || u.User != nil:
+		// The text is not repeated, since it may hold a key.
+		return nil, fmt.Errorf("the snapshot store is not a URL without credentials; give those in the AWS_* variables")
+	case u.Scheme == "file" && u.Host == "" && u.RawQuery == "" && filepath.IsAbs(u.Path):
+		return dir(u.Path), nil
+	case u.Scheme == "s3" && u.Host != "":
+		return openS3(ctx, u)
+	}
+	return nil, fmt.Errorf("the snapshot store %q is neither an absolute path nor s3://BUCKET/PREFIX", location)
+}

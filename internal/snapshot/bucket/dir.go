@@ -1,0 +1,102 @@
+package bucket
+
+import (
+	"context"
+	"errors"
+	"io"
+	"io/fs"
+	"os"
+	"path"
+	"path/filepath"
+	"strings"
+	"time"
+
+	"github.com/yurt-sandbox/yurt/internal/atomicfile"
+)
+
+// abandonedAfter is the age at which a half-written file can only be from a crash.
+const abandonedAfter = time.Hour
+
+// dir keeps each object as a file under a directory.
+type dir string
+
+func (d dir) path(key string) string { return filepath.Join(string(d), filepath.FromSlash(key)) }
+
+func (d dir) Put(ctx context.Context, key string, data []byte) error {
+	if err := ctx.Err(); err != nil {
+		return err
+	}
+	if err := makeDir(filepath.Dir(d.path(key))); err != nil {
+		return err
+	}
+	return atomicfile.Write(d.path(key), data, 0o600)
+}
+
+// makeDir is os.MkdirAll that survives a power cut.
+func makeDir(name string) error {
+	if _, err := os.Stat(name); !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	parent := filepath.Dir(name)
+	if err := makeDir(parent); err != nil {
+		return err
+	}
+	if err := os.Mkdir(name, 0o700); err != nil && !errors.Is(err, fs.ErrExist) {
+		return err
+	}
+	return atomicfile.SyncDir(parent)
+}
+
+func (d dir) Get(_ context.Context, key string) (io.ReadCloser, error) { return os.Open(d.path(key)) }
+
+func (d dir) List(_ context.Context, prefix string) ([]Object, error) {
+	folder, start := path.Split(prefix)
+	entries, err := readDir(d.path(folder))
+	var objects []Object
+	for _, entry := range entries {
+		unfinished := strings.HasPrefix(entry.Name(), ".")
+		if entry.IsDir() || !unfinished && !strings.HasPrefix(entry.Name(), start) {
+			continue
+		}
+		info, err := entry.Info()
+		switch {
+		case errors.Is(err, fs.ErrNotExist):
+		case err != nil:
+			return nil, err
+		case !unfinished:
+			objects = append(objects, Object{Key: folder + entry.Name(), Size: info.Size(), Modified: info.ModTime()})
+		case time.Since(info.ModTime()) > abandonedAfter:
+			_ = os.Remove(d.path(folder + entry.Name())) // the next listing tries again
+		}
+	}
+	return objects, err
+}
+
+func (d dir) Folders(context.Context) ([]string, error) {
+	entries, err := readDir(string(d))
+	var names []string
+	for _, entry := range entries {
+		if entry.IsDir() {
+			names = append(names, entry.Name())
+		}
+	}
+	return names, err
+}
+
+func readDir(name string) ([]os.DirEntry, error) {
+	entries, err := os.ReadDir(name)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, nil
+	}
+	return entries, err
+}
+
+func (d dir) Delete(_ context.Context, key string) error {
+	if err := os.Remove(d.path(key)); errors.Is(err, fs.ErrNotExist) {
+		return nil
+	} else if err != nil {
+		return err
+	}
+	// Data is deleted after what names it, and a power cut must not undo that order.
+	return atomicfile.SyncDir(filepath.Dir(d.path(key)))
+}

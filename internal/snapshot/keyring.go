@@ -1,0 +1,175 @@
+package snapshot
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"crypto/hkdf"
+	"crypto/rand"
+	"crypto/sha256"
+	"maps"
+	"sync"
+
+	"github.com/yurt-sandbox/yurt/internal/fault"
+)
+
+const keySize = 32
+
+// Wrapper is a tenant's own key, which never leaves its Vault. An error with the code
+// fault.KeyRevoked means that the key's owner has refused; any other is an outage.
+type Wrapper interface {
+	Wrap(ctx context.Context, dataKey []byte) (wrapped string, err error)
+	Unwrap(ctx context.Context, wrapped string) (dataKey []byte, err error)
+}
+
+// Keyring holds a tenant's data keys in memory, once its Wrapper has opened them. It is safe for concurrent use.
+type Keyring struct {
+	shelf *Shelf
+
+	mu   sync.Mutex
+	keys map[string]dataKey
+	// current is the key that new data is sealed under. It doubles as the canary.
+	current string
+}
+
+type dataKey struct {
+	wrapped string
+	clear   []byte
+}
+
+// NewKeyring returns an empty keyring.
+func (s *Shelf) NewKeyring() *Keyring { return &Keyring{shelf: s, keys: map[string]dataKey{}} }
+
+// Check asks the Wrapper, this very moment, to open the tenant's data key. If it refuses, the
+// keyring forgets all that it holds. A tenant that has no data key yet gets its first.
+func (k *Keyring) Check(ctx context.Context, w Wrapper) error {
+	k.mu.Lock()
+	id, canary := k.current, k.keys[k.current]
+	k.mu.Unlock()
+	var err error
+	if id != "" {
+		if _, err = w.Unwrap(ctx, canary.wrapped); fault.CodeOf(err) != fault.KeyRevoked {
+			return err
+		}
+		// Either the key is revoked, or it was rotated and the store has the canary under the new version.
+		k.Forget()
+	}
+	_, again := k.currentID(ctx, w)
+	if again != nil && fault.CodeOf(again) != fault.KeyRevoked {
+		return cmp.Or(err, again)
+	}
+	return again
+}
+
+// Forget drops the keys.
+func (k *Keyring) Forget() {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	k.keys, k.current = map[string]dataKey{}, ""
+}
+
+// Copy returns a keyring with the same keys, which goes its own way from here on.
+func (k *Keyring) Copy() *Keyring {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	return &Keyring{shelf: k.shelf, keys: maps.Clone(k.keys), current: k.current}
+}
+
+// Rewrap wraps each data key again under the newest version of the tenant's key. No data is rewritten.
+func (k *Keyring) Rewrap(ctx context.Context, w Wrapper) (count int, err error) {
+	objects, err := k.shelf.list(ctx, keysFolder, "")
+	if err != nil {
+		return 0, err
+	}
+	for _, object := range objects {
+		key, err := k.fetch(ctx, w, object.Key)
+		if err != nil {
+			return count, err
+		}
+		if err := k.store(ctx, w, object.Key, key.clear); err != nil {
+			return count, err
+		}
+		count++
+	}
+	return count, nil
+}
+
+// currentID picks the first key in the store. Nodes that race to make one each use their own, which is harmless.
+func (k *Keyring) currentID(ctx context.Context, w Wrapper) (string, error) {
+	k.mu.Lock()
+	id := k.current
+	k.mu.Unlock()
+	if id != "" {
+		return id, nil
+	}
+	objects, err := k.shelf.list(ctx, keysFolder, "")
+	if err != nil {
+		return "", err
+	}
+	if len(objects) > 0 {
+		id = objects[0].Key
+		_, err = k.fetch(ctx, w, id)
+	} else {
+		fresh := make([]byte, keySize)
+		_, _ = rand.Read(fresh)
+		id = random(16)
+		err = k.store(ctx, w, id, fresh)
+	}
+	if err != nil {
+		return "", err
+	}
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	if _, held := k.keys[id]; held { // unless it was forgotten meanwhile
+		k.current = id
+	}
+	return id, nil
+}
+
+func (k *Keyring) fetch(ctx context.Context, w Wrapper, id string) (dataKey, error) {
+	wrapped, found, err := readNote[string](ctx, k.shelf, keysFolder+escape(id))
+	if err != nil || !found {
+		return dataKey{}, cmp.Or(err, fault.New(fault.SnapshotDamaged, "the store has lost the data key %s", id))
+	}
+	clear, err := w.Unwrap(ctx, wrapped)
+	if err != nil {
+		return dataKey{}, err
+	}
+	return k.remember(id, dataKey{wrapped, clear}), nil
+}
+
+// store replaces a key's only copy, so it first proves that the new wrapping opens.
+func (k *Keyring) store(ctx context.Context, w Wrapper, id string, clear []byte) error {
+	wrapped, err := w.Wrap(ctx, clear)
+	if err != nil {
+		return err
+	}
+	if opened, err := w.Unwrap(ctx, wrapped); err != nil || !bytes.Equal(opened, clear) {
+		return cmp.Or(err, fault.New(fault.Unavailable, "the tenant's key does not open what it has just wrapped"))
+	}
+	if err := writeNote(ctx, k.shelf, keysFolder+escape(id), wrapped); err != nil {
+		return err
+	}
+	k.remember(id, dataKey{wrapped, clear})
+	return nil
+}
+
+func (k *Keyring) remember(id string, key dataKey) dataKey {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	k.keys[id] = key
+	return key
+}
+
+// derive gives one object its own key, bound to the tenant and to the object's name.
+func (k *Keyring) derive(ctx context.Context, w Wrapper, id, object string) (_ []byte, err error) {
+	k.mu.Lock()
+	key, held := k.keys[id]
+	k.mu.Unlock()
+	if !held {
+		if key, err = k.fetch(ctx, w, id); err != nil {
+			return nil, err
+		}
+	}
+	return hkdf.Expand(sha256.New, key.clear, "yurt snapshot 1\n"+k.shelf.tenant+"\n"+object, keySize)
+}

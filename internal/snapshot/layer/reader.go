@@ -1,0 +1,156 @@
+package layer
+
+import (
+	"context"
+	"crypto/cipher"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"runtime"
+	"sort"
+	"sync"
+	"sync/atomic"
+
+	"golang.org/x/sync/errgroup"
+)
+
+// Pack is an open pack and its own key, which opens nothing else.
+type Pack struct {
+	File *os.File
+	Key  []byte
+}
+
+// Reader gives a layer's bytes, checking each frame as it is read. It is safe for concurrent use.
+type Reader struct {
+	// Name says whose layer this is, in errors.
+	Name  string
+	Layer Layer
+	// Packs holds every pack that the layer names. The Reader closes them.
+	Packs map[string]Pack
+
+	ciphers sync.Map // pack name to cipher.AEAD
+}
+
+// buffers has room for one frame, sealed and clear. Incompressible data grows a little.
+type buffers struct {
+	sealed [MaxFrame + MaxFrame/16]byte
+	clear  [MaxFrame + PageSize]byte
+}
+
+var bufferPool = sync.Pool{New: func() any { return new(buffers) }}
+
+// Size is the layer's length in bytes.
+func (r *Reader) Size() int64 { return r.Layer.Size }
+
+// Close closes the packs.
+func (r *Reader) Close() (err error) {
+	for _, pack := range r.Packs {
+		err = errors.Join(err, pack.File.Close())
+	}
+	return err
+}
+
+// ReadAt implements io.ReaderAt.
+func (r *Reader) ReadAt(p []byte, offset int64) (int, error) {
+	if offset < 0 || offset >= r.Layer.Size {
+		return 0, io.EOF
+	}
+	wanted := p[:min(int64(len(p)), r.Layer.Size-offset)]
+	clear(wanted)
+	b := bufferPool.Get().(*buffers)
+	defer bufferPool.Put(b)
+
+	var opened *Frame
+	var content []byte
+	extents, end := r.Layer.Extents, offset+int64(len(wanted))
+	for _, e := range extents[sort.Search(len(extents), func(i int) bool { return extents[i].End() > offset }):] {
+		if e.Offset >= end {
+			break
+		}
+		if e.Frame != opened {
+			var err error
+			if content, err = r.frame(e.Frame, b); err != nil {
+				return 0, err
+			}
+			opened = e.Frame
+		}
+		e = e.clip(offset, end)
+		copy(wanted[e.Offset-offset:], content[e.Skip:e.Skip+e.Length])
+	}
+	if len(wanted) < len(p) {
+		return len(wanted), io.EOF
+	}
+	return len(wanted), nil
+}
+
+// CopyTo writes all but the layer's zeros to w, opening each frame once, on all processors.
+func (r *Reader) CopyTo(ctx context.Context, w io.WriterAt) error {
+	var frames []*Frame
+	users := map[*Frame][]Extent{}
+	for _, e := range r.Layer.Extents {
+		if users[e.Frame] == nil {
+			frames = append(frames, e.Frame)
+		}
+		users[e.Frame] = append(users[e.Frame], e)
+	}
+	var next atomic.Int64
+	workers, ctx := errgroup.WithContext(ctx)
+	for range runtime.GOMAXPROCS(0) {
+		workers.Go(func() error {
+			b := bufferPool.Get().(*buffers)
+			defer bufferPool.Put(b)
+			for i := next.Add(1) - 1; i < int64(len(frames)) && ctx.Err() == nil; i = next.Add(1) - 1 {
+				content, err := r.frame(frames[i], b)
+				if err != nil {
+					return err
+				}
+				for _, e := range users[frames[i]] {
+					if _, err := w.WriteAt(content[e.Skip:e.Skip+e.Length], e.Offset); err != nil {
+						return err
+					}
+				}
+			}
+			return ctx.Err()
+		})
+	}
+	return workers.Wait()
+}
+
+// DamageError names the pack in which a frame failed its check.
+type DamageError struct{ Layer, Pack string }
+
+func (e *DamageError) Error() string {
+	return fmt.Sprintf("%s: pack %s: %v", e.Layer, e.Pack, ErrDamaged)
+}
+func (e *DamageError) Unwrap() error { return ErrDamaged }
+
+func (r *Reader) frame(f *Frame, b *buffers) ([]byte, error) {
+	damaged := func() error { return &DamageError{Layer: r.Name, Pack: f.Pack} }
+	aead, err := r.cipher(f.Pack)
+	if err != nil || f.Sealed > len(b.sealed) {
+		return nil, damaged()
+	}
+	sealed := b.sealed[:f.Sealed]
+	if _, err := r.Packs[f.Pack].File.ReadAt(sealed, f.Offset); errors.Is(err, io.EOF) {
+		return nil, damaged()
+	} else if err != nil {
+		return nil, fmt.Errorf("%s: %w", r.Name, err)
+	}
+	content, err := f.open(aead, sealed, b.clear[:])
+	if err != nil {
+		return nil, damaged()
+	}
+	return content, nil
+}
+
+func (r *Reader) cipher(pack string) (cipher.AEAD, error) {
+	if known, ok := r.ciphers.Load(pack); ok {
+		return known.(cipher.AEAD), nil
+	}
+	aead, err := NewCipher(r.Packs[pack].Key)
+	if err == nil {
+		r.ciphers.Store(pack, aead)
+	}
+	return aead, err
+}

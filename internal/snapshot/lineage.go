@@ -1,0 +1,153 @@
+package snapshot
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"sync"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/yurt-sandbox/yurt/internal/fault"
+	"github.com/yurt-sandbox/yurt/internal/snapshot/layer"
+)
+
+// transfers is how many packs move to or from the store at once.
+const transfers = 4
+
+// Lineage loads and saves the snapshots of one VM. While it is open, the collector keeps the
+// data of its head, even if that snapshot is deleted. It is not safe for concurrent use.
+type Lineage struct {
+	shelf   *Shelf
+	keys    *Keyring
+	wrapper Wrapper
+	cache   *Cache
+
+	sandbox, hold string
+	head          *Manifest
+}
+
+// hold tells the collector what a lineage is using.
+type hold struct {
+	Sandbox string `json:"sandbox"`
+	// Head is a snapshot to keep. Packs are its packs, in case it is deleted all the same.
+	Head  string   `json:"head,omitempty"`
+	Packs []string `json:"packs,omitempty"`
+	// Writing starts the names of the packs that are being uploaded, which no manifest lists yet.
+	Writing string `json:"writing,omitempty"`
+}
+
+// Lineage begins with no head. vm tells it from the sandbox's other VMs, and finds its hold again after a restart.
+func (k *Keyring) Lineage(w Wrapper, cache *Cache, sandbox, vm string) *Lineage {
+	return &Lineage{shelf: k.shelf, keys: k, wrapper: w, cache: cache, sandbox: sandbox, hold: holdsFolder + escape(sandbox+"-"+vm)}
+}
+
+// UseKeys replaces the keyring.
+func (l *Lineage) UseKeys(keys *Keyring) { l.keys = keys }
+
+// Head is the snapshot last loaded or saved, or nil.
+func (l *Lineage) Head() *Manifest { return l.head }
+
+// Close lets the collector have what only this lineage was using.
+func (l *Lineage) Close(ctx context.Context) error { return l.shelf.remove(ctx, l.hold) }
+
+func (l *Lineage) holdOn(ctx context.Context, id string, packs []string, writing string) error {
+	return writeNote(ctx, l.shelf, l.hold, hold{Sandbox: l.sandbox, Head: id, Packs: packs, Writing: writing})
+}
+
+// Load makes a snapshot the head, which the next Save builds on.
+func (l *Lineage) Load(ctx context.Context, id string) (*Manifest, error) {
+	h, line, sealed, err := l.shelf.readManifest(ctx, id)
+	if err != nil {
+		return nil, err
+	}
+	key, err := l.keys.derive(ctx, l.wrapper, h.Key, manifestsFolder+id)
+	if fault.CodeOf(err) == fault.SnapshotDamaged {
+		return nil, errDamaged(id, err)
+	} else if err != nil {
+		return nil, err
+	}
+	m, err := openManifest(h, line, sealed, key)
+	if err != nil {
+		return nil, errDamaged(id, err)
+	}
+	l.head = nil
+	if err := l.holdOn(ctx, id, h.Packs, ""); err != nil {
+		return nil, err
+	}
+	// The collector removes a manifest before it reads the holds. So if this one is still there, it will see the hold.
+	again, _, _, err := l.shelf.readManifest(ctx, id)
+	if err != nil {
+		return nil, err
+	}
+	if !slices.Equal(again.Packs, h.Packs) { // a base that another node has just stored as well
+		return l.Load(ctx, id)
+	}
+	l.head = m
+	return m, nil
+}
+
+// Open returns a layer of the head, once all its packs are on this node. The caller closes it.
+func (l *Lineage) Open(ctx context.Context, name string) (*layer.Reader, error) {
+	content, found := l.head.layers[name]
+	if !found {
+		return nil, errDamaged(l.head.ID, fmt.Errorf("it has no %s", name))
+	}
+	return l.open(ctx, name, content)
+}
+
+func (l *Lineage) open(ctx context.Context, name string, content layer.Layer) (*layer.Reader, error) {
+	reader := &layer.Reader{Name: fmt.Sprintf("the %s of snapshot %s", name, l.head.ID), Layer: content, Packs: map[string]layer.Pack{}}
+	var adding sync.Mutex
+	fetches, ctx := errgroup.WithContext(ctx)
+	fetches.SetLimit(transfers)
+	seen := map[string]bool{}
+	for _, e := range content.Extents {
+		if seen[e.Frame.Pack] {
+			continue
+		}
+		seen[e.Frame.Pack] = true
+		fetches.Go(func() error {
+			opened, err := l.openPack(ctx, e.Frame.Pack)
+			if err == nil {
+				adding.Lock()
+				defer adding.Unlock()
+				reader.Packs[e.Frame.Pack] = opened
+			}
+			return err
+		})
+	}
+	if err := fetches.Wait(); err != nil {
+		_ = reader.Close()
+		return nil, err
+	}
+	return reader, nil
+}
+
+func (l *Lineage) openPack(ctx context.Context, name string) (layer.Pack, error) {
+	described, key := l.head.packs[name], packsFolder+name
+	secret, err := l.keys.derive(ctx, l.wrapper, described.Key, key)
+	if err != nil {
+		return layer.Pack{}, err
+	}
+	file, err := l.cache.open(ctx, l.shelf, name, described)
+	switch {
+	case errors.Is(err, errMissing):
+		return layer.Pack{}, errDamaged(l.head.ID, fmt.Errorf("the store lacks %s%s", l.shelf.prefix, key))
+	case errors.Is(err, layer.ErrDamaged):
+		return layer.Pack{}, errDamaged(l.head.ID, fmt.Errorf("%s%s fails its integrity check", l.shelf.prefix, key))
+	}
+	return layer.Pack{File: file, Key: secret}, err
+}
+
+// Explain turns the error of a layer's reader into one for the caller. A pack that went bad
+// in the node's cache is dropped from it, so that the next try fetches the store's.
+func (l *Lineage) Explain(err error) error {
+	damage, isDamage := errors.AsType[*layer.DamageError](err)
+	if !isDamage {
+		return err
+	}
+	l.cache.drop(l.shelf, damage.Pack)
+	return fault.New(fault.SnapshotDamaged, "the node's copy of snapshot %s was damaged, and has been dropped; try again", l.head.ID)
+}

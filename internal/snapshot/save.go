@@ -1,0 +1,111 @@
+package snapshot
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"fmt"
+	"maps"
+	"time"
+
+	"github.com/yurt-sandbox/yurt/internal/snapshot/layer"
+)
+
+// Change is how one layer differs from the head's.
+type Change struct {
+	Layer string
+	Size  int64
+	// Whole discards the head's content. Otherwise what Runs leaves out stays as it was.
+	Whole bool
+	// Runs gives the new bytes in order. It may reuse data once write has returned.
+	Runs func(write func(offset int64, data []byte) error) error
+}
+
+// Save stores a snapshot that differs from the head by changes, and makes it the head. The caller
+// gives Kind, Time, Kept and Machine, and an ID only for a Base. After an error the head is as it
+// was. The snapshot exists whole or not at all, because its manifest is written last.
+func (l *Lineage) Save(ctx context.Context, info Info, extra json.RawMessage, changes ...Change) (*Manifest, error) {
+	next := &Manifest{Info: info, Extra: extra, packs: map[string]pack{}, layers: map[string]layer.Layer{}}
+	parent := cmp.Or(l.head, &Manifest{})
+	maps.Copy(next.layers, parent.layers)
+	next.Time = next.Time.UTC().Truncate(time.Millisecond)
+	if info.Kind != Base {
+		next.ID, next.Sandbox = l.sandbox+"-"+random(8), l.sandbox
+		if parent.Kind != Base {
+			next.Parent = parent.ID
+		}
+	}
+	if !ValidID(next.ID) {
+		return nil, fmt.Errorf("%q is no snapshot id", next.ID)
+	}
+	keyID, err := l.keys.currentID(ctx, l.wrapper)
+	if err != nil {
+		return nil, err
+	}
+	packs := l.newPacker(ctx, keyID)
+	defer packs.abandon()
+	if err := l.holdOn(ctx, parent.ID, parent.packNames(), packs.prefix); err != nil {
+		return nil, err
+	}
+
+	for _, change := range changes {
+		content := next.layers[change.Layer]
+		if change.Whole || content.Size == 0 {
+			content = layer.Layer{Size: change.Size}
+		} else if content.Size != change.Size {
+			return nil, fmt.Errorf("the %s has %d bytes, and had %d", change.Layer, change.Size, content.Size)
+		}
+		if next.layers[change.Layer], err = packs.apply(content, change); err != nil {
+			return nil, fmt.Errorf("save the %s: %w", change.Layer, err)
+		}
+	}
+	if err := l.compact(ctx, next, packs); err != nil {
+		return nil, err
+	}
+	written, err := packs.finish()
+	if err != nil {
+		return nil, err
+	}
+	for _, p := range written {
+		next.Stored += p.Size
+	}
+	for name := range next.liveBytes() {
+		if p, isNew := written[name]; isNew {
+			next.packs[name] = p
+		} else {
+			next.packs[name] = parent.packs[name]
+		}
+	}
+	return next, l.publish(ctx, next, keyID)
+}
+
+// publish leaves the hold as it is: the new head's packs are its parent's, or have the prefix that it names.
+func (l *Lineage) publish(ctx context.Context, m *Manifest, keyID string) error {
+	key, err := l.keys.derive(ctx, l.wrapper, keyID, manifestsFolder+m.ID)
+	if err != nil {
+		return err
+	}
+	sealed, err := m.seal(keyID, key)
+	if err != nil {
+		return err
+	}
+	if err := l.shelf.bucket.Put(ctx, l.shelf.prefix+manifestsFolder+m.ID, sealed); err != nil {
+		return errStore(err)
+	}
+	l.head = m
+	return nil
+}
+
+// BaseID names the base whose content a digest, in lower-case hex, identifies.
+func BaseID(digest string) string { return baseOwner + "-" + digest }
+
+// liveBytes is how much of each pack the snapshot uses.
+func (m *Manifest) liveBytes() map[string]int64 {
+	live := map[string]int64{}
+	for _, content := range m.layers {
+		for _, e := range content.Extents {
+			live[e.Frame.Pack] += e.Length
+		}
+	}
+	return live
+}

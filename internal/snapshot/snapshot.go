@@ -1,0 +1,110 @@
+// Package snapshot is the encrypted, incremental store of sandboxes' memory and disks.
+// docs/snapshot-format.md describes what it writes.
+//
+// A Shelf is one tenant's part of the store. With it alone the API lists, names and collects
+// snapshots, and can read none. A node adds the tenant's Keyring, and saves and loads through a Lineage.
+package snapshot
+
+import (
+	"crypto/rand"
+	"regexp"
+	"strings"
+	"time"
+
+	"github.com/yurt-sandbox/yurt/internal/fault"
+)
+
+// Version is the format of every object in the store.
+const Version = 1
+
+// Kind says why a snapshot was taken.
+type Kind string
+
+// The kinds of snapshot.
+const (
+	Manual     Kind = "manual"
+	Rolling    Kind = "rolling"
+	Pause      Kind = "pause"
+	Fork       Kind = "fork"
+	Checkpoint Kind = "checkpoint"
+	// Undo is the state that a rewind left behind.
+	Undo Kind = "undo"
+	// Base is a template's data, stored once for all the snapshots that grow from it. It belongs to no sandbox.
+	Base Kind = "base"
+)
+
+// The layers of a sandbox's snapshot.
+const (
+	Devices = "devices"
+	Memory  = "memory"
+	Disk    = "disk"
+	// Root is the template's read-only disk.
+	Root = "root"
+)
+
+// Info describes a snapshot. It is stored in clear, and sealed together with the rest.
+type Info struct {
+	ID      string    `json:"id"`
+	Sandbox string    `json:"sandbox,omitempty"`
+	Parent  string    `json:"parent,omitempty"` // the snapshot that the sandbox last took or started from
+	Kind    Kind      `json:"kind"`
+	Time    time.Time `json:"time"`
+	// Kept snapshots stay until they are deleted. The others are thinned, and go with their sandbox.
+	Kept bool `json:"kept,omitempty"`
+	// Stored is the bytes of data that this snapshot added to the store.
+	Stored  int64   `json:"stored"`
+	Machine Machine `json:"machine"`
+}
+
+// Machine is what a node must offer to load a snapshot.
+type Machine struct {
+	Pool       string `json:"pool,omitempty"`
+	Template   string `json:"template"`
+	VCPUs      int    `json:"vcpus"`
+	MemoryMB   int    `json:"memory_mb"` // the task's
+	DiskMB     int    `json:"disk_mb"`
+	VMM        string `json:"vmm"`
+	VMMVersion string `json:"vmm_version"`
+	CPU        string `json:"cpu"`
+}
+
+const baseOwner = "base"
+
+var (
+	idForm   = regexp.MustCompile(`^(i[a-z0-9]{20}|base)-[a-z0-9]{8,64}$`)
+	nameForm = regexp.MustCompile(`^[a-z0-9][a-z0-9._:/-]{0,79}$`)
+)
+
+// ValidID reports whether text has the form of a snapshot's id: its sandbox's, a hyphen and a random part.
+func ValidID(text string) bool { return idForm.MatchString(text) }
+
+// CheckName says why text cannot be a snapshot's name.
+func CheckName(text string) error {
+	if !nameForm.MatchString(text) || ValidID(text) {
+		return fault.New(fault.Invalid, "%.100q cannot name a snapshot; use up to 80 lower-case letters, digits and . _ : / -, and not the form of an id", text)
+	}
+	return nil
+}
+
+// SandboxOf returns the id of the sandbox that took a snapshot.
+func SandboxOf(id string) string {
+	sandbox, _, _ := strings.Cut(id, "-")
+	return sandbox
+}
+
+func random(length int) string { return strings.ToLower(rand.Text()[:length]) }
+
+func errNotFound(id string) error {
+	return fault.New(fault.SnapshotNotFound, "there is no snapshot %.100q; it may have been deleted, thinned, or gone with its sandbox", id)
+}
+
+func errDamaged(id string, cause error) error {
+	return fault.New(fault.SnapshotDamaged, "snapshot %s is damaged (%v); use another snapshot, or restore the store's object from a backup", id, cause)
+}
+
+func errStore(cause error) error {
+	if cause == nil || fault.CodeOf(cause) != fault.Internal {
+		return cause
+	}
+	return fault.Wrap(cause, fault.Unavailable, "the snapshot store is not available, or is full; try again once it is back")
+}
