@@ -15,6 +15,8 @@ import (
 
 	"github.com/yurt-sandbox/yurt/internal/egress/audit"
 	"github.com/yurt-sandbox/yurt/internal/fault"
+	"github.com/yurt-sandbox/yurt/internal/guest"
+	"github.com/yurt-sandbox/yurt/internal/snapshot"
 )
 
 const (
@@ -113,6 +115,32 @@ func (c *Client) EgressLog(ctx context.Context, query LogQuery) ([]audit.Decisio
 // Explain implements Node.
 func (c *Client) Explain(ctx context.Context, question Explain) (audit.Decision, error) {
 	return call[audit.Decision](ctx, c, "explain", question)
+}
+
+// Snapshot implements Node.
+func (c *Client) Snapshot(ctx context.Context, request SnapshotRequest) (snapshot.Info, error) {
+	return call[snapshot.Info](ctx, c, "snapshot", request)
+}
+
+// Pause implements Node.
+func (c *Client) Pause(ctx context.Context, request PauseRequest) (snapshot.Paused, error) {
+	return call[snapshot.Paused](ctx, c, "pause", request)
+}
+
+// Readable implements Node.
+func (c *Client) Readable(ctx context.Context, question Readable) error {
+	_, err := call[nothing](ctx, c, "readable", question)
+	return err
+}
+
+// Rewrap implements Node.
+func (c *Client) Rewrap(ctx context.Context, tenant string) (int, error) {
+	return call[int](ctx, c, "rewrap", tenant)
+}
+
+// Inventory implements Node.
+func (c *Client) Inventory(ctx context.Context, id string) ([]guest.FileEntry, error) {
+	return call[[]guest.FileEntry](ctx, c, "inventory", id)
 }
 
 // Dial implements Node.

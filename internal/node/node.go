@@ -10,6 +10,8 @@ import (
 	"github.com/yurt-sandbox/yurt/internal/egress/audit"
 	"github.com/yurt-sandbox/yurt/internal/egress/policy"
 	"github.com/yurt-sandbox/yurt/internal/fault"
+	"github.com/yurt-sandbox/yurt/internal/guest"
+	"github.com/yurt-sandbox/yurt/internal/snapshot"
 )
 
 // NoSlot is the code of a claim that found no slot. It never reaches the API's callers.
@@ -17,6 +19,10 @@ const NoSlot fault.Code = "no_slot"
 
 // Node is what a driver offers the API. Its errors are fault errors; a sandbox
 // that has ended, or is ending, gives fault.SandboxNotFound.
+//
+// A sandbox that is Pausing is still listed, and Get, Pause and Destroy answer for it. Other calls wait
+// until the pause has failed, or give fault.SandboxPaused. It stays Pausing until the store has its
+// snapshot.Paused mark, so one that a node no longer has and that has no such mark is dead.
 type Node interface {
 	// Claim turns a slot into the caller's sandbox. It prefers a warm slot, else takes one
 	// that is being prepared and waits for it. If that fails, the error is the preparation's.
@@ -37,6 +43,18 @@ type Node interface {
 	// EgressLog also answers for a sandbox that ended within the last day.
 	EgressLog(context.Context, LogQuery) ([]audit.Decision, error)
 	Explain(context.Context, Explain) (audit.Decision, error)
+	// Snapshot returns once the snapshot is in the store.
+	Snapshot(context.Context, SnapshotRequest) (snapshot.Info, error)
+	// Pause returns once the snapshot is in the store and the VM is gone. If it fails on the node, the sandbox
+	// runs on. It goes on when its caller has left, and it joins a pause that is under way.
+	Pause(context.Context, PauseRequest) (snapshot.Paused, error)
+	// Readable fetches all of a snapshot's data and checks it. Like Rewrap, it uses the identity
+	// of any of the tenant's slots or sandboxes on the node, and gives NoSlot if there is none.
+	Readable(context.Context, Readable) error
+	// Rewrap wraps the tenant's data keys under the newest version of its key, and counts them.
+	Rewrap(ctx context.Context, tenant string) (int, error)
+	// Inventory lists the files of a sandbox that was claimed with Origin.Still, for guest.Compare.
+	Inventory(ctx context.Context, id string) ([]guest.FileEntry, error)
 	// Dial connects to envd, or to a server on the guest's localhost.
 	// It gives fault.PortClosed if nothing listens. The connection has CloseWrite.
 	Dial(ctx context.Context, id string, port int) (net.Conn, error)
@@ -52,6 +70,8 @@ const (
 	// Claiming is a slot that a claim holds and is waiting for.
 	Claiming State = "claiming"
 	Running  State = "running"
+	// Pausing leads to the allocation's end, or back to Running if the snapshot fails.
+	Pausing State = "pausing"
 )
 
 // Sandbox is a node's view of one slot or sandbox.
@@ -79,6 +99,14 @@ type Sandbox struct {
 	// Deadline is zero for a sandbox whose life belongs to its job.
 	Deadline time.Time     `json:"deadline,omitzero"`
 	Egress   policy.Policy `json:"egress"`
+
+	// Generation is 0 until the sandbox is first resumed.
+	Generation int       `json:"generation,omitempty"`
+	Lifecycle  Lifecycle `json:"lifecycle,omitzero"`
+	// Head is the snapshot that the sandbox last took or started from.
+	Head string `json:"head,omitempty"`
+	// Still marks a sandbox that was claimed with Origin.Still. It is nobody's to list.
+	Still bool `json:"still,omitempty"`
 }
 
 // Claim asks for a slot of one revision of a pool.
@@ -90,6 +118,9 @@ type Claim struct {
 	// Env goes to the guest and is stored nowhere else.
 	Env    map[string]string `json:"env,omitempty"`
 	Egress policy.Request    `json:"egress"`
+	// Lifecycle changes the pool's.
+	Lifecycle LifecycleRequest `json:"lifecycle,omitzero"`
+	From      *Origin          `json:"from,omitempty"`
 	// WarmOnly passes over slots that are still being prepared.
 	WarmOnly bool `json:"warm_only,omitempty"`
 	// Patience is how long to wait for a slot to appear before giving NoSlot.
@@ -101,6 +132,8 @@ type Claimed struct {
 	Sandbox
 	// Waited is set if the slot was not yet warm.
 	Waited bool `json:"waited,omitempty"`
+	// Outbound is what went out between Origin.Snapshot and Origin.Left.
+	Outbound Outbound `json:"outbound,omitzero"`
 }
 
 // Timeout moves a sandbox's deadline to Timeout from now, by the node's clock.

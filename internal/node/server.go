@@ -68,6 +68,11 @@ func (s *Server) routes(n Node) http.Handler {
 		"set-egress":  serve(s, n.SetEgress),
 		"egress-log":  serve(s, n.EgressLog),
 		"explain":     serve(s, n.Explain),
+		"snapshot":    serve(s, n.Snapshot),
+		"pause":       serve(s, n.Pause),
+		"readable":    serve(s, noReply(n.Readable)),
+		"rewrap":      serve(s, n.Rewrap),
+		"inventory":   serve(s, n.Inventory),
 		"dial":        s.tunnel(n),
 	} {
 		mux.Handle("POST "+prefix+name, handler)
@@ -77,8 +82,8 @@ func (s *Server) routes(n Node) http.Handler {
 
 type nothing struct{}
 
-func noReply(call func(context.Context, string) error) func(context.Context, string) (nothing, error) {
-	return func(ctx context.Context, id string) (nothing, error) { return nothing{}, call(ctx, id) }
+func noReply[In any](call func(context.Context, In) error) func(context.Context, In) (nothing, error) {
+	return func(ctx context.Context, in In) (nothing, error) { return nothing{}, call(ctx, in) }
 }
 
 func serve[In, Out any](s *Server, call func(context.Context, In) (Out, error)) http.HandlerFunc {

@@ -1,0 +1,109 @@
+package node
+
+import (
+	"time"
+
+	"github.com/yurt-sandbox/yurt/internal/egress/audit"
+	"github.com/yurt-sandbox/yurt/internal/fault"
+	"github.com/yurt-sandbox/yurt/internal/snapshot"
+)
+
+// MinInterval is the shortest time between rolling snapshots, and the shortest idle time before a pause.
+const MinInterval = 5 * time.Second
+
+// Lifecycle is what a node does with a sandbox unasked. The zero value does nothing.
+type Lifecycle struct {
+	// SnapshotEvery is the interval of rolling snapshots.
+	SnapshotEvery time.Duration `json:"snapshot_every,omitempty"`
+	// PauseAtTimeout pauses the sandbox where it would otherwise be destroyed.
+	PauseAtTimeout bool `json:"pause_at_timeout,omitempty"`
+	// PauseAfterIdle pauses it once it has gone this long with no client attached, and no traffic in or out.
+	PauseAfterIdle time.Duration `json:"pause_after_idle,omitempty"`
+	// WakeOnRequest tells the API to resume the paused sandbox for a request that needs it running.
+	WakeOnRequest bool `json:"wake_on_request,omitempty"`
+}
+
+// Validate names the setting that is out of range.
+func (l Lifecycle) Validate() error {
+	for name, interval := range map[string]time.Duration{"the snapshot interval": l.SnapshotEvery, "the idle time before a pause": l.PauseAfterIdle} {
+		if interval != 0 && interval < MinInterval {
+			return fault.New(fault.Invalid, "%s is %s; give at least %s, or 0 to turn it off", name, interval, MinInterval)
+		}
+	}
+	return nil
+}
+
+// LifecycleRequest changes the settings that it gives, and leaves the others.
+type LifecycleRequest struct {
+	SnapshotEvery  *time.Duration `json:"snapshot_every,omitempty"`
+	PauseAtTimeout *bool          `json:"pause_at_timeout,omitempty"`
+	PauseAfterIdle *time.Duration `json:"pause_after_idle,omitempty"`
+	WakeOnRequest  *bool          `json:"wake_on_request,omitempty"`
+}
+
+// With returns the lifecycle as the request changes it.
+func (l Lifecycle) With(r LifecycleRequest) Lifecycle {
+	return Lifecycle{
+		SnapshotEvery: or(r.SnapshotEvery, l.SnapshotEvery), PauseAtTimeout: or(r.PauseAtTimeout, l.PauseAtTimeout),
+		PauseAfterIdle: or(r.PauseAfterIdle, l.PauseAfterIdle), WakeOnRequest: or(r.WakeOnRequest, l.WakeOnRequest),
+	}
+}
+
+func or[T any](given *T, otherwise T) T {
+	if given != nil {
+		return *given
+	}
+	return otherwise
+}
+
+// Origin makes a claim start from a snapshot. The slot must have the snapshot's vCPUs, memory and
+// disk; its template does not matter. A claim that fails leaves the snapshot as it was.
+//
+//	fork     Snapshot
+//	resume   Snapshot, Sandbox and Generation
+//	rewind   those, and Left
+//	look     Snapshot and Still
+type Origin struct {
+	// Snapshot is an id, not a name.
+	Snapshot string `json:"snapshot"`
+	// Sandbox is the id to go on under. Without it the sandbox has the slot's id, and an identity of its own.
+	Sandbox string `json:"sandbox,omitempty"`
+	// Generation is higher than any that the sandbox had. The node refuses with fault.Conflict if it runs that
+	// or a later one, and ends an earlier one.
+	Generation int `json:"generation,omitempty"`
+	// Left is the snapshot at which the sandbox was paused, if that is not Snapshot.
+	// The policy and the lifecycle are then Left's, so that a rewind undoes no restriction.
+	Left string `json:"left,omitempty"`
+	// Afresh takes the policy and the lifecycle from the pool and the claim, as a create does. Otherwise the
+	// policy is the snapshot's, within the pool's, Claim.Egress is not read, and Claim.Lifecycle changes the snapshot's.
+	Afresh bool `json:"afresh,omitempty"`
+	// Still keeps the guest's processes frozen and its way out shut. Such a sandbox is for Inventory alone.
+	Still bool `json:"still,omitempty"`
+}
+
+// Outbound is what a sandbox sent out in the time that a rewind takes back.
+type Outbound struct {
+	Count int `json:"count"`
+	// Latest holds the last of them, oldest first. It is bounded, so it may have fewer than Count.
+	Latest []audit.Decision `json:"latest,omitempty"`
+}
+
+// SnapshotRequest asks for a snapshot of a running sandbox.
+type SnapshotRequest struct {
+	ID   string        `json:"id"`
+	Kind snapshot.Kind `json:"kind"`
+	Kept bool          `json:"kept,omitempty"`
+}
+
+// PauseRequest asks a node to save a sandbox and end its allocation.
+type PauseRequest struct {
+	ID string `json:"id"`
+	// Kind is snapshot.Pause, or snapshot.Undo before a rewind.
+	Kind snapshot.Kind `json:"kind"`
+}
+
+// Readable asks whether a snapshot could be started.
+type Readable struct {
+	Tenant   string `json:"tenant"`
+	Snapshot string `json:"snapshot"`
+}
