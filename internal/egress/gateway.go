@@ -107,7 +107,7 @@ func (g *Gateway) openFiles(config Config) (err error) {
 	if err := errors.Join(os.MkdirAll(config.StateDir, 0o700), os.MkdirAll(filepath.Dir(config.AuditPath), 0o700)); err != nil {
 		return err
 	}
-	if g.names, err = openNameTable(filepath.Join(config.StateDir, "dns-names")); err != nil {
+	if g.names, err = openNameTable(filepath.Join(config.StateDir, namesFile)); err != nil {
 		return err
 	}
 	g.audit, err = audit.Open(config.AuditPath, config.SandboxID, g.node.limits.AuditBytes)

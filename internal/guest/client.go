@@ -79,6 +79,22 @@ func (c *Client) AddEnv(ctx context.Context, env map[string]string) error {
 	return c.call(ctx, RouteAddEnv, EnvRequest{Env: env}, nil)
 }
 
+// Quiesce freezes all processes but the agent. In a snapshot taken now, none runs until Wake.
+func (c *Client) Quiesce(ctx context.Context) error {
+	return c.call(ctx, RouteQuiesce, WakeRequest{Now: time.Now()}, nil)
+}
+
+// Wake sets the clock, applies rebirth unless it is nil, and lets the processes go on. It may be called again.
+func (c *Client) Wake(ctx context.Context, rebirth *Rebirth) error {
+	if rebirth != nil {
+		// The first call after a restore is slow to arrive, and would leave the clock behind by as much.
+		if err := c.Ping(ctx); err != nil {
+			return err
+		}
+	}
+	return c.call(ctx, RouteWake, WakeRequest{Now: time.Now(), Rebirth: rebirth}, nil)
+}
+
 // Metrics asks the guest for its load.
 func (c *Client) Metrics(ctx context.Context) (Metrics, error) {
 	var metrics Metrics

@@ -2,9 +2,18 @@ package guest
 
 import (
 	"cmp"
+	"context"
+	"encoding/json"
+	"fmt"
+	"io"
 	"maps"
 	"slices"
+
+	"github.com/yurt-sandbox/yurt/internal/fault"
 )
+
+// An inventory may have this many entries, and take this many bytes on the wire.
+const maxEntries, maxInventory = 200_000, 64 << 20
 
 // FileState is what a comparison sees of a file. The guest chooses all of it.
 type FileState struct {
@@ -24,6 +33,37 @@ type FileEntry struct {
 	Path     []byte    `json:"path"`
 	Now      FileState `json:"now,omitzero"`
 	Template FileState `json:"template,omitzero"`
+}
+
+// Inventory lists the paths on the guest's root file system that may differ from its template's.
+// On the wire each is a JSON value, and an entry without a path ends them.
+func (c *Client) Inventory(ctx context.Context) ([]FileEntry, error) {
+	body, err := c.post(ctx, RouteInventory, struct{}{})
+	if err != nil {
+		return nil, err
+	}
+	defer func() { _ = body.Close() }()
+	limited := &io.LimitedReader{R: body, N: maxInventory}
+	var entries []FileEntry
+	for decoder := json.NewDecoder(limited); ; {
+		var entry FileEntry
+		err := decoder.Decode(&entry)
+		switch {
+		case len(entries) > maxEntries, err != nil && limited.N == 0:
+			return nil, fault.New(fault.TooLarge, "more than %d files differ from the template's, which is too many to compare", len(entries)-1)
+		case err != nil:
+			return nil, fmt.Errorf("guest %s: %s", RouteInventory, printable(err.Error()))
+		case len(entry.Path) == 0:
+			return entries, nil
+		case !entry.Now.valid() || !entry.Template.valid():
+			return nil, fmt.Errorf("guest %s: an entry is malformed", RouteInventory)
+		}
+		entries = append(entries, entry)
+	}
+}
+
+func (s FileState) valid() bool {
+	return s == FileState{} || slices.Contains([]string{"file", "directory", "symlink", "other"}, s.Type) && s.Size >= 0 && printable(s.Digest) == s.Digest
 }
 
 // FileChange is a path that differs between two inventories.

@@ -18,6 +18,9 @@ const (
 	RouteStartTask  = "/v1/task/start"
 	RouteSignalTask = "/v1/task/signal"
 	RouteReadTask   = "/v1/task/read"
+	RouteQuiesce    = "/v1/quiesce"
+	RouteWake       = "/v1/wake"
+	RouteInventory  = "/v1/inventory"
 )
 
 // MaxTaskChunk is the most that one ReadTask returns of each stream.
@@ -44,6 +47,16 @@ type Metrics struct {
 	MemoryCache    uint64  `json:"memory_cache"`
 	DiskTotal      uint64  `json:"disk_total"`
 	DiskUsed       uint64  `json:"disk_used"`
+	// Attached counts the envd calls under way, such as the stream of a command's output.
+	Attached int `json:"attached,omitempty"`
+}
+
+// Rebirth is what a guest must know when it starts from a snapshot, before its processes go on.
+type Rebirth struct {
+	Identity
+	// Fork gives the guest Hostname and a new machine id, and disowns its task. Otherwise it stays who it was.
+	Fork bool              `json:"fork,omitempty"`
+	Env  map[string]string `json:"env,omitempty"`
 }
 
 // Task is the one command whose life is a Nomad task's. It gets the sandbox's environment.
@@ -84,6 +97,11 @@ type (
 	EnvRequest struct {
 		Env map[string]string `json:"env,omitempty"`
 		Now time.Time         `json:"now,omitzero"`
+	}
+	// WakeRequest is the body of RouteWake and, with the time alone, of RouteQuiesce.
+	WakeRequest struct {
+		Now     time.Time `json:"now"`
+		Rebirth *Rebirth  `json:"rebirth,omitempty"`
 	}
 	// DialRequest is the body of RouteDial. After a 101 reply the connection carries the port's bytes.
 	DialRequest struct {

@@ -66,7 +66,7 @@ func or[T any](given *T, otherwise T) T {
 type Origin struct {
 	// Snapshot is an id, not a name.
 	Snapshot string `json:"snapshot"`
-	// Sandbox is the id to go on under. Without it the sandbox has the slot's id, and an identity of its own.
+	// Sandbox is the id to go on under. Without it the sandbox has a new id, and an identity of its own.
 	Sandbox string `json:"sandbox,omitempty"`
 	// Generation is higher than any that the sandbox had. The node refuses with fault.Conflict if it runs that
 	// or a later one, and ends an earlier one.

@@ -92,7 +92,22 @@ func (s Shape) check() error {
 }
 
 // Snapshot is what a restore needs. Its guest is booted, and has no identity until it is prepared.
-type Snapshot struct{ Dir, BaseDisk string }
+type Snapshot struct {
+	Dir      string `json:"dir"`
+	BaseDisk string `json:"base_disk"`
+	// ID and ImageID are those of the very builds in Dir and BaseDisk. No other build has them, on any node.
+	ID      string `json:"id"`
+	ImageID string `json:"image_id"`
+}
+
+// BaseDisk finds the root disk of one build of a template, if this node has it.
+func (s *Store) BaseDisk(name, imageID string) (path string, found bool) {
+	if Check(name) != nil {
+		return "", false
+	}
+	image, err := s.images.use(imageEntry(name))
+	return filepath.Join(image.dir, rootFile), err == nil && image.BuildID == imageID
+}
 
 // Image returns the template's files for a cold boot, and builds what is missing.
 // It tells progress, which may be nil, of each slow step before it begins.
@@ -123,7 +138,7 @@ func (s *Store) Snapshot(ctx context.Context, name string, shape Shape, progress
 	if err != nil {
 		return Snapshot{}, err
 	}
-	info, err := s.probe(ctx)
+	info, err := s.VMMInfo(ctx)
 	if err != nil {
 		return Snapshot{}, err
 	}
@@ -145,7 +160,7 @@ func (s *Store) Snapshot(ctx context.Context, name string, shape Shape, progress
 	if err != nil {
 		return Snapshot{}, fmt.Errorf("making a snapshot of template %s: %w", name, err)
 	}
-	return Snapshot{Dir: snapshot.dir, BaseDisk: filepath.Join(image.dir, rootFile)}, nil
+	return Snapshot{Dir: snapshot.dir, BaseDisk: filepath.Join(image.dir, rootFile), ID: snapshot.BuildID, ImageID: image.BuildID}, nil
 }
 
 func (s *Store) image(ctx context.Context, name string, progress func(string)) (entry, error) {
@@ -186,8 +201,8 @@ func (s *Store) bootable(ctx context.Context, image entry, agentSum [sha256.Size
 	}, nil
 }
 
-// probe asks the VMM once, since that starts a program.
-func (s *Store) probe(ctx context.Context) (vmm.Info, error) {
+// VMMInfo says what snapshots made here depend on. It asks the VMM once, since that starts a program.
+func (s *Store) VMMInfo(ctx context.Context) (vmm.Info, error) {
 	if info := s.vmmInfo.Load(); info != nil {
 		return *info, nil
 	}

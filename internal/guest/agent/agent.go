@@ -11,6 +11,7 @@ import (
 	"os"
 	"os/signal"
 	"runtime"
+	"sync/atomic"
 	"syscall"
 
 	"golang.org/x/sys/unix"
@@ -42,12 +43,14 @@ func inInitramfs() bool {
 
 func run() error {
 	protectAgent()
+	var attached atomic.Int64
+	system := control.System{Attached: func() int { return int(attached.Load()) }}
 	for _, step := range []struct {
 		name string
 		run  func() error
 	}{
 		{"loading modules", loadModules},
-		{"mounting the root", mountRoot},
+		{"mounting the root", func() error { return mountRoot(&system) }},
 		{"mounting the kernel's file systems", mountSystem},
 		{"tuning the kernel", tuneKernel},
 		{"limiting commands", limitCommands},
@@ -67,8 +70,8 @@ func run() error {
 		port    int
 		handler http.Handler
 	}{
-		{guest.EnvdPort, server.New(runner)},
-		{guest.ControlPort, control.New(runner)},
+		{guest.EnvdPort, counted(server.New(runner), &attached)},
+		{guest.ControlPort, control.New(runner, system)},
 	} {
 		listener, err := listenForHost(service.port)
 		if err != nil {
@@ -78,6 +81,14 @@ func run() error {
 		go func() { failed <- http.Serve(listener, service.handler) }()
 	}
 	return <-failed
+}
+
+func counted(handler http.Handler, underWay *atomic.Int64) http.Handler {
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		underWay.Add(1)
+		defer underWay.Add(-1)
+		handler.ServeHTTP(w, r)
+	})
 }
 
 func protectAgent() {

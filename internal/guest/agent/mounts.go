@@ -9,6 +9,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/yurt-sandbox/yurt/internal/guest"
+	"github.com/yurt-sandbox/yurt/internal/guest/control"
 )
 
 // loadModules loads the initramfs's modules in the order of their names, and frees their files' memory.
@@ -49,8 +50,8 @@ func mountAll(mounts ...mount) error {
 	return nil
 }
 
-// mountRoot lays the writable disk over the template's, and makes the result the root.
-func mountRoot() error {
+// mountRoot lays the writable disk over the template's, and makes the result the root. It leaves the two open in system.
+func mountRoot(system *control.System) error {
 	unix.Umask(0o022)
 	err := mountAll(
 		mount{"devtmpfs", "/dev", "devtmpfs", 0, ""},
@@ -62,6 +63,12 @@ func mountRoot() error {
 		return err
 	}
 	if err := errors.Join(os.MkdirAll("/disk/upper", 0o755), os.MkdirAll("/disk/work", 0o755)); err != nil {
+		return err
+	}
+	if system.Template, err = os.Open("/base"); err != nil {
+		return err
+	}
+	if system.Changes, err = os.Open("/disk/upper"); err != nil {
 		return err
 	}
 	// Without redirect_dir, a directory that came with the template could not be renamed.

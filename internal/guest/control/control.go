@@ -1,5 +1,5 @@
 // Package control is the guest's side of yurt's own service: identity, clock, environment,
-// metrics, tunnels to local ports, and the task. Package guest has its messages and its client.
+// metrics, tunnels to local ports, the task, and what snapshots need. Package guest has its messages and its client.
 package control
 
 import (
@@ -8,7 +8,9 @@ import (
 	"fmt"
 	"io"
 	"net/http"
+	"os"
 	"sync"
+	"time"
 
 	"github.com/yurt-sandbox/yurt/internal/guest"
 	"github.com/yurt-sandbox/yurt/internal/guest/envd/proc"
@@ -21,17 +23,29 @@ var errInvalid = errors.New("invalid request")
 
 type service struct {
 	runner *proc.Runner
+	system System
 	cpu    cpuMeter
 
+	// preparing guards the guest's identity, and the two fields below.
 	preparing sync.Mutex
+	thaw      func() error // nil unless the processes are frozen
+	wokenAt   time.Time
 
 	mu   sync.Mutex
 	task *task // nil until one is started
 }
 
+// System is what the service needs to know of the rest of the guest.
+type System struct {
+	// Template and Changes are the two layers of the root file system, which no path leads to.
+	Template, Changes *os.File
+	// Attached counts the envd calls under way.
+	Attached func() int
+}
+
 // New returns the service's handler. It checks no caller, so only the host may reach it.
-func New(runner *proc.Runner) http.Handler {
-	s := &service{runner: runner}
+func New(runner *proc.Runner, system System) http.Handler {
+	s := &service{runner: runner, system: system}
 	mux := http.NewServeMux()
 	query(mux, guest.RoutePing, func() (guest.Hello, error) { return guest.Hello{Version: guest.Version}, nil })
 	query(mux, guest.RouteMetrics, s.metrics)
@@ -41,6 +55,9 @@ func New(runner *proc.Runner) http.Handler {
 	action(mux, guest.RouteAddEnv, s.addEnv)
 	action(mux, guest.RouteStartTask, s.startTask)
 	action(mux, guest.RouteSignalTask, s.signalTask)
+	action(mux, guest.RouteQuiesce, s.quiesce)
+	action(mux, guest.RouteWake, s.wake)
+	handle(mux, guest.RouteInventory, s.inventory)
 	handle(mux, guest.RouteReadTask, s.readTask)
 	handle(mux, guest.RouteDial, dial)
 	return mux

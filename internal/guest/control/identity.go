@@ -23,6 +23,16 @@ const hostnameAddress = "127.0.1.1"
 var validHostname = regexp.MustCompile(`^[a-zA-Z0-9][a-zA-Z0-9.-]{0,63}$`)
 
 func (s *service) prepare(request guest.PrepareRequest) error {
+	s.preparing.Lock()
+	defer s.preparing.Unlock()
+	if err := setClock(request.Now); err != nil {
+		return err
+	}
+	return s.assume(request.Identity, true)
+}
+
+// assume reseeds the kernel and trusts the CA, and with newName also renames the machine. The caller holds preparing.
+func (s *service) assume(request guest.Identity, newName bool) error {
 	if !validHostname.MatchString(request.Hostname) {
 		return fmt.Errorf("%w: the hostname %q must be 1 to 64 letters, digits, dots and hyphens", errInvalid, request.Hostname)
 	}
@@ -33,13 +43,11 @@ func (s *service) prepare(request guest.PrepareRequest) error {
 	if err != nil {
 		return err
 	}
-	s.preparing.Lock()
-	defer s.preparing.Unlock()
-	if err := setClock(request.Now); err != nil {
-		return err
-	}
 	if err := reseed(request.Entropy); err != nil {
 		return fmt.Errorf("reseeding the kernel: %w", err)
+	}
+	if !newName {
+		return s.trust(ca)
 	}
 	return errors.Join(setHostname(request.Hostname), setMachineID(), s.trust(ca))
 }

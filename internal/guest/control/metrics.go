@@ -30,6 +30,7 @@ func (s *service) metrics() (guest.Metrics, error) {
 		MemoryCache:    memory.Cached,
 		DiskTotal:      disk.Blocks * uint64(disk.Bsize),
 		DiskUsed:       (disk.Blocks - disk.Bfree) * uint64(disk.Bsize),
+		Attached:       s.system.Attached(),
 	}, nil
 }
 

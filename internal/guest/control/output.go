@@ -19,6 +19,8 @@ type output struct {
 	mu      sync.Mutex
 	changed sync.Cond
 	exit    *guest.Exit
+	// abandoned output is thrown away, since no host will come for it.
+	abandoned bool
 }
 
 // stream is a window on one of the task's streams. Bytes in data are never overwritten, so replies may share them.
@@ -40,11 +42,13 @@ func newOutput() *output {
 func (s *stream) Write(p []byte) (int, error) {
 	s.owner.mu.Lock()
 	defer s.owner.mu.Unlock()
-	for s.written()-s.acked >= maxUnread {
+	for s.written()-s.acked >= maxUnread && !s.owner.abandoned {
 		s.owner.changed.Wait()
 	}
-	s.data = append(s.data, p...)
-	s.owner.changed.Broadcast()
+	if !s.owner.abandoned {
+		s.data = append(s.data, p...)
+		s.owner.changed.Broadcast()
+	}
 	return len(p), nil
 }
 
@@ -76,6 +80,13 @@ func (o *output) end(exit guest.Exit) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	o.exit = &exit
+	o.changed.Broadcast()
+}
+
+func (o *output) abandon() {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	o.abandoned = true
 	o.changed.Broadcast()
 }
 

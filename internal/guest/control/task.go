@@ -82,6 +82,16 @@ func pump(to io.Writer, pipe *os.File) {
 	_, _ = io.CopyN(to, pipe, int64(held))
 }
 
+// disownTask lets the task of the sandbox that was forked run on as an ordinary process.
+func (s *service) disownTask() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.task != nil {
+		s.task.output.abandon()
+	}
+	s.task = nil
+}
+
 func (s *service) currentTask() (*task, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()

@@ -40,6 +40,8 @@ type Config struct {
 type Runner struct {
 	user    string
 	cgroups *cgroups
+	// thawed keeps forks out of a frozen cgroup. Go's waits for the child to run, and holds up the whole agent.
+	thawed sync.RWMutex
 
 	mu  sync.Mutex
 	env map[string]string
@@ -124,6 +126,8 @@ func (r *Runner) Start(spec Spec) (*Process, error) {
 }
 
 func (r *Runner) launch(program string, spec Spec, user User, attr *syscall.ProcAttr) (*Process, error) {
+	r.thawed.RLock()
+	defer r.thawed.RUnlock()
 	p := &Process{done: make(chan struct{})}
 	childEnds, err := p.openStreams(spec, user, attr)
 	defer closeAll(childEnds...)

@@ -1,0 +1,37 @@
+package egress
+
+import (
+	"errors"
+	"io/fs"
+	"os"
+	"path/filepath"
+)
+
+const namesFile = "dns-names"
+
+// Names returns the stand-in addresses that the guest has been given. A snapshot
+// of the guest must carry them, since its programs remember what they looked up.
+func (g *Gateway) Names() (string, error) {
+	g.names.mu.Lock()
+	defer g.names.mu.Unlock()
+	text, err := os.ReadFile(g.names.path)
+	if errors.Is(err, fs.ErrNotExist) {
+		return "", nil
+	}
+	return string(text), err
+}
+
+// RestoreNames hands what Names returned to the gateway that will open with stateDir.
+func RestoreNames(stateDir, names string) error {
+	if names == "" {
+		return nil
+	}
+	return os.WriteFile(filepath.Join(stateDir, namesFile), []byte(names), 0o600)
+}
+
+// Busy reports whether a connection or request of the guest is under way.
+func (g *Gateway) Busy() bool {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	return len(g.permits) > 0
+}

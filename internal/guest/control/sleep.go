@@ -1,0 +1,49 @@
+package control
+
+import "github.com/yurt-sandbox/yurt/internal/guest"
+
+func (s *service) quiesce(request guest.WakeRequest) error {
+	s.preparing.Lock()
+	defer s.preparing.Unlock()
+	// A call that the host gave up on may arrive after the wake that was to undo it.
+	if request.Now.Before(s.wokenAt) {
+		return nil
+	}
+	return s.freeze()
+}
+
+// freeze is idempotent. The caller holds preparing.
+func (s *service) freeze() (err error) {
+	if s.thaw == nil {
+		s.thaw, err = s.runner.Freeze()
+	}
+	return err
+}
+
+// wake leaves the processes frozen if it fails, so that none runs under its parent's identity.
+func (s *service) wake(request guest.WakeRequest) error {
+	s.preparing.Lock()
+	defer s.preparing.Unlock()
+	s.wokenAt = request.Now
+	if err := setClock(request.Now); err != nil {
+		return err
+	}
+	if rebirth := request.Rebirth; rebirth != nil {
+		if err := s.assume(rebirth.Identity, rebirth.Fork); err != nil {
+			return err
+		}
+		if err := s.runner.AddEnv(rebirth.Env); err != nil {
+			return err
+		}
+		if rebirth.Fork {
+			s.disownTask()
+		}
+	}
+	if s.thaw != nil {
+		if err := s.thaw(); err != nil {
+			return err
+		}
+	}
+	s.thaw = nil
+	return nil
+}
