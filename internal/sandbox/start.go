@@ -66,7 +66,7 @@ func (s *Sandbox) vmSpec(baseDisk string) vmm.Spec {
 	return vmm.Spec{
 		ID: s.id, Dir: s.dir, Netns: filepath.Join(s.dir, netnsFile), BaseDisk: baseDisk, UID: s.current().UID,
 		VCPUs: shape.VCPUs, MemoryMiB: shape.MemoryMiB, DiskMiB: shape.DiskMiB,
-		Limits: cgroup.Limits{CPUShares: s.spec.CPUMHz, CPUs: float64(shape.VCPUs) + vmmCPUs, MemoryMiB: s.spec.MemoryMB},
+		Limits: cgroup.Limits{CPUShares: s.spec.CPUMHz, CPUs: float64(shape.VCPUs) + vmmCPUs, Cores: s.spec.Cores, MemoryMiB: s.spec.MemoryMB},
 	}
 }
 
