@@ -19,6 +19,7 @@ import (
 const (
 	defaultDataDir = "/var/lib/yurt"
 	guestAgentName = "yurt-guest"
+	defaultCacheMB = 10240
 )
 
 // pluginConfig is the config block of `plugin "yurt"` in a Nomad client's configuration.
@@ -30,6 +31,12 @@ type pluginConfig struct {
 	Endpoint   *endpointConfig `codec:"endpoint"`
 	Vault      *vaultConfig    `codec:"vault"`
 	Egress     *gatewayConfig  `codec:"egress"`
+	Snapshots  *storeConfig    `codec:"snapshots"`
+}
+
+type storeConfig struct {
+	Store   string `codec:"store"`
+	CacheMB int    `codec:"cache_mb"`
 }
 
 type endpointConfig struct {
@@ -68,6 +75,9 @@ func parsePluginConfig(raw plugin.Config) (config pluginConfig, err error) {
 	config.ImageDir = cmp.Or(config.ImageDir, template.DefaultImageDir)
 	config.VMM = cmp.Or(config.VMM, firecracker.Name)
 	config.Egress = cmp.Or(config.Egress, &gatewayConfig{})
+	config.Snapshots = cmp.Or(config.Snapshots, &storeConfig{})
+	config.Snapshots.Store = cmp.Or(config.Snapshots.Store, filepath.Join(config.DataDir, "store"))
+	config.Snapshots.CacheMB = cmp.Or(config.Snapshots.CacheMB, defaultCacheMB)
 
 	if _, known := vmms()[config.VMM]; !known {
 		return config, fmt.Errorf(`vmm is %q; use "firecracker", or "qemu" for development without KVM`, config.VMM)
@@ -77,6 +87,9 @@ func parsePluginConfig(raw plugin.Config) (config pluginConfig, err error) {
 	}
 	if g := config.Egress; min(g.MaxConnections, g.DNSPerSecond, g.MaxHeaderKB, g.BandwidthMbit, g.AuditMB) < 0 {
 		return config, errors.New("a limit in the egress block is negative; leave it out to get the default")
+	}
+	if config.Snapshots.CacheMB < 0 {
+		return config, errors.New("snapshots.cache_mb is negative; leave it out to get the default")
 	}
 	if config.Endpoint != nil {
 		return config, config.Endpoint.validate()

@@ -15,6 +15,7 @@ import (
 	"github.com/yurt-sandbox/yurt/internal/egress"
 	"github.com/yurt-sandbox/yurt/internal/node"
 	"github.com/yurt-sandbox/yurt/internal/sandbox"
+	"github.com/yurt-sandbox/yurt/internal/snapshot"
 	"github.com/yurt-sandbox/yurt/internal/template"
 	"github.com/yurt-sandbox/yurt/internal/vmm"
 	"github.com/yurt-sandbox/yurt/internal/vmm/firecracker"
@@ -87,6 +88,11 @@ func (n *nodeServices) openHost() (*sandbox.Host, error) {
 		if err != nil {
 			return nil, fmt.Errorf("the plugin's vault block: %w", err)
 		}
+		config.Key = func(tenant, jwtFile string) sandbox.TenantKey { return config.Vault.Keys(tenant, jwtFile) }
+	}
+	config.CacheBytes = int64(n.config.Snapshots.CacheMB) << 20
+	if config.Store, err = snapshot.Open(context.Background(), n.config.Snapshots.Store); err != nil {
+		return nil, fmt.Errorf("the plugin's snapshots block: %w", err)
 	}
 	if n.lock == nil {
 		if n.lock, err = lockDataDir(n.config.DataDir); err != nil {

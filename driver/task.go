@@ -26,7 +26,8 @@ const (
 	maxDiskMB       = 1 << 20
 
 	// identityFile is where Nomad writes `identity { name = "yurt_egress" }`, in the task's directory.
-	identityFile = "secrets/nomad_yurt_egress.jwt"
+	identityFile    = "secrets/nomad_yurt_egress.jwt"
+	keyIdentityFile = "secrets/nomad_yurt_snapshots.jwt"
 	// The job meta that makes a task a slot, as the task's environment has it.
 	poolVariable     = "NOMAD_META_yurt_pool"
 	revisionVariable = "NOMAD_META_yurt_revision"
@@ -42,6 +43,10 @@ type taskConfig struct {
 	DiskMB   int           `codec:"disk_mb"`
 	Ports    []string      `codec:"ports"`
 	Egress   *egressConfig `codec:"egress"`
+
+	FromSnapshot string           `codec:"from_snapshot"`
+	Snapshots    *snapshotsConfig `codec:"snapshots"`
+	Pause        *pauseConfig     `codec:"pause"`
 }
 
 type egressConfig struct {
@@ -71,16 +76,20 @@ func translate(task plugin.Task, node plugin.Node) (sandbox.Spec, sandbox.Worklo
 		VCPUs:    cmp.Or(config.VCPUs, vcpusFor(task, node)), CPUMHz: task.CPUMHz, Cores: task.Cores,
 		MemoryMB: task.MemoryMB, DiskMB: cmp.Or(config.DiskMB, defaultDiskMB),
 		Egress: config.policy(), Ports: ports, User: task.User,
-		IdentityFile: ifExists(filepath.Join(task.Dir(), identityFile)),
-		LocalDir:     filepath.Join(task.Dir(), "local"),
-		Stdout:       ifExists(task.Stdout), Stderr: ifExists(task.Stderr),
+		IdentityFile:    ifExists(filepath.Join(task.Dir(), identityFile)),
+		KeyIdentityFile: ifExists(filepath.Join(task.Dir(), keyIdentityFile)), FromSnapshot: config.FromSnapshot,
+		LocalDir: filepath.Join(task.Dir(), "local"),
+		Stdout:   ifExists(task.Stdout), Stderr: ifExists(task.Stderr),
 	}
+	var lifecycleErr error
+	spec.Lifecycle, lifecycleErr = config.lifecycle(spec.Pool != "")
 	work := sandbox.Workload{Env: guestEnv(task)}
 	if config.Command != "" {
 		work.Command = &guest.Task{Command: config.Command, Args: config.Args, User: task.User, Dir: config.WorkDir}
 	}
 	return spec, work, errors.Join(
 		template.Check(spec.Template), checkSize(spec), config.checkCommand(spec), checkHonoured(task), portsErr, spec.Egress.Validate(),
+		lifecycleErr,
 	)
 }
 

@@ -54,6 +54,30 @@ variable "allow" {
   default     = ["*"]
 }
 
+variable "snapshot_every" {
+  description = "The interval of rolling snapshots, such as \"1m\". With \"0\" there are none."
+  type        = string
+  default     = "0"
+}
+
+variable "pause_at_timeout" {
+  description = "Whether a sandbox is paused at its timeout, where it would be destroyed."
+  type        = bool
+  default     = false
+}
+
+variable "pause_after_idle" {
+  description = "How long a sandbox may be idle before it is paused, such as \"10m\". With \"0\" it never is."
+  type        = string
+  default     = "0"
+}
+
+variable "wake_on_request" {
+  description = "Whether a request to a paused sandbox resumes it."
+  type        = bool
+  default     = false
+}
+
 job "yurt-base" {
   id   = var.name
   name = var.name
@@ -100,6 +124,17 @@ job "yurt-base" {
         egress {
           allow = var.allow
         }
+
+        # A create may change these for its own sandbox.
+        snapshots {
+          every = var.snapshot_every
+        }
+
+        pause {
+          at_timeout      = var.pause_at_timeout
+          after_idle      = var.pause_after_idle
+          wake_on_request = var.wake_on_request
+        }
       }
 
       resources {
@@ -112,6 +147,14 @@ job "yurt-base" {
       identity {
         name = "yurt_egress"
         aud  = ["yurt-egress"]
+        ttl  = "1h"
+        file = true
+      }
+
+      # With this one the node has the tenant's key wrap and unwrap the keys of snapshots.
+      identity {
+        name = "yurt_snapshots"
+        aud  = ["yurt-snapshots"]
         ttl  = "1h"
         file = true
       }

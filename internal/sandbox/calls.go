@@ -13,15 +13,35 @@ import (
 	"github.com/yurt-sandbox/yurt/internal/node"
 )
 
-// running finds a sandbox that has a user. To the API, a slot is no sandbox yet.
-func (h *Host) running(id string) (*Sandbox, error) {
+// living finds a sandbox that has a user. To the API, a slot is no sandbox yet.
+func (h *Host) living(id string) (*Sandbox, error) {
 	h.mu.Lock()
-	s := h.sandboxes[id]
+	s := h.latest[id]
 	h.mu.Unlock()
-	if s == nil || s.mustBeRunning() != nil {
+	if s == nil {
+		return nil, errNotFound(id)
+	}
+	if state := s.current().State; state != node.Running && state != node.Pausing {
 		return nil, errNotFound(id)
 	}
 	return s, nil
+}
+
+// running is living, but waits to see how a pause that is under way turns out.
+func (h *Host) running(ctx context.Context, id string) (*Sandbox, error) {
+	s, err := h.living(id)
+	if err != nil {
+		return nil, err
+	}
+	s.mu.Lock()
+	p := s.pausing
+	s.mu.Unlock()
+	if p != nil {
+		if _, err := p.wait(ctx); ctx.Err() != nil {
+			return nil, err
+		}
+	}
+	return s, s.mustBeRunning()
 }
 
 // List implements node.Node.
@@ -37,7 +57,7 @@ func (h *Host) List(context.Context) ([]node.Sandbox, error) {
 
 // Get implements node.Node.
 func (h *Host) Get(_ context.Context, id string) (node.Sandbox, error) {
-	s, err := h.running(id)
+	s, err := h.living(id)
 	if err != nil {
 		return node.Sandbox{}, err
 	}
@@ -45,8 +65,8 @@ func (h *Host) Get(_ context.Context, id string) (node.Sandbox, error) {
 }
 
 // SetTimeout implements node.Node.
-func (h *Host) SetTimeout(_ context.Context, timeout node.Timeout) (node.Sandbox, error) {
-	s, err := h.running(timeout.ID)
+func (h *Host) SetTimeout(ctx context.Context, timeout node.Timeout) (node.Sandbox, error) {
+	s, err := h.running(ctx, timeout.ID)
 	if err != nil {
 		return node.Sandbox{}, err
 	}
@@ -56,6 +76,7 @@ func (h *Host) SetTimeout(_ context.Context, timeout node.Timeout) (node.Sandbox
 		}
 		return node.Sandbox{}, fault.New(fault.Conflict, "sandbox %s lives as long as the Nomad job %q, so it has no timeout", s.id, s.spec.JobID)
 	}
+	s.touch()
 	deadline := time.Now().Add(timeout.Timeout)
 	err = s.update(func(r *record) {
 		if !timeout.OnlyLater || deadline.After(r.Deadline) {
@@ -67,7 +88,7 @@ func (h *Host) SetTimeout(_ context.Context, timeout node.Timeout) (node.Sandbox
 
 // Destroy implements node.Node.
 func (h *Host) Destroy(ctx context.Context, id string) error {
-	s, err := h.running(id)
+	s, err := h.living(id)
 	if err != nil {
 		return err
 	}
@@ -78,7 +99,7 @@ func (h *Host) Destroy(ctx context.Context, id string) error {
 
 // Metrics implements node.Node.
 func (h *Host) Metrics(ctx context.Context, id string) ([]node.Sample, error) {
-	s, err := h.running(id)
+	s, err := h.running(ctx, id)
 	if err != nil {
 		return nil, err
 	}
@@ -87,7 +108,7 @@ func (h *Host) Metrics(ctx context.Context, id string) ([]node.Sample, error) {
 
 // Events implements node.Node.
 func (h *Host) Events(_ context.Context, id string) ([]node.Event, error) {
-	s, err := h.running(id)
+	s, err := h.living(id)
 	if err != nil {
 		return nil, err
 	}
@@ -98,7 +119,7 @@ func (h *Host) Events(_ context.Context, id string) ([]node.Event, error) {
 
 // SetEgress implements node.Node.
 func (h *Host) SetEgress(ctx context.Context, change node.EgressChange) (node.Sandbox, error) {
-	s, err := h.running(change.ID)
+	s, err := h.running(ctx, change.ID)
 	if err != nil {
 		return node.Sandbox{}, err
 	}
@@ -108,7 +129,7 @@ func (h *Host) SetEgress(ctx context.Context, change node.EgressChange) (node.Sa
 // EgressLog implements node.Node.
 func (h *Host) EgressLog(_ context.Context, query node.LogQuery) ([]audit.Decision, error) {
 	path := h.auditPath(query.Tenant, query.ID)
-	if s, err := h.running(query.ID); !exists(path) && (err != nil || s.spec.Tenant != query.Tenant) {
+	if s, err := h.living(query.ID); !exists(path) && (err != nil || s.spec.Tenant != query.Tenant) {
 		return nil, errNotFound(query.ID)
 	}
 	return audit.Read(path)
@@ -123,7 +144,7 @@ func (h *Host) auditPath(tenant, id string) string {
 
 // Explain implements node.Node.
 func (h *Host) Explain(ctx context.Context, question node.Explain) (audit.Decision, error) {
-	s, err := h.running(question.ID)
+	s, err := h.running(ctx, question.ID)
 	if err != nil {
 		return audit.Decision{}, err
 	}
@@ -132,7 +153,7 @@ func (h *Host) Explain(ctx context.Context, question node.Explain) (audit.Decisi
 
 // Dial implements node.Node.
 func (h *Host) Dial(ctx context.Context, id string, port int) (net.Conn, error) {
-	s, err := h.running(id)
+	s, err := h.running(ctx, id)
 	if err != nil {
 		return nil, err
 	}

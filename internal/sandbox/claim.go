@@ -15,14 +15,18 @@ func (h *Host) Claim(ctx context.Context, claim node.Claim) (node.Claimed, error
 	if claim.Pool == "" || claim.Timeout <= 0 {
 		return node.Claimed{}, fault.New(fault.Invalid, "a claim needs a pool and a timeout")
 	}
+	if err := (node.Lifecycle{}).With(claim.Lifecycle).Validate(); err != nil {
+		return node.Claimed{}, err
+	}
 	patience := time.NewTimer(claim.Patience)
 	defer patience.Stop()
 	for waited := false; ; waited = true {
 		slot, warm, changed := h.holdSlot(claim)
 		if slot != nil {
 			defer h.letGo(slot)
-			err := slot.claim(ctx, claim)
-			return node.Claimed{Sandbox: slot.view(), Waited: waited || !warm}, err
+			claimed, err := slot.claim(ctx, claim)
+			claimed.Waited = waited || !warm
+			return claimed, err
 		}
 		select {
 		case <-changed:
@@ -83,33 +87,48 @@ func (h *Host) refreshSlots() {
 
 func unclaimed(state node.State) bool { return state == node.Preparing || state == node.Warm }
 
-func (s *Sandbox) claim(ctx context.Context, claim node.Claim) error {
-	// A request that is wrong need not wait for the slot to hear so.
-	if _, err := policy.Narrow(s.spec.Egress, claim.Egress); err != nil {
-		return err
+func (s *Sandbox) claim(ctx context.Context, claim node.Claim) (node.Claimed, error) {
+	if err := s.admitClaim(ctx, claim); err != nil {
+		return node.Claimed{}, err
 	}
-	if err := s.Ready(ctx); err != nil {
-		if s.Ended() && !s.current().Outcome.Failed {
-			return fault.Wrap(err, node.NoSlot, "the slot was stopped while it was being prepared")
-		}
-		return err
+	if claim.From != nil {
+		return s.host.claimFor(ctx, s, claim)
 	}
 	narrowed, err := s.narrow(ctx, claim.Egress)
 	if err != nil {
-		return err
+		return node.Claimed{}, err
 	}
 	if err := s.wake(ctx, claim, narrowed); err != nil {
 		s.End(Outcome{Failed: ctx.Err() == nil, Reason: "its claim did not finish: " + err.Error()})
-		return fault.Wrap(err, node.NoSlot, "the slot failed while it was being claimed")
+		return node.Claimed{}, fault.Wrap(err, node.NoSlot, "the slot failed while it was being claimed")
 	}
-	return nil
+	return node.Claimed{Sandbox: s.view()}, nil
+}
+
+// admitClaim returns once the slot is warm. A request that is wrong need not wait for that to hear so.
+func (s *Sandbox) admitClaim(ctx context.Context, claim node.Claim) error {
+	if _, err := policy.Narrow(s.spec.Egress, claim.Egress); err != nil {
+		return err
+	}
+	if s.timeline == nil && (claim.From != nil || s.spec.Lifecycle.With(claim.Lifecycle) != node.Lifecycle{}) {
+		return errNoIdentity
+	}
+	err := s.checkKey(ctx)
+	if err == nil {
+		err = s.Ready(ctx)
+	}
+	if err != nil && s.Ended() && !s.current().Outcome.Failed {
+		return fault.Wrap(err, node.NoSlot, "the slot was stopped while it was being prepared")
+	}
+	return err
 }
 
 func (s *Sandbox) wake(ctx context.Context, claim node.Claim, narrowed policy.Policy) error {
 	ctx, cancel := s.bounded(ctx)
 	defer cancel()
 	// From here on the guest may hold the caller's environment. After a crash it must not pass for a fresh slot.
-	if err := s.update(func(r *record) { r.State, r.Egress = node.Claiming, narrowed }); err != nil {
+	lifecycle := s.spec.Lifecycle.With(claim.Lifecycle)
+	if err := s.update(func(r *record) { r.State, r.Egress, r.Lifecycle = node.Claiming, narrowed, lifecycle }); err != nil {
 		return err
 	}
 	if err := s.gateway.SetPolicy(narrowed); err != nil {
@@ -122,8 +141,13 @@ func (s *Sandbox) wake(ctx context.Context, claim node.Claim, narrowed policy.Po
 		return err
 	}
 	s.event("Sandbox %s is claimed, with a timeout of %s", s.id, claim.Timeout)
+	return s.begin(claim.Timeout)
+}
+
+// begin makes a sandbox that is being claimed its caller's.
+func (s *Sandbox) begin(timeout time.Duration) error {
 	now := time.Now()
-	if err := s.update(func(r *record) { r.State, r.StartedAt, r.Deadline = node.Running, now, now.Add(claim.Timeout) }); err != nil {
+	if err := s.update(func(r *record) { r.State, r.StartedAt, r.Deadline = node.Running, now, now.Add(timeout) }); err != nil {
 		return err
 	}
 	close(s.claimed)

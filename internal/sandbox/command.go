@@ -38,10 +38,7 @@ func (s *Sandbox) followCommand() {
 			s.log.Debug("cannot read the command's output", "error", err)
 		}
 		if !progressed {
-			select {
-			case <-time.After(readPause):
-			case <-s.life.Done():
-			}
+			s.sleep(readPause)
 		}
 	}
 }

@@ -19,11 +19,12 @@ func (s *Sandbox) warmBroker() {
 	}
 }
 
-func (l *launch) checkCredentials(ctx context.Context) (err error) {
-	if err := l.admit(ctx, l.spec.Egress); err != nil || l.broker == nil {
-		return err
+func (l *launch) checkCredentials(ctx context.Context) error { return l.admit(ctx, l.spec.Egress) }
+
+func (l *launch) findCA(ctx context.Context) (err error) {
+	if l.broker != nil {
+		l.ca, err = l.host.vault.CA(ctx, l.spec.Tenant)
 	}
-	l.ca, err = l.host.vault.CA(ctx, l.spec.Tenant)
 	return err
 }
 

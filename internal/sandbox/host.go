@@ -13,12 +13,17 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"time"
+
+	"golang.org/x/sync/semaphore"
 
 	"github.com/yurt-sandbox/yurt/internal/egress"
 	"github.com/yurt-sandbox/yurt/internal/egress/credential"
 	"github.com/yurt-sandbox/yurt/internal/node"
+	"github.com/yurt-sandbox/yurt/internal/snapshot"
 	"github.com/yurt-sandbox/yurt/internal/template"
 	"github.com/yurt-sandbox/yurt/internal/vmm"
+	"github.com/yurt-sandbox/yurt/internal/vmm/volume"
 	"github.com/yurt-sandbox/yurt/vault"
 )
 
@@ -38,7 +43,12 @@ type HostConfig struct {
 	Gateways  *egress.Node
 	// Vault is nil on a node that injects no credentials.
 	Vault *vault.Node
-	Log   *slog.Logger
+	// Key gives an allocation's access to its tenant's key. It is nil on a node that takes no snapshots.
+	Key   func(tenant, jwtFile string) TenantKey
+	Store *snapshot.Store
+	// CacheBytes limits the node's copies of snapshots.
+	CacheBytes int64
+	Log        *slog.Logger
 }
 
 // Host holds all the sandboxes of a node. It is the node.Node that the API calls.
@@ -50,10 +60,17 @@ type Host struct {
 	gateways  *egress.Node
 	vault     *vault.Node
 	brokers   *credential.Brokers
+	key       func(tenant, jwtFile string) TenantKey
+	store     *snapshot.Store
+	cache     *snapshot.Cache
 	log       *slog.Logger
 
+	tenants   sync.Map   // name to *tenant
+	unpacking sync.Mutex // guards the directory of root disks
+
 	mu        sync.Mutex
-	sandboxes map[string]*Sandbox // by id; an ended one stays for as long as its allocation
+	sandboxes map[string]*Sandbox // by VM; an ended one stays for as long as its allocation
+	latest    map[string]*Sandbox // by id, the last to have it
 	// slots are the unclaimed ones, oldest first.
 	slots        []*Sandbox
 	slotsChanged chan struct{}
@@ -67,7 +84,8 @@ func OpenHost(ctx context.Context, config HostConfig) (*Host, error) {
 	h := &Host{
 		dataDir: config.DataDir, vmm: config.VMM, vmmName: config.VMMName, templates: config.Templates,
 		gateways: config.Gateways, vault: config.Vault, log: config.Log,
-		sandboxes: map[string]*Sandbox{}, slotsChanged: make(chan struct{}),
+		key: config.Key, store: config.Store, cache: snapshot.OpenCache(filepath.Join(config.DataDir, "cache"), config.CacheBytes),
+		sandboxes: map[string]*Sandbox{}, latest: map[string]*Sandbox{}, slotsChanged: make(chan struct{}),
 	}
 	if h.vault != nil {
 		h.brokers = credential.NewBrokers(h.vault)
@@ -75,10 +93,14 @@ func OpenHost(ctx context.Context, config HostConfig) (*Host, error) {
 	if err := errors.Join(os.MkdirAll(sandboxesDir(h.dataDir), 0o700), os.MkdirAll(h.auditDir(), 0o700)); err != nil {
 		return nil, err
 	}
+	if err := volume.Ensure(sandboxesDir(h.dataDir)); err != nil {
+		h.log.Warn("snapshots will copy each disk while its VM is frozen", "error", err)
+	}
 	if err := h.recoverAll(); err != nil {
 		return nil, err
 	}
-	go h.sweepEvery(ctx, sweepInterval)
+	go every(ctx, sweepInterval, func() { h.sweep(ctx) })
+	go h.watchKeys(ctx)
 	return h, nil
 }
 
@@ -89,7 +111,6 @@ func sandboxesDir(dataDir string) string { return filepath.Join(dataDir, "sandbo
 func (h *Host) Start(spec Spec, work Workload, announce Announcer) (*Sandbox, error) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	uid, taken := 0, map[int]bool{0: true}
 	for _, s := range h.sandboxes {
 		r := s.current()
 		if s.belongsTo(spec.AllocID, spec.Task) && !r.Collected {
@@ -99,22 +120,42 @@ func (h *Host) Start(spec Spec, work Workload, announce Announcer) (*Sandbox, er
 		if spec.Pool != "" && s.spec.Tenant == spec.Tenant && s.spec.JobID == spec.JobID && !r.StartedAt.IsZero() {
 			return nil, fmt.Errorf("this slot has already been sandbox %s, and a sandbox is never started again; create a new one", s.id)
 		}
-		taken[r.UID] = true
-	}
-	for taken[uid] {
-		uid = TemplateUID + 1 + mathrand.IntN(uidRange)
 	}
 
+	id := newID()
 	s := h.newSandbox(record{
-		Version: recordVersion, ID: newID(), Spec: spec, VMM: h.vmmName, UID: uid, State: node.Preparing, Egress: spec.Egress,
+		Version: recordVersion, ID: id, VM: id, MadeAt: time.Now(), Spec: spec, VMM: h.vmmName, UID: h.freeUID(),
+		State: node.Preparing, Egress: spec.Egress, Lifecycle: spec.Lifecycle,
 	})
+	if s.timeline == nil && (spec.Lifecycle != node.Lifecycle{} || spec.FromSnapshot != "") {
+		return nil, errNoIdentity
+	}
 	s.announce = announce
-	if err := errors.Join(os.Mkdir(s.dir, 0o700), s.record.save(s.dir)); err != nil {
-		return nil, errors.Join(err, os.RemoveAll(s.dir))
+	if err := s.makeDir(); err != nil {
+		return nil, err
 	}
 	h.add(s)
 	go s.live(s.startSteps(work))
 	return s, nil
+}
+
+// freeUID returns one that no sandbox has. The caller holds mu.
+func (h *Host) freeUID() (uid int) {
+	taken := map[int]bool{0: true}
+	for _, s := range h.sandboxes {
+		taken[s.current().UID] = true
+	}
+	for taken[uid] {
+		uid = TemplateUID + 1 + mathrand.IntN(uidRange)
+	}
+	return uid
+}
+
+func (s *Sandbox) makeDir() error {
+	if err := errors.Join(os.Mkdir(s.dir, 0o700), s.record.save(s.dir)); err != nil {
+		return errors.Join(err, os.RemoveAll(s.dir))
+	}
+	return nil
 }
 
 // Find returns a task's latest sandbox, ended or not, or nil.
@@ -122,7 +163,7 @@ func (h *Host) Find(allocID, task string) *Sandbox {
 	if s := h.find(func(s *Sandbox) bool { return s.belongsTo(allocID, task) && !s.current().Collected }); s != nil {
 		return s
 	}
-	return h.find(func(s *Sandbox) bool { return s.belongsTo(allocID, task) })
+	return h.find(func(s *Sandbox) bool { return s.belongsTo(allocID, task) && !s.current().Succeeded })
 }
 
 func (h *Host) find(match func(*Sandbox) bool) *Sandbox {
@@ -146,11 +187,15 @@ func (s *Sandbox) belongsTo(allocID, task string) bool {
 
 func (h *Host) newSandbox(r record) *Sandbox {
 	s := &Sandbox{
-		host: h, dir: filepath.Join(sandboxesDir(h.dataDir), r.ID), id: r.ID, spec: r.Spec, record: r,
+		host: h, dir: filepath.Join(sandboxesDir(h.dataDir), r.VM), id: r.ID, vm: r.VM, spec: r.Spec, record: r,
 		log:   h.log.With("sandbox", r.ID, "alloc", r.Spec.AllocID),
-		ready: make(chan struct{}), done: make(chan struct{}), claimed: make(chan struct{}),
+		ready: make(chan struct{}), closed: make(chan struct{}), done: make(chan struct{}), claimed: make(chan struct{}),
 	}
 	s.life, s.endLife = context.WithCancel(context.Background())
+	s.openTunnels()
+	if r.Spec.KeyIdentityFile != "" && h.key != nil {
+		s.timeline = &timeline{tenant: h.tenant(r.Spec.Tenant), key: h.key(r.Spec.Tenant, r.Spec.KeyIdentityFile), turn: semaphore.NewWeighted(1)}
+	}
 	if r.Spec.IdentityFile != "" && h.brokers != nil {
 		s.broker = h.brokers.Open(credential.Config{Tenant: r.Spec.Tenant, JWTFile: r.Spec.IdentityFile, StateDir: s.dir, Logger: s.log})
 	}
@@ -162,7 +207,10 @@ func (h *Host) newSandbox(r record) *Sandbox {
 
 // add makes a sandbox known. The caller holds mu.
 func (h *Host) add(s *Sandbox) {
-	h.sandboxes[s.id] = s
+	h.sandboxes[s.vm] = s
+	if other := h.latest[s.id]; other == nil || other.current().MadeAt.Before(s.current().MadeAt) || other.Ended() && s.current().State != ended {
+		h.latest[s.id] = s
+	}
 	if s.spec.Pool != "" {
 		h.slots = append(h.slots, s)
 		h.refreshSlots()

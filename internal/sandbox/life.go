@@ -41,8 +41,12 @@ func (s *Sandbox) live(steps []step) {
 	if s.Ended() {
 		return
 	}
+	if s.machine == nil { // it was paused, and waits for its mark
+		<-s.life.Done()
+		return
+	}
 
-	chores.Go(s.sampleMetrics)
+	chores.Go(s.tend)
 	if s.current().HasCommand {
 		chores.Go(s.followCommand)
 	}
@@ -52,7 +56,56 @@ func (s *Sandbox) live(steps []step) {
 	select {
 	case <-s.life.Done():
 	case <-s.machine.Done():
-		s.End(s.crash())
+		if s.current().Paused == nil {
+			s.endIf(s.crash(), func() bool { return true })
+		}
+		<-s.life.Done()
+	}
+}
+
+// tend does what a sandbox needs for as long as it runs, once it has a user.
+func (s *Sandbox) tend() {
+	if unclaimed(s.current().State) && s.timeline != nil {
+		_ = s.checkKey(s.life) // so that the claim's check has logged in already
+	}
+	select {
+	case <-s.claimed:
+	case <-s.life.Done():
+		return
+	}
+	var chores sync.WaitGroup
+	defer chores.Wait()
+	lifecycle := s.current().Lifecycle
+	if lifecycle.SnapshotEvery > 0 {
+		chores.Go(func() { s.rollSnapshots(lifecycle.SnapshotEvery) })
+	}
+	if lifecycle.PauseAfterIdle > 0 {
+		chores.Go(func() { s.pauseWhenIdle(lifecycle.PauseAfterIdle) })
+	}
+	s.sampleMetrics()
+}
+
+// every calls f at each interval until the sandbox ends.
+func (s *Sandbox) every(interval time.Duration, f func()) { every(s.life, interval, f) }
+
+func every(ctx context.Context, interval time.Duration, f func()) {
+	ticker := time.NewTicker(interval)
+	defer ticker.Stop()
+	for {
+		select {
+		case <-ticker.C:
+			f()
+		case <-ctx.Done():
+			return
+		}
+	}
+}
+
+// sleep returns early if the sandbox ends.
+func (s *Sandbox) sleep(duration time.Duration) {
+	select {
+	case <-time.After(duration):
+	case <-s.life.Done():
 	}
 }
 
@@ -97,14 +150,16 @@ func (s *Sandbox) release() {
 	for _, undo := range slices.Backward(s.closers) {
 		undo()
 	}
-	if err := dismantle(s.host.vmm, s.dir, s.id); err != nil {
+	close(s.closed)
+	if err := dismantle(s.host.vmm, s.dir, s.vm); err != nil {
 		s.log.Error("cannot remove all of the sandbox", "error", err)
-	}
-	if s.broker == nil {
-		return
 	}
 	ctx, cancel := context.WithTimeout(context.Background(), revokeTimeout)
 	defer cancel()
+	defer s.closeTimeline(ctx)
+	if s.broker == nil {
+		return
+	}
 	if err := s.broker.Revoke(ctx); err != nil {
 		s.log.Warn("cannot revoke the sandbox's Vault token and leases, which will expire instead", "error", err)
 	}

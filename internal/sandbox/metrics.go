@@ -17,26 +17,7 @@ const (
 )
 
 func (s *Sandbox) sampleMetrics() {
-	select {
-	case <-s.claimed:
-	case <-s.life.Done():
-		return
-	}
 	s.every(sampleInterval, func() { _ = s.sample(s.life) }) // a guest that does not answer leaves a gap
-}
-
-// every calls f at each interval until the sandbox ends.
-func (s *Sandbox) every(interval time.Duration, f func()) {
-	ticker := time.NewTicker(interval)
-	defer ticker.Stop()
-	for {
-		select {
-		case <-ticker.C:
-			f()
-		case <-s.life.Done():
-			return
-		}
-	}
 }
 
 func (s *Sandbox) sample(ctx context.Context) error {
@@ -46,6 +27,7 @@ func (s *Sandbox) sample(ctx context.Context) error {
 	if err != nil {
 		return fault.Wrap(err, fault.Unavailable, "the agent of sandbox %s does not answer", s.id)
 	}
+	s.attached.Store(m.Attached > 0)
 	// The guest can claim anything. What it cannot have is cut off.
 	memory, disk := uint64(s.spec.MemoryMB)<<20, uint64(s.spec.DiskMB)<<20
 	s.mu.Lock()

@@ -15,7 +15,7 @@ import (
 const acceptPause = 100 * time.Millisecond
 
 // dial connects to envd or to a server on the guest's localhost. The connection is closed when the
-// sandbox ends: a VM that is killed sends no reset, so its peers would otherwise wait for ever.
+// sandbox pauses or ends: a VM that is killed sends no reset, so its peers would otherwise wait for ever.
 func (s *Sandbox) dial(ctx context.Context, port int) (net.Conn, error) {
 	if port == guest.ControlPort {
 		return nil, fault.New(fault.Forbidden, "port %d belongs to yurt's agent", port)
@@ -24,14 +24,19 @@ func (s *Sandbox) dial(ctx context.Context, port int) (net.Conn, error) {
 	if port == guest.EnvdPort {
 		dial = s.network.DialGuest
 	}
+	s.touch()
+	s.mu.Lock()
+	tunnels := s.tunnels
+	s.mu.Unlock()
 	ctx, cancel := s.bounded(ctx)
 	defer cancel()
+	defer context.AfterFunc(tunnels, cancel)()
 	conn, err := dial(ctx, port)
 	switch {
 	case err == nil:
-		return &mortalConn{Conn: conn, unwatch: context.AfterFunc(s.life, func() { _ = conn.Close() })}, nil
-	case s.Ended():
-		return nil, errNotFound(s.id)
+		return &mortalConn{Conn: conn, touch: s.touch, unwatch: context.AfterFunc(tunnels, func() { _ = conn.Close() })}, nil
+	case tunnels.Err() != nil:
+		return nil, s.errGone()
 	case errors.Is(err, guest.ErrPortClosed):
 		return nil, fault.New(fault.PortClosed, "nothing listens on port %d of sandbox %s", port, s.id)
 	default:
@@ -39,9 +44,26 @@ func (s *Sandbox) dial(ctx context.Context, port int) (net.Conn, error) {
 	}
 }
 
+// openTunnels lets connections into the guest live. The caller holds mu.
+func (s *Sandbox) openTunnels() { s.tunnels, s.closeTunnels = context.WithCancel(s.life) }
+
 type mortalConn struct {
 	net.Conn
+	touch   func()
 	unwatch func() bool
+}
+
+func (c *mortalConn) Read(p []byte) (int, error) {
+	n, err := c.Conn.Read(p)
+	if n > 0 {
+		c.touch()
+	}
+	return n, err
+}
+
+func (c *mortalConn) Write(p []byte) (int, error) {
+	c.touch()
+	return c.Conn.Write(p)
 }
 
 func (c *mortalConn) Close() error {

@@ -10,6 +10,8 @@ import (
 	"github.com/yurt-sandbox/yurt/internal/atomicfile"
 	"github.com/yurt-sandbox/yurt/internal/egress/policy"
 	"github.com/yurt-sandbox/yurt/internal/node"
+	"github.com/yurt-sandbox/yurt/internal/snapshot"
+	"github.com/yurt-sandbox/yurt/internal/template"
 )
 
 const (
@@ -23,18 +25,33 @@ const ended node.State = "ended"
 
 // record is the stored part of a sandbox.
 type record struct {
-	Version int        `json:"version"`
-	ID      string     `json:"id"`
-	Spec    Spec       `json:"spec"`
-	VMM     string     `json:"vmm"`
-	UID     int        `json:"uid"`
-	State   node.State `json:"state"`
+	Version int    `json:"version"`
+	ID      string `json:"id"`
+	// VM names the directory and the cgroup. A sandbox has a new one each time that it is resumed.
+	VM         string     `json:"vm"`
+	Generation int        `json:"generation,omitempty"`
+	MadeAt     time.Time  `json:"made_at"`
+	Spec       Spec       `json:"spec"`
+	VMM        string     `json:"vmm"`
+	UID        int        `json:"uid"`
+	State      node.State `json:"state"`
 
 	HasCommand bool          `json:"has_command,omitempty"`
 	StartedAt  time.Time     `json:"started_at,omitzero"`
 	Deadline   time.Time     `json:"deadline,omitzero"`
 	Egress     policy.Policy `json:"egress"`
 	Events     []node.Event  `json:"events,omitempty"`
+
+	Lifecycle node.Lifecycle    `json:"lifecycle,omitzero"`
+	Still     bool              `json:"still,omitempty"`
+	Template  template.Snapshot `json:"template,omitzero"`
+	// Head is the snapshot last taken or started from, and Baseline the VM's name for that content.
+	Head     string `json:"head,omitempty"`
+	Baseline string `json:"baseline,omitempty"`
+	// Outbound is what the sandbox sent before this VM.
+	Outbound node.Outbound `json:"outbound,omitzero"`
+	// Paused is set once a pause cannot be undone.
+	Paused *snapshot.Paused `json:"paused,omitempty"`
 
 	// StdoutRead and StderrRead count the command's output that has been passed on.
 	StdoutRead int64 `json:"stdout_read,omitempty"`
@@ -45,6 +62,8 @@ type record struct {
 	Outcome Outcome `json:"outcome,omitzero"`
 	// Collected is set once the task's owner has taken the outcome.
 	Collected bool `json:"collected,omitempty"`
+	// Succeeded marks a slot whose task has gone on as another sandbox.
+	Succeeded bool `json:"succeeded,omitempty"`
 }
 
 // save does not wait for the disk: a power cut takes the VM along with its record.
@@ -87,5 +106,6 @@ func (r *record) view() node.Sandbox {
 		Pool: spec.Pool, Revision: spec.Revision, JobID: spec.JobID, AllocID: spec.AllocID, Task: spec.Task,
 		Template: spec.Template, VMM: r.VMM, VCPUs: spec.VCPUs, MemoryMB: spec.MemoryMB, DiskMB: spec.DiskMB,
 		StartedAt: r.StartedAt, Deadline: r.Deadline, Egress: r.Egress,
+		Generation: r.Generation, Lifecycle: r.Lifecycle, Head: r.Head, Still: r.Still,
 	}
 }

@@ -12,6 +12,7 @@ import (
 
 	"github.com/yurt-sandbox/yurt/internal/node"
 	"github.com/yurt-sandbox/yurt/internal/vmm"
+	"github.com/yurt-sandbox/yurt/internal/vmm/volume"
 )
 
 const (
@@ -32,6 +33,9 @@ func (h *Host) recoverAll() error {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	for _, r := range records {
+		if r.State == node.Pausing && r.Paused == nil {
+			r.State = node.Running // the pause has failed
+		}
 		s := h.newSandbox(r)
 		h.add(s)
 		switch r.State {
@@ -43,6 +47,8 @@ func (h *Host) recoverAll() error {
 		steps := s.reattachSteps()
 		if s.Ended() {
 			steps = nil // only its release may be unfinished
+		} else if r.Paused != nil {
+			steps = []step{{"finish the pause", s.finishPause}}
 		}
 		go s.live(steps)
 	}
@@ -79,24 +85,19 @@ func (h *Host) loadRecords() ([]record, error) {
 	return records, nil
 }
 
-func (h *Host) sweepEvery(ctx context.Context, interval time.Duration) {
-	ticker := time.NewTicker(interval)
-	defer ticker.Stop()
-	for {
-		select {
-		case <-ticker.C:
-			h.sweepSandboxes(ctx)
-			h.sweepAuditLogs()
-		case <-ctx.Done():
-			return
-		}
+func (h *Host) sweep(ctx context.Context) {
+	h.sweepSandboxes(ctx)
+	h.sweepAuditLogs()
+	if err := h.dropRoots(""); err != nil {
+		h.log.Error("cannot remove an unused root disk", "error", err)
 	}
 }
 
 // sweepSandboxes removes those whose allocation Nomad has forgotten.
 func (h *Host) sweepSandboxes(ctx context.Context) {
 	for _, s := range h.all() {
-		if exists(s.spec.OwnerDir) {
+		// One that is pausing is all that knows where its state is.
+		if exists(s.spec.OwnerDir) || s.current().State == node.Pausing {
 			continue
 		}
 		s.End(Outcome{Reason: "its allocation is gone"})
@@ -108,7 +109,10 @@ func (h *Host) sweepSandboxes(ctx context.Context) {
 			continue
 		}
 		h.mu.Lock()
-		delete(h.sandboxes, s.id)
+		delete(h.sandboxes, s.vm)
+		if h.latest[s.id] == s {
+			delete(h.latest, s.id)
+		}
 		h.mu.Unlock()
 	}
 }
@@ -145,5 +149,5 @@ func RemoveAll(dataDir string, hypervisor vmm.VMM) error {
 	for _, entry := range entries {
 		err = errors.Join(err, discard(hypervisor, filepath.Join(sandboxesDir(dataDir), entry.Name())))
 	}
-	return err
+	return errors.Join(err, volume.Release(sandboxesDir(dataDir)))
 }

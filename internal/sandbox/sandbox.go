@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"log/slog"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/yurt-sandbox/yurt/internal/egress"
@@ -25,17 +26,20 @@ type Sandbox struct {
 	host *Host
 	dir  string
 	id   string
+	vm   string
 	spec Spec
 	log  *slog.Logger
 	// broker is nil if the task has no identity or the node no Vault.
 	broker *credential.Sandbox
+	// timeline is nil likewise, for the identity that snapshots need.
+	timeline *timeline
 
 	// life is cancelled when the sandbox ends. ready is closed when its steps have run or failed,
-	// and done when all that it held is released.
-	life        context.Context
-	endLife     context.CancelFunc
-	ready, done chan struct{}
-	startErr    error
+	// closed when what they made is undone, and done when all that it held is released.
+	life                context.Context
+	endLife             context.CancelFunc
+	ready, closed, done chan struct{}
+	startErr            error
 	// claimed is closed once the guest runs for good.
 	claimed chan struct{}
 
@@ -50,12 +54,26 @@ type Sandbox struct {
 	// These keep two changes of policy, and two copies of local/, from overtaking each other.
 	changingPolicy, copyingLocal sync.Mutex
 
-	mu       sync.Mutex
-	record   record
-	held     bool // by a claim
-	timer    *time.Timer
-	samples  []node.Sample
-	announce Announcer
+	// freezing orders the freezes and thaws of a running VM, and guards frozen.
+	freezing sync.Mutex
+	frozen   bool
+	revoked  atomic.Bool
+
+	// lastUsed is in Unix nanoseconds. attached is the guest's last word on whether it has a client.
+	lastUsed atomic.Int64
+	attached atomic.Bool
+
+	mu        sync.Mutex
+	record    record
+	held      bool // by a claim
+	timer     *time.Timer
+	samples   []node.Sample
+	announce  Announcer
+	pausing   *pause
+	successor *Sandbox
+	// tunnels is cancelled, by closeTunnels, to cut the connections into the guest.
+	tunnels      context.Context
+	closeTunnels context.CancelFunc
 }
 
 // ID is the name by which users know the sandbox.
@@ -85,10 +103,20 @@ func (s *Sandbox) Ready(ctx context.Context) error {
 func (s *Sandbox) Wait(ctx context.Context) (Outcome, error) {
 	select {
 	case <-s.done:
+		if next := s.next(); next != nil {
+			return next.Wait(ctx)
+		}
 		return s.current().Outcome, nil
 	case <-ctx.Done():
 		return Outcome{}, ctx.Err()
 	}
+}
+
+// next is the sandbox that has taken this slot's place, or nil.
+func (s *Sandbox) next() *Sandbox {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.successor
 }
 
 // Ended reports whether the sandbox has ended or is ending.
@@ -104,7 +132,12 @@ func (s *Sandbox) Collect() error {
 
 // Usage is what the VM costs the host. It is zero once the VM is gone.
 func (s *Sandbox) Usage() vmm.Usage {
-	if state := s.current().State; state == node.Preparing || state == ended {
+	select {
+	case <-s.ready:
+	default:
+		return vmm.Usage{}
+	}
+	if s.machine == nil || s.Ended() {
 		return vmm.Usage{}
 	}
 	usage, _ := s.machine.Usage() // it fails only for a VM that has just ended
@@ -126,11 +159,19 @@ func (s *Sandbox) mustBeRunning() error {
 	switch s.current().State {
 	case node.Running:
 		return nil
-	case ended:
-		return errNotFound(s.id)
+	case ended, node.Pausing:
+		return s.errGone()
 	default:
 		return fault.New(fault.Conflict, "%s is a slot that nobody has claimed, and it is frozen; create a sandbox through yurt's API", s.id)
 	}
+}
+
+// errGone is the answer for a sandbox that has stopped running.
+func (s *Sandbox) errGone() error {
+	if r := s.current(); r.State == node.Pausing || r.Paused != nil {
+		return fault.New(fault.SandboxPaused, "sandbox %s is paused; resume it first", s.id)
+	}
+	return errNotFound(s.id)
 }
 
 func errNotFound(id string) error {
@@ -150,13 +191,14 @@ func (s *Sandbox) update(change func(*record)) error {
 	if s.record.State == ended {
 		return errNotFound(s.id)
 	}
-	changed := s.record
+	changed, before := s.record, s.record.Deadline
 	change(&changed)
 	if err := changed.save(s.dir); err != nil {
 		return err
 	}
-	s.record = changed
-	s.armTimer()
+	if s.record = changed; !changed.Deadline.Equal(before) {
+		s.armTimer()
+	}
 	return nil
 }
 
@@ -166,9 +208,7 @@ func (s *Sandbox) armTimer() {
 		s.timer.Stop()
 	}
 	if deadline := s.record.Deadline; !deadline.IsZero() && s.record.State != ended {
-		s.timer = time.AfterFunc(time.Until(deadline), func() {
-			s.endIf(Outcome{Reason: "it reached its timeout"}, func() bool { return s.record.Deadline.Equal(deadline) })
-		})
+		s.timer = time.AfterFunc(time.Until(deadline), func() { s.expire(deadline) })
 	}
 }
 
@@ -177,6 +217,14 @@ func (s *Sandbox) event(format string, args ...any) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.tell("info", fmt.Sprintf(format, args...))
+}
+
+// warn is event for a failure, whose cause only the node's log has in full.
+func (s *Sandbox) warn(what string, cause error) {
+	s.log.Warn(what, "error", cause)
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.tell("warn", what+": "+fault.Public(cause).Message)
 }
 
 // tell is event for a caller that holds mu.
@@ -189,7 +237,12 @@ func (s *Sandbox) tell(level, message string) {
 }
 
 // End ends the sandbox at once, and does not wait for its VM to go. Only the first end counts.
-func (s *Sandbox) End(outcome Outcome) { s.endIf(outcome, func() bool { return true }) }
+func (s *Sandbox) End(outcome Outcome) {
+	s.endIf(outcome, func() bool { return true })
+	if next := s.next(); next != nil {
+		next.End(outcome)
+	}
+}
 
 // endIf calls condition with mu held, and reports whether the sandbox has ended.
 func (s *Sandbox) endIf(outcome Outcome, condition func() bool) bool {
@@ -216,7 +269,9 @@ func (s *Sandbox) endIf(outcome Outcome, condition func() bool) bool {
 	return true
 }
 
-func (s *Sandbox) fail(err error) { s.End(Outcome{Failed: true, Reason: err.Error()}) }
+func (s *Sandbox) fail(err error) {
+	s.endIf(Outcome{Failed: true, Reason: err.Error()}, func() bool { return true })
+}
 
 // Within derives a context that also ends with the sandbox.
 func (s *Sandbox) Within(ctx context.Context) (context.Context, context.CancelFunc) {
@@ -227,7 +282,11 @@ func (s *Sandbox) Within(ctx context.Context) (context.Context, context.CancelFu
 
 // bounded is Within, for a call that the guest should answer at once.
 func (s *Sandbox) bounded(ctx context.Context) (context.Context, context.CancelFunc) {
-	ctx, expire := context.WithTimeout(ctx, guestTimeout)
+	return s.limited(ctx, guestTimeout)
+}
+
+func (s *Sandbox) limited(ctx context.Context, timeout time.Duration) (context.Context, context.CancelFunc) {
+	ctx, expire := context.WithTimeout(ctx, timeout)
 	ctx, cancel := s.Within(ctx)
 	return ctx, func() { cancel(); expire() }
 }

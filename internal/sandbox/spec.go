@@ -3,12 +3,16 @@
 // take a sandbox back, or to remove it, is on disk, so the VM outlives this process.
 //
 //	preparing ─┬─> warm ─> claiming ─┬─> running ─> ended
-//	           └──── a job's own ────┘   (any state can end)
+//	           └──── a job's own ────┘     ↕           (any state can end)
+//	                                    pausing
+//
+// A sandbox that starts from a snapshot succeeds a warm slot in its allocation, and begins at claiming.
 package sandbox
 
 import (
 	"github.com/yurt-sandbox/yurt/internal/egress/policy"
 	"github.com/yurt-sandbox/yurt/internal/guest"
+	"github.com/yurt-sandbox/yurt/internal/node"
 )
 
 const (
@@ -43,6 +47,12 @@ type Spec struct {
 	// IdentityFile holds the JWT with which the gateway logs in to Vault, if the job has one.
 	IdentityFile string `json:"identity_file,omitempty"`
 	Ports        []Port `json:"ports,omitempty"`
+
+	// KeyIdentityFile holds the JWT with which the node uses the tenant's key, if the job has one.
+	KeyIdentityFile string         `json:"key_identity_file,omitempty"`
+	Lifecycle       node.Lifecycle `json:"lifecycle,omitzero"`
+	// FromSnapshot is the id or name of the snapshot that a job's own sandbox starts from, in place of Template.
+	FromSnapshot string `json:"from_snapshot,omitempty"`
 
 	// User runs the command, and owns the copy of LocalDir.
 	User string `json:"user,omitempty"`

@@ -8,6 +8,7 @@ import (
 	"net"
 	"net/http"
 	"path/filepath"
+	"slices"
 	"time"
 
 	"github.com/yurt-sandbox/yurt/internal/cgroup"
@@ -24,27 +25,32 @@ const netnsFile = "netns"
 // launch is the first start of a sandbox, and what its steps hand to each other.
 type launch struct {
 	*Sandbox
-	work     Workload
-	snapshot template.Snapshot
-	ca       []byte
+	work Workload
+	ca   []byte
+	// from is set for a sandbox that starts from a snapshot, and fork if it is not the one that took it.
+	from *source
+	fork bool
 }
 
 func (s *Sandbox) startSteps(work Workload) []step {
-	l := &launch{Sandbox: s, work: work}
-	steps := []step{
-		{"check the credentials", l.checkCredentials},
-		{"open the ports", s.openPorts},
-		{"prepare the template", l.findSnapshot},
-		{"make the network", l.createNetwork},
-		{"open the gateway", s.openGateway},
-		{"restore the VM", l.restore},
-		{"give the guest its identity", l.prepareGuest},
-		{"copy local/ to the guest", s.copyLocal},
+	l := &launch{Sandbox: s, work: work, fork: true}
+	find := []step{{"prepare the template", l.findSnapshot}}
+	start := []step{{"restore the VM", l.restore}, {"give the guest its identity", l.prepareGuest}}
+	if s.spec.FromSnapshot != "" {
+		find = []step{{"fetch the snapshot", l.openSnapshot}, {"unpack the snapshot", l.unpack}}
+		start = []step{{"resume the VM", l.resume}, {"give the guest its identity", l.wakeAnew}}
 	}
+	steps := slices.Concat(
+		[]step{{"check the credentials", l.checkCredentials}, {"find the tenant's CA", l.findCA}, {"open the ports", s.openPorts}},
+		find,
+		[]step{{"make the network", l.createNetwork}, {"open the gateway", s.openGateway}},
+		start,
+		[]step{{"copy local/ to the guest", s.copyLocal}},
+	)
 	if s.spec.Pool != "" {
-		return append(steps, step{"freeze the slot", l.freeze})
+		return append(steps, step{"freeze the slot", l.keepWarm})
 	}
-	return append(steps, step{"start the command", l.run})
+	return slices.Concat([]step{{"check the tenant's key", s.checkKey}}, steps, []step{{"start the command", l.run}})
 }
 
 // reattachSteps take back a sandbox that an earlier process left warm or running.
@@ -53,18 +59,29 @@ func (s *Sandbox) reattachSteps() []step {
 		{"find the VM again", s.reattach},
 		{"open the gateway", s.openGateway},
 		{"open the ports", s.openPorts},
-		{"watch the timeout", func(context.Context) error { return s.update(func(*record) {}) }},
+		{"let the VM run", s.goOn},
 	}
+}
+
+// goOn also undoes a snapshot's freeze that the earlier process did not live to undo.
+func (s *Sandbox) goOn(context.Context) error {
+	if r := s.current(); r.State == node.Running && s.timeline != nil && !r.Still {
+		s.thaw()
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.armTimer()
+	return nil
 }
 
 func (s *Sandbox) shape() template.Shape {
 	return template.Shape{VCPUs: s.spec.VCPUs, MemoryMiB: s.spec.MemoryMB - OverheadMB, DiskMiB: s.spec.DiskMB}
 }
 
-func (s *Sandbox) vmSpec(baseDisk string) vmm.Spec {
-	shape := s.shape()
+func (s *Sandbox) vmSpec() vmm.Spec {
+	shape, r := s.shape(), s.current()
 	return vmm.Spec{
-		ID: s.id, Dir: s.dir, Netns: filepath.Join(s.dir, netnsFile), BaseDisk: baseDisk, UID: s.current().UID,
+		ID: s.vm, Dir: s.dir, Netns: filepath.Join(s.dir, netnsFile), BaseDisk: r.Template.BaseDisk, UID: r.UID,
 		VCPUs: shape.VCPUs, MemoryMiB: shape.MemoryMiB, DiskMiB: shape.DiskMiB,
 		Limits: cgroup.Limits{CPUShares: s.spec.CPUMHz, CPUs: float64(shape.VCPUs) + vmmCPUs, Cores: s.spec.Cores, MemoryMiB: s.spec.MemoryMB},
 	}
@@ -73,9 +90,12 @@ func (s *Sandbox) vmSpec(baseDisk string) vmm.Spec {
 // vmmCPUs is the processor time that the VMM's devices get on top of the guest's.
 const vmmCPUs = 0.5
 
-func (l *launch) findSnapshot(ctx context.Context) (err error) {
-	l.snapshot, err = l.host.templates.Snapshot(ctx, l.spec.Template, l.shape(), func(progress string) { l.event("%s", progress) })
-	return err
+func (l *launch) findSnapshot(ctx context.Context) error {
+	found, err := l.host.templates.Snapshot(ctx, l.spec.Template, l.shape(), func(progress string) { l.event("%s", progress) })
+	if err != nil {
+		return err
+	}
+	return l.update(func(r *record) { r.Template = found })
 }
 
 func (l *launch) createNetwork(context.Context) error {
@@ -106,7 +126,7 @@ func (s *Sandbox) connect(network *tapnet.Namespace) {
 }
 
 func (l *launch) restore(ctx context.Context) error {
-	machine, err := l.host.vmm.Restore(ctx, l.vmSpec(l.snapshot.BaseDisk), l.snapshot.Dir)
+	machine, err := l.host.vmm.Restore(ctx, l.vmSpec(), l.current().Template.Dir)
 	if err != nil {
 		return err
 	}
@@ -115,7 +135,7 @@ func (l *launch) restore(ctx context.Context) error {
 }
 
 func (s *Sandbox) reattach(ctx context.Context) error {
-	machine, err := s.host.vmm.Reattach(ctx, s.vmSpec(""))
+	machine, err := s.host.vmm.Reattach(ctx, s.vmSpec())
 	if errors.Is(err, vmm.ErrGone) {
 		return errors.New("it ended while the driver was not running, or the node restarted")
 	} else if err != nil {
@@ -144,22 +164,31 @@ func (s *Sandbox) own(machine vmm.Machine) {
 func (l *launch) prepareGuest(ctx context.Context) error {
 	ctx, cancel := l.bounded(ctx)
 	defer cancel()
-	entropy := make([]byte, 2*guest.MinEntropy)
-	_, _ = rand.Read(entropy)
-	if err := l.guest.Prepare(ctx, guest.Identity{Hostname: l.id, Entropy: entropy, CA: l.ca}); err != nil {
+	if err := l.guest.Prepare(ctx, l.identity()); err != nil {
 		return err
 	}
+	return l.guest.AddEnv(ctx, l.env())
+}
+
+func (l *launch) identity() guest.Identity {
+	entropy := make([]byte, 2*guest.MinEntropy)
+	_, _ = rand.Read(entropy)
+	return guest.Identity{Hostname: l.id, Entropy: entropy, CA: l.ca}
+}
+
+func (l *launch) env() map[string]string {
+	r := l.current()
 	env := map[string]string{
 		"YURT_SANDBOX_ID": l.id,
 		"E2B_SANDBOX":     "true",
 		"E2B_SANDBOX_ID":  l.id,
-		"E2B_TEMPLATE_ID": l.spec.Template,
+		"E2B_TEMPLATE_ID": r.Spec.Template,
 	}
 	maps.Copy(env, l.work.Env)
-	return l.guest.AddEnv(ctx, withPlaceholders(env, l.spec.Egress))
+	return withPlaceholders(env, r.Egress)
 }
 
-func (l *launch) freeze(ctx context.Context) error {
+func (l *launch) keepWarm(ctx context.Context) error {
 	if err := l.machine.Freeze(ctx); err != nil {
 		return err
 	}

@@ -1,0 +1,45 @@
+package driver
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/yurt-sandbox/yurt/internal/node"
+)
+
+type snapshotsConfig struct {
+	Every string `codec:"every" required:"true"`
+}
+
+type pauseConfig struct {
+	AtTimeout     bool   `codec:"at_timeout"`
+	AfterIdle     string `codec:"after_idle"`
+	WakeOnRequest bool   `codec:"wake_on_request"`
+}
+
+// lifecycle reads the settings that have to do with snapshots.
+func (c taskConfig) lifecycle(inPool bool) (node.Lifecycle, error) {
+	switch {
+	case c.Pause != nil && !inPool:
+		return node.Lifecycle{}, errors.New("a job's own sandbox lives as long as the job, and is never paused; remove the pause block, or use a pool")
+	case c.FromSnapshot != "" && inPool:
+		return node.Lifecycle{}, errors.New("a pool's slots start from its template; remove from_snapshot, and name the snapshot in each create")
+	case c.FromSnapshot != "" && c.Template != "":
+		return node.Lifecycle{}, errors.New("a snapshot brings its own template; remove template or from_snapshot")
+	}
+	pause := cmp.Or(c.Pause, &pauseConfig{})
+	every, everyErr := parseInterval("snapshots.every", cmp.Or(c.Snapshots, &snapshotsConfig{}).Every)
+	idle, idleErr := parseInterval("pause.after_idle", pause.AfterIdle)
+	lifecycle := node.Lifecycle{SnapshotEvery: every, PauseAtTimeout: pause.AtTimeout, PauseAfterIdle: idle, WakeOnRequest: pause.WakeOnRequest}
+	return lifecycle, errors.Join(everyErr, idleErr, lifecycle.Validate())
+}
+
+func parseInterval(name, text string) (time.Duration, error) {
+	interval, err := time.ParseDuration(cmp.Or(text, "0"))
+	if err != nil {
+		return 0, fmt.Errorf(`%s is %q; give a time with its unit, such as "30s" or "5m"`, name, text)
+	}
+	return interval, nil
+}

@@ -1,0 +1,158 @@
+package sandbox
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/yurt-sandbox/yurt/internal/fault"
+	"github.com/yurt-sandbox/yurt/internal/node"
+	"github.com/yurt-sandbox/yurt/internal/snapshot"
+)
+
+// retryPause is the wait before a pause that nobody is waiting for, or its mark, is tried again.
+const retryPause = 10 * time.Second
+
+// pause is one attempt to pause a sandbox. Its other fields are set before done is closed.
+type pause struct {
+	done   chan struct{}
+	paused snapshot.Paused
+	err    error
+}
+
+func (p *pause) wait(ctx context.Context) (snapshot.Paused, error) {
+	select {
+	case <-p.done:
+		return p.paused, p.err
+	case <-ctx.Done():
+		return snapshot.Paused{}, ctx.Err()
+	}
+}
+
+// Pause implements node.Node.
+func (h *Host) Pause(ctx context.Context, request node.PauseRequest) (snapshot.Paused, error) {
+	s, err := h.living(request.ID)
+	switch {
+	case err != nil:
+		return snapshot.Paused{}, err
+	case s.spec.Pool == "":
+		return snapshot.Paused{}, fault.New(fault.Conflict,
+			"sandbox %s lives as long as the Nomad job %q, so it cannot be paused; take a snapshot of it, or fork it", s.id, s.spec.JobID)
+	case s.timeline == nil:
+		return snapshot.Paused{}, errNoIdentity
+	}
+	p := s.pauseIf(request.Kind, "it was asked to", nil, func() bool { return true })
+	if p == nil {
+		return snapshot.Paused{}, s.errGone()
+	}
+	return p.wait(ctx)
+}
+
+// pauseIf returns the pause under way, or begins one if condition, which it calls with mu held. Otherwise it returns nil.
+func (s *Sandbox) pauseIf(kind snapshot.Kind, reason string, keys *snapshot.Keyring, condition func() bool) *pause {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.pausing != nil {
+		return s.pausing
+	}
+	if s.record.State != node.Running || !condition() {
+		return nil
+	}
+	p := &pause{done: make(chan struct{})}
+	s.pausing, s.record.State = p, node.Pausing
+	// The guest sees its clients leave now, so that the snapshot holds no stream that nobody will read.
+	s.closeTunnels()
+	go func() {
+		defer close(p.done)
+		if p.paused, p.err = s.saveAndStop(kind, reason, keys); p.err != nil {
+			s.runOn(p.err)
+		} else {
+			go s.markPaused(p.paused)
+		}
+	}()
+	return p
+}
+
+// saveAndStop keeps the VM frozen while it is uploaded, so that it does nothing which the snapshot lacks.
+func (s *Sandbox) saveAndStop(kind snapshot.Kind, reason string, keys *snapshot.Keyring) (snapshot.Paused, error) {
+	info, err := s.save(s.life, snapshot.Info{Kind: kind}, keys, func() {})
+	if s.Ended() {
+		return snapshot.Paused{}, errNotFound(s.id)
+	} else if err != nil {
+		return snapshot.Paused{}, err
+	}
+	return s.stopAt(info.ID, reason)
+}
+
+// stopAt is a pause's point of no return. Once it is recorded, a later process finishes what this one does not.
+func (s *Sandbox) stopAt(snapshotID, reason string) (snapshot.Paused, error) {
+	paused := snapshot.Paused{Generation: s.current().Generation, Snapshot: snapshotID, Time: time.Now().UTC(), Reason: reason}
+	if err := s.update(func(r *record) { r.State, r.Paused = node.Pausing, &paused }); err != nil {
+		return snapshot.Paused{}, err
+	}
+	s.removeVM()
+	return paused, nil
+}
+
+func (s *Sandbox) removeVM() {
+	if err := s.host.vmm.Cleanup(s.vmSpec()); err != nil {
+		s.log.Error("cannot remove the paused VM", "error", err)
+	}
+}
+
+func (s *Sandbox) runOn(cause error) {
+	if s.Ended() {
+		return
+	}
+	s.thaw()
+	s.warn("The sandbox could not be paused", cause)
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.pausing = nil; s.record.State == node.Pausing {
+		s.record.State = node.Running
+		s.openTunnels()
+		// A deadline that passed meanwhile was left to this pause.
+		if deadline := s.record.Deadline; time.Now().After(deadline) {
+			s.timer = time.AfterFunc(retryPause, func() { s.expire(deadline) })
+		}
+	}
+}
+
+// markPaused ends the allocation only when the store says that the sandbox is paused, or the API would take it for dead.
+func (s *Sandbox) markPaused(paused snapshot.Paused) {
+	for !s.Ended() {
+		ctx, cancel := s.bounded(s.life)
+		err := s.host.store.Shelf(s.spec.Tenant).MarkPaused(ctx, s.id, paused)
+		cancel()
+		if err == nil {
+			s.End(Outcome{Reason: fmt.Sprintf("it is paused at snapshot %s, because %s", paused.Snapshot, paused.Reason)})
+		} else if !errors.Is(err, context.Canceled) {
+			s.log.Warn("cannot mark the sandbox as paused yet", "error", err)
+			s.sleep(retryPause)
+		}
+	}
+}
+
+// finishPause is the one step of a sandbox whose earlier process got past stopAt.
+func (s *Sandbox) finishPause(context.Context) error {
+	s.removeVM()
+	p := &pause{done: make(chan struct{}), paused: *s.current().Paused}
+	close(p.done)
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.pausing = p
+	go s.markPaused(p.paused)
+	return nil
+}
+
+// expire does what a deadline calls for, unless it has been moved.
+func (s *Sandbox) expire(deadline time.Time) {
+	const reason = "it reached its timeout"
+	due := func() bool { return s.record.State == node.Running && s.record.Deadline.Equal(deadline) }
+	if s.current().Lifecycle.PauseAtTimeout {
+		s.pauseIf(snapshot.Pause, reason, nil, due)
+	} else {
+		s.endIf(Outcome{Reason: reason}, due)
+	}
+}

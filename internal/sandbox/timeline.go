@@ -1,0 +1,233 @@
+package sandbox
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"golang.org/x/sync/semaphore"
+
+	"github.com/yurt-sandbox/yurt/internal/fault"
+	"github.com/yurt-sandbox/yurt/internal/node"
+	"github.com/yurt-sandbox/yurt/internal/snapshot"
+	"github.com/yurt-sandbox/yurt/internal/vmm"
+)
+
+const (
+	// saveTimeout bounds one snapshot, its upload included.
+	saveTimeout = 30 * time.Minute
+	// quiesceTimeout is how long a snapshot waits for the agent. A guest cannot refuse one.
+	quiesceTimeout = 10 * time.Second
+)
+
+// timeline is a sandbox's way to the snapshot store.
+type timeline struct {
+	tenant *tenant
+	key    TenantKey
+	// turn lets one snapshot be taken at a time, and guards the fields below.
+	turn *semaphore.Weighted
+	// lineage is nil until it has the snapshot that the VM's changes are laid over.
+	lineage *snapshot.Lineage
+
+	outbound     node.Outbound
+	countedBytes int64
+}
+
+var errNoIdentity = fault.New(fault.Invalid, `snapshots need the plugin's vault block, and in the task: `+
+	`identity { name = "yurt_snapshots", aud = ["yurt-snapshots"], ttl = "1h", file = true }`)
+
+// Snapshot implements node.Node.
+func (h *Host) Snapshot(ctx context.Context, request node.SnapshotRequest) (snapshot.Info, error) {
+	s, err := h.running(ctx, request.ID)
+	if err != nil {
+		return snapshot.Info{}, err
+	}
+	s.touch()
+	info, err := s.snapshot(ctx, snapshot.Info{Kind: request.Kind, Kept: request.Kept})
+	if err != nil {
+		return info, err
+	}
+	s.event("Snapshot %s was taken", info.ID)
+	return info, nil
+}
+
+// rollSnapshots tells of a failure once, and of the end of it.
+func (s *Sandbox) rollSnapshots(interval time.Duration) {
+	failing := false
+	s.every(interval, func() {
+		if s.current().State != node.Running {
+			return
+		}
+		_, err := s.snapshot(s.life, snapshot.Info{Kind: snapshot.Rolling})
+		switch {
+		case s.Ended() || s.current().State != node.Running:
+			return
+		case err != nil && !failing:
+			s.warn("Rolling snapshots are failing", err)
+		case err == nil && failing:
+			s.event("Rolling snapshots work again")
+		}
+		failing = err != nil
+	})
+}
+
+// snapshot saves the sandbox, which runs on while its data is uploaded.
+func (s *Sandbox) snapshot(ctx context.Context, info snapshot.Info) (snapshot.Info, error) {
+	info, err := s.save(ctx, info, nil, s.thaw)
+	if err != nil && s.Ended() {
+		return info, s.errGone()
+	}
+	return info, err
+}
+
+// save freezes the VM and stores it. Once the VM is captured, or cannot be, it calls captured.
+// It seals with keys, or with the tenant's if those are nil.
+func (s *Sandbox) save(ctx context.Context, info snapshot.Info, keys *snapshot.Keyring, captured func()) (snapshot.Info, error) {
+	t := s.timeline
+	if t == nil {
+		return snapshot.Info{}, errNoIdentity
+	}
+	ctx, cancel := s.limited(ctx, saveTimeout)
+	defer cancel()
+	if err := t.turn.Acquire(ctx, 1); err != nil {
+		return snapshot.Info{}, err
+	}
+	defer t.turn.Release(1)
+	keys = cmp.Or(keys, t.tenant.keyring)
+	machine, err := s.describe(ctx)
+	if err != nil {
+		return snapshot.Info{}, err
+	}
+	since, err := s.findHead(ctx, keys)
+	if err != nil {
+		return snapshot.Info{}, err
+	}
+	t.lineage.UseKeys(keys)
+
+	capture, err := s.capture(ctx, since)
+	info.Time, info.Machine = time.Now(), machine
+	captured()
+	if err != nil {
+		return snapshot.Info{}, fault.Wrap(err, fault.Unavailable, "the node could not capture sandbox %s; its disk may be full", s.id)
+	}
+	defer capture.Close()
+	return s.store(ctx, info, capture)
+}
+
+func (s *Sandbox) describe(ctx context.Context) (snapshot.Machine, error) {
+	info, err := s.host.templates.VMMInfo(ctx)
+	return snapshot.Machine{
+		Pool: s.spec.Pool, Template: s.current().Spec.Template, VCPUs: s.spec.VCPUs, MemoryMB: s.spec.MemoryMB, DiskMB: s.spec.DiskMB,
+		VMM: info.Name, VMMVersion: info.Version, CPU: info.CPU,
+	}, err
+}
+
+func (s *Sandbox) capture(ctx context.Context, since string) (vmm.Capture, error) {
+	if err := s.freeze(ctx); err != nil {
+		return nil, err
+	}
+	return s.machine.Capture(ctx, since)
+}
+
+// store records the new head before the VM moves its baseline. After a crash between
+// the two they disagree, and the next capture is whole.
+func (s *Sandbox) store(ctx context.Context, info snapshot.Info, capture vmm.Capture) (snapshot.Info, error) {
+	state, err := s.state()
+	if err != nil {
+		return snapshot.Info{}, err
+	}
+	shape, devices := s.shape(), capture.Devices()
+	manifest, err := s.timeline.lineage.Save(ctx, info, state,
+		snapshot.Change{Layer: snapshot.Devices, Size: int64(len(devices)), Whole: true,
+			Runs: func(write writeAt) error { return write(0, devices) }},
+		snapshot.Change{Layer: snapshot.Memory, Size: int64(shape.MemoryMiB) << 20, Whole: capture.Whole(),
+			Runs: func(write writeAt) error { return capture.Memory(ctx, write) }},
+		snapshot.Change{Layer: snapshot.Disk, Size: int64(shape.DiskMiB) << 20, Whole: capture.Whole(),
+			Runs: func(write writeAt) error { return capture.Disk(ctx, write) }},
+	)
+	if err != nil {
+		return snapshot.Info{}, err
+	}
+	err = s.update(func(r *record) { r.Head, r.Baseline = manifest.ID, manifest.ID })
+	if err == nil {
+		err = capture.Commit(manifest.ID)
+	} else {
+		s.timeline.lineage = nil // its head is ahead of the record's
+	}
+	if err != nil && !s.Ended() {
+		s.log.Warn("the snapshot is stored, but the next cannot build on it", "error", err)
+	}
+	return manifest.Info, nil
+}
+
+type writeAt = func(offset int64, data []byte) error
+
+// freeze stops the guest's processes and then the VM, so that a copy can be told who it is before any of them runs.
+func (s *Sandbox) freeze(ctx context.Context) error {
+	s.freezing.Lock()
+	defer s.freezing.Unlock()
+	if s.frozen {
+		return nil
+	}
+	patience, cancel := context.WithTimeout(ctx, quiesceTimeout)
+	defer cancel()
+	if err := s.guest.Quiesce(patience); err != nil && ctx.Err() == nil {
+		s.log.Warn("the guest's processes were not stopped for a snapshot", "error", err)
+	}
+	err := s.machine.Freeze(ctx)
+	s.frozen = err == nil
+	return err
+}
+
+// thaw undoes freeze, whole or in part, unless the tenant's key is revoked. It is not for a caller to give up on.
+func (s *Sandbox) thaw() {
+	s.freezing.Lock()
+	defer s.freezing.Unlock()
+	if s.revoked.Load() {
+		return
+	}
+	s.frozen = false
+	ctx, cancel := s.bounded(context.Background())
+	defer cancel()
+	if err := s.machine.Thaw(ctx); err != nil {
+		s.fail(fmt.Errorf("the VM did not go on after a snapshot: %w", err))
+		return
+	}
+	go s.wakeGuest()
+}
+
+// wakeGuest insists until the agent has let the processes go on, or they are frozen again.
+func (s *Sandbox) wakeGuest() {
+	for !s.Ended() {
+		s.freezing.Lock()
+		var err error
+		if !s.frozen {
+			ctx, cancel := s.limited(s.life, quiesceTimeout)
+			err = s.guest.Wake(ctx, nil)
+			cancel()
+		}
+		s.freezing.Unlock()
+		if err == nil || errors.Is(err, context.Canceled) {
+			return
+		}
+		s.sleep(time.Second)
+	}
+}
+
+// closeTimeline lets the collector have what only this VM needed, and logs out of Vault.
+func (s *Sandbox) closeTimeline(ctx context.Context) {
+	t := s.timeline
+	if t == nil || t.turn.Acquire(ctx, 1) != nil {
+		return
+	}
+	defer t.turn.Release(1)
+	if t.lineage != nil || s.current().Head != "" {
+		if err := s.newLineage(t.tenant.keyring).Close(ctx); err != nil {
+			s.log.Warn("cannot release the sandbox's hold on the store, which will expire instead", "error", err)
+		}
+	}
+	t.lineage = nil
+	_ = t.key.Close(ctx) // the token expires by itself
+}
