@@ -87,6 +87,7 @@ func (a *Admin) SetupTenant(ctx context.Context, tenant string) error {
 		step{"the interception CA", func() error { return a.setupCA(ctx, caMount(tenant), "yurt interception CA", tenant, 1) }},
 		step{"the gateways' policy", func() error { return a.putPolicy(ctx, egressRole(tenant), "egress.hcl", tenant) }},
 		step{"the gateways' role", func() error { return a.putEgressRole(ctx, tenant) }},
+		step{"the snapshot key", func() error { return a.setupSnapshotKey(ctx, tenant) }},
 	)
 }
 

@@ -26,6 +26,8 @@ type Node struct {
 
 	mu  sync.Mutex
 	cas map[string]knownCA
+
+	tenantVaults sync.Map // Config to *api.Client, for the tenants that hold their own key
 }
 
 type knownCA struct {

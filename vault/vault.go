@@ -37,6 +37,8 @@ type Config struct {
 	Namespace string // a Vault Enterprise namespace
 	JWTMount  string // the auth method that trusts Nomad; "jwt-nomad" if empty
 	KVMount   string // a KV version 2 engine; "secret" if empty
+
+	caPEM string // in CACert's place, for a tenant's own Vault
 }
 
 // connect returns a client with no token, and where things are kept.
@@ -58,6 +60,12 @@ func (c Config) connect() (*api.Client, layout, error) {
 		transport.TLSClientConfig.RootCAs = x509.NewCertPool()
 		if !transport.TLSClientConfig.RootCAs.AppendCertsFromPEM(bundle) {
 			return nil, layout{}, fmt.Errorf("read Vault's CA: %s holds no PEM certificate", c.CACert)
+		}
+	}
+	if c.caPEM != "" {
+		transport.TLSClientConfig.RootCAs = x509.NewCertPool()
+		if !transport.TLSClientConfig.RootCAs.AppendCertsFromPEM([]byte(c.caPEM)) {
+			return nil, layout{}, errors.New("its ca_cert holds no PEM certificate")
 		}
 	}
 	// There are no retries: repeating a read of a dynamic secret would take a second lease.

@@ -32,7 +32,7 @@ type Object struct {
 }
 
 // Open takes an absolute path, file:///PATH or s3://BUCKET/PREFIX. It touches no network.
-func Open(ctx context.Context, location string) (Bucket, error) {
+func Open(_ context.Context, location string) (Bucket, error) {
 	if filepath.IsAbs(location) {
 		return dir(location), nil
 	}
@@ -44,7 +44,7 @@ func Open(ctx context.Context, location string) (Bucket, error) {
 	case u.Scheme == "file" && u.Host == "" && u.RawQuery == "" && filepath.IsAbs(u.Path):
 		return dir(u.Path), nil
 	case u.Scheme == "s3" && u.Host != "":
-		return openS3(ctx, u)
+		return openS3(u)
 	}
 	return nil, fmt.Errorf("the snapshot store %q is neither an absolute path nor s3://BUCKET/PREFIX", location)
 }

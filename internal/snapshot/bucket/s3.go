@@ -2,117 +2,150 @@ package bucket
 
 import (
 	"bytes"
+	"cmp"
 	"context"
+	"crypto/sha256"
+	"encoding/hex"
 	"errors"
 	"fmt"
 	"io"
 	"io/fs"
 	"net/http"
 	"net/url"
+	"os"
 	"strings"
 	"time"
 
-	"github.com/aws/aws-sdk-go-v2/aws"
-	awshttp "github.com/aws/aws-sdk-go-v2/aws/transport/http"
-	"github.com/aws/aws-sdk-go-v2/config"
-	"github.com/aws/aws-sdk-go-v2/feature/ec2/imds"
-	"github.com/aws/aws-sdk-go-v2/service/s3"
-	"github.com/aws/aws-sdk-go-v2/service/s3/types"
+	"github.com/minio/minio-go/v7"
+	"github.com/minio/minio-go/v7/pkg/credentials"
+	"github.com/minio/minio-go/v7/pkg/s3utils"
 )
 
-// Objects are at most some tens of MiB, so a request that takes longer than these has hung.
 const (
+	// Objects are at most some tens of MiB, so a request that takes longer than these has hung.
 	s3Timeout       = 5 * time.Minute
 	s3HeaderTimeout = 30 * time.Second
+	s3Attempts      = 3
 )
 
 type s3Bucket struct {
-	client *s3.Client
-	name   *string
-	prefix string
+	client       minio.Core
+	name, prefix string
 }
 
-func openS3(ctx context.Context, u *url.URL) (Bucket, error) {
-	client := awshttp.NewBuildableClient().WithTimeout(s3Timeout).
-		WithTransportOptions(func(t *http.Transport) { t.ResponseHeaderTimeout = s3HeaderTimeout })
-	options := []func(*config.LoadOptions) error{
-		config.WithHTTPClient(client), config.WithDefaultRegion("us-east-1"), config.WithEC2IMDSClientEnableState(imds.ClientDisabled),
+func openS3(u *url.URL) (Bucket, error) {
+	if err := s3utils.CheckValidBucketName(u.Host); err != nil {
+		return nil, fmt.Errorf("the snapshot store's bucket %q: %w", u.Host, err)
 	}
-	var endpoint string
-	for name, values := range u.Query() {
-		switch value := values[0]; {
-		case name == "endpoint":
-			endpoint = value
-		case name == "region":
-			options = append(options, config.WithRegion(value))
-		case name == "credentials" && value == "instance":
-			options = append(options, config.WithEC2IMDSClientEnableState(imds.ClientEnabled))
-		default:
-			return nil, fmt.Errorf("the snapshot store's URL has %q; it takes endpoint=URL, region=NAME and credentials=instance", name)
-		}
+	query, err := url.ParseQuery(u.RawQuery)
+	if err != nil {
+		return nil, errors.New("the snapshot store's URL has a malformed query")
 	}
-	loaded, err := config.LoadDefaultConfig(ctx, options...)
+	endpoint, options, err := s3Options(query)
 	if err != nil {
 		return nil, err
 	}
-	b := &s3Bucket{name: aws.String(u.Host), prefix: strings.TrimPrefix(strings.Trim(u.Path, "/")+"/", "/")}
-	b.client = s3.NewFromConfig(loaded, func(o *s3.Options) {
-		// Every object carries its own check, and servers other than Amazon's differ on these.
-		o.RequestChecksumCalculation, o.ResponseChecksumValidation = aws.RequestChecksumCalculationWhenRequired, aws.ResponseChecksumValidationWhenRequired
-		if endpoint != "" {
-			o.BaseEndpoint, o.UsePathStyle = &endpoint, true
+	client, err := minio.New(endpoint, options)
+	if err != nil {
+		return nil, fmt.Errorf("the snapshot store's endpoint: %w", err)
+	}
+	client.SetS3EnableDualstack(false)
+	return &s3Bucket{client: minio.Core{Client: client}, name: u.Host, prefix: strings.TrimPrefix(strings.Trim(u.Path, "/")+"/", "/")}, nil
+}
+
+func s3Options(query url.Values) (endpoint string, _ *minio.Options, _ error) {
+	transport := http.DefaultTransport.(*http.Transport).Clone()
+	transport.ResponseHeaderTimeout, transport.MaxIdleConnsPerHost, transport.DisableCompression = s3HeaderTimeout, 16, true
+	endpoint = "s3.amazonaws.com"
+	options := &minio.Options{
+		Secure: true, Transport: transport, MaxRetries: s3Attempts,
+		Region: cmp.Or(os.Getenv("AWS_REGION"), "us-east-1"),
+		Creds:  credentials.NewChainCredentials([]credentials.Provider{&credentials.EnvAWS{}, &credentials.FileAWSCredentials{}}),
+	}
+	for name, values := range query {
+		switch value := values[0]; {
+		case len(values) > 1 || value == "":
+			return "", nil, fmt.Errorf("the snapshot store's URL must give %q one value", name)
+		case name == "endpoint":
+			server, err := url.Parse(value)
+			if err != nil || server.Host == "" || strings.TrimSuffix(value, "/") != server.Scheme+"://"+server.Host || server.Scheme != "http" && server.Scheme != "https" {
+				return "", nil, errors.New("the snapshot store's endpoint is not of the form https://HOST[:PORT]")
+			}
+			endpoint, options.Secure = server.Host, server.Scheme == "https"
+		case name == "region":
+			options.Region = value
+		case name == "credentials" && value == "instance":
+			// Only this provider asks a metadata address.
+			options.Creds = credentials.NewIAM("")
+		default:
+			return "", nil, fmt.Errorf("the snapshot store's URL has %q; it takes endpoint=URL, region=NAME and credentials=instance", name)
 		}
-	})
-	return b, nil
+	}
+	return endpoint, options, nil
 }
 
 func (b *s3Bucket) Put(ctx context.Context, key string, data []byte) error {
-	_, err := b.client.PutObject(ctx, &s3.PutObjectInput{Bucket: b.name, Key: aws.String(b.prefix + key), Body: bytes.NewReader(data)})
+	ctx, cancel := context.WithTimeout(ctx, s3Timeout)
+	defer cancel()
+	// With a signed hash the server refuses what was damaged on the way. The option turns off the streamed form of it.
+	sum := sha256.Sum256(data)
+	_, err := b.client.PutObject(ctx, b.name, b.prefix+key, bytes.NewReader(data), int64(len(data)), "", hex.EncodeToString(sum[:]),
+		minio.PutObjectOptions{DisableContentSha256: true})
 	return err
 }
 
 func (b *s3Bucket) Get(ctx context.Context, key string) (io.ReadCloser, error) {
-	object, err := b.client.GetObject(ctx, &s3.GetObjectInput{Bucket: b.name, Key: aws.String(b.prefix + key)})
-	if _, missing := errors.AsType[*types.NoSuchKey](err); missing {
-		return nil, fmt.Errorf("%s: %w", key, fs.ErrNotExist)
-	} else if err != nil {
-		return nil, err
+	ctx, cancel := context.WithTimeout(ctx, s3Timeout)
+	content, _, _, err := b.client.GetObject(ctx, b.name, b.prefix+key, minio.GetObjectOptions{})
+	if err == nil {
+		return download{content, cancel}, nil
 	}
-	return object.Body, nil
+	cancel()
+	if minio.ToErrorResponse(err).Code == minio.NoSuchKey {
+		return nil, fmt.Errorf("%s: %w", key, fs.ErrNotExist)
+	}
+	return nil, err
 }
 
-func (b *s3Bucket) List(ctx context.Context, prefix string) (objects []Object, err error) {
-	err = b.eachPage(ctx, prefix, func(page *s3.ListObjectsV2Output) {
-		for _, o := range page.Contents {
-			key := strings.TrimPrefix(aws.ToString(o.Key), b.prefix)
-			objects = append(objects, Object{Key: key, Size: aws.ToInt64(o.Size), Modified: aws.ToTime(o.LastModified)})
-		}
-	})
+type download struct {
+	io.ReadCloser
+	cancel context.CancelFunc
+}
+
+func (d download) Close() error {
+	defer d.cancel()
+	return d.ReadCloser.Close()
+}
+
+func (b *s3Bucket) List(ctx context.Context, prefix string) ([]Object, error) {
+	objects, _, err := b.list(ctx, prefix)
 	return objects, err
 }
 
-func (b *s3Bucket) Folders(ctx context.Context) (names []string, err error) {
-	err = b.eachPage(ctx, "", func(page *s3.ListObjectsV2Output) {
-		for _, folder := range page.CommonPrefixes {
-			names = append(names, strings.Trim(strings.TrimPrefix(aws.ToString(folder.Prefix), b.prefix), "/"))
-		}
-	})
-	return names, err
+func (b *s3Bucket) Folders(ctx context.Context) ([]string, error) {
+	_, folders, err := b.list(ctx, "")
+	return folders, err
 }
 
-func (b *s3Bucket) eachPage(ctx context.Context, prefix string, visit func(*s3.ListObjectsV2Output)) error {
-	pages := s3.NewListObjectsV2Paginator(b.client, &s3.ListObjectsV2Input{Bucket: b.name, Prefix: aws.String(b.prefix + prefix), Delimiter: aws.String("/")})
-	for pages.HasMorePages() {
-		page, err := pages.NextPage(ctx)
-		if err != nil {
-			return err
+func (b *s3Bucket) list(ctx context.Context, prefix string) (objects []Object, folders []string, err error) {
+	ctx, cancel := context.WithTimeout(ctx, s3Timeout)
+	defer cancel()
+	for entry := range b.client.ListObjectsIter(ctx, b.name, minio.ListObjectsOptions{Prefix: b.prefix + prefix}) {
+		if entry.Err != nil {
+			return nil, nil, entry.Err
 		}
-		visit(page)
+		if key, isFolder := strings.CutSuffix(strings.TrimPrefix(entry.Key, b.prefix), "/"); isFolder {
+			folders = append(folders, key)
+		} else if key != "" {
+			objects = append(objects, Object{Key: key, Size: entry.Size, Modified: entry.LastModified})
+		}
 	}
-	return nil
+	// A cancelled listing just ends, and the collector must never take a part for the whole.
+	return objects, folders, ctx.Err()
 }
 
 func (b *s3Bucket) Delete(ctx context.Context, key string) error {
-	_, err := b.client.DeleteObject(ctx, &s3.DeleteObjectInput{Bucket: b.name, Key: aws.String(b.prefix + key)})
-	return err
+	ctx, cancel := context.WithTimeout(ctx, s3Timeout)
+	defer cancel()
+	return b.client.RemoveObject(ctx, b.name, b.prefix+key, minio.RemoveObjectOptions{})
 }

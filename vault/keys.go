@@ -1,0 +1,237 @@
+package vault
+
+import (
+	"context"
+	"encoding/base64"
+	"errors"
+	"io/fs"
+	"net/http"
+	"os"
+	"strings"
+	"time"
+
+	"github.com/hashicorp/vault/api"
+	"golang.org/x/sync/semaphore"
+
+	"github.com/yurt-sandbox/yurt/internal/fault"
+)
+
+// The workload identity that a job declares for its snapshots.
+const (
+	KeysIdentityName     = "yurt_snapshots"
+	KeysIdentityAudience = "yurt-snapshots"
+)
+
+// locationMaxAge is how long a key that works is used without asking whether the tenant has another.
+const locationMaxAge = time.Minute
+
+var errNoKeysIdentity = fault.New(fault.Invalid, "snapshots need a workload identity: give the task "+
+	"an identity block with name = %q, aud = [%q], file = true and a ttl", KeysIdentityName, KeysIdentityAudience)
+
+// Keys is one allocation's use of its tenant's Transit key, and is a snapshot.Wrapper. An error has the code
+// fault.KeyRevoked if Vault refused the key after a fresh, successful login, and fault.Invalid if the job has no
+// identity or its namespace cannot be a tenant. All else is an outage, fault.Unavailable. It is safe for concurrent use.
+type Keys struct {
+	node            *Node
+	tenant, jwtFile string
+
+	// busy guards the rest. A waiter can give up, unlike on a mutex.
+	busy     *semaphore.Weighted
+	logins   map[door]keysLogin // nil once closed
+	location keyLocation
+	located  time.Time
+}
+
+type keysLogin struct {
+	vault *api.Logical
+	// stored is set unless it is a batch token, which cannot be revoked.
+	stored bool
+}
+
+// Keys makes no call to Vault. jwtFile is read at each login, since Nomad rewrites it.
+func (n *Node) Keys(tenant, jwtFile string) *Keys {
+	return &Keys{node: n, tenant: tenant, jwtFile: jwtFile, busy: semaphore.NewWeighted(1), logins: map[door]keysLogin{}}
+}
+
+// Wrap encrypts a data key under the newest version of the tenant's key.
+func (k *Keys) Wrap(ctx context.Context, dataKey []byte) (wrapped string, err error) {
+	err = k.exclusively(ctx, func(ctx context.Context) error {
+		if err := k.relocate(ctx); err != nil {
+			return err
+		}
+		wrapped, err = k.encrypt(ctx, k.location, dataKey)
+		return err
+	})
+	return wrapped, err
+}
+
+// Unwrap asks Vault every time, so it also tells whether the key is revoked.
+func (k *Keys) Unwrap(ctx context.Context, wrapped string) (dataKey []byte, err error) {
+	err = k.exclusively(ctx, func(ctx context.Context) error {
+		if time.Since(k.located) < locationMaxAge {
+			if dataKey, err = k.decrypt(ctx, k.location, wrapped); err == nil || ctx.Err() != nil {
+				return err
+			}
+		}
+		if err := k.relocate(ctx); err != nil {
+			return err
+		}
+		if dataKey, err = k.decrypt(ctx, k.location, wrapped); fault.CodeOf(err) == fault.KeyRevoked {
+			dataKey, err = k.decryptWithPrevious(ctx, wrapped, err)
+		}
+		return err
+	})
+	return dataKey, err
+}
+
+// Close forgets the tokens, and revokes those that Vault keeps. Later calls fail.
+func (k *Keys) Close(ctx context.Context) error {
+	if err := k.busy.Acquire(ctx, 1); err != nil {
+		return err
+	}
+	defer k.busy.Release(1)
+	var err error
+	for d := range k.logins {
+		err = errors.Join(err, k.logout(ctx, d))
+	}
+	k.logins = nil
+	return outage(err, "end the login for the tenant's key")
+}
+
+func (k *Keys) exclusively(ctx context.Context, work func(context.Context) error) error {
+	if err := checkTenant(k.tenant); err != nil {
+		return err
+	}
+	ctx, cancel := context.WithTimeout(ctx, nodeTimeout)
+	defer cancel()
+	if err := k.busy.Acquire(ctx, 1); err != nil {
+		return outage(err, "use the tenant's key")
+	}
+	defer k.busy.Release(1)
+	if k.logins == nil {
+		return errClosed
+	}
+	return work(ctx)
+}
+
+func (k *Keys) relocate(ctx context.Context) error {
+	location, err := k.locate(ctx, currentKey)
+	if err == nil {
+		k.location, k.located = location, time.Now()
+	}
+	return err
+}
+
+// decryptWithPrevious serves a tenant that has changed keys and not yet rewrapped. The new key
+// must work, so that revoking it takes effect whichever key a data key is under.
+func (k *Keys) decryptWithPrevious(ctx context.Context, wrapped string, refusal error) ([]byte, error) {
+	previous, err := k.locate(ctx, previousKey)
+	if err != nil {
+		return nil, err
+	}
+	if previous == k.location {
+		return nil, refusal
+	}
+	probe, err := k.encrypt(ctx, k.location, []byte("probe"))
+	if err == nil {
+		_, err = k.decrypt(ctx, k.location, probe)
+	}
+	if err != nil {
+		return nil, err
+	}
+	return k.decrypt(ctx, previous, wrapped)
+}
+
+func (k *Keys) encrypt(ctx context.Context, at keyLocation, clear []byte) (string, error) {
+	return k.transit(ctx, at, "encrypt", object{"plaintext": base64.StdEncoding.EncodeToString(clear)}, "ciphertext")
+}
+
+func (k *Keys) decrypt(ctx context.Context, at keyLocation, wrapped string) ([]byte, error) {
+	encoded, err := k.transit(ctx, at, "decrypt", object{"ciphertext": wrapped}, "plaintext")
+	if err != nil {
+		return nil, err
+	}
+	clear, err := base64.StdEncoding.DecodeString(encoded)
+	return clear, outage(err, "use the tenant's key")
+}
+
+// transit returns one field of the reply.
+func (k *Keys) transit(ctx context.Context, at keyLocation, operation string, request object, field string) (string, error) {
+	reply, err := k.call(ctx, at.door, func(vault *api.Logical) (*api.Secret, error) {
+		return vault.WriteWithContext(ctx, at.mount+"/"+operation+"/"+at.key, request)
+	})
+	if isRefusal(err) {
+		return "", fault.Wrap(err, fault.KeyRevoked, "the key of tenant %q is revoked: Vault refuses to %s with it. Restoring access to the key restores the data", k.tenant, operation)
+	}
+	if err == nil && reply != nil {
+		if value, _ := reply.Data[field].(string); value != "" {
+			return value, nil
+		}
+	}
+	if err == nil {
+		err = errors.New("the reply has no " + field)
+	}
+	return "", outage(err, "use the tenant's key")
+}
+
+// isRefusal leaves out a refused login, which has been given its code already.
+func isRefusal(err error) bool {
+	return fault.CodeOf(err) == fault.Internal && hasStatus(err, http.StatusBadRequest, http.StatusForbidden)
+}
+
+// call gives a refusal only if it was made to a new token, since an expired one is refused in the same words.
+func (k *Keys) call(ctx context.Context, d door, request func(*api.Logical) (*api.Secret, error)) (*api.Secret, error) {
+	if login, ok := k.logins[d]; ok {
+		if reply, err := request(login.vault); !isRefusal(err) {
+			return reply, err
+		}
+		_ = k.logout(ctx, d) // at worst it expires
+	}
+	login, err := k.login(ctx, d)
+	if err != nil {
+		return nil, outage(err, "log in for the tenant's key")
+	}
+	k.logins[d] = login
+	return request(login.vault)
+}
+
+func (k *Keys) login(ctx context.Context, d door) (keysLogin, error) {
+	jwt, err := os.ReadFile(k.jwtFile)
+	if errors.Is(err, fs.ErrNotExist) {
+		return keysLogin{}, errNoKeysIdentity
+	} else if err != nil {
+		return keysLogin{}, fault.Wrap(err, fault.Unavailable, "cannot read the sandbox's workload identity")
+	}
+	client, err := k.node.clientFor(d)
+	if err != nil {
+		return keysLogin{}, err
+	}
+	reply, err := client.Logical().WriteWithContext(ctx, "auth/"+d.jwtMount+"/login", object{"role": d.role, "jwt": strings.TrimSpace(string(jwt))})
+	switch {
+	case isRefusal(err):
+		return keysLogin{}, fault.Wrap(err, fault.Unavailable, "Vault refused the sandbox's workload identity for the role %s: "+
+			"check that the tenant is set up, and that the identity has aud = [%q]", d.role, KeysIdentityAudience)
+	case err != nil:
+		return keysLogin{}, err
+	case reply == nil || reply.Auth == nil:
+		return keysLogin{}, errors.New("the login returned no token")
+	}
+	return keysLogin{vault: as(client, reply.Auth.ClientToken), stored: reply.Auth.Accessor != ""}, nil
+}
+
+func (k *Keys) logout(ctx context.Context, d door) error {
+	login := k.logins[d]
+	delete(k.logins, d)
+	if !login.stored {
+		return nil
+	}
+	return revoke(ctx, login.vault)
+}
+
+// outage is failure, for calls whose every failure is an outage.
+func outage(err error, action string) error {
+	if isRefusal(err) {
+		return fault.Wrap(err, fault.Unavailable, "cannot %s: Vault refused; set the tenant up again", action)
+	}
+	return failure(err, "%s", action)
+}
