@@ -55,6 +55,7 @@ vault on its PATH, then stop everything and exit with the command's status.`,
 	flags := cmd.Flags()
 	flags.SortFlags = false
 	flags.StringVar(&options.DataDir, "data-dir", dev.DefaultDataDir, "keep all state in `DIR`")
+	flags.StringVar(&options.Store, "store", "", "keep snapshots at `URL`: a directory, or s3://BUCKET/PREFIX (default: store in the data directory)")
 	flags.StringVar(&options.VMM, "vmm", "auto", "firecracker, qemu, or auto: Firecracker where there is KVM")
 	flags.IntVar(&warm, "warm", 0, "keep `N` sandboxes warm (default: as the pool has it, at first 2)")
 	flags.StringVar(&options.Template, "template", "", "the `NAME` of the pool's template (default: as the pool has it, at first base)")

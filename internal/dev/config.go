@@ -33,7 +33,7 @@ func quotable(text string) bool { return !strings.ContainsAny(text, "{}") }
 // writeConfigs makes all that the parts read at their start. It runs at every start, so edits to these files do not last.
 func (s *stack) writeConfigs() error {
 	data := configData{Options: s.Options, Root: s.dir.root, Ports: s.state.Ports}
-	data.VMM = s.host.vmmInfo.Name
+	data.VMM, data.Store = s.host.vmmInfo.Name, s.store()
 	for _, data.Part = range []string{partVault, partServer, partClient} {
 		text := bytes.NewBufferString("# yurt dev writes this file at every start.\n\n")
 		if err := configs.ExecuteTemplate(text, data.Part+".hcl", data); err != nil {

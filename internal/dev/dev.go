@@ -14,6 +14,7 @@ type Options struct {
 	DataDir       string
 	VMM           string // auto, firecracker or qemu
 	NodeMemoryMiB int    // 0 offers all of the machine's
+	Store         string // a directory or an s3:// URL for snapshots; "store" in DataDir if empty
 
 	// The pool keeps what it has, or the defaults of its job file, unless these are set.
 	Template string

@@ -40,6 +40,7 @@ func (s *stack) start(ctx context.Context) error {
 	}{
 		{"", s.checkHost},
 		{"", s.checkOptions},
+		{"", s.checkStore},
 		{"", s.claim},
 		{"", s.startServers},
 		{"", s.setUpVault},

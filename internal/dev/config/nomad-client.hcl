@@ -47,6 +47,10 @@ plugin "yurt" {
       address = "http://127.0.0.1:{{.Ports.Vault}}"
     }
 
+    snapshots {
+      store = {{quote .Store}}
+    }
+
     egress {
       allow_private = [{{range .AllowPrivate}}{{quote .}}, {{end}}]
       resolvers     = [{{range .Resolvers}}{{quote .}}, {{end}}]
