@@ -109,7 +109,7 @@ func (s *Sandbox) runOn(cause error) {
 	s.warn("The sandbox could not be paused", cause)
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.pausing = nil; s.record.State == node.Pausing {
+	if s.pausing = nil; s.record.State == node.Pausing && s.record.Paused == nil {
 		s.record.State = node.Running
 		s.openTunnels()
 		// A deadline that passed meanwhile was left to this pause.

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"golang.org/x/sync/semaphore"
@@ -43,6 +44,9 @@ func (h *Host) Snapshot(ctx context.Context, request node.SnapshotRequest) (snap
 	s, err := h.running(ctx, request.ID)
 	if err != nil {
 		return snapshot.Info{}, err
+	}
+	if !slices.Contains([]snapshot.Kind{snapshot.Manual, snapshot.Fork, snapshot.Checkpoint}, request.Kind) {
+		return snapshot.Info{}, fault.New(fault.Invalid, "a snapshot of kind %.20q cannot be asked for", request.Kind)
 	}
 	s.touch()
 	info, err := s.snapshot(ctx, snapshot.Info{Kind: request.Kind, Kept: request.Kept})
@@ -95,6 +99,9 @@ func (s *Sandbox) save(ctx context.Context, info snapshot.Info, keys *snapshot.K
 		return snapshot.Info{}, err
 	}
 	defer t.turn.Release(1)
+	if info.Kind != snapshot.Pause && info.Kind != snapshot.Undo && s.current().State != node.Running {
+		return snapshot.Info{}, s.errGone() // its thaw would let the guest run past the pause's snapshot
+	}
 	keys = cmp.Or(keys, t.tenant.keyring)
 	machine, err := s.describe(ctx)
 	if err != nil {
