@@ -53,16 +53,21 @@ func TestWhatCannotBeHonouredIsRefused(t *testing.T) {
 		task   plugin.Task
 		config block
 	}{
-		"memory_max":         {task: plugin.Task{MemoryMaxMB: 1024}},
-		"device block":       {task: plugin.Task{HasDevices: true}},
-		"dns block":          {task: plugin.Task{HasDNS: true}},
-		"need a command":     {config: block{"args": []string{"x"}}},
-		"runs no command":    {task: plugin.Task{Env: pool}, config: block{"command": "x"}},
-		"has no user":        {task: plugin.Task{Env: pool, User: "root"}},
-		`ports names "http"`: {config: block{"ports": []string{"http"}}},
-		"vcpus is -1":        {config: block{"vcpus": -1}},
-		"disk_mb is 1":       {config: block{"disk_mb": 1}},
-		"must be whole":      {config: block{"vcpus": "1.5"}},
+		"memory_max":           {task: plugin.Task{MemoryMaxMB: 1024}},
+		"device block":         {task: plugin.Task{HasDevices: true}},
+		"dns block":            {task: plugin.Task{HasDNS: true}},
+		"need a command":       {config: block{"args": []string{"x"}}},
+		"runs no command":      {task: plugin.Task{Env: pool}, config: block{"command": "x"}},
+		"has no user":          {task: plugin.Task{Env: pool, User: "root"}},
+		`ports names "http"`:   {config: block{"ports": []string{"http"}}},
+		"vcpus is -1":          {config: block{"vcpus": -1}},
+		"disk_mb is 1":         {config: block{"disk_mb": 1}},
+		"never paused":         {config: block{"pause": block{"at_timeout": true}}},
+		"remove from_snapshot": {task: plugin.Task{Env: pool}, config: block{"from_snapshot": "x"}},
+		"its own template":     {config: block{"from_snapshot": "x", "template": "base"}},
+		"with its unit":        {config: block{"snapshots": block{"every": "60"}}},
+		"at least 5s":          {config: block{"snapshots": block{"every": "1s"}}},
+		"must be whole":        {config: block{"vcpus": "1.5"}},
 	} {
 		c.task.MemoryMB, c.task.Config = 256, encode(t, c.config)
 		if _, _, err := translate(c.task, plugin.Node{}); err == nil || !strings.Contains(err.Error(), want) {
