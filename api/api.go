@@ -22,6 +22,7 @@ import (
 	v1 "github.com/yurt-sandbox/yurt/api/v1"
 	"github.com/yurt-sandbox/yurt/internal/catalog"
 	"github.com/yurt-sandbox/yurt/internal/node"
+	"github.com/yurt-sandbox/yurt/internal/snapshot"
 	"github.com/yurt-sandbox/yurt/vault"
 )
 
@@ -43,6 +44,10 @@ type Config struct {
 	// NodeCA, NodeCert and NodeKey are the PEM files of the link to the nodes.
 	NodeCA, NodeCert, NodeKey string
 
+	// Store is where the nodes keep snapshots: an absolute path, or s3://BUCKET/PREFIX.
+	// Without it, every call that concerns snapshots is refused.
+	Store string
+
 	Logger *slog.Logger // slog.Default() if nil
 }
 
@@ -61,12 +66,18 @@ func Serve(ctx context.Context, config Config) error {
 		return err
 	}
 	defer link.Close()
+	var store *snapshot.Store
+	if config.Store != "" {
+		if store, err = snapshot.Open(ctx, config.Store); err != nil {
+			return fmt.Errorf("open the snapshot store: %w", err)
+		}
+	}
 	listeners, err := listen(config)
 	if err != nil {
 		return err
 	}
 
-	cat := catalog.New(client, func(endpoint string) node.Node { return link.Node(endpoint) }, log)
+	cat := catalog.New(client, func(endpoint string) node.Node { return link.Node(endpoint) }, store, log)
 	svc := service.New(cat, config.Vault, log)
 	defer svc.Close()
 

@@ -9,6 +9,8 @@ import (
 
 	"github.com/yurt-sandbox/yurt/internal/catalog"
 	"github.com/yurt-sandbox/yurt/internal/fault"
+	"github.com/yurt-sandbox/yurt/internal/node"
+	"github.com/yurt-sandbox/yurt/internal/snapshot"
 )
 
 // Create starts a sandbox. If it fails, or ctx ends first, it leaves nothing behind.
@@ -16,6 +18,11 @@ func (s *Service) Create(ctx context.Context, c Caller, r CreateRequest) (Create
 	r.Timeout = cmp.Or(r.Timeout, DefaultTimeout)
 	if err := r.check(); err != nil {
 		return Created{}, err
+	}
+	if (node.Lifecycle{}).With(r.Lifecycle) != (node.Lifecycle{}) {
+		if _, err := s.catalog.Shelf(c.Tenant); err != nil {
+			return Created{}, err
+		}
 	}
 	// A sandbox whose tokens cannot be derived would be of no use to its creator.
 	if _, err := s.tokenKey(ctx, c.Tenant); err != nil {
@@ -57,30 +64,29 @@ func (s *Service) createOnce(ctx context.Context, c Caller, r CreateRequest) (Cr
 // create makes one sandbox. request is the name under which its idempotency key is held, if it has one.
 func (s *Service) create(ctx context.Context, c Caller, r CreateRequest, request string) (_ catalog.Record, _ Created, err error) {
 	began := time.Now()
-	egress, err := s.storeHeaders(ctx, c, r.Egress)
+	order, err := s.order(ctx, c, r)
+	if err == nil {
+		order.Egress, err = s.storeHeaders(ctx, c, r.Egress)
+	}
 	if err != nil {
 		return catalog.Record{}, Created{}, err
 	}
 	defer func() {
 		if err != nil {
-			s.deleteHeaders(ctx, c.Tenant, egress.Headers)
+			s.deleteHeaders(ctx, c.Tenant, setsOf(order.Egress.Headers))
 		}
 	}()
 
-	claimed, err := s.catalog.Claim(ctx, catalog.Order{
-		Tenant:  c.Tenant,
-		Pool:    r.Pool,
-		Shape:   catalog.Shape{Template: r.Template, VCPUs: r.VCPUs, MemoryMiB: r.MemoryMiB, DiskMiB: r.DiskMiB},
-		Timeout: r.Timeout,
-		Env:     r.Env,
-		Egress:  egress,
-	})
+	claimed, err := s.catalog.Claim(ctx, order)
 	if err != nil {
 		return catalog.Record{}, Created{}, err
 	}
 	record := catalog.NewRecord(claimed.Sandbox, claimed.NodeID)
 	record.KeyID, record.Metadata, record.Ingress, record.Request = c.KeyID, r.Metadata, r.Ingress, request
-	record.Egress = egressRecord(claimed.Egress, r.Egress.Note)
+	record.Timeout, record.Egress = r.Timeout, egressRecord(claimed.Egress, r.Egress.Note, c.KeyID)
+	if order.From != nil {
+		record.Origin = order.From.Snapshot
+	}
 	// A caller that has left will never learn the id.
 	if err := cmp.Or(s.catalog.Insert(ctx, record), ctx.Err()); err != nil {
 		s.catalog.Discard(ctx, record.NodeID, record.ID)
@@ -89,4 +95,33 @@ func (s *Service) create(ctx context.Context, c Caller, r CreateRequest, request
 	s.log.Info("created a sandbox", "sandbox", record.ID, "tenant", c.Tenant, "key", c.KeyID,
 		"job", record.JobID, "cold", claimed.ColdReason, "took", time.Since(began))
 	return record, Created{Sandbox: describe(record, &claimed.Sandbox), ColdReason: claimed.ColdReason}, nil
+}
+
+// order turns a request into an order that lacks only its policy.
+func (s *Service) order(ctx context.Context, c Caller, r CreateRequest) (catalog.Order, error) {
+	asked := catalog.Shape{Template: r.Template, VCPUs: r.VCPUs, MemoryMiB: r.MemoryMiB, DiskMiB: r.DiskMiB}
+	order := catalog.Order{Tenant: c.Tenant, Shape: asked}
+	if r.Snapshot != "" {
+		info, err := s.snapshotInfo(ctx, c, r.Snapshot)
+		if err != nil {
+			return order, err
+		}
+		order = orderFrom(c, info)
+		order.From.Afresh = true
+		if has := order.Shape; asked.Or(has) != has {
+			return order, invalid("snapshot %s has template %q, %d CPUs, %d MiB of memory and %d MiB of disk, and so has a sandbox that starts from it; ask for no others",
+				info.ID, has.Template, has.VCPUs, has.MemoryMiB, has.DiskMiB)
+		}
+	}
+	order.Pool, order.Timeout, order.Env, order.Lifecycle = r.Pool, r.Timeout, r.Env, r.Lifecycle
+	return order, nil
+}
+
+// orderFrom asks for a slot that fits a snapshot.
+func orderFrom(c Caller, info snapshot.Info) catalog.Order {
+	m := info.Machine
+	return catalog.Order{
+		Tenant: c.Tenant, Home: m.Pool, From: &node.Origin{Snapshot: info.ID},
+		Shape: catalog.Shape{Template: m.Template, VCPUs: m.VCPUs, MemoryMiB: m.MemoryMB, DiskMiB: m.DiskMB},
+	}
 }

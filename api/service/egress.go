@@ -1,6 +1,7 @@
 package service
 
 import (
+	"cmp"
 	"context"
 	"crypto/sha256"
 	"encoding/hex"
@@ -35,47 +36,82 @@ func (s *Service) SetEgress(ctx context.Context, c Caller, id string, e Egress) 
 	}
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), finishWithin)
 	defer cancel()
-	r, live, err := ask(ctx, s, c, id, func(n node.Node) (node.Sandbox, error) {
-		return n.SetEgress(ctx, node.EgressChange{ID: id, Egress: request})
-	})
+	r, live, err := s.applyEgress(ctx, c, before, request)
 	if err != nil {
-		// A node that did not answer may use the sets all the same. If not, the keeper sweeps them up.
-		if fault.CodeOf(err) != fault.Unavailable {
-			s.deleteHeaders(ctx, c.Tenant, request.Headers)
-		}
 		return Sandbox{}, err
 	}
-	s.deleteHeaders(ctx, c.Tenant, before.Egress.Headers)
-
-	r.Egress = egressRecord(live.Egress, e.Note)
+	r.Egress = egressRecord(live.Egress, e.Note, c.KeyID)
 	if r.Pool != "" {
 		err = s.catalog.Update(ctx, c.Tenant, id, func(stored *catalog.Record) { stored.Egress = r.Egress })
+	}
+	// Forks may share the old sets. The keeper sweeps up any that are missed here.
+	if unused, err := s.catalog.UnusedHeaderSets(ctx, c.Tenant, setsOf(before.Egress.Headers)); err == nil {
+		s.deleteHeaders(ctx, c.Tenant, unused)
 	}
 	return describe(r, &live), err
 }
 
-// EgressLog returns the gateway's decisions. A node keeps them for a day after the sandbox has ended.
+// applyEgress gives the node a policy whose header sets are new. The record names them first,
+// since nothing else shows that a sandbox needs them once it is paused.
+func (s *Service) applyEgress(ctx context.Context, c Caller, sandbox Sandbox, request policy.Request) (r catalog.Record, live node.Sandbox, err error) {
+	sets := setsOf(request.Headers)
+	changeSets := func(change func([]string) []string) error {
+		if len(sets) == 0 || sandbox.Pool == "" {
+			return nil
+		}
+		return s.catalog.Update(ctx, c.Tenant, sandbox.ID, func(r *catalog.Record) {
+			r.Egress.HeaderSets = change(slices.Clone(r.Egress.HeaderSets))
+		})
+	}
+	if err = changeSets(func(ids []string) []string { return append(ids, sets...) }); err == nil {
+		r, live, err = ask(ctx, s, c, sandbox.ID, func(n node.Node) (node.Sandbox, error) {
+			return n.SetEgress(ctx, node.EgressChange{ID: sandbox.ID, Egress: request})
+		})
+	}
+	// A node that did not answer may use the sets all the same.
+	if err != nil && fault.CodeOf(err) != fault.Unavailable {
+		s.deleteHeaders(ctx, c.Tenant, sets)
+		_ = changeSets(func(ids []string) []string { // naming a set that is gone does no harm
+			return slices.DeleteFunc(ids, func(id string) bool { return slices.Contains(sets, id) })
+		})
+	}
+	return r, live, err
+}
+
+// EgressLog returns the gateway's decisions, oldest first. A node keeps them for a day after the sandbox has ended or paused.
 func (s *Service) EgressLog(ctx context.Context, c Caller, id string) ([]audit.Decision, error) {
 	query := node.LogQuery{Tenant: c.Tenant, ID: id}
-	_, decisions, err := ask(ctx, s, c, id, func(n node.Node) ([]audit.Decision, error) { return n.EgressLog(ctx, query) })
-	if fault.CodeOf(err) != fault.SandboxNotFound || !catalog.ValidID(id) {
-		return decisions, err
-	}
-
-	// With the record went the name of its node.
-	var mu sync.Mutex
-	listErr := s.catalog.EachNode(ctx, func(ctx context.Context, _ string, n node.Node) {
-		found, failure := n.EgressLog(ctx, query)
-		mu.Lock()
-		defer mu.Unlock()
-		if err != nil && fault.CodeOf(failure) != fault.SandboxNotFound {
-			decisions, err = found, failure
+	r, decisions, err := ask(ctx, s, c, id, func(n node.Node) ([]audit.Decision, error) { return n.EgressLog(ctx, query) })
+	switch code := fault.CodeOf(err); {
+	case code == fault.SandboxPaused || (err == nil && r.Generation > 0):
+		decisions, _, err = s.gatherLog(ctx, query)
+	case code == fault.SandboxNotFound && catalog.ValidID(id):
+		var found bool
+		if decisions, found, err = s.gatherLog(ctx, query); err == nil && !found {
+			err = catalog.NotFound(id)
 		}
-	})
-	if listErr != nil {
-		return nil, listErr
 	}
 	return decisions, err
+}
+
+// gatherLog joins the logs of all the nodes on which a sandbox ran. It fails only if none has one, and one may.
+func (s *Service) gatherLog(ctx context.Context, query node.LogQuery) (all []audit.Decision, found bool, failure error) {
+	var mu sync.Mutex
+	err := s.catalog.EachNode(ctx, func(ctx context.Context, _ string, n node.Node) {
+		decisions, err := n.EgressLog(ctx, query)
+		mu.Lock()
+		defer mu.Unlock()
+		if err == nil {
+			all, found = append(all, decisions...), true
+		} else if fault.CodeOf(err) != fault.SandboxNotFound {
+			failure = err
+		}
+	})
+	if !found {
+		return nil, false, cmp.Or(err, failure)
+	}
+	slices.SortStableFunc(all, func(a, b audit.Decision) int { return a.Time.Compare(b.Time) })
+	return all, true, nil
 }
 
 // Explain says what the gateway would do with a request.
@@ -93,7 +129,7 @@ func (s *Service) storeHeaders(ctx context.Context, c Caller, e Egress) (policy.
 	for _, host := range slices.Sorted(maps.Keys(e.HeaderSets)) {
 		id, err := s.vault.PutHeaderSet(ctx, c.owner(), host, e.HeaderSets[host])
 		if err != nil {
-			s.deleteHeaders(ctx, c.Tenant, request.Headers)
+			s.deleteHeaders(ctx, c.Tenant, setsOf(request.Headers))
 			return policy.Request{}, err
 		}
 		request.Headers = append(request.Headers, policy.HeaderRule{Host: host, Secret: id})
@@ -102,20 +138,27 @@ func (s *Service) storeHeaders(ctx context.Context, c Caller, e Egress) (policy.
 }
 
 // deleteHeaders deletes the sets of rules that are not in force. The keeper sweeps up any that it misses.
-func (s *Service) deleteHeaders(ctx context.Context, tenant string, rules []policy.HeaderRule) {
+func (s *Service) deleteHeaders(ctx context.Context, tenant string, sets []string) {
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), finishWithin)
 	defer cancel()
-	for _, rule := range rules {
-		if err := s.vault.DeleteHeaderSet(ctx, tenant, rule.Secret); err != nil {
-			s.log.Warn("a header set could not be deleted yet", "tenant", tenant, "set", rule.Secret, "error", err)
+	for _, set := range sets {
+		if err := s.vault.DeleteHeaderSet(ctx, tenant, set); err != nil {
+			s.log.Warn("a header set could not be deleted yet", "tenant", tenant, "set", set, "error", err)
 		}
 	}
 }
 
-func egressRecord(p policy.Policy, note string) catalog.EgressRecord {
-	r := catalog.EgressRecord{Digest: digestOf(p), Note: note}
-	for _, rule := range p.Headers {
-		r.HeaderSets = append(r.HeaderSets, rule.Secret)
+func setsOf(rules []policy.HeaderRule) (ids []string) {
+	for _, rule := range rules {
+		ids = append(ids, rule.Secret)
+	}
+	return ids
+}
+
+func egressRecord(p policy.Policy, note, keyID string) catalog.EgressRecord {
+	r := catalog.EgressRecord{Digest: digestOf(p), Note: note, HeaderSets: setsOf(p.Headers), KeyID: keyID}
+	if storedSize(p) <= maxPolicyBytes {
+		r.Policy = &p
 	}
 	return r
 }

@@ -9,8 +9,10 @@ import (
 
 	"golang.org/x/net/http/httpguts"
 
+	"github.com/yurt-sandbox/yurt/internal/egress/policy"
 	"github.com/yurt-sandbox/yurt/internal/fault"
 	"github.com/yurt-sandbox/yurt/internal/guest"
+	"github.com/yurt-sandbox/yurt/internal/node"
 )
 
 // The limits of a request. docs/pools.md states them.
@@ -18,10 +20,15 @@ const (
 	DefaultTimeout = 5 * time.Minute
 	MaxTimeout     = 24 * time.Hour
 	MaxPageSize    = 100
+	MaxForks       = 100
+	// A diff lists at most this many files, and stops sooner if their paths are long.
+	MaxChanges     = 10_000
+	maxChangeBytes = 4 << 20
 
 	// A record must fit in a Nomad Variable, which holds 64 KiB.
 	maxMetadataBytes = 16 << 10
 	maxNoteBytes     = 32 << 10
+	maxPolicyBytes   = 8 << 10
 	maxHeaderSets    = 10
 	maxTLSPorts      = 64
 	maxHostBytes     = 255
@@ -54,6 +61,7 @@ func (r CreateRequest) check() error {
 		checkEnv(r.Env),
 		checkIngress(r.Ingress),
 		r.Egress.check(),
+		node.Lifecycle{}.With(r.Lifecycle).Validate(),
 	)
 }
 
@@ -139,7 +147,7 @@ func (e Egress) check() error {
 	return e.Validate()
 }
 
-func storedSize[T string | map[string]string](value T) int {
-	text, _ := json.Marshal(value) // strings always encode
+func storedSize[T string | map[string]string | policy.Policy](value T) int {
+	text, _ := json.Marshal(value) // these always encode
 	return len(text)
 }

@@ -20,29 +20,35 @@ func (s *Service) List(ctx context.Context, c Caller, r ListRequest) (Page, erro
 	return r.page(entries)
 }
 
-func (r ListRequest) page(entries []catalog.Entry) (Page, error) {
-	if err := checkSize("the size of a page", r.Limit, 1, MaxPageSize); err != nil {
-		return Page{}, err
+func (r ListRequest) page(entries []catalog.Entry) (page Page, err error) {
+	if r.State != "" && r.State != Running && r.State != Paused {
+		return Page{}, invalid("%.32q is not a state; a sandbox is %s or %s", r.State, Running, Paused)
 	}
 	entries = slices.DeleteFunc(entries, func(e catalog.Entry) bool { return !r.matches(e.Record) })
-	if r.Cursor != "" {
-		last, err := parseCursor(r.Cursor)
-		if err != nil {
-			return Page{}, err
-		}
-		entries = slices.DeleteFunc(entries, func(e catalog.Entry) bool { return r.compare(positionOf(e), last) <= 0 })
-	}
-	slices.SortFunc(entries, func(a, b catalog.Entry) int { return r.compare(positionOf(a), positionOf(b)) })
-
-	var page Page
-	if limit := cmp.Or(r.Limit, MaxPageSize); len(entries) > limit {
-		entries = entries[:limit]
-		page.Next = positionOf(entries[limit-1]).cursor()
-	}
+	entries, page.Next, err = paginate(entries, r, func(e catalog.Entry) position { return position{e.StartedAt.UnixNano(), e.ID} })
 	for _, e := range entries {
 		page.Sandboxes = append(page.Sandboxes, describe(e.Record, e.Live))
 	}
-	return page, nil
+	return page, err
+}
+
+// paginate returns the items that a request's order, cursor and limit select, and the cursor of the rest.
+func paginate[T any](items []T, r ListRequest, positionOf func(T) position) (_ []T, next string, _ error) {
+	if err := checkSize("the size of a page", r.Limit, 1, MaxPageSize); err != nil {
+		return nil, "", err
+	}
+	if r.Cursor != "" {
+		last, err := parseCursor(r.Cursor)
+		if err != nil {
+			return nil, "", err
+		}
+		items = slices.DeleteFunc(items, func(item T) bool { return r.compare(positionOf(item), last) <= 0 })
+	}
+	slices.SortFunc(items, func(a, b T) int { return r.compare(positionOf(a), positionOf(b)) })
+	if limit := cmp.Or(r.Limit, MaxPageSize); len(items) > limit {
+		return items[:limit], positionOf(items[limit-1]).cursor(), nil
+	}
+	return items, "", nil
 }
 
 func (r ListRequest) matches(record catalog.Record) bool {
@@ -52,6 +58,7 @@ func (r ListRequest) matches(record catalog.Record) bool {
 		}
 	}
 	return (r.Template == "" || r.Template == record.Template) && (r.Pool == "" || r.Pool == record.Pool) &&
+		(r.State == "" || (r.State == Paused) == (record.State == catalog.Paused)) &&
 		(r.StartedAfter.IsZero() || record.StartedAt.After(r.StartedAfter))
 }
 
@@ -60,8 +67,6 @@ type position struct {
 	started int64
 	id      string
 }
-
-func positionOf(e catalog.Entry) position { return position{e.StartedAt.UnixNano(), e.ID} }
 
 func (r ListRequest) compare(a, b position) int {
 	if !r.OldestFirst {

@@ -5,13 +5,20 @@ import (
 	"time"
 
 	"github.com/yurt-sandbox/yurt/internal/catalog"
-	"github.com/yurt-sandbox/yurt/internal/fault"
 	"github.com/yurt-sandbox/yurt/internal/node"
 )
 
-// Get describes a sandbox as its node sees it now.
+// Get describes a sandbox as its node sees it now, or a paused one as its record does.
 func (s *Service) Get(ctx context.Context, c Caller, id string) (Sandbox, error) {
-	return s.describeAfter(ctx, c, id, func(n node.Node) (node.Sandbox, error) { return n.Get(ctx, id) })
+	r, err := s.record(ctx, c, id)
+	if err != nil {
+		return Sandbox{}, err
+	}
+	r, live, err := s.catalog.Describe(ctx, r)
+	if err != nil {
+		return Sandbox{}, err
+	}
+	return s.describeFresh(ctx, r, live)
 }
 
 // SetTimeout makes the sandbox end that long from now, sooner or later than it would have.
@@ -28,16 +35,19 @@ func (s *Service) moveDeadline(ctx context.Context, c Caller, t node.Timeout) (S
 	if err := checkTimeout(t.Timeout); err != nil {
 		return Sandbox{}, err
 	}
-	return s.describeAfter(ctx, c, t.ID, func(n node.Node) (node.Sandbox, error) { return n.SetTimeout(ctx, t) })
+	r, live, err := ask(ctx, s, c, t.ID, func(n node.Node) (node.Sandbox, error) { return n.SetTimeout(ctx, t) })
+	if err != nil {
+		return Sandbox{}, err
+	}
+	return s.describeFresh(ctx, r, &live)
 }
 
-// Destroy ends a sandbox, and returns once its VM is gone. The keeper then removes its record and job.
+// Destroy ends a running or paused sandbox for good, and returns once its VM is gone.
+// The keeper then removes its record, its job and those of its snapshots that are not kept.
 func (s *Service) Destroy(ctx context.Context, c Caller, id string) error {
-	r, _, err := ask(ctx, s, c, id, func(n node.Node) (struct{}, error) { return struct{}{}, n.Destroy(ctx, id) })
-	if fault.CodeOf(err) == fault.Unavailable {
-		if lost, abandonErr := s.catalog.Abandon(ctx, c.Tenant, id); lost {
-			err = abandonErr
-		}
+	r, err := s.record(ctx, c, id)
+	if err == nil {
+		err = s.catalog.Kill(ctx, r)
 	}
 	if err == nil {
 		s.log.Info("destroyed a sandbox", "sandbox", id, "tenant", c.Tenant, "key", c.KeyID, "job", r.JobID)
@@ -57,37 +67,43 @@ func (s *Service) Logs(ctx context.Context, c Caller, id string) ([]node.Event, 
 	return events, err
 }
 
-// describeAfter makes a call to the sandbox's node, and describes the sandbox by its answer.
-func (s *Service) describeAfter(ctx context.Context, c Caller, id string, call func(node.Node) (node.Sandbox, error)) (Sandbox, error) {
-	r, live, err := ask(ctx, s, c, id, call)
-	if err != nil {
-		return Sandbox{}, err
-	}
+// describeFresh is describe with a record that is as new as the node's answer.
+func (s *Service) describeFresh(ctx context.Context, r catalog.Record, live *node.Sandbox) (_ Sandbox, err error) {
 	// Another replica may just have changed the policy, and the note with it.
-	if r.Pool != "" && r.Egress.Digest != digestOf(live.Egress) {
-		if r, err = s.catalog.Reload(ctx, r.Tenant, id); err != nil {
+	if live != nil && r.Pool != "" && r.Egress.Digest != digestOf(live.Egress) {
+		if r, err = s.catalog.Reload(ctx, r.Tenant, r.ID); err != nil {
 			return Sandbox{}, err
 		}
 	}
-	return describe(r, &live), nil
+	return describe(r, live), nil
 }
 
-// describe joins a record with what the node says, which is nil if it did not answer.
+// describe joins a record with what the node says, which is nil if the sandbox is paused or the node did not answer.
 func describe(r catalog.Record, live *node.Sandbox) Sandbox {
 	sandbox := Sandbox{
-		Ref: refOf(r), Template: r.Template, Pool: r.Pool, Metadata: r.Metadata, StartedAt: r.StartedAt,
-		JobID: r.JobID, AllocID: r.AllocID, Unreachable: live == nil,
+		Ref: refOf(r), State: Running, Template: r.Template, Pool: r.Pool, Metadata: r.Metadata, StartedAt: r.StartedAt,
+		VCPUs: r.VCPUs, MemoryMiB: r.MemoryMiB, DiskMiB: r.DiskMiB, VMM: r.VMM, Origin: r.Origin,
 	}
-	if live != nil {
-		sandbox.VCPUs, sandbox.MemoryMiB, sandbox.DiskMiB = live.VCPUs, live.MemoryMB, live.DiskMB
-		sandbox.VMM, sandbox.Deadline, sandbox.Egress = live.VMM, live.Deadline, live.Egress
+	switch {
+	case live != nil:
+		sandbox.JobID, sandbox.AllocID, sandbox.Generation = live.JobID, live.AllocID, live.Generation
+		sandbox.Deadline, sandbox.Head, sandbox.Egress = live.Deadline, live.Head, live.Egress
 		if r.Egress.Digest == digestOf(live.Egress) {
 			sandbox.EgressNote = r.Egress.Note
 		}
+	case r.State == catalog.Paused:
+		sandbox.State, sandbox.NodeID, sandbox.Head = Paused, "", r.Pause.Snapshot
+		sandbox.PausedAt, sandbox.PauseReason = r.Pause.Time, r.Pause.Reason
+		sandbox.EgressNote, sandbox.EgressUnknown = r.Egress.Note, r.Egress.Policy == nil
+		if r.Egress.Policy != nil {
+			sandbox.Egress = *r.Egress.Policy
+		}
+	default:
+		sandbox.JobID, sandbox.AllocID, sandbox.Unreachable = r.JobID, r.AllocID, true
 	}
 	return sandbox
 }
 
 func refOf(r catalog.Record) Ref {
-	return Ref{ID: r.ID, Tenant: r.Tenant, NodeID: r.NodeID, Ingress: r.Ingress}
+	return Ref{ID: r.ID, Tenant: r.Tenant, NodeID: r.NodeID, Ingress: r.Ingress, Generation: r.Generation, Lifecycle: r.Lifecycle}
 }

@@ -9,7 +9,6 @@ import (
 	"sync"
 
 	"github.com/yurt-sandbox/yurt/internal/catalog"
-	"github.com/yurt-sandbox/yurt/internal/fault"
 	"github.com/yurt-sandbox/yurt/internal/node"
 	"github.com/yurt-sandbox/yurt/vault"
 )
@@ -21,13 +20,15 @@ type Service struct {
 	log     *slog.Logger
 
 	guests    *http.Transport
-	tokenKeys sync.Map // tenant to []byte
+	sleepers  *http.Transport // keeps no connection
+	tokenKeys sync.Map        // tenant to []byte
 }
 
 // New returns the service. The caller keeps the catalog watching.
 func New(c *catalog.Catalog, v *vault.API, log *slog.Logger) *Service {
 	s := &Service{catalog: c, vault: v, log: log}
-	s.guests = newGuestTransport(s.Dial)
+	s.guests, s.sleepers = newGuestTransport(s.Dial), newGuestTransport(s.Dial)
+	s.sleepers.DisableKeepAlives = true
 	return s
 }
 
@@ -49,17 +50,10 @@ func (s *Service) record(ctx context.Context, c Caller, id string) (catalog.Reco
 	return r, err
 }
 
-// ask finds one of the caller's sandboxes, and puts a question to its node.
+// ask finds one of the caller's sandboxes, and puts a question to its node. It never wakes the sandbox.
 func ask[T any](ctx context.Context, s *Service, c Caller, id string, question func(node.Node) (T, error)) (r catalog.Record, answer T, err error) {
 	if r, err = s.record(ctx, c, id); err != nil {
 		return r, answer, err
 	}
-	n, err := s.catalog.Node(ctx, r.NodeID)
-	if err != nil {
-		return r, answer, err
-	}
-	if answer, err = question(n); fault.CodeOf(err) == fault.SandboxNotFound {
-		err = catalog.NotFound(id)
-	}
-	return r, answer, err
+	return catalog.Ask(ctx, s.catalog, r, question)
 }

@@ -1,35 +1,62 @@
 package service
 
 import (
+	"cmp"
 	"context"
 	"crypto/tls"
 	"errors"
+	"fmt"
 	"net"
 	"net/http"
 	"slices"
-	"strconv"
 	"time"
 
 	"github.com/yurt-sandbox/yurt/internal/catalog"
 	"github.com/yurt-sandbox/yurt/internal/fault"
 	"github.com/yurt-sandbox/yurt/internal/guest"
 	"github.com/yurt-sandbox/yurt/internal/guest/envd"
+	"github.com/yurt-sandbox/yurt/internal/node"
 )
 
-const connectWithin = time.Minute
+const (
+	connectWithin = time.Minute
+	// maxDials bounds how often one connection chases a sandbox that is paused again and again.
+	maxDials = 3
+)
 
-// Dial opens a raw connection to a port of the guest.
+// Dial opens a raw connection to a port of the guest. It wakes a paused sandbox if its lifecycle says so,
+// and otherwise gives fault.SandboxPaused. So the caller must have checked a key or a token.
 func (s *Service) Dial(ctx context.Context, ref Ref, port int) (net.Conn, error) {
 	if err := checkPort(port); err != nil {
 		return nil, err
 	}
-	n, err := s.catalog.Node(ctx, ref.NodeID)
-	if err != nil {
-		return nil, err
+	r, err := s.record(ctx, Caller{Tenant: ref.Tenant}, ref.ID)
+	for tries := 1; err == nil; tries++ {
+		var conn net.Conn
+		r, conn, err = catalog.Ask(ctx, s.catalog, r, func(n node.Node) (net.Conn, error) {
+			ctx, cancel := context.WithTimeout(ctx, connectWithin)
+			defer cancel()
+			return n.Dial(ctx, ref.ID, port)
+		})
+		if fault.CodeOf(err) != fault.SandboxPaused || tries == maxDials {
+			return conn, err
+		}
+		r, err = s.wake(ctx, r)
 	}
-	ctx, cancel := context.WithTimeout(ctx, connectWithin)
-	defer cancel()
-	return n.Dial(ctx, ref.ID, port)
+	return nil, err
+}
+
+// wake returns the record of a paused sandbox once that runs. One that may not be woken is
+// still waited for if somebody is resuming or rewinding it.
+func (s *Service) wake(ctx context.Context, r catalog.Record) (catalog.Record, error) {
+	if !r.Lifecycle.WakeOnRequest {
+		return s.catalog.Settled(ctx, r.Tenant, r.ID)
+	}
+	resumed, err := s.catalog.Resume(ctx, r, max(r.Timeout, DefaultTimeout))
+	if resumed.Started {
+		s.log.Info("woke a sandbox", "sandbox", r.ID, "tenant", r.Tenant, "job", resumed.JobID, "cold", resumed.ColdReason)
+	}
+	return resumed.Record, err
 }
 
 // Envd returns a client for the sandbox's commands and files.
@@ -73,9 +100,9 @@ func newGuestTransport(dial func(context.Context, Ref, int) (net.Conn, error)) *
 
 func (r *route) RoundTrip(request *http.Request) (*http.Response, error) {
 	ctx := request.Context()
-	// Connections are kept by the URL's host, so that must name the sandbox and the port.
+	// Connections are kept by the URL's host, so that must name the sandbox, its generation and the port.
 	target := *request.URL
-	target.Scheme, target.Host = "http", net.JoinHostPort(r.ref.ID, strconv.Itoa(r.port))
+	target.Scheme, target.Host = "http", fmt.Sprintf("%s.%d:%d", r.ref.ID, r.ref.Generation, r.port)
 	if slices.Contains(r.ref.Ingress.TLSPorts, r.port) {
 		target.Scheme = "https"
 	}
@@ -83,15 +110,27 @@ func (r *route) RoundTrip(request *http.Request) (*http.Response, error) {
 	if out.URL = &target; out.Host == "" {
 		out.Host = request.URL.Host
 	}
-	reply, err := r.service.guests.RoundTrip(out)
+	transport := r.service.guests
+	if life := r.ref.Lifecycle; life.PauseAfterIdle > 0 || life.WakeOnRequest {
+		// A kept connection would count as a client, and would carry a request into a guest that is being paused.
+		transport = r.service.sleepers
+	}
+	reply, err := transport.RoundTrip(out)
 	if _, explained := errors.AsType[*fault.Error](err); err == nil || explained || ctx.Err() != nil {
 		return reply, err
 	}
 
-	// A kept connection breaks without a word when its sandbox ends.
-	_, state := r.service.catalog.Describe(ctx, catalog.Record{ID: r.ref.ID, NodeID: r.ref.NodeID})
-	if fault.CodeOf(state) == fault.SandboxNotFound {
-		return nil, catalog.NotFound(r.ref.ID)
+	return nil, cmp.Or(r.service.whyBroken(ctx, r.ref), err)
+}
+
+// whyBroken says what became of a VM, whose connections break without a word. It gives nil if that still runs.
+func (s *Service) whyBroken(ctx context.Context, ref Ref) error {
+	sandbox, err := s.Get(ctx, Caller{Tenant: ref.Tenant}, ref.ID)
+	switch {
+	case fault.CodeOf(err) == fault.SandboxNotFound:
+		return err
+	case sandbox.State == Paused:
+		return catalog.ErrPaused(ref.ID)
 	}
-	return nil, err
+	return nil
 }

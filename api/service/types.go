@@ -5,6 +5,7 @@ import (
 
 	"github.com/yurt-sandbox/yurt/internal/catalog"
 	"github.com/yurt-sandbox/yurt/internal/egress/policy"
+	"github.com/yurt-sandbox/yurt/internal/node"
 )
 
 // Caller is who made a request.
@@ -13,17 +14,30 @@ type Caller struct {
 	KeyID  string
 }
 
-// Ref is what it takes to reach a sandbox. It never changes, and the sandbox may have ended.
+// Ref is what it takes to reach a sandbox. The sandbox may have paused, moved or ended since.
 type Ref struct {
 	ID      string
 	Tenant  string
 	NodeID  string
 	Ingress Ingress
+	// Generation grows with each resume and rewind.
+	Generation int
+	Lifecycle  node.Lifecycle
 }
 
-// Sandbox describes a running sandbox.
+// State says whether a sandbox has a VM.
+type State string
+
+// The states that a caller sees. A sandbox that is pausing still runs, and one that is resuming is still paused.
+const (
+	Running State = "running"
+	Paused  State = "paused"
+)
+
+// Sandbox describes a running or paused sandbox.
 type Sandbox struct {
 	Ref
+	State    State
 	Template string
 	Pool     string // empty for the sandbox of a plain job
 	Metadata map[string]string
@@ -33,17 +47,26 @@ type Sandbox struct {
 	DiskMiB   int
 
 	StartedAt time.Time
-	Deadline  time.Time // zero for the sandbox of a plain job, which ends with its task
+	Deadline  time.Time // zero while paused, and for the sandbox of a plain job, which ends with its task
+
+	PausedAt    time.Time
+	PauseReason string
+	// Head is the snapshot that it last took or started from, and so the one at which it is paused.
+	Head string
+	// Origin is the snapshot that it was forked or created from.
+	Origin string
 
 	Egress     policy.Policy // in force now
 	EgressNote string        // the Note of the request that set it
+	// EgressUnknown marks a paused sandbox whose policy is too long for its record. Egress is then zero.
+	EgressUnknown bool
 
 	VMM     string
-	JobID   string
+	JobID   string // empty while paused, like AllocID and NodeID
 	AllocID string
 
-	// Unreachable marks an entry of a list whose node did not answer.
-	// Its size, VMM, deadline and egress policy are then unknown, and zero.
+	// Unreachable marks an entry of a list whose node, or the store, did not answer.
+	// Its deadline, head and egress policy are then unknown, and zero.
 	Unreachable bool
 }
 
@@ -64,6 +87,11 @@ type CreateRequest struct {
 
 	Ingress Ingress
 	Egress  Egress
+
+	// Lifecycle changes the pool's.
+	Lifecycle node.LifecycleRequest
+	// Snapshot is the id or name of a snapshot to start from, with its processes running. It fixes the template and the size.
+	Snapshot string
 
 	// IdempotencyKey makes a repeat of this request return the same sandbox, for as long as it lives.
 	IdempotencyKey string
@@ -86,6 +114,8 @@ type Created struct {
 	ColdReason string
 	// Replayed says that an earlier request with the same idempotency key made the sandbox.
 	Replayed bool
+	// DroppedHeaders are the hosts whose header rules a fork did not inherit. See Fork.
+	DroppedHeaders []string
 }
 
 // ListRequest selects sandboxes. All filters must match.
@@ -94,6 +124,7 @@ type ListRequest struct {
 	Template     string
 	Pool         string
 	StartedAfter time.Time
+	State        State // both by default
 
 	OldestFirst bool
 	Limit       int    // MaxPageSize by default

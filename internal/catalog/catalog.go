@@ -12,6 +12,7 @@ import (
 	nomad "github.com/hashicorp/nomad/api"
 
 	"github.com/yurt-sandbox/yurt/internal/node"
+	"github.com/yurt-sandbox/yurt/internal/snapshot"
 )
 
 // callTimeout bounds a call to Nomad or a node that should be quick.
@@ -21,11 +22,13 @@ const callTimeout = 15 * time.Second
 type Catalog struct {
 	nomad *nomad.Client
 	dial  func(endpoint string) node.Node
+	store *snapshot.Store // nil if the API was given none
 	log   *slog.Logger
 
 	keys     *table[Key]
 	records  *table[Record]
 	requests *table[request]
+	chores   *table[chore]
 	jobs     *feed[jobSet]
 	allocs   *feed[allocSet]
 	hosts    *feed[map[string]host]
@@ -34,19 +37,20 @@ type Catalog struct {
 	rosters     *latest[roster]
 	surveys     *latest[*survey]
 	vouched     owners
-	lease       time.Duration // of an idempotency key
+	lease       time.Duration // of an idempotency key, and of a Start
 
 	changed     chan struct{} // wakes the keeper
 	withdrawals sync.WaitGroup
 }
 
 // New returns a catalog that reaches Nomad through client and the nodes through dial.
-// Call Watch to keep its caches current.
-func New(client *nomad.Client, dial func(endpoint string) node.Node, log *slog.Logger) *Catalog {
-	c := &Catalog{nomad: client, dial: dial, log: log, lease: requestLease, changed: make(chan struct{}, 1)}
+// store may be nil. Call Watch to keep its caches current.
+func New(client *nomad.Client, dial func(endpoint string) node.Node, store *snapshot.Store, log *slog.Logger) *Catalog {
+	c := &Catalog{nomad: client, dial: dial, store: store, log: log, lease: requestLease, changed: make(chan struct{}, 1)}
 	c.keys = newTable[Key](client, log, keysPrefix, nil)
 	c.records = newTable(client, log, recordsPrefix, func(r *Record) string { return r.AllocID })
 	c.requests = newTable[request](client, log, requestsPrefix, nil)
+	c.chores = newTable[chore](client, log, choresPrefix, nil)
 	c.jobs = &feed[jobSet]{fetch: c.fetchJobs}
 	c.allocs = &feed[allocSet]{fetch: c.fetchAllocs}
 	c.hosts = &feed[map[string]host]{fetch: c.fetchHosts}
@@ -62,6 +66,7 @@ func (c *Catalog) Watch(ctx context.Context) {
 	for name, poll := range map[string]poller{
 		"keys":        c.keys.poll,
 		"records":     c.records.poll,
+		"chores":      c.chores.poll,
 		"jobs":        c.jobs.poll,
 		"allocations": c.allocs.poll,
 		"nodes":       c.hosts.poll,

@@ -13,7 +13,7 @@ import (
 // which fits exactly, so a pool that was registered a moment ago is found.
 func (c *Catalog) choose(ctx context.Context, o Order, trustCache bool) (*pool, error) {
 	if trustCache {
-		if p, err := choosePool(c.jobs.cached(), nil, o); err == nil && !p.custom {
+		if p, err := choosePool(c.jobs.cached(), nil, o); err == nil && !p.custom && (o.Home == "" || o.Home == p.pool) {
 			return p, nil
 		}
 	}
@@ -49,6 +49,8 @@ func choosePool(jobs jobSet, offered []string, o Order) (*pool, error) {
 		return nil, fault.New(fault.Unavailable, "tenant %q has no pool; make one with `nomad job run -namespace %s jobs/pool.nomad.hcl`", o.Tenant, o.Tenant)
 	case len(pools) == 0:
 		return nil, fault.New(fault.NotFound, "there is no pool %q; the pools are: %s", o.Pool, listOf(names))
+	case o.From != nil:
+		return poolForSnapshot(pools, known, o)
 	// This also keeps the caller's text out of a job, where Nomad would interpolate it.
 	case o.Shape.Template != "" && !slices.Contains(known, o.Shape.Template):
 		return nil, fault.New(fault.TemplateNotFound, "there is no template %q; the templates are: %s", o.Shape.Template, listOf(known))
@@ -59,7 +61,25 @@ func choosePool(jobs jobSet, offered []string, o Order) (*pool, error) {
 	if want.Template == "" {
 		want.Template = best(pools, Shape{}).shape.Template
 	}
-	p := best(pools, want)
+	return best(pools, want).serve(want)
+}
+
+// poolForSnapshot chooses by size, since a snapshot brings its own template.
+func poolForSnapshot(pools []*pool, templates []string, o Order) (*pool, error) {
+	size := o.Shape
+	size.Template = ""
+	p := best(pools, size)
+	if home := slices.IndexFunc(pools, func(p *pool) bool { return p.pool == o.Home }); home >= 0 {
+		p = pools[home]
+	}
+	// A slot first restores its own template. In this size the nodes have the snapshot's, and perhaps no other.
+	if size.Or(p.shape) != p.shape && slices.Contains(templates, o.Shape.Template) {
+		return p.serve(o.Shape)
+	}
+	return p.serve(size)
+}
+
+func (p *pool) serve(want Shape) (*pool, error) {
 	if p.problem != "" {
 		return nil, fault.New(fault.StartFailed, "job %q cannot serve as a pool: %s", p.pool, p.problem)
 	}
@@ -71,7 +91,7 @@ func best(pools []*pool, want Shape) *pool {
 	merits := func(p *pool) []bool {
 		return []bool{
 			want.Template == "" || p.shape.Template == want.Template,
-			want.or(p.shape) == p.shape,
+			want.Or(p.shape) == p.shape,
 			p.pool == defaultPool,
 			p.problem == "",
 			p.shape.Template == defaultTemplate,

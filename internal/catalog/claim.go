@@ -27,12 +27,20 @@ var errPoolChanged = fault.New(fault.Unavailable, "the pool changed while the sa
 
 // Order asks for a sandbox.
 type Order struct {
-	Tenant  string
-	Pool    string // empty to choose by Shape
-	Shape   Shape
-	Timeout time.Duration
-	Env     map[string]string
-	Egress  policy.Request
+	Tenant    string
+	Pool      string // empty to choose by Shape
+	Shape     Shape
+	Timeout   time.Duration
+	Env       map[string]string
+	Egress    policy.Request
+	Lifecycle node.LifecycleRequest
+	// From starts it from a snapshot, whose machine Shape must then be.
+	From *node.Origin
+	// Home is the pool to use if it is still there, when From is set and Pool is not.
+	Home string
+
+	// aim is told of each node before it is asked, and returns the generation to claim there.
+	aim func(ctx context.Context, nodeID string) (int, error)
 }
 
 // Claimed is a sandbox that has no record yet. The keeper destroys it unless it soon gets one.
@@ -41,6 +49,7 @@ type Claimed struct {
 	NodeID string
 	// ColdReason says why there was no warm slot, and is empty if there was.
 	ColdReason string
+	Outbound   node.Outbound
 }
 
 // Claim turns a slot into a sandbox. With a warm slot at hand that is one call to its node.
@@ -139,10 +148,17 @@ func (h *hunt) claimAt(ctx context.Context, nodeID string, warmOnly bool, patien
 	if err != nil {
 		return nil, err
 	}
+	from := h.order.From
+	if h.order.aim != nil {
+		from = new(*from)
+		if from.Generation, err = h.order.aim(ctx, nodeID); err != nil {
+			return nil, err
+		}
+	}
 	lingering, cancel := context.WithCancel(context.WithoutCancel(ctx))
 	defer cancel()
 	defer context.AfterFunc(ctx, func() { time.AfterFunc(lingerFor, cancel) })()
-	if warmOnly {
+	if warmOnly && from == nil {
 		// Nothing here has to be waited for, so a node that takes long is passed over.
 		defer time.AfterFunc(2*callTimeout, cancel).Stop()
 	}
@@ -150,7 +166,7 @@ func (h *hunt) claimAt(ctx context.Context, nodeID string, warmOnly bool, patien
 	claimed, err := n.Claim(lingering, node.Claim{
 		Tenant: h.pool.tenant, Pool: h.pool.pool, Revision: h.pool.revision,
 		Timeout: h.order.Timeout, Env: h.order.Env, Egress: h.order.Egress,
-		WarmOnly: warmOnly, Patience: patience,
+		Lifecycle: h.order.Lifecycle, From: from, WarmOnly: warmOnly, Patience: patience,
 	})
 	switch code := fault.CodeOf(err); {
 	case ctx.Err() != nil:
@@ -163,7 +179,7 @@ func (h *hunt) claimAt(ctx context.Context, nodeID string, warmOnly bool, patien
 	case err != nil:
 		return nil, err
 	}
-	return &Claimed{Sandbox: claimed.Sandbox, NodeID: nodeID}, nil
+	return &Claimed{Sandbox: claimed.Sandbox, NodeID: nodeID, Outbound: claimed.Outbound}, nil
 }
 
 // confirm checks a slot that was claimed while it was new. Its job may have been withdrawn in the

@@ -1,6 +1,7 @@
 package catalog
 
 import (
+	"cmp"
 	"context"
 	"sync"
 
@@ -9,7 +10,7 @@ import (
 )
 
 // Find returns the record of a sandbox of any tenant. For a sandbox that this replica has served
-// before it makes no call, so the sandbox may have ended since.
+// before it makes no call, so the sandbox may have paused, moved or ended since.
 func (c *Catalog) Find(ctx context.Context, id string) (Record, error) {
 	if !ValidID(id) {
 		return Record{}, NotFound(id)
@@ -43,7 +44,7 @@ func (r roster) plain(id string) (Record, bool) {
 	return NewRecord(h.Sandbox, h.nodeID), ok && h.Pool == "" && h.State == node.Running
 }
 
-// genuine returns the record that the sandbox's node agrees with. Whoever administers one
+// genuine returns the record that the sandbox's node, or a node's mark in the store, agrees with. Whoever administers one
 // namespace can write Variables there, and must not gain another's sandbox by naming it.
 func (c *Catalog) genuine(ctx context.Context, rows []row[Record]) (Record, error) {
 	failure := NotFound(rows[0].name)
@@ -52,29 +53,42 @@ func (c *Catalog) genuine(ctx context.Context, rows []row[Record]) (Record, erro
 			failure = r.err
 			continue
 		}
-		if !wellPlaced(r) {
+		if !living(r) {
 			continue
 		}
 		if c.vouched.has(*r.value) {
 			return *r.value, nil
 		}
-		var s node.Sandbox
-		n, err := c.Node(ctx, r.value.NodeID)
-		if err == nil {
-			s, err = n.Get(ctx, r.name)
-		}
-		if err == nil && s.Tenant == r.tenant {
+		if err := c.vouch(ctx, *r.value); err == nil {
 			c.vouched.add(*r.value)
 			return *r.value, nil
-		} else if err != nil && fault.CodeOf(err) != fault.SandboxNotFound {
+		} else if fault.CodeOf(err) != fault.SandboxNotFound {
 			failure = err
 		}
 	}
 	return Record{}, failure
 }
 
-// wellPlaced reports whether a record is stored where it says that it belongs.
-func wellPlaced(r row[Record]) bool { return r.value.Tenant == r.tenant && r.value.ID == r.name }
+// vouch gives SandboxNotFound unless a node says, or has said, that the sandbox is the record's tenant's.
+func (c *Catalog) vouch(ctx context.Context, r Record) error {
+	s, err := c.describe(ctx, r.NodeID, r.ID)
+	if err == nil && s.Tenant == r.Tenant {
+		return nil
+	}
+	_, marked, unknown := c.lastPause(ctx, r)
+	if marked {
+		return nil
+	}
+	if err == nil || fault.CodeOf(err) == fault.SandboxNotFound {
+		return cmp.Or(unknown, NotFound(r.ID))
+	}
+	return err
+}
+
+// living reports whether a record has not ended, and is stored where it says that it belongs.
+func living(r row[Record]) bool {
+	return r.value.State != Ended && r.value.Tenant == r.tenant && r.value.ID == r.name
+}
 
 // owners remembers which tenant a node has named for a sandbox. It forgets when it grows large,
 // which costs one call to a node for each sandbox that is still in use.
@@ -112,7 +126,7 @@ func (c *Catalog) Known(ctx context.Context, fresh bool) ([]Record, error) {
 	}
 	var records []Record
 	for _, r := range c.records.all() {
-		if wellPlaced(r) {
+		if living(r) {
 			records = append(records, *r.value)
 		}
 	}
@@ -134,7 +148,7 @@ func (c *Catalog) catchUp(ctx context.Context) (roster, error) {
 // Entry is a sandbox in a list.
 type Entry struct {
 	Record
-	// Live is what its node says, and nil if the node did not answer.
+	// Live is what its node says. It is nil if the sandbox is paused, or if its node or the store did not answer.
 	Live *node.Sandbox
 }
 
@@ -146,13 +160,11 @@ func (c *Catalog) List(ctx context.Context, tenant string) ([]Entry, error) {
 	}
 	var entries []Entry
 	for _, r := range c.records.all() {
-		if r.tenant != tenant || !wellPlaced(r) {
+		if r.tenant != tenant || !living(r) {
 			continue
 		}
-		if h, ok := roster.sandboxes[r.name]; ok && h.Tenant == tenant && h.Pool != "" && h.State == node.Running {
-			entries = append(entries, Entry{*r.value, &h.Sandbox})
-		} else if !roster.answered[r.value.NodeID] {
-			entries = append(entries, Entry{Record: *r.value})
+		if entry, alive := c.entry(ctx, *r.value, roster); alive {
+			entries = append(entries, entry)
 		}
 	}
 	for id, h := range roster.sandboxes {
@@ -161,4 +173,18 @@ func (c *Catalog) List(ctx context.Context, tenant string) ([]Entry, error) {
 		}
 	}
 	return entries, nil
+}
+
+func (c *Catalog) entry(ctx context.Context, r Record, roster roster) (_ Entry, alive bool) {
+	if r.State == Paused {
+		return Entry{Record: r}, true
+	}
+	if h, ok := roster.sandboxes[r.ID]; ok && h.Tenant == r.Tenant && h.Pool != "" && stageOf(h.State) == stageClaimed {
+		return Entry{r, &h.Sandbox}, true
+	}
+	pause, paused, err := c.pauseOf(ctx, r)
+	if paused {
+		r.State, r.Pause = Paused, pause
+	}
+	return Entry{Record: r}, paused || err != nil || !roster.answered[r.NodeID]
 }

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"slices"
+	"sync"
 	"time"
 
 	"github.com/yurt-sandbox/yurt/internal/fault"
@@ -24,12 +25,17 @@ const (
 	maxBackoff   = 2 * time.Minute
 )
 
-// Keep does the work that belongs to no request, until ctx ends: it keeps the pools at their sizes
-// and removes what ended sandboxes leave. Of all replicas, only the one that holds the lock in
+// Keep does the work that belongs to no request, until ctx ends: it keeps the pools at their sizes,
+// repairs records, and removes what ended sandboxes leave. Of all replicas, only the one that holds the lock in
 // namespace acts.
 func (c *Catalog) Keep(ctx context.Context, namespace string, sets HeaderSets) {
 	c.withLock(ctx, namespace, func(ctx context.Context) {
 		k := newKeeper(c, sets)
+		var collecting sync.WaitGroup
+		defer collecting.Wait()
+		if c.store != nil {
+			collecting.Go(func() { k.collector.run(ctx) })
+		}
 		for ctx.Err() == nil {
 			began := time.Now()
 			if err := k.round(ctx); err != nil && ctx.Err() == nil {
@@ -49,16 +55,18 @@ func (c *Catalog) Keep(ctx context.Context, namespace string, sets HeaderSets) {
 // keeper is the memory of the replica that holds the lock. Losing it only delays things.
 type keeper struct {
 	*Catalog
-	sets     HeaderSets
-	stages   sightings[sighting]
-	pending  sightings[uint64] // idempotency keys, by their Variable's index
-	proven   map[jobID]bool    // slots that were seen to work
-	backoffs map[kind]backoff
-	swept    time.Time
+	sets      HeaderSets
+	stages    sightings[sighting]
+	pending   sightings[uint64] // idempotency keys, by their Variable's index
+	starts    sightings[Start]
+	collector *collector
+	proven    map[jobID]bool // slots that were seen to work
+	backoffs  map[kind]backoff
+	swept     time.Time
 }
 
 func newKeeper(c *Catalog, sets HeaderSets) *keeper {
-	return &keeper{Catalog: c, sets: sets, proven: map[jobID]bool{}, backoffs: map[kind]backoff{}}
+	return &keeper{Catalog: c, sets: sets, collector: newCollector(c), proven: map[jobID]bool{}, backoffs: map[kind]backoff{}}
 }
 
 type sighting struct {
@@ -118,7 +126,8 @@ func (k *keeper) round(ctx context.Context) error {
 		errs = append(errs, k.refill(ctx, p, count))
 	}
 	return errors.Join(append(errs,
-		k.purgeDead(ctx, s), k.destroyUnrecorded(ctx, s), k.removeRecords(ctx, s, records),
+		k.purgeDead(ctx, s), k.destroyUnrecorded(ctx, s), k.stopStaleCopies(ctx, s),
+		k.settleStarts(ctx, records), k.removeRecords(ctx, s, records), k.takeChores(ctx),
 		k.removeRequests(ctx, requests), k.sweepHeaderSets(ctx, s),
 	)...)
 }

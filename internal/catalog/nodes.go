@@ -100,7 +100,8 @@ func templates(hosts map[string]host) []string {
 // roster is what the nodes say that they run.
 type roster struct {
 	answered  map[string]bool   // by node id
-	sandboxes map[string]hosted // by sandbox id
+	sandboxes map[string]hosted // by sandbox id, in its latest generation
+	allocs    map[string]hosted // by allocation id
 }
 
 // hosted is a slot or a sandbox, and where it is.
@@ -110,7 +111,7 @@ type hosted struct {
 }
 
 func (c *Catalog) takeRoster(ctx context.Context) (roster, error) {
-	r := roster{answered: map[string]bool{}, sandboxes: map[string]hosted{}}
+	r := roster{answered: map[string]bool{}, sandboxes: map[string]hosted{}, allocs: map[string]hosted{}}
 	var mu sync.Mutex
 	err := c.EachNode(ctx, func(ctx context.Context, id string, n node.Node) {
 		sandboxes, err := n.List(ctx)
@@ -122,7 +123,10 @@ func (c *Catalog) takeRoster(ctx context.Context) (roster, error) {
 		defer mu.Unlock()
 		r.answered[id] = true
 		for _, s := range sandboxes {
-			r.sandboxes[s.ID] = hosted{s, id}
+			r.allocs[s.AllocID] = hosted{s, id}
+			if s.Generation >= r.sandboxes[s.ID].Generation {
+				r.sandboxes[s.ID] = hosted{s, id}
+			}
 		}
 	})
 	return r, err

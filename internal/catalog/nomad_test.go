@@ -144,7 +144,7 @@ func newTenancy(t *testing.T) *tenancy {
 // It believes in one node, "n1", which is the tenancy's fake.
 func (n *tenancy) replica() *Catalog {
 	client := must(nomad.NewClient(&nomad.Config{Address: server.address, SecretID: n.token}))(n)
-	c := New(client, func(string) node.Node { return &n.node }, slog.New(slog.DiscardHandler))
+	c := New(client, func(string) node.Node { return &n.node }, nil, slog.New(slog.DiscardHandler))
 	c.hosts.fetch = func(q *nomad.QueryOptions, previous map[string]host) (map[string]host, uint64, error) {
 		_, index, err := c.fetchHosts(q, previous)
 		return map[string]host{"n1": {endpoint: "fake", templates: []string{"base", "slim"}, up: true}}, index, err

@@ -36,8 +36,8 @@ type Shape struct {
 	DiskMiB   int
 }
 
-// or fills in the zero fields of s.
-func (s Shape) or(other Shape) Shape {
+// Or fills in the zero fields of s.
+func (s Shape) Or(other Shape) Shape {
 	return Shape{
 		Template:  cmp.Or(s.Template, other.Template),
 		VCPUs:     cmp.Or(s.VCPUs, other.VCPUs),
@@ -194,7 +194,7 @@ func withoutZeros(value any) any {
 
 // reshape returns the pool itself if it has the shape, and otherwise a copy that has.
 func (p *pool) reshape(want Shape) *pool {
-	shape := want.or(p.shape)
+	shape := want.Or(p.shape)
 	if shape == p.shape {
 		return p
 	}

@@ -4,22 +4,34 @@ import (
 	"context"
 	"errors"
 	"regexp"
+	"slices"
 	"time"
 
+	"github.com/yurt-sandbox/yurt/internal/egress/policy"
 	"github.com/yurt-sandbox/yurt/internal/fault"
 	"github.com/yurt-sandbox/yurt/internal/node"
+	"github.com/yurt-sandbox/yurt/internal/snapshot"
 )
 
 const recordsPrefix = "yurt/sandboxes/"
 
 var idForm = regexp.MustCompile(`^i[a-z0-9]{20}$`)
 
-// Record is what is stored of a sandbox: where it is, and what its node has no use for.
-// It holds no secret and no environment. The deadline and the egress policy are the node's to tell.
+// Record is what is stored of a sandbox: where it is, what its node has no use for, and what describes it
+// while it is paused. It holds no secret and no environment. While it runs, its node has the last word.
 type Record struct {
 	ID     string `json:"id"`
 	Tenant string `json:"tenant"`
 	KeyID  string `json:"key_id"` // the API key that created it
+
+	// State may still say Running of a sandbox that its node has paused or ended. Ask finds out.
+	State State `json:"state,omitempty"`
+	// Generation is that of the VM that runs, or ran last. Issued is the highest that any claim was given.
+	Generation int `json:"generation,omitempty"`
+	Issued     int `json:"issued,omitempty"`
+	// Pause is where a paused sandbox stands.
+	Pause snapshot.Paused `json:"pause,omitzero"`
+	Start Start           `json:"start,omitzero"`
 
 	Pool    string `json:"pool"` // empty for the sandbox of a plain job, whose Record is stored nowhere
 	JobID   string `json:"job_id"`
@@ -28,12 +40,41 @@ type Record struct {
 
 	Template  string    `json:"template"`
 	StartedAt time.Time `json:"started_at"`
+	VCPUs     int       `json:"vcpus"`
+	MemoryMiB int       `json:"memory_mib"`
+	DiskMiB   int       `json:"disk_mib"`
+	VMM       string    `json:"vmm"`
+
+	// Timeout is what its creator asked for, and what a resume gives it by default.
+	Timeout   time.Duration  `json:"timeout"`
+	Lifecycle node.Lifecycle `json:"lifecycle,omitzero"`
+	// Origin is the snapshot that it was forked or created from.
+	Origin string `json:"origin,omitempty"`
+	// Rewinds are the latest, oldest first.
+	Rewinds []Rewind `json:"rewinds,omitempty"`
 
 	Metadata map[string]string `json:"metadata,omitempty"`
 	Ingress  Ingress           `json:"ingress,omitzero"`
 	Egress   EgressRecord      `json:"egress,omitzero"`
 	// Request is the name of its idempotency key's Variable.
 	Request string `json:"request,omitempty"`
+}
+
+// State is what a record knows of its sandbox's life.
+type State string
+
+// The states of a record.
+const (
+	Running State = ""
+	Paused  State = "paused"
+	// Ended is final. The keeper removes such a record, and what belongs to it.
+	Ended State = "ended"
+)
+
+// Rewind is a jump in a sandbox's history, by the clock that dates its snapshots.
+type Rewind struct {
+	At time.Time `json:"at"`
+	To time.Time `json:"to"`
 }
 
 // Ingress says how a sandbox's ports are reached from outside.
@@ -51,15 +92,20 @@ type EgressRecord struct {
 	// Digest identifies that policy.
 	Digest string `json:"digest,omitempty"`
 	Note   string `json:"note,omitempty"`
-	// HeaderSets are in Vault, and are deleted with the record.
+	// Policy is nil if it is too long to keep.
+	Policy *policy.Policy `json:"policy,omitempty"`
+	// HeaderSets are in Vault. Forks share them, and each goes with the last record that names it.
 	HeaderSets []string `json:"header_sets,omitempty"`
+	// KeyID is the API key that made them, to whose secrets they may refer.
+	KeyID string `json:"key_id,omitempty"`
 }
 
 // NewRecord starts the record of a sandbox on a node.
 func NewRecord(s node.Sandbox, nodeID string) Record {
 	return Record{
 		ID: s.ID, Tenant: s.Tenant, Pool: s.Pool, JobID: s.JobID, AllocID: s.AllocID, NodeID: nodeID,
-		Template: s.Template, StartedAt: s.StartedAt,
+		Template: s.Template, StartedAt: s.StartedAt, Lifecycle: s.Lifecycle,
+		VCPUs: s.VCPUs, MemoryMiB: s.MemoryMB, DiskMiB: s.DiskMB, VMM: s.VMM,
 	}
 }
 
@@ -82,16 +128,27 @@ func (c *Catalog) Insert(ctx context.Context, r Record) error {
 
 // Update changes a record by check-and-set, so change may be called more than once.
 func (c *Catalog) Update(ctx context.Context, tenant, id string, change func(*Record)) error {
+	_, err := c.amend(ctx, tenant, id, func(r *Record) error {
+		change(r)
+		return nil
+	})
+	return err
+}
+
+// amend is Update with a change that may refuse. It returns the record as it stands, refused or not.
+func (c *Catalog) amend(ctx context.Context, tenant, id string, change func(*Record) error) (Record, error) {
 	for {
 		r, err := c.storedRow(ctx, tenant, id)
 		if err != nil {
-			return err
+			return Record{}, err
 		}
 		changed := *r.value
-		change(&changed)
+		if err := change(&changed); err != nil {
+			return *r.value, err
+		}
 		r.value = &changed
 		if _, err := c.records.save(ctx, r); !errors.Is(err, errChanged) {
-			return err
+			return changed, err
 		}
 	}
 }
@@ -110,31 +167,25 @@ func (c *Catalog) storedRow(ctx context.Context, tenant, id string) (row[Record]
 		return row[Record]{}, NotFound(id)
 	}
 	r, err := c.records.read(ctx, tenant, id)
-	if err == nil && r.index == 0 {
+	if err == nil && r.err == nil && (r.index == 0 || r.value.State == Ended) {
 		err = NotFound(id)
 	}
 	return r, errors.Join(err, r.err)
 }
 
-// Abandon stops the job of a sandbox whose node Nomad has lost, so that the node ends it if it
-// ever returns. It reports whether the node is lost.
-func (c *Catalog) Abandon(ctx context.Context, tenant, id string) (bool, error) {
-	r, err := c.Reload(ctx, tenant, id)
-	if err != nil {
-		return false, err
+// UnusedHeaderSets returns those of ids that no living sandbox's record names.
+func (c *Catalog) UnusedHeaderSets(ctx context.Context, tenant string, ids []string) ([]string, error) {
+	if len(ids) == 0 {
+		return nil, nil
 	}
-	hosts, err := c.hosts.fresh(ctx)
-	if h, known := hosts[r.NodeID]; err != nil || !known || h.up {
-		return false, err
+	if _, err := c.recordSyncs.get(ctx); err != nil {
+		return nil, err
 	}
-	return true, c.purge(ctx, jobID{tenant, r.JobID})
-}
-
-// Describe asks the sandbox's node about it.
-func (c *Catalog) Describe(ctx context.Context, r Record) (node.Sandbox, error) {
-	n, err := c.Node(ctx, r.NodeID)
-	if err != nil {
-		return node.Sandbox{}, err
+	unused := slices.Clone(ids)
+	for _, r := range c.records.all() {
+		if r.tenant == tenant && r.value.State != Ended {
+			unused = slices.DeleteFunc(unused, func(id string) bool { return slices.Contains(r.value.Egress.HeaderSets, id) })
+		}
 	}
-	return n.Get(ctx, r.ID)
+	return unused, nil
 }

@@ -138,11 +138,11 @@ func (c *Catalog) outcomeOf(ctx context.Context, r row[request]) (Record, error)
 	return c.running(ctx, r.tenant, id)
 }
 
-// running returns the record of a tenant's sandbox, or the zero Record if that has ended.
+// running returns the record of a tenant's sandbox, paused or not, or the zero Record if that has ended.
 func (c *Catalog) running(ctx context.Context, tenant, id string) (Record, error) {
 	r, err := c.Find(ctx, id)
 	if err == nil {
-		_, err = c.Describe(ctx, r)
+		r, _, err = c.Describe(ctx, r)
 	}
 	switch {
 	case fault.CodeOf(err) == fault.SandboxNotFound || (err == nil && r.Tenant != tenant):

@@ -104,16 +104,12 @@ func newSurvey(jobs jobSet, allocs allocSet, hosts map[string]host, r roster, re
 			s.slots[id].stage = stageDead
 		}
 	}
-	onNode := make(map[string]hosted, len(r.sandboxes))
-	for _, h := range r.sandboxes {
-		onNode[h.AllocID] = h
-	}
 	for _, alloc := range allocs {
 		sl := s.slots[jobID{alloc.Namespace, alloc.JobID}]
 		if sl == nil {
 			continue
 		}
-		h, listed := onNode[alloc.ID]
+		h, listed := r.allocs[alloc.ID]
 		if !listed && sl.sandboxID != "" {
 			continue // `nomad alloc stop` makes a second allocation; the one with the VM counts
 		}
@@ -145,7 +141,7 @@ func stageOf(state node.State) stage {
 		return stagePreparing
 	case node.Warm:
 		return stageWarm
-	case node.Running:
+	case node.Running, node.Pausing:
 		return stageClaimed
 	default: // also a state from a newer node: such a slot is left alone
 		return stageClaiming

@@ -40,6 +40,9 @@ func (k *keeper) destroyUnrecorded(ctx context.Context, s *survey) error {
 		if sl.stage != stageClaimed || sl.sandboxID == "" || k.records.tagged(sl.allocID) || k.age(sl) < recordGrace {
 			continue
 		}
+		if s.roster.allocs[sl.allocID].Still {
+			continue // it never gets a record, and soon times out
+		}
 		r, err := k.records.read(ctx, sl.tenant, sl.sandboxID)
 		if errs = append(errs, err); err == nil && r.index == 0 {
 			k.log.Warn("destroying a sandbox whose create never finished", "tenant", sl.tenant, "sandbox", sl.sandboxID)
@@ -49,30 +52,82 @@ func (k *keeper) destroyUnrecorded(ctx context.Context, s *survey) error {
 	return errors.Join(errs...)
 }
 
-// removeRecords removes the records of ended sandboxes, and their header sets. It goes by Nomad's
-// word and not by a node's silence about one: a plugin that has just restarted may not know it yet.
+// stopStaleCopies stops the VMs of generations that their records have given up. A replica that
+// stalled in a resume can leave one. It goes by the job, as the id may be the true copy's as well.
+func (k *keeper) stopStaleCopies(ctx context.Context, s *survey) error {
+	var errs []error
+	for _, h := range s.roster.allocs {
+		if h.Generation == 0 || k.records.tagged(h.AllocID) {
+			continue
+		}
+		r, err := k.records.read(ctx, h.Tenant, h.ID)
+		if errs = append(errs, err); err != nil || r.err != nil || r.index == 0 || r.value.owns(h.Generation) {
+			continue
+		}
+		k.log.Warn("stopping a stale copy of a sandbox", "tenant", h.Tenant, "sandbox", h.ID, "generation", h.Generation)
+		errs = append(errs, k.purge(ctx, jobID{h.Tenant, h.JobID}))
+	}
+	return errors.Join(errs...)
+}
+
+// settleStarts finishes or undoes the resumes and rewinds whose replicas have died.
+func (k *keeper) settleStarts(ctx context.Context, records []row[Record]) error {
+	k.starts.begin()
+	var errs []error
+	for _, r := range records {
+		if living(r) && r.value.starting() && k.starts.age(r.value.Start) > k.lease {
+			errs = append(errs, k.settle(ctx, *r.value))
+		}
+	}
+	return errors.Join(errs...)
+}
+
+// removeRecords removes the records of ended sandboxes, and notes the pauses that nodes made by themselves. It goes by
+// Nomad's word and not by a node's silence about one: a plugin that has just restarted may not know it yet.
 func (k *keeper) removeRecords(ctx context.Context, s *survey, records []row[Record]) error {
 	var errs []error
 	for _, r := range records {
 		alloc, sl := s.allocs[r.value.AllocID], s.slots[jobID{r.tenant, r.value.JobID}]
-		if alloc != nil && alloc.DesiredStatus == nomad.AllocDesiredStatusRun {
+		if (living(r) && r.value.State != Running) || (alloc != nil && alloc.DesiredStatus == nomad.AllocDesiredStatusRun) {
 			continue
 		}
 		if _, runs := s.roster.sandboxes[r.name]; runs || (sl != nil && sl.stage == stageUnplaced) {
 			continue
 		}
-		var err error
-		for _, id := range r.value.Egress.HeaderSets {
-			err = errors.Join(err, k.sets.DeleteHeaderSet(ctx, r.tenant, id))
-		}
-		if err == nil {
-			err = k.records.erase(ctx, r)
-		}
-		if !errors.Is(err, errChanged) {
+		if err := k.removeUnlessPaused(ctx, r); !errors.Is(err, errChanged) {
 			errs = append(errs, err)
 		}
 	}
 	return errors.Join(errs...)
+}
+
+func (k *keeper) removeUnlessPaused(ctx context.Context, r row[Record]) error {
+	if living(r) {
+		pause, paused, err := k.pauseOf(ctx, *r.value)
+		if err != nil {
+			return err
+		} else if paused {
+			_, err := k.notePause(ctx, *r.value, pause)
+			return err
+		}
+		// A fork looks for this before it relies on the header sets.
+		r.value = new(*r.value)
+		r.value.State = Ended
+		if r, err = k.records.save(ctx, r); err != nil {
+			return err
+		}
+	}
+	unused, err := k.UnusedHeaderSets(ctx, r.tenant, r.value.Egress.HeaderSets)
+	for _, id := range unused {
+		err = errors.Join(err, k.sets.DeleteHeaderSet(ctx, r.tenant, id))
+	}
+	if err == nil {
+		err = k.records.erase(ctx, r)
+	}
+	if err == nil {
+		k.collector.soon(r.tenant, r.name)
+	}
+	return err
 }
 
 // removeRequests removes the idempotency keys that have no sandbox and no live holder.

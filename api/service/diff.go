@@ -1,0 +1,73 @@
+package service
+
+import (
+	"cmp"
+	"context"
+
+	"github.com/yurt-sandbox/yurt/internal/catalog"
+	"github.com/yurt-sandbox/yurt/internal/guest"
+	"github.com/yurt-sandbox/yurt/internal/node"
+	"github.com/yurt-sandbox/yurt/internal/snapshot"
+)
+
+// Diff is how the files at one point differ from those at another.
+type Diff struct {
+	From, To Snapshot
+	// Changes are in order of path, and the guest chose all that is in them. There may be fewer than Total.
+	Changes []guest.FileChange
+	Total   int
+}
+
+// Diff compares two points. Each is the id or name of a snapshot, or the id of a sandbox for its present,
+// which takes a checkpoint. An empty to is the present of the sandbox that took from.
+// The disks are read by their own guests, one after the other, with every process frozen.
+func (s *Service) Diff(ctx context.Context, c Caller, from, to string) (d Diff, err error) {
+	if to == "" && catalog.ValidID(from) {
+		return Diff{}, invalid("%s is a sandbox's present, and needs a second point to be compared with; `yurt history %s` lists its snapshots", from, from)
+	}
+	ctx, cancel := context.WithTimeout(ctx, catalog.MaxCreateTime)
+	defer cancel()
+	if d.From, err = s.point(ctx, c, from, snapshot.Checkpoint); err != nil {
+		return Diff{}, err
+	}
+	if d.To, err = s.point(ctx, c, cmp.Or(to, d.From.Sandbox), snapshot.Checkpoint); err != nil {
+		return Diff{}, err
+	}
+	if a, b := d.From.Machine.Template, d.To.Machine.Template; a != b {
+		return Diff{}, invalid("the two points have different templates, %q and %q; only points of one template can be compared", a, b)
+	}
+	if d.From.ID == d.To.ID {
+		return d, nil
+	}
+	before, err := s.inventory(ctx, c, d.From.Info)
+	if err != nil {
+		return Diff{}, err
+	}
+	after, err := s.inventory(ctx, c, d.To.Info)
+	if err != nil {
+		return Diff{}, err
+	}
+	changes := guest.Compare(before, after)
+	d.Changes, d.Total = firstChanges(changes), len(changes)
+	return d, nil
+}
+
+func (s *Service) inventory(ctx context.Context, c Caller, of snapshot.Info) ([]guest.FileEntry, error) {
+	order := orderFrom(c, of)
+	order.From.Still = true
+	return borrow(ctx, s, order, func(n node.Node, id string) ([]guest.FileEntry, error) { return n.Inventory(ctx, id) })
+}
+
+func firstChanges(changes []guest.FileChange) []guest.FileChange {
+	size := 0
+	for i, change := range changes {
+		size += len(change.Path)
+		for _, state := range []guest.FileState{change.Before, change.After} {
+			size += len(state.Type) + len(state.Digest)
+		}
+		if i == MaxChanges || size > maxChangeBytes {
+			return changes[:i]
+		}
+	}
+	return changes
+}

@@ -1,0 +1,174 @@
+package service
+
+import (
+	"cmp"
+	"context"
+	"maps"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/yurt-sandbox/yurt/internal/catalog"
+	"github.com/yurt-sandbox/yurt/internal/egress/policy"
+	"github.com/yurt-sandbox/yurt/internal/fault"
+	"github.com/yurt-sandbox/yurt/internal/node"
+	"github.com/yurt-sandbox/yurt/internal/snapshot"
+)
+
+// ForkRequest asks for copies of a sandbox. They inherit its environment, policy and ingress.
+type ForkRequest struct {
+	// Source is the id of a running or paused sandbox, or the id or name of a snapshot.
+	Source  string
+	Count   int           // 1 by default
+	Timeout time.Duration // DefaultTimeout by default
+	// Metadata is laid over the source's.
+	Metadata map[string]string
+	// Lifecycle changes the source's.
+	Lifecycle node.LifecycleRequest
+}
+
+// Forked is the outcome of a fork.
+type Forked struct {
+	// Snapshot is the one that all children started from.
+	Snapshot Snapshot
+	// Children has Count entries, those that started first.
+	Children []Child
+}
+
+// Child is a new sandbox, or the reason why there is none.
+type Child struct {
+	Created
+	Err error
+}
+
+// Fork starts copies of one instant, side by side. Each succeeds or fails alone, so when only some fit,
+// those run and the others carry their errors. The error is nil unless nothing could be tried.
+//
+// A child keeps a header rule only if its parent still has it, and the caller's key made it: the rule
+// may refer to secrets that are that key's alone. It then keeps it whatever becomes of the parent.
+func (s *Service) Fork(ctx context.Context, c Caller, r ForkRequest) (Forked, error) {
+	r.Count, r.Timeout = cmp.Or(r.Count, 1), cmp.Or(r.Timeout, DefaultTimeout)
+	if err := cmp.Or(
+		checkSize("the number of forks", r.Count, 1, MaxForks), checkTimeout(r.Timeout),
+		checkMetadata(r.Metadata), node.Lifecycle{}.With(r.Lifecycle).Validate(),
+	); err != nil {
+		return Forked{}, err
+	}
+	if _, err := s.tokenKey(ctx, c.Tenant); err != nil {
+		return Forked{}, err
+	}
+	ctx, cancel := context.WithTimeout(ctx, catalog.MaxCreateTime)
+	defer cancel()
+	from, err := s.point(ctx, c, r.Source, snapshot.Fork)
+	if err != nil {
+		return Forked{}, err
+	}
+	parent, err := s.parentOf(ctx, c, from.Sandbox)
+	if err != nil {
+		return Forked{}, err
+	}
+	r.Metadata = overlay(parent.Metadata, r.Metadata)
+	if err := checkMetadata(r.Metadata); err != nil {
+		return Forked{}, err
+	}
+
+	children := make([]Child, r.Count)
+	var starts sync.WaitGroup
+	for i := range children {
+		starts.Go(func() { children[i].Created, children[i].Err = s.forkOne(ctx, c, r, from.Info, parent) })
+	}
+	starts.Wait()
+	failed := slices.DeleteFunc(slices.Clone(children), func(child Child) bool { return child.Err == nil })
+	children = slices.DeleteFunc(children, func(child Child) bool { return child.Err != nil })
+	if ctx.Err() != nil { // The caller will never learn their ids.
+		for _, child := range children {
+			s.catalog.Discard(ctx, child.NodeID, child.ID)
+		}
+		return Forked{}, fault.Wrap(ctx.Err(), fault.Unavailable, "the forks were not ready in time")
+	}
+	return Forked{Snapshot: from, Children: append(children, failed...)}, nil
+}
+
+// point returns the snapshot that ref names, or takes one if it names a sandbox.
+func (s *Service) point(ctx context.Context, c Caller, ref string, kind snapshot.Kind) (Snapshot, error) {
+	if !catalog.ValidID(ref) {
+		return s.GetSnapshot(ctx, c, ref)
+	}
+	info, err := s.present(ctx, c, node.SnapshotRequest{ID: ref, Kind: kind})
+	return Snapshot{Info: info}, err
+}
+
+// parentOf returns what forks inherit from a sandbox's record. With no record, their ports are private.
+func (s *Service) parentOf(ctx context.Context, c Caller, id string) (catalog.Record, error) {
+	r, err := s.catalog.Reload(ctx, c.Tenant, id)
+	if fault.CodeOf(err) == fault.SandboxNotFound {
+		return catalog.Record{Ingress: Ingress{Private: true}}, nil
+	}
+	return r, err
+}
+
+func overlay(below, above map[string]string) map[string]string {
+	if len(below) == 0 {
+		return above
+	}
+	all := maps.Clone(below)
+	maps.Copy(all, above)
+	return all
+}
+
+func (s *Service) forkOne(ctx context.Context, c Caller, r ForkRequest, from snapshot.Info, parent catalog.Record) (Created, error) {
+	order := orderFrom(c, from)
+	order.Timeout, order.Lifecycle = r.Timeout, r.Lifecycle
+	claimed, err := s.catalog.Claim(ctx, order)
+	if err != nil {
+		return Created{}, err
+	}
+	record := catalog.NewRecord(claimed.Sandbox, claimed.NodeID)
+	record.KeyID, record.Metadata, record.Ingress = c.KeyID, r.Metadata, parent.Ingress
+	record.Timeout, record.Origin, record.Egress = r.Timeout, from.ID, egressRecord(claimed.Egress, "", c.KeyID)
+	if record.Egress.Digest == parent.Egress.Digest {
+		record.Egress.Note = parent.Egress.Note
+	}
+	var dropped []string
+	if err = s.catalog.Insert(ctx, record); err == nil {
+		dropped, err = s.dropHeaders(ctx, c, from.Sandbox, &record, &claimed.Sandbox)
+	}
+	if err != nil {
+		s.catalog.Discard(ctx, record.NodeID, record.ID)
+		return Created{}, err
+	}
+	s.log.Info("forked a sandbox", "sandbox", record.ID, "tenant", c.Tenant, "key", c.KeyID,
+		"from", from.ID, "job", record.JobID, "cold", claimed.ColdReason)
+	return Created{Sandbox: describe(record, &claimed.Sandbox), ColdReason: claimed.ColdReason, DroppedHeaders: dropped}, nil
+}
+
+// dropHeaders takes from a new fork the header rules that it may not keep, and returns their hosts. The fork's record
+// is stored before the parent's is read, so whoever deletes a set that the parent names now will see that the fork does.
+func (s *Service) dropHeaders(ctx context.Context, c Caller, parentID string, r *catalog.Record, live *node.Sandbox) (hosts []string, _ error) {
+	if len(live.Egress.Headers) == 0 {
+		return nil, nil
+	}
+	parent, err := s.parentOf(ctx, c, parentID)
+	if err != nil {
+		return nil, err
+	}
+	request := policy.Request(live.Egress)
+	request.Allow, request.Headers = append([]string{}, request.Allow...), nil // a nil list would ask for the pool's
+	for _, rule := range live.Egress.Headers {
+		if parent.Egress.KeyID == c.KeyID && slices.Contains(parent.Egress.HeaderSets, rule.Secret) {
+			request.Headers = append(request.Headers, rule)
+		} else {
+			hosts = append(hosts, rule.Host)
+		}
+	}
+	if len(hosts) == 0 {
+		return nil, nil
+	}
+	if _, *live, err = catalog.Ask(ctx, s.catalog, *r, func(n node.Node) (node.Sandbox, error) {
+		return n.SetEgress(ctx, node.EgressChange{ID: r.ID, Egress: request})
+	}); err != nil {
+		return nil, err
+	}
+	r.Egress = egressRecord(live.Egress, "", c.KeyID)
+	return hosts, s.catalog.Update(ctx, c.Tenant, r.ID, func(stored *catalog.Record) { stored.Egress = r.Egress })
+}

@@ -1,0 +1,148 @@
+package service
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	"github.com/yurt-sandbox/yurt/internal/catalog"
+	"github.com/yurt-sandbox/yurt/internal/fault"
+	"github.com/yurt-sandbox/yurt/internal/node"
+	"github.com/yurt-sandbox/yurt/internal/snapshot"
+)
+
+// Pause saves a sandbox and frees its resources. It reports false if the sandbox was paused already.
+// If it fails, the sandbox runs on.
+func (s *Service) Pause(ctx context.Context, c Caller, id string) (_ Sandbox, changed bool, err error) {
+	r, err := s.record(ctx, c, id)
+	if err == nil {
+		r, changed, err = s.catalog.Pause(ctx, r)
+	}
+	if err != nil {
+		return Sandbox{}, false, err
+	}
+	if changed {
+		s.log.Info("paused a sandbox", "sandbox", id, "tenant", c.Tenant, "key", c.KeyID, "snapshot", r.Pause.Snapshot)
+	}
+	return describe(r, nil), changed, nil
+}
+
+// Resumed is a sandbox that runs after a call to Resume.
+type Resumed struct {
+	Sandbox
+	// Started is false if it ran already, or another request resumed it.
+	Started bool
+	// ColdReason says why the resume had to wait for a slot.
+	ColdReason string
+}
+
+// Resume makes a sandbox run for at least timeout. With 0, a paused one gets the timeout of its create,
+// and a running one stays as it is. If it fails, the sandbox stays paused.
+func (s *Service) Resume(ctx context.Context, c Caller, id string, timeout time.Duration) (Resumed, error) {
+	carryOn := func() (Sandbox, error) {
+		if timeout == 0 {
+			return s.Get(ctx, c, id)
+		}
+		return s.Extend(ctx, c, id, timeout)
+	}
+	if sandbox, err := carryOn(); sandbox.State != Paused && fault.CodeOf(err) != fault.SandboxPaused {
+		return Resumed{Sandbox: sandbox}, err
+	}
+	r, err := s.record(ctx, c, id)
+	if err != nil {
+		return Resumed{}, err
+	}
+	resumed, err := s.catalog.Resume(ctx, r, timeout)
+	if err != nil {
+		return Resumed{}, err
+	}
+	if !resumed.Started && timeout != 0 {
+		sandbox, err := carryOn()
+		return Resumed{Sandbox: sandbox}, err
+	}
+	if resumed.Started {
+		s.log.Info("resumed a sandbox", "sandbox", id, "tenant", c.Tenant, "key", c.KeyID, "job", resumed.JobID, "cold", resumed.ColdReason)
+	}
+	return Resumed{Sandbox: describe(resumed.Record, &resumed.Sandbox), Started: resumed.Started, ColdReason: resumed.ColdReason}, nil
+}
+
+// RewindRequest names where to go back to, by exactly one of its fields.
+type RewindRequest struct {
+	// Snapshot is the id or name of one of the sandbox's snapshots.
+	Snapshot string
+	// Time stands for the sandbox's newest snapshot at or before it.
+	Time time.Time
+}
+
+// Rewound is a sandbox that has gone back, and runs.
+type Rewound struct {
+	Sandbox
+	// To is the snapshot that it went back to.
+	To Snapshot
+	// Undo is the id of the snapshot of the state that it left. A rewind to that undoes this one.
+	Undo string
+	// Outbound is what it sent out between the two, which no rewind takes back.
+	Outbound node.Outbound
+}
+
+// Rewind takes a sandbox back in place. It keeps its id, tokens, policy and deadline; a paused one
+// is resumed. If it fails, the sandbox is where it was.
+func (s *Service) Rewind(ctx context.Context, c Caller, id string, request RewindRequest) (Rewound, error) {
+	if (request.Snapshot == "") == request.Time.IsZero() {
+		return Rewound{}, invalid("a rewind needs a snapshot or a time, and not both")
+	}
+	r, err := s.record(ctx, c, id)
+	if err != nil {
+		return Rewound{}, err
+	}
+	target, err := s.rewindTarget(ctx, c, r, request)
+	if err != nil {
+		return Rewound{}, err
+	}
+	rewound, err := s.catalog.Rewind(ctx, r, target.Info)
+	if err != nil {
+		return Rewound{}, err
+	}
+	s.log.Info("rewound a sandbox", "sandbox", id, "tenant", c.Tenant, "key", c.KeyID, "to", target.ID, "undo", rewound.Undo)
+	return Rewound{Sandbox: describe(rewound.Record, &rewound.Sandbox), To: target, Undo: rewound.Undo, Outbound: rewound.Outbound}, nil
+}
+
+func (s *Service) rewindTarget(ctx context.Context, c Caller, r catalog.Record, request RewindRequest) (Snapshot, error) {
+	if request.Snapshot != "" {
+		target, err := s.GetSnapshot(ctx, c, request.Snapshot)
+		if err == nil && target.Sandbox != r.ID {
+			err = invalid("snapshot %s is not from the history of sandbox %s; `yurt fork %s` starts a new sandbox from it", target.ID, r.ID, target.ID)
+		}
+		return target, err
+	}
+	history, err := s.snapshots(ctx, c, r.ID)
+	if err != nil {
+		return Snapshot{}, err
+	}
+	for _, candidate := range slices.Backward(history) {
+		if !candidate.Time.After(request.Time) {
+			return candidate, nil
+		}
+	}
+	if len(history) == 0 {
+		return Snapshot{}, fault.New(fault.SnapshotNotFound, "sandbox %s has no snapshot; take one with `yurt snapshot`, or create sandboxes with --snapshot-every", r.ID)
+	}
+	return Snapshot{}, fault.New(fault.SnapshotNotFound, "sandbox %s has no snapshot from %s or before; its oldest is %s, from %s",
+		r.ID, request.Time.UTC().Format(time.RFC3339), history[0].ID, history[0].Time.Format(time.RFC3339))
+}
+
+// present returns a snapshot of a sandbox as it is now. For a paused one that is the snapshot of its pause.
+func (s *Service) present(ctx context.Context, c Caller, request node.SnapshotRequest) (snapshot.Info, error) {
+	shelf, err := s.catalog.Shelf(c.Tenant)
+	if err != nil {
+		return snapshot.Info{}, err
+	}
+	r, info, err := ask(ctx, s, c, request.ID, func(n node.Node) (snapshot.Info, error) { return n.Snapshot(ctx, request) })
+	switch {
+	case fault.CodeOf(err) != fault.SandboxPaused || r.State != catalog.Paused:
+		return info, err
+	case request.Kept:
+		return info, fault.New(fault.SandboxPaused, "sandbox %s is paused, and only a running one can take a snapshot that outlives it; resume it first", r.ID)
+	}
+	return shelf.Get(ctx, r.Pause.Snapshot)
+}

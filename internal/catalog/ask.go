@@ -1,0 +1,191 @@
+package catalog
+
+import (
+	"context"
+	"errors"
+
+	"github.com/yurt-sandbox/yurt/internal/fault"
+	"github.com/yurt-sandbox/yurt/internal/node"
+	"github.com/yurt-sandbox/yurt/internal/snapshot"
+)
+
+var errNoStore = fault.New(fault.Unsupported, "the API has no snapshot store; start `yurt api` with --store, and give it the location that the nodes have")
+
+// Shelf returns a tenant's snapshots, or an error that says how to give the API a store.
+func (c *Catalog) Shelf(tenant string) (*snapshot.Shelf, error) {
+	if c.store == nil {
+		return nil, errNoStore
+	}
+	return c.store.Shelf(tenant), nil
+}
+
+// ErrPaused is the error for a request that needs a paused sandbox running.
+func ErrPaused(id string) error {
+	return fault.New(fault.SandboxPaused, "sandbox %s is paused; resume it with `yurt resume %s`", id, id)
+}
+
+// Ask puts a question to the node that runs a sandbox, which need not be the one that r names. It
+// returns the record that it went by. The error is fault.SandboxPaused if no VM runs, and
+// fault.SandboxNotFound only if the store shows that the sandbox did not pause.
+func Ask[T any](ctx context.Context, c *Catalog, r Record, question func(node.Node) (T, error)) (_ Record, answer T, err error) {
+	var none T
+	if r.State == Paused {
+		if r, err = c.Reload(ctx, r.Tenant, r.ID); err != nil {
+			return r, none, err
+		}
+	}
+	for r.State == Running {
+		n, err := c.Node(ctx, r.NodeID)
+		if err == nil {
+			answer, err = question(n)
+		}
+		code := fault.CodeOf(err)
+		if code != fault.SandboxNotFound && code != fault.SandboxPaused && !unreachable(err) && n != nil {
+			return r, answer, err
+		}
+		asked := r.Generation
+		if r, err = c.trace(ctx, r, err); err != nil {
+			return r, none, err
+		}
+		if r.State == Running && r.Generation == asked {
+			break
+		}
+	}
+	return r, none, ErrPaused(r.ID)
+}
+
+// trace finds out what became of a sandbox for which its node gave failure. It returns the
+// record, paused or in a later generation, or else the error to report.
+func (c *Catalog) trace(ctx context.Context, r Record, failure error) (Record, error) {
+	gone := fault.CodeOf(failure) == fault.SandboxNotFound
+	if gone {
+		failure = NotFound(r.ID)
+	}
+	pause, paused, err := c.pauseOf(ctx, r)
+	switch {
+	case paused:
+		return c.notePause(ctx, r, pause)
+	case err == nil:
+		return r, failure
+	}
+	// The store cannot say, but the record may.
+	if now, err := c.Reload(ctx, r.Tenant, r.ID); fault.CodeOf(err) == fault.SandboxNotFound ||
+		(err == nil && (now.State != Running || now.Generation != r.Generation)) {
+		return now, err
+	}
+	if gone {
+		return r, err
+	}
+	return r, failure
+}
+
+// lastPause reads the mark of a sandbox's latest pause.
+func (c *Catalog) lastPause(ctx context.Context, r Record) (_ snapshot.Paused, found bool, _ error) {
+	switch {
+	case r.Pool == "": // a job's own sandbox is never paused
+	case c.store != nil:
+		return c.store.Shelf(r.Tenant).Paused(ctx, r.ID)
+	case r.State == Paused || r.Generation > 0 || r.Lifecycle.PauseAtTimeout || r.Lifecycle.PauseAfterIdle > 0:
+		return snapshot.Paused{}, false, errNoStore
+	}
+	return snapshot.Paused{}, false, nil
+}
+
+// pauseOf reports whether the record's generation ended in a pause. The mark is a later one's if r is stale.
+func (c *Catalog) pauseOf(ctx context.Context, r Record) (_ snapshot.Paused, paused bool, _ error) {
+	pause, found, err := c.lastPause(ctx, r)
+	return pause, found && pause.Generation >= r.Generation, err
+}
+
+// notePause writes a node's mark into the record, unless that has moved on, and returns the record.
+// The mark is the fact and the record only its copy, so a failure to write is no failure.
+func (c *Catalog) notePause(ctx context.Context, r Record, pause snapshot.Paused) (Record, error) {
+	now, err := c.amend(ctx, r.Tenant, r.ID, func(now *Record) error {
+		if now.State != Running || now.Generation > pause.Generation {
+			return errChanged
+		}
+		now.State, now.Pause = Paused, pause
+		return nil
+	})
+	if now.ID == "" {
+		return r, err
+	}
+	if err != nil && !errors.Is(err, errChanged) {
+		c.log.Warn("a pause is not yet in its sandbox's record", "sandbox", r.ID, "error", err)
+	}
+	return now, nil
+}
+
+// Describe asks the sandbox's node about it. The answer is nil for a paused sandbox.
+func (c *Catalog) Describe(ctx context.Context, r Record) (Record, *node.Sandbox, error) {
+	r, live, err := Ask(ctx, c, r, func(n node.Node) (node.Sandbox, error) { return n.Get(ctx, r.ID) })
+	switch {
+	case err == nil:
+		return r, &live, nil
+	case fault.CodeOf(err) == fault.SandboxPaused && r.State == Paused:
+		return r, nil, nil
+	}
+	return r, nil, err
+}
+
+func (c *Catalog) describe(ctx context.Context, nodeID, id string) (node.Sandbox, error) {
+	n, err := c.Node(ctx, nodeID)
+	if err != nil {
+		return node.Sandbox{}, err
+	}
+	return n.Get(ctx, id)
+}
+
+// Kill ends a sandbox for good, whether it runs, is paused or is being resumed, and returns once its VM is gone.
+func (c *Catalog) Kill(ctx context.Context, r Record) error {
+	for destroyed := false; ; {
+		now, _, err := Ask(ctx, c, r, func(n node.Node) (struct{}, error) { return struct{}{}, n.Destroy(ctx, r.ID) })
+		if fault.CodeOf(err) == fault.Unavailable && r.Pool != "" && c.lost(ctx, now.NodeID) {
+			// With its job stopped, the node ends it if it ever returns.
+			err = c.purge(ctx, jobID{r.Tenant, now.JobID})
+		}
+		switch code := fault.CodeOf(err); {
+		case code == fault.SandboxNotFound && destroyed:
+			return nil
+		case r.Pool == "" || (err != nil && code != fault.SandboxPaused):
+			return err
+		}
+		destroyed = destroyed || err == nil
+		if r, err = c.end(ctx, now, err == nil); !errors.Is(err, errChanged) {
+			return err
+		}
+	}
+}
+
+// end makes the record say that the sandbox is over, so that no mark of a pause can bring it back.
+// It gives errChanged if a VM runs that the caller has not destroyed.
+func (c *Catalog) end(ctx context.Context, r Record, destroyed bool) (Record, error) {
+	ctx, cancel := detach(ctx)
+	defer cancel()
+	now, err := c.amend(ctx, r.Tenant, r.ID, func(now *Record) error {
+		if now.State == Running && now.Generation != r.Generation {
+			return errChanged
+		}
+		now.State = Ended
+		return nil
+	})
+	switch {
+	case fault.CodeOf(err) == fault.SandboxNotFound:
+		return now, nil
+	case err == nil && now.Start.NodeID != "":
+		c.Discard(ctx, now.Start.NodeID, r.ID)
+	case err != nil && destroyed && !errors.Is(err, errChanged):
+		// A VM that left no mark is dead without the record's word.
+		if _, paused, unknown := c.pauseOf(ctx, r); !paused {
+			return now, unknown
+		}
+	}
+	return now, err
+}
+
+// lost reports whether Nomad has given a node up.
+func (c *Catalog) lost(ctx context.Context, nodeID string) bool {
+	hosts, err := c.hosts.fresh(ctx)
+	h, known := hosts[nodeID]
+	return err == nil && known && !h.up
+}

@@ -1,0 +1,169 @@
+package catalog
+
+import (
+	"context"
+	"errors"
+	"maps"
+	"slices"
+	"sync"
+	"time"
+)
+
+const (
+	collectEvery = time.Minute
+	// collectPause is the least time between two collections, however many sandboxes end.
+	collectPause = time.Second
+	// absentFor is how long a sandbox that has no record must stay unknown to count as dead. A job's
+	// own sandbox has none, and its node does not list it while the plugin restarts.
+	absentFor = 30 * time.Second
+
+	choresPrefix = "yurt/chores/"
+	collectChore = "collect"
+)
+
+// chore is a Variable by which any replica asks the keeper for a collection.
+type chore struct {
+	// Nonce makes each write a change.
+	Nonce string `json:"nonce"`
+}
+
+// CollectSoon asks the keeper to free what a tenant has deleted. If it does not hear, that only takes longer.
+func (c *Catalog) CollectSoon(ctx context.Context, tenant string) {
+	r, err := c.chores.read(ctx, tenant, collectChore)
+	if err == nil {
+		r.value, r.err = &chore{Nonce: randomHex(8)}, nil
+		_, err = c.chores.save(ctx, r)
+	}
+	if err != nil && !errors.Is(err, errChanged) {
+		c.log.Warn("the keeper was not asked for a collection", "tenant", tenant, "error", err)
+	}
+}
+
+func (k *keeper) takeChores(ctx context.Context) error {
+	var errs []error
+	for _, r := range k.chores.all() {
+		if err := k.chores.erase(ctx, r); !errors.Is(err, errChanged) {
+			errs = append(errs, err)
+		}
+		k.collector.soon(r.tenant)
+	}
+	return errors.Join(errs...)
+}
+
+// collector thins snapshots and frees their data. It runs beside the keeper, since a store can be slow.
+type collector struct {
+	*Catalog
+	asked  chan struct{}
+	absent map[string]*sightings[string] // by tenant
+
+	mu    sync.Mutex
+	ended map[string][]string // by each tenant that is due: the sandboxes whose records the keeper has removed
+}
+
+func newCollector(c *Catalog) *collector {
+	return &collector{Catalog: c, asked: make(chan struct{}, 1), absent: map[string]*sightings[string]{}, ended: map[string][]string{}}
+}
+
+// soon makes a tenant due, and notes sandboxes that are known to have ended.
+func (c *collector) soon(tenant string, ended ...string) {
+	if c.store == nil {
+		return
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.ended[tenant] = append(c.ended[tenant], ended...)
+	select {
+	case c.asked <- struct{}{}:
+	default:
+	}
+}
+
+func (c *collector) run(ctx context.Context) {
+	ticker := time.NewTicker(collectEvery)
+	defer ticker.Stop()
+	for {
+		all := false
+		select {
+		case <-ctx.Done():
+			return
+		case <-c.asked:
+		case <-ticker.C:
+			all = true
+		}
+		began := time.Now()
+		if err := c.round(ctx, all); err != nil && ctx.Err() == nil {
+			c.log.Warn("collecting snapshots", "error", err)
+		}
+		_ = sleep(ctx, max(collectPause, time.Since(began)))
+	}
+}
+
+// round collects for the tenants that are due, or for all.
+func (c *collector) round(ctx context.Context, all bool) error {
+	c.mu.Lock()
+	due := maps.Clone(c.ended)
+	clear(c.ended)
+	c.mu.Unlock()
+
+	tenants, err := c.store.Tenants(ctx)
+	errs := []error{err}
+	for _, tenant := range tenants {
+		ended, isDue := due[tenant]
+		if !all && !isDue {
+			continue
+		}
+		freed, err := c.store.Shelf(tenant).Collect(ctx, time.Now(), c.judge(ctx, tenant, ended))
+		if errs = append(errs, err); freed.Snapshots+freed.Packs > 0 {
+			c.log.Info("collected snapshots", "tenant", tenant, "snapshots", freed.Snapshots, "bytes", freed.Bytes)
+		}
+	}
+	return errors.Join(errs...)
+}
+
+// judge returns the test of life for one collection. It says yes whenever it cannot tell.
+func (c *collector) judge(ctx context.Context, tenant string, ended []string) func(id string) bool {
+	if c.absent[tenant] == nil {
+		c.absent[tenant] = &sightings[string]{}
+	}
+	absent := c.absent[tenant]
+	absent.begin()
+	census := sync.OnceValues(func() (roster, bool) { return c.census(ctx, tenant) })
+	recorded := func(id string) bool {
+		return slices.ContainsFunc(c.records.cached(id), func(r row[Record]) bool { return r.tenant == tenant })
+	}
+	return func(id string) bool {
+		if slices.Contains(ended, id) {
+			return false
+		} else if recorded(id) {
+			return true
+		}
+		roster, complete := census()
+		_, runs := roster.sandboxes[id]
+		return !complete || runs || recorded(id) || absent.age(id) < absentFor
+	}
+}
+
+// census brings the records up to date, and returns what the nodes run. That is complete if
+// every node has answered that has an allocation of the tenant's.
+func (c *collector) census(ctx context.Context, tenant string) (_ roster, complete bool) {
+	// Lists leave out, without an error, a namespace that the API's token may not read. A read is refused.
+	if _, err := c.chores.read(ctx, tenant, collectChore); err != nil {
+		return roster{}, false
+	}
+	allocs, err := c.allocs.fresh(ctx)
+	if err != nil {
+		return roster{}, false
+	}
+	r, err := c.catchUp(ctx)
+	if err != nil {
+		return roster{}, false
+	}
+	for _, alloc := range allocs {
+		if alloc.Namespace == tenant && !r.answered[alloc.NodeID] {
+			if _, runsYurt := c.hosts.cached()[alloc.NodeID]; runsYurt {
+				return r, false
+			}
+		}
+	}
+	return r, true
+}

@@ -1,0 +1,227 @@
+package catalog
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"time"
+
+	"github.com/yurt-sandbox/yurt/internal/fault"
+	"github.com/yurt-sandbox/yurt/internal/node"
+	"github.com/yurt-sandbox/yurt/internal/snapshot"
+)
+
+// leastTimeout is what a sandbox gets whose deadline passed while it was being rewound.
+const leastTimeout = time.Second
+
+// steady describes a pool's sandbox once it is neither pausing nor starting. live is nil if it is paused.
+func (c *Catalog) steady(ctx context.Context, r Record) (_ Record, live *node.Sandbox, err error) {
+	if _, err := c.Shelf(r.Tenant); err != nil {
+		return r, nil, err
+	}
+	if r.Pool == "" {
+		return r, nil, fault.New(fault.Conflict, "the life of sandbox %s belongs to job %q, so it cannot be paused or rewound; fork it, and use the fork", r.ID, r.JobID)
+	}
+	for {
+		if r, err = c.Settled(ctx, r.Tenant, r.ID); err != nil {
+			return r, nil, err
+		}
+		r, live, err = c.Describe(ctx, r)
+		if err != nil || (!r.starting() && (live == nil || (live.State == node.Running && live.Generation == r.Generation))) {
+			return r, live, err
+		}
+		if err := sleep(ctx, glance/4); err != nil {
+			return r, nil, err
+		}
+	}
+}
+
+// Pause saves a sandbox and ends its allocation. It reports false if the sandbox was paused already.
+func (c *Catalog) Pause(ctx context.Context, r Record) (_ Record, changed bool, err error) {
+	r, live, err := c.steady(ctx, r)
+	if err != nil || live == nil {
+		return r, false, err
+	}
+	return c.pause(ctx, r, snapshot.Pause)
+}
+
+func (c *Catalog) pause(ctx context.Context, r Record, kind snapshot.Kind) (_ Record, changed bool, err error) {
+	r, pause, err := Ask(ctx, c, r, func(n node.Node) (snapshot.Paused, error) {
+		return n.Pause(ctx, node.PauseRequest{ID: r.ID, Kind: kind})
+	})
+	if fault.CodeOf(err) == fault.SandboxPaused && r.State == Paused {
+		return r, false, nil
+	} else if err != nil {
+		return r, false, err
+	}
+	if _, err := c.notePause(ctx, r, pause); fault.CodeOf(err) == fault.SandboxNotFound {
+		return r, false, err
+	}
+	r.State, r.Pause = Paused, pause
+	return r, true, nil
+}
+
+// Resumed is a sandbox that runs.
+type Resumed struct {
+	Record Record
+	Claimed
+	// Started is false if it ran already, or another request resumed it.
+	Started bool
+}
+
+// Resume starts a paused sandbox where it stood, for timeout or else for as long as its creator asked.
+// Of racing calls one starts it, and the others wait for that. After an error it is still paused.
+func (c *Catalog) Resume(ctx context.Context, r Record, timeout time.Duration) (resumed Resumed, _ error) {
+	for {
+		r, live, err := c.steady(ctx, r)
+		if err != nil {
+			return Resumed{}, err
+		} else if live != nil {
+			return Resumed{Record: r, Claimed: Claimed{Sandbox: *live, NodeID: r.NodeID}}, nil
+		}
+		err = c.withStart(ctx, r, func(ctx context.Context, s *starter) (err error) {
+			resumed, err = s.claim(ctx, r, snapshot.Info{}, cmp.Or(timeout, r.Timeout))
+			return err
+		})
+		if !errors.Is(err, errChanged) && !errors.Is(err, errLanded) && !errors.Is(err, errStartLost) {
+			return resumed, err
+		}
+	}
+}
+
+// claim starts a paused sandbox at target, or without one where it stands, and records that.
+// It gives errLanded if a VM was started whose claim did not say so.
+func (s *starter) claim(ctx context.Context, r Record, target snapshot.Info, timeout time.Duration) (Resumed, error) {
+	from := node.Origin{Sandbox: r.ID, Snapshot: cmp.Or(target.ID, r.Pause.Snapshot)}
+	if from.Snapshot != r.Pause.Snapshot {
+		from.Left = r.Pause.Snapshot
+	}
+	s.aimedAt = ""
+	claimed, err := s.Claim(ctx, Order{
+		Tenant: r.Tenant, Home: r.Pool, Shape: Shape{r.Template, r.VCPUs, r.MemoryMiB, r.DiskMiB}, Timeout: timeout, From: &from,
+		aim: func(ctx context.Context, nodeID string) (int, error) { return s.aim(ctx, nodeID, target.Time) },
+	})
+	if err != nil {
+		return Resumed{}, s.explain(ctx, err)
+	}
+	r, err = s.change(ctx, func(r *Record) { r.land(claimed.Sandbox) })
+	if fault.CodeOf(err) == fault.SandboxNotFound || (errors.Is(err, errStartLost) && !r.owns(claimed.Generation)) {
+		// By its job, since its id may by now be a later generation's.
+		if err := s.purge(ctx, jobID{claimed.Tenant, claimed.JobID}); err != nil {
+			s.log.Warn("a stale copy of a sandbox could not be stopped yet", "sandbox", s.id, "error", err)
+		}
+		return Resumed{}, err
+	}
+	if err != nil {
+		// The VM runs, and the record says where. Whoever settles the start takes it for the sandbox.
+		s.release(ctx)
+		now, unread := s.Reload(ctx, s.tenant, s.id)
+		if unread != nil || now.Generation != claimed.Generation {
+			return Resumed{}, err
+		}
+		r = now
+	}
+	return Resumed{Record: r, Claimed: claimed, Started: true}, nil
+}
+
+// explain returns errLanded in place of a claim's error if the claim started a VM all the same.
+func (s *starter) explain(ctx context.Context, failure error) error {
+	if s.generation == 0 {
+		return failure
+	}
+	r, err := s.Reload(ctx, s.tenant, s.id)
+	if err != nil || r.Start.Holder != s.holder {
+		return failure
+	}
+	landed, err := s.outcome(ctx, r)
+	if landed != nil {
+		return errLanded
+	}
+	s.unsure = err != nil
+	return failure
+}
+
+// Rewound is a sandbox that has gone back.
+type Rewound struct {
+	Resumed
+	// Undo is the snapshot of the state that it left.
+	Undo string
+}
+
+// Rewind makes a sandbox go on from target. One that runs keeps its deadline; a paused one is
+// resumed. After an error it runs on, or stays paused, where it was.
+func (c *Catalog) Rewind(ctx context.Context, r Record, target snapshot.Info) (rewound Rewound, _ error) {
+	for {
+		r, live, err := c.steady(ctx, r)
+		if err != nil {
+			return Rewound{}, err
+		}
+		if live != nil {
+			// A target that cannot be read must not cost the sandbox its VM.
+			_, _, err := Ask(ctx, c, r, func(n node.Node) (struct{}, error) {
+				return struct{}{}, n.Readable(ctx, node.Readable{Tenant: r.Tenant, Snapshot: target.ID})
+			})
+			if code := fault.CodeOf(err); err != nil && code != node.NoSlot && code != fault.SandboxPaused {
+				return Rewound{}, err
+			}
+		}
+		err = c.withStart(ctx, r, func(ctx context.Context, s *starter) (err error) {
+			rewound, err = s.rewind(ctx, r, target)
+			return err
+		})
+		if !errors.Is(err, errChanged) {
+			return rewound, err
+		}
+	}
+}
+
+func (s *starter) rewind(ctx context.Context, r Record, target snapshot.Info) (Rewound, error) {
+	r, live, err := s.Describe(ctx, r)
+	if err == nil && live != nil {
+		r, _, err = s.pause(ctx, r, snapshot.Undo)
+	}
+	if err == nil {
+		_, err = s.change(ctx, func(now *Record) { now.State, now.Pause = Paused, r.Pause })
+	}
+	if err != nil && (live == nil || r.State != Paused) {
+		return Rewound{}, err
+	}
+	var resumed Resumed
+	if err == nil {
+		resumed, err = s.claimUntil(ctx, r, target, live)
+	}
+	switch {
+	case err == nil:
+		return Rewound{Resumed: resumed, Undo: r.Pause.Snapshot}, nil
+	case errors.Is(err, errLanded):
+		return Rewound{}, fault.New(fault.Unavailable, "sandbox %s was rewound, but its node's report was lost; `yurt egress` shows what it had sent, and snapshot %s undoes the rewind", r.ID, r.Pause.Snapshot)
+	case live == nil || fault.CodeOf(err) == fault.SandboxNotFound:
+		return Rewound{}, err
+	}
+	standing := "it runs on where it was"
+	if _, err := s.claimUntil(ctx, r, snapshot.Info{}, live); err != nil {
+		s.log.Warn("a sandbox was not resumed after a failed rewind", "sandbox", r.ID, "error", err)
+		standing = "nothing is lost, but it may be left paused"
+	}
+	failure := fault.Public(err)
+	return Rewound{}, fault.Wrap(err, failure.Code, "sandbox %s was not rewound, and %s: %s", r.ID, standing, failure.Message)
+}
+
+// claimUntil is claim with the deadline that the sandbox had, if it was running.
+func (s *starter) claimUntil(ctx context.Context, r Record, target snapshot.Info, was *node.Sandbox) (Resumed, error) {
+	if was == nil {
+		return s.claim(ctx, r, target, r.Timeout)
+	}
+	left := func() time.Duration { return max(time.Until(was.Deadline), leastTimeout) }
+	resumed, err := s.claim(ctx, r, target, left())
+	if err != nil {
+		return resumed, err
+	}
+	// The claim's own time was added to the deadline. If this fails, the sandbox only lives that much longer.
+	if _, live, err := Ask(ctx, s.Catalog, resumed.Record, func(n node.Node) (node.Sandbox, error) {
+		return n.SetTimeout(ctx, node.Timeout{ID: r.ID, Timeout: left()})
+	}); err == nil {
+		resumed.Sandbox = live
+	}
+	return resumed, nil
+}
