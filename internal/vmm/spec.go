@@ -33,6 +33,12 @@ type Spec struct {
 	Limits cgroup.Limits
 }
 
+// MemoryBytes is the size of the guest's memory.
+func (s Spec) MemoryBytes() int64 { return int64(s.MemoryMiB) << 20 }
+
+// DiskBytes is the size of the writable disk.
+func (s Spec) DiskBytes() int64 { return int64(s.DiskMiB) << 20 }
+
 var validID = regexp.MustCompile(`^[a-zA-Z0-9][a-zA-Z0-9-]{0,63}$`)
 
 // ValidateLocation checks the fields by which an existing VM is found.

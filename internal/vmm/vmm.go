@@ -16,12 +16,12 @@ var (
 	ErrAbsent = errors.New("VMM not available")
 	// ErrGone marks a VM that has ended.
 	ErrGone = errors.New("the VM has ended")
-	// ErrNotFrozen is what Snapshot returns for a VM that is running.
+	// ErrNotFrozen is what Snapshot and Capture return for a VM that is running.
 	ErrNotFrozen = errors.New("the VM must be frozen for a snapshot")
 )
 
 // VMM starts and finds VMs. A context bounds the call and never the VM's life.
-// A Boot or Restore that fails leaves nothing behind.
+// A Boot, Restore or Resume that fails leaves nothing behind.
 type VMM interface {
 	// Probe checks that VMs can run here. Its error names the missing
 	// prerequisite and the fix.
@@ -33,6 +33,11 @@ type VMM interface {
 	// vCPUs, memory and disk size. It never writes to the snapshot, and clones
 	// share its clean pages.
 	Restore(ctx context.Context, spec Spec, snapshotDir string) (Machine, error)
+	// Resume starts a running copy of a stored VM, which must have had the spec's
+	// vCPUs, memory and disk size. If it meets a damaged frame, its error has a
+	// *layer.DamageError. A VMM that reads memory on demand may meet one later:
+	// the VM then ends, and the errors of its Machine have it.
+	Resume(ctx context.Context, spec Spec, source Source) (Machine, error)
 	// Reattach finds a VM that was started earlier, and leaves it frozen or
 	// running as it was. It returns ErrGone if the VM has ended.
 	Reattach(ctx context.Context, spec Spec) (Machine, error)
@@ -53,6 +58,11 @@ type Machine interface {
 	// stays frozen. The files are readable by any VMM's user, so a parent of
 	// dir must keep others out.
 	Snapshot(ctx context.Context, dir string) error
+	// Capture takes a frozen VM's differences from the baseline called since, and
+	// leaves it frozen. The baseline that Restore or Resume started from is called
+	// "". Only the one committed last is kept: for any other, the capture is whole.
+	// A VM has one open capture at a time.
+	Capture(ctx context.Context, since string) (Capture, error)
 	// Usage is what the VM costs the host.
 	Usage() (Usage, error)
 	// Done is closed when the VM has ended.

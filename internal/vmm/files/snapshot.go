@@ -89,10 +89,9 @@ func WriteSnapshot(ctx context.Context, dir, name string, spec vmm.Spec, state S
 		fill func(*os.File) error
 	}{
 		{Devices, func(dst *os.File) error { return clone(ctx, dst, state.Devices, devices.Size()) }},
-		{diskFile, func(dst *os.File) error { return clone(ctx, dst, disk, int64(spec.DiskMiB)<<20) }},
+		{diskFile, func(dst *os.File) error { return clone(ctx, dst, disk, spec.DiskBytes()) }},
 		{Memory, func(dst *os.File) error {
-			size := int64(spec.MemoryMiB) << 20
-			return errors.Join(dst.Truncate(size), copyNonZero(ctx, dst, state.Memory, 0, size, make([]byte, chunkSize)))
+			return copySparse(ctx, dst, state.Memory, []Span{{0, spec.MemoryBytes()}}, spec.MemoryBytes())
 		}},
 	} {
 		// Exclusive, since running clones may have an older snapshot mapped.
@@ -148,18 +147,21 @@ func CheckSnapshot(dir, name string, spec vmm.Spec) error {
 
 // RestoreDisk creates a writable disk at path from the snapshot in dir.
 func RestoreDisk(ctx context.Context, path, dir string) error {
-	src, err := os.Open(filepath.Join(dir, diskFile))
+	source := filepath.Join(dir, diskFile)
+	info, err := os.Stat(source)
 	if err != nil {
 		return err
 	}
-	defer func() { _ = src.Close() }()
-	info, err := src.Stat()
-	if err != nil {
-		return err
+	return Clone(ctx, path, source, info.Size())
+}
+
+// OpenSnapshot opens the memory and the writable disk of the snapshot in dir. Both are sparse.
+func OpenSnapshot(dir string) (memory, disk *os.File, err error) {
+	if memory, err = os.Open(filepath.Join(dir, Memory)); err != nil {
+		return nil, nil, err
 	}
-	dst, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
-	if err != nil {
-		return err
+	if disk, err = os.Open(filepath.Join(dir, diskFile)); err != nil {
+		return nil, nil, errors.Join(err, memory.Close())
 	}
-	return errors.Join(clone(ctx, dst, src, info.Size()), dst.Close())
+	return memory, disk, nil
 }

@@ -3,21 +3,43 @@
 package files
 
 import (
-	"bytes"
 	"context"
 	"errors"
 	"io"
+	"io/fs"
 	"os"
+	"path/filepath"
+	"syscall"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/yurt-sandbox/yurt/internal/snapshot/layer"
 )
 
 const (
-	pageSize  = 4096
+	// PageSize is the unit of all that is compared, skipped or stored.
+	PageSize  = layer.PageSize
 	chunkSize = 256 << 10
 )
 
-var zeroPage [pageSize]byte
+// Create makes a file for its owner alone, and has fill write it.
+func Create(path string, fill func(*os.File) error) error {
+	file, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
+	if err != nil {
+		return err
+	}
+	return errors.Join(fill(file), file.Close())
+}
+
+// Clone makes a file at path of the first size bytes of the one at source.
+func Clone(ctx context.Context, path, source string, size int64) error {
+	src, err := os.Open(source)
+	if err != nil {
+		return err
+	}
+	defer func() { _ = src.Close() }()
+	return Create(path, func(dst *os.File) error { return clone(ctx, dst, src, size) })
+}
 
 // clone fills the empty file dst with the first size bytes of src: by a reflink
 // where the file system has them, else by copying what is not a hole.
@@ -25,57 +47,51 @@ func clone(ctx context.Context, dst, src *os.File, size int64) error {
 	if unix.IoctlFileClone(int(dst.Fd()), int(src.Fd())) == nil {
 		return dst.Truncate(size)
 	}
-	buffer := make([]byte, chunkSize)
-	for offset := int64(0); offset < size; {
-		start, err := src.Seek(offset, unix.SEEK_DATA)
-		if errors.Is(err, unix.ENXIO) {
-			break // only a hole is left
-		}
-		if err != nil {
-			return err
-		}
-		if offset, err = src.Seek(start, unix.SEEK_HOLE); err != nil {
-			return err
-		}
-		if err := copyNonZero(ctx, dst, src, start, min(offset, size), buffer); err != nil {
-			return err
-		}
+	spans, err := DataSpans(src, size)
+	if err != nil {
+		return err
 	}
-	return dst.Truncate(size)
+	return copySparse(ctx, dst, src, spans, size)
 }
 
-// copyNonZero copies the range from start to end, but for its pages of zeros.
-func copyNonZero(ctx context.Context, dst io.WriterAt, src io.ReaderAt, start, end int64, buffer []byte) error {
-	for offset := start; offset < end; offset += int64(len(buffer)) {
-		if err := ctx.Err(); err != nil {
-			return err
-		}
-		chunk := buffer[:min(int64(len(buffer)), end-offset)]
-		if n, err := src.ReadAt(chunk, offset); n < len(chunk) {
-			return err
-		}
-		for at := 0; at < len(chunk); {
-			at += leadingPages(chunk[at:], true)
-			length := leadingPages(chunk[at:], false)
-			if _, err := dst.WriteAt(chunk[at:at+length], offset+int64(at)); err != nil {
-				return err
+// copySparse gives dst its size first, or XFS would allocate ahead of each write.
+func copySparse(ctx context.Context, dst *os.File, src io.ReaderAt, spans []Span, size int64) error {
+	if err := dst.Truncate(size); err != nil {
+		return err
+	}
+	return ReadSpans(ctx, src, spans, NonZero(func(offset int64, data []byte) error {
+		_, err := dst.WriteAt(data, offset)
+		return err
+	}))
+}
+
+// NonZero keeps pages of zeros from write.
+func NonZero(write Writer) Writer {
+	return func(offset int64, data []byte) error {
+		for span, zero := range layer.Spans(data) {
+			if !zero {
+				if err := write(offset, span); err != nil {
+					return err
+				}
 			}
-			at += length
+			offset += int64(len(span))
 		}
+		return nil
 	}
-	return nil
 }
 
-// leadingPages is the length of the run of pages at the start of data that are
-// all zeros, or that are not.
-func leadingPages(data []byte, zero bool) int {
-	length := 0
-	for length < len(data) {
-		page := data[length:min(length+pageSize, len(data))]
-		if bytes.Equal(page, zeroPage[:len(page)]) != zero {
-			break
+// Erase is os.RemoveAll, but the files' blocks are free when it returns. Those
+// of a file that is only unlinked are freed later, or never while it is open.
+func Erase(path string) error {
+	// What cannot be emptied is still removed, and RemoveAll tells what cannot be.
+	_ = filepath.WalkDir(path, func(path string, entry fs.DirEntry, err error) error {
+		if err == nil && entry.Type().IsRegular() {
+			if info, err := entry.Info(); err == nil && info.Sys().(*syscall.Stat_t).Nlink == 1 {
+				_ = os.Truncate(path, 0)
+			}
+			_ = os.Remove(path)
 		}
-		length += len(page)
-	}
-	return length
+		return nil
+	})
+	return os.RemoveAll(path)
 }

@@ -42,12 +42,12 @@ func TestCopyNonZeroLeavesHoles(t *testing.T) {
 	dst := createFile(t, t.TempDir(), "dst")
 	defer dst.Close()
 	data := make([]byte, 8<<20)
-	data[pageSize], data[len(data)-1] = 1, 1
-	check(t, copyNonZero(t.Context(), dst, bytes.NewReader(data), 0, int64(len(data)), make([]byte, chunkSize)))
+	data[PageSize], data[len(data)-1] = 1, 1
+	check(t, copySparse(t.Context(), dst, bytes.NewReader(data), []Span{{0, int64(len(data))}}, int64(len(data))))
 	if used := usedBytes(t, dst.Name()); used > 1<<20 {
 		t.Errorf("two pages of data take %d bytes", used)
 	}
-	if err := copyNonZero(t.Context(), dst, bytes.NewReader(data[:100]), 0, 200, make([]byte, chunkSize)); err == nil {
+	if err := copySparse(t.Context(), dst, bytes.NewReader(data[:100]), []Span{{0, 200}}, 200); err == nil {
 		t.Error("a source that was cut short gave no error")
 	}
 }

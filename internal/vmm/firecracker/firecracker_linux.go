@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"os"
 	"os/exec"
 	"path/filepath"
 	"sync/atomic"
@@ -55,15 +56,18 @@ func (f *VMM) Boot(ctx context.Context, spec vmm.Spec, image vmm.Image) (vmm.Mac
 	if image.Initrd != "" {
 		shared[jailInitrd], source.Initrd = image.Initrd, jailInitrd
 	}
-	return f.launch(ctx, spec, shared,
-		func(path string) error { return files.FormatDisk(ctx, path, spec.DiskMiB) },
-		machineConfig{VCPUs: spec.VCPUs, MemoryMiB: spec.MemoryMiB},
-		source,
-		drive{ID: "base", Path: jailBaseDisk, ReadOnly: true},
-		drive{ID: "disk", Path: jailDisk},
-		networkInterface{ID: "net", Tap: tapnet.Tap, MAC: guest.MAC},
-		action{Type: "InstanceStart"},
-	)
+	return f.launch(ctx, spec, start{
+		shared:   shared,
+		makeDisk: func(path string) error { return files.FormatDisk(ctx, path, spec.DiskMiB) },
+		requests: []request{
+			machineConfig{VCPUs: spec.VCPUs, MemoryMiB: spec.MemoryMiB, TrackDirty: true},
+			source,
+			drive{ID: "base", Path: jailBaseDisk, ReadOnly: true},
+			drive{ID: "disk", Path: jailDisk},
+			networkInterface{ID: "net", Tap: tapnet.Tap, MAC: guest.MAC},
+			action{Type: "InstanceStart"},
+		},
+	})
 }
 
 // Restore implements vmm.VMM.
@@ -71,20 +75,45 @@ func (f *VMM) Restore(ctx context.Context, spec vmm.Spec, snapshotDir string) (v
 	if err := files.CheckSnapshot(snapshotDir, Name, spec); err != nil {
 		return nil, err
 	}
-	shared := map[string]string{
-		jailMemory:  filepath.Join(snapshotDir, files.Memory),
-		jailDevices: filepath.Join(snapshotDir, files.Devices),
-	}
-	return f.launch(ctx, spec, shared,
-		func(path string) error { return files.RestoreDisk(ctx, path, snapshotDir) },
+	return f.launch(ctx, spec, start{
+		shared: map[string]string{
+			jailMemory:  filepath.Join(snapshotDir, files.Memory),
+			jailDevices: filepath.Join(snapshotDir, files.Devices),
+		},
+		makeDisk: func(path string) error { return files.RestoreDisk(ctx, path, snapshotDir) },
+		baseline: true,
 		// Firecracker maps a file privately: clones share each page until they write to it.
-		loadSnapshot{Devices: jailDevices, Memory: memoryBackend{Type: "File", Path: jailMemory}, Resume: true},
-	)
+		requests: load(memoryBackend{Type: "File", Path: jailMemory}),
+	})
 }
 
-// launch starts Firecracker in a jail that has the base disk and the files in
-// shared, by their names inside, and sends it requests.
-func (f *VMM) launch(ctx context.Context, spec vmm.Spec, shared map[string]string, makeDisk func(string) error, requests ...request) (vmm.Machine, error) {
+// Resume implements vmm.VMM. The memory stays encrypted until the guest touches it.
+func (f *VMM) Resume(ctx context.Context, spec vmm.Spec, source vmm.Source) (vmm.Machine, error) {
+	if err := files.CheckSource(source, spec); err != nil {
+		return nil, err
+	}
+	devices := filepath.Join(process.Dir(spec), files.Devices)
+	return f.launch(ctx, spec, start{
+		shared: map[string]string{jailDevices: devices},
+		makeDisk: func(path string) error {
+			return errors.Join(
+				os.WriteFile(devices, source.Devices, 0o400),
+				os.Chown(devices, spec.UID, spec.UID),
+				files.Unpack(ctx, path, source.Disk),
+			)
+		},
+		baseline: true,
+		paged:    source.Memory,
+		requests: load(memoryBackend{Type: "Uffd", Path: jailPager}),
+	})
+}
+
+func load(memory memoryBackend) []request {
+	return []request{loadSnapshot{Devices: jailDevices, Memory: memory, TrackDirty: true, Resume: true}}
+}
+
+// launch starts Firecracker in a jail that has the base disk too.
+func (f *VMM) launch(ctx context.Context, spec vmm.Spec, s start) (vmm.Machine, error) {
 	if spec.UID == 0 {
 		return nil, errors.New("firecracker must not run as root: give the VM a user id of its own")
 	}
@@ -95,28 +124,16 @@ func (f *VMM) launch(ctx context.Context, spec vmm.Spec, shared map[string]strin
 			return nil, err
 		}
 	}
-	shared[jailBaseDisk] = spec.BaseDisk
-	jail := jail{spec: spec, installation: found, shared: shared}
+	s.shared[jailBaseDisk] = spec.BaseDisk
+	jail := jail{spec: spec, installation: found, shared: s.shared}
 
 	p, err := process.Launch(ctx, spec, process.Plan{
 		VMM:      Name,
-		MakeDisk: makeDisk,
+		MakeDisk: s.makeDisk,
 		Command:  func() (*exec.Cmd, error) { return jail.command(), jail.create() },
 		Enter:    jail.enter,
-		Run: func(ctx context.Context) error {
-			api := newClient(spec)
-			if err := api.await(ctx); err != nil {
-				return err
-			}
-			if err := jail.seal(); err != nil {
-				return fmt.Errorf("seal the jail: %w", err)
-			}
-			for _, r := range requests {
-				if err := api.send(ctx, r); err != nil {
-					return err
-				}
-			}
-			return nil
+		Run: func(ctx context.Context, p *process.Process) error {
+			return withPagerFailure(spec, s.run(ctx, p, jail))
 		},
 	})
 	if err != nil {

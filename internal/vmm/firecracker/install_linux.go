@@ -14,8 +14,8 @@ import (
 )
 
 const (
-	// minMinor is the first release of Firecracker 1 with a VM generation id.
-	minMinor = 8
+	// minMinor is the first release of Firecracker 1 that takes track_dirty_pages when it loads a snapshot.
+	minMinor = 13
 
 	installAdvice = "install firecracker and jailer from https://github.com/firecracker-microvm/firecracker/releases"
 )

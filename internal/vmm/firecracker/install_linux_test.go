@@ -22,7 +22,7 @@ func TestFindProgramsTellsAbsentFromBroken(t *testing.T) {
 		{name: "next major", firecracker: "Firecracker v2.0.0-dev", jailer: "Jailer v2.0.0-dev"},
 		{name: "nothing", want: "install firecracker and jailer", absent: true},
 		{name: "no jailer", firecracker: "Firecracker v1.16.1", want: `"jailer"`, absent: true},
-		{name: "too old", firecracker: "Firecracker v1.7.0", jailer: "Jailer v1.7.0", want: "needs 1.8 or later"},
+		{name: "too old", firecracker: "Firecracker v1.12.1", jailer: "Jailer v1.12.1", want: "needs 1.13 or later"},
 		{name: "two releases", firecracker: "Firecracker v1.16.1", jailer: "Jailer v1.15.0", want: "from one release"},
 		{name: "another program", firecracker: "bang", want: "not from a Firecracker release"},
 	} {

@@ -27,6 +27,7 @@ const (
 	jailDevices    = "/devices"
 	jailMemoryOut  = "/memory.out"
 	jailDevicesOut = "/devices.out"
+	jailPager      = "/pager.sock"
 	jailSocket     = "/api.sock"
 )
 

@@ -2,25 +2,29 @@ package firecracker
 
 import (
 	"context"
+	"errors"
 	"os"
 
 	"golang.org/x/sync/semaphore"
 
 	"github.com/yurt-sandbox/yurt/internal/vmm"
+	"github.com/yurt-sandbox/yurt/internal/vmm/capture"
 	"github.com/yurt-sandbox/yurt/internal/vmm/files"
+	"github.com/yurt-sandbox/yurt/internal/vmm/firecracker/pager"
 	"github.com/yurt-sandbox/yurt/internal/vmm/process"
 )
 
 type machine struct {
 	*process.Process
-	spec vmm.Spec
-	api  client
+	spec    vmm.Spec
+	api     client
+	tracker *capture.Tracker
 	// turn keeps a thaw out of a snapshot, whose disk is copied after its memory.
 	turn *semaphore.Weighted
 }
 
 func newMachine(p *process.Process, spec vmm.Spec) *machine {
-	return &machine{Process: p, spec: spec, api: newClient(spec), turn: semaphore.NewWeighted(1)}
+	return &machine{Process: p, spec: spec, api: newClient(spec), tracker: capture.NewTracker(spec), turn: semaphore.NewWeighted(1)}
 }
 
 func (m *machine) Freeze(ctx context.Context) error {
@@ -32,7 +36,7 @@ func (m *machine) Thaw(ctx context.Context) error {
 }
 
 func (m *machine) Snapshot(ctx context.Context, dir string) error {
-	return m.inTurn(ctx, func() error { return m.snapshot(ctx, dir) })
+	return m.whileFrozen(ctx, func() error { return m.snapshot(ctx, dir) })
 }
 
 func (m *machine) inTurn(ctx context.Context, f func() error) error {
@@ -40,16 +44,34 @@ func (m *machine) inTurn(ctx context.Context, f func() error) error {
 		return err
 	}
 	defer m.turn.Release(1)
-	return m.Explain(f())
+	return withPagerFailure(m.spec, m.Explain(f()))
+}
+
+// withPagerFailure adds the cause to the error of a VM that its pager has killed.
+func withPagerFailure(spec vmm.Spec, err error) error {
+	if err == nil {
+		return nil
+	}
+	return errors.Join(pager.Failure(spec), err)
+}
+
+func (m *machine) whileFrozen(ctx context.Context, f func() error) error {
+	return m.inTurn(ctx, func() error {
+		state, err := m.api.state(ctx)
+		if err != nil {
+			return err
+		}
+		if state != statePaused {
+			return vmm.ErrNotFrozen
+		}
+		return f()
+	})
 }
 
 func (m *machine) snapshot(ctx context.Context, dir string) error {
-	state, err := m.api.state(ctx)
-	if err != nil {
+	// Any snapshot makes Firecracker forget which pages are dirty.
+	if err := m.tracker.Forget(); err != nil {
 		return err
-	}
-	if state != statePaused {
-		return vmm.ErrNotFrozen
 	}
 	memory, err := process.CreateOutput(inJail(m.spec, jailMemoryOut), m.spec.UID)
 	if err != nil {
@@ -62,7 +84,7 @@ func (m *machine) snapshot(ctx context.Context, dir string) error {
 	}
 	defer discard(devices)
 
-	if err := m.api.send(ctx, createSnapshot{Type: "Full", Devices: jailDevicesOut, Memory: jailMemoryOut}); err != nil {
+	if err := m.api.send(ctx, createSnapshot{Type: snapshotFull, Devices: jailDevicesOut, Memory: jailMemoryOut}); err != nil {
 		return err
 	}
 	return files.WriteSnapshot(ctx, dir, Name, m.spec, files.State{Memory: memory, Devices: devices, Disk: process.Disk(m.spec)})

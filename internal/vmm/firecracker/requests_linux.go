@@ -8,8 +8,9 @@ type request interface {
 }
 
 type machineConfig struct {
-	VCPUs     int `json:"vcpu_count"`
-	MemoryMiB int `json:"mem_size_mib"`
+	VCPUs      int  `json:"vcpu_count"`
+	MemoryMiB  int  `json:"mem_size_mib"`
+	TrackDirty bool `json:"track_dirty_pages"`
 }
 
 func (machineConfig) route() (string, string) { return http.MethodPut, "/machine-config" }
@@ -65,12 +66,18 @@ type createSnapshot struct {
 	Memory  string `json:"mem_file_path"`
 }
 
+const (
+	snapshotFull = "Full"
+	snapshotDiff = "Diff"
+)
+
 func (createSnapshot) route() (string, string) { return http.MethodPut, "/snapshot/create" }
 
 type loadSnapshot struct {
-	Devices string        `json:"snapshot_path"`
-	Memory  memoryBackend `json:"mem_backend"`
-	Resume  bool          `json:"resume_vm"`
+	Devices    string        `json:"snapshot_path"`
+	Memory     memoryBackend `json:"mem_backend"`
+	TrackDirty bool          `json:"track_dirty_pages"`
+	Resume     bool          `json:"resume_vm"`
 }
 
 type memoryBackend struct {

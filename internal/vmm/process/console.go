@@ -42,13 +42,18 @@ type console struct {
 	tail []byte
 }
 
-// createConsolePipe returns the VMM's end. It is open for reading too, so that
-// the VMM gets no SIGPIPE, and does not block, so that a full pipe cannot hang it.
+// createConsolePipe returns the VMM's end.
 func createConsolePipe(dir string) (*os.File, error) {
 	path := filepath.Join(dir, consolePipe)
 	if err := unix.Mkfifo(path, 0o600); err != nil {
 		return nil, &fs.PathError{Op: "mkfifo", Path: path, Err: err}
 	}
+	return openConsolePipe(path)
+}
+
+// openConsolePipe returns a writer's end. It is open for reading too, so that the
+// writer gets no SIGPIPE, and does not block, so that a full pipe cannot hang it.
+func openConsolePipe(path string) (*os.File, error) {
 	fd, err := unix.Open(path, unix.O_RDWR|unix.O_NONBLOCK|unix.O_CLOEXEC, 0)
 	if err != nil {
 		return nil, &fs.PathError{Op: "open", Path: path, Err: err}

@@ -17,6 +17,8 @@ import (
 	"github.com/yurt-sandbox/yurt/internal/atomicfile"
 	"github.com/yurt-sandbox/yurt/internal/cgroup"
 	"github.com/yurt-sandbox/yurt/internal/vmm"
+	"github.com/yurt-sandbox/yurt/internal/vmm/files"
+	"github.com/yurt-sandbox/yurt/internal/vmm/volume"
 )
 
 const (
@@ -51,7 +53,7 @@ type Plan struct {
 	Enter func(start func() error) error
 	// Run takes the new process to a running guest. Its context ends if the
 	// process does.
-	Run func(context.Context) error
+	Run func(context.Context, *Process) error
 }
 
 // Launch starts a VM. If it fails, it leaves nothing behind.
@@ -132,10 +134,7 @@ func start(spec vmm.Spec, group cgroup.Group, plan Plan) (*Process, error) {
 	}
 	pid := cmd.Process.Pid
 	_ = cmd.Process.Release()
-
-	// Service managers shield Nomad from the OOM killer, and children inherit
-	// that. This fails only for a process that has ended, which Run reports.
-	_ = os.WriteFile(fmt.Sprintf("/proc/%d/oom_score_adj", pid), []byte("0"), 0)
+	unshield(pid)
 	return watch(pid, pidfd, true, group, console), nil
 }
 
@@ -150,7 +149,7 @@ func (p *Process) run(ctx context.Context, spec vmm.Spec, plan Plan) error {
 		}
 	}()
 
-	err := plan.Run(ctx)
+	err := plan.Run(ctx, p)
 	if err == nil {
 		err = writeRecord(spec, record{Version: recordVersion, VMM: plan.VMM, PID: p.pid})
 	}
@@ -234,7 +233,13 @@ func Cleanup(spec vmm.Spec) error {
 	if err := group.Remove(); err != nil {
 		return err
 	}
-	return os.RemoveAll(Dir(spec))
+	if _, err := os.Lstat(Dir(spec)); errors.Is(err, fs.ErrNotExist) {
+		return nil
+	}
+	if err := files.Erase(Dir(spec)); err != nil {
+		return err
+	}
+	return volume.Discard(spec.Dir)
 }
 
 func locate(spec vmm.Spec) (cgroup.Group, error) {

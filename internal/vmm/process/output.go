@@ -6,6 +6,8 @@ import (
 	"errors"
 	"io/fs"
 	"os"
+
+	"golang.org/x/sys/unix"
 )
 
 // CreateOutput makes an empty file for the VMM's user to fill. The caller reads
@@ -21,6 +23,19 @@ func CreateOutput(path string, uid int) (*os.File, error) {
 	}
 	if err := file.Chown(uid, uid); err != nil {
 		return nil, errors.Join(err, file.Close(), os.Remove(path))
+	}
+	return file, nil
+}
+
+// MemoryFile returns data as a file that no disk ever holds, for a process to inherit.
+func MemoryFile(name string, data []byte) (*os.File, error) {
+	fd, err := unix.MemfdCreate(name, unix.MFD_CLOEXEC)
+	if err != nil {
+		return nil, os.NewSyscallError("memfd_create", err)
+	}
+	file := os.NewFile(uintptr(fd), name)
+	if _, err := file.WriteAt(data, 0); err != nil {
+		return nil, errors.Join(err, file.Close())
 	}
 	return file, nil
 }

@@ -40,7 +40,7 @@ func shellPlan(script string) Plan {
 		MakeDisk: func(string) error { return nil },
 		Command:  func() (*exec.Cmd, error) { return exec.Command("sh", "-c", script), nil },
 		Enter:    func(start func() error) error { return start() },
-		Run:      func(context.Context) error { return nil },
+		Run:      func(context.Context, *Process) error { return nil },
 	}
 }
 
@@ -131,7 +131,7 @@ func TestEndlessOutputIsBounded(t *testing.T) {
 
 func TestAnEarlyExitEndsTheLaunchAndSaysWhy(t *testing.T) {
 	plan := shellPlan("echo no such device >&2; exit 1")
-	plan.Run = func(ctx context.Context) error {
+	plan.Run = func(ctx context.Context, _ *Process) error {
 		<-ctx.Done()
 		return ctx.Err()
 	}

@@ -2,14 +2,12 @@ package qemu
 
 import (
 	"fmt"
-	"path/filepath"
 	"strconv"
 	"strings"
 
 	"github.com/yurt-sandbox/yurt/internal/guest"
 	"github.com/yurt-sandbox/yurt/internal/tapnet"
 	"github.com/yurt-sandbox/yurt/internal/vmm"
-	"github.com/yurt-sandbox/yurt/internal/vmm/files"
 	"github.com/yurt-sandbox/yurt/internal/vmm/process"
 )
 
@@ -52,11 +50,10 @@ func kernelArgs() string {
 	return args
 }
 
-func restoreArgs(spec vmm.Spec, snapshotDir string) []string {
-	memory := escape(filepath.Join(snapshotDir, files.Memory))
+func restoreArgs(spec vmm.Spec, memory string) []string {
 	return append(machineArgs(spec),
 		// A private mapping: clones share each page until they write to it.
-		"-object", fmt.Sprintf("memory-backend-file,id=ram,size=%dM,share=off,mem-path=%s", spec.MemoryMiB, memory),
+		"-object", fmt.Sprintf("memory-backend-file,id=ram,size=%dM,share=off,mem-path=%s", spec.MemoryMiB, escape(memory)),
 		// Saved device state is a migration stream without these two sections.
 		"-global", "migration.send-configuration=off",
 		"-machine", "suppress-vmdesc=on",

@@ -10,6 +10,7 @@ import (
 	"strconv"
 
 	"github.com/yurt-sandbox/yurt/internal/vmm"
+	"github.com/yurt-sandbox/yurt/internal/vmm/capture"
 	"github.com/yurt-sandbox/yurt/internal/vmm/files"
 	"github.com/yurt-sandbox/yurt/internal/vmm/process"
 )
@@ -17,7 +18,12 @@ import (
 // machine needs no lock: QEMU's one monitor session at a time orders its calls.
 type machine struct {
 	*process.Process
-	spec vmm.Spec
+	spec    vmm.Spec
+	tracker *capture.Tracker
+}
+
+func newMachine(p *process.Process, spec vmm.Spec) *machine {
+	return &machine{Process: p, spec: spec, tracker: capture.NewTracker(spec)}
 }
 
 func (m *machine) Freeze(ctx context.Context) error { return m.execute(ctx, "stop") }
@@ -30,9 +36,8 @@ func (m *machine) execute(ctx context.Context, command string) error {
 	}))
 }
 
-// Snapshot has QEMU save the devices alone, and reads the memory from outside.
-// A migration would put both in one stream, which no clone could map.
-func (m *machine) Snapshot(ctx context.Context, dir string) error {
+// whileFrozen runs f in a session, which keeps a thaw out until f has returned.
+func (m *machine) whileFrozen(ctx context.Context, f func(*monitor) error) error {
 	return m.Explain(withMonitor(ctx, m.spec, func(session *monitor) error {
 		status, err := session.status()
 		if err != nil {
@@ -41,6 +46,14 @@ func (m *machine) Snapshot(ctx context.Context, dir string) error {
 		if status == "running" {
 			return vmm.ErrNotFrozen
 		}
+		return f(session)
+	}))
+}
+
+// Snapshot has QEMU save the devices alone, and reads the memory from outside.
+// A migration would put both in one stream, which no clone could map.
+func (m *machine) Snapshot(ctx context.Context, dir string) error {
+	return m.whileFrozen(ctx, func(session *monitor) error {
 		// Opened before QEMU next answers, which proves that the pid was still its own.
 		memory, err := os.Open(fmt.Sprintf("/proc/%d/mem", m.PID()))
 		if err != nil {
@@ -58,11 +71,11 @@ func (m *machine) Snapshot(ctx context.Context, dir string) error {
 		defer func() { _ = devices.Close() }()
 
 		return files.WriteSnapshot(ctx, dir, Name, m.spec, files.State{
-			Memory:  io.NewSectionReader(memory, address, int64(m.spec.MemoryMiB)<<20),
+			Memory:  io.NewSectionReader(memory, address, m.spec.MemoryBytes()),
 			Devices: devices,
 			Disk:    process.Disk(m.spec),
 		})
-	}))
+	})
 }
 
 func (m *machine) saveDevices(session *monitor) (*os.File, error) {

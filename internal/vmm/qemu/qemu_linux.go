@@ -14,6 +14,7 @@ import (
 
 	"github.com/yurt-sandbox/yurt/internal/tapnet"
 	"github.com/yurt-sandbox/yurt/internal/vmm"
+	"github.com/yurt-sandbox/yurt/internal/vmm/capture"
 	"github.com/yurt-sandbox/yurt/internal/vmm/files"
 	"github.com/yurt-sandbox/yurt/internal/vmm/process"
 )
@@ -47,7 +48,7 @@ func (q *VMM) Probe(ctx context.Context) (vmm.Info, error) {
 func (q *VMM) Boot(ctx context.Context, spec vmm.Spec, image vmm.Image) (vmm.Machine, error) {
 	return q.launch(ctx, spec, bootArgs(spec, image), process.Plan{
 		MakeDisk: func(path string) error { return files.FormatDisk(ctx, path, spec.DiskMiB) },
-		Run: func(ctx context.Context) error {
+		Run: func(ctx context.Context, _ *process.Process) error {
 			return withMonitor(ctx, spec, func(m *monitor) error { return m.execute("cont", nil, nil) })
 		},
 	})
@@ -64,9 +65,42 @@ func (q *VMM) Restore(ctx context.Context, spec vmm.Spec, snapshotDir string) (v
 	}
 	defer func() { _ = devices.Close() }()
 
-	return q.launch(ctx, spec, restoreArgs(spec, snapshotDir), process.Plan{
-		MakeDisk: func(path string) error { return files.RestoreDisk(ctx, path, snapshotDir) },
-		Run:      func(ctx context.Context) error { return withMonitor(ctx, spec, resume) },
+	return q.load(ctx, spec, filepath.Join(snapshotDir, files.Memory), devices, func(disk string) error {
+		return files.RestoreDisk(ctx, disk, snapshotDir)
+	})
+}
+
+// Resume implements vmm.VMM. It decrypts the memory into a file that Cleanup erases. A memfd would
+// not do: each page that the guest changed would count twice against its limit, and never be reclaimed.
+func (q *VMM) Resume(ctx context.Context, spec vmm.Spec, source vmm.Source) (vmm.Machine, error) {
+	if err := files.CheckSource(source, spec); err != nil {
+		return nil, err
+	}
+	devices, err := process.MemoryFile("devices", source.Devices)
+	if err != nil {
+		return nil, err
+	}
+	defer func() { _ = devices.Close() }()
+	memory := filepath.Join(process.Dir(spec), files.Memory)
+	return q.load(ctx, spec, memory, devices, func(disk string) error {
+		if err := files.Unpack(ctx, disk, source.Disk); err != nil {
+			return err
+		}
+		return files.Unpack(ctx, memory, source.Memory)
+	})
+}
+
+// load starts a saved VM, once prepare has made its files.
+func (q *VMM) load(ctx context.Context, spec vmm.Spec, memory string, devices *os.File, prepare func(disk string) error) (vmm.Machine, error) {
+	return q.launch(ctx, spec, restoreArgs(spec, memory), process.Plan{
+		MakeDisk: prepare,
+		Run: func(ctx context.Context, _ *process.Process) error {
+			// Meanwhile QEMU starts.
+			if err := capture.Begin(ctx, spec); err != nil {
+				return err
+			}
+			return withMonitor(ctx, spec, resume)
+		},
 	}, devices)
 }
 
@@ -127,7 +161,7 @@ func (q *VMM) launch(ctx context.Context, spec vmm.Spec, args []string, plan pro
 	if err != nil {
 		return nil, err
 	}
-	return &machine{Process: p, spec: spec}, nil
+	return newMachine(p, spec), nil
 }
 
 // Reattach implements vmm.VMM.
@@ -136,7 +170,7 @@ func (q *VMM) Reattach(_ context.Context, spec vmm.Spec) (vmm.Machine, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &machine{Process: p, spec: spec}, nil
+	return newMachine(p, spec), nil
 }
 
 // Cleanup implements vmm.VMM.

@@ -1,0 +1,101 @@
+//go:build linux
+
+// Package capture keeps a VM's baseline and reads its differences from it, alike for every VMM.
+//
+// All of it is in files, so that a new process goes on where a dead one stopped. A record names
+// the baseline and its generation. A capture writes only files of the next generation, and its
+// commit is the one rename that replaces the record.
+package capture
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+
+	"github.com/yurt-sandbox/yurt/internal/atomicfile"
+	"github.com/yurt-sandbox/yurt/internal/vmm"
+	"github.com/yurt-sandbox/yurt/internal/vmm/files"
+	"github.com/yurt-sandbox/yurt/internal/vmm/process"
+)
+
+const (
+	recordFile    = "baseline.json"
+	recordVersion = 1
+
+	// The files of a generation.
+	diskFile  = "disk"
+	pagesFile = "pages"
+	notesFile = "notes"
+)
+
+type record struct {
+	Version    int    `json:"version"`
+	Generation int    `json:"generation"`
+	Name       string `json:"name"`
+	// Usable is unset if there is no baseline, or if some changes since may have gone unrecorded.
+	Usable bool `json:"usable"`
+}
+
+// shelf is the directory of one VM's baseline.
+type shelf string
+
+func shelfOf(spec vmm.Spec) shelf { return shelf(filepath.Join(process.Dir(spec), "capture")) }
+
+func (s shelf) path(generation int, file string) string {
+	return filepath.Join(string(s), fmt.Sprintf("%d.%s", generation, file))
+}
+
+// read makes the directory if need be. A record that cannot be understood costs one whole capture.
+func (s shelf) read() (record, error) {
+	data, err := os.ReadFile(filepath.Join(string(s), recordFile))
+	if errors.Is(err, fs.ErrNotExist) {
+		if err = os.Mkdir(string(s), 0o700); errors.Is(err, fs.ErrExist) {
+			err = nil
+		}
+		return record{}, err
+	}
+	var r record
+	if err != nil || json.Unmarshal(data, &r) != nil || r.Version != recordVersion {
+		return record{}, err
+	}
+	return r, nil
+}
+
+func (s shelf) write(r record) error {
+	r.Version = recordVersion
+	data, err := json.Marshal(r)
+	if err != nil {
+		return err
+	}
+	return atomicfile.WriteVolatile(filepath.Join(string(s), recordFile), data, 0o600)
+}
+
+// sweep erases the files that the baseline of a generation does not need. Cleanup gets those that it misses.
+func (s shelf) sweep(generation int) {
+	entries, _ := os.ReadDir(string(s))
+	for _, entry := range entries {
+		path := filepath.Join(string(s), entry.Name())
+		if entry.Name() != recordFile && path != s.path(generation, diskFile) && path != s.path(generation, notesFile) {
+			_ = files.Erase(path)
+		}
+	}
+}
+
+// Begin makes the writable disk, which no guest has used yet, part of the baseline that has no name.
+func Begin(ctx context.Context, spec vmm.Spec) error {
+	s := shelfOf(spec)
+	if err := os.Mkdir(string(s), 0o700); err != nil {
+		return err
+	}
+	if err := files.Clone(ctx, s.path(0, diskFile), process.Disk(spec), spec.DiskBytes()); err != nil {
+		return err
+	}
+	if err := os.WriteFile(s.path(0, notesFile), nil, 0o600); err != nil {
+		return err
+	}
+	return s.write(record{Usable: true})
+}

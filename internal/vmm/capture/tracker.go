@@ -1,0 +1,117 @@
+//go:build linux
+
+package capture
+
+import (
+	"context"
+	"errors"
+	"os"
+	"sync/atomic"
+
+	"github.com/yurt-sandbox/yurt/internal/vmm"
+	"github.com/yurt-sandbox/yurt/internal/vmm/files"
+	"github.com/yurt-sandbox/yurt/internal/vmm/process"
+)
+
+// Tracker takes the captures of one VM.
+type Tracker struct {
+	spec  vmm.Spec
+	shelf shelf
+	busy  atomic.Bool
+}
+
+// NewTracker returns the tracker of a VM that has been started.
+func NewTracker(spec vmm.Spec) *Tracker { return &Tracker{spec: spec, shelf: shelfOf(spec)} }
+
+// Request asks a VMM for its part of a capture.
+type Request struct {
+	// Whole asks for all of the memory, and not only what changed.
+	Whole bool
+	// Pages is for the guest's pages, each at its own offset. It is sparse, and still
+	// has what the captures since the last commit put there.
+	Pages *os.File
+	// Notes are those of the baseline's Dump, or empty.
+	Notes []byte
+}
+
+// Dump is a VMM's part of a capture.
+type Dump struct {
+	Devices []byte
+	// Spans says which of Pages count. It is called after the thaw.
+	Spans func() ([]files.Span, error)
+	// Beneath, if set, has the memory outside those spans. The capture closes it.
+	Beneath *os.File
+	// Notes are kept with the baseline, if this capture becomes it.
+	Notes []byte
+}
+
+var errBusy = errors.New("the VM's last capture is still open")
+
+// Take captures a VM, which the caller keeps frozen meanwhile.
+func (t *Tracker) Take(ctx context.Context, since string, dump func(Request) (Dump, error)) (vmm.Capture, error) {
+	if !t.busy.CompareAndSwap(false, true) {
+		return nil, errBusy
+	}
+	base, err := t.shelf.read()
+	if err != nil {
+		t.busy.Store(false)
+		return nil, err
+	}
+	c := &instant{Tracker: t, generation: base.Generation + 1, whole: !base.Usable || base.Name != since}
+	if err := c.take(ctx, dump); err != nil {
+		return nil, errors.Join(err, c.Close())
+	}
+	return c, nil
+}
+
+func (c *instant) take(ctx context.Context, dump func(Request) (Dump, error)) (err error) {
+	if c.pages, err = os.OpenFile(c.path(pagesFile), os.O_RDWR|os.O_CREATE, 0o600); err != nil {
+		return err
+	}
+	if err := c.pages.Truncate(c.spec.MemoryBytes()); err != nil {
+		return err
+	}
+	request := Request{Whole: c.whole, Pages: c.pages}
+	if !c.whole {
+		if request.Notes, err = os.ReadFile(c.shelf.path(c.generation-1, notesFile)); err != nil {
+			return err
+		}
+	}
+	if c.dump, err = dump(request); err != nil {
+		return err
+	}
+	if err := files.Erase(c.path(diskFile)); err != nil { // that of a process that died
+		return err
+	}
+	return files.Clone(ctx, c.path(diskFile), process.Disk(c.spec), c.spec.DiskBytes())
+}
+
+// Risk runs f, which makes the VMM forget what has changed. Unless f succeeds, and
+// this process lives to see that, captures are whole until the next commit.
+func (t *Tracker) Risk(f func() error) error {
+	base, err := t.lose()
+	if err != nil {
+		return err
+	}
+	if err := f(); err != nil {
+		return err
+	}
+	return t.shelf.write(base)
+}
+
+// Forget makes captures whole until the next commit.
+func (t *Tracker) Forget() error {
+	if t.busy.Load() {
+		return errBusy // its commit would undo this
+	}
+	_, err := t.lose()
+	return err
+}
+
+func (t *Tracker) lose() (record, error) {
+	base, err := t.shelf.read()
+	if err != nil {
+		return base, err
+	}
+	return base, t.shelf.write(record{Generation: base.Generation})
+}

@@ -1,0 +1,130 @@
+package pager
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"os"
+	"syscall"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/yurt-sandbox/yurt/internal/snapshot/layer"
+)
+
+// Any program that can start a pager can be one, and none can forget to ask.
+func init() {
+	if len(os.Args) != 2 || os.Args[1] != role {
+		return
+	}
+	err := run()
+	if errors.Is(err, errEnded) {
+		os.Exit(0)
+	}
+	damage, _ := errors.AsType[*layer.DamageError](err)
+	_ = json.NewEncoder(os.NewFile(reportFD, "report")).Encode(report{Message: err.Error(), Damage: damage})
+	fmt.Fprintf(os.Stderr, "%s: %v\n", role, err)
+	_ = unix.PidfdSendSignal(vmmFD, unix.SIGKILL, nil, 0)
+	os.Exit(1)
+}
+
+var errEnded = errors.New("the VM has ended")
+
+// run returns only with an error.
+func run() error {
+	var o order
+	if err := json.NewDecoder(os.Stdin).Decode(&o); err != nil {
+		return fmt.Errorf("read the order: %w", err)
+	}
+	_ = os.WriteFile("/proc/self/comm", []byte(role), 0) // for ps
+	if err := errors.Join(os.Stdin.Close(), unix.Close(programFD), confine(o.UID)); err != nil {
+		return err
+	}
+	memory := &layer.Reader{Name: o.Name, Packs: map[string]layer.Pack{}}
+	if err := memory.Layer.UnmarshalBinary(o.Layer); err != nil {
+		return err
+	}
+	for i, pack := range o.Packs {
+		memory.Packs[pack.Name] = layer.Pack{File: os.NewFile(uintptr(firstPackFD+i), pack.Name), Key: pack.Key}
+	}
+	pages, err := newPages(memory)
+	if err != nil {
+		return err
+	}
+	guest, err := accept()
+	if err != nil {
+		return fmt.Errorf("meet Firecracker: %w", err)
+	}
+	for {
+		offset, err := guest.nextFault()
+		if err == nil {
+			err = pages.serve(guest, offset)
+		}
+		if errors.Is(err, unix.ESRCH) {
+			return errEnded
+		} else if err != nil {
+			return err
+		}
+	}
+}
+
+// confine leaves the process in an empty root, as the VMM's user so that it can kill the VMM.
+// That cannot reach the pager in turn: it is in a PID namespace of its own.
+func confine(uid int) error {
+	err := errors.Join(
+		unix.Chroot("."),
+		syscall.Setgroups(nil),
+		syscall.Setresgid(uid, uid, uid),
+		syscall.Setresuid(uid, uid, uid),
+		unix.Prctl(unix.PR_SET_DUMPABLE, 0, 0, 0, 0), // a core dump would have keys and pages
+	)
+	if err != nil {
+		return fmt.Errorf("give up root: %w", err)
+	}
+	return nil
+}
+
+// await returns once fd can be read, or the VM has ended.
+func await(fd int) error {
+	for {
+		fds := []unix.PollFd{{Fd: vmmFD, Events: unix.POLLIN}, {Fd: int32(fd), Events: unix.POLLIN}}
+		switch _, err := unix.Poll(fds, -1); {
+		case errors.Is(err, unix.EINTR):
+		case err != nil:
+			return os.NewSyscallError("poll", err)
+		case fds[0].Revents != 0:
+			return errEnded
+		default:
+			return nil
+		}
+	}
+}
+
+// accept takes the one message that Firecracker sends: its memory's regions, and their userfaultfd.
+func accept() (*guestMemory, error) {
+	if err := await(listenerFD); err != nil {
+		return nil, err
+	}
+	conn, _, err := unix.Accept(listenerFD)
+	if err != nil {
+		return nil, os.NewSyscallError("accept", err)
+	}
+	defer func() { _, _ = unix.Close(conn), unix.Close(listenerFD) }()
+	if err := await(conn); err != nil {
+		return nil, err
+	}
+	text, control := make([]byte, 16<<10), make([]byte, unix.CmsgSpace(4))
+	n, controlSize, _, _, err := unix.Recvmsg(conn, text, control, 0)
+	if err != nil {
+		return nil, os.NewSyscallError("recvmsg", err)
+	}
+	var fds []int
+	if messages, _ := unix.ParseSocketControlMessage(control[:controlSize]); len(messages) == 1 {
+		fds, _ = unix.ParseUnixRights(&messages[0])
+	}
+	if len(fds) != 1 {
+		return nil, errors.New("it sent no userfaultfd")
+	}
+	guest := &guestMemory{uffd: fds[0]}
+	return guest, json.Unmarshal(text[:n], &guest.regions)
+}

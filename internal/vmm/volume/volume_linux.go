@@ -1,0 +1,173 @@
+// Package volume gives a directory reflinks, which keep a VM's frozen time short. Where the
+// directory's own file system has none, it mounts a sparse XFS image there.
+package volume
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+const (
+	// minSize is a little above the least that mkfs.xfs accepts.
+	minSize = 512 << 20
+	// patience bounds each wait for the kernel.
+	patience = 5 * time.Second
+)
+
+func imageOf(dir string) string { return filepath.Clean(dir) + ".xfs" }
+
+// Ensure makes dir if need be, and makes it able to reflink. After an error dir is as it was, and still usable.
+func Ensure(dir string) error {
+	if err := os.MkdirAll(dir, 0o700); err != nil {
+		return err
+	}
+	if canReflink(dir) || loopOf(dir).serves(imageOf(dir)) {
+		return nil
+	}
+	if err := mount(dir); err != nil {
+		return fmt.Errorf("%s has no reflinks, so each snapshot copies a whole disk; put it on XFS or Btrfs, or let yurt mount an image there: %w", dir, err)
+	}
+	return nil
+}
+
+func canReflink(dir string) bool {
+	var pair [2]int
+	for i := range pair {
+		fd, err := unix.Open(dir, unix.O_TMPFILE|unix.O_RDWR|unix.O_CLOEXEC, 0o600)
+		if err != nil {
+			return false
+		}
+		defer func() { _ = unix.Close(fd) }()
+		pair[i] = fd
+	}
+	return unix.IoctlFileClone(pair[0], pair[1]) == nil
+}
+
+func mount(dir string) error {
+	if entries, err := os.ReadDir(dir); err != nil {
+		return err
+	} else if len(entries) > 0 {
+		return errors.New("the directory is in use: drain the node, and restart Nomad")
+	}
+	image := imageOf(dir)
+	_, err := os.Stat(image)
+	if err == nil { // from before a reboot
+		if err := mountImage(image, dir); err != nil {
+			return fmt.Errorf("%w; if no sandbox runs here, delete %s", err, image)
+		}
+		return nil
+	}
+	if err = format(image); err == nil {
+		if err = mountImage(image, dir); err != nil {
+			_ = os.Remove(image)
+		}
+	}
+	return err
+}
+
+// format makes an image that can grow into the space that is free now.
+func format(image string) error {
+	mkfs, err := findMkfs()
+	if err != nil {
+		return err
+	}
+	var host unix.Statfs_t
+	if err := unix.Statfs(filepath.Dir(image), &host); err != nil {
+		return os.NewSyscallError("statfs", err)
+	}
+	const maxSize = 8 << 40 // ext4 has no file of 16 TiB
+	size := min(int64(host.Bavail)*host.Bsize, maxSize) &^ (1<<20 - 1)
+	if size < minSize {
+		return fmt.Errorf("only %d MiB are free: make room for %d", size>>20, minSize>>20)
+	}
+	unfinished := image + ".new"
+	defer func() { _ = os.Remove(unfinished) }()
+	if err := errors.Join(os.WriteFile(unfinished, nil, 0o600), os.Truncate(unfinished, size)); err != nil {
+		return err
+	}
+	output, err := exec.Command(mkfs, "-q", "-K", "-m", "reflink=1", "-s", fmt.Sprintf("size=%d", blockSize), "-l", "size=64m", unfinished).CombinedOutput()
+	if err != nil {
+		return fmt.Errorf("mkfs.xfs: %w: %s", err, bytes.TrimSpace(output))
+	}
+	return os.Rename(unfinished, image)
+}
+
+func findMkfs() (string, error) {
+	// The sbin directories are missing from the PATH of many services.
+	for _, name := range []string{"mkfs.xfs", "/usr/sbin/mkfs.xfs", "/sbin/mkfs.xfs"} {
+		if path, err := exec.LookPath(name); err == nil {
+			return path, nil
+		}
+	}
+	return "", errors.New("mkfs.xfs was not found: install xfsprogs")
+}
+
+func mountImage(image, dir string) error {
+	info, err := os.Stat(dir)
+	if err != nil {
+		return err
+	}
+	device, err := attach(image)
+	if err != nil {
+		return fmt.Errorf("attach a loop device (try `modprobe loop`): %w", err)
+	}
+	defer func() { _ = device.Close() }()
+	// With discard, a block that is freed leaves the image before it can be given out again.
+	if err := unix.Mount(device.Name(), dir, "xfs", unix.MS_NOATIME|unix.MS_NOSUID, "discard"); err != nil {
+		return fmt.Errorf("mount XFS (try `modprobe xfs`): %w", err)
+	}
+	return os.Chmod(dir, info.Mode().Perm())
+}
+
+// Release undoes Ensure. What dir holds is lost if it is in an image. It may be called again.
+func Release(dir string) error {
+	image := imageOf(dir)
+	if device := loopOf(dir); device.serves(image) {
+		var err error
+		// A process that has just ended may not have let go yet.
+		await(func() bool { err = unix.Unmount(dir, 0); return !errors.Is(err, unix.EBUSY) })
+		if err != nil {
+			return &fs.PathError{Op: "unmount", Path: dir, Err: err}
+		}
+		// Another mount namespace may have a copy. The device then goes when that does.
+		await(func() bool { return !device.serves(image) })
+	}
+	if err := os.Remove(image); !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	return nil
+}
+
+// Discard returns once the image, if dir is in one, has lost the blocks that were
+// freed before dir was last changed. Until then it keeps their content.
+func Discard(dir string) error {
+	device := loopOf(dir)
+	if device == "" {
+		return nil
+	}
+	file, err := os.Open(dir)
+	if err != nil {
+		return err
+	}
+	// XFS sends the discards as its log is written, and does not wait for them.
+	if err := errors.Join(file.Sync(), file.Close()); err != nil {
+		return err
+	}
+	// A device that is never idle has long since served them when the wait ends.
+	await(device.idle)
+	return nil
+}
+
+func await(done func() bool) {
+	for deadline := time.Now().Add(patience); !done() && time.Now().Before(deadline); {
+		time.Sleep(time.Millisecond)
+	}
+}
