@@ -12,6 +12,7 @@ import (
 
 	"github.com/yurt-sandbox/yurt/internal/fault"
 	"github.com/yurt-sandbox/yurt/internal/guest"
+	"github.com/yurt-sandbox/yurt/internal/snapshot/layer"
 	"github.com/yurt-sandbox/yurt/internal/tapnet"
 	"github.com/yurt-sandbox/yurt/internal/vmm"
 )
@@ -131,6 +132,11 @@ func (s *Sandbox) runSteps(steps []step) error {
 func (s *Sandbox) crash() Outcome {
 	if s.machine.OOMKilled() {
 		return Outcome{Failed: true, Exit: guest.Exit{OOM: true}, Reason: "the VM passed its memory limit on the node; raise resources.memory"}
+	}
+	// A VM that reads its memory on demand can meet damage long after it has started. Any call to it then says so.
+	if damage, found := errors.AsType[*layer.DamageError](s.machine.Thaw(s.life)); found {
+		s.host.cache.Drop(s.spec.Tenant, damage.Pack)
+		return Outcome{Failed: true, Reason: "the node's copy of " + damage.Layer + " was damaged, and has been dropped; start from the snapshot again"}
 	}
 	s.logConsole()
 	return Outcome{Failed: true, Reason: "the VM stopped by itself: its guest shut down or crashed, or its VMM was killed"}
