@@ -54,6 +54,7 @@ paths:
           schema: { type: array, items: { type: string } }
         - { name: template, in: query, schema: { type: string } }
         - { name: pool, in: query, schema: { type: string } }
+        - { name: state, in: query, description: "`running` or `paused`.", schema: { type: string } }
         - { name: started_after, in: query, schema: { type: string, format: date-time } }
         - { name: oldest_first, in: query, schema: { type: boolean, default: false } }
         - { name: limit, in: query, schema: { type: integer, minimum: 1, maximum: 100, default: 100 } }
@@ -81,7 +82,7 @@ paths:
     delete:
       operationId: destroySandbox
       tags: [sandboxes]
-      summary: Destroy a sandbox
+      summary: Destroy a sandbox, running or paused, and those of its snapshots that are not kept
       responses:
         "204": { description: Its VM is gone. }
         default: { $ref: "#/components/responses/Error" }
@@ -447,6 +448,153 @@ paths:
           content: { application/json: { schema: { $ref: "#/components/schemas/LearnedEgress" } } }
         default: { $ref: "#/components/responses/Error" }
 
+  /v1/sandboxes/{id}/pause:
+    parameters: [{ $ref: "#/components/parameters/ID" }]
+    post:
+      operationId: pauseSandbox
+      tags: [snapshots]
+      summary: Save a sandbox and free its resources
+      description: A paused sandbox has no timeout. If the pause fails, the sandbox runs on.
+      responses:
+        "200":
+          description: The sandbox is paused, or already was.
+          content: { application/json: { schema: { $ref: "#/components/schemas/Sandbox" } } }
+        default: { $ref: "#/components/responses/Error" }
+
+  /v1/sandboxes/{id}/resume:
+    parameters: [{ $ref: "#/components/parameters/ID" }]
+    post:
+      operationId: resumeSandbox
+      tags: [snapshots]
+      summary: Continue a paused sandbox, with its id, processes, files, policy and tokens
+      requestBody:
+        content: { application/json: { schema: { $ref: "#/components/schemas/ResumeRequest" } } }
+      responses:
+        "200":
+          description: The sandbox is running, or already was.
+          content: { application/json: { schema: { $ref: "#/components/schemas/Sandbox" } } }
+        default: { $ref: "#/components/responses/Error" }
+
+  /v1/sandboxes/{id}/snapshots:
+    parameters: [{ $ref: "#/components/parameters/ID" }]
+    post:
+      operationId: createSnapshot
+      tags: [snapshots]
+      summary: Save a sandbox's memory, devices and disk at one instant
+      description: A paused sandbox gives the snapshot of its pause, which cannot be named.
+      requestBody:
+        content: { application/json: { schema: { $ref: "#/components/schemas/SnapshotRequest" } } }
+      responses:
+        "201":
+          description: The snapshot is in the store.
+          content: { application/json: { schema: { $ref: "#/components/schemas/Snapshot" } } }
+        default: { $ref: "#/components/responses/Error" }
+
+  /v1/sandboxes/{id}/history:
+    parameters: [{ $ref: "#/components/parameters/ID" }]
+    get:
+      operationId: getHistory
+      tags: [snapshots]
+      summary: Get the tree of a sandbox's snapshots
+      responses:
+        "200":
+          description: The tree.
+          content: { application/json: { schema: { $ref: "#/components/schemas/History" } } }
+        default: { $ref: "#/components/responses/Error" }
+
+  /v1/sandboxes/{id}/rewind:
+    parameters: [{ $ref: "#/components/parameters/ID" }]
+    post:
+      operationId: rewindSandbox
+      tags: [snapshots]
+      summary: Take a sandbox back to a snapshot or a time, in place
+      description: The state that is left behind is saved first. The network policy and the lifecycle stay as they are now.
+      requestBody:
+        required: true
+        content: { application/json: { schema: { $ref: "#/components/schemas/RewindRequest" } } }
+      responses:
+        "200":
+          description: The sandbox is running from the snapshot.
+          content: { application/json: { schema: { $ref: "#/components/schemas/Rewound" } } }
+        default: { $ref: "#/components/responses/Error" }
+
+  /v1/snapshots:
+    get:
+      operationId: listSnapshots
+      tags: [snapshots]
+      summary: List the snapshots that match every filter, newest first
+      parameters:
+        - { name: sandbox, in: query, description: The sandbox that took them., schema: { type: string } }
+        - { name: kept, in: query, description: Only those that stay until they are deleted., schema: { type: boolean, default: false } }
+        - { name: limit, in: query, schema: { type: integer, minimum: 1, maximum: 100, default: 100 } }
+        - { name: cursor, in: query, description: The `next_cursor` of the page before., schema: { type: string } }
+      responses:
+        "200":
+          description: One page.
+          content: { application/json: { schema: { $ref: "#/components/schemas/SnapshotList" } } }
+        default: { $ref: "#/components/responses/Error" }
+
+  /v1/snapshots/{snapshot}:
+    parameters: [{ $ref: "#/components/parameters/SnapshotRef" }]
+    get:
+      operationId: getSnapshot
+      tags: [snapshots]
+      summary: Describe a snapshot
+      responses:
+        "200":
+          description: The snapshot.
+          content: { application/json: { schema: { $ref: "#/components/schemas/Snapshot" } } }
+        default: { $ref: "#/components/responses/Error" }
+    delete:
+      operationId: deleteSnapshot
+      tags: [snapshots]
+      summary: Delete a snapshot
+      description: Later snapshots and sandboxes that came from it are not harmed.
+      responses:
+        "204": { description: Deleted. }
+        default: { $ref: "#/components/responses/Error" }
+
+  /v1/fork:
+    post:
+      operationId: fork
+      tags: [snapshots]
+      summary: Copy a sandbox or a snapshot into new sandboxes, whose processes run on
+      requestBody:
+        required: true
+        content: { application/json: { schema: { $ref: "#/components/schemas/ForkRequest" } } }
+      responses:
+        "200":
+          description: One result for each fork. If none could start, the reply is the first one's error.
+          content: { application/json: { schema: { $ref: "#/components/schemas/ForkList" } } }
+        default: { $ref: "#/components/responses/Error" }
+
+  /v1/diff:
+    post:
+      operationId: diff
+      tags: [snapshots]
+      summary: List the files that differ between two points
+      description: It takes room for a sandbox while it reads each point.
+      requestBody:
+        required: true
+        content: { application/json: { schema: { $ref: "#/components/schemas/DiffRequest" } } }
+      responses:
+        "200":
+          description: The differences.
+          content: { application/json: { schema: { $ref: "#/components/schemas/Diff" } } }
+        default: { $ref: "#/components/responses/Error" }
+
+  /v1/rewrap:
+    post:
+      operationId: rewrap
+      tags: [snapshots]
+      summary: Wrap the tenant's data keys under the newest version of its Transit key
+      description: No snapshot's data is rewritten.
+      responses:
+        "200":
+          description: Older versions of the key are no longer needed.
+          content: { application/json: { schema: { $ref: "#/components/schemas/Rewrapped" } } }
+        default: { $ref: "#/components/responses/Error" }
+
   /v1/secrets:
     get:
       operationId: listSecrets
@@ -492,6 +640,7 @@ components:
 
   parameters:
     ID: { name: id, in: path, required: true, description: The sandbox., schema: { type: string } }
+    SnapshotRef: { name: snapshot, in: path, required: true, description: A snapshot's id or name., schema: { type: string } }
     PID: { name: pid, in: path, required: true, description: The command., schema: { type: integer } }
     Port: { name: port, in: path, required: true, description: A port on the guest's localhost., schema: { type: integer } }
     Path: { name: path, in: query, required: true, description: A relative path starts at the user's home., schema: { type: string } }
@@ -556,31 +705,59 @@ components:
         metadata: { type: object, additionalProperties: { type: string } }
         public_ports: { type: boolean, default: false, description: Let anyone who knows the id reach its ports at PORT-ID.DOMAIN. }
         egress: { $ref: "#/components/schemas/Egress" }
+        lifecycle: { $ref: "#/components/schemas/LifecycleRequest" }
+        snapshot: { type: string, description: "The id or name of a snapshot to start from, in place of a template. It fixes the size." }
+
+    LifecycleRequest:
+      description: Changes the pool's lifecycle, or in a fork its source's. What is left out stays, and zero or false turns a setting off.
+      type: object
+      additionalProperties: false
+      properties:
+        snapshot_every_seconds: { type: integer, minimum: 0, description: At least 5., x-go-type-skip-optional-pointer: false }
+        pause_at_timeout: { type: boolean, x-go-type-skip-optional-pointer: false }
+        pause_after_idle_seconds: { type: integer, minimum: 0, description: At least 5., x-go-type-skip-optional-pointer: false }
+        wake_on_request: { type: boolean, x-go-type-skip-optional-pointer: false }
+
+    Lifecycle:
+      description: What happens to a sandbox unasked. Zero is never.
+      type: object
+      required: [snapshot_every_seconds, pause_at_timeout, pause_after_idle_seconds, wake_on_request]
+      properties:
+        snapshot_every_seconds: { type: integer, description: The interval of rolling snapshots. }
+        pause_at_timeout: { type: boolean, description: It pauses where it would otherwise be destroyed. }
+        pause_after_idle_seconds: { type: integer, description: It pauses after this long with no client attached and no traffic. }
+        wake_on_request: { type: boolean, description: "A request for its commands, files or ports resumes it." }
 
     Sandbox:
       type: object
-      required: [id, state, template, vcpus, memory_mb, disk_mb, started_at, metadata, public_ports, egress, vmm, job_id, alloc_id, node_id]
+      required: [id, state, template, vcpus, memory_mb, disk_mb, started_at, metadata, public_ports, egress, lifecycle, vmm, job_id, alloc_id, node_id]
       properties:
         id: { type: string }
-        state: { type: string, description: "`running`, or in a list `unreachable` if its node did not answer." }
+        state: { type: string, description: "`running`, `paused`, or in a list `unreachable` if its node did not answer." }
         template: { type: string }
         pool: { type: string, description: Absent if a plain Nomad job runs the sandbox. }
         vcpus: { type: integer, x-go-name: VCPUs }
         memory_mb: { type: integer }
         disk_mb: { type: integer }
         started_at: { type: string, format: date-time }
-        expires_at: { type: string, format: date-time, description: Absent if a plain Nomad job runs the sandbox. }
+        expires_at: { type: string, format: date-time, description: "Absent if it is paused, or if a plain Nomad job runs it." }
+        paused_at: { type: string, format: date-time, description: Absent unless it is paused. }
+        pause_reason: { type: string, description: For people. }
         metadata: { type: object, additionalProperties: { type: string } }
         public_ports: { type: boolean }
         egress: { $ref: "#/components/schemas/Egress" }
+        egress_unknown: { type: boolean, description: "`egress` is empty because the sandbox is unreachable, or is paused and has a very long policy." }
+        lifecycle: { $ref: "#/components/schemas/Lifecycle" }
+        origin: { type: string, description: The snapshot that it was forked or created from. }
+        head: { type: string, description: The snapshot that it last took or started from. }
         vmm: { type: string, x-go-name: VMM, description: "`firecracker`, or `qemu`, which is no security boundary." }
-        job_id: { type: string }
+        job_id: { type: string, description: "Empty while it is paused, as are `alloc_id` and `node_id`." }
         alloc_id: { type: string }
         node_id: { type: string }
         start: { $ref: "#/components/schemas/Start" }
 
     Start:
-      description: How the sandbox came to be. Only the reply to a create has it.
+      description: How the sandbox came to be. Only the reply to the create, fork or resume that started it has this.
       type: object
       required: [warm]
       x-go-type-skip-optional-pointer: false
@@ -648,6 +825,7 @@ components:
         terminal: { $ref: "#/components/schemas/Terminal" }
         timeout_seconds: { type: integer, minimum: 0, default: 0, description: Kill it after this long. Zero is never. }
         background: { type: boolean, default: false, description: Reply at once. Output is dropped while nothing follows the command. }
+        checkpoint: { type: boolean, default: false, description: "Take a snapshot first, to rewind to. If that fails, the command does not run." }
 
     Terminal:
       description: A terminal's size in characters. All of a terminal's output comes as `stdout`.
@@ -666,6 +844,7 @@ components:
         pid: { type: integer, x-go-name: PID }
         command: { type: array, items: { type: string } }
         cwd: { type: string }
+        checkpoint: { type: string, description: "The snapshot taken before it, in the reply to a request that asked for one." }
 
     CommandList:
       type: object
@@ -679,6 +858,7 @@ components:
       properties:
         type: { type: string, description: "`start`, `stdout`, `stderr`, `keepalive`, `exit` or `error`." }
         pid: { type: integer, x-go-name: PID, description: With `start`. }
+        checkpoint: { type: string, description: "With `start`, if one was asked for: the snapshot taken before the command." }
         data: { type: string, format: byte, description: "With `stdout` and `stderr`, in base64." }
         exit: { $ref: "#/components/schemas/Exit" }
         error: { allOf: [{ $ref: "#/components/schemas/Error" }], x-go-type-skip-optional-pointer: false }
@@ -789,6 +969,151 @@ components:
       properties:
         egress: { $ref: "#/components/schemas/Egress" }
         hcl: { type: string, x-go-name: HCL, description: The same policy as a block for a Nomad job. }
+
+    ResumeRequest:
+      type: object
+      additionalProperties: false
+      properties:
+        timeout_seconds: { type: integer, minimum: 1, x-go-type-skip-optional-pointer: false, description: By default that of its create. A sandbox that is already running keeps an expiry that is later. }
+
+    SnapshotRequest:
+      type: object
+      additionalProperties: false
+      properties:
+        name: { type: string, description: "Up to 80 lower-case letters, digits and `._:/-`. A named snapshot is kept. A name that is in use moves to the new snapshot." }
+
+    Snapshot:
+      type: object
+      required: [id, sandbox_id, kind, names, kept, created_at, stored_bytes, template, vcpus, memory_mb, disk_mb, vmm]
+      properties:
+        id: { type: string }
+        sandbox_id: { type: string, description: "The sandbox that took it, which may have ended." }
+        parent: { type: string, description: "The snapshot that the sandbox had last taken or started from, which may be gone." }
+        kind: { type: string, description: "Why it was taken: `manual`, `rolling`, `pause`, `fork`, `checkpoint`, or `undo` for what a rewind left behind." }
+        names: { type: array, items: { type: string } }
+        kept: { type: boolean, description: "It stays until it is deleted. The others are thinned as they age, and go with their sandbox." }
+        created_at: { type: string, format: date-time }
+        stored_bytes: { type: integer, format: int64, description: What it added to the store. }
+        template: { type: string }
+        vcpus: { type: integer, x-go-name: VCPUs }
+        memory_mb: { type: integer }
+        disk_mb: { type: integer }
+        vmm: { type: string, x-go-name: VMM }
+
+    SnapshotList:
+      type: object
+      required: [snapshots]
+      properties:
+        snapshots: { type: array, items: { $ref: "#/components/schemas/Snapshot" } }
+        next_cursor: { type: string, description: Absent on the last page. }
+
+    History:
+      type: object
+      required: [snapshots, state]
+      properties:
+        snapshots: { type: array, items: { $ref: "#/components/schemas/Snapshot" }, description: Oldest first. Here `parent` is the nearest ancestor that is left. }
+        head: { type: string, description: The snapshot that the sandbox last took or started from. }
+        origin: { type: string, description: The snapshot that the sandbox was forked or created from. It may be gone. }
+        state: { type: string, description: The sandbox's. }
+
+    RewindRequest:
+      description: Give exactly one. A time means the sandbox's last snapshot at or before it.
+      type: object
+      additionalProperties: false
+      properties:
+        snapshot: { type: string, description: The id or name of one of the sandbox's own. }
+        time: { type: string, format: date-time }
+        seconds_ago: { type: integer, minimum: 1, description: By the server's clock. }
+
+    Rewound:
+      type: object
+      required: [sandbox, to, undo, outbound]
+      properties:
+        sandbox: { $ref: "#/components/schemas/Sandbox" }
+        to: { $ref: "#/components/schemas/Snapshot" }
+        undo: { type: string, description: The snapshot of the state that was left behind. A rewind to it undoes this one. }
+        outbound: { $ref: "#/components/schemas/Outbound" }
+
+    Outbound:
+      description: What the sandbox sent out since the snapshot, which no rewind takes back.
+      type: object
+      required: [count, latest]
+      properties:
+        count: { type: integer }
+        latest: { type: array, items: { $ref: "#/components/schemas/Decision" }, description: "The last of them, oldest first. There may be fewer than `count`." }
+
+    ForkRequest:
+      type: object
+      additionalProperties: false
+      required: [from]
+      properties:
+        from: { type: string, description: "The id of a running or paused sandbox, or a snapshot's id or name." }
+        count: { type: integer, minimum: 1, maximum: 100, default: 1 }
+        timeout_seconds: { type: integer, minimum: 1, default: 300 }
+        metadata: { type: object, additionalProperties: { type: string }, description: Laid over the source's. }
+        lifecycle: { $ref: "#/components/schemas/LifecycleRequest" }
+
+    Fork:
+      description: Each fork succeeds or fails alone.
+      type: object
+      properties:
+        sandbox: { allOf: [{ $ref: "#/components/schemas/Sandbox" }], x-go-type-skip-optional-pointer: false }
+        error: { allOf: [{ $ref: "#/components/schemas/Error" }], x-go-type-skip-optional-pointer: false }
+        dropped_headers: { type: array, items: { type: string }, description: "The hosts whose header rules it did not inherit, because another key set them or its source no longer has them." }
+
+    ForkList:
+      type: object
+      required: [snapshot, forks]
+      properties:
+        snapshot: { type: string, description: The one that they all started from. }
+        forks: { type: array, items: { $ref: "#/components/schemas/Fork" } }
+
+    DiffRequest:
+      description: A point is a snapshot's id or name, or a sandbox's id for its state now. Both must have grown from one template.
+      type: object
+      additionalProperties: false
+      required: [from]
+      properties:
+        from: { type: string }
+        to: { type: string, description: "By default the sandbox that took `from`, now." }
+
+    Diff:
+      type: object
+      required: [from, to, total, changes]
+      properties:
+        from: { type: string, description: The snapshot that was read. For a running sandbox it is a new checkpoint. }
+        to: { type: string }
+        total: { type: integer, description: "How many paths differ. `changes` stops at 10,000, or sooner if they are long." }
+        changes: { type: array, items: { $ref: "#/components/schemas/FileChange" }, description: In the order of their paths. }
+
+    FileChange:
+      description: The guest chooses all of it.
+      type: object
+      required: [path, change]
+      properties:
+        path: { type: string }
+        raw_path: { type: string, format: byte, description: "The path in base64, if it is not UTF-8 and so `path` is not exact." }
+        change: { type: string, description: "`added`, `changed` or `deleted`." }
+        before: { $ref: "#/components/schemas/FileState" }
+        after: { $ref: "#/components/schemas/FileState" }
+
+    FileState:
+      type: object
+      required: [type, mode, uid, gid, size]
+      x-go-type-skip-optional-pointer: false
+      properties:
+        type: { type: string, description: "`file`, `directory`, `symlink` or `other`." }
+        mode: { type: string, description: The permissions in octal. }
+        uid: { type: integer, format: int64, x-go-name: UID }
+        gid: { type: integer, format: int64, x-go-name: GID }
+        size: { type: integer, format: int64 }
+        digest: { type: string, description: "Equal for equal content, or equal targets of links." }
+
+    Rewrapped:
+      type: object
+      required: [keys]
+      properties:
+        keys: { type: integer, description: How many data keys there are. }
 
     SecretRequest:
       type: object

@@ -40,8 +40,10 @@ func (e events) read(event any) error {
 
 // Process follows a command. While it is open, the command's output waits to be read.
 type Process struct {
-	PID    int
-	events events
+	PID int
+	// Checkpoint is the snapshot that was taken before the command, if its request asked for one.
+	Checkpoint string
+	events     events
 }
 
 // Start runs a command and follows it. Ending ctx, like Close, leaves the command running.
@@ -82,7 +84,7 @@ func (c *Client) follow(ctx context.Context, r request) (*Process, error) {
 		stream.body.Close()
 		return nil, err
 	}
-	return &Process{PID: start.PID, events: stream}, nil
+	return &Process{PID: start.PID, Checkpoint: start.Checkpoint, events: stream}, nil
 }
 
 // Wait copies the command's output until it ends, and closes p.

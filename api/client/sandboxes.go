@@ -26,7 +26,7 @@ func (c *Client) Get(ctx context.Context, id string) (model.Sandbox, error) {
 
 // ListPage returns one page of the sandboxes that match.
 func (c *Client) ListPage(ctx context.Context, params model.ListSandboxesParams) (model.SandboxList, error) {
-	query := queryOf("template", params.Template, "pool", params.Pool, "cursor", params.Cursor)
+	query := queryOf("template", params.Template, "pool", params.Pool, "state", params.State, "cursor", params.Cursor)
 	query["metadata"] = params.Metadata
 	if !params.StartedAfter.IsZero() {
 		query.Set("started_after", params.StartedAfter.Format(time.RFC3339Nano))

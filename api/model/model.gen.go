@@ -15,13 +15,18 @@ type Caller struct {
 
 // Command defines model for Command.
 type Command struct {
-	Command []string `json:"command"`
-	Cwd     string   `json:"cwd,omitempty,omitzero"`
-	PID     int      `json:"pid"`
+	// Checkpoint The snapshot taken before it, in the reply to a request that asked for one.
+	Checkpoint string   `json:"checkpoint,omitempty,omitzero"`
+	Command    []string `json:"command"`
+	Cwd        string   `json:"cwd,omitempty,omitzero"`
+	PID        int      `json:"pid"`
 }
 
 // CommandEvent defines model for CommandEvent.
 type CommandEvent struct {
+	// Checkpoint With `start`, if one was asked for: the snapshot taken before the command.
+	Checkpoint string `json:"checkpoint,omitempty,omitzero"`
+
 	// Data With `stdout` and `stderr`, in base64.
 	Data  []byte `json:"data,omitempty,omitzero"`
 	Error *Error `json:"error,omitempty"`
@@ -43,6 +48,9 @@ type CommandList struct {
 type CommandRequest struct {
 	// Background Reply at once. Output is dropped while nothing follows the command.
 	Background bool `json:"background,omitempty,omitzero"`
+
+	// Checkpoint Take a snapshot first, to rewind to. If that fails, the command does not run.
+	Checkpoint bool `json:"checkpoint,omitempty,omitzero"`
 
 	// Command The program and its arguments. No shell is involved.
 	Command []string `json:"command"`
@@ -77,13 +85,19 @@ type CreateRequest struct {
 	// Env Goes to the guest and is stored nowhere else.
 	Env map[string]string `json:"env,omitempty,omitzero"`
 
+	// Lifecycle Changes the pool's lifecycle, or in a fork its source's. What is left out stays, and zero or false turns a setting off.
+	Lifecycle LifecycleRequest `json:"lifecycle,omitempty,omitzero"`
+
 	// MemoryMB MiB, of which the VMM takes 64.
 	MemoryMB int               `json:"memory_mb,omitempty,omitzero"`
 	Metadata map[string]string `json:"metadata,omitempty,omitzero"`
 	Pool     string            `json:"pool,omitempty,omitzero"`
 
 	// PublicPorts Let anyone who knows the id reach its ports at PORT-ID.DOMAIN.
-	PublicPorts    bool   `json:"public_ports,omitempty,omitzero"`
+	PublicPorts bool `json:"public_ports,omitempty,omitzero"`
+
+	// Snapshot The id or name of a snapshot to start from, in place of a template. It fixes the size.
+	Snapshot       string `json:"snapshot,omitempty,omitzero"`
 	Template       string `json:"template,omitempty,omitzero"`
 	TimeoutSeconds int    `json:"timeout_seconds,omitempty,omitzero"`
 	VCPUs          int    `json:"vcpus,omitempty,omitzero"`
@@ -124,6 +138,27 @@ type Decision struct {
 // DecisionList defines model for DecisionList.
 type DecisionList struct {
 	Decisions []Decision `json:"decisions"`
+}
+
+// Diff defines model for Diff.
+type Diff struct {
+	// Changes In the order of their paths.
+	Changes []FileChange `json:"changes"`
+
+	// From The snapshot that was read. For a running sandbox it is a new checkpoint.
+	From string `json:"from"`
+	To   string `json:"to"`
+
+	// Total How many paths differ. `changes` stops at 10,000, or sooner if they are long.
+	Total int `json:"total"`
+}
+
+// DiffRequest A point is a snapshot's id or name, or a sandbox's id for its state now. Both must have grown from one template.
+type DiffRequest struct {
+	From string `json:"from"`
+
+	// To By default the sandbox that took `from`, now.
+	To string `json:"to,omitempty,omitzero"`
 }
 
 // Egress A network policy. A request can only narrow its pool's. docs/egress.md gives the form of a rule.
@@ -174,6 +209,19 @@ type File struct {
 	Type string `json:"type"`
 }
 
+// FileChange The guest chooses all of it.
+type FileChange struct {
+	After  *FileState `json:"after,omitempty"`
+	Before *FileState `json:"before,omitempty"`
+
+	// Change `added`, `changed` or `deleted`.
+	Change string `json:"change"`
+	Path   string `json:"path"`
+
+	// RawPath The path in base64, if it is not UTF-8 and so `path` is not exact.
+	RawPath []byte `json:"raw_path,omitempty,omitzero"`
+}
+
 // FileEvent defines model for FileEvent.
 type FileEvent struct {
 	Error *Error `json:"error,omitempty"`
@@ -190,6 +238,67 @@ type FileList struct {
 	Files []File `json:"files"`
 }
 
+// FileState defines model for FileState.
+type FileState struct {
+	// Digest Equal for equal content, or equal targets of links.
+	Digest string `json:"digest,omitempty,omitzero"`
+	GID    int64  `json:"gid"`
+
+	// Mode The permissions in octal.
+	Mode string `json:"mode"`
+	Size int64  `json:"size"`
+
+	// Type `file`, `directory`, `symlink` or `other`.
+	Type string `json:"type"`
+	UID  int64  `json:"uid"`
+}
+
+// Fork Each fork succeeds or fails alone.
+type Fork struct {
+	// DroppedHeaders The hosts whose header rules it did not inherit, because another key set them or its source no longer has them.
+	DroppedHeaders []string `json:"dropped_headers,omitempty,omitzero"`
+	Error          *Error   `json:"error,omitempty"`
+	Sandbox        *Sandbox `json:"sandbox,omitempty"`
+}
+
+// ForkList defines model for ForkList.
+type ForkList struct {
+	Forks []Fork `json:"forks"`
+
+	// Snapshot The one that they all started from.
+	Snapshot string `json:"snapshot"`
+}
+
+// ForkRequest defines model for ForkRequest.
+type ForkRequest struct {
+	Count int `json:"count,omitempty,omitzero"`
+
+	// From The id of a running or paused sandbox, or a snapshot's id or name.
+	From string `json:"from"`
+
+	// Lifecycle Changes the pool's lifecycle, or in a fork its source's. What is left out stays, and zero or false turns a setting off.
+	Lifecycle LifecycleRequest `json:"lifecycle,omitempty,omitzero"`
+
+	// Metadata Laid over the source's.
+	Metadata       map[string]string `json:"metadata,omitempty,omitzero"`
+	TimeoutSeconds int               `json:"timeout_seconds,omitempty,omitzero"`
+}
+
+// History defines model for History.
+type History struct {
+	// Head The snapshot that the sandbox last took or started from.
+	Head string `json:"head,omitempty,omitzero"`
+
+	// Origin The snapshot that the sandbox was forked or created from. It may be gone.
+	Origin string `json:"origin,omitempty,omitzero"`
+
+	// Snapshots Oldest first. Here `parent` is the nearest ancestor that is left.
+	Snapshots []Snapshot `json:"snapshots"`
+
+	// State The sandbox's.
+	State string `json:"state"`
+}
+
 // LearnedEgress defines model for LearnedEgress.
 type LearnedEgress struct {
 	// Egress A network policy. A request can only narrow its pool's. docs/egress.md gives the form of a rule.
@@ -197,6 +306,32 @@ type LearnedEgress struct {
 
 	// HCL The same policy as a block for a Nomad job.
 	HCL string `json:"hcl"`
+}
+
+// Lifecycle What happens to a sandbox unasked. Zero is never.
+type Lifecycle struct {
+	// PauseAfterIdleSeconds It pauses after this long with no client attached and no traffic.
+	PauseAfterIdleSeconds int `json:"pause_after_idle_seconds"`
+
+	// PauseAtTimeout It pauses where it would otherwise be destroyed.
+	PauseAtTimeout bool `json:"pause_at_timeout"`
+
+	// SnapshotEverySeconds The interval of rolling snapshots.
+	SnapshotEverySeconds int `json:"snapshot_every_seconds"`
+
+	// WakeOnRequest A request for its commands, files or ports resumes it.
+	WakeOnRequest bool `json:"wake_on_request"`
+}
+
+// LifecycleRequest Changes the pool's lifecycle, or in a fork its source's. What is left out stays, and zero or false turns a setting off.
+type LifecycleRequest struct {
+	// PauseAfterIdleSeconds At least 5.
+	PauseAfterIdleSeconds *int  `json:"pause_after_idle_seconds,omitempty"`
+	PauseAtTimeout        *bool `json:"pause_at_timeout,omitempty"`
+
+	// SnapshotEverySeconds At least 5.
+	SnapshotEverySeconds *int  `json:"snapshot_every_seconds,omitempty"`
+	WakeOnRequest        *bool `json:"wake_on_request,omitempty"`
 }
 
 // LogEntry defines model for LogEntry.
@@ -210,6 +345,47 @@ type LogEntry struct {
 // LogEntryList defines model for LogEntryList.
 type LogEntryList struct {
 	Entries []LogEntry `json:"entries"`
+}
+
+// Outbound What the sandbox sent out since the snapshot, which no rewind takes back.
+type Outbound struct {
+	Count int `json:"count"`
+
+	// Latest The last of them, oldest first. There may be fewer than `count`.
+	Latest []Decision `json:"latest"`
+}
+
+// ResumeRequest defines model for ResumeRequest.
+type ResumeRequest struct {
+	// TimeoutSeconds By default that of its create. A sandbox that is already running keeps an expiry that is later.
+	TimeoutSeconds *int `json:"timeout_seconds,omitempty"`
+}
+
+// RewindRequest Give exactly one. A time means the sandbox's last snapshot at or before it.
+type RewindRequest struct {
+	// SecondsAgo By the server's clock.
+	SecondsAgo int `json:"seconds_ago,omitempty,omitzero"`
+
+	// Snapshot The id or name of one of the sandbox's own.
+	Snapshot string    `json:"snapshot,omitempty,omitzero"`
+	Time     time.Time `json:"time,omitempty,omitzero"`
+}
+
+// Rewound defines model for Rewound.
+type Rewound struct {
+	// Outbound What the sandbox sent out since the snapshot, which no rewind takes back.
+	Outbound Outbound `json:"outbound"`
+	Sandbox  Sandbox  `json:"sandbox"`
+	To       Snapshot `json:"to"`
+
+	// Undo The snapshot of the state that was left behind. A rewind to it undoes this one.
+	Undo string `json:"undo"`
+}
+
+// Rewrapped defines model for Rewrapped.
+type Rewrapped struct {
+	// Keys How many data keys there are.
+	Keys int `json:"keys"`
 }
 
 // Sample defines model for Sample.
@@ -237,23 +413,43 @@ type Sandbox struct {
 	// Egress A network policy. A request can only narrow its pool's. docs/egress.md gives the form of a rule.
 	Egress Egress `json:"egress"`
 
-	// ExpiresAt Absent if a plain Nomad job runs the sandbox.
-	ExpiresAt time.Time         `json:"expires_at,omitempty,omitzero"`
-	ID        string            `json:"id"`
-	JobID     string            `json:"job_id"`
+	// EgressUnknown `egress` is empty because the sandbox is unreachable, or is paused and has a very long policy.
+	EgressUnknown bool `json:"egress_unknown,omitempty,omitzero"`
+
+	// ExpiresAt Absent if it is paused, or if a plain Nomad job runs it.
+	ExpiresAt time.Time `json:"expires_at,omitempty,omitzero"`
+
+	// Head The snapshot that it last took or started from.
+	Head string `json:"head,omitempty,omitzero"`
+	ID   string `json:"id"`
+
+	// JobID Empty while it is paused, as are `alloc_id` and `node_id`.
+	JobID string `json:"job_id"`
+
+	// Lifecycle What happens to a sandbox unasked. Zero is never.
+	Lifecycle Lifecycle         `json:"lifecycle"`
 	MemoryMB  int               `json:"memory_mb"`
 	Metadata  map[string]string `json:"metadata"`
 	NodeID    string            `json:"node_id"`
+
+	// Origin The snapshot that it was forked or created from.
+	Origin string `json:"origin,omitempty,omitzero"`
+
+	// PauseReason For people.
+	PauseReason string `json:"pause_reason,omitempty,omitzero"`
+
+	// PausedAt Absent unless it is paused.
+	PausedAt time.Time `json:"paused_at,omitempty,omitzero"`
 
 	// Pool Absent if a plain Nomad job runs the sandbox.
 	Pool        string `json:"pool,omitempty,omitzero"`
 	PublicPorts bool   `json:"public_ports"`
 
-	// Start How the sandbox came to be. Only the reply to a create has it.
+	// Start How the sandbox came to be. Only the reply to the create, fork or resume that started it has this.
 	Start     *Start    `json:"start,omitempty"`
 	StartedAt time.Time `json:"started_at"`
 
-	// State `running`, or in a list `unreachable` if its node did not answer.
+	// State `running`, `paused`, or in a list `unreachable` if its node did not answer.
 	State    string `json:"state"`
 	Template string `json:"template"`
 	VCPUs    int    `json:"vcpus"`
@@ -338,7 +534,47 @@ type SignedURL struct {
 	URL       string    `json:"url"`
 }
 
-// Start How the sandbox came to be. Only the reply to a create has it.
+// Snapshot defines model for Snapshot.
+type Snapshot struct {
+	CreatedAt time.Time `json:"created_at"`
+	DiskMB    int       `json:"disk_mb"`
+	ID        string    `json:"id"`
+
+	// Kept It stays until it is deleted. The others are thinned as they age, and go with their sandbox.
+	Kept bool `json:"kept"`
+
+	// Kind Why it was taken: `manual`, `rolling`, `pause`, `fork`, `checkpoint`, or `undo` for what a rewind left behind.
+	Kind     string   `json:"kind"`
+	MemoryMB int      `json:"memory_mb"`
+	Names    []string `json:"names"`
+
+	// Parent The snapshot that the sandbox had last taken or started from, which may be gone.
+	Parent string `json:"parent,omitempty,omitzero"`
+
+	// SandboxID The sandbox that took it, which may have ended.
+	SandboxID string `json:"sandbox_id"`
+
+	// StoredBytes What it added to the store.
+	StoredBytes int64  `json:"stored_bytes"`
+	Template    string `json:"template"`
+	VCPUs       int    `json:"vcpus"`
+	VMM         string `json:"vmm"`
+}
+
+// SnapshotList defines model for SnapshotList.
+type SnapshotList struct {
+	// NextCursor Absent on the last page.
+	NextCursor string     `json:"next_cursor,omitempty,omitzero"`
+	Snapshots  []Snapshot `json:"snapshots"`
+}
+
+// SnapshotRequest defines model for SnapshotRequest.
+type SnapshotRequest struct {
+	// Name Up to 80 lower-case letters, digits and `._:/-`. A named snapshot is kept. A name that is in use moves to the new snapshot.
+	Name string `json:"name,omitempty,omitzero"`
+}
+
+// Start How the sandbox came to be. Only the reply to the create, fork or resume that started it has this.
 type Start struct {
 	// ColdReason Why the create had to wait.
 	ColdReason string `json:"cold_reason,omitempty,omitzero"`
@@ -370,6 +606,9 @@ type Path = string
 // Port defines model for Port.
 type Port = int
 
+// SnapshotRef defines model for SnapshotRef.
+type SnapshotRef = string
+
 // User defines model for User.
 type User = string
 
@@ -388,9 +627,12 @@ type SecretReply = Secret
 // ListSandboxesParams defines parameters for ListSandboxes.
 type ListSandboxesParams struct {
 	// Metadata KEY=VALUE. May be repeated.
-	Metadata     []string  `form:"metadata,omitempty" json:"metadata,omitempty,omitzero"`
-	Template     string    `form:"template,omitempty" json:"template,omitempty,omitzero"`
-	Pool         string    `form:"pool,omitempty" json:"pool,omitempty,omitzero"`
+	Metadata []string `form:"metadata,omitempty" json:"metadata,omitempty,omitzero"`
+	Template string   `form:"template,omitempty" json:"template,omitempty,omitzero"`
+	Pool     string   `form:"pool,omitempty" json:"pool,omitempty,omitzero"`
+
+	// State `running` or `paused`.
+	State        string    `form:"state,omitempty" json:"state,omitempty,omitzero"`
 	StartedAfter time.Time `form:"started_after,omitempty" json:"started_after,omitempty,omitzero"`
 	OldestFirst  bool      `form:"oldest_first,omitempty" json:"oldest_first,omitempty,omitzero"`
 	Limit        int       `form:"limit,omitempty" json:"limit,omitempty,omitzero"`
@@ -542,6 +784,25 @@ type WriteSignedFileParams struct {
 	Signature string `form:"signature" json:"signature"`
 }
 
+// ListSnapshotsParams defines parameters for ListSnapshots.
+type ListSnapshotsParams struct {
+	// Sandbox The sandbox that took them.
+	Sandbox string `form:"sandbox,omitempty" json:"sandbox,omitempty,omitzero"`
+
+	// Kept Only those that stay until they are deleted.
+	Kept  bool `form:"kept,omitempty" json:"kept,omitempty,omitzero"`
+	Limit int  `form:"limit,omitempty" json:"limit,omitempty,omitzero"`
+
+	// Cursor The `next_cursor` of the page before.
+	Cursor string `form:"cursor,omitempty" json:"cursor,omitempty,omitzero"`
+}
+
+// DiffJSONRequestBody defines body for Diff for application/json ContentType.
+type DiffJSONRequestBody = DiffRequest
+
+// ForkJSONRequestBody defines body for Fork for application/json ContentType.
+type ForkJSONRequestBody = ForkRequest
+
 // CreateSandboxJSONRequestBody defines body for CreateSandbox for application/json ContentType.
 type CreateSandboxJSONRequestBody = CreateRequest
 
@@ -556,6 +817,15 @@ type ResizeTerminalJSONRequestBody = Terminal
 
 // SetEgressJSONRequestBody defines body for SetEgress for application/json ContentType.
 type SetEgressJSONRequestBody = Egress
+
+// ResumeSandboxJSONRequestBody defines body for ResumeSandbox for application/json ContentType.
+type ResumeSandboxJSONRequestBody = ResumeRequest
+
+// RewindSandboxJSONRequestBody defines body for RewindSandbox for application/json ContentType.
+type RewindSandboxJSONRequestBody = RewindRequest
+
+// CreateSnapshotJSONRequestBody defines body for CreateSnapshot for application/json ContentType.
+type CreateSnapshotJSONRequestBody = SnapshotRequest
 
 // SetTimeoutJSONRequestBody defines body for SetTimeout for application/json ContentType.
 type SetTimeoutJSONRequestBody = TimeoutRequest

@@ -20,14 +20,30 @@ const (
 	TypeDirectory = "directory"
 )
 
+// The states of Sandbox.
+const (
+	StateRunning     = "running"
+	StatePaused      = "paused"
+	StateUnreachable = "unreachable"
+)
+
+// The kinds of FileChange.
+const (
+	ChangeAdded   = "added"
+	ChangeChanged = "changed"
+	ChangeDeleted = "deleted"
+)
+
 // The codes of Error that clients commonly act on. docs/api.md lists them all.
 const (
-	CodeUnauthenticated = "unauthenticated"
-	CodeNotFound        = "not_found"
-	CodeConflict        = "conflict"
-	CodeSandboxNotFound = "sandbox_not_found"
-	CodeProgramNotFound = "program_not_found"
-	CodeNotExecutable   = "not_executable"
+	CodeUnauthenticated  = "unauthenticated"
+	CodeNotFound         = "not_found"
+	CodeConflict         = "conflict"
+	CodeSandboxNotFound  = "sandbox_not_found"
+	CodeSandboxPaused    = "sandbox_paused"
+	CodeSnapshotNotFound = "snapshot_not_found"
+	CodeProgramNotFound  = "program_not_found"
+	CodeNotExecutable    = "not_executable"
 )
 
 // TunnelProtocol is the Upgrade header of a request for a tunnel.

@@ -10,6 +10,7 @@ import (
 	"strings"
 
 	"github.com/yurt-sandbox/yurt/api/model"
+	"github.com/yurt-sandbox/yurt/api/service"
 	"github.com/yurt-sandbox/yurt/internal/fault"
 	"github.com/yurt-sandbox/yurt/internal/guest/envd"
 )
@@ -36,13 +37,16 @@ func (s *server) askGuest(w http.ResponseWriter, r *http.Request, id string, cal
 	})
 }
 
-// diagnose tells a sandbox that has ended from one that does not answer.
+// diagnose tells a sandbox that has ended or paused from one that does not answer.
 func (s *server) diagnose(r *http.Request, id string, err error) error {
 	if fault.CodeOf(err) != fault.Unavailable {
 		return err
 	}
-	if _, gone := s.svc.Get(r.Context(), caller(r), id); fault.CodeOf(gone) == fault.SandboxNotFound {
+	switch sandbox, gone := s.svc.Get(r.Context(), caller(r), id); {
+	case fault.CodeOf(gone) == fault.SandboxNotFound:
 		return fault.New(fault.SandboxNotFound, "sandbox %s has ended: it was destroyed, reached its timeout or crashed", id)
+	case sandbox.State == service.Paused:
+		return fault.Wrap(err, fault.SandboxPaused, "sandbox %s is paused, which ends its connections but not its commands; resume it with `yurt resume %[1]s`", id)
 	}
 	return err
 }
@@ -69,15 +73,21 @@ func (s *server) StartCommand(w http.ResponseWriter, r *http.Request, id model.I
 		if err != nil {
 			return err
 		}
+		var checkpoint service.Snapshot
+		if request.Checkpoint {
+			if checkpoint, err = s.svc.Checkpoint(r.Context(), caller(r), id); err != nil {
+				return err
+			}
+		}
 		process, err := guest.Start(r.Context(), command)
 		if err != nil {
 			return err
 		}
 		defer process.Close()
 		if request.Background {
-			writeJSON(w, http.StatusCreated, model.Command{PID: process.PID, Command: request.Command, Cwd: request.Cwd})
+			writeJSON(w, http.StatusCreated, model.Command{PID: process.PID, Command: request.Command, Cwd: request.Cwd, Checkpoint: checkpoint.ID})
 		} else {
-			s.follow(w, r, id, process)
+			s.follow(w, r, id, process, checkpoint.ID)
 		}
 		return nil
 	})
@@ -123,14 +133,14 @@ func (s *server) AttachCommand(w http.ResponseWriter, r *http.Request, id model.
 			return err
 		}
 		defer process.Close()
-		s.follow(w, r, id, process)
+		s.follow(w, r, id, process, "")
 		return nil
 	})
 }
 
 // follow relays one event at a time, so a slow caller slows the command and nothing piles up here.
-func (s *server) follow(w http.ResponseWriter, r *http.Request, id string, process *envd.Process) {
-	events := startEvents(w, model.CommandEvent{Type: model.EventStart, PID: process.PID})
+func (s *server) follow(w http.ResponseWriter, r *http.Request, id string, process *envd.Process, checkpoint string) {
+	events := startEvents(w, model.CommandEvent{Type: model.EventStart, PID: process.PID, Checkpoint: checkpoint})
 	defer events.close()
 	for {
 		event, err := process.Next()

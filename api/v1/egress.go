@@ -13,6 +13,9 @@ import (
 
 func (s *server) GetEgress(w http.ResponseWriter, r *http.Request, id model.ID) {
 	sandbox, err := s.svc.Get(r.Context(), caller(r), id)
+	if sandbox.EgressUnknown {
+		err = fault.New(fault.SandboxPaused, "sandbox %s is paused, and its policy is too long to be shown until it is resumed", id)
+	}
 	reply(w, r, egressOf(sandbox.Egress), err)
 }
 

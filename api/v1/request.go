@@ -39,6 +39,7 @@ var queryOf = map[string]any{
 	"POST /v1/sandboxes/{id}/files/sign":    model.SignFileParams{},
 	"GET /v1/sandboxes/{id}/files/stat":     model.StatFileParams{},
 	"GET /v1/sandboxes/{id}/files/watch":    model.WatchFilesParams{},
+	"GET /v1/snapshots":                     model.ListSnapshotsParams{},
 	"GET /v1/signed/{id}":                   model.ReadSignedFileParams{},
 	"PUT /v1/signed/{id}":                   model.WriteSignedFileParams{},
 }
@@ -151,6 +152,9 @@ func decodeJSON(body []byte, request any) error {
 			return fault.New(fault.Invalid, "the body must be a JSON object")
 		}
 		return fault.New(fault.Invalid, "the field %.100q takes %s, not this %.50s", mismatch.Field, jsonKind(mismatch.Type), mismatch.Value)
+	}
+	if bad, ok := errors.AsType[*time.ParseError](err); ok {
+		return fault.New(fault.Invalid, "%.100q is not a time such as 2030-01-02T15:04:05Z", bad.Value)
 	}
 	if err != nil {
 		return fault.New(fault.Invalid, "bad JSON body: %.200s", strings.TrimPrefix(err.Error(), "json: "))

@@ -1,6 +1,7 @@
 package v1
 
 import (
+	"cmp"
 	"net/http"
 	"strings"
 	"time"
@@ -17,7 +18,8 @@ func (s *server) CreateSandbox(w http.ResponseWriter, r *http.Request, params mo
 		return
 	}
 	timeout, err := seconds("timeout_seconds", request.TimeoutSeconds, 1)
-	if err != nil {
+	lifecycle, lifecycleErr := lifecycleRequest(request.Lifecycle)
+	if err := cmp.Or(err, lifecycleErr); err != nil {
 		fail(w, r, err)
 		return
 	}
@@ -32,6 +34,8 @@ func (s *server) CreateSandbox(w http.ResponseWriter, r *http.Request, params mo
 		DiskMiB:        request.DiskMB,
 		Ingress:        service.Ingress{Private: !request.PublicPorts},
 		Egress:         egressRequest(request.Egress),
+		Lifecycle:      lifecycle,
+		Snapshot:       request.Snapshot,
 		IdempotencyKey: params.IdempotencyKey,
 	})
 	if err != nil {
@@ -40,8 +44,7 @@ func (s *server) CreateSandbox(w http.ResponseWriter, r *http.Request, params mo
 	}
 	sandbox, status := sandboxOf(created.Sandbox), http.StatusOK
 	if !created.Replayed {
-		sandbox.Start = &model.Start{Warm: created.ColdReason == "", ColdReason: created.ColdReason}
-		status = http.StatusCreated
+		sandbox.Start, status = startOf(created.ColdReason), http.StatusCreated
 	}
 	w.Header().Set("Location", "/v1/sandboxes/"+sandbox.ID)
 	writeJSON(w, status, sandbox)
@@ -66,6 +69,7 @@ func (s *server) ListSandboxes(w http.ResponseWriter, r *http.Request, params mo
 		Metadata:     metadata,
 		Template:     params.Template,
 		Pool:         params.Pool,
+		State:        service.State(params.State),
 		StartedAfter: params.StartedAfter,
 		OldestFirst:  params.OldestFirst,
 		Limit:        limit,
@@ -113,30 +117,40 @@ func (s *server) GetLogs(w http.ResponseWriter, r *http.Request, id model.ID) {
 
 func sandboxOf(s service.Sandbox) model.Sandbox {
 	sandbox := model.Sandbox{
-		ID:          s.ID,
-		State:       "running",
-		Template:    s.Template,
-		Pool:        s.Pool,
-		VCPUs:       s.VCPUs,
-		MemoryMB:    s.MemoryMiB,
-		DiskMB:      s.DiskMiB,
-		StartedAt:   s.StartedAt.UTC(),
-		ExpiresAt:   s.Deadline.UTC(),
-		Metadata:    s.Metadata,
-		PublicPorts: !s.Ingress.Private,
-		Egress:      egressOf(s.Egress),
-		VMM:         s.VMM,
-		JobID:       s.JobID,
-		AllocID:     s.AllocID,
-		NodeID:      s.NodeID,
+		ID:            s.ID,
+		State:         string(s.State),
+		Template:      s.Template,
+		Pool:          s.Pool,
+		VCPUs:         s.VCPUs,
+		MemoryMB:      s.MemoryMiB,
+		DiskMB:        s.DiskMiB,
+		StartedAt:     s.StartedAt.UTC(),
+		ExpiresAt:     s.Deadline.UTC(),
+		PausedAt:      s.PausedAt.UTC(),
+		PauseReason:   s.PauseReason,
+		Metadata:      s.Metadata,
+		PublicPorts:   !s.Ingress.Private,
+		Egress:        egressOf(s.Egress),
+		EgressUnknown: s.EgressUnknown || s.Unreachable,
+		Lifecycle:     lifecycleOf(s.Lifecycle),
+		Head:          s.Head,
+		Origin:        s.Origin,
+		VMM:           s.VMM,
+		JobID:         s.JobID,
+		AllocID:       s.AllocID,
+		NodeID:        s.NodeID,
 	}
 	if s.Unreachable {
-		sandbox.State = "unreachable"
+		sandbox.State = model.StateUnreachable
 	}
 	if s.Metadata == nil {
 		sandbox.Metadata = map[string]string{}
 	}
 	return sandbox
+}
+
+func startOf(coldReason string) *model.Start {
+	return &model.Start{Warm: coldReason == "", ColdReason: coldReason}
 }
 
 func sampleOf(s node.Sample) model.Sample {

@@ -39,6 +39,7 @@ func (a *App) Run(ctx context.Context, args []string) int {
 const (
 	groupSandboxes = "Sandboxes"
 	groupInside    = "Inside a sandbox"
+	groupTime      = "Pausing and going back"
 	groupAccess    = "Network and secrets"
 	groupOperate   = "Running yurt"
 )
@@ -69,7 +70,7 @@ func (a *App) root() *cobra.Command {
 	root.SetIn(a.In)
 	root.SetOut(a.Out)
 	root.SetErr(a.Err)
-	for _, group := range []string{groupSandboxes, groupInside, groupAccess, groupOperate} {
+	for _, group := range []string{groupSandboxes, groupInside, groupTime, groupAccess, groupOperate} {
 		for _, v := range verbs {
 			if v.group != group {
 				continue

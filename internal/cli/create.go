@@ -35,18 +35,17 @@ func (a *App) createFlags(cmd *cobra.Command, o *createOptions) {
 	flags := cmd.Flags()
 	flags.SortFlags = false
 	flags.StringVar(&o.request.Template, "template", "", "the `name` of the template to start from (default: the pool's)")
+	flags.Var(textFlag("snapshot", &o.request.Snapshot), "from", "start from this snapshot, with its processes, in place of a template")
 	flags.StringVar(&o.request.Pool, "pool", "", "the `name` of the pool to take it from (default: one that fits)")
 	flags.Var(&o.timeout, "timeout", "destroy the sandbox after this long, unless a command is attached (default 5m)")
-	flags.Var(funcFlag{"count", func(text string) (err error) {
-		o.request.VCPUs, err = parseNumber("the count", text, 1, 1024)
-		return err
-	}}, "cpu", "virtual CPUs")
+	flags.Var(countFlag(&o.request.VCPUs), "cpu", "virtual CPUs")
 	flags.Var(&o.memory, "memory", "memory, such as 512M or 2G")
 	flags.Var(&o.disk, "disk", "writable disk, such as 10G")
 	a.envFlag(cmd, &o.request.Env)
 	flags.Var(pairFlag(&o.request.Metadata, nil), "metadata", "label the sandbox, for 'yurt list' (repeatable)")
 	flags.BoolVar(&o.request.PublicPorts, "public-ports", false, "let anyone who knows the id reach the sandbox's ports")
 	egressFlags(cmd, &o.request.Egress)
+	lifecycleFlags(cmd, &o.request.Lifecycle)
 }
 
 // create starts a sandbox. If a signal comes first, it leaves none behind.

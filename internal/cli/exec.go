@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"os"
+	"sync/atomic"
 	"unicode/utf8"
 
 	"github.com/spf13/cobra"
@@ -66,7 +67,23 @@ func (a *App) commandRequest(o *execOptions, argv []string) (model.CommandReques
 // execute runs a command as if it were local.
 func (a *App) execute(ctx context.Context, c *client.Client, id string, request model.CommandRequest, signals <-chan os.Signal) error {
 	s := session{app: a, client: c, id: id, signals: signals, owned: true, input: request.Stdin, terminal: request.Terminal != nil}
-	return a.startFailure(s.run(ctx, func(ctx context.Context) (*client.Process, error) { return c.Start(ctx, id, request) }))
+	var started atomic.Pointer[client.Process]
+	err := s.run(ctx, func(ctx context.Context) (*client.Process, error) {
+		process, err := c.Start(ctx, id, request)
+		started.Store(process)
+		return process, err
+	})
+	// Last, where the command's output does not bury it and a terminal is no longer raw.
+	if process := started.Load(); process != nil {
+		a.tellUndo(id, process.Checkpoint)
+	}
+	return a.startFailure(err)
+}
+
+func (a *App) tellUndo(id, checkpoint string) {
+	if checkpoint != "" {
+		a.warnf("to undo this step: %s", rewindLine(id, checkpoint))
+	}
 }
 
 // startFailure gives a program that could not start the status that a shell would.
@@ -88,6 +105,7 @@ func execCommand(a *App) *cobra.Command {
 		Long:  "Run a command in a sandbox.\n\n" + passThroughHelp,
 		Example: `  yurt exec $id -- ls -l
   yurt exec --user root $id -- apt-get update
+  yurt exec --checkpoint $id -- ./migrate.sh
   yurt exec --background $id -- python3 -m http.server 8000`,
 		Args: takes("ID", "COMMAND..."),
 	}
@@ -111,6 +129,7 @@ func execCommand(a *App) *cobra.Command {
 			request.Stdin = request.Stdin && flags.Changed("stdin")
 			command, err := c.StartBackground(ctx, id, request)
 			if err == nil {
+				a.tellUndo(id, command.Checkpoint)
 				_, err = fmt.Fprintln(a.Out, command.PID)
 			}
 			return a.startFailure(err)
@@ -121,6 +140,7 @@ func execCommand(a *App) *cobra.Command {
 	})
 	execFlags(cmd, &o)
 	a.envFlag(cmd, &o.request.Env)
+	cmd.Flags().BoolVar(&o.request.Checkpoint, "checkpoint", false, "take a snapshot first, and say how to rewind to it")
 	cmd.Flags().BoolVarP(&background, "background", "d", false, "print its PID and leave it running; with -i its input stays open for 'yurt attach'")
 	return passesStatus(cmd)
 }

@@ -23,6 +23,23 @@ func (f funcFlag) Set(text string) error { return f.set(text) }
 func (f funcFlag) Type() string          { return f.kind }
 func (funcFlag) String() string          { return "" }
 
+func countFlag(count *int) funcFlag {
+	return funcFlag{"count", func(text string) (err error) {
+		*count, err = parseNumber("the count", text, 1, 1024)
+		return err
+	}}
+}
+
+// textFlag refuses an empty value, which would pass for the flag's absence. Most often it is an unset variable.
+func textFlag(kind string, value *string) funcFlag {
+	return funcFlag{kind, func(text string) error {
+		if *value = text; text == "" {
+			return errors.New("it is empty")
+		}
+		return nil
+	}}
+}
+
 var errNotUTF8 = errors.New("not valid UTF-8, which is all that the API carries")
 
 // pairFlag collects KEY=VALUE. A KEY alone gets its value from lookup, if there is one.

@@ -51,6 +51,16 @@ func (a *App) show(asJSON bool, value any, rows [][]string) error {
 	return a.printTable(rows)
 }
 
+var errJSONOrQuiet = usagef("give --json or --quiet, not both")
+
+// onlyIDs cuts a table down to its first column, without the heading.
+func onlyIDs(table [][]string) (rows [][]string) {
+	for _, row := range table[1:] {
+		rows = append(rows, row[:1])
+	}
+	return rows
+}
+
 // printTable aligns rows in columns. A cell may hold any text: none of it reaches the terminal as a control code.
 func (a *App) printTable(rows [][]string) error {
 	w := tabwriter.NewWriter(a.Out, 0, 0, 2, ' ', 0)

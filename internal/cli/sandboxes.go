@@ -38,24 +38,22 @@ func listCommand(a *App) *cobra.Command {
 		Args:    takes(),
 		RunE: a.withClient(func(ctx context.Context, c *client.Client, _ []string) error {
 			if asJSON && quiet {
-				return usagef("give --json or --quiet, not both")
+				return errJSONOrQuiet
 			}
 			params.Metadata = pairsOf(metadata)
 			sandboxes, err := c.List(ctx, params)
 			if err != nil {
 				return err
 			}
-			var rows [][]string
-			if !quiet {
-				rows = append(rows, []string{"ID", "STATE", "TEMPLATE", "CPU", "MEMORY", "AGE", "ENDS IN", "METADATA"})
-			}
+			rows := [][]string{{"ID", "STATE", "TEMPLATE", "CPU", "MEMORY", "AGE", "ENDS IN", "LIFECYCLE", "METADATA"}}
 			for _, s := range sandboxes {
-				row := []string{s.ID, s.State, s.Template, strconv.Itoa(s.VCPUs), formatMiB(s.MemoryMB),
-					formatDuration(time.Since(s.StartedAt)), endsIn(s), orDash(strings.Join(pairsOf(s.Metadata), ","))}
-				if quiet {
-					row = row[:1]
-				}
-				rows = append(rows, row)
+				lifecycle, _ := describeLifecycle(s.Lifecycle)
+				rows = append(rows, []string{s.ID, s.State, s.Template, strconv.Itoa(s.VCPUs), formatMiB(s.MemoryMB),
+					formatDuration(time.Since(s.StartedAt)), endsIn(s),
+					orDash(strings.Join(lifecycle, ",")), orDash(strings.Join(pairsOf(s.Metadata), ","))})
+			}
+			if quiet {
+				rows = onlyIDs(rows)
 			}
 			return a.show(asJSON, sandboxes, rows)
 		}),
@@ -64,6 +62,7 @@ func listCommand(a *App) *cobra.Command {
 	flags.Var(pairFlag(&metadata, nil), "metadata", "only those with this label (repeatable)")
 	flags.StringVar(&params.Template, "template", "", "only those of the template with this `name`")
 	flags.StringVar(&params.Pool, "pool", "", "only those of the pool with this `name`")
+	flags.Var(textFlag("state", &params.State), "state", "only those that are running, or paused")
 	flags.BoolVarP(&quiet, "quiet", "q", false, "print only ids")
 	jsonFlag(cmd, &asJSON)
 	return cmd
@@ -103,7 +102,18 @@ func inspectCommand(a *App) *cobra.Command {
 }
 
 func sandboxRows(s model.Sandbox) [][]string {
-	ends, vmm, ports := "with its job", s.VMM, "private"
+	state, ends, vmm, ports := s.State, "with its job", s.VMM, "private"
+	_, lifecycle := describeLifecycle(s.Lifecycle)
+	if s.State == model.StatePaused {
+		state, ends = "paused since "+formatTime(s.PausedAt), "when it is killed"
+		if s.PauseReason != "" {
+			state += " (" + s.PauseReason + ")"
+		}
+	}
+	egress := egressRows(s.Egress)
+	if s.EgressUnknown {
+		egress = [][]string{{"Allow", "(not known until it runs)"}}
+	}
 	if !s.ExpiresAt.IsZero() {
 		ends = fmt.Sprintf("%s (in %s)", formatTime(s.ExpiresAt), endsIn(s))
 	}
@@ -115,18 +125,20 @@ func sandboxRows(s model.Sandbox) [][]string {
 	}
 	return slices.Concat([][]string{
 		{"ID", s.ID},
-		{"State", s.State},
+		{"State", state},
 		{"Template", s.Template},
 		{"Size", fmt.Sprintf("%d CPU, %s memory, %s disk", s.VCPUs, formatMiB(s.MemoryMB), formatMiB(s.DiskMB))},
 		{"Started", formatTime(s.StartedAt)},
 		{"Ends", ends},
 		{"VMM", vmm},
 		{"Pool", orDash(s.Pool)},
-		{"Nomad job", s.JobID},
-		{"Allocation", s.AllocID},
-		{"Node", s.NodeID},
+		{"Nomad job", orDash(s.JobID)},
+		{"Allocation", orDash(s.AllocID)},
+		{"Node", orDash(s.NodeID)},
+		{"Snapshot", orDash(s.Head)},
+		{"Made from", orDash(s.Origin)},
 		{"Ports", ports},
-	}, egressRows(s.Egress), labelled("Metadata", pairsOf(s.Metadata)))
+	}, labelled("Lifecycle", lifecycle), egress, labelled("Metadata", pairsOf(s.Metadata)))
 }
 
 // labelled gives each value a row, and the first of them the label.
@@ -159,7 +171,7 @@ func killCommand(a *App) *cobra.Command {
 	return &cobra.Command{
 		Use:        "kill ID...",
 		SuggestFor: []string{"rm", "destroy", "stop", "delete"},
-		Short:      "Destroy sandboxes",
+		Short:      "Destroy sandboxes, and their unnamed snapshots",
 		Args:       takes("ID..."),
 		RunE: a.withClient(func(ctx context.Context, c *client.Client, ids []string) error {
 			return a.each(ids, func(id string) error { return c.Destroy(ctx, id) })

@@ -180,7 +180,7 @@ func (s *session) sendInput(ctx context.Context) error {
 // unlessUnwanted drops the errors which say that the command has ended or closed its input.
 func unlessUnwanted(err error) error {
 	switch client.Code(err) {
-	case model.CodeNotFound, model.CodeConflict, model.CodeSandboxNotFound:
+	case model.CodeNotFound, model.CodeConflict, model.CodeSandboxNotFound, model.CodeSandboxPaused:
 		return nil
 	}
 	return err

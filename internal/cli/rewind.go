@@ -1,0 +1,139 @@
+package cli
+
+import (
+	"context"
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/yurt-sandbox/yurt/api/client"
+	"github.com/yurt-sandbox/yurt/api/model"
+)
+
+func init() {
+	register(groupTime, rewindCommand)
+	register(groupTime, diffCommand)
+}
+
+func rewindLine(id, snapshot string) string { return "yurt rewind " + id + " --to " + snapshot }
+
+// parsePoint reads a time if it can, and takes anything else for a snapshot's id or name.
+func parsePoint(text string) model.RewindRequest {
+	var ago durationFlag
+	if strings.ContainsAny(text, "dhms") && ago.Set(text) == nil {
+		return model.RewindRequest{SecondsAgo: ago.seconds()}
+	}
+	for _, layout := range []string{time.RFC3339, time.DateTime} {
+		if at, err := time.ParseInLocation(layout, text, time.Local); err == nil {
+			if !strings.Contains(text, ".") { // a time copied from 'yurt history' must reach the snapshot on that line
+				at = at.Add(time.Second - time.Nanosecond)
+			}
+			return model.RewindRequest{Time: at}
+		}
+	}
+	return model.RewindRequest{Snapshot: text}
+}
+
+func rewindCommand(a *App) *cobra.Command {
+	var to string
+	var asJSON bool
+	cmd := &cobra.Command{
+		Use:        "rewind [flags] ID --to POINT",
+		SuggestFor: []string{"undo", "restore", "rollback"},
+		Short:      "Take a sandbox back to a snapshot or a time",
+		Long: `Take a sandbox's files and running processes back to a snapshot, or to the last one before a time.
+The state that is left behind is saved first, so a rewind can be undone. What the sandbox has
+sent out since cannot be taken back, and is listed. Its network policy stays as it is now.`,
+		Example: `  yurt rewind $id --to 5m
+  yurt rewind $id --to deps-installed
+  yurt rewind $id --to 2030-01-02T15:04:05Z`,
+		Args: takes("ID"),
+		RunE: a.withClient(func(ctx context.Context, c *client.Client, args []string) error {
+			if to == "" {
+				return usagef("missing --to: a snapshot from 'yurt history', how long ago such as 5m, or a time")
+			}
+			rewound, err := c.Rewind(ctx, args[0], parsePoint(to))
+			if err != nil {
+				return err
+			}
+			return a.show(asJSON, rewound, rewoundRows(rewound))
+		}),
+	}
+	cmd.Flags().Var(textFlag("POINT", &to), "to", "a snapshot's id or name, how long ago, or a time")
+	jsonFlag(cmd, &asJSON)
+	return cmd
+}
+
+func rewoundRows(r model.Rewound) [][]string {
+	about := strings.Join(append(r.To.Names, r.To.Kind), ", ")
+	rows := [][]string{
+		{fmt.Sprintf("Rewound to %s (%s), taken %s ago.", r.To.ID, about, formatDuration(time.Since(r.To.CreatedAt)))},
+		{"To undo: " + rewindLine(r.Sandbox.ID, r.Undo)},
+	}
+	count, listed := r.Outbound.Count, len(r.Outbound.Latest)
+	if count == 0 {
+		return append(rows, []string{"No outbound requests were made since."})
+	}
+	warning := fmt.Sprintf("%d outbound requests were made since, and cannot be taken back", count)
+	switch {
+	case count == 1:
+		warning = "1 outbound request was made since, and cannot be taken back"
+	case listed < count:
+		warning += fmt.Sprintf("; the last %d", listed)
+	}
+	rows = append(rows, nil, []string{warning + ":"}, []string{"TIME", "PROTOCOL", "DESTINATION", "SECRET"})
+	for _, d := range r.Outbound.Latest {
+		rows = append(rows, []string{formatTime(d.Time), orDash(d.Protocol), orDash(destinationOf(d)), orDash(strings.Join(d.Secrets, ","))})
+	}
+	return rows
+}
+
+func diffCommand(a *App) *cobra.Command {
+	var asJSON bool
+	cmd := &cobra.Command{
+		Use:   "diff [flags] FROM [TO]",
+		Short: "List the files that differ between two points",
+		Long: `List the files that were added, changed or deleted between two points. A point is a snapshot's id
+or name, or a sandbox's id for its state now. Without TO, it is the sandbox that took FROM.`,
+		Example: `  yurt diff deps-installed        what its sandbox has changed since
+  yurt diff $id $fork             how two sandboxes differ`,
+		Args: takes("FROM", "[TO]"),
+		RunE: a.withClient(func(ctx context.Context, c *client.Client, args []string) error {
+			points := model.DiffRequest{From: args[0]}
+			if len(args) > 1 {
+				points.To = args[1]
+			}
+			diff, err := c.Diff(ctx, points)
+			if err != nil {
+				return err
+			}
+			if listed := len(diff.Changes); listed < diff.Total {
+				defer a.warnf("these are the first %d of %d paths that differ", listed, diff.Total)
+			}
+			rows := make([][]string, len(diff.Changes))
+			for i, change := range diff.Changes {
+				rows[i] = []string{fmt.Sprintf("%-7s", change.Change), shownPath(change)}
+			}
+			return a.show(asJSON, diff, rows)
+		}),
+	}
+	jsonFlag(cmd, &asJSON)
+	return cmd
+}
+
+// shownPath ends a directory's path with a slash. It doubles backslashes, so that no name can pass for another's escapes.
+func shownPath(change model.FileChange) string {
+	path, state := change.Path, change.After
+	if change.RawPath != nil {
+		path = string(change.RawPath)
+	}
+	if state == nil {
+		state = change.Before
+	}
+	if state != nil && state.Type == model.TypeDirectory {
+		path = strings.TrimSuffix(path, "/") + "/"
+	}
+	return strings.ReplaceAll(path, `\`, `\\`)
+}
