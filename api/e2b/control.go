@@ -48,18 +48,22 @@ func (a *adapter) controlRoutes() *http.ServeMux {
 		"GET /secrets/{id}":               a.getSecret,
 		"POST /secrets/{id}":              a.updateSecret,
 		"DELETE /secrets/{id}":            a.deleteSecret,
+
+		"POST /sandboxes/{id}/pause":           a.pause,
+		"PUT /sandboxes/{id}/paused-retention": a.setPausedRetention,
+		"POST /sandboxes/{id}/fork":            a.fork,
+		"POST /sandboxes/{id}/snapshots":       a.createSnapshot,
+		"GET /snapshots":                       a.listSnapshots,
+		"DELETE /templates/{id}":               a.deleteSnapshot,
 	} {
 		mux.Handle(pattern, a.authenticated(serve))
 	}
 	// A 404 would pass for "no such sandbox" or "no such template", so what is missing says so.
 	for feature, patterns := range map[string][]string{
-		"pausing a sandbox":                {"POST /sandboxes/{id}/pause", "PUT /sandboxes/{id}/paused-retention"},
-		"forking a sandbox":                {"POST /sandboxes/{id}/fork"},
-		"snapshots":                        {"POST /sandboxes/{id}/snapshots", "/snapshots"},
-		"managing templates and snapshots": {"/templates", "/templates/", "/v2/templates", "/v2/templates/", "/v3/templates", "/default-templates"},
-		"volumes":                          {"/volumes", "/volumes/", "/volumecontent/"},
-		"teams; an API key is enough":      {"/teams", "/teams/"},
-		"":                                 {"/sandboxes", "/sandboxes/", "/secrets", "/secrets/", "/v2/", "/v3/", "/unstable/", "/events/"},
+		"managing templates":          {"/templates", "DELETE /templates/tags", "/templates/", "/v2/templates", "/v2/templates/", "/v3/templates", "/default-templates"},
+		"volumes":                     {"/volumes", "/volumes/", "/volumecontent/"},
+		"teams; an API key is enough": {"/teams", "/teams/"},
+		"":                            {"/sandboxes", "/sandboxes/", "/secrets", "/secrets/", "/snapshots", "/v2/", "/v3/", "/unstable/", "/events/"},
 	} {
 		for _, pattern := range patterns {
 			mux.HandleFunc(pattern, func(w http.ResponseWriter, r *http.Request) {
@@ -148,6 +152,12 @@ type errorBody struct {
 }
 
 func (a *adapter) fail(w http.ResponseWriter, r *http.Request, err error) {
+	body := a.errorOf(r, err)
+	writeJSON(w, body.Code, body)
+}
+
+// errorOf returns what the caller may see of err, and logs what only the operator may.
+func (a *adapter) errorOf(r *http.Request, err error) errorBody {
 	public := fault.Public(err)
 	status := public.Code.Status()
 	if status >= http.StatusInternalServerError && public.Code != fault.NoCapacity && r.Context().Err() == nil {
@@ -156,5 +166,5 @@ func (a *adapter) fail(w http.ResponseWriter, r *http.Request, err error) {
 	if public.Code == fault.Unsupported && !strings.HasPrefix(public.Message, unsupportedPrefix) {
 		public.Message = unsupportedPrefix + public.Message
 	}
-	writeJSON(w, status, errorBody{Code: status, Message: public.Message, ErrorCode: public.Code})
+	return errorBody{Code: status, Message: public.Message, ErrorCode: public.Code}
 }

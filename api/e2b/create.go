@@ -38,13 +38,9 @@ type newSandbox struct {
 	Internet   *bool             `json:"allow_internet_access"`
 	Network    network           `json:"network"`
 
-	AutoPause  bool `json:"autoPause"`
-	AutoResume struct {
-		Enabled bool `json:"enabled"`
-	} `json:"autoResume"`
-	PausedRetention *seconds                   `json:"pausedRetentionSeconds"`
-	MCP             map[string]json.RawMessage `json:"mcp"`
-	IAM             struct {
+	lifecycle
+	MCP map[string]json.RawMessage `json:"mcp"`
+	IAM struct {
 		Tokens map[string]json.RawMessage `json:"tokens"`
 	} `json:"iam"`
 	VolumeMounts []json.RawMessage `json:"volumeMounts"`
@@ -52,8 +48,6 @@ type newSandbox struct {
 
 func (n newSandbox) checkSupported() error {
 	switch {
-	case n.AutoPause, n.AutoResume.Enabled, n.PausedRetention != nil:
-		return unsupported("pausing a sandbox at its timeout, and resuming it")
 	case n.MCP != nil:
 		return unsupported("the MCP gateway")
 	case len(n.IAM.Tokens) > 0:
@@ -82,12 +76,13 @@ func (a *adapter) create(c call, timeout time.Duration) error {
 	}
 	egress, egressErr := body.Network.egress(body.Internet)
 	ingress, ingressErr := body.Network.ingress()
-	if err := cmp.Or(body.checkSupported(), egressErr, ingressErr); err != nil {
+	lifecycle, lifecycleErr := body.lifecycle.request()
+	if err := cmp.Or(body.checkSupported(), egressErr, ingressErr, lifecycleErr); err != nil {
 		return err
 	}
-	created, err := a.service.Create(c.Context(), c.caller, service.CreateRequest{
+	created, err := a.createFromEither(c, service.CreateRequest{
 		Template: body.TemplateID, Timeout: timeout, Metadata: body.Metadata, Env: body.EnvVars,
-		VCPUs: body.CPUCount, MemoryMiB: body.MemoryMB, Ingress: ingress, Egress: egress,
+		VCPUs: body.CPUCount, MemoryMiB: body.MemoryMB, Ingress: ingress, Egress: egress, Lifecycle: lifecycle,
 		IdempotencyKey: c.Header.Get("Idempotency-Key"),
 	})
 	if err != nil {

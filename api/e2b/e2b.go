@@ -41,6 +41,14 @@ type Service interface {
 	Metrics(ctx context.Context, c service.Caller, id string) ([]node.Sample, error)
 	Logs(ctx context.Context, c service.Caller, id string) ([]node.Event, error)
 
+	Pause(ctx context.Context, c service.Caller, id string) (_ service.Sandbox, changed bool, err error)
+	Resume(ctx context.Context, c service.Caller, id string, timeout time.Duration) (service.Resumed, error)
+	Fork(ctx context.Context, c service.Caller, r service.ForkRequest) (service.Forked, error)
+	Snapshot(ctx context.Context, c service.Caller, id string, r service.SnapshotRequest) (service.Snapshot, error)
+	GetSnapshot(ctx context.Context, c service.Caller, ref string) (service.Snapshot, error)
+	Snapshots(ctx context.Context, c service.Caller, r service.SnapshotsRequest) (service.SnapshotPage, error)
+	DeleteSnapshot(ctx context.Context, c service.Caller, ref string) error
+
 	CreateKeySecret(ctx context.Context, c service.Caller, name string, value vault.Value, metadata map[string]string) (vault.KeySecretInfo, error)
 	UpdateKeySecret(ctx context.Context, c service.Caller, nameOrID string, value vault.Value, metadata map[string]string) (vault.KeySecretInfo, error)
 	DescribeKeySecret(ctx context.Context, c service.Caller, nameOrID string) (vault.KeySecretInfo, error)

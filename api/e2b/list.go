@@ -19,15 +19,12 @@ func (a *adapter) listPage(c call) error {
 	if err != nil {
 		return err
 	}
-	running, err := wantsRunning(c.URL.Query()["state"])
-	if err != nil {
+	if request.State, err = parseState(c.URL.Query()["state"]); err != nil {
 		return err
 	}
-	var page service.Page
-	if running { // no sandbox is ever paused
-		if page, err = a.service.List(c.Context(), c.caller, request); err != nil {
-			return err
-		}
+	page, err := a.service.List(c.Context(), c.caller, request)
+	if err != nil {
+		return err
 	}
 	if page.Next != "" {
 		c.w.Header().Set(nextTokenHeader, page.Next)
@@ -35,12 +32,13 @@ func (a *adapter) listPage(c call) error {
 	return c.reply(http.StatusOK, summaries(page.Sandboxes))
 }
 
-// listAll is the old route, which has no pages.
+// listAll is the old route, which has no pages and no paused sandboxes.
 func (a *adapter) listAll(c call) error {
 	request, err := listRequest(c)
 	if err != nil {
 		return err
 	}
+	request.State = service.Running
 	var all []service.Sandbox
 	for {
 		page, err := a.service.List(c.Context(), c.caller, request)
@@ -101,12 +99,16 @@ func parseMetadata(filter string) (map[string]string, error) {
 	return metadata, nil
 }
 
-func wantsRunning(values []string) (bool, error) {
+// parseState gives "" for both states.
+func parseState(values []string) (service.State, error) {
 	states := strings.FieldsFunc(strings.Join(values, ","), func(r rune) bool { return r == ',' })
 	for _, state := range states {
 		if state != "running" && state != "paused" {
-			return false, fault.New(fault.Invalid, "state must be running or paused")
+			return "", fault.New(fault.Invalid, "state must be running or paused")
 		}
 	}
-	return len(states) == 0 || slices.Contains(states, "running"), nil
+	if states = slices.Compact(states); len(states) == 1 {
+		return service.State(states[0]), nil
+	}
+	return "", nil
 }

@@ -38,7 +38,7 @@ func (a *adapter) metrics(c call) error {
 		return err
 	}
 	samples, err := a.service.Metrics(c.Context(), c.caller, c.PathValue("id"))
-	if err != nil {
+	if err != nil && fault.CodeOf(err) != fault.SandboxPaused {
 		return err
 	}
 	list := []metric{}
@@ -50,7 +50,7 @@ func (a *adapter) metrics(c call) error {
 	return c.reply(http.StatusOK, list)
 }
 
-// latestMetrics gives the newest sample of each of several sandboxes, and leaves out any that has ended.
+// latestMetrics gives the newest sample of each of several sandboxes, and leaves out any that has ended or is paused.
 func (a *adapter) latestMetrics(c call) error {
 	ids := strings.FieldsFunc(strings.Join(c.URL.Query()["sandbox_ids"], ","), func(r rune) bool { return r == ',' })
 	if len(ids) > service.MaxPageSize {
@@ -59,7 +59,7 @@ func (a *adapter) latestMetrics(c call) error {
 	latest := map[string]metric{}
 	for _, id := range ids {
 		samples, err := a.service.Metrics(c.Context(), c.caller, id)
-		if err != nil && fault.CodeOf(err) != fault.SandboxNotFound {
+		if err != nil && fault.CodeOf(unlessPaused(err)) != fault.SandboxNotFound {
 			return err
 		}
 		if len(samples) > 0 {

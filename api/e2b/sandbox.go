@@ -1,6 +1,7 @@
 package e2b
 
 import (
+	"cmp"
 	"net/http"
 	"strings"
 	"time"
@@ -29,13 +30,13 @@ type summary struct {
 }
 
 func summaryOf(s service.Sandbox) summary {
-	end := s.Deadline
+	end := cmp.Or(s.Deadline, s.PausedAt)
 	if end.IsZero() { // it lives as long as its job, which E2B cannot say
 		end = s.StartedAt.AddDate(100, 0, 0)
 	}
 	return summary{
 		SandboxID: s.ID, TemplateID: s.Template, Alias: s.Template, ClientID: "yurt", EnvdVersion: envd.Version,
-		State: "running", StartedAt: timestamp(s.StartedAt), EndAt: timestamp(end),
+		State: string(s.State), StartedAt: timestamp(s.StartedAt), EndAt: timestamp(end),
 		CPUCount: s.VCPUs, MemoryMB: s.MemoryMiB, DiskSizeMB: s.DiskMiB, Metadata: s.Metadata,
 	}
 }
@@ -58,44 +59,35 @@ type detail struct {
 }
 
 func (a *adapter) replyWithAccess(c call, status int, s service.Sandbox) error {
-	tokens, err := a.service.Tokens(c.Context(), s.Ref)
+	body, err := a.detailOf(c, s)
 	if err != nil {
 		return err
 	}
-	body := detail{summary: summaryOf(s), AccessToken: tokens.Access}
+	return c.reply(status, body)
+}
+
+func (a *adapter) detailOf(c call, s service.Sandbox) (*detail, error) {
+	tokens, err := a.service.Tokens(c.Context(), s.Ref)
+	if err != nil {
+		return nil, err
+	}
+	body := &detail{summary: summaryOf(s), AccessToken: tokens.Access}
 	body.Network, body.Internet = networkOf(s)
-	body.Lifecycle.OnTimeout = "kill"
+	body.Lifecycle.OnTimeout, body.Lifecycle.AutoResume = "kill", s.Lifecycle.WakeOnRequest
+	if s.Lifecycle.PauseAtTimeout {
+		body.Lifecycle.OnTimeout = "pause"
+	}
 	if s.Ingress.Private {
 		body.TrafficToken = tokens.Traffic
 	}
 	if a.domain != "" && strings.EqualFold(c.Host, "api."+a.domain) {
 		body.Domain = a.domain
 	}
-	return c.reply(status, body)
+	return body, nil
 }
 
 func (a *adapter) get(c call) error {
 	s, err := a.service.Get(c.Context(), c.caller, c.PathValue("id"))
-	if err != nil {
-		return err
-	}
-	return a.replyWithAccess(c, http.StatusOK, s)
-}
-
-func (a *adapter) connect(c call) error {
-	var body struct {
-		Timeout  *seconds `json:"timeout"`
-		Memory   *bool    `json:"memory"`
-		CPUCount int      `json:"cpuCount"`
-		MemoryMB int      `json:"memoryMB"`
-	}
-	if err := c.decode(&body); err != nil {
-		return err
-	}
-	if (body.Memory != nil && !*body.Memory) || body.CPUCount != 0 || body.MemoryMB != 0 {
-		return unsupported("rebooting or resizing a sandbox on connect")
-	}
-	s, err := a.extend(c, body.Timeout.or(defaultTimeout))
 	if err != nil {
 		return err
 	}
@@ -109,15 +101,6 @@ func (a *adapter) extend(c call, timeout time.Duration) (service.Sandbox, error)
 	return a.service.Extend(c.Context(), c.caller, c.PathValue("id"), timeout)
 }
 
-// resume is how old SDKs connect: they take a conflict to mean that the sandbox is running.
-func (a *adapter) resume(c call) error {
-	s, err := a.service.Get(c.Context(), c.caller, c.PathValue("id"))
-	if err != nil {
-		return err
-	}
-	return fault.New(fault.Conflict, "sandbox %s is already running", s.ID)
-}
-
 func (a *adapter) refresh(c call) error {
 	var body struct {
 		Duration *seconds `json:"duration"`
@@ -126,7 +109,7 @@ func (a *adapter) refresh(c call) error {
 		return err
 	}
 	_, err := a.extend(c, body.Duration.or(defaultTimeoutV1))
-	return c.done(err)
+	return c.done(unlessPaused(err))
 }
 
 func (a *adapter) setTimeout(c call) error {
@@ -140,10 +123,10 @@ func (a *adapter) setTimeout(c call) error {
 	case timeout < 0:
 		return fault.New(fault.Invalid, "timeout must be a number of seconds from now")
 	case timeout == 0:
-		return a.kill(c)
+		return c.done(unlessPaused(a.expire(c)))
 	default:
 		_, err := a.service.SetTimeout(c.Context(), c.caller, c.PathValue("id"), timeout)
-		return c.done(err)
+		return c.done(unlessPaused(err))
 	}
 }
 

@@ -106,8 +106,8 @@ func (s *Service) snapshots(ctx context.Context, c Caller, sandbox string) ([]Sn
 
 // SnapshotsRequest selects snapshots. All filters must match.
 type SnapshotsRequest struct {
-	Sandbox  string // the one that took them, which may have ended
-	Name     string
+	Sandbox  string            // the one that took them, which may have ended
+	Named    func(string) bool // is true of its id, or of one of its names
 	KeptOnly bool
 
 	Limit  int    // MaxPageSize by default
@@ -127,7 +127,7 @@ func (s *Service) Snapshots(ctx context.Context, c Caller, r SnapshotsRequest) (
 		return SnapshotPage{}, err
 	}
 	all = slices.DeleteFunc(all, func(found Snapshot) bool {
-		return (r.KeptOnly && !found.Kept) || (r.Name != "" && !slices.Contains(found.Names, r.Name))
+		return (r.KeptOnly && !found.Kept) || (r.Named != nil && !r.Named(found.ID) && !slices.ContainsFunc(found.Names, r.Named))
 	})
 	all, next, err := paginate(all, ListRequest{Limit: r.Limit, Cursor: r.Cursor}, func(found Snapshot) position {
 		return position{found.Time.UnixNano(), found.ID}

@@ -49,7 +49,7 @@ async def test_life(run_id: str) -> None:
         assert (await box.get_metrics())[-1].mem_total > 0
         assert await box.is_running()
         with pytest.raises(SandboxException, match="not supported by yurt"):
-            await box.pause()
+            await box.pause(mode="filesystem")
         running = await box.commands.run("sleep 600", background=True, timeout=0)
     with pytest.raises(SandboxNotRunningException):
         await running.wait()

@@ -6,7 +6,6 @@ from e2b import (
     CommandExitException,
     NotFoundException,
     Sandbox,
-    SandboxException,
     SandboxQuery,
     TimeoutException,
 )
@@ -45,8 +44,11 @@ def test_smoke(run_id: str) -> None:
         assert sleeper.kill()
         with pytest.raises(CommandExitException):
             sleeper.wait()
-        with pytest.raises(SandboxException, match="not supported by yurt"):
-            sandbox.pause()
+
+        sandbox.pause(request_timeout=PATIENCE)
+        assert not sandbox.is_running()
+        resumed = Sandbox.connect(sandbox.sandbox_id, request_timeout=PATIENCE)
+        assert resumed.files.read("a file") == "text"
 
     assert not sandbox.is_running()
     with pytest.raises(TimeoutException):

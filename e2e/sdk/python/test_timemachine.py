@@ -26,7 +26,7 @@ def anyio_backend() -> str:
 
 
 @pytest.fixture(scope="module")
-def box(run_id: str) -> Iterator[Sandbox]:
+def counter(run_id: str) -> Iterator[Sandbox]:
     options = {"metadata": {"timemachine": run_id}, "envs": {"LAYER": "first"}}
     with new_sandbox(**options) as sandbox:
         start(sandbox, COUNTER).disconnect()
@@ -42,41 +42,41 @@ def listed(run_id: str, *states: SandboxState) -> list[str]:
     return [info.sandbox_id for info in Sandbox.list(query).next_items()]
 
 
-def test_pause_and_connect(box: Sandbox, run_id: str) -> None:
-    before, running = count(box), box.get_info()
-    assert box.pause(**SLOW) is True
-    assert box.beta_pause(**SLOW) is False
+def test_pause_and_connect(counter: Sandbox, run_id: str) -> None:
+    before, running = count(counter), counter.get_info()
+    assert counter.pause(**SLOW) is True
+    assert counter.beta_pause(**SLOW) is False
 
-    paused = box.get_info()
+    paused = counter.get_info()
     assert paused.state == SandboxState.PAUSED
     assert (paused.memory_mb, paused.metadata) == (running.memory_mb, running.metadata)
-    assert listed(run_id) == listed(run_id, SandboxState.PAUSED) == [box.sandbox_id]
+    assert listed(run_id) == listed(run_id, SandboxState.PAUSED) == [counter.sandbox_id]
     assert listed(run_id, SandboxState.RUNNING) == []
-    assert box.is_running() is False
+    assert counter.is_running() is False
     with pytest.raises(SandboxNotRunningException):
-        box.files.read("/etc/hostname")
+        counter.files.read("/etc/hostname")
     with pytest.raises(SandboxNotFoundException):
-        box.set_timeout(60)
+        counter.set_timeout(60)
     with pytest.raises(SandboxException, match="not supported by yurt: "):
-        box.connect(on_resume="reboot")
+        counter.connect(on_resume="reboot")
 
-    again = Sandbox.connect(box.sandbox_id, timeout=1800, **SLOW)
-    assert listed(run_id, SandboxState.RUNNING) == [box.sandbox_id]
+    again = Sandbox.connect(counter.sandbox_id, timeout=1800, **SLOW)
+    assert listed(run_id, SandboxState.RUNNING) == [counter.sandbox_id]
     # The first handle still has a good token.
-    assert [count(box), count(again)] == [before + 1, before + 2]
-    assert sh(again, "echo $LAYER $E2B_SANDBOX_ID") == f"first {box.sandbox_id}"
+    assert [count(counter), count(again)] == [before + 1, before + 2]
+    assert sh(again, "echo $LAYER $E2B_SANDBOX_ID") == f"first {counter.sandbox_id}"
 
 
-def test_snapshots_outlive_their_sandbox(box: Sandbox, run_id: str) -> None:
-    before, name = count(box), f"ready-{run_id}"
-    unnamed = box.create_snapshot(**SLOW)
+def test_snapshots_outlive_their_sandbox(counter: Sandbox, run_id: str) -> None:
+    before, name = count(counter), f"ready-{run_id}"
+    unnamed = counter.create_snapshot(**SLOW)
     with new_sandbox(template=unnamed.snapshot_id, envs={"LAYER": "second"}) as second:
         assert count(second) == before + 1
         assert sh(second, "echo $LAYER") == "second"
         named = second.create_snapshot(name, **SLOW)
     assert (unnamed.names, named.names) == ([], [named.snapshot_id])
     assert named.snapshot_id.endswith(f"/{name}:default")
-    assert box.list_snapshots().next_items() == [unnamed]
+    assert counter.list_snapshots().next_items() == [unnamed]
     for spelling in (name, f"{name}:default", named.snapshot_id):
         assert Sandbox.list_snapshots(name=spelling).next_items() == [named]
     assert Sandbox.list_snapshots(name="no-such-name").next_items() == []
@@ -92,23 +92,23 @@ def test_snapshots_outlive_their_sandbox(box: Sandbox, run_id: str) -> None:
     assert Sandbox.delete_snapshot(named.snapshot_id) is False
     with pytest.raises(SandboxException, match="^404"):
         Sandbox.create(name)
-    assert count(box) == before + 1
+    assert count(counter) == before + 1
 
 
 @pytest.mark.anyio
-async def test_async_fork_and_pause(box: Sandbox) -> None:
+async def test_async_fork_and_pause(counter: Sandbox) -> None:
     async def ask(sandbox: AsyncSandbox, script: str) -> str:
         return (await sandbox.commands.run(script, timeout=PATIENCE)).stdout.strip()
 
-    before, end = count(box), box.get_info().end_at
-    source = await AsyncSandbox.connect(box.sandbox_id, timeout=1, **SLOW)
+    before, end = count(counter), counter.get_info().end_at
+    source = await AsyncSandbox.connect(counter.sandbox_id, timeout=1, **SLOW)
     forks = await source.fork(count=2, timeout=1800)
     try:
         for fork in forks:
             assert isinstance(fork, AsyncSandbox), fork
             assert await ask(fork, COUNT) == str(before + 1)
             assert await ask(fork, "echo $E2B_SANDBOX_ID") == fork.sandbox_id
-        assert (count(box), box.get_info().end_at) == (before + 1, end)
+        assert (count(counter), counter.get_info().end_at) == (before + 1, end)
         first = forks[0]
         assert await first.pause() is True
         await first.connect(timeout=1800)

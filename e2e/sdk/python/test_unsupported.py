@@ -23,8 +23,8 @@ TOKEN = {"audience": "example", "token_type": "JWT-SVID"}
 @pytest.mark.parametrize(
     "options",
     [
-        {"lifecycle": {"on_timeout": "pause"}},
-        {"lifecycle": {"on_timeout": "pause", "auto_resume": True}},
+        {"lifecycle": {"on_timeout": {"action": "pause", "mode": "filesystem"}}},
+        {"lifecycle": {"on_timeout": "pause", "paused_retention": 3600}},
         {"mcp": {"duckduckgo": {}}},
         {"iam": {"tokens": {"name": TOKEN}}},
         {"volume_mounts": {"/data": "name"}},
@@ -45,17 +45,11 @@ def build(builder: Callable[..., object]) -> object:
 
 
 CALLS: dict[str, tuple[type[Exception], Callable[[Sandbox], object]]] = {
-    "pause": (SandboxException, lambda s: s.pause()),
-    "beta_pause": (SandboxException, lambda s: s.beta_pause()),
+    "pause": (SandboxException, lambda s: s.pause(mode="filesystem")),
     "set_paused_retention": (SandboxException, lambda s: s.set_paused_retention(3600)),
     "reboot": (SandboxException, lambda s: s.connect(on_resume="reboot")),
-    "fork": (SandboxException, lambda s: s.fork()),
-    "create_snapshot": (SandboxException, lambda s: s.create_snapshot()),
-    "list_snapshots": (SandboxException, lambda s: s.list_snapshots().next_items()),
-    "delete_snapshot": (
-        SandboxException,
-        lambda _: Sandbox.delete_snapshot("team/name:tag"),
-    ),
+    "resize": (SandboxException, lambda s: s.connect(on_resume={"cpu_count": 7})),
+    "snapshot": (SandboxException, lambda s: s.create_snapshot(mode="filesystem")),
     "build": (BuildException, lambda _: build(Template.build)),
     "build_in_background": (
         BuildException,

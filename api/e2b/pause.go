@@ -1,0 +1,185 @@
+package e2b
+
+import (
+	"context"
+	"net/http"
+	"time"
+
+	"github.com/yurt-sandbox/yurt/api/service"
+	"github.com/yurt-sandbox/yurt/internal/fault"
+	"github.com/yurt-sandbox/yurt/internal/guest"
+	"github.com/yurt-sandbox/yurt/internal/node"
+)
+
+// healthWithin is how long an agent may take to answer before a strict pause is refused.
+const healthWithin = 10 * time.Second
+
+var errNoMemory = unsupported("saving only a sandbox's filesystem; every snapshot has its memory too")
+
+// lifecycle is part of a create. What it leaves out is the pool's.
+type lifecycle struct {
+	AutoPause       *bool `json:"autoPause"`
+	AutoPauseMemory *bool `json:"autoPauseMemory"`
+	AutoResume      struct {
+		Enabled *bool `json:"enabled"`
+	} `json:"autoResume"`
+	PausedRetention *int64 `json:"pausedRetentionSeconds"`
+}
+
+func (l lifecycle) request() (node.LifecycleRequest, error) {
+	switch {
+	case isFalse(l.AutoPauseMemory):
+		return node.LifecycleRequest{}, errNoMemory
+	case l.PausedRetention != nil:
+		return node.LifecycleRequest{}, errRetention
+	}
+	return node.LifecycleRequest{PauseAtTimeout: l.AutoPause, WakeOnRequest: l.AutoResume.Enabled}, nil
+}
+
+var errRetention = unsupported("a limit on how long a sandbox stays paused; it stays until it is killed")
+
+// setPausedRetention takes only null, which is what every sandbox has.
+func (a *adapter) setPausedRetention(c call) error {
+	var body lifecycle
+	if err := c.decode(&body); err != nil {
+		return err
+	}
+	if body.PausedRetention != nil {
+		return errRetention
+	}
+	_, err := a.service.Get(c.Context(), c.caller, c.PathValue("id"))
+	return c.done(err)
+}
+
+func (a *adapter) pause(c call) error {
+	var body struct {
+		Memory *bool `json:"memory"`
+		Strict bool  `json:"requireHealthyGuest"`
+	}
+	if err := c.decode(&body); err != nil {
+		return err
+	}
+	if isFalse(body.Memory) {
+		return errNoMemory
+	}
+	if body.Strict {
+		if err := a.checkHealthy(c); err != nil {
+			return err
+		}
+	}
+	s, changed, err := a.service.Pause(c.Context(), c.caller, c.PathValue("id"))
+	switch {
+	case err == nil && !changed:
+		return fault.New(fault.Conflict, "sandbox %s is already paused", s.ID)
+	case fault.CodeOf(err) == fault.Conflict: // to the SDKs, any 409 means "already paused"
+		return fault.Wrap(err, fault.Invalid, "%s", fault.Public(err).Message)
+	}
+	return c.done(err)
+}
+
+// checkHealthy fails if the sandbox runs and its agent does not answer.
+func (a *adapter) checkHealthy(c call) error {
+	s, err := a.service.Get(c.Context(), c.caller, c.PathValue("id"))
+	if err != nil || s.State == service.Paused {
+		return err
+	}
+	ctx, cancel := context.WithTimeout(c.Context(), healthWithin)
+	defer cancel()
+	request, err := http.NewRequestWithContext(ctx, http.MethodGet, "http://sandbox/health", nil)
+	if err != nil {
+		return err
+	}
+	reply, err := a.service.Transport(s.Ref, guest.EnvdPort).RoundTrip(request)
+	if err == nil {
+		reply.Body.Close()
+	}
+	if err != nil || reply.StatusCode != http.StatusNoContent {
+		return fault.Wrap(err, fault.Unavailable, "the agent of sandbox %s does not answer, so a strict pause leaves it running", s.ID)
+	}
+	return nil
+}
+
+// resumption is the body of connect and of resume.
+type resumption struct {
+	Timeout   *seconds `json:"timeout"`
+	Memory    *bool    `json:"memory"`
+	CPUCount  int      `json:"cpuCount"`
+	MemoryMB  int      `json:"memoryMB"`
+	AutoPause *bool    `json:"autoPause"`
+}
+
+// change returns a refusal if the request would have s come back other than it was.
+func (r resumption) change(s service.Sandbox) error {
+	switch {
+	case isFalse(r.Memory):
+		return unsupported("rebooting a sandbox on connect")
+	case r.CPUCount != 0 && r.CPUCount != s.VCPUs, r.MemoryMB != 0 && r.MemoryMB != s.MemoryMiB:
+		return unsupported("resizing a sandbox on connect")
+	case r.AutoPause != nil && *r.AutoPause != s.Lifecycle.PauseAtTimeout:
+		return unsupported("changing a sandbox's lifecycle on resume")
+	}
+	return nil
+}
+
+func (a *adapter) ensureRunning(c call, timeout time.Duration) (service.Resumed, error) {
+	var body resumption
+	if err := c.decode(&body); err != nil {
+		return service.Resumed{}, err
+	}
+	if body != (resumption{Timeout: body.Timeout}) {
+		s, err := a.service.Get(c.Context(), c.caller, c.PathValue("id"))
+		if err == nil {
+			err = body.change(s)
+		}
+		if err != nil {
+			return service.Resumed{}, err
+		}
+	}
+	return a.service.Resume(c.Context(), c.caller, c.PathValue("id"), body.Timeout.or(timeout))
+}
+
+func (a *adapter) connect(c call) error {
+	resumed, err := a.ensureRunning(c, defaultTimeout)
+	switch {
+	case err != nil:
+		return err
+	case resumed.Started:
+		return a.replyWithAccess(c, http.StatusCreated, resumed.Sandbox)
+	}
+	return a.replyWithAccess(c, http.StatusOK, resumed.Sandbox)
+}
+
+// resume is how old SDKs connect: they take a conflict to mean that the sandbox is running.
+func (a *adapter) resume(c call) error {
+	resumed, err := a.ensureRunning(c, defaultTimeoutV1)
+	switch {
+	case err != nil:
+		return err
+	case resumed.Started:
+		return a.replyWithAccess(c, http.StatusCreated, resumed.Sandbox)
+	}
+	return fault.New(fault.Conflict, "sandbox %s is already running", resumed.ID)
+}
+
+// expire does now what the sandbox's timeout would do.
+func (a *adapter) expire(c call) error {
+	s, err := a.service.Get(c.Context(), c.caller, c.PathValue("id"))
+	switch {
+	case err != nil:
+		return err
+	case s.State == service.Paused:
+		return fault.New(fault.SandboxPaused, "sandbox %s is paused, and has no timeout", s.ID)
+	case s.Lifecycle.PauseAtTimeout:
+		_, _, err = a.service.Pause(c.Context(), c.caller, s.ID)
+		return err
+	}
+	return a.service.Destroy(c.Context(), c.caller, s.ID)
+}
+
+// unlessPaused reports a paused sandbox as missing, as E2B does where a call is about a running one's time.
+func unlessPaused(err error) error {
+	if fault.CodeOf(err) == fault.SandboxPaused {
+		return fault.Wrap(err, fault.SandboxNotFound, "%s", fault.Public(err).Message)
+	}
+	return err
+}
