@@ -8,7 +8,10 @@ import (
 	"crypto/rand"
 	"crypto/sha256"
 	"maps"
+	"slices"
 	"sync"
+
+	"golang.org/x/sync/semaphore"
 
 	"github.com/yurt-sandbox/yurt/internal/fault"
 )
@@ -25,6 +28,8 @@ type Wrapper interface {
 // Keyring holds a tenant's data keys in memory, once its Wrapper has opened them. It is safe for concurrent use.
 type Keyring struct {
 	shelf *Shelf
+	// picking keeps slots that start together from each making a first key.
+	picking *semaphore.Weighted
 
 	mu   sync.Mutex
 	keys map[string]dataKey
@@ -38,7 +43,9 @@ type dataKey struct {
 }
 
 // NewKeyring returns an empty keyring.
-func (s *Shelf) NewKeyring() *Keyring { return &Keyring{shelf: s, keys: map[string]dataKey{}} }
+func (s *Shelf) NewKeyring() *Keyring {
+	return &Keyring{shelf: s, picking: semaphore.NewWeighted(1), keys: map[string]dataKey{}}
+}
 
 // Check asks the Wrapper, this very moment, to open the tenant's data key. If it refuses, the
 // keyring forgets all that it holds. A tenant that has no data key yet gets its first.
@@ -46,19 +53,19 @@ func (k *Keyring) Check(ctx context.Context, w Wrapper) error {
 	k.mu.Lock()
 	id, canary := k.current, k.keys[k.current]
 	k.mu.Unlock()
-	var err error
+	var refusal error
 	if id != "" {
-		if _, err = w.Unwrap(ctx, canary.wrapped); fault.CodeOf(err) != fault.KeyRevoked {
-			return err
+		if _, refusal = w.Unwrap(ctx, canary.wrapped); fault.CodeOf(refusal) != fault.KeyRevoked {
+			return refusal
 		}
-		// Either the key is revoked, or it was rotated and the store has the canary under the new version.
+	}
+	// A refusal means that the key is revoked, or that it was rotated and the store has the canary under the new version.
+	_, err := k.pick(ctx, w)
+	if err != nil && (refusal != nil || fault.CodeOf(err) == fault.KeyRevoked) {
 		k.Forget()
+		return cmp.Or(refusal, err)
 	}
-	_, again := k.currentID(ctx, w)
-	if again != nil && fault.CodeOf(again) != fault.KeyRevoked {
-		return cmp.Or(err, again)
-	}
-	return again
+	return err
 }
 
 // Forget drops the keys.
@@ -72,21 +79,26 @@ func (k *Keyring) Forget() {
 func (k *Keyring) Copy() *Keyring {
 	k.mu.Lock()
 	defer k.mu.Unlock()
-	return &Keyring{shelf: k.shelf, keys: maps.Clone(k.keys), current: k.current}
+	return &Keyring{shelf: k.shelf, picking: k.picking, keys: maps.Clone(k.keys), current: k.current}
 }
 
 // Rewrap wraps each data key again under the newest version of the tenant's key. No data is rewritten.
 func (k *Keyring) Rewrap(ctx context.Context, w Wrapper) (count int, err error) {
-	objects, err := k.shelf.list(ctx, keysFolder, "")
+	ids, err := k.shelf.keysIn(ctx, keysFolder, "")
 	if err != nil {
 		return 0, err
 	}
-	for _, object := range objects {
-		key, err := k.fetch(ctx, w, object.Key)
+	copies, err := k.shelf.keysIn(ctx, keyCopiesFolder, "")
+	if err != nil {
+		return 0, err
+	}
+	maps.Copy(ids, copies)
+	for _, id := range slices.Sorted(maps.Keys(ids)) {
+		key, err := k.fetch(ctx, w, id)
 		if err != nil {
 			return count, err
 		}
-		if err := k.store(ctx, w, object.Key, key.clear); err != nil {
+		if err := k.store(ctx, w, id, key.clear); err != nil {
 			return count, err
 		}
 		count++
@@ -94,7 +106,6 @@ func (k *Keyring) Rewrap(ctx context.Context, w Wrapper) (count int, err error) 
 	return count, nil
 }
 
-// currentID picks the first key in the store. Nodes that race to make one each use their own, which is harmless.
 func (k *Keyring) currentID(ctx context.Context, w Wrapper) (string, error) {
 	k.mu.Lock()
 	id := k.current
@@ -102,6 +113,15 @@ func (k *Keyring) currentID(ctx context.Context, w Wrapper) (string, error) {
 	if id != "" {
 		return id, nil
 	}
+	return k.pick(ctx, w)
+}
+
+// pick opens the first key in the store. Nodes that race to make one each use their own, which is harmless.
+func (k *Keyring) pick(ctx context.Context, w Wrapper) (id string, err error) {
+	if err := k.picking.Acquire(ctx, 1); err != nil {
+		return "", errStore(err)
+	}
+	defer k.picking.Release(1)
 	objects, err := k.shelf.list(ctx, keysFolder, "")
 	if err != nil {
 		return "", err
@@ -128,8 +148,11 @@ func (k *Keyring) currentID(ctx context.Context, w Wrapper) (string, error) {
 
 func (k *Keyring) fetch(ctx context.Context, w Wrapper, id string) (dataKey, error) {
 	wrapped, found, err := readNote[string](ctx, k.shelf, keysFolder+escape(id))
-	if err != nil || !found {
-		return dataKey{}, cmp.Or(err, fault.New(fault.SnapshotDamaged, "the store has lost the data key %s", id))
+	if !found && (err == nil || fault.CodeOf(err) == fault.SnapshotDamaged) {
+		wrapped, found, err = readNote[string](ctx, k.shelf, keyCopiesFolder+escape(id))
+	}
+	if !found {
+		return dataKey{}, cmp.Or(err, fault.New(fault.SnapshotDamaged, "the store has lost the data key %s%s%s; restore it from a backup", k.shelf.prefix, keysFolder, id))
 	}
 	clear, err := w.Unwrap(ctx, wrapped)
 	if err != nil {
@@ -138,7 +161,7 @@ func (k *Keyring) fetch(ctx context.Context, w Wrapper, id string) (dataKey, err
 	return k.remember(id, dataKey{wrapped, clear}), nil
 }
 
-// store replaces a key's only copy, so it first proves that the new wrapping opens.
+// store first proves that the new wrapping opens. It writes two copies, since all of a tenant's data depends on these few bytes.
 func (k *Keyring) store(ctx context.Context, w Wrapper, id string, clear []byte) error {
 	wrapped, err := w.Wrap(ctx, clear)
 	if err != nil {
@@ -147,8 +170,10 @@ func (k *Keyring) store(ctx context.Context, w Wrapper, id string, clear []byte)
 	if opened, err := w.Unwrap(ctx, wrapped); err != nil || !bytes.Equal(opened, clear) {
 		return cmp.Or(err, fault.New(fault.Unavailable, "the tenant's key does not open what it has just wrapped"))
 	}
-	if err := writeNote(ctx, k.shelf, keysFolder+escape(id), wrapped); err != nil {
-		return err
+	for _, folder := range []string{keyCopiesFolder, keysFolder} {
+		if err := writeNote(ctx, k.shelf, folder+escape(id), wrapped); err != nil {
+			return err
+		}
 	}
 	k.remember(id, dataKey{wrapped, clear})
 	return nil

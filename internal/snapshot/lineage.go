@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 	"sync"
 
 	"golang.org/x/sync/errgroup"
@@ -26,21 +25,19 @@ type Lineage struct {
 
 	sandbox, hold string
 	head          *Manifest
-}
+	// writer is random and saves only grows, so no pack's name, and so no pack's key, is ever used twice.
+	writer string
+	saves  int
 
-// hold tells the collector what a lineage is using.
-type hold struct {
-	Sandbox string `json:"sandbox"`
-	// Head is a snapshot to keep. Packs are its packs, in case it is deleted all the same.
-	Head  string   `json:"head,omitempty"`
-	Packs []string `json:"packs,omitempty"`
-	// Writing starts the names of the packs that are being uploaded, which no manifest lists yet.
-	Writing string `json:"writing,omitempty"`
+	packSize int
 }
 
 // Lineage begins with no head. vm tells it from the sandbox's other VMs, and finds its hold again after a restart.
 func (k *Keyring) Lineage(w Wrapper, cache *Cache, sandbox, vm string) *Lineage {
-	return &Lineage{shelf: k.shelf, keys: k, wrapper: w, cache: cache, sandbox: sandbox, hold: holdsFolder + escape(sandbox+"-"+vm)}
+	return &Lineage{
+		shelf: k.shelf, keys: k, wrapper: w, cache: cache,
+		sandbox: sandbox, hold: holdsFolder + escape(sandbox+"-"+vm), writer: random(26), packSize: defaultPackSize,
+	}
 }
 
 // UseKeys replaces the keyring.
@@ -52,40 +49,49 @@ func (l *Lineage) Head() *Manifest { return l.head }
 // Close lets the collector have what only this lineage was using.
 func (l *Lineage) Close(ctx context.Context) error { return l.shelf.remove(ctx, l.hold) }
 
-func (l *Lineage) holdOn(ctx context.Context, id string, packs []string, writing string) error {
-	return writeNote(ctx, l.shelf, l.hold, hold{Sandbox: l.sandbox, Head: id, Packs: packs, Writing: writing})
+func (l *Lineage) holdOn(ctx context.Context, head *Manifest, next string) error {
+	return writeNote(ctx, l.shelf, l.hold, hold{
+		Sandbox: l.sandbox, Head: head.ID, Next: next, Packs: head.packNames(), Writing: packPrefix(l.writer, l.saves),
+	})
 }
 
-// Load makes a snapshot the head, which the next Save builds on.
+// Load makes a snapshot the head, which the next Save builds on. After an error there may be no head.
 func (l *Lineage) Load(ctx context.Context, id string) (*Manifest, error) {
-	h, line, sealed, err := l.shelf.readManifest(ctx, id)
+	name, err := l.shelf.manifestName(ctx, id)
 	if err != nil {
 		return nil, err
 	}
-	key, err := l.keys.derive(ctx, l.wrapper, h.Key, manifestsFolder+id)
-	if fault.CodeOf(err) == fault.SnapshotDamaged {
-		return nil, errDamaged(id, err)
-	} else if err != nil {
+	sealed, err := l.shelf.readManifest(ctx, name, true)
+	if err != nil {
 		return nil, err
 	}
-	m, err := openManifest(h, line, sealed, key)
+	key, err := l.keyFor(ctx, id, sealed.Key, manifestsFolder+name)
+	if err != nil {
+		return nil, err
+	}
+	m, err := sealed.open(key)
 	if err != nil {
 		return nil, errDamaged(id, err)
 	}
 	l.head = nil
-	if err := l.holdOn(ctx, id, h.Packs, ""); err != nil {
+	if err := l.holdOn(ctx, m, ""); err != nil {
 		return nil, err
 	}
 	// The collector removes a manifest before it reads the holds. So if this one is still there, it will see the hold.
-	again, _, _, err := l.shelf.readManifest(ctx, id)
-	if err != nil {
+	if _, err := l.shelf.readHeader(ctx, name); err != nil {
 		return nil, err
-	}
-	if !slices.Equal(again.Packs, h.Packs) { // a base that another node has just stored as well
-		return l.Load(ctx, id)
 	}
 	l.head = m
 	return m, nil
+}
+
+// keyFor returns the key of one of a snapshot's objects.
+func (l *Lineage) keyFor(ctx context.Context, id, keyID, object string) ([]byte, error) {
+	key, err := l.keys.derive(ctx, l.wrapper, keyID, object)
+	if fault.CodeOf(err) == fault.SnapshotDamaged {
+		return nil, errDamaged(id, fmt.Errorf("the store has no whole copy of %s%s%s", l.shelf.prefix, keysFolder, keyID))
+	}
+	return key, err
 }
 
 // Open returns a layer of the head, once all its packs are on this node. The caller closes it.
@@ -127,7 +133,7 @@ func (l *Lineage) open(ctx context.Context, name string, content layer.Layer) (*
 
 func (l *Lineage) openPack(ctx context.Context, name string) (layer.Pack, error) {
 	described, key := l.head.packs[name], packsFolder+name
-	secret, err := l.keys.derive(ctx, l.wrapper, described.Key, key)
+	secret, err := l.keyFor(ctx, l.head.ID, described.Key, key)
 	if err != nil {
 		return layer.Pack{}, err
 	}

@@ -1,28 +1,25 @@
 package snapshot
 
 import (
-	"bytes"
+	"cmp"
 	"context"
 	"crypto/aes"
 	"crypto/cipher"
 	"encoding/json"
 	"errors"
-	"hash/crc32"
 	"io/fs"
 	"maps"
 	"slices"
-	"strconv"
+	"strings"
 
 	"github.com/klauspost/compress/zstd"
 
 	"github.com/yurt-sandbox/yurt/internal/fault"
+	"github.com/yurt-sandbox/yurt/internal/snapshot/bucket"
 	"github.com/yurt-sandbox/yurt/internal/snapshot/layer"
 )
 
-// A manifest is a line of JSON in clear, a line with that line's CRC-32, and the sealed body.
-// The CRC is for the collector, which has no key and must not act on a damaged list of packs.
-
-// header is a manifest's clear part.
+// header is a manifest's first line, which is in clear. The sealed body follows its checksum.
 type header struct {
 	Version int `json:"version"`
 	Info
@@ -71,10 +68,6 @@ func manifestCipher(key []byte) (cipher.AEAD, error) {
 	return cipher.NewGCMWithRandomNonce(block)
 }
 
-func checksum(line []byte) []byte {
-	return strconv.AppendUint(nil, uint64(crc32.ChecksumIEEE(line)), 10)
-}
-
 func (m *Manifest) packNames() []string { return slices.Sorted(maps.Keys(m.packs)) }
 
 func (m *Manifest) seal(keyID string, key []byte) ([]byte, error) {
@@ -88,40 +81,60 @@ func (m *Manifest) seal(keyID string, key []byte) ([]byte, error) {
 	if err = errors.Join(headerErr, bodyErr, err); err != nil {
 		return nil, err
 	}
-	return bytes.Join([][]byte{line, checksum(line), aead.Seal(nil, nil, bodyCompressor.EncodeAll(clear, nil), line)}, []byte("\n")), nil
+	return aead.Seal(checkedLine(line), nil, bodyCompressor.EncodeAll(clear, nil), line), nil
 }
 
-// readManifest checks what can be checked without a key.
-func (s *Shelf) readManifest(ctx context.Context, id string) (h header, line, sealed []byte, err error) {
-	if !ValidID(id) {
-		return h, nil, nil, errNotFound(id)
-	}
-	data, err := s.read(ctx, manifestsFolder+id)
-	if errors.Is(err, fs.ErrNotExist) {
-		return h, nil, nil, errNotFound(id)
-	} else if err != nil {
-		return h, nil, nil, errStore(err)
-	}
-	parts := bytes.SplitN(data, []byte("\n"), 3)
-	if len(parts) != 3 || !bytes.Equal(parts[1], checksum(parts[0])) {
-		return h, nil, nil, errDamaged(id, errors.New("its manifest fails its checksum"))
-	}
-	err = json.Unmarshal(parts[0], &h)
-	if h.Version != Version {
-		return h, nil, nil, fault.New(fault.Unsupported, "snapshot %s cannot be read: %v", id, errVersion(h.Version))
-	}
-	if err != nil || h.ID != id {
-		return h, nil, nil, errDamaged(id, errors.New("its manifest is another's"))
-	}
-	return h, parts[0], parts[2], nil
+// sealedManifest is a manifest of which all is checked that can be without a key.
+type sealedManifest struct {
+	header
+	line, body []byte
 }
 
-func openManifest(h header, line, sealed, key []byte) (*Manifest, error) {
+// readManifest takes the object's name. That is the snapshot's id, and for a base also a dot and a random part.
+func (s *Shelf) readManifest(ctx context.Context, name string, withBody bool) (m sealedManifest, err error) {
+	id, _, _ := strings.Cut(name, ".")
+	m.line, m.body, err = s.read(ctx, manifestsFolder+name, &m.header, withBody)
+	switch _, otherVersion := errors.AsType[versionError](err); {
+	case errors.Is(err, fs.ErrNotExist):
+		err = errNotFound(id)
+	case errors.Is(err, errChecksum):
+		err = errDamaged(id, errors.New("its manifest fails its checksum"))
+	case otherVersion:
+		err = fault.New(fault.Unsupported, "snapshot %s cannot be read: %v", id, err)
+	case err == nil && m.ID != id:
+		err = errDamaged(id, errors.New("its manifest is another's"))
+	case err == nil:
+		return m, nil
+	}
+	return sealedManifest{}, errStore(err)
+}
+
+func (s *Shelf) readHeader(ctx context.Context, name string) (header, error) {
+	m, err := s.readManifest(ctx, name, false)
+	return m.header, err
+}
+
+// manifestName finds the newest copy of a base. Nodes that race to store one each write their own,
+// because the collector relies on manifests that never change.
+func (s *Shelf) manifestName(ctx context.Context, id string) (string, error) {
+	if ofSandbox(id) {
+		return id, nil
+	} else if !ValidID(id) {
+		return "", errNotFound(id)
+	}
+	copies, err := s.list(ctx, manifestsFolder, id+".")
+	if len(copies) == 0 {
+		return "", cmp.Or(err, errNotFound(id))
+	}
+	return slices.MaxFunc(copies, func(a, b bucket.Object) int { return a.Modified.Compare(b.Modified) }).Key, nil
+}
+
+func (s sealedManifest) open(key []byte) (*Manifest, error) {
 	aead, err := manifestCipher(key)
 	if err != nil {
 		return nil, err
 	}
-	compressed, err := aead.Open(nil, nil, sealed, line)
+	compressed, err := aead.Open(nil, nil, s.body, s.line)
 	if err != nil {
 		return nil, errors.New("its manifest fails its integrity check")
 	}
@@ -133,7 +146,7 @@ func openManifest(h header, line, sealed, key []byte) (*Manifest, error) {
 	if err := json.Unmarshal(clear, &b); err != nil {
 		return nil, err
 	}
-	m := &Manifest{Info: h.Info, Extra: b.Extra, packs: b.Packs, layers: map[string]layer.Layer{}}
+	m := &Manifest{Info: s.Info, Extra: b.Extra, packs: b.Packs, layers: map[string]layer.Layer{}}
 	for name, encoded := range b.Layers {
 		var l layer.Layer
 		if err := l.UnmarshalBinary(encoded); err != nil {

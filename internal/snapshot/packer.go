@@ -12,7 +12,7 @@ import (
 )
 
 const (
-	packSize = 8 << 20
+	defaultPackSize = 8 << 20
 	// memoryFrame is small because a page fault opens a whole frame.
 	memoryFrame = 64 << 10
 )
@@ -24,8 +24,7 @@ type packer struct {
 	cancel  context.CancelFunc
 	uploads *errgroup.Group
 	keyID   string
-	// prefix starts the name of each pack. It is random, so no pack's key is ever used twice.
-	prefix string
+	prefix  string // starts the name of each pack
 
 	written    map[string]pack
 	clearBytes int64
@@ -38,7 +37,7 @@ type packer struct {
 }
 
 func (l *Lineage) newPacker(ctx context.Context, keyID string) *packer {
-	p := &packer{lineage: l, keyID: keyID, prefix: random(26) + "-", written: map[string]pack{}}
+	p := &packer{lineage: l, keyID: keyID, prefix: packPrefix(l.writer, l.saves), written: map[string]pack{}}
 	ctx, p.cancel = context.WithCancel(ctx)
 	p.uploads, p.ctx = errgroup.WithContext(ctx)
 	p.uploads.SetLimit(transfers)
@@ -116,7 +115,7 @@ func (p *packer) addFrame(clear []byte) (layer.Frame, error) {
 	p.data = layer.AppendFrame(p.data, p.aead, clear)
 	p.clear, p.clearBytes = p.clear+int64(len(clear)), p.clearBytes+int64(len(clear))
 	frame := layer.Frame{Pack: p.name, Offset: int64(start), Sealed: len(p.data) - start, Clear: len(clear)}
-	if len(p.data) >= packSize {
+	if len(p.data) >= p.lineage.packSize {
 		p.upload()
 	}
 	return frame, nil

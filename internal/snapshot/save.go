@@ -35,18 +35,19 @@ func (l *Lineage) Save(ctx context.Context, info Info, extra json.RawMessage, ch
 			next.Parent = parent.ID
 		}
 	}
-	if !ValidID(next.ID) {
+	if !ValidID(next.ID) || ofSandbox(next.ID) == (info.Kind == Base) {
 		return nil, fmt.Errorf("%q is no snapshot id", next.ID)
 	}
 	keyID, err := l.keys.currentID(ctx, l.wrapper)
 	if err != nil {
 		return nil, err
 	}
-	packs := l.newPacker(ctx, keyID)
-	defer packs.abandon()
-	if err := l.holdOn(ctx, parent.ID, parent.packNames(), packs.prefix); err != nil {
+	l.saves++
+	if err := l.holdOn(ctx, parent, next.ID); err != nil {
 		return nil, err
 	}
+	packs := l.newPacker(ctx, keyID)
+	defer packs.abandon()
 
 	for _, change := range changes {
 		content := next.layers[change.Layer]
@@ -76,12 +77,19 @@ func (l *Lineage) Save(ctx context.Context, info Info, extra json.RawMessage, ch
 			next.packs[name] = parent.packs[name]
 		}
 	}
-	return next, l.publish(ctx, next, keyID)
+	if err := l.publish(ctx, next, keyID); err != nil {
+		return nil, err
+	}
+	return next, nil
 }
 
 // publish leaves the hold as it is: the new head's packs are its parent's, or have the prefix that it names.
 func (l *Lineage) publish(ctx context.Context, m *Manifest, keyID string) error {
-	key, err := l.keys.derive(ctx, l.wrapper, keyID, manifestsFolder+m.ID)
+	object := manifestsFolder + m.ID
+	if m.Kind == Base {
+		object += "." + random(8)
+	}
+	key, err := l.keys.derive(ctx, l.wrapper, keyID, object)
 	if err != nil {
 		return err
 	}
@@ -89,7 +97,7 @@ func (l *Lineage) publish(ctx context.Context, m *Manifest, keyID string) error 
 	if err != nil {
 		return err
 	}
-	if err := l.shelf.bucket.Put(ctx, l.shelf.prefix+manifestsFolder+m.ID, sealed); err != nil {
+	if err := l.shelf.bucket.Put(ctx, l.shelf.prefix+object, sealed); err != nil {
 		return errStore(err)
 	}
 	l.head = m

@@ -1,57 +1,68 @@
 package snapshot
 
 import (
-	"cmp"
 	"context"
-	"net/url"
+	"maps"
 	"slices"
 	"time"
 
 	"github.com/yurt-sandbox/yurt/internal/fault"
 )
 
+// maxKnownInfos bounds the descriptions that a shelf remembers.
+const maxKnownInfos = 200_000
+
 // Get describes a snapshot, given its id or its name.
 func (s *Shelf) Get(ctx context.Context, ref string) (Info, error) {
 	id := ref
-	if !ValidID(ref) {
-		if CheckName(ref) != nil {
-			return Info{}, errNotFound(ref)
-		}
-		var err error
-		if id, _, err = readNote[string](ctx, s, namesFolder+escape(ref)); err != nil {
+	if CheckName(ref) == nil {
+		named, err := s.lookUp(ctx, ref)
+		if err != nil {
 			return Info{}, err
 		}
+		id = named.id
 	}
-	if !ValidID(id) || SandboxOf(id) == baseOwner {
+	if !ofSandbox(id) {
 		return Info{}, errNotFound(ref)
 	}
-	if _, deleted, err := readNote[time.Time](ctx, s, deletedFolder+id); err != nil || deleted {
-		return Info{}, cmp.Or(err, errNotFound(ref))
+	// A mark counts by being there, even if it is damaged.
+	_, deleted, err := readNote[time.Time](ctx, s, deletedFolder+id)
+	if deleted || fault.CodeOf(err) == fault.SnapshotDamaged {
+		return Info{}, errNotFound(ref)
+	} else if err != nil {
+		return Info{}, err
 	}
-	h, _, _, err := s.readManifest(ctx, id)
+	h, err := s.readHeader(ctx, id)
 	return h.Info, err
 }
 
 // List describes a sandbox's snapshots, or with "" all of the tenant's, oldest first. It passes over damaged ones.
 func (s *Shelf) List(ctx context.Context, sandbox string) ([]Info, error) {
-	start := cmp.Or(sandbox, "i") // which leaves out the bases
-	if sandbox != "" && !ValidID(sandbox+"-00000000") {
+	if sandbox != "" && !ofSandbox(sandbox+"-00000000") {
 		return nil, nil
 	}
-	manifests, err := s.list(ctx, manifestsFolder, start)
+	marked, stored, err := s.manifests(ctx, sandbox)
 	if err != nil {
 		return nil, err
 	}
-	deleted, err := s.deleted(ctx, start)
-	if err != nil {
-		return nil, err
+	return s.describe(ctx, stored, marked)
+}
+
+// manifests lists the marks of deletion first, because the collector removes them last.
+func (s *Shelf) manifests(ctx context.Context, sandbox string) (marked, stored map[string]bool, err error) {
+	if marked, err = s.keysIn(ctx, deletedFolder, sandbox); err == nil {
+		stored, err = s.keysIn(ctx, manifestsFolder, sandbox)
 	}
+	return marked, stored, err
+}
+
+func (s *Shelf) describe(ctx context.Context, ids, except map[string]bool) ([]Info, error) {
 	var infos []Info
-	for _, manifest := range manifests {
-		if deleted[manifest.Key] {
+	for _, id := range slices.Sorted(maps.Keys(ids)) {
+		if except[id] || !ofSandbox(id) {
 			continue
 		}
-		switch info, err := s.info(ctx, manifest.Key); fault.CodeOf(err) {
+		switch info, err := s.info(ctx, id); fault.CodeOf(err) {
 		case "":
 			infos = append(infos, info)
 		case fault.SnapshotNotFound, fault.SnapshotDamaged:
@@ -59,63 +70,36 @@ func (s *Shelf) List(ctx context.Context, sandbox string) ([]Info, error) {
 			return nil, err
 		}
 	}
-	slices.SortFunc(infos, func(a, b Info) int { return cmp.Or(a.Time.Compare(b.Time), cmp.Compare(a.ID, b.ID)) })
+	slices.SortStableFunc(infos, func(a, b Info) int { return a.Time.Compare(b.Time) })
 	return infos, nil
 }
 
 func (s *Shelf) info(ctx context.Context, id string) (Info, error) {
-	if known, ok := s.infos.Load(id); ok {
-		return known.(Info), nil
+	s.mu.Lock()
+	info, known := s.infos[id]
+	s.mu.Unlock()
+	if known {
+		return info, nil
 	}
-	h, _, _, err := s.readManifest(ctx, id)
-	if err == nil {
-		s.infos.Store(id, h.Info)
+	h, err := s.readHeader(ctx, id)
+	if err != nil {
+		return Info{}, err
 	}
-	return h.Info, err
-}
-
-func (s *Shelf) deleted(ctx context.Context, start string) (map[string]bool, error) {
-	marks, err := s.list(ctx, deletedFolder, start)
-	deleted := map[string]bool{}
-	for _, mark := range marks {
-		deleted[mark.Key] = true
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.infos == nil || len(s.infos) >= maxKnownInfos {
+		s.infos = map[string]Info{}
 	}
-	return deleted, err
+	s.infos[id] = h.Info
+	return h.Info, nil
 }
 
 // Delete hides a snapshot at once, and leaves its data to Collect. Sandboxes that started from it are not affected.
 func (s *Shelf) Delete(ctx context.Context, id string) error {
-	if !ValidID(id) {
+	if !ofSandbox(id) {
 		return errNotFound(id)
 	}
 	return writeNote(ctx, s, deletedFolder+id, time.Now().UTC())
-}
-
-// SetName makes name lead to a kept snapshot. One that had the name before stays, under its id.
-func (s *Shelf) SetName(ctx context.Context, name, id string) error {
-	if err := CheckName(name); err != nil {
-		return err
-	}
-	return writeNote(ctx, s, namesFolder+escape(name), id)
-}
-
-// Names maps each snapshot's id to its names. It may mention snapshots that are gone.
-func (s *Shelf) Names(ctx context.Context) (map[string][]string, error) {
-	objects, err := s.list(ctx, namesFolder, "")
-	if err != nil {
-		return nil, err
-	}
-	names := map[string][]string{}
-	for _, object := range objects {
-		id, found, err := readNote[string](ctx, s, namesFolder+object.Key)
-		if err != nil {
-			return nil, err
-		}
-		if name, err := url.QueryUnescape(object.Key); found && err == nil {
-			names[id] = append(names[id], name)
-		}
-	}
-	return names, nil
 }
 
 // Paused is a node's word that it has ended one generation of a sandbox at a snapshot.
@@ -127,7 +111,7 @@ type Paused struct {
 	Reason     string    `json:"reason"`
 }
 
-// MarkPaused stores a node's word. Call it only once the VM is gone for good.
+// MarkPaused stores a node's word. Call it only once the VM is gone for good, and before its Lineage is closed.
 func (s *Shelf) MarkPaused(ctx context.Context, sandbox string, p Paused) error {
 	return writeNote(ctx, s, pausedFolder+escape(sandbox), p)
 }

@@ -92,6 +92,9 @@ func SandboxOf(id string) string {
 	return sandbox
 }
 
+// ofSandbox is ValidID without the bases, which no user sees.
+func ofSandbox(id string) bool { return ValidID(id) && SandboxOf(id) != baseOwner }
+
 func random(length int) string { return strings.ToLower(rand.Text()[:length]) }
 
 func errNotFound(id string) error {

@@ -2,11 +2,6 @@ package snapshot
 
 import (
 	"context"
-	"encoding/json"
-	"errors"
-	"fmt"
-	"io"
-	"io/fs"
 	"net/url"
 	"strings"
 	"sync"
@@ -19,14 +14,12 @@ const (
 	manifestsFolder = "snapshots/"
 	packsFolder     = "packs/"
 	keysFolder      = "keys/"
+	keyCopiesFolder = "key-copies/"
 	namesFolder     = "names/"
 	deletedFolder   = "deleted/"
 	holdsFolder     = "holds/"
 	pausedFolder    = "paused/"
 )
-
-// maxObject bounds what is read into memory: a manifest or one of the small notes.
-const maxObject = 256 << 20
 
 // Store holds the snapshots of all tenants.
 type Store struct {
@@ -71,63 +64,32 @@ func escape(text string) string { return strings.ReplaceAll(url.QueryEscape(text
 type Shelf struct {
 	bucket         bucket.Bucket
 	tenant, prefix string
-	infos          sync.Map // id to Info, which never changes
-}
 
-func (s *Shelf) read(ctx context.Context, key string) ([]byte, error) {
-	object, err := s.bucket.Get(ctx, s.prefix+key)
-	if err != nil {
-		return nil, err
-	}
-	defer object.Close()
-	return io.ReadAll(io.LimitReader(object, maxObject))
+	mu    sync.Mutex
+	infos map[string]Info // by id; a snapshot never changes
 }
 
 // list returns the objects in a folder whose names start so, with their names for keys.
 func (s *Shelf) list(ctx context.Context, folder, start string) ([]bucket.Object, error) {
 	objects, err := s.bucket.List(ctx, s.prefix+folder+start)
+	if err != nil {
+		return nil, errStore(err)
+	}
 	for i := range objects {
 		objects[i].Key = strings.TrimPrefix(objects[i].Key, s.prefix+folder)
 	}
-	return objects, errStore(err)
+	return objects, nil
+}
+
+func (s *Shelf) keysIn(ctx context.Context, folder, start string) (map[string]bool, error) {
+	objects, err := s.list(ctx, folder, start)
+	keys := map[string]bool{}
+	for _, object := range objects {
+		keys[object.Key] = true
+	}
+	return keys, err
 }
 
 func (s *Shelf) remove(ctx context.Context, key string) error {
 	return errStore(s.bucket.Delete(ctx, s.prefix+key))
-}
-
-// note is the envelope of each small object.
-type note[T any] struct {
-	Version int `json:"version"`
-	Value   T   `json:"value"`
-}
-
-func writeNote[T any](ctx context.Context, s *Shelf, key string, value T) error {
-	data, err := json.Marshal(note[T]{Version: Version, Value: value})
-	if err != nil {
-		return err
-	}
-	return errStore(s.bucket.Put(ctx, s.prefix+key, data))
-}
-
-func readNote[T any](ctx context.Context, s *Shelf, key string) (value T, found bool, err error) {
-	data, err := s.read(ctx, key)
-	if errors.Is(err, fs.ErrNotExist) {
-		return value, false, nil
-	} else if err != nil {
-		return value, false, errStore(err)
-	}
-	var n note[T]
-	err = json.Unmarshal(data, &n)
-	if n.Version != Version && (err == nil || n.Version != 0) {
-		err = errVersion(n.Version)
-	}
-	if err != nil {
-		return value, false, errStore(fmt.Errorf("read %s%s: %w", s.prefix, key, err))
-	}
-	return n.Value, true, nil
-}
-
-func errVersion(version int) error {
-	return fmt.Errorf("it has format version %d, and this release reads version %d", version, Version)
 }

@@ -8,6 +8,7 @@ import (
 	"os"
 	"path"
 	"path/filepath"
+	"slices"
 	"strings"
 	"time"
 
@@ -76,19 +77,23 @@ func (d dir) Folders(context.Context) ([]string, error) {
 	entries, err := readDir(string(d))
 	var names []string
 	for _, entry := range entries {
-		if entry.IsDir() {
+		if entry.IsDir() && entry.Name() != "lost+found" {
 			names = append(names, entry.Name())
 		}
 	}
 	return names, err
 }
 
+// readDir reads twice, because some file systems pass over a file that is replaced during a listing.
 func readDir(name string) ([]os.DirEntry, error) {
-	entries, err := os.ReadDir(name)
+	first, err := os.ReadDir(name)
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil, nil
 	}
-	return entries, err
+	second, again := os.ReadDir(name)
+	entries := slices.Concat(first, second)
+	slices.SortFunc(entries, func(a, b os.DirEntry) int { return strings.Compare(a.Name(), b.Name()) })
+	return slices.CompactFunc(entries, func(a, b os.DirEntry) bool { return a.Name() == b.Name() }), errors.Join(err, again)
 }
 
 func (d dir) Delete(_ context.Context, key string) error {

@@ -84,7 +84,7 @@ func (r *Reader) ReadAt(p []byte, offset int64) (int, error) {
 	return len(wanted), nil
 }
 
-// CopyTo writes all but the layer's zeros to w, opening each frame once, on all processors.
+// CopyTo writes each extent to w in one call, opening each frame once, on all processors.
 func (r *Reader) CopyTo(ctx context.Context, w io.WriterAt) error {
 	var frames []*Frame
 	users := map[*Frame][]Extent{}

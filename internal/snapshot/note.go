@@ -1,0 +1,94 @@
+package snapshot
+
+import (
+	"bufio"
+	"bytes"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"hash/crc32"
+	"io"
+	"io/fs"
+
+	"github.com/yurt-sandbox/yurt/internal/fault"
+)
+
+// Every object but a pack starts with a line of JSON, and a line with that line's CRC-32. The CRC is for those who
+// have no key: the collector must not act on a damaged list, and a damaged data key must not pass for a revoked one.
+
+// maxObject bounds what is read into memory.
+const maxObject = 256 << 20
+
+var errChecksum = errors.New("fails its checksum")
+
+func checksumLine(line []byte) []byte { return fmt.Appendf(nil, "%d\n", crc32.ChecksumIEEE(line)) }
+
+func checkedLine(line []byte) []byte { return fmt.Appendf(nil, "%s\n%s", line, checksumLine(line)) }
+
+// versionError is an object that is whole, and of another format.
+type versionError int
+
+func (v versionError) Error() string {
+	return fmt.Sprintf("it has format version %d, and this release reads version %d", int(v), Version)
+}
+
+// read decodes an object's first line into to. It fetches what follows the checksum only if withRest is set.
+func (s *Shelf) read(ctx context.Context, key string, to any, withRest bool) (line, rest []byte, err error) {
+	object, err := s.bucket.Get(ctx, s.prefix+key)
+	if err != nil {
+		return nil, nil, err
+	}
+	defer object.Close()
+	content := bufio.NewReader(io.LimitReader(object, maxObject))
+	var sum []byte
+	if line, err = content.ReadBytes('\n'); err == nil {
+		sum, err = content.ReadBytes('\n')
+	}
+	if err != nil && !errors.Is(err, io.EOF) {
+		return nil, nil, err
+	}
+	line = bytes.TrimSuffix(line, []byte("\n"))
+	var format struct{ Version int }
+	if !bytes.Equal(sum, checksumLine(line)) || json.Unmarshal(line, &format) != nil {
+		return nil, nil, errChecksum
+	}
+	if format.Version != Version {
+		return nil, nil, versionError(format.Version)
+	}
+	if json.Unmarshal(line, to) != nil {
+		return nil, nil, errChecksum
+	}
+	if withRest {
+		rest, err = io.ReadAll(content)
+	}
+	return line, rest, err
+}
+
+// note is the line of each small object.
+type note[T any] struct {
+	Version int `json:"version"`
+	Value   T   `json:"value"`
+}
+
+func writeNote[T any](ctx context.Context, s *Shelf, key string, value T) error {
+	line, err := json.Marshal(note[T]{Version: Version, Value: value})
+	if err != nil {
+		return err
+	}
+	return errStore(s.bucket.Put(ctx, s.prefix+key, checkedLine(line)))
+}
+
+func readNote[T any](ctx context.Context, s *Shelf, key string) (value T, found bool, err error) {
+	var n note[T]
+	_, _, err = s.read(ctx, key, &n, false)
+	switch _, otherVersion := errors.AsType[versionError](err); {
+	case errors.Is(err, fs.ErrNotExist):
+		return value, false, nil
+	case errors.Is(err, errChecksum):
+		return value, false, fault.New(fault.SnapshotDamaged, "the store's object %s%s fails its checksum; restore it from a backup", s.prefix, key)
+	case otherVersion:
+		return value, false, fault.New(fault.Unsupported, "the store's object %s%s cannot be read: %v", s.prefix, key, err)
+	}
+	return n.Value, err == nil, errStore(err)
+}

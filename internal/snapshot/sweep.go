@@ -1,0 +1,113 @@
+package snapshot
+
+import (
+	"context"
+	"sync"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/yurt-sandbox/yurt/internal/fault"
+	"github.com/yurt-sandbox/yurt/internal/snapshot/bucket"
+)
+
+// baseLifetime is how long a template's base is offered to new sandboxes even if nothing uses its data.
+const baseLifetime = 24 * time.Hour
+
+// dropPacks relies on its order: packs, holds, manifests. No manifest goes or changes while it reads. A pack in
+// its first listing was announced by a hold before it was uploaded, and that hold gives it up only after a manifest
+// lists it. A lineage that begins later checks that its manifest exists, so the last listing has that too.
+func (c *collection) dropPacks(ctx context.Context) error {
+	packs, err := c.list(ctx, packsFolder, "")
+	if err != nil {
+		return err
+	}
+	holds, err := c.holds(ctx)
+	if err != nil {
+		return err
+	}
+	needed, writing := packSet{}, map[string]string{}
+	for _, h := range holds {
+		needed.add(h.Packs)
+		writing[writerOf(h.Writing)] = h.Writing
+	}
+	manifests, err := c.list(ctx, manifestsFolder, "")
+	if err != nil {
+		return err
+	}
+	if err := c.addSnapshots(ctx, needed, manifests); err != nil {
+		return err
+	}
+	if err := c.addBases(ctx, needed, manifests); err != nil {
+		return err
+	}
+	for _, p := range packs {
+		if from, active := writing[writerOf(p.Key)]; needed[p.Key] || active && p.Key >= from {
+			continue
+		}
+		if err := c.remove(ctx, packsFolder+p.Key); err != nil {
+			return err
+		}
+		c.Packs, c.Bytes = c.Packs+1, c.Bytes+p.Size
+	}
+	return nil
+}
+
+type packSet map[string]bool
+
+func (s packSet) add(packs []string) {
+	for _, name := range packs {
+		s[name] = true
+	}
+}
+
+func (c *collection) addSnapshots(ctx context.Context, needed packSet, manifests []bucket.Object) error {
+	var adding sync.Mutex
+	reads, ctx := errgroup.WithContext(ctx)
+	reads.SetLimit(transfers)
+	for _, manifest := range manifests {
+		if !ofSandbox(manifest.Key) {
+			continue
+		}
+		reads.Go(func() error {
+			h, err := c.readHeader(ctx, manifest.Key)
+			if fault.CodeOf(err) == fault.SnapshotDamaged {
+				return fault.New(fault.SnapshotDamaged, "no data is collected while it is unknown what snapshot %s needs; restore its manifest or delete it", manifest.Key)
+			}
+			adding.Lock()
+			defer adding.Unlock()
+			needed.add(h.Packs)
+			return err
+		})
+	}
+	return reads.Wait()
+}
+
+// addBases also removes the bases that are damaged, or old and unused. Snapshots need a base's packs and never its
+// manifest. Those packs stay until the next collection, since a lineage may have loaded the base just now.
+func (c *collection) addBases(ctx context.Context, needed packSet, manifests []bucket.Object) error {
+	for _, base := range manifests {
+		if SandboxOf(base.Key) != baseOwner {
+			continue
+		}
+		h, err := c.readHeader(ctx, base.Key)
+		damaged := fault.CodeOf(err) == fault.SnapshotDamaged
+		if err != nil && !damaged {
+			return err
+		}
+		used := false
+		for _, name := range h.Packs {
+			used = used || needed[name]
+		}
+		needed.add(h.Packs)
+		if damaged || !used && c.now.Sub(base.Modified) > baseLifetime {
+			if err := c.remove(ctx, manifestsFolder+base.Key); err != nil {
+				return err
+			}
+		}
+		if damaged {
+			return fault.New(fault.SnapshotDamaged, "removed the damaged manifest %s, which the next snapshot of its template stores again", base.Key)
+		}
+	}
+	return nil
+}
