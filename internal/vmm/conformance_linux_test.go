@@ -64,9 +64,9 @@ func (s *suite) run(t *testing.T) {
 		{"clone", s.testClone},
 		{"reattach", s.testReattach},
 		{"console", s.testConsole},
-		{"full guest", s.testFullGuest},
 		{"failed start", s.testFailedStart},
 		{"jail", s.testJail},
+		{"stored", s.runStored},
 	} {
 		t.Run(test.name, func(t *testing.T) { test.run(t, snapshot) })
 	}
@@ -247,16 +247,6 @@ func fillConsolePipe(t *testing.T, v *vm) {
 	}
 	if !errors.Is(err, syscall.EAGAIN) {
 		t.Fatal(err)
-	}
-}
-
-// A guest that uses all its memory and floods its disk stays within the limit
-// that has 64 MiB for the VMM, the host's page cache included.
-func (s *suite) testFullGuest(t *testing.T, snapshot string) {
-	v := s.restore(t, snapshot)
-	v.expect(t, "dd if=/dev/zero of=/root/large bs=1M count=300 conv=fsync status=none;"+count, "2")
-	if size := diskUsage(t, v.spec.Dir); size < 300<<20 {
-		t.Errorf("only %d MiB reached the host's disk", size>>20)
 	}
 }
 

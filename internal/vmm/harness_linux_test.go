@@ -24,6 +24,7 @@ import (
 	"github.com/yurt-sandbox/yurt/internal/vmm"
 	"github.com/yurt-sandbox/yurt/internal/vmm/firecracker"
 	"github.com/yurt-sandbox/yurt/internal/vmm/qemu"
+	"github.com/yurt-sandbox/yurt/internal/vmm/volume"
 )
 
 const (
@@ -69,6 +70,9 @@ type suite struct {
 	vmm.VMM
 	name  string
 	image template.Image
+	// volume has the VMs' directories, and can reflink.
+	volume    string
+	memoryMiB int
 }
 
 // newSuite skips a VMM that the host lacks, unless YURT_TEST_VMM demands it.
@@ -80,7 +84,7 @@ func newSuite(t testing.TB, name string) *suite {
 	if os.Geteuid() != 0 {
 		skip("VMs need root; `make test` uses sudo")
 	}
-	s := &suite{VMM: implementations[name], name: name}
+	s := &suite{VMM: implementations[name], name: name, memoryMiB: 192}
 	info, err := s.Probe(t.Context())
 	if errors.Is(err, vmm.ErrAbsent) {
 		skip("%v", err)
@@ -94,6 +98,10 @@ func newSuite(t testing.TB, name string) *suite {
 	store := template.NewStore(template.Config{Agent: findAgent(t)})
 	s.image, err = store.Image(t.Context(), "slim", func(step string) { t.Log(step) })
 	check(t, err)
+
+	s.volume = filepath.Join(awkwardDir(t), "vms")
+	check(t, volume.Ensure(s.volume))
+	t.Cleanup(func() { check(t, volume.Release(s.volume)) })
 	return s
 }
 
@@ -127,11 +135,12 @@ type vm struct {
 }
 
 func (s *suite) newVM(t testing.TB) *vm {
-	dir := awkwardDir(t)
+	dir, err := os.MkdirTemp(s.volume, "")
+	check(t, err)
 	v := &vm{spec: vmm.Spec{
 		ID: "test-" + rand.Text(), Dir: dir, Netns: filepath.Join(dir, "netns"), BaseDisk: s.image.BaseDisk, UID: testUID,
-		VCPUs: 1, MemoryMiB: 192, DiskMiB: 2048,
-		Limits: cgroup.Limits{CPUShares: 1000, CPUs: 2, MemoryMiB: 192 + 64},
+		VCPUs: 1, MemoryMiB: s.memoryMiB, DiskMiB: 2048,
+		Limits: cgroup.Limits{CPUShares: 1000, CPUs: 2, MemoryMiB: s.memoryMiB + 64},
 	}}
 	network, err := tapnet.Create(v.spec.Netns, testUID)
 	check(t, err)
