@@ -40,7 +40,6 @@ func (s *Sandbox) Inject(ctx context.Context, req *http.Request, rules []Rule) (
 		return nil, err
 	}
 	in := &injection{sandbox: s, guest: req, out: req.Clone(req.Context())}
-	in.out.Trailer = req.Trailer // filled in as the body is read, which a copy would miss
 	if err := in.addHeaderSets(ctx, rules); err != nil {
 		return nil, err
 	}

@@ -75,7 +75,7 @@ func (s *Scrubber) wrapBody(resp, upstream *http.Response, method string, wanted
 		resp.Header.Del("Content-Length")
 		dropDigests(resp.Header)
 	}
-	body := s.reader(plain, func() {
+	body := s.reader(plain, framingOf(upstream), func() {
 		resp.Trailer = upstream.Trailer.Clone()
 		s.header(resp.Trailer)
 	})
@@ -106,15 +106,16 @@ func unreadable(why string) error {
 
 // reader scrubs src, and calls atEnd before it reports the end. If src fails, what is held back is
 // dropped, since it may be the start of a value.
-func (s *Scrubber) reader(src io.Reader, atEnd func()) io.Reader {
+func (s *Scrubber) reader(src io.Reader, after framing, atEnd func()) io.Reader {
 	text := stream{scrubber: s}
 	return &pieces{next: func(scratch []byte) ([]byte, error) {
 		n, err := src.Read(scratch)
-		ended := errors.Is(err, io.EOF)
-		if ended {
+		next := after(scratch[:n])
+		if errors.Is(err, io.EOF) {
+			next = end
 			atEnd()
 		}
-		return text.push(scratch[:n], ended), s.error(err)
+		return text.push(scratch[:n], next), s.error(err)
 	}}
 }
 

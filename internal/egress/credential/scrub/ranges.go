@@ -65,16 +65,16 @@ func narrowRange(resp *http.Response, body io.Reader, wanted *byteRange, margin 
 	if parts == nil {
 		return nil, errPart
 	}
-	start, end, size := number(parts[1]), number(parts[2]), number(parts[3])
+	start, stop, size := number(parts[1]), number(parts[2]), number(parts[3])
 	if wanted == nil {
-		if start != 0 || end != size-1 {
+		if start != 0 || stop != size-1 {
 			return nil, errPart
 		}
 		return body, nil
 	}
 
-	first, last := wanted.first, end
-	if end != size-1 {
+	first, last := wanted.first, stop
+	if stop != size-1 {
 		last -= margin
 	}
 	if first == absent {
@@ -103,7 +103,7 @@ func narrowRange(resp *http.Response, body io.Reader, wanted *byteRange, margin 
 		from, to := min(max(first-at, 0), int64(n)), min(max(last+1-at, 0), int64(n))
 		at += int64(n)
 		switch {
-		case err == nil && at > end+1:
+		case err == nil && at > stop+1:
 			err = errPart
 		case errors.Is(err, io.EOF) && at <= last:
 			err = io.ErrUnexpectedEOF

@@ -6,7 +6,6 @@
 package scrub
 
 import (
-	"bytes"
 	"encoding/base64"
 	"encoding/hex"
 	"math"
@@ -150,35 +149,4 @@ func (s *Scrubber) reach() int64 {
 		longest = max(longest, len(n.text))
 	}
 	return int64(longest) * 3 * maxEscape // each byte, and a CR and an LF before it
-}
-
-// maxLineTail is the most that a stream lets go of a possible match because a line has ended.
-const maxLineTail = 8
-
-// stream scrubs a text that arrives in pieces. It holds back only what may be the start of a value.
-type stream struct {
-	scrubber *Scrubber
-	text     []byte // from the first undecided byte on, as it arrived
-	masked   []byte // the same, with what has been found overwritten
-	decided  int    // how much of both can be dropped
-	sent     int    // how much of masked has been returned
-}
-
-// push takes the next piece and returns what can be sent, which is valid until the next call.
-func (s *stream) push(piece []byte, last bool) []byte {
-	s.text = append(s.text[:copy(s.text, s.text[s.decided:])], piece...)
-	s.masked = append(s.masked[:copy(s.masked, s.masked[s.decided:])], piece...)
-	from := s.sent - s.decided
-
-	s.decided = s.scrubber.mask(s.masked, s.text)
-	if last {
-		s.decided = len(s.text)
-	}
-	s.sent = max(from, s.decided)
-	// Any line may end in the first letters of wrapped base64, and its reader is waiting for it.
-	// So it goes out, and is remembered: if the rest does follow, that is still masked.
-	if tail := s.text[s.decided:]; len(tail) <= maxLineTail && bytes.HasSuffix(tail, []byte("\n")) {
-		s.sent = len(s.text)
-	}
-	return s.masked[from:s.sent]
 }

@@ -72,9 +72,9 @@ func inPieces(s *Scrubber, text string, size func() int) string {
 	in := stream{scrubber: s}
 	for len(text) > 0 {
 		n := min(size(), len(text))
-		out, text = append(out, in.push([]byte(text[:n]), false)...), text[n:]
+		out, text = append(out, in.push([]byte(text[:n]), []sequel{pause, more, more}[len(text)%3])...), text[n:]
 	}
-	return string(append(out, in.push(nil, true)...))
+	return string(append(out, in.push(nil, end)...))
 }
 
 func checkHidden(t interface{ Fatalf(string, ...any) }, value, before, after string, size func() int) {
@@ -138,9 +138,9 @@ func TestMasks(t *testing.T) {
 func TestALineIsNeverHeldBack(t *testing.T) {
 	in := stream{scrubber: New(secret)}
 	for last := byte(' '); last <= '~'; last++ {
-		for _, end := range []string{"\n", "\r\n", "\n\n"} {
-			line := "data: " + string(last) + end
-			if got := string(in.push([]byte(line), false)); got != line {
+		for _, lineEnd := range []string{"\n", "\r\n", "\n\n"} {
+			line := "data: " + string(last) + lineEnd
+			if got := string(in.push([]byte(line), pause)); got != line {
 				t.Fatalf("of %q only %q went out", line, got)
 			}
 		}
@@ -150,15 +150,15 @@ func TestALineIsNeverHeldBack(t *testing.T) {
 func TestBase64IsMaskedAfterALineThatWentOut(t *testing.T) {
 	encoded := base64.StdEncoding.EncodeToString([]byte("twelve bytes"))
 	in := stream{scrubber: New("twelve bytes")}
-	in.push([]byte(encoded[:2]+"\n"), false)
-	if got := string(in.push([]byte(encoded[2:]), true)); got != strings.Repeat("A", 14) {
+	in.push([]byte(encoded[:2]+"\n"), pause)
+	if got := string(in.push([]byte(encoded[2:]), end)); got != strings.Repeat("A", 14) {
 		t.Fatalf("got %q", got)
 	}
 }
 
 func TestABrokenStreamDropsWhatIsHeld(t *testing.T) {
 	src := io.MultiReader(strings.NewReader("key: "+secret[:10]), iotest.ErrReader(io.ErrUnexpectedEOF))
-	if got, err := io.ReadAll(New(secret).reader(src, func() {})); string(got) != "key: " || err == nil {
+	if got, err := io.ReadAll(New(secret).reader(src, always(pause), func() {})); string(got) != "key: " || err == nil {
 		t.Fatalf("got %q, %v", got, err)
 	}
 }
@@ -201,7 +201,7 @@ func BenchmarkStream(b *testing.B) {
 			in := stream{scrubber: New("tok_4f9a1c0b7e2d48a6b3c5d7e9f1a2b3c4d5e6")}
 			b.SetBytes(int64(len(text)))
 			for b.Loop() {
-				in.push(text, false)
+				in.push(text, pause)
 			}
 		})
 	}

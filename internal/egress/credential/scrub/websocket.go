@@ -63,7 +63,11 @@ func (r *frameReader) next([]byte) ([]byte, error) {
 		head &^= finalBit
 		r.head &^= opcodeBits // the rest is a continuation
 	}
-	return r.frame(head, r.message.push(r.payload, head&finalBit != 0)), nil
+	next := more
+	if head&finalBit != 0 {
+		next = end
+	}
+	return r.frame(head, r.message.push(r.payload, next)), nil
 }
 
 func (r *frameReader) readHead() error {
