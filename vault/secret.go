@@ -168,7 +168,10 @@ func (s *Secret) For(ctx context.Context, req *http.Request) (Credential, error)
 		}
 	}
 	// `vault kv put value=-` keeps the line end that echo adds.
-	c.Value = Value(strings.TrimSpace(string(c.Value)))
+	c.Value = Value(strings.TrimRight(string(c.Value), "\r\n"))
+	if c.Scheme != SchemeBasic && c.Param == "" { // only these can carry spaces at a value's ends
+		c.Value = Value(strings.TrimSpace(string(c.Value)))
+	}
 	if err := cmp.Or(c.validateScheme(), checkValue(c.Value)); err != nil {
 		return Credential{}, unusable(s.name, "%s", err)
 	}

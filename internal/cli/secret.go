@@ -150,6 +150,9 @@ func secretListCommand(a *App) *cobra.Command {
 			}
 			rows := [][]string{{"NAME", "SCHEME", "HOSTS", "METHODS", "PATHS", "VERSION", "UPDATED"}}
 			for _, s := range secrets {
+				if len(s.Hosts) == 0 { // its binding is in its data, which the API cannot read
+					s.Scheme = "-"
+				}
 				rows = append(rows, []string{
 					s.Name, s.Scheme, orDash(strings.Join(s.Hosts, ",")), orDash(strings.Join(s.Methods, ",")),
 					orDash(strings.Join(s.Paths, ",")), strconv.Itoa(s.Version), formatTime(s.UpdatedAt),

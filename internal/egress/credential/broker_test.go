@@ -120,6 +120,7 @@ func TestBroker(t *testing.T) {
 	t.Run("several secrets", f.testSeveralSecrets)
 	t.Run("refusals", f.testRefusals)
 	t.Run("earlier values", f.testEarlierValues)
+	t.Run("spaces around a value", f.testSpaces)
 	t.Run("header sets", f.testHeaderSets)
 	t.Run("sigv4", f.testSigV4)
 	t.Run("check", f.testCheck)
@@ -210,6 +211,19 @@ func (f *fixture) testEarlierValues(t *testing.T) {
 	defer func() { f.server.stored = "" }()
 	if reply, _ := f.send(t, request(t, "GET https://api.test/"), "rotated"); !strings.HasSuffix(reply, "you once sent ***********") {
 		t.Errorf("got %q", reply)
+	}
+}
+
+func (f *fixture) testSpaces(t *testing.T) {
+	f.Put(t, "spaced", " password ", vault.Binding{Hosts: hosts, Scheme: vault.SchemeBasic, Username: "me"})
+	f.send(t, request(t, "GET https://api.test/"), "spaced")
+	if _, password, _ := f.server.got.BasicAuth(); password != " password " {
+		t.Errorf("the server got the password %q", password)
+	}
+	// A header loses them on its way, so it comes back without.
+	set := f.headerSet(t, "key1", map[string]string{"X-Key": "a-pasted-key "})
+	if reply, _ := f.send(t, request(t, "GET https://api.test/"), set); !strings.Contains(reply, "X-Key: ************\r\n") {
+		t.Errorf("the guest got back %q", reply)
 	}
 }
 

@@ -26,10 +26,11 @@ type history struct {
 func (h *history) add(rule Rule, values ...vault.Value) {
 	var present []string
 	for _, value := range values {
-		present = append(present, string(value))
+		value := strings.TrimSpace(string(value)) // as a header arrives
+		present = append(present, value)
 		// A server that is sent "token abc123" may well repeat only "abc123".
-		if i := strings.LastIndexByte(string(value), ' '); i >= 0 && len(value[i+1:]) >= minGuessedSecret {
-			present = append(present, string(value[i+1:]))
+		if i := strings.LastIndexByte(value, ' '); i >= 0 && len(value[i+1:]) >= minGuessedSecret {
+			present = append(present, value[i+1:])
 		}
 	}
 	h.mu.Lock()
