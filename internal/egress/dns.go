@@ -85,7 +85,7 @@ func (g *Gateway) lookUp(question dns.Question) (answer []dns.RR, rcode int) {
 	}
 	addr, err := g.names.address(name)
 	if err != nil {
-		g.log.Error("cannot store a name's stand-in address", "error", err)
+		g.warn("cannot store a name's stand-in address", err)
 		return nil, dns.RcodeServerFailure
 	}
 	_ = g.allow(d, verdict)

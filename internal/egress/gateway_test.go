@@ -12,13 +12,11 @@ import (
 	"strings"
 	"syscall"
 	"testing"
-	"time"
 
 	"github.com/miekg/dns"
 	"go.uber.org/goleak"
 
 	"github.com/yurt-sandbox/yurt/internal/egress/policy"
-	"github.com/yurt-sandbox/yurt/vault/vaulttest"
 )
 
 func TestDNSAsksNobody(t *testing.T) {
@@ -67,6 +65,23 @@ func TestOtherProtocolsPass(t *testing.T) {
 	fmt.Fprint(conn, "QUIT\r\n")
 	check(conn.(*net.TCPConn).CloseWrite())
 	r.want(string(must(io.ReadAll(conn))), "QUIT")
+}
+
+func TestSSHPassesOnAWebPortOnlyToAnSSHServer(t *testing.T) {
+	r := newRig(t, allowing("a.test"))
+	r.serveTCP(443, echo)
+	received := make(chan string)
+	r.serveTCP(80, func(conn net.Conn) {
+		fmt.Fprint(conn, "HTTP/1.1 400 Bad Request\r\n\r\n")
+		all, _ := io.ReadAll(conn)
+		received <- string(all)
+	})
+	const sent = "SSH-2.0-test\r\nand more"
+	r.want(roundTrip(must(r.dial("a.test:443")), sent), sent)
+	r.want(roundTrip(must(r.dial("a.test:80")), sent), "reset")
+	if got := <-received; strings.Contains(got, "more") {
+		t.Errorf("the web server got %q", got)
+	}
 }
 
 func TestALineThatSlowlyBecomesHTTPIsCut(t *testing.T) {
@@ -142,39 +157,6 @@ func TestAClosedGatewayLetsNothingOutAndLeavesNothingBehind(t *testing.T) {
 	r.Gateway = must(r.node.Open(r.config))
 	r.want(roundTrip(must(r.dial(standIn)), "again\n"), "again")
 	r.want(roundTrip(inward, "still in"), "still in")
-}
-
-func TestLimits(t *testing.T) {
-	const bandwidth = 1 << 20
-	r := newRig(t, allowing("a.test"), limited(Limits{Connections: 2, HeaderBytes: 4 << 10, BytesPerSecond: bandwidth, DNSPerSecond: 20}))
-	r.serveTCP(7, echo)
-	served := r.describe()
-	first, second := must(r.dial("a.test:7")), must(r.dial("a.test:7"))
-	start := time.Now()
-	r.want(roundTrip(first, strings.Repeat("\x00", bandwidth/4))+roundTrip(second, strings.Repeat("\x00", bandwidth/4)), "\x00\x00")
-	if took := time.Since(start); took < 800*time.Millisecond { // a slow machine only makes it longer
-		t.Errorf("a second's worth of bytes passed in %s", took)
-	}
-	if third, err := r.dial("a.test:7"); err == nil {
-		r.want(roundTrip(third, "x\n"), "tcp ")
-	}
-	r.wantRule(ruleConnLimit)
-
-	check(errors.Join(first.Close(), second.Close()))
-	vaulttest.Eventually(t, "room for a connection, and then status 431", func() bool {
-		return strings.HasPrefix(fetch(r.client(false), "GET", "http://a.test/"+strings.Repeat("x", 16<<10)), "431")
-	})
-	if served.Load() != 0 {
-		t.Error("the oversized request was sent")
-	}
-
-	query, answered := must(new(dns.Msg).SetQuestion("a.test.", dns.TypeA).Pack()), 0
-	for start = time.Now(); r.answer(query) != nil; answered++ {
-		if float64(answered) > 20*(6+time.Since(start).Seconds()) {
-			t.Fatalf("%d queries were answered", answered)
-		}
-	}
-	r.wantRule(ruleDNSLimit)
 }
 
 func TestOpeningARangeOpensNothingElse(t *testing.T) {

@@ -110,6 +110,19 @@ func TestABlockedRequestIsToldTheRule(t *testing.T) {
 	}
 }
 
+func TestARequestIsKeptToItsSiteOnlyWhereTheSiteMatters(t *testing.T) {
+	r := newRig(t, policy.Policy{})
+	r.serveWeb(func(w http.ResponseWriter, request *http.Request) {
+		fmt.Fprintf(w, "%s %v %q", must(io.ReadAll(request.Body)), request.TransferEncoding, request.Header.Get("X-Host"))
+	})
+	for rule, want := range map[string]string{"a.test": `query [chunked] ""`, "*": `query [] "b.test"`} {
+		check(r.SetPolicy(allowing(rule)))
+		request := must(http.NewRequest("GET", "http://a.test/", strings.NewReader("query")))
+		request.Header.Set("X-Host", "b.test")
+		r.want(string(must(io.ReadAll(must(r.client(false).Do(request)).Body))), want)
+	}
+}
+
 func TestInjection(t *testing.T) {
 	r := newRig(t, withKey)
 	served := r.describe()

@@ -1,6 +1,7 @@
 package egress
 
 import (
+	"bytes"
 	"net"
 	"sync"
 	"time"
@@ -59,6 +60,11 @@ func (s *session) serveOther(found opening) {
 		}
 		return nil
 	}, func() {
+		if isWebPort(target.Port) && found == opensSSH && !s.serverAnswersSSH() {
+			s.refuse(audit.TCP, uncheckable("the client began with SSH, and the server did not"))
+			s.cut()
+			return
+		}
 		var both sync.WaitGroup
 		both.Go(func() { relay(s.guest, s.server) })
 		defer both.Wait()
@@ -69,4 +75,13 @@ func (s *session) serveOther(found opening) {
 		}
 		relay(s.server, s.guest)
 	})
+}
+
+// serverAnswersSSH sends the guest's greeting alone. A web server might skip that line and serve what follows it.
+func (s *session) serverAnswersSSH() bool {
+	const greeting = "SSH-"
+	s.setDeadline(time.Now().Add(handshakeTimeout))
+	defer s.setDeadline(time.Time{})
+	return s.guest.forward(s.server, bytes.IndexByte(s.guest.pending, '\n')+1) == nil &&
+		s.server.fill(len(greeting)) == nil && bytes.HasPrefix(s.server.pending, []byte(greeting))
 }

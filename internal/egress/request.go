@@ -129,32 +129,16 @@ func (x *exchange) check(m *policy.Matcher) *refusal {
 	return nil
 }
 
-// overrides are headers by which common frameworks let a request stand for another method or path.
-var overrides = []string{"x-http-method-override", "x-http-method", "x-method-override", "x-original-url", "x-rewrite-url"}
-
-// checkUnambiguous refuses a request that a server might take for other than its method and path say.
-func checkUnambiguous(r *http.Request) *refusal {
-	for name := range r.Header {
-		if slices.Contains(overrides, strings.ReplaceAll(strings.ToLower(name), "_", "-")) {
-			return uncheckable("the host has method or path rules, and the header " + name + " could get round them")
-		}
-	}
-	if r.URL.Query().Has("_method") {
-		return uncheckable("the host has method or path rules, and the parameter _method could get round them")
-	}
-	if (r.Method == http.MethodGet || r.Method == http.MethodHead) && r.ContentLength != 0 {
-		return uncheckable("the host has method or path rules, and a server could take the body of a " + r.Method + " for a second request")
-	}
-	return nil
-}
-
-// rewrite addresses the outgoing request. ReverseProxy has already dropped Forwarded and X-Forwarded-Host, which could name another site.
+// rewrite addresses the outgoing request.
 func (x *exchange) rewrite(r *httputil.ProxyRequest) {
 	out := r.Out
 	out.URL.Scheme, out.URL.User, out.URL.RawQuery = string(x.protocol), nil, r.In.URL.RawQuery
 	out.URL.Host = siteOf(x.site)
 	if strconv.Itoa(int(x.site.Port)) != schemePorts[out.URL.Scheme] {
 		out.URL.Host = net.JoinHostPort(out.URL.Host, strconv.Itoa(int(x.site.Port)))
+	}
+	if len(x.secrets) > 0 || !x.matcher.AnyName(x.site) {
+		keepToSite(out)
 	}
 	// After any other upgrade, such as to h2c, requests would pass unread.
 	if !strings.EqualFold(out.Header.Get("Upgrade"), "websocket") {

@@ -26,7 +26,6 @@ import (
 	"github.com/vishvananda/netlink"
 
 	"github.com/yurt-sandbox/yurt/internal/egress/audit"
-	"github.com/yurt-sandbox/yurt/internal/egress/credential"
 	"github.com/yurt-sandbox/yurt/internal/egress/policy"
 	"github.com/yurt-sandbox/yurt/internal/guest"
 	"github.com/yurt-sandbox/yurt/internal/tapnet"
@@ -86,11 +85,8 @@ func newRig(t testing.TB, p policy.Policy, adjust ...func(*rig, *NodeConfig)) *r
 		t.Skip("needs root, to make network namespaces")
 	}
 	r := &rig{TB: t, worldCA: newCA(t), brokerCA: newCA(t)}
-	r.guest, r.world, r.tap = r.namespace(), r.namespace(), r.namespace()
-	check(r.tap.Do(func() error { return cable(tapnet.Tap, r.guest, guest.HostAddr+"/29") }))
-	check(r.guest.Do(func() error {
-		return errors.Join(raise("peer", guest.Addr+"/29"), netlink.RouteAdd(&netlink.Route{Gw: net.ParseIP(guest.HostAddr)}))
-	}))
+	r.world = r.namespace()
+	r.linkGuest()
 	check(errors.Join(raise("lo"), cable("uplink", r.world, nodeAddr+"/24", "10.88.0.1/24")))
 	t.Cleanup(func() { check(netlink.LinkDel(must(netlink.LinkByName("uplink")))) })
 	check(r.world.Do(func() error { return raise("peer", serverAddr+"/24", privateAddr+"/24") }))
@@ -108,6 +104,24 @@ func newRig(t testing.TB, p policy.Policy, adjust ...func(*rig, *NodeConfig)) *r
 	r.Gateway = must(must(NewNode(settings)).Open(r.config))
 	t.Cleanup(func() { check(r.Close()) })
 	return r
+}
+
+func (r *rig) linkGuest() {
+	r.guest, r.tap = r.namespace(), r.namespace()
+	check(r.tap.Do(func() error { return cable(tapnet.Tap, r.guest, guest.HostAddr+"/29") }))
+	check(r.guest.Do(func() error {
+		return errors.Join(raise("peer", guest.Addr+"/29"), netlink.RouteAdd(&netlink.Route{Gw: net.ParseIP(guest.HostAddr)}))
+	}))
+}
+
+// neighbour is a second sandbox on the same node.
+func (r *rig) neighbour() *rig {
+	other, dir := &rig{TB: r.TB, config: r.config}, r.TempDir()
+	other.linkGuest()
+	other.config.StateDir, other.config.AuditPath, other.config.Namespace = dir, filepath.Join(dir, "audit"), other.tap
+	other.Gateway = must(r.node.Open(other.config))
+	r.Cleanup(func() { check(other.Close()) })
+	return other
 }
 
 func limited(limits Limits) func(*rig, *NodeConfig) {
@@ -280,30 +294,4 @@ func (r *rig) wantRule(rule string) {
 	if !slices.ContainsFunc(r.decisions(), func(d audit.Decision) bool { return d.Rule == rule }) {
 		r.Errorf("no decision by %s in %+v", rule, r.decisions())
 	}
-}
-
-// fakeBroker injects "value-of-NAME". The real one is tested in package credential and end to end.
-type fakeBroker struct {
-	ca  *testCA
-	err error
-}
-
-func (b *fakeBroker) Certificate(_ context.Context, host string) (*tls.Certificate, error) {
-	return new(b.ca.issue(host)), nil
-}
-
-func (b *fakeBroker) Inject(ctx context.Context, request *http.Request, rules []credential.Rule) (credential.Injection, error) {
-	return fakeInjection{request.Clone(ctx), rules[0].Secret}, b.err
-}
-
-type fakeInjection struct {
-	request *http.Request
-	secret  string
-}
-
-func (i fakeInjection) Secrets() []string { return []string{i.secret} }
-
-func (i fakeInjection) Send(transport http.RoundTripper) (*http.Response, error) {
-	i.request.Header.Set("Authorization", "value-of-"+i.secret)
-	return transport.RoundTrip(i.request)
 }
