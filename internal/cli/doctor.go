@@ -36,25 +36,37 @@ func (f finding) failure() bool { return f.Status == "failed" }
 
 func doctorCommand(a *App) *cobra.Command {
 	var asJSON bool
+	var trial sandboxTrial
 	cmd := &cobra.Command{
 		Use:   "doctor",
 		Short: "Check this machine and the API, and say how to fix what fails",
 		Long: `Check what 'yurt dev' needs of this machine. Where YURT_ADDR is set, also check
-the API and the key, and run a command in a real sandbox. Exit with 1 if a check fails.`,
+the API and the key, and run a command in a real sandbox. Exit with 1 if a check fails.
+
+With --egress, leave this machine out, and let root in that sandbox try to get round its network
+policy. The tries go only to addresses and names that are reserved for examples.`,
 		Args: takes(),
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			ctx, stop := signal.NotifyContext(cmd.Context(), os.Interrupt, syscall.SIGTERM)
 			defer stop()
 			hasAPI := a.Getenv("YURT_ADDR") != ""
-			findings := machineFindings(dev.Prerequisites(ctx), hasAPI)
+			if !hasAPI && trial != (sandboxTrial{}) {
+				return usagef(`--egress and --pool need an API: set YURT_ADDR and YURT_TOKEN, or for yurt dev run: eval "$(yurt env)"`)
+			}
+			var findings []finding
+			if !trial.egress {
+				findings = machineFindings(dev.Prerequisites(ctx), hasAPI)
+			}
 			if hasAPI {
-				findings = append(findings, a.apiFindings(ctx)...)
+				findings = append(findings, a.apiFindings(ctx, trial)...)
 			} else {
 				findings = append(findings, warned("api", "YURT_ADDR is not set, so none was checked; for yurt dev, run: eval \"$(yurt env)\""))
 			}
 			return a.printFindings(findings, asJSON)
 		},
 	}
+	cmd.Flags().BoolVar(&trial.egress, "egress", false, "check that a sandbox's network policy holds against root")
+	cmd.Flags().StringVar(&trial.pool, "pool", "", "take the sandbox from this `pool`")
 	jsonFlag(cmd, &asJSON)
 	return cmd
 }
@@ -93,7 +105,7 @@ func machineFindings(prerequisites []dev.Prerequisite, hasAPI bool) (findings []
 }
 
 // apiFindings stops at the first failure, since each check needs the one before.
-func (a *App) apiFindings(ctx context.Context) []finding {
+func (a *App) apiFindings(ctx context.Context, trial sandboxTrial) []finding {
 	addr := a.Getenv("YURT_ADDR")
 	c, err := client.New(addr, a.Getenv("YURT_TOKEN"))
 	if err != nil {
@@ -110,17 +122,23 @@ func (a *App) apiFindings(ctx context.Context) []finding {
 		return []finding{failed("api", fmt.Errorf("%w; start `sudo yurt dev` and run `yurt env` again, or correct YURT_ADDR", err))}
 	}
 	findings = append(findings, passed("key", fmt.Sprintf("%s of tenant %s", caller.KeyID, caller.Tenant)))
-	return append(findings, sandboxFinding(ctx, c))
+	return append(findings, trial.findings(ctx, c)...)
 }
 
-func sandboxFinding(ctx context.Context, c *client.Client) finding {
+// sandboxTrial is the checks that need a real sandbox.
+type sandboxTrial struct {
+	pool   string
+	egress bool
+}
+
+func (t sandboxTrial) findings(ctx context.Context, c *client.Client) []finding {
 	const name, hint = "sandbox", "`nomad job status` shows the pools, and `nomad node status -verbose` each node's driver"
 	ctx, cancel := context.WithTimeout(ctx, 5*time.Minute)
 	defer cancel()
 	started := time.Now()
-	sandbox, err := c.Create(ctx, model.CreateRequest{TimeoutSeconds: 300, Metadata: map[string]string{"purpose": "yurt doctor"}}, "")
+	sandbox, err := c.Create(ctx, model.CreateRequest{Pool: t.pool, TimeoutSeconds: 300, Metadata: map[string]string{"purpose": "yurt doctor"}}, "")
 	if err != nil {
-		return failed(name, fmt.Errorf("creating one: %w; %s", err, hint))
+		return []finding{failed(name, fmt.Errorf("creating one: %w; %s", err, hint))}
 	}
 	var output strings.Builder
 	exit, err := c.Run(ctx, sandbox.ID, model.CommandRequest{Command: []string{"uname", "-sr"}}, &output, &output)
@@ -128,14 +146,18 @@ func sandboxFinding(ctx context.Context, c *client.Client) finding {
 	if err == nil && exit.Code != 0 {
 		err = fmt.Errorf("uname ended with status %d", exit.Code)
 	}
+	var guards []finding
+	if err == nil && t.egress {
+		guards, err = egressFindings(ctx, c, sandbox.ID)
+	}
 	ending, cancel := context.WithTimeout(context.WithoutCancel(ctx), time.Minute)
 	defer cancel()
-	if err = errors.Join(err, c.Destroy(ending, sandbox.ID)); err != nil {
-		return failed(name, fmt.Errorf("using %s: %w; `nomad alloc status %s` shows its events", sandbox.ID, err, sandbox.AllocID))
+	err = errors.Join(err, c.Destroy(ending, sandbox.ID))
+	itself := passed(name, fmt.Sprintf("ran %.40s on %s, in %s", strings.TrimSpace(output.String()), sandbox.VMM, took))
+	if err != nil {
+		itself = failed(name, fmt.Errorf("using %s: %w; `nomad alloc status %s` shows its events", sandbox.ID, err, sandbox.AllocID))
+	} else if sandbox.VMM != "firecracker" {
+		itself = warned(name, itself.Detail+": only Firecracker is a security boundary")
 	}
-	detail := fmt.Sprintf("ran %.40s on %s, in %s", strings.TrimSpace(output.String()), sandbox.VMM, took)
-	if sandbox.VMM != "firecracker" {
-		return warned(name, detail+": only Firecracker is a security boundary")
-	}
-	return passed(name, detail)
+	return append([]finding{itself}, guards...)
 }
