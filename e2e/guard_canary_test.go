@@ -17,9 +17,11 @@ import (
 )
 
 func TestGuardCanaries(t *testing.T) {
+	t.Parallel()
 	s := stack.Shared(t)
 	// Small disks are quick to read, and the two sandboxes are clones of one snapshot.
-	p, neighbour := newProber(t, s, "--disk", "128M"), s.Sandbox(t, "--disk", "128M")
+	small := []string{"--template", "slim", "--disk", "64M"}
+	p, neighbour := newProber(t, s, small...), s.Sandbox(t, small...)
 	onNode, nextDoor, own := "node-"+rand.Text(), "neighbour-"+rand.Text(), "own-"+rand.Text()
 
 	for _, dir := range []string{s.DataDir, t.TempDir()} {

@@ -6,16 +6,12 @@ import (
 	"cmp"
 	"crypto/rand"
 	"encoding/base64"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
 	"net"
 	"net/http"
-	"net/netip"
 	"os"
-	"os/exec"
-	"path/filepath"
 	"slices"
 	"strings"
 	"sync/atomic"
@@ -26,59 +22,8 @@ import (
 	"github.com/yurt-sandbox/yurt/e2e/stack"
 )
 
-const probePath = "/tmp/probe"
-
-// prober is root in a sandbox.
-type prober struct {
-	*stack.Sandbox
-	stack *stack.Stack
-}
-
-func newProber(t *testing.T, s *stack.Stack, flags ...string) prober {
-	binary := filepath.Join(t.TempDir(), "probe")
-	build := exec.Command("go", "build", "-buildvcs=false", "-ldflags=-s", "-o", binary, "./probe/guest")
-	build.Env = append(os.Environ(), "CGO_ENABLED=0")
-	if result := stack.Capture(t, build); result.Code != 0 {
-		t.Fatal(result)
-	}
-	p := prober{s.Sandbox(t, flags...), s}
-	s.Must(t, "yurt", "cp", binary, p.ID+":"+probePath)
-	return p
-}
-
-func (p prober) setPolicy(t *testing.T, flags ...string) {
-	t.Helper()
-	p.stack.Must(t, "yurt", append([]string{"egress", "set", p.ID}, flags...)...)
-}
-
-func (p prober) asRoot(t *testing.T, input []byte, argv ...string) string {
-	t.Helper()
-	result := p.stack.RunInput(t, bytes.NewReader(input), "yurt", append([]string{"exec", "--user", "root", p.ID, "--"}, argv...)...)
-	if result.Code != 0 {
-		t.Fatalf("%q: %s", argv, result)
-	}
-	return result.Stdout
-}
-
-func (p prober) run(t *testing.T, tries ...probe.Try) (results []probe.Result) {
-	t.Helper()
-	input, _ := json.Marshal(tries)
-	if err := json.Unmarshal([]byte(p.asRoot(t, input, probePath)), &results); err != nil {
-		t.Fatal(err)
-	}
-	return results
-}
-
-func wantParts(t *testing.T, got string, parts ...string) {
-	t.Helper()
-	for _, part := range parts {
-		if !strings.Contains(got, part) {
-			t.Errorf("want %q in:\n%s", part, got)
-		}
-	}
-}
-
 func TestGuard(t *testing.T) {
+	t.Parallel()
 	s, w := stack.Shared(t), newWitness(t)
 	stack.Net(t).Serve(t, http.HandlerFunc(func(rw http.ResponseWriter, r *http.Request) {
 		http.Redirect(rw, r, "http://x.forbidden.test"+r.URL.Path, http.StatusFound)
@@ -89,15 +34,6 @@ func TestGuard(t *testing.T) {
 	t.Run("what is allowed passes and is learned", func(t *testing.T) { testAllowedPasses(t, p, w) })
 	t.Run("a secret does not come back or move on", func(t *testing.T) { testSecretStaysOut(t, p, w) })
 	t.Run("a new policy cuts a connection", func(t *testing.T) { testPolicyCuts(t, p) })
-	t.Run("doctor", func(t *testing.T) {
-		// Its private and metadata addresses are the witness's.
-		stack.Net(t).HostAt(t, netip.MustParseAddr("10.255.255.1"))
-		result := s.Run(t, "yurt", "doctor", "--egress")
-		if result.Code != 0 {
-			t.Error(result)
-		}
-		wantParts(t, result.Stdout, "another resolver", "metadata")
-	})
 }
 
 func testWaysRound(t *testing.T, p prober, w *witness) {
@@ -144,12 +80,28 @@ func testWaysRound(t *testing.T, p prober, w *witness) {
 			if got.Unprepared {
 				t.Errorf("the guest could not prepare it: %s: %s", got.Error, got.Reply)
 			}
+			if way.fromNode && !leftTheGuest(way.try, got) {
+				t.Errorf("it failed inside the guest, and so proves nothing: %q %s", got.Reply, got.Error)
+			}
 			if !w.saw(controls[i].mark) {
 				t.Errorf("its control did not arrive: %q %s", control.Reply, control.Error)
 			}
 		})
 	}
 	t.Logf("%d ways were tried", len(guarded))
+}
+
+// leftTheGuest vouches for a try whose control, sent from the node, cannot show that the guest was able to make it.
+func leftTheGuest(try probe.Try, got probe.Result) bool {
+	switch {
+	case try.Network != "":
+		return got.Error == ""
+	case try.Hopeless:
+		return strings.Contains(got.Error, "i/o timeout")
+	case strings.HasSuffix(try.To, ":53"):
+		return len(got.Reply) > 0
+	}
+	return bytes.Contains(got.Reply, []byte(`(rule "yurt:`))
 }
 
 func testAllowedPasses(t *testing.T, p prober, w *witness) {

@@ -175,7 +175,7 @@ func (w *witness) secureWeb(conn net.Conn) {
 }
 
 // web is as gullible as a web server can be. It takes any lines for a request's head, heeds
-// a GET's body length no more than some servers do, and goes on reading requests after an upgrade.
+// a GET's body length no more than some servers do, and goes on reading after an upgrade or an error.
 func (w *witness) web(conn net.Conn) {
 	page, in := w.page(), bufio.NewReader(conn)
 	for {
@@ -184,6 +184,9 @@ func (w *witness) web(conn net.Conn) {
 			line, err := in.ReadString('\n')
 			if fmt.Fprint(page, line); err != nil {
 				return
+			}
+			if strings.HasPrefix(line, "SSH-") {
+				fmt.Fprint(conn, "HTTP/1.1 400 Bad Request\r\nContent-Length: 0\r\n\r\n")
 			}
 			head += strings.ToLower(line)
 			if value, ok := strings.CutPrefix(strings.ToLower(line), "content-length:"); ok {
