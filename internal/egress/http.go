@@ -30,12 +30,13 @@ var quiet = slog.NewLogLogger(slog.DiscardHandler, slog.LevelError)
 func (s *session) serveHTTP(conn net.Conn, protocol audit.Protocol) {
 	s.setDeadline(time.Time{})
 	p := &httpProxy{session: s, protocol: protocol}
+	p.unserved.Store(protocol == audit.HTTP) // its first bytes have been seen
 	p.http1, p.http2 = s.newTransports()
 	s.whileAllowed(protocol, s.connectionCheck(), func() {
-		s.runServer(conn, p)
+		s.runServer(conn, p, p.noteState)
 		p.http1.CloseIdleConnections()
 		p.http2.CloseIdleConnections()
-		if !p.served.Load() && protocol == audit.HTTP {
+		if p.unserved.Load() {
 			s.refuse(protocol, uncheckable("the request is not valid HTTP, or its headers are too large"))
 		}
 	})
@@ -76,10 +77,11 @@ func (s *session) newTransports() (usual, clearHTTP2 *http.Transport) {
 }
 
 // runServer serves one connection until it is closed.
-func (s *session) runServer(conn net.Conn, handler http.Handler) {
+func (s *session) runServer(conn net.Conn, handler http.Handler, onState func(net.Conn, http.ConnState)) {
 	server := &http.Server{
 		Handler:                      handler,
 		BaseContext:                  func(net.Listener) context.Context { return s.ctx },
+		ConnState:                    onState,
 		ReadHeaderTimeout:            handshakeTimeout,
 		IdleTimeout:                  httpIdle,
 		MaxHeaderBytes:               s.g.node.limits.HeaderBytes,

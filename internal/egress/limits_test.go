@@ -1,8 +1,10 @@
 package egress
 
 import (
+	"crypto/tls"
 	"errors"
 	"fmt"
+	"io"
 	"net/http"
 	"strings"
 	"testing"
@@ -11,6 +13,7 @@ import (
 	"github.com/miekg/dns"
 
 	"github.com/yurt-sandbox/yurt/internal/egress/audit"
+	"github.com/yurt-sandbox/yurt/internal/egress/policy"
 	"github.com/yurt-sandbox/yurt/vault/vaulttest"
 )
 
@@ -83,4 +86,32 @@ func TestASandboxAtItsLimitsLeavesItsNeighbourAlone(t *testing.T) {
 		recorded = append(recorded, fmt.Sprint(d.Verdict, " ", d.Protocol))
 	}
 	neighbour.want(strings.Join(recorded, ", "), "allow dns, allow tcp")
+}
+
+func TestARequestThatCannotBeReadIsRecorded(t *testing.T) {
+	r := newRig(t, policy.Policy{Allow: []string{"a.test"}, Inspect: true}, limited(Limits{HeaderBytes: 1 << 10}))
+	r.describe()
+	for _, http2 := range []bool{false, true} { // these end well, and must leave no refusal
+		client := r.client(http2)
+		r.want(fetch(client, "GET", "https://a.test/")+fetch(client, "GET", "http://a.test/"), "[]200")
+		client.CloseIdleConnections()
+	}
+	for status, header := range map[string]string{"400 Bad": "Host: b.test", "431 Request": "Long: " + strings.Repeat("x", 6<<10)} {
+		conn := tls.Client(must(r.dial("a.test:443")), r.clientTLS("a.test"))
+		fmt.Fprintf(conn, "GET / HTTP/1.1\r\nHost: a.test\r\n%s\r\n\r\n", header)
+		reply, _ := io.ReadAll(conn)
+		r.want(string(reply), status)
+	}
+	refusals := func() (count int) {
+		for _, d := range r.decisions() {
+			if d.Rule == policy.RuleUncheckable {
+				count++
+			}
+		}
+		return count
+	}
+	vaulttest.Eventually(t, "both to be recorded", func() bool { return refusals() >= 2 })
+	if check(r.Close()); refusals() != 2 {
+		t.Errorf("want two refusals in %+v", r.decisions())
+	}
 }

@@ -24,7 +24,14 @@ type httpProxy struct {
 	*session
 	protocol     audit.Protocol
 	http1, http2 *http.Transport
-	served       atomic.Bool
+	// unserved says that a request has begun and not reached ServeHTTP. net/http refuses a broken one without a word.
+	unserved atomic.Bool
+}
+
+func (p *httpProxy) noteState(_ net.Conn, state http.ConnState) {
+	if state == http.StateActive || state == http.StateIdle {
+		p.unserved.Store(state == http.StateActive)
+	}
 }
 
 // exchange is one request and its response.
@@ -40,7 +47,7 @@ type exchange struct {
 }
 
 func (p *httpProxy) ServeHTTP(w http.ResponseWriter, r *http.Request) {
-	p.served.Store(true)
+	p.unserved.Store(false)
 	x := &exchange{httpProxy: p, in: r, record: p.decision(p.protocol)}
 	x.record.Method, x.record.Path = r.Method, cmp.Or(r.URL.EscapedPath(), "/")
 	if !p.g.requests.TryAcquire(1) {

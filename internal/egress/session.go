@@ -186,14 +186,14 @@ func (s *session) explain(why *refusal) {
 	reply := http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { why.reply(w, destination) })
 	switch {
 	case found == opensHTTP:
-		s.runServer(s.guest, reply)
+		s.runServer(s.guest, reply, nil)
 	case found != opensTLS || why.verdict != audit.Deny:
 		s.guest.reset()
 	case s.target.Direct: // no certificates are made for whatever address a guest cares to try
 		_, _ = s.guest.Write(accessDenied)
 	default:
 		if conn, failure := s.endTLS(); failure == nil {
-			s.runServer(conn, reply)
+			s.runServer(conn, reply, nil)
 		}
 	}
 }
