@@ -83,6 +83,7 @@ func cliLists(t *testing.T, s *stack.Stack, id string) bool {
 }
 
 func TestCLIRunLeavesNoSandbox(t *testing.T) {
+	t.Parallel()
 	s := stack.Shared(t)
 	for name, test := range map[string]struct {
 		then   string
@@ -108,6 +109,7 @@ func TestCLIRunLeavesNoSandbox(t *testing.T) {
 }
 
 func TestCLIKeepsASandboxAliveOnlyWhileItLives(t *testing.T) {
+	t.Parallel()
 	s := stack.Shared(t)
 	run := startCLI(t, s, "run", "--timeout", "4s", "--", "sh", "-c", "echo $YURT_SANDBOX_ID; sleep 10; echo outlived; exec sleep 600")
 	id := run.await(t, "\n")
@@ -123,6 +125,7 @@ func TestCLIKeepsASandboxAliveOnlyWhileItLives(t *testing.T) {
 }
 
 func TestCLIInASandbox(t *testing.T) {
+	t.Parallel()
 	s := stack.Shared(t)
 	box := s.Sandbox(t)
 	awaitNoCommands := func(t *testing.T) {

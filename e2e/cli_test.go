@@ -17,6 +17,7 @@ import (
 
 // TestCLIScripts runs the stories in testdata/cli. They share the sandbox $ID.
 func TestCLIScripts(t *testing.T) {
+	t.Parallel()
 	s := stack.Shared(t)
 	box := s.Sandbox(t, "--env", "GREETING=hello")
 	stack.Net(t).Serve(t, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {

@@ -15,6 +15,7 @@ import (
 )
 
 // One stack goes through all the ways that a run can end. Its data directory is long and odd.
+// It is not parallel: it occupies ports that another stack could be about to bind.
 func TestDevKeepsItsDataAndLeavesNothingElse(t *testing.T) {
 	dir := stack.NewDataDir(t, ` it's "odd" ${HOME} é `+strings.Repeat("long", 30))
 	s := stack.Start(t, stack.Options{DataDir: dir, Template: "slim"})
@@ -98,14 +99,19 @@ func TestDevKeepsItsDataAndLeavesNothingElse(t *testing.T) {
 }
 
 func TestDevRunsACommand(t *testing.T) {
+	t.Parallel()
 	dir := stack.NewDataDir(t, "")
-	cmd := devCommand(dir, "--", "sh", "-c", `yurt list >&2 && nomad job status yurt-base >&2 && vault token lookup >&2 && cat; exit 7`)
+	cmd := devCommand(dir, "--", "sh", "-c", `{ "$0" && nomad job status yurt-base && vault token lookup; } >&2 </dev/null && cat; exit 7`,
+		stack.RepoPath("scripts", "first-sandbox"))
 	cmd.Stdin = strings.NewReader("through\n")
 	// Settings for the user's own cluster would break each part, if they got that far.
 	cmd.Env = append(os.Environ(), "NOMAD_REGION=elsewhere", "VAULT_CACERT=/nonexistent", "VAULT_LOG_LEVEL=nonsense")
 	result := stack.Capture(t, cmd)
 	if result.Code != 7 || result.Stdout != "through\n" {
 		t.Errorf("want status 7 and the command's output alone, got %s", result)
+	}
+	if !strings.Contains(result.Stderr, "Template slim: booting") || !strings.Contains(result.Stderr, "Hello from inside a microVM.") {
+		t.Errorf("want progress, and the greeting that `make run` ends with, got %s", result.Stderr)
 	}
 	if stack.VMM() == "qemu" && !strings.Contains(result.Stderr, "NO SECURITY BOUNDARY") {
 		t.Errorf("no warning about QEMU in %s", result.Stderr)
@@ -114,6 +120,7 @@ func TestDevRunsACommand(t *testing.T) {
 }
 
 func TestDevInterruptedWhileStarting(t *testing.T) {
+	t.Parallel()
 	dir := stack.NewDataDir(t, "")
 	for _, part := range []stack.Part{stack.Vault, stack.NomadClient} {
 		cmd := devCommand(dir)
@@ -139,6 +146,7 @@ func TestDevInterruptedWhileStarting(t *testing.T) {
 }
 
 func TestDevRefusals(t *testing.T) {
+	t.Parallel()
 	foreign := stack.NewDataDir(t, "")
 	if err := os.Mkdir(filepath.Join(foreign, "vault"), 0o700); err != nil {
 		t.Fatal(err)

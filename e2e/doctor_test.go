@@ -9,6 +9,7 @@ import (
 )
 
 func TestDoctor(t *testing.T) {
+	t.Parallel()
 	s := stack.Shared(t)
 	for _, c := range []struct {
 		name   string

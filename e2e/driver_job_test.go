@@ -18,13 +18,14 @@ type plainJob struct {
 	stack   *stack.Stack
 	id      string
 	allocID string
+	nodeID  string
 }
 
 // runJob submits a job whose group and task hold the given HCL, and waits for its allocation.
 func runJob(t *testing.T, s *stack.Stack, id, group, task string) *plainJob {
 	t.Helper()
 	if !strings.Contains(task, "resources {") {
-		task += "\nresources {\n cpu = 100\n memory = 256\n}"
+		task += "\nresources {\n cpu = 100\n memory = 512\n}" // the pool's size, whose snapshot is there
 	}
 	hcl := fmt.Sprintf(`job %q {
 		type = "batch"
@@ -57,7 +58,7 @@ func findJob(t *testing.T, s *stack.Stack, id string) *plainJob {
 		if err != nil || len(allocs) == 0 {
 			return errors.Join(err, errors.New("no allocation"))
 		}
-		job.allocID = allocs[0].ID
+		job.allocID, job.nodeID = allocs[0].ID, allocs[0].NodeID
 		return nil
 	})
 	return job
@@ -115,7 +116,7 @@ func taskHistory(alloc *nomad.Allocation) string {
 func (j *plainJob) awaitLog(t *testing.T, stream, want string) (log string) {
 	t.Helper()
 	stack.Eventually(t, fmt.Sprintf("%s has %q", stream, want), func() error {
-		file, err := j.stack.Nomad.AllocFS().Cat(&nomad.Allocation{ID: j.allocID}, "alloc/logs/vm."+stream+".0", nil)
+		file, err := j.stack.Nomad.AllocFS().Cat(&nomad.Allocation{ID: j.allocID, NodeID: j.nodeID}, "alloc/logs/vm."+stream+".0", nil)
 		if err != nil {
 			return err
 		}

@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"bufio"
 	"errors"
 	"fmt"
 	"net/http"
@@ -9,6 +10,7 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/yurt-sandbox/yurt/e2e/stack"
 )
@@ -73,18 +75,22 @@ func TestSandboxesOutliveThePluginAndTheAgent(t *testing.T) {
 	}
 }
 
-// awaitConsole reads a guest's serial console from the node's disk, which needs no plugin.
+// awaitConsole reads a guest's serial console from the VMM's pipe, since it is the plugin that writes console.log.
 func awaitConsole(t *testing.T, s *stack.Stack, id, want string) {
 	t.Helper()
-	stack.Eventually(t, "the console shows "+want, func() error {
-		found, _ := filepath.Glob(filepath.Join(s.DataDir, "*", "sandboxes", id, "vm", "console.log"))
-		if len(found) != 1 {
-			return fmt.Errorf("consoles: %q", found)
+	pipe, err := os.OpenFile(filepath.Join(s.DataDir, "node", "sandboxes", id, "vm", "console.pipe"), os.O_RDWR, 0)
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer pipe.Close()
+	if err := pipe.SetReadDeadline(time.Now().Add(stack.Patience)); err != nil {
+		t.Fatal(err)
+	}
+	lines := bufio.NewScanner(pipe)
+	for lines.Scan() {
+		if strings.Contains(lines.Text(), want) {
+			return
 		}
-		console, err := os.ReadFile(found[0])
-		if err != nil || !strings.Contains(string(console), want) {
-			return errors.Join(err, fmt.Errorf("it shows %q", console))
-		}
-		return nil
-	})
+	}
+	t.Fatalf("waiting for the console to show %s: %v", want, lines.Err())
 }

@@ -18,6 +18,7 @@ import (
 )
 
 func TestDriverRunsTheExampleJob(t *testing.T) {
+	t.Parallel()
 	s := stack.Shared(t)
 	s.Must(t, "nomad", "job", "run", "-detach", stack.RepoPath("jobs", "sandbox.nomad.hcl"))
 	job := findJob(t, s, "yurt-sandbox")
@@ -40,6 +41,7 @@ func TestDriverRunsTheExampleJob(t *testing.T) {
 }
 
 func TestDriverDoesWhatNomadUsersExpect(t *testing.T) {
+	t.Parallel()
 	s := stack.Shared(t)
 	artifacts := stack.Net(t).Serve(t, http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { fmt.Fprint(w, "fetched") }), "artifacts.example")
 	setMotto := func(motto string) {
@@ -187,6 +189,7 @@ func taskDirOf(t *testing.T, s *stack.Stack, allocID string) string {
 }
 
 func TestDriverKillsATaskThatOutstaysItsKillTimeout(t *testing.T) {
+	t.Parallel()
 	s := stack.Shared(t)
 	job := runJob(t, s, "stubborn", "", shellConfig(`trap 'echo "not yet"' TERM; id -un; while :; do sleep 1000 & wait; done`, "")+`
 		user         = "root"
@@ -201,13 +204,15 @@ func TestDriverKillsATaskThatOutstaysItsKillTimeout(t *testing.T) {
 }
 
 func TestDriverNamesWhatIsWrongWithAJob(t *testing.T) {
+	t.Parallel()
 	s := stack.Shared(t)
+	const plain = "config { template = \"base\" }\n" // Nomad refuses an empty block.
 	for name, c := range map[string]struct{ group, task, want string }{
 		"misspelt":     {"", `config { comand = "true" }`, `comand`},
 		"template":     {"", `config { template = "ubuntu" }`, `"ubuntu"`},
-		"memory":       {"", "config {}\nresources {\n memory = 64\n}", "set resources.memory to at least 192"},
-		"agent-port":   {"network {\n port \"x\" { to = 49983 }\n}", "config {}", "belongs to yurt's agent"},
-		"control-port": {"network {\n port \"x\" { static = 49982 }\n}", "config {}", "belongs to yurt's agent"},
+		"memory":       {"", plain + "resources {\n memory = 64\n}", "set resources.memory to at least 192"},
+		"agent-port":   {"network {\n port \"x\" { to = 49983 }\n}", plain, "belongs to yurt's agent"},
+		"control-port": {"network {\n port \"x\" { static = 49982 }\n}", plain, "belongs to yurt's agent"},
 		"rule":         {"", "config {\n egress { allow = [\"a..b\"] }\n}", "a..b"},
 		"no-identity":  {"", "config {\n egress {\n credential {\n host = \"a.example\"\n secret = \"a\"\n}\n}\n}", `identity { name = "yurt_egress"`},
 	} {

@@ -59,6 +59,7 @@ var layers = []struct {
 }
 
 func TestLayers(t *testing.T) {
+	t.Parallel()
 	if _, err := os.Stat(stack.RepoPath("go.mod")); err != nil {
 		t.Skip("this test reads the source, which is not here")
 	}

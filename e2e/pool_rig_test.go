@@ -71,7 +71,7 @@ func (r poolRig) ctx() context.Context {
 func (r poolRig) runPool(variables ...string) {
 	r.Helper()
 	args := []string{"job", "run"}
-	for _, variable := range append([]string{"template=slim", "memory=192", "cpu=50"}, variables...) {
+	for _, variable := range append([]string{"template=slim", "memory=192"}, variables...) {
 		args = append(args, "-var", variable)
 	}
 	r.stack.Must(r, "nomad", append(args, stack.RepoPath("jobs", "pool.nomad.hcl"))...)

@@ -20,6 +20,7 @@ import (
 // TestPool runs on a node with room for 8 of the smallest sandboxes. Each step sets the pool as it
 // needs it, and ends with no sandbox running.
 func TestPool(t *testing.T) {
+	t.Parallel()
 	rig := newPoolRig(t, stack.Options{Template: "slim", NodeMemoryMiB: 8 * 192})
 	for _, step := range []struct {
 		name string
@@ -115,9 +116,15 @@ func (r poolRig) testOddSize() {
 		r.Errorf("slots were given up in vain: had %v, have %v", warm, now)
 	}
 
-	sandbox := r.create(model.CreateRequest{MemoryMB: 384, DiskMB: 256})
+	sandbox := r.create(model.CreateRequest{VCPUs: 2, MemoryMB: 384, DiskMB: 256})
 	if sandbox.MemoryMB != 384 || sandbox.DiskMB != 256 || sandbox.Start.Warm || !strings.Contains(sandbox.Start.ColdReason, "size") {
 		r.Errorf("got %+v with %+v", sandbox, sandbox.Start)
+	}
+	var cpus, memory, disk int
+	seen := r.output(sandbox.ID, "sh", "-c", `echo $(nproc) $(free -m | awk '/Mem/ { print $2 }') $(df -m --output=size / | tail -1)`)
+	// The guest's kernel and file system keep a part for themselves.
+	if _, err := fmt.Sscan(seen, &cpus, &memory, &disk); err != nil || cpus != 2 || memory < 240 || memory > 320 || disk < 200 || disk > 256 {
+		r.Errorf("the guest's CPUs, memory and disk are %q", seen)
 	}
 	if now := r.awaitWarm(6, "slim"); slices.ContainsFunc(now, func(id string) bool { return !slices.Contains(warm, id) }) {
 		r.Errorf("more slots were given up than needed: had %v, have %v", warm, now)

@@ -125,6 +125,7 @@ func (c v1Caller) create(t *testing.T, body string, headers ...string) model.San
 }
 
 func TestV1(t *testing.T) {
+	t.Parallel()
 	s := stack.Shared(t)
 	c := newV1Caller(t, s)
 	const create = `{"timeout_seconds": 1800, "metadata": {"test": "v1", "odd key": "a=b&c"}, "egress": {"allow": []}}`

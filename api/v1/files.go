@@ -76,9 +76,12 @@ func (s *server) ListFiles(w http.ResponseWriter, r *http.Request, id model.ID, 
 func (s *server) MakeDirectory(w http.ResponseWriter, r *http.Request, id model.ID, params model.MakeDirectoryParams) {
 	s.askGuest(w, r, id, func(guest *envd.Client) (any, error) {
 		entry, err := guest.MakeDir(r.Context(), params.User, params.Path)
-		if fault.CodeOf(err) == fault.Conflict {
+		// The agent answers as E2B's does: a directory that exists is a conflict, and a file in the way is invalid.
+		if code := fault.CodeOf(err); code == fault.Conflict || code == fault.Invalid {
 			if existing, err := guest.Stat(r.Context(), params.User, params.Path); err == nil && existing.Type == envd.Directory {
 				return fileOf(existing), nil
+			} else if err == nil {
+				return nil, fault.New(fault.Conflict, "%q exists and is not a directory", params.Path)
 			}
 		}
 		return fileOf(entry), err
