@@ -107,10 +107,14 @@ func (d *Driver) Start(ctx context.Context, task plugin.Task) error {
 	}
 	if err := s.Ready(ctx); err != nil {
 		// If it is Nomad that went away, the sandbox carries on and Nomad's next start finds it.
-		if _, interrupted := s.Wait(ctx); interrupted == nil {
-			err = errors.Join(err, s.Collect())
+		outcome, interrupted := s.Wait(ctx)
+		if interrupted != nil {
+			return err
 		}
-		return err
+		// A slot that was retired before it was ready has not failed, and must not make its pool back off.
+		if outcome.Failed {
+			return errors.Join(err, s.Collect())
+		}
 	}
 	d.mu.Lock()
 	defer d.mu.Unlock()

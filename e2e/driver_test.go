@@ -207,7 +207,7 @@ func TestDriverNamesWhatIsWrongWithAJob(t *testing.T) {
 	t.Parallel()
 	s := stack.Shared(t)
 	const plain = "config { template = \"base\" }\n" // Nomad refuses an empty block.
-	for name, c := range map[string]struct{ group, task, want string }{
+	cases := map[string]struct{ group, task, want string }{
 		"misspelt":     {"", `config { comand = "true" }`, `comand`},
 		"template":     {"", `config { template = "ubuntu" }`, `"ubuntu"`},
 		"memory":       {"", plain + "resources {\n memory = 64\n}", "set resources.memory to at least 192"},
@@ -215,10 +215,15 @@ func TestDriverNamesWhatIsWrongWithAJob(t *testing.T) {
 		"control-port": {"network {\n port \"x\" { static = 49982 }\n}", plain, "belongs to yurt's agent"},
 		"rule":         {"", "config {\n egress { allow = [\"a..b\"] }\n}", "a..b"},
 		"no-identity":  {"", "config {\n egress {\n credential {\n host = \"a.example\"\n secret = \"a\"\n}\n}\n}", `identity { name = "yurt_egress"`},
-	} {
+	}
+	// Nomad takes seconds to close the logs of a task that never wrote to them, so all run at once.
+	jobs := map[string]*plainJob{}
+	for name, c := range cases {
+		jobs[name] = runJob(t, s, "wrong-"+name, c.group, c.task)
+	}
+	for name, c := range cases {
 		t.Run(name, func(t *testing.T) {
-			t.Parallel()
-			alloc := runJob(t, s, "wrong-"+name, c.group, c.task).await(t, "dead")
+			alloc := jobs[name].await(t, "dead")
 			if history := taskHistory(alloc); !alloc.TaskStates["vm"].Failed || !strings.Contains(history, c.want) {
 				t.Errorf("want a failure that says %q, got:\n%s", c.want, history)
 			}

@@ -21,7 +21,7 @@ import (
 // needs it, and ends with no sandbox running.
 func TestPool(t *testing.T) {
 	t.Parallel()
-	rig := newPoolRig(t, stack.Options{Template: "slim", NodeMemoryMiB: 8 * 192})
+	rig := newPoolRig(t, stack.Options{NodeMemoryMiB: 8 * 192})
 	for _, step := range []struct {
 		name string
 		run  func(poolRig)
@@ -191,13 +191,13 @@ func (r poolRig) testChange() {
 	if grown := r.awaitWarm(3, "slim"); !slices.Contains(grown, first[0]) {
 		r.Errorf("growing the pool replaced its slot: had %v, have %v", first, grown)
 	}
-	r.runPool("size=1", "template=base")
+	r.runPool("size=1", "template=base", "memory=512") // the shape whose snapshot other tests have made
 	r.awaitWarm(1, "base")
 	if fresh := r.create(model.CreateRequest{}); fresh.Template != "base" || !fresh.Start.Warm {
 		r.Errorf("after the change a create gives %s with %+v", fresh.Template, fresh.Start)
 	}
 	// The old template has no pool now, and is still to be had.
-	if old := r.create(model.CreateRequest{Template: "slim"}); old.Template != "slim" || old.Start.Warm {
+	if old := r.create(model.CreateRequest{Template: "slim", MemoryMB: 192}); old.Template != "slim" || old.Start.Warm {
 		r.Errorf("a create of slim gives %s with %+v", old.Template, old.Start)
 	}
 
@@ -244,11 +244,14 @@ func (r poolRig) testCancel() {
 		_, err := r.api.Create(ctx, model.CreateRequest{DiskMB: 777}, "cancelled")
 		failed <- err
 	}()
+	var allocID string
 	stack.Eventually(r, "the create to hold a slot", func() error {
 		slots, err := r.node.List(ctx)
-		if !slices.ContainsFunc(slots, func(s node.Sandbox) bool { return s.State == node.Claiming }) {
+		held := slices.IndexFunc(slots, func(s node.Sandbox) bool { return s.State == node.Claiming })
+		if held < 0 {
 			return errors.Join(errors.New("it holds none"), err)
 		}
+		allocID = slots[held].AllocID
 		return nil
 	})
 	if cancel(); <-failed == nil {
@@ -257,6 +260,11 @@ func (r poolRig) testCancel() {
 	r.awaitNothingBut(0)
 	if left, err := r.node.List(r.ctx()); err != nil || len(left) != 0 {
 		r.Errorf("the node has %+v, %v", left, err)
+	}
+	// A failure here would be logged as an error, and would hold back the pool's refills.
+	alloc, _, err := r.stack.Nomad.Allocations().Info(allocID, nil)
+	if r.check(err); alloc.ClientStatus != nomad.AllocClientStatusComplete {
+		r.Errorf("the slot that was given up is %s:\n%s", alloc.ClientStatus, taskHistory(alloc))
 	}
 }
 

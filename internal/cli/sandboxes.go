@@ -2,6 +2,7 @@ package cli
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -64,6 +65,13 @@ func listCommand(a *App) *cobra.Command {
 	flags.Var(pairFlag(&metadata, nil), "metadata", "only those with this label (repeatable)")
 	flags.StringVar(&params.Template, "template", "", "only those of the template with this `name`")
 	flags.StringVar(&params.Pool, "pool", "", "only those of the pool with this `name`")
+	flags.Var(funcFlag{"time", func(text string) (err error) {
+		if params.StartedAfter, err = time.Parse(time.RFC3339, text); err != nil {
+			return errors.New("want a time such as 2026-01-02T15:04:05Z")
+		}
+		return nil
+	}}, "started-after", "only those started after this time, such as 2026-01-02T15:04:05Z")
+	flags.BoolVar(&params.OldestFirst, "oldest-first", false, "list the oldest first")
 	flags.BoolVarP(&quiet, "quiet", "q", false, "print only ids")
 	jsonFlag(cmd, &asJSON)
 	return cmd
