@@ -150,7 +150,7 @@ func (d *Driver) sandbox(taskID string) (*sandbox.Sandbox, error) {
 	}
 	host, err := d.node.openHost()
 	if err != nil {
-		return nil, errClosed{err}
+		return nil, fmt.Errorf("%w: %w", errClosed, err)
 	}
 	if s := host.Find(task.AllocID, task.Name); s != nil {
 		return s, nil
@@ -159,13 +159,13 @@ func (d *Driver) sandbox(taskID string) (*sandbox.Sandbox, error) {
 }
 
 // errClosed means that the node's sandboxes are out of reach for now. Their VMs may well be running.
-type errClosed struct{ error }
+var errClosed = errors.New("cannot reach the node's sandboxes")
 
 // Wait implements plugin.Driver.
 func (d *Driver) Wait(ctx context.Context, taskID string) (plugin.Exit, error) {
 	s, err := d.sandbox(taskID)
 	// Reporting an exit here would have Nomad start a second copy beside a VM that still runs.
-	for errors.As(err, new(errClosed)) && ctx.Err() == nil {
+	for errors.Is(err, errClosed) && ctx.Err() == nil {
 		time.Sleep(time.Second)
 		s, err = d.sandbox(taskID)
 	}

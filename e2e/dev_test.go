@@ -2,6 +2,7 @@ package e2e
 
 import (
 	"bufio"
+	"errors"
 	"fmt"
 	"net"
 	"os"
@@ -49,6 +50,20 @@ func TestDevKeepsItsDataAndLeavesNothingElse(t *testing.T) {
 		environ, err := os.ReadFile(fmt.Sprintf("/proc/%d/environ", s.PID(t, part)))
 		if err != nil || strings.Contains(string(environ), s.Vars["NOMAD_TOKEN"]) || strings.Contains(string(environ), s.Vars["VAULT_TOKEN"]) {
 			t.Errorf("the environment of %s holds a root token, or cannot be read: %v", part, err)
+		}
+	}
+
+	t.Log("Nomad wants a token, and the parts answer only on loopback.")
+	if result := s.Run(t, "env", "-u", "NOMAD_TOKEN", "nomad", "job", "status"); result.Code == 0 || !strings.Contains(result.Stderr, "403") {
+		t.Errorf("nomad without a token: %s", result)
+	}
+	for _, name := range []string{"YURT_ADDR", "NOMAD_ADDR", "VAULT_ADDR"} {
+		addr := strings.Replace(s.Vars[name], "http://127.0.0.1", stack.NodeAddr.String(), 1)
+		if conn, err := net.Dial("tcp", addr); err == nil {
+			t.Errorf("%s also answers at %s", name, addr)
+			conn.Close()
+		} else if !errors.Is(err, syscall.ECONNREFUSED) {
+			t.Error(err)
 		}
 	}
 

@@ -155,7 +155,7 @@ func decodeJSON(body []byte, request any) error {
 	if err != nil {
 		return fault.New(fault.Invalid, "bad JSON body: %.200s", strings.TrimPrefix(err.Error(), "json: "))
 	}
-	if _, err := decoder.Token(); err != io.EOF {
+	if _, err := decoder.Token(); !errors.Is(err, io.EOF) {
 		return fault.New(fault.Invalid, "bad JSON body: something follows the object")
 	}
 	return nil
@@ -200,7 +200,7 @@ type callerBody struct{ body io.Reader }
 
 func (b callerBody) Read(p []byte) (int, error) {
 	n, err := b.body.Read(p)
-	if err != nil && err != io.EOF {
+	if err != nil && !errors.Is(err, io.EOF) {
 		err = fault.Wrap(err, fault.Invalid, "the body is damaged or did not arrive whole")
 	}
 	return n, err

@@ -128,8 +128,8 @@ func TestSizesAndDurationsAsPeopleTypeThem(t *testing.T) {
 			t.Errorf("duration %q = %d, %v; want %d", text, got.seconds(), err, want)
 		}
 	}
-	for seconds, want := range map[time.Duration]string{-3: "0s", 45: "45s", 270: "4m30s", 7200: "2h", 97200: "1d3h"} {
-		if got := formatDuration(seconds * time.Second); got != want {
+	for seconds, want := range map[int]string{-3: "0s", 45: "45s", 270: "4m30s", 7200: "2h", 97200: "1d3h"} {
+		if got := formatDuration(time.Duration(seconds) * time.Second); got != want {
 			t.Errorf("%d seconds show as %q, want %q", seconds, got, want)
 		}
 	}

@@ -17,7 +17,7 @@ const (
 )
 
 // exitStatus ends yurt with that status and no message.
-type exitStatus int
+type exitStatus int //nolint:errname // It is a command's result, passed on.
 
 func (s exitStatus) Error() string { return fmt.Sprintf("exit status %d", int(s)) }
 

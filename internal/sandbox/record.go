@@ -56,13 +56,6 @@ func (r *record) save(dir string) error {
 	return atomicfile.WriteVolatile(filepath.Join(dir, recordFile), data, 0o600)
 }
 
-// errNewerRecord marks a record that only a later release can read.
-type errNewerRecord struct{ version int }
-
-func (e errNewerRecord) Error() string {
-	return fmt.Sprintf("the sandbox's record has version %d and this plugin reads up to %d; install the newer plugin again", e.version, recordVersion)
-}
-
 func loadRecord(dir string) (record, error) {
 	data, err := os.ReadFile(filepath.Join(dir, recordFile))
 	if err != nil {
@@ -71,7 +64,7 @@ func loadRecord(dir string) (record, error) {
 	var r record
 	err = json.Unmarshal(data, &r)
 	if r.Version > recordVersion {
-		return record{}, errNewerRecord{r.Version}
+		return record{}, fmt.Errorf("the sandbox's record has version %d and this plugin reads up to %d; install the newer plugin again", r.Version, recordVersion)
 	}
 	return r, err
 }

@@ -4,6 +4,7 @@ package archive
 
 import (
 	"archive/tar"
+	"errors"
 	"fmt"
 	"io"
 	"io/fs"
@@ -76,7 +77,7 @@ func packEntry(tw *tar.Writer, file, name string, entry fs.DirEntry) error {
 	if err := tw.WriteHeader(header); err != nil {
 		return err
 	}
-	if _, err = io.CopyN(tw, content, header.Size); err == io.EOF {
+	if _, err = io.CopyN(tw, content, header.Size); errors.Is(err, io.EOF) {
 		return fmt.Errorf("%s shrank while it was being copied", file)
 	}
 	return err
