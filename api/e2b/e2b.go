@@ -134,6 +134,8 @@ func (a *adapter) serveSandbox(w http.ResponseWriter, r *http.Request, id, portT
 // own key or token and none is authorised by a cookie. It reports whether r has been answered.
 func answerPreflight(w http.ResponseWriter, r *http.Request) bool {
 	header := w.Header()
+	// On one port, all sandboxes and tenants share URLs, and a cache knows neither their key nor their token.
+	header.Set("Cache-Control", "no-store")
 	header.Set("Access-Control-Allow-Origin", "*")
 	header.Set("Access-Control-Expose-Headers", "*")
 	if r.Method != http.MethodOptions {

@@ -219,3 +219,15 @@ func TestHeaderValuesAreNeitherNotedNorShown(t *testing.T) {
 		t.Errorf("reply %s, note %s", shown, f.created.Egress.Note)
 	}
 }
+
+func TestOnlyAPortsRepliesMayBeCached(t *testing.T) {
+	f := &fake{guest: func(w http.ResponseWriter, _ *http.Request) { w.Header().Set("Cache-Control", "max-age=60") }}
+	for line, want := range map[string]string{
+		"GET /files?path=a": "no-store", "POST /sandboxes": "no-store", "GET http://80-" + public + ".example/": "max-age=60",
+	} {
+		reply := f.do(line, "", "X-Access-Token", "access-"+public, "X-API-Key", key)
+		if got := strings.Join(reply.Header().Values("Cache-Control"), ", "); got != want {
+			t.Errorf("%s: Cache-Control is %q, want %q", line, got, want)
+		}
+	}
+}
