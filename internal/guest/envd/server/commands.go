@@ -1,7 +1,6 @@
 package server
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"log/slog"
@@ -178,7 +177,12 @@ func (s *commands) SendInput(ctx context.Context, request *processpb.SendInputRe
 func (s *commands) StreamInput(ctx context.Context, stream *connect.ClientStream[processpb.StreamInputRequest]) (*processpb.Empty, error) {
 	var target *processpb.Selector
 	for stream.Receive() {
-		target = cmp.Or(stream.Msg().GetStart().GetProcess(), target)
+		if start := stream.Msg().GetStart(); start != nil {
+			target = start.GetProcess()
+			if _, err := s.find(target, (*command).running); err != nil {
+				return nil, err
+			}
+		}
 		if data := stream.Msg().GetData(); data != nil {
 			if _, err := s.SendInput(ctx, &processpb.SendInputRequest{Process: target, Input: data.GetInput()}); err != nil {
 				return nil, err

@@ -8,6 +8,8 @@ import (
 	"net/http"
 	"os"
 	"path/filepath"
+	"slices"
+	"strings"
 	"syscall"
 
 	"connectrpc.com/connect"
@@ -103,6 +105,9 @@ func makeDirs(path string, user proc.User) error {
 
 func (s *files) Move(ctx context.Context, request *filesystempb.MoveRequest) (*filesystempb.EntryResponse, error) {
 	return call(ctx, s, func(user proc.User) (*filesystempb.EntryResponse, error) {
+		if request.GetSource() == "" || request.GetDestination() == "" { // which would mean the home
+			return nil, invalid("a move needs both a source and a destination")
+		}
 		from, to := user.Path(request.GetSource()), user.Path(request.GetDestination())
 		if _, err := os.Lstat(from); err != nil {
 			return nil, err
@@ -154,17 +159,17 @@ func (s *files) ListDir(ctx context.Context, request *filesystempb.ListDirReques
 		if err := requireDir(root); err != nil {
 			return nil, err
 		}
-		reply, describer := &filesystempb.ListDirResponse{}, newDescriber()
+		reply, describer, found := &filesystempb.ListDirResponse{}, newDescriber(), 0
 		var list func(dir string, depth uint32) error
 		list = func(dir string, depth uint32) error {
-			children, err := os.ReadDir(dir)
+			children, err := readDir(dir, maxListing-found+1)
 			if err != nil && dir == root {
 				return err
 			}
+			if found += len(children); found > maxListing {
+				return refuse(connect.CodeOutOfRange, "%q has more than %d entries; list a smaller directory or depth", root, maxListing)
+			}
 			for _, child := range children {
-				if len(reply.Entries) == maxListing {
-					return refuse(connect.CodeOutOfRange, "%q has more than %d entries; list a smaller directory or depth", root, maxListing)
-				}
 				path := filepath.Join(dir, child.Name())
 				entry, err := describer.describe(path)
 				if err != nil {
@@ -181,6 +186,21 @@ func (s *files) ListDir(ctx context.Context, request *filesystempb.ListDirReques
 		}
 		return reply, list(root, request.GetDepth())
 	})
+}
+
+// readDir is os.ReadDir that reads only so many entries.
+func readDir(path string, most int) ([]fs.DirEntry, error) {
+	dir, err := os.OpenFile(path, os.O_RDONLY|syscall.O_DIRECTORY, 0)
+	if err != nil {
+		return nil, err
+	}
+	defer dir.Close()
+	entries, err := dir.ReadDir(most)
+	if errors.Is(err, io.EOF) {
+		return nil, nil
+	}
+	slices.SortFunc(entries, func(a, b fs.DirEntry) int { return strings.Compare(a.Name(), b.Name()) })
+	return entries, err
 }
 
 func requireDir(path string) error {

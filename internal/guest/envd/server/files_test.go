@@ -8,6 +8,7 @@ import (
 	"net/http"
 	"os"
 	"path/filepath"
+	"strconv"
 	"strings"
 	"syscall"
 	"testing"
@@ -185,4 +186,17 @@ func TestWatchesAreLimited(t *testing.T) {
 		defer watcher.Close()
 	}
 	t.Error("the 65th watch was accepted")
+}
+
+func TestListingsAreLimited(t *testing.T) {
+	a, dir := newAgent(t), t.TempDir()
+	a.write(dir+"/sub/0", "")
+	for i := 1; i < 50_000; i++ {
+		must(t, os.Link(dir+"/sub/0", dir+"/sub/"+strconv.Itoa(i)))
+	}
+	entries, err := a.List(t.Context(), "", dir+"/sub", 1)
+	must(t, err)
+	equal(t, len(entries), 50_000)
+	_, err = a.List(t.Context(), "", dir, 2)
+	equal(t, fault.CodeOf(err), fault.TooLarge)
 }

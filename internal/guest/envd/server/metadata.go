@@ -10,10 +10,12 @@ import (
 
 // A file's metadata comes in an upload's headers, and is kept in extended attributes.
 const (
-	metadataHeader   = "x-metadata-"
-	metadataAttr     = "user.e2b."
-	maxMetadataKey   = 255 - len(metadataAttr)
-	maxMetadataBytes = 4096
+	metadataHeader = "x-metadata-"
+	metadataAttr   = "user.e2b."
+	maxMetadataKey = 255 - len(metadataAttr)
+	// ext4 keeps a file's attributes in one block, and would call the disk full if they did not fit.
+	maxMetadataBytes = 4000
+	bytesPerKey      = 26
 )
 
 func metadataOf(header http.Header) (map[string]string, error) {
@@ -30,10 +32,10 @@ func metadataOf(header http.Header) (map[string]string, error) {
 			return nil, invalid("the value of metadata key %q must be printable ASCII", key)
 		}
 		metadata[key] = values[0]
-		size += len(metadataAttr) + len(key) + len(values[0])
+		size += bytesPerKey + len(key) + len(values[0])
 	}
 	if size > maxMetadataBytes {
-		return nil, invalid("a file's metadata may have %d bytes, and this has %d", maxMetadataBytes, size)
+		return nil, invalid("a file's metadata may have %d bytes, counting %d more for each key, and this has %d", maxMetadataBytes, bytesPerKey, size)
 	}
 	return metadata, nil
 }
