@@ -29,6 +29,7 @@ const shouter = `perl -MIO::Socket::IP -e '
 	$client = $server->accept; print $client "hi "; local $/; print $client uc <$client>'`
 
 func TestDial(t *testing.T) {
+	t.Parallel()
 	v := prepared(t)
 	for port, address := range map[int]string{8001: "127.0.0.1", 8002: "::1", 8003: guest.Addr} {
 		v.start(t, fmt.Sprintf(shouter, address, port))
@@ -84,9 +85,6 @@ func (v *vm) serveTLS(t *testing.T, certificate tls.Certificate) (url string) {
 					fmt.Fprint(w, "trusted")
 				case "/repo/info/refs":
 					fmt.Fprintf(w, "%040d\trefs/heads/trusted\n", 1)
-				case "/simple/demo/":
-					w.Header().Set("Content-Type", "text/html")
-					fmt.Fprint(w, `<a href="demo-1.0+trusted.tar.gz">demo</a>`)
 				default:
 					http.NotFound(w, r)
 				}
@@ -103,7 +101,9 @@ func (v *vm) serveTLS(t *testing.T, certificate tls.Certificate) (url string) {
 	return strings.Replace(server.URL, guest.HostAddr, serverName, 1)
 }
 
+// TestE2BPackageManagers shows the same of pip and npm, and runs the compiler.
 func TestBaseTrustsTheTenantsCA(t *testing.T) {
+	t.Parallel()
 	v := restore(t, "base", template.Shape{VCPUs: 1, MemoryMiB: 448, DiskMiB: 1024})
 	ca, certificate := newCA(t)
 	check(t, v.Claim(within(t), map[string]string{"URL": v.serveTLS(t, certificate)}))
@@ -123,7 +123,6 @@ func TestBaseTrustsTheTenantsCA(t *testing.T) {
 		"curl":     `curl -sS $URL`,
 		"git":      `git ls-remote $URL/repo`,
 		"requests": requests,
-		"pip":      `pip index versions --index-url $URL/simple demo`,
 		"node":     `node -e 'https.get(process.argv[1], r => r.pipe(process.stdout))' $URL`,
 		"apt":      `sudo /usr/lib/apt/apt-helper -qq download-file $URL/ /tmp/got >/dev/null && cat /tmp/got`,
 	} {
@@ -141,7 +140,7 @@ func TestBaseTrustsTheTenantsCA(t *testing.T) {
 	v.expect(t, curlRefuses, "60")
 
 	t.Run("tools", func(t *testing.T) {
-		v.expect(t, `echo 'int main() { return 3; }' >a.c; make -s a; ./a; echo $?; type -P npm g++ ssh ss pgrep | wc -l`, "3\n5")
+		v.expect(t, `type -P npm g++ ssh ss pgrep | wc -l`, "5")
 		v.expect(t, `find /usr/lib/python3.* -maxdepth 1 -name EXTERNALLY-MANAGED; find /usr/share/man -type f`, "")
 		v.expect(t, `ls /usr/lib/python3.*/json/__pycache__/decoder.*.pyc | wc -l`, "1")
 	})

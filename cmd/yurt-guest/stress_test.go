@@ -25,6 +25,7 @@ func (v *vm) kill(t *testing.T, process *envd.Process) {
 }
 
 func TestAgentAnswersUnderStress(t *testing.T) {
+	t.Parallel()
 	v := prepared(t)
 	t.Run("busy loops", func(t *testing.T) {
 		loops := v.start(t, `for i in {1..20}; do while :; do :; done & done; echo started; wait`)

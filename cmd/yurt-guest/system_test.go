@@ -15,6 +15,7 @@ import (
 )
 
 func TestRefusesToRunOnAHost(t *testing.T) {
+	t.Parallel()
 	output, err := exec.Command(must(buildAgent())(t)).CombinedOutput()
 	if exit, ok := errors.AsType[*exec.ExitError](err); !ok || exit.ExitCode() != 2 || !strings.Contains(string(output), "only inside a sandbox") {
 		t.Errorf("got %v: %s", err, output)
@@ -22,6 +23,7 @@ func TestRefusesToRunOnAHost(t *testing.T) {
 }
 
 func TestSystem(t *testing.T) {
+	t.Parallel()
 	v := prepared(t)
 	for _, c := range []struct{ name, script, want string }{
 		{"user", `id -un; pwd; sudo id -un`, "user\n/home/user\nroot"},
@@ -80,6 +82,7 @@ func TestSystem(t *testing.T) {
 }
 
 func TestClonesDiffer(t *testing.T) {
+	t.Parallel()
 	const script = `hostname; cat /etc/hostname /etc/machine-id /proc/sys/kernel/random/boot_id; head -c 16 /dev/urandom | base64`
 	seen := map[string]bool{}
 	for _, name := range []string{"first", "second"} {
@@ -100,6 +103,7 @@ func TestClonesDiffer(t *testing.T) {
 }
 
 func TestClock(t *testing.T) {
+	t.Parallel()
 	v := prepared(t)
 	for name, set := range map[string]func() error{
 		"Prepare": func() error { return v.Prepare(within(t), identity("again")) },
@@ -118,6 +122,7 @@ func TestClock(t *testing.T) {
 }
 
 func TestFailedBootNamesItsStep(t *testing.T) {
+	t.Parallel()
 	image := must(newStore(t).Image(t.Context(), "slim", nil))(t)
 	blank := filepath.Join(t.TempDir(), "blank")
 	check(t, os.WriteFile(blank, make([]byte, 1<<20), 0o644))

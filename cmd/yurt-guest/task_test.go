@@ -27,6 +27,7 @@ func (v *vm) collect(t *testing.T) guest.TaskOutput {
 }
 
 func TestTaskExits(t *testing.T) {
+	t.Parallel()
 	for _, c := range []struct {
 		name           string
 		task           guest.Task
@@ -55,6 +56,7 @@ func TestTaskExits(t *testing.T) {
 }
 
 func TestTaskWaitsForItsReaderAndTakesSignals(t *testing.T) {
+	t.Parallel()
 	v := prepared(t)
 	if err := v.SignalTask(within(t), int(syscall.SIGTERM)); !errors.Is(err, guest.ErrNoTask) {
 		t.Errorf("with no task: %v", err)
