@@ -61,7 +61,8 @@ func runSuite(t *testing.T, cmd *exec.Cmd) {
 func TestE2BPython(t *testing.T) {
 	t.Parallel()
 	pytest(t, "newest", e2bStack(t).Environ(),
-		"test_sandboxes.py", "test_commands.py", "test_files.py", "test_git.py", "test_ports.py", "test_async.py", "test_unsupported.py")
+		"test_sandboxes.py", "test_commands.py", "test_files.py", "test_git.py", "test_ports.py", "test_unsupported.py",
+		"test_async.py", "test_async_files.py")
 }
 
 func TestE2BOldestPython(t *testing.T) {
@@ -80,7 +81,7 @@ func TestE2BWildcardDomain(t *testing.T) {
 	env := slices.DeleteFunc(s.Environ(), func(variable string) bool { return strings.HasPrefix(variable, "E2B_") })
 	env = append(env, "E2B_DOMAIN="+stack.Domain, "E2B_API_KEY="+s.Key, "SSL_CERT_FILE="+ca, "NODE_EXTRA_CA_CERTS="+ca)
 	pytest(t, "newest", env, "test_wildcard.py", "test_commands.py::test_standard_input", "test_commands.py::test_timeout_kills",
-		"test_files.py::test_text_bytes_and_streams", "test_files.py::test_signed_urls", "test_async.py::test_watch")
+		"test_files.py::test_text_bytes_and_streams", "test_files.py::test_signed_urls", "test_async_files.py::test_watch")
 	runSuite(t, nodeCommand(t, env, "--test", "--test-reporter=spec", "--test-name-pattern=^(commands|signed URLs|a port|kill)$", "sdk.test.js"))
 }
 
@@ -121,7 +122,8 @@ func TestE2BCLI(t *testing.T) {
 	if !listed() {
 		t.Error("list lacks the sandbox")
 	}
-	if got := cli("in\n", "exec", id, "cat; echo err >&2; exit 7"); got != (stack.Result{Stdout: "in\n", Stderr: "err\n", Code: 7}) {
+	// The CLI adds the command's error to its output.
+	if got := cli("in\n", "exec", id, "cat; echo err >&2; exit 7"); got != (stack.Result{Stdout: "in\n", Stderr: "err\nexit status 7\n", Code: 7}) {
 		t.Errorf("exec: %v", got)
 	}
 	for verb, shows := range map[string]string{"logs": "INFO", "metrics": "Memory"} {
@@ -134,8 +136,8 @@ func TestE2BCLI(t *testing.T) {
 	}
 }
 
-// TestE2BLargeFile is not parallel, so that what the API and the driver take is its own doing.
-func TestE2BLargeFile(t *testing.T) {
+// TestE2BLargeFileAndSlowClients is not parallel, so that what the API and the driver take is its own doing.
+func TestE2BLargeFileAndSlowClients(t *testing.T) {
 	const limitKiB = 64 << 10
 	s := e2bStack(t)
 	pids, before := map[stack.Part]int{}, map[stack.Part]int{}

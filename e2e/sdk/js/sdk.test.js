@@ -10,14 +10,15 @@ const { Sandbox, Secret } = e2b
 // Generous, since emulated guests on a busy machine are slow.
 const patience = 240_000
 const metadata = { run: randomUUID(), 'odd key': 'a b&c=d%20é+' }
-const oddNames = ['a b', "it's", 'say "hi"', 'two\nlines', '日本語 файл']
+const oddNames = ['a b', "it's", 'say "hi"', 'two\nlines', 'x\\y', '日本語 файл']
 
 let sandbox
 const sh = async (script, options) => (await sandbox.commands.run(script, { timeoutMs: patience, ...options })).stdout.trim()
 const refusal = (type) => (error) => error instanceof type && error.message.includes('not supported by yurt: ')
 
 before(async () => {
-  sandbox = await Sandbox.create({ metadata, envs: { LAYER: 'sandbox' }, timeoutMs: 1_800_000, requestTimeoutMs: patience })
+  const network = { allowPublicTraffic: false }
+  sandbox = await Sandbox.create({ metadata, network, envs: { LAYER: 'sandbox' }, timeoutMs: 1_800_000, requestTimeoutMs: patience })
 })
 after(() => sandbox?.kill())
 
@@ -31,6 +32,7 @@ test('info, list, timeout, connect and metrics', async () => {
   assert.equal(pages.hasNext, false)
   assert.equal(await (await Sandbox.connect(sandbox.sandboxId)).isRunning(), true)
   assert.ok((await sandbox.getMetrics()).at(-1).memTotal > 0)
+  assert.deepEqual(await Sandbox.list({ query: { metadata, state: ['paused'] }, limit: 1 }).nextItems(), [])
   await assert.rejects(Sandbox.create({ apiKey: 'e2b_' + '0'.repeat(40) }), e2b.AuthenticationError)
   await assert.rejects(Sandbox.create('no-such-template'), e2b.SandboxError)
 })
@@ -70,12 +72,18 @@ test('background commands, input and reconnecting', async () => {
 test('terminal', async () => {
   let screen = ''
   const onData = (bytes) => void (screen += Buffer.from(bytes))
-  const terminal = await sandbox.pty.create({ cols: 80, rows: 24, onData, timeoutMs: patience })
+  const first = await sandbox.pty.create({ cols: 80, rows: 24, onData() {}, timeoutMs: patience })
+  await first.disconnect()
+  const terminal = await sandbox.pty.connect(first.pid, { onData, timeoutMs: patience })
   await sandbox.pty.resize(terminal.pid, { cols: 120, rows: 40 })
-  await sandbox.pty.sendInput(terminal.pid, Buffer.from('stty size; exit\n'))
+  await sandbox.pty.sendInput(terminal.pid, Buffer.from('stty size; '))
+  const input = sandbox.pty.streamInput(terminal.pid)
+  await input.send(Buffer.from('exit\n'))
+  await input.close()
   await terminal.wait()
   assert.match(screen, /40 120/)
   assert.equal(await sandbox.pty.kill(terminal.pid), false)
+  await assert.rejects(sandbox.pty.resize(terminal.pid, { cols: 1, rows: 1 }), e2b.NotFoundError)
 })
 
 test('files', async () => {
@@ -97,6 +105,12 @@ test('files', async () => {
   await assert.rejects(files.read('missing'), e2b.FileNotFoundError)
   await assert.rejects(files.list('missing'), e2b.FileNotFoundError)
   await assert.rejects(files.read('made'), e2b.InvalidArgumentError)
+  await assert.rejects(files.write('file', '', { user: 'nobody-at-all' }), e2b.AuthenticationError)
+  await assert.rejects(files.write('/dev/full', 'text'), e2b.NotEnoughSpaceError)
+  await files.writeFiles([{ path: '/tmp/owned', data: 'text' }], { user: 'root', metadata: { a: 'b' } })
+  const owned = await files.getInfo('/tmp/owned')
+  assert.deepEqual([owned.owner, owned.metadata], ['root', { a: 'b' }])
+  assert.equal(await (await files.read('/tmp/owned', { format: 'blob', gzip: true })).text(), 'text')
 })
 
 test('watch', { timeout: patience }, async () => {
@@ -107,6 +121,7 @@ test('watch', { timeout: patience }, async () => {
   await sandbox.files.write('watched/sub/file', 'text')
   assert.equal(await promise, 'sub/file')
   await watch.stop()
+  await assert.rejects(sandbox.files.watchDir('missing', onEvent), e2b.FileNotFoundError)
 })
 
 test('signed URLs', async () => {
@@ -124,6 +139,11 @@ test('git', async () => {
   await sandbox.git.commit('repo', 'first', { authorName: 'Test', authorEmail: 'test@example.com' })
   const { currentBranch, isClean } = await sandbox.git.status('repo')
   assert.deepEqual([currentBranch, isClean], ['main', true])
+  await assert.rejects(sandbox.git.pull('repo'), e2b.GitUpstreamError)
+  await sandbox.git.clone('/home/user/repo', { path: 'clone' })
+  await sandbox.git.createBranch('clone', 'topic')
+  await sandbox.git.push('clone', { remote: 'origin', branch: 'topic' })
+  assert.deepEqual((await sandbox.git.branches('repo')).branches, ['main', 'topic'])
 })
 
 test('a port', { timeout: patience }, async () => {
@@ -134,6 +154,8 @@ test('a port', { timeout: patience }, async () => {
   await server.disconnect()
   const url = process.env.E2B_SANDBOX_URL ?? `https://${sandbox.getHost(8000)}`
   const headers = { 'E2b-Sandbox-Id': sandbox.sandboxId, 'E2b-Sandbox-Port': '8000' }
+  assert.equal((await fetch(url, { headers })).status, 403)
+  headers['E2B-Traffic-Access-Token'] = sandbox.trafficAccessToken
   assert.equal((await (await fetch(`${url}/page`, { headers })).json()).path, '/page')
 })
 

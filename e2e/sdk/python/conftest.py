@@ -2,8 +2,8 @@ import uuid
 from collections.abc import Iterator
 
 import pytest
-from e2b import Sandbox
-from support import new_sandbox, serve
+from e2b import AsyncSandbox, Sandbox
+from support import PATIENCE, new_sandbox, serve
 
 
 @pytest.fixture(scope="session")
@@ -33,3 +33,14 @@ def home(sandbox: Sandbox) -> str:
     path = f"/home/user/{uuid.uuid4().hex}"
     sandbox.files.make_dir(path)
     return path
+
+
+@pytest.fixture(scope="session")
+def anyio_backend() -> str:
+    return "asyncio"
+
+
+@pytest.fixture
+async def box(sandbox: Sandbox) -> AsyncSandbox:
+    """The shared sandbox, through the asynchronous SDK."""
+    return await AsyncSandbox.connect(sandbox.sandbox_id, request_timeout=PATIENCE)

@@ -14,6 +14,8 @@ T = TypeVar("T")
 
 # Seconds. Generous, since emulated guests on a busy machine are slow.
 PATIENCE = 240
+# Shared, since each new client spends a while loading CAs.
+web = httpx.Client(timeout=PATIENCE, limits=httpx.Limits(max_keepalive_connections=0))
 ODD_NAMES = [
     "a b",
     "it's",
@@ -54,9 +56,8 @@ def sh(sandbox: Sandbox, script: str, **options: Any) -> str:
 def start(sandbox: Sandbox, script: str, **options: Any) -> Any:
     """Runs a command in the background, and returns once it has printed something."""
     handle = sandbox.commands.run(script, background=True, timeout=0, **options)
-    handle.events = iter(
-        handle
-    )  # kept, since dropping the iterator would end the stream
+    # Kept, since dropping the iterator would end the stream.
+    handle.events = iter(handle)
     next(handle.events)
     return handle
 
@@ -70,9 +71,7 @@ def serve(sandbox: Sandbox, port: int, pem: str = "") -> None:
 
 def api(method: str, path: str, **options: Any) -> httpx.Response:
     """A request to yurt's one port, with nothing added."""
-    return httpx.request(
-        method, os.environ["E2B_API_URL"] + path, timeout=PATIENCE, **options
-    )
+    return web.request(method, os.environ["E2B_API_URL"] + path, **options)
 
 
 def control(method: str, path: str, **options: Any) -> httpx.Response:
@@ -88,3 +87,15 @@ def routes(sandbox: Sandbox, port: int) -> list[dict[str, str]]:
         {"Host": sandbox.get_host(port)},
         {"E2b-Sandbox-Id": sandbox.sandbox_id, "E2b-Sandbox-Port": str(port)},
     ]
+
+
+def number(sandbox: Sandbox, path: str, name: str) -> int:
+    """The number after a name, in a file of the kernel's."""
+    words = sandbox.files.read(path).split()
+    return int(words[words.index(name) + 1])
+
+
+def assert_answers(sandbox: Sandbox) -> None:
+    assert sandbox.is_running()
+    sandbox.files.write("/dev/shm/probe", "file")
+    assert sh(sandbox, "cat /dev/shm/probe") == "file"

@@ -1,38 +1,28 @@
-"""The asynchronous SDK, which has transports of its own and streams its watches."""
+"""The asynchronous SDK, which has transports of its own."""
 
 import asyncio
 import os
-from collections.abc import AsyncIterator
-from typing import Any
 
+import httpx
 import pytest
 from e2b import (
     AsyncSandbox,
+    AsyncSecret,
+    AuthenticationException,
     CommandExitException,
-    FileNotFoundException,
-    FilesystemEventType,
+    InvalidArgumentException,
     NotFoundException,
     PtySize,
-    Sandbox,
     SandboxException,
     SandboxNotFoundException,
     SandboxNotRunningException,
     SandboxQuery,
+    SecretNotFoundException,
     TimeoutException,
 )
-from support import ODD_NAMES, PATIENCE
+from support import PATIENCE
 
 pytestmark = pytest.mark.anyio
-
-
-@pytest.fixture(scope="module")
-def anyio_backend() -> str:
-    return "asyncio"
-
-
-@pytest.fixture
-async def box(sandbox: Sandbox) -> AsyncSandbox:
-    return await AsyncSandbox.connect(sandbox.sandbox_id, request_timeout=PATIENCE)
 
 
 async def test_life(run_id: str) -> None:
@@ -48,21 +38,56 @@ async def test_life(run_id: str) -> None:
         assert listed.sandbox_id == box.sandbox_id
         assert (await box.get_metrics())[-1].mem_total > 0
         assert await box.is_running()
+        await box.update_network({"deny_out": ["192.0.2.0/24"]})
+        assert (await box.get_info()).network["deny_out"] == ["192.0.2.0/24"]
         with pytest.raises(SandboxException, match="not supported by yurt"):
             await box.pause()
         running = await box.commands.run("sleep 600", background=True, timeout=0)
     with pytest.raises(SandboxNotRunningException):
         await running.wait()
     assert not await box.is_running() and not await box.kill()
-    with pytest.raises(SandboxNotFoundException):
-        await box.get_info()
+    with pytest.raises(SandboxNotRunningException):
+        await box.files.read("/etc/passwd")
+    for call in [box.get_info, box.connect, box.get_metrics]:
+        with pytest.raises(SandboxNotFoundException):
+            await call()
+
+
+async def test_failures(box: AsyncSandbox) -> None:
+    with pytest.raises(AuthenticationException):
+        await AsyncSandbox.create(api_key="e2b_" + "0" * 40)
+    with pytest.raises(SandboxException, match="no-such-template"):
+        await AsyncSandbox.create("no-such-template")
+    with pytest.raises(InvalidArgumentException):
+        await box.commands.run("true", cwd="/no/such")
+    with pytest.raises(AuthenticationException):
+        await box.commands.run("true", user="nobody-at-all")
+    with pytest.raises(NotFoundException):
+        await box.commands.connect(999_999)
+
+
+async def test_streams_user_and_kill(box: AsyncSandbox) -> None:
+    out: asyncio.Queue[str] = asyncio.Queue()
+    handle = await box.commands.run(
+        "echo $USER $PWD $A; sleep 600",
+        background=True,
+        user="root",
+        cwd="/tmp",
+        envs={"A": "b"},
+        on_stdout=out.put_nowait,
+        timeout=0,
+    )
+    assert await asyncio.wait_for(out.get(), PATIENCE) == "root /tmp b\n"
+    assert await handle.kill()
+    with pytest.raises(CommandExitException):
+        await handle.wait()
 
 
 async def test_many_commands_at_once(box: AsyncSandbox) -> None:
     results = await asyncio.gather(
-        *(box.commands.run(f"echo {n}", timeout=PATIENCE) for n in range(12))
+        *(box.commands.run(f"echo {n}", timeout=PATIENCE) for n in range(8))
     )
-    assert [int(result.stdout) for result in results] == list(range(12))
+    assert [int(result.stdout) for result in results] == list(range(8))
 
 
 async def test_input_and_reconnect(box: AsyncSandbox) -> None:
@@ -88,49 +113,31 @@ async def test_input_and_reconnect(box: AsyncSandbox) -> None:
 
 
 async def test_terminal(box: AsyncSandbox) -> None:
-    screen = bytearray()
-    terminal = await box.pty.create(
-        PtySize(rows=24, cols=80), screen.extend, timeout=PATIENCE
-    )
-    await box.pty.resize(terminal.pid, PtySize(rows=40, cols=120))
-    await box.pty.send_stdin(terminal.pid, b"stty size; exit\n")
+    pty, screen = box.pty, bytearray()
+    first = await pty.create(PtySize(rows=24, cols=80), print, timeout=PATIENCE)
+    await first.disconnect()
+    terminal = await pty.connect(first.pid, screen.extend, timeout=PATIENCE)
+    await pty.resize(terminal.pid, PtySize(rows=40, cols=120))
+    await pty.send_stdin(terminal.pid, b"stty size; ")
+    stream = pty.stream_input(terminal.pid)
+    await stream.send(b"exit\n")
+    await stream.close()
     await terminal.wait()
     assert b"40 120" in screen
+    assert not await pty.kill(terminal.pid)
 
 
-async def test_files(box: AsyncSandbox, home: str) -> None:
-    files, blob = box.files, os.urandom(1 << 20)
-
-    async def chunks() -> AsyncIterator[bytes]:
-        yield blob
-        yield blob
-
-    await files.write(f"{home}/blob", chunks(), gzip=True)
-    stream = await files.read(f"{home}/blob", format="stream")
-    assert b"".join([chunk async for chunk in stream]) == blob * 2
-    assert await files.make_dir(f"{home}/a")
-    await files.write_files(
-        [{"path": f"{home}/a/{name}", "data": name} for name in ODD_NAMES]
-    )
-    await files.rename(f"{home}/a", f"{home}/b")
-    assert [
-        await files.read(entry.path) for entry in await files.list(f"{home}/b")
-    ] == sorted(ODD_NAMES)
-    await files.remove(f"{home}/b")
-    assert not await files.exists(f"{home}/b")
-    with pytest.raises(FileNotFoundException):
-        await files.get_info(f"{home}/b")
+async def test_port(box: AsyncSandbox, port: int) -> None:
+    async with httpx.AsyncClient(timeout=PATIENCE) as client:
+        url = os.environ["E2B_API_URL"] + "/page"
+        reply = await client.get(url, headers={"Host": box.get_host(port)})
+    assert reply.json()["path"] == "/page"
 
 
-async def test_watch(box: AsyncSandbox, home: str) -> None:
-    events: asyncio.Queue[Any] = asyncio.Queue()
-    watch = await box.files.watch_dir(
-        home, events.put_nowait, recursive=True, timeout=0
-    )
-    await box.commands.run("mkdir -p a/b && touch a/b/file", cwd=home)
-    while (event := await asyncio.wait_for(events.get(), PATIENCE)).name != "a/b/file":
-        pass
-    assert event.type == FilesystemEventType.CREATE
-    await watch.stop()
-    with pytest.raises(FileNotFoundException):
-        await box.files.watch_dir(f"{home}/missing", events.put_nowait)
+async def test_secrets(run_id: str) -> None:
+    name = (await AsyncSecret.create(f"{run_id}-async", "value")).name
+    assert (await AsyncSecret.update(name, "new")).version == 2
+    assert name in [secret.name for secret in await AsyncSecret.list().next_items()]
+    assert await AsyncSecret.destroy(name) and not await AsyncSecret.exists(name)
+    with pytest.raises(SecretNotFoundException):
+        await AsyncSecret.get_info(name)

@@ -57,8 +57,11 @@ def test_standard_input(sandbox: Sandbox) -> None:
     assert cat.wait().stdout == "one two three four"
     with pytest.raises(NotFoundException):
         sandbox.commands.send_stdin(cat.pid, "late")
+    for chunks in [["late"], []]:
+        with pytest.raises(NotFoundException):
+            sandbox.commands.stream_input(cat.pid, chunks)
     with pytest.raises(NotFoundException):
-        sandbox.commands.stream_input(cat.pid, ["late"])
+        sandbox.commands.close_stdin(cat.pid)
 
 
 def test_list_disconnect_and_reconnect(sandbox: Sandbox) -> None:
@@ -102,6 +105,13 @@ def test_timeout_kills(sandbox: Sandbox) -> None:
     with pytest.raises(TimeoutException):
         sh(sandbox, "sleep 600 # timed", timeout=2)
     eventually(lambda: not any("timed" in p.args[-1] for p in sandbox.commands.list()))
+
+
+def test_a_followers_timeout_spares_the_command(sandbox: Sandbox) -> None:
+    handle = start(sandbox, "echo; sleep 600")
+    with pytest.raises(TimeoutException):
+        sandbox.commands.connect(handle.pid, timeout=1).wait()
+    assert handle.kill()
 
 
 def test_much_output_arrives_whole(sandbox: Sandbox) -> None:

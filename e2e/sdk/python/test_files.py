@@ -1,5 +1,6 @@
 import io
 import os
+from collections.abc import Iterator
 from typing import Any
 
 import httpx
@@ -12,7 +13,7 @@ from e2b import (
     InvalidArgumentException,
     Sandbox,
 )
-from support import ODD_NAMES, PATIENCE, eventually, sh
+from support import ODD_NAMES, PATIENCE, eventually, sh, web
 
 
 @pytest.mark.parametrize("options", [{}, {"gzip": True}, {"use_octet_stream": True}])
@@ -41,7 +42,7 @@ def test_odd_names_alone_and_many_at_once(sandbox: Sandbox, home: str) -> None:
         files.write(f"{home}/{name}", name)
         assert files.rename(f"{home}/{name}", f"{home}/to/{name}").name == name
         assert files.read(f"{home}/to/{name}") == name
-        assert httpx.get(sandbox.download_url(f"{home}/to/{name}")).text == name
+        assert web.get(sandbox.download_url(f"{home}/to/{name}")).text == name
 
 
 def test_proc_and_sys_read_whole(sandbox: Sandbox) -> None:
@@ -75,10 +76,9 @@ def test_make_rename_remove(sandbox: Sandbox, home: str) -> None:
         True,
         False,
     ]
-    files.rename(
-        f"{home}/a", f"/dev/shm/{os.path.basename(home)}"
-    )  # another file system
-    files.rename(f"/dev/shm/{os.path.basename(home)}", f"{home}/c")
+    other_file_system = f"/dev/shm/{os.path.basename(home)}"
+    files.rename(f"{home}/a", other_file_system)
+    files.rename(other_file_system, f"{home}/c")
     assert files.get_info(f"{home}/c/b").owner == "user"
     for _ in range(2):
         files.remove(f"{home}/c")
@@ -122,6 +122,40 @@ def test_failures(sandbox: Sandbox, home: str) -> None:
         files.write(home, os.urandom(4 << 20))
     with pytest.raises(AuthenticationException):
         files.write(missing, "", user="nobody-at-all")
+    with pytest.raises(AuthenticationException):
+        files.list(home, user="nobody-at-all")
+    with pytest.raises(InvalidArgumentException):
+        files.write("/etc/passwd/file", "")
+    with pytest.raises(InvalidArgumentException):
+        files.remove("")
+    with pytest.raises(InvalidArgumentException):
+        files.rename("", "/tmp/home")
+
+
+@pytest.mark.parametrize("keys", [1, 50])
+def test_the_most_metadata_fits(sandbox: Sandbox, home: str, keys: int) -> None:
+    files, path = sandbox.files, f"{home}/file"
+    metadata = {f"key{n:02}": "x" * (4000 // keys - 26 - 5) for n in range(keys)}
+    files.write(path, "old", metadata=metadata)
+    assert files.get_info(path).metadata == metadata
+    with pytest.raises(InvalidArgumentException, match="4000"):
+        files.write(path, "new", metadata={**metadata, "a": "b"})
+    assert files.read(path) == "old"
+
+
+def test_an_upload_that_breaks_off_changes_nothing(sandbox: Sandbox, home: str) -> None:
+    files, path = sandbox.files, f"{home}/file"
+    files.write(path, "old")
+
+    def chunks() -> Iterator[bytes]:
+        yield bytes(2 << 20)
+        eventually(lambda: len(files.list(home)) == 2)  # the agent has begun to write
+        raise OSError("the source failed")
+
+    with pytest.raises(Exception, match="the source failed"):
+        files.write(path, chunks())
+    eventually(lambda: len(files.list(home)) == 1)
+    assert files.read(path) == "old"
 
 
 @pytest.mark.parametrize("recursive", [False, True])

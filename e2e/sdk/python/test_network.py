@@ -9,7 +9,6 @@ import uuid
 from collections.abc import Iterator
 from typing import Any
 
-import httpx
 import pytest
 from e2b import (
     ALL_TRAFFIC,
@@ -19,21 +18,28 @@ from e2b import (
     SecretException,
     SecretNotFoundException,
 )
-from support import PATIENCE, new_sandbox, sh
+from support import new_sandbox, sh, web
 
 ONE, SUB, TWO = "one.e2b.example", "sub.one.e2b.example", "two.e2b.example"
-ADDR = os.environ.get("SITE_ADDR")
+ADDR = os.environ["SITE_ADDR"]
+
+
+def call(sandbox: Sandbox, origins: list[str], flags: str = "") -> list[Any]:
+    """Has the guest call the site at each origin, and returns the headers that arrived, or None."""
+    ids = {origin: uuid.uuid4().hex for origin in origins}
+    urls = " ".join(f"{origin}/note/{id}" for origin, id in ids.items())
+    sh(sandbox, f"curl -s {flags} {urls} || true")
+    return [web.get(f"http://{ONE}/noted/{id}").json() for id in ids.values()]
 
 
 def received(sandbox: Sandbox, host: str, scheme: str = "http", flags: str = "") -> Any:
-    """Has the guest call the site, and returns the headers that arrived, or None."""
-    id = uuid.uuid4().hex
-    sh(sandbox, f"curl -s {flags} {scheme}://{host}/note/{id} || true")
-    return httpx.get(f"http://{ONE}/noted/{id}", timeout=PATIENCE).json()
+    return call(sandbox, [f"{scheme}://{host}"], flags)[0]
 
 
 def reachable(sandbox: Sandbox) -> set[str]:
-    return {host for host in [ONE, SUB, TWO, ADDR] if received(sandbox, host)}
+    hosts = [ONE, SUB, TWO, ADDR]
+    arrived = call(sandbox, [f"http://{host}" for host in hosts])
+    return {host for host, headers in zip(hosts, arrived, strict=True) if headers}
 
 
 def rule(**headers: str) -> list[Any]:

@@ -5,12 +5,14 @@ from typing import Any
 import pytest
 from e2b import (
     AuthenticationException,
+    PtySize,
     Sandbox,
     SandboxException,
     SandboxNotFoundException,
     SandboxNotRunningException,
     SandboxQuery,
     SandboxState,
+    ServiceBusyException,
 )
 from support import PATIENCE, control, eventually, new_sandbox, sh, start
 
@@ -79,6 +81,8 @@ def test_bad_requests(sandbox: Sandbox) -> None:
         sandbox.set_timeout(10**9)
     with pytest.raises(SandboxException, match="memory"):
         Sandbox.create(memory_mb=16)
+    with pytest.raises(ServiceBusyException, match="no capacity"):
+        Sandbox.create(cpu_count=32, memory_mb=256 << 10, retries=0)
 
 
 class TestSecondSandbox:
@@ -118,6 +122,7 @@ class TestSecondSandbox:
 
     def test_kill(self, second: Sandbox, run_id: str) -> None:
         running = start(second, "echo; sleep 600")
+        watch = second.files.watch_dir("/tmp")
         assert second.kill() is True
         with pytest.raises(SandboxNotRunningException):
             list(running.events)
@@ -127,6 +132,12 @@ class TestSecondSandbox:
         for call in [
             lambda: sh(second, "true"),
             lambda: second.files.read("/etc/passwd"),
+            lambda: second.files.write("file", bytes(8 << 20)),
+            lambda: second.files.exists("/etc/passwd"),
+            lambda: second.pty.create(PtySize(rows=24, cols=80)),
+            second.commands.list,
+            running.kill,
+            watch.get_new_events,
         ]:
             with pytest.raises(SandboxNotRunningException):
                 call()

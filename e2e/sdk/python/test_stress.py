@@ -2,19 +2,7 @@
 
 import pytest
 from e2b import CommandExitException, NotEnoughSpaceException, Sandbox
-from support import eventually, sh, start
-
-
-def number(sandbox: Sandbox, path: str, name: str) -> int:
-    """The number after a name, in a file of the kernel's."""
-    words = sandbox.files.read(path).split()
-    return int(words[words.index(name) + 1])
-
-
-def assert_answers(sandbox: Sandbox) -> None:
-    assert sandbox.is_running()
-    sandbox.files.write("/dev/shm/probe", "file")
-    assert sh(sandbox, "cat /dev/shm/probe") == "file"
+from support import assert_answers, eventually, number, sh, start
 
 
 def test_memory_hog_is_killed_and_told_why(sandbox: Sandbox) -> None:
@@ -67,26 +55,3 @@ def test_full_disk(sandbox: Sandbox) -> None:
     assert_answers(sandbox)
     sandbox.files.remove("/filler")
     sandbox.files.write("precious", bytes(8 << 20))
-
-
-def test_output_that_nobody_reads_does_not_pile_up(sandbox: Sandbox) -> None:
-    before = number(sandbox, "/proc/1/status", "VmRSS:")
-    flood = start(sandbox, "exec cat /dev/zero")
-
-    def written() -> int:
-        return number(sandbox, f"/proc/{flood.pid}/io", "wchar:")
-
-    def stalled() -> bool:
-        first = written()
-        assert_answers(sandbox)
-        return written() == first
-
-    eventually(
-        stalled
-    )  # the client is attached and does not read, so the command waits
-    held = written()
-    flood.events.close()
-    flood.disconnect()
-    eventually(lambda: written() > held + (256 << 20))  # and with no client it runs on
-    assert number(sandbox, "/proc/1/status", "VmRSS:") - before < 32 << 10  # in KiB
-    assert flood.kill()
