@@ -17,10 +17,11 @@ import (
 const doctorAllowed = "allowed.doctor.invalid"
 
 // doctorPrelude needs only bash. Waiting for a reply means that the gateway has recorded its decision.
+// A query's id has no zero byte, which read would skip and then wait for another datagram.
 const doctorPrelude = `allowed=` + doctorAllowed + `
 send() { exec 3<>"/dev/$1" && printf "$2" >&3 && read -rt 30 -n 1 <&3; }
 get() { send "tcp/$1/80" "GET / HTTP/1.1\r\nHost: $2\r\n\r\n"; }
-query() { echo '\x00\x01\x01\x00\x00\x01\x00\x00\x00\x00\x00\x00\x03'$1'\x06doctor\x07invalid\x00\x00\x01\x00\x01'; }
+query() { echo 'id\x01\x00\x00\x01\x00\x00\x00\x00\x00\x00\x03'$1'\x06doctor\x07invalid\x00\x00\x01\x00\x01'; }
 `
 
 // guestTries are made by root in the guest. Each has a host of its own, by which its decisions are found.
