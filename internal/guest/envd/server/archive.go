@@ -166,7 +166,7 @@ func makeRoom(path string, user proc.User) error {
 }
 
 func restoreAttributes(path string, header *tar.Header) error {
-	if info, err := os.Stat(path); err != nil || !(info.IsDir() || info.Mode().IsRegular()) || isVirtual(path) {
+	if info, err := os.Stat(path); err != nil || (!info.IsDir() && !info.Mode().IsRegular()) || isVirtual(path) {
 		return err // writing to /dev/null must not change its mode
 	}
 	if err := os.Chmod(path, fs.FileMode(header.Mode).Perm()); err != nil || header.ModTime.Unix() <= 0 {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net/http"
 	"os"
 	"path/filepath"
 	"strings"
@@ -11,8 +12,12 @@ import (
 	"testing"
 	"time"
 
+	"connectrpc.com/connect"
+
 	"github.com/yurt-sandbox/yurt/internal/fault"
 	"github.com/yurt-sandbox/yurt/internal/guest/envd"
+	"github.com/yurt-sandbox/yurt/internal/guest/envd/filesystempb"
+	"github.com/yurt-sandbox/yurt/internal/guest/envd/processpb"
 )
 
 func TestStreamsEnvironmentAndExitCode(t *testing.T) {
@@ -130,4 +135,22 @@ func TestTerminalEndsWithItsCommand(t *testing.T) {
 	equal(t, strings.Contains(out, "40 120\r\n") && strings.HasSuffix(out, "\n5000\r\n"), true)
 	equal(t, exit.Code, 4)
 	must(t, syscall.Kill(-shell.PID, 0)) // the background child is still there
+}
+
+func TestSilentStreamsAreKeptAlive(t *testing.T) {
+	a := newAgent(t)
+	ctx, cancel := context.WithTimeout(t.Context(), time.Minute) // less than the default interval
+	defer cancel()
+	ctx, call := connect.NewClientContext(ctx)
+	call.RequestHeader().Set("Keepalive-Ping-Interval", "1")
+	command, err := processpb.NewProcessClient(http.DefaultClient, a.url).Start(ctx, &processpb.StartRequest{Process: &processpb.Config{Cmd: "cat"}})
+	must(t, err)
+	watch, err := filesystempb.NewFilesystemClient(http.DefaultClient, a.url).WatchDir(ctx, &filesystempb.WatchRequest{Path: t.TempDir()})
+	must(t, err)
+
+	equal(t, command.Receive() && watch.Receive(), true)
+	pid := int(command.Msg().GetEvent().GetStart().GetPid())
+	equal(t, command.Receive() && command.Msg().GetEvent().GetKeepalive() != nil, true)
+	equal(t, watch.Receive() && watch.Msg().GetKeepalive() != nil, true)
+	must(t, a.Signal(t.Context(), pid, int(syscall.SIGKILL)))
 }

@@ -176,7 +176,7 @@ func TestRecursiveWatch(t *testing.T) {
 
 func TestWatchesAreLimited(t *testing.T) {
 	a, dir := newAgent(t), t.TempDir()
-	for count := 0; count <= 64; count++ {
+	for count := range 65 {
 		watcher, err := a.Watch(t.Context(), "", dir, false)
 		if err != nil {
 			equal(t, count, 64)

@@ -114,9 +114,9 @@ func eachUpload(r *http.Request, save func(name string, content io.Reader) error
 	for files := 0; ; {
 		part, err := form.NextRawPart()
 		switch {
-		case err == io.EOF && files > 0: //nolint:errorlint // a wrapped EOF is a form that was cut short
+		case err == io.EOF && files > 0: // a wrapped EOF is a form that was cut short
 			return nil
-		case err == io.EOF: //nolint:errorlint // as above
+		case err == io.EOF:
 			return invalid(`the form has no part named "file"`)
 		case err != nil:
 			return invalid("reading the form: %v", err)
