@@ -86,7 +86,7 @@ func readJSON(readings []reading, text []byte) (_ []reading, cut bool) {
 // codeUnit reads \uXXXX.
 func codeUnit(text []byte) (r rune, ok, cut bool) {
 	if len(text) < 2 || text[0] != '\\' || text[1] != 'u' {
-		return 0, false, strings.HasPrefix(`\u`, string(text[:min(len(text), 2)]))
+		return 0, false, len(text) == 0 || string(text) == `\`
 	}
 	return hexNumber(text[2:], 4)
 }
