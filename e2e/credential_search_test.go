@@ -105,8 +105,8 @@ func searchFile(found map[string][]string, path string, texts []string) error {
 		return err
 	}
 	defer file.Close()
-	for start, end := int64(0), int64(0); ; {
-		start, err = file.Seek(end, unix.SEEK_DATA)
+	for end := int64(0); ; {
+		start, err := file.Seek(end, unix.SEEK_DATA)
 		if errors.Is(err, unix.ENXIO) || errors.Is(err, unix.ESPIPE) { // no more data, or a namespace
 			return nil
 		}

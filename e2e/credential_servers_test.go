@@ -164,6 +164,7 @@ func startSeaweedFS(t *testing.T, weed, keyID, key string) {
 }
 
 func TestSigV4IsAcceptedByS3(t *testing.T) {
+	t.Parallel()
 	weed, s := needProgram(t, "weed"), stack.Shared(t)
 	binding := []string{"--host", "s3.credential.test", "--scheme", "sigv4", "--username", "AKIDYURT", "--region", "us-east-1", "--service", "s3"}
 	startSeaweedFS(t, weed, "AKIDYURT", storeSecret(t, s, "s3", binding...))

@@ -64,6 +64,7 @@ func (m *mirror) take() (got []*http.Request) {
 }
 
 func TestRunWithCredential(t *testing.T) {
+	t.Parallel()
 	s, site := stack.Shared(t), new(mirror)
 	stack.Net(t).Serve(t, site, "run.credential.test")
 	value := storeSecret(t, s, "run", "--host", "run.credential.test")
@@ -78,6 +79,7 @@ func TestRunWithCredential(t *testing.T) {
 }
 
 func TestCredentialsAreCheckedAtCreate(t *testing.T) {
+	t.Parallel()
 	s := stack.Shared(t)
 	storeSecret(t, s, "elsewhere", "--host", "owner.credential.test")
 	for credential, want := range map[string]string{
@@ -99,7 +101,8 @@ func TestCredentialsStayOutOfTheGuest(t *testing.T) {
 	query := storeSecret(t, s, "query", "--host", "query.credential.test", "--param", "key")
 	env := storeSecret(t, s, "env", "--host", "env.credential.test", "--scheme", "placeholder")
 	rotated := "value-" + rand.Text()
-	box := s.Sandbox(t, "--allow", "*.credential.test",
+	// Guests do not trust the test's CA, so they reach the other host only if the gateway ends its TLS too.
+	box := s.Sandbox(t, "--allow", "*.credential.test", "--inspect",
 		"--credential", "bearer.credential.test=bearer",
 		"--credential", "query.credential.test=query",
 		"--credential", "env.credential.test=env,env=API_KEY")
@@ -107,6 +110,7 @@ func TestCredentialsStayOutOfTheGuest(t *testing.T) {
 	// Replies are kept in the guest, so that the search below would find a value in any of them.
 	curl := func(t *testing.T, args string) string {
 		t.Helper()
+		site.take() // what a step that failed has left
 		return box.Sh(t, "set -o pipefail; curl -isS "+args+" | tee -a ~/replies")
 	}
 
@@ -140,6 +144,17 @@ func TestCredentialsStayOutOfTheGuest(t *testing.T) {
 		if got := other.only(t).URL.Query(); got.Get("page") != "2" || got.Get("key") != strings.Repeat("*", len(query)) {
 			t.Errorf("the other host got %v", got)
 		}
+		curl(t, "--location-trusted 'https://bearer.credential.test/?redirect=https://other.credential.test/&page=3'")
+		if first, second := site.only(t).Header, other.only(t).Header; first.Get("Authorization") == "" || second.Get("Authorization") != "" {
+			t.Errorf("the server got %v, and the other host %v", first, second)
+		}
+	})
+
+	t.Run("plain HTTP carries nothing", func(t *testing.T) {
+		curl(t, "http://bearer.credential.test/")
+		if got := site.only(t).Header.Get("Authorization"); got != "" {
+			t.Errorf("the server got %q", got)
+		}
 	})
 
 	t.Run("nothing is sent while Vault is sealed", func(t *testing.T) {
@@ -161,12 +176,21 @@ func TestCredentialsStayOutOfTheGuest(t *testing.T) {
 }
 
 func TestNomadTemplatesCannotRenderCredentials(t *testing.T) {
-	s := stack.Shared(t)
+	t.Parallel()
+	s, site := stack.Shared(t), new(mirror)
+	stack.Net(t).Serve(t, site, "template.credential.test")
 	value := storeSecret(t, s, "unrendered", "--host", "template.credential.test")
 	s.Must(t, "vault", "kv", "put", "secret/nomad/control", "value=an ordinary secret")
 
+	config := shellConfig("curl -fsS -o /dev/null https://template.credential.test/; cat /local/out", `
+		egress {
+			credential {
+				host   = "template.credential.test"
+				secret = "unrendered"
+			}
+		}`)
 	job := func(t *testing.T, id, path, blocks string) *plainJob {
-		return runJob(t, s, id, "", shellConfig("cat /local/out", "")+blocks+fmt.Sprintf(`
+		return runJob(t, s, id, "", config+blocks+fmt.Sprintf(`
 			identity {
 				name = "yurt_egress"
 				aud  = ["yurt-egress"]
@@ -178,8 +202,12 @@ func TestNomadTemplatesCannotRenderCredentials(t *testing.T) {
 				data        = "{{ with secret \"%s\" }}{{ .Data.data.value }}{{ end }}"
 			}`, path))
 	}
+	// The control: such a job does render other secrets, and its gateway does read this one.
 	t.Run("control", func(t *testing.T) {
 		job(t, "template-control", "secret/data/nomad/control", "vault {}").awaitLog(t, "stdout", "an ordinary secret")
+		if got := site.only(t).Header.Get("Authorization"); got != "Bearer "+value {
+			t.Errorf("the server got %q", got)
+		}
 	})
 
 	const gatewayRole = "vault { role = \"yurt-egress-default\" }\n"

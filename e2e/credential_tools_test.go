@@ -28,6 +28,7 @@ func needProgram(t *testing.T, name string) string {
 // The gateway ends TLS for every host here, and each server wants its secret. So a tool that gets an
 // answer has trusted the tenant's CA, with nothing set up in the guest.
 func TestToolsUseCredentials(t *testing.T) {
+	t.Parallel()
 	git := needProgram(t, "git")
 	if stack.Template() != "base" {
 		t.Skip("only the template base has git, Python and Node")
