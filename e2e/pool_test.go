@@ -20,7 +20,8 @@ import (
 // TestPool runs on a node with room for 8 of the smallest sandboxes. Each step sets the pool as it
 // needs it, and ends with no sandbox running.
 func TestPool(t *testing.T) {
-	rig := newPoolRig(t, stack.Options{Template: "slim", NodeMemoryMiB: 8 * 192})
+	t.Parallel()
+	rig := newPoolRig(t, stack.Options{NodeMemoryMiB: 8 * 192})
 	for _, step := range []struct {
 		name string
 		run  func(poolRig)
@@ -115,9 +116,15 @@ func (r poolRig) testOddSize() {
 		r.Errorf("slots were given up in vain: had %v, have %v", warm, now)
 	}
 
-	sandbox := r.create(model.CreateRequest{MemoryMB: 384, DiskMB: 256})
+	sandbox := r.create(model.CreateRequest{VCPUs: 2, MemoryMB: 384, DiskMB: 256})
 	if sandbox.MemoryMB != 384 || sandbox.DiskMB != 256 || sandbox.Start.Warm || !strings.Contains(sandbox.Start.ColdReason, "size") {
 		r.Errorf("got %+v with %+v", sandbox, sandbox.Start)
+	}
+	var cpus, memory, disk int
+	seen := r.output(sandbox.ID, "sh", "-c", `echo $(nproc) $(free -m | awk '/Mem/ { print $2 }') $(df -m --output=size / | tail -1)`)
+	// The guest's kernel and file system keep a part for themselves.
+	if _, err := fmt.Sscan(seen, &cpus, &memory, &disk); err != nil || cpus != 2 || memory < 240 || memory > 320 || disk < 200 || disk > 256 {
+		r.Errorf("the guest's CPUs, memory and disk are %q", seen)
 	}
 	if now := r.awaitWarm(6, "slim"); slices.ContainsFunc(now, func(id string) bool { return !slices.Contains(warm, id) }) {
 		r.Errorf("more slots were given up than needed: had %v, have %v", warm, now)
@@ -184,13 +191,13 @@ func (r poolRig) testChange() {
 	if grown := r.awaitWarm(3, "slim"); !slices.Contains(grown, first[0]) {
 		r.Errorf("growing the pool replaced its slot: had %v, have %v", first, grown)
 	}
-	r.runPool("size=1", "template=base")
+	r.runPool("size=1", "template=base", "memory=512") // the shape whose snapshot other tests have made
 	r.awaitWarm(1, "base")
 	if fresh := r.create(model.CreateRequest{}); fresh.Template != "base" || !fresh.Start.Warm {
 		r.Errorf("after the change a create gives %s with %+v", fresh.Template, fresh.Start)
 	}
 	// The old template has no pool now, and is still to be had.
-	if old := r.create(model.CreateRequest{Template: "slim"}); old.Template != "slim" || old.Start.Warm {
+	if old := r.create(model.CreateRequest{Template: "slim", MemoryMB: 192}); old.Template != "slim" || old.Start.Warm {
 		r.Errorf("a create of slim gives %s with %+v", old.Template, old.Start)
 	}
 
@@ -237,11 +244,14 @@ func (r poolRig) testCancel() {
 		_, err := r.api.Create(ctx, model.CreateRequest{DiskMB: 777}, "cancelled")
 		failed <- err
 	}()
+	var allocID string
 	stack.Eventually(r, "the create to hold a slot", func() error {
 		slots, err := r.node.List(ctx)
-		if !slices.ContainsFunc(slots, func(s node.Sandbox) bool { return s.State == node.Claiming }) {
+		held := slices.IndexFunc(slots, func(s node.Sandbox) bool { return s.State == node.Claiming })
+		if held < 0 {
 			return errors.Join(errors.New("it holds none"), err)
 		}
+		allocID = slots[held].AllocID
 		return nil
 	})
 	if cancel(); <-failed == nil {
@@ -250,6 +260,11 @@ func (r poolRig) testCancel() {
 	r.awaitNothingBut(0)
 	if left, err := r.node.List(r.ctx()); err != nil || len(left) != 0 {
 		r.Errorf("the node has %+v, %v", left, err)
+	}
+	// A failure here would be logged as an error, and would hold back the pool's refills.
+	alloc, _, err := r.stack.Nomad.Allocations().Info(allocID, nil)
+	if r.check(err); alloc.ClientStatus != nomad.AllocClientStatusComplete {
+		r.Errorf("the slot that was given up is %s:\n%s", alloc.ClientStatus, taskHistory(alloc))
 	}
 }
 

@@ -24,7 +24,14 @@ type httpProxy struct {
 	*session
 	protocol     audit.Protocol
 	http1, http2 *http.Transport
-	served       atomic.Bool
+	// unserved says that a request has begun and not reached ServeHTTP. net/http refuses a broken one without a word.
+	unserved atomic.Bool
+}
+
+func (p *httpProxy) noteState(_ net.Conn, state http.ConnState) {
+	if state == http.StateActive || state == http.StateIdle {
+		p.unserved.Store(state == http.StateActive)
+	}
 }
 
 // exchange is one request and its response.
@@ -40,7 +47,7 @@ type exchange struct {
 }
 
 func (p *httpProxy) ServeHTTP(w http.ResponseWriter, r *http.Request) {
-	p.served.Store(true)
+	p.unserved.Store(false)
 	x := &exchange{httpProxy: p, in: r, record: p.decision(p.protocol)}
 	x.record.Method, x.record.Path = r.Method, cmp.Or(r.URL.EscapedPath(), "/")
 	if !p.g.requests.TryAcquire(1) {
@@ -129,32 +136,16 @@ func (x *exchange) check(m *policy.Matcher) *refusal {
 	return nil
 }
 
-// overrides are headers by which common frameworks let a request stand for another method or path.
-var overrides = []string{"x-http-method-override", "x-http-method", "x-method-override", "x-original-url", "x-rewrite-url"}
-
-// checkUnambiguous refuses a request that a server might take for other than its method and path say.
-func checkUnambiguous(r *http.Request) *refusal {
-	for name := range r.Header {
-		if slices.Contains(overrides, strings.ReplaceAll(strings.ToLower(name), "_", "-")) {
-			return uncheckable("the host has method or path rules, and the header " + name + " could get round them")
-		}
-	}
-	if r.URL.Query().Has("_method") {
-		return uncheckable("the host has method or path rules, and the parameter _method could get round them")
-	}
-	if (r.Method == http.MethodGet || r.Method == http.MethodHead) && r.ContentLength != 0 {
-		return uncheckable("the host has method or path rules, and a server could take the body of a " + r.Method + " for a second request")
-	}
-	return nil
-}
-
-// rewrite addresses the outgoing request. ReverseProxy has already dropped Forwarded and X-Forwarded-Host, which could name another site.
+// rewrite addresses the outgoing request.
 func (x *exchange) rewrite(r *httputil.ProxyRequest) {
 	out := r.Out
 	out.URL.Scheme, out.URL.User, out.URL.RawQuery = string(x.protocol), nil, r.In.URL.RawQuery
 	out.URL.Host = siteOf(x.site)
 	if strconv.Itoa(int(x.site.Port)) != schemePorts[out.URL.Scheme] {
 		out.URL.Host = net.JoinHostPort(out.URL.Host, strconv.Itoa(int(x.site.Port)))
+	}
+	if len(x.secrets) > 0 || !x.matcher.AnyName(x.site) {
+		keepToSite(out)
 	}
 	// After any other upgrade, such as to h2c, requests would pass unread.
 	if !strings.EqualFold(out.Header.Get("Upgrade"), "websocket") {
