@@ -171,12 +171,16 @@ func (s *suite) boot(t testing.TB, v *vm) *vm {
 	return v
 }
 
-// restore pings only once: a restored guest must answer the first call.
 func (s *suite) restore(t testing.TB, snapshot string) *vm {
+	t.Helper()
+	return s.restoreIn(t, s.newVM(t), snapshot)
+}
+
+// restoreIn pings only once: a restored guest must answer the first call.
+func (s *suite) restoreIn(t testing.TB, v *vm, snapshot string) *vm {
 	t.Helper()
 	ctx, cancel := context.WithTimeout(t.Context(), patience)
 	defer cancel()
-	v := s.newVM(t)
 	var err error
 	v.Machine, err = s.Restore(ctx, v.spec, snapshot)
 	check(t, err)

@@ -81,7 +81,7 @@ func (s *suite) restoreStored(t testing.TB, st *store) *storedVM {
 	return st.load(t, s.restore(t, st.template), st.base)
 }
 
-// source opens the head, until the test ends.
+// source opens the head. The caller closes its readers.
 func (v *storedVM) source(t testing.TB) (source vmm.Source) {
 	t.Helper()
 	devices, err := v.lineage.Open(patient(t), snapshot.Devices)
@@ -106,7 +106,12 @@ func (s *suite) tryResume(t testing.TB, v *storedVM, source vmm.Source) (err err
 
 func (s *suite) resume(t testing.TB, st *store, id string) *storedVM {
 	t.Helper()
-	v := st.load(t, s.newVM(t), id)
+	return s.resumeIn(t, s.newVM(t), st, id)
+}
+
+func (s *suite) resumeIn(t testing.TB, place *vm, st *store, id string) *storedVM {
+	t.Helper()
+	v := st.load(t, place, id)
 	check(t, s.tryResume(t, v, v.source(t)))
 	check(t, v.agent.Ping(patient(t)))
 	return v
