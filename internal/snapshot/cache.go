@@ -43,16 +43,17 @@ func OpenCache(dir string, limit int64) *Cache {
 	return c
 }
 
-func (c *Cache) path(shelf *Shelf, pack string) string {
-	return filepath.Join(c.dir, escape(shelf.tenant)+"@"+escape(pack))
+func (c *Cache) path(tenant, pack string) string {
+	return filepath.Join(c.dir, escape(tenant)+"@"+escape(pack))
 }
 
 func (c *Cache) has(shelf *Shelf, pack string) bool {
-	_, err := os.Stat(c.path(shelf, pack))
+	_, err := os.Stat(c.path(shelf.tenant, pack))
 	return err == nil
 }
 
-func (c *Cache) drop(shelf *Shelf, pack string) { _ = os.Remove(c.path(shelf, pack)) }
+// Drop removes a pack that has gone bad, so that the next reader fetches the store's.
+func (c *Cache) Drop(tenant, pack string) { _ = os.Remove(c.path(tenant, pack)) }
 
 // DropTenant removes all of a tenant's packs.
 func (c *Cache) DropTenant(tenant string) error {
@@ -70,13 +71,13 @@ func (c *Cache) DropTenant(tenant string) error {
 
 // add keeps a pack that was just uploaded, if there is room.
 func (c *Cache) add(shelf *Shelf, pack string, data []byte) {
-	if file, err := c.write(c.path(shelf, pack), data); err == nil {
+	if file, err := c.write(c.path(shelf.tenant, pack), data); err == nil {
 		_ = file.Close()
 	}
 }
 
 func (c *Cache) open(ctx context.Context, shelf *Shelf, name string, described pack) (*os.File, error) {
-	path := c.path(shelf, name)
+	path := c.path(shelf.tenant, name)
 	if file, err := os.Open(path); err == nil {
 		if info, err := file.Stat(); err == nil && info.Size() == described.Size {
 			_ = os.Chtimes(path, time.Time{}, time.Now()) // at worst it is dropped early

@@ -38,7 +38,7 @@ func TestCacheDropsWhatWasUsedLongestAgo(t *testing.T) {
 	shelf, cache := New(nil).Shelf(tenant), OpenCache(t.TempDir(), 350)
 	for i, name := range []string{"a", "b", "c"} {
 		cache.add(shelf, name, make([]byte, 100))
-		ok(t, os.Chtimes(cache.path(shelf, name), time.Time{}, time.Unix(int64(i+1), 0)))
+		ok(t, os.Chtimes(cache.path(tenant, name), time.Time{}, time.Unix(int64(i+1), 0)))
 	}
 	ok(t, must(cache.open(t.Context(), shelf, "a", pack{Size: 100}))(t).Close())
 	cache.add(shelf, "d", make([]byte, 100))

@@ -154,6 +154,6 @@ func (l *Lineage) Explain(err error) error {
 	if !isDamage {
 		return err
 	}
-	l.cache.drop(l.shelf, damage.Pack)
+	l.cache.Drop(l.shelf.tenant, damage.Pack)
 	return fault.New(fault.SnapshotDamaged, "the node's copy of snapshot %s was damaged, and has been dropped; try again", l.head.ID)
 }

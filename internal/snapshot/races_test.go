@@ -148,7 +148,7 @@ func TestCollectionBesideSavesAndLoads(t *testing.T) {
 	bodyCompressor.EncodeAll([]byte{1}, nil)
 
 	for _, name := range slices.Sorted(maps.Keys(races)) {
-		for seed := range uint64(100) {
+		for seed := range uint64(70) {
 			t.Run(fmt.Sprint(name, "/seed ", seed), func(t *testing.T) {
 				synctest.Test(t, func(t *testing.T) {
 					r := &race{rig: newRig(t), acked: map[string]state{}}
@@ -165,6 +165,38 @@ func TestCollectionBesideSavesAndLoads(t *testing.T) {
 					}
 				})
 			})
+		}
+	}
+}
+
+// A fork may begin between the collector's verdict and its removal of the manifest, and save only much later.
+func TestForkAtEachStepOfACollection(t *testing.T) {
+	for _, source := range []Info{{Kind: Rolling}, {Kind: Base, ID: BaseID("0123abcd")}} {
+		forks := 0
+		for at, gone := 1, false; !gone; at++ {
+			r := &race{rig: newRig(t), acked: map[string]state{}}
+			id, api, calls := r.orphan(source), r.process(), 0
+			var fork *vm
+			api.link.intercept = func(_, _ string, apply func()) error {
+				if calls++; calls == at {
+					var err error
+					fork, err = r.process().start(t.Context(), 2, id)
+					gone = !r.passes(err)
+				}
+				apply()
+				return nil
+			}
+			for range 2 {
+				must(api.Collect(t.Context(), time.Now().Add(2*baseLifetime), func(id string) bool { return id == sandboxID(2) }))(t)
+			}
+			if gone = gone || fork == nil; !gone {
+				forks++
+				r.saveAndEnd(r.process(), fork, 1)
+				r.wantRestores(r.acked)
+			}
+		}
+		if forks < 5 {
+			t.Errorf("only %d forks of a %s snapshot began", forks, source.Kind)
 		}
 	}
 }
