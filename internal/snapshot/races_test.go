@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"maps"
 	"math/rand/v2"
+	"os"
 	"slices"
 	"sync"
 	"testing"
@@ -72,7 +73,9 @@ func (r *race) passes(err error) bool {
 // saveAndEnd takes snapshots, and deletes all but the last.
 func (r *race) saveAndEnd(p *process, v *vm, count int) (id string) {
 	for i := range count {
-		var err error
+		// With its parent's packs at hand, so small a save would copy them and depend on nothing.
+		err := os.RemoveAll(v.cache.dir)
+		r.passes(err)
 		if id, err = v.scribble(2).keep(r.Context(), r.acked); err != nil {
 			r.Error(err)
 		} else if i < count-1 {

@@ -140,7 +140,7 @@ func (p *process) boot(n int) *vm {
 		dirty:  map[string]map[int]bool{Memory: {}, Disk: {}, Devices: {}},
 		random: rand.NewChaCha8([32]byte{byte(n), byte(n >> 8)}),
 	}
-	v.packSize = 8 * page
+	v.packSize = (20 - n%2*12) * page // under and over the size at which a pack is always compacted
 	return v
 }
 
