@@ -143,6 +143,21 @@ func (c *Client) Inventory(ctx context.Context, id string) ([]guest.FileEntry, e
 	return call[[]guest.FileEntry](ctx, c, "inventory", id)
 }
 
+// Import implements Node.
+func (c *Client) Import(ctx context.Context, request Import, archive io.Reader) (Built, error) {
+	return callWith[Built](ctx, c, "import", request, archive)
+}
+
+// Publish implements Node.
+func (c *Client) Publish(ctx context.Context, request Publish) (Built, error) {
+	return call[Built](ctx, c, "publish", request)
+}
+
+// Settings implements Node.
+func (c *Client) Settings(ctx context.Context, id string) (guest.Settings, error) {
+	return call[guest.Settings](ctx, c, "settings", id)
+}
+
 // Dial implements Node.
 func (c *Client) Dial(ctx context.Context, id string, port int) (net.Conn, error) {
 	query := url.Values{"id": {id}, "port": {strconv.Itoa(port)}}
@@ -192,14 +207,23 @@ func (t *tunnel) open(request *http.Request) error {
 	return nil
 }
 
-func (c *Client) request(ctx context.Context, name string, body []byte) (*http.Request, error) {
-	return http.NewRequestWithContext(ctx, http.MethodPost, "https://"+c.endpoint+prefix+name, bytes.NewReader(body))
+func (c *Client) request(ctx context.Context, name string, body io.Reader) (*http.Request, error) {
+	return http.NewRequestWithContext(ctx, http.MethodPost, "https://"+c.endpoint+prefix+name, body)
 }
 
-func call[Out any](ctx context.Context, c *Client, name string, in any) (out Out, err error) {
-	body, err := json.Marshal(in)
+func call[Out any](ctx context.Context, c *Client, name string, in any) (Out, error) {
+	return callWith[Out](ctx, c, name, in, nil)
+}
+
+// callWith sends more, unless it is nil, right behind the request's JSON.
+func callWith[Out any](ctx context.Context, c *Client, name string, in any, more io.Reader) (out Out, err error) {
+	encoded, err := json.Marshal(in)
 	if err != nil {
 		return out, err
+	}
+	var body io.Reader = bytes.NewReader(encoded)
+	if more != nil {
+		body = io.MultiReader(body, more)
 	}
 	request, err := c.request(ctx, name, body)
 	if err != nil {

@@ -4,6 +4,7 @@ package node
 
 import (
 	"context"
+	"io"
 	"net"
 	"time"
 
@@ -55,6 +56,12 @@ type Node interface {
 	Rewrap(ctx context.Context, tenant string) (int, error)
 	// Inventory lists the files of a sandbox that was claimed with Origin.Still, for guest.Compare.
 	Inventory(ctx context.Context, id string) ([]guest.FileEntry, error)
+	// Import stores an image as a build. archive is read only if the request names no registry's image.
+	Import(ctx context.Context, request Import, archive io.Reader) (Built, error)
+	// Publish stores a sandbox's files as a build. The sandbox runs on.
+	Publish(context.Context, Publish) (Built, error)
+	// Settings returns those of the template that a sandbox began with.
+	Settings(ctx context.Context, id string) (guest.Settings, error)
 	// Dial connects to envd, or to a server on the guest's localhost.
 	// It gives fault.PortClosed if nothing listens. The connection has CloseWrite.
 	Dial(ctx context.Context, id string, port int) (net.Conn, error)
@@ -88,8 +95,10 @@ type Sandbox struct {
 	Task     string `json:"task"`
 
 	Template string `json:"template"`
-	VMM      string `json:"vmm"`
-	VCPUs    int    `json:"vcpus"`
+	// Build is the id of the template's build. A built-in template and a job's image have none.
+	Build string `json:"build,omitempty"`
+	VMM   string `json:"vmm"`
+	VCPUs int    `json:"vcpus"`
 	// MemoryMB is the task's memory, of which the guest gets all but the VMM's overhead.
 	MemoryMB int `json:"memory_mb"`
 	DiskMB   int `json:"disk_mb"`

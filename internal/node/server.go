@@ -73,6 +73,9 @@ func (s *Server) routes(n Node) http.Handler {
 		"readable":    serve(s, noReply(n.Readable)),
 		"rewrap":      serve(s, n.Rewrap),
 		"inventory":   serve(s, n.Inventory),
+		"import":      s.importImage(n),
+		"publish":     serve(s, n.Publish),
+		"settings":    serve(s, n.Settings),
 		"dial":        s.tunnel(n),
 	} {
 		mux.Handle("POST "+prefix+name, handler)
@@ -89,11 +92,8 @@ func noReply[In any](call func(context.Context, In) error) func(context.Context,
 func serve[In, Out any](s *Server, call func(context.Context, In) (Out, error)) http.HandlerFunc {
 	return func(w http.ResponseWriter, r *http.Request) {
 		var in In
-		decoder := json.NewDecoder(http.MaxBytesReader(w, r.Body, maxRequest))
-		// A field from a newer API may be a restriction, which must not be dropped in silence.
-		decoder.DisallowUnknownFields()
-		if err := decoder.Decode(&in); err != nil {
-			s.fail(w, r, fault.New(fault.Unsupported, "the node cannot read the request (%v); upgrade its plugin", err))
+		if _, err := readRequest(r, &in); err != nil {
+			s.fail(w, r, err)
 			return
 		}
 		// The server notices a caller that has gone only once the body is read to its end.
@@ -104,6 +104,36 @@ func serve[In, Out any](s *Server, call func(context.Context, In) (Out, error)) 
 			return
 		}
 		_ = json.NewEncoder(w).Encode(out)
+	}
+}
+
+// readRequest decodes the JSON value that a body begins with, and returns the rest.
+func readRequest(r *http.Request, into any) (rest io.Reader, err error) {
+	decoder := json.NewDecoder(io.LimitReader(r.Body, maxRequest))
+	// A field from a newer API may be a restriction, which must not be dropped in silence.
+	decoder.DisallowUnknownFields()
+	if err := decoder.Decode(into); err != nil {
+		return nil, fault.New(fault.Unsupported, "the node cannot read the request (%v); upgrade its plugin", err)
+	}
+	return io.MultiReader(decoder.Buffered(), r.Body), nil
+}
+
+func (s *Server) importImage(n Node) http.HandlerFunc {
+	return func(w http.ResponseWriter, r *http.Request) {
+		var request Import
+		var built Built
+		archive, err := readRequest(r, &request)
+		if err == nil && request.Reference != "" {
+			_, err = io.Copy(io.Discard, archive) // as in serve
+		}
+		if err == nil {
+			built, err = n.Import(r.Context(), request, archive)
+		}
+		if err != nil {
+			s.fail(w, r, err)
+			return
+		}
+		_ = json.NewEncoder(w).Encode(built)
 	}
 }
 
