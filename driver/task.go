@@ -14,7 +14,6 @@ import (
 	"github.com/yurt-sandbox/yurt/internal/egress/policy"
 	"github.com/yurt-sandbox/yurt/internal/guest"
 	"github.com/yurt-sandbox/yurt/internal/sandbox"
-	"github.com/yurt-sandbox/yurt/internal/template"
 	"github.com/yurt-sandbox/yurt/internal/vmm"
 	"github.com/yurt-sandbox/yurt/plugin"
 )
@@ -31,18 +30,21 @@ const (
 	// The job meta that makes a task a slot, as the task's environment has it.
 	poolVariable     = "NOMAD_META_yurt_pool"
 	revisionVariable = "NOMAD_META_yurt_revision"
+	buildVariable    = "NOMAD_META_yurt_build"
 )
 
 // taskConfig is the config block of a task.
 type taskConfig struct {
-	Template string        `codec:"template"`
-	Command  string        `codec:"command"`
-	Args     []string      `codec:"args"`
-	WorkDir  string        `codec:"work_dir"`
-	VCPUs    int           `codec:"vcpus"`
-	DiskMB   int           `codec:"disk_mb"`
-	Ports    []string      `codec:"ports"`
-	Egress   *egressConfig `codec:"egress"`
+	Template    string        `codec:"template"`
+	Image       string        `codec:"image"`
+	ImageSecret string        `codec:"image_secret"`
+	Command     string        `codec:"command"`
+	Args        []string      `codec:"args"`
+	WorkDir     string        `codec:"work_dir"`
+	VCPUs       int           `codec:"vcpus"`
+	DiskMB      int           `codec:"disk_mb"`
+	Ports       []string      `codec:"ports"`
+	Egress      *egressConfig `codec:"egress"`
 
 	FromSnapshot string           `codec:"from_snapshot"`
 	Snapshots    *snapshotsConfig `codec:"snapshots"`
@@ -72,8 +74,9 @@ func translate(task plugin.Task, node plugin.Node) (sandbox.Spec, sandbox.Worklo
 	spec := sandbox.Spec{
 		Tenant: task.Namespace, JobID: task.JobID, AllocID: task.AllocID, Task: task.Name, OwnerDir: task.AllocDir,
 		Pool: task.Env[poolVariable], Revision: task.Env[revisionVariable],
-		Template: cmp.Or(config.Template, defaultTemplate),
-		VCPUs:    cmp.Or(config.VCPUs, vcpusFor(task, node)), CPUMHz: task.CPUMHz, Cores: task.Cores,
+		Template: cmp.Or(config.Template, config.Image, defaultTemplate), Build: task.Env[buildVariable],
+		Image: config.Image, ImageSecret: config.ImageSecret,
+		VCPUs: cmp.Or(config.VCPUs, vcpusFor(task, node)), CPUMHz: task.CPUMHz, Cores: task.Cores,
 		MemoryMB: task.MemoryMB, DiskMB: cmp.Or(config.DiskMB, defaultDiskMB),
 		Egress: config.policy(), Ports: ports, User: task.User,
 		IdentityFile:    ifExists(filepath.Join(task.Dir(), identityFile)),
@@ -84,11 +87,11 @@ func translate(task plugin.Task, node plugin.Node) (sandbox.Spec, sandbox.Worklo
 	var lifecycleErr error
 	spec.Lifecycle, lifecycleErr = config.lifecycle(spec.Pool != "")
 	work := sandbox.Workload{Env: guestEnv(task)}
-	if config.Command != "" {
+	if config.hasCommand() {
 		work.Command = &guest.Task{Command: config.Command, Args: config.Args, User: task.User, Dir: config.WorkDir}
 	}
 	return spec, work, errors.Join(
-		template.Check(spec.Template), checkSize(spec), config.checkCommand(spec), checkHonoured(task), portsErr, spec.Egress.Validate(),
+		config.checkImage(), checkSize(spec), config.checkCommand(spec), checkHonoured(task), portsErr, spec.Egress.Validate(),
 		lifecycleErr,
 	)
 }
@@ -117,11 +120,24 @@ func checkSize(spec sandbox.Spec) error {
 	return nil
 }
 
+func (c taskConfig) checkImage() error {
+	switch {
+	case c.Image != "" && (c.Template != "" || c.FromSnapshot != ""):
+		return errors.New("a sandbox starts from one thing; keep one of image, template and from_snapshot")
+	case c.Image == "" && c.ImageSecret != "":
+		return errors.New("image_secret needs an image")
+	}
+	return nil
+}
+
+// hasCommand is true also of args or work_dir alone, which go with an image's own command.
+func (c taskConfig) hasCommand() bool { return c.Command != "" || len(c.Args) > 0 || c.WorkDir != "" }
+
 func (c taskConfig) checkCommand(spec sandbox.Spec) error {
 	switch {
-	case c.Command == "" && (len(c.Args) > 0 || c.WorkDir != ""):
+	case c.Command == "" && c.Image == "" && (len(c.Args) > 0 || c.WorkDir != ""):
 		return errors.New("args and work_dir need a command")
-	case c.Command != "" && spec.Pool != "":
+	case c.hasCommand() && spec.Pool != "":
 		return errors.New("a pool's task runs no command of its own; remove command, and run commands through the API")
 	case spec.Pool != "" && spec.User != "":
 		return errors.New("a pool's task has no user; remove it, and name the user with each command")

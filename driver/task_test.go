@@ -62,6 +62,8 @@ func TestWhatCannotBeHonouredIsRefused(t *testing.T) {
 		`ports names "http"`:   {config: block{"ports": []string{"http"}}},
 		"vcpus is -1":          {config: block{"vcpus": -1}},
 		"disk_mb is 1":         {config: block{"disk_mb": 1}},
+		"keep one of":          {config: block{"image": "x", "template": "base"}},
+		"needs an image":       {config: block{"image_secret": "x"}},
 		"never paused":         {config: block{"pause": block{"at_timeout": true}}},
 		"remove from_snapshot": {task: plugin.Task{Env: pool}, config: block{"from_snapshot": "x"}},
 		"its own template":     {config: block{"from_snapshot": "x", "template": "base"}},

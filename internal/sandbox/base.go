@@ -11,6 +11,7 @@ import (
 
 	"github.com/yurt-sandbox/yurt/internal/fault"
 	"github.com/yurt-sandbox/yurt/internal/snapshot"
+	"github.com/yurt-sandbox/yurt/internal/template"
 	"github.com/yurt-sandbox/yurt/internal/vmm/files"
 )
 
@@ -47,7 +48,7 @@ func (s *Sandbox) findHead(ctx context.Context, keys *snapshot.Keyring) (since s
 
 // findBase makes the template the lineage's head, and stores it if the tenant has not yet. So a snapshot holds all
 // that it needs, on any node and after any upgrade, and still costs only what its sandbox changed.
-// It reports whether the head is what the VM started from. If not, it is the root disk alone.
+// It reports whether the head is what the VM started from. If not, it is the read-only disks alone.
 func (s *Sandbox) findBase(ctx context.Context, lineage *snapshot.Lineage, r record) (bool, error) {
 	storing := s.timeline.tenant.storingBase
 	if err := storing.Acquire(ctx, 1); err != nil {
@@ -60,10 +61,8 @@ func (s *Sandbox) findBase(ctx context.Context, lineage *snapshot.Lineage, r rec
 			return found, err
 		}
 	}
-	found, err := load(ctx, lineage, baseID(r.Template.ImageID))
-	if err == nil && !found {
-		err = s.storeRoot(ctx, lineage, r)
-	}
+	t := r.Template
+	_, err := s.storeDisks(ctx, lineage, template.Build{RootID: t.ImageID, Root: t.BaseDisk, TopID: t.TopID, Top: t.TopDisk})
 	if err != nil || !fromTemplate {
 		return false, err
 	}
@@ -78,14 +77,31 @@ func (s *Sandbox) findBase(ctx context.Context, lineage *snapshot.Lineage, r rec
 	return true, storeBase(ctx, lineage, r.Template.ID, map[string]*os.File{snapshot.Memory: memory, snapshot.Disk: disk})
 }
 
-func (s *Sandbox) storeRoot(ctx context.Context, lineage *snapshot.Lineage, r record) error {
-	root, err := os.Open(r.Template.BaseDisk)
-	if err != nil {
-		return err
+// storeDisks makes the lineage's head a base with the build's disks, and returns the bytes that this added to the store.
+func (s *Sandbox) storeDisks(ctx context.Context, lineage *snapshot.Lineage, build template.Build) (stored int64, err error) {
+	id, name, path := build.RootID, snapshot.Root, build.Root
+	if build.TopID != "" {
+		id, name, path = build.RootID+" "+build.TopID, snapshot.Top, build.Top
 	}
-	defer root.Close()
-	s.event("Storing template %s, which is done once for the tenant's snapshots", r.Spec.Template)
-	return storeBase(ctx, lineage, r.Template.ImageID, map[string]*os.File{snapshot.Root: root})
+	if found, err := load(ctx, lineage, baseID(id)); found || err != nil {
+		return 0, err
+	}
+	if build.TopID != "" {
+		if stored, err = s.storeDisks(ctx, lineage, template.Build{RootID: build.RootID, Root: build.Root}); err != nil {
+			return 0, err
+		}
+	} else {
+		s.event("Storing the template's root disk, which is done once for the tenant")
+	}
+	file, err := os.Open(path)
+	if err != nil {
+		return 0, err
+	}
+	defer file.Close()
+	if err := storeBase(ctx, lineage, id, map[string]*os.File{name: file}); err != nil {
+		return 0, err
+	}
+	return stored + lineage.Head().Stored, nil
 }
 
 func storeBase(ctx context.Context, lineage *snapshot.Lineage, buildID string, layers map[string]*os.File) error {

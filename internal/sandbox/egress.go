@@ -28,6 +28,9 @@ func (l *launch) findCA(ctx context.Context) (err error) {
 	return err
 }
 
+var errNoBroker = fault.New(fault.Invalid, `credentials and inspection need the gateway's identity; add to the task: `+
+	`identity { name = "yurt_egress", aud = ["yurt-egress"], ttl = "1h", file = true }`)
+
 // admit refuses a policy whose credentials could never be injected.
 func (s *Sandbox) admit(ctx context.Context, p policy.Policy) error {
 	switch {
@@ -36,8 +39,7 @@ func (s *Sandbox) admit(ctx context.Context, p policy.Policy) error {
 	case s.host.brokers == nil:
 		return fault.New(fault.Invalid, "credentials and inspection need Vault; add a vault block to the yurt plugin's configuration on this node")
 	case s.broker == nil:
-		return fault.New(fault.Invalid, `credentials and inspection need the gateway's identity; add to the task: `+
-			`identity { name = "yurt_egress", aud = ["yurt-egress"], ttl = "1h", file = true }`)
+		return errNoBroker
 	}
 	// An outage is no reason to refuse: each request is checked again, and fails closed.
 	if err := s.broker.Check(ctx, p); fault.CodeOf(err) != fault.Unavailable {

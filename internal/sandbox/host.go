@@ -65,8 +65,8 @@ type Host struct {
 	cache     *snapshot.Cache
 	log       *slog.Logger
 
-	tenants   sync.Map   // name to *tenant
-	unpacking sync.Mutex // guards the directory of root disks
+	tenants sync.Map // name to *tenant
+	disks   *disks
 
 	mu        sync.Mutex
 	sandboxes map[string]*Sandbox // by VM; an ended one stays for as long as its allocation
@@ -84,7 +84,8 @@ func OpenHost(ctx context.Context, config HostConfig) (*Host, error) {
 	h := &Host{
 		dataDir: config.DataDir, vmm: config.VMM, vmmName: config.VMMName, templates: config.Templates,
 		gateways: config.Gateways, vault: config.Vault, log: config.Log,
-		key: config.Key, store: config.Store, cache: snapshot.OpenCache(filepath.Join(config.DataDir, "cache"), config.CacheBytes),
+		disks: &disks{dir: filepath.Join(config.DataDir, "disks")},
+		key:   config.Key, store: config.Store, cache: snapshot.OpenCache(filepath.Join(config.DataDir, "cache"), config.CacheBytes),
 		sandboxes: map[string]*Sandbox{}, latest: map[string]*Sandbox{}, slotsChanged: make(chan struct{}),
 	}
 	if h.vault != nil {

@@ -131,17 +131,21 @@ func (h *Host) watchKey(ctx context.Context, name string) {
 	h.log.Debug("cannot tell whether a tenant's key is revoked", "tenant", name, "error", err)
 }
 
-// evict stops a tenant's sandboxes, and then removes its data from the node. Slots stay, since they hold none.
+// evict stops a tenant's sandboxes, and then removes its data from the node. Slots of built-in templates stay, since they hold none.
 func (h *Host) evict(tenant string, keys *snapshot.Keyring) {
 	var stopping sync.WaitGroup
 	for _, s := range h.all() {
-		if state := s.current().State; s.spec.Tenant == tenant && (state == node.Running || state == node.Pausing) && !s.revoked.Swap(true) {
+		switch r := s.current(); {
+		case s.spec.Tenant != tenant:
+		case unclaimed(r.State) && (r.Build != "" || r.Spec.Image != ""):
+			s.End(Outcome{Reason: reasonRevoked})
+		case (r.State == node.Running || r.State == node.Pausing) && !s.revoked.Swap(true):
 			stopping.Go(func() { s.stopRevoked(keys) })
 		}
 	}
 	go func() {
 		stopping.Wait()
-		if err := errors.Join(h.cache.DropTenant(tenant), h.dropRoots(tenant)); err != nil {
+		if err := errors.Join(h.cache.DropTenant(tenant), h.dropDisks(tenant)); err != nil {
 			h.log.Error("cannot remove all of a tenant's data", "tenant", tenant, "error", err)
 		}
 	}()

@@ -42,9 +42,11 @@ type record struct {
 	Egress     policy.Policy `json:"egress"`
 	Events     []node.Event  `json:"events,omitempty"`
 
-	Lifecycle node.Lifecycle    `json:"lifecycle,omitzero"`
-	Still     bool              `json:"still,omitempty"`
-	Template  template.Snapshot `json:"template,omitzero"`
+	Lifecycle node.Lifecycle `json:"lifecycle,omitzero"`
+	// Build is the id of the template's build, unless it is a built-in one or an image.
+	Build    string            `json:"build,omitempty"`
+	Still    bool              `json:"still,omitempty"`
+	Template template.Snapshot `json:"template,omitzero"`
 	// Head is the snapshot last taken or started from, and Baseline the VM's name for that content.
 	Head     string `json:"head,omitempty"`
 	Baseline string `json:"baseline,omitempty"`
@@ -99,6 +101,6 @@ func (r *record) view() node.Sandbox {
 		Pool: spec.Pool, Revision: spec.Revision, JobID: spec.JobID, AllocID: spec.AllocID, Task: spec.Task,
 		Template: spec.Template, VMM: r.VMM, VCPUs: spec.VCPUs, MemoryMB: spec.MemoryMB, DiskMB: spec.DiskMB,
 		StartedAt: r.StartedAt, Deadline: r.Deadline, Egress: r.Egress,
-		Generation: r.Generation, Lifecycle: r.Lifecycle, Head: r.Head, Still: r.Still,
+		Generation: r.Generation, Lifecycle: r.Lifecycle, Head: r.Head, Still: r.Still, Build: r.Build,
 	}
 }

@@ -88,8 +88,8 @@ func (h *Host) loadRecords() ([]record, error) {
 func (h *Host) sweep(ctx context.Context) {
 	h.sweepSandboxes(ctx)
 	h.sweepAuditLogs()
-	if err := h.dropRoots(""); err != nil {
-		h.log.Error("cannot remove an unused root disk", "error", err)
+	if err := h.dropDisks(""); err != nil {
+		h.log.Error("cannot remove an unused disk", "error", err)
 	}
 }
 

@@ -96,7 +96,9 @@ func (r *record) startFrom(from *source) error {
 			from.ID, m.VCPUs, m.MemoryMB, m.DiskMB, spec.VCPUs, spec.MemoryMB, spec.DiskMB)
 	}
 	r.Spec.Template, r.Head, r.Baseline = from.Machine.Template, from.ID, ""
-	r.Template = template.Snapshot{BaseDisk: from.baseDisk, ImageID: from.ImageID}
+	r.Build, r.Template = from.Build, template.Snapshot{
+		BaseDisk: from.disks.Root, ImageID: from.ImageID, TopDisk: from.disks.Top, TopID: from.TopID, Settings: from.Settings,
+	}
 	return nil
 }
 
@@ -144,7 +146,7 @@ func (s *Sandbox) awaitClosed(ctx context.Context) error {
 func (l *launch) reviveSteps(slot *Sandbox, timeout time.Duration) []step {
 	steps := []step{
 		{"find the tenant's CA", l.findCA},
-		{"unpack the snapshot", l.unpack},
+		{"restore the gateway's names", l.restoreNames},
 		{"make the network", l.createNetwork},
 		{"open the gateway", l.openGateway},
 		{"resume the VM", l.resume},
@@ -180,12 +182,7 @@ func (l *launch) openSnapshot(ctx context.Context) error {
 	return cmp.Or(misfit, err)
 }
 
-func (l *launch) unpack(ctx context.Context) error {
-	if err := egress.RestoreNames(l.dir, l.from.Names); err != nil {
-		return err
-	}
-	return l.host.unpackRoot(ctx, l.from)
-}
+func (l *launch) restoreNames(context.Context) error { return egress.RestoreNames(l.dir, l.from.Names) }
 
 func (l *launch) resume(ctx context.Context) error {
 	machine, err := l.host.vmm.Resume(ctx, l.vmSpec(), l.from.Source)

@@ -254,7 +254,7 @@ func (s *Sandbox) endIf(outcome Outcome, condition func() bool) bool {
 	if !condition() {
 		return false
 	}
-	s.record.State, s.record.Outcome = ended, outcome
+	s.record.State, s.record.Outcome, s.record.Template.Settings = ended, outcome, guest.Settings{}
 	if outcome.Failed {
 		s.tell("error", "Sandbox failed: "+outcome.Reason)
 	} else if outcome.Reason != "" {

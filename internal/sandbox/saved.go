@@ -9,6 +9,7 @@ import (
 	"github.com/yurt-sandbox/yurt/internal/egress/audit"
 	"github.com/yurt-sandbox/yurt/internal/egress/policy"
 	"github.com/yurt-sandbox/yurt/internal/fault"
+	"github.com/yurt-sandbox/yurt/internal/guest"
 	"github.com/yurt-sandbox/yurt/internal/node"
 	"github.com/yurt-sandbox/yurt/internal/snapshot"
 )
@@ -22,8 +23,10 @@ const (
 // saved is what a snapshot holds beside the VM, as its manifest's Extra.
 type saved struct {
 	Version int `json:"version"`
-	// ImageID is the build of the template whose root disk the guest has.
-	ImageID   string         `json:"image_id"`
+	diskIDs
+	// Build and Settings are those of the template that the sandbox began with.
+	Build     string         `json:"build,omitempty"`
+	Settings  guest.Settings `json:"settings,omitzero"`
 	Egress    policy.Policy  `json:"egress"`
 	Lifecycle node.Lifecycle `json:"lifecycle,omitzero"`
 	// Names is the gateway's table of stand-in addresses.
@@ -52,7 +55,8 @@ func (s *Sandbox) state() (json.RawMessage, error) {
 	}
 	r := s.current()
 	return json.Marshal(saved{
-		Version: savedVersion, ImageID: r.Template.ImageID, Egress: r.Egress, Lifecycle: r.Lifecycle, Names: names, Outbound: s.timeline.outbound,
+		Version: savedVersion, diskIDs: diskIDs{r.Template.ImageID, r.Template.TopID}, Build: r.Build, Settings: r.Template.Settings,
+		Egress: r.Egress, Lifecycle: r.Lifecycle, Names: names, Outbound: s.timeline.outbound,
 	})
 }
 

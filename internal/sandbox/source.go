@@ -2,19 +2,13 @@ package sandbox
 
 import (
 	"context"
-	"errors"
-	"fmt"
-	"io/fs"
-	"net/url"
-	"os"
-	"path/filepath"
-	"slices"
 	"strings"
 
 	"github.com/yurt-sandbox/yurt/internal/fault"
 	"github.com/yurt-sandbox/yurt/internal/node"
 	"github.com/yurt-sandbox/yurt/internal/snapshot"
 	"github.com/yurt-sandbox/yurt/internal/snapshot/layer"
+	"github.com/yurt-sandbox/yurt/internal/template"
 	"github.com/yurt-sandbox/yurt/internal/vmm"
 )
 
@@ -24,9 +18,7 @@ type source struct {
 	*snapshot.Manifest
 	saved
 	lineage *snapshot.Lineage
-	// root is nil if the node has the very disk that the snapshot's guest had, at baseDisk.
-	root     *layer.Reader
-	baseDisk string
+	disks   template.Build
 }
 
 // openSource makes a snapshot the lineage's head, and fetches what the node lacks of it.
@@ -61,16 +53,12 @@ func (h *Host) openSource(ctx context.Context, lineage *snapshot.Lineage, tenant
 	if from.Disk, err = lineage.Open(ctx, snapshot.Disk); err != nil {
 		return nil, err
 	}
-	var local bool
-	if from.baseDisk, local = h.templates.BaseDisk(from.Machine.Template, from.ImageID); !local {
-		from.baseDisk = filepath.Join(h.rootsDir(), rootPrefix(tenant)+url.QueryEscape(from.ImageID))
-		from.root, err = lineage.Open(ctx, snapshot.Root)
-	}
+	from.disks, err = h.fetchDisks(ctx, lineage, tenant, from.diskIDs)
 	return from, err
 }
 
 func (s *source) close() {
-	for _, reader := range []*layer.Reader{s.Memory, s.Disk, s.root} {
+	for _, reader := range []*layer.Reader{s.Memory, s.Disk} {
 		if reader != nil {
 			_ = reader.Close()
 		}
@@ -102,57 +90,6 @@ func (h *Host) Readable(ctx context.Context, question node.Readable) error {
 	from, err := h.openSource(ctx, lineage, question.Tenant, question.Snapshot)
 	if err == nil {
 		from.close()
-	}
-	return err
-}
-
-// rootsDir holds the root disks that came from the store, because the node has built its templates anew since.
-func (h *Host) rootsDir() string { return filepath.Join(h.dataDir, "roots") }
-
-func rootPrefix(tenant string) string { return url.QueryEscape(tenant) + "@" }
-
-// unpackRoot writes the source's root disk, unless it is there. The caller's record already names it, so it is not swept.
-func (h *Host) unpackRoot(ctx context.Context, from *source) error {
-	if from.root == nil {
-		return nil
-	}
-	h.unpacking.Lock()
-	defer h.unpacking.Unlock()
-	if exists(from.baseDisk) {
-		return nil
-	}
-	if err := os.MkdirAll(h.rootsDir(), 0o700); err != nil {
-		return err
-	}
-	file, err := os.Create(from.baseDisk + ".part")
-	if err != nil {
-		return err
-	}
-	defer os.Remove(file.Name())
-	// Any VMM's user may read it, and its directory keeps others out.
-	err = errors.Join(file.Truncate(from.root.Size()), from.root.CopyTo(ctx, file), file.Chmod(0o644), file.Sync(), file.Close())
-	if err != nil {
-		return fmt.Errorf("write the root disk: %w", from.lineage.Explain(err))
-	}
-	return os.Rename(file.Name(), from.baseDisk)
-}
-
-// dropRoots removes the root disks that no VM uses: a tenant's, or with "" everybody's.
-func (h *Host) dropRoots(tenant string) error {
-	if !h.unpacking.TryLock() {
-		return nil // the next sweep does it
-	}
-	defer h.unpacking.Unlock()
-	entries, err := os.ReadDir(h.rootsDir())
-	if errors.Is(err, fs.ErrNotExist) {
-		return nil
-	}
-	for _, entry := range entries {
-		path := filepath.Join(h.rootsDir(), entry.Name())
-		used := slices.ContainsFunc(h.all(), func(s *Sandbox) bool { return !s.Ended() && s.current().Template.BaseDisk == path })
-		if !used && (tenant == "" || strings.HasPrefix(entry.Name(), rootPrefix(tenant))) {
-			err = errors.Join(err, os.Remove(path))
-		}
 	}
 	return err
 }

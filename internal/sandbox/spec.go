@@ -35,7 +35,13 @@ type Spec struct {
 	Pool     string `json:"pool,omitempty"`
 	Revision string `json:"revision,omitempty"`
 
+	// Template is a built-in one, NAME[:TAG], or a build's id. Build, if set, is what the API has resolved it to.
 	Template string `json:"template"`
+	Build    string `json:"build,omitempty"`
+	// Image takes the place of a template, and ImageSecret names the login for its registry.
+	Image       string `json:"image,omitempty"`
+	ImageSecret string `json:"image_secret,omitempty"`
+
 	VCPUs    int    `json:"vcpus"`
 	CPUMHz   int    `json:"cpu_mhz"`
 	Cores    string `json:"cores,omitempty"`

@@ -37,7 +37,7 @@ func (s *Sandbox) startSteps(work Workload) []step {
 	find := []step{{"prepare the template", l.findSnapshot}}
 	start := []step{{"restore the VM", l.restore}, {"give the guest its identity", l.prepareGuest}}
 	if s.spec.FromSnapshot != "" {
-		find = []step{{"fetch the snapshot", l.openSnapshot}, {"unpack the snapshot", l.unpack}}
+		find = []step{{"fetch the snapshot", l.openSnapshot}, {"restore the gateway's names", l.restoreNames}}
 		start = []step{{"resume the VM", l.resume}, {"give the guest its identity", l.wakeAnew}}
 	}
 	steps := slices.Concat(
@@ -81,7 +81,7 @@ func (s *Sandbox) shape() template.Shape {
 func (s *Sandbox) vmSpec() vmm.Spec {
 	shape, r := s.shape(), s.current()
 	return vmm.Spec{
-		ID: s.vm, Dir: s.dir, Netns: filepath.Join(s.dir, netnsFile), BaseDisk: r.Template.BaseDisk, UID: r.UID,
+		ID: s.vm, Dir: s.dir, Netns: filepath.Join(s.dir, netnsFile), BaseDisk: r.Template.BaseDisk, TopDisk: r.Template.TopDisk, UID: r.UID,
 		VCPUs: shape.VCPUs, MemoryMiB: shape.MemoryMiB, DiskMiB: shape.DiskMiB,
 		Limits: cgroup.Limits{CPUShares: s.spec.CPUMHz, CPUs: float64(shape.VCPUs) + vmmCPUs, Cores: s.spec.Cores, MemoryMiB: s.spec.MemoryMB},
 	}
@@ -89,14 +89,6 @@ func (s *Sandbox) vmSpec() vmm.Spec {
 
 // vmmCPUs is the processor time that the VMM's devices get on top of the guest's.
 const vmmCPUs = 0.5
-
-func (l *launch) findSnapshot(ctx context.Context) error {
-	found, err := l.host.templates.Snapshot(ctx, l.spec.Template, l.shape(), func(progress string) { l.event("%s", progress) })
-	if err != nil {
-		return err
-	}
-	return l.update(func(r *record) { r.Template = found })
-}
 
 func (l *launch) createNetwork(context.Context) error {
 	network, err := tapnet.Create(filepath.Join(l.dir, netnsFile), l.current().UID)
@@ -203,10 +195,11 @@ func (l *launch) run(ctx context.Context) error {
 		return err
 	}
 	l.event("Sandbox %s is running, on %s", l.id, l.host.vmmName)
+	command := l.command()
 	// The record comes first: after a crash here, a command that never ran is better than one that runs twice.
-	err := l.update(func(r *record) { r.State, r.StartedAt, r.HasCommand = node.Running, time.Now(), l.work.Command != nil })
-	if err != nil || l.work.Command == nil {
+	err := l.update(func(r *record) { r.State, r.StartedAt, r.HasCommand = node.Running, time.Now(), command != nil })
+	if err != nil || command == nil {
 		return err
 	}
-	return l.guest.StartTask(ctx, *l.work.Command)
+	return l.guest.StartTask(ctx, *command)
 }

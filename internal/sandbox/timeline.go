@@ -36,7 +36,7 @@ type timeline struct {
 	countedBytes int64
 }
 
-var errNoIdentity = fault.New(fault.Invalid, `snapshots need the plugin's vault block, and in the task: `+
+var errNoIdentity = fault.New(fault.Invalid, `snapshots and a tenant's own templates need the plugin's vault block, and in the task: `+
 	`identity { name = "yurt_snapshots", aud = ["yurt-snapshots"], ttl = "1h", file = true }`)
 
 // Snapshot implements node.Node.

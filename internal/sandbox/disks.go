@@ -1,0 +1,160 @@
+package sandbox
+
+import (
+	"context"
+	"crypto/sha256"
+	"encoding/hex"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"net/url"
+	"os"
+	"path/filepath"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/yurt-sandbox/yurt/internal/snapshot"
+	"github.com/yurt-sandbox/yurt/internal/snapshot/layer"
+	"github.com/yurt-sandbox/yurt/internal/template"
+)
+
+const (
+	// maxDiskBytes bounds a disk that is made from an image, or from a guest's files.
+	maxDiskBytes = 32 << 30
+	// diskRetention is how long a node keeps a disk in clear after its last use.
+	diskRetention = time.Hour
+)
+
+// disks holds the read-only disks that are not the node's own: tenants' templates, images,
+// and older builds of the built-in templates. A disk is named after its owner and its id, and never changes.
+type disks struct {
+	dir string
+	// making has a *sync.Mutex for each disk that is being made.
+	making sync.Map
+}
+
+func ownerPrefix(owner string) string { return url.QueryEscape(owner) + "@" }
+
+func (d *disks) path(owner, id string) string {
+	return filepath.Join(d.dir, ownerPrefix(owner)+url.QueryEscape(id))
+}
+
+// use reports whether the disk is there, and keeps it from the next sweeps.
+func use(path string) bool { return os.Chtimes(path, time.Time{}, time.Now()) == nil }
+
+func (d *disks) lock(path string) (unlock func()) {
+	held, _ := d.making.LoadOrStore(path, new(sync.Mutex))
+	held.(*sync.Mutex).Lock()
+	return held.(*sync.Mutex).Unlock
+}
+
+// create has fill write a new disk, which gets the id that fill returns.
+func (d *disks) create(owner string, fill func(*os.File) (id string, err error)) (id string, err error) {
+	file, err := d.scratch(owner)
+	if err != nil {
+		return "", err
+	}
+	defer os.Remove(file.Name())
+	defer file.Close()
+	if id, err = fill(file); err != nil {
+		return "", err
+	}
+	// Any VMM's user may read it, and its directory keeps others out.
+	if err := errors.Join(file.Chmod(0o644), file.Sync()); err != nil {
+		return "", err
+	}
+	return id, os.Rename(file.Name(), d.path(owner, id))
+}
+
+func (d *disks) scratch(owner string) (*os.File, error) {
+	if err := os.MkdirAll(d.dir, 0o700); err != nil {
+		return nil, err
+	}
+	return os.CreateTemp(d.dir, ownerPrefix(owner)+"part-")
+}
+
+// createHashed is create for a disk whose id is the digest of its content.
+func (d *disks) createHashed(owner string, fill func(*os.File) error) (id string, err error) {
+	return d.create(owner, func(file *os.File) (string, error) {
+		if err := fill(file); err != nil {
+			return "", err
+		}
+		sum := sha256.New()
+		_, err := io.Copy(sum, io.NewSectionReader(file, 0, 2*maxDiskBytes))
+		return hex.EncodeToString(sum.Sum(nil)), err
+	})
+}
+
+// fetchDisks finds on this node the disks of the lineage's head, and unpacks from the store those that are missing.
+func (h *Host) fetchDisks(ctx context.Context, lineage *snapshot.Lineage, owner string, ids diskIDs) (build template.Build, err error) {
+	build = template.Build{Owner: owner, RootID: ids.ImageID, TopID: ids.TopID}
+	for _, name := range template.Names() {
+		if path, found := h.templates.BaseDisk(name, ids.ImageID); found {
+			build.Root = path
+		}
+	}
+	if build.Root == "" {
+		build.Root, err = h.disks.unpack(ctx, lineage, snapshot.Root, owner, ids.ImageID)
+	}
+	if err == nil && ids.TopID != "" {
+		build.Top, err = h.disks.unpack(ctx, lineage, snapshot.Top, owner, ids.TopID)
+	}
+	return build, err
+}
+
+func (d *disks) unpack(ctx context.Context, lineage *snapshot.Lineage, layerName, owner, id string) (path string, err error) {
+	path = d.path(owner, id)
+	defer d.lock(path)()
+	if use(path) {
+		return path, nil
+	}
+	var reader *layer.Reader
+	if reader, err = lineage.Open(ctx, layerName); err != nil {
+		return "", err
+	}
+	defer reader.Close()
+	_, err = d.create(owner, func(file *os.File) (string, error) {
+		return id, errors.Join(file.Truncate(reader.Size()), reader.CopyTo(ctx, file))
+	})
+	if err != nil {
+		return "", fmt.Errorf("write the template's disk: %w", lineage.Explain(err))
+	}
+	return path, nil
+}
+
+// dropDisks removes the disks that no VM has, and that are either the revoked tenant's or long unused.
+// With an owner's last disk go the booted snapshots of its templates.
+func (h *Host) dropDisks(revoked string) error {
+	for _, s := range h.all() {
+		if t := s.current().Template; !s.Ended() && s.spec.Tenant != revoked {
+			for _, path := range []string{t.BaseDisk, t.TopDisk} {
+				if filepath.Dir(path) == h.disks.dir {
+					use(path)
+				}
+			}
+		}
+	}
+	entries, err := os.ReadDir(h.disks.dir)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil
+	}
+	hasDisks := map[string]bool{}
+	for _, entry := range entries {
+		escaped, _, _ := strings.Cut(entry.Name(), "@")
+		owner, _ := url.QueryUnescape(escaped)
+		path := filepath.Join(h.disks.dir, entry.Name())
+		info, statErr := os.Stat(path)
+		keep := statErr == nil && owner != revoked && time.Since(info.ModTime()) < diskRetention
+		if hasDisks[owner] = hasDisks[owner] || keep; !keep {
+			err = errors.Join(err, os.RemoveAll(path))
+		}
+	}
+	for owner, has := range hasDisks {
+		if !has {
+			err = errors.Join(err, h.templates.Drop(owner))
+		}
+	}
+	return err
+}

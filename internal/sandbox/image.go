@@ -1,0 +1,140 @@
+package sandbox
+
+import (
+	"context"
+	"errors"
+	"io"
+	"net/http"
+	"os"
+	"path/filepath"
+	"slices"
+
+	"github.com/yurt-sandbox/yurt/internal/fault"
+	"github.com/yurt-sandbox/yurt/internal/guest"
+	"github.com/yurt-sandbox/yurt/internal/image"
+	"github.com/yurt-sandbox/yurt/internal/node"
+	"github.com/yurt-sandbox/yurt/internal/snapshot"
+	"github.com/yurt-sandbox/yurt/internal/template"
+)
+
+// pullForJob asks the registry at every start, so that a tag is current and a login still holds. Layers are fetched once.
+func (l *launch) pullForJob(ctx context.Context) (template.Build, error) {
+	found, err := l.pull(ctx, l.spec.Image, l.spec.ImageSecret, l.host.gateways.Transport())
+	if err != nil {
+		return template.Build{}, err
+	}
+	return l.flatten(ctx, found)
+}
+
+func (s *Sandbox) pull(ctx context.Context, reference, secret string, transport http.RoundTripper) (*image.Image, error) {
+	access := image.Access{Transport: transport}
+	if secret != "" {
+		if s.broker == nil {
+			return nil, errNoBroker
+		}
+		registry, err := image.Registry(reference)
+		if err != nil {
+			return nil, err
+		}
+		if access.User, access.Password, err = s.broker.Login(ctx, secret, "https://"+registry+"/v2/"); err != nil {
+			return nil, err
+		}
+	}
+	return image.Pull(ctx, reference, access)
+}
+
+// flatten makes an image's root disk, unless the tenant has it on this node. A link named after the image leads to it.
+func (s *Sandbox) flatten(ctx context.Context, from *image.Image) (template.Build, error) {
+	disks, build := s.host.disks, template.Build{Owner: s.spec.Tenant, Settings: from.Settings}
+	link := disks.path(build.Owner, "image-"+from.Digest)
+	defer disks.lock(link)()
+	if !use(link) {
+		s.event("Unpacking image %s", from.Digest)
+		id, err := disks.createHashed(build.Owner, func(file *os.File) error { return from.WriteDisk(ctx, file, maxDiskBytes) })
+		if err != nil {
+			return build, err
+		}
+		if err := errors.Join(os.RemoveAll(link), os.Symlink(disks.path(build.Owner, id), link)); err != nil {
+			return build, err
+		}
+	}
+	root, err := os.Readlink(link)
+	build.Root, build.RootID = root, filepath.Base(root)[min(len(filepath.Base(root)), len(ownerPrefix(build.Owner))):]
+	return build, err
+}
+
+// Import implements node.Node.
+func (h *Host) Import(ctx context.Context, request node.Import, archive io.Reader) (node.Built, error) {
+	s, err := h.running(ctx, request.ID)
+	if err != nil {
+		return node.Built{}, err
+	}
+	ctx, cancel := s.Within(ctx)
+	defer cancel()
+	var from *image.Image
+	if request.Reference != "" {
+		from, err = s.pull(ctx, request.Reference, request.Secret, s.gateway.Transport())
+	} else {
+		var path string
+		if path, err = s.spool(archive); err != nil {
+			return node.Built{}, err
+		}
+		defer os.Remove(path)
+		from, err = image.OpenArchive(path)
+	}
+	if err != nil {
+		return node.Built{}, err
+	}
+	lineage, _, err := s.buildLineage(ctx, false)
+	if err != nil {
+		return node.Built{}, err
+	}
+	defer lineage.Close(context.WithoutCancel(ctx))
+	built := node.Built{Build: snapshot.ImageBuildID(from.Digest), Settings: from.Settings, Digest: from.Digest}
+	if found, err := load(ctx, lineage, built.Build); found || err != nil {
+		return built, err
+	}
+	build, err := s.flatten(ctx, from)
+	if err == nil {
+		built.Stored, err = s.storeBuild(ctx, lineage, built.Build, build)
+	}
+	return built, err
+}
+
+// spool keeps an archive in a file, since its parts are read in another order than they come.
+func (s *Sandbox) spool(archive io.Reader) (path string, err error) {
+	file, err := s.host.disks.scratch(s.spec.Tenant)
+	if err != nil {
+		return "", err
+	}
+	size, err := io.Copy(file, io.LimitReader(archive, maxDiskBytes+1))
+	if size > maxDiskBytes {
+		err = fault.New(fault.TooLarge, "the image's archive is over the limit of %d GiB", maxDiskBytes>>30)
+	}
+	if err = errors.Join(err, file.Close()); err != nil {
+		_ = os.Remove(file.Name())
+	}
+	return file.Name(), err
+}
+
+// command is what a job's sandbox runs, or nil. With an image, the job's command and
+// arguments take the place of its Cmd and follow its Entrypoint, as with a container.
+func (l *launch) command() *guest.Task {
+	if l.spec.Image == "" {
+		return l.work.Command
+	}
+	settings, task := l.current().Template.Settings, guest.Task{User: l.spec.User}
+	argv := settings.Cmd
+	if l.work.Command != nil {
+		if task = *l.work.Command; task.Command != "" {
+			argv = append([]string{task.Command}, task.Args...)
+		} else if len(task.Args) > 0 {
+			argv = task.Args
+		}
+	}
+	if argv = slices.Concat(settings.Entrypoint, argv); len(argv) == 0 {
+		return nil
+	}
+	task.Command, task.Args = argv[0], argv[1:]
+	return &task
+}
