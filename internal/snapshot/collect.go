@@ -71,7 +71,7 @@ func (c *collection) dropSnapshots(ctx context.Context) error {
 		}
 	}
 	slices.Sort(doomed)
-	for _, id := range slices.DeleteFunc(doomed, func(id string) bool { return needed[id] }) {
+	for _, id := range slices.DeleteFunc(doomed, func(name string) bool { return needed[idOf(name)] }) {
 		// The mark goes last, so that a deleted snapshot never shows again.
 		if stored[id] {
 			if err = c.remove(ctx, manifestsFolder+id); err == nil {

@@ -90,9 +90,9 @@ type sealedManifest struct {
 	line, body []byte
 }
 
-// readManifest takes the object's name. That is the snapshot's id, and for a base also a dot and a random part.
+// readManifest takes the object's name. That is the snapshot's id, and for a base or a build also a dot and a random part.
 func (s *Shelf) readManifest(ctx context.Context, name string, withBody bool) (m sealedManifest, err error) {
-	id, _, _ := strings.Cut(name, ".")
+	id := idOf(name)
 	m.line, m.body, err = s.read(ctx, manifestsFolder+name, &m.header, withBody)
 	switch _, otherVersion := errors.AsType[versionError](err); {
 	case errors.Is(err, fs.ErrNotExist):
@@ -109,12 +109,17 @@ func (s *Shelf) readManifest(ctx context.Context, name string, withBody bool) (m
 	return sealedManifest{}, errStore(err)
 }
 
+func idOf(manifest string) string {
+	id, _, _ := strings.Cut(manifest, ".")
+	return id
+}
+
 func (s *Shelf) readHeader(ctx context.Context, name string) (header, error) {
 	m, err := s.readManifest(ctx, name, false)
 	return m.header, err
 }
 
-// manifestName finds the newest copy of a base. Nodes that race to store one each write their own,
+// manifestName finds the newest copy of a base or a build. Nodes that race to store one each write their own,
 // because the collector relies on manifests that never change.
 func (s *Shelf) manifestName(ctx context.Context, id string) (string, error) {
 	if ofSandbox(id) {
@@ -122,11 +127,23 @@ func (s *Shelf) manifestName(ctx context.Context, id string) (string, error) {
 	} else if !ValidID(id) {
 		return "", errNotFound(id)
 	}
-	copies, err := s.list(ctx, manifestsFolder, id+".")
+	copies, err := s.copies(ctx, id+".")
 	if len(copies) == 0 {
 		return "", cmp.Or(err, errNotFound(id))
 	}
 	return slices.MaxFunc(copies, func(a, b bucket.Object) int { return a.Modified.Compare(b.Modified) }).Key, nil
+}
+
+// copies lists the manifests of bases or builds whose names start so, and that are not deleted.
+func (s *Shelf) copies(ctx context.Context, start string) (_ []bucket.Object, err error) {
+	var marked map[string]bool
+	if SandboxOf(start) == buildOwner {
+		if marked, err = s.keysIn(ctx, deletedFolder, start); err != nil {
+			return nil, err
+		}
+	}
+	copies, err := s.list(ctx, manifestsFolder, start)
+	return slices.DeleteFunc(copies, func(o bucket.Object) bool { return marked[o.Key] }), err
 }
 
 func (s sealedManifest) open(key []byte) (*Manifest, error) {

@@ -22,20 +22,20 @@ type Change struct {
 }
 
 // Save stores a snapshot that differs from the head by changes, and makes it the head. The caller
-// gives Kind, Time, Kept and Machine, and an ID only for a Base. After an error the head is as it
+// gives Kind, Time, Kept and Machine, and an ID only for a Base or a Template. After an error the head is as it
 // was. The snapshot exists whole or not at all, because its manifest is written last.
 func (l *Lineage) Save(ctx context.Context, info Info, extra json.RawMessage, changes ...Change) (*Manifest, error) {
 	next := &Manifest{Info: info, Extra: extra, packs: map[string]pack{}, layers: map[string]layer.Layer{}}
 	parent := cmp.Or(l.head, &Manifest{})
 	maps.Copy(next.layers, parent.layers)
 	next.Time = next.Time.UTC().Truncate(time.Millisecond)
-	if info.Kind != Base {
+	if info.Kind != Base && info.Kind != Template {
 		next.ID, next.Sandbox = l.sandbox+"-"+random(8), l.sandbox
-		if parent.Kind != Base {
+		if ofSandbox(parent.ID) {
 			next.Parent = parent.ID
 		}
 	}
-	if !ValidID(next.ID) || ofSandbox(next.ID) == (info.Kind == Base) {
+	if !ValidID(next.ID) || (SandboxOf(next.ID) == baseOwner) != (info.Kind == Base) || IsBuild(next.ID) != (info.Kind == Template) {
 		return nil, fmt.Errorf("%q is no snapshot id", next.ID)
 	}
 	keyID, err := l.keys.currentID(ctx, l.wrapper)
@@ -86,7 +86,7 @@ func (l *Lineage) Save(ctx context.Context, info Info, extra json.RawMessage, ch
 // publish leaves the hold as it is: the new head's packs are its parent's, or have the prefix that it names.
 func (l *Lineage) publish(ctx context.Context, m *Manifest, keyID string) error {
 	object := manifestsFolder + m.ID
-	if m.Kind == Base {
+	if !ofSandbox(m.ID) {
 		object += "." + random(8)
 	}
 	key, err := l.keys.derive(ctx, l.wrapper, keyID, object)

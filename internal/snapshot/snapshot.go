@@ -31,6 +31,10 @@ const (
 	Undo Kind = "undo"
 	// Base is a template's data, stored once for all the snapshots that grow from it. It belongs to no sandbox.
 	Base Kind = "base"
+	// Template is a build: the read-only disks and the settings of one version of a template. It belongs to no sandbox.
+	Template Kind = "template"
+	// Step is what a build had made after one of its steps. It is a cache entry, which no user sees.
+	Step Kind = "step"
 )
 
 // The layers of a sandbox's snapshot.
@@ -40,6 +44,8 @@ const (
 	Disk    = "disk"
 	// Root is the template's read-only disk.
 	Root = "root"
+	// Top is the read-only disk with all that a build changed of Root.
+	Top = "top"
 )
 
 // Info describes a snapshot. It is stored in clear, and sealed together with the rest.
@@ -71,7 +77,7 @@ type Machine struct {
 const baseOwner = "base"
 
 var (
-	idForm   = regexp.MustCompile(`^(i[a-z0-9]{20}|base)-[a-z0-9]{8,64}$`)
+	idForm   = regexp.MustCompile(`^(i[a-z0-9]{20}|base|build)-[a-z0-9]{8,64}$`)
 	nameForm = regexp.MustCompile(`^[a-z0-9][a-z0-9._:/-]{0,79}$`)
 )
 
@@ -92,8 +98,8 @@ func SandboxOf(id string) string {
 	return sandbox
 }
 
-// ofSandbox is ValidID without the bases, which no user sees.
-func ofSandbox(id string) bool { return ValidID(id) && SandboxOf(id) != baseOwner }
+// ofSandbox is ValidID without the bases and the builds.
+func ofSandbox(id string) bool { return ValidID(id) && SandboxOf(id) != baseOwner && !IsBuild(id) }
 
 func random(length int) string { return strings.ToLower(rand.Text()[:length]) }
 

@@ -19,6 +19,7 @@ const (
 	deletedFolder   = "deleted/"
 	holdsFolder     = "holds/"
 	pausedFolder    = "paused/"
+	tagsFolder      = "tags/"
 )
 
 // Store holds the snapshots of all tenants.
@@ -44,7 +45,7 @@ func (s *Store) Tenants(ctx context.Context) ([]string, error) {
 	folders, err := s.bucket.Folders(ctx)
 	var tenants []string
 	for _, folder := range folders {
-		if tenant, err := url.QueryUnescape(folder); err == nil {
+		if tenant, err := url.QueryUnescape(folder); err == nil && tenant != sharedShelf {
 			tenants = append(tenants, tenant)
 		}
 	}

@@ -66,7 +66,7 @@ func (c *collection) addSnapshots(ctx context.Context, needed packSet, manifests
 	reads, ctx := errgroup.WithContext(ctx)
 	reads.SetLimit(transfers)
 	for _, manifest := range manifests {
-		if !ofSandbox(manifest.Key) {
+		if !ofSandbox(manifest.Key) && SandboxOf(manifest.Key) != buildOwner {
 			continue
 		}
 		reads.Go(func() error {

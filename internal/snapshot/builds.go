@@ -1,0 +1,96 @@
+package snapshot
+
+import (
+	"context"
+	"crypto/rand"
+	"crypto/sha256"
+	"encoding/base64"
+	"encoding/hex"
+	"strings"
+	"time"
+
+	"github.com/yurt-sandbox/yurt/internal/fault"
+)
+
+const (
+	buildOwner = "build"
+	imageStart = buildOwner + "-image"
+	// sharedShelf is no tenant's, since a Nomad namespace has no underscore.
+	sharedShelf = "_shared"
+)
+
+// NewBuildID returns "build-" and the 32 hex digits of a random UUID, which is the form that E2B's clients want.
+func NewBuildID() string {
+	var id [16]byte
+	_, _ = rand.Read(id[:])
+	id[6], id[8] = id[6]&0x0f|0x40, id[8]&0x3f|0x80
+	return buildOwner + "-" + hex.EncodeToString(id[:])
+}
+
+// ImageBuildID names the build that is an image and nothing more.
+func ImageBuildID(digest string) string {
+	sum := sha256.Sum256([]byte(digest))
+	return imageStart + hex.EncodeToString(sum[:16])
+}
+
+// IsBuild reports whether text has the form of a build's id. No template's name has.
+func IsBuild(text string) bool {
+	digits := strings.TrimPrefix(strings.TrimPrefix(text, imageStart), buildOwner+"-")
+	return len(digits) == 32 && digits != text && strings.Trim(digits, "0123456789abcdef") == "" && ValidID(text)
+}
+
+// IsImageBuild reports whether text has the form of ImageBuildID's results.
+func IsImageBuild(text string) bool { return IsBuild(text) && strings.HasPrefix(text, imageStart) }
+
+// Shared returns the shelf of the operator's templates, which every tenant may run. Its Wrapper is NoKey.
+func (s *Store) Shared() *Shelf { return s.Shelf(sharedShelf) }
+
+// NoKey is a Wrapper that hides nothing.
+var NoKey Wrapper = noKey{}
+
+type noKey struct{}
+
+func (noKey) Wrap(_ context.Context, key []byte) (string, error) {
+	return base64.StdEncoding.EncodeToString(key), nil
+}
+
+func (noKey) Unwrap(_ context.Context, wrapped string) ([]byte, error) {
+	return base64.StdEncoding.DecodeString(wrapped)
+}
+
+// Builds gives the time at which each build was stored, by id.
+func (s *Shelf) Builds(ctx context.Context) (map[string]time.Time, error) {
+	copies, err := s.copies(ctx, buildOwner+"-")
+	builds := map[string]time.Time{}
+	for _, c := range copies {
+		if id := idOf(c.Key); c.Modified.After(builds[id]) {
+			builds[id] = c.Modified
+		}
+	}
+	return builds, err
+}
+
+// HasBuild reports whether a build is stored, and not deleted.
+func (s *Shelf) HasBuild(ctx context.Context, id string) (bool, error) {
+	if !IsBuild(id) {
+		return false, nil
+	}
+	_, err := s.manifestName(ctx, id)
+	if fault.CodeOf(err) == fault.SnapshotNotFound {
+		return false, nil
+	}
+	return err == nil, err
+}
+
+// DeleteBuild hides a build at once, and leaves its data to Collect. Snapshots of its sandboxes are not affected.
+// It marks the copies and not the id, so that an image can be stored again.
+func (s *Shelf) DeleteBuild(ctx context.Context, id string) error {
+	if !IsBuild(id) {
+		return errNotFound(id)
+	}
+	copies, err := s.copies(ctx, id+".")
+	for i := 0; err == nil && i < len(copies); i++ {
+		err = writeNote(ctx, s, deletedFolder+copies[i].Key, time.Now().UTC())
+	}
+	return err
+}
