@@ -1,0 +1,175 @@
+// Package recipe is the one description of a template's build. Dockerfiles, /v1 requests and
+// E2B's template definitions are all turned into it. It does no I/O of its own.
+package recipe
+
+import (
+	"cmp"
+	"fmt"
+	"io/fs"
+	"strings"
+
+	"github.com/yurt-sandbox/yurt/internal/egress/policy"
+)
+
+// Recipe says how to make a build.
+type Recipe struct {
+	Base  Base   `json:"base"`
+	Steps []Step `json:"steps,omitempty"`
+	// Escape says how the steps' words are written. Words are the values of variables, directories, users, and
+	// a copy's owner and destination; $NAME and ${NAME:-default} in them are expanded as the build goes.
+	// With "\\" or "`" they are a Dockerfile's, with that escape character and with quotes.
+	// With "" quotes and backslashes are text, and only \$ is an escape.
+	Escape string `json:"escape,omitempty"`
+
+	// Each of these is a program and its arguments. Nil keeps the base's, and empty removes it.
+	// A new Entrypoint also removes the base's Cmd, and a new Start the base's Ready.
+	Entrypoint []string `json:"entrypoint,omitzero"`
+	Cmd        []string `json:"cmd,omitzero"`
+	Start      []string `json:"start,omitzero"`
+	Ready      []string `json:"ready,omitzero"`
+
+	// Size is that of the build's sandboxes, and the default of the template's. A zero field is the base's, or the pool's.
+	Size Size `json:"size,omitzero"`
+	// Pool gives the build's sandboxes their placement and their widest policy. Empty is the tenant's default pool.
+	Pool string `json:"pool,omitempty"`
+	// Egress is the policy of the steps, and of the pull of an image. None of it ends up in the template.
+	Egress policy.Request `json:"egress,omitzero"`
+	// Force runs every step, cached or not.
+	Force bool `json:"force,omitempty"`
+}
+
+// Size is a sandbox's.
+type Size struct {
+	VCPUs     int `json:"vcpus,omitempty"`
+	MemoryMiB int `json:"memory_mib,omitempty"`
+	DiskMiB   int `json:"disk_mib,omitempty"`
+}
+
+// Base is what a build starts from: one of Image, Archive, Template and Sandbox.
+type Base struct {
+	// Image is in a registry. RegistrySecret names the secret to log in with.
+	Image          string `json:"image,omitempty"`
+	RegistrySecret string `json:"registry_secret,omitempty"`
+	// Archive is an upload that `docker save` wrote, or an OCI layout.
+	Archive Upload `json:"archive,omitempty"`
+	// Template is a built-in one, NAME[:TAG], or a build's id.
+	Template string `json:"template,omitempty"`
+	// Sandbox is a running one. Its files are taken, and not its processes or the environment of its create.
+	Sandbox string `json:"sandbox,omitempty"`
+}
+
+// Step has exactly one of Run, Copy, Env, Arg, WorkDir and User.
+type Step struct {
+	Run  *Run  `json:"run,omitempty"`
+	Copy *Copy `json:"copy,omitempty"`
+	// Env sets variables for later steps and for the template. All values see the variables as they were before the step.
+	Env []Variable `json:"env,omitempty"`
+	// Arg sets variables for later steps alone. Env wins over it.
+	Arg []Variable `json:"arg,omitempty"`
+	// WorkDir is made if it is missing. A relative one starts at the one before.
+	WorkDir string `json:"workdir,omitempty"`
+	User    *User  `json:"user,omitempty"`
+
+	// Text is how logs and errors name the step, such as "line 4: RUN make". It is no part of the cache key.
+	Text string `json:"text,omitempty"`
+	// Force runs this step and all after it, cached or not.
+	Force bool `json:"force,omitempty"`
+}
+
+// Run is a command, which must exit with 0. It has either Shell, for /bin/sh -c, or Argv.
+type Run struct {
+	Shell string   `json:"shell,omitempty"`
+	Argv  []string `json:"argv,omitempty"`
+	// User runs this one command in place of the current user.
+	User string `json:"user,omitempty"`
+}
+
+// Command is the program and its arguments.
+func (r Run) Command() []string {
+	if r.Shell != "" {
+		return Shell(r.Shell)
+	}
+	return r.Argv
+}
+
+// Shell returns the program and arguments that run a line of shell.
+func Shell(line string) []string { return []string{"/bin/sh", "-c", line} }
+
+// Copy puts files into the guest, by Docker's rules.
+type Copy struct {
+	// Upload is a tar archive, gzipped or not.
+	Upload Upload `json:"upload"`
+	// Sources are paths in it, or patterns of path.Match. None means all of it. Of a directory the content is copied.
+	// A pattern ends before its first part that has "**" or "{", and so names a directory.
+	Sources []string `json:"sources,omitempty"`
+	// To is a directory if it ends in a slash or is one already, or if a directory is copied. Otherwise it is
+	// the name of the one file. A relative path starts at the working directory.
+	To string `json:"to"`
+	// Owner is USER or USER:GROUP. Without it the files are root's, or with AsUser the current user's.
+	Owner  string `json:"owner,omitempty"`
+	AsUser bool   `json:"as_user,omitempty"`
+	// Mode replaces the permission bits of all that is copied.
+	Mode *fs.FileMode `json:"mode,omitempty"`
+}
+
+// Variable is a name, and a word for its value.
+type Variable struct {
+	Name  string `json:"name"`
+	Value string `json:"value"`
+	// Literal takes the value as it is, such as one from --build-arg.
+	Literal bool `json:"literal,omitempty"`
+}
+
+// User runs the later steps, and is the template's default user.
+type User struct {
+	// Name is a name or a number, with or without ":GROUP".
+	Name string `json:"name"`
+	// Create adds the account if it is missing, with a home and the right to sudo, as E2B does.
+	Create bool `json:"create,omitempty"`
+}
+
+// String names the step in one short line.
+func (s Step) String() string {
+	text := s.Text
+	switch {
+	case text != "":
+	case s.Run != nil:
+		text = "RUN " + cmp.Or(s.Run.Shell, strings.Join(s.Run.Argv, " "))
+	case s.Copy != nil:
+		text = fmt.Sprintf("COPY %s %s", cmp.Or(strings.Join(s.Copy.Sources, " "), "."), s.Copy.To)
+	case s.Env != nil:
+		text = "ENV " + namesOf(s.Env)
+	case s.Arg != nil:
+		text = "ARG " + namesOf(s.Arg)
+	case s.User != nil:
+		text = "USER " + s.User.Name
+	case s.WorkDir != "":
+		text = "WORKDIR " + s.WorkDir
+	}
+	const most = 200
+	if line := []rune(strings.Join(strings.Fields(text), " ")); len(line) > most {
+		return string(line[:most]) + "..."
+	}
+	return strings.Join(strings.Fields(text), " ")
+}
+
+func namesOf(variables []Variable) string {
+	names := make([]string, len(variables))
+	for i, v := range variables {
+		names[i] = v.Name
+	}
+	return strings.Join(names, " ")
+}
+
+// Uploads lists those that the recipe needs.
+func (r Recipe) Uploads() (uploads []Upload) {
+	if r.Base.Archive != "" {
+		uploads = append(uploads, r.Base.Archive)
+	}
+	for _, step := range r.Steps {
+		if step.Copy != nil {
+			uploads = append(uploads, step.Copy.Upload)
+		}
+	}
+	return uploads
+}
