@@ -11,9 +11,6 @@ import (
 	"github.com/yurt-sandbox/yurt/internal/snapshot"
 )
 
-// leastTimeout is what a sandbox gets whose deadline passed while it was being rewound.
-const leastTimeout = time.Second
-
 // steady describes a pool's sandbox once it is neither pausing nor starting. live is nil if it is paused.
 func (c *Catalog) steady(ctx context.Context, r Record) (_ Record, live *node.Sandbox, err error) {
 	if _, err := c.Shelf(r.Tenant); err != nil {
@@ -99,7 +96,7 @@ func (s *starter) claim(ctx context.Context, r Record, target snapshot.Info, tim
 	s.aimedAt = ""
 	claimed, err := s.Claim(ctx, Order{
 		Tenant: r.Tenant, Home: r.Pool, Shape: Shape{r.Template, r.VCPUs, r.MemoryMiB, r.DiskMiB}, Timeout: timeout, From: &from,
-		aim: func(ctx context.Context, nodeID string) (int, error) { return s.aim(ctx, nodeID, target.Time) },
+		aim: func(ctx context.Context, nodeID string) (int, error) { return s.aim(ctx, nodeID, r.Pause, target.Time) },
 	})
 	if err != nil {
 		return Resumed{}, s.explain(ctx, err)
@@ -139,89 +136,4 @@ func (s *starter) explain(ctx context.Context, failure error) error {
 	}
 	s.unsure = err != nil
 	return failure
-}
-
-// Rewound is a sandbox that has gone back.
-type Rewound struct {
-	Resumed
-	// Undo is the snapshot of the state that it left.
-	Undo string
-}
-
-// Rewind makes a sandbox go on from target. One that runs keeps its deadline; a paused one is
-// resumed. After an error it runs on, or stays paused, where it was.
-func (c *Catalog) Rewind(ctx context.Context, r Record, target snapshot.Info) (rewound Rewound, _ error) {
-	for {
-		r, live, err := c.steady(ctx, r)
-		if err != nil {
-			return Rewound{}, err
-		}
-		if live != nil {
-			// A target that cannot be read must not cost the sandbox its VM.
-			_, _, err := Ask(ctx, c, r, func(n node.Node) (struct{}, error) {
-				return struct{}{}, n.Readable(ctx, node.Readable{Tenant: r.Tenant, Snapshot: target.ID})
-			})
-			if code := fault.CodeOf(err); err != nil && code != node.NoSlot && code != fault.SandboxPaused {
-				return Rewound{}, err
-			}
-		}
-		err = c.withStart(ctx, r, func(ctx context.Context, s *starter) (err error) {
-			rewound, err = s.rewind(ctx, r, target)
-			return err
-		})
-		if !errors.Is(err, errChanged) {
-			return rewound, err
-		}
-	}
-}
-
-func (s *starter) rewind(ctx context.Context, r Record, target snapshot.Info) (Rewound, error) {
-	r, live, err := s.Describe(ctx, r)
-	if err == nil && live != nil {
-		r, _, err = s.pause(ctx, r, snapshot.Undo)
-	}
-	if err == nil {
-		_, err = s.change(ctx, func(now *Record) { now.State, now.Pause = Paused, r.Pause })
-	}
-	if err != nil && (live == nil || r.State != Paused) {
-		return Rewound{}, err
-	}
-	var resumed Resumed
-	if err == nil {
-		resumed, err = s.claimUntil(ctx, r, target, live)
-	}
-	switch {
-	case err == nil:
-		return Rewound{Resumed: resumed, Undo: r.Pause.Snapshot}, nil
-	case errors.Is(err, errLanded):
-		return Rewound{}, fault.New(fault.Unavailable, "sandbox %s was rewound, but its node's report was lost; `yurt egress` shows what it had sent, and snapshot %s undoes the rewind", r.ID, r.Pause.Snapshot)
-	case live == nil || fault.CodeOf(err) == fault.SandboxNotFound:
-		return Rewound{}, err
-	}
-	standing := "it runs on where it was"
-	if _, err := s.claimUntil(ctx, r, snapshot.Info{}, live); err != nil {
-		s.log.Warn("a sandbox was not resumed after a failed rewind", "sandbox", r.ID, "error", err)
-		standing = "nothing is lost, but it may be left paused"
-	}
-	failure := fault.Public(err)
-	return Rewound{}, fault.Wrap(err, failure.Code, "sandbox %s was not rewound, and %s: %s", r.ID, standing, failure.Message)
-}
-
-// claimUntil is claim with the deadline that the sandbox had, if it was running.
-func (s *starter) claimUntil(ctx context.Context, r Record, target snapshot.Info, was *node.Sandbox) (Resumed, error) {
-	if was == nil {
-		return s.claim(ctx, r, target, r.Timeout)
-	}
-	left := func() time.Duration { return max(time.Until(was.Deadline), leastTimeout) }
-	resumed, err := s.claim(ctx, r, target, left())
-	if err != nil {
-		return resumed, err
-	}
-	// The claim's own time was added to the deadline. If this fails, the sandbox only lives that much longer.
-	if _, live, err := Ask(ctx, s.Catalog, resumed.Record, func(n node.Node) (node.Sandbox, error) {
-		return n.SetTimeout(ctx, node.Timeout{ID: r.ID, Timeout: left()})
-	}); err == nil {
-		resumed.Sandbox = live
-	}
-	return resumed, nil
 }

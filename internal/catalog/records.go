@@ -40,13 +40,13 @@ type Record struct {
 
 	Template  string    `json:"template"`
 	StartedAt time.Time `json:"started_at"`
-	VCPUs     int       `json:"vcpus"`
-	MemoryMiB int       `json:"memory_mib"`
-	DiskMiB   int       `json:"disk_mib"`
-	VMM       string    `json:"vmm"`
+	VCPUs     int       `json:"vcpus,omitempty"`
+	MemoryMiB int       `json:"memory_mib,omitempty"`
+	DiskMiB   int       `json:"disk_mib,omitempty"`
+	VMM       string    `json:"vmm,omitempty"`
 
 	// Timeout is what its creator asked for, and what a resume gives it by default.
-	Timeout   time.Duration  `json:"timeout"`
+	Timeout   time.Duration  `json:"timeout,omitempty"`
 	Lifecycle node.Lifecycle `json:"lifecycle,omitzero"`
 	// Origin is the snapshot that it was forked or created from.
 	Origin string `json:"origin,omitempty"`

@@ -9,6 +9,7 @@ import (
 
 	"github.com/yurt-sandbox/yurt/internal/fault"
 	"github.com/yurt-sandbox/yurt/internal/node"
+	"github.com/yurt-sandbox/yurt/internal/snapshot"
 )
 
 // maxRewinds bounds what a record remembers of its history's shape.
@@ -49,7 +50,7 @@ func (r *Record) advance() {
 
 func (r *Record) land(s node.Sandbox) {
 	r.advance()
-	r.State, r.Pause = Running, Record{}.Pause
+	r.State, r.Pause = Running, snapshot.Paused{}
 	r.Pool, r.JobID, r.AllocID, r.VMM, r.Lifecycle = s.Pool, s.JobID, s.AllocID, s.VMM, s.Lifecycle
 }
 
@@ -130,12 +131,12 @@ type starter struct {
 	// aimedAt and generation are those of its last claim.
 	aimedAt    string
 	generation int
-	// unsure is set if that claim's reply was lost, so the node may still be at work on it.
+	// unsure is set if that claim failed, and its node could not say whether it left a VM.
 	unsure bool
 }
 
 // withStart runs work as the only one who may start the sandbox, even if ctx ends meanwhile. It
-// gives errChanged if another is, or if the record is no longer in the state and generation of r.
+// gives errChanged if another is, or if the record is no longer in the generation of r.
 func (c *Catalog) withStart(ctx context.Context, r Record, work func(context.Context, *starter) error) error {
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), MaxCreateTime)
 	defer cancel()
@@ -144,7 +145,7 @@ func (c *Catalog) withStart(ctx context.Context, r Record, work func(context.Con
 		if now.starting() || now.Generation != r.Generation {
 			return errChanged
 		}
-		now.State, now.Pause, now.Start = r.State, r.Pause, Start{Holder: s.holder}
+		now.Start = Start{Holder: s.holder}
 		return nil
 	})
 	if errors.Is(err, errChanged) {
@@ -196,7 +197,7 @@ func (s *starter) release(ctx context.Context) {
 }
 
 // aim notes that the next claim goes to a node, once it is sure that the last one left no VM elsewhere.
-func (s *starter) aim(ctx context.Context, nodeID string, to time.Time) (int, error) {
+func (s *starter) aim(ctx context.Context, nodeID string, left snapshot.Paused, to time.Time) (int, error) {
 	if nodeID == s.aimedAt {
 		return s.generation, nil
 	}
@@ -215,7 +216,10 @@ func (s *starter) aim(ctx context.Context, nodeID string, to time.Time) (int, er
 	if _, err := s.describe(ctx, nodeID, s.id); unreachable(err) {
 		return 0, err
 	}
-	r, err := s.change(ctx, func(r *Record) { r.Issued, r.Start.NodeID, r.Start.To = r.Issued+1, nodeID, to })
+	r, err := s.change(ctx, func(r *Record) {
+		r.State, r.Pause = Paused, left
+		r.Issued, r.Start.NodeID, r.Start.To = r.Issued+1, nodeID, to
+	})
 	if err != nil {
 		return 0, err
 	}

@@ -1,0 +1,63 @@
+package catalog
+
+import (
+	"context"
+	"errors"
+
+	"github.com/yurt-sandbox/yurt/internal/fault"
+	"github.com/yurt-sandbox/yurt/internal/node"
+)
+
+// Kill ends a sandbox for good, whether it runs, is paused or is being resumed, and returns once its VM is gone.
+func (c *Catalog) Kill(ctx context.Context, r Record) error {
+	for destroyed := false; ; {
+		now, _, err := Ask(ctx, c, r, func(n node.Node) (struct{}, error) { return struct{}{}, n.Destroy(ctx, r.ID) })
+		if fault.CodeOf(err) == fault.Unavailable && r.Pool != "" && c.lost(ctx, now.NodeID) {
+			// With its job stopped, the node ends it if it ever returns.
+			err = c.purge(ctx, jobID{r.Tenant, now.JobID})
+		}
+		switch code := fault.CodeOf(err); {
+		case code == fault.SandboxNotFound && destroyed:
+			return nil
+		case r.Pool == "" || (err != nil && code != fault.SandboxPaused):
+			return err
+		}
+		destroyed = destroyed || err == nil
+		if r, err = c.end(ctx, now, err == nil); !errors.Is(err, errChanged) {
+			return err
+		}
+	}
+}
+
+// end makes the record say that the sandbox is over, so that no mark of a pause can bring it back.
+// It gives errChanged if a VM runs that the caller has not destroyed.
+func (c *Catalog) end(ctx context.Context, r Record, destroyed bool) (Record, error) {
+	ctx, cancel := detach(ctx)
+	defer cancel()
+	now, err := c.amend(ctx, r.Tenant, r.ID, func(now *Record) error {
+		if now.State == Running && now.Generation != r.Generation {
+			return errChanged
+		}
+		now.State = Ended
+		return nil
+	})
+	switch {
+	case fault.CodeOf(err) == fault.SandboxNotFound:
+		return now, nil
+	case err == nil && now.Start.NodeID != "":
+		c.Discard(ctx, now.Start.NodeID, r.ID)
+	case err != nil && destroyed && !errors.Is(err, errChanged):
+		// A VM that left no mark is dead without the record's word.
+		if _, paused, unknown := c.pauseOf(ctx, r); !paused {
+			return now, unknown
+		}
+	}
+	return now, err
+}
+
+// lost reports whether Nomad has given a node up.
+func (c *Catalog) lost(ctx context.Context, nodeID string) bool {
+	hosts, err := c.hosts.fresh(ctx)
+	h, known := hosts[nodeID]
+	return err == nil && known && !h.up
+}

@@ -1,0 +1,108 @@
+package catalog
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	"github.com/yurt-sandbox/yurt/internal/fault"
+	"github.com/yurt-sandbox/yurt/internal/node"
+	"github.com/yurt-sandbox/yurt/internal/snapshot"
+)
+
+// worldNode is one node as one replica reaches it.
+type worldNode struct {
+	node.Node
+	*world
+	id   string
+	line *wire
+}
+
+var errNoReply = fault.Wrap(errDown, fault.Unavailable, "the node cannot be reached")
+
+func (n *worldNode) with(id string, act func(i int) error) error {
+	if n.line.fatal && n.line.struck() {
+		return errNoReply
+	}
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	i := slices.IndexFunc(n.vms, func(h hosted) bool { return h.ID == id && h.nodeID == n.id })
+	if i < 0 && id != "" {
+		return NotFound(id)
+	}
+	return act(i)
+}
+
+func (n *worldNode) Claim(_ context.Context, claim node.Claim) (claimed node.Claimed, err error) {
+	err = n.with("", func(int) error {
+		s := node.Sandbox{
+			ID: "i" + randomHex(10), Tenant: claim.Tenant, State: node.Running, Pool: claim.Pool, JobID: randomHex(8), AllocID: randomHex(8),
+			Template: "base", VCPUs: 1, MemoryMB: 512, DiskMB: 4096, Deadline: time.Now().Add(claim.Timeout),
+		}
+		if from := claim.From; from != nil {
+			if n.refuse != nil {
+				if err := n.refuse(*from); err != nil {
+					return err
+				}
+			}
+			here := func(h hosted) bool { return h.ID == from.Sandbox && h.nodeID == n.id }
+			if i := slices.IndexFunc(n.vms, here); i >= 0 && n.vms[i].Generation >= from.Generation {
+				return fault.New(fault.Conflict, "it runs here")
+			}
+			n.vms = slices.DeleteFunc(n.vms, here)
+			s.ID, s.Generation, n.states[from.Sandbox] = from.Sandbox, from.Generation, n.states[from.Snapshot]
+		}
+		n.vms, n.claims = append(n.vms, hosted{s, n.id}), append(n.claims, claim)
+		if n.loseReply {
+			n.loseReply = false
+			return errNoReply
+		}
+		claimed.Sandbox = s
+		return nil
+	})
+	return claimed, err
+}
+
+func (n *worldNode) Pause(ctx context.Context, r node.PauseRequest) (p snapshot.Paused, err error) {
+	err = n.with(r.ID, func(i int) error {
+		p = snapshot.Paused{Generation: n.vms[i].Generation, Snapshot: r.ID + "-" + randomHex(4), Time: time.Now().UTC()}
+		n.states[p.Snapshot], n.vms = n.states[r.ID], slices.Delete(n.vms, i, i+1)
+		return n.shelf.MarkPaused(ctx, r.ID, p)
+	})
+	return p, err
+}
+
+func (n *worldNode) Get(_ context.Context, id string) (s node.Sandbox, err error) {
+	err = n.with(id, func(i int) error { s = n.vms[i].Sandbox; return nil })
+	return s, err
+}
+
+func (n *worldNode) SetTimeout(_ context.Context, t node.Timeout) (s node.Sandbox, err error) {
+	err = n.with(t.ID, func(i int) error { n.vms[i].Deadline = time.Now().Add(t.Timeout); s = n.vms[i].Sandbox; return nil })
+	return s, err
+}
+
+func (n *worldNode) Destroy(_ context.Context, id string) error {
+	return n.with(id, func(i int) error { n.vms = slices.Delete(n.vms, i, i+1); return nil })
+}
+
+func (n *worldNode) List(context.Context) (all []node.Sandbox, err error) {
+	err = n.with("", func(int) error {
+		for _, h := range n.vms {
+			if h.nodeID == n.id {
+				all = append(all, h.Sandbox)
+			}
+		}
+		return nil
+	})
+	return all, err
+}
+
+func (n *worldNode) Readable(_ context.Context, r node.Readable) error {
+	return n.with("", func(int) error {
+		if _, found := n.states[r.Snapshot]; !found {
+			return fault.New(fault.SnapshotDamaged, "snapshot %s is damaged", r.Snapshot)
+		}
+		return nil
+	})
+}

@@ -1,0 +1,185 @@
+package catalog
+
+import (
+	"context"
+	"errors"
+	"io"
+	"log/slog"
+	"net/http"
+	"slices"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	nomad "github.com/hashicorp/nomad/api"
+
+	"github.com/yurt-sandbox/yurt/internal/node"
+	"github.com/yurt-sandbox/yurt/internal/snapshot"
+	"github.com/yurt-sandbox/yurt/internal/snapshot/bucket"
+)
+
+var errDown = errors.New("down")
+
+// world is a real Nomad and a real store, with two fake nodes that always have a warm slot.
+type world struct {
+	*tenancy
+	store *breakable
+	shelf *snapshot.Shelf
+	pool  *pool
+
+	mu     sync.Mutex
+	vms    []hosted
+	states map[string]string // what each snapshot holds, and under its id each running sandbox
+	claims []node.Claim
+	// refuse may fail a claim before it starts a VM, and loseReply one that has.
+	refuse    func(node.Origin) error
+	loseReply bool
+}
+
+func newWorld(t *testing.T) *world {
+	w := &world{tenancy: newTenancy(t), states: map[string]string{}}
+	w.store = &breakable{Bucket: must(bucket.Open(t.Context(), t.TempDir()))(t)}
+	w.shelf = snapshot.New(w.store.Bucket).Shelf(w.name)
+	w.register(w.parsePool("size = 0"))
+	w.pool = must(w.choose(Order{}))(t)
+	return w
+}
+
+// breakable is the API's way to the store.
+type breakable struct {
+	bucket.Bucket
+	down atomic.Bool
+}
+
+func (b *breakable) Get(ctx context.Context, key string) (io.ReadCloser, error) {
+	if b.down.Load() {
+		return nil, errDown
+	}
+	return b.Bucket.Get(ctx, key)
+}
+
+// A mishap befalls one of a replica's writes to a record.
+type mishap struct {
+	write int  // counted from 1
+	lands bool // Nomad takes it, and the reply is lost
+	fatal bool // the replica dies: none of its later calls reaches Nomad or a node
+}
+
+// wire is a replica's way to Nomad.
+type wire struct {
+	mishap
+	writes atomic.Int32
+	// before runs ahead of each write to a record.
+	before func(write int)
+	// stopJob stands for the Nomad client, which the test's Nomad lacks.
+	stopJob func(id string)
+}
+
+func (w *wire) struck() bool { return w.write > 0 && int(w.writes.Load()) >= w.write }
+
+func (w *wire) RoundTrip(r *http.Request) (*http.Response, error) {
+	if w.fatal && w.struck() {
+		return nil, errDown
+	}
+	if job, isJob := strings.CutPrefix(r.URL.Path, "/v1/job/"); isJob && r.Method == http.MethodDelete {
+		w.stopJob(job)
+	}
+	if r.Method != http.MethodPut || !strings.Contains(r.URL.Path, recordsPrefix) {
+		return http.DefaultTransport.RoundTrip(r)
+	}
+	write := int(w.writes.Add(1))
+	if w.before != nil {
+		w.before(write)
+	}
+	if write != w.write {
+		return http.DefaultTransport.RoundTrip(r)
+	}
+	if w.lands {
+		if reply, err := http.DefaultTransport.RoundTrip(r); err == nil {
+			_ = reply.Body.Close()
+		}
+	}
+	return nil, errDown
+}
+
+func (w *world) replica() *Catalog { return w.replicaOn(&wire{}) }
+
+func (w *world) replicaOn(line *wire) *Catalog {
+	client := must(nomad.NewClient(&nomad.Config{Address: server.address, SecretID: w.token, HttpClient: &http.Client{Transport: line}}))(w)
+	c := New(client, func(endpoint string) node.Node { return &worldNode{world: w, id: endpoint, line: line} },
+		snapshot.New(w.store), slog.New(slog.DiscardHandler))
+	c.hosts.fetch = func(*nomad.QueryOptions, map[string]host) (map[string]host, uint64, error) {
+		return map[string]host{"n1": {endpoint: "n1", up: true}, "n2": {endpoint: "n2", up: true}}, 1, nil
+	}
+	jobs := jobSet{pools: map[jobID]*pool{{w.name, w.pool.pool}: w.pool}, slots: map[jobID]*nomad.JobListStub{}}
+	allocs := allocSet{}
+	for _, id := range []string{"n1", "n2"} {
+		jobs.slots[jobID{w.name, id}] = &nomad.JobListStub{Namespace: w.name, Meta: map[string]string{poolMeta: w.pool.pool, revisionMeta: w.pool.revision}}
+		allocs[id] = &nomad.AllocationListStub{ID: id, Namespace: w.name, JobID: id, NodeID: id, DesiredStatus: nomad.AllocDesiredStatusRun}
+	}
+	c.jobs.fetch = func(*nomad.QueryOptions, jobSet) (jobSet, uint64, error) { return jobs, 1, nil }
+	c.allocs.fetch = func(*nomad.QueryOptions, allocSet) (allocSet, uint64, error) { return allocs, 1, nil }
+	line.stopJob = w.stopJob
+	c.jobs.value, c.allocs.value = jobs, allocs
+	must(c.hosts.fresh(w.Context()))(w)
+	return c
+}
+
+// survivor is a replica that does not wait long for a dead one.
+func (w *world) survivor() *Catalog {
+	c := w.replica()
+	c.lease = 50 * time.Millisecond
+	return c
+}
+
+// create returns a running sandbox that holds state.
+func (w *world) create(state string) Record {
+	c := w.replica()
+	claimed := must(c.Claim(w.Context(), Order{Tenant: w.name, Timeout: time.Hour}))(w)
+	r := NewRecord(claimed.Sandbox, claimed.NodeID)
+	r.Timeout = time.Hour
+	check(w, c.Insert(w.Context(), r))
+	w.set(r.ID, state)
+	return r
+}
+
+func (w *world) set(id, state string) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.states[id] = state
+}
+
+// pauseUnasked does what a node does at a timeout.
+func (w *world) pauseUnasked(id string) snapshot.Paused {
+	n := &worldNode{world: w, id: w.copies(id)[0].nodeID, line: &wire{}}
+	return must(n.Pause(w.Context(), node.PauseRequest{ID: id}))(w)
+}
+
+func (w *world) stopJob(id string) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.vms = slices.DeleteFunc(w.vms, func(h hosted) bool { return h.JobID == id })
+}
+
+func (w *world) copies(id string) []hosted {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return slices.DeleteFunc(slices.Clone(w.vms), func(h hosted) bool { return h.ID != id })
+}
+
+// wantRunning checks that one VM runs, that the record names it, and that it holds one of states.
+func (w *world) wantRunning(id string, states ...string) {
+	w.Helper()
+	r, copies := must(w.replica().Reload(w.Context(), w.name, id))(w), w.copies(id)
+	if len(copies) != 1 || r.State != Running || r.starting() ||
+		r.AllocID != copies[0].AllocID || r.NodeID != copies[0].nodeID || r.Generation != copies[0].Generation {
+		w.Fatalf("the VMs are %+v, and the record is %s", copies, encode(r))
+	}
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if !slices.Contains(states, w.states[id]) {
+		w.Fatalf("the sandbox holds %q, want one of %q", w.states[id], states)
+	}
+}
