@@ -84,7 +84,8 @@ func (r poolRig) replica() string {
 	r.check(err)
 	r.check(free.Close())
 	files := r.linkFiles()
-	cmd := r.stack.Command(r, "yurt", "api", "--listen", free.Addr().String(), "--link-ca", files.CA, "--link-cert", files.Cert, "--link-key", files.Key)
+	cmd := r.stack.Command(r, "yurt", "api", "--listen", free.Addr().String(), "--link-ca", files.CA, "--link-cert", files.Cert, "--link-key", files.Key,
+		"--store", filepath.Join(r.stack.DataDir, "store"))
 	var log strings.Builder
 	cmd.Stderr, cmd.Cancel = &log, func() error { return cmd.Process.Signal(syscall.SIGTERM) }
 	r.check(cmd.Start())

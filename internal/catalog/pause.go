@@ -51,11 +51,24 @@ func (c *Catalog) pause(ctx context.Context, r Record, kind snapshot.Kind) (_ Re
 	} else if err != nil {
 		return r, false, err
 	}
+	c.awaitMark(ctx, r)
 	if _, err := c.notePause(ctx, r, pause); fault.CodeOf(err) == fault.SandboxNotFound {
 		return r, false, err
 	}
 	r.State, r.Pause = Paused, pause
 	return r, true, nil
+}
+
+// awaitMark gives the node a moment to store its mark, which it does after it has answered. The
+// next generation would otherwise end this one first, and other replicas find no trace of either.
+func (c *Catalog) awaitMark(ctx context.Context, r Record) {
+	ctx, cancel := context.WithTimeout(ctx, callTimeout)
+	defer cancel()
+	for pause := time.Millisecond; sleep(ctx, pause) == nil; pause = min(2*pause, glance) {
+		if _, marked, _ := c.pauseOf(ctx, r); marked {
+			return
+		}
+	}
 }
 
 // Resumed is a sandbox that runs.

@@ -104,15 +104,22 @@ func (c *Catalog) outcome(ctx context.Context, r Record) (func(*Record), error) 
 	if r.Start.NodeID == "" {
 		return nil, nil
 	}
-	s, err := c.describe(ctx, r.Start.NodeID, r.ID)
-	switch {
-	case err == nil && s.Tenant == r.Tenant && s.Generation == r.Issued:
-		if stageOf(s.State) != stageClaimed {
+	var hosted []node.Sandbox
+	n, err := c.Node(ctx, r.Start.NodeID)
+	if err == nil {
+		hosted, err = n.List(ctx) // which, unlike Get, shows a claim that is under way
+	}
+	if err != nil && !c.lost(ctx, r.Start.NodeID) {
+		return nil, err
+	}
+	for _, s := range hosted {
+		switch {
+		case s.ID != r.ID || s.Tenant != r.Tenant || s.Generation != r.Issued:
+		case stageOf(s.State) == stageClaimed:
+			return func(r *Record) { r.land(s) }, nil
+		default:
 			return nil, fault.New(fault.Unavailable, "sandbox %s is still starting; try again shortly", r.ID)
 		}
-		return func(r *Record) { r.land(s) }, nil
-	case err != nil && fault.CodeOf(err) != fault.SandboxNotFound && !c.lost(ctx, r.Start.NodeID):
-		return nil, err
 	}
 	pause, found, err := c.lastPause(ctx, r)
 	if !found || pause.Generation != r.Issued {
