@@ -115,7 +115,7 @@ func TestSnapshotsGoOnWithoutTheAPIAndGoWithTheirSandbox(t *testing.T) {
 	})
 
 	forks := r.fork("named", 2)
-	if child := r.started(forks[0]); forks[1].Error == nil || forks[1].Error.Code != model.CodeNoCapacity || len(r.listed(r.api)) != 2 {
+	if child := r.started(forks[0]); forks[1].Error == nil || forks[1].Error.Code != "no_capacity" || len(r.listed(r.api)) != 2 {
 		t.Errorf("with room for one, the forks are %s and %+v", child, forks[1])
 	}
 

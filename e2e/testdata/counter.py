@@ -40,7 +40,12 @@ class Report(BaseHTTPRequestHandler):
                 "rows": rows,
                 "highest": highest,
                 "integrity": db.execute("pragma integrity_check").fetchone()[0],
-                "drawn": [r for (r,) in db.execute("select random from counts where host = ? limit 50", (host,))],
+                "drawn": [
+                    r
+                    for (r,) in db.execute(
+                        "select random from counts where host = ? limit 50", (host,)
+                    )
+                ],
             }
         self.send_response(200)
         self.end_headers()
@@ -51,7 +56,9 @@ class Report(BaseHTTPRequestHandler):
 
 
 with closing(sqlite3.connect(DATABASE)) as setup:
-    setup.execute("create table counts (n integer primary key, host text, random text, padding blob)")
+    setup.execute(
+        "create table counts (n integer primary key, host text, random text, padding blob)"
+    )
     setup.execute("create index by_random on counts (random)")
 threading.Thread(target=write, daemon=True).start()
 HTTPServer(("127.0.0.1", 8000), Report).serve_forever()
