@@ -59,6 +59,7 @@ func fingerprint(found findings) plugin.Fingerprint {
 	}
 	attributes["driver.yurt.vmm"] = found.vmm.Name
 	attributes["driver.yurt.vmm_version"] = found.vmm.Version
+	attributes["driver.yurt.cpu"] = found.vmm.CPU
 	attributes["driver.yurt.templates"] = strings.Join(template.Names(), ",")
 	description := found.vmm.Name + " " + found.vmm.Version
 	if found.vmm.Name == qemu.Name {

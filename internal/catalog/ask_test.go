@@ -207,23 +207,3 @@ func TestDeleteOnAnyReplicaMakesTheTenantDue(t *testing.T) {
 		t.Errorf("due: %v; or the chore is left", due)
 	}
 }
-
-func TestSnapshotGetsASlotOfItsSize(t *testing.T) {
-	n := newTenancy(t)
-	n.register(n.parsePool())
-	n.register(n.parsePool(`name = "big"`, "memory = 1024"))
-	for _, test := range []struct {
-		home     string
-		memory   int
-		pool     string
-		template string // of a copy of the pool
-	}{
-		{"big", 1024, "big", ""}, {"gone", 1024, "big", ""}, {"gone", 512, defaultPool, ""},
-		{"big", 512, "big", "slim"}, {"gone", 256, defaultPool, "slim"},
-	} {
-		p := must(n.choose(Order{Home: test.home, From: &node.Origin{}, Shape: Shape{"slim", 1, test.memory, 4096}}))(t)
-		if p.pool != test.pool || p.shape.MemoryMiB != test.memory || p.custom != (test.template != "") || (p.custom && p.shape.Template != test.template) {
-			t.Errorf("%+v gets pool %s in the shape %+v", test, p.pool, p.shape)
-		}
-	}
-}

@@ -38,6 +38,8 @@ type Order struct {
 	From *node.Origin
 	// Home is the pool to use if it is still there, when From is set and Pool is not.
 	Home string
+	// Platform is that of From's snapshot. If it is empty, the node that is asked refuses what it cannot load.
+	Platform string
 
 	// aim is told of each node before it is asked, and returns the generation to claim there.
 	aim func(ctx context.Context, nodeID string) (int, error)
@@ -82,7 +84,11 @@ type hunt struct {
 }
 
 func (h *hunt) run(ctx context.Context) (Claimed, error) {
-	nodes := h.likelyNodes()
+	capable, err := capableNodes(h.hosts.cached(), h.order.Platform)
+	if err != nil {
+		return Claimed{}, err
+	}
+	nodes := slices.DeleteFunc(h.likelyNodes(), func(id string) bool { return capable != nil && !slices.Contains(capable, id) })
 	claimed, err := h.claimAny(ctx, nodes, true)
 	if claimed != nil {
 		return *claimed, nil
@@ -95,6 +101,10 @@ func (h *hunt) run(ctx context.Context) (Claimed, error) {
 	}
 
 	claimed, err = h.claimAny(ctx, nodes, false)
+	reason := h.coldReason()
+	if claimed == nil && capable != nil {
+		h.pool = h.pool.pin(capable)
+	}
 	for claimed == nil && err == nil {
 		claimed, err = h.step(ctx)
 	}
@@ -106,7 +116,7 @@ func (h *hunt) run(ctx context.Context) (Claimed, error) {
 		h.Discard(ctx, claimed.NodeID, claimed.ID)
 		return Claimed{}, err
 	}
-	claimed.ColdReason = h.coldReason()
+	claimed.ColdReason = reason
 	return *claimed, nil
 }
 

@@ -13,6 +13,7 @@ import (
 
 	"github.com/yurt-sandbox/yurt/internal/fault"
 	"github.com/yurt-sandbox/yurt/internal/node"
+	"github.com/yurt-sandbox/yurt/internal/snapshot"
 )
 
 const (
@@ -28,6 +29,7 @@ const (
 type host struct {
 	endpoint  string
 	templates []string
+	platform  string // empty if its driver does not say
 	up        bool
 }
 
@@ -45,10 +47,19 @@ func (c *Catalog) fetchHosts(q *nomad.QueryOptions, _ map[string]host) (map[stri
 		hosts[stub.ID] = host{
 			endpoint:  driver.Attributes[endpointAttribute],
 			templates: strings.FieldsFunc(driver.Attributes[templatesAttribute], func(r rune) bool { return r == ',' }),
+			platform:  platformOf(driver.Attributes),
 			up:        stub.Status == nomad.NodeStatusReady,
 		}
 	}
 	return hosts, meta.LastIndex, nil
+}
+
+func platformOf(attributes map[string]string) string {
+	m := snapshot.Machine{VMM: attributes["driver.yurt.vmm"], VMMVersion: attributes["driver.yurt.vmm_version"], CPU: attributes["driver.yurt.cpu"]}
+	if m.CPU == "" {
+		return ""
+	}
+	return m.Platform()
 }
 
 // Node returns the client of a node. It answers from memory for a node that it knows.

@@ -107,8 +107,13 @@ func (s *starter) claim(ctx context.Context, r Record, target snapshot.Info, tim
 		from.Left = r.Pause.Snapshot
 	}
 	s.aimedAt = ""
+	var platform string
+	if info, err := s.store.Shelf(r.Tenant).Get(ctx, from.Snapshot); err == nil { // otherwise the node says what is wrong
+		platform = info.Machine.Platform()
+	}
 	claimed, err := s.Claim(ctx, Order{
-		Tenant: r.Tenant, Home: r.Pool, Shape: Shape{r.Template, r.VCPUs, r.MemoryMiB, r.DiskMiB}, Timeout: timeout, From: &from,
+		Tenant: r.Tenant, Home: r.Pool, Platform: platform, Shape: Shape{r.Template, r.VCPUs, r.MemoryMiB, r.DiskMiB},
+		Timeout: timeout, From: &from,
 		aim: func(ctx context.Context, nodeID string) (int, error) { return s.aim(ctx, nodeID, r.Pause, target.Time) },
 	})
 	if err != nil {

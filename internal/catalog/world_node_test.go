@@ -1,6 +1,7 @@
 package catalog
 
 import (
+	"cmp"
 	"context"
 	"slices"
 	"time"
@@ -50,7 +51,8 @@ func (n *worldNode) Claim(_ context.Context, claim node.Claim) (claimed node.Cla
 				return fault.New(fault.Conflict, "it runs here")
 			}
 			n.vms = slices.DeleteFunc(n.vms, here)
-			s.ID, s.Generation, n.states[from.Sandbox] = from.Sandbox, from.Generation, n.states[from.Snapshot]
+			s.ID, s.Generation = cmp.Or(from.Sandbox, s.ID), from.Generation
+			n.states[s.ID] = n.states[from.Snapshot]
 		}
 		n.vms, n.claims = append(n.vms, hosted{s, n.id}), append(n.claims, claim)
 		if n.loseReply {

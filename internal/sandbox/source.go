@@ -77,13 +77,11 @@ func (s *source) close() {
 	}
 }
 
-// canLoad lets a VMM load what its own patch releases saved.
 func (h *Host) canLoad(ctx context.Context, info snapshot.Info) error {
 	here, err := h.templates.VMMInfo(ctx)
-	series := func(version string) string { return version[:max(0, strings.LastIndex(version, "."))] }
-	if m := info.Machine; err == nil && (m.VMM != here.Name || series(m.VMMVersion) != series(here.Version) || m.CPU != here.CPU) {
-		return fault.New(fault.Conflict, "snapshot %s needs a node with %s %s on %s, and this one has %s %s on %s",
-			info.ID, m.VMM, series(m.VMMVersion), m.CPU, here.Name, here.Version, here.CPU)
+	needs, has := info.Machine.Platform(), snapshot.Machine{VMM: here.Name, VMMVersion: here.Version, CPU: here.CPU}.Platform()
+	if err == nil && needs != has {
+		return fault.New(fault.Conflict, "snapshot %s needs a node with %s, and this one has %s", info.ID, needs, has)
 	}
 	return err
 }
