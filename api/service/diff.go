@@ -36,6 +36,9 @@ func (s *Service) Diff(ctx context.Context, c Caller, from, to string) (d Diff, 
 	if a, b := d.From.Machine.Template, d.To.Machine.Template; a != b {
 		return Diff{}, invalid("the two points have different templates, %q and %q; only points of one template can be compared", a, b)
 	}
+	if d.From.Machine.Image != d.To.Machine.Image {
+		return Diff{}, invalid("template %q was built anew between the two points; only points of one build can be compared", d.To.Machine.Template)
+	}
 	if d.From.ID == d.To.ID {
 		return d, nil
 	}

@@ -3,11 +3,15 @@ package catalog
 import (
 	"context"
 	"errors"
+	"time"
 
 	"github.com/yurt-sandbox/yurt/internal/fault"
 	"github.com/yurt-sandbox/yurt/internal/node"
 	"github.com/yurt-sandbox/yurt/internal/snapshot"
 )
+
+// marksWithin bounds all the reads of marks for one list or one round, so that a store which hangs holds up neither.
+const marksWithin = 5 * time.Second
 
 var errNoStore = fault.New(fault.Unsupported, "the API has no snapshot store; start `yurt api` with --store, and give it the location that the nodes have")
 
@@ -84,6 +88,8 @@ func (c *Catalog) lastPause(ctx context.Context, r Record) (_ snapshot.Paused, f
 	switch {
 	case r.Pool == "": // a job's own sandbox is never paused
 	case c.store != nil:
+		ctx, cancel := context.WithTimeout(ctx, callTimeout)
+		defer cancel()
 		return c.store.Shelf(r.Tenant).Paused(ctx, r.ID)
 	case r.State == Paused || r.Generation > 0 || r.Lifecycle.PauseAtTimeout || r.Lifecycle.PauseAfterIdle > 0:
 		return snapshot.Paused{}, false, errNoStore

@@ -158,6 +158,8 @@ func (c *Catalog) List(ctx context.Context, tenant string) ([]Entry, error) {
 	if err != nil {
 		return nil, err
 	}
+	ctx, cancel := context.WithTimeout(ctx, marksWithin)
+	defer cancel()
 	var entries []Entry
 	for _, r := range c.records.all() {
 		if r.tenant != tenant || !living(r) {

@@ -16,14 +16,16 @@ func (c *Catalog) Kill(ctx context.Context, r Record) error {
 			// With its job stopped, the node ends it if it ever returns.
 			err = c.purge(ctx, jobID{r.Tenant, now.JobID})
 		}
-		switch code := fault.CodeOf(err); {
-		case code == fault.SandboxNotFound && destroyed:
-			return nil
-		case r.Pool == "" || (err != nil && code != fault.SandboxPaused):
+		destroyed = destroyed || err == nil
+		code := fault.CodeOf(err)
+		gone := err == nil || (code == fault.SandboxNotFound && destroyed)
+		if r.Pool == "" || (!gone && code != fault.SandboxPaused) {
 			return err
 		}
-		destroyed = destroyed || err == nil
-		if r, err = c.end(ctx, now, err == nil); !errors.Is(err, errChanged) {
+		if now.ID == "" { // another kill has ended the record
+			return nil
+		}
+		if r, err = c.end(ctx, now, gone); !errors.Is(err, errChanged) {
 			return err
 		}
 	}

@@ -65,7 +65,7 @@ func TestSlotsCarryTheirPoolsRevisionAndShape(t *testing.T) {
 		t.Errorf("the copy has config %v and resources %s", task.Config, encode(task.Resources))
 	}
 	if group := job.TaskGroups[0]; *group.RestartPolicy.Attempts != 0 || *group.ReschedulePolicy.Attempts != 0 ||
-		*group.Disconnect.Replace || !*task.LogConfig.Disabled || len(task.Identities) != 1 || task.Config["egress"] == nil {
+		*group.Disconnect.Replace || !*task.LogConfig.Disabled || len(task.Identities) != 2 || task.Config["egress"] == nil {
 		t.Errorf("the copy lost a guard: %s", encode(group))
 	}
 }

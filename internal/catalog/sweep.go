@@ -6,6 +6,8 @@ import (
 	"time"
 
 	nomad "github.com/hashicorp/nomad/api"
+
+	"github.com/yurt-sandbox/yurt/internal/snapshot"
 )
 
 const (
@@ -85,6 +87,8 @@ func (k *keeper) settleStarts(ctx context.Context, records []row[Record]) error 
 // removeRecords removes the records of ended sandboxes, and notes the pauses that nodes made by themselves. It goes by
 // Nomad's word and not by a node's silence about one: a plugin that has just restarted may not know it yet.
 func (k *keeper) removeRecords(ctx context.Context, s *survey, records []row[Record]) error {
+	reading, cancel := context.WithTimeout(ctx, marksWithin)
+	defer cancel()
 	var errs []error
 	for _, r := range records {
 		alloc, sl := s.allocs[r.value.AllocID], s.slots[jobID{r.tenant, r.value.JobID}]
@@ -94,22 +98,26 @@ func (k *keeper) removeRecords(ctx context.Context, s *survey, records []row[Rec
 		if _, runs := s.roster.sandboxes[r.name]; runs || (sl != nil && sl.stage == stageUnplaced) {
 			continue
 		}
-		if err := k.removeUnlessPaused(ctx, r); !errors.Is(err, errChanged) {
+		var pause snapshot.Paused
+		var paused bool
+		var err error
+		if living(r) {
+			pause, paused, err = k.pauseOf(reading, *r.value)
+		}
+		if paused {
+			_, err = k.notePause(ctx, *r.value, pause)
+		} else if err == nil {
+			err = k.remove(ctx, r)
+		}
+		if !errors.Is(err, errChanged) {
 			errs = append(errs, err)
 		}
 	}
 	return errors.Join(errs...)
 }
 
-func (k *keeper) removeUnlessPaused(ctx context.Context, r row[Record]) error {
+func (k *keeper) remove(ctx context.Context, r row[Record]) (err error) {
 	if living(r) {
-		pause, paused, err := k.pauseOf(ctx, *r.value)
-		if err != nil {
-			return err
-		} else if paused {
-			_, err := k.notePause(ctx, *r.value, pause)
-			return err
-		}
 		// A fork looks for this before it relies on the header sets.
 		r.value = new(*r.value)
 		r.value.State = Ended

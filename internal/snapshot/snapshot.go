@@ -60,6 +60,7 @@ type Info struct {
 type Machine struct {
 	Pool       string `json:"pool,omitempty"`
 	Template   string `json:"template"`
+	Image      string `json:"image,omitempty"` // the build of the template
 	VCPUs      int    `json:"vcpus"`
 	MemoryMB   int    `json:"memory_mb"` // the task's
 	DiskMB     int    `json:"disk_mb"`
