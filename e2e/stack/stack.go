@@ -31,6 +31,7 @@ type Options struct {
 	Template      string   // the pool's template; Template() by default
 	DataDir       string   // a fresh one by default
 	Args          []string // more flags for `yurt dev`
+	Env           []string // more variables for it
 }
 
 // Stack is a running `yurt dev`, as one tenant sees it.
@@ -44,6 +45,7 @@ type Stack struct {
 	Vault   *vault.Client     // with the root token
 
 	args   []string
+	env    []string
 	dev    *os.Process
 	exited chan struct{}
 	status error // set before exited is closed
@@ -122,7 +124,7 @@ func newDataDir(suffix string) (string, error) {
 }
 
 func start(internet *Internet, options Options) (s *Stack, err error) {
-	s = &Stack{DataDir: options.DataDir}
+	s = &Stack{DataDir: options.DataDir, env: options.Env}
 	if s.DataDir == "" {
 		if s.DataDir, err = newDataDir(""); err != nil {
 			return nil, err
@@ -157,7 +159,7 @@ func (s *Stack) launch() error {
 	}
 	defer log.Close()
 	cmd := exec.Command(Binary("yurt"), s.args...)
-	cmd.Stdout, cmd.Stderr = log, log
+	cmd.Env, cmd.Stdout, cmd.Stderr = append(os.Environ(), s.env...), log, log
 	cmd.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGTERM}
 	started, exited := make(chan error), make(chan struct{})
 	go func() {

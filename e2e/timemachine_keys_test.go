@@ -1,0 +1,70 @@
+package e2e
+
+import (
+	"fmt"
+	"strings"
+	"testing"
+
+	"github.com/yurt-sandbox/yurt/e2e/stack"
+	"github.com/yurt-sandbox/yurt/internal/snapshot/bucket/buckettest"
+)
+
+func TestStoreInS3UnderTheTenantsKey(t *testing.T) {
+	stack.Require(t)
+	t.Parallel()
+	s3 := buckettest.Start(t)
+	r := newPoolRig(t, stack.Options{Template: "slim", Warm: 1, Args: []string{"--store", s3.URL("yurt")},
+		Env: []string{"AWS_ACCESS_KEY_ID=" + s3.KeyID, "AWS_SECRET_ACCESS_KEY=" + s3.Key, "AWS_SESSION_TOKEN="}})
+	s := r.stack
+	m, other := newMarkedSandbox(t, s), newMarkedSandbox(t, s.NewTenant(t))
+	s.Must(t, "yurt", "snapshot", m.ID, "--name", "before")
+
+	// With the old version retired, the resume at the end works only if the rewrap has reached the store.
+	const key = "yurt-transit/keys/snapshots.default"
+	s.Must(t, "vault", "write", "-f", key+"/rotate")
+	s.Must(t, "yurt", "snapshot", "rewrap")
+	s.Must(t, "vault", "write", key+"/config", "min_decryption_version=2")
+
+	t.Run("a sealed Vault stops nothing", func(t *testing.T) {
+		s.Seal(t)
+		wantYurtToFail(t, s, "Vault is sealed", "create") // for which the node has checked the key
+		m.wantIntact(t, m.ID)
+		s.Must(t, "yurt", "snapshot", m.ID)
+	})
+
+	t.Run("revocation, and its undoing", func(t *testing.T) {
+		m.Sh(t, "echo after the last snapshot > /dev/shm/late")
+		m.wantOnNode(t)
+		if len(cachedPacks(s)) == 0 {
+			t.Error("the node has cached nothing")
+		}
+		r.TB = t
+		r.awaitWarm(1, "slim")
+		policy := s.Must(t, "vault", "policy", "read", "yurt-snapshots-default")
+		s.Must(t, "vault", "policy", "delete", "yurt-snapshots-default")
+
+		// Nothing is asked of the node meanwhile, so it finds out by itself.
+		stack.Eventually(t, "the sandbox is paused, and the tenant's cache is gone", func() error {
+			if state, cached := m.state(t), cachedPacks(s); state != "paused" || len(cached) > 0 {
+				return fmt.Errorf("it is %s, and the cache has %d packs", state, len(cached))
+			}
+			return nil
+		})
+		m.wantNowhere(t)
+		for _, args := range [][]string{{"create"}, {"resume", m.ID}, {"fork", m.ID}, {"fork", "before"}, {"snapshot", "rewrap"}} {
+			wantYurtToFail(t, s, "is revoked", args...)
+		}
+		other.wantIntact(t, other.ID)
+		other.s.Must(t, "yurt", "create")
+
+		if result := s.RunInput(t, strings.NewReader(policy), "vault", "policy", "write", "yurt-snapshots-default", "-"); result.Code != 0 {
+			t.Fatal(result)
+		}
+		if cached := cachedPacks(s); len(cached) > 0 || len(storedObjects(s, "*", "*")) > 0 {
+			t.Errorf("the resume would not be from S3 alone: the cache has %v", cached)
+		}
+		s.Must(t, "yurt", "resume", m.ID)
+		m.wantIntact(t, m.ID)
+		m.Sh(t, "test -s /dev/shm/late")
+	})
+}
