@@ -127,6 +127,7 @@ func (f *VMM) launch(ctx context.Context, spec vmm.Spec, s start) (vmm.Machine, 
 	s.shared[jailBaseDisk] = spec.BaseDisk
 	jail := jail{spec: spec, installation: found, shared: s.shared}
 
+	var pagerFailure error
 	p, err := process.Launch(ctx, spec, process.Plan{
 		VMM:      Name,
 		MakeDisk: s.makeDisk,
