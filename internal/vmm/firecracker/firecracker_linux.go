@@ -13,6 +13,7 @@ import (
 	"github.com/yurt-sandbox/yurt/internal/tapnet"
 	"github.com/yurt-sandbox/yurt/internal/vmm"
 	"github.com/yurt-sandbox/yurt/internal/vmm/files"
+	"github.com/yurt-sandbox/yurt/internal/vmm/firecracker/pager"
 	"github.com/yurt-sandbox/yurt/internal/vmm/process"
 )
 
@@ -134,11 +135,13 @@ func (f *VMM) launch(ctx context.Context, spec vmm.Spec, s start) (vmm.Machine, 
 		Command:  func() (*exec.Cmd, error) { return jail.command(), jail.create() },
 		Enter:    jail.enter,
 		Run: func(ctx context.Context, p *process.Process) error {
-			return withPagerFailure(spec, s.run(ctx, p, jail))
+			err := s.run(ctx, p, jail)
+			pagerFailure = pager.Failure(spec) // before a failed launch removes its report
+			return err
 		},
 	})
 	if err != nil {
-		return nil, err
+		return nil, errors.Join(pagerFailure, err)
 	}
 	return newMachine(p, spec), nil
 }

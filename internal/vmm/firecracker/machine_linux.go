@@ -44,15 +44,10 @@ func (m *machine) inTurn(ctx context.Context, f func() error) error {
 		return err
 	}
 	defer m.turn.Release(1)
-	return withPagerFailure(m.spec, m.Explain(f()))
-}
-
-// withPagerFailure adds the cause to the error of a VM that its pager has killed.
-func withPagerFailure(spec vmm.Spec, err error) error {
-	if err == nil {
-		return nil
+	if err := m.Explain(f()); err != nil {
+		return errors.Join(pager.Failure(m.spec), err)
 	}
-	return errors.Join(pager.Failure(spec), err)
+	return nil
 }
 
 func (m *machine) whileFrozen(ctx context.Context, f func() error) error {
