@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"os"
 	"slices"
 	"strings"
 	"testing"
@@ -244,14 +245,11 @@ func (r poolRig) testCancel() {
 		_, err := r.api.Create(ctx, model.CreateRequest{DiskMB: 777}, "cancelled")
 		failed <- err
 	}()
-	var allocID string
 	stack.Eventually(r, "the create to hold a slot", func() error {
 		slots, err := r.node.List(ctx)
-		held := slices.IndexFunc(slots, func(s node.Sandbox) bool { return s.State == node.Claiming })
-		if held < 0 {
+		if !slices.ContainsFunc(slots, func(s node.Sandbox) bool { return s.State == node.Claiming }) {
 			return errors.Join(errors.New("it holds none"), err)
 		}
-		allocID = slots[held].AllocID
 		return nil
 	})
 	if cancel(); <-failed == nil {
@@ -261,10 +259,10 @@ func (r poolRig) testCancel() {
 	if left, err := r.node.List(r.ctx()); err != nil || len(left) != 0 {
 		r.Errorf("the node has %+v, %v", left, err)
 	}
-	// A failure here would be logged as an error, and would hold back the pool's refills.
-	alloc, _, err := r.stack.Nomad.Allocations().Info(allocID, nil)
-	if r.check(err); alloc.ClientStatus != nomad.AllocClientStatusComplete {
-		r.Errorf("the slot that was given up is %s:\n%s", alloc.ClientStatus, taskHistory(alloc))
+	// The keeper judges a slot before it purges it, and a failure holds back the pool's refills.
+	log, err := os.ReadFile(r.stack.LogFile(stack.API))
+	if r.check(err); strings.Contains(string(log), "its pool no longer needs it") {
+		r.Errorf("a slot that was given up counts as failed:\n%s", log)
 	}
 }
 
