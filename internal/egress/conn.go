@@ -2,6 +2,7 @@ package egress
 
 import (
 	"context"
+	"errors"
 	"io"
 	"net"
 	"sync"
@@ -127,10 +128,10 @@ func relay(to, from *stream) {
 			largeBuffers.Put(large)
 		}
 		switch {
-		case err == io.EOF:
+		case errors.Is(err, io.EOF):
 			_ = to.CloseWrite()
 			return
-		case err == errPeerGone: //nolint:errorlint // copyOnce returns it bare
+		case errors.Is(err, errPeerGone):
 			return // the other direction still delivers that peer's last words, and then meets its error
 		case err != nil:
 			to.reset()
@@ -139,7 +140,7 @@ func relay(to, from *stream) {
 	}
 }
 
-var errPeerGone = io.ErrClosedPipe
+var errPeerGone = errors.New("the receiving side has gone")
 
 func copyOnce(to, from *stream, buffer []byte) (int, error) {
 	n, err := from.Read(buffer)

@@ -117,7 +117,7 @@ func TestARequestIsKeptToItsSiteOnlyWhereTheSiteMatters(t *testing.T) {
 	})
 	for rule, want := range map[string]string{"a.test": `query [chunked] ""`, "*": `query [] "b.test"`} {
 		check(r.SetPolicy(allowing(rule)))
-		request := must(http.NewRequest("GET", "http://a.test/", strings.NewReader("query")))
+		request := must(http.NewRequest(http.MethodGet, "http://a.test/", strings.NewReader("query")))
 		request.Header.Set("X-Host", "b.test")
 		r.want(string(must(io.ReadAll(must(r.client(false).Do(request)).Body))), want)
 	}
