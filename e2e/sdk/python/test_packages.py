@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 import pytest
 from e2b import Sandbox
-from support import new_sandbox, sh
+from support import PATIENCE, new_sandbox, sh
 
 
 @pytest.fixture(scope="module")
@@ -31,7 +31,9 @@ def test_pip(box: Sandbox) -> None:
 
 
 def test_venv(box: Sandbox) -> None:
-    sh(box, "python -m venv env && env/bin/pip install -q greeter")
+    # It compiles all of pip, which is the slowest thing that any test asks of a guest.
+    sh(box, "python -m venv env", timeout=3 * PATIENCE)
+    sh(box, "env/bin/pip install -q greeter")
     assert sh(
         box, "env/bin/python -c 'import greeter; print(greeter.__file__)'"
     ).startswith("/home/user/env/")
