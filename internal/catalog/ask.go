@@ -3,11 +3,15 @@ package catalog
 import (
 	"context"
 	"errors"
+	"time"
 
 	"github.com/yurt-sandbox/yurt/internal/fault"
 	"github.com/yurt-sandbox/yurt/internal/node"
 	"github.com/yurt-sandbox/yurt/internal/snapshot"
 )
+
+// marksWithin bounds all the reads of marks for one list or one round, so that a store which hangs holds up neither.
+const marksWithin = 5 * time.Second
 
 var errNoStore = fault.New(fault.Unsupported, "the API has no snapshot store; start `yurt api` with --store, and give it the location that the nodes have")
 
@@ -84,6 +88,8 @@ func (c *Catalog) lastPause(ctx context.Context, r Record) (_ snapshot.Paused, f
 	switch {
 	case r.Pool == "": // a job's own sandbox is never paused
 	case c.store != nil:
+		ctx, cancel := context.WithTimeout(ctx, callTimeout)
+		defer cancel()
 		return c.store.Shelf(r.Tenant).Paused(ctx, r.ID)
 	case r.State == Paused || r.Generation > 0 || r.Lifecycle.PauseAtTimeout || r.Lifecycle.PauseAfterIdle > 0:
 		return snapshot.Paused{}, false, errNoStore
@@ -134,58 +140,4 @@ func (c *Catalog) describe(ctx context.Context, nodeID, id string) (node.Sandbox
 		return node.Sandbox{}, err
 	}
 	return n.Get(ctx, id)
-}
-
-// Kill ends a sandbox for good, whether it runs, is paused or is being resumed, and returns once its VM is gone.
-func (c *Catalog) Kill(ctx context.Context, r Record) error {
-	for destroyed := false; ; {
-		now, _, err := Ask(ctx, c, r, func(n node.Node) (struct{}, error) { return struct{}{}, n.Destroy(ctx, r.ID) })
-		if fault.CodeOf(err) == fault.Unavailable && r.Pool != "" && c.lost(ctx, now.NodeID) {
-			// With its job stopped, the node ends it if it ever returns.
-			err = c.purge(ctx, jobID{r.Tenant, now.JobID})
-		}
-		switch code := fault.CodeOf(err); {
-		case code == fault.SandboxNotFound && destroyed:
-			return nil
-		case r.Pool == "" || (err != nil && code != fault.SandboxPaused):
-			return err
-		}
-		destroyed = destroyed || err == nil
-		if r, err = c.end(ctx, now, err == nil); !errors.Is(err, errChanged) {
-			return err
-		}
-	}
-}
-
-// end makes the record say that the sandbox is over, so that no mark of a pause can bring it back.
-// It gives errChanged if a VM runs that the caller has not destroyed.
-func (c *Catalog) end(ctx context.Context, r Record, destroyed bool) (Record, error) {
-	ctx, cancel := detach(ctx)
-	defer cancel()
-	now, err := c.amend(ctx, r.Tenant, r.ID, func(now *Record) error {
-		if now.State == Running && now.Generation != r.Generation {
-			return errChanged
-		}
-		now.State = Ended
-		return nil
-	})
-	switch {
-	case fault.CodeOf(err) == fault.SandboxNotFound:
-		return now, nil
-	case err == nil && now.Start.NodeID != "":
-		c.Discard(ctx, now.Start.NodeID, r.ID)
-	case err != nil && destroyed && !errors.Is(err, errChanged):
-		// A VM that left no mark is dead without the record's word.
-		if _, paused, unknown := c.pauseOf(ctx, r); !paused {
-			return now, unknown
-		}
-	}
-	return now, err
-}
-
-// lost reports whether Nomad has given a node up.
-func (c *Catalog) lost(ctx context.Context, nodeID string) bool {
-	hosts, err := c.hosts.fresh(ctx)
-	h, known := hosts[nodeID]
-	return err == nil && known && !h.up
 }

@@ -13,6 +13,7 @@ import (
 	"github.com/yurt-sandbox/yurt/internal/tapnet"
 	"github.com/yurt-sandbox/yurt/internal/vmm"
 	"github.com/yurt-sandbox/yurt/internal/vmm/files"
+	"github.com/yurt-sandbox/yurt/internal/vmm/firecracker/pager"
 	"github.com/yurt-sandbox/yurt/internal/vmm/process"
 )
 
@@ -127,17 +128,20 @@ func (f *VMM) launch(ctx context.Context, spec vmm.Spec, s start) (vmm.Machine, 
 	s.shared[jailBaseDisk] = spec.BaseDisk
 	jail := jail{spec: spec, installation: found, shared: s.shared}
 
+	var pagerFailure error
 	p, err := process.Launch(ctx, spec, process.Plan{
 		VMM:      Name,
 		MakeDisk: s.makeDisk,
 		Command:  func() (*exec.Cmd, error) { return jail.command(), jail.create() },
 		Enter:    jail.enter,
 		Run: func(ctx context.Context, p *process.Process) error {
-			return withPagerFailure(spec, s.run(ctx, p, jail))
+			err := s.run(ctx, p, jail)
+			pagerFailure = pager.Failure(spec) // before a failed launch removes its report
+			return err
 		},
 	})
 	if err != nil {
-		return nil, err
+		return nil, errors.Join(pagerFailure, err)
 	}
 	return newMachine(p, spec), nil
 }
