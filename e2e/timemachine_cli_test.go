@@ -71,16 +71,6 @@ func TestCLIRewindBringsBackFilesAndServer(t *testing.T) {
 	t.Log("\n" + history)
 	wantMatch(t, history, fmt.Sprintf(`\no %s .* checkpoint .*\n├─o %s .* undo .*\n@ now \(running\)$`, checkpoint, undo))
 
-	const changes = `changed  /home/user/notes
-added    /home/user/odd\n\x1b[2J\xff
-deleted  /home/user/work/
-deleted  /home/user/work/server.pl
-deleted  /home/user/work/src/
-deleted  /home/user/work/src/main.txt`
-	if got := yurt("diff", checkpoint, undo); got != changes {
-		t.Errorf("diff printed\n%s\nwant\n%s", got, changes)
-	}
-
 	// A time leads to the last snapshot before it, which here undoes the rewind.
 	left := v1Decode[model.Snapshot](t, api.want(t, 200, `"kind":"undo"`, "GET /v1/snapshots/"+undo, "").body)
 	at, _ := left.CreatedAt.MarshalJSON()
@@ -96,6 +86,18 @@ deleted  /home/user/work/src/main.txt`
 		}
 	}
 	wantMatch(t, yurt("inspect", box.ID), `State +running\n(?s:.*)Snapshot +`+undo)
+
+	const changes = `changed  /home/user/notes
+added    /home/user/odd\n\x1b[2J\xff
+deleted  /home/user/work/
+deleted  /home/user/work/server.pl
+deleted  /home/user/work/src/
+deleted  /home/user/work/src/main.txt`
+	if got := yurt("diff", checkpoint); got != changes {
+		t.Errorf("diff printed\n%s\nwant\n%s", got, changes)
+	}
+
+	api.want(t, 200, `"changes":[]`, "POST /v1/diff", fmt.Sprintf(`{"from": %q, "to": %[1]q}`, undo))
 }
 
 func TestCLINamedSnapshotsPauseAndFork(t *testing.T) {
@@ -129,8 +131,10 @@ func TestCLINamedSnapshotsPauseAndFork(t *testing.T) {
 	if got := yurt("run", "--from", name, "--", "curl", "-s", "localhost:8000"); got != "request 1: original" {
 		t.Errorf("a run from the snapshot printed %q", got)
 	}
-	fork := yurt("fork", name, "--timeout", "30m")
+	fork := yurt("fork", name, "--timeout", "30m", "--metadata", "try=1", "--pause-after-idle", "0")
 	t.Cleanup(func() { s.Run(t, "yurt", "kill", fork) })
+	wantMatch(t, yurt("list"), `(?m)^`+fork+` +running .* pause +try=1$`)
+	wantMatch(t, yurt("history", fork), `\n┬ `+snapshot+` .*\n@ now \(running\)$`)
 	api.want(t, 200, "request 1: original", "GET /v1/sandboxes/"+fork+"/ports/8000/", "")
 
 	yurt("snapshot", "rm", name)

@@ -27,7 +27,7 @@ which @ marks. A branch is a past that a rewind left; 'yurt rewind' can go back 
 			if err != nil {
 				return err
 			}
-			if !asJSON && len(history.Snapshots) == 0 {
+			if !asJSON && len(history.Snapshots) == 0 && history.Origin == "" {
 				a.warnf("sandbox %s has no snapshots; take one with 'yurt snapshot %[1]s'", args[0])
 				return nil
 			}

@@ -20,11 +20,6 @@ COUNT = "echo > ask; cat tell"
 SLOW = {"request_timeout": PATIENCE}
 
 
-@pytest.fixture
-def anyio_backend() -> str:
-    return "asyncio"
-
-
 @pytest.fixture(scope="module")
 def counter(run_id: str) -> Iterator[Sandbox]:
     options = {"metadata": {"timemachine": run_id}, "envs": {"LAYER": "first"}}
@@ -44,7 +39,7 @@ def listed(run_id: str, *states: SandboxState) -> list[str]:
 
 def test_pause_and_connect(counter: Sandbox, run_id: str) -> None:
     before, running = count(counter), counter.get_info()
-    assert counter.pause(**SLOW) is True
+    assert counter.pause(strict=True, **SLOW) is True
     assert counter.beta_pause(**SLOW) is False
 
     paused = counter.get_info()
@@ -53,6 +48,7 @@ def test_pause_and_connect(counter: Sandbox, run_id: str) -> None:
     assert listed(run_id) == listed(run_id, SandboxState.PAUSED) == [counter.sandbox_id]
     assert listed(run_id, SandboxState.RUNNING) == []
     assert counter.is_running() is False
+    assert counter.get_metrics() == []
     with pytest.raises(SandboxNotRunningException):
         counter.files.read("/etc/hostname")
     with pytest.raises(SandboxNotFoundException):
@@ -86,7 +82,9 @@ def test_snapshots_outlive_their_sandbox(counter: Sandbox, run_id: str) -> None:
     assert seen.index(named) < seen.index(unnamed)
 
     assert Sandbox.delete_snapshot(unnamed.snapshot_id) is True
-    with new_sandbox(template=name) as third:
+    once = {"idempotency_key": name, "timeout": 1800, **SLOW}
+    with new_sandbox(template=name, **once) as third:
+        assert Sandbox.create(name, **once).sandbox_id == third.sandbox_id
         assert count(third) == before + 2
     assert Sandbox.delete_snapshot(named.snapshot_id) is True
     assert Sandbox.delete_snapshot(named.snapshot_id) is False
