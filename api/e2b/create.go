@@ -76,7 +76,7 @@ func (a *adapter) create(c call, timeout time.Duration) error {
 	}
 	egress, egressErr := body.Network.egress(body.Internet)
 	ingress, ingressErr := body.Network.ingress()
-	lifecycle, lifecycleErr := body.lifecycle.request()
+	lifecycle, lifecycleErr := body.lifecycleRequest()
 	if err := cmp.Or(body.checkSupported(), egressErr, ingressErr, lifecycleErr); err != nil {
 		return err
 	}

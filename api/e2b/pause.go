@@ -26,7 +26,7 @@ type lifecycle struct {
 	PausedRetention *int64 `json:"pausedRetentionSeconds"`
 }
 
-func (l lifecycle) request() (node.LifecycleRequest, error) {
+func (l lifecycle) lifecycleRequest() (node.LifecycleRequest, error) {
 	switch {
 	case isFalse(l.AutoPauseMemory):
 		return node.LifecycleRequest{}, errNoMemory

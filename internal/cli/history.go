@@ -61,8 +61,8 @@ func growTree(history model.History) *moment {
 		byID[s.ID] = attach(&moment{Snapshot: &s}, s.Parent)
 	}
 	for m := attach(&moment{}, history.Head); m != root; m = m.parent {
-		others := slices.DeleteFunc(m.parent.later, func(sibling *moment) bool { return sibling == m })
-		m.parent.later = append(others, m)
+		i := slices.Index(m.parent.later, m)
+		m.parent.later = append(slices.Delete(m.parent.later, i, i+1), m)
 	}
 	return root
 }
