@@ -39,29 +39,24 @@ type Resumed struct {
 // Resume makes a sandbox run for at least timeout. With 0, a paused one gets the timeout of its create,
 // and a running one stays as it is. If it fails, the sandbox stays paused.
 func (s *Service) Resume(ctx context.Context, c Caller, id string, timeout time.Duration) (Resumed, error) {
-	carryOn := func() (Sandbox, error) {
-		if timeout == 0 {
-			return s.Get(ctx, c, id)
-		}
-		return s.Extend(ctx, c, id, timeout)
-	}
-	if sandbox, err := carryOn(); sandbox.State != Paused && fault.CodeOf(err) != fault.SandboxPaused {
-		return Resumed{Sandbox: sandbox}, err
-	}
 	r, err := s.record(ctx, c, id)
 	if err != nil {
 		return Resumed{}, err
 	}
+	if timeout != 0 { // The node lets this wait for a pause that is under way.
+		if sandbox, err := s.Extend(ctx, c, id, timeout); fault.CodeOf(err) != fault.SandboxPaused {
+			return Resumed{Sandbox: sandbox}, err
+		}
+	}
 	resumed, err := s.catalog.Resume(ctx, r, timeout)
-	if err != nil {
+	switch {
+	case err != nil:
 		return Resumed{}, err
-	}
-	if !resumed.Started && timeout != 0 {
-		sandbox, err := carryOn()
-		return Resumed{Sandbox: sandbox}, err
-	}
-	if resumed.Started {
+	case resumed.Started:
 		s.log.Info("resumed a sandbox", "sandbox", id, "tenant", c.Tenant, "key", c.KeyID, "job", resumed.JobID, "cold", resumed.ColdReason)
+	case timeout != 0: // Whoever started it may have asked for less.
+		sandbox, err := s.Extend(ctx, c, id, timeout)
+		return Resumed{Sandbox: sandbox}, err
 	}
 	return Resumed{Sandbox: describe(resumed.Record, &resumed.Sandbox), Started: resumed.Started, ColdReason: resumed.ColdReason}, nil
 }

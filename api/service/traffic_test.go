@@ -9,8 +9,10 @@ import (
 	"net/http/httptest"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/yurt-sandbox/yurt/internal/fault"
+	"github.com/yurt-sandbox/yurt/internal/node"
 )
 
 func TestKeptConnectionsServeOnlyTheirOwnSandboxAndPort(t *testing.T) {
@@ -25,14 +27,14 @@ func TestKeptConnectionsServeOnlyTheirOwnSandboxAndPort(t *testing.T) {
 		guests[name] = guest.Listener.Addr().String()
 	}
 	var dials atomic.Int32
-	s := &Service{guests: newGuestTransport(func(_ context.Context, ref Ref, port int) (net.Conn, error) {
+	s := newWithDialer(func(_ context.Context, ref Ref, port int) (net.Conn, error) {
 		address, ok := guests[fmt.Sprint(ref.ID, ":", port)]
 		if !ok {
 			return nil, fault.New(fault.PortClosed, "closed")
 		}
 		dials.Add(1)
 		return net.Dial("tcp", address)
-	})}
+	})
 	defer s.Close()
 	get := func(id string, port int) (string, error) {
 		client := http.Client{Transport: s.Transport(Ref{ID: id, Ingress: Ingress{TLSPorts: []int{443}}}, port)}
@@ -62,4 +64,42 @@ func TestKeptConnectionsServeOnlyTheirOwnSandboxAndPort(t *testing.T) {
 	if _, err := get("i1", 81); fault.CodeOf(err) != fault.PortClosed {
 		t.Errorf("a closed port gives %v", err)
 	}
+}
+
+func TestConnectionIsKeptOnlyWithinAGenerationThatCannotFallAsleep(t *testing.T) {
+	guest := httptest.NewServer(http.NotFoundHandler())
+	defer guest.Close()
+	var dials atomic.Int32
+	s := newWithDialer(func(context.Context, Ref, int) (net.Conn, error) {
+		dials.Add(1)
+		return net.Dial("tcp", guest.Listener.Addr().String())
+	})
+	defer s.Close()
+	for _, test := range []struct {
+		ref  Ref
+		want int32
+	}{
+		{Ref{ID: "i1"}, 1},
+		{Ref{ID: "i1", Generation: 1}, 1},
+		{Ref{ID: "i1", Generation: 1, Lifecycle: node.Lifecycle{PauseAfterIdle: time.Minute}}, 2},
+		{Ref{ID: "i1", Generation: 1, Lifecycle: node.Lifecycle{WakeOnRequest: true}}, 2},
+	} {
+		for range 2 {
+			reply, err := (&http.Client{Transport: s.Transport(test.ref, 80)}).Head("http://sandbox/")
+			if err != nil {
+				t.Fatal(err)
+			}
+			reply.Body.Close()
+		}
+		if got := dials.Swap(0); got != test.want {
+			t.Errorf("two requests to %+v made %d connections, want %d", test.ref, got, test.want)
+		}
+	}
+}
+
+func newWithDialer(dial func(context.Context, Ref, int) (net.Conn, error)) *Service {
+	s := New(nil, nil, nil)
+	s.guests.DialContext = newGuestTransport(dial).DialContext
+	s.sleepers.DialContext = s.guests.DialContext
+	return s
 }

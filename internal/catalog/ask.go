@@ -47,12 +47,8 @@ func Ask[T any](ctx context.Context, c *Catalog, r Record, question func(node.No
 		if code != fault.SandboxNotFound && code != fault.SandboxPaused && !unreachable(err) && n != nil {
 			return r, answer, err
 		}
-		asked := r.Generation
 		if r, err = c.trace(ctx, r, err); err != nil {
 			return r, none, err
-		}
-		if r.State == Running && r.Generation == asked {
-			break
 		}
 	}
 	return r, none, ErrPaused(r.ID)
@@ -124,7 +120,13 @@ func (c *Catalog) notePause(ctx context.Context, r Record, pause snapshot.Paused
 
 // Describe asks the sandbox's node about it. The answer is nil for a paused sandbox.
 func (c *Catalog) Describe(ctx context.Context, r Record) (Record, *node.Sandbox, error) {
-	r, live, err := Ask(ctx, c, r, func(n node.Node) (node.Sandbox, error) { return n.Get(ctx, r.ID) })
+	r, live, err := Ask(ctx, c, r, func(n node.Node) (node.Sandbox, error) {
+		live, err := n.Get(ctx, r.ID)
+		if err == nil && c.hasPaused(ctx, r, live) {
+			err = ErrPaused(r.ID)
+		}
+		return live, err
+	})
 	switch {
 	case err == nil:
 		return r, &live, nil
@@ -132,6 +134,16 @@ func (c *Catalog) Describe(ctx context.Context, r Record) (Record, *node.Sandbox
 		return r, nil, nil
 	}
 	return r, nil, err
+}
+
+// hasPaused reports whether a pause is over although its node, which lets go after the mark, still shows it.
+func (c *Catalog) hasPaused(ctx context.Context, r Record, live node.Sandbox) bool {
+	if live.State != node.Pausing {
+		return false
+	}
+	r.Generation = live.Generation
+	_, paused, _ := c.pauseOf(ctx, r) // if the store cannot say, the node's word stands
+	return paused
 }
 
 func (c *Catalog) describe(ctx context.Context, nodeID, id string) (node.Sandbox, error) {

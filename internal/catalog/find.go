@@ -181,7 +181,7 @@ func (c *Catalog) entry(ctx context.Context, r Record, roster roster) (_ Entry, 
 	if r.State == Paused {
 		return Entry{Record: r}, true
 	}
-	if h, ok := roster.sandboxes[r.ID]; ok && h.Tenant == r.Tenant && h.Pool != "" && stageOf(h.State) == stageClaimed {
+	if h, ok := roster.sandboxes[r.ID]; ok && h.Tenant == r.Tenant && h.Pool != "" && stageOf(h.State) == stageClaimed && !c.hasPaused(ctx, r, h.Sandbox) {
 		return Entry{r, &h.Sandbox}, true
 	}
 	pause, paused, err := c.pauseOf(ctx, r)

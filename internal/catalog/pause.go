@@ -82,6 +82,10 @@ type Resumed struct {
 // Resume starts a paused sandbox where it stood, for timeout or else for as long as its creator asked.
 // Of racing calls one starts it, and the others wait for that. After an error it is still paused.
 func (c *Catalog) Resume(ctx context.Context, r Record, timeout time.Duration) (resumed Resumed, _ error) {
+	if r.Pool == "" {
+		r, live, err := Ask(ctx, c, r, func(n node.Node) (node.Sandbox, error) { return n.Get(ctx, r.ID) })
+		return Resumed{Record: r, Claimed: Claimed{Sandbox: live, NodeID: r.NodeID}}, err
+	}
 	for {
 		r, live, err := c.steady(ctx, r)
 		if err != nil {

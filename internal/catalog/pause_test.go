@@ -232,3 +232,18 @@ func TestPauseIsRefusedWithoutAStoreOrAPool(t *testing.T) {
 	_, _, err = c.Pause(t.Context(), r)
 	wantFault(t, err, fault.Unsupported, "--store")
 }
+
+func TestResumeOfASandboxThatItsNodeStillShowsStartsIt(t *testing.T) {
+	w := newWorld(t)
+	r := w.create("work")
+	pausing := w.copies(r.ID)[0]
+	pausing.State = node.Pausing
+	w.pauseUnasked(r.ID)
+	w.vms = append(w.vms, pausing) // the node has stored its mark, and not yet let go
+	if listed := must(w.replica().List(t.Context(), w.name))(t); listed[0].State != Paused || must(w.look(r.ID))(t).State != Paused {
+		t.Errorf("it passes for running: %s", encode(listed))
+	}
+	if !must(w.replica().Resume(t.Context(), r, 0))(t).Started {
+		t.Error("Resume took it for running")
+	}
+}
