@@ -86,7 +86,7 @@ func (s *Service) Fork(ctx context.Context, c Caller, r ForkRequest) (Forked, er
 		}
 		return Forked{}, fault.Wrap(ctx.Err(), fault.Unavailable, "the forks were not ready in time")
 	}
-	return Forked{Snapshot: from, Children: append(children, failed...)}, nil
+	return Forked{Snapshot: from, Children: slices.Concat(children, failed)}, nil
 }
 
 // point returns the snapshot that ref names, or takes one if it names a sandbox.
