@@ -12,7 +12,7 @@ GO := env go
 # Tests compile as you and run as root, since they make namespaces and VMs.
 GO_TEST := YURT_TEST_BIN="$(CURDIR)/bin" $(GO) test -exec "'$(CURDIR)/scripts/as-root'" -count=1
 
-.PHONY: help run build test test-firecracker bench generate lint setup setup-tests
+.PHONY: help run build test test-slow test-firecracker bench generate lint setup setup-tests
 .NOTPARALLEL:
 
 help: ## List these targets
@@ -25,8 +25,11 @@ build: ## Build bin/yurt and, on Linux, bin/nomad-driver-yurt and bin/yurt-guest
 	@scripts/setup go
 	$(GO) build -o bin/ $(if $(filter Linux,$(shell uname -s)),./cmd/...,./cmd/yurt)
 
-test: setup-tests build ## Run every test; PKG=./e2e and RUN=TestName narrow it
+test: setup-tests build ## Run the tests; PKG=./e2e and RUN=TestName narrow it
 	$(GO_TEST) -timeout 40m -run '$(RUN)' $(PKG)
+
+test-slow: setup-tests build ## Run the few tests that CI has no time for
+	YURT_TEST_SLOW=1 $(GO_TEST) -timeout 60m -run '^TestSlow' ./e2e
 
 test-firecracker: setup build ## Test on real Firecracker, or say why that cannot be done here
 	scripts/test-firecracker

@@ -7,6 +7,7 @@
 //	YURT_TEST_VMM       qemu (default) or firecracker
 //	YURT_TEST_TEMPLATE  the pool's template (default base)
 //	YURT_TEST_PATIENCE  the longest wait for anything (default 4m)
+//	YURT_TEST_SLOW      if set, the slow tests run too
 //	YURT_TEST_KEEP      if set, the data directories and their logs are kept
 package stack
 
@@ -20,6 +21,7 @@ import (
 	"os/signal"
 	"path/filepath"
 	"runtime"
+	"strings"
 	"syscall"
 	"testing"
 )
@@ -62,6 +64,17 @@ func Require(t testing.TB) {
 	t.Helper()
 	if os.Getenv(roleVar) != roleTests {
 		t.Skip("end-to-end tests need root, to make namespaces and VMs: run `make test`")
+	}
+}
+
+// Slow skips a test that CI has no time for, unless `make test-slow` runs it. That finds it by its name.
+func Slow(t testing.TB) {
+	t.Helper()
+	if !strings.HasPrefix(t.Name(), "TestSlow") {
+		t.Fatal("the name of a slow test begins with TestSlow")
+	}
+	if os.Getenv("YURT_TEST_SLOW") == "" {
+		t.Skip("too slow for CI without KVM: run `make test-slow`")
 	}
 }
 
