@@ -27,7 +27,7 @@ which @ marks. A branch is a past that a rewind left; 'yurt rewind' can go back 
 			if err != nil {
 				return err
 			}
-			if !asJSON && len(history.Snapshots) == 0 {
+			if !asJSON && len(history.Snapshots) == 0 && history.Origin == "" {
 				a.warnf("sandbox %s has no snapshots; take one with 'yurt snapshot %[1]s'", args[0])
 				return nil
 			}
@@ -61,8 +61,8 @@ func growTree(history model.History) *moment {
 		byID[s.ID] = attach(&moment{Snapshot: &s}, s.Parent)
 	}
 	for m := attach(&moment{}, history.Head); m != root; m = m.parent {
-		others := slices.DeleteFunc(m.parent.later, func(sibling *moment) bool { return sibling == m })
-		m.parent.later = append(others, m)
+		i := slices.Index(m.parent.later, m)
+		m.parent.later = append(slices.Delete(m.parent.later, i, i+1), m)
 	}
 	return root
 }
