@@ -57,7 +57,7 @@ func (c *Client) Ping(ctx context.Context) error {
 
 // Prepare turns a clone into a machine of its own: it sets the clock, reseeds the kernel, and sets
 // hostname, machine id and trusted CA. It also runs a first command, so that the next starts sooner.
-// It may be called again.
+// Only then do the processes of the template's start command go on. It may be called again.
 func (c *Client) Prepare(ctx context.Context, identity Identity) error {
 	if err := c.call(ctx, RoutePrepare, PrepareRequest{Identity: identity, Now: time.Now()}, nil); err != nil {
 		return err
@@ -170,6 +170,14 @@ func (c *Client) call(ctx context.Context, route string, request, reply any) err
 }
 
 func (c *Client) post(ctx context.Context, route string, message any) (io.ReadCloser, error) {
+	response, err := c.send(ctx, route, message)
+	if err != nil {
+		return nil, err
+	}
+	return response.Body, nil
+}
+
+func (c *Client) send(ctx context.Context, route string, message any) (*http.Response, error) {
 	request, err := newRequest(ctx, route, message)
 	if err != nil {
 		return nil, err
@@ -183,7 +191,7 @@ func (c *Client) post(ctx context.Context, route string, message any) (io.ReadCl
 		defer func() { _ = response.Body.Close() }()
 		return nil, refusal(route, response)
 	}
-	return response.Body, nil
+	return response, nil
 }
 
 func newRequest(ctx context.Context, route string, message any) (*http.Request, error) {

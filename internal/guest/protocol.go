@@ -21,6 +21,9 @@ const (
 	RouteQuiesce    = "/v1/quiesce"
 	RouteWake       = "/v1/wake"
 	RouteInventory  = "/v1/inventory"
+	RouteExport     = "/v1/export"
+	RouteConfigure  = "/v1/configure"
+	RouteLaunch     = "/v1/launch"
 )
 
 // MaxTaskChunk is the most that one ReadTask returns of each stream.
@@ -63,8 +66,8 @@ type Rebirth struct {
 type Task struct {
 	Command string   `json:"command"`
 	Args    []string `json:"args,omitempty"`
-	User    string   `json:"user,omitempty"` // DefaultUser if empty
-	Dir     string   `json:"dir,omitempty"`  // the user's home if empty
+	User    string   `json:"user,omitempty"` // the template's if empty
+	Dir     string   `json:"dir,omitempty"`  // the template's, or the user's home, if empty
 }
 
 // TaskOutput is what the task wrote from the requested offsets on.

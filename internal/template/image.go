@@ -52,7 +52,7 @@ func runSteps(ctx context.Context, progress func(string), steps ...step) error {
 	for _, s := range steps {
 		progress(s.name)
 		if err := s.run(); ctx.Err() != nil {
-			return fmt.Errorf("%s: %w", s.name, ctx.Err())
+			return fmt.Errorf("%s: %w", s.name, context.Cause(ctx))
 		} else if err != nil {
 			return fmt.Errorf("%s: %w", s.name, err)
 		}

@@ -27,7 +27,7 @@ const (
 )
 
 // entryPattern keeps pruning away from whatever else an operator has in the directory.
-var entryPattern = regexp.MustCompile(`^[a-z0-9]+-[0-9a-f]{16}$`)
+var entryPattern = regexp.MustCompile(`^[a-z0-9][a-z0-9-]*-[0-9a-f]{16}$`)
 
 // pruneImages spares the current images, which take minutes and a network to build again.
 func (s *Store) pruneImages() {
@@ -91,6 +91,11 @@ func (c cache) remove(listed fs.FileInfo) error {
 	if info, err := os.Stat(dir); err != nil || !info.ModTime().Equal(listed.ModTime()) {
 		return nil
 	}
+	return c.discard(listed.Name())
+}
+
+func (c cache) discard(name string) error {
+	dir := filepath.Join(c.dir, name)
 	// The manifest goes first, so that a half-removed entry counts as missing.
 	if err := os.RemoveAll(filepath.Join(dir, manifestFile)); err != nil {
 		return err

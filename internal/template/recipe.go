@@ -11,6 +11,7 @@ import (
 	"strings"
 
 	"github.com/yurt-sandbox/yurt/internal/fault"
+	"github.com/yurt-sandbox/yurt/internal/guest"
 )
 
 // suite is the Debian release that the built-in templates are made of.
@@ -47,6 +48,10 @@ var recipes = map[string][]string{
 		"nodejs", "npm",
 	}),
 }
+
+// settings has those of the built-in templates that have any. They are in the key of a
+// template's snapshots and not of its image, so a change costs only a boot.
+var settings = map[string]guest.Settings{}
 
 // Names lists the built-in templates.
 func Names() []string { return slices.Sorted(maps.Keys(recipes)) }

@@ -14,12 +14,41 @@ import (
 	"github.com/yurt-sandbox/yurt/internal/vmm"
 )
 
-// builderTimeout allows for an emulated guest on a busy host.
-const builderTimeout = 5 * time.Minute
+// These allow for an emulated guest on a busy host.
+const (
+	builderTimeout = 5 * time.Minute
+	// readyTimeout comes on top, for a template's start and ready commands.
+	readyTimeout = 10 * time.Minute
+)
 
-// snapshotEntry names a snapshot. Its memory holds pieces of the image, so only that very build will do.
-func snapshotEntry(name string, image entry, agentSum [sha256.Size]byte, info vmm.Info, shape Shape) string {
-	return entryName(name, image.BuildID, agentSum, kernelArgs, info, shape)
+// snapshotEntry names a snapshot. Its memory holds pieces of the disks and of the kernel's image, so only those very builds will do.
+func snapshotEntry(prefix string, kernel entry, build Build, agentSum [sha256.Size]byte, info vmm.Info, shape Shape) string {
+	return entryName(prefix, kernel.BuildID, build.RootID, build.TopID, build.Settings, agentSum, kernelArgs, info, shape)
+}
+
+// ensureSnapshot finds the snapshot of a build that boots with the kernel of an image, or makes it.
+func (s *Store) ensureSnapshot(ctx context.Context, prefix string, kernel entry, build Build, shape Shape, progress func(string)) (Snapshot, error) {
+	agentSum, err := s.agent.sum()
+	if err != nil {
+		return Snapshot{}, err
+	}
+	info, err := s.VMMInfo(ctx)
+	if err != nil {
+		return Snapshot{}, err
+	}
+	waiting := func() { progress("waiting for its snapshot, which another sandbox is making") }
+	snapshot, err := s.snapshots.ensure(ctx, snapshotEntry(prefix, kernel, build, agentSum, info, shape), waiting, func(out, scratch string) error {
+		s.pruneSnapshots()
+		boot, err := s.bootable(ctx, kernel, agentSum)
+		if err != nil {
+			return err
+		}
+		return s.buildSnapshot(ctx, boot.Image, build, shape, out, scratch, progress)
+	})
+	return Snapshot{
+		Dir: snapshot.dir, ID: snapshot.BuildID,
+		BaseDisk: build.Root, ImageID: build.RootID, TopDisk: build.Top, TopID: build.TopID, Settings: build.Settings,
+	}, err
 }
 
 // builderSpec locates the VM of a build by its scratch directory alone, so that it is found after a crash.
@@ -33,15 +62,19 @@ func (s *Store) removeBuilder(scratch string) error {
 }
 
 // buildSnapshot boots a guest that has no way out, and saves it to out. The cache removes the VM.
-func (s *Store) buildSnapshot(ctx context.Context, image Image, shape Shape, out, scratch string, progress func(string)) error {
-	ctx, cancel := context.WithTimeout(ctx, builderTimeout)
+func (s *Store) buildSnapshot(ctx context.Context, image vmm.Image, build Build, shape Shape, out, scratch string, progress func(string)) error {
+	timeout := builderTimeout
+	if hasCommands(build.Settings) {
+		timeout += readyTimeout
+	}
+	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
 	// Any user may read a snapshot's files, so their directory keeps others out.
 	if err := os.Chmod(s.snapshots.dir, 0o700); err != nil {
 		return err
 	}
 	spec := builderSpec(scratch)
-	spec.BaseDisk, spec.UID = image.BaseDisk, s.uid
+	spec.BaseDisk, spec.TopDisk, spec.UID = build.Root, build.Top, s.uid
 	spec.VCPUs, spec.MemoryMiB, spec.DiskMiB = shape.VCPUs, shape.MemoryMiB, shape.DiskMiB
 	namespace, err := tapnet.Create(spec.Netns, s.uid)
 	if err != nil {
@@ -51,16 +84,48 @@ func (s *Store) buildSnapshot(ctx context.Context, image Image, shape Shape, out
 	agent := guest.NewClient(namespace.DialGuest)
 	defer agent.Close()
 
-	var machine vmm.Machine
-	err = runSteps(ctx, progress,
-		step{fmt.Sprintf("booting with %d vCPU and %d MiB", shape.VCPUs, shape.MemoryMiB), func() (err error) {
-			if machine, err = s.vmm.Boot(ctx, spec, image.Image); err != nil {
-				return err
-			}
-			return agent.WaitReady(ctx, machine.Done())
-		}},
+	progress(fmt.Sprintf("booting with %d vCPU and %d MiB", shape.VCPUs, shape.MemoryMiB))
+	machine, err := s.vmm.Boot(ctx, spec, image)
+	if err != nil {
+		return fmt.Errorf("booting: %w", err)
+	}
+	defer machine.Detach()
+	// A call to a guest that has ended gets no answer, and no refusal either.
+	ctx, ended := context.WithCancelCause(ctx)
+	defer ended(nil)
+	go func() {
+		select {
+		case <-machine.Done():
+			ended(errors.New("the VM ended"))
+		case <-ctx.Done():
+		}
+	}()
+	if err = agent.WaitReady(ctx, machine.Done()); err == nil {
+		err = runSteps(ctx, progress, snapshotSteps(ctx, machine, agent, build.Settings, out)...)
+	}
+	if console := machine.Console(); err != nil && console != "" {
+		return fmt.Errorf("%w; the guest's console ends with:\n%s", err, console)
+	}
+	return err
+}
+
+func hasCommands(settings guest.Settings) bool { return len(settings.Start)+len(settings.Ready) > 0 }
+
+// snapshotSteps lead from a booted guest to its snapshot in out.
+func snapshotSteps(ctx context.Context, machine vmm.Machine, agent *guest.Client, settings guest.Settings, out string) []step {
+	steps := []step{{"applying its settings", func() error { return agent.Configure(ctx, settings) }}}
+	if hasCommands(settings) {
+		steps = append(steps, step{"running its start and ready commands", func() error { return agent.Launch(ctx, settings, readyTimeout) }})
+	}
+	return append(steps,
 		step{"loading common programs", func() error { return agent.Warm(ctx) }},
 		step{"saving the snapshot", func() error {
+			// No process may run in a clone before Prepare has given it its own name and randomness.
+			if hasCommands(settings) {
+				if err := agent.Quiesce(ctx); err != nil {
+					return err
+				}
+			}
 			agent.Close() // no clone could use these connections
 			if err := machine.Freeze(ctx); err != nil {
 				return err
@@ -68,12 +133,4 @@ func (s *Store) buildSnapshot(ctx context.Context, image Image, shape Shape, out
 			return machine.Snapshot(ctx, out)
 		}},
 	)
-	if machine == nil {
-		return err
-	}
-	defer machine.Detach()
-	if console := machine.Console(); err != nil && console != "" {
-		return fmt.Errorf("%w; the guest's console ends with:\n%s", err, console)
-	}
-	return err
 }

@@ -13,9 +13,11 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"sync"
 	"sync/atomic"
 
 	"github.com/yurt-sandbox/yurt/internal/fault"
+	"github.com/yurt-sandbox/yurt/internal/guest"
 	"github.com/yurt-sandbox/yurt/internal/vmm"
 )
 
@@ -47,6 +49,8 @@ type Store struct {
 	vmm               vmm.VMM
 	uid               int
 	vmmInfo           atomic.Pointer[vmm.Info]
+	// drops has an *atomic.Int64 for each owner, which counts the calls of Drop.
+	drops sync.Map
 }
 
 // NewStore returns a store. It touches no disk until it is used.
@@ -98,6 +102,10 @@ type Snapshot struct {
 	// ID and ImageID are those of the very builds in Dir and BaseDisk. No other build has them, on any node.
 	ID      string `json:"id"`
 	ImageID string `json:"image_id"`
+	// TopDisk, TopID and Settings are the Build's.
+	TopDisk  string         `json:"top_disk,omitempty"`
+	TopID    string         `json:"top_id,omitempty"`
+	Settings guest.Settings `json:"settings,omitzero"`
 }
 
 // BaseDisk finds the root disk of one build of a template, if this node has it.
@@ -127,19 +135,8 @@ func (s *Store) Image(ctx context.Context, name string, progress func(string)) (
 // Snapshot returns the template's snapshot for the shape, and builds what is missing.
 // It tells progress, which may be nil, of each slow step before it begins.
 func (s *Store) Snapshot(ctx context.Context, name string, shape Shape, progress func(string)) (Snapshot, error) {
-	if s.snapshots.dir == "" {
-		return Snapshot{}, errors.New("the template store has no directory for snapshots")
-	}
 	// What fails quickly comes before the image, which may take minutes.
-	if err := cmp.Or(Check(name), shape.check()); err != nil {
-		return Snapshot{}, err
-	}
-	agentSum, err := s.agent.sum()
-	if err != nil {
-		return Snapshot{}, err
-	}
-	info, err := s.VMMInfo(ctx)
-	if err != nil {
+	if err := cmp.Or(Check(name), s.checkBoot(ctx, shape)); err != nil {
 		return Snapshot{}, err
 	}
 	progress = about(name, progress)
@@ -147,20 +144,27 @@ func (s *Store) Snapshot(ctx context.Context, name string, shape Shape, progress
 	if err != nil {
 		return Snapshot{}, err
 	}
-	key := snapshotEntry(name, image, agentSum, info, shape)
-	waiting := func() { progress("waiting for its snapshot, which another sandbox is making") }
-	snapshot, err := s.snapshots.ensure(ctx, key, waiting, func(out, scratch string) error {
-		s.pruneSnapshots()
-		boot, err := s.bootable(ctx, image, agentSum)
-		if err != nil {
-			return err
-		}
-		return s.buildSnapshot(ctx, boot, shape, out, scratch, progress)
-	})
+	build := Build{RootID: image.BuildID, Root: filepath.Join(image.dir, rootFile), Settings: settings[name]}
+	snapshot, err := s.ensureSnapshot(ctx, name, image, build, shape, progress)
 	if err != nil {
 		return Snapshot{}, fmt.Errorf("making a snapshot of template %s: %w", name, err)
 	}
-	return Snapshot{Dir: snapshot.dir, BaseDisk: filepath.Join(image.dir, rootFile), ID: snapshot.BuildID, ImageID: image.BuildID}, nil
+	return snapshot, nil
+}
+
+// checkBoot says what would keep the store from booting any guest of that shape.
+func (s *Store) checkBoot(ctx context.Context, shape Shape) error {
+	if s.snapshots.dir == "" {
+		return errors.New("the template store has no directory for snapshots")
+	}
+	if err := shape.check(); err != nil {
+		return err
+	}
+	if _, err := s.agent.sum(); err != nil {
+		return err
+	}
+	_, err := s.VMMInfo(ctx)
+	return err
 }
 
 func (s *Store) image(ctx context.Context, name string, progress func(string)) (entry, error) {

@@ -24,6 +24,9 @@ type Spec struct {
 	// BaseDisk is shared between VMs. Like the kernel and the initramfs, the
 	// file must be readable by UID; the directories above it need not be.
 	BaseDisk string
+	// TopDisk is optional, and like BaseDisk. The guest sees it as /dev/vdc. A VM
+	// that starts from a snapshot needs the disks that the snapshot's VM had.
+	TopDisk string
 	// UID is the user and group that the VMM runs as, and the tap's owner.
 	UID int
 
@@ -62,6 +65,8 @@ func (s Spec) Validate() error {
 		return fmt.Errorf("network namespace %q must be an absolute path", s.Netns)
 	case !filepath.IsAbs(s.BaseDisk):
 		return fmt.Errorf("base disk %q must be an absolute path", s.BaseDisk)
+	case s.TopDisk != "" && !filepath.IsAbs(s.TopDisk):
+		return fmt.Errorf("top disk %q must be an absolute path", s.TopDisk)
 	case s.UID < 0:
 		return fmt.Errorf("user id %d must not be negative", s.UID)
 	case s.VCPUs < 1 || s.VCPUs > MaxVCPUs:

@@ -19,6 +19,7 @@ func TestValidateNamesTheBadField(t *testing.T) {
 		`VM id "--uid"`:         func(s *vmm.Spec) { s.ID = "--uid" },
 		"VM directory":          func(s *vmm.Spec) { s.Dir = "" },
 		"network namespace":     func(s *vmm.Spec) { s.Netns = "" },
+		"top disk":              func(s *vmm.Spec) { s.TopDisk = "nbd:host" },
 		"base disk":             func(s *vmm.Spec) { s.BaseDisk = "nbd:host" },
 		"user id":               func(s *vmm.Spec) { s.UID = -1 },
 		"vCPUs, not 33":         func(s *vmm.Spec) { s.VCPUs = 33 },

@@ -57,17 +57,19 @@ func (f *VMM) Boot(ctx context.Context, spec vmm.Spec, image vmm.Image) (vmm.Mac
 	if image.Initrd != "" {
 		shared[jailInitrd], source.Initrd = image.Initrd, jailInitrd
 	}
+	drives := []request{drive{ID: "base", Path: jailBaseDisk, ReadOnly: true}, drive{ID: "disk", Path: jailDisk}}
+	if spec.TopDisk != "" {
+		drives = append(drives, drive{ID: "top", Path: jailTopDisk, ReadOnly: true})
+	}
 	return f.launch(ctx, spec, start{
 		shared:   shared,
 		makeDisk: func(path string) error { return files.FormatDisk(ctx, path, spec.DiskMiB) },
-		requests: []request{
+		requests: append(drives,
 			machineConfig{VCPUs: spec.VCPUs, MemoryMiB: spec.MemoryMiB, TrackDirty: true},
 			source,
-			drive{ID: "base", Path: jailBaseDisk, ReadOnly: true},
-			drive{ID: "disk", Path: jailDisk},
 			networkInterface{ID: "net", Tap: tapnet.Tap, MAC: guest.MAC},
 			action{Type: "InstanceStart"},
-		},
+		),
 	})
 }
 
@@ -113,7 +115,7 @@ func load(memory memoryBackend) []request {
 	return []request{loadSnapshot{Devices: jailDevices, Memory: memory, TrackDirty: true, Resume: true}}
 }
 
-// launch starts Firecracker in a jail that has the base disk too.
+// launch starts Firecracker in a jail that has the read-only disks too.
 func (f *VMM) launch(ctx context.Context, spec vmm.Spec, s start) (vmm.Machine, error) {
 	if spec.UID == 0 {
 		return nil, errors.New("firecracker must not run as root: give the VM a user id of its own")
@@ -126,6 +128,9 @@ func (f *VMM) launch(ctx context.Context, spec vmm.Spec, s start) (vmm.Machine, 
 		}
 	}
 	s.shared[jailBaseDisk] = spec.BaseDisk
+	if spec.TopDisk != "" {
+		s.shared[jailTopDisk] = spec.TopDisk
+	}
 	jail := jail{spec: spec, installation: found, shared: s.shared}
 
 	var pagerFailure error

@@ -19,6 +19,7 @@ import (
 // Paths inside the jail. Snapshots record those of the disks, so they never change.
 const (
 	jailBaseDisk = "/base.img"
+	jailTopDisk  = "/top.img"
 	jailDisk     = "/disk.img"
 
 	jailKernel     = "/kernel"

@@ -63,7 +63,7 @@ func restoreArgs(spec vmm.Spec, memory string) []string {
 
 // machineArgs describes the hardware, which a restore must repeat exactly.
 func machineArgs(spec vmm.Spec) []string {
-	return []string{
+	args := []string{
 		"-name", spec.ID, "-S", "-no-reboot",
 		"-nodefaults", "-no-user-config", "-display", "none",
 		"-machine", "microvm,memory-backend=ram,rtc=on,pcie=off,usb=off,mem-merge=off,dump-guest-core=off",
@@ -87,6 +87,13 @@ func machineArgs(spec vmm.Spec) []string {
 		"-netdev", "tap,id=net,script=no,downscript=no,vnet_hdr=on,ifname=" + tapnet.Tap,
 		"-device", "virtio-net-device,netdev=net,mac=" + guest.MAC,
 	}
+	if spec.TopDisk != "" {
+		args = append(args,
+			"-drive", "id=top,if=none,format=raw,readonly=on,file.locking=off,file.filename="+escape(spec.TopDisk),
+			"-device", "virtio-blk-device,drive=top",
+		)
+	}
+	return args
 }
 
 // escape makes text one value in a list of QEMU's options.

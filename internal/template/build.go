@@ -1,0 +1,98 @@
+package template
+
+import (
+	"context"
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"slices"
+	"strings"
+	"sync/atomic"
+
+	"github.com/yurt-sandbox/yurt/internal/guest"
+)
+
+// kernelTemplate is the quickest to build, for a node that has no kernel yet.
+const kernelTemplate = "slim"
+
+// Build is a template of a tenant's, or an image, as this node has it.
+type Build struct {
+	// Owner is the tenant. Owners share no snapshot.
+	Owner string
+	// Root and Top are the paths of read-only ext4 disks, and equal ids mean equal bytes.
+	// Top is optional, and is an overlayfs layer over Root.
+	RootID, Root string
+	TopID, Top   string
+	Settings     guest.Settings
+}
+
+// SnapshotOf is Snapshot for a build, which boots with this node's kernel.
+// If its start or ready command fails, the error is a fault.StartFailed.
+func (s *Store) SnapshotOf(ctx context.Context, build Build, shape Shape, progress func(string)) (Snapshot, error) {
+	if build.Owner == "" || build.RootID == "" || (build.Top == "") != (build.TopID == "") {
+		return Snapshot{}, errors.New("a build needs an owner, and an id for each of its disks")
+	}
+	if err := s.checkBoot(ctx, shape); err != nil {
+		return Snapshot{}, err
+	}
+	drops := s.dropsOf(build.Owner)
+	before := drops.Load()
+	kernel, err := s.kernelFor(ctx, build, progress)
+	if err != nil {
+		return Snapshot{}, err
+	}
+	snapshot, err := s.ensureSnapshot(ctx, ownerPrefix(build.Owner), kernel, build, shape, about("build", progress))
+	if err == nil && drops.Load() != before {
+		err = errors.Join(errors.New("its tenant's templates were removed from this node meanwhile"), s.removeSnapshots(build.Owner))
+	}
+	if err != nil {
+		return Snapshot{}, fmt.Errorf("starting the template: %w", err)
+	}
+	return snapshot, nil
+}
+
+// kernelFor prefers the image that is the build's root, since only that has its kernel's other modules.
+func (s *Store) kernelFor(ctx context.Context, build Build, progress func(string)) (entry, error) {
+	var present []entry
+	for _, name := range Names() {
+		if image, err := s.images.use(imageEntry(name)); err == nil {
+			present = append(present, image)
+		}
+	}
+	if len(present) == 0 {
+		return s.image(ctx, kernelTemplate, about(kernelTemplate, progress))
+	}
+	return present[max(0, slices.IndexFunc(present, func(image entry) bool { return image.BuildID == build.RootID }))], nil
+}
+
+// Drop removes the snapshots of an owner's builds, which hold its data in clear. One that is being made fails.
+func (s *Store) Drop(owner string) error {
+	s.dropsOf(owner).Add(1)
+	return s.removeSnapshots(owner)
+}
+
+func (s *Store) removeSnapshots(owner string) error {
+	files, err := os.ReadDir(s.snapshots.dir)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil
+	}
+	for _, file := range files {
+		if strings.HasPrefix(file.Name(), ownerPrefix(owner)+"-") {
+			err = errors.Join(err, s.snapshots.discard(file.Name()))
+		}
+	}
+	return err
+}
+
+func (s *Store) dropsOf(owner string) *atomic.Int64 {
+	count, _ := s.drops.LoadOrStore(owner, new(atomic.Int64))
+	return count.(*atomic.Int64)
+}
+
+// ownerPrefix starts the names of an owner's snapshots.
+func ownerPrefix(owner string) string {
+	sum := sha256.Sum256([]byte(owner))
+	return fmt.Sprintf("build%x", sum[:16])
+}
