@@ -47,6 +47,8 @@ type Config struct {
 	// Store is where the nodes keep snapshots: an absolute path, or s3://BUCKET/PREFIX.
 	// Without it, every call that concerns snapshots is refused.
 	Store string
+	// OperatorTenant is the one whose keys may build and remove shared templates. With "" nobody may.
+	OperatorTenant string
 
 	Logger *slog.Logger // slog.Default() if nil
 }
@@ -79,7 +81,7 @@ func Serve(ctx context.Context, config Config) error {
 
 	cat := catalog.New(client, func(endpoint string) node.Node { return link.Node(endpoint) }, store, log)
 	svc := service.New(cat, config.Vault, log)
-	defer svc.Close()
+	svc.OperatorTenant = config.OperatorTenant
 
 	// The keeper lets go of its lock at once. The rest runs until the last request has ended.
 	keeping, stopKeeping := context.WithCancel(ctx)
@@ -87,6 +89,7 @@ func Serve(ctx context.Context, config Config) error {
 	var background sync.WaitGroup
 	defer background.Wait()
 	defer stopServing()
+	defer svc.Close()
 	defer stopKeeping()
 	background.Go(func() { cat.Watch(serving) })
 	background.Go(func() { config.Vault.KeepAlive(serving, log) })

@@ -13,7 +13,7 @@ variable "name" {
 }
 
 variable "template" {
-  description = "The template that the sandboxes start from."
+  description = "The template that the sandboxes start from: a built-in one, NAME[:TAG], or a build's id."
   type        = string
   default     = "base"
 }
@@ -92,6 +92,7 @@ job "yurt-base" {
   parameterized {
     payload       = "forbidden"
     meta_required = ["yurt_pool", "yurt_revision"]
+    meta_optional = ["yurt_build"]
   }
 
   group "sandbox" {

@@ -6,8 +6,10 @@ import (
 	"encoding/base64"
 	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/yurt-sandbox/yurt/internal/catalog"
+	"github.com/yurt-sandbox/yurt/internal/snapshot"
 )
 
 // List returns a page of the caller's sandboxes, by the time they started. A cursor names a place
@@ -57,9 +59,15 @@ func (r ListRequest) matches(record catalog.Record) bool {
 			return false
 		}
 	}
-	return (r.Template == "" || r.Template == record.Template) && (r.Pool == "" || r.Pool == record.Pool) &&
+	return r.matchesTemplate(record) && (r.Pool == "" || r.Pool == record.Pool) &&
 		(r.State == "" || (r.State == Paused) == (record.State == catalog.Paused)) &&
 		(r.StartedAfter.IsZero() || record.StartedAt.After(r.StartedAfter))
+}
+
+// matchesTemplate takes a name for all its tags, NAME:TAG as it was given at the create, or a build's id.
+func (r ListRequest) matchesTemplate(record catalog.Record) bool {
+	name, tag, _ := strings.Cut(record.Template, ":")
+	return slices.Contains([]string{"", name, name + ":" + cmp.Or(tag, snapshot.DefaultTag), record.Build}, r.Template)
 }
 
 // position is a place in the order of a list.

@@ -81,7 +81,7 @@ func (s *Service) describeFresh(ctx context.Context, r catalog.Record, live *nod
 // describe joins a record with what the node says, which is nil if the sandbox is paused or the node did not answer.
 func describe(r catalog.Record, live *node.Sandbox) Sandbox {
 	sandbox := Sandbox{
-		Ref: refOf(r), State: Running, Template: r.Template, Pool: r.Pool, Metadata: r.Metadata, StartedAt: r.StartedAt,
+		Ref: refOf(r), State: Running, Template: r.Template, Build: r.Build, Pool: r.Pool, Metadata: r.Metadata, StartedAt: r.StartedAt,
 		VCPUs: r.VCPUs, MemoryMiB: r.MemoryMiB, DiskMiB: r.DiskMiB, VMM: r.VMM, Origin: r.Origin,
 	}
 	switch {

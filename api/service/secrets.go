@@ -2,12 +2,17 @@ package service
 
 import (
 	"context"
+	"slices"
+	"strings"
 
 	"github.com/yurt-sandbox/yurt/vault"
 )
 
 // PutSecret makes or replaces one of the tenant's secrets, bound to the hosts that it may go to.
 func (s *Service) PutSecret(ctx context.Context, c Caller, name string, value vault.Value, binding vault.Binding) (vault.SecretInfo, error) {
+	if strings.HasPrefix(name, loginPrefix) {
+		return vault.SecretInfo{}, invalid("names that start with %s are yurt's own; choose another", loginPrefix)
+	}
 	return s.vault.PutSecret(ctx, c.Tenant, name, value, binding)
 }
 
@@ -18,7 +23,8 @@ func (s *Service) DescribeSecret(ctx context.Context, c Caller, name string) (va
 
 // ListSecrets returns the tenant's secrets in order of name.
 func (s *Service) ListSecrets(ctx context.Context, c Caller) ([]vault.SecretInfo, error) {
-	return s.vault.ListSecrets(ctx, c.Tenant)
+	secrets, err := s.vault.ListSecrets(ctx, c.Tenant)
+	return slices.DeleteFunc(secrets, func(secret vault.SecretInfo) bool { return strings.HasPrefix(secret.Name, loginPrefix) }), err
 }
 
 // DeleteSecret destroys every version of one of the tenant's secrets.

@@ -15,6 +15,9 @@ import (
 
 // Service is safe for concurrent use. Its errors are those of package fault.
 type Service struct {
+	// OperatorTenant is the one whose keys may change shared templates. Set it before the first call.
+	OperatorTenant string
+
 	catalog *catalog.Catalog
 	vault   *vault.API
 	log     *slog.Logger
@@ -22,6 +25,11 @@ type Service struct {
 	guests    *http.Transport
 	sleepers  *http.Transport // keeps no connection
 	tokenKeys sync.Map        // tenant to []byte
+
+	// Builds outlive the requests that start them.
+	building     context.Context
+	stopBuilding context.CancelCauseFunc
+	builds       sync.WaitGroup
 }
 
 // New returns the service. The caller keeps the catalog watching.
@@ -29,11 +37,16 @@ func New(c *catalog.Catalog, v *vault.API, log *slog.Logger) *Service {
 	s := &Service{catalog: c, vault: v, log: log}
 	s.guests, s.sleepers = newGuestTransport(s.Dial), newGuestTransport(s.Dial)
 	s.sleepers.DisableKeepAlives = true
+	s.building, s.stopBuilding = context.WithCancelCause(context.Background())
 	return s
 }
 
-// Close drops the kept connections to guests.
-func (s *Service) Close() { s.guests.CloseIdleConnections() }
+// Close fails the builds that this replica runs, and drops the kept connections to guests.
+func (s *Service) Close() {
+	s.stopBuilding(errReplicaEnds)
+	s.builds.Wait()
+	s.guests.CloseIdleConnections()
+}
 
 // Authenticate returns who holds an API key.
 func (s *Service) Authenticate(ctx context.Context, key string) (Caller, error) {

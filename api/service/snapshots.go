@@ -192,12 +192,16 @@ func (s *Service) Rewrap(ctx context.Context, c Caller) (int, error) {
 // borrowFor is how long a borrowed VM lives if its replica dies.
 const borrowFor = 5 * time.Minute
 
-// borrow claims a VM for one question, and destroys it. It gets no record, so nobody else can see or reach it.
-func borrow[T any](ctx context.Context, s *Service, order catalog.Order, question func(n node.Node, id string) (T, error)) (answer T, _ error) {
-	order.Timeout = borrowFor
-	order.Lifecycle = node.LifecycleRequest{
+// noLifecycle turns off all that a pool has its nodes do unasked.
+func noLifecycle() node.LifecycleRequest {
+	return node.LifecycleRequest{
 		SnapshotEvery: new(time.Duration), PauseAtTimeout: new(bool), PauseAfterIdle: new(time.Duration), WakeOnRequest: new(bool),
 	}
+}
+
+// borrow claims a VM for one question, and destroys it. It gets no record, so nobody else can see or reach it.
+func borrow[T any](ctx context.Context, s *Service, order catalog.Order, question func(n node.Node, id string) (T, error)) (answer T, _ error) {
+	order.Timeout, order.Lifecycle = borrowFor, noLifecycle()
 	claimed, err := s.catalog.Claim(ctx, order)
 	if err != nil {
 		return answer, err

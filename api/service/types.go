@@ -39,6 +39,7 @@ type Sandbox struct {
 	Ref
 	State    State
 	Template string
+	Build    string // the template's; empty for a built-in one, and for a job's image
 	Pool     string // empty for the sandbox of a plain job
 	Metadata map[string]string
 
@@ -75,6 +76,7 @@ type Ingress = catalog.Ingress
 
 // CreateRequest asks for a sandbox. A zero field takes the pool's value, or the default.
 type CreateRequest struct {
+	// Template is a built-in one, NAME[:TAG] or a build's id. Where no pool has it, the default size is its build's.
 	Template string
 	Pool     string
 	Timeout  time.Duration

@@ -37,6 +37,7 @@ type Catalog struct {
 	rosters     *latest[roster]
 	surveys     *latest[*survey]
 	vouched     owners
+	resolved    sync.Map      // jobID of a tenant and a pool's template, to what that last led to
 	lease       time.Duration // of an idempotency key, and of a Start
 
 	changed     chan struct{} // wakes the keeper

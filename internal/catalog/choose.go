@@ -52,8 +52,8 @@ func choosePool(jobs jobSet, offered []string, o Order) (*pool, error) {
 	case o.From != nil:
 		return poolForSnapshot(pools, known, o)
 	// This also keeps the caller's text out of a job, where Nomad would interpolate it.
-	case o.Shape.Template != "" && !slices.Contains(known, o.Shape.Template):
-		return nil, fault.New(fault.TemplateNotFound, "there is no template %q; the templates are: %s", o.Shape.Template, listOf(known))
+	case o.Build == "" && o.latest.build == "" && o.Shape.Template != "" && !slices.Contains(known, o.Shape.Template):
+		return nil, fault.New(fault.TemplateNotFound, "there is no template %q; the templates are: %s, and those of `yurt template list`", o.Shape.Template, listOf(known))
 	}
 
 	// Without a template, the default pool says which. Its size must not decide that.

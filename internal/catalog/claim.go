@@ -27,9 +27,11 @@ var errPoolChanged = fault.New(fault.Unavailable, "the pool changed while the sa
 
 // Order asks for a sandbox.
 type Order struct {
-	Tenant    string
-	Pool      string // empty to choose by Shape
-	Shape     Shape
+	Tenant string
+	Pool   string // empty to choose by Shape
+	Shape  Shape
+	// Build is the one to run, in place of the one that Shape.Template leads to. The caller has made sure of both.
+	Build     string
 	Timeout   time.Duration
 	Env       map[string]string
 	Egress    policy.Request
@@ -41,6 +43,8 @@ type Order struct {
 	// Platform is that of From's snapshot. If it is empty, the node that is asked refuses what it cannot load.
 	Platform string
 
+	// latest is the build that Shape.Template leads to, if Build is not set.
+	latest stored
 	// aim is told of each node before it is asked, and returns the generation to claim there.
 	aim func(ctx context.Context, nodeID string) (int, error)
 }
@@ -57,8 +61,15 @@ type Claimed struct {
 // Claim turns a slot into a sandbox. With a warm slot at hand that is one call to its node.
 // Otherwise it waits for a slot, or says that there is no room for one.
 func (c *Catalog) Claim(ctx context.Context, o Order) (Claimed, error) {
+	o, err := c.locate(ctx, o)
+	if err != nil {
+		return Claimed{}, err
+	}
 	for attempt := 0; ; attempt++ {
 		p, err := c.choose(ctx, o, attempt == 0)
+		if err == nil {
+			p, err = c.pinFor(ctx, p, o)
+		}
 		if err != nil {
 			return Claimed{}, err
 		}
@@ -88,8 +99,11 @@ func (h *hunt) run(ctx context.Context) (Claimed, error) {
 	if err != nil {
 		return Claimed{}, err
 	}
-	nodes := slices.DeleteFunc(h.likelyNodes(), func(id string) bool { return capable != nil && !slices.Contains(capable, id) })
+	nodes := h.likelyAmong(capable)
 	claimed, err := h.claimAny(ctx, nodes, true)
+	if claimed == nil && err == nil {
+		claimed, err = h.claimOutgoing(ctx, capable)
+	}
 	if claimed != nil {
 		return *claimed, nil
 	}
@@ -201,7 +215,7 @@ func (h *hunt) confirm(ctx context.Context, claimed *Claimed) error {
 		return errPoolChanged
 	case err != nil:
 		return nomadFailure(err, "read job "+claimed.JobID)
-	case *job.Stop || (!h.pool.custom && revisionOf(job) != h.pool.revision):
+	case *job.Stop || (!h.pool.custom && revisionOf(job) != h.pool.jobRevision()):
 		return errPoolChanged
 	}
 	return nil

@@ -53,15 +53,17 @@ func (k *keeper) takeChores(ctx context.Context) error {
 // collector thins snapshots and frees their data. It runs beside the keeper, since a store can be slow.
 type collector struct {
 	*Catalog
-	asked  chan struct{}
-	absent map[string]*sightings[string] // by tenant
+	sets    HeaderSets
+	expired time.Time // when builds were last expired
+	asked   chan struct{}
+	absent  map[string]*sightings[string] // by tenant
 
 	mu    sync.Mutex
 	ended map[string][]string // by each tenant that is due: the sandboxes whose records the keeper has removed
 }
 
-func newCollector(c *Catalog) *collector {
-	return &collector{Catalog: c, asked: make(chan struct{}, 1), absent: map[string]*sightings[string]{}, ended: map[string][]string{}}
+func newCollector(c *Catalog, sets HeaderSets) *collector {
+	return &collector{Catalog: c, sets: sets, asked: make(chan struct{}, 1), absent: map[string]*sightings[string]{}, ended: map[string][]string{}}
 }
 
 // soon makes a tenant due, and notes sandboxes that are known to have ended.
@@ -107,6 +109,14 @@ func (c *collector) round(ctx context.Context, all bool) error {
 
 	tenants, err := c.store.Tenants(ctx)
 	errs := []error{err}
+	if all && time.Since(c.expired) > sweepEvery {
+		errs, c.expired = append(errs, c.expireBuilds(ctx, tenants)), time.Now()
+	}
+	if all {
+		// Only a node that is storing or fetching a build has a hold there, and not for long.
+		_, err := c.store.Shared().Collect(ctx, time.Now(), func(string) bool { return false })
+		errs = append(errs, err)
+	}
 	for _, tenant := range tenants {
 		ended, isDue := due[tenant]
 		if !all && !isDue {

@@ -162,7 +162,7 @@ func (c *Catalog) List(ctx context.Context, tenant string) ([]Entry, error) {
 	defer cancel()
 	var entries []Entry
 	for _, r := range c.records.all() {
-		if r.tenant != tenant || !living(r) {
+		if r.tenant != tenant || !living(r) || r.value.Building != "" {
 			continue
 		}
 		if entry, alive := c.entry(ctx, *r.value, roster); alive {

@@ -63,10 +63,11 @@ type keeper struct {
 	proven    map[jobID]bool // slots that were seen to work
 	backoffs  map[kind]backoff
 	swept     time.Time
+	madeWay   time.Time // when a rolling pool last gave up a slot for want of room
 }
 
 func newKeeper(c *Catalog, sets HeaderSets) *keeper {
-	return &keeper{Catalog: c, sets: sets, collector: newCollector(c), proven: map[jobID]bool{}, backoffs: map[kind]backoff{}}
+	return &keeper{Catalog: c, sets: sets, collector: newCollector(c, sets), proven: map[jobID]bool{}, backoffs: map[kind]backoff{}}
 }
 
 type sighting struct {
@@ -112,6 +113,7 @@ func (k *keeper) round(ctx context.Context) error {
 		return err
 	}
 
+	s = k.pinAll(ctx, s)
 	k.stages.begin()
 	k.noteFailures(ctx, s)
 	surplus, refills := k.plan(s)
@@ -145,6 +147,7 @@ func (k *keeper) plan(s *survey) (surplus []*slot, refills map[*pool]int) {
 	wanted, refills := map[kind]int{}, map[*pool]int{}
 	for _, p := range s.pools {
 		wanted[p.kind] = p.warm
+		k.keepOutgoing(p, free, wanted)
 		lack := min(p.warm-len(free[p.kind]), maxRefills)
 		if b, failing := k.backoffs[p.kind]; failing {
 			// One at a time, until one works.
@@ -153,7 +156,7 @@ func (k *keeper) plan(s *survey) (surplus []*slot, refills map[*pool]int) {
 				lack = 0
 			}
 		}
-		if lack > 0 && !waiting[p.tenant] {
+		if lack > 0 && !waiting[p.tenant] && !p.unresolved {
 			refills[p] = lack
 		}
 	}

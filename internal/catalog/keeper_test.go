@@ -76,6 +76,10 @@ func (f *fakeSets) DeleteHeaderSet(_ context.Context, _, id string) error {
 	return f.down
 }
 
+func (f *fakeSets) DeleteSecret(ctx context.Context, tenant, name string) error {
+	return f.DeleteHeaderSet(ctx, tenant, name)
+}
+
 func (f *fakeSets) HeaderSetsBefore(context.Context, string, time.Time) ([]string, error) {
 	return slices.Clone(f.stored), f.down
 }

@@ -30,10 +30,19 @@ func capableNodes(hosts map[string]host, platform string) (capable []string, _ e
 	return slices.Sorted(slices.Values(capable)), nil
 }
 
+// likelyAmong is likelyNodes within the result of capableNodes.
+func (h *hunt) likelyAmong(capable []string) []string {
+	return slices.DeleteFunc(h.likelyNodes(), func(id string) bool { return capable != nil && !slices.Contains(capable, id) })
+}
+
 // pin returns a copy of the pool whose slots are placed only on some nodes.
 func (p *pool) pin(nodes []string) *pool {
 	job := convert[*nomad.Job](p.job)
 	job.ParameterizedJob = nil
 	job.Constrain(nomad.NewConstraint("${node.unique.id}", nomad.ConstraintSetContainsAny, strings.Join(nodes, ",")))
-	return &pool{kind: kind{p.tenant, p.pool, revisionOf(job)}, job: job, shape: p.shape, custom: true}
+	placed := &pool{kind: kind{p.tenant, p.pool, revisionOf(job)}, job: job, shape: p.shape, custom: true}
+	if p.build != "" {
+		return placed.ofBuild(p.build)
+	}
+	return placed
 }

@@ -17,6 +17,7 @@ const (
 	warmMeta     = "yurt_warm"
 	poolMeta     = "yurt_pool"
 	revisionMeta = "yurt_revision"
+	buildMeta    = "yurt_build"
 )
 
 const (
@@ -58,8 +59,11 @@ type pool struct {
 	job     *nomad.Job
 	warm    int
 	shape   Shape
+	build   string // that its slots are pinned to; see ofBuild
 	custom  bool   // a copy, which is registered and not dispatched
 	problem string // why the job cannot serve as a pool
+	// unresolved is set while the store cannot say which build the template leads to.
+	unresolved bool
 }
 
 // jobSet is the jobs of pools and of their slots.
@@ -112,7 +116,7 @@ func readPool(job *nomad.Job) *pool {
 	}
 	template, _ := task.Config["template"].(string)
 	p.shape = Shape{
-		Template:  cmp.Or(template, defaultTemplate),
+		Template:  cmp.Or(shortReference(template), defaultTemplate),
 		VCPUs:     number(task.Config["vcpus"]),
 		MemoryMiB: *task.Resources.MemoryMB,
 		DiskMiB:   cmp.Or(number(task.Config["disk_mb"]), defaultDiskMiB),
@@ -153,7 +157,7 @@ func number(value any) int {
 // revisionOf hashes all of a job that makes a slot what it is. A dispatched child has its parent's revision.
 func revisionOf(job *nomad.Job) string {
 	meta := maps.Clone(job.Meta)
-	for _, key := range []string{warmMeta, poolMeta, revisionMeta} {
+	for _, key := range []string{warmMeta, poolMeta, revisionMeta, buildMeta} {
 		delete(meta, key)
 	}
 	parts := convert[any](map[string]any{
@@ -198,6 +202,10 @@ func (p *pool) reshape(want Shape) *pool {
 	if shape == p.shape {
 		return p
 	}
+	return p.copyIn(shape)
+}
+
+func (p *pool) copyIn(shape Shape) *pool {
 	job := convert[*nomad.Job](p.job)
 	job.ParameterizedJob = nil
 	task := vmTask(job)

@@ -38,7 +38,11 @@ type Record struct {
 	AllocID string `json:"alloc_id"`
 	NodeID  string `json:"node_id"`
 
+	// Building is the build for whose steps it runs. Such a sandbox is in no list.
+	Building string `json:"building,omitempty"`
+
 	Template  string    `json:"template"`
+	Build     string    `json:"build,omitempty"`
 	StartedAt time.Time `json:"started_at"`
 	VCPUs     int       `json:"vcpus,omitempty"`
 	MemoryMiB int       `json:"memory_mib,omitempty"`
@@ -104,7 +108,7 @@ type EgressRecord struct {
 func NewRecord(s node.Sandbox, nodeID string) Record {
 	return Record{
 		ID: s.ID, Tenant: s.Tenant, Pool: s.Pool, JobID: s.JobID, AllocID: s.AllocID, NodeID: nodeID,
-		Template: s.Template, StartedAt: s.StartedAt, Lifecycle: s.Lifecycle,
+		Template: shortReference(s.Template), Build: s.Build, StartedAt: s.StartedAt, Lifecycle: s.Lifecycle,
 		VCPUs: s.VCPUs, MemoryMiB: s.MemoryMB, DiskMiB: s.DiskMB, VMM: s.VMM,
 	}
 }

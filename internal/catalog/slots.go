@@ -26,6 +26,9 @@ func (c *Catalog) makeSlot(ctx context.Context, p *pool, prefix string) (id jobI
 	ctx, cancel := detach(ctx)
 	defer cancel()
 	meta := map[string]string{poolMeta: p.pool, revisionMeta: p.revision}
+	if p.build != "" {
+		meta[buildMeta] = p.build
+	}
 	if !p.custom {
 		reply, _, err := c.nomad.Jobs().DispatchOpts(&nomad.DispatchOptions{JobID: p.pool, Meta: meta, IdPrefixTemplate: prefix}, write(ctx, p.tenant))
 		if err != nil {

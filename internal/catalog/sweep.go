@@ -18,8 +18,9 @@ const (
 	sweepEvery    = 10 * time.Minute
 )
 
-// HeaderSets is where the values of sandboxes' header rules are kept.
+// HeaderSets is where the values of sandboxes' header rules are kept, and the logins of builds.
 type HeaderSets interface {
+	DeleteSecret(ctx context.Context, tenant, name string) error
 	DeleteHeaderSet(ctx context.Context, tenant, id string) error
 	HeaderSetsBefore(ctx context.Context, tenant string, before time.Time) ([]string, error)
 }

@@ -62,6 +62,7 @@ Certificates are read again when their files change.`,
 	flags.StringVar(&config.NodeCert, "link-cert", "", "the PEM `FILE` with the API's certificate for that link")
 	flags.StringVar(&config.NodeKey, "link-key", "", "the PEM `FILE` with that certificate's key")
 	flags.StringVar(&config.Store, "store", "", "the nodes' snapshot store: a `LOCATION` such as /srv/yurt/store or s3://BUCKET/PREFIX")
+	flags.StringVar(&config.OperatorTenant, "operator-tenant", "", "the `TENANT` whose keys may build and remove shared templates")
 	flags.StringVar(&kvMount, "vault-kv-mount", "secret", "the `PATH` of the KV version 2 engine that keeps secrets")
 	return cmd
 }

@@ -26,7 +26,7 @@ func (s *stack) apiAddr() string { return "http://" + s.apiHost() }
 
 func (s *stack) startAPI(ctx context.Context) error {
 	argv := []string{
-		s.host.yurt, "api", "--listen", s.apiListen(), "--store", s.store(),
+		s.host.yurt, "api", "--listen", s.apiListen(), "--store", s.store(), "--operator-tenant", tenant,
 		"--link-ca", s.dir.path("tls", "ca.pem"),
 		"--link-cert", s.dir.path("tls", "api.pem"),
 		"--link-key", s.dir.path("tls", "api-key.pem"),

@@ -15,6 +15,8 @@ import (
 const (
 	MaxSteps = 200
 	MaxBytes = 1 << 20 // as JSON
+
+	maxValueBytes = 127 << 10
 )
 
 // Upload names a file that was sent ahead of the build. "sha256:" and hex digits is its digest, which is checked.

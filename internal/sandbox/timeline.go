@@ -45,7 +45,7 @@ func (h *Host) Snapshot(ctx context.Context, request node.SnapshotRequest) (snap
 	if err != nil {
 		return snapshot.Info{}, err
 	}
-	if !slices.Contains([]snapshot.Kind{snapshot.Manual, snapshot.Fork, snapshot.Checkpoint}, request.Kind) {
+	if !slices.Contains([]snapshot.Kind{snapshot.Manual, snapshot.Fork, snapshot.Checkpoint, snapshot.Step}, request.Kind) {
 		return snapshot.Info{}, fault.New(fault.Invalid, "a snapshot of kind %.20q cannot be asked for", request.Kind)
 	}
 	s.touch()

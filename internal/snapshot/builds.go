@@ -58,8 +58,8 @@ func (noKey) Unwrap(_ context.Context, wrapped string) ([]byte, error) {
 	return base64.StdEncoding.DecodeString(wrapped)
 }
 
-// Builds gives the time at which each build was stored, by id.
-func (s *Shelf) Builds(ctx context.Context) (map[string]time.Time, error) {
+// builds gives the time at which each build was stored, by id.
+func (s *Shelf) builds(ctx context.Context) (map[string]time.Time, error) {
 	copies, err := s.copies(ctx, buildOwner+"-")
 	builds := map[string]time.Time{}
 	for _, c := range copies {
@@ -80,6 +80,22 @@ func (s *Shelf) HasBuild(ctx context.Context, id string) (bool, error) {
 		return false, nil
 	}
 	return err == nil, err
+}
+
+// UseBuild keeps a build from expiring for KeepUnused from now, or says that it is gone.
+func (s *Shelf) UseBuild(ctx context.Context, id string) error {
+	if !IsBuild(id) {
+		return errNoTemplate(id)
+	}
+	// Expire deletes before it looks at the use once more, so one of the two sees the other.
+	if err := s.use(ctx, id); err != nil {
+		return err
+	}
+	stored, err := s.HasBuild(ctx, id)
+	if err == nil && !stored {
+		return errNoTemplate(id)
+	}
+	return err
 }
 
 // DeleteBuild hides a build at once, and leaves its data to Collect. Snapshots of its sandboxes are not affected.

@@ -82,13 +82,21 @@ func writeNote[T any](ctx context.Context, s *Shelf, key string, value T) error 
 func readNote[T any](ctx context.Context, s *Shelf, key string) (value T, found bool, err error) {
 	var n note[T]
 	_, _, err = s.read(ctx, key, &n, false)
-	switch _, otherVersion := errors.AsType[versionError](err); {
-	case errors.Is(err, fs.ErrNotExist):
+	if errors.Is(err, fs.ErrNotExist) {
 		return value, false, nil
-	case errors.Is(err, errChecksum):
-		return value, false, fault.New(fault.SnapshotDamaged, "the store's object %s%s fails its checksum; restore it from a backup", s.prefix, key)
-	case otherVersion:
-		return value, false, fault.New(fault.Unsupported, "the store's object %s%s cannot be read: %v", s.prefix, key, err)
+	} else if err != nil {
+		return value, false, s.errNote(key, err)
 	}
-	return n.Value, err == nil, errStore(err)
+	return n.Value, true, nil
+}
+
+// errNote explains why a note could not be read.
+func (s *Shelf) errNote(key string, err error) error {
+	switch _, otherVersion := errors.AsType[versionError](err); {
+	case errors.Is(err, errChecksum):
+		return fault.New(fault.SnapshotDamaged, "the store's object %s%s fails its checksum; restore it from a backup", s.prefix, key)
+	case otherVersion:
+		return fault.New(fault.Unsupported, "the store's object %s%s cannot be read: %v", s.prefix, key, err)
+	}
+	return errStore(err)
 }

@@ -33,10 +33,13 @@ func (s *Shelf) Get(ctx context.Context, ref string) (Info, error) {
 		return Info{}, err
 	}
 	h, err := s.readHeader(ctx, id)
+	if h.Kind == Step {
+		return Info{}, errNotFound(ref)
+	}
 	return h.Info, err
 }
 
-// List describes a sandbox's snapshots, or with "" all of the tenant's, oldest first. It passes over damaged ones.
+// List describes a sandbox's snapshots, or with "" all of the tenant's, oldest first. It passes over damaged ones, and builds' steps.
 func (s *Shelf) List(ctx context.Context, sandbox string) ([]Info, error) {
 	if sandbox != "" && !ofSandbox(sandbox+"-00000000") {
 		return nil, nil
@@ -45,7 +48,8 @@ func (s *Shelf) List(ctx context.Context, sandbox string) ([]Info, error) {
 	if err != nil {
 		return nil, err
 	}
-	return s.describe(ctx, stored, marked)
+	infos, err := s.describe(ctx, stored, marked)
+	return slices.DeleteFunc(infos, func(info Info) bool { return info.Kind == Step }), err
 }
 
 // manifests lists the marks of deletion first, because the collector removes them last.

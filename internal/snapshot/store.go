@@ -19,7 +19,16 @@ const (
 	deletedFolder   = "deleted/"
 	holdsFolder     = "holds/"
 	pausedFolder    = "paused/"
-	tagsFolder      = "tags/"
+
+	tagsFolder    = "tags/"
+	recordsFolder = "builds/"
+	reportsFolder = "build-reports/"
+	logsFolder    = "build-logs/"
+	cancelsFolder = "build-cancels/"
+	stepsFolder   = "steps/"
+	uploadsFolder = "uploads/"
+	partsFolder   = "upload-parts/"
+	usedFolder    = "used/"
 )
 
 // Store holds the snapshots of all tenants.
@@ -67,7 +76,8 @@ type Shelf struct {
 	tenant, prefix string
 
 	mu    sync.Mutex
-	infos map[string]Info // by id; a snapshot never changes
+	infos map[string]Info   // by id; a snapshot never changes
+	ended map[string]Record // by id; the record of a build that has ended never changes
 }
 
 // list returns the objects in a folder whose names start so, with their names for keys.

@@ -53,10 +53,8 @@ func (s *Shelf) SetTag(ctx context.Context, name, tag, build string) error {
 	if _, _, err := ParseReference(name + ":" + tag); err != nil {
 		return err
 	}
-	if stored, err := s.HasBuild(ctx, build); err != nil {
+	if err := s.UseBuild(ctx, build); err != nil {
 		return err
-	} else if !stored {
-		return errNoTemplate(build)
 	}
 	return writeNote(ctx, s, tagKey(name, tag), Tag{Template: name, Tag: tag, Build: build, Time: time.Now().UTC()})
 }

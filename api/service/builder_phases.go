@@ -1,0 +1,206 @@
+package service
+
+import (
+	"cmp"
+	"context"
+	"io"
+	"slices"
+	"time"
+
+	"github.com/yurt-sandbox/yurt/internal/catalog"
+	"github.com/yurt-sandbox/yurt/internal/egress/policy"
+	"github.com/yurt-sandbox/yurt/internal/fault"
+	"github.com/yurt-sandbox/yurt/internal/guest"
+	"github.com/yurt-sandbox/yurt/internal/node"
+	"github.com/yurt-sandbox/yurt/internal/recipe"
+	"github.com/yurt-sandbox/yurt/internal/snapshot"
+)
+
+// buildTimeout is how long a build's sandbox outlives its replica.
+const buildTimeout = 2 * time.Minute
+
+// build goes through the phases. The tags move only once a sandbox of the new build has started.
+func (b *builder) build(ctx context.Context) error {
+	from := b.recipe.Base.Sandbox
+	base, err := b.findBase(ctx)
+	if err != nil {
+		return err
+	}
+	r := b.note(func(r *snapshot.Record) {
+		asked := catalog.Shape{VCPUs: b.recipe.Size.VCPUs, MemoryMiB: b.recipe.Size.MemoryMiB, DiskMiB: b.recipe.Size.DiskMiB}
+		base.Shape = asked.Or(shapeOf(*r)).Or(base.Shape).Or(b.workshop.Shape)
+		r.VCPUs, r.MemoryMiB, r.DiskMiB = base.Shape.VCPUs, base.Shape.MemoryMiB, base.Shape.DiskMiB
+	})
+	var state *recipe.State
+	if from != "" && len(b.recipe.Steps) == 0 {
+		state, err = b.beginIn(ctx, from)
+	} else if state, err = b.runSteps(ctx, base); err == nil {
+		from = b.vm().ID
+	}
+	if err != nil {
+		return err
+	}
+
+	b.phase, b.report.Settings = PhaseFinalize, state.Final()
+	b.journal.enter(0)
+	b.journal.say("info", "Storing the build")
+	scrap := b.scrap
+	b.scrap = append(b.scrap, func(ctx context.Context) error { return b.shelf.DeleteBuild(ctx, r.ID) })
+	built, err := b.publish(ctx, node.Publish{ID: from, Build: r.ID, Settings: b.report.Settings, Shared: b.shared})
+	if err != nil {
+		return err
+	}
+	b.discard(ctx)
+	if err := b.try(ctx, r); err != nil {
+		return err
+	}
+	if err := cmp.Or(b.save(ctx, func(r *snapshot.Record) { r.Stored = built.Stored }), ctx.Err()); err != nil {
+		return err
+	}
+	b.scrap = scrap // a tag may lead to it even if its write seems to fail
+	return b.moveTags(ctx, b.caller, b.shelf, r, r.Tags)
+}
+
+func shapeOf(r snapshot.Record) catalog.Shape {
+	return catalog.Shape{VCPUs: r.VCPUs, MemoryMiB: r.MemoryMiB, DiskMiB: r.DiskMiB}
+}
+
+// try starts a sandbox of the new build, for which its node boots it and runs the start command and the readiness check.
+func (b *builder) try(ctx context.Context, r snapshot.Record) error {
+	if settings := b.report.Settings; len(settings.Start)+len(settings.Ready) > 0 {
+		b.journal.say("info", "Booting the build, running its start command and waiting until it is ready")
+	} else {
+		b.journal.say("info", "Booting the build")
+	}
+	order := catalog.Order{
+		Tenant: r.Tenant, Pool: b.workshop.Pool, Build: r.ID, Shape: catalog.Shape{Template: r.Template}.Or(shapeOf(r)),
+		Egress: policy.Request{Allow: []string{}},
+	}
+	_, err := borrow(ctx, b.Service, order, func(node.Node, string) (struct{}, error) { return struct{}{}, nil })
+	return err
+}
+
+// findBase returns the template, the build and the size that the steps begin with.
+func (b *builder) findBase(ctx context.Context) (catalog.Order, error) {
+	switch base := b.recipe.Base; {
+	case base.Sandbox != "":
+		return b.baseFromSandbox(ctx, base.Sandbox)
+	case base.Template != "":
+		return b.baseFromTemplate(ctx, base.Template)
+	default:
+		return b.baseFromImage(ctx, base)
+	}
+}
+
+func (b *builder) baseFromTemplate(ctx context.Context, ref string) (catalog.Order, error) {
+	b.journal.say("info", "Starting from template %s", ref)
+	if builtIn, err := b.catalog.BuiltIn(ctx); err != nil || slices.Contains(builtIn, ref) {
+		return catalog.Order{Shape: catalog.Shape{Template: ref}}, err
+	}
+	r, _, err := b.catalog.Resolve(ctx, b.caller.Tenant, ref)
+	return catalog.Order{Build: r.ID, Shape: catalog.Shape{Template: r.Template}.Or(shapeOf(r))}, err
+}
+
+// baseFromSandbox stores the sandbox's files as a build of their own, if there are steps. Those must not run in the user's sandbox.
+func (b *builder) baseFromSandbox(ctx context.Context, id string) (base catalog.Order, _ error) {
+	b.journal.say("info", "Starting from the files of sandbox %s", id)
+	r, settings, err := b.settingsOf(ctx, id)
+	base.Shape = catalog.Shape{VCPUs: r.VCPUs, MemoryMiB: r.MemoryMiB, DiskMiB: r.DiskMiB}
+	if err != nil || len(b.recipe.Steps) == 0 {
+		return base, err
+	}
+	own, err := b.catalog.Shelf(b.caller.Tenant)
+	if err != nil {
+		return base, err
+	}
+	base.Build = snapshot.NewBuildID()
+	base.Shape.Template = base.Build
+	b.scrap = append(b.scrap, func(ctx context.Context) error { return own.DeleteBuild(ctx, base.Build) })
+	_, err = b.publish(ctx, node.Publish{ID: id, Build: base.Build, Settings: settings})
+	return base, err
+}
+
+// baseFromImage asks the registry at every build, so that a tag is current and the login still holds.
+func (b *builder) baseFromImage(ctx context.Context, base recipe.Base) (catalog.Order, error) {
+	request, archive := node.Import{Reference: base.Image, Secret: cmp.Or(b.current().Login, base.RegistrySecret)}, io.Reader(nil)
+	if base.Archive != "" {
+		archive = b.own.OpenUpload(ctx, b.uploads[base.Archive])
+	}
+	b.journal.say("info", "Starting from image %s", cmp.Or(base.Image, string(base.Archive)))
+	// Any sandbox will do. It lends the pull its egress policy, and the store its identity.
+	if err := b.claim(ctx, catalog.Order{}); err != nil {
+		return catalog.Order{}, err
+	}
+	defer b.discard(ctx)
+	request.ID = b.vm().ID
+	_, built, err := catalog.Ask(ctx, b.catalog, b.vm(), func(n node.Node) (node.Built, error) { return n.Import(ctx, request, archive) })
+	if b.dropLogin(ctx); err != nil {
+		return catalog.Order{}, err
+	}
+	b.report.Image = built.Digest
+	b.journal.say("info", "The image is %s", built.Digest)
+	own, err := b.catalog.Shelf(b.caller.Tenant)
+	if err == nil {
+		err = own.UseBuild(ctx, built.Build)
+	}
+	return catalog.Order{Build: built.Build, Shape: catalog.Shape{Template: built.Build}}, err
+}
+
+func (b *builder) settingsOf(ctx context.Context, id string) (catalog.Record, guest.Settings, error) {
+	return ask(ctx, b.Service, b.caller, id, func(n node.Node) (guest.Settings, error) { return n.Settings(ctx, id) })
+}
+
+// beginIn returns the state before the first step, for the template that a sandbox began with.
+func (b *builder) beginIn(ctx context.Context, id string) (*recipe.State, error) {
+	_, settings, err := b.settingsOf(ctx, id)
+	return b.recipe.Begin(settings), err
+}
+
+func (b *builder) publish(ctx context.Context, request node.Publish) (node.Built, error) {
+	_, built, err := ask(ctx, b.Service, b.caller, request.ID, func(n node.Node) (node.Built, error) { return n.Publish(ctx, request) })
+	return built, err
+}
+
+// claim gives the build a sandbox, under the recipe's policy. Its record keeps the keeper from ending it.
+func (b *builder) claim(ctx context.Context, order catalog.Order) error {
+	order.Tenant, order.Pool, order.Timeout = b.caller.Tenant, b.workshop.Pool, buildTimeout
+	order.Egress, order.Lifecycle = b.recipe.Egress, noLifecycle()
+	claimed, err := b.catalog.Claim(ctx, order)
+	if err != nil {
+		return err
+	}
+	r := catalog.NewRecord(claimed.Sandbox, claimed.NodeID)
+	r.KeyID, r.Building, r.Timeout = b.caller.KeyID, b.journal.build, buildTimeout
+	r.Ingress.Private, r.Egress = true, egressRecord(claimed.Egress, "", b.caller.KeyID)
+	b.mu.Lock()
+	b.sandbox = r
+	b.mu.Unlock()
+	b.journal.say("info", "Using sandbox %s", r.ID)
+	return b.catalog.Insert(ctx, r)
+}
+
+func (b *builder) vm() catalog.Record {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return b.sandbox
+}
+
+func (b *builder) keepSandbox(ctx context.Context) {
+	ctx, cancel := context.WithTimeout(ctx, finishWithin)
+	defer cancel()
+	if id := b.vm().ID; id != "" {
+		if _, err := b.Extend(ctx, b.caller, id, buildTimeout); err != nil && fault.CodeOf(err) != fault.SandboxNotFound && ctx.Err() == nil {
+			b.log.Warn("a build's sandbox was not given more time", "sandbox", id, "error", err)
+		}
+	}
+}
+
+func (b *builder) discard(ctx context.Context) {
+	b.mu.Lock()
+	r := b.sandbox
+	b.sandbox = catalog.Record{}
+	b.mu.Unlock()
+	if r.ID != "" {
+		b.catalog.Discard(ctx, r.NodeID, r.ID)
+	}
+}

@@ -1,0 +1,286 @@
+package service
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	imagename "github.com/google/go-containerregistry/pkg/name"
+
+	"github.com/yurt-sandbox/yurt/internal/fault"
+	"github.com/yurt-sandbox/yurt/internal/guest"
+	"github.com/yurt-sandbox/yurt/internal/recipe"
+	"github.com/yurt-sandbox/yurt/internal/snapshot"
+	"github.com/yurt-sandbox/yurt/vault"
+)
+
+const (
+	maxBuildTags = 20
+	// MaxLogPage is the most entries that one call of BuildLog returns.
+	MaxLogPage = 1000
+	// loginPrefix starts the name of a secret that lives for one pull. No list shows it, so no other key learns the name.
+	loginPrefix = "yurt-build-login-"
+)
+
+// Build is one version of a template, or an attempt at one.
+type Build struct {
+	snapshot.Record
+	Shared bool
+	// BuildReport is zero in lists, and for a shared build that is not the caller's own.
+	BuildReport
+}
+
+// BuildReport is the part of a build's story that is stored sealed.
+type BuildReport struct {
+	Recipe *recipe.Recipe `json:"recipe,omitempty"`
+	// Settings are those of a ready build.
+	Settings guest.Settings `json:"settings,omitzero"`
+	// Image is the digest of the image that it began with.
+	Image string `json:"image,omitempty"`
+	// Failure is set if the status is snapshot.Failed.
+	Failure *BuildFailure `json:"failure,omitempty"`
+}
+
+// Phase is a part of a build.
+type Phase string
+
+// The phases, in order. The last one stores the build, and runs its start command and its readiness check.
+const (
+	PhaseBase     Phase = "base"
+	PhaseStep     Phase = "step"
+	PhaseFinalize Phase = "finalize"
+)
+
+// BuildFailure says where and why a build failed.
+type BuildFailure struct {
+	// Phase is empty if that is unknown.
+	Phase Phase `json:"phase,omitempty"`
+	// Step is its number, from 1.
+	Step int        `json:"step,omitempty"`
+	Code fault.Code `json:"code"`
+	// Message names the step too.
+	Message string `json:"message"`
+	// Output is the last lines that the step printed.
+	Output []string `json:"output,omitempty"`
+}
+
+// BuildRequest asks for a build's id.
+type BuildRequest struct {
+	// Template is NAME[:TAG]. With no tag there or in Tags, the build gets "latest".
+	Template string
+	Tags     []string
+	// Shared makes it every tenant's. Only the operator's tenant may.
+	Shared bool
+	// Size serves where the recipe gives none.
+	Size recipe.Size
+}
+
+// RegistryLogin is a password that came with a request. It goes to Vault for the pull, and nowhere else.
+type RegistryLogin struct {
+	User     string
+	Password vault.Value
+}
+
+func checkBuildSize(size recipe.Size) error {
+	return CreateRequest{Timeout: DefaultTimeout, VCPUs: size.VCPUs, MemoryMiB: size.MemoryMiB, DiskMiB: size.DiskMiB}.check()
+}
+
+// NewBuild gives out a build's id. The build waits for StartBuild.
+func (s *Service) NewBuild(ctx context.Context, c Caller, r BuildRequest) (Build, error) {
+	shelf, err := s.shelfToChange(c, r.Shared)
+	if err != nil {
+		return Build{}, err
+	}
+	name, tag, err := snapshot.ParseReference(r.Template)
+	if err != nil {
+		return Build{}, err
+	}
+	tags := slices.Clone(r.Tags)
+	if tag != "" || len(tags) == 0 {
+		tags = append(tags, cmp.Or(tag, snapshot.DefaultTag))
+	}
+	if tags, err = checkTags(tags); err != nil {
+		return Build{}, err
+	}
+	builtIn, err := s.catalog.BuiltIn(ctx)
+	if slices.Contains(builtIn, name) {
+		err = fault.New(fault.Conflict, "%s is a built-in template; choose another name", name)
+	}
+	if err = cmp.Or(checkBuildSize(r.Size), err); err != nil {
+		return Build{}, err
+	}
+	record := snapshot.Record{
+		ID: snapshot.NewBuildID(), Template: name, Tags: tags, Status: snapshot.Waiting, Tenant: c.Tenant, KeyID: c.KeyID,
+		VCPUs: r.Size.VCPUs, MemoryMiB: r.Size.MemoryMiB, DiskMiB: r.Size.DiskMiB, Created: time.Now().UTC(),
+	}
+	return Build{Record: record, Shared: r.Shared}, shelf.PutRecord(ctx, record)
+}
+
+func checkTags(tags []string) ([]string, error) {
+	for _, tag := range tags {
+		if err := snapshot.CheckTag(tag); err != nil {
+			return nil, err
+		}
+	}
+	if len(tags) == 0 || len(tags) > maxBuildTags {
+		return nil, invalid("give from 1 to %d tags", maxBuildTags)
+	}
+	return slices.Compact(slices.Sorted(slices.Values(tags))), nil
+}
+
+// StartBuild starts a waiting build on this replica, and returns at once. The recipe's uploads must be there. login may be nil.
+func (s *Service) StartBuild(ctx context.Context, c Caller, id string, r recipe.Recipe, login *RegistryLogin) (Build, error) {
+	if err := cmp.Or(r.Validate(), checkBuildSize(r.Size)); err != nil {
+		return Build{}, err
+	}
+	if login != nil && (r.Base.Image == "" || r.Base.RegistrySecret != "") {
+		return Build{}, invalid("a registry's user and password need an image as the base, and no secret beside them")
+	}
+	b, err := s.newBuilder(ctx, c, id, r)
+	if err != nil {
+		return Build{}, err
+	}
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), finishWithin)
+	defer cancel()
+	if err := s.catalog.StartingBuild(ctx, c.Tenant, id, func() error { return b.begin(ctx, login) }); err != nil {
+		return Build{}, err
+	}
+	started := Build{Record: b.record, Shared: b.shared, BuildReport: b.report}
+	s.builds.Go(func() { b.run(s.building) })
+	return started, nil
+}
+
+// begin makes the record say that this replica runs the build.
+func (b *builder) begin(ctx context.Context, login *RegistryLogin) error {
+	now, _, err := b.findBuild(ctx, b.caller, b.record.ID)
+	if err != nil {
+		return err
+	} else if now.Status != snapshot.Waiting {
+		return fault.New(fault.Conflict, "build %s is %s, and cannot be started; ask for a new one", now.ID, now.Status)
+	}
+	var binding vault.Binding
+	if login != nil {
+		image, err := imagename.ParseReference(b.recipe.Base.Image)
+		if err != nil {
+			return invalid("%.200q is no image's name", b.recipe.Base.Image)
+		}
+		binding = vault.Binding{Hosts: []string{image.Context().RegistryStr()}, Scheme: vault.SchemeBasic, Username: login.User}
+		b.record.Login = loginPrefix + strings.ToLower(rand.Text())
+	}
+	if err := b.safe.PutReport(ctx, b.record.ID, b.report); err != nil {
+		return err
+	}
+	// The record names the secret first, so that it is deleted even if this replica dies.
+	if err := b.save(ctx, func(r *snapshot.Record) { r.Status, r.Steps = snapshot.Building, len(b.recipe.Steps) }); err != nil || login == nil {
+		return err
+	}
+	if _, err = b.vault.PutSecret(ctx, b.caller.Tenant, b.record.Login, login.Password, binding); err != nil {
+		b.finish(ctx, err)
+	}
+	return err
+}
+
+// findBuild returns one of the caller's builds or a ready shared one, and its shelf.
+func (s *Service) findBuild(ctx context.Context, c Caller, id string) (Build, *snapshot.Shelf, error) {
+	for _, shared := range []bool{false, true} {
+		shelf, err := s.shelf(c, shared)
+		if err != nil {
+			return Build{}, nil, err
+		}
+		record, found, err := shelf.Record(ctx, id)
+		if err != nil || found && (record.Tenant == c.Tenant || record.Status == snapshot.Ready) {
+			return buildOf(c, record, shared), shelf, err
+		}
+	}
+	return Build{}, nil, fault.New(fault.TemplateNotFound, "there is no build %.100q; it may have been removed, or have expired", id)
+}
+
+func buildOf(c Caller, r snapshot.Record, shared bool) Build {
+	if r.Abandoned(time.Now()) {
+		r.Status = snapshot.Failed
+	}
+	if r.Login = ""; r.Tenant != c.Tenant {
+		r.Tenant, r.KeyID = "", ""
+	}
+	return Build{Record: r, Shared: shared}
+}
+
+// GetBuild describes a build, with its report.
+func (s *Service) GetBuild(ctx context.Context, c Caller, id string) (Build, error) {
+	b, shelf, err := s.findBuild(ctx, c, id)
+	if err != nil || b.Tenant != c.Tenant {
+		return b, err
+	}
+	safe, err := s.safe(ctx, c, shelf)
+	if err == nil {
+		err = b.readReport(ctx, safe)
+	}
+	return b, err
+}
+
+func (b *Build) readReport(ctx context.Context, safe *snapshot.Safe) error {
+	err := safe.Report(ctx, b.ID, &b.BuildReport)
+	switch {
+	case b.Status != snapshot.Failed:
+		b.Failure = nil // the report is written first
+	case b.Failure != nil:
+	case b.Beat.IsZero():
+		b.Failure = &BuildFailure{Code: fault.Invalid, Message: fmt.Sprintf("the build was cancelled, or not started within %s", snapshot.StartWithin)}
+	default:
+		b.Failure = &BuildFailure{Code: fault.Unavailable, Message: "the API replica that ran the build has died or lost the store; build again, and the steps that were done come from the cache"}
+	}
+	return err
+}
+
+// BuildLog returns the entries that follow the first offset ones, and the build as it was just before: once that has ended, an
+// empty page is the log's end. The build has its report only if it failed. A limit of 0 means MaxLogPage.
+func (s *Service) BuildLog(ctx context.Context, c Caller, id string, offset, limit int) (Build, []snapshot.LogEntry, error) {
+	b, shelf, err := s.findBuild(ctx, c, id)
+	switch {
+	case offset < 0:
+		err = invalid("a log's offset cannot be negative")
+	case err == nil && b.Tenant != c.Tenant:
+		err = fault.New(fault.Forbidden, "the log of a shared template's build is the operator's alone")
+	}
+	if err = cmp.Or(checkSize("the size of a page", limit, 1, MaxLogPage), err); err != nil {
+		return Build{}, nil, err
+	}
+	safe, err := s.safe(ctx, c, shelf)
+	if err == nil && b.Status == snapshot.Failed {
+		err = b.readReport(ctx, safe)
+	}
+	if err != nil {
+		return Build{}, nil, err
+	}
+	entries, err := safe.Log(ctx, id, offset, cmp.Or(limit, MaxLogPage))
+	return b, entries, err
+}
+
+// CancelBuild makes a build fail within seconds, unless it is just finishing.
+func (s *Service) CancelBuild(ctx context.Context, c Caller, id string) error {
+	b, shelf, err := s.findBuild(ctx, c, id)
+	if err != nil {
+		return err
+	} else if b.Ended() {
+		return fault.New(fault.Conflict, "build %s is already %s", id, b.Status)
+	}
+	if err := shelf.CancelBuild(ctx, id); err != nil || b.Status != snapshot.Waiting {
+		return err
+	}
+	err = s.catalog.StartingBuild(ctx, c.Tenant, id, func() error {
+		record, _, err := shelf.Record(ctx, id)
+		if err != nil || record.Status != snapshot.Waiting {
+			return err
+		}
+		record.Status = snapshot.Failed
+		return shelf.PutRecord(ctx, record)
+	})
+	if fault.CodeOf(err) == fault.Conflict {
+		return nil // whoever starts it will find the note
+	}
+	return err
+}

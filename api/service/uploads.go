@@ -1,0 +1,97 @@
+package service
+
+import (
+	"context"
+	"crypto/hmac"
+	"encoding/base64"
+	"encoding/json"
+	"io"
+	"strings"
+	"time"
+
+	"github.com/yurt-sandbox/yurt/internal/fault"
+	"github.com/yurt-sandbox/yurt/internal/recipe"
+	"github.com/yurt-sandbox/yurt/internal/snapshot"
+)
+
+const ticketLifetime = time.Hour
+
+// safe opens what the caller's tenant has sealed on a shelf.
+func (s *Service) safe(ctx context.Context, c Caller, shelf *snapshot.Shelf) (*snapshot.Safe, error) {
+	key, err := s.tokenKey(ctx, c.Tenant)
+	if err != nil {
+		return nil, err
+	}
+	return shelf.Safe(key), nil
+}
+
+// ownSafe has the tenant's uploads and cached steps, also those for shared templates.
+func (s *Service) ownSafe(ctx context.Context, c Caller) (*snapshot.Safe, error) {
+	shelf, err := s.catalog.Shelf(c.Tenant)
+	if err != nil {
+		return nil, err
+	}
+	return s.safe(ctx, c, shelf)
+}
+
+// HasUpload reports whether an upload need not be sent. If so, it stays for snapshot.KeepUnused from now.
+func (s *Service) HasUpload(ctx context.Context, c Caller, name recipe.Upload) (bool, error) {
+	if err := name.Validate(); err != nil {
+		return false, err
+	}
+	safe, err := s.ownSafe(ctx, c)
+	if err != nil {
+		return false, err
+	}
+	_, found, err := safe.FindUpload(ctx, string(name))
+	return found, err
+}
+
+// PutUpload stores a file for the tenant's builds, whole or not at all.
+func (s *Service) PutUpload(ctx context.Context, c Caller, name recipe.Upload, content io.Reader) error {
+	if err := name.Validate(); err != nil {
+		return err
+	}
+	safe, err := s.ownSafe(ctx, c)
+	if err == nil {
+		_, err = safe.PutUpload(ctx, string(name), name.Digest(), content)
+	}
+	return err
+}
+
+type ticket struct {
+	Tenant  string        `json:"tenant"`
+	Upload  recipe.Upload `json:"upload"`
+	Expires int64         `json:"expires"`
+}
+
+// UploadTicket returns text that is safe in a URL, and with which one upload can be sent for an hour without an API key.
+func (s *Service) UploadTicket(ctx context.Context, c Caller, name recipe.Upload) (string, error) {
+	if err := name.Validate(); err != nil {
+		return "", err
+	}
+	key, err := s.tokenKey(ctx, c.Tenant)
+	if err != nil {
+		return "", err
+	}
+	text, err := json.Marshal(ticket{Tenant: c.Tenant, Upload: name, Expires: time.Now().Add(ticketLifetime).Unix()})
+	return deriveToken(key, "upload", base64.RawURLEncoding.EncodeToString(text)), err
+}
+
+// PutUploadByTicket is PutUpload for a request that has a ticket in place of an API key.
+func (s *Service) PutUploadByTicket(ctx context.Context, signed string, content io.Reader) error {
+	errTicket := fault.New(fault.Unauthenticated, "the upload's URL is wrong or has expired; ask for a new one")
+	encoded := signed[:max(0, strings.LastIndex(signed, tokenSeparator))]
+	var t ticket
+	if text, err := base64.RawURLEncoding.DecodeString(encoded); err != nil || json.Unmarshal(text, &t) != nil || time.Now().Unix() > t.Expires {
+		return errTicket
+	}
+	key, err := s.tokenKey(ctx, t.Tenant)
+	if err != nil {
+		return fault.Wrap(err, fault.Unavailable, "the upload's URL cannot be checked; try again, or ask for a new one")
+	}
+	if !hmac.Equal([]byte(signed), []byte(deriveToken(key, "upload", encoded))) {
+		return errTicket
+	}
+	return s.PutUpload(ctx, Caller{Tenant: t.Tenant}, t.Upload, content)
+}

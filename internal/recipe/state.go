@@ -1,0 +1,105 @@
+package recipe
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/moby/buildkit/frontend/dockerfile/shell"
+
+	"github.com/yurt-sandbox/yurt/internal/guest"
+)
+
+// defaultPath is what a guest's commands have where the template sets no PATH.
+const defaultPath = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+
+// State is all that the steps so far have set, beside files. It never holds a sandbox's own variables, and so no placeholder.
+type State struct {
+	guest.Settings
+	args   map[string]string
+	recipe Recipe
+}
+
+// Begin returns the state before the first step.
+func (r Recipe) Begin(base guest.Settings) *State {
+	s := &State{Settings: base, args: map[string]string{}, recipe: r}
+	s.Env = map[string]string{}
+	maps.Copy(s.Env, base.Env)
+	return s
+}
+
+// Environment is what a command gets.
+func (s *State) Environment() map[string]string {
+	all := maps.Clone(s.args)
+	maps.Copy(all, s.Env)
+	return all
+}
+
+// Expand gives a word's value.
+func (s *State) Expand(word string) (string, error) {
+	known := []string{"PATH=" + defaultPath}
+	lexer := shell.NewLex(rune(cmp.Or(s.recipe.Escape, `\`)[0]))
+	if s.recipe.Escape == "" {
+		lexer.SkipProcessQuotes, known = true, append(known, "HOME="+s.usualHome())
+		word = strings.NewReplacer(`\$`, `\$`, `\`, `\\`).Replace(word)
+	}
+	for name, value := range s.Environment() {
+		known = append(known, name+"="+value)
+	}
+	value, _, err := lexer.ProcessWord(word, shell.EnvsFromSlice(known))
+	if err != nil {
+		return "", invalid("%.300v", err)
+	}
+	return value, nil
+}
+
+func (s *State) usualHome() string {
+	switch name, _, _ := strings.Cut(s.User, ":"); name {
+	case "root", "0":
+		return "/root"
+	default:
+		return "/home/" + cmp.Or(name, "user")
+	}
+}
+
+// Set does a step that has Env or Arg.
+func (s *State) Set(step Step) error {
+	values := map[string]string{}
+	for _, v := range slices.Concat(step.Env, step.Arg) {
+		var err error
+		if values[v.Name] = v.Value; !v.Literal {
+			if values[v.Name], err = s.Expand(v.Value); err != nil {
+				return err
+			}
+		}
+		// Variables that hold each other twice over would double with each step.
+		if len(values[v.Name]) > maxValueBytes {
+			return invalid("the variable %s is longer than %d bytes", v.Name, maxValueBytes)
+		}
+	}
+	if len(step.Env) > 0 {
+		maps.Copy(s.Env, values)
+	} else {
+		maps.Copy(s.args, values)
+	}
+	return nil
+}
+
+// Final returns the settings of the finished template.
+func (s *State) Final() guest.Settings {
+	final, r := s.Settings, s.recipe
+	if r.Entrypoint != nil {
+		final.Entrypoint, final.Cmd = r.Entrypoint, nil
+	}
+	if r.Cmd != nil {
+		final.Cmd = r.Cmd
+	}
+	if r.Start != nil {
+		final.Start, final.Ready = r.Start, nil
+	}
+	if r.Ready != nil {
+		final.Ready = r.Ready
+	}
+	return final
+}

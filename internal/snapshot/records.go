@@ -1,0 +1,206 @@
+package snapshot
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+)
+
+// Status is how far a build has come.
+type Status string
+
+// A build goes through these in order, and ends as Ready or as Failed.
+const (
+	Waiting  Status = "waiting"
+	Building Status = "building"
+	Ready    Status = "ready"
+	Failed   Status = "failed"
+)
+
+const (
+	// BuildLease is how long a build may go without a new Beat before it counts as failed.
+	BuildLease = time.Minute
+	// StartWithin is how long a build may wait for its start.
+	StartWithin = 6 * time.Hour
+	// MaxBuildTime bounds a build that has started.
+	MaxBuildTime = 2 * time.Hour
+)
+
+// Record is what is stored in clear of a build, from the moment that its id is given out. Only the replica that runs the build writes it.
+type Record struct {
+	ID       string `json:"id"`
+	Template string `json:"template"`
+	// Tags are those that it gets once it is ready. They may have moved on since.
+	Tags   []string `json:"tags"`
+	Status Status   `json:"status"`
+	// Tenant and KeyID are who asked for it.
+	Tenant string `json:"tenant"`
+	KeyID  string `json:"key_id"`
+
+	VCPUs     int `json:"vcpus,omitempty"`
+	MemoryMiB int `json:"memory_mib,omitempty"`
+	DiskMiB   int `json:"disk_mib,omitempty"`
+
+	Created time.Time `json:"created"`
+	// Beat is when its replica last wrote this. For a build that has ended, it is the end.
+	Beat time.Time `json:"beat,omitzero"`
+	// Steps counts its steps, and Cached those of them that did not have to run.
+	Steps  int `json:"steps,omitempty"`
+	Cached int `json:"cached,omitempty"`
+	// Stored is the bytes that it added to the store.
+	Stored int64 `json:"stored,omitempty"`
+	// Login names the secret in Vault that holds a registry's password for this build alone, until that is deleted.
+	Login string `json:"login,omitempty"`
+}
+
+// Ended reports whether the status is final.
+func (r Record) Ended() bool { return r.Status == Ready || r.Status == Failed }
+
+// Abandoned reports whether the build's replica has died, or nobody started it in time.
+func (r Record) Abandoned(now time.Time) bool {
+	return r.Status == Building && now.Sub(r.Beat) > BuildLease || r.Status == Waiting && now.Sub(r.Created) > StartWithin
+}
+
+// PutRecord makes or replaces a record.
+func (s *Shelf) PutRecord(ctx context.Context, r Record) error {
+	return writeNote(ctx, s, recordsFolder+r.ID, r)
+}
+
+// Record returns a build's.
+func (s *Shelf) Record(ctx context.Context, id string) (_ Record, found bool, _ error) {
+	if !IsBuild(id) {
+		return Record{}, false, nil
+	}
+	return readNote[Record](ctx, s, recordsFolder+id)
+}
+
+// Records returns all, newest first. It passes over damaged ones.
+func (s *Shelf) Records(ctx context.Context) (records []Record, _ error) {
+	ids, err := s.keysIn(ctx, recordsFolder, "")
+	if err != nil {
+		return nil, err
+	}
+	s.mu.Lock()
+	known, ended := s.ended, map[string]Record{}
+	s.mu.Unlock()
+	for id := range ids {
+		r, found := known[id]
+		if !found {
+			if r, found, err = s.Record(ctx, id); unlessDamaged(err) != nil {
+				return nil, err
+			}
+		}
+		if r.Ended() && r.Login == "" {
+			ended[id] = r
+		}
+		if found {
+			records = append(records, r)
+		}
+	}
+	s.mu.Lock()
+	s.ended = ended
+	s.mu.Unlock()
+	slices.SortFunc(records, func(a, b Record) int { return cmp.Or(b.Created.Compare(a.Created), cmp.Compare(a.ID, b.ID)) })
+	return records, nil
+}
+
+// RemoveBuild deletes a build, and then its record. Its log and its report are left to Expire.
+func (s *Shelf) RemoveBuild(ctx context.Context, id string) error {
+	if err := s.DeleteBuild(ctx, id); err != nil {
+		return err
+	}
+	return s.remove(ctx, recordsFolder+id)
+}
+
+// CancelBuild asks the replica that runs a build to stop it.
+func (s *Shelf) CancelBuild(ctx context.Context, id string) error {
+	return writeNote(ctx, s, cancelsFolder+escape(id), time.Now().UTC())
+}
+
+// Cancelled reports whether CancelBuild was called.
+func (s *Shelf) Cancelled(ctx context.Context, id string) (bool, error) {
+	_, found, err := readNote[time.Time](ctx, s, cancelsFolder+escape(id))
+	return found, err
+}
+
+// PutReport seals all of a build that its record must not tell.
+func (s *Safe) PutReport(ctx context.Context, id string, report any) error {
+	return sealJSON(ctx, s, reportsFolder+escape(id), report)
+}
+
+// Report leaves to as it is if the build has no report yet.
+func (s *Safe) Report(ctx context.Context, id string, to any) error {
+	_, err := unsealJSON(ctx, s, reportsFolder+escape(id), to)
+	return err
+}
+
+// LogEntry is one line of a build's log.
+type LogEntry struct {
+	Time time.Time `json:"time"`
+	// Level is "info", "warn" or "error".
+	Level string `json:"level"`
+	// Step is the number of the step, from 1. It is 0 before the first and after the last.
+	Step int `json:"step,omitempty"`
+	// Output marks a line that a command printed. The others are yurt's.
+	Output  bool   `json:"output,omitempty"`
+	Message string `json:"message"`
+}
+
+func logKey(id string, offset int) string {
+	return fmt.Sprintf("%s%s.%d", logsFolder, escape(id), offset)
+}
+
+// logOffsets returns where each piece of a log begins, in order.
+func (s *Safe) logOffsets(ctx context.Context, id string) (offsets []int, _ error) {
+	pieces, err := s.shelf.list(ctx, logsFolder, escape(id)+".")
+	for _, piece := range pieces {
+		if offset, err := strconv.Atoi(piece.Key[strings.Index(piece.Key, ".")+1:]); err == nil {
+			offsets = append(offsets, offset)
+		}
+	}
+	slices.Sort(offsets)
+	return offsets, err
+}
+
+// AppendLog stores the entries that follow the first offset ones.
+func (s *Safe) AppendLog(ctx context.Context, id string, offset int, entries []LogEntry) error {
+	return sealJSON(ctx, s, logKey(id, offset), entries)
+}
+
+// CloseLog replaces the pieces of a log with all of it in one.
+func (s *Safe) CloseLog(ctx context.Context, id string, all []LogEntry) error {
+	if err := s.AppendLog(ctx, id, 0, all); err != nil {
+		return err
+	}
+	offsets, err := s.logOffsets(ctx, id)
+	for i := 1; err == nil && i < len(offsets); i++ {
+		err = s.shelf.remove(ctx, logKey(id, offsets[i]))
+	}
+	return err
+}
+
+// Log returns up to limit entries that follow the first offset ones. While the log is being written it may return fewer than there are.
+func (s *Safe) Log(ctx context.Context, id string, offset, limit int) (entries []LogEntry, _ error) {
+	offsets, err := s.logOffsets(ctx, id)
+	if err != nil {
+		return nil, err
+	}
+	for i, start := range offsets {
+		next := offset + len(entries)
+		if i+1 < len(offsets) && offsets[i+1] <= next {
+			continue
+		}
+		var piece []LogEntry
+		if start > next || len(entries) >= limit {
+			break
+		} else if _, err := unsealJSON(ctx, s, logKey(id, start), &piece); err != nil {
+			return nil, err
+		}
+		entries = append(entries, piece[min(next-start, len(piece)):]...)
+	}
+	return entries[:min(len(entries), limit)], nil
+}
