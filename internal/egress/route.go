@@ -26,18 +26,23 @@ func (g *Gateway) route(ctx context.Context, t *policy.Target) (usable []netip.A
 		return nil, deny(ruleUnknownAddr, "DNS did not give out this address, or did so long ago; look the name up again")
 	}
 	matcher := g.matcher.Load()
-	if why := checkConnection(matcher, *t); why != nil {
+	return g.node.route(ctx, t, func(t policy.Target) *refusal { return checkConnection(matcher, t) })
+}
+
+// route applies check to the name, and then both check and the operator's rules to each of its addresses.
+func (n *Node) route(ctx context.Context, t *policy.Target, check func(policy.Target) *refusal) (usable []netip.Addr, why *refusal) {
+	if why := check(*t); why != nil {
 		return nil, why
 	}
 	addrs := []netip.Addr{t.Addr}
 	if !t.Direct {
 		var err error
-		if addrs, err = g.node.resolve(ctx, t.Name); err != nil {
+		if addrs, err = n.resolve(ctx, t.Name); err != nil {
 			return nil, upstreamFailed(err)
 		}
 	}
 	for _, t.Addr = range addrs {
-		if why = cmp.Or(g.node.checkAddress(t.Addr, t.Port), checkConnection(matcher, *t)); why == nil {
+		if why = cmp.Or(n.checkAddress(t.Addr, t.Port), check(*t)); why == nil {
 			if usable = append(usable, t.Addr); len(usable) == maxAddresses {
 				break
 			}

@@ -1,0 +1,199 @@
+package image
+
+import (
+	"archive/tar"
+	"bytes"
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"io"
+	"os"
+	"path"
+	"regexp"
+	"strings"
+
+	v1 "github.com/google/go-containerregistry/pkg/v1"
+
+	"github.com/yurt-sandbox/yurt/internal/fault"
+)
+
+const (
+	maxArchive      = 32 << 30 // once decompressed
+	maxMembers      = 10_000
+	maxAllDocuments = 16 * maxDocument
+)
+
+// archive is a tar file that holds an image.
+type archive struct {
+	path       string
+	compressed bool
+	members    map[string]member
+}
+
+type member struct {
+	offset, size int64 // in the decompressed archive
+	link         string
+	document     []byte // if it may be JSON
+}
+
+func blobPath(digest v1.Hash) string { return path.Join("blobs", digest.Algorithm, digest.Hex) }
+
+// OpenArchive reads what `docker save` wrote, or a tar of an OCI layout, compressed or not.
+// The file must stay until WriteDisk has returned.
+func OpenArchive(path string) (*Image, error) {
+	a := &archive{path: path, members: map[string]member{}}
+	if err := a.scan(); err != nil {
+		return nil, within("the image's archive", err)
+	}
+	if saved, found := a.find("manifest.json"); found {
+		return a.savedImage(saved.document)
+	}
+	if index, found := a.find("index.json"); found {
+		return resolve(context.Background(), a, index.document)
+	}
+	return nil, invalid("the archive has neither manifest.json nor index.json; make it with `docker save`, and not `docker export`")
+}
+
+// scan notes where each member is, and keeps the documents.
+func (a *archive) scan() error {
+	file, err := os.Open(a.path)
+	if err != nil {
+		return err
+	}
+	defer file.Close()
+	start := make([]byte, len(zstdMagic))
+	_, _ = file.ReadAt(start, 0) // a file too short for this fails below
+	a.compressed = isCompressed(start)
+	plain, err := decompress(file)
+	if err != nil {
+		return err
+	}
+	defer plain.Close()
+	unread := byteBudget(maxArchive)
+	documents := newBudget(maxAllDocuments, "it has over %d MiB of manifests; save only one image", maxAllDocuments>>20)
+	members := tar.NewReader(unread.meter(context.Background(), plain))
+	for range maxMembers {
+		header, err := members.Next()
+		if errors.Is(err, io.EOF) {
+			return nil
+		} else if err != nil && !errors.Is(err, tar.ErrInsecurePath) {
+			return err
+		}
+		name, m := path.Join("/", header.Name), member{offset: maxArchive - unread.left, size: header.Size}
+		switch {
+		case max(len(header.Name), len(header.Linkname)) > maxPath:
+			continue
+		case header.Typeflag == tar.TypeSymlink: // to a layer that the image has twice
+			m.link = path.Join(path.Dir(name), header.Linkname)
+		case header.Typeflag == tar.TypeLink:
+			m.link = path.Join("/", header.Linkname)
+		case header.Typeflag != tar.TypeReg:
+			continue
+		case m.size <= maxDocument:
+			if m.document, err = readDocument(members, documents); err != nil {
+				return err
+			}
+		}
+		a.members[name] = m
+	}
+	return fault.New(fault.TooLarge, "it has over %d files; make it with `docker save` of one image, and not `docker export`", maxMembers)
+}
+
+func readDocument(r io.Reader, room *budget) ([]byte, error) {
+	data, err := io.ReadAll(r)
+	if data := bytes.TrimSpace(data); err != nil || len(data) == 0 || data[0] != '{' && data[0] != '[' {
+		return nil, err
+	}
+	return data, room.take(int64(len(data)))
+}
+
+func (a *archive) find(name string) (m member, found bool) {
+	m.link = path.Join("/", name)
+	for range maxSymlinks {
+		if m, found = a.members[m.link]; m.link == "" {
+			return m, found
+		}
+	}
+	return m, false
+}
+
+func missing(name string) error {
+	return invalid("the archive lacks %.100q, which its image needs; save the image again, for linux/amd64", name)
+}
+
+func (a *archive) document(_ context.Context, which v1.Descriptor) ([]byte, error) {
+	if m, _ := a.find(blobPath(which.Digest)); m.document != nil {
+		return m.document, nil
+	}
+	return nil, missing(blobPath(which.Digest))
+}
+
+var digestInName = regexp.MustCompile(`[0-9a-f]{64}`)
+
+func (a *archive) savedImage(rawManifest []byte) (*Image, error) {
+	var saved []struct {
+		Config string
+		Layers []string
+	}
+	if err := json.Unmarshal(rawManifest, &saved); err != nil || len(saved) == 0 {
+		return nil, invalid("the archive's manifest.json lists no image; save the image again")
+	}
+	for _, other := range saved {
+		if other.Config != saved[0].Config {
+			return nil, errSeveral
+		}
+	}
+	config, _ := a.find(saved[0].Config)
+	if config.document == nil {
+		return nil, missing(saved[0].Config)
+	}
+	id := digestOf(config.document)
+	if named := digestInName.FindString(path.Base(saved[0].Config)); !strings.HasSuffix(id, named) {
+		return nil, mismatch("sha256:" + named)
+	}
+	layers := make([]layer, len(saved[0].Layers))
+	for i, name := range saved[0].Layers {
+		layers[i].path = name
+	}
+	return newImage(a, id, config.document, layers)
+}
+
+func (a *archive) readLayers(ctx context.Context, dir string, layers []layer, read func(layer, io.Reader) error) error {
+	file, err := os.Open(a.path)
+	if err != nil {
+		return err
+	}
+	defer file.Close()
+	if a.compressed { // the layers lie in any order
+		plain, err := scratch(dir)
+		if err != nil {
+			return err
+		}
+		defer plain.Close()
+		if err := expand(ctx, plain, file); err != nil {
+			return within("the image's archive", err)
+		}
+		file = plain
+	}
+	for _, l := range layers {
+		m, found := a.find(l.path)
+		if !found {
+			return missing(l.path)
+		}
+		if err := cmp.Or(ctx.Err(), read(l, io.NewSectionReader(file, m.offset, m.size))); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func expand(ctx context.Context, to io.Writer, compressed io.Reader) error {
+	plain, err := decompress(compressed)
+	if err != nil {
+		return err
+	}
+	defer plain.Close()
+	_, err = io.Copy(to, byteBudget(maxArchive).meter(ctx, plain))
+	return err
+}

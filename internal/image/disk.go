@@ -1,0 +1,132 @@
+package image
+
+import (
+	"archive/tar"
+	"bufio"
+	"cmp"
+	"context"
+	"errors"
+	"io"
+	"maps"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"syscall"
+
+	"github.com/Microsoft/hcsshim/ext4/tar2ext4"
+
+	"github.com/yurt-sandbox/yurt/internal/fault"
+)
+
+// lostAndFound is a directory that the ext4 writer always makes.
+const lostAndFound = "lost+found"
+
+func dirOf(file *os.File) string { return filepath.Dir(file.Name()) }
+
+// scratch returns a file that is gone once it is closed, or its process has died.
+func scratch(dir string) (*os.File, error) {
+	file, err := os.CreateTemp(dir, ".scratch-")
+	if err != nil {
+		return nil, err
+	}
+	if err := os.Remove(file.Name()); err != nil {
+		return nil, errors.Join(err, file.Close())
+	}
+	return file, nil
+}
+
+// writeDisk writes the tree that fill makes. The same tree always gives the same bytes.
+func writeDisk(ctx context.Context, out *os.File, limit int64, fill func(*tree) error) (err error) {
+	defer func() {
+		if errors.Is(err, syscall.ENOSPC) {
+			err = fault.Wrap(err, fault.DiskFull, "the node has no room to unpack the files; free some of its disk")
+		}
+	}()
+	content, err := scratch(dirOf(out))
+	if err != nil {
+		return err
+	}
+	defer content.Close()
+	t := newTree(content, limit)
+	if err := fill(t); err != nil {
+		return err
+	}
+	if err := t.content.Flush(); err != nil {
+		return err
+	}
+	if e := t.root.children[lostAndFound]; e != nil && e.file == whiteout {
+		e.file = &file{kind: tar.TypeDir, mode: 0o700, opaque: true}
+	} else if e != nil && !e.isDir() {
+		return invalid("/%s must be a directory; remove or rename it", lostAndFound)
+	}
+
+	// The ext4 writer can neither replace nor remove, so it gets each name once, and parents first.
+	reader, writer := io.Pipe()
+	written := make(chan error, 1)
+	go func() {
+		err := t.writeArchive(ctx, writer, content)
+		writer.CloseWithError(err)
+		written <- err
+	}()
+	err = tar2ext4.ConvertTarToExt4(reader, out, tar2ext4.MaximumDiskSize(limit))
+	_ = reader.Close()
+	if cause := <-written; cause != nil && !errors.Is(cause, io.ErrClosedPipe) {
+		return cause
+	}
+	switch {
+	case err == nil || isHosts(err):
+		return err
+	case strings.Contains(err.Error(), "disk exceeded maximum size"): // its type is not exported
+		return tooLarge(limit)
+	}
+	return invalid("the files do not fit an ext4 disk: %.300q", err.Error())
+}
+
+func (t *tree) writeArchive(ctx context.Context, to io.Writer, content io.ReaderAt) error {
+	buffered := bufio.NewWriterSize(to, 256<<10)
+	archive, buffer := tar.NewWriter(buffered), make([]byte, 256<<10)
+	// Paths are put together anew for each link, since all of them together could be gigabytes.
+	type place struct {
+		dir  *entry
+		name string
+	}
+	first, dirNames := map[*file]place{}, map[*entry]string{}
+	pathOf := func(p place) string {
+		parts := []string{p.name}
+		for dir := p.dir; dir != t.root; dir = dir.parent {
+			parts = append(parts, dirNames[dir])
+		}
+		slices.Reverse(parts)
+		return "/" + strings.Join(parts, "/")
+	}
+
+	var write func(e *entry, dirPath, name string) error
+	write = func(e *entry, dirPath, name string) error {
+		header := e.header(dirPath + name)
+		if e.isDir() {
+			dirNames[e] = name
+			header.Name += "/"
+		} else if linked, seen := first[e.file]; seen {
+			header = &tar.Header{Typeflag: tar.TypeLink, Name: header.Name, Linkname: pathOf(linked)}
+		} else if e.file != whiteout {
+			first[e.file] = place{e.parent, name}
+		}
+		if err := cmp.Or(ctx.Err(), archive.WriteHeader(header)); err != nil {
+			return err
+		}
+		if _, err := io.CopyBuffer(archive, io.NewSectionReader(content, e.offset, header.Size), buffer); err != nil {
+			return err
+		}
+		for _, child := range slices.Sorted(maps.Keys(e.children)) {
+			if err := write(e.children[child], header.Name, child); err != nil {
+				return err
+			}
+		}
+		return nil
+	}
+	if err := write(t.root, "", ""); err != nil {
+		return err
+	}
+	return cmp.Or(archive.Close(), buffered.Flush())
+}

@@ -1,0 +1,109 @@
+package image
+
+import (
+	"context"
+	"crypto/sha256"
+	"encoding/json"
+	"fmt"
+	"slices"
+	"strings"
+
+	v1 "github.com/google/go-containerregistry/pkg/v1"
+
+	"github.com/yurt-sandbox/yurt/internal/fault"
+)
+
+// maxNesting is how many indexes may lead to an image.
+const maxNesting = 4
+
+// manifest is an image's, or an index of them.
+type manifest struct {
+	SchemaVersion     int
+	Config            *v1.Descriptor
+	Layers, Manifests []v1.Descriptor
+}
+
+func digestOf(data []byte) string { return fmt.Sprintf("sha256:%x", sha256.Sum256(data)) }
+
+// resolve follows a manifest or an index to the linux/amd64 image.
+func resolve(ctx context.Context, from source, raw []byte) (*Image, error) {
+	for range maxNesting + 1 {
+		var m manifest
+		if err := json.Unmarshal(raw, &m); err != nil {
+			return nil, invalid("the image's manifest is not valid; push or save the image again")
+		}
+		if m.SchemaVersion != 2 {
+			return nil, fault.New(fault.Unsupported, "the image's manifest has schema version %d; push it again with a current tool, which writes version 2", m.SchemaVersion)
+		}
+		if m.Config != nil {
+			return m.image(ctx, from, digestOf(raw))
+		}
+		chosen, err := choose(m.Manifests)
+		if err != nil {
+			return nil, err
+		}
+		if raw, err = verified(ctx, from, chosen); err != nil {
+			return nil, err
+		}
+	}
+	return nil, invalid("the image is behind more than %d indexes; name it by its own digest", maxNesting)
+}
+
+func (m manifest) image(ctx context.Context, from source, digest string) (*Image, error) {
+	config, err := verified(ctx, from, *m.Config)
+	if err != nil {
+		return nil, err
+	}
+	layers := make([]layer, len(m.Layers))
+	for i, stored := range m.Layers {
+		if stored.Digest.Algorithm != "sha256" {
+			return nil, invalid("layer %d of the image has no SHA-256 digest; build the image again", i+1)
+		}
+		layers[i] = layer{stored: stored.Digest, path: blobPath(stored.Digest)}
+	}
+	return newImage(from, digest, config, layers)
+}
+
+// choose prefers the plainest linux/amd64 image. An entry with no platform says what it is in its configuration.
+func choose(entries []v1.Descriptor) (v1.Descriptor, error) {
+	var fitting, unmarked []v1.Descriptor
+	var others []string
+	for _, entry := range entries {
+		switch p := entry.Platform; {
+		case p == nil:
+			unmarked = append(unmarked, entry)
+		case p.OS == "linux" && p.Architecture == "amd64":
+			fitting = append(fitting, entry)
+		case p.OS != "unknown": // an attestation
+			others = append(others, p.String())
+		}
+	}
+	switch {
+	case len(fitting) > 0:
+		return slices.MinFunc(fitting, func(a, b v1.Descriptor) int { return strings.Compare(a.Platform.Variant, b.Platform.Variant) }), nil
+	case slices.ContainsFunc(unmarked, func(d v1.Descriptor) bool { return d.Digest != unmarked[0].Digest }):
+		return v1.Descriptor{}, errSeveral
+	case len(unmarked) > 0:
+		return unmarked[0], nil
+	case len(others) > 0:
+		return v1.Descriptor{}, wrongPlatform(strings.Join(others, ", "))
+	}
+	return v1.Descriptor{}, invalid("the index lists no image; push or save the image again")
+}
+
+var errSeveral = invalid("there are several images here; save or name only one")
+
+func verified(ctx context.Context, from source, which v1.Descriptor) ([]byte, error) {
+	if which.Digest.Algorithm != "sha256" {
+		return nil, invalid("a part of the image has no SHA-256 digest; build the image again")
+	}
+	data, err := from.document(ctx, which)
+	if err == nil && digestOf(data) != which.Digest.String() {
+		return nil, mismatch(which.Digest.String())
+	}
+	return data, err
+}
+
+func mismatch(digest string) error {
+	return invalid("the content does not match its digest %s; push or save the image again", digest)
+}

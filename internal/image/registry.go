@@ -1,0 +1,183 @@
+package image
+
+import (
+	"context"
+	"errors"
+	"io"
+	"net/http"
+	"strings"
+
+	"github.com/google/go-containerregistry/pkg/authn"
+	"github.com/google/go-containerregistry/pkg/name"
+	v1 "github.com/google/go-containerregistry/pkg/v1"
+	"github.com/google/go-containerregistry/pkg/v1/remote/transport"
+	"github.com/google/go-containerregistry/pkg/v1/types"
+
+	"github.com/yurt-sandbox/yurt/internal/fault"
+)
+
+const (
+	acceptManifest = string(types.OCIImageIndex + ", " + types.OCIManifestSchema1 + ", " + types.DockerManifestList + ", " + types.DockerManifestSchema2)
+	acceptLayer    = "application/octet-stream, */*"
+)
+
+// Access is the way to a registry. Nothing is taken from the host's environment or from Docker's files.
+type Access struct {
+	// Transport is required. It gets only HTTPS requests, and those of redirects and token servers too.
+	Transport      http.RoundTripper
+	User, Password string
+}
+
+func parseReference(reference string) (name.Reference, error) {
+	// Neither error repeats the text, which may be a URL with a password.
+	if strings.Contains(reference, "://") {
+		return nil, invalid("name an image without a scheme, as in registry.example.com/team/app:1.2")
+	}
+	parsed, err := name.ParseReference(reference)
+	if err != nil {
+		return nil, invalid("an image's name is [REGISTRY/]NAME[:TAG][@sha256:DIGEST], with NAME in lower case, as in python:3.13-slim")
+	}
+	return parsed, nil
+}
+
+// Registry returns the host that an image is pulled from, with its port if the reference has one.
+func Registry(reference string) (host string, err error) {
+	parsed, err := parseReference(reference)
+	if err != nil {
+		return "", err
+	}
+	return parsed.Context().RegistryStr(), nil
+}
+
+// registry is one repository.
+type registry struct {
+	reference name.Reference
+	client    *http.Client
+	loggedIn  bool
+}
+
+// Pull fetches an image's manifest and configuration. WriteDisk fetches its layers, with the same access.
+func Pull(ctx context.Context, reference string, access Access) (*Image, error) {
+	parsed, err := parseReference(reference)
+	if err != nil {
+		return nil, err
+	}
+	r := &registry{reference: parsed, loggedIn: access.User != "" || access.Password != ""}
+	login := authn.Anonymous
+	if r.loggedIn {
+		login = &authn.Basic{Username: access.User, Password: access.Password}
+	}
+	repository := parsed.Context()
+	retrying := transport.NewRetry(guarded{access.Transport},
+		transport.WithRetryStatusCodes(http.StatusInternalServerError, http.StatusBadGateway, http.StatusServiceUnavailable, http.StatusGatewayTimeout))
+	authorized, err := transport.NewWithContext(ctx, repository.Registry, login, retrying, []string{repository.Scope(transport.PullScope)})
+	if err != nil {
+		return nil, r.explain(ctx, err)
+	}
+	r.client = &http.Client{Transport: authorized}
+	raw, err := r.read(ctx, "manifests/"+parsed.Identifier())
+	if err != nil {
+		return nil, err
+	}
+	if pinned, ok := parsed.(name.Digest); ok && pinned.DigestStr() != digestOf(raw) {
+		return nil, mismatch(pinned.DigestStr())
+	}
+	return resolve(ctx, r, raw)
+}
+
+func (r *registry) document(ctx context.Context, which v1.Descriptor) ([]byte, error) {
+	if which.MediaType.IsIndex() || which.MediaType.IsImage() {
+		return r.read(ctx, "manifests/"+which.Digest.String())
+	}
+	return r.read(ctx, "blobs/"+which.Digest.String())
+}
+
+func (r *registry) read(ctx context.Context, path string) (data []byte, err error) {
+	err = r.get(ctx, path, acceptManifest+", */*", func(body io.Reader) error {
+		data, err = io.ReadAll(body)
+		return err
+	})
+	return data, err
+}
+
+func (r *registry) readLayers(ctx context.Context, _ string, layers []layer, read func(layer, io.Reader) error) error {
+	for _, l := range layers {
+		if err := r.get(ctx, "blobs/"+l.stored.String(), acceptLayer, func(body io.Reader) error { return read(l, body) }); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (r *registry) get(ctx context.Context, path, accept string, use func(io.Reader) error) error {
+	repository := r.reference.Context()
+	request, err := http.NewRequestWithContext(ctx, http.MethodGet, "https://"+repository.RegistryStr()+"/v2/"+repository.RepositoryStr()+"/"+path, nil)
+	if err != nil {
+		return r.explain(ctx, err)
+	}
+	request.Header.Set("Accept", accept)
+	response, err := r.client.Do(request)
+	if err != nil {
+		return r.explain(ctx, err)
+	}
+	defer response.Body.Close()
+	if response.StatusCode != http.StatusOK {
+		return r.refused(response.StatusCode)
+	}
+	return use(readerFunc(func(p []byte) (int, error) {
+		n, err := response.Body.Read(p)
+		if err != nil && err != io.EOF {
+			err = r.explain(ctx, err)
+		}
+		return n, err
+	}))
+}
+
+// explain drops the text of an error, even for the log: it can quote a reply, and a reply can quote the login.
+func (r *registry) explain(ctx context.Context, err error) error {
+	if ctx.Err() != nil {
+		return ctx.Err()
+	}
+	if shown, ok := errors.AsType[*fault.Error](err); ok {
+		return fault.New(shown.Code, "cannot pull %s: %s", r.reference, shown.Message)
+	}
+	if reply, ok := errors.AsType[*transport.Error](err); ok {
+		return r.refused(reply.StatusCode)
+	}
+	if _, ok := errors.AsType[*http.MaxBytesError](err); ok {
+		return fault.New(fault.TooLarge, "cannot pull %s: its manifest or configuration is over %d MiB", r.reference, maxDocument>>20)
+	}
+	return fault.New(fault.Unavailable, "cannot pull %s: the connection broke, or the server does not answer as a registry does; check the name and try again", r.reference)
+}
+
+func (r *registry) refused(status int) error {
+	host := r.reference.Context().RegistryStr()
+	switch denied := status == http.StatusUnauthorized || status == http.StatusForbidden; {
+	case status == http.StatusNotFound:
+		return fault.New(fault.NotFound, "image %s, or a part of it, was not found at %s; check its name and tag", r.reference, host)
+	case denied && r.loggedIn:
+		return fault.New(fault.Forbidden, "%s refused the login for image %s; check the secret's user and password, and that they may pull it", host, r.reference)
+	case denied:
+		return fault.New(fault.Forbidden, "image %s does not exist, or %s wants a login for it; check the name, or give a secret to log in with", r.reference, host)
+	case status == http.StatusTooManyRequests:
+		return fault.New(fault.Unavailable, "%s limits how often images are pulled; log in with a secret, or try %s again later", host, r.reference)
+	}
+	return fault.New(fault.Unavailable, "cannot pull %s: %s answered with status %d; try again later", r.reference, host, status)
+}
+
+// guarded keeps the library from falling back to HTTP, and bounds every reply but a layer, which has its own budget.
+type guarded struct{ next http.RoundTripper }
+
+func (g guarded) RoundTrip(request *http.Request) (*http.Response, error) {
+	if request.URL.Scheme != "https" {
+		if request.Response == nil && request.URL.Path == "/v2/" {
+			return nil, errors.New("no fallback to HTTP") // not a fault, so that the failure of HTTPS is the one shown
+		}
+		return nil, fault.New(fault.Forbidden, "the registry points to an address without TLS, and only HTTPS is used")
+	}
+	response, err := g.next.RoundTrip(request)
+	if err == nil && (request.Header.Get("Accept") != acceptLayer || response.StatusCode != http.StatusOK) {
+		response.Body = http.MaxBytesReader(nil, response.Body, maxDocument)
+	}
+	return response, err
+}
