@@ -33,11 +33,8 @@ const (
 // IsAgentPort reports whether the port is one of the agent's own.
 func IsAgentPort(port int) bool { return port == ControlPort || port == EnvdPort }
 
-// The account that commands run under unless they name another.
-const (
-	DefaultUser = "user"
-	DefaultHome = "/home/user"
-)
+// DefaultUser runs the commands of a template that has this account and names no other.
+const DefaultUser = "user"
 
 // ModulesDir is where the initramfs holds the kernel modules that the agent loads, in the order of their names.
 const ModulesDir = "/yurt-modules"

@@ -75,7 +75,7 @@ func (c *Client) rehearse(ctx context.Context) error {
 
 func echo(ctx context.Context, processes processpb.ProcessClient) error {
 	ctx, call := connect.NewClientContext(ctx)
-	call.RequestHeader().Set("Authorization", "Basic "+base64.StdEncoding.EncodeToString([]byte(DefaultUser+":")))
+	call.RequestHeader().Set("Authorization", "Basic "+base64.StdEncoding.EncodeToString([]byte(":"))) // the default user
 	stream, err := processes.Start(ctx, &processpb.StartRequest{
 		Process: &processpb.Config{Cmd: "/bin/echo", Args: []string{"ready"}},
 		Stdin:   new(false),
@@ -86,6 +86,10 @@ func echo(ctx context.Context, processes processpb.ProcessClient) error {
 	defer stream.Close()
 	for range maxRehearsalEvents {
 		if !stream.Receive() {
+			// An image may have no such program, and most of the way was gone all the same.
+			if connect.CodeOf(stream.Err()) == connect.CodeInvalidArgument {
+				return nil
+			}
 			return stream.Err()
 		}
 	}

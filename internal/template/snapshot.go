@@ -9,6 +9,8 @@ import (
 	"path/filepath"
 	"time"
 
+	"github.com/yurt-sandbox/yurt/internal/cgroup"
+	"github.com/yurt-sandbox/yurt/internal/fault"
 	"github.com/yurt-sandbox/yurt/internal/guest"
 	"github.com/yurt-sandbox/yurt/internal/tapnet"
 	"github.com/yurt-sandbox/yurt/internal/vmm"
@@ -76,6 +78,8 @@ func (s *Store) buildSnapshot(ctx context.Context, image vmm.Image, build Build,
 	spec := builderSpec(scratch)
 	spec.BaseDisk, spec.TopDisk, spec.UID = build.Root, build.Top, s.uid
 	spec.VCPUs, spec.MemoryMiB, spec.DiskMiB = shape.VCPUs, shape.MemoryMiB, shape.DiskMiB
+	// A tenant's commands run here, outside any allocation.
+	spec.Limits = cgroup.Limits{CPUs: float64(shape.VCPUs + 1)}
 	namespace, err := tapnet.Create(spec.Netns, s.uid)
 	if err != nil {
 		return err
@@ -113,7 +117,12 @@ func hasCommands(settings guest.Settings) bool { return len(settings.Start)+len(
 
 // snapshotSteps lead from a booted guest to its snapshot in out.
 func snapshotSteps(ctx context.Context, machine vmm.Machine, agent *guest.Client, settings guest.Settings, out string) []step {
-	steps := []step{{"applying its settings", func() error { return agent.Configure(ctx, settings) }}}
+	steps := []step{{"applying its settings", func() error {
+		if err := agent.Configure(ctx, settings); err != nil {
+			return fault.New(fault.StartFailed, "%v", err)
+		}
+		return nil
+	}}}
 	if hasCommands(settings) {
 		steps = append(steps, step{"running its start and ready commands", func() error { return agent.Launch(ctx, settings, readyTimeout) }})
 	}

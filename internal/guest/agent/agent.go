@@ -54,7 +54,7 @@ func run() error {
 		{"mounting the kernel's file systems", mountSystem},
 		{"tuning the kernel", tuneKernel},
 		{"limiting commands", limitCommands},
-		{"configuring the network", configureNetwork},
+		{"configuring the network", func() error { return configureNetwork(system.Own) }},
 	} {
 		if err := step.run(); err != nil {
 			return fmt.Errorf("%s: %w", step.name, err)

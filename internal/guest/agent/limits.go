@@ -74,12 +74,10 @@ func limitCommands() error {
 	if err := os.Mkdir(commandsCgroup, 0o755); err != nil {
 		return err
 	}
-	// Killing a process frees no memory that files hold, so these must not be able to take it all.
+	// Killing a process frees no memory that files hold, so they must not be able to take it all.
 	limit := memory.Available - reserve
-	for dir, size := range map[string]uint64{"/dev/shm": limit / 2, "/run": limit / 16} {
-		if err := mountAll(mount{"tmpfs", dir, "tmpfs", unix.MS_REMOUNT | dataOnly, fmt.Sprint("size=", size)}); err != nil {
-			return err
-		}
+	if err := mountAll(mount{"tmpfs", "/dev/shm", "tmpfs", unix.MS_REMOUNT | dataOnly, fmt.Sprint("size=", limit/2)}); err != nil {
+		return err
 	}
 	// At two processes for each MiB, a shell's fork bomb leaves memory for the command that kills it.
 	processes := min(max(2*memory.Total/mebibyte, 128), 16384)

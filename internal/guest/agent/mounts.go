@@ -30,7 +30,11 @@ func loadModules() error {
 	return os.RemoveAll(guest.ModulesDir)
 }
 
-const dataOnly = unix.MS_NOSUID | unix.MS_NODEV
+const (
+	dataOnly = unix.MS_NOSUID | unix.MS_NODEV
+	// topDevice is there only for a template that has a top disk.
+	topDevice = "/dev/vdc"
+)
 
 type mount struct {
 	source, target, kind string
@@ -40,7 +44,7 @@ type mount struct {
 
 func mountAll(mounts ...mount) error {
 	for _, m := range mounts {
-		if err := os.MkdirAll(m.target, 0o755); err != nil {
+		if err := control.MakeDir(m.target, 0o755); err != nil {
 			return err
 		}
 		if err := unix.Mount(m.source, m.target, m.kind, m.flags, m.options); err != nil {
@@ -50,7 +54,7 @@ func mountAll(mounts ...mount) error {
 	return nil
 }
 
-// mountRoot lays the writable disk over the template's, and makes the result the root. It leaves the two open in system.
+// mountRoot lays the writable disk over the template's, and makes the result the root. It leaves the layers open in system.
 func mountRoot(system *control.System) error {
 	unix.Umask(0o022)
 	err := mountAll(
@@ -65,14 +69,26 @@ func mountRoot(system *control.System) error {
 	if err := errors.Join(os.MkdirAll("/disk/upper", 0o755), os.MkdirAll("/disk/work", 0o755)); err != nil {
 		return err
 	}
+	lower, changes := "/base", []string{"/disk/upper"}
+	if _, err := os.Stat(topDevice); err == nil {
+		if err := mountAll(mount{topDevice, "/top", "ext4", unix.MS_RDONLY, ""}); err != nil {
+			return err
+		}
+		lower, changes = "/top:/base", append(changes, "/top")
+	}
 	if system.Template, err = os.Open("/base"); err != nil {
 		return err
 	}
-	if system.Changes, err = os.Open("/disk/upper"); err != nil {
-		return err
+	for _, dir := range changes {
+		layer, err := os.Open(dir)
+		if err != nil {
+			return err
+		}
+		system.Changes = append(system.Changes, layer)
 	}
+	system.Own = control.NewOwnFiles(system.Changes)
 	// Without redirect_dir, a directory that came with the template could not be renamed.
-	const layers = "lowerdir=/base,upperdir=/disk/upper,workdir=/disk/work,redirect_dir=on"
+	layers := "lowerdir=" + lower + ",upperdir=/disk/upper,workdir=/disk/work,redirect_dir=on"
 	if err := mountAll(mount{"overlay", "/root", "overlay", unix.MS_NOATIME, layers}); err != nil {
 		return err
 	}
@@ -93,7 +109,6 @@ func mountSystem() error {
 		mount{"devtmpfs", "/dev", "devtmpfs", unix.MS_NOSUID, ""},
 		mount{"devpts", "/dev/pts", "devpts", unix.MS_NOSUID | unix.MS_NOEXEC, "gid=5,mode=0620,ptmxmode=0666"},
 		mount{"tmpfs", "/dev/shm", "tmpfs", dataOnly, "mode=1777"},
-		mount{"tmpfs", "/run", "tmpfs", dataOnly, "mode=0755"},
 	)
 	if err != nil {
 		return err
@@ -103,7 +118,8 @@ func mountSystem() error {
 		os.Symlink("/proc/self/fd/0", "/dev/stdin"),
 		os.Symlink("/proc/self/fd/1", "/dev/stdout"),
 		os.Symlink("/proc/self/fd/2", "/dev/stderr"),
-		os.Mkdir("/run/lock", 0o755),
-		os.Chmod("/run/lock", os.ModeSticky|0o777),
+		// As in a container, /run is on the disk: images keep their servers' directories there.
+		control.MakeDir("/run/lock", os.ModeSticky|0o777),
+		control.MakeDir("/tmp", os.ModeSticky|0o777),
 	)
 }

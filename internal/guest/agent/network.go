@@ -5,20 +5,17 @@ import (
 	"errors"
 	"fmt"
 	"net"
-	"os"
 	"strconv"
 
 	"github.com/vishvananda/netlink"
 
 	"github.com/yurt-sandbox/yurt/internal/guest"
+	"github.com/yurt-sandbox/yurt/internal/guest/control"
 )
 
-const (
-	device = "eth0"
-	hosts  = "127.0.0.1\tlocalhost\n::1\tlocalhost ip6-localhost ip6-loopback\n"
-)
+const device = "eth0"
 
-func configureNetwork() error {
+func configureNetwork(own *control.OwnFiles) error {
 	// The gateway speaks no IPv6. Loopback keeps ::1.
 	if err := apply("/proc/sys/net/ipv6/conf", setting{device + "/disable_ipv6", "1"}); err != nil {
 		return err
@@ -41,8 +38,8 @@ func configureNetwork() error {
 		// already knocking, so the kernel may have an entry of its own to replace.
 		netlink.NeighSet(&netlink.Neigh{LinkIndex: index, State: netlink.NUD_PERMANENT, IP: host, HardwareAddr: hostMAC}),
 		netlink.RouteAdd(&netlink.Route{LinkIndex: index, Gw: host}),
-		os.WriteFile("/etc/resolv.conf", []byte("nameserver "+guest.HostAddr+"\n"), 0o644),
-		os.WriteFile("/etc/hosts", []byte(hosts), 0o644),
+		own.Lead("/etc/resolv.conf", "nameserver "+guest.HostAddr+"\n"),
+		control.WriteHosts(own, ""),
 	)
 }
 

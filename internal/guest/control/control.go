@@ -26,10 +26,12 @@ type service struct {
 	system System
 	cpu    cpuMeter
 
-	// preparing guards the guest's identity, and the two fields below.
-	preparing sync.Mutex
-	thaw      func() error // nil unless the processes are frozen
-	wokenAt   time.Time
+	// preparing guards the guest's identity, its own files, and the fields below.
+	preparing     sync.Mutex
+	thaw          func() error // nil unless the processes are frozen
+	wokenAt       time.Time
+	trusted       []byte // the CA
+	trustExported bool
 
 	mu   sync.Mutex
 	task *task // nil until one is started
@@ -37,8 +39,10 @@ type service struct {
 
 // System is what the service needs to know of the rest of the guest.
 type System struct {
-	// Template and Changes are the two layers of the root file system, which no path leads to.
-	Template, Changes *os.File
+	// Template is the root disk, and Changes are the layers over it. No path leads to them.
+	Template *os.File
+	Changes  []*os.File
+	Own      *OwnFiles
 	// Attached counts the envd calls under way.
 	Attached func() int
 }
@@ -57,6 +61,9 @@ func New(runner *proc.Runner, system System) http.Handler {
 	action(mux, guest.RouteSignalTask, s.signalTask)
 	action(mux, guest.RouteQuiesce, s.quiesce)
 	action(mux, guest.RouteWake, s.wake)
+	action(mux, guest.RouteConfigure, s.configure)
+	handle(mux, guest.RouteLaunch, s.launch)
+	handle(mux, guest.RouteExport, s.export)
 	handle(mux, guest.RouteInventory, s.inventory)
 	handle(mux, guest.RouteReadTask, s.readTask)
 	handle(mux, guest.RouteDial, dial)
@@ -107,7 +114,7 @@ func query[Reply any](mux *http.ServeMux, route string, ask func() (Reply, error
 
 func status(err error) int {
 	switch {
-	case errors.Is(err, errInvalid), errors.Is(err, proc.ErrInvalid):
+	case errors.Is(err, errInvalid), errors.Is(err, proc.ErrInvalid), errors.Is(err, proc.ErrUnknownUser):
 		return http.StatusBadRequest
 	case errors.Is(err, guest.ErrNoTask):
 		return http.StatusConflict

@@ -5,10 +5,9 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
-	"io/fs"
 	"os"
 	"regexp"
-	"strings"
+	"slices"
 	"time"
 	"unsafe"
 
@@ -28,7 +27,10 @@ func (s *service) prepare(request guest.PrepareRequest) error {
 	if err := setClock(request.Now); err != nil {
 		return err
 	}
-	return s.assume(request.Identity, true)
+	if err := s.assume(request.Identity, true); err != nil {
+		return err
+	}
+	return s.unfreeze()
 }
 
 // assume reseeds the kernel and trusts the CA, and with newName also renames the machine. The caller holds preparing.
@@ -49,7 +51,7 @@ func (s *service) assume(request guest.Identity, newName bool) error {
 	if !newName {
 		return s.trust(ca)
 	}
-	return errors.Join(setHostname(request.Hostname), setMachineID(), s.trust(ca))
+	return errors.Join(s.rename(request.Hostname), s.trust(ca))
 }
 
 func setClock(now time.Time) error {
@@ -78,35 +80,23 @@ func reseed(entropy []byte) error {
 	return unix.IoctlSetInt(int(random.Fd()), unix.RNDRESEEDCRNG, 0)
 }
 
-func setHostname(name string) error {
-	old, err := readIfPresent("/etc/hosts")
-	if err != nil {
-		return err
+// WriteHosts has the names of loopback resolve, and also hostname unless that is empty.
+func WriteHosts(own *OwnFiles, hostname string) error {
+	lines := []string{"127.0.0.1\tlocalhost\n", "::1\tlocalhost ip6-localhost ip6-loopback\n"}
+	if hostname != "" {
+		lines = slices.Insert(lines, 0, hostnameAddress+"\t"+hostname+"\n")
 	}
-	hosts := []byte(hostnameAddress + "\t" + name + "\n")
-	for line := range strings.Lines(string(old)) {
-		if !strings.HasPrefix(line, hostnameAddress+"\t") {
-			hosts = append(hosts, line...)
-		}
-	}
-	return errors.Join(
-		os.NewSyscallError("sethostname", unix.Sethostname([]byte(name))),
-		os.WriteFile("/etc/hostname", []byte(name+"\n"), 0o644),
-		os.WriteFile("/etc/hosts", hosts, 0o644),
-	)
+	return own.Lead("/etc/hosts", lines...)
 }
 
-// setMachineID must follow reseed.
-func setMachineID() error {
+// rename must follow reseed.
+func (s *service) rename(hostname string) error {
 	var id [16]byte
 	_, _ = rand.Read(id[:]) // it never fails
-	return os.WriteFile("/etc/machine-id", fmt.Appendf(nil, "%x\n", id), 0o444)
-}
-
-func readIfPresent(path string) ([]byte, error) {
-	data, err := os.ReadFile(path)
-	if errors.Is(err, fs.ErrNotExist) {
-		return nil, nil
-	}
-	return data, err
+	return errors.Join(
+		os.NewSyscallError("sethostname", unix.Sethostname([]byte(hostname))),
+		s.system.Own.Replace("/etc/hostname", 0o644, hostname+"\n"),
+		WriteHosts(s.system.Own, hostname),
+		s.system.Own.Replace("/etc/machine-id", 0o444, fmt.Sprintf("%x\n", id)),
+	)
 }

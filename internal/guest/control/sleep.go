@@ -20,6 +20,17 @@ func (s *service) freeze() (err error) {
 	return err
 }
 
+// unfreeze is idempotent. The caller holds preparing.
+func (s *service) unfreeze() error {
+	if s.thaw != nil {
+		if err := s.thaw(); err != nil {
+			return err
+		}
+	}
+	s.thaw = nil
+	return nil
+}
+
 // wake leaves the processes frozen if it fails, so that none runs under its parent's identity.
 func (s *service) wake(request guest.WakeRequest) error {
 	s.preparing.Lock()
@@ -39,11 +50,5 @@ func (s *service) wake(request guest.WakeRequest) error {
 			s.disownTask()
 		}
 	}
-	if s.thaw != nil {
-		if err := s.thaw(); err != nil {
-			return err
-		}
-	}
-	s.thaw = nil
-	return nil
+	return s.unfreeze()
 }

@@ -16,6 +16,7 @@ import (
 
 	"github.com/yurt-sandbox/yurt/internal/guest"
 	"github.com/yurt-sandbox/yurt/internal/guest/envd/proc"
+	"github.com/yurt-sandbox/yurt/internal/guest/launch"
 )
 
 const (
@@ -43,13 +44,9 @@ func (s *service) startTask(request guest.Task) error {
 		go s.task.collect()
 		return nil
 	}
-	exit := guest.Exit{Code: 126}
-	if errors.Is(err, proc.ErrNotFound) {
-		exit.Code = 127
-	}
 	// One write never waits for room.
 	_, _ = fmt.Fprintf(s.task.output.stderr, "yurt: %v\n", err)
-	s.task.output.end(exit)
+	s.task.output.end(launch.Failure(err))
 	return nil
 }
 

@@ -5,25 +5,55 @@ import (
 	"encoding/pem"
 	"errors"
 	"fmt"
+	"maps"
 	"os"
+	"path"
+	"slices"
 )
 
 const (
-	// bundleFile is what curl, git and apt trust.
-	bundleFile = "/etc/ssl/certs/ca-certificates.crt"
 	// caFile is where update-ca-certificates looks, so that the CA survives a rebuilt bundle.
 	caFile = "/usr/local/share/ca-certificates/yurt.crt"
-	// trustEnvFile gives the variables below to commands under sudo, which clears the environment.
+	// certsDir is where that program links to it.
+	certsDir = "/etc/ssl/certs"
+	// trustEnvFile gives trustEnv to commands under sudo, which clears the environment.
 	trustEnvFile = "/etc/environment"
 	sudoersFile  = "/etc/sudoers.d/yurt"
 )
 
-// trustEnv reaches the programs that bring their own list of CAs.
-var trustEnv = []struct{ name, value string }{
-	{"SSL_CERT_FILE", bundleFile},      // httpx, uv, Ruby, any other build of OpenSSL
-	{"REQUESTS_CA_BUNDLE", bundleFile}, // requests, pip, botocore
-	{"CURL_CA_BUNDLE", bundleFile},
-	{"NODE_EXTRA_CA_CERTS", caFile},
+// bundleFiles are where distributions keep what curl, git and apt trust: Debian and Alpine, Fedora, SUSE, others.
+var bundleFiles = []string{certsDir + "/ca-certificates.crt", "/etc/pki/tls/certs/ca-bundle.crt", "/etc/ssl/ca-bundle.pem", "/etc/ssl/cert.pem"}
+
+// findBundle reports whether the image has public CAs, beside the one that the agent added.
+func (s *service) findBundle() (file string, public bool) {
+	for _, file := range bundleFiles {
+		if info, err := os.Stat(file); err == nil && info.Size() > int64(len(s.trusted)) {
+			return file, true
+		}
+	}
+	return bundleFiles[0], false
+}
+
+// trustEnv reaches the programs that bring their own list of CAs. It lacks what the sandbox's environment has.
+func (s *service) trustEnv() map[string]string {
+	env := map[string]string{"NODE_EXTRA_CA_CERTS": caFile}
+	// These replace a program's list, so they would cost it the public CAs in an image that has none.
+	if bundle, public := s.findBundle(); public {
+		env["SSL_CERT_FILE"] = bundle      // httpx, uv, Ruby, any other build of OpenSSL
+		env["REQUESTS_CA_BUNDLE"] = bundle // requests, pip, botocore
+		env["CURL_CA_BUNDLE"] = bundle
+	}
+	for name := range s.runner.Env() {
+		delete(env, name)
+	}
+	return env
+}
+
+// expectCA returns trustEnv for a command that starts before the guest has a CA.
+func (s *service) expectCA() (map[string]string, error) {
+	s.preparing.Lock()
+	defer s.preparing.Unlock()
+	return s.trustEnv(), s.system.Own.Replace(caFile, 0o644, string(s.trusted))
 }
 
 // certificates returns the PEM text in one form, and refuses all but certificates.
@@ -42,53 +72,49 @@ func certificates(text []byte) ([]byte, error) {
 // trust makes ca trusted in place of the one before. It edits the bundle
 // itself, because update-ca-certificates starts hundreds of programs.
 func (s *service) trust(ca []byte) error {
-	old, err := readIfPresent(caFile)
-	if err != nil || bytes.Equal(old, ca) {
+	if bytes.Equal(s.trusted, ca) {
+		return nil
+	}
+	if err := s.exportTrust(); err != nil {
 		return err
 	}
-	if len(old) == 0 {
-		if err := s.exportTrust(); err != nil {
-			return err
-		}
-	} else if err := removeFrom(bundleFile, old); err != nil {
-		return err
+	bundle, _ := s.findBundle()
+	err := errors.Join(s.system.Own.Add(bundle, string(ca)), s.system.Own.Replace(caFile, 0o644, string(ca)))
+	if err == nil {
+		s.trusted = ca
 	}
-	if err := appendTo(bundleFile, ca); err != nil {
-		return err
-	}
-	return os.WriteFile(caFile, ca, 0o644)
+	return err
 }
 
-// exportTrust sets the variables that the sandbox's own environment has not.
+// exportTrust sets the variables with the first CA.
 func (s *service) exportTrust() error {
-	current, added := s.runner.Env(), map[string]string{}
-	var lines []byte
-	for _, variable := range trustEnv {
-		if _, ok := current[variable.name]; !ok {
-			added[variable.name] = variable.value
-			lines = fmt.Appendf(lines, "%s=%s\n", variable.name, variable.value)
-		}
+	if s.trustExported {
+		return nil
 	}
-	return errors.Join(
-		s.runner.AddEnv(added),
-		appendTo(trustEnvFile, lines),
-		os.WriteFile(sudoersFile, []byte("Defaults env_file="+trustEnvFile+"\n"), 0o440),
+	env := s.trustEnv()
+	var lines []string
+	for _, name := range slices.Sorted(maps.Keys(env)) {
+		lines = append(lines, name+"="+env[name]+"\n")
+	}
+	err := errors.Join(
+		s.system.Own.Add(trustEnvFile, lines...),
+		s.system.Own.Replace(sudoersFile, 0o440, "Defaults env_file="+trustEnvFile+"\n"),
 	)
-}
-
-func appendTo(path string, data []byte) error {
-	file, err := os.OpenFile(path, os.O_WRONLY|os.O_APPEND|os.O_CREATE, 0o644)
 	if err != nil {
 		return err
 	}
-	_, err = file.Write(data)
-	return errors.Join(err, file.Close())
+	s.trustExported = true
+	return s.runner.AddEnv(env)
 }
 
-func removeFrom(path string, part []byte) error {
-	data, err := os.ReadFile(path)
-	if err != nil {
-		return err
+// linksToCA tells the links that update-ca-certificates makes for the CA: one by its name, and one to that by its hash.
+func linksToCA(root, name string) bool {
+	if path.Dir(name) != certsDir {
+		return false
 	}
-	return os.WriteFile(path, bytes.ReplaceAll(data, part, nil), 0o644)
+	target, _ := os.Readlink(root + name)
+	if !path.IsAbs(target) {
+		target, _ = os.Readlink(root + certsDir + "/" + target)
+	}
+	return target == caFile
 }

@@ -1,35 +1,31 @@
 package control
 
 import (
-	"fmt"
-	"io"
+	"context"
 	"runtime/debug"
+	"time"
 
 	"golang.org/x/sys/unix"
 
-	"github.com/yurt-sandbox/yurt/internal/guest/envd/proc"
+	"github.com/yurt-sandbox/yurt/internal/guest/launch"
 )
 
 // warmScript runs what most sandboxes run first. Pages that it loads end up in the
 // snapshot, where clones share them; otherwise each clone would read a copy of its own.
-const warmScript = `set -e
-exec 2>&1 >/dev/null
-/bin/echo
+// An image may lack any of these programs, or the shell, and is then only less warm.
+const warmScript = `/bin/echo
 sh -c 'ls /; cat /etc/passwd'
 curl --version
-if command -v python3; then python3 -c 'import json'; fi
+python3 -B -c 'import json'
 `
 
+// warmTimeout is for an image whose profile never ends.
+const warmTimeout = time.Minute
+
 func (s *service) warm(struct{}) error {
-	process, err := s.runner.Start(proc.Spec{Command: "/bin/bash", Args: []string{"-l", "-c", warmScript}})
-	if err != nil {
-		return err
-	}
-	defer process.Close()
-	complaints, _ := io.ReadAll(process.Stdout)
-	if exit := process.Wait(); exit.Code != 0 {
-		return fmt.Errorf("the template's programs fail with status %d: %s", exit.Code, complaints)
-	}
+	ctx, cancel := context.WithTimeout(context.Background(), warmTimeout)
+	defer cancel()
+	launch.Once(ctx, s.runner, "/bin/bash", "-l", "-c", warmScript)
 	// Whatever is pending now, every clone would do again.
 	unix.Sync()
 	debug.FreeOSMemory()

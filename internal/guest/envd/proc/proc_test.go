@@ -2,6 +2,8 @@ package proc_test
 
 import (
 	"bufio"
+	"errors"
+	"fmt"
 	"io"
 	"os"
 	"path/filepath"
@@ -81,6 +83,25 @@ func TestCommandRunsAsItsUserWithoutTheAgentsEnvironment(t *testing.T) {
 	must(t, err)
 	if got, want := strings.TrimSpace(string(output)), strconv.Itoa(nobody.UID)+" nobody"; got != want {
 		t.Errorf("got %q, want %q", got, want)
+	}
+}
+
+func TestUsersAndGroupsNeedNoAccount(t *testing.T) {
+	runner, err := proc.New(proc.Config{User: "root"})
+	must(t, err)
+	runner.SetDefaults("4321:77", "/app")
+	for name, want := range map[string]string{
+		"": "4321:77 /", "4321": "4321:0 /", "4321:root": "4321:0 /", "root:77": "0:77 /root", "0": "0:0 /root",
+		"nonesuch": "unknown", "root:nonesuch": "unknown", "-1": "unknown", "4294967295": "unknown", ":77": "unknown",
+	} {
+		user, err := runner.LookupUser(name)
+		got := fmt.Sprintf("%d:%d %s", user.UID, user.GID, user.Path("~"))
+		if errors.Is(err, proc.ErrUnknownUser) {
+			got = "unknown"
+		}
+		if got != want || user.Path("") != "/app" {
+			t.Errorf("%q is %s in %s, want %s", name, got, user.Path(""), want)
+		}
 	}
 }
 

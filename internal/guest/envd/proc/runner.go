@@ -13,6 +13,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"syscall"
 )
 
@@ -38,13 +39,15 @@ type Config struct {
 
 // Runner starts commands. It is safe for concurrent use.
 type Runner struct {
-	user    string
 	cgroups *cgroups
 	// thawed keeps forks out of a frozen cgroup. Go's waits for the child to run, and holds up the whole agent.
 	thawed sync.RWMutex
 
-	mu  sync.Mutex
-	env map[string]string
+	keepLoginPath atomic.Bool
+
+	mu            sync.Mutex
+	user, workDir string
+	env           map[string]string
 }
 
 // New returns a Runner. From here on the program's children are reaped by this package.
@@ -89,8 +92,8 @@ type Spec struct {
 	Command  string // a path, or a name to find on the command's PATH
 	Args     []string
 	Env      map[string]string // wins over the sandbox's
-	User     string            // empty is Config.User
-	Dir      string            // empty is the user's home, where a relative one starts too
+	User     string            // as for LookupUser
+	Dir      string            // as for User.Path
 	Stdin    bool              // give it a pipe, in place of /dev/null
 	Terminal *Size             // run it on a terminal, in place of pipes
 }
@@ -117,6 +120,9 @@ func (r *Runner) Start(spec Spec) (*Process, error) {
 	}
 	maps.Copy(env, r.Env())
 	maps.Copy(env, spec.Env)
+	if spec, err = r.loginShell(spec, env); err != nil {
+		return nil, err
+	}
 	program, err := findProgram(spec.Command, dir, env["PATH"])
 	if err != nil {
 		return nil, err

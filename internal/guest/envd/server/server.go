@@ -9,6 +9,7 @@ import (
 	"encoding/json"
 	"net/http"
 	"strconv"
+	"strings"
 	"time"
 
 	"connectrpc.com/connect"
@@ -59,8 +60,12 @@ func requestHeader(ctx context.Context) http.Header {
 }
 
 // userName is the user for whom a call is made, which travels as a Basic login with no password.
+// So the group of "user:group" arrives where the password would.
 func userName(ctx context.Context) string {
-	name, _, _ := (&http.Request{Header: requestHeader(ctx)}).BasicAuth()
+	name, rest, _ := (&http.Request{Header: requestHeader(ctx)}).BasicAuth()
+	if group, found := strings.CutSuffix(rest, ":"); found {
+		return name + ":" + group
+	}
 	return name
 }
 

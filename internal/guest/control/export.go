@@ -1,0 +1,234 @@
+package control
+
+import (
+	"archive/tar"
+	"bufio"
+	"bytes"
+	"cmp"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"maps"
+	"net/http"
+	"os"
+	"path"
+	"strings"
+	"syscall"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/yurt-sandbox/yurt/internal/guest"
+)
+
+const (
+	whiteoutPrefix = ".wh."
+	// exportStall is how long the processes stay frozen for a host that has stopped reading.
+	exportStall = 5 * time.Minute
+)
+
+func (s *service) export(w http.ResponseWriter, _ *http.Request, _ struct{}) (err error) {
+	s.preparing.Lock()
+	defer s.preparing.Unlock()
+	if s.thaw == nil { // else whoever froze them wakes them
+		if err := s.freeze(); err != nil {
+			return err
+		}
+		defer func() { err = s.unfreeze() }()
+	}
+	w.Header().Set("Trailer", guest.ExportFailure)
+	w.WriteHeader(http.StatusOK)
+	control := http.NewResponseController(w)
+	defer func() { _ = control.SetWriteDeadline(time.Time{}) }()
+	reply := bufio.NewWriterSize(impatient{w, control}, 64<<10)
+	err = s.viewRoot(func(root overlay) error { return writeChanges(reply, root, s.system.Own) })
+	if err = cmp.Or(err, reply.Flush()); err != nil {
+		w.Header().Set(guest.ExportFailure, fmt.Sprintf("%.400s", err))
+	}
+	return nil
+}
+
+type impatient struct {
+	io.Writer
+	control *http.ResponseController
+}
+
+func (w impatient) Write(data []byte) (int, error) {
+	_ = w.control.SetWriteDeadline(time.Now().Add(exportStall))
+	return w.Writer.Write(data)
+}
+
+// writeChanges writes an OCI layer that turns the overlay's lowest layer into the overlay. Each missing
+// name has a whiteout of its own and no directory is opaque, so what is left out shows through from below.
+func writeChanges(to io.Writer, root overlay, own *OwnFiles) error {
+	e := &exporter{overlay: root, own: own, archive: tar.NewWriter(to), linked: map[inode]string{}, buffer: make([]byte, 64<<10)}
+	if err := e.within(root.top(), true, true, e.visit); err != nil {
+		return err
+	}
+	return e.archive.Close()
+}
+
+type exporter struct {
+	overlay
+	own     *OwnFiles
+	archive *tar.Writer
+	// parents are the unchanged directories above the walk, which are written only if something in them is.
+	parents []*tar.Header
+	// linked has the first name of each file that has several.
+	linked map[inode]string
+	buffer []byte
+}
+
+type inode struct{ device, number uint64 }
+
+func (e *exporter) visit(p place) error {
+	now, nowErr := lstat(e.merged+p.path, p.inMerged)
+	was, wasErr := lstat(e.lower+p.path, p.inLower)
+	if err := cmp.Or(nowErr, wasErr); err != nil {
+		return err
+	}
+	// A socket means nothing without its process.
+	if now == nil || now.Mode().Type() == fs.ModeSocket || now.Mode().Type() == fs.ModeSymlink && linksToCA(e.merged, p.path) {
+		return e.remove(p.path, was)
+	}
+	if strings.HasPrefix(path.Base(p.path), whiteoutPrefix) {
+		return fmt.Errorf("a template cannot hold %q, since in a layer such a name marks a deletion; rename it", p.path)
+	}
+	header, err := headerOf(e.merged, p.path, now)
+	if err != nil {
+		return err
+	}
+	switch file := e.own.files[p.path]; {
+	case now.IsDir():
+		return e.directory(p, header, was)
+	case !now.Mode().IsRegular():
+		return e.write(header, nil)
+	case file != nil:
+		return e.ownFile(p.path, file, header, now, was)
+	}
+	return e.file(p.path, header, now.Sys().(*syscall.Stat_t))
+}
+
+func (e *exporter) remove(name string, was fs.FileInfo) error {
+	if was == nil {
+		return nil
+	}
+	dir, base := path.Split(name[1:])
+	return e.write(&tar.Header{Typeflag: tar.TypeReg, Name: dir + whiteoutPrefix + base}, nil)
+}
+
+func (e *exporter) directory(p place, now *tar.Header, was fs.FileInfo) error {
+	inLower, same := was != nil && was.IsDir(), false
+	if inLower {
+		old, err := headerOf(e.lower, p.path, was)
+		if err != nil {
+			return err
+		}
+		same = now.Mode == old.Mode && now.Uid == old.Uid && now.Gid == old.Gid && maps.Equal(now.PAXRecords, old.PAXRecords)
+	}
+	if same {
+		e.parents = append(e.parents, now)
+		defer func() { e.parents = e.parents[:max(0, len(e.parents)-1)] }()
+	} else if err := e.write(now, nil); err != nil {
+		return err
+	}
+	return e.within(p, true, inLower, e.visit)
+}
+
+func (e *exporter) file(name string, header *tar.Header, stat *syscall.Stat_t) error {
+	if id := (inode{stat.Dev, stat.Ino}); stat.Nlink > 1 {
+		if first, seen := e.linked[id]; seen {
+			header.Typeflag, header.Linkname, header.Size = tar.TypeLink, first, 0
+			return e.write(header, nil)
+		}
+		e.linked[id] = header.Name
+	}
+	content, err := os.Open(e.merged + name)
+	if err != nil {
+		return err
+	}
+	defer content.Close()
+	return e.write(header, content)
+}
+
+// ownFile writes what the file would be if the agent had never written to it.
+func (e *exporter) ownFile(name string, file *ownFile, header *tar.Header, now, was fs.FileInfo) error {
+	rest, err := file.rest(e.merged + name)
+	if err != nil {
+		return err
+	}
+	if untouched := e.own.fingerprint(rest, now) == file.first; untouched && file.was == absent {
+		return e.remove(name, was)
+	} else if untouched && file.was == inherited {
+		return nil
+	}
+	header.Size = int64(len(rest))
+	return e.write(header, bytes.NewReader(rest))
+}
+
+func (e *exporter) write(header *tar.Header, content io.Reader) error {
+	for _, next := range append(e.parents, header) {
+		if err := e.archive.WriteHeader(next); err != nil {
+			return fmt.Errorf("%s: %w", next.Name, err)
+		}
+	}
+	if e.parents = nil; content == nil {
+		return nil
+	}
+	_, err := io.CopyBuffer(e.archive, io.LimitReader(content, header.Size), e.buffer)
+	return cmp.Or(err, e.archive.Flush())
+}
+
+func headerOf(root, name string, info fs.FileInfo) (header *tar.Header, err error) {
+	var target string
+	if info.Mode().Type() == fs.ModeSymlink {
+		if target, err = os.Readlink(root + name); err != nil {
+			return nil, err
+		}
+	}
+	if header, err = tar.FileInfoHeader(unnamed{info}, target); err != nil {
+		return nil, err
+	}
+	if header.Name = name[1:]; info.IsDir() {
+		header.Name += "/"
+	}
+	header.Format, header.AccessTime, header.ChangeTime = tar.FormatPAX, time.Time{}, time.Time{}
+	header.PAXRecords, err = attributes(root + name)
+	return header, err
+}
+
+// unnamed spares each file a look into /etc/passwd.
+type unnamed struct{ fs.FileInfo }
+
+func (unnamed) Uname() (string, error) { return "", nil }
+func (unnamed) Gname() (string, error) { return "", nil }
+
+// attributes reads a file's extended attributes, such as its capabilities, as a tar has them.
+func attributes(path string) (map[string]string, error) {
+	names, err := readSized(func(to []byte) (int, error) { return unix.Llistxattr(path, to) })
+	if errors.Is(err, unix.ENOTSUP) {
+		return nil, nil
+	}
+	records := map[string]string{}
+	for name := range strings.SplitSeq(names, "\x00") {
+		if err == nil && name != "" && !strings.HasPrefix(name, "trusted.overlay.") {
+			records["SCHILY.xattr."+name], err = readSized(func(to []byte) (int, error) { return unix.Lgetxattr(path, name, to) })
+		}
+	}
+	if err != nil {
+		return nil, &fs.PathError{Op: "read the attributes of", Path: path, Err: err}
+	}
+	return records, nil
+}
+
+// readSized calls a function of the kernel's that tells the size when it is given no buffer.
+func readSized(read func([]byte) (int, error)) (string, error) {
+	size, err := read(nil)
+	if err != nil || size == 0 {
+		return "", err
+	}
+	buffer := make([]byte, size)
+	size, err = read(buffer)
+	return string(buffer[:max(size, 0)]), err
+}

@@ -1,0 +1,66 @@
+package control
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"errors"
+	"net/http"
+	"os"
+	"path/filepath"
+
+	"github.com/yurt-sandbox/yurt/internal/guest"
+	"github.com/yurt-sandbox/yurt/internal/guest/envd/proc"
+	"github.com/yurt-sandbox/yurt/internal/guest/launch"
+)
+
+const profileFile = "/etc/profile.d/00-yurt-path.sh"
+
+// configure makes a template's settings the defaults.
+func (s *service) configure(settings guest.Settings) error {
+	s.preparing.Lock()
+	defer s.preparing.Unlock()
+	if settings.User == "" {
+		settings.User = guest.DefaultUser
+		if _, err := s.runner.LookupUser(settings.User); err != nil {
+			settings.User = "root"
+		}
+	}
+	user, err := s.runner.LookupUser(settings.User)
+	if err != nil {
+		return err
+	}
+	if settings.WorkDir != "" {
+		settings.WorkDir = filepath.Join("/", settings.WorkDir)
+		if _, err := os.Stat(settings.WorkDir); err != nil {
+			if err := errors.Join(MakeDir(settings.WorkDir, 0o755), os.Chown(settings.WorkDir, user.UID, user.GID)); err != nil {
+				return err
+			}
+		}
+	}
+	s.runner.SetDefaults(settings.User, settings.WorkDir)
+	return errors.Join(s.runner.AddEnv(settings.Env), s.keepLoginPath())
+}
+
+// keepLoginPath undoes a profile that sets PATH, as Debian's and Alpine's do. E2B's SDKs run every command in a login shell.
+func (s *service) keepLoginPath() error {
+	profile, _ := os.ReadFile("/etc/profile")
+	if !bytes.Contains(profile, []byte("PATH=")) || !bytes.Contains(profile, []byte("/etc/profile.d")) {
+		return nil
+	}
+	s.runner.KeepLoginPath()
+	return s.system.Own.Replace(profileFile, 0o644, proc.ProfileScript)
+}
+
+func (s *service) launch(w http.ResponseWriter, r *http.Request, request guest.LaunchRequest) error {
+	ctx, cancel := context.WithTimeout(r.Context(), request.Patience)
+	defer cancel()
+	var env map[string]string
+	if len(request.Start) > 0 {
+		var err error
+		if env, err = s.expectCA(); err != nil {
+			return err
+		}
+	}
+	return json.NewEncoder(w).Encode(launch.Template(ctx, s.runner, request, env))
+}

@@ -1,0 +1,41 @@
+package template
+
+import (
+	"os"
+	"testing"
+
+	"github.com/yurt-sandbox/yurt/internal/guest"
+	"github.com/yurt-sandbox/yurt/internal/vmm"
+)
+
+func TestABuildsSnapshotIsItsOwnersAlone(t *testing.T) {
+	s := storeWithImage(t)
+	s.vmm, s.snapshots.release = probed{}, nil
+	agentSum, err := s.agent.sum()
+	check(t, err)
+	kernel, err := s.images.use(imageEntry("slim"))
+	check(t, err)
+	owners := map[string]string{}
+	for _, build := range []Build{
+		{Owner: "a", RootID: "1"},
+		{Owner: "a", RootID: "2"},
+		{Owner: "a", RootID: "1", TopID: "1", Top: "/top"},
+		{Owner: "a", RootID: "1", Settings: guest.Settings{Env: map[string]string{"A": "1"}}},
+		{Owner: "a-b", RootID: "1"},
+	} {
+		key := snapshotEntry(ownerPrefix(build.Owner), kernel, build, agentSum, vmm.Info{}, shape)
+		made, err := s.snapshots.ensure(t.Context(), key, func() {}, nothing)
+		check(t, err)
+		found, err := s.SnapshotOf(t.Context(), build, shape, nil)
+		if err != nil || found.Dir != made.dir || found.TopDisk != build.Top || owners[found.Dir] != "" || !entryPattern.MatchString(key) {
+			t.Errorf("%+v: got %+v, %v", build, found, err)
+		}
+		owners[found.Dir] = build.Owner
+	}
+	check(t, s.Drop("a"))
+	for dir, owner := range owners {
+		if _, err := os.Stat(dir); (err == nil) == (owner == "a") {
+			t.Errorf("after a's were dropped, a snapshot of %s gives %v", owner, err)
+		}
+	}
+}
