@@ -62,8 +62,8 @@ type collector struct {
 	ended map[string][]string // by each tenant that is due: the sandboxes whose records the keeper has removed
 }
 
-func newCollector(c *Catalog, sets HeaderSets) *collector {
-	return &collector{Catalog: c, sets: sets, asked: make(chan struct{}, 1), absent: map[string]*sightings[string]{}, ended: map[string][]string{}}
+func newCollector(c *Catalog) *collector {
+	return &collector{Catalog: c, asked: make(chan struct{}, 1), absent: map[string]*sightings[string]{}, ended: map[string][]string{}}
 }
 
 // soon makes a tenant due, and notes sandboxes that are known to have ended.

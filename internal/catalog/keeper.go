@@ -34,6 +34,7 @@ func (c *Catalog) Keep(ctx context.Context, namespace string, sets HeaderSets) {
 		var collecting sync.WaitGroup
 		defer collecting.Wait()
 		if c.store != nil {
+			k.collector.sets = sets
 			collecting.Go(func() { k.collector.run(ctx) })
 		}
 		for ctx.Err() == nil {
@@ -67,7 +68,7 @@ type keeper struct {
 }
 
 func newKeeper(c *Catalog, sets HeaderSets) *keeper {
-	return &keeper{Catalog: c, sets: sets, collector: newCollector(c, sets), proven: map[jobID]bool{}, backoffs: map[kind]backoff{}}
+	return &keeper{Catalog: c, sets: sets, collector: newCollector(c), proven: map[jobID]bool{}, backoffs: map[kind]backoff{}}
 }
 
 type sighting struct {

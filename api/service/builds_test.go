@@ -1,0 +1,116 @@
+package service
+
+import (
+	"fmt"
+	"io"
+	"log/slog"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/yurt-sandbox/yurt/internal/catalog"
+	"github.com/yurt-sandbox/yurt/internal/fault"
+	"github.com/yurt-sandbox/yurt/internal/recipe"
+	"github.com/yurt-sandbox/yurt/internal/snapshot"
+)
+
+var ada, bob = Caller{Tenant: "ada"}, Caller{Tenant: "bob"}
+
+// storeOnly returns a service that has a store and the tenants' keys, and neither Nomad nor Vault.
+func storeOnly(t *testing.T) (*Service, *snapshot.Store) {
+	store, err := snapshot.Open(t.Context(), t.TempDir())
+	if err != nil {
+		t.Fatal(err)
+	}
+	log := slog.New(slog.DiscardHandler)
+	s := New(catalog.New(nil, nil, store, log), nil, log)
+	for _, c := range []Caller{ada, bob} {
+		s.tokenKeys.Store(c.Tenant, []byte(strings.Repeat(c.Tenant, 11)))
+	}
+	return s, store
+}
+
+func TestABuildWhoseReplicaDiedHasFailed(t *testing.T) {
+	s, store := storeOnly(t)
+	for age, want := range map[time.Duration]snapshot.Status{0: snapshot.Building, 2 * snapshot.BuildLease: snapshot.Failed} {
+		r := snapshot.Record{ID: snapshot.NewBuildID(), Tenant: ada.Tenant, Status: snapshot.Building, Beat: time.Now().Add(-age), Login: "name"}
+		if err := store.Shelf(ada.Tenant).PutRecord(t.Context(), r); err != nil {
+			t.Fatal(err)
+		}
+		b, _, err := s.BuildLog(t.Context(), ada, r.ID, 0, 0)
+		if err != nil || b.Status != want || b.Login != "" || (want == snapshot.Failed) != (b.Failure != nil && strings.Contains(b.Failure.Message, "has died")) {
+			t.Errorf("after %s of silence: %+v, %v", age, b, err)
+		}
+		if _, err := s.GetBuild(t.Context(), bob, r.ID); fault.CodeOf(err) != fault.TemplateNotFound {
+			t.Errorf("another tenant gets %v", err)
+		}
+	}
+}
+
+func TestAReplicaThatStalledDoesNotGoOn(t *testing.T) {
+	s, store := storeOnly(t)
+	b := &builder{Service: s, shelf: store.Shelf(ada.Tenant), record: snapshot.Record{ID: snapshot.NewBuildID(), Status: snapshot.Building}}
+	b.journal, b.saved = &journal{build: b.record.ID}, time.Now().Add(-snapshot.BuildLease)
+	var stopped error
+	b.beat(t.Context(), func(cause error) { stopped = cause })
+	if _, revived, _ := b.shelf.Record(t.Context(), b.record.ID); fault.CodeOf(stopped) != fault.Unavailable || revived {
+		t.Errorf("it was stopped by %v, and wrote its record: %t", stopped, revived)
+	}
+}
+
+func TestATicketSendsOneUploadOfOneTenant(t *testing.T) {
+	s, _ := storeOnly(t)
+	const name recipe.Upload = "key:0123abcd"
+	ticket, err := s.UploadTicket(t.Context(), ada, name)
+	if err != nil {
+		t.Fatal(err)
+	}
+	others, _ := s.UploadTicket(t.Context(), bob, name)
+	for _, forged := range []string{"", ticket + "0", others[:len(others)-64] + ticket[len(ticket)-64:]} {
+		if err := s.PutUploadByTicket(t.Context(), forged, strings.NewReader("x")); fault.CodeOf(err) != fault.Unauthenticated {
+			t.Errorf("the ticket %q gives %v", forged, err)
+		}
+	}
+	if err := s.PutUploadByTicket(t.Context(), ticket, strings.NewReader("x")); err != nil {
+		t.Fatal(err)
+	}
+	for c, want := range map[Caller]bool{ada: true, bob: false} {
+		if has, err := s.HasUpload(t.Context(), c, name); has != want || err != nil {
+			t.Errorf("%s has it: %t, %v", c.Tenant, has, err)
+		}
+	}
+}
+
+func TestKeysShareNoCacheOfWhatASecretFetched(t *testing.T) {
+	r := recipe.Recipe{Steps: []recipe.Step{{Run: &recipe.Run{Shell: "fetch"}}}}
+	keyOf := func(keyID string) string {
+		return (&builder{caller: Caller{KeyID: keyID}, recipe: r}).cacheKeys(catalog.Order{})[0]
+	}
+	if keyOf("one") != keyOf("two") {
+		t.Error("the keys of a tenant do not share a step that has no secret")
+	}
+	if r.Egress.Credentials = slices.Grow(r.Egress.Credentials, 1)[:1]; keyOf("one") == keyOf("two") {
+		t.Error("two keys share a step that has a secret")
+	}
+}
+
+func TestOutputIsBoundedAndPrintable(t *testing.T) {
+	j := &journal{}
+	out := j.output()
+	io.WriteString(out, "\x1b[31mred\x1b[0m\r\n10%\r100%\nbell\a\xff")
+	io.WriteString(out, " split\n"+strings.Repeat("x", maxLineBytes+1)+"\n")
+	want := []string{"red", "100%", "bell \uFFFD split", strings.Repeat("x", maxLineBytes), "x"}
+	if got := j.tail(); !slices.Equal(got, want) {
+		t.Errorf("got %q", got)
+	}
+	for i := range 2 * maxOutputLines {
+		fmt.Fprintln(out, i)
+	}
+	io.WriteString(out, "the error")
+	out.Close()
+	all, tail := j.all(), j.tail()
+	if len(all) != maxOutputLines+1 || all[len(all)-1].Level != "warn" || len(tail) != tailLines || tail[tailLines-1] != "the error" {
+		t.Errorf("it kept %d entries, and the tail %q", len(all), tail)
+	}
+}
