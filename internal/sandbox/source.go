@@ -2,7 +2,6 @@ package sandbox
 
 import (
 	"context"
-	"strings"
 
 	"github.com/yurt-sandbox/yurt/internal/fault"
 	"github.com/yurt-sandbox/yurt/internal/node"
