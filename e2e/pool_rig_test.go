@@ -31,7 +31,11 @@ type poolRig struct {
 }
 
 func newPoolRig(t testing.TB, options stack.Options) poolRig {
-	r := poolRig{TB: t, stack: stack.Start(t, options)}
+	return poolRigOn(t, stack.Start(t, options))
+}
+
+func poolRigOn(t testing.TB, s *stack.Stack) poolRig {
+	r := poolRig{TB: t, stack: s}
 	r.api = r.clientOf(r.stack.Addr, r.stack.Key)
 	link, err := node.NewLink(r.linkFiles())
 	r.check(err)

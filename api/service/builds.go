@@ -9,10 +9,9 @@ import (
 	"strings"
 	"time"
 
-	imagename "github.com/google/go-containerregistry/pkg/name"
-
 	"github.com/yurt-sandbox/yurt/internal/fault"
 	"github.com/yurt-sandbox/yurt/internal/guest"
+	"github.com/yurt-sandbox/yurt/internal/image"
 	"github.com/yurt-sandbox/yurt/internal/recipe"
 	"github.com/yurt-sandbox/yurt/internal/snapshot"
 	"github.com/yurt-sandbox/yurt/vault"
@@ -164,11 +163,11 @@ func (b *builder) begin(ctx context.Context, login *RegistryLogin) error {
 	}
 	var binding vault.Binding
 	if login != nil {
-		image, err := imagename.ParseReference(b.recipe.Base.Image)
+		registry, err := image.Registry(b.recipe.Base.Image)
 		if err != nil {
-			return invalid("%.200q is no image's name", b.recipe.Base.Image)
+			return err
 		}
-		binding = vault.Binding{Hosts: []string{image.Context().RegistryStr()}, Scheme: vault.SchemeBasic, Username: login.User}
+		binding = vault.Binding{Hosts: []string{registry}, Scheme: vault.SchemeBasic, Username: login.User}
 		b.record.Login = loginPrefix + strings.ToLower(rand.Text())
 	}
 	if err := b.safe.PutReport(ctx, b.record.ID, b.report); err != nil {

@@ -26,6 +26,10 @@ func (r Recipe) Begin(base guest.Settings) *State {
 	s := &State{Settings: base, args: map[string]string{}, recipe: r}
 	s.Env = map[string]string{}
 	maps.Copy(s.Env, base.Env)
+	// A Dockerfile's relative paths start at the root of an image that sets no directory.
+	if r.Escape != "" && r.Base.Template == "" && r.Base.Sandbox == "" {
+		s.WorkDir = cmp.Or(s.WorkDir, "/")
+	}
 	return s
 }
 
