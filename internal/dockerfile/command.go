@@ -1,0 +1,80 @@
+package dockerfile
+
+import (
+	"regexp"
+	"strings"
+
+	"github.com/moby/buildkit/frontend/dockerfile/parser"
+
+	"github.com/yurt-sandbox/yurt/internal/recipe"
+)
+
+// runScript runs its argument as a file, so that the kernel reads the #! line.
+const runScript = `f=$(mktemp) && printf %s "$1" >"$f" && chmod 700 "$f" && "$f"; status=$?; rm -f "$f"; exit $status`
+
+func (t *translator) run() error {
+	var run recipe.Run
+	line, heredocs := t.now.words[0], t.now.Heredocs
+	switch {
+	case t.now.Attributes["json"]:
+		run.Argv = t.now.words
+	case len(heredocs) == 1 && parser.MustParseHeredoc(line) != nil:
+		if script := contentOf(heredocs[0]); strings.HasPrefix(script, "#!") {
+			run.Argv = append(recipe.Shell(runScript), "sh", script)
+		} else if run.Shell = script; script == "" {
+			return invalid("the script of RUN is empty")
+		}
+	default:
+		run.Shell = squeeze(line)
+		for _, heredoc := range heredocs {
+			run.Shell += "\n" + heredoc.Content + heredoc.Name
+		}
+	}
+	t.add(recipe.Step{Run: &run})
+	return nil
+}
+
+func contentOf(heredoc parser.Heredoc) string {
+	if heredoc.Chomp {
+		return parser.ChompHeredocContent(heredoc.Content)
+	}
+	return heredoc.Content
+}
+
+func (t *translator) cmd() error {
+	t.Recipe.Cmd = t.command()
+	return nil
+}
+
+func (t *translator) entrypoint() error {
+	t.Recipe.Entrypoint = t.command()
+	return nil
+}
+
+// command is never nil, since an empty one removes the base's.
+func (t *translator) command() []string {
+	if t.now.Attributes["json"] {
+		return append([]string{}, t.now.words...)
+	}
+	return recipe.Shell(squeeze(t.now.words[0]))
+}
+
+// shellToken matches blanks, or a piece of a command whose end is certain without a shell's parser.
+var shellToken = regexp.MustCompile(strings.ReplaceAll(`^(?:[ \t]+|\\.|'[^']*'|\$\{[^}'"\\$~]*\}|\$[\w(?@*#!$]|\[[ \t]|[^ \t\\'"$\[~]+`+
+	`|"(?:[^"\\$~]|\\.|\$[\w?@*#!$]|\$\{[^}'"\\$~]*\}|\$\([^()'"\\$~]*\))*")`, "~", "`"))
+
+// squeeze leaves one space between a command's words, so that how its lines are broken and indented
+// does not change its cache key. From the first piece that it cannot be sure of, it changes nothing.
+func squeeze(line string) string {
+	var out strings.Builder
+	for {
+		token := shellToken.FindString(line)
+		if token == "" {
+			return out.String() + line
+		}
+		if line = line[len(token):]; token[0] == ' ' || token[0] == '\t' {
+			token = " "
+		}
+		out.WriteString(token)
+	}
+}
