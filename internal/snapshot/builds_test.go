@@ -221,3 +221,24 @@ func TestLogReadsTheSameInPiecesAndWhole(t *testing.T) {
 	r.age(2 * orphanGrace)
 	r.wantNoGarbage()
 }
+
+func TestARemovedBuildsDataGoesWhileItsRootIsInUse(t *testing.T) {
+	r, gone, stays := newRig(t), NewBuildID(), NewBuildID()
+	root := r.process().boot(2)
+	rootID := must(root.scribble(100).save(t.Context(), Info{Kind: Base, ID: BaseID("0000root"), Time: time.Now().Add(-time.Minute)}))(t)
+	must(root.save(t.Context(), Info{Kind: Template, ID: stays}))(t)
+	ok(t, root.Close(t.Context()))
+	before := r.in(packsFolder)
+
+	top := must(r.process().start(t.Context(), 4, rootID))(t)
+	must(top.scribble(2).save(t.Context(), Info{Kind: Base, ID: BaseID("00000top")}))(t)
+	must(top.save(t.Context(), Info{Kind: Template, ID: gone}))(t)
+	ok(t, top.Close(t.Context()))
+	ok(t, r.process().DeleteBuild(t.Context(), gone))
+	r.collect(2*baseLifetime, nobody)
+	r.collect(2*baseLifetime, nobody)
+	if after := r.in(packsFolder); !slices.Equal(after, before) {
+		t.Errorf("the store has the packs %q, want %q", after, before)
+	}
+	r.wantRestores(map[string]state{stays: root.state})
+}

@@ -1,7 +1,9 @@
 package snapshot
 
 import (
+	"cmp"
 	"context"
+	"slices"
 	"sync"
 	"time"
 
@@ -85,29 +87,58 @@ func (c *collection) addSnapshots(ctx context.Context, needed packSet, manifests
 
 // addBases also removes the bases that are damaged, or old and unused. Snapshots need a base's packs and never its
 // manifest. Those packs stay until the next collection, since a lineage may have loaded the base just now.
+//
+// A base counts as used only by the packs that it added itself. A build's base also lists the packs of its root disk, which
+// others need long after the build has been removed.
 func (c *collection) addBases(ctx context.Context, needed packSet, manifests []bucket.Object) error {
+	bases, err := c.readBases(ctx, manifests)
+	if err != nil {
+		return err
+	}
+	addedBy := map[string]string{}
+	for _, base := range bases {
+		for _, name := range base.packs {
+			addedBy[name] = base.Key
+		}
+	}
+	var lingering []string
+	for _, base := range bases {
+		used := slices.ContainsFunc(base.packs, func(name string) bool { return needed[name] && addedBy[name] == base.Key })
+		if used || c.now.Sub(base.Modified) <= baseLifetime {
+			needed.add(base.packs)
+			continue
+		}
+		if err := c.remove(ctx, manifestsFolder+base.Key); err != nil {
+			return err
+		}
+		lingering = append(lingering, base.packs...)
+	}
+	needed.add(lingering)
+	return nil
+}
+
+type storedBase struct {
+	bucket.Object
+	time  time.Time
+	packs []string
+}
+
+// readBases returns them newest first, so each comes before those that it was laid over.
+func (c *collection) readBases(ctx context.Context, manifests []bucket.Object) (bases []storedBase, _ error) {
 	for _, base := range manifests {
 		if SandboxOf(base.Key) != baseOwner {
 			continue
 		}
 		h, err := c.readHeader(ctx, base.Key)
-		damaged := fault.CodeOf(err) == fault.SnapshotDamaged
-		if err != nil && !damaged {
-			return err
+		if fault.CodeOf(err) == fault.SnapshotDamaged {
+			err = cmp.Or(c.remove(ctx, manifestsFolder+base.Key),
+				fault.New(fault.SnapshotDamaged, "removed the damaged manifest %s, which the next snapshot of its template stores again", base.Key))
 		}
-		used := false
-		for _, name := range h.Packs {
-			used = used || needed[name]
+		if err != nil {
+			return nil, err
 		}
-		needed.add(h.Packs)
-		if damaged || !used && c.now.Sub(base.Modified) > baseLifetime {
-			if err := c.remove(ctx, manifestsFolder+base.Key); err != nil {
-				return err
-			}
-		}
-		if damaged {
-			return fault.New(fault.SnapshotDamaged, "removed the damaged manifest %s, which the next snapshot of its template stores again", base.Key)
-		}
+		bases = append(bases, storedBase{base, h.Time, h.Packs})
 	}
-	return nil
+	slices.SortFunc(bases, func(a, b storedBase) int { return cmp.Or(b.time.Compare(a.time), cmp.Compare(len(b.packs), len(a.packs))) })
+	return bases, nil
 }
