@@ -595,6 +595,119 @@ paths:
           content: { application/json: { schema: { $ref: "#/components/schemas/Rewrapped" } } }
         default: { $ref: "#/components/responses/Error" }
 
+  /v1/uploads/{upload}:
+    parameters:
+      - { name: upload, in: path, required: true, description: "`sha256:` and the 64 hex digits of the content's digest.", schema: { type: string } }
+    get:
+      operationId: checkUpload
+      tags: [templates]
+      summary: Say whether a file for a build is already there
+      responses:
+        "204": { description: "It is, and stays for seven more days. If it is not, the error is `not_found`." }
+        default: { $ref: "#/components/responses/Error" }
+    put:
+      operationId: putUpload
+      tags: [templates]
+      summary: Send a file for the tenant's builds
+      requestBody: { $ref: "#/components/requestBodies/Bytes" }
+      responses:
+        "204": { description: "It is stored, and has the digest that its name gives." }
+        default: { $ref: "#/components/responses/Error" }
+
+  /v1/builds:
+    post:
+      operationId: startBuild
+      tags: [templates]
+      summary: Start to build a template
+      description: The build outlives the request. Its tags move only once it is ready.
+      requestBody:
+        required: true
+        content: { application/json: { schema: { $ref: "#/components/schemas/BuildRequest" } } }
+      responses:
+        "202": { $ref: "#/components/responses/Build" }
+        default: { $ref: "#/components/responses/Error" }
+
+  /v1/builds/{build}:
+    parameters: [{ $ref: "#/components/parameters/BuildID" }]
+    get:
+      operationId: getBuild
+      tags: [templates]
+      summary: Describe a build
+      responses:
+        "200": { $ref: "#/components/responses/Build" }
+        default: { $ref: "#/components/responses/Error" }
+
+  /v1/builds/{build}/log:
+    parameters: [{ $ref: "#/components/parameters/BuildID" }]
+    get:
+      operationId: getBuildLog
+      tags: [templates]
+      summary: Get a page of a build's log
+      description: To follow the log, ask again with `next_offset` until `done`. Any replica can answer.
+      parameters:
+        - { name: offset, in: query, description: How many entries to pass over., schema: { type: integer, minimum: 0, default: 0 } }
+      responses:
+        "200":
+          description: Up to 1,000 entries, oldest first.
+          content: { application/json: { schema: { $ref: "#/components/schemas/BuildLog" } } }
+        default: { $ref: "#/components/responses/Error" }
+
+  /v1/builds/{build}/cancel:
+    parameters: [{ $ref: "#/components/parameters/BuildID" }]
+    post:
+      operationId: cancelBuild
+      tags: [templates]
+      summary: Stop a build
+      responses:
+        "204": { description: "It fails within seconds, unless it is just finishing." }
+        default: { $ref: "#/components/responses/Error" }
+
+  /v1/templates:
+    get:
+      operationId: listTemplates
+      tags: [templates]
+      summary: List the built-in templates, the tenant's and the shared ones
+      responses:
+        "200":
+          description: In the order of their names.
+          content: { application/json: { schema: { $ref: "#/components/schemas/TemplateList" } } }
+        default: { $ref: "#/components/responses/Error" }
+
+  /v1/templates/{template}:
+    parameters: [{ $ref: "#/components/parameters/TemplateRef" }]
+    get:
+      operationId: getTemplate
+      tags: [templates]
+      summary: Describe the template that a name, a tag or a build belongs to
+      responses:
+        "200":
+          description: The whole template.
+          content: { application/json: { schema: { $ref: "#/components/schemas/Template" } } }
+        default: { $ref: "#/components/responses/Error" }
+    delete:
+      operationId: removeTemplate
+      tags: [templates]
+      summary: Remove a template with all its builds, or one tag, or one build that has no tag
+      description: What a pool or a running sandbox uses is refused with `conflict`.
+      parameters:
+        - { name: shared, in: query, description: Remove a shared one. Only the operator's tenant may., schema: { type: boolean, default: false } }
+      responses:
+        "204": { description: Removed. }
+        default: { $ref: "#/components/responses/Error" }
+
+  /v1/templates/{template}/tags:
+    parameters: [{ $ref: "#/components/parameters/TemplateRef" }]
+    post:
+      operationId: tagBuild
+      tags: [templates]
+      summary: Make tags of its template lead to a build
+      requestBody:
+        required: true
+        content: { application/json: { schema: { $ref: "#/components/schemas/TagRequest" } } }
+      responses:
+        "200": { $ref: "#/components/responses/Build" }
+        default: { $ref: "#/components/responses/Error" }
+
   /v1/secrets:
     get:
       operationId: listSecrets
@@ -641,6 +754,8 @@ components:
   parameters:
     ID: { name: id, in: path, required: true, description: The sandbox., schema: { type: string } }
     SnapshotRef: { name: snapshot, in: path, required: true, description: A snapshot's id or name., schema: { type: string } }
+    TemplateRef: { name: template, in: path, required: true, description: "NAME, NAME:TAG or a build's id.", schema: { type: string } }
+    BuildID: { name: build, in: path, required: true, description: A build's id., schema: { type: string } }
     PID: { name: pid, in: path, required: true, description: The command., schema: { type: integer } }
     Port: { name: port, in: path, required: true, description: A port on the guest's localhost., schema: { type: integer } }
     Path: { name: path, in: query, required: true, description: A relative path starts at the user's home., schema: { type: string } }
@@ -670,6 +785,10 @@ components:
       x-go-name: EgressReply
       description: The policy in force.
       content: { application/json: { schema: { $ref: "#/components/schemas/Egress" } } }
+    Build:
+      x-go-name: BuildReply
+      description: The build.
+      content: { application/json: { schema: { $ref: "#/components/schemas/Build" } } }
     Secret:
       x-go-name: SecretReply
       description: The secret, without its value.
@@ -695,7 +814,7 @@ components:
       type: object
       additionalProperties: false
       properties:
-        template: { type: string }
+        template: { type: string, description: "A built-in one, NAME[:TAG] or a build's id." }
         pool: { type: string }
         timeout_seconds: { type: integer, minimum: 1, default: 300 }
         vcpus: { type: integer, x-go-name: VCPUs }
@@ -735,6 +854,7 @@ components:
         id: { type: string }
         state: { type: string, description: "`running`, `paused`, or in a list `unreachable` if its node did not answer." }
         template: { type: string }
+        build: { type: string, description: The template's build. Absent for a built-in template and for a job's image. }
         pool: { type: string, description: Absent if a plain Nomad job runs the sandbox. }
         vcpus: { type: integer, x-go-name: VCPUs }
         memory_mb: { type: integer }
@@ -1114,6 +1234,210 @@ components:
       required: [keys]
       properties:
         keys: { type: integer, description: How many data keys there are. }
+
+    BuildRequest:
+      description: The size is that of the build's sandboxes, and the default of the template's. What is left out is the base's, or the pool's.
+      type: object
+      additionalProperties: false
+      required: [template, recipe]
+      properties:
+        template: { type: string, description: "NAME[:TAG]. With no tag here or in `tags`, the build gets `latest`." }
+        tags: { type: array, items: { type: string } }
+        shared: { type: boolean, default: false, description: Let every tenant use it. Only the operator's tenant may. }
+        recipe: { $ref: "#/components/schemas/Recipe" }
+        vcpus: { type: integer, x-go-name: VCPUs }
+        memory_mb: { type: integer }
+        disk_mb: { type: integer }
+        pool: { type: string, description: Gives the build's sandboxes their placement and their widest policy. }
+        egress: { $ref: "#/components/schemas/Egress" }
+        no_cache: { type: boolean, default: false, description: Run every step. }
+
+    Recipe:
+      type: object
+      additionalProperties: false
+      required: [base]
+      properties:
+        base: { $ref: "#/components/schemas/Base" }
+        steps: { type: array, maxItems: 200, items: { $ref: "#/components/schemas/Step" } }
+        escape:
+          type: string
+          description: |
+            `$NAME` and `${NAME:-default}` are expanded in variables, directories, users and a copy's destination.
+            With a backslash or a backtick here, those are written as in a Dockerfile that has this escape character.
+            Otherwise quotes and backslashes are text, and only `\$` is an escape.
+        entrypoint: &program
+          description: A program and its arguments. Absent keeps the base's, and empty removes it.
+          type: array
+          items: { type: string }
+          x-omitempty: false
+          x-omitzero: true
+        cmd: *program
+        start: *program
+        ready: *program
+
+    Base:
+      description: Give exactly one of `image`, `archive`, `template` and `sandbox`.
+      type: object
+      additionalProperties: false
+      properties:
+        image: { type: string, description: An image in a registry. }
+        registry_secret: { type: string, description: The name of the secret to log in to it with. }
+        archive: { type: string, description: "An upload that `docker save` wrote, or an OCI layout." }
+        template: { type: string, description: "A built-in one, NAME[:TAG] or a build's id." }
+        sandbox: { type: string, description: "A running one. Its files are taken, and not its processes." }
+
+    Step:
+      description: Give exactly one of `run`, `copy`, `env`, `arg`, `workdir` and `user`.
+      type: object
+      additionalProperties: false
+      properties:
+        run: { $ref: "#/components/schemas/RunStep" }
+        copy: { $ref: "#/components/schemas/CopyStep" }
+        env: { type: array, items: { $ref: "#/components/schemas/Variable" }, description: For later steps and for the template. }
+        arg: { type: array, items: { $ref: "#/components/schemas/Variable" }, description: For later steps alone. }
+        workdir: { type: string, x-go-name: WorkDir, description: It is made if it is missing. }
+        user: { $ref: "#/components/schemas/UserStep" }
+        text: { type: string, description: How the log and errors name the step. }
+        force: { type: boolean, default: false, description: "Run this step and all after it, cached or not." }
+
+    RunStep:
+      description: A command that must exit with 0. Give `shell` or `argv`.
+      type: object
+      additionalProperties: false
+      x-go-type-skip-optional-pointer: false
+      properties:
+        shell: { type: string, description: A line for /bin/sh. }
+        argv: { type: array, items: { type: string } }
+        user: { type: string, description: Runs this one command in place of the current user. }
+
+    CopyStep:
+      description: Puts files into the guest, by Docker's rules.
+      type: object
+      additionalProperties: false
+      required: [upload, to]
+      x-go-type-skip-optional-pointer: false
+      properties:
+        upload: { type: string, description: "A tar archive, gzipped or not." }
+        sources: { type: array, items: { type: string }, description: Paths or patterns in it. All of it by default. }
+        to: { type: string }
+        owner: { type: string, description: "USER or USER:GROUP. By default root, or with `as_user` the current user." }
+        as_user: { type: boolean, default: false }
+        mode: { type: integer, minimum: 0, maximum: 511, x-go-type-skip-optional-pointer: false, description: Replaces the permissions. 493 is 0755. }
+
+    UserStep:
+      description: The user of later steps, and the template's.
+      type: object
+      additionalProperties: false
+      required: [name]
+      x-go-type-skip-optional-pointer: false
+      properties:
+        name: { type: string, description: "A name or a number, with or without `:GROUP`." }
+        create: { type: boolean, default: false, description: "Add the account if it is missing, with a home and the right to sudo." }
+
+    Variable:
+      type: object
+      additionalProperties: false
+      required: [name, value]
+      properties:
+        name: { type: string }
+        value: { type: string }
+        literal: { type: boolean, default: false, description: Expand nothing in the value. }
+
+    Build:
+      description: Lists leave out `recipe`, `settings`, `image` and `failure`. So does a shared build, except for its operator.
+      type: object
+      required: [id, template, status, shared, created_at, steps, cached_steps, stored_bytes]
+      properties:
+        id: { type: string }
+        template: { type: string }
+        status: { type: string, description: "`waiting` (for E2B's SDK to start it), `building`, `ready` or `failed`." }
+        shared: { type: boolean }
+        key_id: { type: string, description: The key that asked for it. }
+        vcpus: { type: integer, x-go-name: VCPUs }
+        memory_mb: { type: integer }
+        disk_mb: { type: integer }
+        created_at: { type: string, format: date-time }
+        ended_at: { type: string, format: date-time }
+        steps: { type: integer }
+        cached_steps: { type: integer, description: How many steps did not have to run. }
+        stored_bytes: { type: integer, format: int64, description: What it added to the store. }
+        image: { type: string, description: The digest of the image that it began with. }
+        recipe: { allOf: [{ $ref: "#/components/schemas/Recipe" }], x-go-type-skip-optional-pointer: false }
+        settings: { $ref: "#/components/schemas/Settings" }
+        failure: { $ref: "#/components/schemas/BuildFailure" }
+
+    Settings:
+      description: What a ready build says about its sandboxes, beside their files.
+      type: object
+      x-go-type-skip-optional-pointer: false
+      properties:
+        env: { type: object, additionalProperties: { type: string } }
+        user: { type: string }
+        workdir: { type: string, x-go-name: WorkDir }
+        entrypoint: { type: array, items: { type: string } }
+        cmd: { type: array, items: { type: string } }
+        start: { type: array, items: { type: string }, description: Is already running in each new sandbox. }
+        ready: { type: array, items: { type: string }, description: Had succeeded by then. }
+
+    BuildFailure:
+      type: object
+      required: [code, message]
+      x-go-type-skip-optional-pointer: false
+      properties:
+        phase: { type: string, description: "`base`, `step` or `finalize`. Absent if that is unknown." }
+        step: { type: integer, description: "Its number, from 1." }
+        code: { type: string, description: One of Error's. }
+        message: { type: string, description: Names the step too. }
+        output: { type: array, items: { type: string }, description: The last lines that the step printed. }
+
+    BuildLog:
+      type: object
+      required: [entries, next_offset, done]
+      properties:
+        entries: { type: array, items: { $ref: "#/components/schemas/BuildLogEntry" } }
+        next_offset: { type: integer }
+        done: { type: boolean, description: "The build has ended, and no entry follows." }
+
+    BuildLogEntry:
+      type: object
+      required: [time, level, message]
+      properties:
+        time: { type: string, format: date-time }
+        level: { type: string, description: "`info`, `warn` or `error`." }
+        step: { type: integer, description: Absent before the first step and after the last. }
+        output: { type: boolean, description: A command printed the line. The others are yurt's. }
+        message: { type: string }
+
+    Template:
+      type: object
+      required: [name, built_in, shared, tags, builds]
+      properties:
+        name: { type: string }
+        built_in: { type: boolean, description: The nodes make it themselves. It has no tags and no builds. }
+        shared: { type: boolean, description: It is the operator's. One of the tenant's own with that name hides it. }
+        tags: { type: array, items: { $ref: "#/components/schemas/Tag" } }
+        builds: { type: array, items: { $ref: "#/components/schemas/Build" }, description: Newest first. }
+
+    Tag:
+      type: object
+      required: [tag, build, set_at]
+      properties:
+        tag: { type: string }
+        build: { type: string }
+        set_at: { type: string, format: date-time }
+
+    TemplateList:
+      type: object
+      required: [templates]
+      properties:
+        templates: { type: array, items: { $ref: "#/components/schemas/Template" } }
+
+    TagRequest:
+      type: object
+      additionalProperties: false
+      required: [tags]
+      properties:
+        tags: { type: array, minItems: 1, maxItems: 20, items: { type: string } }
 
     SecretRequest:
       type: object

@@ -7,6 +7,120 @@ import (
 	"time"
 )
 
+// Base Give exactly one of `image`, `archive`, `template` and `sandbox`.
+type Base struct {
+	// Archive An upload that `docker save` wrote, or an OCI layout.
+	Archive string `json:"archive,omitempty,omitzero"`
+
+	// Image An image in a registry.
+	Image string `json:"image,omitempty,omitzero"`
+
+	// RegistrySecret The name of the secret to log in to it with.
+	RegistrySecret string `json:"registry_secret,omitempty,omitzero"`
+
+	// Sandbox A running one. Its files are taken, and not its processes.
+	Sandbox string `json:"sandbox,omitempty,omitzero"`
+
+	// Template A built-in one, NAME[:TAG] or a build's id.
+	Template string `json:"template,omitempty,omitzero"`
+}
+
+// Build Lists leave out `recipe`, `settings`, `image` and `failure`. So does a shared build, except for its operator.
+type Build struct {
+	// CachedSteps How many steps did not have to run.
+	CachedSteps int           `json:"cached_steps"`
+	CreatedAt   time.Time     `json:"created_at"`
+	DiskMB      int           `json:"disk_mb,omitempty,omitzero"`
+	EndedAt     time.Time     `json:"ended_at,omitempty,omitzero"`
+	Failure     *BuildFailure `json:"failure,omitempty"`
+	ID          string        `json:"id"`
+
+	// Image The digest of the image that it began with.
+	Image string `json:"image,omitempty,omitzero"`
+
+	// KeyID The key that asked for it.
+	KeyID    string  `json:"key_id,omitempty,omitzero"`
+	MemoryMB int     `json:"memory_mb,omitempty,omitzero"`
+	Recipe   *Recipe `json:"recipe,omitempty"`
+
+	// Settings What a ready build says about its sandboxes, beside their files.
+	Settings *Settings `json:"settings,omitempty"`
+	Shared   bool      `json:"shared"`
+
+	// Status `waiting` (for E2B's SDK to start it), `building`, `ready` or `failed`.
+	Status string `json:"status"`
+	Steps  int    `json:"steps"`
+
+	// StoredBytes What it added to the store.
+	StoredBytes int64  `json:"stored_bytes"`
+	Template    string `json:"template"`
+	VCPUs       int    `json:"vcpus,omitempty,omitzero"`
+}
+
+// BuildFailure defines model for BuildFailure.
+type BuildFailure struct {
+	// Code One of Error's.
+	Code string `json:"code"`
+
+	// Message Names the step too.
+	Message string `json:"message"`
+
+	// Output The last lines that the step printed.
+	Output []string `json:"output,omitempty,omitzero"`
+
+	// Phase `base`, `step` or `finalize`. Absent if that is unknown.
+	Phase string `json:"phase,omitempty,omitzero"`
+
+	// Step Its number, from 1.
+	Step int `json:"step,omitempty,omitzero"`
+}
+
+// BuildLog defines model for BuildLog.
+type BuildLog struct {
+	// Done The build has ended, and no entry follows.
+	Done       bool            `json:"done"`
+	Entries    []BuildLogEntry `json:"entries"`
+	NextOffset int             `json:"next_offset"`
+}
+
+// BuildLogEntry defines model for BuildLogEntry.
+type BuildLogEntry struct {
+	// Level `info`, `warn` or `error`.
+	Level   string `json:"level"`
+	Message string `json:"message"`
+
+	// Output A command printed the line. The others are yurt's.
+	Output bool `json:"output,omitempty,omitzero"`
+
+	// Step Absent before the first step and after the last.
+	Step int       `json:"step,omitempty,omitzero"`
+	Time time.Time `json:"time"`
+}
+
+// BuildRequest The size is that of the build's sandboxes, and the default of the template's. What is left out is the base's, or the pool's.
+type BuildRequest struct {
+	DiskMB int `json:"disk_mb,omitempty,omitzero"`
+
+	// Egress A network policy. A request can only narrow its pool's. docs/egress.md gives the form of a rule.
+	Egress   Egress `json:"egress,omitempty,omitzero"`
+	MemoryMB int    `json:"memory_mb,omitempty,omitzero"`
+
+	// NoCache Run every step.
+	NoCache bool `json:"no_cache,omitempty,omitzero"`
+
+	// Pool Gives the build's sandboxes their placement and their widest policy.
+	Pool   string `json:"pool,omitempty,omitzero"`
+	Recipe Recipe `json:"recipe"`
+
+	// Shared Let every tenant use it. Only the operator's tenant may.
+	Shared bool     `json:"shared,omitempty,omitzero"`
+	Tags   []string `json:"tags,omitempty,omitzero"`
+
+	// Template NAME[:TAG]. With no tag here or in `tags`, the build gets `latest`.
+	Template string `json:"template"`
+	VCPUs    int    `json:"vcpus,omitempty,omitzero"`
+}
+
 // Caller defines model for Caller.
 type Caller struct {
 	KeyID  string `json:"key_id"`
@@ -74,6 +188,24 @@ type CommandRequest struct {
 	User string `json:"user,omitempty,omitzero"`
 }
 
+// CopyStep Puts files into the guest, by Docker's rules.
+type CopyStep struct {
+	AsUser bool `json:"as_user,omitempty,omitzero"`
+
+	// Mode Replaces the permissions. 493 is 0755.
+	Mode *int `json:"mode,omitempty"`
+
+	// Owner USER or USER:GROUP. By default root, or with `as_user` the current user.
+	Owner string `json:"owner,omitempty,omitzero"`
+
+	// Sources Paths or patterns in it. All of it by default.
+	Sources []string `json:"sources,omitempty,omitzero"`
+	To      string   `json:"to"`
+
+	// Upload A tar archive, gzipped or not.
+	Upload string `json:"upload"`
+}
+
 // CreateRequest A size that is zero or left out is the pool's. A size that no pool has makes the start cold.
 type CreateRequest struct {
 	// DiskMB MiB.
@@ -97,7 +229,9 @@ type CreateRequest struct {
 	PublicPorts bool `json:"public_ports,omitempty,omitzero"`
 
 	// Snapshot The id or name of a snapshot to start from, in place of a template. It fixes the size.
-	Snapshot       string `json:"snapshot,omitempty,omitzero"`
+	Snapshot string `json:"snapshot,omitempty,omitzero"`
+
+	// Template A built-in one, NAME[:TAG] or a build's id.
 	Template       string `json:"template,omitempty,omitzero"`
 	TimeoutSeconds int    `json:"timeout_seconds,omitempty,omitzero"`
 	VCPUs          int    `json:"vcpus,omitempty,omitzero"`
@@ -355,6 +489,30 @@ type Outbound struct {
 	Latest []Decision `json:"latest"`
 }
 
+// Recipe defines model for Recipe.
+type Recipe struct {
+	// Base Give exactly one of `image`, `archive`, `template` and `sandbox`.
+	Base Base `json:"base"`
+
+	// Cmd A program and its arguments. Absent keeps the base's, and empty removes it.
+	Cmd []string `json:"cmd,omitzero"`
+
+	// Entrypoint A program and its arguments. Absent keeps the base's, and empty removes it.
+	Entrypoint []string `json:"entrypoint,omitzero"`
+
+	// Escape `$NAME` and `${NAME:-default}` are expanded in variables, directories, users and a copy's destination.
+	// With a backslash or a backtick here, those are written as in a Dockerfile that has this escape character.
+	// Otherwise quotes and backslashes are text, and only `\$` is an escape.
+	Escape string `json:"escape,omitempty,omitzero"`
+
+	// Ready A program and its arguments. Absent keeps the base's, and empty removes it.
+	Ready []string `json:"ready,omitzero"`
+
+	// Start A program and its arguments. Absent keeps the base's, and empty removes it.
+	Start []string `json:"start,omitzero"`
+	Steps []Step   `json:"steps,omitempty,omitzero"`
+}
+
 // ResumeRequest defines model for ResumeRequest.
 type ResumeRequest struct {
 	// TimeoutSeconds By default that of its create. A sandbox that is already running keeps an expiry that is later.
@@ -388,6 +546,17 @@ type Rewrapped struct {
 	Keys int `json:"keys"`
 }
 
+// RunStep A command that must exit with 0. Give `shell` or `argv`.
+type RunStep struct {
+	Argv []string `json:"argv,omitempty,omitzero"`
+
+	// Shell A line for /bin/sh.
+	Shell string `json:"shell,omitempty,omitzero"`
+
+	// User Runs this one command in place of the current user.
+	User string `json:"user,omitempty,omitzero"`
+}
+
 // Sample defines model for Sample.
 type Sample struct {
 	// CPUPercent Of all its CPUs together.
@@ -408,7 +577,10 @@ type SampleList struct {
 // Sandbox defines model for Sandbox.
 type Sandbox struct {
 	AllocID string `json:"alloc_id"`
-	DiskMB  int    `json:"disk_mb"`
+
+	// Build The template's build. Absent for a built-in template and for a job's image.
+	Build  string `json:"build,omitempty,omitzero"`
+	DiskMB int    `json:"disk_mb"`
 
 	// Egress A network policy. A request can only narrow its pool's. docs/egress.md gives the form of a rule.
 	Egress Egress `json:"egress"`
@@ -521,6 +693,21 @@ type SecretRequest struct {
 	Value    string `json:"value"`
 }
 
+// Settings What a ready build says about its sandboxes, beside their files.
+type Settings struct {
+	Cmd        []string          `json:"cmd,omitempty,omitzero"`
+	Entrypoint []string          `json:"entrypoint,omitempty,omitzero"`
+	Env        map[string]string `json:"env,omitempty,omitzero"`
+
+	// Ready Had succeeded by then.
+	Ready []string `json:"ready,omitempty,omitzero"`
+
+	// Start Is already running in each new sandbox.
+	Start   []string `json:"start,omitempty,omitzero"`
+	User    string   `json:"user,omitempty,omitzero"`
+	WorkDir string   `json:"workdir,omitempty,omitzero"`
+}
+
 // SignalRequest defines model for SignalRequest.
 type SignalRequest struct {
 	// Signal A name such as `TERM` or `SIGTERM`, or a Linux signal number.
@@ -581,6 +768,64 @@ type Start struct {
 	Warm       bool   `json:"warm"`
 }
 
+// Step Give exactly one of `run`, `copy`, `env`, `arg`, `workdir` and `user`.
+type Step struct {
+	// Arg For later steps alone.
+	Arg []Variable `json:"arg,omitempty,omitzero"`
+
+	// Copy Puts files into the guest, by Docker's rules.
+	Copy *CopyStep `json:"copy,omitempty"`
+
+	// Env For later steps and for the template.
+	Env []Variable `json:"env,omitempty,omitzero"`
+
+	// Force Run this step and all after it, cached or not.
+	Force bool `json:"force,omitempty,omitzero"`
+
+	// Run A command that must exit with 0. Give `shell` or `argv`.
+	Run *RunStep `json:"run,omitempty"`
+
+	// Text How the log and errors name the step.
+	Text string `json:"text,omitempty,omitzero"`
+
+	// User The user of later steps, and the template's.
+	User *UserStep `json:"user,omitempty"`
+
+	// WorkDir It is made if it is missing.
+	WorkDir string `json:"workdir,omitempty,omitzero"`
+}
+
+// Tag defines model for Tag.
+type Tag struct {
+	Build string    `json:"build"`
+	SetAt time.Time `json:"set_at"`
+	Tag   string    `json:"tag"`
+}
+
+// TagRequest defines model for TagRequest.
+type TagRequest struct {
+	Tags []string `json:"tags"`
+}
+
+// Template defines model for Template.
+type Template struct {
+	// Builds Newest first.
+	Builds []Build `json:"builds"`
+
+	// BuiltIn The nodes make it themselves. It has no tags and no builds.
+	BuiltIn bool   `json:"built_in"`
+	Name    string `json:"name"`
+
+	// Shared It is the operator's. One of the tenant's own with that name hides it.
+	Shared bool  `json:"shared"`
+	Tags   []Tag `json:"tags"`
+}
+
+// TemplateList defines model for TemplateList.
+type TemplateList struct {
+	Templates []Template `json:"templates"`
+}
+
 // Terminal A terminal's size in characters. All of a terminal's output comes as `stdout`.
 type Terminal struct {
 	Cols int `json:"cols"`
@@ -593,6 +838,26 @@ type TimeoutRequest struct {
 	ExtendOnly     bool `json:"extend_only,omitempty,omitzero"`
 	TimeoutSeconds int  `json:"timeout_seconds"`
 }
+
+// UserStep The user of later steps, and the template's.
+type UserStep struct {
+	// Create Add the account if it is missing, with a home and the right to sudo.
+	Create bool `json:"create,omitempty,omitzero"`
+
+	// Name A name or a number, with or without `:GROUP`.
+	Name string `json:"name"`
+}
+
+// Variable defines model for Variable.
+type Variable struct {
+	// Literal Expand nothing in the value.
+	Literal bool   `json:"literal,omitempty,omitzero"`
+	Name    string `json:"name"`
+	Value   string `json:"value"`
+}
+
+// BuildID defines model for BuildID.
+type BuildID = string
 
 // ID defines model for ID.
 type ID = string
@@ -609,8 +874,14 @@ type Port = int
 // SnapshotRef defines model for SnapshotRef.
 type SnapshotRef = string
 
+// TemplateRef defines model for TemplateRef.
+type TemplateRef = string
+
 // User defines model for User.
 type User = string
+
+// BuildReply Lists leave out `recipe`, `settings`, `image` and `failure`. So does a shared build, except for its operator.
+type BuildReply = Build
 
 // EgressReply A network policy. A request can only narrow its pool's. docs/egress.md gives the form of a rule.
 type EgressReply = Egress
@@ -623,6 +894,12 @@ type FileReply = File
 
 // SecretReply defines model for Secret.
 type SecretReply = Secret
+
+// GetBuildLogParams defines parameters for GetBuildLog.
+type GetBuildLogParams struct {
+	// Offset How many entries to pass over.
+	Offset int `form:"offset,omitempty" json:"offset,omitempty,omitzero"`
+}
 
 // ListSandboxesParams defines parameters for ListSandboxes.
 type ListSandboxesParams struct {
@@ -797,6 +1074,15 @@ type ListSnapshotsParams struct {
 	Cursor string `form:"cursor,omitempty" json:"cursor,omitempty,omitzero"`
 }
 
+// RemoveTemplateParams defines parameters for RemoveTemplate.
+type RemoveTemplateParams struct {
+	// Shared Remove a shared one. Only the operator's tenant may.
+	Shared bool `form:"shared,omitempty" json:"shared,omitempty,omitzero"`
+}
+
+// StartBuildJSONRequestBody defines body for StartBuild for application/json ContentType.
+type StartBuildJSONRequestBody = BuildRequest
+
 // DiffJSONRequestBody defines body for Diff for application/json ContentType.
 type DiffJSONRequestBody = DiffRequest
 
@@ -832,3 +1118,6 @@ type SetTimeoutJSONRequestBody = TimeoutRequest
 
 // PutSecretJSONRequestBody defines body for PutSecret for application/json ContentType.
 type PutSecretJSONRequestBody = SecretRequest
+
+// TagBuildJSONRequestBody defines body for TagBuild for application/json ContentType.
+type TagBuildJSONRequestBody = TagRequest

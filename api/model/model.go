@@ -27,6 +27,14 @@ const (
 	StateUnreachable = "unreachable"
 )
 
+// The statuses of Build.
+const (
+	BuildWaiting  = "waiting"
+	BuildBuilding = "building"
+	BuildReady    = "ready"
+	BuildFailed   = "failed"
+)
+
 // The kinds of FileChange.
 const (
 	ChangeAdded   = "added"
@@ -42,6 +50,8 @@ const (
 	CodeSandboxNotFound  = "sandbox_not_found"
 	CodeSandboxPaused    = "sandbox_paused"
 	CodeSnapshotNotFound = "snapshot_not_found"
+	CodeTemplateNotFound = "template_not_found"
+	CodeUnavailable      = "unavailable"
 	CodeProgramNotFound  = "program_not_found"
 	CodeNotExecutable    = "not_executable"
 )

@@ -74,7 +74,7 @@ func (b *builder) runSteps(ctx context.Context, base catalog.Order) (*recipe.Sta
 	for i, step := range b.recipe.Steps {
 		b.phase, b.step = PhaseStep, i+1
 		b.journal.enter(b.step)
-		mark := ""
+		mark := " (run)"
 		if i < cached {
 			mark = " (cached)"
 		}

@@ -40,6 +40,8 @@ var queryOf = map[string]any{
 	"GET /v1/sandboxes/{id}/files/stat":     model.StatFileParams{},
 	"GET /v1/sandboxes/{id}/files/watch":    model.WatchFilesParams{},
 	"GET /v1/snapshots":                     model.ListSnapshotsParams{},
+	"GET /v1/builds/{build}/log":            model.GetBuildLogParams{},
+	"DELETE /v1/templates/{template}":       model.RemoveTemplateParams{},
 	"GET /v1/signed/{id}":                   model.ReadSignedFileParams{},
 	"PUT /v1/signed/{id}":                   model.WriteSignedFileParams{},
 }
@@ -180,7 +182,7 @@ func jsonKind(t reflect.Type) string {
 	}
 }
 
-// upload returns a body that is streamed to the guest, whose disk is its only limit.
+// upload returns a body that is streamed on. Where it goes sets its limit.
 func upload(r *http.Request) (io.Reader, error) {
 	if strings.HasPrefix(r.Header.Get("Content-Type"), "multipart/") {
 		return nil, fault.New(fault.Invalid, "send the bytes themselves as the body, not a multipart form")

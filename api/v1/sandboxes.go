@@ -120,6 +120,7 @@ func sandboxOf(s service.Sandbox) model.Sandbox {
 		ID:            s.ID,
 		State:         string(s.State),
 		Template:      s.Template,
+		Build:         s.Build,
 		Pool:          s.Pool,
 		VCPUs:         s.VCPUs,
 		MemoryMB:      s.MemoryMiB,

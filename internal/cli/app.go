@@ -40,6 +40,7 @@ const (
 	groupSandboxes = "Sandboxes"
 	groupInside    = "Inside a sandbox"
 	groupTime      = "Pausing and going back"
+	groupTemplates = "Your own environment"
 	groupAccess    = "Network and secrets"
 	groupOperate   = "Running yurt"
 )
@@ -70,7 +71,7 @@ func (a *App) root() *cobra.Command {
 	root.SetIn(a.In)
 	root.SetOut(a.Out)
 	root.SetErr(a.Err)
-	for _, group := range []string{groupSandboxes, groupInside, groupTime, groupAccess, groupOperate} {
+	for _, group := range []string{groupSandboxes, groupInside, groupTime, groupTemplates, groupAccess, groupOperate} {
 		for _, v := range verbs {
 			if v.group != group {
 				continue

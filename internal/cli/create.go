@@ -34,7 +34,7 @@ type createOptions struct {
 func (a *App) createFlags(cmd *cobra.Command, o *createOptions) {
 	flags := cmd.Flags()
 	flags.SortFlags = false
-	flags.StringVar(&o.request.Template, "template", "", "the `name` of the template to start from (default: the pool's)")
+	flags.StringVar(&o.request.Template, "template", "", "the template to start from: `NAME[:TAG]` or a build's id (default: the pool's)")
 	flags.Var(textFlag("snapshot", &o.request.Snapshot), "from", "start from this snapshot, with its processes, in place of a template")
 	flags.StringVar(&o.request.Pool, "pool", "", "the `name` of the pool to take it from (default: one that fits)")
 	flags.Var(&o.timeout, "timeout", "destroy the sandbox after this long, unless a command is attached (default 5m)")

@@ -118,3 +118,7 @@ func formatBytes(n int64) string {
 }
 
 func formatMiB(mib int) string { return formatBytes(int64(mib) << 20) }
+
+func formatSize(vcpus, memoryMiB, diskMiB int) string {
+	return fmt.Sprintf("%d CPU, %s memory, %s disk", vcpus, formatMiB(memoryMiB), formatMiB(diskMiB))
+}
