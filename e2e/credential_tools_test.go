@@ -52,7 +52,7 @@ func TestToolsUseCredentials(t *testing.T) {
 	}), "tools.credential.test")
 
 	password := storeSecret(t, s, "git", "--host", "git.credential.test", "--username", "bot", "--path", "*/info/refs", "--path", "*/git-upload-pack")
-	pushes := serveRepository(t, s, git, password)
+	pushes := serveRepository(t, s, git, "git.credential.test", "bot", password)
 
 	box := s.Sandbox(t, "--credential", "tools.credential.test=tools", "--credential", "git.credential.test=git")
 	const url = "https://tools.credential.test/hello"
@@ -103,8 +103,8 @@ func TestToolsUseCredentials(t *testing.T) {
 	})
 }
 
-// serveRepository serves a repository with one commit to the user bot, and counts the pushes.
-func serveRepository(t *testing.T, s *stack.Stack, git, password string) *atomic.Int32 {
+// serveRepository serves a repository with one commit to one user, and counts the pushes.
+func serveRepository(t *testing.T, s *stack.Stack, git, host, login, password string) *atomic.Int32 {
 	root := t.TempDir()
 	repo := filepath.Join(root, "repo.git")
 	s.Must(t, git, "init", "-q", repo)
@@ -115,12 +115,12 @@ func serveRepository(t *testing.T, s *stack.Stack, git, password string) *atomic
 		if strings.HasSuffix(r.URL.Path, "/git-receive-pack") {
 			pushes.Add(1)
 		}
-		if user, given, _ := r.BasicAuth(); user != "bot" || given != password {
+		if user, given, _ := r.BasicAuth(); user != login || given != password {
 			w.Header().Set("WWW-Authenticate", "Basic")
 			w.WriteHeader(http.StatusUnauthorized)
 			return
 		}
 		backend.ServeHTTP(w, r)
-	}), "git.credential.test")
+	}), host)
 	return pushes
 }

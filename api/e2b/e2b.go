@@ -15,6 +15,7 @@ import (
 	"github.com/yurt-sandbox/yurt/api/service"
 	"github.com/yurt-sandbox/yurt/internal/fault"
 	"github.com/yurt-sandbox/yurt/internal/guest"
+	"github.com/yurt-sandbox/yurt/internal/interpreter"
 	"github.com/yurt-sandbox/yurt/internal/node"
 	"github.com/yurt-sandbox/yurt/vault"
 )
@@ -133,6 +134,8 @@ func (a *adapter) serveSandbox(w http.ResponseWriter, r *http.Request, id, portT
 		a.fail(w, r, fault.New(fault.Forbidden, "port %d belongs to yurt's agent; use another", port))
 	case port == guest.EnvdPort:
 		a.serveAgent(w, r, id)
+	case port == interpreter.Port:
+		a.serveInterpreter(w, r, id)
 	default:
 		a.servePort(w, r, id, int(port))
 	}

@@ -3,10 +3,13 @@ package stack
 import (
 	"context"
 	"errors"
+	"flag"
 	"fmt"
 	"os"
 	"path/filepath"
+	"regexp"
 	"slices"
+	"strings"
 
 	"golang.org/x/sys/unix"
 
@@ -15,10 +18,34 @@ import (
 	"github.com/yurt-sandbox/yurt/internal/template"
 )
 
+// imageUsers has the names of the tests that need each of the other built-in templates.
+var imageUsers = map[string][]string{}
+
+// NeedsImage has a template's image built if one of the tests is to run. Call it from init.
+func NeedsImage(template string, tests ...string) {
+	imageUsers[template] = append(imageUsers[template], tests...)
+}
+
+// willRun judges a top-level test by -test.run, -test.skip and Slow.
+func willRun(test string) bool {
+	run, _, _ := strings.Cut(flag.Lookup("test.run").Value.String(), "/")
+	skip := flag.Lookup("test.skip").Value.String()
+	chosen, err := regexp.MatchString(run, test)
+	skipped, _ := regexp.MatchString(skip, test)
+	tooSlow := strings.HasPrefix(test, "TestSlow") && os.Getenv("YURT_TEST_SLOW") == ""
+	return (chosen || err != nil) && (skip == "" || !skipped) && !tooSlow
+}
+
 // prepareImages builds what the tests, which have no network, could not.
 func prepareImages() error {
 	store := template.NewStore(template.Config{Agent: Binary("yurt-guest")})
-	for _, name := range slices.Compact([]string{Template(), "slim"}) {
+	names := slices.Compact([]string{Template(), "slim"})
+	for name, tests := range imageUsers {
+		if slices.ContainsFunc(tests, willRun) {
+			names = append(names, name)
+		}
+	}
+	for _, name := range names {
 		if _, err := store.Image(context.Background(), name, func(step string) { fmt.Fprintln(os.Stderr, "e2e:", step) }); err != nil {
 			return err
 		}

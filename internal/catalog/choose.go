@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/yurt-sandbox/yurt/internal/fault"
+	"github.com/yurt-sandbox/yurt/internal/interpreter"
 )
 
 // choose returns the pool that serves an order. It believes the cache only when that has a pool
@@ -61,7 +62,12 @@ func choosePool(jobs jobSet, offered []string, o Order) (*pool, error) {
 	if want.Template == "" {
 		want.Template = best(pools, Shape{}).shape.Template
 	}
-	return best(pools, want).serve(want)
+	p := best(pools, want)
+	// A pool of another template was not sized for Jupyter's kernels.
+	if want.Template == interpreter.Template && p.shape.Template != want.Template && want.MemoryMiB == 0 {
+		want.MemoryMiB = max(p.shape.MemoryMiB, interpreter.MemoryMiB)
+	}
+	return p.serve(want)
 }
 
 // poolForSnapshot chooses by size, since a snapshot brings its own template.

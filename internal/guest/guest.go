@@ -36,5 +36,8 @@ func IsAgentPort(port int) bool { return port == ControlPort || port == EnvdPort
 // DefaultUser runs the commands of a template that has this account and names no other.
 const DefaultUser = "user"
 
+// EnvFile has the sandbox's environment as a JSON object, for a template's start command, which began without it.
+const EnvFile = "/run/yurt/env.json"
+
 // ModulesDir is where the initramfs holds the kernel modules that the agent loads, in the order of their names.
 const ModulesDir = "/yurt-modules"

@@ -3,8 +3,11 @@ package template
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
+	"os"
 	"os/exec"
+	"path/filepath"
 	"regexp"
 	"strings"
 )
@@ -36,6 +39,18 @@ func hostAptSettings(ctx context.Context) (aptSettings, error) {
 		return aptSettings{}, fmt.Errorf("apt-get indextargets: %w", err)
 	}
 	return parseAptSettings(string(dump), string(targets)), nil
+}
+
+// writeAptSettings puts the host's settings in dir, as apt.conf and sources.list.
+func writeAptSettings(ctx context.Context, dir string) error {
+	apt, err := hostAptSettings(ctx)
+	if err != nil {
+		return err
+	}
+	return errors.Join(
+		os.WriteFile(filepath.Join(dir, "apt.conf"), []byte(apt.options), 0o600),
+		os.WriteFile(filepath.Join(dir, "sources.list"), []byte(apt.sources), 0o600),
+	)
 }
 
 func parseAptSettings(dump, targets string) aptSettings {

@@ -82,14 +82,11 @@ func buildImage(ctx context.Context, packages []string, out, scratch string, pro
 }
 
 func bootstrap(ctx context.Context, packages []string, root, scratch string, progress func(string)) error {
-	apt, err := hostAptSettings(ctx)
-	if err != nil {
+	if err := writeAptSettings(ctx, scratch); err != nil {
 		return err
 	}
-	for name, content := range map[string]string{"apt.conf": apt.options, "sources.list": apt.sources, "customize.sh": customizeScript} {
-		if err := os.WriteFile(filepath.Join(scratch, name), []byte(content), 0o600); err != nil {
-			return err
-		}
+	if err := os.WriteFile(filepath.Join(scratch, "customize.sh"), []byte(customizeScript), 0o600); err != nil {
+		return err
 	}
 	args := []string{
 		"mmdebstrap", "--verbose", "--mode=root", "--format=directory", "--variant=apt",

@@ -31,7 +31,7 @@ var entryPattern = regexp.MustCompile(`^[a-z0-9][a-z0-9-]*-[0-9a-f]{16}$`)
 
 // pruneImages spares the current images, which take minutes and a network to build again.
 func (s *Store) pruneImages() {
-	var current []string
+	current := []string{interpreterPackagesEntry()}
 	for _, name := range Names() {
 		current = append(current, imageEntry(name))
 	}

@@ -12,6 +12,7 @@ import (
 
 	"github.com/yurt-sandbox/yurt/internal/fault"
 	"github.com/yurt-sandbox/yurt/internal/guest"
+	"github.com/yurt-sandbox/yurt/internal/interpreter"
 )
 
 // suite is the Debian release that the built-in templates are made of.
@@ -47,11 +48,22 @@ var recipes = map[string][]string{
 		"python-is-python3", "python3", "python3-dev", "python3-pip", "python3-venv",
 		"nodejs", "npm",
 	}),
+	// These go onto a copy of base's disk.
+	interpreter.Template: {
+		"python3-ipykernel", "node-acorn",
+		"python3-matplotlib", "python3-openpyxl", "python3-pandas", "python3-requests", "python3-scipy", "python3-seaborn",
+	},
 }
 
 // settings has those of the built-in templates that have any. They are in the key of a
 // template's snapshots and not of its image, so a change costs only a boot.
-var settings = map[string]guest.Settings{}
+var settings = map[string]guest.Settings{
+	interpreter.Template: {
+		Start: []string{interpreter.Program},
+		// The answer comes once the kernels are warm.
+		Ready: []string{"curl", "-fsS", "--retry", "60", "--retry-delay", "2", "--retry-connrefused", fmt.Sprintf("http://127.0.0.1:%d/health", interpreter.Port)},
+	},
+}
 
 // Names lists the built-in templates.
 func Names() []string { return slices.Sorted(maps.Keys(recipes)) }
@@ -66,6 +78,9 @@ func Check(name string) error {
 
 // imageEntry names the image that the template's recipe gives.
 func imageEntry(name string) string {
+	if name == interpreter.Template {
+		return interpreterEntry()
+	}
 	return entryName(name, runtime.GOARCH, suite, recipes[name], dpkgOptions, customizeScript, bootModules)
 }
 

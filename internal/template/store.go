@@ -18,6 +18,7 @@ import (
 
 	"github.com/yurt-sandbox/yurt/internal/fault"
 	"github.com/yurt-sandbox/yurt/internal/guest"
+	"github.com/yurt-sandbox/yurt/internal/interpreter"
 	"github.com/yurt-sandbox/yurt/internal/vmm"
 )
 
@@ -174,6 +175,9 @@ func (s *Store) image(ctx context.Context, name string, progress func(string)) (
 	waiting := func() { progress("waiting for its image, which is being built") }
 	image, err := s.images.ensure(ctx, imageEntry(name), waiting, func(out, scratch string) error {
 		s.pruneImages()
+		if name == interpreter.Template {
+			return s.buildInterpreter(ctx, out, scratch, progress)
+		}
 		return buildImage(ctx, recipes[name], out, scratch, progress)
 	})
 	if err != nil {

@@ -61,6 +61,9 @@ func (s *service) launch(w http.ResponseWriter, r *http.Request, request guest.L
 		if env, err = s.expectCA(); err != nil {
 			return err
 		}
+		if err := s.runner.ShareEnv(guest.EnvFile); err != nil {
+			return err
+		}
 	}
 	return json.NewEncoder(w).Encode(launch.Template(ctx, s.runner, request, env))
 }

@@ -48,6 +48,7 @@ type Runner struct {
 	mu            sync.Mutex
 	user, workDir string
 	env           map[string]string
+	envFile       string // see ShareEnv
 }
 
 // New returns a Runner. From here on the program's children are reaped by this package.
@@ -68,7 +69,7 @@ func (r *Runner) AddEnv(env map[string]string) error {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	maps.Copy(r.env, env)
-	return nil
+	return r.writeEnv()
 }
 
 // Env returns a copy of the sandbox's environment.

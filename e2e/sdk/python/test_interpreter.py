@@ -1,0 +1,300 @@
+"""The code interpreter, through its own SDK. The tests share one sandbox."""
+
+import base64
+import json
+import os
+import time
+from collections.abc import Iterator
+from typing import Any
+
+import pytest
+from e2b import NotFoundException, SandboxException, TimeoutException
+from e2b_code_interpreter import AsyncSandbox, Execution, Sandbox
+from support import PATIENCE, api, eventually, routes, sh
+
+SLOW = {"request_timeout": PATIENCE}
+ODD = 'it\'s "$HOME" `id`\n\t日本!'
+# A cell in each language that prints the variable V.
+PRINT_V = {
+    "python": "import os; print(os.environ.get('V', 'unset'))",
+    "bash": 'echo "${V-unset}"',
+    "javascript": "console.log(process.env.V ?? 'unset')",
+}
+
+
+@pytest.fixture(scope="module")
+def box() -> Iterator[Sandbox]:
+    """The Go test makes the sandbox, with the variable GIVEN."""
+    yield Sandbox.connect(os.environ["INTERPRETER_ID"], **SLOW)
+
+
+def run(box: Sandbox, code: str, language: str | None = None, **more: Any) -> Execution:
+    execution = box.run_code(code, language=language, **more)
+    assert execution.error is None, execution.error.traceback
+    return execution
+
+
+def printed(box: Sandbox, code: str, language: str | None = None, **more: Any) -> str:
+    return "".join(run(box, code, language, **more).logs.stdout).removesuffix("\n")
+
+
+def test_starts_warm_and_clean(box: Sandbox) -> None:
+    assert box.get_info().memory_mb > 900
+    first = run(box, "import sys; 'pandas' in sys.modules and 'pandas' not in dir()")
+    assert (first.text, first.execution_count) == ("True", 1)
+    for language in ("bash", "js"):
+        assert run(box, "true", language).execution_count == 1
+
+
+def test_state_and_values(box: Sandbox) -> None:
+    assert run(box, "x = 41").results == []
+    assert run(box, "x + 1").text == "42"
+    assert run(box, "'a\u2028' and 'word'").text == "word"
+    assert run(box, "{'a': [1, None]}").results[0].json == {"a": [1, None]}
+    assert run(box, "[float('nan'), object]").results[0].json is None
+    assert run(box, "import asyncio; await asyncio.sleep(0, 7)").text == "7"
+    assert printed(box, "print('a\u2028b')") == "a\u2028b"
+    assert printed(box, "print('\\ud800')") == "\ud800"
+    assert printed(box, "!pwd").strip() == "/home/user"
+
+
+@pytest.mark.parametrize(
+    "language, code",
+    [
+        ("python", "print('a')\nwhile not __import__('os').path.exists('{}'): pass"),
+        ("bash", "echo a; until [ -e {} ]; do sleep .1; done"),
+        ("js", "console.log('a'); while (!require('fs').existsSync('{}'));"),
+    ],
+)
+def test_output_streams(box: Sandbox, language: str, code: str) -> None:
+    """The cell ends only once its client has answered what it printed."""
+    path = f"/tmp/heard-{language}"
+    heard = {"on_stdout": lambda _: box.files.write(path, "")}
+    assert printed(box, code.format(path), language, **heard) == "a"
+
+
+def test_rich_results(box: Sandbox) -> None:
+    [plot] = run(
+        box, "import matplotlib.pyplot as plt; plt.plot([1, 3]); plt.show()"
+    ).results
+    assert base64.b64decode(plot.png).startswith(b"\x89PNG") and not plot.is_main_result
+    frame = (
+        "pd.DataFrame({'n': [1.5, None], 'day': pd.to_datetime(['2020-01-02', None])})"
+    )
+    [table] = run(box, f"import pandas as pd; {frame}").results
+    assert table.data == {"n": [1.5, None], "day": ["2020-01-02T00:00:00", None]}
+    assert "<table" in table.html and table.is_main_result
+    html, other = run(
+        box,
+        "from IPython.display import HTML\n"
+        "display(HTML('<b>a</b>')); display({'x/y': 'z'}, raw=True)",
+    ).results
+    assert (html.html, other.extra) == ("<b>a</b>", {"x/y": "z"})
+
+
+@pytest.mark.parametrize(
+    "language, code, name, value, trace",
+    [
+        ("python", "def f(): 1 / 0\nf()", "ZeroDivisionError", "by zero", "def f()"),
+        ("python", "exit(3)", "SystemExit", "3", "3"),
+        ("python", "1 +", "SyntaxError", "invalid syntax", "1 +"),
+        ("python", "input()", "StdinNotImplementedError", "input", "input()"),
+        ("bash", "cat; (exit 3)", "ExitStatus", "3", "3"),
+        ("js", "1\nthrow new RangeError('far')", "RangeError", "far", ":2:"),
+        ("js", "let let let", "SyntaxError", "", "SyntaxError"),
+    ],
+)
+def test_errors(
+    box: Sandbox, language: str, code: str, name: str, value: str, trace: str
+) -> None:
+    error = box.run_code(code, language=language).error
+    assert error and error.name == name and value in error.value
+    assert trace in error.traceback and "\x1b" not in error.traceback
+
+
+def test_bash(box: Sandbox) -> None:
+    run(
+        box,
+        "cd /usr; greet() { echo \"hi $1!\"; }; declare -A m=([k]=v); PS1='> '",
+        "bash",
+    )
+    logs = run(box, "greet $PWD${m[k]}; printf oops >&2", "bash").logs
+    assert (logs.stdout, logs.stderr) == (["hi /usrv!\n"], ["oops"])
+    assert "status 4" in box.run_code("exit 4", language="bash").error.value
+    assert printed(box, "pwd", "bash") == "/home/user"
+
+
+def test_javascript(box: Sandbox) -> None:
+    run(
+        box,
+        "import { join } from 'node:path'\nconst { a, b: [c] } = { a: 1, b: [2] }",
+        "js",
+    )
+    run(box, "const a = twice(5); function twice(n) { return 2 * n }; class K {}", "js")
+    [result] = run(
+        box, "({ sum: await (a + twice(c)), at: join(K.name, 'x') })", "js"
+    ).results
+    assert result.json == {"sum": 14, "at": "K/x"}
+    run(
+        box,
+        "const crypto = require('crypto'); function four() { return twice(2) }",
+        "js",
+    )
+    again = "function twice() { return typeof crypto.createHash }; four()"
+    assert run(box, again, "js").text == "function"
+    assert run(box, "console.error('oops')", "js").logs.stderr == ["oops\n"]
+
+
+@pytest.mark.parametrize("language", PRINT_V)
+def test_environment(box: Sandbox, language: str) -> None:
+    def value(name: str, **more: Any) -> str:
+        return printed(box, PRINT_V[language].replace("V", name), language, **more)
+
+    assert value("GIVEN", envs={"GIVEN": ODD}) == ODD
+    assert value("GIVEN") == "at create"
+    assert (value("ONCE", envs={"ONCE": "1"}), value("ONCE")) == ("1", "unset")
+    assert value("E2B_SANDBOX_ID") == box.sandbox_id
+
+
+def test_https_with_a_credential(box: Sandbox) -> None:
+    url = os.environ["PRIVATE_URL"]
+    for language, code in {
+        "python": f"import requests; print(requests.get('{url}').text)",
+        "bash": f"curl -sS {url}",
+        "js": f"console.log(await (await fetch('{url}')).text())",
+    }.items():
+        assert printed(box, code, language) == "authenticated"
+
+
+@pytest.mark.parametrize(
+    "language, keep, endless, read",
+    [
+        ("python", "kept = 7", "import time; time.sleep(1000)", "print(kept)"),
+        ("python", "kept = 7", "while True: print('x' * 1000)", "print(kept)"),
+        (
+            "python",
+            "kept = 7",
+            "await __import__('asyncio').sleep(1000)",
+            "print(kept)",
+        ),
+        ("bash", "kept=7", "f() { sleep 1000; }; while :; do f; done", "echo $kept"),
+        ("js", "let kept = 7", "for (;;);", "console.log(kept)"),
+        ("js", "let kept = 7", "await new Promise(() => {})", "console.log(kept)"),
+    ],
+)
+def test_answers_after_a_timeout(
+    box: Sandbox, language: str, keep: str, endless: str, read: str
+) -> None:
+    run(box, keep, language)
+    with pytest.raises(TimeoutException):
+        box.run_code(endless, language=language, timeout=2, envs={"V": "left"})
+    assert printed(box, read, language) == "7"
+    assert (
+        printed(box, PRINT_V.get(language, PRINT_V["javascript"]), language) == "unset"
+    )
+
+
+def test_a_slow_client_loses_nothing(box: Sandbox) -> None:
+    delays = iter([3])
+    slowly = {"on_stdout": lambda _: time.sleep(next(delays, 0))}
+    code = "for i in range(300): print(i, 'x' * 100_000, flush=True)"
+    lines = printed(box, code, **slowly).splitlines()
+    assert lines == [f"{i} {'x' * 100_000}" for i in range(300)]
+
+
+def test_contexts(box: Sandbox) -> None:
+    run(box, "mine = 1")
+    context = box.create_code_context(cwd="/tmp", **SLOW)
+    assert (context.language, context.cwd) == ("python", "/tmp")
+    listed = {c.id: c.language for c in box.list_code_contexts()}
+    assert context.id in listed and set(listed.values()) == set(PRINT_V)
+    probe = (
+        "import os; print('mine' in dir(), os.getcwd(), os.environ['GIVEN']); mine = 2"
+    )
+    assert printed(box, probe, context=context) == "False /tmp at create"
+    box.restart_code_context(context)
+    assert printed(box, probe, context=context) == "False /tmp at create"
+
+    death = box.run_code("os.kill(os.getpid(), 9)", context=context).error
+    assert death.name == "KernelDied"
+    assert printed(box, probe, context=context) == "False /tmp at create"
+
+    deaf = "import signal, time; signal.signal(2, signal.SIG_IGN); time.sleep(1000)"
+    with pytest.raises(TimeoutException):
+        box.run_code(deaf, context=context, timeout=2)
+    after = run(box, "'mine' in dir()", context=context)
+    assert after.text == "False" and "state is lost" in after.logs.stderr[0]
+
+    box.remove_code_context(context)
+    with pytest.raises(NotFoundException):
+        box.run_code("1", context=context)
+    assert run(box, "mine").text == "1"
+
+
+def test_refusals(box: Sandbox) -> None:
+    for call, cause in [
+        (lambda: box.run_code("1", language="r"), "not supported by yurt"),
+        (lambda: box.create_code_context(language="java"), "not supported by yurt"),
+        (lambda: box.create_code_context(cwd="/nowhere"), "/nowhere"),
+        (lambda: box.run_code("1", envs={"A=B": ""}), "A=B"),
+    ]:
+        with pytest.raises(SandboxException, match=cause):
+            call()
+
+
+def test_running_code_needs_the_token(box: Sandbox) -> None:
+    for headers in routes(box, 49999):
+        body = json.dumps({"code": "1"})
+        assert api("POST", "/execute", headers=headers, content=body).status_code == 401
+
+
+@pytest.mark.anyio
+async def test_async(box: Sandbox) -> None:
+    same = await AsyncSandbox.connect(box.sandbox_id, **SLOW)
+    assert (await same.run_code("6 * 7")).text == "42"
+
+
+def test_pause_resume_and_fork(box: Sandbox) -> None:
+    draws = [
+        ("python", "print(kept, random.random())"),
+        ("python", "print(kept, numpy.random.random())"),
+        ("bash", "echo $kept $RANDOM$RANDOM$RANDOM"),
+        ("js", "console.log(kept, Math.random())"),
+    ]
+    run(box, "import numpy, random; kept = 8")
+    run(box, "kept=8; : $RANDOM", "bash")
+    run(box, "kept = 8; Math.random()", "js")
+    assert box.pause(**SLOW)
+    box.connect(timeout=1800, **SLOW)
+    forks = box.fork(count=2, timeout=1800, **SLOW)
+    try:
+        for language, code in draws:
+            seen = [printed(each, code, language).split() for each in (box, *forks)]
+            assert [kept for kept, _ in seen] == ["8"] * 3
+            assert len({number for _, number in seen}) == 3, code
+        own_id = printed(forks[0], "echo $E2B_SANDBOX_ID", "bash")
+        assert own_id == forks[0].sandbox_id
+    finally:
+        for fork in forks:
+            fork.kill()
+
+
+def test_clones_of_the_template_differ() -> None:
+    def draw() -> list[str]:
+        with Sandbox.create(**SLOW) as clone:
+            code = "import numpy, random; print(random.random(), numpy.random.random())"
+            return printed(clone, code).split()
+
+    assert len({*draw(), *draw()}) == 4
+
+
+def test_the_server_comes_back(box: Sandbox) -> None:
+    before = {context.id for context in box.list_code_contexts()}
+    sh(box, "pkill -x python3")
+
+    def is_back() -> bool:
+        reply = api("GET", "/contexts", headers=routes(box, 49999)[1])
+        return reply.is_success and reply.json()[0]["id"] not in before
+
+    eventually(is_back)
+    assert printed(box, "echo $GIVEN", "bash") == "at create"

@@ -1,0 +1,49 @@
+#!/bin/sh
+# Installs packages on a root disk: extend.sh DISK PACKAGE...
+# It runs in namespaces of its own, in a directory that has apt.conf and sources.list.
+set -eu
+disk=$1
+shift
+root=$PWD/root
+
+# Sparse room for the packages, and for their inodes.
+truncate --size=+1G "$disk"
+resize2fs -f "$disk"
+mkdir root
+mount -o loop,noinit_itable "$disk" root
+mount -t proc proc root/proc
+for dir in tmp var/cache/apt var/lib/apt/lists var/log; do
+	mkdir -p "discard/$dir"
+	mount --bind "discard/$dir" "root/$dir"
+done
+mkdir -p root/var/cache/apt/archives/partial root/var/lib/apt/lists/partial root/var/log/apt root/tmp/bin
+chmod 1777 root/tmp
+
+# Each package would compile its own bytecode, on one CPU. It is compiled below, on all.
+ln -s /usr/bin/true root/tmp/bin/py3compile
+
+# The host's apt does the fetching, so none of its settings enters the disk.
+cat >>apt.conf <<CONF
+Dir "$root";
+Dir::Etc::sourcelist "$PWD/sources.list";
+Dir::State::status "$root/var/lib/dpkg/status";
+Acquire::Languages "none";
+APT::Install-Recommends "false";
+APT::Sandbox::User "root";
+DPkg::Chroot-Directory "$root";
+DPkg::Path "/tmp/bin:/usr/sbin:/usr/bin";
+DPkg::Use-Pty "false";
+DPkg::Options {
+	"--path-exclude=/usr/lib/python3/dist-packages/pandas/tests/*";
+	"--path-exclude=/usr/lib/python3/dist-packages/scipy/*/tests/*";
+	"--path-exclude=/usr/lib/python3/dist-packages/sympy/*/tests/*";
+};
+CONF
+export APT_CONFIG="$PWD/apt.conf" DEBIAN_FRONTEND=noninteractive
+apt-get update --error-on=any
+apt-get install --yes "$@"
+
+# An emulated guest would take minutes over these.
+chroot root python3 -m compileall -q -j 0 -x '/(tests|debugpy|jedi|typeshed)/' /usr/lib/python3/dist-packages
+chroot --userspec=user:user root env HOME=/home/user python3 -c 'import matplotlib.font_manager'
+umount --recursive root
