@@ -60,7 +60,7 @@ func (t *translator) command() []string {
 }
 
 // shellToken matches blanks, or a piece of a command whose end is certain without a shell's parser.
-var shellToken = regexp.MustCompile(strings.ReplaceAll(`^(?:[ \t]+|\\.|'[^']*'|\$\{[^}'"\\$~]*\}|\$[\w(?@*#!$]|\[[ \t]|[^ \t\\'"$\[~]+`+
+var shellToken = regexp.MustCompile(strings.ReplaceAll(`^(?:[ \t]+|\\.|'[^']*'|\$\{[^}'"\\$~]*\}|\$[\w(?@*#!$]|\[[ \t]+|\[[\w,.-]*\]|[^ \t\\'"$\[~]+`+
 	`|"(?:[^"\\$~]|\\.|\$[\w?@*#!$]|\$\{[^}'"\\$~]*\}|\$\([^()'"\\$~]*\))*")`, "~", "`"))
 
 // squeeze leaves one space between a command's words, so that how its lines are broken and indented
@@ -72,8 +72,8 @@ func squeeze(line string) string {
 		if token == "" {
 			return out.String() + line
 		}
-		if line = line[len(token):]; token[0] == ' ' || token[0] == '\t' {
-			token = " "
+		if line = line[len(token):]; strings.TrimLeft(token, "[ \t") == "" {
+			token = strings.TrimRight(token, " \t") + " "
 		}
 		out.WriteString(token)
 	}

@@ -75,7 +75,9 @@ func writeDisk(ctx context.Context, out *os.File, limit int64, fill func(*tree) 
 		return cause
 	}
 	switch {
-	case err == nil || isHosts(err):
+	case err == nil:
+		return padInodeBitmaps(out)
+	case isHosts(err):
 		return err
 	case strings.Contains(err.Error(), "disk exceeded maximum size"): // its type is not exported
 		return tooLarge(limit)
