@@ -118,8 +118,12 @@ func parse(r io.Reader) (*parser.Result, error) {
 		return nil, unsupported("the Dockerfile's syntax, %.100q, is not supported; only docker/dockerfile is", syntax)
 	}
 	parsed, err := parser.Parse(bytes.NewReader(text))
+	hint := ""
+	if err != nil && strings.Contains(err.Error(), "unterminated heredoc") {
+		hint = "; end it with a line that has its name alone, with no space before or after"
+	}
 	if located, ok := errors.AsType[*parser.LocationError](err); ok && len(located.Locations) > 0 && len(located.Locations[0]) > 0 {
-		return nil, invalid("Dockerfile line %d: %.300v", max(located.Locations[0][0].Start.Line, 1), err)
+		return nil, invalid("Dockerfile line %d: %.300v%s", max(located.Locations[0][0].Start.Line, 1), err, hint)
 	} else if err != nil {
 		return nil, invalid("the Dockerfile is not valid: %.300v", err)
 	}

@@ -146,7 +146,7 @@ func TestRefusalsNameTheLine(t *testing.T) {
 		"RUN []":                         "line 2: RUN needs an argument",
 		"ENV A":                          "line 2: ENV must have two arguments",
 		`ENV A="open`:                    "line 2: failed to process",
-		"RUN <<EOF\ntrue":                "line 2: unterminated heredoc",
+		"RUN <<EOF\ntrue":                "line 2: unterminated heredoc; end it with",
 		"ENV A=$HOME\nCOPY $A /":         "line 3: \"$A\" is needed before the build starts, but the Dockerfile does not set HOME",
 		"COPY <<EOF /a\n$PATH\nEOF":      "write <<'EOF'",
 		"COPY missing /":                 `line 2: "missing" is not in the context`,

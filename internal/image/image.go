@@ -111,7 +111,19 @@ func (i *Image) WriteDisk(ctx context.Context, out *os.File, limit int64) error 
 func WriteTop(ctx context.Context, changes io.Reader, out *os.File, limit int64) error {
 	return writeDisk(ctx, out, limit, func(t *tree) error {
 		t.overlay = true
-		return within("the sandbox's changes", t.apply(ctx, t.budget.meter(ctx, changes)))
+		metered := t.budget.meter(ctx, changes)
+		// No digest vouches for these bytes, so an archive that stops between two files must not pass for a whole one.
+		err := t.apply(ctx, readerFunc(func(p []byte) (int, error) {
+			n, err := metered.Read(p)
+			if n == 0 && err == io.EOF {
+				err = io.ErrUnexpectedEOF
+			}
+			return n, err
+		}))
+		if err == nil { // the sender may report a failure last
+			_, err = io.Copy(io.Discard, metered)
+		}
+		return within("the sandbox's changes", err)
 	})
 }
 

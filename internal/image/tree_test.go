@@ -100,9 +100,11 @@ func TestTopIsAnOverlayLayer(t *testing.T) {
 	d.wantStat(t, "plain", "!opaque")
 	d.wantStat(t, "etc", "!opaque")
 	d.wantStat(t, "f", "regular")
-	must(top(t, nil))
+	must(top(t, tarOf()))
 
-	_, err := top(t, tarOf("l->/etc", "l/passwd"))
+	_, err := top(t, tarOf("a", "b")[:512])
+	wantFault(t, err, fault.Invalid, "cut short")
+	_, err = top(t, tarOf("l->/etc", "l/passwd"))
 	wantFault(t, err, fault.Invalid, "not a directory")
 	_, err = top(t, tarOf(".wh.a", "b=>a"))
 	wantFault(t, err, fault.Invalid, "hard link")
