@@ -37,7 +37,8 @@ func IsAgentPort(port int) bool { return port == ControlPort || port == EnvdPort
 const DefaultUser = "user"
 
 // EnvFile has the sandbox's environment as a JSON object, for a template's start command, which began without it.
-const EnvFile = "/run/yurt/env.json"
+// It is in memory, so that no export or diff has it and a full disk does not matter.
+const EnvFile = "/dev/yurt/env.json"
 
 // ModulesDir is where the initramfs holds the kernel modules that the agent loads, in the order of their names.
 const ModulesDir = "/yurt-modules"

@@ -5,7 +5,7 @@ import os
 from pathlib import Path
 
 # The guest's agent keeps both up to date.
-ENV_FILE = Path("/run/yurt/env.json")
+ENV_FILE = Path("/dev/yurt/env.json")
 MACHINE_ID_FILE = Path("/etc/machine-id")
 
 Env = dict[str, str]
