@@ -4,6 +4,7 @@ import os
 import re
 import secrets
 import shlex
+from contextlib import suppress
 from typing import Any
 
 from .sandbox import Env
@@ -63,8 +64,5 @@ class BashKernel(WrapperKernel):
 
     def on_interrupt(self, child: Child) -> None:
         # The shell may have been reading that very line. A buffered write cannot be entered twice.
-        if child.process.poll() is None:
-            try:
-                self.ask_for_status(child)
-            except RuntimeError:
-                pass
+        with suppress(RuntimeError):
+            self.ask_for_status(child)

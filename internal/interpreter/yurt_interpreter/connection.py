@@ -26,11 +26,13 @@ class Connection:
     def __init__(self, process: KernelProcess) -> None:
         self._process = process
         self.exited = process.connect()
-        self._heard = asyncio.Event()
+        self._heard: asyncio.Future[None] = asyncio.Future()
         self._request = ""
         self._listener: Listener | None = None
         self._idle: asyncio.Future[None] = asyncio.Future()
         self._reader = asyncio.create_task(self._read())
+        # A kernel that cannot be understood would keep its callers waiting for ever.
+        self._reader.add_done_callback(lambda _: process.signal(signal.SIGKILL))
         self.exited.add_done_callback(self._close)
 
     def _close(self, _: object) -> None:
@@ -41,7 +43,8 @@ class Connection:
         """Reads between cells too, or a thread that prints would hold up the kernel."""
         while True:
             message = await self._process.receive()
-            self._heard.set()
+            if not self._heard.done():
+                self._heard.set_result(None)
             if message["about"] == self._request and not self._idle.done():
                 if message.get("execution_state") == "idle":
                     self._idle.set_result(None)
@@ -58,19 +61,9 @@ class Connection:
 
     async def ready(self) -> None:
         """Waits until what the kernel publishes arrives here."""
-
-        async def heard() -> None:
-            await self._heard.wait()
-
-        while not self._heard.is_set():
-            if self.exited.done():
-                raise KernelDied(self.exited.result())
+        while not await self._wait(self._heard, 0):
             await self._process.send("kernel_info_request", {}, {})
-            waiter = asyncio.create_task(heard())
-            try:
-                await self._wait(waiter, 1)
-            finally:
-                waiter.cancel()
+            await self._wait(self._heard, 1)
 
     async def execute(self, code: str, env: Env, listener: Listener | None) -> None:
         """Runs a cell to its end. One that has no listener is not counted."""

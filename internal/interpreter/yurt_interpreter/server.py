@@ -11,7 +11,7 @@ from tornado.web import Application, RequestHandler
 
 from .connection import KernelDied
 from .contexts import Contexts, Refusal
-from .events import Event
+from .events import Event, error_event
 from .process import KernelProcess
 from .sandbox import Env
 
@@ -119,9 +119,12 @@ class Execute(Handler):
         while not self.cell.done():
             await self.emit({"type": "keepalive"})
             await asyncio.wait([self.cell], timeout=KEEPALIVE_SECONDS)
-        with suppress(asyncio.CancelledError, KernelDied):
-            self.cell.result()
-            await self.emit({"type": "end_of_execution"})
+        if self.cell.cancelled():
+            return
+        # It is too late for a status, and a reply that just ended would look like success.
+        if error := self.cell.exception():
+            await self.emit(error_event(type(error).__name__, str(error)))
+        await self.emit({"type": "end_of_execution"})
 
     async def emit(self, event: Event) -> None:
         """Waits until the client has taken the line."""
