@@ -115,7 +115,7 @@ func WriteTop(ctx context.Context, changes io.Reader, out *os.File, limit int64)
 		// No digest vouches for these bytes, so an archive that stops between two files must not pass for a whole one.
 		err := t.apply(ctx, readerFunc(func(p []byte) (int, error) {
 			n, err := metered.Read(p)
-			if n == 0 && err == io.EOF {
+			if n == 0 && errors.Is(err, io.EOF) {
 				err = io.ErrUnexpectedEOF
 			}
 			return n, err

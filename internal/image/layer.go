@@ -5,6 +5,7 @@ import (
 	"context"
 	"crypto/sha256"
 	"encoding/hex"
+	"errors"
 	"fmt"
 	"hash"
 	"io"
@@ -64,7 +65,7 @@ func decompress(stored io.Reader) (io.ReadCloser, error) {
 	buffered := bufio.NewReaderSize(stored, 256<<10)
 	start, err := buffered.Peek(len(zstdMagic))
 	switch {
-	case err != nil && err != io.EOF:
+	case err != nil && !errors.Is(err, io.EOF):
 		return nil, err
 	case !isCompressed(start):
 		return io.NopCloser(buffered), nil

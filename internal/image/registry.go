@@ -126,7 +126,7 @@ func (r *registry) get(ctx context.Context, path, accept string, use func(io.Rea
 	}
 	return use(readerFunc(func(p []byte) (int, error) {
 		n, err := response.Body.Read(p)
-		if err != nil && err != io.EOF {
+		if err != nil && !errors.Is(err, io.EOF) {
 			err = r.explain(ctx, err)
 		}
 		return n, err

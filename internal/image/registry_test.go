@@ -98,11 +98,12 @@ func TestPullNamesTheCause(t *testing.T) {
 		}
 	}
 	toHTTP := func(w http.ResponseWriter, request *http.Request) {
-		if request.URL.Scheme != "https" {
+		switch {
+		case request.URL.Scheme != "https":
 			t.Errorf("asked for %s", request.URL)
-		} else if request.URL.Path != "/v2/" {
+		case request.URL.Path != "/v2/":
 			http.Redirect(w, request, "http://cdn.test/x", http.StatusFound)
-		} else if request.URL.Host == "localhost:5000" { // for which the library would try HTTP next
+		case request.URL.Host == "localhost:5000": // for which the library would try HTTP next
 			w.WriteHeader(http.StatusTeapot)
 		}
 	}

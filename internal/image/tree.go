@@ -20,9 +20,9 @@ const (
 
 // What one disk may cost the host. Entries that a later layer removes count too.
 const (
-	maxEntries  = 1_000_000
+	maxEntries  = 500_000
 	maxMetadata = 128 << 20 // bytes of names, link targets and attributes
-	maxSteps    = 64 * maxEntries
+	maxSteps    = 128 * maxEntries
 )
 
 const (

@@ -152,7 +152,7 @@ func TestSizeIsBounded(t *testing.T) {
 	}
 
 	for want, pick := range map[string]func(*tree) *budget{
-		"1000000 files":    func(t *tree) *budget { return t.entries },
+		"500000 files":     func(t *tree) *budget { return t.entries },
 		"names, links":     func(t *tree) *budget { return t.metadata },
 		"deep directories": func(t *tree) *budget { return t.steps },
 	} {
