@@ -1,10 +1,12 @@
 package e2b
 
 import (
+	"cmp"
 	"encoding/json"
 	"errors"
 	"io"
 	"net/http"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -54,16 +56,28 @@ func (a *adapter) controlRoutes() *http.ServeMux {
 		"POST /sandboxes/{id}/fork":            a.fork,
 		"POST /sandboxes/{id}/snapshots":       a.createSnapshot,
 		"GET /snapshots":                       a.listSnapshots,
-		"DELETE /templates/{id}":               a.deleteSnapshot,
+
+		"POST /v3/templates":                        a.requestBuild,
+		"GET /templates/{id}/files/{hash}":          a.uploadLink,
+		"POST /v2/templates/{id}/builds/{build}":    a.startBuild,
+		"GET /templates/{id}/builds/{build}/status": a.buildStatus,
+		"GET /templates":                            a.listAllTemplates,
+		"GET /v2/templates":                         a.listTemplates,
+		"GET /v2/templates/{id}":                    a.getTemplate,
+		"GET /templates/{id}/{part}":                a.templatePart,
+		"POST /templates/tags":                      a.assignTags,
+		"DELETE /templates/tags":                    a.removeTags,
+		"DELETE /templates/{id}":                    a.deleteEither,
 	} {
 		mux.Handle(pattern, a.authenticated(serve))
 	}
+	mux.HandleFunc("PUT "+uploadRoute, a.putUpload)
 	// A 404 would pass for "no such sandbox" or "no such template", so what is missing says so.
 	for feature, patterns := range map[string][]string{
-		"managing templates":          {"/templates", "DELETE /templates/tags", "/templates/", "/v2/templates", "/v2/templates/", "/v3/templates", "/default-templates"},
+		"publishing a template; the operator builds shared ones": {"PATCH /templates/{id}", "PATCH /v2/templates/{id}"},
 		"volumes":                     {"/volumes", "/volumes/", "/volumecontent/"},
 		"teams; an API key is enough": {"/teams", "/teams/"},
-		"":                            {"/sandboxes", "/sandboxes/", "/secrets", "/secrets/", "/snapshots", "/v2/", "/v3/", "/unstable/", "/events/"},
+		"":                            {"/sandboxes", "/sandboxes/", "/secrets", "/secrets/", "/snapshots", "/templates", "/templates/", "/default-templates", "/v2/", "/v3/", "/unstable/", "/events/"},
 	} {
 		for _, pattern := range patterns {
 			mux.HandleFunc(pattern, func(w http.ResponseWriter, r *http.Request) {
@@ -124,6 +138,27 @@ func (c call) number(name string, absent int64) (int64, error) {
 		return 0, fault.New(fault.Invalid, "%s must be a whole number that is not negative", name)
 	}
 	return n, nil
+}
+
+// words reads a query parameter that may be repeated, or hold several values with commas between them.
+func (c call) words(name string) []string {
+	return strings.FieldsFunc(strings.Join(c.URL.Query()[name], ","), func(r rune) bool { return r == ',' })
+}
+
+// replyWithPage takes all items, in the order of their keys. A page follows a key, so it is right even if items came or went since the last.
+func replyWithPage[Item any](c call, all []Item, key func(Item) string) error {
+	limit, err := c.number("limit", 0)
+	if err != nil {
+		return err
+	}
+	limit = min(cmp.Or(limit, service.MaxPageSize), service.MaxPageSize)
+	after := c.URL.Query().Get("nextToken")
+	all = slices.DeleteFunc(all, func(item Item) bool { return key(item) <= after })
+	if len(all) > int(limit) {
+		all = all[:limit]
+		c.w.Header().Set(nextTokenHeader, key(all[limit-1]))
+	}
+	return c.reply(http.StatusOK, all)
 }
 
 func (c call) reply(status int, body any) error {

@@ -5,6 +5,7 @@ package e2b
 
 import (
 	"context"
+	"io"
 	"log/slog"
 	"net/http"
 	"regexp"
@@ -17,6 +18,8 @@ import (
 	"github.com/yurt-sandbox/yurt/internal/guest"
 	"github.com/yurt-sandbox/yurt/internal/interpreter"
 	"github.com/yurt-sandbox/yurt/internal/node"
+	"github.com/yurt-sandbox/yurt/internal/recipe"
+	"github.com/yurt-sandbox/yurt/internal/snapshot"
 	"github.com/yurt-sandbox/yurt/vault"
 )
 
@@ -49,6 +52,18 @@ type Service interface {
 	GetSnapshot(ctx context.Context, c service.Caller, ref string) (service.Snapshot, error)
 	Snapshots(ctx context.Context, c service.Caller, r service.SnapshotsRequest) (service.SnapshotPage, error)
 	DeleteSnapshot(ctx context.Context, c service.Caller, ref string) error
+
+	NewBuild(ctx context.Context, c service.Caller, r service.BuildRequest) (service.Build, error)
+	HasUpload(ctx context.Context, c service.Caller, name recipe.Upload) (bool, error)
+	UploadTicket(ctx context.Context, c service.Caller, name recipe.Upload) (string, error)
+	PutUploadByTicket(ctx context.Context, ticket string, content io.Reader) error
+	StartBuild(ctx context.Context, c service.Caller, id string, r recipe.Recipe, login *service.RegistryLogin) (service.Build, error)
+	GetBuild(ctx context.Context, c service.Caller, id string) (service.Build, error)
+	BuildLog(ctx context.Context, c service.Caller, id string, offset, limit int) (service.Build, []snapshot.LogEntry, error)
+	Templates(ctx context.Context, c service.Caller) ([]service.Template, error)
+	GetTemplate(ctx context.Context, c service.Caller, ref string) (service.Template, error)
+	TagBuild(ctx context.Context, c service.Caller, ref string, tags []string) (service.Build, error)
+	RemoveTemplate(ctx context.Context, c service.Caller, ref string, shared bool) error
 
 	CreateKeySecret(ctx context.Context, c service.Caller, name string, value vault.Value, metadata map[string]string) (vault.KeySecretInfo, error)
 	UpdateKeySecret(ctx context.Context, c service.Caller, nameOrID string, value vault.Value, metadata map[string]string) (vault.KeySecretInfo, error)

@@ -5,7 +5,6 @@ import (
 	"net/http"
 	"net/url"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/yurt-sandbox/yurt/api/service"
@@ -19,7 +18,7 @@ func (a *adapter) listPage(c call) error {
 	if err != nil {
 		return err
 	}
-	if request.State, err = parseState(c.URL.Query()["state"]); err != nil {
+	if request.State, err = parseState(c.words("state")); err != nil {
 		return err
 	}
 	page, err := a.service.List(c.Context(), c.caller, request)
@@ -65,7 +64,7 @@ func listRequest(c call) (service.ListRequest, error) {
 	limit, limitErr := c.number("limit", 0)
 	metadata, metadataErr := parseMetadata(query.Get("metadata"))
 	request := service.ListRequest{
-		Metadata: metadata, Template: query.Get("template"), OldestFirst: query.Get("order") == "asc",
+		Metadata: metadata, Template: c.templateRef(query.Get("template")), OldestFirst: query.Get("order") == "asc",
 		Limit: int(min(limit, service.MaxPageSize)), Cursor: query.Get("nextToken"),
 	}
 	if !slices.Contains([]string{"", "asc", "desc"}, query.Get("order")) {
@@ -100,8 +99,7 @@ func parseMetadata(filter string) (map[string]string, error) {
 }
 
 // parseState gives "" for both states.
-func parseState(values []string) (service.State, error) {
-	states := strings.FieldsFunc(strings.Join(values, ","), func(r rune) bool { return r == ',' })
+func parseState(states []string) (service.State, error) {
 	for _, state := range states {
 		if state != "running" && state != "paused" {
 			return "", fault.New(fault.Invalid, "state must be running or paused")

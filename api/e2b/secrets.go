@@ -2,10 +2,8 @@ package e2b
 
 import (
 	"net/http"
-	"slices"
 	"time"
 
-	"github.com/yurt-sandbox/yurt/api/service"
 	"github.com/yurt-sandbox/yurt/vault"
 )
 
@@ -73,30 +71,12 @@ func (a *adapter) getSecret(c call) error {
 	return c.reply(http.StatusOK, body)
 }
 
-// listSecrets pages by name, so a page is right even if secrets were made or deleted since the last.
 func (a *adapter) listSecrets(c call) error {
-	limit, err := c.number("limit", 0)
-	if err != nil {
-		return err
-	}
-	if limit == 0 || limit > service.MaxPageSize {
-		limit = service.MaxPageSize
-	}
 	all, err := a.service.ListKeySecrets(c.Context(), c.caller)
 	if err != nil {
 		return err
 	}
-	after := c.URL.Query().Get("nextToken")
-	all = slices.DeleteFunc(all, func(info vault.KeySecretInfo) bool { return info.Name <= after })
-	if len(all) > int(limit) {
-		all = all[:limit]
-		c.w.Header().Set(nextTokenHeader, all[limit-1].Name)
-	}
-	page := make([]secret, len(all))
-	for i, info := range all {
-		page[i] = secretOf(info)
-	}
-	return c.reply(http.StatusOK, page)
+	return replyWithPage(c, convert(all, secretOf), func(s secret) string { return s.Name })
 }
 
 func (a *adapter) deleteSecret(c call) error {

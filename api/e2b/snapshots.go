@@ -1,6 +1,7 @@
 package e2b
 
 import (
+	"cmp"
 	"net/http"
 	"strings"
 
@@ -8,13 +9,6 @@ import (
 	"github.com/yurt-sandbox/yurt/internal/fault"
 	"github.com/yurt-sandbox/yurt/internal/snapshot"
 )
-
-const defaultTag = ":default"
-
-// snapshotRef turns E2B's [TEAM/]NAME[:TAG] into yurt's name or id. The team is the tenant, and the default tag is implied.
-func (c call) snapshotRef(name string) string {
-	return strings.TrimSuffix(strings.TrimPrefix(strings.ToLower(name), c.caller.Tenant+"/"), defaultTag)
-}
 
 type snapshotInfo struct {
 	ID    string   `json:"snapshotID"`
@@ -27,7 +21,7 @@ func (c call) snapshotInfo(s service.Snapshot) snapshotInfo {
 	for _, name := range s.Names {
 		full := c.caller.Tenant + "/" + name
 		if !strings.Contains(name, ":") {
-			full += defaultTag
+			full += ":" + defaultTag
 		}
 		if c.snapshotRef(full) == name {
 			info.ID, info.Names = full, append(info.Names, full)
@@ -90,26 +84,44 @@ func (a *adapter) deleteSnapshot(c call) error {
 	return c.done(a.service.DeleteSnapshot(c.Context(), c.caller, c.snapshotRef(c.PathValue("id"))))
 }
 
-// createFromEither takes r's template for a snapshot if no template has that name. Templates come
-// first, so that a snapshot cannot take the place of one and an ordinary create never reads the store.
+// isSnapshotID is false for a build's id, which has the same form.
+func isSnapshotID(ref string) bool { return snapshot.ValidID(ref) && !snapshot.IsBuild(ref) }
+
+func (a *adapter) hasSnapshot(c call, name string) (bool, error) {
+	ref := c.snapshotRef(name)
+	if snapshot.IsBuild(ref) {
+		return false, nil
+	}
+	_, err := a.service.GetSnapshot(c.Context(), c.caller, ref)
+	if code := fault.CodeOf(err); code == fault.SnapshotNotFound || code == fault.Unsupported {
+		return false, nil
+	}
+	return err == nil, err
+}
+
+// createFromEither takes r's template for a snapshot if no template has that name. Templates come first, so that a snapshot
+// cannot take the place of one. Only with a full name, which is a snapshot's id, is it the other way round.
 func (a *adapter) createFromEither(c call, r service.CreateRequest) (service.Created, error) {
-	ref := c.snapshotRef(r.Template)
-	if !snapshot.ValidID(ref) {
+	name, fromSnapshot := r.Template, r
+	r.Template, fromSnapshot.Template, fromSnapshot.Snapshot = c.baseRef(name), "", c.snapshotRef(name)
+	isSnapshot := isSnapshotID(fromSnapshot.Snapshot)
+	if !isSnapshot && c.isFullName(name) {
+		var err error
+		if isSnapshot, err = a.hasSnapshot(c, name); err != nil {
+			return service.Created{}, err
+		}
+	}
+	if !isSnapshot {
 		created, err := a.service.Create(c.Context(), c.caller, r)
 		// A repeat of a create from a snapshot finds its idempotency key taken by what looks like another request.
 		if code := fault.CodeOf(err); code != fault.TemplateNotFound && code != fault.Conflict {
 			return created, err
 		}
-		switch _, missing := a.service.GetSnapshot(c.Context(), c.caller, ref); fault.CodeOf(missing) {
-		case "":
-		case fault.SnapshotNotFound, fault.Unsupported:
-			return created, err
-		default:
-			return created, missing
+		if found, failure := a.hasSnapshot(c, name); !found {
+			return created, cmp.Or(failure, err)
 		}
 	}
-	r.Template, r.Snapshot = "", ref
-	return a.service.Create(c.Context(), c.caller, r)
+	return a.service.Create(c.Context(), c.caller, fromSnapshot)
 }
 
 type forkResult struct {

@@ -148,7 +148,6 @@ func TestTimeMachineAnswersAsTheSDKsExpect(t *testing.T) {
 		{nil, "GET /snapshots?name=a", "", 200, "[]", "[a a:v1]"},
 		{nil, "GET /snapshots?name=default/a:default", "", 200, "[]", "[a]"},
 		{nil, "DELETE /templates/default%2Fa%3Av1", "", 204, "", "delete a:v1"},
-		{nil, "DELETE /templates/tags", "", 400, unsupported, ""},
 	} {
 		m := &machine{sandbox: service.Sandbox{State: service.Running, VCPUs: 2}, stored: []string{"a", "a:v1", "ab", "base"}}
 		if test.given != nil {

@@ -171,7 +171,7 @@ test('secrets and network settings', async () => {
 test('what yurt lacks', async () => {
   await assert.rejects(sandbox.pause({ mode: 'filesystem' }), refusal(e2b.SandboxError))
   await assert.rejects(sandbox.createSnapshot({ mode: 'filesystem' }), refusal(e2b.SandboxError))
-  await assert.rejects(e2b.Template.build(e2b.Template().fromBaseImage(), 'name'), refusal(e2b.BuildError))
+  await assert.rejects(e2b.Template.build(e2b.Template().fromTemplate('mcp-gateway'), 'refused'), refusal(e2b.BuildError))
   await assert.rejects(e2b.Volume.create('name'), refusal(e2b.VolumeError))
 })
 

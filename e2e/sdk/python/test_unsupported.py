@@ -11,7 +11,6 @@ from e2b import (
     Secret,
     SecretException,
     Template,
-    TemplateException,
     Volume,
     VolumeException,
 )
@@ -40,24 +39,19 @@ def test_options_of_create(options: dict[str, Any]) -> None:
         Sandbox.create(**options)
 
 
-def build(builder: Callable[..., object]) -> object:
-    return builder(Template().from_base_image(), "name")
-
-
+BASE = Template().from_base_image()
+ECR = Template().from_aws_registry("registry.example/app", "id", "key", "region")
 CALLS: dict[str, tuple[type[Exception], Callable[[Sandbox], object]]] = {
     "pause": (SandboxException, lambda s: s.pause(mode="filesystem")),
     "set_paused_retention": (SandboxException, lambda s: s.set_paused_retention(3600)),
     "reboot": (SandboxException, lambda s: s.connect(on_resume="reboot")),
     "resize": (SandboxException, lambda s: s.connect(on_resume={"cpu_count": 7})),
     "snapshot": (SandboxException, lambda s: s.create_snapshot(mode="filesystem")),
-    "build": (BuildException, lambda _: build(Template.build)),
-    "build_in_background": (
+    "max_size": (
         BuildException,
-        lambda _: build(Template.build_in_background),
+        lambda _: Template.build(BASE, "refused", max_cpu_count=4),
     ),
-    "template_exists": (TemplateException, lambda _: Template.exists("base")),
-    "template_list": (TemplateException, lambda _: Template.list().next_items()),
-    "assign_tags": (TemplateException, lambda _: Template.assign_tags("name", ["tag"])),
+    "aws_registry": (BuildException, lambda _: Template.build(ECR, "refused")),
     "volume_create": (VolumeException, lambda _: Volume.create("name")),
     "volume_list": (VolumeException, lambda _: Volume.list()),
     "randomized": (

@@ -1,0 +1,177 @@
+package e2b
+
+import (
+	"cmp"
+	"net/http"
+	"net/url"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/yurt-sandbox/yurt/api/service"
+	"github.com/yurt-sandbox/yurt/internal/fault"
+	"github.com/yurt-sandbox/yurt/internal/recipe"
+	"github.com/yurt-sandbox/yurt/internal/snapshot"
+)
+
+const (
+	uploadRoute = "/templates/uploads"
+	// roomForStepsMiB is added to the free space that is asked for. The steps write to a disk of the same size as a
+	// sandbox's, which begins empty.
+	roomForStepsMiB = 4096
+)
+
+var errTeams = unsupported("teams; an API key is enough")
+
+func (a *adapter) requestBuild(c call) error {
+	var body struct {
+		Name          string   `json:"name"`
+		Alias         string   `json:"alias"`
+		Tags          []string `json:"tags"`
+		TeamID        string   `json:"teamID"`
+		CPUCount      int      `json:"cpuCount"`
+		MemoryMB      int      `json:"memoryMB"`
+		MaxCPUCount   int      `json:"maxCpuCount"`
+		MaxMemoryMB   int      `json:"maxMemoryMB"`
+		MinFreeDiskMB uint32   `json:"minFreeDiskMb"`
+	}
+	switch err := c.decode(&body); {
+	case err != nil:
+		return err
+	case body.TeamID != "":
+		return errTeams
+	case body.MaxCPUCount != 0 || body.MaxMemoryMB != 0:
+		return unsupported("a largest size for a template; a sandbox of any template may ask for any size")
+	}
+	request := service.BuildRequest{
+		Template: c.templateRef(cmp.Or(body.Name, body.Alias)), Tags: convert(body.Tags, yurtTag),
+		Size: recipe.Size{VCPUs: body.CPUCount, MemoryMiB: body.MemoryMB},
+	}
+	if body.MinFreeDiskMB > 0 {
+		request.Size.DiskMiB = int(body.MinFreeDiskMB) + roomForStepsMiB
+	}
+	build, err := a.service.NewBuild(c.Context(), c.caller, request)
+	if err != nil {
+		return err
+	}
+	return c.reply(http.StatusAccepted, map[string]any{
+		"templateID": build.Template, "buildID": e2bBuild(build.ID), "public": false,
+		"names": c.namesOf(service.Template{Name: build.Template}), "aliases": []string{build.Template}, "tags": convert(build.Tags, e2bTag),
+	})
+}
+
+// uploadLink gives a URL also for files that are there, since the caller may want to replace them.
+func (a *adapter) uploadLink(c call) error {
+	upload, err := uploadOf(c.PathValue("hash"))
+	if err != nil {
+		return err
+	}
+	present, err := a.service.HasUpload(c.Context(), c.caller, upload)
+	if err != nil {
+		return err
+	}
+	ticket, err := a.service.UploadTicket(c.Context(), c.caller, upload)
+	if err != nil {
+		return err
+	}
+	// The ticket is in the query, which no log of yurt's has.
+	link := url.URL{Scheme: "http", Host: c.Host, Path: uploadRoute, RawQuery: url.Values{"ticket": {ticket}}.Encode()}
+	if c.TLS != nil || c.Header.Get("X-Forwarded-Proto") == "https" {
+		link.Scheme = "https"
+	}
+	return c.reply(http.StatusCreated, map[string]any{"present": present, "url": link.String()})
+}
+
+// putUpload has no API key: the SDKs take the URL for a bucket's.
+func (a *adapter) putUpload(w http.ResponseWriter, r *http.Request) {
+	if err := a.service.PutUploadByTicket(r.Context(), r.URL.Query().Get("ticket"), r.Body); err != nil {
+		a.fail(w, r, err)
+	}
+}
+
+func (a *adapter) startBuild(c call) error {
+	id := yurtBuild(c.PathValue("build"))
+	err := a.start(c, id)
+	if err == nil {
+		return c.reply(http.StatusAccepted, struct{}{})
+	}
+	// No SDK tries again after a refusal, so the build would be listed as waiting for hours.
+	if fault.CodeOf(err).Status() < http.StatusInternalServerError && fault.CodeOf(err) != fault.Conflict {
+		if build, err := a.service.GetBuild(c.Context(), c.caller, id); err == nil && build.Status == snapshot.Waiting {
+			_ = a.service.RemoveTemplate(c.Context(), c.caller, id, false) // or it expires
+		}
+	}
+	return err
+}
+
+func (a *adapter) start(c call, id string) error {
+	var body definition
+	if err := c.decode(&body); err != nil {
+		return err
+	}
+	plan, err := body.recipe(c)
+	login, loginErr := body.Registry.login()
+	if err = cmp.Or(err, loginErr); err == nil {
+		_, err = a.service.StartBuild(c.Context(), c.caller, id, plan, login)
+	}
+	return err
+}
+
+type buildLogEntry struct {
+	Timestamp time.Time `json:"timestamp"`
+	Level     string    `json:"level"`
+	Message   string    `json:"message"`
+}
+
+type buildReason struct {
+	Message string `json:"message"`
+	Step    string `json:"step,omitempty"`
+}
+
+func (a *adapter) buildStatus(c call) error {
+	offset, offsetErr := c.number("logsOffset", 0)
+	limit, limitErr := c.number("limit", 0)
+	if err := cmp.Or(offsetErr, limitErr); err != nil {
+		return err
+	}
+	if level := c.URL.Query().Get("level"); level != "" && level != "debug" && level != "info" {
+		return unsupported("a build's log by level")
+	}
+	build, entries, err := a.service.BuildLog(c.Context(), c.caller, yurtBuild(c.PathValue("build")), int(offset), int(min(limit, service.MaxLogPage)))
+	if err != nil {
+		return err
+	}
+	body := map[string]any{
+		"templateID": build.Template, "buildID": e2bBuild(build.ID), "status": statusOf(build), "logs": []string{},
+		"logEntries": convert(entries, func(e snapshot.LogEntry) buildLogEntry { return buildLogEntry{e.Time, e.Level, e.Message} }),
+	}
+	if build.Failure != nil {
+		body["reason"] = reasonOf(build)
+	}
+	return c.reply(http.StatusOK, body)
+}
+
+func statusOf(b service.Build) string {
+	if b.Status == snapshot.Failed {
+		return "error"
+	}
+	return string(b.Status)
+}
+
+// reasonOf numbers the step as the SDK does, which finds by that the line of the program that asked for it.
+// The message has the step's last output, since it is all that the exception shows.
+func reasonOf(b service.Build) buildReason {
+	f := b.Failure
+	reason := buildReason{Message: strings.Join(append([]string{f.Message}, f.Output...), "\n"), Step: string(f.Phase)}
+	if f.Phase != service.PhaseStep {
+		return reason
+	}
+	number := f.Step
+	if b.Recipe != nil && b.Recipe.Steps[0].Text == addDefaultUser.Text {
+		number--
+	}
+	if reason.Step = strconv.Itoa(number); number == 0 {
+		reason.Step = string(service.PhaseBase)
+	}
+	return reason
+}

@@ -1,0 +1,230 @@
+package e2b
+
+import (
+	"cmp"
+	"fmt"
+	"math"
+	"net/http"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/yurt-sandbox/yurt/api/service"
+	"github.com/yurt-sandbox/yurt/internal/fault"
+	"github.com/yurt-sandbox/yurt/internal/guest/envd"
+	"github.com/yurt-sandbox/yurt/internal/snapshot"
+)
+
+type buildInfo struct {
+	BuildID     string    `json:"buildID"`
+	Status      string    `json:"status"`
+	Tags        []string  `json:"tags"`
+	CreatedAt   time.Time `json:"createdAt"`
+	UpdatedAt   time.Time `json:"updatedAt"`
+	FinishedAt  time.Time `json:"finishedAt,omitzero"`
+	CPUCount    int       `json:"cpuCount"`
+	MemoryMB    int       `json:"memoryMB"`
+	DiskSizeMB  int       `json:"diskSizeMB"`
+	EnvdVersion string    `json:"envdVersion"`
+}
+
+func buildInfoOf(t service.Template, b service.Build) buildInfo {
+	info := buildInfo{
+		BuildID: e2bBuild(b.ID), Status: statusOf(b), Tags: []string{}, CreatedAt: b.Created, UpdatedAt: cmp.Or(b.Beat, b.Created),
+		CPUCount: b.VCPUs, MemoryMB: b.MemoryMiB, DiskSizeMB: b.DiskMiB, EnvdVersion: envd.Version,
+	}
+	if b.Ended() {
+		info.FinishedAt = info.UpdatedAt
+	}
+	for _, tag := range t.Tags {
+		if tag.Build == b.ID {
+			info.Tags = append(info.Tags, e2bTag(tag.Tag))
+		}
+	}
+	return info
+}
+
+// templateInfo serves for both of E2B's shapes: a list's entry, and one template.
+type templateInfo struct {
+	TemplateID   string     `json:"templateID"`
+	Names        []string   `json:"names"`
+	Aliases      []string   `json:"aliases"`
+	Public       bool       `json:"public"`
+	IsDefault    bool       `json:"isDefault"`
+	CreatedAt    time.Time  `json:"createdAt"`
+	UpdatedAt    time.Time  `json:"updatedAt"`
+	BuildCount   int        `json:"buildCount"`
+	BuildStatus  string     `json:"buildStatus"`
+	DefaultBuild *buildInfo `json:"defaultBuild,omitempty"`
+
+	BuildID     string `json:"buildID"`
+	CPUCount    int    `json:"cpuCount"`
+	MemoryMB    int    `json:"memoryMB"`
+	DiskSizeMB  int    `json:"diskSizeMB"`
+	EnvdVersion string `json:"envdVersion"`
+
+	// yurt does not record these, and the Python SDK needs the keys.
+	CreatedBy     *struct{}  `json:"createdBy"`
+	LastSpawnedAt *time.Time `json:"lastSpawnedAt"`
+	SpawnCount    int        `json:"spawnCount"`
+}
+
+func (c call) namesOf(t service.Template) []string {
+	if t.BuiltIn || t.Shared {
+		return []string{t.Name}
+	}
+	return []string{c.caller.Tenant + "/" + t.Name}
+}
+
+func (c call) templateInfo(t service.Template) templateInfo {
+	epoch := time.Unix(0, 0).UTC()
+	info := templateInfo{
+		TemplateID: t.Name, Names: c.namesOf(t), Aliases: []string{t.Name}, Public: t.BuiltIn || t.Shared, IsDefault: t.BuiltIn,
+		CreatedAt: epoch, UpdatedAt: epoch, BuildCount: len(t.Builds), BuildStatus: string(snapshot.Ready), BuildID: e2bBuild(""), EnvdVersion: envd.Version,
+	}
+	if len(t.Builds) == 0 {
+		return info
+	}
+	builds := convert(t.Builds, func(b service.Build) buildInfo { return buildInfoOf(t, b) })
+	info.CreatedAt, info.UpdatedAt, info.BuildStatus = builds[len(builds)-1].CreatedAt, builds[0].UpdatedAt, builds[0].Status
+	shown := builds[max(0, slices.IndexFunc(t.Builds, func(b service.Build) bool { return b.Status == snapshot.Ready }))]
+	if i := slices.IndexFunc(builds, func(b buildInfo) bool { return slices.Contains(b.Tags, defaultTag) }); i >= 0 {
+		shown, info.DefaultBuild = builds[i], &builds[i]
+	}
+	info.BuildID, info.CPUCount, info.MemoryMB, info.DiskSizeMB = shown.BuildID, shown.CPUCount, shown.MemoryMB, shown.DiskSizeMB
+	return info
+}
+
+func (a *adapter) templates(c call) ([]templateInfo, error) {
+	if c.URL.Query().Get("teamID") != "" {
+		return nil, errTeams
+	}
+	all, err := a.service.Templates(c.Context(), c.caller)
+	// A name is an id here, so it is listed once.
+	return convert(slices.CompactFunc(all, func(a, b service.Template) bool { return a.Name == b.Name }), c.templateInfo), err
+}
+
+func (a *adapter) listAllTemplates(c call) error {
+	all, err := a.templates(c)
+	if err != nil {
+		return err
+	}
+	return c.reply(http.StatusOK, all)
+}
+
+func (a *adapter) listTemplates(c call) error {
+	all, err := a.templates(c)
+	if err != nil {
+		return err
+	}
+	return replyWithPage(c, all, func(t templateInfo) string { return t.TemplateID })
+}
+
+func (a *adapter) getTemplate(c call) error {
+	t, err := a.service.GetTemplate(c.Context(), c.caller, c.templateRef(c.PathValue("id")))
+	if err != nil {
+		return err
+	}
+	return c.reply(http.StatusOK, c.templateInfo(t))
+}
+
+// templatePart serves three routes, which a ServeMux would find ambiguous.
+func (a *adapter) templatePart(c call) error {
+	id, part := c.PathValue("id"), c.PathValue("part")
+	if id == "aliases" {
+		return a.templateExists(c, part)
+	} else if part != "tags" && part != "builds" {
+		return unsupported(c.Method + " " + c.URL.EscapedPath())
+	}
+	t, err := a.service.GetTemplate(c.Context(), c.caller, c.templateRef(id))
+	if err != nil {
+		return err
+	} else if part == "builds" {
+		return listBuilds(c, t)
+	}
+	return c.reply(http.StatusOK, convert(t.Tags, func(tag snapshot.Tag) map[string]any {
+		return map[string]any{"tag": e2bTag(tag.Tag), "buildID": e2bBuild(tag.Build), "createdAt": tag.Time}
+	}))
+}
+
+// templateExists counts only what a sandbox can start from, since programs ask in order to skip a build.
+func (a *adapter) templateExists(c call, name string) error {
+	ref := c.templateRef(name)
+	t, err := a.service.GetTemplate(c.Context(), c.caller, ref)
+	if err != nil {
+		return err
+	} else if !t.BuiltIn && len(t.Tags) == 0 {
+		return fault.New(fault.TemplateNotFound, "template %s has no build that a tag leads to", t.Name)
+	}
+	return c.reply(http.StatusOK, map[string]any{"templateID": t.Name, "public": t.BuiltIn || t.Shared})
+}
+
+func listBuilds(c call, t service.Template) error {
+	statuses, tags := c.words("statuses"), convert(c.words("tags"), func(tag string) string { return e2bTag(yurtTag(tag)) })
+	builds := slices.DeleteFunc(convert(t.Builds, func(b service.Build) buildInfo { return buildInfoOf(t, b) }), func(b buildInfo) bool {
+		return len(statuses) > 0 && !slices.Contains(statuses, b.Status) ||
+			len(tags) > 0 && !slices.ContainsFunc(tags, func(tag string) bool { return slices.Contains(b.Tags, tag) })
+	})
+	return replyWithPage(c, builds, func(b buildInfo) string {
+		return fmt.Sprintf("%019d%s", math.MaxInt64-b.CreatedAt.UnixNano(), b.BuildID) // newest first
+	})
+}
+
+func (a *adapter) assignTags(c call) error {
+	var body struct {
+		Target string   `json:"target"`
+		Tags   []string `json:"tags"`
+	}
+	if err := c.decode(&body); err != nil {
+		return err
+	}
+	tags := convert(body.Tags, yurtTag)
+	build, err := a.service.TagBuild(c.Context(), c.caller, c.templateRef(body.Target), tags)
+	if err != nil {
+		return err
+	}
+	return c.reply(http.StatusCreated, map[string]any{"buildID": e2bBuild(build.ID), "tags": convert(tags, e2bTag)})
+}
+
+func (a *adapter) removeTags(c call) error {
+	var body struct {
+		Name string   `json:"name"`
+		Tags []string `json:"tags"`
+	}
+	if err := c.decode(&body); err != nil {
+		return err
+	}
+	if strings.Contains(body.Name, ":") || len(body.Tags) == 0 {
+		return fault.New(fault.Invalid, "give a template's name without a tag, and the tags to remove")
+	}
+	t, err := a.service.GetTemplate(c.Context(), c.caller, c.templateRef(body.Name))
+	for _, tag := range t.Tags {
+		if err == nil && slices.Contains(convert(body.Tags, yurtTag), tag.Tag) {
+			err = a.service.RemoveTemplate(c.Context(), c.caller, t.Name+":"+tag.Tag, false)
+		}
+	}
+	return c.done(err)
+}
+
+// deleteEither serves both Template.delete and delete_snapshot. It does not guess which is meant.
+func (a *adapter) deleteEither(c call) error {
+	name := c.PathValue("id")
+	if c.isFullName(name) || isSnapshotID(c.snapshotRef(name)) {
+		return a.deleteSnapshot(c)
+	}
+	ref := c.templateRef(name)
+	if _, err := a.service.GetTemplate(c.Context(), c.caller, ref); fault.CodeOf(err) == fault.TemplateNotFound {
+		return a.deleteSnapshot(c)
+	} else if err != nil {
+		return err
+	}
+	switch found, err := a.hasSnapshot(c, name); {
+	case err != nil:
+		return err
+	case found:
+		return fault.New(fault.Conflict, "%s is both a template and a snapshot; delete the snapshot by its snapshot id, or the template with `yurt template rm`", ref)
+	case strings.Contains(ref, ":"):
+		return fault.New(fault.Invalid, "%s is one tag of a template; remove it with remove_tags, or delete the template by its name alone", ref)
+	}
+	return c.done(a.service.RemoveTemplate(c.Context(), c.caller, ref, false))
+}
