@@ -103,10 +103,27 @@ func (a *API) putSecret(ctx context.Context, e entry, name string, value Value, 
 // owner's next rotation would go to the holder's hosts.
 func (a *API) statOwn(ctx context.Context, e entry, name string) (*entryInfo, error) {
 	info, err := a.stat(ctx, e)
-	if err == nil && info != nil && info.Custom[formatField] == "" {
-		return nil, fault.New(fault.Forbidden, "secret %q was made in Vault, so it can be changed only there", name)
+	if err != nil || info == nil || info.Custom[formatField] != "" {
+		return info, err
 	}
-	return info, err
+	if own, err := a.halfWritten(ctx, e, info); own || err != nil {
+		return info, err
+	}
+	return nil, fault.New(fault.Forbidden, "secret %q was made in Vault, so it can be changed only there", name)
+}
+
+// halfWritten recognizes what a first put leaves if it fails between its writes: yurt's data, and nothing else.
+func (a *API) halfWritten(ctx context.Context, e entry, info *entryInfo) (bool, error) {
+	if info.Version != 1 || len(info.Custom) > 0 {
+		return false, nil
+	}
+	reply, err := a.vault.ReadWithContext(ctx, e.subkeys())
+	if err != nil || reply == nil {
+		return false, err
+	}
+	fields, _ := reply.Data["subkeys"].(object)
+	_, marked := fields[formatField]
+	return marked, nil
 }
 
 // DescribeSecret returns a NotFound fault if there is no such secret.

@@ -20,6 +20,7 @@ func TestAPI(t *testing.T) {
 		"bad input":     testBadInput,
 		"made in Vault": testExternal,
 		"racing puts":   testRacingPuts,
+		"half a put":    testHalfAPut,
 		"key secrets":   testKeySecrets,
 		"header sets":   testHeaderSets,
 	})
@@ -87,6 +88,21 @@ func testRacingPuts(t *testing.T, s *vaulttest.Server) {
 	wantRefusal(t, session, "raced", "other.test", fault.Forbidden, "not bound")
 	kvPut(t, s, "raced", object{"value": "owner-3"})
 	wantRefusal(t, session, "raced", "other.test", fault.Forbidden, "bound to no host")
+}
+
+func testHalfAPut(t *testing.T, s *vaulttest.Server) {
+	broken := must(vault.NewAPI(watched(t, s, func(r *http.Request) {
+		if r.Method != http.MethodGet && strings.Contains(r.URL.Path, "/metadata/") {
+			r.Header.Del("X-Vault-Token")
+		}
+	}), must(s.Admin.APIToken(t.Context()))(t)))(t)
+	for _, name := range []string{"put-again", "given-up"} {
+		_, err := broken.PutSecret(t.Context(), tenant, name, "first", boundTo("a.test"))
+		wantFault(t, err, fault.Unavailable, "store secret")
+	}
+	s.Put(t, "put-again", "second", boundTo("a.test"))
+	wantValue(t, newSession(t, s), "put-again", "a.test", "second")
+	ok(t, s.API.DeleteSecret(t.Context(), tenant, "given-up"))
 }
 
 func testKeySecrets(t *testing.T, s *vaulttest.Server) {

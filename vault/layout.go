@@ -23,6 +23,7 @@ type entry struct{ mount, key string }
 
 func (e entry) data() string            { return path.Join(e.mount, "data", e.key) }
 func (e entry) metadata() string        { return path.Join(e.mount, "metadata", e.key) }
+func (e entry) subkeys() string         { return path.Join(e.mount, "subkeys", e.key) }
 func (e entry) child(name string) entry { return entry{e.mount, e.key + "/" + name} }
 
 func (l layout) secrets(tenant string) entry {

@@ -7,6 +7,11 @@ path "{{.KV}}/metadata/yurt/*" {
   capabilities = ["read", "list", "update", "delete"]
 }
 
+# The names of an entry's fields, by which it knows a secret that it left half written.
+path "{{.KV}}/subkeys/yurt/*" {
+  capabilities = ["read"]
+}
+
 # Sandboxes' access tokens are derived from an HMAC under their tenant's key.
 path "yurt-transit/hmac/tokens.*" {
   capabilities = ["update"]
