@@ -37,6 +37,7 @@ type Catalog struct {
 	rosters     *latest[roster]
 	surveys     *latest[*survey]
 	vouched     owners
+	silent      sync.Map      // the ids of the nodes whose last list failed
 	lease       time.Duration // of an idempotency key, and of a Start
 
 	changed     chan struct{} // wakes the keeper

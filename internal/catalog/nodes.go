@@ -126,8 +126,7 @@ func (c *Catalog) takeRoster(ctx context.Context) (roster, error) {
 	var mu sync.Mutex
 	err := c.EachNode(ctx, func(ctx context.Context, id string, n node.Node) {
 		sandboxes, err := n.List(ctx)
-		if err != nil {
-			c.log.Warn("a node did not list its sandboxes", "node", id, "error", err)
+		if c.logSilence(id, err); err != nil {
 			return
 		}
 		mu.Lock()
@@ -141,6 +140,17 @@ func (c *Catalog) takeRoster(ctx context.Context) (roster, error) {
 		}
 	})
 	return r, err
+}
+
+// logSilence logs when a node stops answering and when it is back, and not at each survey in between.
+func (c *Catalog) logSilence(id string, err error) {
+	if err == nil {
+		if _, was := c.silent.LoadAndDelete(id); was {
+			c.log.Info("a node lists its sandboxes again", "node", id)
+		}
+	} else if _, already := c.silent.LoadOrStore(id, true); !already {
+		c.log.Warn("a node did not list its sandboxes", "node", id, "error", err)
+	}
 }
 
 // unreachable tells a node that did not answer from one that answered "unavailable", as it does
