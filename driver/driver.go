@@ -88,7 +88,12 @@ func (d *Driver) announcer(task plugin.Task) func(sandboxID, message string) {
 }
 
 // Start implements plugin.Driver.
-func (d *Driver) Start(ctx context.Context, task plugin.Task) error {
+func (d *Driver) Start(ctx context.Context, task plugin.Task) (err error) {
+	defer func() {
+		if err != nil && ctx.Err() == nil { // else Nomad waits two seconds for each stream before it reports the failure
+			sandbox.EndLogs(task.Stdout, task.Stderr)
+		}
+	}()
 	host, err := d.node.openHost()
 	if err != nil {
 		return err

@@ -64,6 +64,15 @@ func releaseLogs(dir string) error {
 	return errors.Join(err, lifeline.Close(), os.Remove(lifeline.Name()))
 }
 
+// EndLogs tells the readers of log FIFOs that nothing will come, unless a sandbox holds them open.
+func EndLogs(fifos ...string) {
+	for _, path := range fifos {
+		if fifo, err := openFIFO(path); err == nil {
+			_ = fifo.Close()
+		}
+	}
+}
+
 // openLog opens a log FIFO until ctx ends, which also frees a write that its reader is holding up.
 func openLog(ctx context.Context, path string) (io.Writer, error) {
 	if path == "" {
