@@ -217,8 +217,10 @@ paths:
       operationId: readFile
       tags: [files]
       summary: Read a file
+      description: The header `Range` may ask for one range of bytes.
       responses:
         "200": { $ref: "#/components/responses/Bytes" }
+        "206": { $ref: "#/components/responses/Bytes" }
         default: { $ref: "#/components/responses/Error" }
     put:
       operationId: writeFile
@@ -351,6 +353,7 @@ paths:
       security: []
       responses:
         "200": { $ref: "#/components/responses/Bytes" }
+        "206": { $ref: "#/components/responses/Bytes" }
         default: { $ref: "#/components/responses/Error" }
     put:
       operationId: writeSignedFile
@@ -377,6 +380,18 @@ paths:
         in place of `Location`, so that no client follows it with the key.
       responses:
         default: { description: "The server's reply, or an Error." }
+
+  /v1/sandboxes/{id}/traffic-token:
+    parameters: [{ $ref: "#/components/parameters/ID" }]
+    get:
+      operationId: getTrafficToken
+      tags: [ports]
+      summary: Get the token that opens a sandbox's private ports, and nothing else
+      responses:
+        "200":
+          description: It holds for as long as the sandbox lives.
+          content: { application/json: { schema: { $ref: "#/components/schemas/TrafficToken" } } }
+        default: { $ref: "#/components/responses/Error" }
 
   /v1/sandboxes/{id}/tunnels/{port}:
     parameters: [{ $ref: "#/components/parameters/ID" }, { $ref: "#/components/parameters/Port" }]
@@ -908,6 +923,12 @@ components:
         name: { type: string, description: Relative to the watched directory. }
         error: { allOf: [{ $ref: "#/components/schemas/Error" }], x-go-type-skip-optional-pointer: false }
 
+    TrafficToken:
+      type: object
+      required: [token]
+      properties:
+        token: { type: string, description: For the header `E2B-Traffic-Access-Token` of a request to `PORT-ID.DOMAIN`. }
+
     SignedURL:
       type: object
       required: [url, method, expires_at]
@@ -969,6 +990,7 @@ components:
       properties:
         egress: { $ref: "#/components/schemas/Egress" }
         hcl: { type: string, x-go-name: HCL, description: The same policy as a block for a Nomad job. }
+        incomplete: { type: boolean, description: "The log filled up, so the policy may lack what the sandbox did afterwards." }
 
     ResumeRequest:
       type: object

@@ -154,7 +154,8 @@ func TestV1(t *testing.T) {
 		c.want(t, 200, `"sandboxes":[]`, list+"&template=other", "")
 		c.want(t, 200, `"sandboxes":[]`, list+"&started_after=2999-01-01T00:00:00Z", "")
 		c.want(t, 400, "limit", "GET /v1/sandboxes?limit=0", "")
-		c.want(t, 400, `\"state\"`, "GET /v1/sandboxes?state=running", "")
+		c.want(t, 200, newer.ID, list+"&state=running", "")
+		c.want(t, 400, "not a state", "GET /v1/sandboxes?state=asleep", "")
 
 		expiry := func(body string) time.Time {
 			return v1Decode[model.Sandbox](t, c.want(t, 200, "", "PUT /v1/sandboxes/"+newer.ID+"/timeout", body).body).ExpiresAt
@@ -241,6 +242,12 @@ func TestV1(t *testing.T) {
 		anyone := v1Caller{addr: c.addr, spec: c.spec}
 		anyone.want(t, 204, "", "PUT "+write, "for you")
 		anyone.want(t, 200, "for you", "GET "+read, "")
+		if part := anyone.want(t, 206, "", "GET "+read, "", "Range", "bytes=4-"); part.body != "you" || part.header.Get("Content-Range") != "bytes 4-6/7" {
+			t.Errorf("the end of the file came as %+v", part)
+		}
+		c.want(t, 206, "for", "GET "+box+"/files?path=shared", "", "Range", "bytes=0-2")
+		c.want(t, 200, "for you", "GET "+box+"/files?path=shared", "", "Range", "bytes=0-0,2-2")
+		c.want(t, 416, "bad_range", "GET "+box+"/files?path=shared", "", "Range", "bytes=7-")
 		for _, line := range []string{
 			"PUT " + read,
 			"GET " + write,
@@ -249,6 +256,18 @@ func TestV1(t *testing.T) {
 			"GET " + strings.Replace(read, "expires=", "expires=9", 1),
 		} {
 			anyone.want(t, 401, "signature", line, "")
+		}
+	})
+
+	t.Run("traffic token", func(t *testing.T) {
+		token := v1Decode[model.TrafficToken](t, c.want(t, 200, "", "GET "+box+"/traffic-token", "").body).Token
+		status := func(port, header, token string) int {
+			return v1Caller{addr: c.addr}.open(t, "GET /files?path=/etc/hostname", "", "E2b-Sandbox-Id", sandbox.ID, "E2b-Sandbox-Port", port, header, token).StatusCode
+		}
+		const header = "E2B-Traffic-Access-Token"
+		// Nothing listens on the port, so 502 means that the request was let in.
+		if got := []int{status("81", header, token), status("81", header, "wrong"), status("49983", "X-Access-Token", token)}; !slices.Equal(got, []int{502, 403, 401}) {
+			t.Errorf("the token, a wrong one, and the token at the agent got %v", got)
 		}
 	})
 

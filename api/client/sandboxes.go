@@ -108,6 +108,12 @@ func (c *Client) Logs(ctx context.Context, id string) ([]model.LogEntry, error) 
 	return list.Entries, err
 }
 
+// TrafficToken returns the token that opens a sandbox's private ports, and nothing else.
+func (c *Client) TrafficToken(ctx context.Context, id string) (string, error) {
+	reply, err := fetch[model.TrafficToken](ctx, c, request{method: http.MethodGet, path: sandboxPath(id, "/traffic-token")})
+	return reply.Token, err
+}
+
 // Dial connects to a TCP port on the sandbox's localhost. The connection also has CloseWrite.
 func (c *Client) Dial(ctx context.Context, id string, port int) (io.ReadWriteCloser, error) {
 	response, err := c.open(ctx, request{

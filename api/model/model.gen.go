@@ -306,6 +306,9 @@ type LearnedEgress struct {
 
 	// HCL The same policy as a block for a Nomad job.
 	HCL string `json:"hcl"`
+
+	// Incomplete The log filled up, so the policy may lack what the sandbox did afterwards.
+	Incomplete bool `json:"incomplete,omitempty,omitzero"`
 }
 
 // Lifecycle What happens to a sandbox unasked. Zero is never.
@@ -592,6 +595,12 @@ type TimeoutRequest struct {
 	// ExtendOnly Keep an expiry that is already later.
 	ExtendOnly     bool `json:"extend_only,omitempty,omitzero"`
 	TimeoutSeconds int  `json:"timeout_seconds"`
+}
+
+// TrafficToken defines model for TrafficToken.
+type TrafficToken struct {
+	// Token For the header `E2B-Traffic-Access-Token` of a request to `PORT-ID.DOMAIN`.
+	Token string `json:"token"`
 }
 
 // ID defines model for ID.

@@ -3,6 +3,7 @@ package v1
 import (
 	"cmp"
 	"net/http"
+	"slices"
 
 	"github.com/yurt-sandbox/yurt/api/model"
 	"github.com/yurt-sandbox/yurt/api/service"
@@ -44,8 +45,13 @@ func (s *server) ExplainEgress(w http.ResponseWriter, r *http.Request, id model.
 
 func (s *server) LearnEgress(w http.ResponseWriter, r *http.Request, id model.ID) {
 	decisions, err := s.svc.EgressLog(r.Context(), caller(r), id)
+	reply(w, r, learn(decisions), err)
+}
+
+func learn(decisions []audit.Decision) model.LearnedEgress {
 	learned := policy.Learn(decisions)
-	reply(w, r, model.LearnedEgress{Egress: egressOf(learned), HCL: learned.HCL()}, err)
+	full := slices.ContainsFunc(decisions, func(d audit.Decision) bool { return d.Rule == audit.RuleFull })
+	return model.LearnedEgress{Egress: egressOf(learned), HCL: learned.HCL(), Incomplete: full}
 }
 
 func egressRequest(e model.Egress) service.Egress {

@@ -2,9 +2,11 @@ package v1
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"net/http"
+	"strings"
 
 	"github.com/yurt-sandbox/yurt/api/model"
 	"github.com/yurt-sandbox/yurt/internal/fault"
@@ -16,11 +18,22 @@ func (s *server) ReadFile(w http.ResponseWriter, r *http.Request, id model.ID, p
 }
 
 func sendFile(w http.ResponseWriter, r *http.Request, guest *envd.Client, user, path string) error {
-	content, size, err := guest.Read(r.Context(), user, path)
-	if err == nil {
-		download(w, "application/octet-stream", content, size)
+	byteRange := r.Header.Get("Range")
+	// HTTP lets a server send it all instead of several ranges. It must for If-Range, having given nothing to compare.
+	if strings.Contains(byteRange, ",") || r.Header.Get("If-Range") != "" {
+		byteRange = ""
 	}
-	return err
+	part, err := guest.ReadRange(r.Context(), user, path, byteRange)
+	if errors.Is(err, envd.ErrBadRange) {
+		return fault.New(codeBadRange, "%s", err)
+	} else if err != nil {
+		return err
+	}
+	if part.Range != "" {
+		w.Header().Set("Content-Range", part.Range)
+	}
+	download(w, "application/octet-stream", part.Content, part.Size)
+	return nil
 }
 
 func (s *server) WriteFile(w http.ResponseWriter, r *http.Request, id model.ID, params model.WriteFileParams) {

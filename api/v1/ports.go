@@ -93,6 +93,17 @@ func confineRedirect(header http.Header, requested *url.URL, prefix string) {
 	header.Set("Location", prefix+to.RequestURI())
 }
 
+func (s *server) GetTrafficToken(w http.ResponseWriter, r *http.Request, id model.ID) {
+	ref, err := s.svc.Find(r.Context(), caller(r), id)
+	if err != nil {
+		fail(w, r, err)
+		return
+	}
+	tokens, err := s.svc.Tokens(r.Context(), ref)
+	w.Header().Set("Cache-Control", "no-store")
+	reply(w, r, model.TrafficToken{Token: tokens.Traffic}, err)
+}
+
 func (s *server) OpenTunnel(w http.ResponseWriter, r *http.Request, id model.ID, port model.Port) {
 	if err := s.tunnel(w, r, id, port); err != nil {
 		fail(w, r, err)

@@ -15,7 +15,10 @@ import (
 	"github.com/yurt-sandbox/yurt/internal/guest/envd"
 )
 
-const codeMethodNotAllowed fault.Code = "method_not_allowed"
+const (
+	codeMethodNotAllowed fault.Code = "method_not_allowed"
+	codeBadRange         fault.Code = "bad_range"
+)
 
 // keepaliveInterval is below the idle timeout of common proxies.
 const keepaliveInterval = 15 * time.Second
@@ -48,6 +51,8 @@ func fail(w http.ResponseWriter, r *http.Request, err error) {
 	switch code {
 	case codeMethodNotAllowed:
 		status = http.StatusMethodNotAllowed
+	case codeBadRange:
+		status = http.StatusRequestedRangeNotSatisfiable
 	case fault.Unauthenticated:
 		w.Header().Set("WWW-Authenticate", "Bearer")
 	}
@@ -83,6 +88,9 @@ func download(w http.ResponseWriter, contentType string, content io.ReadCloser, 
 	w.Header().Set("X-Content-Type-Options", "nosniff")
 	if size >= 0 {
 		w.Header().Set("Content-Length", strconv.FormatInt(size, 10))
+	}
+	if w.Header().Get("Content-Range") != "" {
+		w.WriteHeader(http.StatusPartialContent)
 	}
 	if _, err := io.Copy(flushing{w}, content); err != nil {
 		// The status has been sent. Only a broken connection can still say that this is not all.

@@ -130,6 +130,9 @@ type ServerInterface interface {
 	// SetTimeout Set how long from now a sandbox lives
 	// (PUT /v1/sandboxes/{id}/timeout)
 	SetTimeout(w http.ResponseWriter, r *http.Request, id ID)
+	// GetTrafficToken Get the token that opens a sandbox's private ports, and nothing else
+	// (GET /v1/sandboxes/{id}/traffic-token)
+	GetTrafficToken(w http.ResponseWriter, r *http.Request, id ID)
 	// OpenTunnel Open a TCP connection to a server in the sandbox
 	// (GET /v1/sandboxes/{id}/tunnels/{port})
 	OpenTunnel(w http.ResponseWriter, r *http.Request, id ID, port Port)
@@ -1697,6 +1700,32 @@ func (siw *ServerInterfaceWrapper) SetTimeout(w http.ResponseWriter, r *http.Req
 	handler.ServeHTTP(w, r)
 }
 
+// GetTrafficToken operation middleware
+func (siw *ServerInterfaceWrapper) GetTrafficToken(w http.ResponseWriter, r *http.Request) {
+
+	var err error
+	_ = err
+
+	// ------------- Path parameter "id" -------------
+	var id ID
+
+	err = runtime.BindStyledParameterWithOptions("simple", "id", r.PathValue("id"), &id, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationPath, Explode: false, Required: true, Type: "string", Format: "", ValueIsUnescaped: true})
+	if err != nil {
+		siw.ErrorHandlerFunc(w, r, &InvalidParamFormatError{ParamName: "id", Err: err})
+		return
+	}
+
+	handler := http.Handler(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		siw.Handler.GetTrafficToken(w, r, id)
+	}))
+
+	for _, middleware := range siw.HandlerMiddlewares {
+		handler = middleware(handler)
+	}
+
+	handler.ServeHTTP(w, r)
+}
+
 // OpenTunnel operation middleware
 func (siw *ServerInterfaceWrapper) OpenTunnel(w http.ResponseWriter, r *http.Request) {
 
@@ -2272,6 +2301,7 @@ func HandlerWithOptions(si ServerInterface, options StdHTTPServerOptions) http.H
 	m.HandleFunc(http.MethodPost+" "+options.BaseURL+"/v1/sandboxes/{id}/files/sign", wrapper.SignFile)
 	m.HandleFunc(http.MethodGet+" "+options.BaseURL+"/v1/signed/{id}", wrapper.ReadSignedFile)
 	m.HandleFunc(http.MethodPut+" "+options.BaseURL+"/v1/signed/{id}", wrapper.WriteSignedFile)
+	m.HandleFunc(http.MethodGet+" "+options.BaseURL+"/v1/sandboxes/{id}/traffic-token", wrapper.GetTrafficToken)
 	m.HandleFunc(http.MethodGet+" "+options.BaseURL+"/v1/sandboxes/{id}/tunnels/{port}", wrapper.OpenTunnel)
 	m.HandleFunc(http.MethodGet+" "+options.BaseURL+"/v1/sandboxes/{id}/egress", wrapper.GetEgress)
 	m.HandleFunc(http.MethodPut+" "+options.BaseURL+"/v1/sandboxes/{id}/egress", wrapper.SetEgress)

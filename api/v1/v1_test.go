@@ -17,6 +17,7 @@ import (
 	"github.com/getkin/kin-openapi/openapi3"
 
 	"github.com/yurt-sandbox/yurt/api/model"
+	"github.com/yurt-sandbox/yurt/internal/egress/audit"
 	"github.com/yurt-sandbox/yurt/internal/fault"
 	"github.com/yurt-sandbox/yurt/internal/guest/envd"
 )
@@ -188,5 +189,12 @@ func TestAQuietStreamSendsKeepalives(t *testing.T) {
 func TestAFileFromTheFarFutureStillEncodes(t *testing.T) {
 	if _, err := json.Marshal(fileOf(envd.Entry{Modified: time.Unix(1<<40, 0)})); err != nil {
 		t.Error(err)
+	}
+}
+
+func TestAPolicyLearnedFromAFullLogSaysSo(t *testing.T) {
+	log := []audit.Decision{{Verdict: audit.Allow, Host: "a.test", Port: 443}, {Verdict: audit.Failed, Rule: audit.RuleFull}}
+	if before, after := learn(log[:1]), learn(log); before.Incomplete || !after.Incomplete {
+		t.Errorf("learned %+v before the log filled up, and %+v after", before, after)
 	}
 }

@@ -166,6 +166,9 @@ It has methods and paths where the gateway could read the requests, which --insp
 			if err != nil {
 				return err
 			}
+			if learned.Incomplete {
+				a.warnf("the sandbox's log filled up, so this may lack what it did afterwards; the node's egress.audit_mb sets the log's size")
+			}
 			if asJSON {
 				return a.printJSON(learned.Egress)
 			}

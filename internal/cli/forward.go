@@ -16,7 +16,10 @@ import (
 	"github.com/yurt-sandbox/yurt/internal/splice"
 )
 
-func init() { register(groupInside, forwardCommand) }
+func init() {
+	register(groupInside, forwardCommand)
+	register(groupAccess, trafficTokenCommand)
+}
 
 // forwardCheck is how often forward asks whether its sandbox is still there.
 const forwardCheck = 5 * time.Second
@@ -89,5 +92,21 @@ func (a *App) forward(ctx context.Context, c *client.Client, id string, local, p
 				return err
 			}
 		}
+	}
+}
+
+func trafficTokenCommand(a *App) *cobra.Command {
+	return &cobra.Command{
+		Use:     "traffic-token ID",
+		Short:   "Print the token that opens a sandbox's private ports, and nothing else",
+		Example: `  curl -H "E2B-Traffic-Access-Token: $(yurt traffic-token $id)" https://8000-$id.$E2B_DOMAIN/`,
+		Args:    takes("ID"),
+		RunE: a.withClient(func(ctx context.Context, c *client.Client, args []string) error {
+			token, err := c.TrafficToken(ctx, args[0])
+			if err == nil {
+				_, err = fmt.Fprintln(a.Out, token)
+			}
+			return err
+		}),
 	}
 }

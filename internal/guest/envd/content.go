@@ -18,11 +18,38 @@ type ErrorBody struct {
 
 // Read streams a file, which the caller closes. The size is -1 where the guest cannot know it.
 func (c *Client) Read(ctx context.Context, user, path string) (content io.ReadCloser, size int64, err error) {
-	response, err := c.do(ctx, http.MethodGet, "/files", user, path, nil)
+	whole, err := c.ReadRange(ctx, user, path, "")
+	return whole.Content, whole.Size, err
+}
+
+// Part is what came of asking for a range of a file.
+type Part struct {
+	Content io.ReadCloser
+	Size    int64  // of Content, or -1
+	Range   string // as in Content-Range; empty if Content is the whole file
+}
+
+// ErrBadRange means that a range is malformed, or starts past the file's end.
+var ErrBadRange = fault.New(fault.Invalid, "the range is malformed, or starts past the file's end")
+
+// ReadRange is Read for the value of a Range header. A file whose size the guest cannot know comes whole.
+func (c *Client) ReadRange(ctx context.Context, user, path, byteRange string) (Part, error) {
+	request, err := c.request(ctx, http.MethodGet, "/files", user, path, nil)
 	if err != nil {
-		return nil, 0, err
+		return Part{}, err
 	}
-	return response.Body, response.ContentLength, nil
+	if byteRange != "" {
+		request.Header.Set("Range", byteRange)
+	}
+	response, err := c.send(request)
+	if err != nil {
+		return Part{}, err
+	}
+	part := Part{Content: response.Body, Size: response.ContentLength}
+	if response.StatusCode == http.StatusPartialContent {
+		part.Range = guestText(response.Header.Get("Content-Range"))
+	}
+	return part, nil
 }
 
 // Write creates or replaces a file, and makes its parents. A failure leaves the old content.
@@ -56,6 +83,14 @@ func (c *Client) post(ctx context.Context, route, user, path string, body io.Rea
 }
 
 func (c *Client) do(ctx context.Context, method, route, user, path string, body io.Reader) (*http.Response, error) {
+	request, err := c.request(ctx, method, route, user, path, body)
+	if err != nil {
+		return nil, err
+	}
+	return c.send(request)
+}
+
+func (c *Client) request(ctx context.Context, method, route, user, path string, body io.Reader) (*http.Request, error) {
 	query := url.Values{"path": {path}}
 	if user != "" {
 		query.Set("username", user)
@@ -71,6 +106,10 @@ func (c *Client) do(ctx context.Context, method, route, user, path string, body 
 	if body != nil {
 		request.Header.Set("Content-Type", "application/octet-stream")
 	}
+	return request, nil
+}
+
+func (c *Client) send(request *http.Request) (*http.Response, error) {
 	response, err := c.http.Do(request)
 	if err != nil {
 		return nil, unreachable(err)
@@ -83,6 +122,9 @@ func (c *Client) do(ctx context.Context, method, route, user, path string, body 
 }
 
 func httpError(response *http.Response) error {
+	if response.StatusCode == http.StatusRequestedRangeNotSatisfiable {
+		return ErrBadRange
+	}
 	var body ErrorBody
 	if json.NewDecoder(io.LimitReader(response.Body, maxEventBytes)).Decode(&body) != nil || body.Message == "" {
 		return protocolError("status %d without a message", response.StatusCode)
