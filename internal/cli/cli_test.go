@@ -70,6 +70,7 @@ func TestMistakesAreNamedBeforeAnyRequest(t *testing.T) {
 		{"cp a b", "exactly one", 2},
 		{"cp i1:a i2:b", "exactly one", 2},
 		{"file ls /tmp", "not ID:PATH", 2},
+		{"file rm -r i1:", "the path is empty", 2},
 		{"forward i1 http", "PORT", 2},
 		{"egress set i1", "--reset", 2},
 		{"secret put x", "missing --host", 2},
@@ -210,5 +211,41 @@ func TestCopyIgnoresWhatAGuestCallsAFileAndLinksThatItLeft(t *testing.T) {
 		if len(escaped) != 0 || len(made) != 1 || (status == 0) != (fileType == model.TypeFile) {
 			t.Errorf("a %s: status %d, %q; outside holds %v, and the destination %v", fileType, status, stderr, escaped, made)
 		}
+	}
+}
+
+func TestACopyThatBreaksOffLeavesTheOldFile(t *testing.T) {
+	dir := t.TempDir()
+	file := filepath.Join(dir, "out")
+	for _, dest := range []string{dir, file} {
+		for length, want := range map[string]string{"3": "new", "100": "older"} {
+			if err := os.WriteFile(file, []byte("older"), 0o600); err != nil {
+				t.Fatal(err)
+			}
+			_, stderr, status := runAgainst(t, func(w http.ResponseWriter, r *http.Request) {
+				if !strings.HasSuffix(r.URL.Path, "/files") {
+					answer(model.File{Type: model.TypeFile, Mode: "0644"})(w, r)
+					return
+				}
+				w.Header().Set("Content-Length", length)
+				fmt.Fprint(w, "new")
+			}, "", "cp", "i1:out", dest)
+
+			got, _ := os.ReadFile(file)
+			if left, _ := os.ReadDir(dir); string(got) != want || len(left) != 1 || (status == 0) != (want == "new") {
+				t.Errorf("3 of %s bytes to %s: status %d, %q; the file holds %q, and its directory %v", length, dest, status, stderr, got, left)
+			}
+		}
+	}
+}
+
+func TestASecretIsTheSameHoweverItsFileWasSaved(t *testing.T) {
+	for _, file := range []string{"key", "key\n", "key\r\n", "key\r\n\r\n", "\nkey\n", "\ufeffkey\n", "\xff\xfek\x00e\x00y\x00\r\x00\n\x00"} {
+		if got, err := (&App{In: strings.NewReader(file)}).readSecret("s"); got != "key" || err != nil {
+			t.Errorf("%q gives %q, %v", file, got, err)
+		}
+	}
+	if _, err := (&App{In: strings.NewReader("k\xe9y")}).readSecret("s"); err == nil {
+		t.Error("Latin-1 was taken for UTF-8")
 	}
 }

@@ -80,7 +80,20 @@ func incomplete(from string, err error) error {
 	return err
 }
 
+// overwrite writes through name, so its owner, mode and links stay. Where there is a place beside it,
+// the content is gathered there first, so that a copy which breaks off leaves the old content.
 func overwrite(name string, content io.Reader) error {
+	if info, err := os.Stat(name); err == nil && info.Mode().IsRegular() && info.Size() > 0 {
+		if whole, err := os.CreateTemp(filepath.Dir(name), archive.PartialPrefix); err == nil {
+			defer os.Remove(whole.Name())
+			defer whole.Close()
+			size, err := io.Copy(whole, content)
+			if err != nil {
+				return err
+			}
+			content = io.NewSectionReader(whole, 0, size)
+		}
+	}
 	file, err := os.OpenFile(name, os.O_WRONLY|os.O_TRUNC, 0)
 	if err != nil {
 		return err

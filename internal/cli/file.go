@@ -2,6 +2,7 @@ package cli
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"path"
 	"strconv"
@@ -136,7 +137,12 @@ func (v *fileVerbs) remove() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "rm [flags] ID:PATH",
 		Short: "Remove a file or directory",
-		Args:  takes("ID:PATH"),
+		Args: cobra.MatchAll(takes("ID:PATH"), func(_ *cobra.Command, args []string) error {
+			if id := parseLocation(args[0]).id; args[0] == id+":" { // as an unset variable leaves it
+				return errors.New(`the path is empty; the home directory is "."`)
+			}
+			return nil
+		}),
 		RunE: v.at(func(ctx context.Context, files client.Files, at location, _ []string) error {
 			file, err := files.Stat(ctx, at.path)
 			if err != nil {

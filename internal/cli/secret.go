@@ -11,6 +11,8 @@ import (
 
 	"github.com/spf13/cobra"
 	"golang.org/x/term"
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
 
 	"github.com/yurt-sandbox/yurt/api/client"
 	"github.com/yurt-sandbox/yurt/api/model"
@@ -38,7 +40,7 @@ func secretPutCommand(a *App) *cobra.Command {
 		Use:   "put NAME --host HOST [flags]",
 		Short: "Store a secret, with where and how it may be sent",
 		Long: `Store a secret, with where and how it may be sent. The value comes on standard input, without
-its final newline. Putting it again replaces the value and every setting.`,
+the line ends around it. Putting it again replaces the value and every setting.`,
 		Example: `  echo "$TOKEN" | yurt secret put github --host api.github.com
   yurt secret put anthropic --host api.anthropic.com --header x-api-key < key.txt
   yurt secret put git --host github.com --scheme basic --username x-access-token \
@@ -97,7 +99,8 @@ func (a *App) readSecret(name string) (string, error) {
 	if fd, ok := terminal(a.In); ok {
 		value, err = a.promptHidden(fd, fmt.Sprintf("Value of %s (not shown): ", printable(name)))
 	} else {
-		value, err = io.ReadAll(io.LimitReader(a.In, maxSecretRead))
+		// Windows saves text with a byte order mark, and its PowerShell as UTF-16.
+		value, err = io.ReadAll(transform.NewReader(io.LimitReader(a.In, maxSecretRead), unicode.BOMOverride(transform.Nop)))
 	}
 	if err != nil {
 		return "", fmt.Errorf("reading the value: %w", err)
@@ -105,7 +108,7 @@ func (a *App) readSecret(name string) (string, error) {
 	if !utf8.Valid(value) {
 		return "", fmt.Errorf("the value is %w", errNotUTF8)
 	}
-	text := strings.TrimSuffix(strings.TrimSuffix(string(value), "\n"), "\r")
+	text := strings.Trim(string(value), "\r\n")
 	if text == "" {
 		return "", errors.New("the value is empty; it comes on standard input")
 	}

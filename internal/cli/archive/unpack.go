@@ -2,6 +2,7 @@ package archive
 
 import (
 	"archive/tar"
+	"crypto/rand"
 	"errors"
 	"fmt"
 	"io"
@@ -117,23 +118,35 @@ func (u *unpacker) finishDirectories() error {
 	return nil
 }
 
-// WriteFile makes a new file in root. What had that name is replaced and never written through.
+// WriteFile makes a new file in root. What had that name is never written through, and is replaced
+// only once all of the content has arrived.
 func WriteFile(root *os.Root, name string, mode fs.FileMode, modified time.Time, content io.Reader) error {
-	if err := vacate(root, name); err != nil {
-		return err
+	if info, err := root.Lstat(name); err == nil && info.IsDir() {
+		return errDirectoryInTheWay(name)
 	}
-	file, err := root.OpenFile(name, os.O_WRONLY|os.O_CREATE|os.O_EXCL, mode.Perm())
+	partial := filepath.Join(filepath.Dir(name), PartialPrefix+rand.Text())
+	file, err := root.OpenFile(partial, os.O_WRONLY|os.O_CREATE|os.O_EXCL, mode.Perm())
 	if err != nil {
-		return err
+		return fmt.Errorf("cannot write %s: %w", filepath.Join(root.Name(), name), errors.Unwrap(err))
 	}
 	_, err = io.Copy(file, content)
-	if err := errors.Join(err, file.Close()); err != nil {
-		return err
+	if err = errors.Join(err, file.Close(), root.Chtimes(partial, time.Time{}, modified)); err == nil {
+		err = root.Rename(partial, name)
 	}
-	return root.Chtimes(name, time.Time{}, modified)
+	if err != nil {
+		_ = root.Remove(partial)
+	}
+	return err
 }
 
-// vacate frees a name for a file or link. Like cp, it never removes a directory.
+// PartialPrefix begins the name of a file that is still arriving.
+const PartialPrefix = ".yurt-partial-"
+
+func errDirectoryInTheWay(name string) error {
+	return fmt.Errorf("cannot overwrite the directory %s with a file", name)
+}
+
+// vacate frees a name for a link. Like cp, it never removes a directory.
 func vacate(root *os.Root, name string) error {
 	info, err := root.Lstat(name)
 	switch {
@@ -142,7 +155,7 @@ func vacate(root *os.Root, name string) error {
 	case err != nil:
 		return err
 	case info.IsDir():
-		return fmt.Errorf("cannot overwrite the directory %s with a file", name)
+		return errDirectoryInTheWay(name)
 	}
 	return root.Remove(name)
 }
