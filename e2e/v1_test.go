@@ -341,7 +341,7 @@ func TestV1(t *testing.T) {
 		other.want(t, 404, "not_found", "DELETE /v1/secrets/v1-token", "")
 		wrong := v1Caller{c.addr, "e2b_" + strings.Repeat("0", 40), c.spec}
 
-		bodies := map[string]string{"setTimeout": `{"timeout_seconds": 1}`, "startCommand": `{"command": ["true"]}`, "setEgress": `{}`}
+		bodies := map[string]string{"setTimeout": `{"timeout_seconds": 1}`, "startCommand": `{"command": ["true"]}`, "setEgress": `{}`, "rewindSandbox": `{"seconds_ago": 1}`}
 		routes := 0
 		for path, item := range c.spec.Paths.Map() {
 			rest, inSandbox := strings.CutPrefix(path, "/v1/sandboxes/{id}")
