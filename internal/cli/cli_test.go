@@ -67,6 +67,8 @@ func TestMistakesAreNamedBeforeAnyRequest(t *testing.T) {
 		{"run --nope -- true", "unknown flag", 125},
 		{"run -- echo \xff", "UTF-8", 125},
 		{"exec i1 --", "missing COMMAND", 125},
+		{"exec -- ls -l", "missing ID", 125},
+		{"cp a:b i1:", "./a:b", 2},
 		{"cp a b", "exactly one", 2},
 		{"cp i1:a i2:b", "exactly one", 2},
 		{"file ls /tmp", "not ID:PATH", 2},
@@ -247,5 +249,24 @@ func TestASecretIsTheSameHoweverItsFileWasSaved(t *testing.T) {
 	}
 	if _, err := (&App{In: strings.NewReader("k\xe9y")}).readSecret("s"); err == nil {
 		t.Error("Latin-1 was taken for UTF-8")
+	}
+}
+
+func TestAWholeHeaderIsNotTakenForAToken(t *testing.T) {
+	_, stderr, status := runAgainst(t, answer(model.Secret{}), "Bearer hunter2\n", "secret", "put", "s", "--host", "a.test")
+	if status != statusFailed || !strings.Contains(stderr, "token alone") || strings.Contains(stderr, "hunter2") {
+		t.Errorf("status %d, %q", status, stderr)
+	}
+}
+
+func TestAQuotedCommandLineGetsAHint(t *testing.T) {
+	for program, hinted := range map[string]bool{"ls -l": true, "nope": false} {
+		_, stderr, status := runAgainst(t, func(w http.ResponseWriter, r *http.Request) {
+			w.WriteHeader(http.StatusBadRequest)
+			answer(model.Error{Code: model.CodeProgramNotFound, Message: "command not found"})(w, r)
+		}, "", "exec", "i1", program)
+		if status != 127 || strings.Contains(stderr, "sh -c") != hinted {
+			t.Errorf("%q: status %d, %q", program, status, stderr)
+		}
 	}
 }

@@ -65,7 +65,7 @@ what is in a directory. Modes, times and symbolic links are kept; devices and se
 			sources, to := args[:len(args)-1], parseLocation(args[len(args)-1])
 			for _, source := range sources {
 				if (parseLocation(source).id == "") == (to.id == "") || source == "" || to.path == "" {
-					return usagef("cannot copy %q to %q: exactly one of the two must be in a sandbox, as ID:PATH", source, args[len(args)-1])
+					return usagef("cannot copy %q to %q: exactly one of the two must be in a sandbox, as ID:PATH; write a local a:b as ./a:b", source, args[len(args)-1])
 				}
 			}
 			if len(sources) > 1 && to.path != "-" {

@@ -2,8 +2,10 @@ package cli
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"os"
+	"strings"
 	"sync/atomic"
 	"unicode/utf8"
 
@@ -77,7 +79,7 @@ func (a *App) execute(ctx context.Context, c *client.Client, id string, request 
 	if process := started.Load(); process != nil {
 		a.tellUndo(id, process.Checkpoint)
 	}
-	return a.startFailure(err)
+	return a.startFailure(request, err)
 }
 
 func (a *App) tellUndo(id, checkpoint string) {
@@ -87,12 +89,15 @@ func (a *App) tellUndo(id, checkpoint string) {
 }
 
 // startFailure gives a program that could not start the status that a shell would.
-func (a *App) startFailure(err error) error {
+func (a *App) startFailure(request model.CommandRequest, err error) error {
 	status, ok := map[string]exitStatus{model.CodeNotExecutable: 126, model.CodeProgramNotFound: 127}[client.Code(err)]
 	if !ok {
 		return err
 	}
 	a.warnf("%s", err)
+	if strings.Contains(request.Command[0], " ") {
+		a.warnf("no shell splits the command: give its words apart, or use sh -c 'COMMAND'")
+	}
 	return status
 }
 
@@ -107,7 +112,12 @@ func execCommand(a *App) *cobra.Command {
   yurt exec --user root $id -- apt-get update
   yurt exec --checkpoint $id -- ./migrate.sh
   yurt exec --background $id -- python3 -m http.server 8000`,
-		Args: takes("ID", "COMMAND..."),
+		Args: func(cmd *cobra.Command, args []string) error {
+			if cmd.ArgsLenAtDash() == 0 { // as an unset variable leaves it
+				return errors.New("missing ID before --")
+			}
+			return takes("ID", "COMMAND...")(cmd, args)
+		},
 	}
 	cmd.RunE = a.withClient(func(ctx context.Context, c *client.Client, args []string) error {
 		// Parsing stopped at the id, and more flags may follow it.
@@ -132,7 +142,7 @@ func execCommand(a *App) *cobra.Command {
 				a.tellUndo(id, command.Checkpoint)
 				_, err = fmt.Fprintln(a.Out, command.PID)
 			}
-			return a.startFailure(err)
+			return a.startFailure(request, err)
 		}
 		signals, release := catchSignals()
 		defer release()

@@ -61,6 +61,9 @@ the line ends around it. Putting it again replaces the value and every setting.`
 			if request.Value, err = a.readSecret(args[0]); err != nil {
 				return err
 			}
+			if request.Scheme == "bearer" && strings.HasPrefix(strings.ToLower(request.Value), "bearer ") {
+				return errors.New(`the value starts with "Bearer", which yurt adds itself: give the token alone`)
+			}
 			_, err = c.PutSecret(ctx, args[0], request)
 			return err
 		}),
