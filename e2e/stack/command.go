@@ -2,6 +2,7 @@ package stack
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -14,7 +15,13 @@ import (
 )
 
 // Patience bounds every wait. It is generous, since emulated guests on a busy machine are slow.
-const Patience = 4 * time.Minute
+var Patience = func() time.Duration {
+	patience, err := time.ParseDuration(cmp.Or(os.Getenv("YURT_TEST_PATIENCE"), "4m"))
+	if err != nil {
+		panic("YURT_TEST_PATIENCE: " + err.Error())
+	}
+	return patience
+}()
 
 // Result is what a finished command left.
 type Result struct {

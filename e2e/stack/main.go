@@ -6,6 +6,7 @@
 //	YURT_TEST_BIN       directory of yurt's three binaries (default: build them into bin/)
 //	YURT_TEST_VMM       qemu (default) or firecracker
 //	YURT_TEST_TEMPLATE  the pool's template (default base)
+//	YURT_TEST_PATIENCE  the longest wait for anything (default 4m)
 //	YURT_TEST_KEEP      if set, the data directories and their logs are kept
 package stack
 
