@@ -38,6 +38,7 @@ type Catalog struct {
 	surveys     *latest[*survey]
 	vouched     owners
 	resolved    sync.Map      // jobID of a tenant and a pool's template, to what that last led to
+	silent      sync.Map      // the ids of the nodes whose last list failed
 	lease       time.Duration // of an idempotency key, and of a Start
 
 	changed     chan struct{} // wakes the keeper
