@@ -15,6 +15,8 @@ import (
 	"sync"
 	"time"
 
+	"golang.org/x/sync/semaphore"
+
 	"github.com/yurt-sandbox/yurt/internal/snapshot"
 	"github.com/yurt-sandbox/yurt/internal/snapshot/layer"
 	"github.com/yurt-sandbox/yurt/internal/template"
@@ -23,6 +25,8 @@ import (
 const (
 	// maxDiskBytes bounds a disk that is made from an image, or from a guest's files.
 	maxDiskBytes = 32 << 30
+	// disksAtOnce bounds the memory that one owner's disks take while they are made, since each holds its list of files.
+	disksAtOnce = 2
 	// diskRetention is how long a node keeps a disk in clear after its last use.
 	diskRetention = time.Hour
 )
@@ -33,6 +37,8 @@ type disks struct {
 	dir string
 	// making has a *sync.Mutex for each disk that is being made.
 	making sync.Map
+	// turns has a *semaphore.Weighted for each owner.
+	turns sync.Map
 }
 
 func ownerPrefix(owner string) string { return url.QueryEscape(owner) + "@" }
@@ -76,7 +82,13 @@ func (d *disks) scratch(owner string) (*os.File, error) {
 }
 
 // createHashed is create for a disk whose id is the digest of its content.
-func (d *disks) createHashed(owner string, fill func(*os.File) error) (id string, err error) {
+func (d *disks) createHashed(ctx context.Context, owner string, fill func(*os.File) error) (id string, err error) {
+	stored, _ := d.turns.LoadOrStore(owner, semaphore.NewWeighted(disksAtOnce))
+	turns := stored.(*semaphore.Weighted)
+	if err := turns.Acquire(ctx, 1); err != nil {
+		return "", err
+	}
+	defer turns.Release(1)
 	return d.create(owner, func(file *os.File) (string, error) {
 		if err := fill(file); err != nil {
 			return "", err

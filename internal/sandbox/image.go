@@ -50,7 +50,7 @@ func (s *Sandbox) flatten(ctx context.Context, from *image.Image) (template.Buil
 	defer disks.lock(link)()
 	if !use(link) {
 		s.event("Unpacking image %s", from.Digest)
-		id, err := disks.createHashed(build.Owner, func(file *os.File) error { return from.WriteDisk(ctx, file, maxDiskBytes) })
+		id, err := disks.createHashed(ctx, build.Owner, func(file *os.File) error { return from.WriteDisk(ctx, file, maxDiskBytes) })
 		if err != nil {
 			return build, err
 		}
