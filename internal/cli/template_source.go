@@ -123,7 +123,7 @@ func (a *App) readDockerfile(s buildSource) (_ recipe.Recipe, uploads []buildUpl
 	}
 	plan, err := dockerfile.Parse(text, options)
 	if err != nil {
-		return recipe.Recipe{}, nil, fmt.Errorf("%s: %w", cmp.Or(options.Path, "standard input"), err)
+		return recipe.Recipe{}, nil, err
 	}
 	for _, notice := range plan.Notices {
 		a.warnf("%s", notice)
