@@ -10,7 +10,6 @@ import (
 	"testing"
 
 	"github.com/yurt-sandbox/yurt/e2e/stack"
-	"github.com/yurt-sandbox/yurt/internal/interpreter"
 )
 
 // runExample runs a program of examples/ in dir, and expects it to print these lines, among others.
@@ -34,8 +33,6 @@ func runExample(t *testing.T, dir string, env, argv []string, lines ...string) {
 func TestExampleDataAnalysis(t *testing.T) {
 	t.Parallel()
 	s, dir := e2bStack(t), t.TempDir()
-	// The first sandbox makes the template's snapshot, which on a busy machine outlasts the SDK's patience.
-	s.Must(t, "yurt", "kill", s.Sandbox(t, "--template", interpreter.Template).ID)
 	runExample(t, dir, s.Environ(), []string{"data_analysis.py"}, "felt    2,520", "lattice 1,720", "rope      315")
 	chart, err := os.Open(filepath.Join(dir, "revenue.png"))
 	if err != nil {

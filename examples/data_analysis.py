@@ -27,7 +27,8 @@ def run(sandbox: Sandbox, code: str) -> list[Result]:
     return list(execution.results)
 
 
-with Sandbox.create() as sandbox:
+# The first sandbox on a node waits for its template to be built.
+with Sandbox.create(request_timeout=600, timeout=600) as sandbox:
     sandbox.files.write("sales.csv", SALES)
 
     # Variables stay from one cell to the next.

@@ -23,9 +23,9 @@ network = {
     "rules": {host: [{"transform": {"headers": {"Authorization": f"Basic {login}"}}}]},
 }
 
-with Sandbox.create(network=network) as sandbox:
+with Sandbox.create(network=network, request_timeout=300) as sandbox:
     # Plain git: no token in the URL, and no credential helper.
-    sandbox.commands.run(f"git clone {shlex.quote(url)} app")
+    sandbox.commands.run(f"git clone {shlex.quote(url)} app", timeout=300)
     subject = sandbox.commands.run("git log -1 --format=%s", cwd="app").stdout
     print("Cloned. The last commit is:", subject.strip())
 

@@ -25,13 +25,13 @@ def passes(fork: Sandbox | Exception, fix: str) -> bool:
         raise fork
     fork.files.write("leap.py", MODULE.format(fix))
     try:
-        fork.commands.run("python test_leap.py")
+        fork.commands.run("python test_leap.py", timeout=300)
     except CommandExitException:
         return False
     return True
 
 
-with Sandbox.create() as original:
+with Sandbox.create(request_timeout=300) as original:
     # The slow part, such as cloning and installing, is done once.
     original.files.write("leap.py", MODULE.format(BUG))
     original.files.write("test_leap.py", TESTS)
