@@ -8,6 +8,7 @@ import (
 	"strconv"
 
 	"github.com/vishvananda/netlink"
+	"golang.org/x/sys/unix"
 
 	"github.com/yurt-sandbox/yurt/internal/guest"
 	"github.com/yurt-sandbox/yurt/internal/guest/control"
@@ -39,6 +40,8 @@ func configureNetwork(own *control.OwnFiles) error {
 		netlink.NeighSet(&netlink.Neigh{LinkIndex: index, State: netlink.NUD_PERMANENT, IP: host, HardwareAddr: hostMAC}),
 		netlink.RouteAdd(&netlink.Route{LinkIndex: index, Gw: host}),
 		own.Lead("/etc/resolv.conf", "nameserver "+guest.HostAddr+"\n"),
+		// A template's start command runs before the guest has a name, and servers look theirs up.
+		unix.Sethostname([]byte("localhost")),
 		control.WriteHosts(own, ""),
 	)
 }
