@@ -19,7 +19,7 @@ func imageTask(reference, more string) string {
 func (j *plainJob) expectOutput(t *testing.T, want string) {
 	t.Helper()
 	if exit := j.termination(t); exit.ExitCode != 0 {
-		t.Errorf("the task ended with %d: %s", exit.ExitCode, j.awaitLog(t, "stderr", ""))
+		t.Fatalf("the task ended with %d: %s", exit.ExitCode, j.awaitLog(t, "stderr", ""))
 	}
 	if got := j.awaitLog(t, "stdout", "\n"); got != want+"\n" {
 		t.Errorf("got %q\nwant %q", got, want+"\n")
@@ -34,8 +34,8 @@ func TestImageRunsFromAJob(t *testing.T) {
 	runJob(t, s, "image-layered", "", imageTask(reference, "")).expectOutput(t, layeredOutput)
 
 	// A job's arguments follow the entrypoint, and its user and variables win over the image's.
-	task := imageTask(reference, `args = ["echo $(id -G) $GREETING; grep -c localhost /etc/hosts"]`) + "user = \"7:8\"\nenv {\n GREETING = \"job\"\n}"
-	runJob(t, s, "image-overridden", "", task).expectOutput(t, "8 job\n2")
+	task := imageTask(reference, `args = ["echo $(id -G) $GREETING; grep -c localhost /etc/hosts"]`) + "user = \"7:2345\"\nenv {\n GREETING = \"job\"\n}"
+	runJob(t, s, "image-overridden", "", task).expectOutput(t, "2345 job\n2")
 }
 
 func TestImageWithALoginFromVault(t *testing.T) {
@@ -81,7 +81,7 @@ func TestImageWithNoShellAndBrokenFiles(t *testing.T) {
 			t.Errorf("%s: %s\nwant %q", command, got, want)
 		}
 	}
-	if got := job.exec(t, "/bin/bash", "-l", "-c", "true"); got.Code == 0 || !strings.Contains(got.Stdout+got.Stderr, "has no shell") {
+	if got := job.exec(t, "/bin/bash", "-l", "-c", "true"); got.Code != 127 {
 		t.Errorf("asking for a shell: %s", got)
 	}
 }
