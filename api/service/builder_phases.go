@@ -126,7 +126,7 @@ func (b *builder) baseFromImage(ctx context.Context, base recipe.Base) (catalog.
 	if base.Archive != "" {
 		archive = b.own.OpenUpload(ctx, b.uploads[base.Archive])
 	}
-	b.journal.say("info", "Starting from image %s", cmp.Or(base.Image, string(base.Archive)))
+	b.journal.say("info", "Starting from %s", cmp.Or(base.Image, "an image's archive"))
 	// Any sandbox will do. It lends the pull its egress policy, and the store its identity.
 	if err := b.claim(ctx, catalog.Order{}); err != nil {
 		return catalog.Order{}, err

@@ -10,7 +10,6 @@ import (
 	"time"
 
 	"github.com/yurt-sandbox/yurt/internal/fault"
-	"github.com/yurt-sandbox/yurt/internal/guest"
 	"github.com/yurt-sandbox/yurt/internal/image"
 	"github.com/yurt-sandbox/yurt/internal/recipe"
 	"github.com/yurt-sandbox/yurt/internal/snapshot"
@@ -24,65 +23,6 @@ const (
 	// loginPrefix starts the name of a secret that lives for one pull. No list shows it, so no other key learns the name.
 	loginPrefix = "yurt-build-login-"
 )
-
-// Build is one version of a template, or an attempt at one.
-type Build struct {
-	snapshot.Record
-	Shared bool
-	// BuildReport is zero in lists, and for a shared build that is not the caller's own.
-	BuildReport
-}
-
-// BuildReport is the part of a build's story that is stored sealed.
-type BuildReport struct {
-	Recipe *recipe.Recipe `json:"recipe,omitempty"`
-	// Settings are those of a ready build.
-	Settings guest.Settings `json:"settings,omitzero"`
-	// Image is the digest of the image that it began with.
-	Image string `json:"image,omitempty"`
-	// Failure is set if the status is snapshot.Failed.
-	Failure *BuildFailure `json:"failure,omitempty"`
-}
-
-// Phase is a part of a build.
-type Phase string
-
-// The phases, in order. The last one stores the build, and runs its start command and its readiness check.
-const (
-	PhaseBase     Phase = "base"
-	PhaseStep     Phase = "step"
-	PhaseFinalize Phase = "finalize"
-)
-
-// BuildFailure says where and why a build failed.
-type BuildFailure struct {
-	// Phase is empty if that is unknown.
-	Phase Phase `json:"phase,omitempty"`
-	// Step is its number, from 1.
-	Step int        `json:"step,omitempty"`
-	Code fault.Code `json:"code"`
-	// Message names the step too.
-	Message string `json:"message"`
-	// Output is the last lines that the step printed.
-	Output []string `json:"output,omitempty"`
-}
-
-// BuildRequest asks for a build's id.
-type BuildRequest struct {
-	// Template is NAME[:TAG]. With no tag there or in Tags, the build gets "latest".
-	Template string
-	Tags     []string
-	// Shared makes it every tenant's. Only the operator's tenant may.
-	Shared bool
-	// Size serves where the recipe gives none.
-	Size recipe.Size
-}
-
-// RegistryLogin is a password that came with a request. It goes to Vault for the pull, and nowhere else.
-type RegistryLogin struct {
-	User     string
-	Password vault.Value
-}
 
 func checkBuildSize(size recipe.Size) error {
 	return CreateRequest{Timeout: DefaultTimeout, VCPUs: size.VCPUs, MemoryMiB: size.MemoryMiB, DiskMiB: size.DiskMiB}.check()

@@ -2,7 +2,6 @@ package service
 
 import (
 	"fmt"
-	"io"
 	"log/slog"
 	"slices"
 	"strings"
@@ -98,16 +97,16 @@ func TestKeysShareNoCacheOfWhatASecretFetched(t *testing.T) {
 func TestOutputIsBoundedAndPrintable(t *testing.T) {
 	j := &journal{}
 	out := j.output()
-	io.WriteString(out, "\x1b[31mred\x1b[0m\r\n10%\r100%\nbell\a\xff")
-	io.WriteString(out, " split\n"+strings.Repeat("x", maxLineBytes+1)+"\n")
-	want := []string{"red", "100%", "bell \uFFFD split", strings.Repeat("x", maxLineBytes), "x"}
+	fmt.Fprint(out, "\x1b[31mred\x1b[0m\r\n10\r100\nbell\a\xff")
+	fmt.Fprint(out, " split\n"+strings.Repeat("x", maxLineBytes+1)+"\n")
+	want := []string{"red", "100", "bell \uFFFD split", strings.Repeat("x", maxLineBytes), "x"}
 	if got := j.tail(); !slices.Equal(got, want) {
 		t.Errorf("got %q", got)
 	}
 	for i := range 2 * maxOutputLines {
 		fmt.Fprintln(out, i)
 	}
-	io.WriteString(out, "the error")
+	fmt.Fprint(out, "the error")
 	out.Close()
 	all, tail := j.all(), j.tail()
 	if len(all) != maxOutputLines+1 || all[len(all)-1].Level != "warn" || len(tail) != tailLines || tail[tailLines-1] != "the error" {

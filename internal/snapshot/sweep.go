@@ -139,6 +139,8 @@ func (c *collection) readBases(ctx context.Context, manifests []bucket.Object) (
 		}
 		bases = append(bases, storedBase{base, h.Time, h.Packs})
 	}
-	slices.SortFunc(bases, func(a, b storedBase) int { return cmp.Or(b.time.Compare(a.time), cmp.Compare(len(b.packs), len(a.packs))) })
+	slices.SortFunc(bases, func(a, b storedBase) int {
+		return cmp.Or(b.time.Compare(a.time), cmp.Compare(len(b.packs), len(a.packs)))
+	})
 	return bases, nil
 }
