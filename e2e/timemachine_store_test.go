@@ -102,6 +102,16 @@ func TestStoreInADirectory(t *testing.T) {
 	m := newMarkedSandbox(t, s)
 	older := s.Must(t, "yurt", "snapshot", m.ID, "--name", "older")
 
+	t.Run("the record names the data key that tells this store from another", func(t *testing.T) {
+		record, _, err := s.Nomad.Variables().Read("yurt/sandboxes/"+m.ID, nil)
+		if err != nil {
+			t.Fatal(err)
+		}
+		if key := filepath.Base(storedObjects(s, "keys", "*")[0]); !strings.Contains(record.Items["value"], `"data_key":"`+key+`"`) {
+			t.Errorf("the store has the key %s, and the record is %s", key, record.Items)
+		}
+	})
+
 	t.Run("a failed pause leaves the sandbox running", func(t *testing.T) {
 		// By the time that the manifest cannot be written, the VM has been frozen and its data uploaded.
 		folder := filepath.Join(s.DataDir, "store", s.Tenant, "snapshots")

@@ -86,11 +86,28 @@ func (c *Catalog) lastPause(ctx context.Context, r Record) (_ snapshot.Paused, f
 	case c.store != nil:
 		ctx, cancel := context.WithTimeout(ctx, callTimeout)
 		defer cancel()
-		return c.store.Shelf(r.Tenant).Paused(ctx, r.ID)
+		pause, found, err := c.store.Shelf(r.Tenant).Paused(ctx, r.ID)
+		if !found && err == nil {
+			err = c.checkStore(ctx, r)
+		}
+		return pause, found, err
 	case r.State == Paused || r.Generation > 0 || r.Lifecycle.PauseAtTimeout || r.Lifecycle.PauseAfterIdle > 0:
 		return snapshot.Paused{}, false, errNoStore
 	}
 	return snapshot.Paused{}, false, nil
+}
+
+// checkStore fails unless the API's store is the one that the sandbox's node writes to. In another, a missing mark says nothing.
+func (c *Catalog) checkStore(ctx context.Context, r Record) error {
+	if r.DataKey == "" {
+		return nil
+	}
+	same, err := c.store.Shelf(r.Tenant).HasKey(ctx, r.DataKey)
+	if same || err != nil {
+		return err
+	}
+	return fault.New(fault.Unavailable, "the API does not see the snapshot store of sandbox %s, on node %.8s; "+
+		"give `yurt api --store` and every plugin's snapshots block the same store, and check that it is mounted", r.ID, r.NodeID)
 }
 
 // pauseOf reports whether the record's generation ended in a pause. The mark is a later one's if r is stale.

@@ -2,6 +2,7 @@ package catalog
 
 import (
 	"context"
+	"encoding/hex"
 	"slices"
 	"testing"
 	"time"
@@ -11,6 +12,7 @@ import (
 	"github.com/yurt-sandbox/yurt/internal/fault"
 	"github.com/yurt-sandbox/yurt/internal/node"
 	"github.com/yurt-sandbox/yurt/internal/snapshot"
+	"github.com/yurt-sandbox/yurt/internal/snapshot/bucket"
 )
 
 // keeper returns one that leaves the pool's slots alone.
@@ -47,6 +49,39 @@ func TestPauseThatANodeMadeByItselfIsNoDeath(t *testing.T) {
 			t.Errorf("%s does not find it paused", name)
 		}
 	}
+}
+
+// plainKey wraps nothing.
+type plainKey struct{}
+
+func (plainKey) Wrap(_ context.Context, key []byte) (string, error) {
+	return hex.EncodeToString(key), nil
+}
+func (plainKey) Unwrap(_ context.Context, key string) ([]byte, error) { return hex.DecodeString(key) }
+
+func TestNothingIsDeadInAnotherStore(t *testing.T) {
+	w := newWorld(t)
+	paused, dead, running := w.create("work"), w.create("work"), w.create("work")
+	w.pauseUnasked(paused.ID)
+	w.stopJob(dead.JobID)
+
+	// The other store is in use too, as when each node has a directory of its own.
+	right := w.store.Bucket
+	w.store.Bucket = must(bucket.Open(t.Context(), t.TempDir()))(t)
+	check(t, snapshot.New(w.store).Shelf(w.name).NewKeyring().Check(t.Context(), plainKey{}))
+	wantFault(t, w.keeper(nil).round(t.Context()), fault.Unavailable, "--store")
+	_, err := w.look(paused.ID)
+	wantFault(t, err, fault.Unavailable, "--store")
+	_, _, err = w.replica().Pause(t.Context(), running)
+	wantFault(t, err, fault.Unavailable, "--store")
+	w.wantRunning(running.ID, "work")
+
+	w.store.Bucket = right
+	check(t, w.keeper(nil).round(t.Context()))
+	_, err = w.replica().Reload(t.Context(), w.name, dead.ID)
+	wantFault(t, err, fault.SandboxNotFound, dead.ID)
+	must(w.replica().Resume(t.Context(), paused, 0))(t)
+	w.wantRunning(paused.ID, "work")
 }
 
 func TestNothingIsDeadWhileTheStoreIsDown(t *testing.T) {

@@ -43,6 +43,9 @@ func (c *Catalog) Pause(ctx context.Context, r Record) (_ Record, changed bool, 
 }
 
 func (c *Catalog) pause(ctx context.Context, r Record, kind snapshot.Kind) (_ Record, changed bool, err error) {
+	if err := c.checkStore(ctx, r); err != nil {
+		return r, false, err
+	}
 	r, pause, err := Ask(ctx, c, r, func(n node.Node) (snapshot.Paused, error) {
 		return n.Pause(ctx, node.PauseRequest{ID: r.ID, Kind: kind})
 	})

@@ -32,6 +32,8 @@ type Record struct {
 	// Pause is where a paused sandbox stands.
 	Pause snapshot.Paused `json:"pause,omitzero"`
 	Start Start           `json:"start,omitzero"`
+	// DataKey is in the store that its node writes to.
+	DataKey string `json:"data_key,omitempty"`
 
 	Pool    string `json:"pool"` // empty for the sandbox of a plain job, whose Record is stored nowhere
 	JobID   string `json:"job_id"`
@@ -106,6 +108,7 @@ func NewRecord(s node.Sandbox, nodeID string) Record {
 		ID: s.ID, Tenant: s.Tenant, Pool: s.Pool, JobID: s.JobID, AllocID: s.AllocID, NodeID: nodeID,
 		Template: s.Template, StartedAt: s.StartedAt, Lifecycle: s.Lifecycle,
 		VCPUs: s.VCPUs, MemoryMiB: s.MemoryMB, DiskMiB: s.DiskMB, VMM: s.VMM,
+		DataKey: s.DataKey,
 	}
 }
 

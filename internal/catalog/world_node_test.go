@@ -38,7 +38,7 @@ func (n *worldNode) Claim(_ context.Context, claim node.Claim) (claimed node.Cla
 	err = n.with("", func(int) error {
 		s := node.Sandbox{
 			ID: "i" + randomHex(10), Tenant: claim.Tenant, State: node.Running, Pool: claim.Pool, JobID: randomHex(8), AllocID: randomHex(8),
-			Template: "base", VCPUs: 1, MemoryMB: 512, DiskMB: 4096, Deadline: time.Now().Add(claim.Timeout),
+			Template: "base", VCPUs: 1, MemoryMB: 512, DiskMB: 4096, Deadline: time.Now().Add(claim.Timeout), DataKey: n.keys.Current(),
 		}
 		if from := claim.From; from != nil {
 			if n.refuse != nil {

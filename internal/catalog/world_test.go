@@ -27,6 +27,7 @@ type world struct {
 	*tenancy
 	store *breakable
 	shelf *snapshot.Shelf
+	keys  *snapshot.Keyring
 	pool  *pool
 
 	mu     sync.Mutex
@@ -42,6 +43,8 @@ func newWorld(t *testing.T) *world {
 	w := &world{tenancy: newTenancy(t), states: map[string]string{}}
 	w.store = &breakable{Bucket: must(bucket.Open(t.Context(), t.TempDir()))(t)}
 	w.shelf = snapshot.New(w.store.Bucket).Shelf(w.name)
+	w.keys = w.shelf.NewKeyring()
+	check(t, w.keys.Check(t.Context(), plainKey{}))
 	w.register(w.parsePool("size = 0"))
 	w.pool = must(w.choose(Order{}))(t)
 	return w

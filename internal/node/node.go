@@ -107,6 +107,8 @@ type Sandbox struct {
 	Head string `json:"head,omitempty"`
 	// Still marks a sandbox that was claimed with Origin.Still. It is nobody's to list.
 	Still bool `json:"still,omitempty"`
+	// DataKey is the id of the tenant's data key in the node's store. It tells that store from any other.
+	DataKey string `json:"data_key,omitempty"`
 }
 
 // Claim asks for a slot of one revision of a pool.

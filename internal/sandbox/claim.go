@@ -174,5 +174,8 @@ func (s *Sandbox) view() node.Sandbox {
 	if s.held && unclaimed(view.State) {
 		view.State = node.Claiming
 	}
+	if s.timeline != nil {
+		view.DataKey = s.timeline.tenant.keyring.Current()
+	}
 	return view
 }

@@ -68,6 +68,24 @@ func (k *Keyring) Check(ctx context.Context, w Wrapper) error {
 	return err
 }
 
+// Current is the id of the data key that was last checked, or empty. It is no secret.
+func (k *Keyring) Current() string {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	return k.current
+}
+
+// HasKey reports whether a data key is stored here, whole or not. Its id is random and
+// it is never removed, so a shelf that lacks one is not the shelf that it came from.
+func (s *Shelf) HasKey(ctx context.Context, id string) (bool, error) {
+	for _, folder := range []string{keysFolder, keyCopiesFolder} {
+		if keys, err := s.keysIn(ctx, folder, ""); keys[id] || err != nil {
+			return keys[id], err
+		}
+	}
+	return false, nil
+}
+
 // Forget drops the keys.
 func (k *Keyring) Forget() {
 	k.mu.Lock()
