@@ -78,7 +78,7 @@ func (h *Host) SetTimeout(ctx context.Context, timeout node.Timeout) (node.Sandb
 	}
 	s.touch()
 	deadline := time.Now().Add(timeout.Timeout)
-	err = s.update(func(r *record) {
+	err = s.amend(func(r *record) {
 		if !timeout.OnlyLater || deadline.After(r.Deadline) {
 			r.Deadline = deadline
 		}

@@ -96,7 +96,7 @@ func (s *Sandbox) setEgress(ctx context.Context, request policy.Request) (node.S
 func (s *Sandbox) enforce(p policy.Policy) error {
 	s.changingPolicy.Lock()
 	defer s.changingPolicy.Unlock()
-	if err := s.update(func(r *record) { r.Egress = p }); err != nil {
+	if err := s.amend(func(r *record) { r.Egress = p }); err != nil {
 		return err
 	}
 	return s.gateway.SetPolicy(p)

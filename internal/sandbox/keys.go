@@ -98,7 +98,7 @@ func (s *Sandbox) checkKey(ctx context.Context) error {
 // watchKeys gives each tenant a goroutine, so that one whose Vault hangs delays no other.
 func (h *Host) watchKeys(ctx context.Context) {
 	var checking sync.Map
-	every(ctx, keyCheckInterval, func() {
+	checkAll := func() {
 		for name := range h.tenants.Range {
 			if _, busy := checking.LoadOrStore(name, true); !busy {
 				go func() {
@@ -107,7 +107,9 @@ func (h *Host) watchKeys(ctx context.Context) {
 				}()
 			}
 		}
-	})
+	}
+	checkAll() // until then, the sandboxes of an earlier process have no key to be saved under
+	every(ctx, keyCheckInterval, checkAll)
 }
 
 func (h *Host) watchKey(ctx context.Context, name string) {

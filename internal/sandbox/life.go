@@ -160,9 +160,10 @@ func (s *Sandbox) release() {
 	if err := dismantle(s.host.vmm, s.dir, s.vm); err != nil {
 		s.log.Error("cannot remove all of the sandbox", "error", err)
 	}
+	s.markLate()
+	defer s.closeTimeline()
 	ctx, cancel := context.WithTimeout(context.Background(), revokeTimeout)
 	defer cancel()
-	defer s.closeTimeline(ctx)
 	if s.broker == nil {
 		return
 	}

@@ -123,7 +123,7 @@ func (s *Sandbox) runOn(cause error) {
 func (s *Sandbox) markPaused(paused snapshot.Paused) {
 	for !s.Ended() {
 		ctx, cancel := s.bounded(s.life)
-		err := s.host.store.Shelf(s.spec.Tenant).MarkPaused(ctx, s.id, paused)
+		err := s.mark(ctx, paused)
 		cancel()
 		if err == nil {
 			s.End(Outcome{Reason: fmt.Sprintf("it is paused at snapshot %s, because %s", paused.Snapshot, paused.Reason)})
@@ -131,6 +131,37 @@ func (s *Sandbox) markPaused(paused snapshot.Paused) {
 			s.log.Warn("cannot mark the sandbox as paused yet", "error", err)
 			s.sleep(retryPause)
 		}
+	}
+}
+
+// mark never replaces a later generation's mark, which another node may have written while this one could not.
+func (s *Sandbox) mark(ctx context.Context, paused snapshot.Paused) error {
+	shelf := s.host.store.Shelf(s.spec.Tenant)
+	last, found, err := shelf.Paused(ctx, s.id)
+	if err != nil && fault.CodeOf(err) != fault.SnapshotDamaged {
+		return err
+	}
+	if !found || last.Generation <= paused.Generation {
+		if err := shelf.MarkPaused(ctx, s.id, paused); err != nil {
+			return err
+		}
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.record.Marked = true
+	return nil
+}
+
+// markLate is the last try for a paused sandbox whose task was stopped before its mark was stored.
+func (s *Sandbox) markLate() {
+	r := s.current()
+	if r.Paused == nil || r.Marked {
+		return
+	}
+	ctx, cancel := context.WithTimeout(context.Background(), revokeTimeout)
+	defer cancel()
+	if err := s.mark(ctx, *r.Paused); err != nil {
+		s.log.Error("the sandbox has ended with no mark of its pause, so the API may take it for dead", "snapshot", r.Paused.Snapshot, "error", err)
 	}
 }
 

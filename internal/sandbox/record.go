@@ -52,6 +52,8 @@ type record struct {
 	Outbound node.Outbound `json:"outbound,omitzero"`
 	// Paused is set once a pause cannot be undone.
 	Paused *snapshot.Paused `json:"paused,omitempty"`
+	// Marked is set once the store says so too.
+	Marked bool `json:"marked,omitempty"`
 
 	// StdoutRead and StderrRead count the command's output that has been passed on.
 	StdoutRead int64 `json:"stdout_read,omitempty"`

@@ -1,6 +1,7 @@
 package sandbox
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -96,8 +97,8 @@ func (h *Host) sweep(ctx context.Context) {
 // sweepSandboxes removes those whose allocation Nomad has forgotten.
 func (h *Host) sweepSandboxes(ctx context.Context) {
 	for _, s := range h.all() {
-		// One that is pausing is all that knows where its state is.
-		if exists(s.spec.OwnerDir) || s.current().State == node.Pausing {
+		// One that is pausing is all that knows where its state is. Ending a slot ends its successor.
+		if exists(s.spec.OwnerDir) || cmp.Or(s.next(), s).current().State == node.Pausing {
 			continue
 		}
 		s.End(Outcome{Reason: "its allocation is gone"})

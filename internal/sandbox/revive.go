@@ -34,7 +34,7 @@ func (h *Host) claimFor(ctx context.Context, slot *Sandbox, claim node.Claim) (n
 	var s *Sandbox
 	if err == nil {
 		s, err = h.succeed(slot, r, func(s *Sandbox) []step {
-			l := &launch{Sandbox: s, from: from, fork: origin.Sandbox == "", work: Workload{Env: claim.Env}}
+			l := &launch{Sandbox: s, from: from, fork: from.Sandbox != r.ID, work: Workload{Env: claim.Env}}
 			return l.reviveSteps(slot, claim.Timeout)
 		})
 	}

@@ -54,9 +54,10 @@ type Sandbox struct {
 	// These keep two changes of policy, and two copies of local/, from overtaking each other.
 	changingPolicy, copyingLocal sync.Mutex
 
-	// freezing orders the freezes and thaws of a running VM, and guards frozen.
+	// freezing orders the freezes and thaws of a running VM, and guards frozen and waking.
 	freezing sync.Mutex
 	frozen   bool
+	waking   bool // wakeGuest is at work
 	revoked  atomic.Bool
 
 	// lastUsed is in Unix nanoseconds. attached is the guest's last word on whether it has a client.
@@ -200,6 +201,20 @@ func (s *Sandbox) update(change func(*record)) error {
 		s.armTimer()
 	}
 	return nil
+}
+
+// amend is update for what a user asks. It refuses once a pause has begun, whose snapshot may lack the change.
+func (s *Sandbox) amend(change func(*record)) error {
+	pausing := false
+	err := s.update(func(r *record) {
+		if pausing = r.State == node.Pausing; !pausing {
+			change(r)
+		}
+	})
+	if pausing {
+		return s.errGone()
+	}
+	return err
 }
 
 // armTimer makes the timer agree with the record's deadline. The caller holds mu.

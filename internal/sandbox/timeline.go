@@ -3,7 +3,6 @@ package sandbox
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"slices"
 	"time"
@@ -107,8 +106,14 @@ func (s *Sandbox) save(ctx context.Context, info snapshot.Info, keys *snapshot.K
 	if err != nil {
 		return snapshot.Info{}, err
 	}
-	since, err := s.findHead(ctx, keys)
-	if err != nil {
+	// Storing the template can outlast a caller's patience. It goes on, or each retry would begin it again.
+	lasting, stop := s.limited(s.life, saveTimeout)
+	defer stop()
+	if s.revoked.Load() {
+		lasting = ctx
+	}
+	since, err := s.findHead(lasting, keys)
+	if err = cmp.Or(err, ctx.Err()); err != nil {
 		return snapshot.Info{}, err
 	}
 	t.lineage.UseKeys(keys)
@@ -202,7 +207,11 @@ func (s *Sandbox) thaw() {
 		s.fail(fmt.Errorf("the VM did not go on after a snapshot: %w", err))
 		return
 	}
-	go s.wakeGuest()
+	// Each would hold up the next freeze, so a guest that never answers must not collect them.
+	if !s.waking {
+		s.waking = true
+		go s.wakeGuest()
+	}
 }
 
 // wakeGuest insists until the agent has let the processes go on, or they are frozen again.
@@ -215,8 +224,9 @@ func (s *Sandbox) wakeGuest() {
 			err = s.guest.Wake(ctx, nil)
 			cancel()
 		}
+		s.waking = err != nil
 		s.freezing.Unlock()
-		if err == nil || errors.Is(err, context.Canceled) {
+		if err == nil {
 			return
 		}
 		s.sleep(time.Second)
@@ -224,7 +234,9 @@ func (s *Sandbox) wakeGuest() {
 }
 
 // closeTimeline lets the collector have what only this VM needed, and logs out of Vault.
-func (s *Sandbox) closeTimeline(ctx context.Context) {
+func (s *Sandbox) closeTimeline() {
+	ctx, cancel := context.WithTimeout(context.Background(), revokeTimeout)
+	defer cancel()
 	t := s.timeline
 	if t == nil || t.turn.Acquire(ctx, 1) != nil {
 		return
