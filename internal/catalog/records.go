@@ -32,6 +32,8 @@ type Record struct {
 	// Pause is where a paused sandbox stands.
 	Pause snapshot.Paused `json:"pause,omitzero"`
 	Start Start           `json:"start,omitzero"`
+	// DataKey is in the store that its node writes to.
+	DataKey string `json:"data_key,omitempty"`
 
 	Pool    string `json:"pool"` // empty for the sandbox of a plain job, whose Record is stored nowhere
 	JobID   string `json:"job_id"`
@@ -110,6 +112,7 @@ func NewRecord(s node.Sandbox, nodeID string) Record {
 		ID: s.ID, Tenant: s.Tenant, Pool: s.Pool, JobID: s.JobID, AllocID: s.AllocID, NodeID: nodeID,
 		Template: shortReference(s.Template), Build: s.Build, StartedAt: s.StartedAt, Lifecycle: s.Lifecycle,
 		VCPUs: s.VCPUs, MemoryMiB: s.MemoryMB, DiskMiB: s.DiskMB, VMM: s.VMM,
+		DataKey: s.DataKey,
 	}
 }
 
