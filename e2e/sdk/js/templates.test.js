@@ -19,13 +19,13 @@ test("a template's life", async (t) => {
   t.after(() => rmSync(context, { recursive: true }))
   mkdirSync(join(context, 'src'))
   writeFileSync(join(context, 'src', 'name'), name)
-  const steps = () => Template({ fileContextPath: context }).fromTemplate('slim').copy('src', 'app').runCmd('cp app/name /etc/name', { user: 'root' })
+  const steps = () => Template({ fileContextPath: context }).fromTemplate('slim').copy('src', 'app').runCmd('cp /home/user/app/name /etc/name', { user: 'root' })
   let log = []
   const onBuildLogs = (entry) => log.push(entry.message)
   const marks = () => log.flatMap((line) => line.match(/^Step \S+ \((\w+)\)/)?.[1] ?? [])
 
-  const service = 'mkfifo ask tell; while read < ask; do cat /etc/name > tell; done'
-  const built = await Template.build(steps().setStartCmd(service, waitForFile('tell')), `${name}:v1`, { onBuildLogs })
+  const service = 'mkfifo ask tell; touch up; while read < ask; do cat /etc/name > tell; done'
+  const built = await Template.build(steps().setStartCmd(service, waitForFile('up')), `${name}:v1`, { onBuildLogs })
   assert.deepEqual([built.tags, marks()], [['v1'], ['run', 'run']])
 
   log = []

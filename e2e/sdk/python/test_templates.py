@@ -16,14 +16,15 @@ from e2b import (
 from e2b.template.main import TemplateBuilder
 from support import api, new_sandbox, sh
 
-SERVICE = "mkfifo ask tell; while read < ask; do cat note > tell; done"
+SERVICE = "mkfifo ask tell; touch up; while read < ask; do cat note > tell; done"
 
 
-def steps(context: Path) -> TemplateBuilder:
+def steps(context: Path, name: str) -> TemplateBuilder:
+    """The name keeps another run's steps and files from being cache hits."""
     return (
         Template(file_context_path=context)
         .from_template("slim")
-        .set_envs({"GREETING": "it's $HOME"})
+        .set_envs({"GREETING": "it's $HOME", "NAME": name})
         .set_workdir("/srv/app")
         .copy("service.sh", "bin/", mode=0o755)
         .run_cmd('echo "$GREETING" | tee note')
@@ -33,7 +34,9 @@ def steps(context: Path) -> TemplateBuilder:
 def test_a_templates_life(tmp_path: Path) -> None:
     name = f"py-{uuid.uuid4().hex}"
     (tmp_path / "service.sh").write_text(f"#!/bin/bash\n# {name}\n{SERVICE}\n")
-    template = steps(tmp_path).set_start_cmd("bin/service.sh", wait_for_file("tell"))
+    template = steps(tmp_path, name).set_start_cmd(
+        "bin/service.sh", wait_for_file("up")
+    )
     assert (Template.exists(name), Template.exists("slim")) == (False, True)
 
     log: list[LogEntry] = []
@@ -47,7 +50,7 @@ def test_a_templates_life(tmp_path: Path) -> None:
 
     # This build shares the first four steps.
     log.clear()
-    broken = steps(tmp_path).run_cmd("echo the cause; exit 3")
+    broken = steps(tmp_path, name).run_cmd("echo the cause; exit 3")
     with pytest.raises(
         BuildException, match=r"step 5 \(RUN echo.*status 3\nthe cause"
     ) as failure:
