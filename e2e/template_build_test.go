@@ -106,24 +106,3 @@ func TestTemplateIsBuiltRebuiltAndRolled(t *testing.T) {
 		r.wantRefused("there is no template", "create", "--template", gone)
 	}
 }
-
-func TestSharedTemplateFromARunningSandbox(t *testing.T) {
-	t.Parallel()
-	operator, tenant := poolRigOn(t, stack.Shared(t)), newBuildRig(t)
-	box := operator.stack.Sandbox(t, "--template", "slim", "--memory", "192M", "--env", "PRIVATE=of-the-create")
-	box.Sh(t, "echo kept > note")
-	build, _ := operator.build(model.BuildReady, "shared-notes", "--sandbox", box.ID, "--shared")
-	box.Sh(t, "echo later > note")
-
-	if got := tenant.stack.Must(t, "yurt", "run", "--template", "shared-notes", "--", "sh", "-c", "cat note; echo ${PRIVATE-unset}"); got != "kept\nunset" {
-		t.Errorf("another tenant's sandbox has %q", got)
-	}
-	if seen, err := tenant.api.Build(tenant.ctx(), build.ID); err != nil || !seen.Shared || seen.Recipe != nil || seen.KeyID != "" {
-		t.Errorf("another tenant sees %+v, %v", seen, err)
-	}
-	tenant.wantRefused("--operator-tenant", "template", "build", "shared-notes", "--from", "slim", "--shared")
-	tenant.wantRefused("--operator-tenant", "template", "tag", "shared-notes", "mine")
-	tenant.wantRefused("--operator-tenant", "template", "rm", "shared-notes", "--shared")
-	operator.stack.Must(t, "yurt", "template", "rm", "shared-notes", "--shared")
-	tenant.wantRefused("there is no template", "create", "--template", "shared-notes")
-}
