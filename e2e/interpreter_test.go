@@ -27,6 +27,7 @@ func TestSlowInterpreter(t *testing.T) {
 
 	t.Run("Python", func(t *testing.T) { pytest(t, "newest", env, "test_interpreter.py") })
 	t.Run("JavaScript", func(t *testing.T) {
-		runSuite(t, nodeCommand(t, env, "--test", "--test-reporter=spec", "interpreter.test.js"))
+		// After a refusal, the SDK leaves its request's timer running.
+		runSuite(t, nodeCommand(t, env, "--test", "--test-force-exit", "--test-reporter=spec", "interpreter.test.js"))
 	})
 }

@@ -293,8 +293,10 @@ def test_the_server_comes_back(box: Sandbox) -> None:
     sh(box, "pkill -x python3")
 
     def is_back() -> bool:
-        reply = api("GET", "/contexts", headers=routes(box, 49999)[1])
-        return reply.is_success and reply.json()[0]["id"] not in before
+        try:
+            return box.list_code_contexts()[0].id not in before
+        except TimeoutException:  # the SDK's name for a closed port
+            return False
 
     eventually(is_back)
     assert printed(box, "echo $GIVEN", "bash") == "at create"

@@ -11,7 +11,7 @@ Listener = Callable[[Message], Awaitable[None]]
 
 # A kernel ignores the interrupt that comes just before a cell begins, and a cell may catch one.
 INTERRUPT_EVERY = 3
-INTERRUPTS = 5
+INTERRUPTS = 10
 
 
 class KernelDied(Exception):
