@@ -156,6 +156,28 @@ func TestStoreInADirectory(t *testing.T) {
 
 		m.wantIntact(t, s.Must(t, "yurt", "fork", older))
 	})
+
+	t.Run("a pause does not build on the pack that the store has lost", func(t *testing.T) {
+		s.Must(t, "yurt", "pause", m.ID)
+		wipeCache(t, s)
+		s.Must(t, "yurt", "resume", m.ID)
+		m.wantIntact(t, m.ID)
+
+		// This time the head's manifest is whole.
+		before := storedObjects(s, "packs", "*")
+		s.Must(t, "yurt", "snapshot", m.ID)
+		for _, pack := range storedObjects(s, "packs", "*") {
+			if !slices.Contains(before, pack) {
+				if err := os.Remove(pack); err != nil {
+					t.Fatal(err)
+				}
+			}
+		}
+		s.Must(t, "yurt", "pause", m.ID)
+		wipeCache(t, s)
+		s.Must(t, "yurt", "resume", m.ID)
+		m.wantIntact(t, m.ID)
+	})
 }
 
 // flipBit counts a negative offset from the end.

@@ -109,7 +109,7 @@ func baseID(buildID string) string {
 
 // load counts a damaged snapshot as missing, since the VM has all that it held.
 func load(ctx context.Context, lineage *snapshot.Lineage, id string) (found bool, err error) {
-	_, err = lineage.Load(ctx, id)
+	err = lineage.LoadWhole(ctx, id)
 	if code := fault.CodeOf(err); code == fault.SnapshotNotFound || code == fault.SnapshotDamaged {
 		return false, nil
 	}

@@ -11,7 +11,6 @@ import (
 	"time"
 
 	"github.com/yurt-sandbox/yurt/internal/fault"
-	"github.com/yurt-sandbox/yurt/internal/guest"
 	"github.com/yurt-sandbox/yurt/internal/snapshot/layer"
 	"github.com/yurt-sandbox/yurt/internal/tapnet"
 	"github.com/yurt-sandbox/yurt/internal/vmm"
@@ -58,7 +57,7 @@ func (s *Sandbox) live(steps []step) {
 	case <-s.life.Done():
 	case <-s.machine.Done():
 		if s.current().Paused == nil {
-			s.endIf(s.crash(), func() bool { return true })
+			s.crashed()
 		}
 		<-s.life.Done()
 	}
@@ -128,18 +127,26 @@ func (s *Sandbox) runSteps(steps []step) error {
 	return nil
 }
 
-// crash explains a VM that ended by itself.
-func (s *Sandbox) crash() Outcome {
-	if s.machine.OOMKilled() {
-		return Outcome{Failed: true, Exit: guest.Exit{OOM: true}, Reason: "the VM passed its memory limit on the node; raise resources.memory"}
-	}
+// crashed deals with a VM that ended by itself.
+func (s *Sandbox) crashed() {
+	outcome := Outcome{Failed: true, Reason: "the VM stopped by itself: its guest shut down or crashed, or its VMM was killed"}
 	// A VM that reads its memory on demand can meet damage long after it has started. Any call to it then says so.
 	if damage, found := errors.AsType[*layer.DamageError](s.machine.Thaw(s.life)); found {
 		s.host.cache.Drop(s.spec.Tenant, damage.Pack)
-		return Outcome{Failed: true, Reason: "the node's copy of " + damage.Layer + " was damaged, and has been dropped; start from the snapshot again"}
+		outcome.Reason = "the node's copy of " + damage.Layer + " was damaged, and has been dropped"
+		// The store's copy is whole, and would go with a sandbox that ended.
+		if r := s.current(); r.Spec.Pool != "" && !r.Still {
+			if paused, err := s.stopAt(r.Head, outcome.Reason+"; what it did after its last snapshot is lost"); err == nil {
+				go s.markPaused(paused)
+				return
+			}
+		}
+	} else if s.machine.OOMKilled() {
+		outcome.OOM, outcome.Reason = true, "the VM passed its memory limit on the node; raise resources.memory"
+	} else {
+		s.logConsole()
 	}
-	s.logConsole()
-	return Outcome{Failed: true, Reason: "the VM stopped by itself: its guest shut down or crashed, or its VMM was killed"}
+	s.endIf(outcome, func() bool { return true })
 }
 
 func (s *Sandbox) logConsole() {

@@ -112,6 +112,9 @@ func (s *Sandbox) save(ctx context.Context, info snapshot.Info, keys *snapshot.K
 	if s.revoked.Load() {
 		lasting = ctx
 	}
+	if info.Kept || info.Kind == snapshot.Pause || info.Kind == snapshot.Undo {
+		t.lineage = nil // this one may be all that remains, so what it builds on is checked anew
+	}
 	since, err := s.findHead(lasting, keys)
 	if err = cmp.Or(err, ctx.Err()); err != nil {
 		return snapshot.Info{}, err
