@@ -18,7 +18,6 @@ type plainJob struct {
 	stack   *stack.Stack
 	id      string
 	allocID string
-	nodeID  string
 }
 
 // runJob submits a job whose group and task hold the given HCL, and waits for its allocation.
@@ -58,7 +57,7 @@ func findJob(t *testing.T, s *stack.Stack, id string) *plainJob {
 		if err != nil || len(allocs) == 0 {
 			return errors.Join(err, errors.New("no allocation"))
 		}
-		job.allocID, job.nodeID = allocs[0].ID, allocs[0].NodeID
+		job.allocID = allocs[0].ID
 		return nil
 	})
 	return job
@@ -116,7 +115,8 @@ func taskHistory(alloc *nomad.Allocation) string {
 func (j *plainJob) awaitLog(t *testing.T, stream, want string) (log string) {
 	t.Helper()
 	stack.Eventually(t, fmt.Sprintf("%s has %q", stream, want), func() error {
-		file, err := j.stack.Nomad.AllocFS().Cat(&nomad.Allocation{ID: j.allocID, NodeID: j.nodeID}, "alloc/logs/vm."+stream+".0", nil)
+		// AllocFS would leave a connection open for each call, until Nomad refuses more.
+		file, err := j.stack.Nomad.Raw().Response("/v1/client/fs/cat/"+j.allocID+"?path=alloc/logs/vm."+stream+".0", nil)
 		if err != nil {
 			return err
 		}

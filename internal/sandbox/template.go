@@ -54,6 +54,7 @@ func (l *launch) findSnapshot(ctx context.Context) (err error) {
 		build, buildID, err = l.fetchBuild(ctx, cmp.Or(l.spec.Build, l.spec.Template))
 	}
 	if err == nil && build.Root != "" {
+		build.UID = l.current().UID // which has no VM yet
 		found, err = l.host.templates.SnapshotOf(ctx, build, l.shape(), progress)
 	}
 	if err != nil {

@@ -26,6 +26,8 @@ type Build struct {
 	RootID, Root string
 	TopID, Top   string
 	Settings     guest.Settings
+	// UID runs the VM in which the build's own commands run, so that it shares no user with another tenant's. 0 is the store's.
+	UID int
 }
 
 // SnapshotOf is Snapshot for a build, which boots with this node's kernel.

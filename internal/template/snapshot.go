@@ -1,6 +1,7 @@
 package template
 
 import (
+	"cmp"
 	"context"
 	"crypto/sha256"
 	"errors"
@@ -22,6 +23,9 @@ const (
 	// readyTimeout comes on top, for a template's start and ready commands.
 	readyTimeout = 10 * time.Minute
 )
+
+// builderShares is a small sandbox's weight, so that making a snapshot does not starve those that run.
+const builderShares = 200
 
 // snapshotEntry names a snapshot. Its memory holds pieces of the disks and of the kernel's image, so only those very builds will do.
 func snapshotEntry(prefix string, kernel entry, build Build, agentSum [sha256.Size]byte, info vmm.Info, shape Shape) string {
@@ -76,11 +80,11 @@ func (s *Store) buildSnapshot(ctx context.Context, image vmm.Image, build Build,
 		return err
 	}
 	spec := builderSpec(scratch)
-	spec.BaseDisk, spec.TopDisk, spec.UID = build.Root, build.Top, s.uid
+	spec.BaseDisk, spec.TopDisk, spec.UID = build.Root, build.Top, cmp.Or(build.UID, s.uid)
 	spec.VCPUs, spec.MemoryMiB, spec.DiskMiB = shape.VCPUs, shape.MemoryMiB, shape.DiskMiB
 	// A tenant's commands run here, outside any allocation.
-	spec.Limits = cgroup.Limits{CPUs: float64(shape.VCPUs + 1)}
-	namespace, err := tapnet.Create(spec.Netns, s.uid)
+	spec.Limits = cgroup.Limits{CPUShares: builderShares, CPUs: float64(shape.VCPUs + 1)}
+	namespace, err := tapnet.Create(spec.Netns, spec.UID)
 	if err != nil {
 		return err
 	}
