@@ -2,7 +2,6 @@ package sandbox
 
 import (
 	"context"
-	"fmt"
 	"log/slog"
 	"sync"
 	"sync/atomic"
@@ -79,16 +78,6 @@ type Sandbox struct {
 
 // ID is the name by which users know the sandbox.
 func (s *Sandbox) ID() string { return s.id }
-
-// Announcer takes a sandbox's events as they happen. It must not block.
-type Announcer func(sandboxID, message string)
-
-// AnnounceTo sends the sandbox's later events to f.
-func (s *Sandbox) AnnounceTo(f Announcer) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.announce = f
-}
 
 // Ready waits until the sandbox is warm or running, or returns why it could not start.
 func (s *Sandbox) Ready(ctx context.Context) error {
@@ -225,83 +214,4 @@ func (s *Sandbox) armTimer() {
 	if deadline := s.record.Deadline; !deadline.IsZero() && s.record.State != ended {
 		s.timer = time.AfterFunc(time.Until(deadline), func() { s.expire(deadline) })
 	}
-}
-
-// event tells the sandbox's own log, and its task's. The record stores it with its next change.
-func (s *Sandbox) event(format string, args ...any) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.tell("info", fmt.Sprintf(format, args...))
-}
-
-// warn is event for a failure, whose cause only the node's log has in full.
-func (s *Sandbox) warn(what string, cause error) {
-	s.log.Warn(what, "error", cause)
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.tell("warn", what+": "+fault.Public(cause).Message)
-}
-
-// tell is event for a caller that holds mu.
-func (s *Sandbox) tell(level, message string) {
-	s.record.note(level, message)
-	s.log.Info(message)
-	if s.announce != nil {
-		s.announce(s.id, message)
-	}
-}
-
-// End ends the sandbox at once, and does not wait for its VM to go. Only the first end counts.
-func (s *Sandbox) End(outcome Outcome) {
-	s.endIf(outcome, func() bool { return true })
-	if next := s.next(); next != nil {
-		next.End(outcome)
-	}
-}
-
-// endIf calls condition with mu held, and reports whether the sandbox has ended.
-func (s *Sandbox) endIf(outcome Outcome, condition func() bool) bool {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if s.record.State == ended {
-		return true
-	}
-	if !condition() {
-		return false
-	}
-	s.record.State, s.record.Outcome, s.record.Template.Settings = ended, outcome, guest.Settings{}
-	if outcome.Failed {
-		s.tell("error", "Sandbox failed: "+outcome.Reason)
-	} else if outcome.Reason != "" {
-		s.tell("info", "Sandbox ended: "+outcome.Reason)
-	}
-	// Unlike any other change, an end goes ahead on a full disk.
-	if err := s.record.save(s.dir); err != nil {
-		s.log.Error("cannot store the sandbox's end", "error", err)
-	}
-	s.armTimer()
-	s.endLife()
-	return true
-}
-
-func (s *Sandbox) fail(err error) {
-	s.endIf(Outcome{Failed: true, Reason: err.Error()}, func() bool { return true })
-}
-
-// Within derives a context that also ends with the sandbox.
-func (s *Sandbox) Within(ctx context.Context) (context.Context, context.CancelFunc) {
-	ctx, cancel := context.WithCancel(ctx)
-	stop := context.AfterFunc(s.life, cancel)
-	return ctx, func() { stop(); cancel() }
-}
-
-// bounded is Within, for a call that the guest should answer at once.
-func (s *Sandbox) bounded(ctx context.Context) (context.Context, context.CancelFunc) {
-	return s.limited(ctx, guestTimeout)
-}
-
-func (s *Sandbox) limited(ctx context.Context, timeout time.Duration) (context.Context, context.CancelFunc) {
-	ctx, expire := context.WithTimeout(ctx, timeout)
-	ctx, cancel := s.Within(ctx)
-	return ctx, func() { cancel(); expire() }
 }
