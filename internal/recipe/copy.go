@@ -13,8 +13,12 @@ import (
 	"github.com/yurt-sandbox/yurt/internal/fault"
 )
 
-// maxEntries bounds the names that one copy remembers.
-const maxEntries = 1_000_000
+// These bound the names that one copy remembers.
+const (
+	maxEntries    = 1_000_000
+	maxPathBytes  = 4095
+	maxNamesBytes = 128 << 20
+)
 
 // partsOf splits a path of an archive, and reports whether it stays inside. The root has no parts.
 func partsOf(name string) (parts []string, inside bool) {
@@ -133,7 +137,7 @@ func (l Layout) Rewrite(to io.Writer, upload io.Reader) error {
 			case header.Typeflag == tar.TypeReg && i > 0: // its content can be read only once
 				entry.Typeflag, entry.Linkname = tar.TypeLink, placed[path.Join(name...)]
 			case header.Typeflag == tar.TypeReg:
-				entry.Size, placed[path.Join(name...)] = header.Size, place
+				entry.Size, placed[path.Join(name...)] = header.Size, strings.Clone(place) // not a slice of a long header
 			}
 			if err := out.WriteHeader(entry); err != nil {
 				return err
@@ -162,6 +166,7 @@ func eachEntry(upload io.Reader, visit func(header *tar.Header, name []string, c
 		}
 	}
 	archive := tar.NewReader(io.LimitReader(upload, maxUnpacked))
+	namesBytes := 0
 	for range maxEntries {
 		header, err := archive.Next()
 		if errors.Is(err, io.EOF) {
@@ -170,7 +175,11 @@ func eachEntry(upload io.Reader, visit func(header *tar.Header, name []string, c
 			return errArchive(err)
 		}
 		name, inside := partsOf(header.Name)
-		switch {
+		switch namesBytes += len(header.Name); {
+		case len(header.Name) > maxPathBytes:
+			return invalid("the uploaded archive's entry %.100q has a path of over %d bytes", header.Name, maxPathBytes)
+		case namesBytes > maxNamesBytes:
+			return fault.New(fault.TooLarge, "the uploaded archive's paths have over %d MiB together", maxNamesBytes>>20)
 		case header.Typeflag == tar.TypeXGlobalHeader || (len(name) == 0 && header.Typeflag == tar.TypeDir):
 			continue
 		case !inside || len(name) == 0:

@@ -90,11 +90,26 @@ func TestCopyFollowsDockersRules(t *testing.T) {
 
 func TestCopyRefusesABadUpload(t *testing.T) {
 	for want, upload := range map[string][]byte{
-		"leads out of it":   archiveOf(t, "a/../../b"),
-		"not a tar archive": bytes.Repeat([]byte("text"), 500),
+		"leads out of it":    archiveOf(t, "a/../../b"),
+		"has a path of over": archiveOf(t, strings.Repeat("a/", maxPathBytes)),
+		"not a tar archive":  bytes.Repeat([]byte("text"), 500),
 	} {
 		if got := copied(Copy{To: "/d/"}, upload, false); !strings.Contains(got, want) {
 			t.Errorf("got %s, want %q", got, want)
 		}
+	}
+}
+
+func TestAnUploadsNamesAreBounded(t *testing.T) {
+	var entry bytes.Buffer
+	if err := tar.NewWriter(&entry).WriteHeader(&tar.Header{Name: strings.Repeat("a", maxPathBytes), Format: tar.FormatGNU}); err != nil {
+		t.Fatal(err)
+	}
+	entries := make([]io.Reader, maxNamesBytes/maxPathBytes+1)
+	for i := range entries {
+		entries[i] = bytes.NewReader(entry.Bytes())
+	}
+	if _, err := (Copy{}).Lay(io.MultiReader(entries...), "/d/", true); err == nil || !strings.Contains(err.Error(), "128 MiB together") {
+		t.Errorf("got %v", err)
 	}
 }

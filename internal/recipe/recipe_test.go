@@ -34,6 +34,7 @@ func TestValidateNamesWhatIsWrong(t *testing.T) {
 		"step 1: the name of a":        func(r *Recipe) { r.Steps[0].Env[0].Name = "A=secret" },
 		"step 2: say where":            func(r *Recipe) { r.Steps[1].Copy.To = "" },
 		"step 2: a copy's mode":        func(r *Recipe) { r.Steps[1].Copy.Mode = new(fs.FileMode(0o4755)) },
+		"step 2: a copy may have":      func(r *Recipe) { r.Steps[1].Copy.Sources = make([]string, maxSources+1) },
 		"step 2: the source":           func(r *Recipe) { r.Steps[1].Copy.Sources = []string{"a/../../b"} },
 		"step 3: give its command":     func(r *Recipe) { r.Steps[2].Run.Argv = []string{"make"} },
 		"step 3: a command, a path":    func(r *Recipe) { r.Steps[2].Run.Shell = "a\x00" },
@@ -94,6 +95,7 @@ func TestWordsAreExpanded(t *testing.T) {
 	for _, test := range []struct{ escape, word, want string }{
 		{`\`, `"$A b"'$A'\$A`, `base b$A$A`},
 		{`\`, `${MISSING:-$ARG}/$MISSING`, `arg/`},
+		{`\`, `${A//s/$ARG}-${A%e}`, `baarge-bas`},
 		{`\`, `/x:$PATH`, "/x:" + defaultPath},
 		{"`", "C:\\$A`$", `C:\base$`},
 		{"", `it's "$A" C:\dir \$A`, `it's "base" C:\dir $A`},
@@ -134,4 +136,23 @@ func TestAVariableCannotGrowWithoutEnd(t *testing.T) {
 		}
 	}
 	t.Error("it was never refused")
+}
+
+func TestASmallRecipeCannotFillTheAPIsMemory(t *testing.T) {
+	long := strings.Repeat("x", maxValueBytes)
+	s := Recipe{}.Begin(guest.Settings{Env: map[string]string{"A": long, "$": long, "B": long[:100]}})
+	for _, word := range []string{strings.Repeat("$A", 200), "${A//x/$A}", "${$//x/$A}", "${B//x/${B//x/${B//x/$B}}}"} {
+		if _, err := s.Expand(word); fault.CodeOf(err) != fault.Invalid {
+			t.Errorf("%.40s gives %v", word, err)
+		}
+	}
+	var many []Variable
+	for i := range 20 {
+		many = append(many, Variable{Name: strings.Repeat("V", i+1), Value: "$A"})
+	}
+	for _, step := range []Step{{Env: many}, {Arg: many}} {
+		if err := s.Set(step); fault.CodeOf(err) != fault.Invalid {
+			t.Errorf("many long variables give %v", err)
+		}
+	}
 }

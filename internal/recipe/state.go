@@ -4,15 +4,9 @@ import (
 	"cmp"
 	"maps"
 	"slices"
-	"strings"
-
-	"github.com/moby/buildkit/frontend/dockerfile/shell"
 
 	"github.com/yurt-sandbox/yurt/internal/guest"
 )
-
-// defaultPath is what a guest's commands have where the template sets no PATH.
-const defaultPath = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 
 // State is all that the steps so far have set, beside files. It never holds a sandbox's own variables, and so no placeholder.
 type State struct {
@@ -40,36 +34,15 @@ func (s *State) Environment() map[string]string {
 	return all
 }
 
-// Expand gives a word's value.
-func (s *State) Expand(word string) (string, error) {
-	known := []string{"PATH=" + defaultPath}
-	lexer := shell.NewLex(rune(cmp.Or(s.recipe.Escape, `\`)[0]))
-	if s.recipe.Escape == "" {
-		lexer.SkipProcessQuotes, known = true, append(known, "HOME="+s.usualHome())
-		word = strings.NewReplacer(`\$`, `\$`, `\`, `\\`).Replace(word)
-	}
-	for name, value := range s.Environment() {
-		known = append(known, name+"="+value)
-	}
-	value, _, err := lexer.ProcessWord(word, shell.EnvsFromSlice(known))
-	if err != nil {
-		return "", invalid("%.300v", err)
-	}
-	return value, nil
-}
-
-func (s *State) usualHome() string {
-	switch name, _, _ := strings.Cut(s.User, ":"); name {
-	case "root", "0":
-		return "/root"
-	default:
-		return "/home/" + cmp.Or(name, "user")
-	}
-}
-
 // Set does a step that has Env or Arg.
 func (s *State) Set(step Step) error {
-	values := map[string]string{}
+	values, scope, size := map[string]string{}, s.args, 0
+	if len(step.Env) > 0 {
+		scope = s.Env
+	}
+	for name, value := range scope {
+		size += len(name) + len(value)
+	}
 	for _, v := range slices.Concat(step.Env, step.Arg) {
 		var err error
 		if values[v.Name] = v.Value; !v.Literal {
@@ -81,12 +54,11 @@ func (s *State) Set(step Step) error {
 		if len(values[v.Name]) > maxValueBytes {
 			return invalid("the variable %s is longer than %d bytes", v.Name, maxValueBytes)
 		}
+		if size += len(v.Name) + len(values[v.Name]); size > maxVariablesBytes {
+			return invalid("the variables have over %d MiB together; put long values into files", maxVariablesBytes>>20)
+		}
 	}
-	if len(step.Env) > 0 {
-		maps.Copy(s.Env, values)
-	} else {
-		maps.Copy(s.args, values)
-	}
+	maps.Copy(scope, values)
 	return nil
 }
 

@@ -16,7 +16,9 @@ const (
 	MaxSteps = 200
 	MaxBytes = 1 << 20 // as JSON
 
-	maxValueBytes = 127 << 10
+	maxValueBytes     = 127 << 10
+	maxVariablesBytes = 2 << 20
+	maxSources        = 100
 )
 
 // Upload names a file that was sent ahead of the build. "sha256:" and hex digits is its digest, which is checked.
@@ -111,6 +113,8 @@ func (c Copy) validate() error {
 	switch {
 	case c.To == "":
 		return invalid("say where the files go")
+	case len(c.Sources) > maxSources:
+		return invalid("a copy may have %d sources; use a pattern or a directory", maxSources)
 	case c.Mode != nil && *c.Mode&^fs.ModePerm != 0:
 		return invalid("a copy's mode is at most 0777; set other bits with chmod in a later step")
 	}
