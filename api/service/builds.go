@@ -76,6 +76,10 @@ func (s *Service) StartBuild(ctx context.Context, c Caller, id string, r recipe.
 	if err := cmp.Or(r.Validate(), checkBuildSize(r.Size)); err != nil {
 		return Build{}, err
 	}
+	// What is no image's name may be a URL with a password, which the log and the stored recipe would show.
+	if _, err := image.Registry(r.Base.Image); err != nil && r.Base.Image != "" {
+		return Build{}, err
+	}
 	if login != nil && (r.Base.Image == "" || r.Base.RegistrySecret != "") {
 		return Build{}, invalid("a registry's user and password need an image as the base, and no secret beside them")
 	}

@@ -113,3 +113,13 @@ func TestOutputIsBoundedAndPrintable(t *testing.T) {
 		t.Errorf("it kept %d entries, and the tail %q", len(all), tail)
 	}
 }
+
+func TestAPasswordInAnImagesNameIsRefusedBeforeItIsStored(t *testing.T) {
+	s, _ := storeOnly(t)
+	for _, name := range []string{"https://ada:hunter2@registry.test/app", "ada:hunter2@registry.test/app"} {
+		_, err := s.StartBuild(t.Context(), ada, snapshot.NewBuildID(), recipe.Recipe{Base: recipe.Base{Image: name}}, nil)
+		if fault.CodeOf(err) != fault.Invalid || strings.Contains(err.Error(), "hunter2") {
+			t.Errorf("%s gives %v", name, err)
+		}
+	}
+}
