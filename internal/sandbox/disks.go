@@ -150,9 +150,12 @@ func (h *Host) dropDisks(revoked string) error {
 	}
 	entries, err := os.ReadDir(h.disks.dir)
 	if errors.Is(err, fs.ErrNotExist) {
-		return nil
+		err = nil
 	}
 	hasDisks := map[string]bool{}
+	if revoked != "" {
+		hasDisks[revoked] = false // an earlier call may have removed its disks, and failed before its snapshots
+	}
 	for _, entry := range entries {
 		escaped, _, _ := strings.Cut(entry.Name(), "@")
 		owner, _ := url.QueryUnescape(escaped)
