@@ -26,7 +26,7 @@ func BenchmarkFirstOutput(b *testing.B) {
 	var booted, restored, claimed time.Duration
 	for b.Loop() {
 		start := time.Now()
-		v := launch(b, shape, image.BaseDisk, func(spec vmm.Spec) (vmm.Machine, error) { return emulator.Boot(within(b), spec, image.Image) })
+		v := launch(b, shape, image.BaseDisk, func(spec vmm.Spec) (vmm.Machine, error) { return hypervisor.Boot(within(b), spec, image.Image) })
 		check(b, v.WaitReady(within(b), v.machine.Done()))
 		echo(v)
 		booted += time.Since(start)

@@ -71,7 +71,7 @@ func TestAGuestsChangesBecomeATemplate(t *testing.T) {
 	}, smallest, nil))(t)
 	v = launch(t, smallest, snapshot.BaseDisk, func(spec vmm.Spec) (vmm.Machine, error) {
 		spec.TopDisk = snapshot.TopDisk
-		return emulator.Restore(within(t), spec, snapshot.Dir)
+		return hypervisor.Restore(within(t), spec, snapshot.Dir)
 	})
 	freeze, _, err := v.envd.Read(within(t), "", "/sys/fs/cgroup/user/cgroup.freeze")
 	check(t, err)

@@ -20,6 +20,7 @@ import (
 	"github.com/yurt-sandbox/yurt/internal/tapnet"
 	"github.com/yurt-sandbox/yurt/internal/template"
 	"github.com/yurt-sandbox/yurt/internal/vmm"
+	"github.com/yurt-sandbox/yurt/internal/vmm/firecracker"
 	"github.com/yurt-sandbox/yurt/internal/vmm/qemu"
 )
 
@@ -33,9 +34,16 @@ const (
 var smallest = template.Shape{VCPUs: 1, MemoryMiB: 128, DiskMiB: 64}
 
 var (
-	emulator = qemu.New(qemu.Config{})
-	workDir  string
+	hypervisor = chooseVMM()
+	workDir    string
 )
+
+func chooseVMM() vmm.VMM {
+	if os.Getenv("YURT_TEST_VMM") == firecracker.Name {
+		return firecracker.New(firecracker.Config{})
+	}
+	return qemu.New(qemu.Config{})
+}
 
 func TestMain(m *testing.M) {
 	var err error
@@ -47,6 +55,9 @@ func TestMain(m *testing.M) {
 }
 
 var buildAgent = sync.OnceValues(func() (string, error) {
+	if dir := os.Getenv("YURT_TEST_BIN"); dir != "" {
+		return filepath.Join(dir, "yurt-guest"), nil
+	}
 	path := filepath.Join(workDir, "yurt-guest")
 	build := exec.Command("go", "build", "-buildvcs=false", "-o", path, ".")
 	build.Env = append(os.Environ(), "CGO_ENABLED=0")
@@ -93,11 +104,11 @@ func newStore(t testing.TB) *template.Store {
 	if os.Geteuid() != 0 {
 		t.Skip("running a guest needs root")
 	}
-	if _, err := emulator.Probe(t.Context()); errors.Is(err, vmm.ErrAbsent) {
+	if _, err := hypervisor.Probe(t.Context()); errors.Is(err, vmm.ErrAbsent) {
 		t.Skip(err)
 	}
 	return template.NewStore(template.Config{
-		SnapshotDir: filepath.Join(workDir, "snapshots"), Agent: must(buildAgent())(t), VMM: emulator, UID: nobody,
+		SnapshotDir: filepath.Join(workDir, "snapshots"), Agent: must(buildAgent())(t), VMM: hypervisor, UID: nobody,
 	})
 }
 
@@ -129,7 +140,7 @@ func launch(t testing.TB, shape template.Shape, baseDisk string, start func(vmm.
 		}
 		v.Close()
 		transport.CloseIdleConnections()
-		check(t, errors.Join(emulator.Cleanup(spec), v.namespace.Close(), tapnet.Remove(spec.Netns)))
+		check(t, errors.Join(hypervisor.Cleanup(spec), v.namespace.Close(), tapnet.Remove(spec.Netns)))
 	})
 	t.Cleanup(v.remove)
 	v.machine = must(start(spec))(t)
@@ -141,7 +152,7 @@ func restore(t testing.TB, name string, shape template.Shape) *vm {
 	t.Helper()
 	snapshot := must(newStore(t).Snapshot(t.Context(), name, shape, func(step string) { t.Log(step) }))(t)
 	return launch(t, shape, snapshot.BaseDisk, func(spec vmm.Spec) (vmm.Machine, error) {
-		return emulator.Restore(within(t), spec, snapshot.Dir)
+		return hypervisor.Restore(within(t), spec, snapshot.Dir)
 	})
 }
 

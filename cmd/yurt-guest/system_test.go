@@ -126,7 +126,7 @@ func TestFailedBootNamesItsStep(t *testing.T) {
 	image := must(newStore(t).Image(t.Context(), "slim", nil))(t)
 	blank := filepath.Join(t.TempDir(), "blank")
 	check(t, os.WriteFile(blank, make([]byte, 1<<20), 0o644))
-	v := launch(t, smallest, blank, func(spec vmm.Spec) (vmm.Machine, error) { return emulator.Boot(within(t), spec, image.Image) })
+	v := launch(t, smallest, blank, func(spec vmm.Spec) (vmm.Machine, error) { return hypervisor.Boot(within(t), spec, image.Image) })
 	if err := v.WaitReady(within(t), v.machine.Done()); err == nil || !strings.Contains(err.Error(), "the VM ended") {
 		t.Errorf("got %v", err)
 	}

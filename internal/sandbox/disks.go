@@ -47,6 +47,8 @@ func (d *disks) path(owner, id string) string {
 	return filepath.Join(d.dir, ownerPrefix(owner)+url.QueryEscape(id))
 }
 
+func (d *disks) owns(owner, path string) bool { return strings.HasPrefix(path, d.path(owner, "")) }
+
 // use reports whether the disk is there, and keeps it from the next sweeps.
 func use(path string) bool { return os.Chtimes(path, time.Time{}, time.Now()) == nil }
 

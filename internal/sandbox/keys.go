@@ -133,13 +133,13 @@ func (h *Host) watchKey(ctx context.Context, name string) {
 	h.log.Debug("cannot tell whether a tenant's key is revoked", "tenant", name, "error", err)
 }
 
-// evict stops a tenant's sandboxes, and then removes its data from the node. Slots of built-in templates stay, since they hold none.
+// evict stops a tenant's sandboxes, and then removes its data from the node. Slots of built-in and shared templates stay, since they hold none.
 func (h *Host) evict(tenant string, keys *snapshot.Keyring) {
 	var stopping sync.WaitGroup
 	for _, s := range h.all() {
 		switch r := s.current(); {
 		case s.spec.Tenant != tenant:
-		case unclaimed(r.State) && (r.Build != "" || r.Spec.Image != ""):
+		case unclaimed(r.State) && (h.disks.owns(tenant, r.Template.BaseDisk) || h.disks.owns(tenant, r.Template.TopDisk)):
 			s.End(Outcome{Reason: reasonRevoked})
 		case (r.State == node.Running || r.State == node.Pausing) && !s.revoked.Swap(true):
 			stopping.Go(func() { s.stopRevoked(keys) })
