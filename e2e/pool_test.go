@@ -310,10 +310,10 @@ func (r poolRig) testErrors() {
 	_, err := r.clientOf(r.stack.Addr, "e2b_"+strings.Repeat("0", 40)).Whoami(r.ctx())
 	r.wantError(err, "unauthenticated", "key is wrong")
 
-	for variable, text := range map[string]string{"template=nope": `"nope"`, "memory=64": "too little"} {
-		r.runPool("size=2", variable)
-		r.wantError(create(model.CreateRequest{}), "start_failed", text)
-	}
+	r.runPool("size=2", "template=nope")
+	r.wantError(create(model.CreateRequest{}), "template_not_found", `"nope"`)
+	r.runPool("size=2", "memory=64")
+	r.wantError(create(model.CreateRequest{}), "start_failed", "too little")
 	r.runPool("size=0")
 	r.awaitNothingBut(0)
 }

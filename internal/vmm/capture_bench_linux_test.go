@@ -52,7 +52,7 @@ func benchmarkCapture(b *testing.B, small, large *storedVM) {
 	var frozen, stored [2]samples
 	for b.Loop() {
 		for i, v := range []*storedVM{small, large} {
-			v.sh(b, "dd if=/dev/urandom of=/run/noise bs=1M count=8 conv=notrunc status=none")
+			v.sh(b, "dd if=/dev/urandom of=/dev/shm/noise bs=1M count=8 conv=notrunc status=none")
 			var c vmm.Capture
 			frozen[i].time(func() { c = v.capture(b, v.baseline) })
 			stored[i] = append(stored[i], float64(v.commit(b, c).Stored))

@@ -16,8 +16,8 @@ import (
 const (
 	// The guest's two files of noise, one in memory alone, and a check that reads the other from the disk.
 	noiseSize  = 2 << 20
-	writeNoise = `dd if=/dev/urandom of=/run/noise bs=1M count=2 status=none; dd if=/run/noise of=/root/noise conv=fsync bs=1M status=none`
-	checkNoise = `dd if=/root/noise iflag=direct bs=1M status=none | cmp - /run/noise; stat -c %s /run/noise`
+	writeNoise = `dd if=/dev/urandom of=/dev/shm/noise bs=1M count=2 status=none; dd if=/dev/shm/noise of=/root/noise conv=fsync bs=1M status=none`
+	checkNoise = `dd if=/root/noise iflag=direct bs=1M status=none | cmp - /dev/shm/noise; stat -c %s /dev/shm/noise`
 )
 
 // runStored takes one VM through a line of snapshots, and others from its points.
