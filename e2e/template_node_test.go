@@ -18,7 +18,7 @@ func TestSlowBuildLivesInTheStore(t *testing.T) {
 	t.Parallel()
 	r := newBuildRig(t)
 	s := r.stack
-	r.build(model.BuildReady, "notes", r.buildContext("Dockerfile", "FROM slim\nRUN echo from-$(echo the-build) > /note\n"))
+	r.build(model.BuildReady, "notes", r.buildContext("Dockerfile", "FROM slim\nRUN echo from-$(echo the-build) > /tmp/note\n"), "--from", "slim")
 	clearCopies := func() []string {
 		found, _ := filepath.Glob(filepath.Join(s.DataDir, "node", "disks", s.Tenant+"@*"))
 		return found
@@ -36,7 +36,7 @@ func TestSlowBuildLivesInTheStore(t *testing.T) {
 	// A job names it, in a size of its own.
 	forget()
 	job := runJob(t, s, "notes", "", snapshotIdentity+shellConfig(
-		`cat /note; nproc; df -BM --output=size / | tail -1`, "template = \"notes\"\nvcpus = 2\ndisk_mb = 300"))
+		`cat /tmp/note; nproc; df -BM --output=size / | tail -1`, "template = \"notes\"\nvcpus = 2\ndisk_mb = 300"))
 	var size int
 	log := job.awaitLog(t, "stdout", "M\n")
 	if _, err := fmt.Sscanf(log, "from-the-build\n2\n %dM", &size); err != nil || size < 250 || size > 300 {
@@ -46,7 +46,7 @@ func TestSlowBuildLivesInTheStore(t *testing.T) {
 
 	// Revoking the key takes the build off the node.
 	box := r.create(model.CreateRequest{Template: "notes"})
-	r.output(box.ID, "sh", "-c", "echo from-the-sandbox >> /note")
+	r.output(box.ID, "sh", "-c", "echo from-the-sandbox >> /tmp/note")
 	key := "yurt-transit/keys/snapshots." + s.Tenant
 	s.Must(t, "vault", "write", "-f", key+"/rotate")
 	s.Must(t, "vault", "write", key+"/config", "min_decryption_version=2")
@@ -61,7 +61,7 @@ func TestSlowBuildLivesInTheStore(t *testing.T) {
 	// The sandbox that this paused needs neither the node's copy nor the template.
 	s.Must(t, "yurt", "template", "rm", "notes")
 	s.Must(t, "yurt", "resume", box.ID)
-	if got := r.output(box.ID, "cat", "/note"); got != "from-the-build\nfrom-the-sandbox" {
+	if got := r.output(box.ID, "cat", "/tmp/note"); got != "from-the-build\nfrom-the-sandbox" {
 		t.Errorf("the resumed sandbox has %q", got)
 	}
 	r.destroyAll()
