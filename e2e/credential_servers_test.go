@@ -135,6 +135,18 @@ func TestDynamicCredentialEndsWithItsSandbox(t *testing.T) {
 	})
 	db.awaitRoles(t, second.Stdout)
 
+	// A fork takes a lease of its own, and a pause gives one back.
+	fork := s.Must(t, "yurt", "fork", box.ID)
+	forks := s.Must(t, "yurt", "exec", fork, "--", "sh", "-c", whoami)
+	if forks == second.Stdout {
+		t.Errorf("the fork ran as %s, like its parent", forks)
+	}
+	s.Must(t, "yurt", "pause", box.ID)
+	db.awaitRoles(t, forks)
+	s.Must(t, "yurt", "kill", fork)
+	s.Must(t, "yurt", "resume", box.ID)
+	db.awaitRoles(t, box.Sh(t, whoami))
+
 	s.Must(t, "yurt", "kill", box.ID)
 	db.awaitRoles(t, "")
 	stack.Eventually(t, "Vault has no lease", func() error {

@@ -57,8 +57,10 @@ func TestSandboxPausesAtEachTimeoutAndWakesOnRequest(t *testing.T) {
 
 func TestSandboxPausesEachTimeThatItIsIdle(t *testing.T) {
 	t.Parallel()
-	r := newTravelRig(t, stack.Shared(t))
-	id := r.own(r.create(model.CreateRequest{Lifecycle: model.LifecycleRequest{PauseAfterIdleSeconds: new(5), WakeOnRequest: new(true)}}).ID)
+	r := newTravelRig(t, stack.Shared(t).NewTenant(t))
+	// The pool gives one setting, and the request the other.
+	r.runPool("size=0", "pause_after_idle=5s")
+	id := r.own(r.create(model.CreateRequest{Lifecycle: model.LifecycleRequest{WakeOnRequest: new(true)}}).ID)
 	r.output(id, "sh", "-c", "echo kept > /dev/shm/note")
 	r.awaitPause(id, "idle")
 	if got := r.output(id, "cat", "/dev/shm/note"); got != "kept" {
