@@ -8,6 +8,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 
 	"github.com/yurt-sandbox/yurt/internal/fault"
 	"github.com/yurt-sandbox/yurt/internal/guest"
@@ -59,7 +60,7 @@ func (s *Sandbox) flatten(ctx context.Context, from *image.Image) (template.Buil
 		}
 	}
 	root, err := os.Readlink(link)
-	build.Root, build.RootID = root, filepath.Base(root)[min(len(filepath.Base(root)), len(ownerPrefix(build.Owner))):]
+	build.Root, build.RootID = root, strings.TrimPrefix(filepath.Base(root), ownerPrefix(build.Owner))
 	return build, err
 }
 
