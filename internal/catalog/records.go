@@ -3,7 +3,6 @@ package catalog
 import (
 	"context"
 	"errors"
-	"regexp"
 	"slices"
 	"time"
 
@@ -14,8 +13,6 @@ import (
 )
 
 const recordsPrefix = "yurt/sandboxes/"
-
-var idForm = regexp.MustCompile(`^i[a-z0-9]{20}$`)
 
 // Record is what is stored of a sandbox: where it is, what its node has no use for, and what describes it
 // while it is paused. It holds no secret and no environment. While it runs, its node has the last word.
@@ -122,7 +119,7 @@ func NotFound(id string) error {
 }
 
 // ValidID reports whether a node could have made id.
-func ValidID(id string) bool { return idForm.MatchString(id) }
+func ValidID(id string) bool { return snapshot.ValidSandbox(id) }
 
 // Insert stores the record of a sandbox that was just claimed. It finishes even if ctx ends.
 func (c *Catalog) Insert(ctx context.Context, r Record) error {

@@ -19,7 +19,7 @@ import (
 // the caller can have got wrong is checked first, so that such a claim leaves the slot warm.
 func (h *Host) claimFor(ctx context.Context, slot *Sandbox, claim node.Claim) (node.Claimed, error) {
 	origin := *claim.From
-	if origin.Sandbox != "" && !snapshot.ValidID(origin.Sandbox+"-00000000") {
+	if origin.Sandbox != "" && !snapshot.ValidSandbox(origin.Sandbox) {
 		return node.Claimed{}, errNotFound(origin.Sandbox)
 	}
 	r := slot.current()

@@ -41,7 +41,7 @@ func (s *Shelf) Get(ctx context.Context, ref string) (Info, error) {
 
 // List describes a sandbox's snapshots, or with "" all of the tenant's, oldest first. It passes over damaged ones, and builds' steps.
 func (s *Shelf) List(ctx context.Context, sandbox string) ([]Info, error) {
-	if sandbox != "" && !ofSandbox(sandbox+"-00000000") {
+	if sandbox != "" && !ValidSandbox(sandbox) {
 		return nil, nil
 	}
 	marked, stored, err := s.manifests(ctx, sandbox)

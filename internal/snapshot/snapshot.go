@@ -77,13 +77,19 @@ type Machine struct {
 
 const baseOwner = "base"
 
+const sandboxPattern = `i[a-z0-9]{20}`
+
 var (
-	idForm   = regexp.MustCompile(`^(i[a-z0-9]{20}|base|build)-[a-z0-9]{8,64}$`)
-	nameForm = regexp.MustCompile(`^[a-z0-9][a-z0-9._:/-]{0,79}$`)
+	sandboxForm = regexp.MustCompile(`^` + sandboxPattern + `$`)
+	idForm      = regexp.MustCompile(`^(` + sandboxPattern + `|base|build)-[a-z0-9]{8,64}$`)
+	nameForm    = regexp.MustCompile(`^[a-z0-9][a-z0-9._:/-]{0,79}$`)
 )
 
 // ValidID reports whether text has the form of a snapshot's id: its sandbox's, a hyphen and a random part.
 func ValidID(text string) bool { return idForm.MatchString(text) }
+
+// ValidSandbox reports whether text has the form of a sandbox's id.
+func ValidSandbox(text string) bool { return sandboxForm.MatchString(text) }
 
 // CheckName says why text cannot be a snapshot's name.
 func CheckName(text string) error {
