@@ -22,9 +22,11 @@ const (
 	SnapshotNotFound Code = "snapshot_not_found"
 	SnapshotDamaged  Code = "snapshot_damaged"
 	SandboxPaused    Code = "sandbox_paused"
+	SandboxLost      Code = "sandbox_lost"
 	KeyRevoked       Code = "key_revoked"
 	Conflict         Code = "conflict"
 	TooLarge         Code = "too_large"
+	LimitExceeded    Code = "limit_exceeded"
 	DiskFull         Code = "disk_full"
 	NoCapacity       Code = "no_capacity"
 	StartFailed      Code = "start_failed"
@@ -47,6 +49,10 @@ func (c Code) Status() int {
 		return http.StatusNotFound
 	case Conflict, SandboxPaused:
 		return http.StatusConflict
+	case SandboxLost:
+		return http.StatusGone
+	case LimitExceeded:
+		return http.StatusTooManyRequests
 	case TooLarge:
 		return http.StatusRequestEntityTooLarge
 	case DiskFull:
