@@ -1,0 +1,97 @@
+package telemetry
+
+import (
+	"context"
+	"sync/atomic"
+
+	"go.opentelemetry.io/otel/attribute"
+	"go.opentelemetry.io/otel/codes"
+	"go.opentelemetry.io/otel/trace"
+)
+
+// tracer is nil while tracing is off.
+var tracer atomic.Pointer[trace.Tracer]
+
+// TraceTo makes the process trace through provider, or stop tracing if that is nil.
+func TraceTo(provider trace.TracerProvider) {
+	if provider == nil {
+		tracer.Store(nil)
+		return
+	}
+	tracer.Store(new(provider.Tracer("github.com/yurt-sandbox/yurt")))
+}
+
+// End ends a span. It takes the address of the work's error, so that it can be deferred, or nil.
+// Only the error's fault code is recorded, since its text may hold a user's words.
+type End func(*error)
+
+func endNothing(*error) {}
+
+// Span marks a piece of work within the trace that ctx is in. Outside of one it does nothing.
+//
+//	ctx, end := telemetry.Span(ctx, "vault.login")
+//	defer end(&err)
+func Span(ctx context.Context, name string) (context.Context, End) {
+	if tracer.Load() == nil || !trace.SpanFromContext(ctx).SpanContext().IsSampled() {
+		return ctx, endNothing
+	}
+	return start(ctx, name, trace.SpanKindInternal)
+}
+
+// Trace begins a trace, for work that no request asked for, such as a move.
+func Trace(ctx context.Context, name string) (context.Context, End) {
+	return start(trace.ContextWithSpanContext(ctx, trace.SpanContext{}), name, trace.SpanKindInternal)
+}
+
+// Phase is a span that also counts in its request's Server-Timing header. Its name is one lower-case word, or several with "_".
+func Phase(ctx context.Context, name string) (context.Context, End) {
+	ctx, end := Span(ctx, name)
+	timings := timingsOf(ctx)
+	if timings == nil {
+		return ctx, end
+	}
+	leave := timings.enter(name)
+	return context.WithValue(ctx, phaseKey{}, name), func(err *error) {
+		leave()
+		end(err)
+	}
+}
+
+// Do runs work as a Phase.
+func Do(ctx context.Context, name string, work func(context.Context) error) (err error) {
+	ctx, end := Phase(ctx, name)
+	defer end(&err)
+	return work(ctx)
+}
+
+// Tag sets the attribute "yurt.KEY" of the span that ctx is in. The value must be an id or a name, never a user's text.
+func Tag(ctx context.Context, key, value string) {
+	if span := trace.SpanFromContext(ctx); span.IsRecording() {
+		span.SetAttributes(attribute.String("yurt."+key, value))
+	}
+}
+
+// Carry returns ctx within the trace and the timings of request, for work that outlives the request that began it.
+func Carry(ctx, request context.Context) context.Context {
+	if timings := timingsOf(request); timings != nil {
+		ctx = context.WithValue(ctx, timingsKey{}, timings)
+	}
+	if span := trace.SpanFromContext(request); span.SpanContext().IsValid() {
+		ctx = trace.ContextWithSpan(ctx, span)
+	}
+	return ctx
+}
+
+func start(ctx context.Context, name string, kind trace.SpanKind) (context.Context, End) {
+	t := tracer.Load()
+	if t == nil {
+		return ctx, endNothing
+	}
+	ctx, span := (*t).Start(ctx, name, trace.WithSpanKind(kind))
+	return ctx, func(err *error) {
+		if err != nil && *err != nil {
+			span.SetStatus(codes.Error, Outcome(*err))
+		}
+		span.End()
+	}
+}
