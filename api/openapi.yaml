@@ -926,6 +926,7 @@ components:
         memory_total_bytes: { type: integer, format: int64 }
         disk_used_bytes: { type: integer, format: int64 }
         disk_total_bytes: { type: integer, format: int64 }
+        host_memory_bytes: { type: integer, format: int64, description: What it costs its node. That includes its VMM and leaves out the pages that it shares. }
 
     SampleList:
       type: object

@@ -123,6 +123,7 @@ func (c *Client) open(ctx context.Context, r request) (*http.Response, error) {
 		}
 		return nil, fmt.Errorf("%w at %s: %w", ErrUnreachable, c.addr, errors.Unwrap(err))
 	}
+	reportPhases(ctx, response.Header)
 	if response.StatusCode >= http.StatusMultipleChoices {
 		defer response.Body.Close()
 		return nil, c.refusal(response)

@@ -563,9 +563,12 @@ type RunStep struct {
 // Sample defines model for Sample.
 type Sample struct {
 	// CPUPercent Of all its CPUs together.
-	CPUPercent       float64   `json:"cpu_percent"`
-	DiskTotalBytes   int64     `json:"disk_total_bytes"`
-	DiskUsedBytes    int64     `json:"disk_used_bytes"`
+	CPUPercent     float64 `json:"cpu_percent"`
+	DiskTotalBytes int64   `json:"disk_total_bytes"`
+	DiskUsedBytes  int64   `json:"disk_used_bytes"`
+
+	// HostMemoryBytes What it costs its node. That includes its VMM and leaves out the pages that it shares.
+	HostMemoryBytes  int64     `json:"host_memory_bytes,omitempty,omitzero"`
 	MemoryCacheBytes int64     `json:"memory_cache_bytes"`
 	MemoryTotalBytes int64     `json:"memory_total_bytes"`
 	MemoryUsedBytes  int64     `json:"memory_used_bytes"`

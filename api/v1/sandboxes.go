@@ -161,6 +161,7 @@ func sampleOf(s node.Sample) model.Sample {
 		MemoryUsedBytes:  s.MemoryUsed,
 		MemoryCacheBytes: s.MemoryCache,
 		MemoryTotalBytes: s.MemoryTotal,
+		HostMemoryBytes:  s.HostMemory,
 		DiskUsedBytes:    s.DiskUsed,
 		DiskTotalBytes:   s.DiskTotal,
 	}

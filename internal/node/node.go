@@ -185,6 +185,8 @@ type Sample struct {
 	MemoryTotal int64     `json:"memory_total"`
 	DiskUsed    int64     `json:"disk_used"`
 	DiskTotal   int64     `json:"disk_total"`
+	// HostMemory is the node's own reading: the VM with its VMM, less the pages that it shares.
+	HostMemory int64 `json:"host_memory,omitempty"`
 }
 
 // Event is one line of a sandbox's log.

@@ -28,6 +28,7 @@ func (s *Sandbox) sample(ctx context.Context) error {
 		return fault.Wrap(err, fault.Unavailable, "the agent of sandbox %s does not answer", s.id)
 	}
 	s.attached.Store(m.Attached > 0)
+	usage, _ := s.machine.Usage() // zero tells the reader that it is not known
 	// The guest can claim anything. What it cannot have is cut off.
 	memory, disk := uint64(s.spec.MemoryMB)<<20, uint64(s.spec.DiskMB)<<20
 	s.mu.Lock()
@@ -35,7 +36,7 @@ func (s *Sandbox) sample(ctx context.Context) error {
 	s.samples = append(s.samples[max(0, len(s.samples)-maxSamples+1):], node.Sample{
 		Time: time.Now(), CPUs: s.spec.VCPUs, CPUPercent: max(0, min(m.CPUUsedPercent, 100)),
 		MemoryUsed: int64(min(m.MemoryUsed, memory)), MemoryCache: int64(min(m.MemoryCache, memory)), MemoryTotal: int64(min(m.MemoryTotal, memory)),
-		DiskUsed: int64(min(m.DiskUsed, disk)), DiskTotal: int64(min(m.DiskTotal, disk)),
+		DiskUsed: int64(min(m.DiskUsed, disk)), DiskTotal: int64(min(m.DiskTotal, disk)), HostMemory: int64(usage.RSS),
 	})
 	return nil
 }
