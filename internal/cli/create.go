@@ -31,6 +31,13 @@ type createOptions struct {
 	idempotencyKey string
 }
 
+// filledIn is the request with what the flags gave in other units.
+func (o *createOptions) filledIn() model.CreateRequest {
+	request := o.request
+	request.TimeoutSeconds, request.MemoryMB, request.DiskMB = o.timeout.seconds(), int(o.memory), int(o.disk)
+	return request
+}
+
 func (a *App) createFlags(cmd *cobra.Command, o *createOptions) {
 	flags := cmd.Flags()
 	flags.SortFlags = false
@@ -50,16 +57,13 @@ func (a *App) createFlags(cmd *cobra.Command, o *createOptions) {
 
 // create starts a sandbox. If a signal comes first, it leaves none behind.
 func (a *App) create(ctx context.Context, c *client.Client, o *createOptions, signals <-chan os.Signal) (model.Sandbox, error) {
-	request := o.request
-	request.TimeoutSeconds, request.MemoryMB, request.DiskMB = o.timeout.seconds(), int(o.memory), int(o.disk)
-
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	var sandbox model.Sandbox
 	done := make(chan error, 1)
 	go func() {
 		var err error
-		sandbox, err = c.Create(ctx, request, o.idempotencyKey)
+		sandbox, err = c.Create(ctx, o.filledIn(), o.idempotencyKey)
 		done <- err
 	}()
 	for slow := time.After(slowStart); ; {
