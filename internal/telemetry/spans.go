@@ -3,6 +3,7 @@ package telemetry
 import (
 	"context"
 	"sync/atomic"
+	"time"
 
 	"go.opentelemetry.io/otel/attribute"
 	"go.opentelemetry.io/otel/codes"
@@ -32,10 +33,14 @@ func endNothing(*error) {}
 //	ctx, end := telemetry.Span(ctx, "vault.login")
 //	defer end(&err)
 func Span(ctx context.Context, name string) (context.Context, End) {
-	if tracer.Load() == nil || !trace.SpanFromContext(ctx).SpanContext().IsSampled() {
+	if !inTrace(ctx) {
 		return ctx, endNothing
 	}
 	return start(ctx, name, trace.SpanKindInternal)
+}
+
+func inTrace(ctx context.Context) bool {
+	return tracer.Load() != nil && trace.SpanContextFromContext(ctx).IsSampled()
 }
 
 // Trace begins a trace, for work that no request asked for, such as a move.
@@ -43,16 +48,19 @@ func Trace(ctx context.Context, name string) (context.Context, End) {
 	return start(trace.ContextWithSpanContext(ctx, trace.SpanContext{}), name, trace.SpanKindInternal)
 }
 
-// Phase is a span that also counts in its request's Server-Timing header. Its name is one lower-case word, or several with "_".
+var phaseSeconds = Both.Seconds("yurt_phase_seconds", "Time that each phase of a start, snapshot or pause took, with the phases within it.", "phase")
+
+// Phase is a span that is also timed, for a histogram and for its request's Server-Timing header.
+// Its name is a constant: one lower-case word, or several with "_".
 func Phase(ctx context.Context, name string) (context.Context, End) {
 	ctx, end := Span(ctx, name)
-	timings := timingsOf(ctx)
-	if timings == nil {
-		return ctx, end
+	began, leave := time.Now(), func() {}
+	if timings := timingsOf(ctx); timings != nil {
+		ctx, leave = context.WithValue(ctx, phaseKey{}, name), timings.enter(name)
 	}
-	leave := timings.enter(name)
-	return context.WithValue(ctx, phaseKey{}, name), func(err *error) {
+	return ctx, func(err *error) {
 		leave()
+		phaseSeconds.WithLabelValues(name).Observe(time.Since(began).Seconds())
 		end(err)
 	}
 }
