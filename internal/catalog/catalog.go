@@ -26,14 +26,14 @@ type Catalog struct {
 	log   *slog.Logger
 
 	keys     *table[Key]
-	records  *table[Record]
+	records  *mirror
 	requests *table[request]
 	chores   *table[chore]
 	jobs     *feed[jobSet]
 	allocs   *feed[allocSet]
 	hosts    *feed[map[string]host]
 
-	recordSyncs *latest[uint64]
+	recordSyncs *latest[uint64] // lists every record, so it is for what is rare and must be sure
 	rosters     *latest[roster]
 	surveys     *latest[*survey]
 	vouched     owners
@@ -50,13 +50,13 @@ type Catalog struct {
 func New(client *nomad.Client, dial func(endpoint string) node.Node, store *snapshot.Store, log *slog.Logger) *Catalog {
 	c := &Catalog{nomad: client, dial: dial, store: store, log: log, lease: requestLease, changed: make(chan struct{}, 1)}
 	c.keys = newTable[Key](client, log, keysPrefix, nil)
-	c.records = newTable(client, log, recordsPrefix, func(r *Record) string { return r.AllocID })
+	c.records = newMirror(client, log)
 	c.requests = newTable[request](client, log, requestsPrefix, nil)
 	c.chores = newTable[chore](client, log, choresPrefix, nil)
 	c.jobs = &feed[jobSet]{fetch: c.fetchJobs}
 	c.allocs = &feed[allocSet]{fetch: c.fetchAllocs}
 	c.hosts = &feed[map[string]host]{fetch: c.fetchHosts}
-	c.recordSyncs = &latest[uint64]{compute: func(ctx context.Context) (uint64, error) { return c.records.poll(ctx, 0) }}
+	c.recordSyncs = &c.records.relists
 	c.rosters = &latest[roster]{compute: c.takeRoster}
 	c.surveys = &latest[*survey]{compute: c.takeSurvey}
 	return c
@@ -66,9 +66,9 @@ func New(client *nomad.Client, dial func(endpoint string) node.Node, store *snap
 func (c *Catalog) Watch(ctx context.Context) {
 	var watchers sync.WaitGroup
 	for name, poll := range map[string]poller{
-		"keys":        c.keys.poll,
-		"records":     c.records.poll,
-		"chores":      c.chores.poll,
+		"keys":        c.records.paced(c.keys.poll),
+		"records":     c.records.paced(c.records.poll),
+		"chores":      c.records.paced(c.chores.poll),
 		"jobs":        c.jobs.poll,
 		"allocations": c.allocs.poll,
 		"nodes":       c.hosts.poll,
@@ -77,6 +77,7 @@ func (c *Catalog) Watch(ctx context.Context) {
 	}
 	watchers.Wait()
 	c.withdrawals.Wait()
+	c.records.flush(ctx)
 }
 
 // Ready reports whether the catalog has lately heard from Nomad.

@@ -154,18 +154,42 @@ type Entry struct {
 
 // List returns a tenant's sandboxes, in no order. It leaves out those that their nodes have ended.
 func (c *Catalog) List(ctx context.Context, tenant string) ([]Entry, error) {
-	roster, err := c.catchUp(ctx)
+	return c.Select(ctx, tenant, Selection{})
+}
+
+// catchUpWith is catchUp for one tenant, at a cost that does not grow with its paused sandboxes.
+func (c *Catalog) catchUpWith(ctx context.Context, tenant string) (roster, error) {
+	if err := c.syncTenant(ctx, tenant); err != nil {
+		return roster{}, err
+	}
+	r, err := c.rosters.get(ctx)
+	if err != nil {
+		return roster{}, err
+	}
+	// A create answers before it announces its record.
+	unknown := map[string]bool{}
+	for id, h := range r.sandboxes {
+		if h.Tenant == tenant && h.Pool != "" && !h.Still && stageOf(h.State) == stageClaimed && !c.records.tagged(h.AllocID) {
+			unknown[id] = true
+		}
+	}
+	return r, c.records.refresh(ctx, tenant, unknown)
+}
+
+// Select is List without the paused sandboxes that s rules out. The caller filters and orders the rest.
+func (c *Catalog) Select(ctx context.Context, tenant string, s Selection) ([]Entry, error) {
+	roster, err := c.catchUpWith(ctx, tenant)
 	if err != nil {
 		return nil, err
 	}
 	ctx, cancel := context.WithTimeout(ctx, marksWithin)
 	defer cancel()
 	var entries []Entry
-	for _, r := range c.records.all() {
-		if r.tenant != tenant || !living(r) || r.value.Building != "" {
+	for _, r := range c.records.selected(tenant, s) {
+		if r.Building != "" {
 			continue
 		}
-		if entry, alive := c.entry(ctx, *r.value, roster); alive {
+		if entry, alive := c.entry(ctx, *r, roster); alive {
 			entries = append(entries, entry)
 		}
 	}

@@ -64,6 +64,7 @@ type keeper struct {
 	proven    map[jobID]bool // slots that were seen to work
 	backoffs  map[kind]backoff
 	swept     time.Time
+	relisted  time.Time
 	madeWay   time.Time // when a rolling pool last gave up a slot for want of room
 }
 
@@ -101,11 +102,8 @@ func (k *keeper) round(ctx context.Context) error {
 	defer cancel()
 	// Each of these is written after the one that is read after it. So a key is never taken
 	// for stale for want of its record, nor a record for want of its allocation.
-	if _, err := k.requests.poll(ctx, 0); err != nil {
-		return err
-	}
-	requests := k.requests.all()
-	if _, err := k.recordSyncs.get(ctx); err != nil {
+	requests, err := k.readRecords(ctx)
+	if err != nil {
 		return err
 	}
 	records := k.records.all()

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"log/slog"
 	"slices"
+	"strings"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -98,6 +99,7 @@ func TestKeeperRemovesWhatAnEndedSandboxLeaves(t *testing.T) {
 	wantLeft := func(variables int, stored ...string) {
 		t.Helper()
 		left, _, err := server.root.Variables().List(query(ctx, n.name))
+		left = slices.DeleteFunc(left, func(v *nomad.VariableMetadata) bool { return strings.HasPrefix(v.Path, journalPrefix) })
 		if check(t, err); len(left) != variables || !slices.Equal(sets.stored, stored) {
 			t.Fatalf("left are %s and the header sets %q, want %d and %q", encode(left), sets.stored, variables, stored)
 		}

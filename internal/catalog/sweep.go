@@ -139,8 +139,29 @@ func (k *keeper) remove(ctx context.Context, r row[Record]) (err error) {
 	return err
 }
 
+// readRecords catches up with the records. When a full list of them is due, it first lists the idempotency keys
+// and returns those, since only a full list shows that a key has no record.
+func (k *keeper) readRecords(ctx context.Context) ([]row[request], error) {
+	if !k.records.relistDue(k.relisted) {
+		_, err := k.records.poll(ctx, 0)
+		return nil, err
+	}
+	if _, err := k.requests.poll(ctx, 0); err != nil {
+		return nil, err
+	}
+	requests := k.requests.all()
+	if _, err := k.recordSyncs.get(ctx); err != nil {
+		return nil, err
+	}
+	k.relisted = time.Now()
+	return requests, nil
+}
+
 // removeRequests removes the idempotency keys that have no sandbox and no live holder.
 func (k *keeper) removeRequests(ctx context.Context, requests []row[request]) error {
+	if len(requests) == 0 {
+		return nil
+	}
 	inUse := map[place]bool{}
 	for _, r := range k.records.all() {
 		inUse[k.requests.place(r.tenant, r.value.Request)] = true
