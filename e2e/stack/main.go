@@ -44,7 +44,7 @@ func Main(m *testing.M) int {
 	switch role := os.Getenv(roleVar); {
 	case role == roleTests:
 		status = m.Run()
-		err = stopShared(status != 0)
+		err = errors.Join(stopShared(status != 0), stopCluster())
 	case role == roleInit:
 		status, err = runInit()
 	case os.Geteuid() != 0 || flag.Lookup("test.list").Value.String() != "":

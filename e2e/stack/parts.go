@@ -17,14 +17,32 @@ import (
 // Part names one process of a stack.
 type Part string
 
-// The parts. `yurt dev` restarts any that dies, and the Nomad client restarts the plugin.
+// The parts; NomadClient and Plugin are the first node's. `yurt dev` restarts any that dies, and the Nomad client restarts the plugin.
 const (
 	Vault       Part = "vault"
 	NomadServer Part = "nomad-server"
 	NomadClient Part = "nomad-client"
 	API         Part = "api"
+	API2        Part = "api-2"
 	Plugin      Part = "plugin"
 )
+
+// kind splits a part such as "nomad-client-2" into its kind, and its index among those.
+func (p Part) kind() (kind Part, index int) {
+	last := strings.LastIndex(string(p), "-")
+	if number, err := strconv.Atoi(string(p[last+1:])); err == nil {
+		return p[:last], number - 1
+	}
+	return p, 0
+}
+
+// suffix ends the names of the index-th part of a kind, and of its directories.
+func suffix(index int) string {
+	if index == 0 {
+		return ""
+	}
+	return "-" + strconv.Itoa(index+1)
+}
 
 // PID returns the process id of a part, once it runs.
 func (s *Stack) PID(t testing.TB, part Part) (pid int) {
@@ -37,8 +55,8 @@ func (s *Stack) PID(t testing.TB, part Part) (pid int) {
 }
 
 func (s *Stack) pid(part Part) (int, error) {
-	if part == Plugin {
-		return s.pluginPID()
+	if kind, index := part.kind(); kind == Plugin {
+		return s.pluginPID(index)
 	}
 	text, err := os.ReadFile(filepath.Join(s.DataDir, "run", string(part)+".pid"))
 	if err != nil {
@@ -47,13 +65,13 @@ func (s *Stack) pid(part Part) (int, error) {
 	return strconv.Atoi(strings.TrimSpace(string(text)))
 }
 
-// pluginPID finds the one process that was started from the stack's plugin directory.
-func (s *Stack) pluginPID() (int, error) {
+// pluginPID finds the one process that was started from a node's plugin directory.
+func (s *Stack) pluginPID(index int) (int, error) {
 	var pids []int
 	commands, _ := filepath.Glob("/proc/[0-9]*/cmdline")
 	for _, path := range commands {
 		command, _ := os.ReadFile(path)
-		if bytes.Equal(command, []byte(filepath.Join(s.DataDir, "plugins", "yurt")+"\x00")) {
+		if bytes.Equal(command, []byte(filepath.Join(s.DataDir, "plugins"+suffix(index), "yurt")+"\x00")) {
 			pid, _ := strconv.Atoi(filepath.Base(filepath.Dir(path)))
 			pids = append(pids, pid)
 		}
@@ -92,22 +110,60 @@ func (s *Stack) Suspend(t testing.TB, part Part) (resume func()) {
 	return resume
 }
 
+// Down kills a part, and keeps it down until Up is called or the test ends. It is not for a plugin, which Nomad restarts.
+func (s *Stack) Down(t testing.TB, part Part) {
+	t.Helper()
+	pid := s.PID(t, part)
+	if err := errors.Join(os.WriteFile(s.downFile(part), nil, 0o600), syscall.Kill(pid, syscall.SIGKILL)); err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(func() { s.Up(t, part) })
+	awaitEnd(t, pid)
+}
+
+// Up lets a part that is down start again, and waits until it answers.
+func (s *Stack) Up(t testing.TB, part Part) {
+	t.Helper()
+	if os.Remove(s.downFile(part)) == nil && s.Run(t, "yurt", "env", "--data-dir", s.DataDir).Code == 0 {
+		Eventually(t, string(part)+" to come back", func() error { return s.answers(part) })
+	}
+}
+
+func (s *Stack) downFile(part Part) string {
+	return filepath.Join(s.DataDir, "run", string(part)+".down")
+}
+
+func awaitEnd(t testing.TB, pids ...int) {
+	t.Helper()
+	Eventually(t, "killed processes to end", func() error {
+		for _, pid := range pids {
+			if _, err := os.Readlink(fmt.Sprintf("/proc/%d/exe", pid)); err == nil {
+				return fmt.Errorf("process %d still runs", pid)
+			}
+		}
+		return nil
+	})
+}
+
 func (s *Stack) answers(part Part) error {
-	switch part {
+	kind, index := part.kind()
+	switch kind {
 	case Vault:
 		_, err := s.Vault.Auth().Token().LookupSelf()
 		return err
 	case API:
-		return dial(strings.TrimPrefix(s.Addr, "http://"))
-	}
-	nodes, _, err := s.Nomad.Nodes().List(nil)
-	if err != nil || len(nodes) == 0 || nodes[0].Drivers["yurt"] == nil {
-		return errors.Join(errors.New("no node has the driver"), err)
-	}
-	if _, err := s.Nomad.Nodes().Stats(nodes[0].ID, nil); err != nil {
+		return dial(strings.TrimPrefix(s.Replicas[index], "http://"))
+	case NomadServer:
+		// A client that has yet to find the server again answers nothing through it.
+		var err error
+		for _, node := range s.Nodes {
+			if err = node.answers(); err == nil {
+				break
+			}
+		}
 		return err
 	}
-	return dial(nodes[0].Drivers["yurt"].Attributes["driver.yurt.endpoint"])
+	return s.Nodes[index].answers()
 }
 
 func dial(addr string) error {

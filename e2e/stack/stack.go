@@ -28,6 +28,10 @@ const Domain = "yurt.test"
 type Options struct {
 	Warm          int      // slots that the pool keeps warm; none by default
 	NodeMemoryMiB int      // memory that the node offers; the machine's by default
+	Nodes         int      // how many; one by default
+	APIs          int      // how many replicas; one by default
+	Isolated      bool     // each node has its own network namespace, so that it can be partitioned
+	S3            bool     // the store is Stack.Store, and not a directory
 	Template      string   // the pool's template; Template() by default
 	DataDir       string   // a fresh one by default
 	Args          []string // more flags for `yurt dev`
@@ -36,13 +40,16 @@ type Options struct {
 
 // Stack is a running `yurt dev`, as one tenant sees it.
 type Stack struct {
-	Addr    string            // the API's URL
-	Key     string            // the tenant's API key
-	Tenant  string            // the tenant's Nomad namespace
-	DataDir string            // holds logs/NAME.log, and all state of Nomad, Vault and the driver
-	Vars    map[string]string // what `yurt env` gives
-	Nomad   *nomad.Client     // with the management token
-	Vault   *vault.Client     // with the root token
+	Addr     string            // the API's URL
+	Key      string            // the tenant's API key
+	Tenant   string            // the tenant's Nomad namespace
+	DataDir  string            // holds logs/NAME.log, and all state of Nomad, Vault and the driver
+	Vars     map[string]string // what `yurt env` gives
+	Nomad    *nomad.Client     // with the management token
+	Vault    *vault.Client     // with the root token
+	Nodes    []*Node
+	Replicas []string // the URLs of the API's replicas, of which Addr is the first
+	Store    *Store   // nil where the store is a directory
 
 	args   []string
 	env    []string
@@ -100,6 +107,7 @@ func Start(t testing.TB, options Options) *Stack {
 			t.Logf("the logs of the stack end with:\n%s", s.logTails())
 		}
 		s.Stop(t)
+		s.dismantle()
 	})
 	return s
 }
@@ -141,7 +149,11 @@ func start(internet *Internet, options Options) (s *Stack, err error) {
 		"--resolver", Resolver.String() + ":53",
 		"--upstream-ca", internet.CA.File,
 		"--allow-private", OpenRange.String(),
+		"--nodes", strconv.Itoa(max(options.Nodes, 1)), "--apis", strconv.Itoa(max(options.APIs, 1)),
 	}, options.Args...)
+	if err := s.furnish(internet, options); err != nil {
+		return nil, err
+	}
 	if err := s.launch(); err != nil {
 		return nil, fmt.Errorf("%w\n%s", errors.Join(err, s.stop(syscall.SIGINT)), s.logTails())
 	}
@@ -189,7 +201,10 @@ func (s *Stack) launch() error {
 	if err := json.Unmarshal(vars, &s.Vars); err != nil {
 		return err
 	}
-	return s.connect()
+	if err := s.connect(); err != nil {
+		return err
+	}
+	return s.findParts()
 }
 
 func (s *Stack) connect() (err error) {
@@ -263,8 +278,9 @@ func (s *Stack) LogFile(part Part) string {
 
 func (s *Stack) logTails() string {
 	var tails strings.Builder
-	for _, part := range []Part{"dev", Vault, NomadServer, NomadClient, API} {
-		fmt.Fprintf(&tails, "==> %s\n%s\n", part, tail(s.LogFile(part)))
+	logs, _ := filepath.Glob(s.LogFile("*"))
+	for _, log := range logs {
+		fmt.Fprintf(&tails, "==> %s\n%s\n", filepath.Base(log), tail(log))
 	}
 	return tails.String()
 }

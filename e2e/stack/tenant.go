@@ -38,7 +38,7 @@ func (s *Stack) NewTenant(t testing.TB) *Stack {
 	_, _, err = s.Nomad.Jobs().Register(pool, &nomad.WriteOptions{Namespace: name})
 	must(err)
 
-	tenant := &Stack{DataDir: s.DataDir, Vars: maps.Clone(s.Vars)}
+	tenant := s.view()
 	tenant.Vars["NOMAD_NAMESPACE"] = name
 	return tenant.withNewKey(t)
 }
@@ -46,7 +46,12 @@ func (s *Stack) NewTenant(t testing.TB) *Stack {
 // NewKey returns the same stack and tenant with another API key.
 func (s *Stack) NewKey(t testing.TB) *Stack {
 	t.Helper()
-	return (&Stack{DataDir: s.DataDir, Vars: maps.Clone(s.Vars)}).withNewKey(t)
+	return s.view().withNewKey(t)
+}
+
+// view is the same stack, for another caller.
+func (s *Stack) view() *Stack {
+	return &Stack{DataDir: s.DataDir, Vars: maps.Clone(s.Vars), Nodes: s.Nodes, Replicas: s.Replicas, Store: s.Store}
 }
 
 func (s *Stack) withNewKey(t testing.TB) *Stack {

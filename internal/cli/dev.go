@@ -23,6 +23,7 @@ With a command, run that with the variables of 'yurt env' and with yurt, nomad a
 vault on its PATH, then stop everything and exit with the command's status.`,
 		Example: `  sudo yurt dev
   sudo yurt dev --warm 8 --allow-private 10.1.0.0/16
+  sudo yurt dev --nodes 3 --heartbeat-grace 10s
   sudo yurt dev -- python3 agent.py`,
 		Args: func(cmd *cobra.Command, args []string) error {
 			if len(args) > 0 && cmd.ArgsLenAtDash() != 0 {
@@ -36,6 +37,10 @@ vault on its PATH, then stop everything and exit with the command's status.`,
 				return usagef("--vmm is auto, firecracker or qemu, not %q", options.VMM)
 			case warm < 0 || options.NodeMemoryMiB < 0:
 				return usagef("--warm and --node-memory cannot be negative")
+			case options.Nodes < 1 || options.Nodes > dev.MaxNodes || options.APIs < 1 || options.APIs > dev.MaxAPIs:
+				return usagef("--nodes is from 1 to %d, and --apis from 1 to %d", dev.MaxNodes, dev.MaxAPIs)
+			case options.HeartbeatGrace < 0:
+				return usagef("--heartbeat-grace cannot be negative")
 			case options.DataDir == "":
 				return usagef("--data-dir cannot be empty")
 			}
@@ -59,7 +64,12 @@ vault on its PATH, then stop everything and exit with the command's status.`,
 	flags.StringVar(&options.VMM, "vmm", "auto", "firecracker, qemu, or auto: Firecracker where there is KVM")
 	flags.IntVar(&warm, "warm", 0, "keep `N` sandboxes warm (default: as the pool has it, at first 2)")
 	flags.StringVar(&options.Template, "template", "", "the `NAME` of the pool's template (default: as the pool has it, at first base)")
-	flags.IntVar(&options.NodeMemoryMiB, "node-memory", 0, "offer sandboxes this many `MiB` in all (default: the machine's)")
+	flags.IntVar(&options.Nodes, "nodes", 1, "run `N` Nomad clients, which share the store")
+	flags.IntVar(&options.APIs, "apis", 1, "run `N` replicas of the API")
+	flags.IntVar(&options.NodeMemoryMiB, "node-memory", 0, "offer sandboxes this many `MiB` on each node (default: the machine's)")
+	flags.DurationVar(&options.HeartbeatGrace, "heartbeat-grace", 0, "have Nomad call a node down after it is silent for `DURATION` (default 5m)")
+	flags.StringArrayVar(&options.NodeNetns, "node-netns", nil, "run the next node at `ADDRESS=PATH`, a loopback address in a network namespace (for tests of partitions)")
+	_ = flags.MarkHidden("node-netns")
 	flags.StringSliceVar(&options.AllowPrivate, "allow-private", nil, "let policies allow the private range `CIDR` (repeatable)")
 	flags.StringSliceVar(&options.Resolvers, "resolver", nil, "resolve sandboxes' names at `ADDRESS[:PORT]` (repeatable; default: as the machine does)")
 	flags.StringVar(&options.UpstreamCA, "upstream-ca", "", "also trust the CAs in `FILE` for the servers that sandboxes reach")

@@ -24,9 +24,30 @@ func (s *stack) apiHost() string {
 
 func (s *stack) apiAddr() string { return "http://" + s.apiHost() }
 
-func (s *stack) startAPI(ctx context.Context) error {
+// replicaAddr is the URL of any replica. The first alone serves --listen and --tls-listen.
+func (s *stack) replicaAddr(index int) string {
+	if index == 0 {
+		return s.apiAddr()
+	}
+	return "http://" + loopback(s.state.Ports.api(index).API)
+}
+
+func (s *stack) startAPIs(ctx context.Context) error {
+	for index := range max(s.APIs, 1) {
+		if err := s.startAPI(ctx, index); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (s *stack) startAPI(ctx context.Context, index int) error {
+	listen := loopback(s.state.Ports.api(index).API)
+	if index == 0 {
+		listen = s.apiListen()
+	}
 	argv := []string{
-		s.host.yurt, "api", "--listen", s.apiListen(), "--store", s.store(), "--operator-tenant", tenant,
+		s.host.yurt, "api", "--listen", listen, "--store", s.store(), "--operator-tenant", tenant,
 		"--link-ca", s.dir.path("tls", "ca.pem"),
 		"--link-cert", s.dir.path("tls", "api.pem"),
 		"--link-key", s.dir.path("tls", "api-key.pem"),
@@ -34,24 +55,24 @@ func (s *stack) startAPI(ctx context.Context) error {
 	if s.Domain != "" {
 		argv = append(argv, "--domain", s.Domain)
 	}
-	if s.TLSListen != "" {
+	if s.TLSListen != "" && index == 0 {
 		argv = append(argv, "--tls-listen", s.TLSListen, "--tls-cert", absolute(s.TLSCert), "--tls-key", absolute(s.TLSKey))
 	}
 	stop, err := supervise(ctx, s.dir, part{
-		name: partAPI,
+		name: partAPI + suffix(index),
 		argv: argv,
 		env: []string{
 			"NOMAD_ADDR=" + s.nomadAddr(), "NOMAD_TOKEN=" + s.apiNomadToken,
 			"VAULT_ADDR=" + s.vaultAddr(), "VAULT_TOKEN=" + s.apiVaultToken,
 		},
-		ready: s.apiReady,
+		ready: func(ctx context.Context) error { return apiReady(ctx, s.replicaAddr(index)) },
 	}, s.say)
 	s.finally(stop)
 	return err
 }
 
-func (s *stack) apiReady(ctx context.Context) error {
-	request, err := http.NewRequestWithContext(ctx, http.MethodGet, s.apiAddr()+"/healthz", nil)
+func apiReady(ctx context.Context, addr string) error {
+	request, err := http.NewRequestWithContext(ctx, http.MethodGet, addr+"/healthz", nil)
 	if err != nil {
 		return hopeless{err}
 	}

@@ -24,7 +24,9 @@ var configs = template.Must(template.New("").Funcs(template.FuncMap{"quote": str
 type configData struct {
 	Options
 	Part, Root string
-	Ports      ports
+	Addr       string // where the part listens
+	Ports      ports  // the node's own, in a client's file
+	Node       devNode
 }
 
 // quotable tells whether Nomad will read quoted text as it was. It parses a plugin's block twice, with two versions of HCL.
@@ -32,22 +34,26 @@ func quotable(text string) bool { return !strings.ContainsAny(text, "{}") }
 
 // writeConfigs makes all that the parts read at their start. It runs at every start, so edits to these files do not last.
 func (s *stack) writeConfigs() error {
-	data := configData{Options: s.Options, Root: s.dir.root, Ports: s.state.Ports}
+	data := configData{Options: s.Options, Root: s.dir.root, Addr: "127.0.0.1", Ports: s.state.Ports}
 	data.VMM, data.Store = s.host.vmmInfo.Name, s.store()
-	for _, data.Part = range []string{partVault, partServer, partClient} {
-		text := bytes.NewBufferString("# yurt dev writes this file at every start.\n\n")
-		if err := configs.ExecuteTemplate(text, data.Part+".hcl", data); err != nil {
-			return err
-		}
-		if err := atomicfile.WriteVolatile(s.configFile(data.Part), text.Bytes(), 0o600); err != nil {
-			return err
-		}
+	err := errors.Join(s.writeConfig(partVault, "", data), s.writeConfig(partServer, "", data), link(s.host.agent, s.dir.path("bin", "yurt-guest")))
+	for _, data.Node = range s.nodes() {
+		data.Addr, data.Ports.nodePorts = data.Node.Addr, data.Node.ports
+		err = errors.Join(err, s.writeConfig(partClient, data.Node.Suffix, data), s.furnishNode(data.Node))
 	}
-	err := errors.Join(link(s.host.plugin, s.dir.path("plugins", "yurt")), link(s.host.agent, s.dir.path("bin", "yurt-guest")))
 	if s.UpstreamCA != "" {
 		err = errors.Join(err, link(s.UpstreamCA, s.dir.path("tls", "upstream-ca.pem")))
 	}
 	return err
+}
+
+func (s *stack) writeConfig(kind, suffix string, data configData) error {
+	data.Part = kind + suffix
+	text := bytes.NewBufferString("# yurt dev writes this file at every start.\n\n")
+	if err := configs.ExecuteTemplate(text, kind+".hcl", data); err != nil {
+		return err
+	}
+	return atomicfile.WriteVolatile(s.configFile(data.Part), text.Bytes(), 0o600)
 }
 
 func (s *stack) configFile(part string) string { return s.dir.path("config", part+".hcl") }

@@ -1,13 +1,17 @@
-// Package dev runs all of yurt on one machine: Vault, a Nomad server, a Nomad client with
+// Package dev runs all of yurt on one machine: Vault, a Nomad server, Nomad clients with
 // the driver, and the API. Each is the real program, as a supervised child process on loopback.
 package dev
 
 import (
 	"io"
+	"time"
 )
 
 // DefaultDataDir is where a stack keeps its data unless told otherwise.
 const DefaultDataDir = "/var/lib/yurt-dev"
+
+// MaxNodes and MaxAPIs keep a stack within the ports that it searches.
+const MaxNodes, MaxAPIs = 16, 4
 
 // Options say what stack to run.
 type Options struct {
@@ -15,6 +19,13 @@ type Options struct {
 	VMM           string // auto, firecracker or qemu
 	NodeMemoryMiB int    // 0 offers all of the machine's
 	Store         string // a directory or an s3:// URL for snapshots; "store" in DataDir if empty
+
+	Nodes, APIs int // how many Nomad clients and replicas of the API; 0 means one
+	// HeartbeatGrace is how long Nomad waits for a silent node. With 0 it allows for a busy machine.
+	HeartbeatGrace time.Duration
+	// NodeNetns puts the first nodes into network namespaces, each as ADDRESS=PATH. Whoever made
+	// a namespace has routed that loopback address to it, and 127.0.0.1 from it to this one.
+	NodeNetns []string
 
 	// The pool keeps what it has, or the defaults of its job file, unless these are set.
 	Template string

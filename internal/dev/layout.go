@@ -46,6 +46,15 @@ func (d *dataDir) logFile(part string) string { return filepath.Join(d.real, "lo
 func (d *dataDir) pidFile(part string) string { return filepath.Join(d.real, "run", part+".pid") }
 func (d *dataDir) nodeDir() string            { return d.path("node") }
 
+// downFile, while it exists, keeps a part that has died from being started again.
+func (d *dataDir) downFile(part string) string { return filepath.Join(d.real, "run", part+".down") }
+
+// numbered lists what this run and earlier ones made under a name: NAME, NAME-2 and so on.
+func (d *dataDir) numbered(name string) []string {
+	more, _ := filepath.Glob(d.path(name + "-[0-9]*"))
+	return append([]string{d.path(name)}, more...)
+}
+
 // errBusy reports a data directory that another process has locked.
 var errBusy = errors.New("another yurt dev is running on this data directory")
 

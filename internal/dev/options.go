@@ -14,6 +14,9 @@ import (
 
 // checkOptions tries each option on the code that will use it. Left to a part, a mistake would show late, and only in its log.
 func (s *stack) checkOptions(context.Context) error {
+	if err := s.checkNodeNetns(); err != nil {
+		return err
+	}
 	if s.Template != "" {
 		if err := template.Check(s.Template); err != nil {
 			return err

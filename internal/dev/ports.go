@@ -14,19 +14,71 @@ import (
 
 // ports are the loopback ports of a stack.
 type ports struct {
-	API        int `json:"api"`
-	Vault      int `json:"vault"`
-	Nomad      int `json:"nomad"`
-	NomadRPC   int `json:"nomad_rpc"`
-	NomadSerf  int `json:"nomad_serf"`
+	Vault     int `json:"vault"`
+	Nomad     int `json:"nomad"`
+	NomadRPC  int `json:"nomad_rpc"`
+	NomadSerf int `json:"nomad_serf"`
+
+	apiPorts
+	nodePorts
+	MoreAPIs  []apiPorts  `json:"more_apis,omitempty"`
+	MoreNodes []nodePorts `json:"more_nodes,omitempty"`
+}
+
+type apiPorts struct {
+	API int `json:"api"`
+}
+
+type nodePorts struct {
 	ClientHTTP int `json:"nomad_client"`
 	Node       int `json:"node"`
 }
 
-var usualPorts = ports{API: 4640, Vault: 8200, Nomad: 4646, NomadRPC: 4647, NomadSerf: 4648, ClientHTTP: 4649, Node: 4650}
+var usualPorts = ports{
+	Vault: 8200, Nomad: 4646, NomadRPC: 4647, NomadSerf: 4648,
+	apiPorts: apiPorts{API: 4640}, nodePorts: nodePorts{ClientHTTP: 4649, Node: 4650},
+}
+
+func (p *apiPorts) each() []*int  { return []*int{&p.API} }
+func (p *nodePorts) each() []*int { return []*int{&p.ClientHTTP, &p.Node} }
 
 func (p *ports) each() []*int {
-	return []*int{&p.API, &p.Vault, &p.Nomad, &p.NomadRPC, &p.NomadSerf, &p.ClientHTTP, &p.Node}
+	all := slices.Concat([]*int{&p.Vault, &p.Nomad, &p.NomadRPC, &p.NomadSerf}, p.apiPorts.each(), p.nodePorts.each())
+	for i := range p.MoreAPIs {
+		all = append(all, p.MoreAPIs[i].each()...)
+	}
+	for i := range p.MoreNodes {
+		all = append(all, p.MoreNodes[i].each()...)
+	}
+	return all
+}
+
+func (p *ports) api(index int) *apiPorts {
+	if index == 0 {
+		return &p.apiPorts
+	}
+	return &p.MoreAPIs[index-1]
+}
+
+func (p *ports) node(index int) *nodePorts {
+	if index == 0 {
+		return &p.nodePorts
+	}
+	return &p.MoreNodes[index-1]
+}
+
+// grow makes room for the ports of so many nodes and replicas.
+func (p *ports) grow(nodes, apis int) {
+	p.MoreNodes = append(p.MoreNodes, make([]nodePorts, max(0, nodes-1-len(p.MoreNodes)))...)
+	p.MoreAPIs = append(p.MoreAPIs, make([]apiPorts, max(0, apis-1-len(p.MoreAPIs)))...)
+}
+
+// usual has the first choice for each of p's ports. Parts of one kind have the same, and so end up a block apart.
+func (p *ports) usual() *ports {
+	usual := usualPorts
+	usual.MoreAPIs = slices.Repeat([]apiPorts{usual.apiPorts}, len(p.MoreAPIs))
+	usual.MoreNodes = slices.Repeat([]nodePorts{usual.nodePorts}, len(p.MoreNodes))
+	return &usual
 }
 
 // A port that is taken gives way to the same one in a later block, well below the ephemeral range.
@@ -48,7 +100,7 @@ func (p *ports) reserve(avoid ...int) (release func(), err error) {
 		}
 	}
 	for i, port := range p.each() {
-		usual := *usualPorts.each()[i]
+		usual := *p.usual().each()[i]
 		*port = cmp.Or(*port, usual)
 		claim, err := take(*port)
 		for block := 0; err != nil && block < portBlocks; block++ {

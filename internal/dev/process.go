@@ -15,20 +15,24 @@ import (
 	"syscall"
 	"time"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/yurt-sandbox/yurt/internal/atomicfile"
 )
 
 const (
 	readyTimeout = 3 * time.Minute
 	stopGrace    = 10 * time.Second
+	firstPause   = 200 * time.Millisecond
 	maxLogSize   = 16 << 20
 )
 
 // part is one supervised child process.
 type part struct {
-	name string
-	argv []string
-	env  []string // beyond the environment that all parts get
+	name  string
+	argv  []string
+	env   []string // beyond the environment that all parts get
+	netns string   // the path of the network namespace that it runs in; this process's if empty
 	// ready returns nil once the process serves. It is called after every start, until it does.
 	ready func(context.Context) error
 }
@@ -71,7 +75,11 @@ func supervise(ctx context.Context, dir *dataDir, p part, say func(string, ...an
 
 // relaunch tries until the part is ready again. It returns nil if ctx ends first.
 func (p part) relaunch(ctx context.Context, dir *dataDir, say func(string, ...any)) *child {
-	for pause := 200 * time.Millisecond; sleep(ctx, pause) == nil; pause = min(4*pause, 30*time.Second) {
+	for pause := firstPause; sleep(ctx, pause) == nil; pause = min(4*pause, 30*time.Second) {
+		if exists(dir.downFile(p.name)) {
+			pause = firstPause / 4
+			continue
+		}
 		c, err := p.launch(ctx, dir)
 		if err == nil {
 			return c
@@ -126,7 +134,10 @@ func (p part) spawn(dir *dataDir) (*child, error) {
 	started := make(chan error)
 	go func() {
 		runtime.LockOSThread() // The death signal follows the thread that forked.
-		err := cmd.Start()
+		err := enterNetns(p.netns)
+		if err == nil {
+			err = cmd.Start()
+		}
 		if started <- err; err != nil {
 			return
 		}
@@ -140,6 +151,19 @@ func (p part) spawn(dir *dataDir) (*child, error) {
 	}
 	c.process = cmd.Process
 	return c, nil
+}
+
+// enterNetns moves a locked thread for good.
+func enterNetns(path string) error {
+	if path == "" {
+		return nil
+	}
+	namespace, err := os.Open(path)
+	if err != nil {
+		return err
+	}
+	defer namespace.Close()
+	return unix.Setns(int(namespace.Fd()), unix.CLONE_NEWNET)
 }
 
 func (c *child) stop() {

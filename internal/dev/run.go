@@ -90,6 +90,10 @@ func (s *stack) welcome() {
 	if s.dir.real != canonical(DefaultDataDir) {
 		env += " --data-dir " + ShellQuote(s.dir.real)
 	}
+	var apis []string
+	for index := range max(s.APIs, 1) {
+		apis = append(apis, s.replicaAddr(index))
+	}
 	fmt.Fprintf(s.Stderr, `
   API    %s
   Nomad  %s
@@ -102,5 +106,5 @@ In another terminal:
   yurt run -- uname -a
 
 Ctrl-C ends the sandboxes and stops everything. Secrets, jobs and the API key are kept.
-`, s.apiAddr(), s.nomadAddr(), s.vaultAddr(), s.dir.real, env)
+`, strings.Join(apis, "  "), s.nomadAddr(), s.vaultAddr(), s.dir.real, env)
 }

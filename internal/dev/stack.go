@@ -47,8 +47,8 @@ func (s *stack) start(ctx context.Context) error {
 		{"setting up Nomad", s.setUpNomad},
 		{"setting up the pool", s.setUpPool},
 		{"", s.buildTemplate},
-		{"", s.startClient},
-		{"", s.startAPI},
+		{"", s.startNodes},
+		{"", s.startAPIs},
 		{"announcing the stack", s.announce},
 	} {
 		if err := ctx.Err(); err != nil {
@@ -142,6 +142,7 @@ func (s *stack) claim(context.Context) (err error) {
 	}
 
 	last := s.state.Ports
+	s.state.Ports.grow(s.Nodes, s.APIs)
 	releasePorts, err := s.state.Ports.reserve(portOf(s.Listen), portOf(s.TLSListen))
 	if err != nil {
 		return err

@@ -48,14 +48,22 @@ func (d *dataDir) marker() string { return "YURT_DEV_STACK=" + d.real }
 func (d *dataDir) sweep() error {
 	// The plugin goes first, or it could start a VM behind the removal's back.
 	err := d.endMarked(d.isPlugin)
-	return errors.Join(err, driver.RemoveAll(d.nodeDir()), d.endMarked(func(string) bool { return true }), unmountBelow(d.path(partClient)))
+	for _, dir := range d.numbered("node") {
+		err = errors.Join(err, driver.RemoveAll(dir))
+	}
+	err = errors.Join(err, d.endMarked(func(string) bool { return true }))
+	for _, dir := range d.numbered(partClient) {
+		err = errors.Join(err, unmountBelow(dir))
+	}
+	return err
 }
 
 // endOrphans ends the parts that a crashed stack left, and not its VMs, which the next plugin takes over.
 func (d *dataDir) endOrphans() error {
 	var parts []string
-	for _, name := range []string{partAPI, partClient, partServer, partVault} {
-		if text, err := os.ReadFile(d.pidFile(name)); err == nil {
+	pidFiles, _ := filepath.Glob(d.path("run", "*.pid"))
+	for _, path := range pidFiles {
+		if text, err := os.ReadFile(path); err == nil {
 			parts = append(parts, strings.TrimSpace(string(text)))
 		}
 	}
@@ -64,7 +72,7 @@ func (d *dataDir) endOrphans() error {
 
 func (d *dataDir) isPlugin(pid string) bool {
 	command, _ := os.ReadFile("/proc/" + pid + "/cmdline")
-	return string(command) == d.path("plugins", "yurt")+"\x00"
+	return slices.ContainsFunc(d.numbered("plugins"), func(dir string) bool { return string(command) == dir+"/yurt\x00" })
 }
 
 // endMarked kills the chosen among this stack's processes, and waits until they are gone.

@@ -1,5 +1,5 @@
 {{template "nomad.hcl" .}}
-plugin_dir = "{{.Root}}/plugins"
+plugin_dir = "{{.Root}}/plugins{{.Node.Suffix}}"
 
 ports {
   http = {{.Ports.ClientHTTP}}
@@ -32,12 +32,12 @@ vault {
 
 plugin "yurt" {
   config {
-    data_dir    = "{{.Root}}/node"
+    data_dir    = "{{.Root}}/node{{.Node.Suffix}}"
     vmm         = {{quote .VMM}}
     guest_agent = "{{.Root}}/bin/yurt-guest"
 
     endpoint {
-      listen    = "127.0.0.1:{{.Ports.Node}}"
+      listen    = "{{.Addr}}:{{.Ports.Node}}"
       ca_file   = "{{.Root}}/tls/ca.pem"
       cert_file = "{{.Root}}/tls/node.pem"
       key_file  = "{{.Root}}/tls/node-key.pem"

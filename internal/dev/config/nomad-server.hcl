@@ -8,9 +8,14 @@ ports {
 server {
   enabled          = true
   bootstrap_expect = 1
-
-  # The only node is this machine, which may be busy but is never cut off.
+{{if .HeartbeatGrace}}
+  heartbeat_grace        = "{{.HeartbeatGrace}}"
+  min_heartbeat_ttl      = "2s"
+  failover_heartbeat_ttl = "20s"
+{{- else}}
+  # The nodes are this machine, which may be busy but is never cut off.
   heartbeat_grace = "5m"
+{{- end}}
 }
 
 vault {

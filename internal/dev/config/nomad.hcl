@@ -1,12 +1,12 @@
 name                 = "{{.Part}}"
 data_dir             = "{{.Root}}/{{.Part}}"
-bind_addr            = "127.0.0.1"
+bind_addr            = "{{.Addr}}"
 disable_update_check = true
 
 advertise {
-  http = "127.0.0.1"
-  rpc  = "127.0.0.1"
-  serf = "127.0.0.1"
+  http = "{{.Addr}}"
+  rpc  = "{{.Addr}}"
+  serf = "{{.Addr}}"
 }
 
 acl {

@@ -1,0 +1,143 @@
+package stack
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+	"syscall"
+	"testing"
+	"time"
+
+	nomad "github.com/hashicorp/nomad/api"
+)
+
+// Node is one Nomad client with its plugin and VMs.
+type Node struct {
+	ID, Name       string // as Nomad has them
+	Dir            string // the plugin's data_dir
+	Client, Plugin Part   // for Stack.Kill, Suspend, PID and LogFile
+
+	stack *Stack
+	site  *site // nil unless the node is isolated
+}
+
+func newNode(s *Stack, index int) *Node {
+	client := NomadClient + Part(suffix(index))
+	return &Node{
+		Name: string(client), Dir: filepath.Join(s.DataDir, "node"+suffix(index)),
+		Client: client, Plugin: Plugin + Part(suffix(index)), stack: s,
+	}
+}
+
+// NodeOf returns the node on which the API says that a sandbox runs.
+func (s *Stack) NodeOf(t testing.TB, sandboxID string) *Node {
+	t.Helper()
+	ctx, cancel := context.WithTimeout(context.Background(), Patience)
+	defer cancel()
+	sandbox, err := s.Client(t).Get(ctx, sandboxID)
+	must(t, err)
+	i := slices.IndexFunc(s.Nodes, func(n *Node) bool { return n.ID == sandbox.NodeID })
+	if i < 0 {
+		t.Fatalf("sandbox %s is %s, and on none of the nodes: %q", sandboxID, sandbox.State, sandbox.NodeID)
+	}
+	return s.Nodes[i]
+}
+
+// answers returns nil if the node is ready, and both Nomad and the API could reach it.
+func (n *Node) answers() error {
+	ctx, cancel := context.WithTimeout(context.Background(), 5*time.Second)
+	defer cancel()
+	query := new(nomad.QueryOptions).WithContext(ctx)
+	info, _, err := n.stack.Nomad.Nodes().Info(n.ID, query)
+	if err != nil {
+		return err
+	}
+	if info.Status != nomad.NodeStatusReady || info.Drivers["yurt"] == nil {
+		return fmt.Errorf("%s is %s, or lacks the driver", n.Name, info.Status)
+	}
+	if _, err := n.stack.Nomad.Nodes().Stats(n.ID, query); err != nil {
+		return err
+	}
+	return dial(info.Drivers["yurt"].Attributes["driver.yurt.endpoint"])
+}
+
+// VMs returns the processes of the node's sandboxes, by the name of each one's directory.
+func (n *Node) VMs() map[string][]int {
+	vms := map[string][]int{}
+	sandboxes, _ := os.ReadDir(filepath.Join(n.Dir, "sandboxes"))
+	processes, _ := filepath.Glob("/proc/[0-9]*")
+	for _, process := range processes {
+		cgroups, _ := os.ReadFile(process + "/cgroup")
+		for _, sandbox := range sandboxes {
+			if strings.Contains(string(cgroups), sandbox.Name()+"\n") {
+				pid, _ := strconv.Atoi(filepath.Base(process))
+				vms[sandbox.Name()] = append(vms[sandbox.Name()], pid)
+			}
+		}
+	}
+	return vms
+}
+
+// Die ends the node's client, plugin and VMs at one instant, as a power cut would.
+// It stays dead until Revive is called or the test ends. Its disk is kept.
+func (n *Node) Die(t testing.TB) {
+	t.Helper()
+	s := n.stack
+	pids := []int{s.PID(t, n.Client), s.PID(t, n.Plugin)}
+	must(t, os.WriteFile(s.downFile(n.Client), nil, 0o600))
+	t.Cleanup(func() { n.Revive(t) })
+	// None may see another end, and tell of it.
+	for _, pid := range pids {
+		must(t, syscall.Kill(pid, syscall.SIGSTOP))
+	}
+	for _, vm := range n.VMs() {
+		pids = append(pids, vm...)
+	}
+	for _, pid := range pids {
+		if err := syscall.Kill(pid, syscall.SIGKILL); !errors.Is(err, syscall.ESRCH) {
+			must(t, err)
+		}
+	}
+	awaitEnd(t, pids...)
+}
+
+// Revive starts a dead node again, and waits until it is ready.
+func (n *Node) Revive(t testing.TB) {
+	t.Helper()
+	n.stack.Up(t, n.Client)
+}
+
+// Partition silently drops all packets between an isolated node and Nomad, Vault, the API and the
+// store, until Heal is called or the test ends. Its sandboxes can still reach the Internet.
+func (n *Node) Partition(t testing.TB) {
+	t.Helper()
+	if n.site == nil {
+		t.Fatal("only an isolated node can be partitioned: use stack.Cluster")
+	}
+	must(t, n.site.connect(false))
+	t.Cleanup(func() { must(t, n.site.connect(true)) })
+}
+
+// Heal ends a partition, and waits until the node is ready.
+func (n *Node) Heal(t testing.TB) {
+	t.Helper()
+	must(t, n.site.connect(true))
+	Eventually(t, n.Name+" to be ready", n.answers)
+}
+
+// AwaitDown waits until Nomad has given the node up.
+func (n *Node) AwaitDown(t testing.TB) {
+	t.Helper()
+	Eventually(t, "Nomad to miss "+n.Name, func() error {
+		info, _, err := n.stack.Nomad.Nodes().Info(n.ID, nil)
+		if err == nil && info.Status == nomad.NodeStatusReady {
+			return errors.New("it is still ready")
+		}
+		return err
+	})
+}

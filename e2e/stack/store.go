@@ -1,0 +1,94 @@
+package stack
+
+import (
+	"fmt"
+	"net"
+	"net/http"
+	"sync"
+	"testing"
+
+	"github.com/johannesboyne/gofakes3"
+	"github.com/johannesboyne/gofakes3/backend/s3mem"
+)
+
+const storeBucket = "snapshots"
+
+// storeVars keep clients from looking for the user's own keys. The store checks no signature.
+var storeVars = map[string]string{"AWS_ACCESS_KEY_ID": "test", "AWS_SECRET_ACCESS_KEY": "test"}
+
+// Store is an S3 server in the tests' process, which keeps its objects in memory.
+type Store struct {
+	URL string // as --store takes it
+
+	objects *s3mem.Backend
+	server  http.Server
+
+	mu      sync.Mutex
+	stopped bool
+	held    chan struct{} // uploads wait until it is closed; nil if they need not
+}
+
+func newStore() (*Store, error) {
+	s := &Store{objects: s3mem.New()}
+	if err := s.objects.CreateBucket(storeBucket); err != nil {
+		return nil, err
+	}
+	listener, err := net.Listen("tcp", "127.0.0.1:0")
+	if err != nil {
+		return nil, err
+	}
+	s.URL = fmt.Sprintf("s3://%s?endpoint=http://%s", storeBucket, listener.Addr())
+	s3 := gofakes3.New(s.objects, gofakes3.WithoutVersioning()).Server()
+	s.server.Handler = http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		s.mu.Lock()
+		stopped, held := s.stopped, s.held
+		s.mu.Unlock()
+		if stopped {
+			panic(http.ErrAbortHandler)
+		}
+		if held != nil && r.Method == http.MethodPut {
+			<-held
+		}
+		s3.ServeHTTP(w, r)
+	})
+	go func() { _ = s.server.Serve(listener) }()
+	return s, nil
+}
+
+func (s *Store) close() { _ = s.server.Close() }
+
+// Stop has the store hang up on every request, until Start is called or the test ends.
+func (s *Store) Stop(t testing.TB) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.stopped = true
+	t.Cleanup(s.Start)
+}
+
+// Start undoes Stop.
+func (s *Store) Start() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.stopped = false
+}
+
+// HoldUploads makes every upload wait, until release is called or the test ends.
+func (s *Store) HoldUploads(t testing.TB) (release func()) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	held := make(chan struct{})
+	s.held, release = held, sync.OnceFunc(func() { close(held) })
+	t.Cleanup(release)
+	return release
+}
+
+// Keys lists the objects whose keys begin with prefix, such as "default/snapshots/".
+func (s *Store) Keys(t testing.TB, prefix string) (keys []string) {
+	t.Helper()
+	list, err := s.objects.ListBucket(storeBucket, &gofakes3.Prefix{HasPrefix: true, Prefix: prefix}, gofakes3.ListBucketPage{})
+	must(t, err)
+	for _, object := range list.Contents {
+		keys = append(keys, object.Key)
+	}
+	return keys
+}
