@@ -8,6 +8,7 @@ import (
 	"github.com/yurt-sandbox/yurt/internal/egress/policy"
 	"github.com/yurt-sandbox/yurt/internal/fault"
 	"github.com/yurt-sandbox/yurt/internal/node"
+	"github.com/yurt-sandbox/yurt/internal/telemetry"
 )
 
 // Claim implements node.Node.
@@ -88,6 +89,7 @@ func (h *Host) refreshSlots() {
 func unclaimed(state node.State) bool { return state == node.Preparing || state == node.Warm }
 
 func (s *Sandbox) claim(ctx context.Context, claim node.Claim) (node.Claimed, error) {
+	s.tag(ctx)
 	if err := s.admitClaim(ctx, claim); err != nil {
 		return node.Claimed{}, err
 	}
@@ -113,9 +115,9 @@ func (s *Sandbox) admitClaim(ctx context.Context, claim node.Claim) error {
 	if s.timeline == nil && (claim.From != nil || s.spec.Lifecycle.With(claim.Lifecycle) != node.Lifecycle{}) {
 		return errNoIdentity
 	}
-	err := s.checkKey(ctx)
+	err := telemetry.Do(ctx, "check_key", s.checkKey)
 	if err == nil {
-		err = s.Ready(ctx)
+		err = telemetry.Do(ctx, "await_slot", s.Ready)
 	}
 	if err != nil && s.Ended() && !s.current().Outcome.Failed {
 		return fault.Wrap(err, node.NoSlot, "the slot was stopped while it was being prepared")
@@ -123,7 +125,9 @@ func (s *Sandbox) admitClaim(ctx context.Context, claim node.Claim) error {
 	return err
 }
 
-func (s *Sandbox) wake(ctx context.Context, claim node.Claim, narrowed policy.Policy) error {
+func (s *Sandbox) wake(ctx context.Context, claim node.Claim, narrowed policy.Policy) (err error) {
+	ctx, end := telemetry.Phase(ctx, "record_claim")
+	defer end(&err)
 	ctx, cancel := s.bounded(ctx)
 	defer cancel()
 	// From here on the guest may hold the caller's environment. After a crash it must not pass for a fresh slot.
@@ -134,10 +138,11 @@ func (s *Sandbox) wake(ctx context.Context, claim node.Claim, narrowed policy.Po
 	if err := s.gateway.SetPolicy(narrowed); err != nil {
 		return err
 	}
-	if err := s.machine.Thaw(ctx); err != nil {
+	if err := telemetry.Do(ctx, "thaw_vm", s.machine.Thaw); err != nil {
 		return err
 	}
-	if err := s.guest.Claim(ctx, withPlaceholders(claim.Env, narrowed)); err != nil {
+	greet := func(ctx context.Context) error { return s.guest.Claim(ctx, withPlaceholders(claim.Env, narrowed)) }
+	if err := telemetry.Do(ctx, "wake_guest", greet); err != nil {
 		return err
 	}
 	s.event("Sandbox %s is claimed, with a timeout of %s", s.id, claim.Timeout)

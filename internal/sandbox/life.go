@@ -13,6 +13,7 @@ import (
 	"github.com/yurt-sandbox/yurt/internal/fault"
 	"github.com/yurt-sandbox/yurt/internal/snapshot/layer"
 	"github.com/yurt-sandbox/yurt/internal/tapnet"
+	"github.com/yurt-sandbox/yurt/internal/telemetry"
 	"github.com/yurt-sandbox/yurt/internal/vmm"
 )
 
@@ -109,9 +110,11 @@ func (s *Sandbox) sleep(duration time.Duration) {
 	}
 }
 
-func (s *Sandbox) runSteps(steps []step) error {
+func (s *Sandbox) runSteps(steps []step) (err error) {
+	ctx, end := s.watchStart()
+	defer end(&err)
 	for _, step := range steps {
-		err := step.run(s.life)
+		err := telemetry.Do(ctx, step.phase(), step.run)
 		if s.Ended() {
 			return fault.New(fault.StartFailed, "the sandbox ended while it was starting: %s", s.current().Outcome.Reason)
 		}
@@ -129,6 +132,7 @@ func (s *Sandbox) runSteps(steps []step) error {
 
 // crashed deals with a VM that ended by itself.
 func (s *Sandbox) crashed() {
+	s.countCrash()
 	outcome := Outcome{Failed: true, Reason: "the VM stopped by itself: its guest shut down or crashed, or its VMM was killed"}
 	// A VM that reads its memory on demand can meet damage long after it has started. Any call to it then says so.
 	if damage, found := errors.AsType[*layer.DamageError](s.machine.Thaw(s.life)); found {

@@ -9,6 +9,7 @@ import (
 	"github.com/yurt-sandbox/yurt/internal/fault"
 	"github.com/yurt-sandbox/yurt/internal/node"
 	"github.com/yurt-sandbox/yurt/internal/snapshot"
+	"github.com/yurt-sandbox/yurt/internal/telemetry"
 )
 
 // retryPause is the wait before a pause that nobody is waiting for, or its mark, is tried again.
@@ -42,7 +43,7 @@ func (h *Host) Pause(ctx context.Context, request node.PauseRequest) (snapshot.P
 	case s.timeline == nil:
 		return snapshot.Paused{}, errNoIdentity
 	}
-	p := s.pauseIf(request.Kind, "it was asked to", nil, func() bool { return true })
+	p := s.pauseIf(request.Kind, "it was asked to", nil, func() bool { s.asker.Store(&ctx); return true })
 	if p == nil {
 		return snapshot.Paused{}, s.errGone()
 	}
@@ -75,13 +76,17 @@ func (s *Sandbox) pauseIf(kind snapshot.Kind, reason string, keys *snapshot.Keyr
 }
 
 // saveAndStop keeps the VM frozen while it is uploaded, so that it does nothing which the snapshot lacks.
-func (s *Sandbox) saveAndStop(kind snapshot.Kind, reason string, keys *snapshot.Keyring) (snapshot.Paused, error) {
-	info, err := s.save(s.life, snapshot.Info{Kind: kind}, keys, func() {})
+func (s *Sandbox) saveAndStop(kind snapshot.Kind, reason string, keys *snapshot.Keyring) (_ snapshot.Paused, err error) {
+	ctx, end := s.traced("pause sandbox")
+	defer end(&err)
+	info, err := s.save(ctx, snapshot.Info{Kind: kind}, keys, func() {})
 	if s.Ended() {
 		return snapshot.Paused{}, errNotFound(s.id)
 	} else if err != nil {
 		return snapshot.Paused{}, err
 	}
+	_, stopped := telemetry.Phase(ctx, "stop_vm")
+	defer stopped(&err)
 	return s.stopAt(info.ID, reason)
 }
 

@@ -12,6 +12,7 @@ import (
 	"github.com/yurt-sandbox/yurt/internal/guest"
 	"github.com/yurt-sandbox/yurt/internal/node"
 	"github.com/yurt-sandbox/yurt/internal/snapshot"
+	"github.com/yurt-sandbox/yurt/internal/telemetry"
 	"github.com/yurt-sandbox/yurt/internal/template"
 )
 
@@ -34,6 +35,7 @@ func (h *Host) claimFor(ctx context.Context, slot *Sandbox, claim node.Claim) (n
 	var s *Sandbox
 	if err == nil {
 		s, err = h.succeed(slot, r, func(s *Sandbox) []step {
+			s.asker.Store(&ctx)
 			l := &launch{Sandbox: s, from: from, fork: from.Sandbox != r.ID, work: Workload{Env: claim.Env}}
 			return l.reviveSteps(slot, claim.Timeout)
 		})
@@ -53,6 +55,8 @@ func (h *Host) claimFor(ctx context.Context, slot *Sandbox, claim node.Claim) (n
 // inherit opens the claim's snapshot, and puts in r what the new sandbox takes from it.
 // It also returns the requests that a rewind cannot take back.
 func (s *Sandbox) inherit(ctx context.Context, lineage *snapshot.Lineage, claim node.Claim, r *record) (from *source, undone node.Outbound, err error) {
+	ctx, end := telemetry.Phase(ctx, "fetch_snapshot")
+	defer end(&err)
 	origin := *claim.From
 	var left *snapshot.Manifest
 	if origin.Left != "" {

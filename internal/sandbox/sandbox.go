@@ -59,6 +59,9 @@ type Sandbox struct {
 	waking   bool // wakeGuest is at work
 	revoked  atomic.Bool
 
+	// asker is the request that the next start or pause is for, in whose trace it belongs.
+	asker atomic.Pointer[context.Context]
+
 	// lastUsed is in Unix nanoseconds. attached is the guest's last word on whether it has a client.
 	lastUsed atomic.Int64
 	attached atomic.Bool

@@ -12,6 +12,7 @@ import (
 	"github.com/yurt-sandbox/yurt/internal/fault"
 	"github.com/yurt-sandbox/yurt/internal/node"
 	"github.com/yurt-sandbox/yurt/internal/snapshot"
+	"github.com/yurt-sandbox/yurt/internal/telemetry"
 	"github.com/yurt-sandbox/yurt/internal/vmm"
 )
 
@@ -48,6 +49,7 @@ func (h *Host) Snapshot(ctx context.Context, request node.SnapshotRequest) (snap
 		return snapshot.Info{}, fault.New(fault.Invalid, "a snapshot of kind %.20q cannot be asked for", request.Kind)
 	}
 	s.touch()
+	s.tag(ctx)
 	info, err := s.snapshot(ctx, snapshot.Info{Kind: request.Kind, Kept: request.Kept})
 	if err != nil {
 		return info, err
@@ -63,7 +65,10 @@ func (s *Sandbox) rollSnapshots(interval time.Duration) {
 		if s.current().State != node.Running {
 			return
 		}
-		_, err := s.snapshot(s.life, snapshot.Info{Kind: snapshot.Rolling})
+		ctx, end := telemetry.Trace(s.life, "rolling snapshot")
+		s.tag(ctx)
+		_, err := s.snapshot(ctx, snapshot.Info{Kind: snapshot.Rolling})
+		end(&err)
 		switch {
 		case s.Ended() || s.current().State != node.Running:
 			return
@@ -87,11 +92,12 @@ func (s *Sandbox) snapshot(ctx context.Context, info snapshot.Info) (snapshot.In
 
 // save freezes the VM and stores it. Once the VM is captured, or cannot be, it calls captured.
 // It seals with keys, or with the tenant's if those are nil.
-func (s *Sandbox) save(ctx context.Context, info snapshot.Info, keys *snapshot.Keyring, captured func()) (snapshot.Info, error) {
+func (s *Sandbox) save(ctx context.Context, info snapshot.Info, keys *snapshot.Keyring, captured func()) (_ snapshot.Info, err error) {
 	t := s.timeline
 	if t == nil {
 		return snapshot.Info{}, errNoIdentity
 	}
+	defer s.watchSave(ctx, info.Kind)(&err)
 	ctx, cancel := s.limited(ctx, saveTimeout)
 	defer cancel()
 	if err := t.turn.Acquire(ctx, 1); err != nil {
@@ -115,7 +121,9 @@ func (s *Sandbox) save(ctx context.Context, info snapshot.Info, keys *snapshot.K
 	if info.Kept || info.Kind == snapshot.Pause || info.Kind == snapshot.Undo {
 		t.lineage = nil // this one may be all that remains, so what it builds on is checked anew
 	}
+	lasting, found := telemetry.Phase(telemetry.Carry(lasting, ctx), "find_base")
 	since, err := s.findHead(lasting, keys)
+	found(&err)
 	if err = cmp.Or(err, ctx.Err()); err != nil {
 		return snapshot.Info{}, err
 	}
@@ -123,7 +131,9 @@ func (s *Sandbox) save(ctx context.Context, info snapshot.Info, keys *snapshot.K
 
 	capture, err := s.capture(ctx, since)
 	info.Time, info.Machine = time.Now(), machine
+	_, thawed := telemetry.Phase(ctx, "release_vm")
 	captured()
+	thawed(nil)
 	if err != nil {
 		return snapshot.Info{}, fault.Wrap(err, fault.Unavailable, "the node could not capture sandbox %s; its disk may be full", s.id)
 	}
@@ -139,16 +149,20 @@ func (s *Sandbox) describe(ctx context.Context) (snapshot.Machine, error) {
 	}, err
 }
 
-func (s *Sandbox) capture(ctx context.Context, since string) (vmm.Capture, error) {
-	if err := s.freeze(ctx); err != nil {
+func (s *Sandbox) capture(ctx context.Context, since string) (_ vmm.Capture, err error) {
+	if err := telemetry.Do(ctx, "freeze_vm", s.freeze); err != nil {
 		return nil, err
 	}
+	ctx, end := telemetry.Phase(ctx, "capture_vm")
+	defer end(&err)
 	return s.machine.Capture(ctx, since)
 }
 
 // store records the new head before the VM moves its baseline. After a crash between
 // the two they disagree, and the next capture is whole.
-func (s *Sandbox) store(ctx context.Context, info snapshot.Info, capture vmm.Capture) (snapshot.Info, error) {
+func (s *Sandbox) store(ctx context.Context, info snapshot.Info, capture vmm.Capture) (_ snapshot.Info, err error) {
+	ctx, end := telemetry.Phase(ctx, "upload")
+	defer end(&err)
 	state, err := s.state()
 	if err != nil {
 		return snapshot.Info{}, err
