@@ -22,6 +22,7 @@ import (
 	"github.com/yurt-sandbox/yurt/internal/egress/policy"
 	"github.com/yurt-sandbox/yurt/internal/fault"
 	"github.com/yurt-sandbox/yurt/internal/guest"
+	"github.com/yurt-sandbox/yurt/internal/telemetry"
 )
 
 // Namespace is a sandbox's network namespace, such as a *tapnet.Namespace.
@@ -223,7 +224,10 @@ func (g *Gateway) allow(d audit.Decision, verdict policy.Verdict) error {
 
 func (g *Gateway) refuse(d audit.Decision, why *refusal) { _ = g.record(why.applyTo(d)) }
 
+var decisionCount = telemetry.Node.Counter("yurt_node_egress_decisions_total", "What the gateways did with queries, connections and requests: allow, deny or error.", "verdict")
+
 func (g *Gateway) record(d audit.Decision) error {
+	decisionCount.WithLabelValues(string(d.Verdict)).Inc()
 	err := g.audit.Write(d)
 	if err != nil && !errors.Is(err, os.ErrClosed) {
 		g.warn("an egress decision was not recorded", err)

@@ -17,6 +17,7 @@ import (
 	"github.com/yurt-sandbox/yurt/internal/fault"
 	"github.com/yurt-sandbox/yurt/internal/guest"
 	"github.com/yurt-sandbox/yurt/internal/snapshot"
+	"github.com/yurt-sandbox/yurt/internal/telemetry"
 )
 
 const (
@@ -62,7 +63,7 @@ var _ Node = (*Client)(nil)
 
 // Claim implements Node.
 func (c *Client) Claim(ctx context.Context, claim Claim) (Claimed, error) {
-	return call[Claimed](ctx, c, "claim", claim)
+	return phase[Claimed](ctx, c, "claim", claim)
 }
 
 // Retire implements Node.
@@ -119,12 +120,12 @@ func (c *Client) Explain(ctx context.Context, question Explain) (audit.Decision,
 
 // Snapshot implements Node.
 func (c *Client) Snapshot(ctx context.Context, request SnapshotRequest) (snapshot.Info, error) {
-	return call[snapshot.Info](ctx, c, "snapshot", request)
+	return phase[snapshot.Info](ctx, c, "snapshot", request)
 }
 
 // Pause implements Node.
 func (c *Client) Pause(ctx context.Context, request PauseRequest) (snapshot.Paused, error) {
-	return call[snapshot.Paused](ctx, c, "pause", request)
+	return phase[snapshot.Paused](ctx, c, "pause", request)
 }
 
 // Readable implements Node.
@@ -159,12 +160,13 @@ func (c *Client) Settings(ctx context.Context, id string) (guest.Settings, error
 }
 
 // Dial implements Node.
-func (c *Client) Dial(ctx context.Context, id string, port int) (net.Conn, error) {
+func (c *Client) Dial(ctx context.Context, id string, port int) (_ net.Conn, err error) {
 	query := url.Values{"id": {id}, "port": {strconv.Itoa(port)}}
 	request, err := c.request(ctx, "dial?"+query.Encode(), nil)
 	if err != nil {
 		return nil, err
 	}
+	defer telemetry.CallNode(ctx, "dial", request.Header)(&err)
 	request.Header.Set("Connection", "Upgrade")
 	request.Header.Set("Upgrade", tunnelProtocol)
 	conn, err := c.link.dial(ctx, "tcp", c.endpoint)
@@ -215,6 +217,13 @@ func call[Out any](ctx context.Context, c *Client, name string, in any) (Out, er
 	return callWith[Out](ctx, c, name, in, nil)
 }
 
+// phase is a call that counts in its request's timings, with the node's own phases.
+func phase[Out any](ctx context.Context, c *Client, name string, in any) (_ Out, err error) {
+	ctx, end := telemetry.Phase(ctx, name)
+	defer end(&err)
+	return call[Out](ctx, c, name, in)
+}
+
 // callWith sends more, unless it is nil, right behind the request's JSON.
 func callWith[Out any](ctx context.Context, c *Client, name string, in any, more io.Reader) (out Out, err error) {
 	encoded, err := json.Marshal(in)
@@ -229,11 +238,13 @@ func callWith[Out any](ctx context.Context, c *Client, name string, in any, more
 	if err != nil {
 		return out, err
 	}
+	defer telemetry.CallNode(ctx, name, request.Header)(&err)
 	reply, err := c.link.transport.RoundTrip(request)
 	if err != nil {
 		return out, unreachable(err)
 	}
 	defer reply.Body.Close()
+	telemetry.NoteNodeTimings(ctx, reply.Header.Get(telemetry.TimingHeader))
 	if reply.StatusCode != http.StatusOK {
 		return out, refusal(reply)
 	}

@@ -13,6 +13,7 @@ import (
 
 	"github.com/yurt-sandbox/yurt/internal/fault"
 	"github.com/yurt-sandbox/yurt/internal/splice"
+	"github.com/yurt-sandbox/yurt/internal/telemetry"
 )
 
 const (
@@ -78,7 +79,7 @@ func (s *Server) routes(n Node) http.Handler {
 		"settings":    serve(s, n.Settings),
 		"dial":        s.tunnel(n),
 	} {
-		mux.Handle("POST "+prefix+name, handler)
+		mux.Handle("POST "+prefix+name, telemetry.AnswerAPI(name, handler))
 	}
 	return mux
 }

@@ -13,6 +13,7 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/yurt-sandbox/yurt/internal/telemetry"
 	"github.com/yurt-sandbox/yurt/internal/vmm"
 	"github.com/yurt-sandbox/yurt/internal/vmm/process"
 )
@@ -73,7 +74,9 @@ func (c client) send(ctx context.Context, r request) error {
 	return err
 }
 
-func (c client) call(ctx context.Context, method, path string, body []byte) ([]byte, error) {
+func (c client) call(ctx context.Context, method, path string, body []byte) (_ []byte, err error) {
+	ctx, end := telemetry.Span(ctx, "firecracker "+method+" "+path)
+	defer end(&err)
 	req, err := http.NewRequestWithContext(ctx, method, "http://firecracker"+path, bytes.NewReader(body))
 	if err != nil {
 		return nil, err

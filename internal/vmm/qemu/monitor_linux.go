@@ -8,6 +8,7 @@ import (
 	"math/rand/v2"
 	"path/filepath"
 
+	"github.com/yurt-sandbox/yurt/internal/telemetry"
 	"github.com/yurt-sandbox/yurt/internal/vmm"
 	"github.com/yurt-sandbox/yurt/internal/vmm/process"
 )
@@ -19,6 +20,8 @@ const maxSessionBytes = 16 << 20
 type monitor struct {
 	requests *json.Encoder
 	replies  *json.Decoder
+	// span marks a command in the trace of the session's operation.
+	span func(command string) telemetry.End
 }
 
 func monitorPath(spec vmm.Spec) string { return filepath.Join(process.Dir(spec), "qmp.sock") }
@@ -33,6 +36,10 @@ func withMonitor(ctx context.Context, spec vmm.Spec, f func(*monitor) error) err
 	defer context.AfterFunc(ctx, func() { _ = conn.Close() })()
 
 	m := &monitor{requests: json.NewEncoder(conn), replies: json.NewDecoder(io.LimitReader(conn, maxSessionBytes))}
+	m.span = func(command string) telemetry.End {
+		_, end := telemetry.Span(ctx, "qemu "+command)
+		return end
+	}
 	if err = m.greet(); err == nil {
 		err = f(m)
 	}
@@ -51,7 +58,8 @@ func (m *monitor) greet() error {
 }
 
 // execute runs a command, and decodes what it returns into result unless that is nil.
-func (m *monitor) execute(command string, arguments map[string]any, result any) error {
+func (m *monitor) execute(command string, arguments map[string]any, result any) (err error) {
+	defer m.span(command)(&err)
 	request := struct {
 		ID        uint32         `json:"id"`
 		Execute   string         `json:"execute"`
