@@ -20,6 +20,8 @@ type API struct {
 	vault *api.Logical
 	layout
 	writes sync.Mutex // a secret takes two writes; see PutSecret
+
+	identity *apiIdentity // nil if it was given a token
 }
 
 // NewAPI takes a token with the policy yurt-api. It makes no call to Vault.
@@ -33,6 +35,10 @@ func NewAPI(cfg Config, token string) (*API, error) {
 
 // KeepAlive renews the token until ctx ends. It returns at once if the token needs no renewal.
 func (a *API) KeepAlive(ctx context.Context, log *slog.Logger) {
+	if a.identity != nil {
+		a.identity.keepAlive(ctx, log)
+		return
+	}
 	for {
 		wait := time.Minute
 		reply, err := a.vault.WriteWithContext(ctx, "auth/token/renew-self", nil)

@@ -1,8 +1,9 @@
 package vault
 
 import (
-	"context"
 	"time"
+
+	"github.com/yurt-sandbox/yurt/internal/plan"
 )
 
 // keysTokenTTL is how long a node uses one login.
@@ -12,29 +13,22 @@ func snapshotKey(tenant string) string    { return "snapshots." + tenant }
 func snapshotsRole(tenant string) string  { return "yurt-snapshots-" + tenant }
 func locationPolicy(tenant string) string { return "yurt-key-location-" + tenant }
 
-// setupSnapshotKey makes the key and its policy only for a new tenant. Deleting either is a
+// snapshotKey plans the key and its policy only for a new tenant. Deleting either is a
 // revocation, which a repeated set-up must not undo. The role comes last, and marks the work as done.
-func (a *Admin) setupSnapshotKey(ctx context.Context, tenant string) error {
+func (p *planner) snapshotKey(tenant string) {
 	name := snapshotsRole(tenant)
-	rolePath := "auth/" + a.jwtMount + "/role/" + name
-	role, err := a.client.Logical().ReadWithContext(ctx, rolePath)
-	if err != nil {
-		return err
+	known := p.read(p.rolePath(name)) != nil
+	unlessRevoked := func() {
+		if step := &p.steps[len(p.steps)-1]; known && step.Action == plan.Create {
+			step.Action, step.Note = plan.Keep, "was deleted, and stays so"
+		}
 	}
-	policy, err := a.client.Sys().GetPolicyWithContext(ctx, name)
-	if err == nil && role == nil {
-		err = a.write(ctx, transitMount+"/keys/"+snapshotKey(tenant), nil)
-	}
-	if err == nil && (role == nil || policy != "") {
-		err = a.putPolicy(ctx, name, "snapshots.hcl", tenant)
-	}
-	if err == nil {
-		err = a.putPolicy(ctx, locationPolicy(tenant), "key-location.hcl", tenant)
-	}
-	if err != nil {
-		return err
-	}
-	return a.write(ctx, rolePath, object{
+	p.key(snapshotKey(tenant))
+	unlessRevoked()
+	p.policy(name, "snapshots.hcl", tenant)
+	unlessRevoked()
+	p.policy(locationPolicy(tenant), "key-location.hcl", tenant)
+	p.role(name, object{
 		"role_type":       "jwt",
 		"user_claim":      "sub",
 		"bound_audiences": []string{KeysIdentityAudience},
@@ -46,6 +40,6 @@ func (a *Admin) setupSnapshotKey(ctx context.Context, tenant string) error {
 		"token_no_default_policy": true,
 		// Vault stores nothing for a batch token, so a login for each slot and each refusal leaves nothing behind.
 		"token_type": "batch",
-		"token_ttl":  keysTokenTTL.String(),
+		"token_ttl":  seconds(keysTokenTTL),
 	})
 }

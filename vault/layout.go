@@ -11,11 +11,15 @@ const (
 	transitMount = "yurt-transit"
 	linkMount    = "yurt-link"
 	apiPolicy    = "yurt-api"
+	nodePolicy   = "yurt-node"
+
+	// OperatorPolicy allows setting tenants up, and checking an installation.
+	OperatorPolicy = "yurt-operator"
 )
 
 // layout names the places in Vault that operators choose. The files in policies/ mirror it.
 type layout struct {
-	jwtMount, kvMount string
+	jwtMount, kvMount, pkiMount string
 }
 
 // entry is the place of one KV entry, or of a folder of them.

@@ -3,6 +3,7 @@ package vault
 import (
 	"context"
 	"fmt"
+	"strings"
 	"time"
 
 	"github.com/hashicorp/vault/api"
@@ -25,57 +26,78 @@ const (
 var linkNames = map[LinkRole]string{LinkNode: node.ServerName, LinkAPI: node.APIName}
 
 // LinkCertificate is what one end of the link needs, in PEM.
-type LinkCertificate struct {
-	CA, Certificate, Key []byte
+type LinkCertificate = node.Certificate
+
+// linkRole is the PKI role of one end. On an operator's own mount, its name says whose it is.
+func (l layout) linkRole(end LinkRole) string {
+	if l.pkiMount == linkMount {
+		return string(end)
+	}
+	return "yurt-" + string(end)
 }
 
-func (a *Admin) setupLink(ctx context.Context) error {
-	if err := a.setupCA(ctx, linkMount, "yurt link CA", "", 0); err != nil {
-		return err
-	}
-	for role, name := range linkNames {
-		err := a.write(ctx, linkMount+"/roles/"+string(role), object{
-			"allowed_domains":    []string{name},
-			"allow_bare_domains": true,
-			"allow_localhost":    false,
-			"allow_ip_sans":      false,
-			"server_flag":        role == LinkNode,
-			"client_flag":        role == LinkAPI,
-			"key_type":           "ec",
-			"key_bits":           256,
-			"key_usage":          []string{"DigitalSignature"},
-			"ttl":                LinkTTL.String(),
-			"max_ttl":            LinkTTL.String(),
-		})
-		if err != nil {
-			return err
-		}
-	}
-	return nil
-}
+func (l layout) linkIssuer(end LinkRole) string { return l.pkiMount + "/issue/" + l.linkRole(end) }
 
 // IssueLink makes a new key and certificate for one end of the link.
 func (a *Admin) IssueLink(ctx context.Context, role LinkRole) (LinkCertificate, error) {
-	return issueLink(ctx, a.client.Logical(), role)
+	return a.issueLink(ctx, a.client.Logical(), role)
 }
 
 // IssueLink makes a new key and certificate for the API's end of the link.
 func (a *API) IssueLink(ctx context.Context) (LinkCertificate, error) {
-	return issueLink(ctx, a.vault, LinkAPI)
+	return a.issueLink(ctx, a.vault, LinkAPI)
 }
 
-func issueLink(ctx context.Context, vault *api.Logical, role LinkRole) (LinkCertificate, error) {
+func (l layout) issueLink(ctx context.Context, vault *api.Logical, role LinkRole) (LinkCertificate, error) {
 	var issued struct {
-		CA          string `json:"issuing_ca"`
 		Certificate string `json:"certificate"`
 		Key         string `json:"private_key"`
 	}
-	reply, err := vault.WriteWithContext(ctx, linkMount+"/issue/"+string(role), object{"common_name": linkNames[role]})
+	reply, err := vault.WriteWithContext(ctx, l.linkIssuer(role), object{"common_name": linkNames[role]})
 	if err == nil {
 		err = decode(reply, &issued)
 	}
 	if err != nil {
 		return LinkCertificate{}, fmt.Errorf("issue the %s certificate: %w", role, err)
 	}
-	return LinkCertificate{[]byte(issued.CA + "\n"), []byte(issued.Certificate + "\n"), []byte(issued.Key + "\n")}, nil
+	cas, err := l.linkCAs(ctx, vault)
+	if err != nil {
+		return LinkCertificate{}, fmt.Errorf("read the link's CAs: %w", err)
+	}
+	return LinkCertificate{cas, []byte(issued.Certificate + "\n"), []byte(issued.Key + "\n")}, nil
+}
+
+// linkCAs returns every CA that the mount can sign with, so that both ends know the next one before
+// it is used. A parent that is there only to complete a chain is left out. Vault asks no rights for this.
+func (l layout) linkCAs(ctx context.Context, vault *api.Logical) (bundle []byte, err error) {
+	var issuers struct {
+		Keys []string
+		Info map[string]struct {
+			KeyID string `json:"key_id"`
+		} `json:"key_info"`
+	}
+	reply, err := vault.ListWithContext(ctx, l.pkiMount+"/issuers")
+	if err != nil {
+		return nil, err
+	}
+	if err := decode(reply, &issuers); err != nil {
+		return nil, err
+	}
+	for _, id := range issuers.Keys {
+		if issuers.Info[id].KeyID == "" {
+			continue
+		}
+		var issuer struct{ Certificate string }
+		if reply, err = vault.ReadWithContext(ctx, l.pkiMount+"/issuer/"+id+"/json"); err != nil {
+			return nil, err
+		}
+		if err := decode(reply, &issuer); err != nil {
+			return nil, err
+		}
+		bundle = append(bundle, strings.TrimSpace(issuer.Certificate)+"\n"...)
+	}
+	if bundle == nil {
+		return nil, fmt.Errorf("%s/ lists no issuer with a key", l.pkiMount)
+	}
+	return bundle, nil
 }

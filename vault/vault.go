@@ -37,6 +37,7 @@ type Config struct {
 	Namespace string // a Vault Enterprise namespace
 	JWTMount  string // the auth method that trusts Nomad; "jwt-nomad" if empty
 	KVMount   string // a KV version 2 engine; "secret" if empty
+	PKIMount  string // the CA of the link between API and nodes; "yurt-link" if empty
 
 	caPEM string // in CACert's place, for a tenant's own Vault
 }
@@ -89,6 +90,7 @@ func (c Config) connect() (*api.Client, layout, error) {
 	return client, layout{
 		jwtMount: cmp.Or(strings.Trim(c.JWTMount, "/"), "jwt-nomad"),
 		kvMount:  cmp.Or(strings.Trim(c.KVMount, "/"), "secret"),
+		pkiMount: cmp.Or(strings.Trim(c.PKIMount, "/"), linkMount),
 	}, nil
 }
 

@@ -18,8 +18,12 @@ path "yurt-transit/hmac/tokens.*" {
 }
 
 # Its own certificate for the link to the nodes.
-path "yurt-link/issue/api" {
+path "{{.APILink}}" {
   capabilities = ["update"]
+}
+
+path "{{.StoreKeys}}" {
+  capabilities = ["read"]
 }
 
 path "auth/token/renew-self" {

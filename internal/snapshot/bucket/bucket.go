@@ -32,7 +32,10 @@ type Object struct {
 }
 
 // Open takes an absolute path, file:///PATH or s3://BUCKET/PREFIX. It touches no network.
-func Open(_ context.Context, location string) (Bucket, error) {
+func Open(ctx context.Context, location string) (Bucket, error) { return OpenWith(ctx, location, nil) }
+
+// OpenWith is Open for a caller that can serve credentials=vault.
+func OpenWith(_ context.Context, location string, keys KeySource) (Bucket, error) {
 	if filepath.IsAbs(location) {
 		return dir(location), nil
 	}
@@ -44,7 +47,7 @@ func Open(_ context.Context, location string) (Bucket, error) {
 	case u.Scheme == "file" && u.Host == "" && u.RawQuery == "" && filepath.IsAbs(u.Path):
 		return dir(u.Path), nil
 	case u.Scheme == "s3" && u.Host != "":
-		return openS3(u)
+		return openS3(u, keys)
 	}
 	return nil, fmt.Errorf("the snapshot store %q is neither an absolute path nor s3://BUCKET/PREFIX", location)
 }

@@ -33,7 +33,7 @@ type s3Bucket struct {
 	name, prefix string
 }
 
-func openS3(u *url.URL) (Bucket, error) {
+func openS3(u *url.URL, keys KeySource) (Bucket, error) {
 	if err := s3utils.CheckValidBucketName(u.Host); err != nil {
 		return nil, fmt.Errorf("the snapshot store's bucket %q: %w", u.Host, err)
 	}
@@ -41,7 +41,7 @@ func openS3(u *url.URL) (Bucket, error) {
 	if err != nil {
 		return nil, errors.New("the snapshot store's URL has a malformed query")
 	}
-	endpoint, options, err := s3Options(query)
+	endpoint, options, err := s3Options(query, keys)
 	if err != nil {
 		return nil, err
 	}
@@ -53,7 +53,7 @@ func openS3(u *url.URL) (Bucket, error) {
 	return &s3Bucket{client: minio.Core{Client: client}, name: u.Host, prefix: strings.TrimPrefix(strings.Trim(u.Path, "/")+"/", "/")}, nil
 }
 
-func s3Options(query url.Values) (endpoint string, _ *minio.Options, _ error) {
+func s3Options(query url.Values, keys KeySource) (endpoint string, _ *minio.Options, _ error) {
 	transport := http.DefaultTransport.(*http.Transport).Clone()
 	transport.ResponseHeaderTimeout, transport.MaxIdleConnsPerHost, transport.DisableCompression = s3HeaderTimeout, 16, true
 	endpoint = "s3.amazonaws.com"
@@ -77,8 +77,13 @@ func s3Options(query url.Values) (endpoint string, _ *minio.Options, _ error) {
 		case name == "credentials" && value == "instance":
 			// Only this provider asks a metadata address.
 			options.Creds = credentials.NewIAM("")
+		case name == "credentials" && value == "vault":
+			if keys == nil {
+				return "", nil, errNoKeySource
+			}
+			options.Creds = credentials.New(&keyCache{source: keys, maxAge: keysMaxAge})
 		default:
-			return "", nil, fmt.Errorf("the snapshot store's URL has %q; it takes endpoint=URL, region=NAME and credentials=instance", name)
+			return "", nil, fmt.Errorf("the snapshot store's URL has %q; it takes endpoint=URL, region=NAME and credentials=instance or vault", name)
 		}
 	}
 	return endpoint, options, nil

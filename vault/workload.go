@@ -1,0 +1,97 @@
+package vault
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"strings"
+	"time"
+
+	"github.com/hashicorp/vault/api"
+)
+
+// Where yurt's own jobs run in Nomad. Each one's name is also its Vault role's, and its identity's audience.
+const (
+	SystemNamespace = "yurt-system"
+	APIJob          = "yurt-api"
+	NodeJob         = "yurt-node"
+	// NodeIdentityName is the name of the node job's workload identity.
+	NodeIdentityName = "yurt_node"
+)
+
+// workloadTokenTTL is how long the token of one login lasts.
+const workloadTokenTTL = time.Hour
+
+// ownJob is one of yurt's own jobs, as Vault knows it.
+type ownJob struct{ name, identity, policy string }
+
+var (
+	apiJob  = ownJob{APIJob, "yurt_api", apiPolicy}
+	nodeJob = ownJob{NodeJob, NodeIdentityName, nodePolicy}
+)
+
+// role admits that job alone. Only operators can submit jobs to its namespace.
+func (j ownJob) role(namespace string) object {
+	return object{
+		"role_type":               "jwt",
+		"user_claim":              "sub",
+		"bound_audiences":         []string{j.name},
+		"bound_claims_type":       "glob",
+		"bound_claims":            object{"nomad_namespace": namespace, "nomad_job_id": j.name, "sub": "*:" + j.identity},
+		"claim_mappings":          object{"nomad_allocation_id": "nomad_allocation_id"},
+		"token_policies":          []string{j.policy},
+		"token_no_default_policy": true,
+		"token_type":              "batch",
+		"token_ttl":               seconds(workloadTokenTTL),
+	}
+}
+
+// workload logs in as one of yurt's own jobs.
+type workload struct {
+	client *api.Client
+	layout
+	job     ownJob
+	jwtFile string // Nomad rewrites it before it expires
+}
+
+func (w workload) login(ctx context.Context) (*api.SecretAuth, error) {
+	jwt, err := os.ReadFile(w.jwtFile)
+	if err != nil {
+		return nil, fmt.Errorf("read the workload identity %s: %w", w.job.identity, err)
+	}
+	reply, err := w.client.Logical().WriteWithContext(ctx, "auth/"+w.jwtMount+"/login", object{"role": w.job.name, "jwt": strings.TrimSpace(string(jwt))})
+	if err == nil && (reply == nil || reply.Auth == nil) {
+		err = errors.New("the reply holds no token")
+	}
+	if err != nil {
+		return nil, fmt.Errorf("log in to Vault with the role %s, which `yurt install` makes: %w", w.job.name, err)
+	}
+	return reply.Auth, nil
+}
+
+// NodeIdentity is what a node does in Vault for itself, and for no sandbox.
+type NodeIdentity struct{ workload }
+
+// Identity takes the file with the workload identity of the job NodeJob. It makes no call to Vault.
+func (n *Node) Identity(jwtFile string) NodeIdentity {
+	return NodeIdentity{workload{n.client, n.layout, nodeJob, jwtFile}}
+}
+
+// IssueLink makes a new key and certificate for the node's end of the link.
+func (n NodeIdentity) IssueLink(ctx context.Context) (LinkCertificate, error) {
+	auth, err := n.login(ctx)
+	if err != nil {
+		return LinkCertificate{}, err
+	}
+	return n.issueLink(ctx, as(n.client, auth.ClientToken), LinkNode)
+}
+
+// StoreKeys reads the credentials of the snapshot store.
+func (n NodeIdentity) StoreKeys(ctx context.Context) (StoreKeys, error) {
+	auth, err := n.login(ctx)
+	if err != nil {
+		return StoreKeys{}, err
+	}
+	return n.readStoreKeys(ctx, as(n.client, auth.ClientToken))
+}
