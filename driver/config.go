@@ -24,14 +24,15 @@ const (
 
 // pluginConfig is the config block of `plugin "yurt"` in a Nomad client's configuration.
 type pluginConfig struct {
-	DataDir    string          `codec:"data_dir"`
-	ImageDir   string          `codec:"image_dir"`
-	VMM        string          `codec:"vmm"`
-	GuestAgent string          `codec:"guest_agent"`
-	Endpoint   *endpointConfig `codec:"endpoint"`
-	Vault      *vaultConfig    `codec:"vault"`
-	Egress     *gatewayConfig  `codec:"egress"`
-	Snapshots  *storeConfig    `codec:"snapshots"`
+	DataDir    string           `codec:"data_dir"`
+	ImageDir   string           `codec:"image_dir"`
+	VMM        string           `codec:"vmm"`
+	GuestAgent string           `codec:"guest_agent"`
+	Endpoint   *endpointConfig  `codec:"endpoint"`
+	Vault      *vaultConfig     `codec:"vault"`
+	Egress     *gatewayConfig   `codec:"egress"`
+	Snapshots  *storeConfig     `codec:"snapshots"`
+	Telemetry  *telemetryConfig `codec:"telemetry"`
 }
 
 type storeConfig struct {
@@ -75,6 +76,7 @@ func parsePluginConfig(raw plugin.Config) (config pluginConfig, err error) {
 	config.ImageDir = cmp.Or(config.ImageDir, template.DefaultImageDir)
 	config.VMM = cmp.Or(config.VMM, firecracker.Name)
 	config.Egress = cmp.Or(config.Egress, &gatewayConfig{})
+	config.Telemetry = cmp.Or(config.Telemetry, &telemetryConfig{})
 	config.Snapshots = cmp.Or(config.Snapshots, &storeConfig{})
 	config.Snapshots.Store = cmp.Or(config.Snapshots.Store, filepath.Join(config.DataDir, "store"))
 	config.Snapshots.CacheMB = cmp.Or(config.Snapshots.CacheMB, defaultCacheMB)
@@ -90,6 +92,9 @@ func parsePluginConfig(raw plugin.Config) (config pluginConfig, err error) {
 	}
 	if config.Snapshots.CacheMB < 0 {
 		return config, errors.New("snapshots.cache_mb is negative; leave it out to get the default")
+	}
+	if err := config.Telemetry.validate(); err != nil {
+		return config, err
 	}
 	if config.Endpoint != nil {
 		return config, config.Endpoint.validate()
@@ -126,6 +131,9 @@ func (c pluginConfig) gateways() egress.NodeConfig {
 		_, port, _ := net.SplitHostPort(c.Endpoint.Listen)
 		number, _ := strconv.ParseUint(port, 10, 16)
 		config.ClosedPorts = []uint16{uint16(number)}
+	}
+	if c.Telemetry != nil && c.Telemetry.port() != 0 {
+		config.ClosedPorts = append(config.ClosedPorts, c.Telemetry.port())
 	}
 	return config
 }

@@ -25,11 +25,14 @@ func (d *Driver) Fingerprint(ctx context.Context) plugin.Fingerprint {
 type findings struct {
 	vmm      vmm.Info
 	endpoint string
+	metrics  string
 	// problem is the first thing that keeps sandboxes from starting.
 	problem error
 }
 
 func (n *nodeServices) inspect(ctx context.Context) (found findings) {
+	found.metrics = n.openMonitor()
+	defer func() { n.monitor.problem.Store(new(found.problem)) }()
 	host, err := n.openHost()
 	if err == nil {
 		found.endpoint, err = n.openEndpoint(host)
@@ -50,6 +53,9 @@ func fingerprint(found findings) plugin.Fingerprint {
 	attributes := map[string]string{"driver.yurt.version": version()}
 	if found.endpoint != "" {
 		attributes["driver.yurt.endpoint"] = found.endpoint
+	}
+	if found.metrics != "" {
+		attributes["driver.yurt.metrics"] = found.metrics
 	}
 	switch {
 	case errors.Is(found.problem, vmm.ErrAbsent):

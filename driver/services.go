@@ -49,6 +49,7 @@ type nodeServices struct {
 	lock      *os.File
 	host      *sandbox.Host
 	endpoint  *node.Server
+	monitor   monitor
 }
 
 // configure has no effect on a plugin that is in service, as when a restarted agent finds it still running.
@@ -99,7 +100,9 @@ func (n *nodeServices) openHost() (*sandbox.Host, error) {
 			return nil, err
 		}
 	}
-	n.host, err = sandbox.OpenHost(context.Background(), config)
+	if n.host, err = sandbox.OpenHost(context.Background(), config); err == nil {
+		n.host.Measure()
+	}
 	return n.host, err
 }
 

@@ -99,3 +99,11 @@ func Outcome(err error) string {
 	}
 	return string(fault.CodeOf(err))
 }
+
+// Bool is the value of a gauge that says yes or no.
+func Bool(yes bool) float64 {
+	if yes {
+		return 1
+	}
+	return 0
+}
