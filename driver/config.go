@@ -27,6 +27,8 @@ type pluginConfig struct {
 	DataDir    string           `codec:"data_dir"`
 	ImageDir   string           `codec:"image_dir"`
 	VMM        string           `codec:"vmm"`
+	VMMDir     string           `codec:"vmm_dir"`
+	VMMVersion string           `codec:"vmm_version"`
 	GuestAgent string           `codec:"guest_agent"`
 	Endpoint   *endpointConfig  `codec:"endpoint"`
 	Vault      *vaultConfig     `codec:"vault"`
@@ -75,17 +77,18 @@ func parsePluginConfig(raw plugin.Config) (config pluginConfig, err error) {
 	config.DataDir = cmp.Or(config.DataDir, defaultDataDir)
 	config.ImageDir = cmp.Or(config.ImageDir, template.DefaultImageDir)
 	config.VMM = cmp.Or(config.VMM, firecracker.Name)
+	config.VMMDir = cmp.Or(config.VMMDir, filepath.Join(config.DataDir, "vmm"))
 	config.Egress = cmp.Or(config.Egress, &gatewayConfig{})
 	config.Telemetry = cmp.Or(config.Telemetry, &telemetryConfig{})
 	config.Snapshots = cmp.Or(config.Snapshots, &storeConfig{})
 	config.Snapshots.Store = cmp.Or(config.Snapshots.Store, filepath.Join(config.DataDir, "store"))
 	config.Snapshots.CacheMB = cmp.Or(config.Snapshots.CacheMB, defaultCacheMB)
 
-	if _, known := vmms()[config.VMM]; !known {
+	if _, known := vmms[config.VMM]; !known {
 		return config, fmt.Errorf(`vmm is %q; use "firecracker", or "qemu" for development without KVM`, config.VMM)
 	}
-	if !filepath.IsAbs(config.DataDir) || !filepath.IsAbs(config.ImageDir) {
-		return config, errors.New("data_dir and image_dir must be absolute paths")
+	if !filepath.IsAbs(config.DataDir) || !filepath.IsAbs(config.ImageDir) || !filepath.IsAbs(config.VMMDir) {
+		return config, errors.New("data_dir, image_dir and vmm_dir must be absolute paths")
 	}
 	if g := config.Egress; min(g.MaxConnections, g.DNSPerSecond, g.MaxHeaderKB, g.BandwidthMbit, g.AuditMB) < 0 {
 		return config, errors.New("a limit in the egress block is negative; leave it out to get the default")

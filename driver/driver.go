@@ -46,6 +46,8 @@ type Driver struct {
 	events chan plugin.Event
 	node   *nodeServices
 
+	attendance attendance
+
 	mu      sync.Mutex
 	machine plugin.Node
 	tasks   map[string]plugin.Task // by Nomad's id
@@ -89,6 +91,7 @@ func (d *Driver) announcer(task plugin.Task) func(sandboxID, message string) {
 
 // Start implements plugin.Driver.
 func (d *Driver) Start(ctx context.Context, task plugin.Task) (err error) {
+	defer d.attendance.attend(taskKey{task.AllocID, task.Name})()
 	defer func() {
 		if err != nil && ctx.Err() == nil { // else Nomad waits two seconds for each stream before it reports the failure
 			sandbox.EndLogs(task.Stdout, task.Stderr)
@@ -168,6 +171,7 @@ var errClosed = errors.New("cannot reach the node's sandboxes")
 
 // Wait implements plugin.Driver.
 func (d *Driver) Wait(ctx context.Context, taskID string) (plugin.Exit, error) {
+	defer d.attendTask(taskID)()
 	s, err := d.sandbox(taskID)
 	// Reporting an exit here would have Nomad start a second copy beside a VM that still runs.
 	for errors.Is(err, errClosed) && ctx.Err() == nil {

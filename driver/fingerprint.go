@@ -18,6 +18,7 @@ func (d *Driver) Fingerprint(ctx context.Context) plugin.Fingerprint {
 	if os.Geteuid() != 0 {
 		return plugin.Fingerprint{Health: plugin.Undetected, Description: "yurt needs root to make namespaces and cgroups; run the Nomad client as root"}
 	}
+	defer d.disownLost(ctx)
 	return fingerprint(d.node.inspect(ctx))
 }
 
@@ -25,7 +26,10 @@ func (d *Driver) Fingerprint(ctx context.Context) plugin.Fingerprint {
 type findings struct {
 	vmm      vmm.Info
 	endpoint string
-	metrics  string
+	// versions are all of the VMM that work, newest first, and passedOver says what is wrong with any others.
+	versions   []string
+	passedOver error
+	metrics    string
 	// problem is the first thing that keeps sandboxes from starting.
 	problem error
 }
@@ -42,6 +46,7 @@ func (n *nodeServices) inspect(ctx context.Context) (found findings) {
 	n.mu.Unlock()
 	if hypervisor != nil {
 		found.vmm, found.problem = hypervisor.Probe(ctx)
+		found.listReleases(ctx, hypervisor)
 	}
 	if found.problem = cmp.Or(found.problem, err); found.problem == nil {
 		found.problem = templates.Prerequisites()
@@ -65,11 +70,15 @@ func fingerprint(found findings) plugin.Fingerprint {
 	}
 	attributes["driver.yurt.vmm"] = found.vmm.Name
 	attributes["driver.yurt.vmm_version"] = found.vmm.Version
+	attributes["driver.yurt.vmm_versions"] = strings.Join(found.versions, ",")
 	attributes["driver.yurt.cpu"] = found.vmm.CPU
 	attributes["driver.yurt.templates"] = strings.Join(template.Names(), ",")
 	description := found.vmm.Name + " " + found.vmm.Version
 	if found.vmm.Name == qemu.Name {
 		description += " (software emulation, for development: no security boundary)"
+	}
+	if found.passedOver != nil {
+		description += "; passed over: " + found.passedOver.Error()
 	}
 	return plugin.Fingerprint{Health: plugin.Healthy, Description: description, Attributes: attributes}
 }

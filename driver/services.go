@@ -18,18 +18,13 @@ import (
 	"github.com/yurt-sandbox/yurt/internal/snapshot"
 	"github.com/yurt-sandbox/yurt/internal/template"
 	"github.com/yurt-sandbox/yurt/internal/vmm"
-	"github.com/yurt-sandbox/yurt/internal/vmm/firecracker"
 	"github.com/yurt-sandbox/yurt/internal/vmm/qemu"
 	"github.com/yurt-sandbox/yurt/vault"
 )
 
-func vmms() map[string]vmm.VMM {
-	return map[string]vmm.VMM{firecracker.Name: firecracker.New(firecracker.Config{}), qemu.Name: qemu.New(qemu.Config{})}
-}
-
 // RemoveAll kills and removes every VM, namespace, mount and cgroup under a data directory whose plugin has stopped.
 func RemoveAll(dataDir string) error {
-	hypervisor := vmms()[qemu.Name] // either one removes the other's VMs too
+	hypervisor := qemu.New(qemu.Config{}) // either one removes the other's VMs too
 	templates := template.NewStore(template.Config{SnapshotDir: SnapshotDir(dataDir), VMM: hypervisor})
 	return errors.Join(sandbox.RemoveAll(dataDir, hypervisor), templates.Sweep())
 }
@@ -44,7 +39,7 @@ type nodeServices struct {
 
 	mu        sync.Mutex
 	config    pluginConfig
-	vmm       vmm.VMM
+	vmm       *vmm.Releases
 	templates *template.Store
 	lock      *os.File
 	host      *sandbox.Host
@@ -57,7 +52,7 @@ func (n *nodeServices) configure(config pluginConfig) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	if n.host == nil {
-		n.config, n.vmm = config, vmms()[config.VMM]
+		n.config, n.vmm = config, config.releases()
 	} else if !reflect.DeepEqual(n.config, config) {
 		n.log.Warn("the plugin outlived its agent and keeps its old config; stop Nomad cleanly and start it again")
 	}

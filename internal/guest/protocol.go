@@ -24,6 +24,7 @@ const (
 	RouteExport     = "/v1/export"
 	RouteConfigure  = "/v1/configure"
 	RouteLaunch     = "/v1/launch"
+	RouteFlush      = "/v1/flush"
 )
 
 // MaxTaskChunk is the most that one ReadTask returns of each stream.

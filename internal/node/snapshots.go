@@ -79,6 +79,8 @@ type Origin struct {
 	Afresh bool `json:"afresh,omitempty"`
 	// Still keeps the guest's processes frozen and its way out shut. Such a sandbox is for Inventory alone.
 	Still bool `json:"still,omitempty"`
+	// Disk boots the snapshot's files afresh, and drops its memory. Any VMM on any processor can do that.
+	Disk bool `json:"disk,omitempty"`
 }
 
 // Outbound is what a sandbox sent out in the time that a rewind takes back.

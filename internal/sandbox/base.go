@@ -61,8 +61,7 @@ func (s *Sandbox) findBase(ctx context.Context, lineage *snapshot.Lineage, r rec
 			return found, err
 		}
 	}
-	t := r.Template
-	_, err := s.storeDisks(ctx, lineage, template.Build{RootID: t.ImageID, Root: t.BaseDisk, TopID: t.TopID, Top: t.TopDisk})
+	_, err := s.storeDisks(ctx, lineage, r.Template.Build())
 	if err != nil || !fromTemplate {
 		return false, err
 	}
@@ -91,6 +90,9 @@ func (s *Sandbox) storeDisks(ctx context.Context, lineage *snapshot.Lineage, bui
 			return 0, err
 		}
 	} else {
+		if path, err = (template.Snapshot{BaseDisk: path, ImageID: id}).RootDisk(); err != nil {
+			return 0, err
+		}
 		s.event("Storing the template's root disk, which is done once for the tenant")
 	}
 	file, err := os.Open(path)

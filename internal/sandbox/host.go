@@ -37,7 +37,7 @@ const (
 // HostConfig is what a node's sandboxes share.
 type HostConfig struct {
 	DataDir   string
-	VMM       vmm.VMM
+	VMM       *vmm.Releases
 	VMMName   string
 	Templates *template.Store
 	Gateways  *egress.Node
@@ -55,6 +55,7 @@ type HostConfig struct {
 type Host struct {
 	dataDir   string
 	vmm       vmm.VMM
+	releases  *vmm.Releases
 	vmmName   string
 	templates *template.Store
 	gateways  *egress.Node
@@ -82,7 +83,7 @@ var _ node.Node = (*Host)(nil)
 // The caller makes sure that no other process has it open. ctx ends only the host's housekeeping.
 func OpenHost(ctx context.Context, config HostConfig) (*Host, error) {
 	h := &Host{
-		dataDir: config.DataDir, vmm: config.VMM, vmmName: config.VMMName, templates: config.Templates,
+		dataDir: config.DataDir, vmm: config.VMM, releases: config.VMM, vmmName: config.VMMName, templates: config.Templates,
 		gateways: config.Gateways, vault: config.Vault, log: config.Log,
 		disks: &disks{dir: filepath.Join(config.DataDir, "disks")},
 		key:   config.Key, store: config.Store, cache: snapshot.OpenCache(filepath.Join(config.DataDir, "cache"), config.CacheBytes),
@@ -100,7 +101,7 @@ func OpenHost(ctx context.Context, config HostConfig) (*Host, error) {
 	if err := h.recoverAll(); err != nil {
 		return nil, err
 	}
-	go every(ctx, sweepInterval, func() { h.sweep(ctx) })
+	h.keepHouse(ctx)
 	go h.watchKeys(ctx)
 	return h, nil
 }

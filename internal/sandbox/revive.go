@@ -64,7 +64,7 @@ func (s *Sandbox) inherit(ctx context.Context, lineage *snapshot.Lineage, claim 
 			return nil, undone, err
 		}
 	}
-	if from, err = s.host.openSource(ctx, lineage, s.spec.Tenant, origin.Snapshot); err != nil {
+	if from, err = s.host.openSource(ctx, lineage, s.spec.Tenant, origin.Snapshot, origin.Disk); err != nil {
 		return nil, undone, err
 	}
 	latest := from.saved
@@ -102,6 +102,7 @@ func (r *record) startFrom(from *source) error {
 	r.Spec.Template, r.Head, r.Baseline = from.Machine.Template, from.ID, ""
 	r.Build, r.Template = from.Build, template.Snapshot{
 		BaseDisk: from.disks.Root, ImageID: from.ImageID, TopDisk: from.disks.Top, TopID: from.TopID, Settings: from.Settings,
+		VMM: from.release.Info,
 	}
 	return nil
 }
@@ -153,11 +154,8 @@ func (l *launch) reviveSteps(slot *Sandbox, timeout time.Duration) []step {
 		{"restore the gateway's names", l.restoreNames},
 		{"make the network", l.createNetwork},
 		{"open the gateway", l.openGateway},
-		{"resume the VM", l.resume},
 	}
-	if !l.current().Still {
-		steps = append(steps, step{"wake the guest", l.wakeAnew})
-	}
+	steps = append(steps, l.vmSteps()...)
 	if !l.current().Still && len(l.spec.Ports) > 0 {
 		steps = append(steps, step{"take over the ports", slot.awaitClosed}, step{"open the ports", l.openPorts})
 	}
@@ -174,7 +172,7 @@ func (l *launch) openSnapshot(ctx context.Context) error {
 		return err
 	}
 	l.timeline.lineage = l.newLineage(l.timeline.tenant.keyring)
-	if l.from, err = l.host.openSource(ctx, l.timeline.lineage, l.spec.Tenant, info.ID); err != nil {
+	if l.from, err = l.host.openSource(ctx, l.timeline.lineage, l.spec.Tenant, info.ID, false); err != nil {
 		return err
 	}
 	go func(from *source) {
@@ -189,7 +187,7 @@ func (l *launch) openSnapshot(ctx context.Context) error {
 func (l *launch) restoreNames(context.Context) error { return egress.RestoreNames(l.dir, l.from.Names) }
 
 func (l *launch) resume(ctx context.Context) error {
-	machine, err := l.host.vmm.Resume(ctx, l.vmSpec(), l.from.Source)
+	machine, err := l.from.release.Resume(ctx, l.vmSpec(), l.from.Source)
 	if err != nil {
 		return l.from.lineage.Explain(err)
 	}

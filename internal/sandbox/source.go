@@ -3,7 +3,6 @@ package sandbox
 import (
 	"context"
 
-	"github.com/yurt-sandbox/yurt/internal/fault"
 	"github.com/yurt-sandbox/yurt/internal/node"
 	"github.com/yurt-sandbox/yurt/internal/snapshot"
 	"github.com/yurt-sandbox/yurt/internal/snapshot/layer"
@@ -18,11 +17,14 @@ type source struct {
 	saved
 	lineage *snapshot.Lineage
 	disks   template.Build
+	// release is the VMM to start it with. With diskOnly that boots it, and its memory stays in the store.
+	release  vmm.Release
+	diskOnly bool
 }
 
 // openSource makes a snapshot the lineage's head, and fetches what the node lacks of it.
-func (h *Host) openSource(ctx context.Context, lineage *snapshot.Lineage, tenant, id string) (_ *source, err error) {
-	from := &source{lineage: lineage}
+func (h *Host) openSource(ctx context.Context, lineage *snapshot.Lineage, tenant, id string, diskOnly bool) (_ *source, err error) {
+	from := &source{lineage: lineage, diskOnly: diskOnly}
 	defer func() {
 		if err != nil {
 			from.close()
@@ -34,19 +36,12 @@ func (h *Host) openSource(ctx context.Context, lineage *snapshot.Lineage, tenant
 	if from.saved, err = savedIn(from.Manifest); err != nil {
 		return nil, err
 	}
-	if err := h.canLoad(ctx, from.Info); err != nil {
-		return nil, err
+	if diskOnly {
+		from.release, err = h.releases.Current(ctx)
+	} else if from.release, err = h.releaseFor(ctx, from.Machine.Platform()); err == nil {
+		err = from.openMemory(ctx)
 	}
-	devices, err := lineage.Open(ctx, snapshot.Devices)
 	if err != nil {
-		return nil, err
-	}
-	defer devices.Close()
-	from.Devices = make([]byte, devices.Size())
-	if _, err := devices.ReadAt(from.Devices, 0); err != nil {
-		return nil, lineage.Explain(err)
-	}
-	if from.Memory, err = lineage.Open(ctx, snapshot.Memory); err != nil {
 		return nil, err
 	}
 	if from.Disk, err = lineage.Open(ctx, snapshot.Disk); err != nil {
@@ -56,21 +51,26 @@ func (h *Host) openSource(ctx context.Context, lineage *snapshot.Lineage, tenant
 	return from, err
 }
 
+func (s *source) openMemory(ctx context.Context) error {
+	devices, err := s.lineage.Open(ctx, snapshot.Devices)
+	if err != nil {
+		return err
+	}
+	defer devices.Close()
+	s.Devices = make([]byte, devices.Size())
+	if _, err := devices.ReadAt(s.Devices, 0); err != nil {
+		return s.lineage.Explain(err)
+	}
+	s.Memory, err = s.lineage.Open(ctx, snapshot.Memory)
+	return err
+}
+
 func (s *source) close() {
 	for _, reader := range []*layer.Reader{s.Memory, s.Disk} {
 		if reader != nil {
 			_ = reader.Close()
 		}
 	}
-}
-
-func (h *Host) canLoad(ctx context.Context, info snapshot.Info) error {
-	here, err := h.templates.VMMInfo(ctx)
-	needs, has := info.Machine.Platform(), snapshot.Machine{VMM: here.Name, VMMVersion: here.Version, CPU: here.CPU}.Platform()
-	if err == nil && needs != has {
-		return fault.New(fault.Conflict, "snapshot %s needs a node with %s, and this one has %s", info.ID, needs, has)
-	}
-	return err
 }
 
 // Readable implements node.Node.
@@ -84,7 +84,7 @@ func (h *Host) Readable(ctx context.Context, question node.Readable) error {
 	}
 	lineage := t.tenant.keyring.Lineage(t.key, h.cache, snapshot.SandboxOf(question.Snapshot), newID())
 	defer lineage.Close(context.WithoutCancel(ctx))
-	from, err := h.openSource(ctx, lineage, question.Tenant, question.Snapshot)
+	from, err := h.openSource(ctx, lineage, question.Tenant, question.Snapshot, false)
 	if err == nil {
 		from.close()
 	}

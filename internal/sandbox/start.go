@@ -118,7 +118,11 @@ func (s *Sandbox) connect(network *tapnet.Namespace) {
 }
 
 func (l *launch) restore(ctx context.Context) error {
-	machine, err := l.host.vmm.Restore(ctx, l.vmSpec(), l.current().Template.Dir)
+	release, err := l.host.releaseOf(ctx, l.current().Template.VMM)
+	if err != nil {
+		return err
+	}
+	machine, err := release.Restore(ctx, l.vmSpec(), l.current().Template.Dir)
 	if err != nil {
 		return err
 	}

@@ -128,6 +128,7 @@ func (s *Sandbox) save(ctx context.Context, info snapshot.Info, keys *snapshot.K
 		return snapshot.Info{}, err
 	}
 	t.lineage.UseKeys(keys)
+	s.flush(ctx, info)
 
 	capture, err := s.capture(ctx, since)
 	info.Time, info.Machine = time.Now(), machine
@@ -142,7 +143,7 @@ func (s *Sandbox) save(ctx context.Context, info snapshot.Info, keys *snapshot.K
 }
 
 func (s *Sandbox) describe(ctx context.Context) (snapshot.Machine, error) {
-	info, err := s.host.templates.VMMInfo(ctx)
+	info, err := s.vmmInfo(ctx)
 	return snapshot.Machine{
 		Pool: s.spec.Pool, Template: s.current().Spec.Template, VCPUs: s.spec.VCPUs, MemoryMB: s.spec.MemoryMB, DiskMB: s.spec.DiskMB,
 		Image: s.current().Template.ImageID + s.current().Template.TopID, VMM: info.Name, VMMVersion: info.Version, CPU: info.CPU,

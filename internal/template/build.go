@@ -55,8 +55,15 @@ func (s *Store) SnapshotOf(ctx context.Context, build Build, shape Shape, progre
 	return snapshot, nil
 }
 
-// kernelFor prefers the image that is the build's root, since only that has its kernel's other modules.
 func (s *Store) kernelFor(ctx context.Context, build Build, progress func(string)) (entry, error) {
+	if kernel, found := s.presentKernel(build); found {
+		return kernel, nil
+	}
+	return s.image(ctx, kernelTemplate, about(kernelTemplate, progress))
+}
+
+// presentKernel prefers the image that is the build's root, since only that has its kernel's other modules.
+func (s *Store) presentKernel(build Build) (_ entry, found bool) {
 	var present []entry
 	for _, name := range Names() {
 		if image, err := s.images.use(imageEntry(name)); err == nil {
@@ -64,9 +71,9 @@ func (s *Store) kernelFor(ctx context.Context, build Build, progress func(string
 		}
 	}
 	if len(present) == 0 {
-		return s.image(ctx, kernelTemplate, about(kernelTemplate, progress))
+		return entry{}, false
 	}
-	return present[max(0, slices.IndexFunc(present, func(image entry) bool { return image.BuildID == build.RootID }))], nil
+	return present[max(0, slices.IndexFunc(present, func(image entry) bool { return image.BuildID == build.RootID }))], true
 }
 
 // Drop removes the snapshots of an owner's builds, which hold its data in clear. One that is being made fails.

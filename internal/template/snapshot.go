@@ -38,21 +38,21 @@ func (s *Store) ensureSnapshot(ctx context.Context, prefix string, kernel entry,
 	if err != nil {
 		return Snapshot{}, err
 	}
-	info, err := s.VMMInfo(ctx)
+	release, err := s.release(ctx)
 	if err != nil {
 		return Snapshot{}, err
 	}
 	waiting := func() { progress("waiting for its snapshot, which another sandbox is making") }
-	snapshot, err := s.snapshots.ensure(ctx, snapshotEntry(prefix, kernel, build, agentSum, info, shape), waiting, func(out, scratch string) error {
+	snapshot, err := s.snapshots.ensure(ctx, snapshotEntry(prefix, kernel, build, agentSum, release.Info, shape), waiting, func(out, scratch string) error {
 		s.pruneSnapshots()
 		boot, err := s.bootable(ctx, kernel, agentSum)
 		if err != nil {
 			return err
 		}
-		return s.buildSnapshot(ctx, boot.Image, build, shape, out, scratch, progress)
+		return s.buildSnapshot(ctx, release, boot.Image, build, shape, out, scratch, progress)
 	})
 	return Snapshot{
-		Dir: snapshot.dir, ID: snapshot.BuildID,
+		Dir: snapshot.dir, ID: snapshot.BuildID, VMM: release.Info,
 		BaseDisk: build.Root, ImageID: build.RootID, TopDisk: build.Top, TopID: build.TopID, Settings: build.Settings,
 	}, err
 }
@@ -68,7 +68,7 @@ func (s *Store) removeBuilder(scratch string) error {
 }
 
 // buildSnapshot boots a guest that has no way out, and saves it to out. The cache removes the VM.
-func (s *Store) buildSnapshot(ctx context.Context, image vmm.Image, build Build, shape Shape, out, scratch string, progress func(string)) error {
+func (s *Store) buildSnapshot(ctx context.Context, hypervisor vmm.VMM, image vmm.Image, build Build, shape Shape, out, scratch string, progress func(string)) error {
 	timeout := builderTimeout
 	if hasCommands(build.Settings) {
 		timeout += readyTimeout
@@ -93,7 +93,7 @@ func (s *Store) buildSnapshot(ctx context.Context, image vmm.Image, build Build,
 	defer agent.Close()
 
 	progress(fmt.Sprintf("booting with %d vCPU and %d MiB", shape.VCPUs, shape.MemoryMiB))
-	machine, err := s.vmm.Boot(ctx, spec, image)
+	machine, err := hypervisor.Boot(ctx, spec, image)
 	if err != nil {
 		return fmt.Errorf("booting: %w", err)
 	}

@@ -107,6 +107,8 @@ type Snapshot struct {
 	TopDisk  string         `json:"top_disk,omitempty"`
 	TopID    string         `json:"top_id,omitempty"`
 	Settings guest.Settings `json:"settings,omitzero"`
+	// VMM is the one that made it.
+	VMM vmm.Info `json:"vmm,omitzero"`
 }
 
 // BaseDisk finds the root disk of one build of a template, if this node has it.
@@ -209,16 +211,10 @@ func (s *Store) bootable(ctx context.Context, image entry, agentSum [sha256.Size
 	}, nil
 }
 
-// VMMInfo says what snapshots made here depend on. It asks the VMM once, since that starts a program.
+// VMMInfo says what snapshots made now depend on.
 func (s *Store) VMMInfo(ctx context.Context) (vmm.Info, error) {
-	if info := s.vmmInfo.Load(); info != nil {
-		return *info, nil
-	}
-	info, err := s.vmm.Probe(ctx)
-	if err == nil {
-		s.vmmInfo.Store(&info)
-	}
-	return info, err
+	release, err := s.release(ctx)
+	return release.Info, err
 }
 
 func about(name string, progress func(string)) func(string) {

@@ -9,6 +9,8 @@ import (
 	"context"
 	"errors"
 	"time"
+
+	"github.com/yurt-sandbox/yurt/internal/snapshot/layer"
 )
 
 var (
@@ -26,8 +28,8 @@ type VMM interface {
 	// Probe checks that VMs can run here. Its error names the missing
 	// prerequisite and the fix.
 	Probe(ctx context.Context) (Info, error)
-	// Boot starts a kernel with an empty ext4 writable disk. It does not wait
-	// for the guest to come up.
+	// Boot starts a kernel with the image's writable disk, or an empty ext4 one.
+	// It does not wait for the guest to come up.
 	Boot(ctx context.Context, spec Spec, image Image) (Machine, error)
 	// Restore starts a running copy of a snapshot, which must have the spec's
 	// vCPUs, memory and disk size. It never writes to the snapshot, and clones
@@ -82,9 +84,9 @@ type Machine interface {
 
 // Info says what a snapshot depends on.
 type Info struct {
-	Name    string // "firecracker" or "qemu"
-	Version string // such as "1.16.1"
-	CPU     string // the processor that guests see
+	Name    string `json:"name"`    // "firecracker" or "qemu"
+	Version string `json:"version"` // such as "1.16.1"
+	CPU     string `json:"cpu"`     // the processor that guests see
 }
 
 // Image is what a cold boot starts.
@@ -92,6 +94,8 @@ type Image struct {
 	Kernel string // an uncompressed vmlinux
 	Initrd string
 	Args   string // kernel arguments; the VMM adds those for its console, timers and reboot
+	// Disk is optional. The caller closes it once Boot has returned.
+	Disk *layer.Reader
 }
 
 // Usage is the resource use of a VM, its VMM included.

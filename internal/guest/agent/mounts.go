@@ -57,8 +57,13 @@ func mountAll(mounts ...mount) error {
 // mountRoot lays the writable disk over the template's, and makes the result the root. It leaves the layers open in system.
 func mountRoot(system *control.System) error {
 	unix.Umask(0o022)
+	if err := mountAll(mount{"devtmpfs", "/dev", "devtmpfs", 0, ""}); err != nil {
+		return err
+	}
+	if err := repairDisk("/dev/vdb"); err != nil {
+		return err
+	}
 	err := mountAll(
-		mount{"devtmpfs", "/dev", "devtmpfs", 0, ""},
 		mount{"/dev/vda", "/base", "ext4", unix.MS_RDONLY, ""},
 		// Zeroing the inode tables would keep an idle guest busy, and fill its sparse disk.
 		mount{"/dev/vdb", "/disk", "ext4", unix.MS_NOATIME, "noinit_itable"},

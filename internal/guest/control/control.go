@@ -60,6 +60,7 @@ func New(runner *proc.Runner, system System) http.Handler {
 	action(mux, guest.RouteStartTask, s.startTask)
 	action(mux, guest.RouteSignalTask, s.signalTask)
 	action(mux, guest.RouteQuiesce, s.quiesce)
+	action(mux, guest.RouteFlush, s.flush)
 	action(mux, guest.RouteWake, s.wake)
 	action(mux, guest.RouteConfigure, s.configure)
 	handle(mux, guest.RouteLaunch, s.launch)

@@ -1,6 +1,17 @@
 package control
 
-import "github.com/yurt-sandbox/yurt/internal/guest"
+import (
+	"os"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/yurt-sandbox/yurt/internal/guest"
+)
+
+// flush leaves out the file systems that the user has mounted, which might never answer.
+func (s *service) flush(struct{}) error {
+	return os.NewSyscallError("syncfs", unix.Syncfs(int(s.system.Changes[0].Fd())))
+}
 
 func (s *service) quiesce(request guest.WakeRequest) error {
 	s.preparing.Lock()

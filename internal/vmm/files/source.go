@@ -25,6 +25,17 @@ func CheckSource(source vmm.Source, spec vmm.Spec) error {
 	return nil
 }
 
+// BootDisk creates the writable disk of a cold boot.
+func BootDisk(ctx context.Context, path string, spec vmm.Spec, image vmm.Image) error {
+	if image.Disk == nil {
+		return FormatDisk(ctx, path, spec.DiskMiB)
+	}
+	if image.Disk.Size() != spec.DiskBytes() {
+		return fmt.Errorf("the snapshot has %d MiB of disk, and cannot be booted with %d", image.Disk.Size()>>20, spec.DiskMiB)
+	}
+	return Unpack(ctx, path, image.Disk)
+}
+
 // Unpack decrypts a layer into a new sparse file.
 func Unpack(ctx context.Context, path string, from *layer.Reader) error {
 	return Create(path, func(file *os.File) error {

@@ -63,7 +63,7 @@ func (f *VMM) Boot(ctx context.Context, spec vmm.Spec, image vmm.Image) (vmm.Mac
 	}
 	return f.launch(ctx, spec, start{
 		shared:   shared,
-		makeDisk: func(path string) error { return files.FormatDisk(ctx, path, spec.DiskMiB) },
+		makeDisk: func(path string) error { return files.BootDisk(ctx, path, spec, image) },
 		requests: append(drives,
 			machineConfig{VCPUs: spec.VCPUs, MemoryMiB: spec.MemoryMiB, TrackDirty: true},
 			source,

@@ -47,7 +47,7 @@ func (q *VMM) Probe(ctx context.Context) (vmm.Info, error) {
 // Boot implements vmm.VMM.
 func (q *VMM) Boot(ctx context.Context, spec vmm.Spec, image vmm.Image) (vmm.Machine, error) {
 	return q.launch(ctx, spec, bootArgs(spec, image), process.Plan{
-		MakeDisk: func(path string) error { return files.FormatDisk(ctx, path, spec.DiskMiB) },
+		MakeDisk: func(path string) error { return files.BootDisk(ctx, path, spec, image) },
 		Run: func(ctx context.Context, _ *process.Process) error {
 			return withMonitor(ctx, spec, func(m *monitor) error { return m.execute("cont", nil, nil) })
 		},

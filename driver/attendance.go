@@ -1,0 +1,96 @@
+package driver
+
+import (
+	"context"
+	"sync"
+	"time"
+)
+
+const (
+	// disownAfter is how long a sandbox may run while the Nomad client is there, and neither starts its task nor waits for it.
+	disownAfter = 15 * time.Minute
+	// absentAfter is the gap between two fingerprints that shows that the client was away.
+	absentAfter = 2 * time.Minute
+)
+
+type taskKey struct{ allocID, name string }
+
+// attendance finds the sandboxes that Nomad has lost track of, as when its client died during a start and the
+// allocation was stopped meanwhile. A client always has a call open for a task that it knows to be running.
+type attendance struct {
+	mu         sync.Mutex
+	calls      map[taskKey]int
+	unattended map[taskKey]time.Time
+	lastRoll   time.Time
+}
+
+// attend notes a call of Nomad's, until leave.
+func (a *attendance) attend(task taskKey) (leave func()) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	if a.calls == nil {
+		a.calls = map[taskKey]int{}
+	}
+	a.calls[task]++
+	delete(a.unattended, task)
+	return func() {
+		a.mu.Lock()
+		defer a.mu.Unlock()
+		if a.calls[task]--; a.calls[task] == 0 {
+			delete(a.calls, task)
+		}
+	}
+}
+
+// roll is called whenever the client shows itself. It returns those of the live tasks that it has long ignored.
+func (a *attendance) roll(live []taskKey) (lost []taskKey) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	before, now := a.unattended, time.Now()
+	if now.Sub(a.lastRoll) > absentAfter {
+		before = nil
+	}
+	a.unattended, a.lastRoll = map[taskKey]time.Time{}, now
+	for _, task := range live {
+		if a.calls[task] > 0 {
+			continue
+		}
+		since, seen := before[task]
+		if !seen {
+			since = now
+		}
+		if a.unattended[task] = since; now.Sub(since) >= disownAfter {
+			lost = append(lost, task)
+		}
+	}
+	return lost
+}
+
+// attendTask is attend for a task that Nomad names by its id.
+func (d *Driver) attendTask(taskID string) (leave func()) {
+	d.mu.Lock()
+	task := d.tasks[taskID]
+	d.mu.Unlock()
+	return d.attendance.attend(taskKey{task.AllocID, task.Name})
+}
+
+// disownLost ends the sandboxes that Nomad has lost track of. Their files go with their allocations' directories.
+func (d *Driver) disownLost(ctx context.Context) {
+	host, err := d.node.openHost()
+	if err != nil {
+		return
+	}
+	sandboxes, _ := host.List(ctx) // it cannot fail
+	var live []taskKey
+	for _, s := range sandboxes {
+		live = append(live, taskKey{s.AllocID, s.Task})
+	}
+	d.mu.Lock()
+	unreadable := len(d.unreadable) > 0 // a newer plugin may come back for them
+	d.mu.Unlock()
+	for _, task := range d.attendance.roll(live) {
+		if s := host.Find(task.allocID, task.name); s != nil && !unreadable {
+			s.Disown("Nomad has not asked for its task in " + disownAfter.String())
+		}
+	}
+}

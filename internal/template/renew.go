@@ -1,0 +1,107 @@
+package template
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strings"
+	"time"
+
+	"github.com/yurt-sandbox/yurt/internal/vmm"
+)
+
+// heldPrefix starts the entries that link to a root disk which a VM has.
+const heldPrefix = "held"
+
+// release returns the VMM that makes snapshots now.
+func (s *Store) release(ctx context.Context) (vmm.Release, error) {
+	if releases, several := s.vmm.(*vmm.Releases); several {
+		return releases.Current(ctx)
+	}
+	if info := s.vmmInfo.Load(); info != nil {
+		return vmm.Release{VMM: s.vmm, Info: *info}, nil
+	}
+	info, err := s.vmm.Probe(ctx)
+	if err == nil {
+		s.vmmInfo.Store(&info)
+	}
+	return vmm.Release{VMM: s.vmm, Info: info}, err
+}
+
+// Build is the build that the snapshot's guest runs, without its owner.
+func (t Snapshot) Build() Build {
+	return Build{RootID: t.ImageID, Root: t.BaseDisk, TopID: t.TopID, Top: t.TopDisk, Settings: t.Settings}
+}
+
+// Outdated reports whether the snapshot would now be made with another VMM, kernel, agent or image. It builds nothing.
+func (s *Store) Outdated(ctx context.Context, old Snapshot, shape Shape) bool {
+	agentSum, agentErr := s.agent.sum()
+	info, vmmErr := s.VMMInfo(ctx)
+	name := filepath.Base(old.Dir)
+	if agentErr != nil || vmmErr != nil || !entryPattern.MatchString(name) {
+		return false // no better one can be made
+	}
+	prefix, build := name[:strings.LastIndex(name, "-")], old.Build()
+	kernel, found := s.presentKernel(build)
+	if Check(prefix) == nil {
+		image, err := s.images.use(imageEntry(prefix))
+		kernel, found, build = image, err == nil, Build{RootID: image.BuildID, Settings: settings[prefix]}
+	}
+	return !found || snapshotEntry(prefix, kernel, build, agentSum, info, shape) != name
+}
+
+// Keep spares what a VM was started from, since its first snapshot stores that. It is to be called every few minutes.
+// An image's root disk gets a second name, so that an operator can remove the image to have it built again.
+func (t Snapshot) Keep() {
+	held := heldDisk(t)
+	// Each of these may fail, as on a read-only disk, and RootDisk then says what is missing.
+	if _, err := os.Stat(held); err != nil && t.hasImage() && os.MkdirAll(filepath.Dir(held), 0o755) == nil {
+		if os.Link(t.BaseDisk, held) == nil && !t.hasImage() {
+			_ = os.Remove(held) // the image was replaced that instant
+		}
+	}
+	for _, dir := range []string{filepath.Dir(held), t.Dir} {
+		_ = os.Chtimes(dir, time.Time{}, time.Now())
+	}
+}
+
+// RootDisk returns a path that has the very bytes of the root disk that a VM was started with.
+func (t Snapshot) RootDisk() (string, error) {
+	if !isImage(t.BaseDisk) || t.hasImage() {
+		return t.BaseDisk, nil
+	}
+	if _, err := os.Stat(heldDisk(t)); errors.Is(err, fs.ErrNotExist) {
+		return "", fmt.Errorf("the image %s was removed while the sandbox ran from it", filepath.Dir(t.BaseDisk))
+	}
+	return heldDisk(t), nil
+}
+
+// isImage also knows the images of an earlier image_dir.
+func isImage(disk string) bool {
+	return filepath.Base(disk) == rootFile && entryPattern.MatchString(filepath.Base(filepath.Dir(disk)))
+}
+
+// heldDisk is beside the image, since a hard link cannot leave its file system.
+func heldDisk(t Snapshot) string {
+	return filepath.Join(filepath.Dir(filepath.Dir(t.BaseDisk)), entryName(heldPrefix, t.ImageID), rootFile)
+}
+
+// hasImage reports whether BaseDisk belongs to an image, which is still the same build.
+func (t Snapshot) hasImage() bool {
+	var found entry
+	data, err := os.ReadFile(filepath.Join(filepath.Dir(t.BaseDisk), manifestFile))
+	return err == nil && json.Unmarshal(data, &found) == nil && found.BuildID == t.ImageID
+}
+
+// Prune removes the images and snapshots that have long been unused. A build does that too.
+func (s *Store) Prune() {
+	for dir, prune := range map[string]func(){s.images.dir: s.pruneImages, s.snapshots.dir: s.pruneSnapshots} {
+		if _, err := os.Stat(dir); err == nil {
+			prune()
+		}
+	}
+}
