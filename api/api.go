@@ -23,6 +23,7 @@ import (
 	"github.com/yurt-sandbox/yurt/internal/catalog"
 	"github.com/yurt-sandbox/yurt/internal/node"
 	"github.com/yurt-sandbox/yurt/internal/snapshot"
+	"github.com/yurt-sandbox/yurt/internal/telemetry"
 	"github.com/yurt-sandbox/yurt/vault"
 )
 
@@ -49,6 +50,13 @@ type Config struct {
 	Store string
 	// OperatorTenant is the one whose keys may build and remove shared templates. With "" nobody may.
 	OperatorTenant string
+
+	// MetricsListen is the address of /metrics, which is not for tenants to see. It may be empty.
+	MetricsListen string
+	// OTLPEndpoint is the collector of traces. If it is empty, the OTEL_* variables may name one.
+	OTLPEndpoint string
+	// Version is what metrics and traces say of the program.
+	Version string
 
 	Logger *slog.Logger // slog.Default() if nil
 }
@@ -80,6 +88,13 @@ func Serve(ctx context.Context, config Config) error {
 	}
 
 	cat := catalog.New(client, func(endpoint string) node.Node { return link.Node(endpoint) }, store, log)
+	probes := newProbes(ctx, cat.Ready, link.Usable)
+	stopMonitor, err := monitor(config, probes, log)
+	if err != nil {
+		closeAll(listeners)
+		return err
+	}
+	defer stopMonitor()
 	svc := service.New(cat, config.Vault, log)
 	svc.OperatorTenant = config.OperatorTenant
 
@@ -96,20 +111,10 @@ func Serve(ctx context.Context, config Config) error {
 	background.Go(func() { cat.Keep(keeping, cmp.Or(config.Nomad.Namespace, nomad.DefaultNamespace), config.Vault) })
 
 	own := http.NewServeMux()
-	own.Handle("GET /healthz", health(cat.Ready))
+	own.Handle("GET /healthz", probes.healthy)
+	own.Handle("GET /readyz", probes.ready)
 	own.Handle("/", v1.New(svc))
 	return serve(ctx, listeners, e2b.New(svc, e2b.Config{Domain: config.Domain, Logger: log}, own), log)
-}
-
-// health answers 200 while the replica is in touch with Nomad.
-func health(ready func() bool) http.HandlerFunc {
-	return func(w http.ResponseWriter, _ *http.Request) {
-		if !ready() {
-			http.Error(w, "out of touch with Nomad", http.StatusServiceUnavailable)
-			return
-		}
-		fmt.Fprintln(w, "ok")
-	}
 }
 
 // newNomadClient keeps its connections, and opens fewer than the 100 that an agent allows one address.
@@ -127,6 +132,7 @@ func newNomadClient(config nomad.Config) (*nomad.Client, error) {
 		if err := nomad.ConfigureTLS(config.HttpClient, config.TLSConfig); err != nil {
 			return nil, err
 		}
+		config.HttpClient.Transport = telemetry.Transport("nomad", config.HttpClient.Transport)
 	}
 	return nomad.NewClient(&config)
 }

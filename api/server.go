@@ -50,14 +50,18 @@ func listen(config Config) (listeners []net.Listener, err error) {
 	if config.Listen != "" {
 		listener, err := net.Listen("tcp", config.Listen)
 		if err != nil {
-			for _, opened := range listeners {
-				_ = opened.Close()
-			}
+			closeAll(listeners)
 			return nil, err
 		}
 		listeners = append(listeners, listener)
 	}
 	return listeners, nil
+}
+
+func closeAll(listeners []net.Listener) {
+	for _, listener := range listeners {
+		_ = listener.Close()
+	}
 }
 
 // serve answers on the listeners until ctx ends or one of them fails.

@@ -34,6 +34,7 @@ type identity struct {
 
 func loadIdentity(files TLSFiles) (*identity, error) {
 	id := &identity{files: files}
+	id.measure()
 	return id, id.refresh()
 }
 

@@ -43,7 +43,7 @@ func Open(ctx context.Context, location string) (*Store, error) {
 	if err != nil {
 		return nil, err
 	}
-	return New(b), nil
+	return New(bucket.Watched(b)), nil
 }
 
 // New returns the store in a bucket.
