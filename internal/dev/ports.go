@@ -26,21 +26,23 @@ type ports struct {
 }
 
 type apiPorts struct {
-	API int `json:"api"`
+	API        int `json:"api"`
+	APIMetrics int `json:"api_metrics"`
 }
 
 type nodePorts struct {
-	ClientHTTP int `json:"nomad_client"`
-	Node       int `json:"node"`
+	ClientHTTP  int `json:"nomad_client"`
+	Node        int `json:"node"`
+	NodeMetrics int `json:"node_metrics"`
 }
 
 var usualPorts = ports{
 	Vault: 8200, Nomad: 4646, NomadRPC: 4647, NomadSerf: 4648,
-	apiPorts: apiPorts{API: 4640}, nodePorts: nodePorts{ClientHTTP: 4649, Node: 4650},
+	apiPorts: apiPorts{API: 4640, APIMetrics: 4641}, nodePorts: nodePorts{ClientHTTP: 4649, Node: 4650, NodeMetrics: 4651},
 }
 
-func (p *apiPorts) each() []*int  { return []*int{&p.API} }
-func (p *nodePorts) each() []*int { return []*int{&p.ClientHTTP, &p.Node} }
+func (p *apiPorts) each() []*int  { return []*int{&p.API, &p.APIMetrics} }
+func (p *nodePorts) each() []*int { return []*int{&p.ClientHTTP, &p.Node, &p.NodeMetrics} }
 
 func (p *ports) each() []*int {
 	all := slices.Concat([]*int{&p.Vault, &p.Nomad, &p.NomadRPC, &p.NomadSerf}, p.apiPorts.each(), p.nodePorts.each())

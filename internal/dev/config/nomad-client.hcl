@@ -47,6 +47,10 @@ plugin "yurt" {
       address = "http://127.0.0.1:{{.Ports.Vault}}"
     }
 
+    telemetry {
+      listen = "{{.Addr}}:{{.Ports.NodeMetrics}}"
+    }
+
     snapshots {
       store = {{quote .Store}}
     }
