@@ -541,6 +541,7 @@ paths:
       parameters:
         - { name: sandbox, in: query, description: The sandbox that took them., schema: { type: string } }
         - { name: kept, in: query, description: Only those that stay until they are deleted., schema: { type: boolean, default: false } }
+        - { name: unloadable, in: query, description: Only those whose `platform` no node that is up has., schema: { type: boolean, default: false } }
         - { name: limit, in: query, schema: { type: integer, minimum: 1, maximum: 100, default: 100 } }
         - { name: cursor, in: query, description: The `next_cursor` of the page before., schema: { type: string } }
       responses:
@@ -841,6 +842,7 @@ components:
         egress: { $ref: "#/components/schemas/Egress" }
         lifecycle: { $ref: "#/components/schemas/LifecycleRequest" }
         snapshot: { type: string, description: "The id or name of a snapshot to start from, in place of a template. It fixes the size." }
+        from_disk: { type: boolean, description: "Boot the snapshot's files afresh, without its processes. Any node can do that, whatever the snapshot's platform." }
 
     LifecycleRequest:
       description: Changes the pool's lifecycle, or in a fork its source's. What is left out stays, and zero or false turns a setting off.
@@ -1118,6 +1120,7 @@ components:
       additionalProperties: false
       properties:
         timeout_seconds: { type: integer, minimum: 1, x-go-type-skip-optional-pointer: false, description: By default that of its create. A sandbox that is already running keeps an expiry that is later. }
+        from_disk: { type: boolean, description: "If it is paused, boot its files afresh, without its processes and environment variables. Any node can do that, whatever the snapshot's platform." }
 
     SnapshotRequest:
       type: object
@@ -1142,6 +1145,7 @@ components:
         memory_mb: { type: integer }
         disk_mb: { type: integer }
         vmm: { type: string, x-go-name: VMM }
+        platform: { type: string, description: The VMM's release and the processor that a node needs to load it. }
 
     SnapshotList:
       type: object

@@ -37,6 +37,9 @@ func (c *Client) SnapshotsPage(ctx context.Context, params model.ListSnapshotsPa
 	if params.Kept {
 		query.Set("kept", "true")
 	}
+	if params.Unloadable {
+		query.Set("unloadable", "true")
+	}
 	if params.Limit != 0 {
 		query.Set("limit", strconv.Itoa(params.Limit))
 	}

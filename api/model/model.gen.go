@@ -217,6 +217,9 @@ type CreateRequest struct {
 	// Env Goes to the guest and is stored nowhere else.
 	Env map[string]string `json:"env,omitempty,omitzero"`
 
+	// FromDisk Boot the snapshot's files afresh, without its processes. Any node can do that, whatever the snapshot's platform.
+	FromDisk bool `json:"from_disk,omitempty,omitzero"`
+
 	// Lifecycle Changes the pool's lifecycle, or in a fork its source's. What is left out stays, and zero or false turns a setting off.
 	Lifecycle LifecycleRequest `json:"lifecycle,omitempty,omitzero"`
 
@@ -518,6 +521,9 @@ type Recipe struct {
 
 // ResumeRequest defines model for ResumeRequest.
 type ResumeRequest struct {
+	// FromDisk If it is paused, boot its files afresh, without its processes and environment variables. Any node can do that, whatever the snapshot's platform.
+	FromDisk bool `json:"from_disk,omitempty,omitzero"`
+
 	// TimeoutSeconds By default that of its create. A sandbox that is already running keeps an expiry that is later.
 	TimeoutSeconds *int `json:"timeout_seconds,omitempty"`
 }
@@ -743,6 +749,9 @@ type Snapshot struct {
 
 	// Parent The snapshot that the sandbox had last taken or started from, which may be gone.
 	Parent string `json:"parent,omitempty,omitzero"`
+
+	// Platform The VMM's release and the processor that a node needs to load it.
+	Platform string `json:"platform,omitempty,omitzero"`
 
 	// SandboxID The sandbox that took it, which may have ended.
 	SandboxID string `json:"sandbox_id"`
@@ -1079,8 +1088,11 @@ type ListSnapshotsParams struct {
 	Sandbox string `form:"sandbox,omitempty" json:"sandbox,omitempty,omitzero"`
 
 	// Kept Only those that stay until they are deleted.
-	Kept  bool `form:"kept,omitempty" json:"kept,omitempty,omitzero"`
-	Limit int  `form:"limit,omitempty" json:"limit,omitempty,omitzero"`
+	Kept bool `form:"kept,omitempty" json:"kept,omitempty,omitzero"`
+
+	// Unloadable Only those whose `platform` no node that is up has.
+	Unloadable bool `form:"unloadable,omitempty" json:"unloadable,omitempty,omitzero"`
+	Limit      int  `form:"limit,omitempty" json:"limit,omitempty,omitzero"`
 
 	// Cursor The `next_cursor` of the page before.
 	Cursor string `form:"cursor,omitempty" json:"cursor,omitempty,omitzero"`

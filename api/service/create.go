@@ -101,6 +101,9 @@ func (s *Service) create(ctx context.Context, c Caller, r CreateRequest, request
 func (s *Service) order(ctx context.Context, c Caller, r CreateRequest) (catalog.Order, error) {
 	asked := catalog.Shape{Template: r.Template, VCPUs: r.VCPUs, MemoryMiB: r.MemoryMiB, DiskMiB: r.DiskMiB}
 	order := catalog.Order{Tenant: c.Tenant, Shape: asked}
+	if r.FromDisk && r.Snapshot == "" {
+		return order, invalid("only a snapshot can be booted from its disk; name one")
+	}
 	if r.Snapshot != "" {
 		info, err := s.snapshotInfo(ctx, c, r.Snapshot)
 		if err != nil {
@@ -108,6 +111,9 @@ func (s *Service) order(ctx context.Context, c Caller, r CreateRequest) (catalog
 		}
 		order = orderFrom(c, info)
 		order.From.Afresh = true
+		if r.FromDisk {
+			order.From.Disk, order.Platform = true, catalog.DiskPlatform
+		}
 		if has := order.Shape; asked.Or(has) != has {
 			return order, invalid("snapshot %s has template %q, %d CPUs, %d MiB of memory and %d MiB of disk, and so has a sandbox that starts from it; ask for no others",
 				info.ID, has.Template, has.VCPUs, has.MemoryMiB, has.DiskMiB)

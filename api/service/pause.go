@@ -39,6 +39,17 @@ type Resumed struct {
 // Resume makes a sandbox run for at least timeout. With 0, a paused one gets the timeout of its create,
 // and a running one stays as it is. If it fails, the sandbox stays paused.
 func (s *Service) Resume(ctx context.Context, c Caller, id string, timeout time.Duration) (Resumed, error) {
+	return s.resume(ctx, c, id, timeout, s.catalog.Resume)
+}
+
+// ResumeFromDisk is Resume, but a paused sandbox boots afresh from its files, and has none of its processes.
+func (s *Service) ResumeFromDisk(ctx context.Context, c Caller, id string, timeout time.Duration) (Resumed, error) {
+	return s.resume(ctx, c, id, timeout, s.catalog.ResumeFromDisk)
+}
+
+type resumer func(context.Context, catalog.Record, time.Duration) (catalog.Resumed, error)
+
+func (s *Service) resume(ctx context.Context, c Caller, id string, timeout time.Duration, start resumer) (Resumed, error) {
 	r, err := s.record(ctx, c, id)
 	if err != nil {
 		return Resumed{}, err
@@ -48,7 +59,7 @@ func (s *Service) Resume(ctx context.Context, c Caller, id string, timeout time.
 			return Resumed{Sandbox: sandbox}, err
 		}
 	}
-	resumed, err := s.catalog.Resume(ctx, r, timeout)
+	resumed, err := start(ctx, r, timeout)
 	switch {
 	case err != nil:
 		return Resumed{}, err

@@ -109,6 +109,8 @@ type SnapshotsRequest struct {
 	Sandbox  string            // the one that took them, which may have ended
 	Named    func(string) bool // is true of its id, or of one of its names
 	KeptOnly bool
+	// Unloadable asks for those that no node which is up can load.
+	Unloadable bool
 
 	Limit  int    // MaxPageSize by default
 	Cursor string // the Next of the page before
@@ -129,6 +131,13 @@ func (s *Service) Snapshots(ctx context.Context, c Caller, r SnapshotsRequest) (
 	all = slices.DeleteFunc(all, func(found Snapshot) bool {
 		return (r.KeptOnly && !found.Kept) || (r.Named != nil && !r.Named(found.ID) && !slices.ContainsFunc(found.Names, r.Named))
 	})
+	if r.Unloadable {
+		loadable, err := s.catalog.Loadable(ctx)
+		if err != nil {
+			return SnapshotPage{}, err
+		}
+		all = slices.DeleteFunc(all, func(found Snapshot) bool { return loadable(found.Info) })
+	}
 	all, next, err := paginate(all, ListRequest{Limit: r.Limit, Cursor: r.Cursor}, func(found Snapshot) position {
 		return position{found.Time.UnixNano(), found.ID}
 	})

@@ -94,6 +94,8 @@ type CreateRequest struct {
 	Lifecycle node.LifecycleRequest
 	// Snapshot is the id or name of a snapshot to start from, with its processes running. It fixes the template and the size.
 	Snapshot string
+	// FromDisk boots the snapshot's files afresh. Unset, it leaves the request's digest as older replicas have it.
+	FromDisk bool `json:",omitempty"`
 
 	// IdempotencyKey makes a repeat of this request return the same sandbox, for as long as it lives.
 	IdempotencyKey string

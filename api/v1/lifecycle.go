@@ -30,7 +30,11 @@ func (s *server) ResumeSandbox(w http.ResponseWriter, r *http.Request, id model.
 		fail(w, r, err)
 		return
 	}
-	resumed, err := s.svc.Resume(r.Context(), caller(r), id, *cmp.Or(timeout, new(time.Duration)))
+	resume := s.svc.Resume
+	if request.FromDisk {
+		resume = s.svc.ResumeFromDisk
+	}
+	resumed, err := resume(r.Context(), caller(r), id, *cmp.Or(timeout, new(time.Duration)))
 	sandbox := sandboxOf(resumed.Sandbox)
 	if resumed.Started {
 		sandbox.Start = startOf(resumed.ColdReason)

@@ -36,6 +36,7 @@ func (s *server) CreateSandbox(w http.ResponseWriter, r *http.Request, params mo
 		Egress:         egressRequest(request.Egress),
 		Lifecycle:      lifecycle,
 		Snapshot:       request.Snapshot,
+		FromDisk:       request.FromDisk,
 		IdempotencyKey: params.IdempotencyKey,
 	})
 	if err != nil {

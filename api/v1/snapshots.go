@@ -33,7 +33,7 @@ func (s *server) ListSnapshots(w http.ResponseWriter, r *http.Request, params mo
 		return
 	}
 	page, err := s.svc.Snapshots(r.Context(), caller(r), service.SnapshotsRequest{
-		Sandbox: params.Sandbox, KeptOnly: params.Kept, Limit: limit, Cursor: params.Cursor,
+		Sandbox: params.Sandbox, KeptOnly: params.Kept, Unloadable: params.Unloadable, Limit: limit, Cursor: params.Cursor,
 	})
 	reply(w, r, model.SnapshotList{Snapshots: convert(page.Snapshots, snapshotOf), NextCursor: page.Next}, err)
 }
@@ -132,7 +132,7 @@ func snapshotOf(s service.Snapshot) model.Snapshot {
 		VCPUs:       s.Machine.VCPUs,
 		MemoryMB:    s.Machine.MemoryMB,
 		DiskMB:      s.Machine.DiskMB,
-		VMM:         s.Machine.VMM,
+		VMM:         s.Machine.VMM, Platform: s.Machine.Platform(),
 	}
 }
 

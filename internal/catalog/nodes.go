@@ -29,7 +29,8 @@ const (
 type host struct {
 	endpoint  string
 	templates []string
-	platform  string // empty if its driver does not say
+	platform  string   // empty if its driver does not say
+	loads     []string // the platforms of all its releases
 	up        bool
 }
 
@@ -48,6 +49,7 @@ func (c *Catalog) fetchHosts(q *nomad.QueryOptions, _ map[string]host) (map[stri
 			endpoint:  driver.Attributes[endpointAttribute],
 			templates: strings.FieldsFunc(driver.Attributes[templatesAttribute], func(r rune) bool { return r == ',' }),
 			platform:  platformOf(driver.Attributes),
+			loads:     loadsOf(driver.Attributes),
 			up:        stub.Status == nomad.NodeStatusReady,
 		}
 	}

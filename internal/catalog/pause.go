@@ -84,7 +84,16 @@ type Resumed struct {
 
 // Resume starts a paused sandbox where it stood, for timeout or else for as long as its creator asked.
 // Of racing calls one starts it, and the others wait for that. After an error it is still paused.
-func (c *Catalog) Resume(ctx context.Context, r Record, timeout time.Duration) (resumed Resumed, _ error) {
+func (c *Catalog) Resume(ctx context.Context, r Record, timeout time.Duration) (Resumed, error) {
+	return c.resume(ctx, r, timeout, false)
+}
+
+// ResumeFromDisk is Resume, but boots the sandbox's files afresh. That needs no particular VMM or processor.
+func (c *Catalog) ResumeFromDisk(ctx context.Context, r Record, timeout time.Duration) (Resumed, error) {
+	return c.resume(ctx, r, timeout, true)
+}
+
+func (c *Catalog) resume(ctx context.Context, r Record, timeout time.Duration, fromDisk bool) (resumed Resumed, _ error) {
 	if r.Pool == "" {
 		r, live, err := Ask(ctx, c, r, func(n node.Node) (node.Sandbox, error) { return n.Get(ctx, r.ID) })
 		return Resumed{Record: r, Claimed: Claimed{Sandbox: live, NodeID: r.NodeID}}, err
@@ -97,6 +106,7 @@ func (c *Catalog) Resume(ctx context.Context, r Record, timeout time.Duration) (
 			return Resumed{Record: r, Claimed: Claimed{Sandbox: *live, NodeID: r.NodeID}}, nil
 		}
 		err = c.withStart(ctx, r, func(ctx context.Context, s *starter) (err error) {
+			s.fromDisk = fromDisk
 			resumed, err = s.claim(ctx, r, snapshot.Info{}, cmp.Or(timeout, r.Timeout))
 			return err
 		})
@@ -109,13 +119,15 @@ func (c *Catalog) Resume(ctx context.Context, r Record, timeout time.Duration) (
 // claim starts a paused sandbox at target, or without one where it stands, and records that.
 // It gives errLanded if a VM was started whose claim did not say so.
 func (s *starter) claim(ctx context.Context, r Record, target snapshot.Info, timeout time.Duration) (Resumed, error) {
-	from := node.Origin{Sandbox: r.ID, Snapshot: cmp.Or(target.ID, r.Pause.Snapshot)}
+	from := node.Origin{Sandbox: r.ID, Snapshot: cmp.Or(target.ID, r.Pause.Snapshot), Disk: s.fromDisk}
 	if from.Snapshot != r.Pause.Snapshot {
 		from.Left = r.Pause.Snapshot
 	}
 	s.aimedAt = ""
 	var platform string
-	if info, err := s.store.Shelf(r.Tenant).Get(ctx, from.Snapshot); err == nil { // otherwise the node says what is wrong
+	if from.Disk {
+		platform = DiskPlatform
+	} else if info, err := s.store.Shelf(r.Tenant).Get(ctx, from.Snapshot); err == nil { // otherwise the node says what is wrong
 		platform = info.Machine.Platform()
 	}
 	claimed, err := s.Claim(ctx, Order{

@@ -15,7 +15,7 @@ func capableNodes(hosts map[string]host, platform string) (capable []string, _ e
 	for id, h := range hosts {
 		switch {
 		case platform == "" || h.platform == "" || !h.up:
-		case h.platform == platform:
+		case h.canLoad(platform):
 			capable = append(capable, id)
 		default:
 			others = append(others, h.platform)
@@ -25,7 +25,7 @@ func capableNodes(hosts map[string]host, platform string) (capable []string, _ e
 	case len(others) == 0:
 		return nil, nil
 	case len(capable) == 0:
-		return nil, fault.New(fault.NoCapacity, "the snapshot needs a node with %s, and those that are up have %s; add such a node", platform, listOf(others))
+		return nil, fault.New(fault.NoCapacity, "the snapshot needs a node with %s, and those that are up have %s; add such a node, or boot it with --from-disk", platform, listOf(others))
 	}
 	return slices.Sorted(slices.Values(capable)), nil
 }

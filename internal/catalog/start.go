@@ -140,6 +140,8 @@ type starter struct {
 	generation int
 	// unsure is set if that claim failed, and its node could not say whether it left a VM.
 	unsure bool
+	// fromDisk boots the snapshot's files afresh.
+	fromDisk bool
 }
 
 // withStart runs work as the only one who may start the sandbox, even if ctx ends meanwhile. It

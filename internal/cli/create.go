@@ -43,6 +43,7 @@ func (a *App) createFlags(cmd *cobra.Command, o *createOptions) {
 	flags.SortFlags = false
 	flags.StringVar(&o.request.Template, "template", "", "the template to start from: `NAME[:TAG]` or a build's id (default: the pool's)")
 	flags.Var(textFlag("snapshot", &o.request.Snapshot), "from", "start from this snapshot, with its processes, in place of a template")
+	flags.BoolVar(&o.request.FromDisk, "from-disk", false, "boot the files of --from's snapshot afresh, without its processes")
 	flags.StringVar(&o.request.Pool, "pool", "", "the `name` of the pool to take it from (default: one that fits)")
 	flags.Var(&o.timeout, "timeout", "destroy the sandbox after this long, unless a command is attached (default 5m)")
 	flags.Var(countFlag(&o.request.VCPUs), "cpu", "virtual CPUs")

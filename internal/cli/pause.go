@@ -35,6 +35,7 @@ A paused sandbox has no timeout: it stays until 'yurt resume' or 'yurt kill'.`,
 
 func resumeCommand(a *App) *cobra.Command {
 	var timeout durationFlag
+	var request model.ResumeRequest
 	cmd := &cobra.Command{
 		Use:        "resume [flags] ID...",
 		SuggestFor: []string{"unpause", "wake"},
@@ -42,7 +43,6 @@ func resumeCommand(a *App) *cobra.Command {
 		Long:       "Continue paused sandboxes, with their ids, processes, files and policies. Network connections do not survive a pause.",
 		Args:       takes("ID..."),
 		RunE: a.withClient(func(ctx context.Context, c *client.Client, ids []string) error {
-			var request model.ResumeRequest
 			if timeout != 0 {
 				request.TimeoutSeconds = new(timeout.seconds())
 			}
@@ -53,6 +53,7 @@ func resumeCommand(a *App) *cobra.Command {
 		}),
 	}
 	cmd.Flags().Var(&timeout, "timeout", "how long from now it runs (default: as long as when it was created)")
+	cmd.Flags().BoolVar(&request.FromDisk, "from-disk", false, "boot its files afresh, without its processes, as when no node can load its snapshot")
 	return cmd
 }
 

@@ -82,6 +82,7 @@ func snapshotListCommand(a *App) *cobra.Command {
 		}),
 	}
 	cmd.Flags().BoolVar(&params.Kept, "kept", false, "only those that stay until they are deleted")
+	cmd.Flags().BoolVar(&params.Unloadable, "unloadable", false, "only those that no node which is up can load")
 	cmd.Flags().BoolVarP(&quiet, "quiet", "q", false, "print only ids")
 	jsonFlag(cmd, &asJSON)
 	return cmd
