@@ -97,7 +97,7 @@ func (n *Node) clientFor(d door) (*api.Client, error) {
 	if d.address == "" {
 		return n.client, nil
 	}
-	cfg := Config{Address: d.address, Namespace: d.namespace, caPEM: d.caCert}
+	cfg := Config{Address: d.address, Namespace: d.namespace, caPEM: d.caCert, ofTenant: true}
 	if known, ok := n.tenantVaults.Load(cfg); ok {
 		return known.(*api.Client), nil
 	}

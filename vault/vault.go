@@ -20,6 +20,7 @@ import (
 	"github.com/hashicorp/vault/api"
 
 	"github.com/yurt-sandbox/yurt/internal/fault"
+	"github.com/yurt-sandbox/yurt/internal/telemetry"
 )
 
 // The workload identity that a job declares for its gateway.
@@ -39,7 +40,8 @@ type Config struct {
 	KVMount   string // a KV version 2 engine; "secret" if empty
 	PKIMount  string // the CA of the link between API and nodes; "yurt-link" if empty
 
-	caPEM string // in CACert's place, for a tenant's own Vault
+	ofTenant bool   // a tenant's own Vault, whose failures are not the operator's
+	caPEM    string // in CACert's place, for a tenant's own Vault
 }
 
 // connect returns a client with no token, and where things are kept.
@@ -69,12 +71,16 @@ func (c Config) connect() (*api.Client, layout, error) {
 			return nil, layout{}, errors.New("its ca_cert holds no PEM certificate")
 		}
 	}
+	dependency := "vault"
+	if c.ofTenant {
+		dependency = "tenant_vault"
+	}
 	// There are no retries: repeating a read of a dynamic secret would take a second lease.
 	client, err := api.NewClient(&api.Config{
 		Address: c.Address,
 		Timeout: requestTimeout,
 		HttpClient: &http.Client{
-			Transport: transport,
+			Transport: telemetry.Transport(dependency, transport),
 			// The library follows a standby's redirect itself, and refuses to leave TLS for it.
 			CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
 		},

@@ -12,6 +12,7 @@ import (
 
 	"github.com/yurt-sandbox/yurt/api/service"
 	"github.com/yurt-sandbox/yurt/internal/fault"
+	"github.com/yurt-sandbox/yurt/internal/telemetry"
 )
 
 const (
@@ -69,9 +70,9 @@ func (a *adapter) controlRoutes() *http.ServeMux {
 		"DELETE /templates/tags":                    a.removeTags,
 		"DELETE /templates/{id}":                    a.deleteEither,
 	} {
-		mux.Handle(pattern, a.authenticated(serve))
+		mux.Handle(pattern, telemetry.Route(pattern, a.authenticated(serve).ServeHTTP))
 	}
-	mux.HandleFunc("PUT "+uploadRoute, a.putUpload)
+	mux.HandleFunc("PUT "+uploadRoute, telemetry.Route("PUT "+uploadRoute, a.putUpload))
 	// A 404 would pass for "no such sandbox" or "no such template", so what is missing says so.
 	for feature, patterns := range map[string][]string{
 		"publishing a template; the operator builds shared ones": {"PATCH /templates/{id}", "PATCH /v2/templates/{id}"},
@@ -80,13 +81,13 @@ func (a *adapter) controlRoutes() *http.ServeMux {
 		"":                            {"/sandboxes", "/sandboxes/", "/secrets", "/secrets/", "/snapshots", "/templates", "/templates/", "/default-templates", "/v2/", "/v3/", "/unstable/", "/events/"},
 	} {
 		for _, pattern := range patterns {
-			mux.HandleFunc(pattern, func(w http.ResponseWriter, r *http.Request) {
+			mux.HandleFunc(pattern, telemetry.Route("other", func(w http.ResponseWriter, r *http.Request) {
 				if feature == "" {
 					a.fail(w, r, unsupported(r.Method+" "+r.URL.EscapedPath()))
 					return
 				}
 				a.fail(w, r, unsupported(feature))
-			})
+			}))
 		}
 	}
 	return mux

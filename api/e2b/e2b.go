@@ -20,6 +20,7 @@ import (
 	"github.com/yurt-sandbox/yurt/internal/node"
 	"github.com/yurt-sandbox/yurt/internal/recipe"
 	"github.com/yurt-sandbox/yurt/internal/snapshot"
+	"github.com/yurt-sandbox/yurt/internal/telemetry"
 	"github.com/yurt-sandbox/yurt/vault"
 )
 
@@ -112,7 +113,7 @@ var portHost = regexp.MustCompile(`^([0-9]+)-(i[a-z0-9]{20})(?:[.:]|$)`)
 // ServeHTTP tells apart the ways in which generations of SDKs address a sandbox on a single port.
 func (a *adapter) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	if match := portHost.FindStringSubmatch(strings.ToLower(r.Host)); match != nil {
-		a.serveSandbox(w, r, match[2], match[1])
+		a.serveGuest(w, r, match[2], match[1])
 		return
 	}
 	id, port := r.Header.Get(sandboxIDHeader), r.Header.Get(sandboxPortHeader)
@@ -124,13 +125,13 @@ func (a *adapter) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	strayHeaders := port == strconv.Itoa(guest.EnvdPort) && controlRoute != ""
 	switch {
 	case id != "" && !strayHeaders:
-		a.serveSandbox(w, r, id, port)
+		a.serveGuest(w, r, id, port)
 	case controlRoute != "":
 		if !answerPreflight(w, r) {
 			a.control.ServeHTTP(w, r)
 		}
 	case isAgentPath(r.URL.Path):
-		a.serveAgent(w, r, "")
+		a.serveGuest(w, r, "", strconv.Itoa(guest.EnvdPort))
 	default:
 		a.next.ServeHTTP(w, r)
 	}
@@ -139,6 +140,14 @@ func (a *adapter) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 func isAgentPath(path string) bool {
 	return path == "/files" || path == "/health" || path == "/envs" ||
 		strings.HasPrefix(path, "/process.Process/") || strings.HasPrefix(path, "/filesystem.Filesystem/")
+}
+
+func (a *adapter) serveGuest(w http.ResponseWriter, r *http.Request, id, port string) {
+	target := "port"
+	if port == strconv.Itoa(guest.EnvdPort) {
+		target = "agent"
+	}
+	telemetry.Proxied(target, func(w http.ResponseWriter, r *http.Request) { a.serveSandbox(w, r, id, port) })(w, r)
 }
 
 func (a *adapter) serveSandbox(w http.ResponseWriter, r *http.Request, id, portText string) {

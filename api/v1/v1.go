@@ -12,6 +12,7 @@ import (
 	"github.com/yurt-sandbox/yurt/api/model"
 	"github.com/yurt-sandbox/yurt/api/service"
 	"github.com/yurt-sandbox/yurt/internal/fault"
+	"github.com/yurt-sandbox/yurt/internal/telemetry"
 )
 
 type server struct {
@@ -24,9 +25,10 @@ func New(svc *service.Service) http.Handler {
 	s := &server{svc: svc, mux: http.NewServeMux()}
 	HandlerWithOptions(s, StdHTTPServerOptions{BaseRouter: s, ErrorHandlerFunc: badParameter})
 	// The query of these belongs to the guest, so it is not checked.
-	s.mux.HandleFunc(portRoute, s.withKey(s.proxyPort))
-	s.mux.HandleFunc(portRoute+"/{path...}", s.withKey(s.proxyPort))
-	s.mux.HandleFunc("/", s.noRoute)
+	proxy := telemetry.Proxied("port", s.withKey(s.proxyPort))
+	s.mux.HandleFunc(portRoute, proxy)
+	s.mux.HandleFunc(portRoute+"/{path...}", proxy)
+	s.mux.HandleFunc("/", telemetry.Route("other", s.noRoute))
 	return s
 }
 
@@ -40,7 +42,7 @@ func (s *server) HandleFunc(pattern string, handler func(http.ResponseWriter, *h
 	if !strings.HasSuffix(pattern, " "+signedRoute+"{id}") {
 		checked = s.withKey(checked)
 	}
-	s.mux.HandleFunc(pattern, checked)
+	s.mux.HandleFunc(pattern, telemetry.Route(pattern, checked))
 }
 
 func (s *server) noRoute(w http.ResponseWriter, r *http.Request) {
