@@ -26,6 +26,7 @@ type Catalog struct {
 	log   *slog.Logger
 
 	keys     *table[Key]
+	limits   *table[Limits]
 	records  *mirror
 	requests *table[request]
 	chores   *table[chore]
@@ -37,6 +38,8 @@ type Catalog struct {
 	rosters     *latest[roster]
 	surveys     *latest[*survey]
 	vouched     owners
+	seatings    sync.Map      // tenant to *seating
+	sizes       sync.Map      // tenant to *latest[measurement]
 	resolved    sync.Map      // jobID of a tenant and a pool's template, to what that last led to
 	silent      sync.Map      // the ids of the nodes whose last list failed
 	lease       time.Duration // of an idempotency key, and of a Start
@@ -50,6 +53,7 @@ type Catalog struct {
 func New(client *nomad.Client, dial func(endpoint string) node.Node, store *snapshot.Store, log *slog.Logger) *Catalog {
 	c := &Catalog{nomad: client, dial: dial, store: store, log: log, lease: requestLease, changed: make(chan struct{}, 1)}
 	c.keys = newTable[Key](client, log, keysPrefix, nil)
+	c.limits = newTable[Limits](client, log, limitsPrefix, nil)
 	c.records = newMirror(client, log)
 	c.requests = newTable[request](client, log, requestsPrefix, nil)
 	c.chores = newTable[chore](client, log, choresPrefix, nil)
@@ -67,6 +71,7 @@ func (c *Catalog) Watch(ctx context.Context) {
 	var watchers sync.WaitGroup
 	for name, poll := range map[string]poller{
 		"keys":        c.records.paced(c.keys.poll),
+		"limits":      c.records.paced(c.limits.poll),
 		"records":     c.records.paced(c.records.poll),
 		"chores":      c.records.paced(c.chores.poll),
 		"jobs":        c.jobs.poll,

@@ -45,7 +45,10 @@ func choosePool(jobs jobSet, offered []string, o Order) (*pool, error) {
 			pools = append(pools, p)
 		}
 	}
+	pools, err := o.usablePools(pools)
 	switch {
+	case err != nil:
+		return nil, err
 	case len(names) == 0:
 		return nil, fault.New(fault.Unavailable, "tenant %q has no pool; make one with `nomad job run -namespace %s jobs/pool.nomad.hcl`", o.Tenant, o.Tenant)
 	case len(pools) == 0:

@@ -43,6 +43,9 @@ type Order struct {
 	// Platform is that of From's snapshot. If it is empty, the node that is asked refuses what it cannot load.
 	Platform string
 
+	// permit and its rights are those of the context, and zero for the keeper.
+	permit *Permit
+	rights Rights
 	// latest is the build that Shape.Template leads to, if Build is not set.
 	latest stored
 	// aim is told of each node before it is asked, and returns the generation to claim there.
@@ -61,7 +64,10 @@ type Claimed struct {
 // Claim turns a slot into a sandbox. With a warm slot at hand that is one call to its node.
 // Otherwise it waits for a slot, or says that there is no room for one.
 func (c *Catalog) Claim(ctx context.Context, o Order) (Claimed, error) {
-	o, err := c.locate(ctx, o)
+	o, err := permitted(ctx, o)
+	if err == nil {
+		o, err = c.locate(ctx, o)
+	}
 	if err != nil {
 		return Claimed{}, err
 	}
@@ -73,7 +79,7 @@ func (c *Catalog) Claim(ctx context.Context, o Order) (Claimed, error) {
 		if err != nil {
 			return Claimed{}, err
 		}
-		claimed, err := (&hunt{Catalog: c, pool: p, order: o}).run(ctx)
+		claimed, err := c.within(ctx, p, o, func(o Order) (Claimed, error) { return (&hunt{Catalog: c, pool: p, order: o}).run(ctx) })
 		if !errors.Is(err, errPoolChanged) || attempt == 3 {
 			return claimed, err
 		}
@@ -189,7 +195,7 @@ func (h *hunt) claimAt(ctx context.Context, nodeID string, warmOnly bool, patien
 
 	claimed, err := n.Claim(lingering, node.Claim{
 		Tenant: h.pool.tenant, Pool: h.pool.pool, Revision: h.pool.revision,
-		Timeout: h.order.Timeout, Env: h.order.Env, Egress: h.order.Egress,
+		Timeout: h.order.Timeout, Env: h.order.Env, Egress: h.order.Egress, Secrets: h.order.rights.Secrets,
 		Lifecycle: h.order.Lifecycle, From: from, WarmOnly: warmOnly, Patience: patience,
 	})
 	switch code := fault.CodeOf(err); {

@@ -20,6 +20,8 @@ type Record struct {
 	ID     string `json:"id"`
 	Tenant string `json:"tenant"`
 	KeyID  string `json:"key_id"` // the API key that created it
+	// ResumedBy is the key in whose name traffic wakes it, if that is another.
+	ResumedBy string `json:"resumed_by,omitempty"`
 
 	// State may still say Running of a sandbox that its node has paused or ended. Ask finds out.
 	State State `json:"state,omitempty"`

@@ -70,7 +70,9 @@ func (c Code) Status() int {
 type Error struct {
 	Code    Code   `json:"code"`
 	Message string `json:"message"`
-	cause   error
+	// Limit names the one that a LimitExceeded is about.
+	Limit string `json:"limit,omitempty"`
+	cause error
 }
 
 // New returns an error whose whole text may be shown.
@@ -95,7 +97,7 @@ func (e *Error) Unwrap() error { return e.cause }
 // Public returns what a caller may learn of err.
 func Public(err error) *Error {
 	if known, ok := errors.AsType[*Error](err); ok {
-		return &Error{Code: known.Code, Message: known.Message}
+		return &Error{Code: known.Code, Message: known.Message, Limit: known.Limit}
 	}
 	return &Error{Code: Internal, Message: "internal error; the server's log has the cause"}
 }

@@ -129,6 +129,8 @@ type Claim struct {
 	// Env goes to the guest and is stored nowhere else.
 	Env    map[string]string `json:"env,omitempty"`
 	Egress policy.Request    `json:"egress"`
+	// Secrets are the only ones that the sandbox's policy may have, whether from the request, the pool or a snapshot. Nil is all.
+	Secrets []string `json:"secrets,omitzero"`
 	// Lifecycle changes the pool's.
 	Lifecycle LifecycleRequest `json:"lifecycle,omitzero"`
 	From      *Origin          `json:"from,omitempty"`
@@ -160,6 +162,8 @@ type Timeout struct {
 type EgressChange struct {
 	ID     string         `json:"id"`
 	Egress policy.Request `json:"egress"`
+	// Secrets is as in a Claim.
+	Secrets []string `json:"secrets,omitzero"`
 }
 
 // LogQuery names the sandbox whose egress decisions are wanted.

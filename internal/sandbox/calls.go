@@ -123,7 +123,7 @@ func (h *Host) SetEgress(ctx context.Context, change node.EgressChange) (node.Sa
 	if err != nil {
 		return node.Sandbox{}, err
 	}
-	return s.setEgress(ctx, change.Egress)
+	return s.setEgress(ctx, change)
 }
 
 // EgressLog implements node.Node.

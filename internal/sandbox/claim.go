@@ -97,6 +97,9 @@ func (s *Sandbox) claim(ctx context.Context, claim node.Claim) (node.Claimed, er
 		return s.host.claimFor(ctx, s, claim)
 	}
 	narrowed, err := s.narrow(ctx, claim.Egress)
+	if err == nil {
+		err = narrowed.OnlySecrets(claim.Secrets)
+	}
 	if err != nil {
 		return node.Claimed{}, err
 	}

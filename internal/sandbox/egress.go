@@ -74,10 +74,13 @@ func (s *Sandbox) narrow(ctx context.Context, request policy.Request) (policy.Po
 	return narrowed, s.admit(ctx, narrowed)
 }
 
-func (s *Sandbox) setEgress(ctx context.Context, request policy.Request) (node.Sandbox, error) {
+func (s *Sandbox) setEgress(ctx context.Context, change node.EgressChange) (node.Sandbox, error) {
 	ctx, cancel := s.bounded(ctx)
 	defer cancel()
-	narrowed, err := s.narrow(ctx, request)
+	narrowed, err := s.narrow(ctx, change.Egress)
+	if err == nil {
+		err = narrowed.OnlySecrets(change.Secrets)
+	}
 	if err != nil {
 		return node.Sandbox{}, err
 	}

@@ -57,6 +57,8 @@ type Info struct {
 	Time    time.Time `json:"time"`
 	// Kept snapshots stay until they are deleted. The others are thinned, and go with their sandbox.
 	Kept bool `json:"kept,omitempty"`
+	// Owner is the API key that asked for a kept snapshot, if that key is held to its own sandboxes.
+	Owner string `json:"owner,omitempty"`
 	// Stored is the bytes of data that this snapshot added to the store.
 	Stored  int64   `json:"stored"`
 	Machine Machine `json:"machine"`
@@ -109,6 +111,9 @@ func SandboxOf(id string) string {
 func ofSandbox(id string) bool { return ValidID(id) && SandboxOf(id) != baseOwner && !IsBuild(id) }
 
 func random(length int) string { return strings.ToLower(rand.Text()[:length]) }
+
+// NotFound is the error for a snapshot that does not exist, or not for the caller.
+func NotFound(ref string) error { return errNotFound(ref) }
 
 func errNotFound(id string) error {
 	return fault.New(fault.SnapshotNotFound, "there is no snapshot %.100q; it may have been deleted, thinned, or gone with its sandbox", id)

@@ -1,0 +1,66 @@
+package catalog
+
+import (
+	"context"
+	"math"
+	"time"
+)
+
+// A size is believed for sizeAge times as long as it took to measure, which bounds the store's time that limits take.
+const (
+	sizeAge    = 20
+	maxSizeAge = 5 * time.Minute
+)
+
+// measurement is the size of a tenant's shelf.
+type measurement struct {
+	bytes int64
+	until time.Time
+}
+
+func (c *Catalog) scaleOf(tenant string) *latest[measurement] {
+	scale, _ := c.sizes.LoadOrStore(tenant, &latest[measurement]{compute: func(ctx context.Context) (measurement, error) {
+		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), maxSizeAge) // a large shelf takes longer than a call
+		defer cancel()
+		began := time.Now()
+		bytes, err := c.store.Shelf(tenant).Size(ctx)
+		return measurement{bytes, time.Now().Add(min(sizeAge*time.Since(began), maxSizeAge))}, err
+	}})
+	return scale.(*latest[measurement])
+}
+
+// StoreRoom returns how many more bytes the tenant may store, or fault.LimitExceeded if that is none.
+func (c *Catalog) StoreRoom(ctx context.Context, tenant string) (int64, error) {
+	limits, err := c.Limits(ctx, tenant)
+	if err != nil || limits.StoredBytes == nil || c.store == nil {
+		return math.MaxInt64, err
+	}
+	scale := c.scaleOf(tenant)
+	size := scale.cached()
+	if time.Now().After(size.until) {
+		if size, err = scale.get(ctx); err != nil {
+			return 0, err
+		}
+	}
+	if size.bytes >= *limits.StoredBytes {
+		return 0, Exceeded(tenant, LimitStored, *limits.StoredBytes, "it has stored %d; delete snapshots or templates, or kill paused sandboxes", size.bytes)
+	}
+	return *limits.StoredBytes - size.bytes, nil
+}
+
+// checkStoredLately is StoreRoom for a create, which waits for the store only if it is likely to be refused.
+func (c *Catalog) checkStoredLately(ctx context.Context, tenant string, limits Limits) error {
+	if limits.StoredBytes == nil || c.store == nil {
+		return nil
+	}
+	scale := c.scaleOf(tenant)
+	size := scale.cached()
+	if size.bytes >= *limits.StoredBytes {
+		_, err := c.StoreRoom(ctx, tenant)
+		return err
+	}
+	if time.Now().After(size.until) {
+		go scale.get(context.WithoutCancel(ctx)) //nolint:errcheck // The next create asks again.
+	}
+	return nil
+}
