@@ -1,0 +1,123 @@
+// Package install sets yurt up on a Nomad and a Vault that already run. It plans first, by
+// reading only, so that an operator can see each change before it is made.
+package install
+
+import (
+	"context"
+	"fmt"
+	"net/http"
+	"slices"
+
+	nomad "github.com/hashicorp/nomad/api"
+
+	"github.com/yurt-sandbox/yurt/internal/plan"
+	"github.com/yurt-sandbox/yurt/jobs"
+	"github.com/yurt-sandbox/yurt/vault"
+)
+
+const (
+	// DefaultNamespace holds yurt's own jobs, its settings and the keeper's lock.
+	DefaultNamespace = vault.SystemNamespace
+	// APIRole is the Nomad ACL role of an API that runs outside Nomad, with a token. Every tenant joins it.
+	APIRole = "yurt-api"
+	// OperatorRole is the Nomad ACL role for operators' verbs. Every tenant joins it too.
+	OperatorRole = "yurt-operator"
+)
+
+// Cluster is an operator's way to Nomad and Vault.
+type Cluster struct {
+	Nomad *nomad.Client // changing ACLs takes a management token
+	// Vault's mounts are taken from the installation's Settings.
+	Vault      vault.Config
+	VaultToken string
+	Namespace  string // of yurt's own jobs; DefaultNamespace if empty
+}
+
+// Install applies Plan, and so replaces those of yurt's policies, roles and jobs that differ.
+func (c Cluster) Install(ctx context.Context, s Settings) error {
+	steps, err := c.Plan(ctx, s)
+	if err != nil {
+		return err
+	}
+	return steps.Apply(ctx, nil)
+}
+
+// Plan returns what it takes for the cluster, and the tenants that it has, to match the settings and this release.
+func (c Cluster) Plan(ctx context.Context, s Settings) (plan.Plan, error) {
+	s = c.Complete(s)
+	if err := s.check(); err != nil {
+		return nil, err
+	}
+	admin, err := c.Admin(s)
+	if err != nil {
+		return nil, err
+	}
+	p := &planner{Cluster: c, ctx: ctx}
+	tenants := p.tenants()
+	if p.err != nil {
+		return nil, p.err
+	}
+	p.steps, err = admin.PlanSetup(ctx, vault.SetupOptions{
+		JWKSURL: s.JWKSURL, JWKSCACert: s.JWKSCA, KeepTrust: !s.Repoint, SystemNamespace: c.system(), LinkTTL: s.LinkTTL,
+	})
+	if err != nil {
+		return nil, err
+	}
+	p.systemNamespace()
+	p.policy(APIRole, jobs.KeeperPolicy, c.system(), c.apiJob())
+	p.policy(OperatorRole, jobs.OperatorPolicy, c.system(), nil)
+	p.join(APIRole, APIRole)
+	p.join(OperatorRole, OperatorRole)
+	p.settings(s)
+	for _, tenant := range tenants {
+		p.tenant(admin, tenant)
+	}
+	for _, job := range c.Jobs(s) {
+		p.job(job)
+	}
+	return p.steps, p.err
+}
+
+// Admin returns the operator's way to the mounts that the settings name.
+func (c Cluster) Admin(s Settings) (*vault.Admin, error) {
+	config := c.Vault
+	config.JWTMount, config.KVMount, config.PKIMount = s.JWTMount, s.KVMount, s.PKIMount
+	return vault.NewAdmin(config, c.VaultToken)
+}
+
+func (c Cluster) system() string {
+	if c.Namespace == "" {
+		return DefaultNamespace
+	}
+	return c.Namespace
+}
+
+func (c Cluster) apiJob() *nomad.JobACL {
+	return &nomad.JobACL{Namespace: c.system(), JobID: vault.APIJob}
+}
+
+// systemNamespace must be yurt's alone: whoever submits a job there can be the API, or a node.
+func (p *planner) systemNamespace() {
+	name := p.system()
+	have := p.namespace(name)
+	want := nomad.Namespace{Name: name, Description: "yurt's own jobs"}
+	if have != nil {
+		want = *have
+	}
+	step := plan.Step{Action: plan.Decide(have != nil, want.Meta[roleMeta] == systemMeta), Name: "namespace " + name}
+	if step.Action == plan.Update {
+		step.Note = "was not made by yurt; whoever can submit jobs in it could pass for the API or a node"
+	}
+	if want.Meta[roleMeta] == tenantMeta {
+		p.refuse("the namespace %s is a tenant, and cannot hold yurt's own jobs", name)
+	}
+	p.putNamespace(step, want, systemMeta)
+}
+
+// explain adds the fix to Nomad's refusal.
+func explain(err error) error {
+	if slices.Contains([]int{http.StatusForbidden, http.StatusUnauthorized}, statusOf(err)) {
+		return fmt.Errorf("%w; only a management token in NOMAD_TOKEN can set up namespaces and ACLs", err)
+	}
+	return err
+}

@@ -1,0 +1,175 @@
+package install
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"net/http"
+	"reflect"
+	"slices"
+	"strings"
+
+	nomad "github.com/hashicorp/nomad/api"
+
+	"github.com/yurt-sandbox/yurt/internal/plan"
+)
+
+// The meta of the namespaces that yurt has set up.
+const (
+	roleMeta   = "yurt"
+	systemMeta = "system"
+	tenantMeta = "tenant"
+)
+
+const madeByYurt = "made by yurt"
+
+// planner compares Nomad with what yurt needs. After its first error it reads no more.
+type planner struct {
+	Cluster
+	ctx   context.Context
+	steps plan.Plan
+	err   error
+}
+
+func query(ctx context.Context, namespace string) *nomad.QueryOptions {
+	return (&nomad.QueryOptions{Namespace: namespace}).WithContext(ctx)
+}
+
+func write(ctx context.Context, namespace string) *nomad.WriteOptions {
+	return (&nomad.WriteOptions{Namespace: namespace}).WithContext(ctx)
+}
+
+func statusOf(err error) int {
+	reply, _ := errors.AsType[nomad.UnexpectedResponseError](err)
+	return reply.StatusCode()
+}
+
+// try takes "not found" for an answer.
+func (p *planner) try(action string, call func() error) {
+	if p.err != nil {
+		return
+	}
+	if err := call(); err != nil && statusOf(err) != http.StatusNotFound {
+		p.err = fmt.Errorf("%s in Nomad: %w", action, explain(err))
+	}
+}
+
+func (p *planner) refuse(format string, args ...any) {
+	if p.err == nil {
+		p.err = fmt.Errorf(format, args...)
+	}
+}
+
+func (p *planner) add(step plan.Step) {
+	step.Name = "Nomad " + step.Name
+	p.steps = append(p.steps, step)
+}
+
+// namespace returns nil if there is none.
+func (p *planner) namespace(name string) (have *nomad.Namespace) {
+	p.try("read the namespace "+name, func() (err error) {
+		have, _, err = p.Nomad.Namespaces().Info(name, query(p.ctx, ""))
+		return err
+	})
+	return have
+}
+
+func (p *planner) putNamespace(step plan.Step, want nomad.Namespace, role string) {
+	meta := map[string]string{}
+	maps.Copy(meta, want.Meta)
+	meta[roleMeta], want.Meta = role, meta
+	step.Apply = func(ctx context.Context) error {
+		_, err := p.Nomad.Namespaces().Register(&want, write(ctx, ""))
+		return err
+	}
+	p.add(step)
+}
+
+// policy plans rules, which are written for the namespace "default", for another. If holder is
+// not nil, the workload identities of those jobs have the policy.
+func (p *planner) policy(name, rules, namespace string, holder *nomad.JobACL) {
+	want := nomad.ACLPolicy{
+		Name: name, Description: madeByYurt, JobACL: holder,
+		Rules: strings.ReplaceAll(rules, `namespace "default"`, `namespace "`+namespace+`"`),
+	}
+	var have *nomad.ACLPolicy
+	p.try("read the ACL policy "+name, func() (err error) {
+		have, _, err = p.Nomad.ACLPolicies().Info(name, query(p.ctx, ""))
+		return err
+	})
+	same := have != nil && have.Rules == want.Rules && reflect.DeepEqual(have.JobACL, holder)
+	step := plan.Step{Action: plan.Decide(have != nil, same), Name: "ACL policy " + name, Text: want.Rules, Apply: func(ctx context.Context) error {
+		_, err := p.Nomad.ACLPolicies().Upsert(&want, write(ctx, ""))
+		return err
+	}}
+	switch {
+	case holder == nil:
+	case holder.JobID == "":
+		step.Note = "held by the jobs in " + holder.Namespace
+	default:
+		step.Note = "held by the job " + holder.JobID
+	}
+	p.add(step)
+}
+
+// join plans a policy's place in a role, which is made if need be, and keeps its other policies.
+func (p *planner) join(role, policy string) {
+	var have *nomad.ACLRole
+	p.try("read the ACL role "+role, func() (err error) {
+		have, _, err = p.Nomad.ACLRoles().GetByName(role, query(p.ctx, ""))
+		return err
+	})
+	step := plan.Step{
+		Action: plan.Decide(holds(have, policy), true), Name: "ACL role " + role + " with " + policy,
+		Apply: func(ctx context.Context) error { return p.addToRole(ctx, role, policy) },
+	}
+	if step.Action == plan.Create && have != nil && have.Description != madeByYurt {
+		step.Action, step.Note = plan.Update, "the role was not made by yurt, and its tokens would get this policy"
+	}
+	p.add(step)
+}
+
+func holds(role *nomad.ACLRole, policy string) bool {
+	return role != nil && slices.ContainsFunc(role.Policies, func(link *nomad.ACLRolePolicyLink) bool { return link.Name == policy })
+}
+
+// addToRole has no check-and-set to lean on, since Nomad offers none for roles. So it also adds every
+// policy that belongs there, and looks again: of two that race, the later one completes the role.
+func (c Cluster) addToRole(ctx context.Context, name, policy string) error {
+	for {
+		role, _, err := c.Nomad.ACLRoles().GetByName(name, query(ctx, ""))
+		if statusOf(err) == http.StatusNotFound {
+			role, err = &nomad.ACLRole{Name: name}, nil
+		}
+		if err != nil {
+			return err
+		}
+		all, _, err := c.Nomad.ACLPolicies().List(query(ctx, ""))
+		if err != nil {
+			return err
+		}
+		before := len(role.Policies)
+		for _, other := range all {
+			belongs := other.Name == policy || (strings.HasPrefix(other.Name, tenantPolicy(name, "")) && other.Description == madeByYurt)
+			if belongs && !holds(role, other.Name) {
+				role.Policies = append(role.Policies, &nomad.ACLRolePolicyLink{Name: other.Name})
+			}
+		}
+		if len(role.Policies) == before {
+			return nil
+		}
+		// Nomad refuses to save a link to a policy that was deleted.
+		role.Policies = slices.DeleteFunc(role.Policies, func(link *nomad.ACLRolePolicyLink) bool {
+			return !slices.ContainsFunc(all, func(other *nomad.ACLPolicyListStub) bool { return other.Name == link.Name })
+		})
+		if role.Description = madeByYurt; role.ID == "" {
+			_, _, err = c.Nomad.ACLRoles().Create(role, write(ctx, ""))
+		} else {
+			_, _, err = c.Nomad.ACLRoles().Update(role, write(ctx, ""))
+		}
+		if err != nil {
+			return err
+		}
+	}
+}

@@ -1,0 +1,14 @@
+# What a node may do with the workload identity of a tenant's sandbox: confirm that
+# the sandbox has not been started elsewhere. The identity never enters the guest.
+
+namespace "default" {
+  variables {
+    path "yurt/fences/*" {
+      capabilities = ["read"]
+    }
+
+    path "yurt/sandboxes/*" {
+      capabilities = ["read"]
+    }
+  }
+}
