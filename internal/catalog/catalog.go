@@ -30,6 +30,7 @@ type Catalog struct {
 	records  *mirror
 	requests *table[request]
 	chores   *table[chore]
+	ledgers  *table[ledger]
 	jobs     *feed[jobSet]
 	allocs   *feed[allocSet]
 	hosts    *feed[map[string]host]
@@ -45,6 +46,7 @@ type Catalog struct {
 	lease       time.Duration // of an idempotency key, and of a Start
 
 	changed     chan struct{} // wakes the keeper
+	published   bell          // wakes the streams of events
 	withdrawals sync.WaitGroup
 }
 
@@ -57,6 +59,8 @@ func New(client *nomad.Client, dial func(endpoint string) node.Node, store *snap
 	c.records = newMirror(client, log)
 	c.requests = newTable[request](client, log, requestsPrefix, nil)
 	c.chores = newTable[chore](client, log, choresPrefix, nil)
+	c.ledgers = newTable[ledger](client, log, ledgerPrefix, nil)
+	c.ledgers.indexed = func(_, _ row[ledger]) { c.published.ring() }
 	c.jobs = &feed[jobSet]{fetch: c.fetchJobs}
 	c.allocs = &feed[allocSet]{fetch: c.fetchAllocs}
 	c.hosts = &feed[map[string]host]{fetch: c.fetchHosts}
@@ -74,6 +78,7 @@ func (c *Catalog) Watch(ctx context.Context) {
 		"limits":      c.records.paced(c.limits.poll),
 		"records":     c.records.paced(c.records.poll),
 		"chores":      c.records.paced(c.chores.poll),
+		"ledgers":     c.records.paced(c.ledgers.poll),
 		"jobs":        c.jobs.poll,
 		"allocations": c.allocs.poll,
 		"nodes":       c.hosts.poll,

@@ -58,12 +58,13 @@ type collector struct {
 	asked   chan struct{}
 	absent  map[string]*sightings[string] // by tenant
 
-	mu    sync.Mutex
-	ended map[string][]string // by each tenant that is due: the sandboxes whose records the keeper has removed
+	mu     sync.Mutex
+	ended  map[string][]string // by each tenant that is due: the sandboxes whose records the keeper has removed
+	stored map[string]Stored   // by tenant
 }
 
 func newCollector(c *Catalog) *collector {
-	return &collector{Catalog: c, asked: make(chan struct{}, 1), absent: map[string]*sightings[string]{}, ended: map[string][]string{}}
+	return &collector{Catalog: c, asked: make(chan struct{}, 1), absent: map[string]*sightings[string]{}, ended: map[string][]string{}, stored: map[string]Stored{}}
 }
 
 // soon makes a tenant due, and notes sandboxes that are known to have ended.
@@ -125,6 +126,9 @@ func (c *collector) round(ctx context.Context, all bool) error {
 		freed, err := c.store.Shelf(tenant).Collect(ctx, time.Now(), c.judge(ctx, tenant, ended))
 		if errs = append(errs, err); freed.Snapshots+freed.Packs > 0 {
 			c.log.Info("collected snapshots", "tenant", tenant, "snapshots", freed.Snapshots, "bytes", freed.Bytes)
+		}
+		if all {
+			errs = append(errs, c.weigh(ctx, tenant))
 		}
 	}
 	return errors.Join(errs...)

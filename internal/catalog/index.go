@@ -69,10 +69,12 @@ type recordIndex struct {
 	lock   sync.RWMutex
 	paused map[term][]*Record                // oldest first
 	others map[string]map[string]row[Record] // by tenant and id
+	// waiting has, by tenant and id, the records of any state that have events to publish.
+	waiting map[string]map[string]row[Record]
 }
 
 func newRecordIndex() *recordIndex {
-	return &recordIndex{paused: map[term][]*Record{}, others: map[string]map[string]row[Record]{}}
+	return &recordIndex{paused: map[term][]*Record{}, others: map[string]map[string]row[Record]{}, waiting: map[string]map[string]row[Record]{}}
 }
 
 // update replaces one form of a record with another. Either may be the zero row.
@@ -85,14 +87,25 @@ func (x *recordIndex) update(old, now row[Record]) {
 	if now.value != nil && living(now) {
 		x.add(now)
 	}
+	if delete(x.waiting[old.tenant], old.name); hasOutbox(now) {
+		file(x.waiting, now)
+	}
+}
+
+func hasOutbox(r row[Record]) bool {
+	return r.value != nil && len(r.value.Account.Outbox) > 0 && r.value.Tenant == r.tenant && r.value.ID == r.name
+}
+
+func file(byTenant map[string]map[string]row[Record], r row[Record]) {
+	if byTenant[r.tenant] == nil {
+		byTenant[r.tenant] = map[string]row[Record]{}
+	}
+	byTenant[r.tenant][r.name] = r
 }
 
 func (x *recordIndex) add(r row[Record]) {
 	if r.value.State != Paused {
-		if x.others[r.tenant] == nil {
-			x.others[r.tenant] = map[string]row[Record]{}
-		}
-		x.others[r.tenant][r.name] = r
+		file(x.others, r)
 		return
 	}
 	for _, t := range r.value.terms() {
@@ -123,6 +136,26 @@ func (x *recordIndex) awake(tenant string) []row[Record] {
 	x.lock.RLock()
 	defer x.lock.RUnlock()
 	return slices.Collect(maps.Values(x.others[tenant]))
+}
+
+// unpublished returns a tenant's records that have events in their outboxes.
+func (x *recordIndex) unpublished(tenant string) []row[Record] {
+	x.lock.RLock()
+	defer x.lock.RUnlock()
+	return slices.Collect(maps.Values(x.waiting[tenant]))
+}
+
+// tenantsAtWork returns the tenants that have, or have had, a record that is awake or unpublished.
+func (x *recordIndex) tenantsAtWork() map[string]bool {
+	x.lock.RLock()
+	defer x.lock.RUnlock()
+	tenants := map[string]bool{}
+	for _, byTenant := range []map[string]map[string]row[Record]{x.others, x.waiting} {
+		for tenant := range byTenant {
+			tenants[tenant] = true
+		}
+	}
+	return tenants
 }
 
 // selected returns, as of one instant, all of a tenant's awake records and the paused ones that s selects.

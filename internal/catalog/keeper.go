@@ -64,6 +64,7 @@ type keeper struct {
 	proven    map[jobID]bool // slots that were seen to work
 	backoffs  map[kind]backoff
 	swept     time.Time
+	unremoved []row[Record] // ended in this round, with events that are yet to be published
 	relisted  time.Time
 	madeWay   time.Time // when a rolling pool last gave up a slot for want of room
 }
@@ -128,7 +129,7 @@ func (k *keeper) round(ctx context.Context) error {
 	}
 	return errors.Join(append(errs,
 		k.purgeDead(ctx, s), k.destroyUnrecorded(ctx, s), k.stopStaleCopies(ctx, s),
-		k.settleStarts(ctx, records), k.removeRecords(ctx, s, records), k.takeChores(ctx),
+		k.settleStarts(ctx, records), k.removeRecords(ctx, s, records), k.publish(ctx), k.takeChores(ctx),
 		k.removeRequests(ctx, requests), k.sweepHeaderSets(ctx, s),
 	)...)
 }

@@ -99,7 +99,9 @@ func TestKeeperRemovesWhatAnEndedSandboxLeaves(t *testing.T) {
 	wantLeft := func(variables int, stored ...string) {
 		t.Helper()
 		left, _, err := server.root.Variables().List(query(ctx, n.name))
-		left = slices.DeleteFunc(left, func(v *nomad.VariableMetadata) bool { return strings.HasPrefix(v.Path, journalPrefix) })
+		left = slices.DeleteFunc(left, func(v *nomad.VariableMetadata) bool {
+			return strings.HasPrefix(v.Path, journalPrefix) || strings.HasPrefix(v.Path, ledgerPrefix)
+		})
 		if check(t, err); len(left) != variables || !slices.Equal(sets.stored, stored) {
 			t.Fatalf("left are %s and the header sets %q, want %d and %q", encode(left), sets.stored, variables, stored)
 		}

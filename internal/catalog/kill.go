@@ -3,6 +3,7 @@ package catalog
 import (
 	"context"
 	"errors"
+	"time"
 
 	"github.com/yurt-sandbox/yurt/internal/fault"
 	"github.com/yurt-sandbox/yurt/internal/node"
@@ -40,7 +41,7 @@ func (c *Catalog) end(ctx context.Context, r Record, destroyed bool) (Record, er
 		if now.State == Running && now.Generation != r.Generation {
 			return errChanged
 		}
-		now.State = Ended
+		now.State, now.Ending = Ended, Ending{time.Now().UTC(), "it was destroyed"}
 		return nil
 	})
 	switch {

@@ -78,6 +78,7 @@ func (m *mirror) save(ctx context.Context, r row[Record]) (row[Record], error) {
 
 // saveQuietly is save for a change that nobody waits for.
 func (m *mirror) saveQuietly(ctx context.Context, r row[Record]) (row[Record], error) {
+	r.value = accounted(r.stored, r.value, time.Now())
 	r, err := m.table.save(ctx, r)
 	if err == nil {
 		m.of(r.tenant).note(recordChange{r.name, r.index})

@@ -138,7 +138,10 @@ func (s *starter) claim(ctx context.Context, r Record, target snapshot.Info, tim
 	if err != nil {
 		return Resumed{}, s.explain(ctx, err)
 	}
-	r, err = s.change(ctx, func(r *Record) { r.land(claimed.Sandbox) })
+	r, err = s.change(ctx, func(r *Record) {
+		r.land(claimed.Sandbox)
+		r.ColdReason = claimed.ColdReason
+	})
 	if fault.CodeOf(err) == fault.SandboxNotFound || (errors.Is(err, errStartLost) && !r.owns(claimed.Generation)) {
 		// By its job, since its id may by now be a later generation's.
 		if err := s.purge(ctx, jobID{claimed.Tenant, claimed.JobID}); err != nil {

@@ -63,6 +63,11 @@ type Record struct {
 	Egress   EgressRecord      `json:"egress,omitzero"`
 	// Request is the name of its idempotency key's Variable.
 	Request string `json:"request,omitempty"`
+
+	// ColdReason says why its last start found no warm slot.
+	ColdReason string  `json:"cold_reason,omitempty"`
+	Ending     Ending  `json:"ending,omitzero"`
+	Account    Account `json:"account,omitzero"`
 }
 
 // State is what a record knows of its sandbox's life.

@@ -50,7 +50,7 @@ func (r *Record) advance() {
 
 func (r *Record) land(s node.Sandbox) {
 	r.advance()
-	r.State, r.Pause = Running, snapshot.Paused{}
+	r.State, r.Pause, r.ColdReason = Running, snapshot.Paused{}, ""
 	r.Pool, r.JobID, r.AllocID, r.VMM, r.Lifecycle = s.Pool, s.JobID, s.AllocID, s.VMM, s.Lifecycle
 }
 

@@ -121,10 +121,14 @@ func (k *keeper) remove(ctx context.Context, r row[Record]) (err error) {
 	if living(r) {
 		// A fork looks for this before it relies on the header sets.
 		r.value = new(*r.value)
-		r.value.State = Ended
-		if r, err = k.records.save(ctx, r); err != nil {
+		r.value.State, r.value.Ending = Ended, k.endingOf(ctx, r.value)
+		if r, err = k.records.saveQuietly(ctx, r); err != nil {
 			return err
 		}
+	}
+	if hasOutbox(r) {
+		k.unremoved = append(k.unremoved, r)
+		return nil
 	}
 	unused, err := k.UnusedHeaderSets(ctx, r.tenant, r.value.Egress.HeaderSets)
 	for _, id := range unused {

@@ -23,6 +23,7 @@ const (
 	SnapshotDamaged  Code = "snapshot_damaged"
 	SandboxPaused    Code = "sandbox_paused"
 	SandboxLost      Code = "sandbox_lost"
+	EventsExpired    Code = "events_expired"
 	KeyRevoked       Code = "key_revoked"
 	Conflict         Code = "conflict"
 	TooLarge         Code = "too_large"
@@ -49,7 +50,7 @@ func (c Code) Status() int {
 		return http.StatusNotFound
 	case Conflict, SandboxPaused:
 		return http.StatusConflict
-	case SandboxLost:
+	case SandboxLost, EventsExpired:
 		return http.StatusGone
 	case LimitExceeded:
 		return http.StatusTooManyRequests

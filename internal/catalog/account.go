@@ -1,0 +1,101 @@
+package catalog
+
+import (
+	"cmp"
+	"slices"
+	"time"
+)
+
+const (
+	// maxOutbox bounds the events that wait in a record. maxRecordBytes leaves room in a Variable's 64 KiB.
+	maxOutbox      = 64
+	maxRecordBytes = 63 << 10
+)
+
+// Account is a record's part in events and usage. An event is written by the same check-and-set as the change
+// that it reports, so neither happens without the other, and a create needs no further write.
+type Account struct {
+	tally
+	// Since is when its VM started. It is zero while it has none.
+	Since time.Time `json:"since,omitzero"`
+	// Outbox has the events that may not be in the tenant's ledger yet, and Published is the last that is known to be.
+	Outbox    []Event `json:"outbox,omitempty"`
+	Published tally   `json:"published,omitzero"`
+}
+
+// Ending says how a sandbox ended.
+type Ending struct {
+	At     time.Time `json:"at"`
+	Reason string    `json:"reason,omitempty"`
+}
+
+// accounted returns r with the events that lead to it from old, which is nil for a new record.
+func accounted(old, r *Record, now time.Time) *Record {
+	events := eventsBetween(old, r, now.UTC())
+	if len(events) == 0 {
+		return r
+	}
+	next := *r
+	a := &next.Account
+	if old != nil {
+		*a = old.Account
+		a.Since, a.Outbox = old.runningSince(), slices.Clone(a.Outbox)
+	}
+	for _, e := range events {
+		if !a.Since.IsZero() {
+			a.Ran += max(0, e.Time.Sub(a.Since))
+		}
+		if a.Since = (time.Time{}); e.Type.Starts() || e.Type == EventFound {
+			a.Since = e.Time
+		}
+		a.Events++
+		e.tally, e.Pool, e.NodeID = a.tally, clip(r.Pool), r.NodeID
+		e.Reason, e.ColdReason = clip(e.Reason), clip(e.ColdReason)
+		a.Outbox = append(a.Outbox, e)
+	}
+	// Each event has the whole running time so far, so dropping one loses no usage.
+	for len(a.Outbox) > maxOutbox || (len(a.Outbox) > 1 && len(encode(next)) > maxRecordBytes) {
+		a.Outbox = a.Outbox[1:]
+	}
+	return &next
+}
+
+// runningSince is Account.Since, also for a record that a release without accounts wrote.
+func (r *Record) runningSince() time.Time {
+	if r.Account.Events == 0 && r.State == Running && r.Generation == 0 {
+		return r.StartedAt
+	}
+	return r.Account.Since
+}
+
+// eventsBetween is the one place that says what a change to a record means.
+func eventsBetween(old, r *Record, now time.Time) (events []Event) {
+	if old == nil {
+		events = append(events, Event{Type: EventCreated, Time: cmp.Or(r.StartedAt.UTC(), now), Snapshot: r.Origin, ColdReason: r.ColdReason})
+		old = &Record{Generation: r.Generation}
+	}
+	paused := Event{Type: EventPaused, Time: cmp.Or(r.Pause.Time.UTC(), now), Snapshot: r.Pause.Snapshot, Reason: r.Pause.Reason}
+	switch {
+	case old.State == Ended:
+	case r.State == Ended:
+		events = append(events, Event{Type: EventEnded, Time: cmp.Or(r.Ending.At.UTC(), now), Reason: r.Ending.Reason})
+	case r.Generation != old.Generation && r.State == Paused:
+		// It started and paused again while no replica was looking.
+		started := startOf(old, r, paused.Time)
+		started.ColdReason = ""
+		events = append(events, started, paused)
+	case r.Generation != old.Generation:
+		events = append(events, startOf(old, r, now))
+	case old.State == Running && r.State == Paused:
+		events = append(events, paused)
+	}
+	return events
+}
+
+func startOf(old, r *Record, at time.Time) Event {
+	e := Event{Type: EventResumed, Time: at, Snapshot: old.Pause.Snapshot, ColdReason: r.ColdReason}
+	if !old.Start.To.IsZero() {
+		e.Type, e.Snapshot = EventRewound, ""
+	}
+	return e
+}
