@@ -30,6 +30,7 @@ const (
 // namespace acts.
 func (c *Catalog) Keep(ctx context.Context, namespace string, sets HeaderSets) {
 	c.withLock(ctx, namespace, func(ctx context.Context) {
+		defer measureKeeper()()
 		k := newKeeper(c, sets)
 		var collecting sync.WaitGroup
 		defer collecting.Wait()
@@ -39,10 +40,12 @@ func (c *Catalog) Keep(ctx context.Context, namespace string, sets HeaderSets) {
 		}
 		for ctx.Err() == nil {
 			began := time.Now()
-			if err := k.round(ctx); err != nil && ctx.Err() == nil {
+			err := k.round(ctx)
+			if err != nil && ctx.Err() == nil {
 				c.log.Warn("keeping the pools", "error", err)
 			}
 			took := time.Since(began)
+			measureRound(took, err)
 			select {
 			case <-ctx.Done():
 			case <-c.changed:
@@ -116,6 +119,7 @@ func (k *keeper) round(ctx context.Context) error {
 	s = k.pinAll(ctx, s)
 	k.stages.begin()
 	k.noteFailures(ctx, s)
+	k.measure(s)
 	surplus, refills := k.plan(s)
 	var errs []error
 	for _, sl := range surplus {

@@ -9,6 +9,7 @@ import (
 	"github.com/yurt-sandbox/yurt/internal/fault"
 	"github.com/yurt-sandbox/yurt/internal/node"
 	"github.com/yurt-sandbox/yurt/internal/snapshot"
+	"github.com/yurt-sandbox/yurt/internal/telemetry"
 )
 
 // steady describes a pool's sandbox once it is neither pausing nor starting. live is nil if it is paused.
@@ -65,6 +66,8 @@ func (c *Catalog) pause(ctx context.Context, r Record, kind snapshot.Kind) (_ Re
 // awaitMark gives the node a moment to store its mark, which it does after it has answered. The
 // next generation would otherwise end this one first, and other replicas find no trace of either.
 func (c *Catalog) awaitMark(ctx context.Context, r Record) {
+	ctx, end := telemetry.Phase(ctx, "await_mark")
+	defer end(nil)
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
 	for pause := time.Millisecond; sleep(ctx, pause) == nil; pause = min(2*pause, glance) {

@@ -10,6 +10,7 @@ import (
 	"github.com/yurt-sandbox/yurt/internal/fault"
 	"github.com/yurt-sandbox/yurt/internal/node"
 	"github.com/yurt-sandbox/yurt/internal/snapshot"
+	"github.com/yurt-sandbox/yurt/internal/telemetry"
 )
 
 const recordsPrefix = "yurt/sandboxes/"
@@ -129,11 +130,13 @@ func NotFound(id string) error {
 func ValidID(id string) bool { return snapshot.ValidSandbox(id) }
 
 // Insert stores the record of a sandbox that was just claimed. It finishes even if ctx ends.
-func (c *Catalog) Insert(ctx context.Context, r Record) error {
+func (c *Catalog) Insert(ctx context.Context, r Record) (err error) {
+	ctx, end := telemetry.Phase(ctx, "record")
+	defer end(&err)
 	ctx, cancel := detach(ctx)
 	defer cancel()
 	c.vouched.add(r)
-	_, err := c.records.save(ctx, row[Record]{tenant: r.Tenant, name: r.ID, value: &r})
+	_, err = c.records.save(ctx, row[Record]{tenant: r.Tenant, name: r.ID, value: &r})
 	return err
 }
 
@@ -148,6 +151,8 @@ func (c *Catalog) Update(ctx context.Context, tenant, id string, change func(*Re
 
 // amend is Update with a change that may refuse. It returns the record as it stands, refused or not.
 func (c *Catalog) amend(ctx context.Context, tenant, id string, change func(*Record) error) (Record, error) {
+	ctx, end := telemetry.Phase(ctx, "record")
+	defer end(nil) // a refused change is no failure
 	for {
 		r, err := c.storedRow(ctx, tenant, id)
 		if err != nil {
