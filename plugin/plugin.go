@@ -66,7 +66,7 @@ type Fingerprint struct {
 
 // Task is one start of one task of an allocation.
 type Task struct {
-	ID, Name, AllocID, JobID, Namespace string
+	ID, Name, AllocID, JobID, Namespace, NodeID string
 
 	// Config and Env are empty in a recovered task.
 	Config Config

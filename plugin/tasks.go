@@ -94,7 +94,7 @@ func (s *server) TaskStats(query *wire.StatsQuery, stream grpc.ServerStreamingSe
 func taskOf(t *wire.Task) Task {
 	granted, resolver := t.GetResources().GetGranted(), t.GetResolver()
 	task := Task{
-		ID: t.GetId(), Name: t.GetName(), AllocID: t.GetAllocId(), JobID: t.GetJobId(), Namespace: t.GetNamespace(),
+		ID: t.GetId(), Name: t.GetName(), AllocID: t.GetAllocId(), JobID: t.GetJobId(), Namespace: t.GetNamespace(), NodeID: t.GetNodeId(),
 		Config: t.GetMsgpack(), Env: t.GetEnv(), User: t.GetUser(),
 		CPUMHz:      int(granted.GetCpu().GetMhz()),
 		MemoryMB:    int(granted.GetMemory().GetMb()),

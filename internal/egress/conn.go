@@ -91,12 +91,16 @@ type metered struct {
 	*net.TCPConn
 	ctx       context.Context
 	bandwidth *rate.Limiter
+	fenced    func() bool
 }
 
 func (m *metered) Read(p []byte) (int, error) {
 	n, err := m.TCPConn.Read(p[:min(len(p), largeBuffer)])
 	if n > 0 {
 		err = m.bandwidth.WaitN(m.ctx, n)
+	}
+	if m.fenced() {
+		return 0, fencedOff
 	}
 	return n, err
 }

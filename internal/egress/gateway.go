@@ -43,6 +43,8 @@ type Config struct {
 	Pool, Policy policy.Policy
 	// Broker may be nil, and then no TLS can be ended. It stays the caller's to close.
 	Broker credential.Broker
+	// Fenced may be nil. While it says true, nothing that the guest sends is passed on.
+	Fenced func() bool
 	Logger *slog.Logger
 }
 
@@ -57,6 +59,8 @@ type Gateway struct {
 	names   *nameTable
 	tcp     *net.TCPListener
 	udp     net.PacketConn
+
+	isFenced func() bool
 
 	connections, upstreams, requests *semaphore.Weighted
 	queries, bandwidth               *rate.Limiter
@@ -76,7 +80,7 @@ type Gateway struct {
 func (n *Node) Open(config Config) (*Gateway, error) {
 	limits := n.limits
 	g := &Gateway{
-		node: n, sandbox: config.SandboxID, pool: config.Pool, broker: config.Broker,
+		node: n, sandbox: config.SandboxID, pool: config.Pool, broker: config.Broker, isFenced: config.Fenced,
 		log:         cmp.Or(config.Logger, slog.Default()).With("sandbox", config.SandboxID, "tenant", config.Tenant),
 		connections: semaphore.NewWeighted(int64(limits.Connections)),
 		requests:    semaphore.NewWeighted(int64(limits.Connections)),
@@ -206,6 +210,9 @@ func (g *Gateway) SetPolicy(p policy.Policy) error {
 func (g *Gateway) hold(p *permit) (release func(), why *refusal) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
+	if g.fenced() {
+		return nil, fencedOff
+	}
 	if why := p.check(g.matcher.Load()); why != nil {
 		return nil, why
 	}

@@ -42,7 +42,7 @@ func (g *Gateway) newSession(ctx context.Context, conn *net.TCPConn) (*session, 
 	}
 	var end context.CancelFunc
 	s.ctx, end = context.WithCancel(ctx)
-	s.guest = &stream{Conn: &metered{TCPConn: conn, ctx: s.ctx, bandwidth: g.bandwidth}, onClose: end}
+	s.guest = &stream{Conn: &metered{TCPConn: conn, ctx: s.ctx, bandwidth: g.bandwidth, fenced: g.fenced}, onClose: end}
 	return s, nil
 }
 
@@ -88,6 +88,9 @@ func (s *session) run() {
 
 // connect dials the first address of the target that may be reached and answers. The session keeps to that address.
 func (s *session) connect() *refusal {
+	if s.g.fenced() {
+		return fencedOff
+	}
 	addrs, why := s.g.route(s.ctx, &s.target)
 	if why != nil {
 		return why

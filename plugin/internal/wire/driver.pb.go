@@ -228,6 +228,7 @@ type Task struct {
 	Resolver      *Task_Resolver         `protobuf:"bytes,17,opt,name=resolver,proto3" json:"resolver,omitempty"`
 	JobId         string                 `protobuf:"bytes,18,opt,name=job_id,json=jobId,proto3" json:"job_id,omitempty"`
 	Namespace     string                 `protobuf:"bytes,19,opt,name=namespace,proto3" json:"namespace,omitempty"`
+	NodeId        string                 `protobuf:"bytes,21,opt,name=node_id,json=nodeId,proto3" json:"node_id,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -356,6 +357,13 @@ func (x *Task) GetJobId() string {
 func (x *Task) GetNamespace() string {
 	if x != nil {
 		return x.Namespace
+	}
+	return ""
+}
+
+func (x *Task) GetNodeId() string {
+	if x != nil {
+		return x.NodeId
 	}
 	return ""
 }
@@ -2205,7 +2213,7 @@ const file_driver_proto_rawDesc = "" +
 	"\vannotations\x18\x06 \x03(\v2=.hashicorp.nomad.plugins.drivers.proto.Event.AnnotationsEntryR\vannotations\x1a>\n" +
 	"\x10AnnotationsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xcc\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xe5\n" +
 	"\n" +
 	"\x04Task\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x12\n" +
@@ -2224,7 +2232,8 @@ const file_driver_proto_rawDesc = "" +
 	"\balloc_id\x18\x0f \x01(\tR\aallocId\x12P\n" +
 	"\bresolver\x18\x11 \x01(\v24.hashicorp.nomad.plugins.drivers.proto.Task.ResolverR\bresolver\x12\x15\n" +
 	"\x06job_id\x18\x12 \x01(\tR\x05jobId\x12\x1c\n" +
-	"\tnamespace\x18\x13 \x01(\tR\tnamespace\x1a6\n" +
+	"\tnamespace\x18\x13 \x01(\tR\tnamespace\x12\x17\n" +
+	"\anode_id\x18\x15 \x01(\tR\x06nodeId\x1a6\n" +
 	"\bEnvEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\x1a\xeb\x01\n" +
