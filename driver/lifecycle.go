@@ -10,7 +10,8 @@ import (
 )
 
 type snapshotsConfig struct {
-	Every string `codec:"every" required:"true"`
+	Every        string `codec:"every" required:"true"`
+	RecoverAfter string `codec:"recover_after"`
 }
 
 type pauseConfig struct {

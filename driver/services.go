@@ -86,6 +86,7 @@ func (n *nodeServices) openHost() (*sandbox.Host, error) {
 		}
 		config.Key = func(tenant, jwtFile string) sandbox.TenantKey { return config.Vault.Keys(tenant, jwtFile) }
 	}
+	config.Witness = witnessFor
 	config.CacheBytes = int64(n.config.Snapshots.CacheMB) << 20
 	if config.Store, err = snapshot.Open(context.Background(), n.config.Snapshots.Store); err != nil {
 		return nil, fmt.Errorf("the plugin's snapshots block: %w", err)

@@ -86,13 +86,14 @@ func translate(task plugin.Task, node plugin.Node) (sandbox.Spec, sandbox.Worklo
 	}
 	var lifecycleErr error
 	spec.Lifecycle, lifecycleErr = config.lifecycle(spec.Pool != "")
+	recoveryErr := config.recovery(task, &spec)
 	work := sandbox.Workload{Env: guestEnv(task)}
 	if config.hasCommand() {
 		work.Command = &guest.Task{Command: config.Command, Args: config.Args, User: task.User, Dir: config.WorkDir}
 	}
 	return spec, work, errors.Join(
 		config.checkImage(), checkSize(spec), config.checkCommand(spec), checkHonoured(task), portsErr, spec.Egress.Validate(),
-		lifecycleErr,
+		lifecycleErr, recoveryErr,
 	)
 }
 

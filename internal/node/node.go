@@ -30,6 +30,8 @@ type Node interface {
 	Claim(context.Context, Claim) (Claimed, error)
 	// Retire ends an allocation's slot. It gives fault.Conflict if the slot was claimed first.
 	Retire(ctx context.Context, allocID string) error
+	// Bar makes the node refuse any claim that would start those generations. One that has begun is in the next List.
+	Bar(context.Context, Bar) error
 	// List returns the slots and sandboxes that are not ending.
 	List(context.Context) ([]Sandbox, error)
 	Get(ctx context.Context, id string) (Sandbox, error)
@@ -112,6 +114,8 @@ type Sandbox struct {
 	// Generation is 0 until the sandbox is first resumed.
 	Generation int       `json:"generation,omitempty"`
 	Lifecycle  Lifecycle `json:"lifecycle,omitzero"`
+	// RecoverAfter is its pool's. With rolling snapshots, it is frozen once its node has been out of touch for that long.
+	RecoverAfter time.Duration `json:"recover_after,omitempty"`
 	// Head is the snapshot that the sandbox last took or started from.
 	Head string `json:"head,omitempty"`
 	// Still marks a sandbox that was claimed with Origin.Still. It is nobody's to list.

@@ -60,6 +60,7 @@ func (s *Server) routes(n Node) http.Handler {
 	for name, handler := range map[string]http.HandlerFunc{
 		"claim":       serve(s, n.Claim),
 		"retire":      serve(s, noReply(n.Retire)),
+		"bar":         serve(s, noReply(n.Bar)),
 		"list":        serve(s, func(ctx context.Context, _ nothing) ([]Sandbox, error) { return n.List(ctx) }),
 		"get":         serve(s, n.Get),
 		"set-timeout": serve(s, n.SetTimeout),

@@ -4,6 +4,7 @@ import (
 	"time"
 
 	"github.com/yurt-sandbox/yurt/internal/egress/audit"
+	"github.com/yurt-sandbox/yurt/internal/egress/policy"
 	"github.com/yurt-sandbox/yurt/internal/fault"
 	"github.com/yurt-sandbox/yurt/internal/snapshot"
 )
@@ -74,6 +75,8 @@ type Origin struct {
 	// Left is the snapshot at which the sandbox was paused, if that is not Snapshot.
 	// The policy and the lifecycle are then Left's, so that a rewind undoes no restriction.
 	Left string `json:"left,omitempty"`
+	// Egress takes the place of the snapshot's policy, which may be out of date if the sandbox ran on after it.
+	Egress *policy.Policy `json:"egress,omitempty"`
 	// Afresh takes the policy and the lifecycle from the pool and the claim, as a create does. Otherwise the
 	// policy is the snapshot's, within the pool's, Claim.Egress is not read, and Claim.Lifecycle changes the snapshot's.
 	Afresh bool `json:"afresh,omitempty"`

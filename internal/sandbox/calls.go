@@ -41,6 +41,7 @@ func (h *Host) running(ctx context.Context, id string) (*Sandbox, error) {
 			return nil, err
 		}
 	}
+	s.awaitLease(ctx)
 	return s, s.mustBeRunning()
 }
 

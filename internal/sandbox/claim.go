@@ -96,6 +96,9 @@ func (s *Sandbox) claim(ctx context.Context, claim node.Claim) (node.Claimed, er
 	if claim.From != nil {
 		return s.host.claimFor(ctx, s, claim)
 	}
+	if err := s.vetFor(ctx, s.spec.Lifecycle.With(claim.Lifecycle)); err != nil {
+		return node.Claimed{}, err
+	}
 	narrowed, err := s.narrow(ctx, claim.Egress)
 	if err == nil {
 		err = narrowed.OnlySecrets(claim.Secrets)
@@ -138,6 +141,7 @@ func (s *Sandbox) wake(ctx context.Context, claim node.Claim, narrowed policy.Po
 	if err := s.update(func(r *record) { r.State, r.Egress, r.Lifecycle = node.Claiming, narrowed, lifecycle }); err != nil {
 		return err
 	}
+	s.takeLease(time.Now())
 	if err := s.gateway.SetPolicy(narrowed); err != nil {
 		return err
 	}

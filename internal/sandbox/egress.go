@@ -51,7 +51,7 @@ func (s *Sandbox) admit(ctx context.Context, p policy.Policy) error {
 func (s *Sandbox) openGateway(context.Context) error {
 	config := egress.Config{
 		SandboxID: s.id, Tenant: s.spec.Tenant, StateDir: s.dir, AuditPath: s.host.auditPath(s.spec.Tenant, s.id),
-		Namespace: s.network, Pool: s.spec.Egress, Policy: s.current().Egress, Logger: s.log,
+		Namespace: s.network, Pool: s.spec.Egress, Policy: s.current().Egress, Fenced: s.lease.lapsed, Logger: s.log,
 	}
 	if s.broker != nil {
 		config.Broker = s.broker

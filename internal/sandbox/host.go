@@ -46,6 +46,8 @@ type HostConfig struct {
 	// Key gives an allocation's access to its tenant's key. It is nil on a node that takes no snapshots.
 	Key   func(tenant, jwtFile string) TenantKey
 	Store *snapshot.Store
+	// Witness gives the means to renew the lease of a sandbox whose Spec has RecoverAfter.
+	Witness func(Spec) Witness
 	// CacheBytes limits the node's copies of snapshots.
 	CacheBytes int64
 	Log        *slog.Logger
@@ -62,6 +64,7 @@ type Host struct {
 	vault     *vault.Node
 	brokers   *credential.Brokers
 	key       func(tenant, jwtFile string) TenantKey
+	witness   func(Spec) Witness
 	store     *snapshot.Store
 	cache     *snapshot.Cache
 	log       *slog.Logger
@@ -75,6 +78,7 @@ type Host struct {
 	// slots are the unclaimed ones, oldest first.
 	slots        []*Sandbox
 	slotsChanged chan struct{}
+	bars         bars
 }
 
 var _ node.Node = (*Host)(nil)
@@ -84,7 +88,7 @@ var _ node.Node = (*Host)(nil)
 func OpenHost(ctx context.Context, config HostConfig) (*Host, error) {
 	h := &Host{
 		dataDir: config.DataDir, vmm: config.VMM, releases: config.VMM, vmmName: config.VMMName, templates: config.Templates,
-		gateways: config.Gateways, vault: config.Vault, log: config.Log,
+		gateways: config.Gateways, vault: config.Vault, witness: config.Witness, log: config.Log,
 		disks: &disks{dir: filepath.Join(config.DataDir, "disks")},
 		key:   config.Key, store: config.Store, cache: snapshot.OpenCache(filepath.Join(config.DataDir, "cache"), config.CacheBytes),
 		sandboxes: map[string]*Sandbox{}, latest: map[string]*Sandbox{}, slotsChanged: make(chan struct{}),
@@ -97,6 +101,10 @@ func OpenHost(ctx context.Context, config HostConfig) (*Host, error) {
 	}
 	if err := volume.Ensure(sandboxesDir(h.dataDir)); err != nil {
 		h.log.Warn("snapshots will copy each disk while its VM is frozen", "error", err)
+	}
+	var err error
+	if h.bars, err = loadBars(h.dataDir); err != nil {
+		return nil, err
 	}
 	if err := h.recoverAll(); err != nil {
 		return nil, err
@@ -129,7 +137,7 @@ func (h *Host) Start(spec Spec, work Workload, announce Announcer) (*Sandbox, er
 		Version: recordVersion, ID: id, VM: id, MadeAt: time.Now(), Spec: spec, VMM: h.vmmName, UID: h.freeUID(),
 		State: node.Preparing, Egress: spec.Egress, Lifecycle: spec.Lifecycle,
 	})
-	if s.timeline == nil && (spec.Lifecycle != node.Lifecycle{} || spec.FromSnapshot != "") {
+	if s.timeline == nil && (spec.Lifecycle != node.Lifecycle{} || spec.FromSnapshot != "" || spec.RecoverAfter > 0) {
 		return nil, errNoIdentity
 	}
 	s.announce = announce
@@ -200,6 +208,12 @@ func (h *Host) newSandbox(r record) *Sandbox {
 	}
 	if r.Spec.IdentityFile != "" && h.brokers != nil {
 		s.broker = h.brokers.Open(credential.Config{Tenant: r.Spec.Tenant, JWTFile: r.Spec.IdentityFile, StateDir: s.dir, Logger: s.log})
+	}
+	if r.Spec.RecoverAfter > 0 && h.witness != nil {
+		s.witness = h.witness(r.Spec)
+	}
+	if r.needsLease() && !unclaimed(r.State) {
+		s.lease.restore(time.Time{}) // lapsed, until a claim grants it or the record confirms it
 	}
 	if r.Spec.Pool == "" || r.State == node.Running {
 		close(s.claimed)

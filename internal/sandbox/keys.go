@@ -34,6 +34,7 @@ type tenant struct {
 	name        string
 	keyring     *snapshot.Keyring
 	storingBase *semaphore.Weighted
+	fence       fenceReading
 
 	mu sync.Mutex
 	// spare has the keys as of the last good check. It seals what was running when they are revoked, and is then dropped.
@@ -44,7 +45,10 @@ func (h *Host) tenant(name string) *tenant {
 	if known, ok := h.tenants.Load(name); ok {
 		return known.(*tenant)
 	}
-	made, _ := h.tenants.LoadOrStore(name, &tenant{name: name, keyring: h.store.Shelf(name).NewKeyring(), storingBase: semaphore.NewWeighted(1)})
+	made, _ := h.tenants.LoadOrStore(name, &tenant{
+		name: name, keyring: h.store.Shelf(name).NewKeyring(), storingBase: semaphore.NewWeighted(1),
+		fence: fenceReading{turn: semaphore.NewWeighted(1)},
+	})
 	return made.(*tenant)
 }
 

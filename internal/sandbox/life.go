@@ -68,6 +68,7 @@ func (s *Sandbox) live(steps []step) {
 func (s *Sandbox) tend() {
 	if unclaimed(s.current().State) && s.timeline != nil {
 		_ = s.checkKey(s.life) // so that the claim's check has logged in already
+		_ = s.vet(s.life)      // and the claim need not ask Nomad
 	}
 	select {
 	case <-s.claimed:
@@ -77,6 +78,9 @@ func (s *Sandbox) tend() {
 	var chores sync.WaitGroup
 	defer chores.Wait()
 	lifecycle := s.current().Lifecycle
+	if s.current().needsLease() {
+		chores.Go(s.keepLease)
+	}
 	if lifecycle.SnapshotEvery > 0 {
 		chores.Go(func() { s.rollSnapshots(lifecycle.SnapshotEvery) })
 	}

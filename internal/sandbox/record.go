@@ -50,6 +50,8 @@ type record struct {
 	// Head is the snapshot last taken or started from, and Baseline the VM's name for that content.
 	Head     string `json:"head,omitempty"`
 	Baseline string `json:"baseline,omitempty"`
+	// Unconfirmed marks a resumed VM that has not yet seen the API's record name it.
+	Unconfirmed bool `json:"unconfirmed,omitempty"`
 	// Outbound is what the sandbox sent before this VM.
 	Outbound node.Outbound `json:"outbound,omitzero"`
 	// Paused is set once a pause cannot be undone.
@@ -102,7 +104,7 @@ func (r *record) view() node.Sandbox {
 		ID: r.ID, Tenant: spec.Tenant, State: r.State,
 		Pool: spec.Pool, Revision: spec.Revision, JobID: spec.JobID, AllocID: spec.AllocID, Task: spec.Task,
 		Template: spec.Template, VMM: r.VMM, VCPUs: spec.VCPUs, MemoryMB: spec.MemoryMB, DiskMB: spec.DiskMB,
-		StartedAt: r.StartedAt, Deadline: r.Deadline, Egress: r.Egress,
+		StartedAt: r.StartedAt, Deadline: r.Deadline, Egress: r.Egress, RecoverAfter: spec.RecoverAfter,
 		Generation: r.Generation, Lifecycle: r.Lifecycle, Head: r.Head, Still: r.Still, Build: r.Build,
 	}
 }

@@ -34,8 +34,14 @@ func (h *Host) claimFor(ctx context.Context, slot *Sandbox, claim node.Claim) (n
 	}
 	var s *Sandbox
 	if err == nil {
+		err = slot.vetFor(ctx, r.Lifecycle)
+	}
+	if err == nil {
+		// If this node is cut off before it can answer, the API resumes the sandbox elsewhere.
+		r.Unconfirmed = origin.Sandbox != "" && slot.witness != nil && slot.vet(ctx) == nil
 		s, err = h.succeed(slot, r, func(s *Sandbox) []step {
 			s.asker.Store(&ctx)
+			s.takeLease(r.MadeAt)
 			l := &launch{Sandbox: s, from: from, fork: from.Sandbox != r.ID, work: Workload{Env: claim.Env}}
 			return l.reviveSteps(slot, claim.Timeout)
 		})
@@ -78,6 +84,9 @@ func (s *Sandbox) inherit(ctx context.Context, lineage *snapshot.Lineage, claim 
 		}
 		undone = outboundSince(latest.Outbound, from.Time, before)
 	}
+	if origin.Egress != nil {
+		latest.Egress = *origin.Egress
+	}
 	if origin.Sandbox != "" {
 		r.Outbound = latest.Outbound
 	}
@@ -111,6 +120,9 @@ func (r *record) startFrom(from *source) error {
 func (h *Host) succeed(slot *Sandbox, r record, steps func(*Sandbox) []step) (*Sandbox, error) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
+	if err := h.bars.check(r); err != nil {
+		return nil, err
+	}
 	earlier := h.latest[r.ID]
 	if earlier != nil && !earlier.Ended() && (earlier.spec.Tenant != r.Spec.Tenant || earlier.current().Generation >= r.Generation) {
 		return nil, fault.New(fault.Conflict, "sandbox %s is already running", r.ID)

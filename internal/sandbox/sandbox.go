@@ -32,6 +32,10 @@ type Sandbox struct {
 	broker *credential.Sandbox
 	// timeline is nil likewise, for the identity that snapshots need.
 	timeline *timeline
+	// witness is nil unless the pool recovers its sandboxes. vetted is set once it has answered.
+	witness Witness
+	vetted  atomic.Bool
+	lease   lease
 
 	// life is cancelled when the sandbox ends. ready is closed when its steps have run or failed,
 	// closed when what they made is undone, and done when all that it held is released.
@@ -151,6 +155,9 @@ func (s *Sandbox) User() string { return s.spec.User }
 func (s *Sandbox) mustBeRunning() error {
 	switch s.current().State {
 	case node.Running:
+		if s.lease.lapsed() {
+			return s.errFenced()
+		}
 		return nil
 	case ended, node.Pausing:
 		return s.errGone()
@@ -163,6 +170,8 @@ func (s *Sandbox) mustBeRunning() error {
 func (s *Sandbox) errGone() error {
 	if r := s.current(); r.State == node.Pausing || r.Paused != nil {
 		return fault.New(fault.SandboxPaused, "sandbox %s is paused; resume it first", s.id)
+	} else if r.State == node.Running && s.witness != nil {
+		return s.errFenced()
 	}
 	return errNotFound(s.id)
 }

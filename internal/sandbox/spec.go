@@ -10,6 +10,8 @@
 package sandbox
 
 import (
+	"time"
+
 	"github.com/yurt-sandbox/yurt/internal/egress/policy"
 	"github.com/yurt-sandbox/yurt/internal/guest"
 	"github.com/yurt-sandbox/yurt/internal/node"
@@ -57,6 +59,10 @@ type Spec struct {
 	// KeyIdentityFile holds the JWT with which the node uses the tenant's key, if the job has one.
 	KeyIdentityFile string         `json:"key_identity_file,omitempty"`
 	Lifecycle       node.Lifecycle `json:"lifecycle,omitzero"`
+	// RecoverAfter is the length of its lease. That is renewed with the Nomad token and socket in SecretsDir.
+	RecoverAfter time.Duration `json:"recover_after,omitempty"`
+	SecretsDir   string        `json:"secrets_dir,omitempty"`
+	NodeID       string        `json:"node_id,omitempty"`
 	// FromSnapshot is the id or name of the snapshot that a job's own sandbox starts from, in place of Template.
 	FromSnapshot string `json:"from_snapshot,omitempty"`
 

@@ -107,6 +107,13 @@ func (s *Sandbox) save(ctx context.Context, info snapshot.Info, keys *snapshot.K
 	if info.Kind != snapshot.Pause && info.Kind != snapshot.Undo && s.current().State != node.Running {
 		return snapshot.Info{}, s.errGone() // its thaw would let the guest run past the pause's snapshot
 	}
+	if s.lease.lapsed() {
+		return snapshot.Info{}, s.errFenced()
+	} else if info.Kind != snapshot.Pause && info.Kind != snapshot.Undo { // after those the VM does nothing more
+		ctx, cancel = s.lease.within(ctx)
+		defer cancel()
+	}
+	info.Generation = s.current().Generation
 	keys = cmp.Or(keys, t.tenant.keyring)
 	machine, err := s.describe(ctx)
 	if err != nil {
@@ -211,11 +218,11 @@ func (s *Sandbox) freeze(ctx context.Context) error {
 	return err
 }
 
-// thaw undoes freeze, whole or in part, unless the tenant's key is revoked. It is not for a caller to give up on.
+// thaw undoes freeze, whole or in part, unless the key is revoked or the lease has lapsed. It is not for a caller to give up on.
 func (s *Sandbox) thaw() {
 	s.freezing.Lock()
 	defer s.freezing.Unlock()
-	if s.revoked.Load() {
+	if s.revoked.Load() || s.lease.lapsed() {
 		return
 	}
 	s.frozen = false

@@ -55,6 +55,8 @@ type Info struct {
 	Parent  string    `json:"parent,omitempty"` // the snapshot that the sandbox last took or started from
 	Kind    Kind      `json:"kind"`
 	Time    time.Time `json:"time"`
+	// Generation is that of the VM that took it.
+	Generation int `json:"generation,omitempty"`
 	// Kept snapshots stay until they are deleted. The others are thinned, and go with their sandbox.
 	Kept bool `json:"kept,omitempty"`
 	// Owner is the API key that asked for a kept snapshot, if that key is held to its own sandboxes.

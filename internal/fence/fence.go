@@ -1,0 +1,154 @@
+// Package fence is how a node learns whether it may still run a sandbox that could be recovered elsewhere.
+// It reads two of the API's Variables, through Nomad's Task API and as the sandbox's own allocation.
+// docs/recovery.md has the protocol.
+package fence
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"net/url"
+	"os"
+	"path/filepath"
+	"strings"
+	"time"
+
+	"github.com/yurt-sandbox/yurt/internal/fault"
+)
+
+const (
+	// Prefix and a node's id name the Variable that exists while the keeper doubts any of the tenant's sandboxes there.
+	Prefix = "yurt/fences/"
+	// RecordsPrefix and a sandbox's id name its record.
+	RecordsPrefix = "yurt/sandboxes/"
+
+	// StartLease is how long a resumed sandbox runs before its record must name it.
+	StartLease = 20 * time.Second
+
+	// TokenFile is where Nomad writes `identity { file = true }`, in a task's secrets directory.
+	TokenFile  = "nomad_token"
+	socketFile = "api.sock"
+
+	formatVersion = "1"
+	maxReply      = 1 << 20
+)
+
+// Outlast is how long to wait, by another machine's clock, for a lease to have lapsed.
+// It allows for clocks that differ in speed, and for a Nomad leader that has not yet noticed its successor.
+func Outlast(lease time.Duration) time.Duration { return lease + lease/10 + 2*time.Second }
+
+// Verdict is what a record says of one VM.
+type Verdict int
+
+// The verdicts.
+const (
+	// Undecided means that the record is not yet written, or is in doubt.
+	Undecided Verdict = iota
+	// Confirmed means that the VM is the sandbox.
+	Confirmed
+	// Stale is final: the VM will never be the sandbox again.
+	Stale
+)
+
+// Witness reads one tenant's Variables for one node. Every read goes to Nomad's leader.
+type Witness struct {
+	secrets, tenant, nodeID string
+	transport               *http.Transport
+}
+
+// NewWitness takes the secrets directory of a task, which has the task's token and its socket to Nomad.
+func NewWitness(secrets, tenant, nodeID string) *Witness {
+	return &Witness{secrets: secrets, tenant: tenant, nodeID: nodeID, transport: &http.Transport{
+		DisableKeepAlives: true,
+		DialContext: func(ctx context.Context, _, _ string) (net.Conn, error) {
+			return new(net.Dialer).DialContext(ctx, "unix", filepath.Join(secrets, socketFile))
+		},
+	}}
+}
+
+// Raised reports whether the node's fence exists.
+func (w *Witness) Raised(ctx context.Context) (bool, error) {
+	items, err := w.read(ctx, Prefix+w.nodeID)
+	return items != nil, err
+}
+
+// record is the part of a catalog.Record that decides a verdict.
+type record struct {
+	State      string          `json:"state"`
+	Generation int             `json:"generation"`
+	Issued     int             `json:"issued"`
+	Doubt      json.RawMessage `json:"doubt"`
+	Start      struct {
+		NodeID string `json:"node_id"`
+	} `json:"start"`
+}
+
+// Verdict reads a sandbox's record, and judges the VM of one generation by it.
+func (w *Witness) Verdict(ctx context.Context, id string, generation int) (Verdict, error) {
+	items, err := w.read(ctx, RecordsPrefix+id)
+	if items == nil {
+		return Undecided, err
+	}
+	var r record
+	if items["version"] != formatVersion || json.Unmarshal([]byte(items["value"]), &r) != nil {
+		return Undecided, fault.New(fault.Unsupported, "this node cannot read the record of sandbox %s; upgrade its plugin", id)
+	}
+	switch running := r.State == "" && r.Generation == generation; {
+	case running && r.Doubt == nil:
+		return Confirmed, nil
+	case running, r.State != "ended" && r.Generation < generation && r.Issued == generation && r.Start.NodeID != "":
+		return Undecided, nil
+	}
+	return Stale, nil
+}
+
+// read returns a Variable's items, or nil if there is no such Variable.
+func (w *Witness) read(ctx context.Context, path string) (map[string]string, error) {
+	token, err := os.ReadFile(filepath.Join(w.secrets, TokenFile))
+	if err != nil {
+		return nil, errNoAnswer(err)
+	}
+	request, err := http.NewRequestWithContext(ctx, http.MethodGet, "http://nomad/v1/var/"+path+"?namespace="+url.QueryEscape(w.tenant), nil)
+	if err != nil {
+		return nil, err
+	}
+	request.Header.Set("X-Nomad-Token", strings.TrimSpace(string(token)))
+	reply, err := w.transport.RoundTrip(request)
+	if err != nil {
+		return nil, w.explain(err)
+	}
+	defer reply.Body.Close()
+	switch reply.StatusCode {
+	case http.StatusOK:
+	case http.StatusNotFound:
+		return nil, nil
+	case http.StatusUnauthorized, http.StatusForbidden:
+		return nil, fault.New(fault.Forbidden, "Nomad does not let the pool's tasks read %s, which snapshots.recover_after needs; "+
+			"run `yurt tenant create %s` to give them the policy", path, w.tenant)
+	default:
+		return nil, errNoAnswer(fmt.Errorf("read %s: %s", path, reply.Status))
+	}
+	variable := struct{ Items map[string]string }{map[string]string{}}
+	if err := json.NewDecoder(io.LimitReader(reply.Body, maxReply)).Decode(&variable); err != nil || variable.Items == nil {
+		return nil, errNoAnswer(fmt.Errorf("the reply for %s is no Variable", path))
+	}
+	return variable.Items, nil
+}
+
+// maxSocketPath is Linux's limit. Past it Nomad makes no socket, and tells only its log.
+const maxSocketPath = 107
+
+func (w *Witness) explain(err error) error {
+	if over := len(filepath.Join(w.secrets, socketFile)) - maxSocketPath; over > 0 {
+		return fault.New(fault.Unsupported, "the task has no socket to Nomad, which snapshots.recover_after needs, "+
+			"since its path is too long; shorten the Nomad client's alloc_dir by %d characters", over)
+	}
+	return errNoAnswer(err)
+}
+
+func errNoAnswer(cause error) error {
+	return fault.Wrap(cause, fault.Unavailable, "the node cannot read from Nomad")
+}
