@@ -63,8 +63,10 @@ type Claimed struct {
 
 // Claim turns a slot into a sandbox. With a warm slot at hand that is one call to its node.
 // Otherwise it waits for a slot, or says that there is no room for one.
-func (c *Catalog) Claim(ctx context.Context, o Order) (Claimed, error) {
-	o, err := permitted(ctx, o)
+func (c *Catalog) Claim(ctx context.Context, o Order) (claimed Claimed, err error) {
+	ctx, end := watchClaim(ctx, o.Tenant)
+	defer end(&claimed, &err)
+	o, err = permitted(ctx, o)
 	if err == nil {
 		o, err = c.locate(ctx, o)
 	}
