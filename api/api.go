@@ -20,6 +20,7 @@ import (
 	"github.com/yurt-sandbox/yurt/api/e2b"
 	"github.com/yurt-sandbox/yurt/api/service"
 	v1 "github.com/yurt-sandbox/yurt/api/v1"
+	"github.com/yurt-sandbox/yurt/internal/auditlog"
 	"github.com/yurt-sandbox/yurt/internal/catalog"
 	"github.com/yurt-sandbox/yurt/internal/node"
 	"github.com/yurt-sandbox/yurt/internal/snapshot"
@@ -51,6 +52,9 @@ type Config struct {
 	// OperatorTenant is the one whose keys may build and remove shared templates. With "" nobody may.
 	OperatorTenant string
 
+	// Audit says where the audit log goes. With no sink there is none.
+	Audit AuditConfig
+
 	// MetricsListen is the address of /metrics, which is not for tenants to see. It may be empty.
 	MetricsListen string
 	// OTLPEndpoint is the collector of traces. If it is empty, the OTEL_* variables may name one.
@@ -60,6 +64,9 @@ type Config struct {
 
 	Logger *slog.Logger // slog.Default() if nil
 }
+
+// AuditConfig names the sinks of the audit log.
+type AuditConfig = auditlog.Config
 
 // Serve runs a replica until ctx ends, and then stops it gracefully.
 func Serve(ctx context.Context, config Config) error {
@@ -82,6 +89,11 @@ func Serve(ctx context.Context, config Config) error {
 			return fmt.Errorf("open the snapshot store: %w", err)
 		}
 	}
+	audit, err := auditlog.Open(config.Audit, log)
+	if err != nil {
+		return err
+	}
+	defer audit.Close()
 	listeners, err := listen(config)
 	if err != nil {
 		return err
@@ -114,7 +126,7 @@ func Serve(ctx context.Context, config Config) error {
 	own.Handle("GET /healthz", probes.healthy)
 	own.Handle("GET /readyz", probes.ready)
 	own.Handle("/", v1.New(svc))
-	return serve(ctx, listeners, e2b.New(svc, e2b.Config{Domain: config.Domain, Logger: log}, own), log)
+	return serve(ctx, listeners, audit.Handler(e2b.New(svc, e2b.Config{Domain: config.Domain, Logger: log}, own)), log)
 }
 
 // newNomadClient keeps its connections, and opens fewer than the 100 that an agent allows one address.

@@ -817,13 +817,20 @@ components:
       properties:
         code: { type: string, description: "Stable, for programs to match. docs/api.md lists the codes." }
         message: { type: string, description: For people. }
+        limit: { type: string, description: "With `limit_exceeded`: sandboxes, memory_mib, stored_bytes or requests_per_second." }
 
     Caller:
       type: object
-      required: [tenant, key_id]
+      required: [tenant, key_id, role]
       properties:
         tenant: { type: string }
         key_id: { type: string }
+        key_name: { type: string }
+        role: { type: string, description: "viewer, user or admin." }
+        expires_at: { type: string, format: date-time }
+        pools: { type: array, items: { type: string }, description: "The only pools that the key may use. Absent if it may use all." }
+        secrets: { type: array, items: { type: string }, x-omitempty: false, x-omitzero: true, description: "The only secrets that it may use. Absent if it may use all." }
+        own: { type: boolean, description: It sees only the sandboxes that it made. }
 
     CreateRequest:
       description: A size that is zero or left out is the pool's. A size that no pool has makes the start cold.

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/yurt-sandbox/yurt/api/service"
+	"github.com/yurt-sandbox/yurt/internal/auditlog"
 	"github.com/yurt-sandbox/yurt/internal/fault"
 	"github.com/yurt-sandbox/yurt/internal/recipe"
 	"github.com/yurt-sandbox/yurt/internal/snapshot"
@@ -84,7 +85,11 @@ func (a *adapter) uploadLink(c call) error {
 
 // putUpload has no API key: the SDKs take the URL for a bucket's.
 func (a *adapter) putUpload(w http.ResponseWriter, r *http.Request) {
-	if err := a.service.PutUploadByTicket(r.Context(), r.URL.Query().Get("ticket"), r.Body); err != nil {
+	err := auditlog.Begin(r.Context(), "upload.put", "")
+	if err == nil {
+		err = a.service.PutUploadByTicket(r.Context(), r.URL.Query().Get("ticket"), r.Body)
+	}
+	if err != nil {
 		a.fail(w, r, err)
 	}
 }

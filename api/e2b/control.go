@@ -11,6 +11,7 @@ import (
 	"strings"
 
 	"github.com/yurt-sandbox/yurt/api/service"
+	"github.com/yurt-sandbox/yurt/internal/auditlog"
 	"github.com/yurt-sandbox/yurt/internal/fault"
 	"github.com/yurt-sandbox/yurt/internal/telemetry"
 )
@@ -29,48 +30,8 @@ type call struct {
 
 func (a *adapter) controlRoutes() *http.ServeMux {
 	mux := http.NewServeMux()
-	for pattern, serve := range map[string]func(call) error{
-		"POST /sandboxes":                 a.createV1,
-		"POST /v2/sandboxes":              a.createV2,
-		"GET /sandboxes":                  a.listAll,
-		"GET /v2/sandboxes":               a.listPage,
-		"GET /sandboxes/{id}":             a.get,
-		"DELETE /sandboxes/{id}":          a.kill,
-		"POST /sandboxes/{id}/connect":    a.connect,
-		"POST /v2/sandboxes/{id}/connect": a.connect,
-		"POST /sandboxes/{id}/resume":     a.resume,
-		"POST /sandboxes/{id}/timeout":    a.setTimeout,
-		"POST /sandboxes/{id}/refreshes":  a.refresh,
-		"PUT /sandboxes/{id}/network":     a.updateNetwork,
-		"GET /sandboxes/metrics":          a.latestMetrics,
-		"GET /sandboxes/{id}/metrics":     a.metrics,
-		"GET /sandboxes/{id}/logs":        a.logsV1,
-		"GET /v2/sandboxes/{id}/logs":     a.logsV2,
-		"POST /secrets":                   a.createSecret,
-		"GET /secrets":                    a.listSecrets,
-		"GET /secrets/{id}":               a.getSecret,
-		"POST /secrets/{id}":              a.updateSecret,
-		"DELETE /secrets/{id}":            a.deleteSecret,
-
-		"POST /sandboxes/{id}/pause":           a.pause,
-		"PUT /sandboxes/{id}/paused-retention": a.setPausedRetention,
-		"POST /sandboxes/{id}/fork":            a.fork,
-		"POST /sandboxes/{id}/snapshots":       a.createSnapshot,
-		"GET /snapshots":                       a.listSnapshots,
-
-		"POST /v3/templates":                        a.requestBuild,
-		"GET /templates/{id}/files/{hash}":          a.uploadLink,
-		"POST /v2/templates/{id}/builds/{build}":    a.startBuild,
-		"GET /templates/{id}/builds/{build}/status": a.buildStatus,
-		"GET /templates":                            a.listAllTemplates,
-		"GET /v2/templates":                         a.listTemplates,
-		"GET /v2/templates/{id}":                    a.getTemplate,
-		"GET /templates/{id}/{part}":                a.templatePart,
-		"POST /templates/tags":                      a.assignTags,
-		"DELETE /templates/tags":                    a.removeTags,
-		"DELETE /templates/{id}":                    a.deleteEither,
-	} {
-		mux.Handle(pattern, telemetry.Route(pattern, a.authenticated(serve).ServeHTTP))
+	for pattern, to := range a.routes() {
+		mux.Handle(pattern, telemetry.Route(pattern, a.authenticated(to).ServeHTTP))
 	}
 	mux.HandleFunc("PUT "+uploadRoute, telemetry.Route("PUT "+uploadRoute, a.putUpload))
 	// A 404 would pass for "no such sandbox" or "no such template", so what is missing says so.
@@ -95,18 +56,6 @@ func (a *adapter) controlRoutes() *http.ServeMux {
 
 func unsupported(feature string) error {
 	return fault.New(fault.Unsupported, "%s%s", unsupportedPrefix, feature)
-}
-
-func (a *adapter) authenticated(serve func(call) error) http.Handler {
-	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		caller, err := a.service.Authenticate(r.Context(), r.Header.Get(apiKeyHeader))
-		if err == nil {
-			err = serve(call{r, w, caller})
-		}
-		if err != nil {
-			a.fail(w, r, err)
-		}
-	})
 }
 
 // decode reads the body, if there is one. Unknown fields pass, since SDK releases add them.
@@ -185,10 +134,15 @@ type errorBody struct {
 	Code      int        `json:"code"`
 	Message   string     `json:"message"`
 	ErrorCode fault.Code `json:"error_code"`
+	Limit     string     `json:"limit,omitempty"`
 }
 
 func (a *adapter) fail(w http.ResponseWriter, r *http.Request, err error) {
+	auditlog.Fail(r.Context(), err)
 	body := a.errorOf(r, err)
+	if body.Limit != "" {
+		w.Header().Set("Retry-After", "1")
+	}
 	writeJSON(w, body.Code, body)
 }
 
@@ -202,5 +156,5 @@ func (a *adapter) errorOf(r *http.Request, err error) errorBody {
 	if public.Code == fault.Unsupported && !strings.HasPrefix(public.Message, unsupportedPrefix) {
 		public.Message = unsupportedPrefix + public.Message
 	}
-	return errorBody{Code: status, Message: public.Message, ErrorCode: public.Code}
+	return errorBody{Code: status, Message: public.Message, ErrorCode: public.Code, Limit: public.Limit}
 }

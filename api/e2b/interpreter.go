@@ -4,6 +4,8 @@ import (
 	"net/http"
 	"regexp"
 
+	"github.com/yurt-sandbox/yurt/api/service"
+	"github.com/yurt-sandbox/yurt/internal/auditlog"
 	"github.com/yurt-sandbox/yurt/internal/fault"
 	"github.com/yurt-sandbox/yurt/internal/interpreter"
 )
@@ -26,6 +28,9 @@ func (a *adapter) serveInterpreter(w http.ResponseWriter, r *http.Request, id st
 }
 
 func (a *adapter) checkInterpreterToken(r *http.Request, id string) error {
+	if err := auditlog.Begin(r.Context(), "interpreter.call", id); err != nil {
+		return err
+	}
 	token := r.Header.Get(accessTokenHeader)
 	if token == "" {
 		return fault.New(fault.Unauthenticated, "port %d is the code interpreter's, and needs the sandbox's access token in the header %s", interpreter.Port, accessTokenHeader)
@@ -34,5 +39,9 @@ func (a *adapter) checkInterpreterToken(r *http.Request, id string) error {
 	if err != nil {
 		return err
 	}
-	return a.service.CheckAccessToken(r.Context(), ref, token)
+	if err := a.service.CheckAccessToken(r.Context(), ref, token); err != nil {
+		return err
+	}
+	service.NoteToken(r.Context(), ref)
+	return nil
 }

@@ -12,6 +12,7 @@ import (
 	"sync"
 
 	"github.com/yurt-sandbox/yurt/api/service"
+	"github.com/yurt-sandbox/yurt/internal/auditlog"
 	"github.com/yurt-sandbox/yurt/internal/fault"
 	"github.com/yurt-sandbox/yurt/internal/guest"
 	"github.com/yurt-sandbox/yurt/internal/guest/envd"
@@ -24,11 +25,16 @@ func (a *adapter) serveAgent(w http.ResponseWriter, r *http.Request, id string) 
 	if answerPreflight(w, r) {
 		return
 	}
+	if err := auditlog.Begin(r.Context(), agentAction(r), id); err != nil {
+		a.fail(w, r, err)
+		return
+	}
 	ref, err := a.openAgent(r, id)
 	if err != nil {
 		a.failProxy(w, r, err)
 		return
 	}
+	service.NoteToken(r.Context(), ref)
 	if !portHost.MatchString(strings.ToLower(r.Host)) {
 		// A browser that opens a signed URL must not run the guest's page in the API's origin.
 		w.Header().Set("Content-Security-Policy", "sandbox")
@@ -142,6 +148,7 @@ func isAPIKey(value string) bool {
 
 // failProxy answers as E2B's proxy does. The SDKs choose an exception by the words of a 502.
 func (a *adapter) failProxy(w http.ResponseWriter, r *http.Request, err error) {
+	auditlog.Fail(r.Context(), err)
 	public := fault.Public(err)
 	switch public.Code {
 	case fault.SandboxNotFound:

@@ -71,6 +71,9 @@ func (a *adapter) detailOf(c call, s service.Sandbox) (*detail, error) {
 	if err != nil {
 		return nil, err
 	}
+	if !c.caller.Has(service.User) { // they would let a viewer in
+		tokens = service.Tokens{}
+	}
 	body := &detail{summary: summaryOf(s), AccessToken: tokens.Access}
 	body.Network, body.Internet = networkOf(s)
 	body.Lifecycle.OnTimeout, body.Lifecycle.AutoResume = "kill", s.Lifecycle.WakeOnRequest

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/yurt-sandbox/yurt/api/service"
+	"github.com/yurt-sandbox/yurt/internal/auditlog"
 	"github.com/yurt-sandbox/yurt/internal/fault"
 	"github.com/yurt-sandbox/yurt/internal/guest/envd"
 	"github.com/yurt-sandbox/yurt/internal/snapshot"
@@ -216,6 +217,10 @@ func (a *adapter) deleteEither(c call) error {
 	if _, err := a.service.GetTemplate(c.Context(), c.caller, ref); fault.CodeOf(err) == fault.TemplateNotFound {
 		return a.deleteSnapshot(c)
 	} else if err != nil {
+		return err
+	}
+	removal := service.Action{Name: "template.remove", Role: service.Admin}
+	if err := cmp.Or(auditlog.Begin(c.Context(), removal.Name, name), c.caller.May(removal)); err != nil {
 		return err
 	}
 	switch found, err := a.hasSnapshot(c, name); {

@@ -123,8 +123,22 @@ type BuildRequest struct {
 
 // Caller defines model for Caller.
 type Caller struct {
-	KeyID  string `json:"key_id"`
-	Tenant string `json:"tenant"`
+	ExpiresAt time.Time `json:"expires_at,omitempty,omitzero"`
+	KeyID     string    `json:"key_id"`
+	KeyName   string    `json:"key_name,omitempty,omitzero"`
+
+	// Own It sees only the sandboxes that it made.
+	Own bool `json:"own,omitempty,omitzero"`
+
+	// Pools The only pools that the key may use. Absent if it may use all.
+	Pools []string `json:"pools,omitempty,omitzero"`
+
+	// Role viewer, user or admin.
+	Role string `json:"role"`
+
+	// Secrets The only secrets that it may use. Absent if it may use all.
+	Secrets []string `json:"secrets,omitzero"`
+	Tenant  string   `json:"tenant"`
 }
 
 // Command defines model for Command.
@@ -313,6 +327,9 @@ type Egress struct {
 type Error struct {
 	// Code Stable, for programs to match. docs/api.md lists the codes.
 	Code string `json:"code"`
+
+	// Limit With `limit_exceeded`: sandboxes, memory_mib, stored_bytes or requests_per_second.
+	Limit string `json:"limit,omitempty,omitzero"`
 
 	// Message For people.
 	Message string `json:"message"`

@@ -30,7 +30,11 @@ func checkBuildSize(size recipe.Size) error {
 
 // NewBuild gives out a build's id. The build waits for StartBuild.
 func (s *Service) NewBuild(ctx context.Context, c Caller, r BuildRequest) (Build, error) {
+	noteTarget(ctx, r.Template)
 	shelf, err := s.shelfToChange(c, r.Shared)
+	if err == nil {
+		err = s.checkStoreRoom(ctx, c)
+	}
 	if err != nil {
 		return Build{}, err
 	}
@@ -56,6 +60,7 @@ func (s *Service) NewBuild(ctx context.Context, c Caller, r BuildRequest) (Build
 		ID: snapshot.NewBuildID(), Template: name, Tags: tags, Status: snapshot.Waiting, Tenant: c.Tenant, KeyID: c.KeyID,
 		VCPUs: r.Size.VCPUs, MemoryMiB: r.Size.MemoryMiB, DiskMiB: r.Size.DiskMiB, Created: time.Now().UTC(),
 	}
+	noteCreated(ctx, record.ID)
 	return Build{Record: record, Shared: r.Shared}, shelf.PutRecord(ctx, record)
 }
 
@@ -89,11 +94,19 @@ func (s *Service) StartBuild(ctx context.Context, c Caller, id string, r recipe.
 	}
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), finishWithin)
 	defer cancel()
-	if err := s.catalog.StartingBuild(ctx, c.Tenant, id, func() error { return b.begin(ctx, login) }); err != nil {
+	permit, err := b.admit(ctx)
+	if err == nil {
+		err = s.catalog.StartingBuild(ctx, c.Tenant, id, func() error { return b.begin(ctx, login) })
+	}
+	if err != nil {
+		permit.Release()
 		return Build{}, err
 	}
 	started := Build{Record: b.record, Shared: b.shared, BuildReport: b.report}
-	s.builds.Go(func() { b.run(s.building) })
+	s.builds.Go(func() {
+		defer permit.Release()
+		b.run(permit.Attach(s.building))
+	})
 	return started, nil
 }
 

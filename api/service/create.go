@@ -16,8 +16,12 @@ import (
 // Create starts a sandbox. If it fails, or ctx ends first, it leaves nothing behind.
 func (s *Service) Create(ctx context.Context, c Caller, r CreateRequest) (Created, error) {
 	r.Timeout = cmp.Or(r.Timeout, DefaultTimeout)
-	if err := r.check(); err != nil {
+	noteTarget(ctx, cmp.Or(r.Snapshot, r.Template, r.Pool))
+	if err := cmp.Or(r.check(), c.checkSecrets(ctx, r.Egress.Request)); err != nil {
 		return Created{}, err
+	}
+	if c.Held() && r.IdempotencyKey != "" { // it must neither learn of nor block another key's create
+		r.IdempotencyKey = c.KeyID + "/" + r.IdempotencyKey
 	}
 	if (node.Lifecycle{}).With(r.Lifecycle) != (node.Lifecycle{}) {
 		if _, err := s.catalog.Shelf(c.Tenant); err != nil {
@@ -64,6 +68,8 @@ func (s *Service) createOnce(ctx context.Context, c Caller, r CreateRequest) (Cr
 // create makes one sandbox. request is the name under which its idempotency key is held, if it has one.
 func (s *Service) create(ctx context.Context, c Caller, r CreateRequest, request string) (_ catalog.Record, _ Created, err error) {
 	began := time.Now()
+	ctx, release := s.permit(ctx, c)
+	defer release()
 	order, err := s.order(ctx, c, r)
 	if err == nil {
 		order.Egress, err = s.storeHeaders(ctx, c, r.Egress)
@@ -92,6 +98,8 @@ func (s *Service) create(ctx context.Context, c Caller, r CreateRequest, request
 		s.catalog.Discard(ctx, record.NodeID, record.ID)
 		return catalog.Record{}, Created{}, err
 	}
+	noteCreated(ctx, record.ID)
+	noteSecrets(ctx, claimed.Egress.Credentials)
 	s.log.Info("created a sandbox", "sandbox", record.ID, "tenant", c.Tenant, "key", c.KeyID,
 		"job", record.JobID, "cold", claimed.ColdReason, "took", time.Since(began))
 	return record, Created{Sandbox: describe(record, &claimed.Sandbox), ColdReason: claimed.ColdReason}, nil

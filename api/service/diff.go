@@ -3,6 +3,7 @@ package service
 import (
 	"cmp"
 	"context"
+	"strings"
 
 	"github.com/yurt-sandbox/yurt/internal/catalog"
 	"github.com/yurt-sandbox/yurt/internal/guest"
@@ -22,6 +23,7 @@ type Diff struct {
 // which takes a checkpoint. An empty to is the present of the sandbox that took from.
 // The disks are read by their own guests, one after the other, with every process frozen.
 func (s *Service) Diff(ctx context.Context, c Caller, from, to string) (d Diff, err error) {
+	noteTarget(ctx, strings.TrimSpace(from+" "+to))
 	if to == "" && catalog.ValidID(from) {
 		return Diff{}, invalid("%s is a sandbox's present, and needs a second point to be compared with; `yurt history %s` lists its snapshots", from, from)
 	}
@@ -56,6 +58,8 @@ func (s *Service) Diff(ctx context.Context, c Caller, from, to string) (d Diff, 
 }
 
 func (s *Service) inventory(ctx context.Context, c Caller, of snapshot.Info) ([]guest.FileEntry, error) {
+	ctx, release := s.permit(ctx, c)
+	defer release()
 	order := orderFrom(c, of)
 	order.From.Still = true
 	return borrow(ctx, s, order, func(n node.Node, id string) ([]guest.FileEntry, error) { return n.Inventory(ctx, id) })

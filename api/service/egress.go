@@ -23,7 +23,7 @@ const finishWithin = 30 * time.Second
 
 // SetEgress replaces the sandbox's network policy. Connections that the new one does not allow are cut.
 func (s *Service) SetEgress(ctx context.Context, c Caller, id string, e Egress) (Sandbox, error) {
-	if err := e.check(); err != nil {
+	if err := cmp.Or(e.check(), c.checkSecrets(ctx, e.Request)); err != nil {
 		return Sandbox{}, err
 	}
 	before, err := s.Get(ctx, c, id)
@@ -65,7 +65,7 @@ func (s *Service) applyEgress(ctx context.Context, c Caller, sandbox Sandbox, re
 	}
 	if err = changeSets(func(ids []string) []string { return append(ids, sets...) }); err == nil {
 		r, live, err = ask(ctx, s, c, sandbox.ID, func(n node.Node) (node.Sandbox, error) {
-			return n.SetEgress(ctx, node.EgressChange{ID: sandbox.ID, Egress: request})
+			return n.SetEgress(ctx, node.EgressChange{ID: sandbox.ID, Egress: request, Secrets: c.Secrets})
 		})
 	}
 	// A node that did not answer may use the sets all the same.
@@ -85,7 +85,7 @@ func (s *Service) EgressLog(ctx context.Context, c Caller, id string) ([]audit.D
 	switch code := fault.CodeOf(err); {
 	case code == fault.SandboxPaused || (err == nil && r.Generation > 0):
 		decisions, _, err = s.gatherLog(ctx, query)
-	case code == fault.SandboxNotFound && catalog.ValidID(id):
+	case code == fault.SandboxNotFound && catalog.ValidID(id) && c.seesAll(): // with no record, nothing says whose it was
 		var found bool
 		if decisions, found, err = s.gatherLog(ctx, query); err == nil && !found {
 			err = catalog.NotFound(id)

@@ -42,12 +42,13 @@ type Child struct {
 }
 
 // Fork starts copies of one instant, side by side. Each succeeds or fails alone, so when only some fit,
-// those run and the others carry their errors. The error is nil unless nothing could be tried.
+// those run and the others carry their errors. The error is nil unless nothing could be tried, or a limit allows none.
 //
 // A child keeps a header rule only if its parent still has it, and the caller's key made it: the rule
 // may refer to secrets that are that key's alone. It then keeps it whatever becomes of the parent.
 func (s *Service) Fork(ctx context.Context, c Caller, r ForkRequest) (Forked, error) {
 	r.Count, r.Timeout = cmp.Or(r.Count, 1), cmp.Or(r.Timeout, DefaultTimeout)
+	noteTarget(ctx, r.Source)
 	if err := cmp.Or(
 		checkSize("the number of forks", r.Count, 1, MaxForks), checkTimeout(r.Timeout),
 		checkMetadata(r.Metadata), node.Lifecycle{}.With(r.Lifecycle).Validate(),
@@ -86,6 +87,9 @@ func (s *Service) Fork(ctx context.Context, c Caller, r ForkRequest) (Forked, er
 		}
 		return Forked{}, fault.Wrap(ctx.Err(), fault.Unavailable, "the forks were not ready in time")
 	}
+	if len(children) == 0 && fault.CodeOf(failed[0].Err) == fault.LimitExceeded {
+		return Forked{}, failed[0].Err
+	}
 	return Forked{Snapshot: from, Children: slices.Concat(children, failed)}, nil
 }
 
@@ -117,6 +121,8 @@ func overlay(below, above map[string]string) map[string]string {
 }
 
 func (s *Service) forkOne(ctx context.Context, c Caller, r ForkRequest, from snapshot.Info, parent catalog.Record) (Created, error) {
+	ctx, release := s.permit(ctx, c)
+	defer release()
 	order := orderFrom(c, from)
 	order.Timeout, order.Lifecycle = r.Timeout, r.Lifecycle
 	claimed, err := s.catalog.Claim(ctx, order)
@@ -137,6 +143,8 @@ func (s *Service) forkOne(ctx context.Context, c Caller, r ForkRequest, from sna
 		s.catalog.Discard(ctx, record.NodeID, record.ID)
 		return Created{}, err
 	}
+	noteCreated(ctx, record.ID)
+	noteSecrets(ctx, claimed.Egress.Credentials)
 	s.log.Info("forked a sandbox", "sandbox", record.ID, "tenant", c.Tenant, "key", c.KeyID,
 		"from", from.ID, "job", record.JobID, "cold", claimed.ColdReason)
 	return Created{Sandbox: describe(record, &claimed.Sandbox), ColdReason: claimed.ColdReason, DroppedHeaders: dropped}, nil
@@ -165,7 +173,7 @@ func (s *Service) dropHeaders(ctx context.Context, c Caller, parentID string, r 
 		return nil, nil
 	}
 	if _, *live, err = catalog.Ask(ctx, s.catalog, *r, func(n node.Node) (node.Sandbox, error) {
-		return n.SetEgress(ctx, node.EgressChange{ID: r.ID, Egress: request})
+		return n.SetEgress(ctx, node.EgressChange{ID: r.ID, Egress: request, Secrets: c.Secrets})
 	}); err != nil {
 		return nil, err
 	}

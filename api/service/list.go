@@ -19,7 +19,7 @@ func (s *Service) List(ctx context.Context, c Caller, r ListRequest) (Page, erro
 	if err != nil {
 		return Page{}, err
 	}
-	return r.page(entries)
+	return r.page(c.visible(entries))
 }
 
 func (r ListRequest) page(entries []catalog.Entry) (page Page, err error) {

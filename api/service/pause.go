@@ -15,6 +15,9 @@ import (
 // If it fails, the sandbox runs on.
 func (s *Service) Pause(ctx context.Context, c Caller, id string) (_ Sandbox, changed bool, err error) {
 	r, err := s.record(ctx, c, id)
+	if err == nil && r.State != catalog.Paused {
+		err = s.checkStoreRoom(ctx, c)
+	}
 	if err == nil {
 		r, changed, err = s.catalog.Pause(ctx, r)
 	}
@@ -59,11 +62,14 @@ func (s *Service) resume(ctx context.Context, c Caller, id string, timeout time.
 			return Resumed{Sandbox: sandbox}, err
 		}
 	}
+	ctx, release := s.permit(ctx, c)
+	defer release()
 	resumed, err := start(ctx, r, timeout)
 	switch {
 	case err != nil:
 		return Resumed{}, err
 	case resumed.Started:
+		s.noteResumer(ctx, c, resumed.Record)
 		s.log.Info("resumed a sandbox", "sandbox", id, "tenant", c.Tenant, "key", c.KeyID, "job", resumed.JobID, "cold", resumed.ColdReason)
 	case timeout != 0: // Whoever started it may have asked for less.
 		sandbox, err := s.Extend(ctx, c, id, timeout)
@@ -105,10 +111,19 @@ func (s *Service) Rewind(ctx context.Context, c Caller, id string, request Rewin
 	if err != nil {
 		return Rewound{}, err
 	}
-	rewound, err := s.catalog.Rewind(ctx, r, target.Info)
+	permit := s.catalog.NewPermit(c.Tenant, c.Rights)
+	defer permit.Release()
+	if r.State == catalog.Running {
+		if err := s.checkStoreRoom(ctx, c); err != nil { // for the snapshot that undoes it
+			return Rewound{}, err
+		}
+		permit.Keep(r)
+	}
+	rewound, err := s.catalog.Rewind(permit.Attach(ctx), r, target.Info)
 	if err != nil {
 		return Rewound{}, err
 	}
+	s.noteResumer(ctx, c, rewound.Record)
 	s.log.Info("rewound a sandbox", "sandbox", id, "tenant", c.Tenant, "key", c.KeyID, "to", target.ID, "undo", rewound.Undo)
 	return Rewound{Sandbox: describe(rewound.Record, &rewound.Sandbox), To: target, Undo: rewound.Undo, Outbound: rewound.Outbound}, nil
 }
@@ -143,7 +158,15 @@ func (s *Service) present(ctx context.Context, c Caller, request node.SnapshotRe
 	if err != nil {
 		return snapshot.Info{}, err
 	}
-	r, info, err := ask(ctx, s, c, request.ID, func(n node.Node) (snapshot.Info, error) { return n.Snapshot(ctx, request) })
+	r, info, err := ask(ctx, s, c, request.ID, func(n node.Node) (snapshot.Info, error) {
+		if err := s.checkStoreRoom(ctx, c); err != nil {
+			return snapshot.Info{}, err
+		}
+		return n.Snapshot(ctx, request)
+	})
+	if err == nil {
+		noteCreated(ctx, info.ID)
+	}
 	switch {
 	case fault.CodeOf(err) != fault.SandboxPaused || r.State != catalog.Paused:
 		return info, err

@@ -105,5 +105,5 @@ func describe(r catalog.Record, live *node.Sandbox) Sandbox {
 }
 
 func refOf(r catalog.Record) Ref {
-	return Ref{ID: r.ID, Tenant: r.Tenant, NodeID: r.NodeID, Ingress: r.Ingress, Generation: r.Generation, Lifecycle: r.Lifecycle}
+	return Ref{ID: r.ID, Tenant: r.Tenant, NodeID: r.NodeID, Ingress: r.Ingress, Generation: r.Generation, Lifecycle: r.Lifecycle, creator: r.KeyID}
 }

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/yurt-sandbox/yurt/internal/fault"
 	"github.com/yurt-sandbox/yurt/vault"
 )
 
@@ -18,13 +19,18 @@ func (s *Service) PutSecret(ctx context.Context, c Caller, name string, value va
 
 // DescribeSecret returns all but the value of one of the tenant's secrets.
 func (s *Service) DescribeSecret(ctx context.Context, c Caller, name string) (vault.SecretInfo, error) {
+	if !c.HasSecret(name) {
+		return vault.SecretInfo{}, fault.New(fault.Forbidden, "this API key may not use the secret %.100q; `yurt whoami` lists those that it may", name)
+	}
 	return s.vault.DescribeSecret(ctx, c.Tenant, name)
 }
 
 // ListSecrets returns the tenant's secrets in order of name.
 func (s *Service) ListSecrets(ctx context.Context, c Caller) ([]vault.SecretInfo, error) {
 	secrets, err := s.vault.ListSecrets(ctx, c.Tenant)
-	return slices.DeleteFunc(secrets, func(secret vault.SecretInfo) bool { return strings.HasPrefix(secret.Name, loginPrefix) }), err
+	return slices.DeleteFunc(secrets, func(secret vault.SecretInfo) bool {
+		return strings.HasPrefix(secret.Name, loginPrefix) || !c.HasSecret(secret.Name)
+	}), err
 }
 
 // DeleteSecret destroys every version of one of the tenant's secrets.
@@ -34,6 +40,7 @@ func (s *Service) DeleteSecret(ctx context.Context, c Caller, name string) error
 
 // CreateKeySecret makes a secret that names no host, and so belongs to the caller's key alone.
 func (s *Service) CreateKeySecret(ctx context.Context, c Caller, name string, value vault.Value, metadata map[string]string) (vault.KeySecretInfo, error) {
+	noteTarget(ctx, name)
 	return s.vault.CreateKeySecret(ctx, c.owner(), name, value, metadata)
 }
 

@@ -26,6 +26,9 @@ type Service struct {
 	sleepers  *http.Transport // keeps no connection
 	tokenKeys sync.Map        // tenant to []byte
 
+	bucketsMu sync.Mutex
+	buckets   map[string]bucket // by tenant
+
 	// Builds outlive the requests that start them.
 	building     context.Context
 	stopBuilding context.CancelCauseFunc
@@ -34,7 +37,7 @@ type Service struct {
 
 // New returns the service. The caller keeps the catalog watching.
 func New(c *catalog.Catalog, v *vault.API, log *slog.Logger) *Service {
-	s := &Service{catalog: c, vault: v, log: log}
+	s := &Service{catalog: c, vault: v, log: log, buckets: map[string]bucket{}}
 	s.guests, s.sleepers = newGuestTransport(s.Dial), newGuestTransport(s.Dial)
 	s.sleepers.DisableKeepAlives = true
 	s.building, s.stopBuilding = context.WithCancelCause(context.Background())
@@ -48,19 +51,16 @@ func (s *Service) Close() {
 	s.guests.CloseIdleConnections()
 }
 
-// Authenticate returns who holds an API key.
-func (s *Service) Authenticate(ctx context.Context, key string) (Caller, error) {
-	tenant, found, err := s.catalog.Authenticate(ctx, key)
-	return Caller{Tenant: tenant, KeyID: found.ID}, err
-}
-
-// record finds one of the caller's sandboxes. Another tenant's looks like one that does not exist.
+// record finds one of the caller's sandboxes. One that it does not see looks like one that does not exist.
 func (s *Service) record(ctx context.Context, c Caller, id string) (catalog.Record, error) {
 	r, err := s.catalog.Find(ctx, id)
-	if err == nil && r.Tenant != c.Tenant {
-		return catalog.Record{}, catalog.NotFound(id)
+	if err == nil {
+		err = c.reaches(r)
 	}
-	return r, err
+	if err != nil {
+		return catalog.Record{}, err
+	}
+	return r, nil
 }
 
 // ask finds one of the caller's sandboxes, and puts a question to its node. It never wakes the sandbox.

@@ -1,6 +1,7 @@
 package service
 
 import (
+	"cmp"
 	"context"
 	"slices"
 	"sync"
@@ -30,12 +31,12 @@ type SnapshotRequest struct {
 func (s *Service) Snapshot(ctx context.Context, c Caller, id string, r SnapshotRequest) (Snapshot, error) {
 	shelf, err := s.catalog.Shelf(c.Tenant)
 	if err == nil && r.Name != "" {
-		err = checkSnapshotName(r.Name)
+		err = cmp.Or(checkSnapshotName(r.Name), s.mayTakeName(ctx, c, shelf, r.Name))
 	}
 	if err != nil {
 		return Snapshot{}, err
 	}
-	info, err := s.present(ctx, c, node.SnapshotRequest{ID: id, Kind: snapshot.Manual, Kept: r.Kept || r.Name != ""})
+	info, err := s.present(ctx, c, node.SnapshotRequest{ID: id, Kind: snapshot.Manual, Kept: r.Kept || r.Name != "", Owner: c.snapshotOwner()})
 	if err != nil || r.Name == "" {
 		return Snapshot{Info: info}, err
 	}
@@ -67,7 +68,7 @@ func (s *Service) GetSnapshot(ctx context.Context, c Caller, ref string) (Snapsh
 	if err != nil {
 		return Snapshot{}, err
 	}
-	info, err := shelf.Get(ctx, ref)
+	info, err := s.getSnapshot(ctx, c, shelf, ref)
 	if err != nil || !info.Kept {
 		return Snapshot{Info: info}, err
 	}
@@ -80,7 +81,7 @@ func (s *Service) snapshotInfo(ctx context.Context, c Caller, ref string) (snaps
 	if err != nil {
 		return snapshot.Info{}, err
 	}
-	return shelf.Get(ctx, ref)
+	return s.getSnapshot(ctx, c, shelf, ref)
 }
 
 // snapshots returns those of a sandbox, or with "" all of the caller's, oldest first.
@@ -90,6 +91,9 @@ func (s *Service) snapshots(ctx context.Context, c Caller, sandbox string) ([]Sn
 		return nil, err
 	}
 	infos, err := shelf.List(ctx, sandbox)
+	if err == nil {
+		infos, err = s.visibleSnapshots(ctx, c, infos)
+	}
 	if err != nil {
 		return nil, err
 	}
@@ -150,14 +154,14 @@ func (s *Service) DeleteSnapshot(ctx context.Context, c Caller, ref string) erro
 	if err != nil {
 		return err
 	}
-	info, err := shelf.Get(ctx, ref)
+	info, err := s.getSnapshot(ctx, c, shelf, ref)
 	if fault.CodeOf(err) == fault.SnapshotDamaged && snapshot.ValidID(ref) {
 		info, err = snapshot.Info{ID: ref}, nil
 	}
 	if err != nil {
 		return err
 	}
-	switch owner, err := s.Get(ctx, c, snapshot.SandboxOf(info.ID)); {
+	switch owner, err := s.Get(ctx, Caller{Tenant: c.Tenant}, snapshot.SandboxOf(info.ID)); {
 	case err != nil && fault.CodeOf(err) != fault.SandboxNotFound:
 		return err
 	case owner.State == Paused && owner.Head == info.ID:

@@ -66,7 +66,9 @@ func (s *Service) CheckTrafficToken(ctx context.Context, ref Ref, token string) 
 // Find returns the way to one of the caller's sandboxes, as a rule from memory.
 func (s *Service) Find(ctx context.Context, c Caller, id string) (Ref, error) {
 	r, err := s.record(ctx, c, id)
-	return refOf(r), err
+	ref := refOf(r)
+	ref.foundBy = c.KeyID
+	return ref, err
 }
 
 // Locate is Find for a request that has no API key. The caller must check a token.

@@ -41,22 +41,9 @@ func (s *Service) Dial(ctx context.Context, ref Ref, port int) (net.Conn, error)
 		if fault.CodeOf(err) != fault.SandboxPaused || tries == maxDials {
 			return conn, err
 		}
-		r, err = s.wake(ctx, r)
+		r, err = s.wake(ctx, ref, r)
 	}
 	return nil, err
-}
-
-// wake returns the record of a paused sandbox once that runs. One that may not be woken is
-// still waited for if somebody is resuming or rewinding it.
-func (s *Service) wake(ctx context.Context, r catalog.Record) (catalog.Record, error) {
-	if !r.Lifecycle.WakeOnRequest {
-		return s.catalog.Settled(ctx, r.Tenant, r.ID)
-	}
-	resumed, err := s.catalog.Resume(ctx, r, max(r.Timeout, DefaultTimeout))
-	if resumed.Started {
-		s.log.Info("woke a sandbox", "sandbox", r.ID, "tenant", r.Tenant, "job", resumed.JobID, "cold", resumed.ColdReason)
-	}
-	return resumed.Record, err
 }
 
 // Envd returns a client for the sandbox's commands and files.

@@ -8,12 +8,6 @@ import (
 	"github.com/yurt-sandbox/yurt/internal/node"
 )
 
-// Caller is who made a request.
-type Caller struct {
-	Tenant string // a Nomad namespace
-	KeyID  string
-}
-
 // Ref is what it takes to reach a sandbox. The sandbox may have paused, moved or ended since.
 type Ref struct {
 	ID      string
@@ -23,6 +17,9 @@ type Ref struct {
 	// Generation grows with each resume and rewind.
 	Generation int
 	Lifecycle  node.Lifecycle
+
+	// creator is the key that made it, and foundBy that of the request, if it has one.
+	creator, foundBy string
 }
 
 // State says whether a sandbox has a VM.

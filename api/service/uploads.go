@@ -1,14 +1,17 @@
 package service
 
 import (
+	"cmp"
 	"context"
 	"crypto/hmac"
 	"encoding/base64"
 	"encoding/json"
+	"errors"
 	"io"
 	"strings"
 	"time"
 
+	"github.com/yurt-sandbox/yurt/internal/auditlog"
 	"github.com/yurt-sandbox/yurt/internal/fault"
 	"github.com/yurt-sandbox/yurt/internal/recipe"
 	"github.com/yurt-sandbox/yurt/internal/snapshot"
@@ -53,14 +56,23 @@ func (s *Service) PutUpload(ctx context.Context, c Caller, name recipe.Upload, c
 		return err
 	}
 	safe, err := s.ownSafe(ctx, c)
-	if err == nil {
-		_, err = safe.PutUpload(ctx, string(name), name.Digest(), content)
+	if err != nil {
+		return err
+	}
+	bounded, err := s.catalog.WithinStoreRoom(ctx, c.Tenant, content)
+	if err != nil {
+		return err
+	}
+	_, err = safe.PutUpload(ctx, string(name), name.Digest(), bounded)
+	if cause := errors.Unwrap(err); fault.CodeOf(cause) == fault.LimitExceeded {
+		return cause
 	}
 	return err
 }
 
 type ticket struct {
 	Tenant  string        `json:"tenant"`
+	KeyID   string        `json:"key_id,omitempty"`
 	Upload  recipe.Upload `json:"upload"`
 	Expires int64         `json:"expires"`
 }
@@ -74,7 +86,7 @@ func (s *Service) UploadTicket(ctx context.Context, c Caller, name recipe.Upload
 	if err != nil {
 		return "", err
 	}
-	text, err := json.Marshal(ticket{Tenant: c.Tenant, Upload: name, Expires: time.Now().Add(ticketLifetime).Unix()})
+	text, err := json.Marshal(ticket{Tenant: c.Tenant, KeyID: c.KeyID, Upload: name, Expires: time.Now().Add(ticketLifetime).Unix()})
 	return deriveToken(key, "upload", base64.RawURLEncoding.EncodeToString(text)), err
 }
 
@@ -92,6 +104,12 @@ func (s *Service) PutUploadByTicket(ctx context.Context, signed string, content 
 	}
 	if !hmac.Equal([]byte(signed), []byte(deriveToken(key, "upload", encoded))) {
 		return errTicket
+	}
+	auditlog.Note(ctx, func(e *auditlog.Entry) {
+		e.Tenant, e.KeyID, e.Via, e.Target = t.Tenant, t.KeyID, auditlog.ViaToken, string(t.Upload)
+	})
+	if _, valid, err := s.catalog.ValidKey(ctx, t.Tenant, t.KeyID); t.KeyID != "" && !valid {
+		return cmp.Or(err, errTicket)
 	}
 	return s.PutUpload(ctx, Caller{Tenant: t.Tenant}, t.Upload, content)
 }

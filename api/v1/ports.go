@@ -1,6 +1,7 @@
 package v1
 
 import (
+	"context"
 	"fmt"
 	"log/slog"
 	"math"
@@ -128,6 +129,7 @@ func (s *server) tunnel(w http.ResponseWriter, r *http.Request, id string, port 
 		return err
 	}
 	defer outside.Close()
+	defer context.AfterFunc(r.Context(), func() { _ = outside.Close(); _ = inside.Close() })()
 	// From here a failure can only close the connection, and shows in the copy.
 	fmt.Fprintf(outside, "HTTP/1.1 101 Switching Protocols\r\nConnection: Upgrade\r\nUpgrade: %s\r\n\r\n", model.TunnelProtocol)
 	if early, _ := buffered.Peek(buffered.Reader.Buffered()); len(early) > 0 {

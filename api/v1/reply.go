@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/yurt-sandbox/yurt/api/model"
+	"github.com/yurt-sandbox/yurt/internal/auditlog"
 	"github.com/yurt-sandbox/yurt/internal/fault"
 	"github.com/yurt-sandbox/yurt/internal/guest/envd"
 )
@@ -55,7 +56,10 @@ func fail(w http.ResponseWriter, r *http.Request, err error) {
 		status = http.StatusRequestedRangeNotSatisfiable
 	case fault.Unauthenticated:
 		w.Header().Set("WWW-Authenticate", "Bearer")
+	case fault.LimitExceeded:
+		w.Header().Set("Retry-After", "1")
 	}
+	auditlog.Fail(r.Context(), err)
 	writeJSON(w, status, errorOf(r, err))
 }
 
@@ -70,7 +74,7 @@ func errorOf(r *http.Request, err error) *model.Error {
 			slog.WarnContext(r.Context(), "request failed", "route", r.Pattern, "sandbox", r.PathValue("id"), "error", err)
 		}
 	}
-	shown := &model.Error{Code: string(public.Code), Message: public.Message}
+	shown := &model.Error{Code: string(public.Code), Message: public.Message, Limit: public.Limit}
 	switch {
 	case errors.Is(err, envd.ErrNoProgram):
 		shown.Code = model.CodeProgramNotFound

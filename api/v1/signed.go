@@ -88,6 +88,7 @@ func (s *server) redeem(ctx context.Context, id string, g grant, signature strin
 	if !hmac.Equal([]byte(signature), []byte(want)) {
 		return nil, fault.New(fault.Unauthenticated, "the signature does not allow a %s of this URL", g.method)
 	}
+	service.NoteToken(ctx, ref)
 	return s.svc.Envd(ref), nil
 }
 

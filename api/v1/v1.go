@@ -5,7 +5,7 @@ package v1
 //go:generate go tool oapi-codegen -config codegen.yaml ../openapi.yaml
 
 import (
-	"context"
+	"cmp"
 	"net/http"
 	"strings"
 
@@ -25,7 +25,7 @@ func New(svc *service.Service) http.Handler {
 	s := &server{svc: svc, mux: http.NewServeMux()}
 	HandlerWithOptions(s, StdHTTPServerOptions{BaseRouter: s, ErrorHandlerFunc: badParameter})
 	// The query of these belongs to the guest, so it is not checked.
-	proxy := telemetry.Proxied("port", s.withKey(s.proxyPort))
+	proxy := telemetry.Proxied("port", audited(s.withKey(s.proxyPort)))
 	s.mux.HandleFunc(portRoute, proxy)
 	s.mux.HandleFunc(portRoute+"/{path...}", proxy)
 	s.mux.HandleFunc("/", telemetry.Route("other", s.noRoute))
@@ -42,7 +42,7 @@ func (s *server) HandleFunc(pattern string, handler func(http.ResponseWriter, *h
 	if !strings.HasSuffix(pattern, " "+signedRoute+"{id}") {
 		checked = s.withKey(checked)
 	}
-	s.mux.HandleFunc(pattern, telemetry.Route(pattern, checked))
+	s.mux.HandleFunc(pattern, telemetry.Route(pattern, audited(checked)))
 }
 
 func (s *server) noRoute(w http.ResponseWriter, r *http.Request) {
@@ -62,30 +62,10 @@ func (s *server) noRoute(w http.ResponseWriter, r *http.Request) {
 	fail(w, r, fault.New(codeMethodNotAllowed, "%.200q takes %s, not %s", r.URL.Path, methods, r.Method))
 }
 
-type callerKey struct{}
-
-func (s *server) withKey(next http.HandlerFunc) http.HandlerFunc {
-	return func(w http.ResponseWriter, r *http.Request) {
-		scheme, key, _ := strings.Cut(r.Header.Get("Authorization"), " ")
-		if !strings.EqualFold(scheme, "Bearer") || key == "" {
-			fail(w, r, fault.New(fault.Unauthenticated, `no API key: send the header "Authorization: Bearer KEY"`))
-			return
-		}
-		c, err := s.svc.Authenticate(r.Context(), strings.TrimSpace(key))
-		if err != nil {
-			fail(w, r, err)
-			return
-		}
-		next(w, r.WithContext(context.WithValue(r.Context(), callerKey{}, c)))
-	}
-}
-
-// caller panics on a route that withKey does not guard.
-func caller(r *http.Request) service.Caller {
-	return r.Context().Value(callerKey{}).(service.Caller)
-}
-
 func (s *server) Whoami(w http.ResponseWriter, r *http.Request) {
 	c := caller(r)
-	writeJSON(w, http.StatusOK, model.Caller{Tenant: c.Tenant, KeyID: c.KeyID})
+	writeJSON(w, http.StatusOK, model.Caller{
+		Tenant: c.Tenant, KeyID: c.KeyID, KeyName: c.KeyName, Role: string(cmp.Or(c.Role, service.Admin)),
+		ExpiresAt: c.ExpiresAt, Pools: c.Pools, Secrets: c.Secrets, Own: c.Own,
+	})
 }

@@ -2,6 +2,7 @@ package catalog
 
 import (
 	"context"
+	"io"
 	"math"
 	"time"
 )
@@ -63,4 +64,30 @@ func (c *Catalog) checkStoredLately(ctx context.Context, tenant string, limits L
 		go scale.get(context.WithoutCancel(ctx)) //nolint:errcheck // The next create asks again.
 	}
 	return nil
+}
+
+// WithinStoreRoom returns content that fails with fault.LimitExceeded once it is more than the tenant may store.
+func (c *Catalog) WithinStoreRoom(ctx context.Context, tenant string, content io.Reader) (io.Reader, error) {
+	limits, err := c.Limits(ctx, tenant)
+	if err != nil || limits.StoredBytes == nil {
+		return content, err
+	}
+	room, err := c.StoreRoom(ctx, tenant)
+	return &boundedReader{Reader: content, room: room, refuse: func() error {
+		return Exceeded(tenant, LimitStored, *limits.StoredBytes, "the upload is larger than the %d that are left; delete snapshots or templates", room)
+	}}, err
+}
+
+type boundedReader struct {
+	io.Reader
+	room   int64
+	refuse func() error
+}
+
+func (b *boundedReader) Read(p []byte) (int, error) {
+	n, err := b.Reader.Read(p)
+	if b.room -= int64(n); b.room < 0 {
+		return 0, b.refuse()
+	}
+	return n, err
 }

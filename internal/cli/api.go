@@ -63,6 +63,7 @@ Certificates are read again when their files change.`,
 	flags.StringVar(&config.NodeKey, "link-key", "", "the PEM `FILE` with that certificate's key")
 	flags.StringVar(&config.Store, "store", "", "the nodes' snapshot store: a `LOCATION` such as /srv/yurt/store or s3://BUCKET/PREFIX")
 	flags.StringVar(&config.OperatorTenant, "operator-tenant", "", "the `TENANT` whose keys may build and remove shared templates")
+	a.auditFlags(cmd, &config.Audit)
 	flags.StringVar(&config.MetricsListen, "metrics-listen", "", "serve /metrics, /healthz and /readyz at `HOST:PORT`, which tenants should not reach")
 	flags.StringVar(&config.OTLPEndpoint, "otlp-endpoint", "", "send traces to the OTLP/HTTP collector at `URL`; by default OTEL_EXPORTER_OTLP_ENDPOINT")
 	flags.StringVar(&kvMount, "vault-kv-mount", "secret", "the `PATH` of the KV version 2 engine that keeps secrets")

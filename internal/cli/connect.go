@@ -72,14 +72,14 @@ func whoamiCommand(a *App) *cobra.Command {
 	var asJSON bool
 	cmd := &cobra.Command{
 		Use:   "whoami",
-		Short: "Show the tenant and key of YURT_TOKEN",
+		Short: "Show the tenant, key and rights of YURT_TOKEN",
 		Args:  takes(),
 		RunE: a.withClient(func(ctx context.Context, c *client.Client, _ []string) error {
 			caller, err := c.Whoami(ctx)
 			if err != nil {
 				return err
 			}
-			return a.show(asJSON, caller, [][]string{{"Tenant", caller.Tenant}, {"Key", caller.KeyID}})
+			return a.show(asJSON, caller, callerRows(caller))
 		}),
 	}
 	jsonFlag(cmd, &asJSON)

@@ -98,6 +98,8 @@ type SnapshotRequest struct {
 	ID   string        `json:"id"`
 	Kind snapshot.Kind `json:"kind"`
 	Kept bool          `json:"kept,omitempty"`
+	// Owner goes into the snapshot's description.
+	Owner string `json:"owner,omitempty"`
 }
 
 // PauseRequest asks a node to save a sandbox and end its allocation.

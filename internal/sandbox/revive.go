@@ -99,7 +99,7 @@ func (s *Sandbox) inherit(ctx context.Context, lineage *snapshot.Lineage, claim 
 	default:
 		r.Egress, r.Lifecycle = latest.Egress, latest.Lifecycle.With(claim.Lifecycle)
 	}
-	return from, undone, cmp.Or(err, r.startFrom(from))
+	return from, undone, cmp.Or(err, r.Egress.OnlySecrets(claim.Secrets), r.startFrom(from))
 }
 
 // startFrom makes the record that of a VM which starts from a snapshot.

@@ -50,7 +50,7 @@ func (h *Host) Snapshot(ctx context.Context, request node.SnapshotRequest) (snap
 	}
 	s.touch()
 	s.tag(ctx)
-	info, err := s.snapshot(ctx, snapshot.Info{Kind: request.Kind, Kept: request.Kept})
+	info, err := s.snapshot(ctx, snapshot.Info{Kind: request.Kind, Kept: request.Kept, Owner: request.Owner})
 	if err != nil {
 		return info, err
 	}
