@@ -23,6 +23,18 @@ paths:
           content: { application/json: { schema: { $ref: "#/components/schemas/Caller" } } }
         default: { $ref: "#/components/responses/Error" }
 
+  /v1/checks:
+    post:
+      operationId: runChecks
+      tags: [operations]
+      summary: Have the replica try Nomad, Vault, the nodes and the store for the caller's tenant
+      description: It takes an admin key. A check that fails is part of the reply, and no error.
+      responses:
+        "200":
+          description: What each check found.
+          content: { application/json: { schema: { type: array, items: { $ref: "#/components/schemas/Check" } } } }
+        default: { $ref: "#/components/responses/Error" }
+
   /v1/sandboxes:
     post:
       operationId: createSandbox
@@ -831,6 +843,14 @@ components:
         pools: { type: array, items: { type: string }, description: "The only pools that the key may use. Absent if it may use all." }
         secrets: { type: array, items: { type: string }, x-omitempty: false, x-omitzero: true, description: "The only secrets that it may use. Absent if it may use all." }
         own: { type: boolean, description: It sees only the sandboxes that it made. }
+
+    Check:
+      type: object
+      required: [name, detail]
+      properties:
+        name: { type: string }
+        code: { type: string, description: "That of an error, if the check failed." }
+        detail: { type: string, description: "What was found, or what is wrong and how to mend it." }
 
     CreateRequest:
       description: A size that is zero or left out is the pool's. A size that no pool has makes the start cold.

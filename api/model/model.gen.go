@@ -141,6 +141,16 @@ type Caller struct {
 	Tenant  string   `json:"tenant"`
 }
 
+// Check defines model for Check.
+type Check struct {
+	// Code That of an error, if the check failed.
+	Code string `json:"code,omitempty,omitzero"`
+
+	// Detail What was found, or what is wrong and how to mend it.
+	Detail string `json:"detail"`
+	Name   string `json:"name"`
+}
+
 // Command defines model for Command.
 type Command struct {
 	// Checkpoint The snapshot taken before it, in the reply to a request that asked for one.

@@ -28,6 +28,9 @@ type ServerInterface interface {
 	// GetBuildLog Get a page of a build's log
 	// (GET /v1/builds/{build}/log)
 	GetBuildLog(w http.ResponseWriter, r *http.Request, build BuildID, params GetBuildLogParams)
+	// RunChecks Have the replica try Nomad, Vault, the nodes and the store for the caller's tenant
+	// (POST /v1/checks)
+	RunChecks(w http.ResponseWriter, r *http.Request)
 	// Diff List the files that differ between two points
 	// (POST /v1/diff)
 	Diff(w http.ResponseWriter, r *http.Request)
@@ -306,6 +309,20 @@ func (siw *ServerInterfaceWrapper) GetBuildLog(w http.ResponseWriter, r *http.Re
 
 	handler := http.Handler(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		siw.Handler.GetBuildLog(w, r, build, params)
+	}))
+
+	for _, middleware := range siw.HandlerMiddlewares {
+		handler = middleware(handler)
+	}
+
+	handler.ServeHTTP(w, r)
+}
+
+// RunChecks operation middleware
+func (siw *ServerInterfaceWrapper) RunChecks(w http.ResponseWriter, r *http.Request) {
+
+	handler := http.Handler(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		siw.Handler.RunChecks(w, r)
 	}))
 
 	for _, middleware := range siw.HandlerMiddlewares {
@@ -2585,6 +2602,7 @@ func HandlerWithOptions(si ServerInterface, options StdHTTPServerOptions) http.H
 	}
 
 	m.HandleFunc(http.MethodGet+" "+options.BaseURL+"/v1/whoami", wrapper.Whoami)
+	m.HandleFunc(http.MethodPost+" "+options.BaseURL+"/v1/checks", wrapper.RunChecks)
 	m.HandleFunc(http.MethodGet+" "+options.BaseURL+"/v1/sandboxes", wrapper.ListSandboxes)
 	m.HandleFunc(http.MethodPost+" "+options.BaseURL+"/v1/sandboxes", wrapper.CreateSandbox)
 	m.HandleFunc(http.MethodDelete+" "+options.BaseURL+"/v1/sandboxes/{id}", wrapper.DestroySandbox)
