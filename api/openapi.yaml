@@ -138,6 +138,54 @@ paths:
           content: { application/json: { schema: { $ref: "#/components/schemas/LogEntryList" } } }
         default: { $ref: "#/components/responses/Error" }
 
+  /v1/events:
+    get:
+      operationId: watchEvents
+      tags: [sandboxes]
+      summary: Follow the events of the sandboxes that the key sees
+      parameters:
+        - name: after
+          in: query
+          description: An event's `id`, or `oldest`. By default the stream has the events from now on.
+          schema: { type: string }
+        - { name: Last-Event-ID, in: header, description: Takes the place of `after`., schema: { type: string } }
+        - { name: sandbox, in: query, description: Only this sandbox's., schema: { type: string } }
+        - name: follow
+          in: query
+          description: With `false`, the stream ends after the events so far.
+          x-go-type-skip-optional-pointer: false
+          schema: { type: boolean, default: true, x-go-type-skip-optional-pointer: false }
+      responses:
+        "200":
+          description: |
+            Server-Sent Events. The data of one without a name is a SandboxEvent. An `id` alone moves the cursor.
+            The last may be named `end`, or `error` with an Error as its data.
+          content: { text/event-stream: { schema: { $ref: "#/components/schemas/SandboxEvent" } } }
+        default: { $ref: "#/components/responses/Error" }
+
+  /v1/pools:
+    get:
+      operationId: listPools
+      tags: [pools]
+      summary: List the pools that the key may use
+      responses:
+        "200":
+          description: The pools, by name.
+          content: { application/json: { schema: { $ref: "#/components/schemas/PoolList" } } }
+        default: { $ref: "#/components/responses/Error" }
+
+  /v1/pools/{pool}:
+    parameters: [{ name: pool, in: path, required: true, schema: { type: string } }]
+    get:
+      operationId: getPool
+      tags: [pools]
+      summary: Describe a pool, with its recent starts
+      responses:
+        "200":
+          description: The pool.
+          content: { application/json: { schema: { $ref: "#/components/schemas/Pool" } } }
+        default: { $ref: "#/components/responses/Error" }
+
   /v1/sandboxes/{id}/commands:
     parameters: [{ $ref: "#/components/parameters/ID" }]
     post:
@@ -921,13 +969,61 @@ components:
         start: { $ref: "#/components/schemas/Start" }
 
     Start:
-      description: How the sandbox came to be. Only the reply to the create, fork or resume that started it has this.
+      description: How the sandbox came to be. Only the reply to the create, fork or resume that started it has this, and the event of a start.
       type: object
       required: [warm]
       x-go-type-skip-optional-pointer: false
       properties:
         warm: { type: boolean }
         cold_reason: { type: string, description: Why the create had to wait. }
+
+    SandboxEvent:
+      type: object
+      required: [id, type, time, sandbox, key_id, pool, template, node_id, ran_seconds]
+      properties:
+        id: { type: string, description: "The cursor: a number that counts the tenant's events from 1." }
+        type: { type: string, description: "`created`, `paused`, `resumed`, `rewound`, `moved`, `recovered`, `lost`, `found` or `ended`." }
+        time: { type: string, format: date-time }
+        sandbox: { type: string }
+        key_id: { type: string, description: The key that created the sandbox. }
+        pool: { type: string }
+        template: { type: string }
+        node_id: { type: string, description: "Where it runs, or ran last." }
+        start: { $ref: "#/components/schemas/Start" }
+        snapshot: { type: string, description: "The one that it paused at, or started from." }
+        reason: { type: string, description: For people. }
+        ran_seconds: { type: number, format: double, description: For how long the sandbox has run in all. }
+        lost_seconds: { type: number, format: double, description: The time that a recovery took from it. }
+        missed: { type: integer, description: How many of the sandbox's events before this one were dropped. }
+
+    Pool:
+      type: object
+      required: [name, template, memory_mb, disk_mb, wanted, warm, starting, unplaced, unreachable, claimed, starts, warm_starts]
+      properties:
+        name: { type: string }
+        template: { type: string }
+        vcpus: { type: integer, x-go-name: VCPUs, description: Absent if the pool's job leaves it to the node. }
+        memory_mb: { type: integer }
+        disk_mb: { type: integer }
+        problem: { type: string, description: Why the job cannot serve as a pool. }
+        wanted: { type: integer, description: How many slots it keeps warm. }
+        warm: { type: integer }
+        starting: { type: integer }
+        unplaced: { type: integer, description: Slots for which Nomad has found no room yet. }
+        unreachable: { type: integer, description: Slots on nodes that do not answer. }
+        claimed: { type: integer, description: Running sandboxes. }
+        starts: { type: integer, description: "Recent creates, forks, resumes, rewinds and moves, up to 100." }
+        warm_starts: { type: integer, description: Those of them that found a warm slot. }
+        recent_starts:
+          description: Their events, the newest first. A list of pools leaves them out.
+          type: array
+          items: { $ref: "#/components/schemas/SandboxEvent" }
+
+    PoolList:
+      type: object
+      required: [pools]
+      properties:
+        pools: { type: array, items: { $ref: "#/components/schemas/Pool" } }
 
     SandboxList:
       type: object

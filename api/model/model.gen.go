@@ -522,6 +522,47 @@ type Outbound struct {
 	Latest []Decision `json:"latest"`
 }
 
+// Pool defines model for Pool.
+type Pool struct {
+	// Claimed Running sandboxes.
+	Claimed  int    `json:"claimed"`
+	DiskMB   int    `json:"disk_mb"`
+	MemoryMB int    `json:"memory_mb"`
+	Name     string `json:"name"`
+
+	// Problem Why the job cannot serve as a pool.
+	Problem string `json:"problem,omitempty,omitzero"`
+
+	// RecentStarts Their events, the newest first. A list of pools leaves them out.
+	RecentStarts []SandboxEvent `json:"recent_starts,omitempty,omitzero"`
+	Starting     int            `json:"starting"`
+
+	// Starts Recent creates, forks, resumes, rewinds and moves, up to 100.
+	Starts   int    `json:"starts"`
+	Template string `json:"template"`
+
+	// Unplaced Slots for which Nomad has found no room yet.
+	Unplaced int `json:"unplaced"`
+
+	// Unreachable Slots on nodes that do not answer.
+	Unreachable int `json:"unreachable"`
+
+	// VCPUs Absent if the pool's job leaves it to the node.
+	VCPUs int `json:"vcpus,omitempty,omitzero"`
+
+	// Wanted How many slots it keeps warm.
+	Wanted int `json:"wanted"`
+	Warm   int `json:"warm"`
+
+	// WarmStarts Those of them that found a warm slot.
+	WarmStarts int `json:"warm_starts"`
+}
+
+// PoolList defines model for PoolList.
+type PoolList struct {
+	Pools []Pool `json:"pools"`
+}
+
 // Recipe defines model for Recipe.
 type Recipe struct {
 	// Base Give exactly one of `image`, `archive`, `template` and `sandbox`.
@@ -656,7 +697,7 @@ type Sandbox struct {
 	Pool        string `json:"pool,omitempty,omitzero"`
 	PublicPorts bool   `json:"public_ports"`
 
-	// Start How the sandbox came to be. Only the reply to the create, fork or resume that started it has this.
+	// Start How the sandbox came to be. Only the reply to the create, fork or resume that started it has this, and the event of a start.
 	Start     *Start    `json:"start,omitempty"`
 	StartedAt time.Time `json:"started_at"`
 
@@ -667,6 +708,43 @@ type Sandbox struct {
 
 	// VMM `firecracker`, or `qemu`, which is no security boundary.
 	VMM string `json:"vmm"`
+}
+
+// SandboxEvent defines model for SandboxEvent.
+type SandboxEvent struct {
+	// ID The cursor: a number that counts the tenant's events from 1.
+	ID string `json:"id"`
+
+	// KeyID The key that created the sandbox.
+	KeyID string `json:"key_id"`
+
+	// LostSeconds The time that a recovery took from it.
+	LostSeconds float64 `json:"lost_seconds,omitempty,omitzero"`
+
+	// Missed How many of the sandbox's events before this one were dropped.
+	Missed int `json:"missed,omitempty,omitzero"`
+
+	// NodeID Where it runs, or ran last.
+	NodeID string `json:"node_id"`
+	Pool   string `json:"pool"`
+
+	// RanSeconds For how long the sandbox has run in all.
+	RanSeconds float64 `json:"ran_seconds"`
+
+	// Reason For people.
+	Reason  string `json:"reason,omitempty,omitzero"`
+	Sandbox string `json:"sandbox"`
+
+	// Snapshot The one that it paused at, or started from.
+	Snapshot string `json:"snapshot,omitempty,omitzero"`
+
+	// Start How the sandbox came to be. Only the reply to the create, fork or resume that started it has this, and the event of a start.
+	Start    *Start    `json:"start,omitempty"`
+	Template string    `json:"template"`
+	Time     time.Time `json:"time"`
+
+	// Type `created`, `paused`, `resumed`, `rewound`, `moved`, `recovered`, `lost`, `found` or `ended`.
+	Type string `json:"type"`
 }
 
 // SandboxList defines model for SandboxList.
@@ -803,7 +881,7 @@ type SnapshotRequest struct {
 	Name string `json:"name,omitempty,omitzero"`
 }
 
-// Start How the sandbox came to be. Only the reply to the create, fork or resume that started it has this.
+// Start How the sandbox came to be. Only the reply to the create, fork or resume that started it has this, and the event of a start.
 type Start struct {
 	// ColdReason Why the create had to wait.
 	ColdReason string `json:"cold_reason,omitempty,omitzero"`
@@ -947,6 +1025,21 @@ type SecretReply = Secret
 type GetBuildLogParams struct {
 	// Offset How many entries to pass over.
 	Offset int `form:"offset,omitempty" json:"offset,omitempty,omitzero"`
+}
+
+// WatchEventsParams defines parameters for WatchEvents.
+type WatchEventsParams struct {
+	// After An event's `id`, or `oldest`. By default the stream has the events from now on.
+	After string `form:"after,omitempty" json:"after,omitempty,omitzero"`
+
+	// Sandbox Only this sandbox's.
+	Sandbox string `form:"sandbox,omitempty" json:"sandbox,omitempty,omitzero"`
+
+	// Follow With `false`, the stream ends after the events so far.
+	Follow *bool `form:"follow,omitempty" json:"follow,omitempty"`
+
+	// LastEventID Takes the place of `after`.
+	LastEventID string `json:"Last-Event-ID,omitempty,omitzero"`
 }
 
 // ListSandboxesParams defines parameters for ListSandboxes.

@@ -51,6 +51,7 @@ const (
 	CodeSandboxPaused    = "sandbox_paused"
 	CodeSnapshotNotFound = "snapshot_not_found"
 	CodeTemplateNotFound = "template_not_found"
+	CodeEventsExpired    = "events_expired"
 	CodeUnavailable      = "unavailable"
 	CodeProgramNotFound  = "program_not_found"
 	CodeNotExecutable    = "not_executable"

@@ -90,6 +90,7 @@ func (s *Service) create(ctx context.Context, c Caller, r CreateRequest, request
 	record := catalog.NewRecord(claimed.Sandbox, claimed.NodeID)
 	record.KeyID, record.Metadata, record.Ingress, record.Request = c.KeyID, r.Metadata, r.Ingress, request
 	record.Timeout, record.Egress = r.Timeout, egressRecord(claimed.Egress, r.Egress.Note, c.KeyID)
+	record.ColdReason = claimed.ColdReason
 	if order.From != nil {
 		record.Origin = order.From.Snapshot
 	}

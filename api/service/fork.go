@@ -132,6 +132,7 @@ func (s *Service) forkOne(ctx context.Context, c Caller, r ForkRequest, from sna
 	record := catalog.NewRecord(claimed.Sandbox, claimed.NodeID)
 	record.KeyID, record.Metadata, record.Ingress = c.KeyID, r.Metadata, parent.Ingress
 	record.Timeout, record.Origin, record.Egress = r.Timeout, from.ID, egressRecord(claimed.Egress, "", c.KeyID)
+	record.ColdReason = claimed.ColdReason
 	if record.Egress.Digest == parent.Egress.Digest {
 		record.Egress.Note = parent.Egress.Note
 	}

@@ -15,11 +15,38 @@ import (
 // List returns a page of the caller's sandboxes, by the time they started. A cursor names a place
 // in that order and not an offset, so creates and destroys between pages repeat and hide nothing.
 func (s *Service) List(ctx context.Context, c Caller, r ListRequest) (Page, error) {
-	entries, err := s.catalog.List(ctx, c.Tenant)
+	selection, err := r.selection(c)
+	if err != nil {
+		return Page{}, err
+	}
+	entries, err := s.catalog.Select(ctx, c.Tenant, selection)
 	if err != nil {
 		return Page{}, err
 	}
 	return r.page(c.visible(entries))
+}
+
+// selection asks for the paused sandboxes of one page, and one more, which shows that there is a next page.
+func (r ListRequest) selection(c Caller) (catalog.Selection, error) {
+	s := catalog.Selection{
+		Match:    func(record catalog.Record) bool { return c.Sees(record.KeyID, record.Pool) && r.matches(record) },
+		Metadata: r.Metadata, Pool: r.Pool, Template: r.Template, StartedAfter: r.StartedAfter,
+		NoPaused: r.State == Running, OldestFirst: r.OldestFirst, Limit: cmp.Or(r.Limit, MaxPageSize) + 1,
+	}
+	if c.Own {
+		s.KeyID = c.KeyID
+	}
+	if s.Pool == "" && len(c.Pools) == 1 {
+		s.Pool = c.Pools[0]
+	}
+	if r.Cursor != "" {
+		last, err := parseCursor(r.Cursor)
+		if err != nil {
+			return s, err
+		}
+		s.After = &catalog.Position{Started: last.started, ID: last.id}
+	}
+	return s, checkSize("the size of a page", r.Limit, 1, MaxPageSize)
 }
 
 func (r ListRequest) page(entries []catalog.Entry) (page Page, err error) {

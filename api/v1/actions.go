@@ -16,9 +16,12 @@ func admin(name string) service.Action  { return service.Action{Name: name, Role
 
 // actions gives each route its name in the audit log, and the least role that may call it.
 var actions = map[string]service.Action{
-	"GET /v1/whoami":  viewer("key.whoami"),
-	"GET /v1/events":  viewer("event.watch"),
-	"POST /v1/checks": admin("installation.check"),
+	"GET /v1/whoami": viewer("key.whoami"),
+	"GET /v1/events": viewer("event.watch"),
+
+	"GET /v1/pools":        viewer("pool.list"),
+	"GET /v1/pools/{pool}": viewer("pool.get"),
+	"POST /v1/checks":      admin("installation.check"),
 
 	"GET /v1/sandboxes":                     viewer("sandbox.list"),
 	"POST /v1/sandboxes":                    user("sandbox.create"),

@@ -39,6 +39,7 @@ var queryOf = map[string]any{
 	"POST /v1/sandboxes/{id}/files/sign":    model.SignFileParams{},
 	"GET /v1/sandboxes/{id}/files/stat":     model.StatFileParams{},
 	"GET /v1/sandboxes/{id}/files/watch":    model.WatchFilesParams{},
+	"GET /v1/events":                        model.WatchEventsParams{},
 	"GET /v1/snapshots":                     model.ListSnapshotsParams{},
 	"GET /v1/builds/{build}/log":            model.GetBuildLogParams{},
 	"DELETE /v1/templates/{template}":       model.RemoveTemplateParams{},
@@ -53,8 +54,9 @@ func queryNames(pattern string) []string {
 	}
 	var names []string
 	for field := range reflect.TypeOf(params).Fields() {
-		name, _, _ := strings.Cut(field.Tag.Get("form"), ",")
-		names = append(names, name)
+		if name, _, _ := strings.Cut(field.Tag.Get("form"), ","); name != "" { // a header has none
+			names = append(names, name)
+		}
 	}
 	slices.Sort(names)
 	return names

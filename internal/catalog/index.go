@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"time"
 )
 
 // Position is a sandbox's place in the order of a list.
@@ -24,13 +25,14 @@ func (p Position) Compare(other Position) int {
 
 // Selection says which paused sandboxes a page of a list could show. The zero value selects all.
 type Selection struct {
-	// Match decides, if it is set. The next four say where to look, so it must imply those that are set.
+	// Match decides, if it is set. The next five say where to look, so it must imply those that are set.
 	Match    func(Record) bool
 	Metadata map[string]string
 	Pool     string
 	KeyID    string
 	// Template is a name, with or without a tag, or a build's id.
-	Template string
+	Template     string
+	StartedAfter time.Time
 
 	NoPaused    bool
 	OldestFirst bool
@@ -174,6 +176,10 @@ func (x *recordIndex) selected(tenant string, s Selection) (records []*Record) {
 // page walks the records of the rarest of the selection's terms.
 func (x *recordIndex) page(tenant string, s Selection) (page []*Record) {
 	candidates := x.paused[slices.MinFunc(termsOf(tenant, s), func(a, b term) int { return cmp.Compare(len(x.paused[a]), len(x.paused[b])) })]
+	if !s.StartedAfter.IsZero() {
+		i, _ := slices.BinarySearchFunc(candidates, s.StartedAfter, func(r *Record, t time.Time) int { return r.StartedAt.Compare(t) })
+		candidates = candidates[i:]
+	}
 	if s.After != nil {
 		switch i, found := seek(candidates, *s.After); {
 		case !s.OldestFirst:

@@ -1,0 +1,104 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strconv"
+	"time"
+
+	nomad "github.com/hashicorp/nomad/api"
+	"github.com/spf13/cobra"
+
+	"github.com/yurt-sandbox/yurt/internal/catalog"
+)
+
+func init() { registerTenantVerb(usageCommand) }
+
+// tenantUsage is what --json prints. Its Amount is the sum of its months.
+type tenantUsage struct {
+	Tenant string `json:"tenant"`
+	catalog.Amount
+	Months      map[string]catalog.Amount `json:"months"`
+	Running     int                       `json:"running"`
+	StoredBytes *int64                    `json:"stored_bytes"`
+	AsOf        time.Time                 `json:"as_of,omitzero"`
+}
+
+func usageCommand(a *App) *cobra.Command {
+	var month string
+	var asJSON bool
+	cmd := &cobra.Command{
+		Use:   "usage [TENANT...]",
+		Short: "Show vCPU-seconds, GiB-seconds and stored bytes",
+		Example: `  yurt tenant usage                       every tenant that has used something
+  yurt tenant usage acme --month 2030-01  one tenant in one month`,
+		RunE: a.withNomad(func(ctx context.Context, c *nomad.Client, tenants []string) (err error) {
+			for _, tenant := range tenants {
+				// A name that is mistyped must not pass for a tenant that has used nothing.
+				if _, _, err := c.Namespaces().Info(tenant, (&nomad.QueryOptions{}).WithContext(ctx)); err != nil {
+					return fmt.Errorf("tenant %q: %w; `yurt tenant list` shows the tenants", tenant, err)
+				}
+			}
+			if len(tenants) == 0 {
+				if tenants, err = catalog.TenantsWithUsage(ctx, c); err != nil {
+					return usageFailure(err)
+				}
+			}
+			all := []tenantUsage{}
+			rows := [][]string{{"TENANT", "VCPU-SECONDS", "GIB-SECONDS", "STORED", "RUNNING", "AS OF"}}
+			for _, tenant := range tenants {
+				usage, err := catalog.ReadUsage(ctx, c, tenant)
+				if err != nil {
+					return usageFailure(err)
+				}
+				u := usageIn(usage, month)
+				all, rows = append(all, u), append(rows, u.row())
+			}
+			return a.show(asJSON, all, rows)
+		}),
+	}
+	cmd.Flags().Var(funcFlag{"YYYY-MM", func(text string) error {
+		if _, err := time.Parse("2006-01", text); err != nil {
+			return errors.New("want a month such as 2030-01")
+		}
+		month = text
+		return nil
+	}}, "month", "count only this month, by the calendar in UTC")
+	jsonFlag(cmd, &asJSON)
+	return cmd
+}
+
+// usageFailure leaves out the catalog's advice, which is for the API's token.
+func usageFailure(err error) error {
+	if cause := errors.Unwrap(err); cause != nil {
+		return fmt.Errorf("%w; check NOMAD_ADDR, and that NOMAD_TOKEN may read the Variables yurt/ledger/*", cause)
+	}
+	return err
+}
+
+func usageIn(usage catalog.Usage, month string) tenantUsage {
+	u := tenantUsage{Tenant: usage.Tenant, Months: map[string]catalog.Amount{}, Running: usage.Running, AsOf: usage.AsOf}
+	for _, name := range slices.Sorted(maps.Keys(usage.Months)) {
+		if month == "" || month == name {
+			u.Months[name], u.Amount = usage.Months[name], u.Plus(usage.Months[name])
+		}
+	}
+	if !usage.Stored.At.IsZero() {
+		u.StoredBytes = &usage.Stored.Bytes
+	}
+	return u
+}
+
+func (u tenantUsage) row() []string {
+	stored, asOf := "-", "-"
+	if u.StoredBytes != nil {
+		stored = formatBytes(*u.StoredBytes)
+	}
+	if !u.AsOf.IsZero() {
+		asOf = formatTime(u.AsOf)
+	}
+	return []string{u.Tenant, fmt.Sprintf("%.0f", u.VCPUSeconds), fmt.Sprintf("%.0f", u.GiBSeconds), stored, strconv.Itoa(u.Running), asOf}
+}
