@@ -181,7 +181,7 @@ func TestDriverDoesWhatNomadUsersExpect(t *testing.T) {
 
 func taskDirOf(t *testing.T, s *stack.Stack, allocID string) string {
 	t.Helper()
-	found, _ := filepath.Glob(filepath.Join(s.DataDir, "*", "alloc", allocID, "vm"))
+	found, _ := filepath.Glob(filepath.Join(s.DataDir, "alloc*", allocID, "vm"))
 	if len(found) != 1 {
 		t.Fatalf("the task's directory: found %q", found)
 	}

@@ -32,7 +32,8 @@ const (
 )
 
 // plainPath matches the paths that need no escaping in Nomad's HCL, and that leave room for the sockets below them.
-var plainPath = regexp.MustCompile(`^[A-Za-z0-9_./-]{1,48}$`)
+// The longest is that of a task's API, which Nomad leaves out if its path is too long.
+var plainPath = regexp.MustCompile(`^[A-Za-z0-9_./-]{1,41}$`)
 
 // dataDir is a data directory that this process has locked.
 type dataDir struct {

@@ -52,7 +52,7 @@ func (d *dataDir) sweep() error {
 		err = errors.Join(err, driver.RemoveAll(dir))
 	}
 	err = errors.Join(err, d.endMarked(func(string) bool { return true }))
-	for _, dir := range d.numbered(partClient) {
+	for _, dir := range slices.Concat(d.numbered("alloc"), d.numbered(partClient)) {
 		err = errors.Join(err, unmountBelow(dir))
 	}
 	return err
