@@ -132,7 +132,8 @@ func snapshotOf(s service.Snapshot) model.Snapshot {
 		VCPUs:       s.Machine.VCPUs,
 		MemoryMB:    s.Machine.MemoryMB,
 		DiskMB:      s.Machine.DiskMB,
-		VMM:         s.Machine.VMM, Platform: s.Machine.Platform(),
+		VMM:         s.Machine.VMM,
+		Platform:    s.Machine.Platform(),
 	}
 }
 

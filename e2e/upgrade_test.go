@@ -1,0 +1,136 @@
+package e2e
+
+import (
+	"cmp"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"syscall"
+	"testing"
+
+	"github.com/yurt-sandbox/yurt/e2e/stack"
+)
+
+// oldestSupported is the commit from which an upgrade is tested. YURT_TEST_OLD_BIN names other binaries in its place.
+const oldestSupported = "2e31038"
+
+func oldBinaries(t *testing.T) string {
+	if dir := os.Getenv("YURT_TEST_OLD_BIN"); dir != "" {
+		return dir
+	}
+	tree := t.TempDir()
+	archive := filepath.Join(tree, "old.tar")
+	export := exec.Command("git", "-c", "safe.directory=*", "-C", stack.RepoPath(), "archive", "-o", archive, oldestSupported)
+	if output, err := export.CombinedOutput(); err != nil {
+		t.Skipf("the old binaries are built from commit %s, which needs the repository's history: %v %s", oldestSupported, err, output)
+	}
+	build := exec.Command("sh", "-ec", "tar -xf old.tar; CGO_ENABLED=0 go build -buildvcs=false -o bin/ ./cmd/...")
+	build.Dir = tree
+	if result := stack.Capture(t, build); result.Code != 0 {
+		t.Fatalf("building commit %s, whose modules must be in the module cache; or set YURT_TEST_OLD_BIN: %s", oldestSupported, result)
+	}
+	return filepath.Join(tree, "bin")
+}
+
+// upgradeRig is a stack that the old `yurt dev` runs, with the old configuration, from binaries that are replaced under it.
+type upgradeRig struct {
+	testing.TB
+	*stack.Stack
+	bin string
+}
+
+func newUpgradeRig(t *testing.T, old string) upgradeRig {
+	r := upgradeRig{t, &stack.Stack{DataDir: stack.NewDataDir(t, "")}, t.TempDir()}
+	r.install(old, "yurt", "nomad-driver-yurt", "yurt-guest")
+	dev := exec.Command(filepath.Join(r.bin, "yurt"), "dev", "--data-dir", r.DataDir, "--vmm", stack.VMM(), "--template", "slim", "--warm", "1")
+	dev.Stderr = t.Output()
+	if err := dev.Start(); err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(func() {
+		if err := errors.Join(dev.Process.Signal(syscall.SIGINT), dev.Wait()); err != nil {
+			t.Errorf("yurt dev: %v", err)
+		}
+	})
+	stack.Eventually(t, "the old yurt dev", func() error {
+		vars, err := exec.Command(filepath.Join(old, "yurt"), "env", "--json", "--data-dir", r.DataDir).Output()
+		return cmp.Or(err, json.Unmarshal(vars, &r.Vars))
+	})
+	return r
+}
+
+// install replaces programs by renaming, as a package manager does.
+func (r upgradeRig) install(from string, names ...string) {
+	for _, name := range names {
+		program, err := os.ReadFile(filepath.Join(from, name))
+		aside := filepath.Join(r.bin, ".new")
+		if err = errors.Join(err, os.WriteFile(aside, program, 0o755), os.Rename(aside, filepath.Join(r.bin, name))); err != nil {
+			r.Fatal(err)
+		}
+	}
+}
+
+// restart stops a part as a service manager does, and waits until the installed program runs as running.
+func (r upgradeRig) restart(part, running stack.Part, program, id string) {
+	if err := syscall.Kill(r.PID(r, part), syscall.SIGTERM); err != nil {
+		r.Fatal(err)
+	}
+	stack.Eventually(r, "the new "+program+" to serve", func() error {
+		if path, err := os.Readlink(fmt.Sprintf("/proc/%d/exe", r.PID(r, running))); err != nil || strings.HasSuffix(path, "(deleted)") {
+			return errors.Join(errors.New("the old one runs"), err)
+		}
+		if result := r.Run(r, "yurt", "exec", id, "--", "true"); result.Code != 0 {
+			return errors.New(result.String())
+		}
+		return nil
+	})
+}
+
+func TestSlowUpgradeKeepsSandboxesRunning(t *testing.T) {
+	stack.Slow(t)
+	stack.Require(t)
+	old, current := oldBinaries(t), filepath.Dir(stack.Binary("yurt"))
+	r := newUpgradeRig(t, old)
+	running, paused, stranded := r.Sandbox(t), r.Sandbox(t), r.Sandbox(t)
+	for _, box := range []*stack.Sandbox{running, paused, stranded} {
+		box.Sh(t, startSleeper+"; sync")
+	}
+	r.Must(t, "yurt", "pause", paused.ID, stranded.ID)
+	works := func(mix string) {
+		t.Log(mix)
+		wantSleeper(t, r.Stack, running.ID, "precious 1")
+		r.Must(t, "yurt", "resume", paused.ID)
+		wantSleeper(t, r.Stack, paused.ID, "precious 1")
+		r.Must(t, "yurt", "pause", paused.ID)
+		r.Must(t, "yurt", "run", "--", "true")
+	}
+
+	r.install(current, "yurt")
+	r.restart(stack.API, stack.API, "API", running.ID)
+	works("the new API with the old plugin")
+	if refused := r.Run(t, "yurt", "resume", "--from-disk", stranded.ID); !strings.Contains(refused.Stderr, "a plugin that boots") {
+		t.Errorf("what the old plugin cannot do: %s", refused)
+	}
+
+	r.install(current, "nomad-driver-yurt", "yurt-guest")
+	r.restart(stack.NomadClient, stack.Plugin, "plugin", running.ID)
+	works("both new")
+	stack.Eventually(t, "the node to say that it boots disks", func() error {
+		if result := r.Run(t, "yurt", "resume", "--from-disk", stranded.ID); strings.Contains(result.Stderr, "a plugin that boots") {
+			return errors.New(result.Stderr)
+		}
+		return nil
+	})
+	wantSleeper(t, r.Stack, stranded.ID, "precious 0")
+	// The new plugin saves a VM that the old one started.
+	r.Must(t, "yurt", "pause", running.ID)
+	r.Must(t, "yurt", "resume", running.ID)
+
+	r.install(old, "yurt")
+	r.restart(stack.API, stack.API, "API", running.ID)
+	works("the old API with the new plugin")
+}
