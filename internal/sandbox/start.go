@@ -148,6 +148,7 @@ func (s *Sandbox) reattach(ctx context.Context) error {
 
 func (s *Sandbox) own(machine vmm.Machine) {
 	s.machine = machine
+	s.current().Template.Keep()
 	s.onRelease(func() {
 		ctx, cancel := context.WithTimeout(context.Background(), guestTimeout)
 		defer cancel()
