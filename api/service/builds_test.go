@@ -3,10 +3,14 @@ package service
 import (
 	"fmt"
 	"log/slog"
+	"net/http"
+	"net/http/httptest"
 	"slices"
 	"strings"
 	"testing"
 	"time"
+
+	nomad "github.com/hashicorp/nomad/api"
 
 	"github.com/yurt-sandbox/yurt/internal/catalog"
 	"github.com/yurt-sandbox/yurt/internal/fault"
@@ -16,14 +20,27 @@ import (
 
 var ada, bob = Caller{Tenant: "ada"}, Caller{Tenant: "bob"}
 
-// storeOnly returns a service that has a store and the tenants' keys, and neither Nomad nor Vault.
+// storeOnly returns a service that has a store and the tenants' keys, no Vault, and a Nomad that has no Variables.
 func storeOnly(t *testing.T) (*Service, *snapshot.Store) {
 	store, err := snapshot.Open(t.Context(), t.TempDir())
 	if err != nil {
 		t.Fatal(err)
 	}
 	log := slog.New(slog.DiscardHandler)
-	s := New(catalog.New(nil, nil, store, log), nil, log)
+	empty := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		w.Header().Set("X-Nomad-Index", "1")
+		w.Header().Set("X-Nomad-LastContact", "0")
+		if r.URL.Path != "/v1/vars" {
+			w.WriteHeader(http.StatusNotFound)
+		}
+		fmt.Fprint(w, "[]")
+	}))
+	t.Cleanup(empty.Close)
+	client, err := nomad.NewClient(&nomad.Config{Address: empty.URL})
+	if err != nil {
+		t.Fatal(err)
+	}
+	s := New(catalog.New(client, nil, store, log), nil, log)
 	for _, c := range []Caller{ada, bob} {
 		s.tokenKeys.Store(c.Tenant, []byte(strings.Repeat(c.Tenant, 11)))
 	}
@@ -66,7 +83,8 @@ func TestATicketSendsOneUploadOfOneTenant(t *testing.T) {
 		t.Fatal(err)
 	}
 	others, _ := s.UploadTicket(t.Context(), bob, name)
-	for _, forged := range []string{"", ticket + "0", others[:len(others)-64] + ticket[len(ticket)-64:]} {
+	revoked, _ := s.UploadTicket(t.Context(), Caller{Tenant: ada.Tenant, KeyID: "gone"}, name)
+	for _, forged := range []string{"", revoked, ticket + "0", others[:len(others)-64] + ticket[len(ticket)-64:]} {
 		if err := s.PutUploadByTicket(t.Context(), forged, strings.NewReader("x")); fault.CodeOf(err) != fault.Unauthenticated {
 			t.Errorf("the ticket %q gives %v", forged, err)
 		}
@@ -74,8 +92,8 @@ func TestATicketSendsOneUploadOfOneTenant(t *testing.T) {
 	if err := s.PutUploadByTicket(t.Context(), ticket, strings.NewReader("x")); err != nil {
 		t.Fatal(err)
 	}
-	for c, want := range map[Caller]bool{ada: true, bob: false} {
-		if has, err := s.HasUpload(t.Context(), c, name); has != want || err != nil {
+	for c, want := range map[*Caller]bool{&ada: true, &bob: false} {
+		if has, err := s.HasUpload(t.Context(), *c, name); has != want || err != nil {
 			t.Errorf("%s has it: %t, %v", c.Tenant, has, err)
 		}
 	}

@@ -108,8 +108,10 @@ func (s *Service) PutUploadByTicket(ctx context.Context, signed string, content 
 	auditlog.Note(ctx, func(e *auditlog.Entry) {
 		e.Tenant, e.KeyID, e.Via, e.Target = t.Tenant, t.KeyID, auditlog.ViaToken, string(t.Upload)
 	})
-	if _, valid, err := s.catalog.ValidKey(ctx, t.Tenant, t.KeyID); t.KeyID != "" && !valid {
-		return cmp.Or(err, errTicket)
+	if t.KeyID != "" { // an older replica's ticket names no key
+		if _, valid, err := s.catalog.ValidKey(ctx, t.Tenant, t.KeyID); !valid {
+			return cmp.Or(err, errTicket)
+		}
 	}
 	return s.PutUpload(ctx, Caller{Tenant: t.Tenant}, t.Upload, content)
 }

@@ -48,6 +48,7 @@ func (s *stack) startAPI(ctx context.Context, index int) error {
 	}
 	argv := []string{
 		s.host.yurt, "api", "--listen", listen, "--store", s.store(), "--operator-tenant", tenant,
+		"--audit", s.dir.logFile("audit"),
 		"--metrics-listen", loopback(s.state.Ports.api(index).APIMetrics),
 		"--link-ca", s.dir.path("tls", "ca.pem"),
 		"--link-cert", s.dir.path("tls", "api.pem"),
