@@ -24,6 +24,7 @@ import (
 	"github.com/yurt-sandbox/yurt/internal/catalog"
 	"github.com/yurt-sandbox/yurt/internal/node"
 	"github.com/yurt-sandbox/yurt/internal/snapshot"
+	"github.com/yurt-sandbox/yurt/internal/snapshot/bucket"
 	"github.com/yurt-sandbox/yurt/internal/telemetry"
 	"github.com/yurt-sandbox/yurt/vault"
 )
@@ -45,6 +46,8 @@ type Config struct {
 	Vault *vault.API
 	// NodeCA, NodeCert and NodeKey are the PEM files of the link to the nodes.
 	NodeCA, NodeCert, NodeKey string
+	// LinkDir takes their place: the replica keeps a certificate from Vault there, and renews it.
+	LinkDir string
 
 	// Store is where the nodes keep snapshots: an absolute path, or s3://BUCKET/PREFIX.
 	// Without it, every call that concerns snapshots is refused.
@@ -78,16 +81,22 @@ func Serve(ctx context.Context, config Config) error {
 	if err != nil {
 		return fmt.Errorf("configure the Nomad client: %w", err)
 	}
-	link, err := node.NewLink(node.TLSFiles{CA: config.NodeCA, Cert: config.NodeCert, Key: config.NodeKey})
+	files, renewLink, err := linkFiles(ctx, config, log)
+	if err != nil {
+		return err
+	}
+	link, err := node.NewLink(files)
 	if err != nil {
 		return err
 	}
 	defer link.Close()
 	var store *snapshot.Store
 	if config.Store != "" {
-		if store, err = snapshot.Open(ctx, config.Store); err != nil {
+		objects, err := bucket.OpenWith(ctx, config.Store, config.Vault.StoreKeys)
+		if err != nil {
 			return fmt.Errorf("open the snapshot store: %w", err)
 		}
+		store = snapshot.New(objects)
 	}
 	audit, err := auditlog.Open(config.Audit, log)
 	if err != nil {
@@ -120,6 +129,7 @@ func Serve(ctx context.Context, config Config) error {
 	defer stopKeeping()
 	background.Go(func() { cat.Watch(serving) })
 	background.Go(func() { config.Vault.KeepAlive(serving, log) })
+	background.Go(func() { renewLink(serving) })
 	background.Go(func() { cat.Keep(keeping, cmp.Or(config.Nomad.Namespace, nomad.DefaultNamespace), config.Vault) })
 
 	own := http.NewServeMux()

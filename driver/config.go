@@ -14,6 +14,7 @@ import (
 	"github.com/yurt-sandbox/yurt/internal/template"
 	"github.com/yurt-sandbox/yurt/internal/vmm/firecracker"
 	"github.com/yurt-sandbox/yurt/plugin"
+	"github.com/yurt-sandbox/yurt/vault"
 )
 
 const (
@@ -35,6 +36,8 @@ type pluginConfig struct {
 	Egress     *gatewayConfig   `codec:"egress"`
 	Snapshots  *storeConfig     `codec:"snapshots"`
 	Telemetry  *telemetryConfig `codec:"telemetry"`
+
+	SystemNamespace string `codec:"system_namespace"`
 }
 
 type storeConfig struct {
@@ -45,9 +48,9 @@ type storeConfig struct {
 type endpointConfig struct {
 	Listen    string `codec:"listen" required:"true"`
 	Advertise string `codec:"advertise"`
-	CAFile    string `codec:"ca_file" required:"true"`
-	CertFile  string `codec:"cert_file" required:"true"`
-	KeyFile   string `codec:"key_file" required:"true"`
+	CAFile    string `codec:"ca_file"`
+	CertFile  string `codec:"cert_file"`
+	KeyFile   string `codec:"key_file"`
 }
 
 type vaultConfig struct {
@@ -56,6 +59,7 @@ type vaultConfig struct {
 	Namespace string `codec:"namespace"`
 	JWTMount  string `codec:"jwt_mount"`
 	KVMount   string `codec:"kv_mount"`
+	PKIMount  string `codec:"pki_mount"`
 }
 
 type gatewayConfig struct {
@@ -78,6 +82,7 @@ func parsePluginConfig(raw plugin.Config) (config pluginConfig, err error) {
 	config.ImageDir = cmp.Or(config.ImageDir, template.DefaultImageDir)
 	config.VMM = cmp.Or(config.VMM, firecracker.Name)
 	config.VMMDir = cmp.Or(config.VMMDir, filepath.Join(config.DataDir, "vmm"))
+	config.SystemNamespace = cmp.Or(config.SystemNamespace, vault.SystemNamespace)
 	config.Egress = cmp.Or(config.Egress, &gatewayConfig{})
 	config.Telemetry = cmp.Or(config.Telemetry, &telemetryConfig{})
 	config.Snapshots = cmp.Or(config.Snapshots, &storeConfig{})
@@ -100,23 +105,38 @@ func parsePluginConfig(raw plugin.Config) (config pluginConfig, err error) {
 		return config, err
 	}
 	if config.Endpoint != nil {
-		return config, config.Endpoint.validate()
+		return config, config.Endpoint.validate(config.Vault != nil)
 	}
 	return config, nil
 }
 
-func (e endpointConfig) validate() error {
-	host, port, err := net.SplitHostPort(e.Listen)
+func (e endpointConfig) validate(hasVault bool) error {
+	_, port, err := net.SplitHostPort(e.Listen)
 	if number, _ := strconv.ParseUint(port, 10, 16); err != nil || number == 0 {
 		return fmt.Errorf(`endpoint.listen is %q; give an address and a port, such as "10.0.0.5:4650"`, e.Listen)
 	}
-	if e.Advertise == "" && (host == "" || net.ParseIP(host).IsUnspecified()) {
+	if e.needsAddress() && (e.hasFiles() || !hasVault) {
 		return fmt.Errorf("endpoint.listen is %q, which the API cannot dial; set endpoint.advertise to this node's address and port", e.Listen)
 	}
 	if _, _, err := net.SplitHostPort(e.advertised()); err != nil {
 		return fmt.Errorf(`endpoint.advertise is %q; give an address and a port, such as "10.0.0.5:4650"`, e.Advertise)
 	}
+	if e.hasFiles() && (e.CAFile == "" || e.CertFile == "" || e.KeyFile == "") {
+		return errors.New("endpoint needs all of ca_file, cert_file and key_file, or none to take its certificate from Vault")
+	}
+	if !e.hasFiles() && !hasVault {
+		return errors.New("endpoint needs a certificate; add a vault block, or give ca_file, cert_file and key_file")
+	}
 	return nil
+}
+
+// hasFiles is false if the node job is to bring the certificate.
+func (e endpointConfig) hasFiles() bool { return e.CAFile != "" || e.CertFile != "" || e.KeyFile != "" }
+
+// needsAddress reports whether the config leaves open where the API is to dial.
+func (e endpointConfig) needsAddress() bool {
+	host, _, _ := net.SplitHostPort(e.Listen)
+	return e.Advertise == "" && (host == "" || net.ParseIP(host).IsUnspecified())
 }
 
 func (e endpointConfig) advertised() string { return cmp.Or(e.Advertise, e.Listen) }

@@ -7,7 +7,6 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"runtime/debug"
 	"strings"
 	"sync"
 	"syscall"
@@ -16,6 +15,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/yurt-sandbox/yurt/internal/sandbox"
+	release "github.com/yurt-sandbox/yurt/internal/version"
 	"github.com/yurt-sandbox/yurt/plugin"
 )
 
@@ -32,13 +32,7 @@ func About() plugin.About {
 	return plugin.About{Name: "yurt", Version: version(), HandleVersion: handleVersion, PluginConfig: pluginConfig{}, TaskConfig: taskConfig{}}
 }
 
-// version is the module's, in the form that Nomad can parse.
-func version() string {
-	if info, ok := debug.ReadBuildInfo(); ok && strings.HasPrefix(info.Main.Version, "v") {
-		return info.Main.Version
-	}
-	return "v0.0.0-dev"
-}
+func version() string { return release.String() }
 
 // Driver implements plugin.Driver.
 type Driver struct {
@@ -53,13 +47,14 @@ type Driver struct {
 	tasks   map[string]plugin.Task // by Nomad's id
 	// unreadable holds the versions of the recovered handles that are newer than this plugin.
 	unreadable map[string]int
+	nodeTasks  map[string]*nodeTask // by Nomad's id; they are not among tasks
 }
 
 // New returns a driver that has opened nothing yet.
 func New(log *slog.Logger) *Driver {
 	return &Driver{
 		log: log, events: make(chan plugin.Event, eventBuffer), node: &nodeServices{log: log},
-		tasks: map[string]plugin.Task{}, unreadable: map[string]int{},
+		tasks: map[string]plugin.Task{}, unreadable: map[string]int{}, nodeTasks: map[string]*nodeTask{},
 	}
 }
 
@@ -97,6 +92,9 @@ func (d *Driver) Start(ctx context.Context, task plugin.Task) (err error) {
 			sandbox.EndLogs(task.Stdout, task.Stderr)
 		}
 	}()
+	if isNodeTask(task) {
+		return d.startNodeTask(task)
+	}
 	host, err := d.node.openHost()
 	if err != nil {
 		return err
@@ -132,6 +130,9 @@ func (d *Driver) Start(ctx context.Context, task plugin.Task) (err error) {
 
 // Recover implements plugin.Driver.
 func (d *Driver) Recover(task plugin.Task, version int) {
+	if d.recoverNodeTask(task) {
+		return
+	}
 	d.mu.Lock()
 	d.tasks[task.ID] = task
 	if version > handleVersion {
@@ -146,6 +147,9 @@ func (d *Driver) Recover(task plugin.Task, version int) {
 var errLost = errors.New("the node has no trace of the task's sandbox; it was restarted, or yurt's data_dir was changed or emptied")
 
 func (d *Driver) sandbox(taskID string) (*sandbox.Sandbox, error) {
+	if d.nodeTask(taskID) != nil {
+		return nil, errNoSandbox
+	}
 	d.mu.Lock()
 	task, known := d.tasks[taskID]
 	version := d.unreadable[taskID]
@@ -171,6 +175,9 @@ var errClosed = errors.New("cannot reach the node's sandboxes")
 
 // Wait implements plugin.Driver.
 func (d *Driver) Wait(ctx context.Context, taskID string) (plugin.Exit, error) {
+	if t := d.nodeTask(taskID); t != nil {
+		return plugin.Exit{}, t.wait(ctx)
+	}
 	defer d.attendTask(taskID)()
 	s, err := d.sandbox(taskID)
 	// Reporting an exit here would have Nomad start a second copy beside a VM that still runs.
@@ -190,6 +197,10 @@ func (d *Driver) Wait(ctx context.Context, taskID string) (plugin.Exit, error) {
 
 // Stop implements plugin.Driver.
 func (d *Driver) Stop(ctx context.Context, taskID, signalName string, timeout time.Duration) error {
+	if t := d.nodeTask(taskID); t != nil {
+		t.stop()
+		return t.wait(ctx)
+	}
 	s, err := d.sandbox(taskID)
 	if errors.Is(err, errLost) {
 		return nil
@@ -208,6 +219,9 @@ func (d *Driver) Stop(ctx context.Context, taskID, signalName string, timeout ti
 
 // Destroy implements plugin.Driver.
 func (d *Driver) Destroy(ctx context.Context, taskID string, force bool) error {
+	if t := d.nodeTask(taskID); t != nil {
+		return d.destroyNodeTask(ctx, taskID, t)
+	}
 	s, err := d.sandbox(taskID)
 	if err != nil && !errors.Is(err, errLost) {
 		return err
@@ -252,6 +266,9 @@ func parseSignal(name string) (syscall.Signal, error) {
 
 // Usage implements plugin.Driver.
 func (d *Driver) Usage(taskID string) (plugin.Usage, error) {
+	if d.nodeTask(taskID) != nil {
+		return plugin.Usage{}, nil
+	}
 	s, err := d.sandbox(taskID)
 	if err != nil {
 		return plugin.Usage{}, err

@@ -32,14 +32,19 @@ type findings struct {
 	metrics    string
 	// problem is the first thing that keeps sandboxes from starting.
 	problem error
+	// unlinked is why the endpoint is closed, on a node that is otherwise fit for the job that opens it.
+	unlinked error
 }
 
 func (n *nodeServices) inspect(ctx context.Context) (found findings) {
 	found.metrics = n.openMonitor()
-	defer func() { n.monitor.problem.Store(new(found.problem)) }()
+	defer func() { n.monitor.problem.Store(new(cmp.Or(found.problem, found.unlinked))) }()
 	host, err := n.openHost()
 	if err == nil {
 		found.endpoint, err = n.openEndpoint(host)
+	}
+	if _, waiting := errors.AsType[unlinkedError](err); waiting {
+		found.unlinked, err = err, nil
 	}
 	n.mu.Lock()
 	hypervisor, templates := n.vmm, n.templates
@@ -80,5 +85,8 @@ func fingerprint(found findings) plugin.Fingerprint {
 	if found.passedOver != nil {
 		description += "; passed over: " + found.passedOver.Error()
 	}
-	return plugin.Fingerprint{Health: plugin.Healthy, Description: description, Attributes: attributes}
+	if found.unlinked != nil {
+		description += "; " + found.unlinked.Error()
+	}
+	return plugin.Fingerprint{Health: plugin.Healthy, Description: description, Attributes: attributes, Unsettled: found.unlinked != nil}
 }

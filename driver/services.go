@@ -16,10 +16,10 @@ import (
 	"github.com/yurt-sandbox/yurt/internal/node"
 	"github.com/yurt-sandbox/yurt/internal/sandbox"
 	"github.com/yurt-sandbox/yurt/internal/snapshot"
+	"github.com/yurt-sandbox/yurt/internal/snapshot/bucket"
 	"github.com/yurt-sandbox/yurt/internal/template"
 	"github.com/yurt-sandbox/yurt/internal/vmm"
 	"github.com/yurt-sandbox/yurt/internal/vmm/qemu"
-	"github.com/yurt-sandbox/yurt/vault"
 )
 
 // RemoveAll kills and removes every VM, namespace, mount and cgroup under a data directory whose plugin has stopped.
@@ -43,6 +43,7 @@ type nodeServices struct {
 	templates *template.Store
 	lock      *os.File
 	host      *sandbox.Host
+	identity  *nodeIdentity
 	endpoint  *node.Server
 	monitor   monitor
 }
@@ -52,7 +53,7 @@ func (n *nodeServices) configure(config pluginConfig) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	if n.host == nil {
-		n.config, n.vmm = config, config.releases()
+		n.config, n.vmm, n.identity = config, config.releases(), nil
 	} else if !reflect.DeepEqual(n.config, config) {
 		n.log.Warn("the plugin outlived its agent and keeps its old config; stop Nomad cleanly and start it again")
 	}
@@ -79,18 +80,19 @@ func (n *nodeServices) openHost() (*sandbox.Host, error) {
 	if config.Gateways, err = egress.NewNode(n.config.gateways()); err != nil {
 		return nil, fmt.Errorf("the plugin's egress block: %w", err)
 	}
-	if v := n.config.Vault; v != nil {
-		config.Vault, err = vault.NewNode(vault.Config{Address: v.Address, CACert: v.CAFile, Namespace: v.Namespace, JWTMount: v.JWTMount, KVMount: v.KVMount})
-		if err != nil {
-			return nil, fmt.Errorf("the plugin's vault block: %w", err)
-		}
+	if err := n.openIdentity(); err != nil {
+		return nil, err
+	}
+	if config.Vault = n.identity.vault; config.Vault != nil {
 		config.Key = func(tenant, jwtFile string) sandbox.TenantKey { return config.Vault.Keys(tenant, jwtFile) }
 	}
 	config.Witness = witnessFor
 	config.CacheBytes = int64(n.config.Snapshots.CacheMB) << 20
-	if config.Store, err = snapshot.Open(context.Background(), n.config.Snapshots.Store); err != nil {
+	objects, err := bucket.OpenWith(context.Background(), n.config.Snapshots.Store, n.identity.storeKeys)
+	if err != nil {
 		return nil, fmt.Errorf("the plugin's snapshots block: %w", err)
 	}
+	config.Store = snapshot.New(objects)
 	if n.lock == nil {
 		if n.lock, err = lockDataDir(n.config.DataDir); err != nil {
 			return nil, err
@@ -126,11 +128,14 @@ func (n *nodeServices) openEndpoint(host *sandbox.Host) (string, error) {
 	if e == nil {
 		return "", nil
 	}
+	files, address, err := n.identity.link(*e)
+	if err != nil {
+		return "", err
+	}
 	if n.endpoint == nil {
-		var err error
-		if n.endpoint, err = node.Listen(e.Listen, node.TLSFiles{CA: e.CAFile, Cert: e.CertFile, Key: e.KeyFile}, host, n.log); err != nil {
+		if n.endpoint, err = node.Listen(e.Listen, files, host, n.log); err != nil {
 			return "", fmt.Errorf("the plugin's endpoint block: %w", err)
 		}
 	}
-	return e.advertised(), nil
+	return address, nil
 }

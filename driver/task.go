@@ -49,6 +49,8 @@ type taskConfig struct {
 	FromSnapshot string           `codec:"from_snapshot"`
 	Snapshots    *snapshotsConfig `codec:"snapshots"`
 	Pause        *pauseConfig     `codec:"pause"`
+
+	Node *nodeConfig `codec:"node"`
 }
 
 type egressConfig struct {

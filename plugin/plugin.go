@@ -62,6 +62,8 @@ type Fingerprint struct {
 	Health      Health
 	Description string
 	Attributes  map[string]string
+	// Unsettled has a healthy driver asked again as soon as an unhealthy one.
+	Unsettled bool
 }
 
 // Task is one start of one task of an allocation.

@@ -125,7 +125,7 @@ func (s *server) Fingerprint(_ *emptypb.Empty, stream grpc.ServerStreamingServer
 			return err
 		}
 		interval := unhealthyInterval
-		if found.Health == Healthy {
+		if found.Health == Healthy && !found.Unsettled {
 			interval = healthyInterval
 		}
 		select {

@@ -8,9 +8,10 @@ import (
 	"context"
 	"io"
 	"os"
-	"runtime/debug"
 
 	"github.com/spf13/cobra"
+
+	release "github.com/yurt-sandbox/yurt/internal/version"
 )
 
 // App is what a verb may touch of the world outside it.
@@ -88,9 +89,4 @@ func (a *App) root() *cobra.Command {
 	return root
 }
 
-func version() string {
-	if info, ok := debug.ReadBuildInfo(); ok && info.Main.Version != "" {
-		return info.Main.Version
-	}
-	return "(devel)"
-}
+func version() string { return release.String() }
