@@ -3,6 +3,7 @@ package e2e
 import (
 	"errors"
 	"fmt"
+	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -71,7 +72,7 @@ func (r leakRig) cycle(count int) {
 			}
 			r.ids.Store(sandbox.ID, true)
 			if i%10 == 1 {
-				_, err = r.api.Run(r.ctx(), sandbox.ID, model.CommandRequest{Command: []string{"getent", "ahostsv4", "localhost.invalid"}}, os.Stderr, os.Stderr)
+				_, err = r.api.Run(r.ctx(), sandbox.ID, model.CommandRequest{Command: []string{"getent", "ahostsv4", "localhost.invalid"}}, io.Discard, os.Stderr)
 			}
 			if err = errors.Join(err, r.api.Destroy(r.ctx(), sandbox.ID)); err != nil {
 				return sandbox, err
@@ -92,13 +93,16 @@ func (r leakRig) atRest(before map[string]int64) (now map[string]int64) {
 		_ = os.Chtimes(log, time.Time{}, time.Now().Add(-25*time.Hour)) // an empty one may have gone
 	}
 	stack.Eventually(r, "the node to hold no sandbox", func() error {
-		err := r.stack.Nomad.Nodes().GC(r.stack.Nodes[0].ID, nil)
+		// The client library tries to decode the empty reply.
+		if err := r.stack.Nomad.Nodes().GC(r.stack.Nodes[0].ID, nil); err != nil && !errors.Is(err, io.EOF) {
+			return err
+		}
 		for _, pattern := range []string{"sandboxes/*", "egress/*"} {
 			if left, _ := filepath.Glob(filepath.Join(r.dir, pattern)); len(left) > 0 {
 				return fmt.Errorf("%d are left, such as %s", len(left), left[0])
 			}
 		}
-		return err
+		return nil
 	})
 	stack.Eventually(r, "the node to be back where it began", func() error {
 		now = r.measure()
