@@ -8,6 +8,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 	"syscall"
 	"testing"
@@ -53,6 +54,8 @@ func TestDevKeepsItsDataAndLeavesNothingElse(t *testing.T) {
 		}
 	}
 
+	checkNoRootToken(t, s)
+
 	t.Log("Nomad wants a token, and the parts answer only on loopback.")
 	if result := s.Run(t, "env", "-u", "NOMAD_TOKEN", "nomad", "job", "status"); result.Code == 0 || !strings.Contains(result.Stderr, "403") {
 		t.Errorf("nomad without a token: %s", result)
@@ -96,6 +99,7 @@ func TestDevKeepsItsDataAndLeavesNothingElse(t *testing.T) {
 	}
 	occupy(t, fmt.Sprintf("127.0.0.1:%d", nomadPort+1)) // RPC, which Raft remembers
 	s.Restart(t)
+	checkNoRootToken(t, s)
 	if s.Key != key {
 		t.Error("the API key changed")
 	}
@@ -110,6 +114,23 @@ func TestDevKeepsItsDataAndLeavesNothingElse(t *testing.T) {
 	}
 	if got := s.Must(t, "yurt", "run", "--template", "slim", "--", "echo", "again"); got != "again" {
 		t.Errorf("yurt run printed %q", got)
+	}
+}
+
+func checkNoRootToken(t *testing.T, s *stack.Stack) {
+	t.Helper()
+	listed, err := s.Vault.Logical().List("auth/token/accessors")
+	if err != nil {
+		t.Fatal(err)
+	}
+	for _, accessor := range listed.Data["keys"].([]any) {
+		token, _ := s.Vault.Auth().Token().LookupAccessor(accessor.(string)) // It may have ended meanwhile.
+		if policies, _ := token.TokenPolicies(); slices.Contains(policies, "root") {
+			t.Errorf("Vault still has a root token: %v", token.Data)
+		}
+	}
+	if result := s.Run(t, "vault", "token", "create", "-policy", "root"); result.Code == 0 {
+		t.Error("the user's token made a root token")
 	}
 }
 

@@ -18,6 +18,7 @@ import (
 	"github.com/yurt-sandbox/yurt/api/client"
 	"github.com/yurt-sandbox/yurt/api/model"
 	"github.com/yurt-sandbox/yurt/e2e/stack"
+	"github.com/yurt-sandbox/yurt/internal/install"
 	"github.com/yurt-sandbox/yurt/internal/node"
 )
 
@@ -90,6 +91,7 @@ func (r poolRig) replica() string {
 	files := r.linkFiles()
 	cmd := r.stack.Command(r, "yurt", "api", "--listen", free.Addr().String(), "--link-ca", files.CA, "--link-cert", files.Cert, "--link-key", files.Key,
 		"--store", filepath.Join(r.stack.DataDir, "store"))
+	cmd.Env = append(cmd.Env, "NOMAD_NAMESPACE="+install.DefaultNamespace) // where the keeper's lock is
 	var log strings.Builder
 	cmd.Stderr, cmd.Cancel = &log, func() error { return cmd.Process.Signal(syscall.SIGTERM) }
 	r.check(cmd.Start())

@@ -11,6 +11,7 @@ import (
 
 	"github.com/yurt-sandbox/yurt/internal/catalog"
 	"github.com/yurt-sandbox/yurt/internal/dev"
+	"github.com/yurt-sandbox/yurt/internal/install"
 	"github.com/yurt-sandbox/yurt/vault"
 )
 
@@ -25,11 +26,8 @@ func (s *Stack) NewTenant(t testing.TB) *Stack {
 		}
 	}
 	name := "tenant-" + strings.ToLower(rand.Text()[:8])
-	_, err := s.Nomad.Namespaces().Register(&nomad.Namespace{Name: name}, nil)
-	must(err)
-	admin, err := vault.NewAdmin(vault.Config{Address: s.Vars["VAULT_ADDR"]}, s.Vars["VAULT_TOKEN"])
-	must(err)
-	must(admin.SetupTenant(t.Context(), name))
+	installation := install.Cluster{Nomad: s.Nomad, Vault: vault.Config{Address: s.Vars["VAULT_ADDR"]}, VaultToken: s.Vars["VAULT_TOKEN"]}
+	must(installation.CreateTenant(t.Context(), name))
 
 	pool, _, err := s.Nomad.Jobs().Info(dev.PoolJob, nil)
 	must(err)

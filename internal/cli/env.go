@@ -19,7 +19,7 @@ func envCommand(a *App) *cobra.Command {
 		Use:   "env",
 		Short: "Print the variables that point clients at yurt dev",
 		Long: `Print shell commands that point yurt, the E2B SDKs, nomad and vault at the running
-'yurt dev'. They hold its root tokens, so only root and the user who ran sudo get them.`,
+'yurt dev'. They hold administrators' tokens, so only root and the user who ran sudo get them.`,
 		Example: `  eval "$(yurt env)"`,
 		Args:    takes(),
 		RunE: func(*cobra.Command, []string) error {

@@ -9,6 +9,8 @@ import (
 	"net"
 	"net/http"
 	"strconv"
+
+	"github.com/yurt-sandbox/yurt/internal/install"
 )
 
 func (s *stack) apiListen() string { return cmp.Or(s.Listen, loopback(s.state.Ports.API)) }
@@ -64,7 +66,7 @@ func (s *stack) startAPI(ctx context.Context, index int) error {
 		name: partAPI + suffix(index),
 		argv: argv,
 		env: []string{
-			"NOMAD_ADDR=" + s.nomadAddr(), "NOMAD_TOKEN=" + s.apiNomadToken,
+			"NOMAD_ADDR=" + s.nomadAddr(), "NOMAD_TOKEN=" + s.apiNomadToken, "NOMAD_NAMESPACE=" + install.DefaultNamespace,
 			"VAULT_ADDR=" + s.vaultAddr(), "VAULT_TOKEN=" + s.apiVaultToken,
 		},
 		ready: func(ctx context.Context) error { return apiReady(ctx, s.replicaAddr(index)) },

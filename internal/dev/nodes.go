@@ -128,7 +128,7 @@ func (s *stack) purgeAbsentNodes(ctx context.Context) error {
 }
 
 func (s *stack) startNode(ctx context.Context, n devNode) (stop func(), err error) {
-	client, err := nomad.NewClient(&nomad.Config{Address: "http://" + n.at(n.ports.ClientHTTP), SecretID: s.state.NomadToken})
+	client, err := nomadClient("http://"+n.at(n.ports.ClientHTTP), s.ownNomadToken)
 	if err != nil {
 		return nil, err
 	}

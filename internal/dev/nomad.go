@@ -13,15 +13,9 @@ import (
 	"strings"
 
 	nomad "github.com/hashicorp/nomad/api"
-
-	"github.com/yurt-sandbox/yurt/internal/catalog"
-	"github.com/yurt-sandbox/yurt/jobs"
 )
 
-const (
-	tenant    = nomad.DefaultNamespace
-	apiPolicy = "yurt-api"
-)
+const tenant = nomad.DefaultNamespace
 
 func (s *stack) nomadAddr() string { return "http://" + loopback(s.state.Ports.Nomad) }
 
@@ -32,27 +26,46 @@ func (s *stack) nomadAgent(name string, ready func(context.Context) error) part 
 	return part{name: name, argv: []string{s.host.nomad, "agent", "-config", s.configFile(name)}, ready: ready}
 }
 
-func (s *stack) startServer(ctx context.Context) (stop func(), err error) {
-	if s.nomad, err = nomad.NewClient(&nomad.Config{Address: s.nomadAddr(), SecretID: s.state.NomadToken}); err != nil {
-		return nil, err
-	}
-	return supervise(ctx, s.dir, s.nomadAgent(partServer, s.bootstrap), s.say)
+func nomadClient(addr, token string) (*nomad.Client, error) {
+	return nomad.NewClient(&nomad.Config{Address: addr, SecretID: token})
 }
 
-// bootstrap succeeds once the server leads, knows the management token, and can sign identities.
-// The token was chosen and saved beforehand, so no crash can lose it.
+func (s *stack) startServer(ctx context.Context) (stop func(), err error) {
+	anyone, err := nomadClient(s.nomadAddr(), "")
+	if err != nil {
+		return nil, err
+	}
+	bootstrapped := false
+	return supervise(ctx, s.dir, s.nomadAgent(partServer, func(ctx context.Context) error {
+		err := serverReady(ctx, anyone)
+		if err == nil && !bootstrapped {
+			err = s.bootstrap(ctx)
+			bootstrapped = err == nil
+		}
+		return err
+	}), s.say)
+}
+
+// bootstrap succeeds once the server knows the management token, which was chosen and saved beforehand so that no crash can lose it.
 func (s *stack) bootstrap(ctx context.Context) error {
+	manager, err := nomadClient(s.nomadAddr(), s.state.NomadToken)
+	if err != nil {
+		return hopeless{err}
+	}
+	if _, _, err = manager.ACLTokens().Self(query(ctx)); err != nil {
+		_, _, err = manager.ACLTokens().BootstrapOpts(s.state.NomadToken, write(ctx))
+	}
+	return err
+}
+
+// serverReady succeeds once the server leads, and can sign identities.
+func serverReady(ctx context.Context, client *nomad.Client) error {
 	var leader string
-	if _, err := s.nomad.Raw().Query("/v1/status/leader", &leader, query(ctx)); err != nil || leader == "" {
+	if _, err := client.Raw().Query("/v1/status/leader", &leader, query(ctx)); err != nil || leader == "" {
 		return errors.Join(errors.New("it has elected no leader"), err)
 	}
-	if _, _, err := s.nomad.ACLTokens().Self(query(ctx)); err != nil {
-		if _, _, err := s.nomad.ACLTokens().BootstrapOpts(s.state.NomadToken, write(ctx)); err != nil {
-			return err
-		}
-	}
 	var published struct{ Keys []json.RawMessage }
-	if _, err := s.nomad.Raw().Query("/.well-known/jwks.json", &published, query(ctx)); err != nil || len(published.Keys) == 0 {
+	if _, err := client.Raw().Query("/.well-known/jwks.json", &published, query(ctx)); err != nil || len(published.Keys) == 0 {
 		return errors.Join(errors.New("it has no signing key"), err)
 	}
 	return nil
@@ -77,42 +90,4 @@ func (s *stack) moveServer() error {
 		return err
 	}
 	return os.WriteFile(s.dir.path(partServer, "server", "raft", "peers.json"), peers, 0o600)
-}
-
-// setUpNomad gives the API a new token that can do only what the API does, and makes the user's API key.
-func (s *stack) setUpNomad(ctx context.Context) error {
-	// Any namespace that the user makes here may become a tenant.
-	rules := strings.ReplaceAll(jobs.APIPolicy, `namespace "`+tenant+`"`, `namespace "*"`)
-	if _, err := s.nomad.ACLPolicies().Upsert(&nomad.ACLPolicy{Name: apiPolicy, Rules: rules}, write(ctx)); err != nil {
-		return err
-	}
-	const tokenName = "the API of yurt dev"
-	tokens, _, err := s.nomad.ACLTokens().List(query(ctx))
-	if err != nil {
-		return err
-	}
-	for _, old := range tokens {
-		if old.Name != tokenName {
-			continue
-		}
-		if _, err := s.nomad.ACLTokens().Delete(old.AccessorID, write(ctx)); err != nil {
-			return err
-		}
-	}
-	token, _, err := s.nomad.ACLTokens().Create(&nomad.ACLToken{Name: tokenName, Type: "client", Policies: []string{apiPolicy}}, write(ctx))
-	if err != nil {
-		return err
-	}
-	s.apiNomadToken = token.SecretID
-
-	// Variables are encrypted, and a server's keyring is ready a moment after the server is.
-	return retry(ctx, readyTimeout, func(ctx context.Context) error {
-		if ok, err := catalog.KeyExists(ctx, s.nomad, tenant, s.state.APIKey); ok || err != nil {
-			return err
-		}
-		if s.state.APIKey, err = catalog.CreateKey(ctx, s.nomad, tenant, "yurt dev"); err != nil {
-			return err
-		}
-		return s.state.save()
-	})
 }

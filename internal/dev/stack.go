@@ -12,7 +12,6 @@ import (
 	"time"
 
 	nomad "github.com/hashicorp/nomad/api"
-	vaultapi "github.com/hashicorp/vault/api"
 	"golang.org/x/sync/errgroup"
 )
 
@@ -23,11 +22,10 @@ type stack struct {
 	host    host
 	dir     *dataDir
 	state   *state
-	nomad   *nomad.Client    // with the management token
-	vault   *vaultapi.Client // with the root token
+	nomad   *nomad.Client // with ownNomadToken
 	pool    *nomad.Task
 
-	apiNomadToken, apiVaultToken string
+	ownNomadToken, apiNomadToken, apiVaultToken string
 
 	undo []func(context.Context) error
 }
@@ -43,8 +41,7 @@ func (s *stack) start(ctx context.Context) error {
 		{"", s.checkStore},
 		{"", s.claim},
 		{"", s.startServers},
-		{"", s.setUpVault},
-		{"setting up Nomad", s.setUpNomad},
+		{"", s.setUp},
 		{"setting up the pool", s.setUpPool},
 		{"", s.buildTemplate},
 		{"", s.startNodes},
@@ -195,6 +192,6 @@ func (s *stack) vars() map[string]string {
 		"NOMAD_TOKEN":     s.state.NomadToken,
 		"NOMAD_NAMESPACE": tenant,
 		"VAULT_ADDR":      s.vaultAddr(),
-		"VAULT_TOKEN":     s.state.VaultToken,
+		"VAULT_TOKEN":     s.state.AdminToken,
 	}
 }

@@ -20,7 +20,8 @@ type state struct {
 	Version    int    `json:"version"`
 	Ports      ports  `json:"ports"`
 	UnsealKey  string `json:"vault_unseal_key"`
-	VaultToken string `json:"vault_root_token"`
+	RootToken  string `json:"vault_root_token,omitempty"` // only during set-up
+	AdminToken string `json:"vault_admin_token"`
 	NomadToken string `json:"nomad_management_token"`
 	APIKey     string `json:"api_key"`
 

@@ -5,9 +5,7 @@ package dev
 import (
 	"context"
 	"errors"
-	"fmt"
 	"os"
-	"time"
 
 	vaultapi "github.com/hashicorp/vault/api"
 
@@ -30,88 +28,54 @@ func (s *stack) startVault(ctx context.Context) (stop func(), err error) {
 			return nil, err
 		}
 	}
-	if s.vault, err = vaultapi.NewClient(&vaultapi.Config{Address: s.vaultAddr()}); err != nil {
+	client, err := s.vaultClient("")
+	if err != nil {
 		return nil, err
 	}
 	return supervise(ctx, s.dir, part{
 		name:  partVault,
 		argv:  []string{s.host.vault, "server", "-config", s.configFile(partVault)},
-		ready: s.unseal,
+		ready: func(ctx context.Context) error { return s.unseal(ctx, client.Sys()) },
 	}, s.say)
 }
 
 // unseal takes a Vault that has just started to where it serves.
-func (s *stack) unseal(ctx context.Context) error {
-	status, err := s.vault.Sys().SealStatusWithContext(ctx)
+func (s *stack) unseal(ctx context.Context, sys *vaultapi.Sys) error {
+	status, err := sys.SealStatusWithContext(ctx)
 	if err != nil {
 		return err
 	}
 	if !status.Initialized {
-		keys, err := s.vault.Sys().InitWithContext(ctx, &vaultapi.InitRequest{SecretShares: 1, SecretThreshold: 1})
+		keys, err := sys.InitWithContext(ctx, &vaultapi.InitRequest{SecretShares: 1, SecretThreshold: 1})
 		if err != nil {
 			return hopeless{err}
 		}
-		s.state.UnsealKey, s.state.VaultToken = keys.KeysB64[0], keys.RootToken
+		s.state.UnsealKey, s.state.RootToken = keys.KeysB64[0], keys.RootToken
 		if err := s.state.save(); err != nil {
 			return hopeless{err}
 		}
 	}
-	if _, err := s.vault.Sys().UnsealWithContext(ctx, s.state.UnsealKey); err != nil {
+	if _, err := sys.UnsealWithContext(ctx, s.state.UnsealKey); err != nil {
 		return hopeless{err}
 	}
-	s.vault.SetToken(s.state.VaultToken)
-	_, err = s.vault.Auth().Token().LookupSelfWithContext(ctx)
+	health, err := sys.HealthWithContext(ctx)
+	if err == nil && (health.Sealed || health.Standby) {
+		return errors.New("it is not yet active")
+	}
 	return err
 }
 
-// setUpVault brings Vault up to date, and keeps the certificates of the link between API and node fresh.
-func (s *stack) setUpVault(ctx context.Context) error {
-	admin, err := vault.NewAdmin(vault.Config{Address: s.vaultAddr()}, s.state.VaultToken)
-	if err != nil {
-		return err
-	}
-	if err := admin.Setup(ctx, vault.SetupOptions{JWKSURL: s.nomadAddr() + "/.well-known/jwks.json"}); err != nil {
-		return err
-	}
-	if err := admin.SetupTenant(ctx, tenant); err != nil {
-		return err
-	}
-	if err := s.setUpWorkloadRole(ctx); err != nil {
-		return fmt.Errorf("making the role %s: %w", workloadRole, err)
-	}
-	if err := s.issueLink(ctx, admin); err != nil {
-		return err
-	}
-	s.background(func(ctx context.Context) {
-		for sleep(ctx, time.Hour) == nil {
-			if err := s.issueLink(ctx, admin); err != nil && ctx.Err() == nil {
-				s.say("cannot renew the certificates of the API and the node: %v", err)
-			}
-		}
-	})
-
-	if s.apiVaultToken, err = admin.APIToken(ctx); err != nil {
-		return err
-	}
-	s.onStop(func(ctx context.Context) error {
-		// Vault may be sealed. Nothing renews the token any more, so it expires anyway.
-		_ = s.vault.Auth().Token().RevokeTreeWithContext(ctx, s.apiVaultToken)
-		return nil
-	})
-	return nil
-}
-
 // setUpWorkloadRole makes a job's vault block work. Once the auth method has a default role, it is the user's to change.
-func (s *stack) setUpWorkloadRole(ctx context.Context) error {
+func setUpWorkloadRole(ctx context.Context, root *vaultapi.Client) error {
 	const auth = "auth/jwt-nomad/"
-	config, err := s.vault.Logical().ReadWithContext(ctx, auth+"config")
+	config, err := root.Logical().ReadWithContext(ctx, auth+"config")
 	if err != nil || config.Data["default_role"] != "" {
 		return err
 	}
-	if err := s.vault.Sys().PutPolicyWithContext(ctx, workloadRole, workloadPolicy); err != nil {
+	if err := root.Sys().PutPolicyWithContext(ctx, workloadRole, workloadPolicy); err != nil {
 		return err
 	}
-	_, err = s.vault.Logical().WriteWithContext(ctx, auth+"role/"+workloadRole, map[string]any{
+	_, err = root.Logical().WriteWithContext(ctx, auth+"role/"+workloadRole, map[string]any{
 		"role_type":       "jwt",
 		"user_claim":      "sub",
 		"bound_audiences": []string{"vault.io"},
@@ -122,11 +86,15 @@ func (s *stack) setUpWorkloadRole(ctx context.Context) error {
 		return err
 	}
 	config.Data["default_role"] = workloadRole
-	_, err = s.vault.Logical().WriteWithContext(ctx, auth+"config", config.Data)
+	_, err = root.Logical().WriteWithContext(ctx, auth+"config", config.Data)
 	return err
 }
 
-func (s *stack) issueLink(ctx context.Context, admin *vault.Admin) error {
+func (s *stack) issueLink(ctx context.Context, token string) error {
+	admin, err := vault.NewAdmin(vault.Config{Address: s.vaultAddr()}, token)
+	if err != nil {
+		return err
+	}
 	for _, role := range []vault.LinkRole{vault.LinkNode, vault.LinkAPI} {
 		issued, err := admin.IssueLink(ctx, role)
 		if err != nil {

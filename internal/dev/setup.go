@@ -1,0 +1,94 @@
+//go:build linux
+
+package dev
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	nomad "github.com/hashicorp/nomad/api"
+
+	"github.com/yurt-sandbox/yurt/internal/catalog"
+	"github.com/yurt-sandbox/yurt/internal/install"
+	"github.com/yurt-sandbox/yurt/vault"
+)
+
+// setUp does what `yurt install` and `yurt tenant create` do, and hands out the tokens of this run.
+// Nothing after it uses Nomad's management token, and Vault's root token ends with it.
+func (s *stack) setUp(ctx context.Context) (err error) {
+	manager, err := nomadClient(s.nomadAddr(), s.state.NomadToken)
+	if err != nil {
+		return err
+	}
+	root, err := s.rootVault(ctx)
+	if err != nil {
+		return fmt.Errorf("making a root token from Vault's unseal key: %w", err)
+	}
+	defer func() { err = errors.Join(err, s.revokeRoot(context.WithoutCancel(ctx), root)) }()
+
+	// Variables are encrypted, and a server's keyring is ready a moment after the server is.
+	if err := retry(ctx, readyTimeout, func(ctx context.Context) error { return s.setUpAPIKey(ctx, manager) }); err != nil {
+		return fmt.Errorf("making the API key: %w", err)
+	}
+	cluster := install.Cluster{Nomad: manager, Vault: vault.Config{Address: s.vaultAddr()}, VaultToken: root.Token()}
+	settings := install.Settings{JWKSURL: s.nomadAddr() + "/.well-known/jwks.json", Repoint: true, Store: s.store()}
+	if err := cluster.Install(ctx, settings); err != nil {
+		return err
+	}
+	if err := cluster.CreateTenant(ctx, tenant); err != nil {
+		return err
+	}
+	if err := setUpWorkloadRole(ctx, root); err != nil {
+		return fmt.Errorf("making the role %s: %w", workloadRole, err)
+	}
+	if err := s.makeNomadTokens(ctx, manager); err != nil {
+		return fmt.Errorf("making Nomad's tokens: %w", err)
+	}
+	if err := s.makeVaultTokens(ctx, root); err != nil {
+		return fmt.Errorf("making Vault's tokens: %w", err)
+	}
+	return nil
+}
+
+func (s *stack) setUpAPIKey(ctx context.Context, manager *nomad.Client) (err error) {
+	if ok, err := catalog.KeyExists(ctx, manager, tenant, s.state.APIKey); ok || err != nil {
+		return err
+	}
+	if s.state.APIKey, err = catalog.CreateKey(ctx, manager, tenant, "yurt dev"); err != nil {
+		return err
+	}
+	return s.state.save()
+}
+
+func (s *stack) makeNomadTokens(ctx context.Context, manager *nomad.Client) (err error) {
+	if s.apiNomadToken, err = replaceNomadToken(ctx, manager, "the API of yurt dev", install.APIRole); err != nil {
+		return err
+	}
+	if s.ownNomadToken, err = replaceNomadToken(ctx, manager, "yurt dev itself", install.OperatorRole); err != nil {
+		return err
+	}
+	s.nomad, err = nomadClient(s.nomadAddr(), s.ownNomadToken)
+	return err
+}
+
+// replaceNomadToken makes a token with a role, in place of the last run's.
+func replaceNomadToken(ctx context.Context, manager *nomad.Client, name, role string) (string, error) {
+	tokens, _, err := manager.ACLTokens().List(query(ctx))
+	if err != nil {
+		return "", err
+	}
+	for _, old := range tokens {
+		if old.Name != name {
+			continue
+		}
+		if _, err := manager.ACLTokens().Delete(old.AccessorID, write(ctx)); err != nil {
+			return "", err
+		}
+	}
+	token, _, err := manager.ACLTokens().Create(&nomad.ACLToken{Name: name, Type: "client", Roles: []*nomad.ACLTokenRoleLink{{Name: role}}}, write(ctx))
+	if err != nil {
+		return "", err
+	}
+	return token.SecretID, nil
+}
