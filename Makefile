@@ -12,7 +12,7 @@ GO := env go
 # Tests compile as you and run as root, since they make namespaces and VMs.
 GO_TEST := YURT_TEST_BIN="$(CURDIR)/bin" $(GO) test -exec "'$(CURDIR)/scripts/as-root'" -count=1
 
-.PHONY: help run build test test-slow test-firecracker bench generate lint setup setup-tests
+.PHONY: help run build release test test-slow test-firecracker bench generate lint setup setup-tests
 .NOTPARALLEL:
 
 help: ## List these targets
@@ -24,6 +24,10 @@ run: setup build ## Start yurt, run a first sandbox, and say what to try next
 build: ## Build bin/yurt and, on Linux, bin/nomad-driver-yurt and bin/yurt-guest
 	@scripts/setup go
 	$(GO) build -o bin/ $(if $(filter Linux,$(shell uname -s)),./cmd/...,./cmd/yurt)
+
+release: ## Write an archive, a .deb and their checksums into dist/; VERSION and GOARCH choose
+	@scripts/setup go
+	scripts/release
 
 test: setup-tests build ## Run the tests; PKG=./e2e and RUN=TestName narrow it
 	$(GO_TEST) -timeout 40m -run '$(RUN)' $(PKG)
