@@ -28,7 +28,9 @@ type finding struct {
 	Detail string `json:"detail"`
 }
 
-func passed(name, detail string) finding    { return finding{name, "ok", detail} }
+const statusOK = "ok"
+
+func passed(name, detail string) finding    { return finding{name, statusOK, detail} }
 func warned(name, detail string) finding    { return finding{name, "warning", detail} }
 func failed(name string, err error) finding { return finding{name, "failed", err.Error()} }
 
@@ -37,13 +39,18 @@ func (f finding) failure() bool { return f.Status == "failed" }
 func doctorCommand(a *App) *cobra.Command {
 	var asJSON bool
 	var trial sandboxTrial
+	var noSandbox bool
+	var namespace string
 	cmd := &cobra.Command{
 		Use:   "doctor",
-		Short: "Check this machine and the API, and say how to fix what fails",
-		Long: `Check what 'yurt dev' needs of this machine. Where YURT_ADDR is set, also check
-the API and the key, and run a command in a real sandbox. Exit with 1 if a check fails.
+		Short: "Check this machine and the installation, and say how to fix what fails",
+		Long: `Check what 'yurt dev' needs of this machine. Exit with 1 if a check fails.
 
-With --egress, leave this machine out, and let root in that sandbox try to get round its network
+Where NOMAD_ADDR is set, also check Nomad, Vault, the nodes, yurt's own jobs, and every tenant's
+policies, roles and keys. Where YURT_ADDR is set, also check the API, its way to Nomad, Vault, the
+nodes and the store, and the pools and snapshots of the key's tenant; then run a command in a real sandbox.
+
+With --egress, leave the rest out, and let root in that sandbox try to get round its network
 policy. The tries go only to addresses and names that are reserved for examples.`,
 		Args: takes(),
 		RunE: func(cmd *cobra.Command, _ []string) error {
@@ -53,12 +60,15 @@ policy. The tries go only to addresses and names that are reserved for examples.
 			if !hasAPI && trial != (sandboxTrial{}) {
 				return usagef(`--egress and --pool need an API: set YURT_ADDR and YURT_TOKEN, or for yurt dev run: eval "$(yurt env)"`)
 			}
+			if noSandbox && trial != (sandboxTrial{}) {
+				return usagef("--egress and --pool need the sandbox that --no-sandbox leaves out")
+			}
 			var findings []finding
 			if !trial.egress {
-				findings = machineFindings(dev.Prerequisites(ctx), hasAPI)
+				findings = append(machineFindings(dev.Prerequisites(ctx), hasAPI), a.clusterFindings(ctx, namespace)...)
 			}
 			if hasAPI {
-				findings = append(findings, a.apiFindings(ctx, trial)...)
+				findings = append(findings, a.apiFindings(ctx, trial, noSandbox)...)
 			} else {
 				findings = append(findings, warned("api", "YURT_ADDR is not set, so none was checked; for yurt dev, run: eval \"$(yurt env)\""))
 			}
@@ -67,6 +77,8 @@ policy. The tries go only to addresses and names that are reserved for examples.
 	}
 	cmd.Flags().BoolVar(&trial.egress, "egress", false, "check that a sandbox's network policy holds against root")
 	cmd.Flags().StringVar(&trial.pool, "pool", "", "take the sandbox from this `pool`")
+	cmd.Flags().BoolVar(&noSandbox, "no-sandbox", false, "start no sandbox")
+	a.systemNamespaceFlag(cmd, &namespace)
 	jsonFlag(cmd, &asJSON)
 	return cmd
 }
@@ -104,8 +116,8 @@ func machineFindings(prerequisites []dev.Prerequisite, hasAPI bool) (findings []
 	return findings
 }
 
-// apiFindings stops at the first failure, since each check needs the one before.
-func (a *App) apiFindings(ctx context.Context, trial sandboxTrial) []finding {
+// apiFindings leaves out the checks that a failure has made pointless.
+func (a *App) apiFindings(ctx context.Context, trial sandboxTrial, noSandbox bool) []finding {
 	addr := a.Getenv("YURT_ADDR")
 	c, err := client.New(addr, a.Getenv("YURT_TOKEN"))
 	if err != nil {
@@ -117,11 +129,23 @@ func (a *App) apiFindings(ctx context.Context, trial sandboxTrial) []finding {
 	findings := []finding{passed("api", addr)}
 	switch {
 	case client.Code(err) == string(fault.Unauthenticated):
-		return append(findings, failed("key", fmt.Errorf("%w; set YURT_TOKEN to a key of this API", err)))
+		return append(findings, failed("key", fmt.Errorf("%w; set YURT_TOKEN to a key of this API, for a tenant that `yurt tenant create` has set up", err)))
 	case err != nil:
 		return []finding{failed("api", fmt.Errorf("%w; start `sudo yurt dev` and run `yurt env` again, or correct YURT_ADDR", err))}
 	}
 	findings = append(findings, passed("key", fmt.Sprintf("%s of tenant %s", caller.KeyID, caller.Tenant)))
+	if !trial.egress {
+		asking, cancel := context.WithTimeout(ctx, 2*time.Minute)
+		defer cancel()
+		ofReplica := replicaFindings(asking, c)
+		findings = slices.Concat(findings, ofReplica, poolFindings(asking, c), snapshotFindings(asking, c))
+		if !noSandbox && slices.ContainsFunc(ofReplica, finding.failure) { // the create could take minutes to fail
+			return append(findings, warned("sandbox", "not tried; mend what has failed first"))
+		}
+	}
+	if noSandbox {
+		return findings
+	}
 	return append(findings, trial.findings(ctx, c)...)
 }
 

@@ -1,0 +1,109 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"net/http"
+	"slices"
+	"strings"
+
+	nomad "github.com/hashicorp/nomad/api"
+)
+
+func refusedByNomad(err error) bool {
+	reply, _ := errors.AsType[nomad.UnexpectedResponseError](err)
+	return reply.StatusCode() == http.StatusForbidden
+}
+
+// nomadFinding also reports whether NOMAD_TOKEN is a management token.
+func nomadFinding(ctx context.Context, c *nomad.Client) (_ finding, management bool) {
+	const name = "nomad"
+	q := new(nomad.QueryOptions).WithContext(ctx)
+	var leader string
+	if _, err := c.Raw().Query("/v1/status/leader", &leader, q); err != nil {
+		return failed(name, fmt.Errorf("%w; start Nomad, or correct NOMAD_ADDR and NOMAD_CACERT", err)), false
+	} else if leader == "" {
+		return failed(name, errors.New("its servers have no leader; bring most of them back")), false
+	}
+	token, _, err := c.ACLTokens().Self(q)
+	switch {
+	case err == nil && token.AccessorID == "acls-disabled", err != nil && strings.Contains(err.Error(), "ACL support disabled"):
+		return failed(name, errors.New("ACLs are off, so anybody who reaches Nomad can make API keys; turn them on in every agent's acl block")), false
+	case err != nil:
+		return failed(name, fmt.Errorf("%w; set NOMAD_TOKEN to an operator's token", err)), false
+	case token.AccessorID == "anonymous":
+		return failed(name, errors.New("NOMAD_TOKEN is not set; give it an operator's token")), false
+	}
+	return passed(name, "its leader is "+leader+", and ACLs are on"), token.Type == "management"
+}
+
+func nodeFindings(ctx context.Context, c *nomad.Client) []finding {
+	stubs, _, err := c.Nodes().List(new(nomad.QueryOptions).WithContext(ctx))
+	switch {
+	case refusedByNomad(err):
+		return []finding{warned("nodes", "not checked, since NOMAD_TOKEN may not read them; use a token with the role yurt-operator")}
+	case err != nil:
+		return []finding{failed("nodes", fmt.Errorf("%w; the log of Nomad's leader has the cause", err))}
+	}
+	return judgeNodes(stubs)
+}
+
+// judgeNodes gives one finding for all, and one more for each thing that is wrong with some.
+func judgeNodes(stubs []*nomad.NodeListStub) []finding {
+	troubled, versions := map[finding][]string{}, map[string]bool{}
+	total, open := 0, 0
+	for _, stub := range stubs {
+		driver := stub.Drivers["yurt"]
+		if driver == nil {
+			continue
+		}
+		total++
+		trouble, takesWork := judgeNode(stub, driver)
+		if trouble != (finding{}) {
+			troubled[trouble] = append(troubled[trouble], stub.Name)
+		}
+		if takesWork {
+			open++
+			versions[driver.Attributes["driver.yurt.version"]] = true
+		}
+	}
+	plugins := strings.Join(slices.Sorted(maps.Keys(versions)), " and ")
+	all := passed("nodes", fmt.Sprintf("%d of %d take sandboxes, with plugin %s", open, total, plugins))
+	switch {
+	case total == 0:
+		all = failed("nodes", errors.New("no Nomad client has loaded the plugin; install it, and add the client HCL that `yurt install --plan` prints"))
+	case open == 0:
+		all = failed("nodes", fmt.Errorf("none of the %d takes sandboxes; mend one of those below, or add one", total))
+	case len(versions) > 1:
+		all = warned("nodes", all.Detail+"; finish the upgrade")
+	}
+	var findings []finding
+	for trouble, names := range troubled {
+		slices.Sort(names)
+		trouble.Detail = some(names) + ": " + trouble.Detail
+		findings = append(findings, trouble)
+	}
+	slices.SortFunc(findings, func(a, b finding) int { return strings.Compare(a.Detail, b.Detail) })
+	return append([]finding{all}, findings...)
+}
+
+func judgeNode(stub *nomad.NodeListStub, driver *nomad.DriverInfo) (trouble finding, takesWork bool) {
+	const name = "node"
+	switch {
+	case stub.Status != nomad.NodeStatusReady:
+		return warned(name, stub.Status+"; start its Nomad client, or if it is gone for good run `nomad system gc`"), false
+	case !driver.Detected: // such as a machine without KVM, which may be meant for other work
+		return warned(name, driver.HealthDescription), false
+	case !driver.Healthy:
+		return failed(name, errors.New(driver.HealthDescription)), false
+	case driver.Attributes["driver.yurt.endpoint"] == "":
+		return failed(name, errors.New("the API cannot reach it; give its plugin an endpoint block, as `yurt install --plan` shows")), false
+	case stub.Drain || stub.SchedulingEligibility != nomad.NodeSchedulingEligible:
+		return warned(name, "drained or ineligible; `nomad node eligibility -enable` puts it back to work"), false
+	case strings.Contains(driver.HealthDescription, "passed over"):
+		return warned(name, driver.HealthDescription+"; mend or remove that release in its vmm_dir"), true
+	}
+	return finding{}, true
+}
