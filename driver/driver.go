@@ -230,7 +230,9 @@ func (d *Driver) Destroy(ctx context.Context, taskID string, force bool) error {
 		if !s.Ended() && !force {
 			return fmt.Errorf("sandbox %s is still running; stop it first", s.ID())
 		}
-		s.End(sandbox.Outcome{Reason: "its task was destroyed"})
+		if !s.HandingOver() { // as when Nomad has given up on a stop that a restart of the plugin cut short
+			s.End(sandbox.Outcome{Reason: "its task was destroyed"})
+		}
 		if _, err := s.Wait(ctx); err != nil {
 			return err
 		}

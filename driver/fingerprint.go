@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"os"
+	"strconv"
 	"strings"
 
 	"github.com/yurt-sandbox/yurt/internal/template"
@@ -26,6 +27,8 @@ func (d *Driver) Fingerprint(ctx context.Context) plugin.Fingerprint {
 type findings struct {
 	vmm      vmm.Info
 	endpoint string
+	// preparing is set on a new node, until it has the pools' templates.
+	preparing bool
 	// versions are all of the VMM that work, newest first, and passedOver says what is wrong with any others.
 	versions   []string
 	passedOver error
@@ -41,6 +44,7 @@ func (n *nodeServices) inspect(ctx context.Context) (found findings) {
 	defer func() { n.monitor.problem.Store(new(cmp.Or(found.problem, found.unlinked))) }()
 	host, err := n.openHost()
 	if err == nil {
+		found.preparing = host.Preparing()
 		found.endpoint, err = n.openEndpoint(host)
 	}
 	if _, waiting := errors.AsType[unlinkedError](err); waiting {
@@ -63,6 +67,7 @@ func fingerprint(found findings) plugin.Fingerprint {
 	attributes := map[string]string{"driver.yurt.version": version()}
 	if found.endpoint != "" {
 		attributes["driver.yurt.endpoint"] = found.endpoint
+		attributes["driver.yurt.preparing"] = strconv.FormatBool(found.preparing)
 	}
 	if found.metrics != "" {
 		attributes["driver.yurt.metrics"] = found.metrics
@@ -88,5 +93,5 @@ func fingerprint(found findings) plugin.Fingerprint {
 	if found.unlinked != nil {
 		description += "; " + found.unlinked.Error()
 	}
-	return plugin.Fingerprint{Health: plugin.Healthy, Description: description, Attributes: attributes, Unsettled: found.unlinked != nil}
+	return plugin.Fingerprint{Health: plugin.Healthy, Description: description, Attributes: attributes, Unsettled: found.unlinked != nil || (found.preparing && found.endpoint != "")}
 }

@@ -28,10 +28,8 @@ func ErrPaused(id string) error {
 	return fault.New(fault.SandboxPaused, "sandbox %s is paused; resume it with `yurt resume %s`", id, id)
 }
 
-// Ask puts a question to the node that runs a sandbox, which need not be the one that r names. It
-// returns the record that it went by. The error is fault.SandboxPaused if no VM runs, and
-// fault.SandboxNotFound only if the store shows that the sandbox did not pause.
-func Ask[T any](ctx context.Context, c *Catalog, r Record, question func(node.Node) (T, error)) (_ Record, answer T, err error) {
+// askNow is Ask, but takes a sandbox that is between nodes for paused.
+func askNow[T any](ctx context.Context, c *Catalog, r Record, question func(node.Node) (T, error)) (_ Record, answer T, err error) {
 	var none T
 	if r.State == Paused {
 		if r, err = c.Reload(ctx, r.Tenant, r.ID); err != nil {
@@ -123,7 +121,7 @@ func (c *Catalog) notePause(ctx context.Context, r Record, pause snapshot.Paused
 		if now.State != Running || now.Generation > pause.Generation {
 			return errChanged
 		}
-		now.State, now.Pause = Paused, pause
+		now.standAt(pause)
 		return nil
 	})
 	if now.ID == "" {

@@ -39,6 +39,7 @@ type Catalog struct {
 	rosters     *latest[roster]
 	surveys     *latest[*survey]
 	vouched     owners
+	loads       loads
 	seatings    sync.Map      // tenant to *seating
 	sizes       sync.Map      // tenant to *latest[measurement]
 	resolved    sync.Map      // jobID of a tenant and a pool's template, to what that last led to

@@ -48,6 +48,8 @@ type Order struct {
 	rights Rights
 	// latest is the build that Shape.Template leads to, if Build is not set.
 	latest stored
+	// room is a slot that was made for it.
+	room *reservation
 	// aim is told of each node before it is asked, and returns the generation to claim there.
 	aim func(ctx context.Context, nodeID string) (int, error)
 }
@@ -107,6 +109,11 @@ func (h *hunt) run(ctx context.Context) (Claimed, error) {
 	if err != nil {
 		return Claimed{}, err
 	}
+	if claimed, err := h.claimPreferred(ctx, capable); claimed != nil {
+		return *claimed, nil
+	} else if err != nil && fault.CodeOf(err) != fault.StartFailed {
+		return Claimed{}, err
+	}
 	nodes := h.likelyAmong(capable)
 	claimed, err := h.claimAny(ctx, nodes, true)
 	if claimed == nil && err == nil {
@@ -122,7 +129,7 @@ func (h *hunt) run(ctx context.Context) (Claimed, error) {
 		h.log.Warn("a warm slot could not be claimed", "pool", h.pool.pool, "error", err)
 	}
 
-	claimed, err = h.claimAny(ctx, nodes, false)
+	claimed, err = h.claimAny(ctx, h.withoutUnprepared(nodes), false)
 	reason := h.coldReason()
 	if claimed == nil && capable != nil {
 		h.pool = h.pool.pin(capable)
@@ -149,7 +156,7 @@ func (h *hunt) likelyNodes() []string {
 	for _, alloc := range h.allocs.cached() {
 		job := slots[jobID{alloc.Namespace, alloc.JobID}]
 		if job != nil && kindOf(job) == h.pool.kind && alloc.DesiredStatus == nomad.AllocDesiredStatusRun &&
-			hosts[alloc.NodeID].up && !h.records.tagged(alloc.ID) {
+			hosts[alloc.NodeID].up && !hosts[alloc.NodeID].closed && !h.records.tagged(alloc.ID) {
 			free[alloc.NodeID]++
 		}
 	}
@@ -211,6 +218,9 @@ func (h *hunt) claimAt(ctx context.Context, nodeID string, warmOnly bool, patien
 	case err != nil:
 		return nil, err
 	}
+	if from != nil {
+		h.loads.note(from.Snapshot, nodeID)
+	}
 	return &Claimed{Sandbox: claimed.Sandbox, NodeID: nodeID, Outbound: claimed.Outbound}, nil
 }
 
@@ -223,7 +233,7 @@ func (h *hunt) confirm(ctx context.Context, claimed *Claimed) error {
 		return errPoolChanged
 	case err != nil:
 		return nomadFailure(err, "read job "+claimed.JobID)
-	case *job.Stop || (!h.pool.custom && revisionOf(job) != h.pool.jobRevision()):
+	case *job.Stop || (!h.pool.custom && job.Dispatched && revisionOf(job) != h.pool.jobRevision()):
 		return errPoolChanged
 	}
 	return nil

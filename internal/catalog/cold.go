@@ -50,7 +50,7 @@ func (h *hunt) submit(ctx context.Context) (err error) {
 		return err
 	}
 	h.occupants, h.since = h.allocs.cached(), time.Now()
-	if h.job, h.evalID, err = h.makeSlot(ctx, h.pool, coldPrefix); err != nil {
+	if h.job, h.evalID, err = h.makeSlot(ctx, h.pool.avoiding(unprepared(h.hosts.cached())), coldPrefix); err != nil {
 		if jobs, stale := h.jobs.fresh(ctx); stale == nil && jobs.pools[jobID{h.pool.tenant, h.pool.pool}] == nil {
 			return errPoolChanged
 		}
@@ -126,7 +126,8 @@ func (h *hunt) seekRoom(ctx context.Context, eval *nomad.Evaluation) (*Claimed, 
 	case own.allocID != "":
 		return nil, nil
 	}
-	if claimed, err := h.claimAny(ctx, s.nodesWith(h.pool.kind), false); claimed != nil || err != nil {
+	nodes := slices.DeleteFunc(s.nodesWith(h.pool.kind), func(id string) bool { return h.hosts.cached()[id].closed })
+	if claimed, err := h.claimAny(ctx, nodes, false); claimed != nil || err != nil {
 		return claimed, err
 	}
 

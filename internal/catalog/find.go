@@ -210,7 +210,7 @@ func (c *Catalog) entry(ctx context.Context, r Record, roster roster) (_ Entry, 
 	}
 	pause, paused, err := c.pauseOf(ctx, r)
 	if paused {
-		r.State, r.Pause = Paused, pause
+		r.standAt(pause)
 	}
 	return Entry{Record: r}, paused || err != nil || !roster.answered[r.NodeID]
 }

@@ -32,8 +32,11 @@ func (c *Catalog) Keep(ctx context.Context, namespace string, sets HeaderSets) {
 	c.withLock(ctx, namespace, func(ctx context.Context) {
 		defer measureKeeper()()
 		k := newKeeper(c, sets)
+		k.namespace = namespace
+		defer k.mover.close()
 		var collecting sync.WaitGroup
 		defer collecting.Wait()
+		collecting.Go(func() { c.measureRoom(ctx) })
 		if c.store != nil {
 			k.collector.sets = sets
 			collecting.Go(func() { k.collector.run(ctx) })
@@ -64,7 +67,12 @@ type keeper struct {
 	pending   sightings[uint64] // idempotency keys, by their Variable's index
 	starts    sightings[Start]
 	collector *collector
-	proven    map[jobID]bool // slots that were seen to work
+	mover     *mover
+	spread    spread
+	newcomers map[string]*newcomer // by node id
+	namespace string               // of its lock
+	published map[string]Holdup    // by node id; nil until read
+	proven    map[jobID]bool       // slots that were seen to work
 	backoffs  map[kind]backoff
 	swept     time.Time
 	unremoved []row[Record] // ended in this round, with events that are yet to be published
@@ -73,7 +81,7 @@ type keeper struct {
 }
 
 func newKeeper(c *Catalog, sets HeaderSets) *keeper {
-	return &keeper{Catalog: c, sets: sets, collector: newCollector(c), proven: map[jobID]bool{}, backoffs: map[kind]backoff{}}
+	return &keeper{Catalog: c, sets: sets, collector: newCollector(c), mover: newMover(c), proven: map[jobID]bool{}, backoffs: map[kind]backoff{}}
 }
 
 type sighting struct {
@@ -120,8 +128,8 @@ func (k *keeper) round(ctx context.Context) error {
 	k.stages.begin()
 	k.noteFailures(ctx, s)
 	k.measure(s)
+	errs := []error{k.drain(ctx, s, records), k.prepareNodes(ctx, s)}
 	surplus, refills := k.plan(s)
-	var errs []error
 	for _, sl := range surplus {
 		// The slot may have been claimed since the survey, or be unknown to its node as yet.
 		if err := k.withdraw(ctx, sl.id); !slices.Contains([]fault.Code{fault.Conflict, fault.NotFound, fault.SandboxNotFound}, fault.CodeOf(err)) {
@@ -143,11 +151,17 @@ func (k *keeper) plan(s *survey) (surplus []*slot, refills map[*pool]int) {
 	free := map[kind][]*slot{}
 	waiting := map[string]bool{} // tenants with a create that waits for room
 	for _, sl := range s.slots {
-		if sl.free() {
+		if !sl.free() {
+			continue
+		}
+		waiting[sl.tenant] = waiting[sl.tenant] || (sl.stage == stageUnplaced && sl.ordered())
+		if outside, unwanted := k.outsidePool(sl); unwanted {
+			surplus = append(surplus, sl)
+		} else if !outside {
 			free[sl.kind] = append(free[sl.kind], sl)
-			waiting[sl.tenant] = waiting[sl.tenant] || (sl.stage == stageUnplaced && sl.ordered())
 		}
 	}
+	k.spread.begin(free)
 	wanted, refills := map[kind]int{}, map[*pool]int{}
 	for _, p := range s.pools {
 		wanted[p.kind] = p.warm
@@ -165,9 +179,7 @@ func (k *keeper) plan(s *survey) (surplus []*slot, refills map[*pool]int) {
 		}
 	}
 	for kind, slots := range free {
-		slices.SortFunc(slots, func(a, b *slot) int {
-			return cmp.Or(cmp.Compare(b.stage, a.stage), cmp.Compare(a.job.CreateIndex, b.job.CreateIndex))
-		})
+		sortByWorth(slots)
 		keep := wanted[kind]
 		for _, sl := range slots {
 			switch {
@@ -192,7 +204,7 @@ func (k *keeper) graceFor(sl *slot) time.Duration {
 
 func (k *keeper) refill(ctx context.Context, p *pool, count int) error {
 	for range count {
-		if _, _, err := k.makeSlot(ctx, p, ""); err != nil {
+		if err := k.addSlot(ctx, p); err != nil {
 			k.backOff(p.kind)
 			return err
 		}

@@ -11,6 +11,7 @@ import (
 
 // Kill ends a sandbox for good, whether it runs, is paused or is being resumed, and returns once its VM is gone.
 func (c *Catalog) Kill(ctx context.Context, r Record) error {
+	ctx = impatient(ctx)
 	for destroyed := false; ; {
 		now, _, err := Ask(ctx, c, r, func(n node.Node) (struct{}, error) { return struct{}{}, n.Destroy(ctx, r.ID) })
 		if fault.CodeOf(err) == fault.Unavailable && r.Pool != "" && c.lost(ctx, now.NodeID) {

@@ -1,6 +1,7 @@
 package catalog
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"slices"
@@ -32,6 +33,11 @@ type host struct {
 	platform  string   // empty if its driver does not say
 	loads     []string // the platforms of all its releases
 	up        bool
+	// closed is set while it is drained or ineligible, and drainedAt is when a drain last began or ended.
+	closed, draining bool
+	drainedAt        time.Time
+	unhealthy        bool
+	preparing        bool // it has yet to fetch the pools' templates
 }
 
 func (c *Catalog) fetchHosts(q *nomad.QueryOptions, _ map[string]host) (map[string]host, uint64, error) {
@@ -51,6 +57,11 @@ func (c *Catalog) fetchHosts(q *nomad.QueryOptions, _ map[string]host) (map[stri
 			platform:  platformOf(driver.Attributes),
 			loads:     loadsOf(driver.Attributes),
 			up:        stub.Status == nomad.NodeStatusReady,
+			closed:    stub.Drain || stub.SchedulingEligibility == nomad.NodeSchedulingIneligible,
+			draining:  stub.Drain,
+			drainedAt: cmp.Or(stub.LastDrain, &nomad.DrainMetadata{}).UpdatedAt,
+			unhealthy: !driver.Healthy,
+			preparing: driver.Attributes[preparingAttribute] == "true",
 		}
 	}
 	return hosts, meta.LastIndex, nil

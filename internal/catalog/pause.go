@@ -34,15 +34,6 @@ func (c *Catalog) steady(ctx context.Context, r Record) (_ Record, live *node.Sa
 	}
 }
 
-// Pause saves a sandbox and ends its allocation. It reports false if the sandbox was paused already.
-func (c *Catalog) Pause(ctx context.Context, r Record) (_ Record, changed bool, err error) {
-	r, live, err := c.steady(ctx, r)
-	if err != nil || live == nil {
-		return r, false, err
-	}
-	return c.pause(ctx, r, snapshot.Pause)
-}
-
 func (c *Catalog) pause(ctx context.Context, r Record, kind snapshot.Kind) (_ Record, changed bool, err error) {
 	if err := c.checkStore(ctx, r); err != nil {
 		return r, false, err
@@ -135,18 +126,20 @@ func (s *starter) claim(ctx context.Context, r Record, target snapshot.Info, tim
 	}
 	claimed, err := s.Claim(ctx, Order{
 		Tenant: r.Tenant, Home: r.Pool, Platform: platform, Shape: Shape{r.Template, r.VCPUs, r.MemoryMiB, r.DiskMiB},
-		Timeout: timeout, From: &from,
+		Timeout: timeout, From: &from, room: s.room,
 		aim: func(ctx context.Context, nodeID string) (int, error) { return s.aim(ctx, nodeID, r.Pause, target.Time) },
 	})
 	if err != nil {
 		return Resumed{}, s.explain(ctx, err)
 	}
+	s.keepDeadline(ctx, &claimed)
 	r, err = s.change(ctx, func(r *Record) {
 		r.land(claimed.Sandbox)
 		r.ColdReason = claimed.ColdReason
 	})
 	if fault.CodeOf(err) == fault.SandboxNotFound || (errors.Is(err, errStartLost) && !r.owns(claimed.Generation)) {
 		// By its job, since its id may by now be a later generation's.
+		s.abandon(ctx, claimed.NodeID, claimed.AllocID)
 		if err := s.purge(ctx, jobID{claimed.Tenant, claimed.JobID}); err != nil {
 			s.log.Warn("a stale copy of a sandbox could not be stopped yet", "sandbox", s.id, "error", err)
 		}

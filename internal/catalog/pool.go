@@ -61,6 +61,7 @@ type pool struct {
 	shape   Shape
 	build   string // that its slots are pinned to; see ofBuild
 	custom  bool   // a copy, which is registered and not dispatched
+	steered bool   // its job also says where the slot is to go; see placed
 	problem string // why the job cannot serve as a pool
 	// unresolved is set while the store cannot say which build the template leads to.
 	unresolved bool

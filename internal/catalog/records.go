@@ -32,6 +32,9 @@ type Record struct {
 	// Pause is where a paused sandbox stands.
 	Pause snapshot.Paused `json:"pause,omitzero"`
 	Start Start           `json:"start,omitzero"`
+	// Move is a change of node that is under way, and Moved the last one that is over.
+	Move  Move  `json:"move,omitzero"`
+	Moved Moved `json:"moved,omitzero"`
 	// DataKey is in the store that its node writes to.
 	DataKey string `json:"data_key,omitempty"`
 

@@ -30,7 +30,7 @@ func (h *hunt) clearRoom(ctx context.Context, s *survey) (bool, error) {
 	var rivals []*slot
 	for _, sl := range s.slots {
 		switch {
-		case sl.tenant != h.pool.tenant || sl.kind == h.pool.kind:
+		case sl.tenant != h.pool.tenant || sl.kind == h.pool.kind || sl.reserved() || h.hosts.cached()[sl.nodeID].closed:
 		case sl.stage == stageWarm || (sl.stage == stagePreparing && !sl.ordered()):
 			spares[sl.nodeID] = append(spares[sl.nodeID], sl)
 		case sl.stage == stageUnplaced && !sl.ordered():

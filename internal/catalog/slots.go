@@ -14,10 +14,12 @@ import (
 )
 
 // A job's id says who made it: the keeper's slots are POOL/dispatch-..., a create's are
-// POOL/dispatch-cold-..., or POOL/custom-... in another shape than the pool's.
+// POOL/dispatch-cold-..., or POOL/custom-... in another shape than the pool's. Where the job
+// says which nodes it wants, the keeper's are POOL/slot-... and a create's POOL/custom-....
 const (
 	coldPrefix   = "cold"
 	customPrefix = "custom"
+	slotPrefix   = "slot"
 )
 
 // makeSlot submits the job of one slot, and returns it with the evaluation that will place it.
@@ -29,15 +31,18 @@ func (c *Catalog) makeSlot(ctx context.Context, p *pool, prefix string) (id jobI
 	if p.build != "" {
 		meta[buildMeta] = p.build
 	}
-	if !p.custom {
+	if !p.custom && !p.steered {
 		reply, _, err := c.nomad.Jobs().DispatchOpts(&nomad.DispatchOptions{JobID: p.pool, Meta: meta, IdPrefixTemplate: prefix}, write(ctx, p.tenant))
 		if err != nil {
 			return jobID{}, "", nomadFailure(err, "dispatch "+p.pool)
 		}
 		return jobID{p.tenant, reply.DispatchedJobID}, reply.EvalID, nil
 	}
-	job, name := *p.job, fmt.Sprintf("%s/%s-%s", p.pool, customPrefix, randomHex(8))
-	job.ID, job.Name, job.Meta = &name, &name, maps.Clone(job.Meta)
+	if prefix == coldPrefix {
+		prefix = customPrefix
+	}
+	job, name := *p.job, fmt.Sprintf("%s/%s-%s", p.pool, cmp.Or(prefix, slotPrefix), randomHex(8))
+	job.ID, job.Name, job.Meta, job.ParameterizedJob = &name, &name, maps.Clone(job.Meta), nil
 	maps.Copy(job.Meta, meta)
 	reply, _, err := c.nomad.Jobs().Register(&job, write(ctx, p.tenant))
 	if err != nil {

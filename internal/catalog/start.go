@@ -46,6 +46,7 @@ func (r *Record) advance() {
 		r.Rewinds = append(slices.Clone(kept), Rewind{At: r.Pause.Time, To: r.Start.To})
 	}
 	r.Generation, r.NodeID, r.Start = r.Issued, r.Start.NodeID, Start{}
+	r.endMove()
 }
 
 func (r *Record) land(s node.Sandbox) {
@@ -127,7 +128,7 @@ func (c *Catalog) outcome(ctx context.Context, r Record) (func(*Record), error) 
 	}
 	return func(r *Record) { // it ran, and has paused again
 		r.advance()
-		r.Pause = pause
+		r.standAt(pause)
 	}, nil
 }
 
@@ -140,6 +141,9 @@ type starter struct {
 	generation int
 	// unsure is set if that claim failed, and its node could not say whether it left a VM.
 	unsure bool
+	// room and deadline are set for a move.
+	room     *reservation
+	deadline time.Time
 	// fromDisk boots the snapshot's files afresh.
 	fromDisk bool
 }
@@ -147,7 +151,7 @@ type starter struct {
 // withStart runs work as the only one who may start the sandbox, even if ctx ends meanwhile. It
 // gives errChanged if another is, or if the record is no longer in the generation of r.
 func (c *Catalog) withStart(ctx context.Context, r Record, work func(context.Context, *starter) error) error {
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), MaxCreateTime)
+	ctx, cancel := context.WithTimeout(impatient(context.WithoutCancel(ctx)), MaxCreateTime)
 	defer cancel()
 	s := &starter{Catalog: c, tenant: r.Tenant, id: r.ID, holder: randomHex(8)}
 	_, err := c.amend(ctx, r.Tenant, r.ID, func(now *Record) error {

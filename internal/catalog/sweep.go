@@ -68,6 +68,7 @@ func (k *keeper) stopStaleCopies(ctx context.Context, s *survey) error {
 			continue
 		}
 		k.log.Warn("stopping a stale copy of a sandbox", "tenant", h.Tenant, "sandbox", h.ID, "generation", h.Generation)
+		k.abandon(ctx, h.nodeID, h.AllocID)
 		errs = append(errs, k.purge(ctx, jobID{h.Tenant, h.JobID}))
 	}
 	return errors.Join(errs...)

@@ -32,6 +32,10 @@ type Node interface {
 	Retire(ctx context.Context, allocID string) error
 	// Bar makes the node refuse any claim that would start those generations. One that has begun is in the next List.
 	Bar(context.Context, Bar) error
+	// Abandon ends the sandbox in an allocation, which the stop of its task would otherwise pause.
+	Abandon(ctx context.Context, allocID string) error
+	// MarkPrepared tells a new node, for good, that it has fetched the pools' templates.
+	MarkPrepared(context.Context) error
 	// List returns the slots and sandboxes that are not ending.
 	List(context.Context) ([]Sandbox, error)
 	Get(ctx context.Context, id string) (Sandbox, error)
@@ -118,6 +122,8 @@ type Sandbox struct {
 	RecoverAfter time.Duration `json:"recover_after,omitempty"`
 	// Head is the snapshot that the sandbox last took or started from.
 	Head string `json:"head,omitempty"`
+	// Stopped is when Nomad stopped its task. It then lives on until it is paused or abandoned.
+	Stopped time.Time `json:"stopped,omitzero"`
 	// Still marks a sandbox that was claimed with Origin.Still. It is nobody's to list.
 	Still bool `json:"still,omitempty"`
 	// DataKey is the id of the tenant's data key in the node's store. It tells that store from any other.

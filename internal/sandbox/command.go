@@ -80,7 +80,12 @@ func (s *Sandbox) Signal(ctx context.Context, signal syscall.Signal) error {
 }
 
 // Stop asks the command to exit, kills it after the timeout, and then ends the sandbox whatever the guest does.
+// A pool's sandbox has no command, and is paused first.
 func (s *Sandbox) Stop(signal syscall.Signal, timeout time.Duration) {
+	if s.spec.Pool != "" {
+		s.stopOrHandOver(s.killed("its task was stopped"))
+		return
+	}
 	if s.current().HasCommand {
 		s.signalAndWait(signal, timeout)
 		s.signalAndWait(syscall.SIGKILL, killGrace)

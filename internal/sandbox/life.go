@@ -48,6 +48,9 @@ func (s *Sandbox) live(steps []step) {
 	}
 
 	chores.Go(s.tend)
+	if s.HandingOver() {
+		chores.Go(s.handOver)
+	}
 	if s.current().HasCommand {
 		chores.Go(s.followCommand)
 	}

@@ -92,7 +92,7 @@ func (s *Sandbox) saveAndStop(kind snapshot.Kind, reason string, keys *snapshot.
 
 // stopAt is a pause's point of no return. Once it is recorded, a later process finishes what this one does not.
 func (s *Sandbox) stopAt(snapshotID, reason string) (snapshot.Paused, error) {
-	paused := snapshot.Paused{Generation: s.current().Generation, Snapshot: snapshotID, Time: time.Now().UTC(), Reason: reason}
+	paused := s.current().markOf(snapshotID, reason)
 	if err := s.update(func(r *record) { r.State, r.Paused = node.Pausing, &paused }); err != nil {
 		return snapshot.Paused{}, err
 	}

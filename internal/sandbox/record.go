@@ -54,6 +54,8 @@ type record struct {
 	Unconfirmed bool `json:"unconfirmed,omitempty"`
 	// Outbound is what the sandbox sent before this VM.
 	Outbound node.Outbound `json:"outbound,omitzero"`
+	// Stopped is when Nomad stopped the task of a sandbox that is to be paused first.
+	Stopped time.Time `json:"stopped,omitzero"`
 	// Paused is set once a pause cannot be undone.
 	Paused *snapshot.Paused `json:"paused,omitempty"`
 	// Marked is set once the store says so too.
@@ -105,6 +107,6 @@ func (r *record) view() node.Sandbox {
 		Pool: spec.Pool, Revision: spec.Revision, JobID: spec.JobID, AllocID: spec.AllocID, Task: spec.Task,
 		Template: spec.Template, VMM: r.VMM, VCPUs: spec.VCPUs, MemoryMB: spec.MemoryMB, DiskMB: spec.DiskMB,
 		StartedAt: r.StartedAt, Deadline: r.Deadline, Egress: r.Egress, RecoverAfter: spec.RecoverAfter,
-		Generation: r.Generation, Lifecycle: r.Lifecycle, Head: r.Head, Still: r.Still, Build: r.Build,
+		Generation: r.Generation, Lifecycle: r.Lifecycle, Head: r.Head, Still: r.Still, Stopped: r.Stopped, Build: r.Build,
 	}
 }

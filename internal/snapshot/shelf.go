@@ -113,6 +113,10 @@ type Paused struct {
 	Snapshot   string    `json:"snapshot"`
 	Time       time.Time `json:"time"`
 	Reason     string    `json:"reason"`
+	// Deadline is when the sandbox would have timed out.
+	Deadline time.Time `json:"deadline,omitzero"`
+	// Stopped is when Nomad stopped its task, if that is what began the pause.
+	Stopped time.Time `json:"stopped,omitzero"`
 }
 
 // MarkPaused stores a node's word. Call it only once the VM is gone for good, and before its Lineage is closed.
