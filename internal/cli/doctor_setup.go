@@ -26,13 +26,16 @@ func (a *App) clusterFindings(ctx context.Context, namespace string) []finding {
 	}
 	ctx, cancel := context.WithTimeout(ctx, 2*time.Minute)
 	defer cancel()
-	cluster := install.Cluster{Nomad: client, Namespace: namespace, VaultToken: a.Getenv("VAULT_TOKEN"), Vault: vault.Config{
-		Address: a.Getenv("VAULT_ADDR"), CACert: a.Getenv("VAULT_CACERT"), Namespace: a.Getenv("VAULT_NAMESPACE"),
-	}}
 	brief, cancel := context.WithTimeout(ctx, 15*time.Second)
 	defer cancel()
 	ofNomad, management := nomadFinding(brief, client)
-	ofVault := vaultFinding(ctx, cluster)
+	var ofVault finding
+	cluster, err := a.cluster(namespace)
+	if err != nil {
+		cluster, ofVault = install.Cluster{Nomad: client, Namespace: namespace}, warned("vault", "not checked, nor is the set-up: "+err.Error())
+	} else {
+		ofVault = vaultFinding(ctx, cluster)
+	}
 	if ofNomad.failure() {
 		return []finding{ofNomad, ofVault}
 	}
@@ -53,9 +56,6 @@ func (a *App) clusterFindings(ctx context.Context, namespace string) []finding {
 
 func vaultFinding(ctx context.Context, cluster install.Cluster) finding {
 	const name = "vault"
-	if cluster.Vault.Address == "" {
-		return warned(name, "VAULT_ADDR is not set, so the set-up of Nomad and Vault was not checked")
-	}
 	admin, err := cluster.Admin(install.Settings{})
 	if err != nil {
 		return failed(name, err)
