@@ -944,7 +944,7 @@ components:
       required: [id, state, template, vcpus, memory_mb, disk_mb, started_at, metadata, public_ports, egress, lifecycle, vmm, job_id, alloc_id, node_id]
       properties:
         id: { type: string }
-        state: { type: string, description: "`running`, `paused`, or in a list `unreachable` if its node did not answer." }
+        state: { type: string, description: "`running`, `paused`, or in a list `unreachable` if its node did not answer, and `lost` if that is down and it cannot be recovered." }
         template: { type: string }
         build: { type: string, description: The template's build. Absent for a built-in template and for a job's image. }
         pool: { type: string, description: Absent if a plain Nomad job runs the sandbox. }
@@ -967,6 +967,18 @@ components:
         alloc_id: { type: string }
         node_id: { type: string }
         start: { $ref: "#/components/schemas/Start" }
+        moved: { $ref: "#/components/schemas/Moved" }
+
+    Moved:
+      description: The sandbox's last change of node that nobody asked for.
+      type: object
+      required: [from_node_id, cause, time, lost_seconds]
+      x-go-type-skip-optional-pointer: false
+      properties:
+        from_node_id: { type: string }
+        cause: { type: string, description: "`drain`, `stop` for a drain that reached its deadline, or `node_down`." }
+        time: { type: string, format: date-time }
+        lost_seconds: { type: number, format: double, description: "After `node_down`, the time from its last snapshot until it was given up." }
 
     Start:
       description: How the sandbox came to be. Only the reply to the create, fork or resume that started it has this, and the event of a start.

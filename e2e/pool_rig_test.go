@@ -207,7 +207,8 @@ func (r poolRig) awaitNothingBut(slots int) {
 	stack.Eventually(r, "the keeper to clean up", func() error {
 		variables, _, err := r.stack.Nomad.Variables().List(nil)
 		for _, v := range variables {
-			if !strings.HasPrefix(v.Path, "yurt/keys/") && v.Path != "yurt/keeper" {
+			lasting := func(prefix string) bool { return strings.HasPrefix(v.Path, "yurt/"+prefix) }
+			if !slices.ContainsFunc([]string{"keys/", "journal/", "ledger/", "events/"}, lasting) {
 				return fmt.Errorf("the variable %s is left", v.Path)
 			}
 		}

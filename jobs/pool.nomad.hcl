@@ -60,6 +60,12 @@ variable "snapshot_every" {
   default     = "0"
 }
 
+variable "recover_after" {
+  description = "How long a sandbox with rolling snapshots runs on a node that is cut off. Then it freezes, and goes on elsewhere. With \"0\" it never does."
+  type        = string
+  default     = "1m"
+}
+
 variable "pause_at_timeout" {
   description = "Whether a sandbox is paused at its timeout, where it would be destroyed."
   type        = bool
@@ -126,9 +132,10 @@ job "yurt-base" {
           allow = var.allow
         }
 
-        # A create may change these for its own sandbox.
+        # A create may change these for its own sandbox, except recover_after.
         snapshots {
-          every = var.snapshot_every
+          every         = var.snapshot_every
+          recover_after = var.recover_after
         }
 
         pause {
@@ -141,6 +148,11 @@ job "yurt-base" {
       resources {
         cpu    = var.cpu
         memory = var.memory
+      }
+
+      # With Nomad's own identity the node confirms that no other runs the sandbox.
+      identity {
+        file = true
       }
 
       # The gateway logs in to Vault with this identity to read the secrets that it injects.

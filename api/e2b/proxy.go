@@ -153,6 +153,8 @@ func (a *adapter) failProxy(w http.ResponseWriter, r *http.Request, err error) {
 	switch public.Code {
 	case fault.SandboxNotFound:
 		public.Message = "The sandbox was not found"
+	case fault.SandboxLost:
+		public.Message = "The sandbox was not found: " + public.Message
 	case fault.SandboxPaused:
 		public.Message = "The sandbox was not found running: it is paused, and connect resumes it"
 	case fault.PortClosed:

@@ -514,6 +514,17 @@ type LogEntryList struct {
 	Entries []LogEntry `json:"entries"`
 }
 
+// Moved The sandbox's last change of node that nobody asked for.
+type Moved struct {
+	// Cause `drain`, `stop` for a drain that reached its deadline, or `node_down`.
+	Cause      string `json:"cause"`
+	FromNodeID string `json:"from_node_id"`
+
+	// LostSeconds After `node_down`, the time from its last snapshot until it was given up.
+	LostSeconds float64   `json:"lost_seconds"`
+	Time        time.Time `json:"time"`
+}
+
 // Outbound What the sandbox sent out since the snapshot, which no rewind takes back.
 type Outbound struct {
 	Count int `json:"count"`
@@ -682,7 +693,10 @@ type Sandbox struct {
 	Lifecycle Lifecycle         `json:"lifecycle"`
 	MemoryMB  int               `json:"memory_mb"`
 	Metadata  map[string]string `json:"metadata"`
-	NodeID    string            `json:"node_id"`
+
+	// Moved The sandbox's last change of node that nobody asked for.
+	Moved  *Moved `json:"moved,omitempty"`
+	NodeID string `json:"node_id"`
 
 	// Origin The snapshot that it was forked or created from.
 	Origin string `json:"origin,omitempty,omitzero"`
@@ -701,7 +715,7 @@ type Sandbox struct {
 	Start     *Start    `json:"start,omitempty"`
 	StartedAt time.Time `json:"started_at"`
 
-	// State `running`, `paused`, or in a list `unreachable` if its node did not answer.
+	// State `running`, `paused`, or in a list `unreachable` if its node did not answer, and `lost` if that is down and it cannot be recovered.
 	State    string `json:"state"`
 	Template string `json:"template"`
 	VCPUs    int    `json:"vcpus"`

@@ -25,6 +25,7 @@ const (
 	StateRunning     = "running"
 	StatePaused      = "paused"
 	StateUnreachable = "unreachable"
+	StateLost        = "lost"
 )
 
 // The statuses of Build.
@@ -49,6 +50,7 @@ const (
 	CodeConflict         = "conflict"
 	CodeSandboxNotFound  = "sandbox_not_found"
 	CodeSandboxPaused    = "sandbox_paused"
+	CodeSandboxLost      = "sandbox_lost"
 	CodeSnapshotNotFound = "snapshot_not_found"
 	CodeTemplateNotFound = "template_not_found"
 	CodeEventsExpired    = "events_expired"

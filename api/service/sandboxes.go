@@ -36,6 +36,9 @@ func (s *Service) moveDeadline(ctx context.Context, c Caller, t node.Timeout) (S
 		return Sandbox{}, err
 	}
 	r, live, err := ask(ctx, s, c, t.ID, func(n node.Node) (node.Sandbox, error) { return n.SetTimeout(ctx, t) })
+	if err == nil {
+		err = s.catalog.NoteDeadline(ctx, r, live.Deadline)
+	}
 	if err != nil {
 		return Sandbox{}, err
 	}
@@ -48,6 +51,9 @@ func (s *Service) Destroy(ctx context.Context, c Caller, id string) error {
 	r, err := s.record(ctx, c, id)
 	if err == nil {
 		err = s.catalog.Kill(ctx, r)
+	}
+	if doubted, found := s.catalog.Doubted(c.Tenant, id); err != nil && found && c.reaches(doubted) == nil {
+		err = s.catalog.WriteOff(ctx, doubted, "it was destroyed")
 	}
 	if err == nil {
 		s.log.Info("destroyed a sandbox", "sandbox", id, "tenant", c.Tenant, "key", c.KeyID, "job", r.JobID)
@@ -82,7 +88,7 @@ func (s *Service) describeFresh(ctx context.Context, r catalog.Record, live *nod
 func describe(r catalog.Record, live *node.Sandbox) Sandbox {
 	sandbox := Sandbox{
 		Ref: refOf(r), State: Running, Template: r.Template, Build: r.Build, Pool: r.Pool, Metadata: r.Metadata, StartedAt: r.StartedAt,
-		VCPUs: r.VCPUs, MemoryMiB: r.MemoryMiB, DiskMiB: r.DiskMiB, VMM: r.VMM, Origin: r.Origin,
+		VCPUs: r.VCPUs, MemoryMiB: r.MemoryMiB, DiskMiB: r.DiskMiB, VMM: r.VMM, Origin: r.Origin, Moved: r.Moved,
 	}
 	switch {
 	case live != nil:
@@ -99,7 +105,7 @@ func describe(r catalog.Record, live *node.Sandbox) Sandbox {
 			sandbox.Egress = *r.Egress.Policy
 		}
 	default:
-		sandbox.JobID, sandbox.AllocID, sandbox.Unreachable = r.JobID, r.AllocID, true
+		sandbox.JobID, sandbox.AllocID, sandbox.Unreachable, sandbox.Lost = r.JobID, r.AllocID, true, r.Lost()
 	}
 	return sandbox
 }

@@ -3,6 +3,7 @@
 package service
 
 import (
+	"cmp"
 	"context"
 	"log/slog"
 	"net/http"
@@ -56,6 +57,8 @@ func (s *Service) record(ctx context.Context, c Caller, id string) (catalog.Reco
 	r, err := s.catalog.Find(ctx, id)
 	if err == nil {
 		err = c.reaches(r)
+	} else if doubted, found := s.catalog.Doubted(c.Tenant, id); found {
+		err = cmp.Or(c.reaches(doubted), doubted.Silence())
 	}
 	if err != nil {
 		return catalog.Record{}, err

@@ -66,6 +66,10 @@ type Sandbox struct {
 	// Unreachable marks an entry of a list whose node, or the store, did not answer.
 	// Its deadline, head and egress policy are then unknown, and zero.
 	Unreachable bool
+	// Lost marks one of those whose node is down, and that cannot be recovered.
+	Lost bool
+	// Moved is its last change of node that nobody asked for.
+	Moved catalog.Moved
 }
 
 // Ingress says how a sandbox's ports are reached from outside.

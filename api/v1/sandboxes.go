@@ -142,8 +142,13 @@ func sandboxOf(s service.Sandbox) model.Sandbox {
 		AllocID:       s.AllocID,
 		NodeID:        s.NodeID,
 	}
-	if s.Unreachable {
+	if s.Lost {
+		sandbox.State = model.StateLost
+	} else if s.Unreachable {
 		sandbox.State = model.StateUnreachable
+	}
+	if m := s.Moved; !m.At.IsZero() {
+		sandbox.Moved = &model.Moved{FromNodeID: m.From, Cause: string(m.Cause), Time: m.At, LostSeconds: m.Lost.Seconds()}
 	}
 	if s.Metadata == nil {
 		sandbox.Metadata = map[string]string{}

@@ -24,6 +24,9 @@ import (
 // HeartbeatGrace is how long the cluster's Nomad waits for a node that has missed a heartbeat, which is due every 2 to 4 s.
 const HeartbeatGrace = 6 * time.Second
 
+// MaxKillTimeout is Nomad's default, after which it no longer waits for a task that it has stopped.
+const MaxKillTimeout = 30 * time.Second
+
 var cluster struct {
 	turn  sync.Mutex // held by the test that has the cluster
 	stack *Stack

@@ -24,16 +24,25 @@ func (n *Node) MetricsURL(t testing.TB) string {
 }
 
 // MetricsURL is the base of /metrics, /healthz and /readyz on the first replica of the API.
-func (s *Stack) MetricsURL(t testing.TB) string {
+func (s *Stack) MetricsURL(t testing.TB) string { return s.ReplicaMetricsURL(t, 0) }
+
+// ReplicaMetricsURL is MetricsURL for any replica.
+func (s *Stack) ReplicaMetricsURL(t testing.TB, replica int) string {
 	t.Helper()
 	var state struct {
 		Ports struct {
-			Metrics int `json:"api_metrics"`
+			Metrics  int `json:"api_metrics"`
+			MoreAPIs []struct {
+				Metrics int `json:"api_metrics"`
+			} `json:"more_apis"`
 		}
 	}
 	text, err := os.ReadFile(filepath.Join(s.DataDir, "state.json"))
 	must(t, err)
 	must(t, json.Unmarshal(text, &state))
+	if replica > 0 {
+		state.Ports.Metrics = state.Ports.MoreAPIs[replica-1].Metrics
+	}
 	return fmt.Sprintf("http://127.0.0.1:%d", state.Ports.Metrics)
 }
 

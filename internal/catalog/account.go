@@ -88,14 +88,23 @@ func eventsBetween(old, r *Record, now time.Time) (events []Event) {
 		events = append(events, startOf(old, r, now))
 	case old.State == Running && r.State == Paused:
 		events = append(events, paused)
+	case !old.Lost() && r.Lost():
+		events = append(events, Event{Type: EventLost, Time: r.Doubt.Since, Reason: "its node is down, and it has no rolling snapshot"})
+	case old.Lost() && !r.Lost():
+		events = append(events, Event{Type: EventFound, Time: now, Reason: "its node is back"})
 	}
 	return events
 }
 
 func startOf(old, r *Record, at time.Time) Event {
 	e := Event{Type: EventResumed, Time: at, Snapshot: old.Pause.Snapshot, ColdReason: r.ColdReason}
-	if !old.Start.To.IsZero() {
+	switch {
+	case !old.Start.To.IsZero():
 		e.Type, e.Snapshot = EventRewound, ""
+	case old.Move.Cause == Died:
+		e.Type, e.Lost = EventRecovered, old.Move.Lost
+	case old.Moving():
+		e.Type = EventMoved
 	}
 	return e
 }

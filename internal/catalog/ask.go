@@ -63,18 +63,18 @@ func (c *Catalog) trace(ctx context.Context, r Record, failure error) (Record, e
 	switch {
 	case paused:
 		return c.notePause(ctx, r, pause)
-	case err == nil:
-		return r, failure
+	case err == nil && !r.recoverable():
+		return r, c.explainSilence(r, failure)
 	}
-	// The store cannot say, but the record may.
+	// The store cannot say, or the keeper may have given the sandbox up: the record knows.
 	if now, err := c.Reload(ctx, r.Tenant, r.ID); fault.CodeOf(err) == fault.SandboxNotFound ||
 		(err == nil && (now.State != Running || now.Generation != r.Generation)) {
 		return now, err
 	}
-	if gone {
+	if gone && err != nil {
 		return r, err
 	}
-	return r, failure
+	return r, c.explainSilence(r, failure)
 }
 
 // lastPause reads the mark of a sandbox's latest pause.

@@ -11,6 +11,7 @@ import (
 
 	nomad "github.com/hashicorp/nomad/api"
 
+	"github.com/yurt-sandbox/yurt/internal/fence"
 	"github.com/yurt-sandbox/yurt/internal/node"
 	"github.com/yurt-sandbox/yurt/internal/snapshot"
 )
@@ -31,6 +32,7 @@ type Catalog struct {
 	requests *table[request]
 	chores   *table[chore]
 	ledgers  *table[ledger]
+	fences   *table[raisedFence]
 	jobs     *feed[jobSet]
 	allocs   *feed[allocSet]
 	hosts    *feed[map[string]host]
@@ -45,6 +47,7 @@ type Catalog struct {
 	resolved    sync.Map      // jobID of a tenant and a pool's template, to what that last led to
 	silent      sync.Map      // the ids of the nodes whose last list failed
 	lease       time.Duration // of an idempotency key, and of a Start
+	outlast     func(lease time.Duration) time.Duration
 
 	changed     chan struct{} // wakes the keeper
 	published   bell          // wakes the streams of events
@@ -54,13 +57,14 @@ type Catalog struct {
 // New returns a catalog that reaches Nomad through client and the nodes through dial.
 // store may be nil. Call Watch to keep its caches current.
 func New(client *nomad.Client, dial func(endpoint string) node.Node, store *snapshot.Store, log *slog.Logger) *Catalog {
-	c := &Catalog{nomad: client, dial: dial, store: store, log: log, lease: requestLease, changed: make(chan struct{}, 1)}
+	c := &Catalog{nomad: client, dial: dial, store: store, log: log, lease: requestLease, outlast: fence.Outlast, changed: make(chan struct{}, 1)}
 	c.keys = newTable[Key](client, log, keysPrefix, nil)
 	c.limits = newTable[Limits](client, log, limitsPrefix, nil)
 	c.records = newMirror(client, log)
 	c.requests = newTable[request](client, log, requestsPrefix, nil)
 	c.chores = newTable[chore](client, log, choresPrefix, nil)
 	c.ledgers = newTable[ledger](client, log, ledgerPrefix, nil)
+	c.fences = newTable[raisedFence](client, log, fence.Prefix, nil)
 	c.ledgers.indexed = func(_, _ row[ledger]) { c.published.ring() }
 	c.jobs = &feed[jobSet]{fetch: c.fetchJobs}
 	c.allocs = &feed[allocSet]{fetch: c.fetchAllocs}

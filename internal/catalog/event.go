@@ -23,7 +23,7 @@ const (
 
 // Starts reports whether such an event claims a slot.
 func (t EventType) Starts() bool {
-	return t == EventCreated || t == EventResumed || t == EventRewound || t == EventMoved
+	return t == EventCreated || t == EventResumed || t == EventRewound || t == EventMoved || t == EventRecovered
 }
 
 // Event is one change in a sandbox's life.

@@ -212,5 +212,5 @@ func (c *Catalog) entry(ctx context.Context, r Record, roster roster) (_ Entry, 
 	if paused {
 		r.standAt(pause)
 	}
-	return Entry{Record: r}, paused || err != nil || !roster.answered[r.NodeID]
+	return Entry{Record: r}, paused || err != nil || r.doubted() || !roster.answered[r.NodeID]
 }

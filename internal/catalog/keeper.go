@@ -66,6 +66,7 @@ type keeper struct {
 	stages    sightings[sighting]
 	pending   sightings[uint64] // idempotency keys, by their Variable's index
 	starts    sightings[Start]
+	vigils    sightings[vigil]
 	collector *collector
 	mover     *mover
 	spread    spread
@@ -128,7 +129,7 @@ func (k *keeper) round(ctx context.Context) error {
 	k.stages.begin()
 	k.noteFailures(ctx, s)
 	k.measure(s)
-	errs := []error{k.drain(ctx, s, records), k.prepareNodes(ctx, s)}
+	errs := []error{k.recoverStranded(ctx, s, records), k.drain(ctx, s, records), k.prepareNodes(ctx, s)}
 	surplus, refills := k.plan(s)
 	for _, sl := range surplus {
 		// The slot may have been claimed since the survey, or be unknown to its node as yet.

@@ -21,6 +21,8 @@ type Move struct {
 	Deadline time.Time `json:"deadline,omitzero"`
 	// Stuck is set once the keeper has failed to resume it. Requests then stop waiting, and the keeper tries on.
 	Stuck bool `json:"stuck,omitempty"`
+	// Lost is as in snapshot.Paused.
+	Lost time.Duration `json:"lost,omitempty"`
 }
 
 // Cause says why a sandbox changes its node.
@@ -32,13 +34,16 @@ const (
 	Drained Cause = "drain"
 	// Stopped is one that began when Nomad stopped the task.
 	Stopped Cause = "stop"
+	// Died is a recovery: the node went down, and the sandbox goes on from its last snapshot.
+	Died Cause = "node_down"
 )
 
 // Moved is a sandbox's last move that is over.
 type Moved struct {
-	From  string    `json:"from"`
-	Cause Cause     `json:"cause"`
-	At    time.Time `json:"at"`
+	From  string        `json:"from"`
+	Cause Cause         `json:"cause"`
+	At    time.Time     `json:"at"`
+	Lost  time.Duration `json:"lost,omitempty"`
 }
 
 // Moving reports whether a move has begun. To its user such a sandbox runs, unless the move is stuck.
@@ -49,15 +54,17 @@ func (r Record) InTransit() bool { return r.State == Paused && r.Moving() && !r.
 
 // standAt makes the record that of a sandbox which its node has paused.
 func (r *Record) standAt(pause snapshot.Paused) {
-	r.State, r.Pause = Paused, pause
-	if !pause.Stopped.IsZero() && !r.Moving() {
+	r.State, r.Pause, r.Doubt = Paused, pause, Doubt{}
+	if pause.Lost > 0 {
+		r.Move = Move{From: r.NodeID, Cause: Died, Lost: pause.Lost}
+	} else if !pause.Stopped.IsZero() && !r.Moving() {
 		r.Move = Move{From: r.NodeID, Cause: Stopped}
 	}
 }
 
 func (r *Record) endMove() {
 	if r.Moving() {
-		r.Moved, r.Move = Moved{From: r.Move.From, Cause: r.Move.Cause, At: time.Now().UTC()}, Move{}
+		r.Moved, r.Move = Moved{From: r.Move.From, Cause: r.Move.Cause, At: time.Now().UTC(), Lost: r.Move.Lost}, Move{}
 	}
 }
 
@@ -98,7 +105,12 @@ func (c *Catalog) carry(ctx context.Context, r Record, live node.Sandbox, room *
 
 // finishMove resumes a paused sandbox that is to be moved, or lets it be if its time is up.
 func (c *Catalog) finishMove(ctx context.Context, r Record) error {
-	if r.Move.Cause == Stopped {
+	switch r.Move.Cause {
+	case Died:
+		if err := c.markDied(ctx, r); err != nil {
+			return err
+		}
+	case Stopped:
 		if drained, err := c.drainedAround(ctx, r.Move.From, r.Pause.Stopped); err != nil {
 			return err
 		} else if !drained {
@@ -128,7 +140,7 @@ func (c *Catalog) giveUp(ctx context.Context, r Record, reason string) error {
 		if now.starting() || !now.Moving() || now.Generation != r.Generation {
 			return errChanged
 		}
-		now.State = Ended
+		now.State, now.Ending = Ended, Ending{time.Now().UTC(), reason}
 		return nil
 	})
 	if err == nil {

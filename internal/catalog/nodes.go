@@ -33,6 +33,7 @@ type host struct {
 	platform  string   // empty if its driver does not say
 	loads     []string // the platforms of all its releases
 	up        bool
+	downSince time.Time // by this replica's clock
 	// closed is set while it is drained or ineligible, and drainedAt is when a drain last began or ended.
 	closed, draining bool
 	drainedAt        time.Time
@@ -40,7 +41,7 @@ type host struct {
 	preparing        bool // it has yet to fetch the pools' templates
 }
 
-func (c *Catalog) fetchHosts(q *nomad.QueryOptions, _ map[string]host) (map[string]host, uint64, error) {
+func (c *Catalog) fetchHosts(q *nomad.QueryOptions, before map[string]host) (map[string]host, uint64, error) {
 	stubs, meta, err := c.nomad.Nodes().List(q)
 	if err != nil {
 		return nil, 0, nomadFailure(err, "list nodes")
@@ -51,7 +52,12 @@ func (c *Catalog) fetchHosts(q *nomad.QueryOptions, _ map[string]host) (map[stri
 		if driver == nil || driver.Attributes[endpointAttribute] == "" {
 			continue
 		}
+		var downSince time.Time
+		if stub.Status != nomad.NodeStatusReady {
+			downSince = cmp.Or(before[stub.ID].downSince, time.Now())
+		}
 		hosts[stub.ID] = host{
+			downSince: downSince,
 			endpoint:  driver.Attributes[endpointAttribute],
 			templates: strings.FieldsFunc(driver.Attributes[templatesAttribute], func(r rune) bool { return r == ',' }),
 			platform:  platformOf(driver.Attributes),

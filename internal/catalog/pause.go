@@ -6,6 +6,7 @@ import (
 	"errors"
 	"time"
 
+	"github.com/yurt-sandbox/yurt/internal/egress/policy"
 	"github.com/yurt-sandbox/yurt/internal/fault"
 	"github.com/yurt-sandbox/yurt/internal/node"
 	"github.com/yurt-sandbox/yurt/internal/snapshot"
@@ -116,6 +117,10 @@ func (s *starter) claim(ctx context.Context, r Record, target snapshot.Info, tim
 	from := node.Origin{Sandbox: r.ID, Snapshot: cmp.Or(target.ID, r.Pause.Snapshot), Disk: s.fromDisk}
 	if from.Snapshot != r.Pause.Snapshot {
 		from.Left = r.Pause.Snapshot
+	}
+	if r.Pause.Lost > 0 {
+		// The policy may have been narrowed since the snapshot. One that is too long for the record allows nothing.
+		from.Egress = cmp.Or(r.Egress.Policy, &policy.Policy{})
 	}
 	s.aimedAt = ""
 	var platform string

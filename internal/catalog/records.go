@@ -8,12 +8,13 @@ import (
 
 	"github.com/yurt-sandbox/yurt/internal/egress/policy"
 	"github.com/yurt-sandbox/yurt/internal/fault"
+	"github.com/yurt-sandbox/yurt/internal/fence"
 	"github.com/yurt-sandbox/yurt/internal/node"
 	"github.com/yurt-sandbox/yurt/internal/snapshot"
 	"github.com/yurt-sandbox/yurt/internal/telemetry"
 )
 
-const recordsPrefix = "yurt/sandboxes/"
+const recordsPrefix = fence.RecordsPrefix
 
 // Record is what is stored of a sandbox: where it is, what its node has no use for, and what describes it
 // while it is paused. It holds no secret and no environment. While it runs, its node has the last word.
@@ -35,6 +36,11 @@ type Record struct {
 	// Move is a change of node that is under way, and Moved the last one that is over.
 	Move  Move  `json:"move,omitzero"`
 	Moved Moved `json:"moved,omitzero"`
+	Doubt Doubt `json:"doubt,omitzero"`
+	// These three are for a recovery. ResumedAt is the snapshot that this generation started from.
+	RecoverAfter time.Duration `json:"recover_after,omitempty"`
+	Deadline     time.Time     `json:"deadline,omitzero"`
+	ResumedAt    string        `json:"resumed_at,omitempty"`
 	// DataKey is in the store that its node writes to.
 	DataKey string `json:"data_key,omitempty"`
 
@@ -120,7 +126,7 @@ func NewRecord(s node.Sandbox, nodeID string) Record {
 		ID: s.ID, Tenant: s.Tenant, Pool: s.Pool, JobID: s.JobID, AllocID: s.AllocID, NodeID: nodeID,
 		Template: shortReference(s.Template), Build: s.Build, StartedAt: s.StartedAt, Lifecycle: s.Lifecycle,
 		VCPUs: s.VCPUs, MemoryMiB: s.MemoryMB, DiskMiB: s.DiskMB, VMM: s.VMM,
-		DataKey: s.DataKey,
+		DataKey: s.DataKey, RecoverAfter: s.RecoverAfter, Deadline: s.Deadline.UTC(),
 	}
 }
 

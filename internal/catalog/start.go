@@ -45,7 +45,7 @@ func (r *Record) advance() {
 		kept := r.Rewinds[max(0, len(r.Rewinds)-maxRewinds+1):]
 		r.Rewinds = append(slices.Clone(kept), Rewind{At: r.Pause.Time, To: r.Start.To})
 	}
-	r.Generation, r.NodeID, r.Start = r.Issued, r.Start.NodeID, Start{}
+	r.Generation, r.NodeID, r.Start, r.Doubt = r.Issued, r.Start.NodeID, Start{}, Doubt{}
 	r.endMove()
 }
 
@@ -53,6 +53,7 @@ func (r *Record) land(s node.Sandbox) {
 	r.advance()
 	r.State, r.Pause, r.ColdReason = Running, snapshot.Paused{}, ""
 	r.Pool, r.JobID, r.AllocID, r.VMM, r.Lifecycle = s.Pool, s.JobID, s.AllocID, s.VMM, s.Lifecycle
+	r.RecoverAfter, r.Deadline, r.ResumedAt = s.RecoverAfter, s.Deadline.UTC(), s.Head
 }
 
 // Settled returns a sandbox's record once no resume or rewind of it is under way.
@@ -80,6 +81,9 @@ func (c *Catalog) Settled(ctx context.Context, tenant, id string) (Record, error
 // settle ends a start whose holder has given up or died. A VM that it got running has gone on
 // from the snapshot, so that becomes the sandbox. Otherwise the sandbox stays as it was.
 func (c *Catalog) settle(ctx context.Context, r Record) error {
+	if err := c.bar(ctx, r); err != nil {
+		return err
+	}
 	outcome, err := c.outcome(ctx, r)
 	if err != nil {
 		return err
@@ -100,6 +104,18 @@ func (c *Catalog) settle(ctx context.Context, r Record) error {
 	return err
 }
 
+// bar keeps a claim that is still on its way from starting a VM after the start is settled.
+func (c *Catalog) bar(ctx context.Context, r Record) error {
+	if r.Start.NodeID == "" || c.lost(ctx, r.Start.NodeID) {
+		return nil
+	}
+	n, err := c.Node(ctx, r.Start.NodeID)
+	if err != nil {
+		return err
+	}
+	return n.Bar(ctx, node.Bar{Tenant: r.Tenant, ID: r.ID, Generation: r.Issued})
+}
+
 // outcome returns the change that records what came of a start's last claim, or nil if nothing did.
 func (c *Catalog) outcome(ctx context.Context, r Record) (func(*Record), error) {
 	if r.Start.NodeID == "" {
@@ -110,7 +126,10 @@ func (c *Catalog) outcome(ctx context.Context, r Record) (func(*Record), error) 
 	if err == nil {
 		hosted, err = n.List(ctx) // which, unlike Get, shows a claim that is under way
 	}
-	if err != nil && !c.lost(ctx, r.Start.NodeID) {
+	if err != nil && c.lost(ctx, r.Start.NodeID) {
+		err = c.outlastStart(r.Start.NodeID)
+	}
+	if err != nil {
 		return nil, err
 	}
 	for _, s := range hosted {

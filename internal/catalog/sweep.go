@@ -97,7 +97,7 @@ func (k *keeper) removeRecords(ctx context.Context, s *survey, records []row[Rec
 		if (living(r) && r.value.State != Running) || (alloc != nil && alloc.DesiredStatus == nomad.AllocDesiredStatusRun) {
 			continue
 		}
-		if _, runs := s.roster.sandboxes[r.name]; runs || (sl != nil && sl.stage == stageUnplaced) {
+		if _, runs := s.roster.sandboxes[r.name]; runs || (sl != nil && sl.stage == stageUnplaced) || (living(r) && k.awaitsRecovery(s, *r.value)) {
 			continue
 		}
 		var pause snapshot.Paused

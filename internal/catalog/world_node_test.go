@@ -27,6 +27,9 @@ func (n *worldNode) with(id string, act func(i int) error) error {
 	}
 	n.mu.Lock()
 	defer n.mu.Unlock()
+	if n.cutOff == n.id {
+		return errNoReply
+	}
 	i := slices.IndexFunc(n.vms, func(h hosted) bool { return h.ID == id && h.nodeID == n.id })
 	if i < 0 && id != "" {
 		return NotFound(id)
@@ -39,6 +42,7 @@ func (n *worldNode) Claim(_ context.Context, claim node.Claim) (claimed node.Cla
 		s := node.Sandbox{
 			ID: "i" + randomHex(10), Tenant: claim.Tenant, State: node.Running, Pool: claim.Pool, JobID: randomHex(8), AllocID: randomHex(8),
 			Template: "base", VCPUs: 1, MemoryMB: 512, DiskMB: 4096, Deadline: time.Now().Add(claim.Timeout), DataKey: n.keys.Current(),
+			Lifecycle: node.Lifecycle{}.With(claim.Lifecycle), RecoverAfter: time.Minute,
 		}
 		if from := claim.From; from != nil {
 			if n.refuse != nil {
@@ -46,12 +50,15 @@ func (n *worldNode) Claim(_ context.Context, claim node.Claim) (claimed node.Cla
 					return err
 				}
 			}
+			if from.Sandbox != "" && from.Generation <= n.barred[n.id+from.Sandbox] {
+				return fault.New(fault.Conflict, "it came too late")
+			}
 			here := func(h hosted) bool { return h.ID == from.Sandbox && h.nodeID == n.id }
 			if i := slices.IndexFunc(n.vms, here); i >= 0 && n.vms[i].Generation >= from.Generation {
 				return fault.New(fault.Conflict, "it runs here")
 			}
 			n.vms = slices.DeleteFunc(n.vms, here)
-			s.ID, s.Generation = cmp.Or(from.Sandbox, s.ID), from.Generation
+			s.ID, s.Generation, s.Head = cmp.Or(from.Sandbox, s.ID), from.Generation, from.Snapshot
 			n.states[s.ID] = n.states[from.Snapshot]
 		}
 		n.vms, n.claims = append(n.vms, hosted{s, n.id}), append(n.claims, claim)
@@ -72,6 +79,10 @@ func (n *worldNode) Pause(ctx context.Context, r node.PauseRequest) (p snapshot.
 		return n.shelf.MarkPaused(ctx, r.ID, p)
 	})
 	return p, err
+}
+
+func (n *worldNode) Bar(_ context.Context, bar node.Bar) error {
+	return n.with("", func(int) error { n.barred[n.id+bar.ID] = bar.Generation; return nil })
 }
 
 func (n *worldNode) Get(_ context.Context, id string) (s node.Sandbox, err error) {

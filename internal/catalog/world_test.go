@@ -34,13 +34,15 @@ type world struct {
 	vms    []hosted
 	states map[string]string // what each snapshot holds, and under its id each running sandbox
 	claims []node.Claim
+	barred map[string]int // by node and sandbox
+	cutOff string         // the node that is down
 	// refuse may fail a claim before it starts a VM, and loseReply one that has.
 	refuse    func(node.Origin) error
 	loseReply bool
 }
 
 func newWorld(t *testing.T) *world {
-	w := &world{tenancy: newTenancy(t), states: map[string]string{}}
+	w := &world{tenancy: newTenancy(t), states: map[string]string{}, barred: map[string]int{}}
 	w.store = &breakable{Bucket: must(bucket.Open(t.Context(), t.TempDir()))(t)}
 	w.shelf = snapshot.New(w.store.Bucket).Shelf(w.name)
 	w.keys = w.shelf.NewKeyring()
@@ -114,7 +116,9 @@ func (w *world) replicaOn(line *wire) *Catalog {
 	c := New(client, func(endpoint string) node.Node { return &worldNode{world: w, id: endpoint, line: line} },
 		snapshot.New(w.store), slog.New(slog.DiscardHandler))
 	c.hosts.fetch = func(*nomad.QueryOptions, map[string]host) (map[string]host, uint64, error) {
-		return map[string]host{"n1": {endpoint: "n1", up: true}, "n2": {endpoint: "n2", up: true}}, 1, nil
+		w.mu.Lock()
+		defer w.mu.Unlock()
+		return map[string]host{"n1": {endpoint: "n1", up: w.cutOff != "n1"}, "n2": {endpoint: "n2", up: w.cutOff != "n2"}}, 1, nil
 	}
 	jobs := jobSet{pools: map[jobID]*pool{{w.name, w.pool.pool}: w.pool}, slots: map[jobID]*nomad.JobListStub{}}
 	allocs := allocSet{}

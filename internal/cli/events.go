@@ -54,6 +54,8 @@ func eventsCommand(a *App) *cobra.Command {
 	return cmd
 }
 
+func formatSeconds(s float64) string { return formatDuration(time.Duration(s * float64(time.Second))) }
+
 func eventDetail(e model.SandboxEvent) string {
 	var parts []string
 	note := func(has bool, text string) {
@@ -61,7 +63,6 @@ func eventDetail(e model.SandboxEvent) string {
 			parts = append(parts, text)
 		}
 	}
-	seconds := func(s float64) string { return formatDuration(time.Duration(s * float64(time.Second))) }
 	note(e.Reason != "", e.Reason)
 	if e.Start != nil {
 		note(true, fmt.Sprintf("on node %.8s", e.NodeID))
@@ -69,8 +70,8 @@ func eventDetail(e model.SandboxEvent) string {
 		note(!e.Start.Warm, "cold: "+e.Start.ColdReason)
 	}
 	note(e.Snapshot != "", "snapshot "+e.Snapshot)
-	note(e.LostSeconds > 0, "lost "+seconds(e.LostSeconds))
-	note(e.Type == "ended", "ran for "+seconds(e.RanSeconds))
+	note(e.LostSeconds > 0, "lost "+formatSeconds(e.LostSeconds))
+	note(e.Type == "ended", "ran for "+formatSeconds(e.RanSeconds))
 	note(e.Missed > 0, fmt.Sprintf("%d earlier events were dropped", e.Missed))
 	return strings.Join(parts, "; ")
 }

@@ -131,6 +131,10 @@ func sandboxRows(s model.Sandbox) [][]string {
 	if s.PublicPorts {
 		ports = "public"
 	}
+	var moved []string
+	if m := s.Moved; m != nil {
+		moved = []string{fmt.Sprintf("%s, from node %.8s (%s), losing %s", formatTime(m.Time), m.FromNodeID, m.Cause, formatSeconds(m.LostSeconds))}
+	}
 	return slices.Concat([][]string{
 		{"ID", s.ID},
 		{"State", state},
@@ -147,7 +151,7 @@ func sandboxRows(s model.Sandbox) [][]string {
 		{"Snapshot", orDash(s.Head)},
 		{"Made from", orDash(s.Origin)},
 		{"Ports", ports},
-	}, labelled("Lifecycle", lifecycle), egress, labelled("Metadata", pairsOf(s.Metadata)))
+	}, labelled("Moved", moved), labelled("Lifecycle", lifecycle), egress, labelled("Metadata", pairsOf(s.Metadata)))
 }
 
 // labelled gives each value a row, and the first of them the label.

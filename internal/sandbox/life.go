@@ -125,7 +125,9 @@ func (s *Sandbox) runSteps(steps []step) (err error) {
 		if s.Ended() {
 			return fault.New(fault.StartFailed, "the sandbox ended while it was starting: %s", s.current().Outcome.Reason)
 		}
-		if err == nil {
+		if err == nil && s.current().Paused != nil { // it has no VM for the other steps
+			return nil
+		} else if err == nil {
 			continue
 		}
 		if fault.CodeOf(err) != fault.Internal {

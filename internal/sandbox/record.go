@@ -50,6 +50,8 @@ type record struct {
 	// Head is the snapshot last taken or started from, and Baseline the VM's name for that content.
 	Head     string `json:"head,omitempty"`
 	Baseline string `json:"baseline,omitempty"`
+	// HeadAt is when this VM took Head. It is zero if it started from that.
+	HeadAt time.Time `json:"head_at,omitzero"`
 	// Unconfirmed marks a resumed VM that has not yet seen the API's record name it.
 	Unconfirmed bool `json:"unconfirmed,omitempty"`
 	// Outbound is what the sandbox sent before this VM.

@@ -1,12 +1,14 @@
 package sandbox
 
 import (
+	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"io/fs"
 
 	"github.com/yurt-sandbox/yurt/internal/node"
+	"github.com/yurt-sandbox/yurt/internal/snapshot"
 	"github.com/yurt-sandbox/yurt/internal/vmm"
 	"github.com/yurt-sandbox/yurt/internal/vmm/volume"
 )
@@ -46,6 +48,23 @@ func (h *Host) recoverAll() error {
 		<-s.ready
 	}
 	return nil
+}
+
+// canFallBack reports whether the sandbox is to outlive its VM. The snapshot that a fork started from is another's, and does not count.
+func (r record) canFallBack() bool {
+	return r.State == node.Running && r.recoverable() && (r.Generation > 0 || !r.HeadAt.IsZero())
+}
+
+// fallBack leaves a sandbox whose VM did not survive the node's restart paused at its last snapshot. The keeper resumes it.
+func (s *Sandbox) fallBack(ctx context.Context) error {
+	if err := s.update(func(r *record) {
+		paused := snapshot.Died(r.Generation, r.Head, r.HeadAt, r.StartedAt)
+		paused.Deadline = r.Deadline.UTC()
+		r.State, r.Paused = node.Pausing, &paused
+	}); err != nil {
+		return err
+	}
+	return s.finishPause(ctx)
 }
 
 // loadRecords discards the sandboxes that never got ready: Nomad asks for those again.

@@ -132,7 +132,9 @@ func (l *launch) restore(ctx context.Context) error {
 
 func (s *Sandbox) reattach(ctx context.Context) error {
 	machine, err := s.host.vmm.Reattach(ctx, s.vmSpec())
-	if errors.Is(err, vmm.ErrGone) {
+	if r := s.current(); errors.Is(err, vmm.ErrGone) && r.canFallBack() {
+		return s.fallBack(ctx)
+	} else if errors.Is(err, vmm.ErrGone) {
 		return errors.New("it ended while the driver was not running, or the node restarted")
 	} else if err != nil {
 		return err

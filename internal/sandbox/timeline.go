@@ -187,7 +187,7 @@ func (s *Sandbox) store(ctx context.Context, info snapshot.Info, capture vmm.Cap
 	if err != nil {
 		return snapshot.Info{}, err
 	}
-	err = s.update(func(r *record) { r.Head, r.Baseline = manifest.ID, manifest.ID })
+	err = s.update(func(r *record) { r.Head, r.Baseline, r.HeadAt = manifest.ID, manifest.ID, manifest.Time })
 	if err == nil {
 		err = capture.Commit(manifest.ID)
 	} else {

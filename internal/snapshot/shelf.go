@@ -117,6 +117,16 @@ type Paused struct {
 	Deadline time.Time `json:"deadline,omitzero"`
 	// Stopped is when Nomad stopped its task, if that is what began the pause.
 	Stopped time.Time `json:"stopped,omitzero"`
+	// Lost is set if the VM died with its node. Nothing that it did in that long before Time is in the snapshot.
+	Lost time.Duration `json:"lost,omitempty"`
+}
+
+// Died says where a sandbox stands whose VM, which had started at began, went down with its node.
+func Died(generation int, snapshot string, taken, began time.Time) Paused {
+	return Paused{
+		Generation: generation, Snapshot: snapshot, Time: time.Now().UTC(), Reason: "its node went down",
+		Lost: max(min(time.Since(taken), time.Since(began)), time.Millisecond),
+	}
 }
 
 // MarkPaused stores a node's word. Call it only once the VM is gone for good, and before its Lineage is closed.

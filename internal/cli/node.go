@@ -1,0 +1,127 @@
+package cli
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	nomad "github.com/hashicorp/nomad/api"
+	"github.com/spf13/cobra"
+
+	"github.com/yurt-sandbox/yurt/internal/catalog"
+	"github.com/yurt-sandbox/yurt/internal/fault"
+)
+
+func init() { register(groupOperate, nodeCommand) }
+
+func nodeCommand(a *App) *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "node",
+		Short: "See the nodes, and move the sandboxes off one",
+		Long:  "A node is a Nomad client with yurt's driver. These verbs are an operator's: they read NOMAD_ADDR and NOMAD_TOKEN.",
+	}
+	cmd.AddCommand(nodeListCommand(a), nodeDrainCommand(a))
+	return cmd
+}
+
+func nodeListCommand(a *App) *cobra.Command {
+	var asJSON bool
+	cmd := &cobra.Command{
+		Use:     "list",
+		Aliases: []string{"ls"},
+		Short:   "List the nodes, with their state and what is wrong with them",
+		Args:    takes(),
+		RunE: a.withNomad(func(ctx context.Context, c *nomad.Client, _ []string) error {
+			nodes, err := catalog.ListNodes(ctx, c)
+			if err != nil {
+				return err
+			}
+			rows := [][]string{{"ID", "NAME", "STATE", "SLOTS", "VMM", "VERSION", "PROBLEM"}}
+			for _, n := range nodes {
+				rows = append(rows, []string{
+					fmt.Sprintf("%.8s", n.ID), n.Name, n.State, strconv.Itoa(n.Slots), orDash(strings.TrimSpace(n.VMM)), n.Version, orDash(n.Problem),
+				})
+			}
+			return a.show(asJSON, nodes, rows)
+		}),
+	}
+	jsonFlag(cmd, &asJSON)
+	return cmd
+}
+
+func nodeDrainCommand(a *App) *cobra.Command {
+	var undo, detach bool
+	cmd := &cobra.Command{
+		Use:   "drain [flags] NODE",
+		Short: "Move a node's sandboxes to other nodes, with their processes running",
+		Long: `Start a Nomad drain with no deadline, and wait until the node has no sandbox of a pool.
+NODE is a name, or the beginning of an id. Nomad drains the node's other jobs too.`,
+		Args: takes("NODE"),
+		RunE: a.withNomad(func(ctx context.Context, c *nomad.Client, args []string) error {
+			n, err := findNode(ctx, c, args[0])
+			if err != nil {
+				return err
+			}
+			options := (&nomad.WriteOptions{}).WithContext(ctx)
+			if undo {
+				_, err := c.Nodes().UpdateDrain(n.ID, nil, true, options)
+				return err
+			}
+			// The system job yurt-node renews the certificate that the moves need.
+			if _, err := c.Nodes().UpdateDrain(n.ID, &nomad.DrainSpec{IgnoreSystemJobs: true}, false, options); err != nil || detach {
+				return err
+			}
+			return a.followDrain(ctx, c, n.ID)
+		}),
+	}
+	cmd.Flags().BoolVar(&detach, "detach", false, "start the drain, and do not wait")
+	cmd.Flags().BoolVar(&undo, "undo", false, "end the drain, and let the node take sandboxes again")
+	cmd.MarkFlagsMutuallyExclusive("detach", "undo")
+	return cmd
+}
+
+func findNode(ctx context.Context, c *nomad.Client, name string) (catalog.NodeStatus, error) {
+	nodes, err := catalog.ListNodes(ctx, c)
+	nodes = slices.DeleteFunc(nodes, func(n catalog.NodeStatus) bool {
+		return name == "" || (n.Name != name && !strings.HasPrefix(n.ID, name))
+	})
+	switch {
+	case err != nil:
+		return catalog.NodeStatus{}, err
+	case len(nodes) == 0:
+		return catalog.NodeStatus{}, fmt.Errorf("no node with yurt's driver is called %q; `yurt node list` shows them", name)
+	case len(nodes) > 1:
+		return catalog.NodeStatus{}, fmt.Errorf("%d nodes match %q; give more of the id", len(nodes), name)
+	}
+	return nodes[0], nil
+}
+
+func (a *App) followDrain(ctx context.Context, c *nomad.Client, id string) error {
+	var said string
+	for {
+		n, err := findNode(ctx, c, id)
+		switch {
+		case err != nil:
+			return err
+		case n.Slots == 0:
+			_, err := fmt.Fprintf(a.Out, "%s has no sandboxes left. `yurt node drain --undo %.8s` lets it take them again.\n", n.Name, id)
+			return err
+		case n.Holdup != nil && n.Holdup.Code == fault.Unsupported:
+			return fmt.Errorf("%s\nThey run on where they are. `yurt node drain --undo %.8s` ends the drain", n.Problem, id)
+		case n.State != "draining" && n.State != "ineligible":
+			return fmt.Errorf("%s is now %s, with %d slots left", n.Name, n.State, n.Slots)
+		}
+		if progress := strings.TrimSuffix(fmt.Sprintf("%d left: %s", n.Slots, n.Problem), ": "); progress != said {
+			said = progress
+			fmt.Fprintln(a.Err, printable(progress))
+		}
+		select {
+		case <-ctx.Done():
+			return ctx.Err()
+		case <-time.After(time.Second):
+		}
+	}
+}
