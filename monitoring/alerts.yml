@@ -92,7 +92,7 @@ groups:
             or yurt_recoveries_total{outcome="lost"} > 0 unless yurt_recoveries_total{outcome="lost"} offset 15m)
         labels: { severity: warning }
         annotations:
-          summary: Sandboxes died with their node or VM, and had no snapshot to come back from.
+          summary: Sandboxes went down with their node, and had no snapshot to come back from.
           fix: Find out why the node died. Pools with snapshot_every get their sandboxes back.
 
   - name: yurt-nodes

@@ -2,6 +2,8 @@ package stack
 
 import (
 	"fmt"
+	"io"
+	"log"
 	"net"
 	"net/http"
 	"sync"
@@ -28,6 +30,14 @@ type Store struct {
 	held    chan struct{} // uploads wait until it is closed; nil if they need not
 }
 
+// NewStore runs a store of its own until the test ends.
+func NewStore(t testing.TB) *Store {
+	s, err := newStore()
+	must(t, err)
+	t.Cleanup(s.close)
+	return s
+}
+
 func newStore() (*Store, error) {
 	s := &Store{objects: s3mem.New()}
 	if err := s.objects.CreateBucket(storeBucket); err != nil {
@@ -39,6 +49,7 @@ func newStore() (*Store, error) {
 	}
 	s.URL = fmt.Sprintf("s3://%s?endpoint=http://%s", storeBucket, listener.Addr())
 	s3 := gofakes3.New(s.objects, gofakes3.WithoutVersioning()).Server()
+	s.server.ErrorLog = log.New(io.Discard, "", 0) // it complains of every caller that leaves early
 	s.server.Handler = http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		s.mu.Lock()
 		stopped, held := s.stopped, s.held

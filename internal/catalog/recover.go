@@ -17,7 +17,7 @@ import (
 // lostFor is how long a lost sandbox waits for its node. No timeout is longer.
 const lostFor = 24 * time.Hour
 
-var strandings = telemetry.API.Counter("yurt_stranded_sandboxes_total",
+var recoveries = telemetry.API.Counter("yurt_recoveries_total",
 	"Sandboxes whose node went down, by what came of them: recovered, lost or found.", "tenant", "outcome")
 
 // raisedFence is the Variable that makes a node check each of a tenant's records. docs/recovery.md has the protocol.
@@ -182,7 +182,7 @@ func (k *keeper) changeDoubted(ctx context.Context, r Record, outcome string, ch
 		return nil
 	})
 	if err == nil && outcome != "" {
-		strandings.WithLabelValues(r.Tenant, outcome).Inc()
+		recoveries.WithLabelValues(r.Tenant, outcome).Inc()
 		k.log.Warn("a sandbox whose node went down is "+outcome, "tenant", r.Tenant, "sandbox", r.ID, "node", r.NodeID)
 	}
 	return err
