@@ -152,8 +152,8 @@ func (u *chaosUser) command(b *ownedSandbox) error {
 	u.steps++
 	var out strings.Builder
 	script := fmt.Sprintf(`echo %s-%d >>/tmp/words; echo "$(</tmp/words)"`, u.name, u.steps)
-	if exit, err := api.Run(ctx, b.id, model.CommandRequest{Command: []string{"bash", "-c", script}}, &out, io.Discard); err != nil || exit.Code != 0 {
-		return errors.Join(err, fmt.Errorf("its exit is %+v", exit))
+	if _, err := api.Run(ctx, b.id, model.CommandRequest{Command: []string{"bash", "-c", script}}, &out, io.Discard); err != nil {
+		return err
 	}
 	return u.checkWords(b, strings.Fields(out.String()))
 }

@@ -114,7 +114,7 @@ func (r *route) RoundTrip(request *http.Request) (*http.Response, error) {
 func (s *Service) whyBroken(ctx context.Context, ref Ref) error {
 	sandbox, err := s.Get(ctx, Caller{Tenant: ref.Tenant}, ref.ID)
 	switch {
-	case fault.CodeOf(err) == fault.SandboxNotFound:
+	case fault.CodeOf(err) == fault.SandboxNotFound, fault.CodeOf(err) == fault.SandboxLost:
 		return err
 	case sandbox.State == Paused:
 		return catalog.ErrPaused(ref.ID)

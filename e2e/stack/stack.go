@@ -9,6 +9,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"runtime"
+	"slices"
 	"strconv"
 	"strings"
 	"sync"
@@ -279,7 +280,7 @@ func (s *Stack) LogFile(part Part) string {
 func (s *Stack) logTails() string {
 	var tails strings.Builder
 	logs, _ := filepath.Glob(s.LogFile("*"))
-	for _, log := range logs {
+	for _, log := range slices.DeleteFunc(logs, func(log string) bool { return log == s.LogFile("audit") }) {
 		fmt.Fprintf(&tails, "==> %s\n%s\n", filepath.Base(log), tail(log))
 	}
 	return tails.String()

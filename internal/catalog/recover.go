@@ -62,7 +62,7 @@ func (k *keeper) recoverStranded(ctx context.Context, s *survey, records []row[R
 			errs = append(errs, err)
 		}
 	}
-	return errors.Join(append(errs, k.purgeStranded(ctx, s))...)
+	return errors.Join(append(errs, k.purgeStranded(ctx, s, records))...)
 }
 
 // stranded reports whether Nomad has given up the sandbox's node, or has forgotten it.
@@ -188,11 +188,15 @@ func (k *keeper) changeDoubted(ctx context.Context, r Record, outcome string, ch
 	return err
 }
 
-// purgeStranded stops the jobs on nodes that are down, unless a running sandbox's record names them.
-func (k *keeper) purgeStranded(ctx context.Context, s *survey) error {
+// purgeStranded stops the jobs on nodes that are down, unless a record names them. A start that is
+// not settled names only its node, and any slot there may yet turn out to be its sandbox.
+func (k *keeper) purgeStranded(ctx context.Context, s *survey, records []row[Record]) error {
 	var errs []error
 	for id, sl := range s.slots {
-		if sl.stage == stageStranded && k.age(sl) > recordGrace && !k.records.tagged(sl.allocID) {
+		if sl.stage != stageStranded || k.age(sl) < recordGrace || k.records.tagged(sl.allocID) {
+			continue
+		}
+		if !slices.ContainsFunc(records, func(r row[Record]) bool { return r.value.Start.NodeID == sl.nodeID }) {
 			errs = append(errs, k.purge(ctx, id))
 		}
 	}

@@ -135,7 +135,7 @@ func (c *Catalog) outcome(ctx context.Context, r Record) (func(*Record), error) 
 	for _, s := range hosted {
 		switch {
 		case s.ID != r.ID || s.Tenant != r.Tenant || s.Generation != r.Issued:
-		case stageOf(s.State) == stageClaimed:
+		case stageOf(s.State) == stageClaimed && s.Stopped.IsZero():
 			return func(r *Record) { r.land(s) }, nil
 		default:
 			return nil, fault.New(fault.Unavailable, "sandbox %s is still starting; try again shortly", r.ID)

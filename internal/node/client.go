@@ -13,6 +13,8 @@ import (
 	"strconv"
 	"time"
 
+	"golang.org/x/sync/singleflight"
+
 	"github.com/yurt-sandbox/yurt/internal/egress/audit"
 	"github.com/yurt-sandbox/yurt/internal/fault"
 	"github.com/yurt-sandbox/yurt/internal/guest"
@@ -20,15 +22,13 @@ import (
 	"github.com/yurt-sandbox/yurt/internal/telemetry"
 )
 
-const (
-	dialTimeout = 10 * time.Second
-	maxReply    = 128 << 20
-)
+const maxReply = 128 << 20
 
 // Link is the API's end of the connections to all nodes.
 type Link struct {
 	identity  *identity
 	transport *http.Transport
+	probes    singleflight.Group
 }
 
 // NewLink loads the API's certificate.
@@ -47,11 +47,6 @@ func (l *Link) Node(endpoint string) *Client { return &Client{link: l, endpoint:
 
 // Close drops the kept connections.
 func (l *Link) Close() { l.transport.CloseIdleConnections() }
-
-func (l *Link) dial(ctx context.Context, network, address string) (net.Conn, error) {
-	dialer := tls.Dialer{NetDialer: &net.Dialer{Timeout: dialTimeout}, Config: l.identity.clientConfig()}
-	return dialer.DialContext(ctx, network, address)
-}
 
 // Client is a Node across the network. A node that cannot be reached gives fault.Unavailable.
 type Client struct {
