@@ -107,13 +107,14 @@ type chaos struct {
 	history []string
 	tally   map[string]int
 	given   map[string]bool      // the ids of sandboxes and allocations that creates and forks returned
+	vms     map[string]bool      // all that the nodes were seen to have
 	deaths  map[string]time.Time // the last of each node, by its id
 }
 
 func newChaos(t *testing.T) *chaos {
 	c := &chaos{
 		travelRig: newTravelRig(t, stack.Cluster(t)), witness: newChainWitness(t), began: time.Now(),
-		tally: map[string]int{}, given: map[string]bool{}, deaths: map[string]time.Time{},
+		tally: map[string]int{}, given: map[string]bool{}, vms: map[string]bool{}, deaths: map[string]time.Time{},
 	}
 	for _, addr := range c.stack.Replicas {
 		c.replicas = append(c.replicas, c.clientOf(addr, c.stack.Key))
@@ -139,6 +140,14 @@ func (c *chaos) note(who, what, target string, err error) {
 		what += " (failed)"
 	}
 	c.count(what)
+	for _, n := range c.stack.Nodes {
+		dirs, _ := os.ReadDir(filepath.Join(n.Dir, "sandboxes"))
+		c.mu.Lock()
+		for _, dir := range dirs {
+			c.vms[dir.Name()] = true
+		}
+		c.mu.Unlock()
+	}
 }
 
 func (c *chaos) count(what string) {
@@ -198,8 +207,8 @@ func (c *chaos) wantNothingLeft() {
 				}
 			}
 		}
-		for id := range c.given {
-			left = append(left, cgroupsOf(id)...)
+		for vm := range c.vms {
+			left = append(left, cgroupsOf(vm)...)
 		}
 		if len(left) > 0 {
 			return fmt.Errorf("left are %q", left)

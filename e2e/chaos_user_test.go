@@ -33,15 +33,16 @@ type chaosUser struct {
 
 // ownedSandbox is what a user has been promised of a sandbox. Each command adds a word to a file in it.
 type ownedSandbox struct {
-	id    string
-	since time.Time
+	id string
+	// seen is when it was last known to run.
+	seen time.Time
 	// words were all acknowledged. A recovery may take those after the first saved.
 	words []string
 	saved int
 	// recovered is the time of the last recovery that words allows for.
-	recovered                     time.Time
-	rolling, hasSnapshot, beating bool
-	killed                        bool // a kill was sent, whatever its reply
+	recovered                    time.Time
+	rolling, hasSnapshot, paused bool
+	killed                       bool // a kill was sent, whatever its reply
 }
 
 type keptSnapshot struct {
@@ -104,14 +105,14 @@ func (u *chaosUser) forget(b *ownedSandbox) {
 	u.owned = slices.DeleteFunc(u.owned, func(other *ownedSandbox) bool { return other == b })
 }
 
-// judgeLoss excuses only a sandbox whose node died, and that had no rolling snapshots or had yet to take one.
+// judgeLoss excuses only a sandbox whose node died under it, and that had no rolling snapshots or had yet to take one.
 func (u *chaosUser) judgeLoss(b *ownedSandbox) {
 	var last model.SandboxEvent
 	for began := time.Now(); last.Type != "ended" && time.Since(began) < stack.Patience; time.Sleep(time.Second) {
 		ctx, api := u.call()
 		_ = api.Events(ctx, client.EventsRequest{After: client.OldestEvent, Sandbox: b.id}, func(e model.SandboxEvent) error { last = e; return nil })
 	}
-	if last.Type != "ended" || !u.diedSince(last.NodeID, b.since) || (b.rolling && b.hasSnapshot) {
+	if last.Type != "ended" || !u.diedSince(last.NodeID, b.seen) || b.paused || (b.rolling && b.hasSnapshot) {
 		u.Errorf("sandbox %s was acknowledged, and is gone; its last event is %+v", b.id, last)
 	}
 	u.count("lost with its node")
@@ -119,7 +120,7 @@ func (u *chaosUser) judgeLoss(b *ownedSandbox) {
 
 func (u *chaosUser) adopt(sandbox model.Sandbox, b ownedSandbox) {
 	u.wantNew(sandbox.ID, sandbox.AllocID)
-	b.id, b.since, b.rolling = sandbox.ID, time.Now(), sandbox.Lifecycle.SnapshotEverySeconds > 0
+	b.id, b.seen, b.rolling = sandbox.ID, time.Now(), sandbox.Lifecycle.SnapshotEverySeconds > 0
 	b.saved = len(b.words)
 	u.owned = append(u.owned, &b)
 }
@@ -140,14 +141,16 @@ func (u *chaosUser) create() error {
 
 func (u *chaosUser) command(b *ownedSandbox) error {
 	ctx, api := u.call()
-	if _, err := api.Resume(ctx, b.id, model.ResumeRequest{}); err != nil {
+	began := time.Now()
+	sandbox, err := api.Resume(ctx, b.id, model.ResumeRequest{})
+	// A resume whose reply is lost may have started it, but a sandbox that is not found was not.
+	if b.paused = b.paused && client.Code(err) == model.CodeSandboxNotFound; err != nil {
 		return err
 	}
-	if !b.beating {
-		b.beating = true // a second one would look like a second VM
-		if _, err := api.StartBackground(ctx, b.id, model.CommandRequest{Command: []string{"bash", "-c", beatScript}}); err != nil {
-			return err
-		}
+	b.seen, b.hasSnapshot = began, b.hasSnapshot || strings.HasPrefix(sandbox.Head, b.id)
+	// A second one would look like a second VM.
+	if _, err := api.StartBackground(ctx, b.id, model.CommandRequest{Command: []string{"flock", "-n", "/tmp/beat", "bash", "-c", beatScript}}); err != nil {
+		return err
 	}
 	u.steps++
 	var out strings.Builder
@@ -213,13 +216,14 @@ func (u *chaosUser) saving(b *ownedSandbox, save func(context.Context, *client.C
 func (u *chaosUser) pauseOne(b *ownedSandbox) error {
 	return u.saving(b, func(ctx context.Context, api *client.Client) error {
 		_, err := api.Pause(ctx, b.id)
+		b.paused = err == nil
 		return err
 	})
 }
 
 // heir is what a copy of the sandbox is promised.
 func (b *ownedSandbox) heir() ownedSandbox {
-	return ownedSandbox{words: slices.Clone(b.words[:b.saved]), beating: true}
+	return ownedSandbox{words: slices.Clone(b.words[:b.saved])}
 }
 
 func (u *chaosUser) snapshot(b *ownedSandbox) error {
@@ -310,7 +314,13 @@ func (u *chaosUser) finish() {
 		}
 		b := u.owned[0]
 		if !b.killed {
-			stack.Eventually(u, b.id+" to run", func() error { return u.on(b, "command", u.command) })
+			before := u.witness.newestOf(b.id)
+			stack.Eventually(u, b.id+" to run, and be heard", func() error {
+				if err := u.on(b, "command", u.command); err != nil || !slices.Contains(u.owned, b) || u.witness.newestOf(b.id) > before {
+					return err
+				}
+				return errors.New("the witness has not heard it")
+			})
 		}
 		b.killed = true
 		stack.Eventually(u, b.id+" to end", func() error { return u.on(b, "kill", u.kill) })

@@ -58,6 +58,12 @@ func (w *chainWitness) exchange(id string, token int) (next int, twice bool) {
 	return w.issued, twice
 }
 
+func (w *chainWitness) newestOf(id string) int {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return w.newest[id]
+}
+
 func (w *chainWitness) heard() int {
 	w.mu.Lock()
 	defer w.mu.Unlock()

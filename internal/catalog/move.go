@@ -105,12 +105,7 @@ func (c *Catalog) carry(ctx context.Context, r Record, live node.Sandbox, room *
 
 // finishMove resumes a paused sandbox that is to be moved, or lets it be if its time is up.
 func (c *Catalog) finishMove(ctx context.Context, r Record) error {
-	switch r.Move.Cause {
-	case Died:
-		if err := c.markDied(ctx, r); err != nil {
-			return err
-		}
-	case Stopped:
+	if r.Move.Cause == Stopped {
 		if drained, err := c.drainedAround(ctx, r.Move.From, r.Pause.Stopped); err != nil {
 			return err
 		} else if !drained {

@@ -131,7 +131,7 @@ func (m *mover) try(r Record, revision string) (err error) {
 
 	asking, cancel := context.WithTimeout(ctx, 2*callTimeout)
 	defer cancel()
-	if r, err = m.Reload(asking, r.Tenant, r.ID); err != nil {
+	if r, err = m.genuineRecord(asking, r.Tenant, r.ID); err != nil {
 		return err
 	}
 	r, live, err := m.Describe(asking, r)
@@ -151,6 +151,18 @@ func (m *mover) try(r Record, revision string) (err error) {
 		return errNotYet
 	}
 	return m.evacuate(ctx, r, *live, revision)
+}
+
+// genuineRecord is Find for the keeper, which must not move another tenant's sandbox on a record's word either.
+func (m *mover) genuineRecord(ctx context.Context, tenant, id string) (Record, error) {
+	stored, err := m.storedRow(ctx, tenant, id)
+	if err == nil && living(stored) && stored.value.State == Paused && stored.value.Move.Cause == Died {
+		err = m.markDied(ctx, *stored.value)
+	}
+	if err != nil {
+		return Record{}, err
+	}
+	return m.genuine(ctx, []row[Record]{stored})
 }
 
 // evacuate pauses a sandbox only once another node has room for it, and all but the last of its data.

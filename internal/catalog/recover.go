@@ -140,7 +140,8 @@ func (k *keeper) outwait(ctx context.Context, r Record) error {
 	}); err != nil {
 		return err
 	}
-	return k.purge(ctx, jobID{r.Tenant, r.JobID})
+	r.standAt(pause)
+	return errors.Join(k.markDied(ctx, r), k.purge(ctx, jobID{r.Tenant, r.JobID}))
 }
 
 // lastState returns the newest snapshot that the sandbox's VM took, or else the one that it was resumed from.
@@ -208,7 +209,17 @@ func (c *Catalog) markDied(ctx context.Context, r Record) error {
 	if _, marked, err := c.pauseOf(ctx, r); marked || err != nil {
 		return err
 	}
-	return c.store.Shelf(r.Tenant).MarkPaused(ctx, r.ID, r.Pause)
+	shelf, err := c.Shelf(r.Tenant)
+	if err != nil {
+		return err
+	}
+	// A mark proves whose a sandbox is, and a tenant's administrator can write any record. Only a node can store a snapshot.
+	if info, err := shelf.Get(ctx, r.Pause.Snapshot); err != nil {
+		return err
+	} else if info.Sandbox != r.ID {
+		return NotFound(r.ID)
+	}
+	return shelf.MarkPaused(ctx, r.ID, r.Pause)
 }
 
 // outlastStart fails until any VM that a node was starting when it went down has frozen itself.

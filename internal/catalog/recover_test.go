@@ -4,7 +4,10 @@ import (
 	"testing"
 	"time"
 
+	nomad "github.com/hashicorp/nomad/api"
+
 	"github.com/yurt-sandbox/yurt/internal/fault"
+	"github.com/yurt-sandbox/yurt/internal/node"
 	"github.com/yurt-sandbox/yurt/internal/snapshot"
 )
 
@@ -122,4 +125,34 @@ func TestAStrandedSlotIsKeptWhileAStartMayHaveTakenIt(t *testing.T) {
 	if check(t, k.purgeStranded(t.Context(), s, starting)); len(purged) != 1 || purged[0] != "on-n2" {
 		t.Errorf("purged %q", purged)
 	}
+}
+
+func TestTheKeeperMovesNoSandboxOnAForgedRecord(t *testing.T) {
+	w := newWorld(t)
+	_, own := w.rolling(1)
+	const victim = "i00000000000000000001"
+	w.vms = append(w.vms, hosted{node.Sandbox{ID: victim, Tenant: "another", State: node.Running}, "n1"})
+	for _, cause := range []Cause{Died, Drained} {
+		c := w.replica()
+		stored := must(c.records.read(t.Context(), w.name, victim))(t)
+		stored.value = &Record{
+			ID: victim, Tenant: w.name, Pool: w.pool.pool, NodeID: "n1", State: Paused, Timeout: time.Hour,
+			Pause: snapshot.Paused{Snapshot: own}, Move: Move{From: "n1", Cause: cause},
+		}
+		must(c.records.save(t.Context(), stored))(t)
+		err := newMover(c).try(*stored.value, "")
+		if _, marked, _ := w.shelf.Paused(t.Context(), victim); fault.CodeOf(err) != fault.SandboxNotFound || marked || len(w.copies(victim)) != 1 {
+			t.Errorf("a move for %s gave %v, left a mark (%t), and the VMs are %+v", cause, err, marked, w.copies(victim))
+		}
+	}
+}
+
+func TestARecordStaysWhileItsStoppedTaskMayStillBeSaved(t *testing.T) {
+	w := newWorld(t)
+	r := w.create("")
+	k := w.watcher(0)
+	must(k.recordSyncs.get(t.Context()))(t)
+	s := &survey{allocs: allocSet{r.AllocID: {DesiredStatus: nomad.AllocDesiredStatusStop}}}
+	check(t, k.removeRecords(t.Context(), s, k.records.all()))
+	must(k.Reload(t.Context(), w.name, r.ID))(t)
 }

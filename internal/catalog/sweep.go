@@ -94,7 +94,8 @@ func (k *keeper) removeRecords(ctx context.Context, s *survey, records []row[Rec
 	var errs []error
 	for _, r := range records {
 		alloc, sl := s.allocs[r.value.AllocID], s.slots[jobID{r.tenant, r.value.JobID}]
-		if (living(r) && r.value.State != Running) || (alloc != nil && alloc.DesiredStatus == nomad.AllocDesiredStatusRun) {
+		// A task that Nomad has stopped goes on for as long as its node is saving it.
+		if (living(r) && (r.value.State != Running || alloc != nil)) || (alloc != nil && alloc.DesiredStatus == nomad.AllocDesiredStatusRun) {
 			continue
 		}
 		if _, runs := s.roster.sandboxes[r.name]; runs || (sl != nil && sl.stage == stageUnplaced) || (living(r) && k.awaitsRecovery(s, *r.value)) {

@@ -57,8 +57,8 @@ func nodeDrainCommand(a *App) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "drain [flags] NODE",
 		Short: "Move a node's sandboxes to other nodes, with their processes running",
-		Long: `Start a Nomad drain with no deadline, and wait until the node has no sandbox of a pool.
-NODE is a name, or the beginning of an id. Nomad drains the node's other jobs too.`,
+		Long: `Start a Nomad drain with no deadline, and wait for its end. NODE is a name, or the beginning of an id.
+Nomad drains the node's other jobs too, except system jobs.`,
 		Args: takes("NODE"),
 		RunE: a.withNomad(func(ctx context.Context, c *nomad.Client, args []string) error {
 			n, err := findNode(ctx, c, args[0])
@@ -106,7 +106,7 @@ func (a *App) followDrain(ctx context.Context, c *nomad.Client, id string) error
 		switch {
 		case err != nil:
 			return err
-		case n.Slots == 0:
+		case n.Slots == 0 && n.State == "ineligible": // Nomad's word too, since the token may not see every tenant
 			_, err := fmt.Fprintf(a.Out, "%s has no sandboxes left. `yurt node drain --undo %.8s` lets it take them again.\n", n.Name, id)
 			return err
 		case n.Holdup != nil && n.Holdup.Code == fault.Unsupported:
@@ -114,7 +114,7 @@ func (a *App) followDrain(ctx context.Context, c *nomad.Client, id string) error
 		case n.State != "draining" && n.State != "ineligible":
 			return fmt.Errorf("%s is now %s, with %d slots left", n.Name, n.State, n.Slots)
 		}
-		if progress := strings.TrimSuffix(fmt.Sprintf("%d left: %s", n.Slots, n.Problem), ": "); progress != said {
+		if progress := strings.TrimSuffix(fmt.Sprintf("waiting for %d slots, and for any other allocations: %s", n.Slots, n.Problem), ": "); progress != said {
 			said = progress
 			fmt.Fprintln(a.Err, printable(progress))
 		}

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"net"
 	"sync/atomic"
+	"syscall"
 	"time"
 )
 
@@ -45,7 +46,7 @@ func (l *Link) silent(address string) bool {
 		return nil, nil
 	})
 	failure, failed := errors.AsType[net.Error](err)
-	return failed && failure.Timeout()
+	return failed && (failure.Timeout() || errors.Is(err, syscall.EHOSTUNREACH) || errors.Is(err, syscall.EHOSTDOWN) || errors.Is(err, syscall.ENETUNREACH))
 }
 
 // watchedConn ends itself if its peer is cut off after a write. TCP's keepalive watches only a connection with nothing

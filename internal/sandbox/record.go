@@ -76,13 +76,17 @@ type record struct {
 	Succeeded bool `json:"succeeded,omitempty"`
 }
 
-// save does not wait for the disk: a power cut takes the VM along with its record.
+// save waits for the disk only if the sandbox is to outlive a power cut, which takes its VM.
 func (r *record) save(dir string) error {
 	data, err := json.Marshal(r)
 	if err != nil {
 		return err
 	}
-	return atomicfile.WriteVolatile(filepath.Join(dir, recordFile), data, 0o600)
+	write := atomicfile.WriteVolatile
+	if r.canFallBack() {
+		write = atomicfile.Write
+	}
+	return write(filepath.Join(dir, recordFile), data, 0o600)
 }
 
 func loadRecord(dir string) (record, error) {

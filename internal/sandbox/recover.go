@@ -52,7 +52,7 @@ func (h *Host) recoverAll() error {
 
 // canFallBack reports whether the sandbox is to outlive its VM. The snapshot that a fork started from is another's, and does not count.
 func (r record) canFallBack() bool {
-	return r.State == node.Running && r.recoverable() && (r.Generation > 0 || !r.HeadAt.IsZero())
+	return (r.State == node.Running || r.State == node.Pausing) && r.recoverable() && (r.Generation > 0 || !r.HeadAt.IsZero())
 }
 
 // fallBack leaves a sandbox whose VM did not survive the node's restart paused at its last snapshot. The keeper resumes it.

@@ -33,12 +33,12 @@ func (h *Host) claimFor(ctx context.Context, slot *Sandbox, claim node.Claim) (n
 		defer from.close()
 	}
 	var s *Sandbox
-	if err == nil {
-		err = slot.vetFor(ctx, r.Lifecycle)
+	// If this node is cut off before it can answer, the API resumes the sandbox elsewhere.
+	r.Unconfirmed = origin.Sandbox != "" && slot.witness != nil
+	if err == nil && r.needsLease() {
+		err = slot.vet(ctx)
 	}
 	if err == nil {
-		// If this node is cut off before it can answer, the API resumes the sandbox elsewhere.
-		r.Unconfirmed = origin.Sandbox != "" && slot.witness != nil && slot.vet(ctx) == nil
 		s, err = h.succeed(slot, r, func(s *Sandbox) []step {
 			s.asker.Store(&ctx)
 			s.takeLease(r.MadeAt)
