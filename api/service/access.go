@@ -11,6 +11,7 @@ import (
 	"github.com/yurt-sandbox/yurt/internal/auditlog"
 	"github.com/yurt-sandbox/yurt/internal/catalog"
 	"github.com/yurt-sandbox/yurt/internal/fault"
+	"github.com/yurt-sandbox/yurt/internal/wait"
 )
 
 // recheckEvery is how long a stream may outlast its key.
@@ -68,7 +69,7 @@ func (s *Service) Authenticate(ctx context.Context, key string) (Caller, error) 
 func (s *Service) WhileValid(ctx context.Context, key string) (_ context.Context, stop func()) {
 	ctx, cancel := context.WithCancel(ctx)
 	first := time.AfterFunc(recheckEvery, func() {
-		for ok := true; ok; ok = wait(ctx, recheckEvery) {
+		for ok := true; ok; ok = wait.For(ctx, recheckEvery) == nil {
 			if _, _, err := s.catalog.Authenticate(ctx, key); fault.CodeOf(err) == fault.Unauthenticated {
 				cancel()
 			}

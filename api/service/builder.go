@@ -12,6 +12,7 @@ import (
 	"github.com/yurt-sandbox/yurt/internal/fault"
 	"github.com/yurt-sandbox/yurt/internal/recipe"
 	"github.com/yurt-sandbox/yurt/internal/snapshot"
+	"github.com/yurt-sandbox/yurt/internal/wait"
 )
 
 const (
@@ -90,8 +91,8 @@ func (b *builder) run(ctx context.Context) {
 	defer time.AfterFunc(snapshot.MaxBuildTime, func() { stop(errBuildLate) }).Stop()
 	beside, done := context.WithCancel(context.WithoutCancel(ctx))
 	var helpers sync.WaitGroup
-	helpers.Go(func() { every(beside, beatEvery, func() { b.beat(beside, stop) }) })
-	helpers.Go(func() { every(beside, buildTimeout/4, func() { b.keepSandbox(beside) }) })
+	helpers.Go(func() { wait.Every(beside, beatEvery, func() { b.beat(beside, stop) }) })
+	helpers.Go(func() { wait.Every(beside, buildTimeout/4, func() { b.keepSandbox(beside) }) })
 	helpers.Go(func() { b.journal.stream(beside) })
 
 	err := b.build(ctx)
@@ -102,22 +103,6 @@ func (b *builder) run(ctx context.Context) {
 	done()
 	helpers.Wait()
 	b.finish(ctx, err)
-}
-
-func every(ctx context.Context, interval time.Duration, do func()) {
-	for wait(ctx, interval) {
-		do()
-	}
-}
-
-// wait reports whether the time passed before ctx ended.
-func wait(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-ctx.Done():
-		return false
-	case <-time.After(d):
-		return true
-	}
 }
 
 // beat shows that the build lives, and stops it if it should not.
@@ -201,7 +186,7 @@ func (b *builder) finish(ctx context.Context, outcome error) {
 		func() error { return b.save(ctx, func(r *snapshot.Record) { r.Status = status }) },
 	} {
 		for err := write(); err != nil; err = write() {
-			if !wait(ctx, time.Second) {
+			if wait.For(ctx, time.Second) != nil {
 				log.Error("a build's end could not be stored, so it will count as failed", "error", err)
 				return
 			}

@@ -13,6 +13,7 @@ import (
 	"unicode"
 
 	"github.com/yurt-sandbox/yurt/internal/snapshot"
+	"github.com/yurt-sandbox/yurt/internal/wait"
 )
 
 // The limits of what a build's commands print. Beyond the first two, only the last lines of a step are kept, for its failure.
@@ -129,7 +130,7 @@ func (j *journal) all() []snapshot.LogEntry {
 // stream stores new entries until ctx ends. It slows down as it goes, so that a long build's log stays few objects.
 func (j *journal) stream(ctx context.Context) {
 	stored, pieces := 0, 0
-	for wait(ctx, max(flushEvery, time.Duration(pieces)*flushEvery/25)) {
+	for wait.For(ctx, max(flushEvery, time.Duration(pieces)*flushEvery/25)) == nil {
 		// A write that is cut short could land on top of the whole log.
 		writing, cancel := context.WithTimeout(context.WithoutCancel(ctx), finishWithin)
 		if all := j.all(); len(all) > stored && j.safe.AppendLog(writing, j.build, stored, all[stored:]) == nil {

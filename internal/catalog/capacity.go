@@ -8,6 +8,7 @@ import (
 	nomad "github.com/hashicorp/nomad/api"
 
 	"github.com/yurt-sandbox/yurt/internal/telemetry"
+	"github.com/yurt-sandbox/yurt/internal/wait"
 )
 
 const (
@@ -24,7 +25,7 @@ var freeSandboxes = telemetry.API.Levels("yurt_pool_free_sandboxes",
 // measureRoom keeps the gauge of free capacity current, until ctx ends.
 func (c *Catalog) measureRoom(ctx context.Context) {
 	defer freeSandboxes.Clear()
-	for pause := time.Second; sleep(ctx, pause) == nil; {
+	for pause := time.Second; wait.For(ctx, pause) == nil; {
 		began := time.Now()
 		free, err := c.freeCapacity(ctx)
 		if err != nil && ctx.Err() == nil {

@@ -11,6 +11,7 @@ import (
 
 	"github.com/yurt-sandbox/yurt/internal/fault"
 	"github.com/yurt-sandbox/yurt/internal/node"
+	"github.com/yurt-sandbox/yurt/internal/wait"
 )
 
 const (
@@ -25,17 +26,7 @@ const (
 
 // step moves a hunt on that found no slot at hand. It returns nil and no error to be called again.
 func (h *hunt) step(ctx context.Context) (*Claimed, error) {
-	if h.job == (jobID{}) {
-		if err := h.submit(ctx); err != nil {
-			return nil, err
-		}
-	}
-	eval, err := h.awaitEvaluation(ctx)
-	if err != nil {
-		return nil, err
-	}
-	alloc, err := h.allocOf(ctx, h.job)
-	switch {
+	switch eval, alloc, err := h.place(ctx); {
 	case err != nil:
 		return nil, err
 	case alloc != nil:
@@ -43,6 +34,21 @@ func (h *hunt) step(ctx context.Context) (*Claimed, error) {
 	default:
 		return h.seekRoom(ctx, eval)
 	}
+}
+
+// place makes the hunt's job if it has none, and returns the scheduler's word on it. The allocation is nil if it found no room.
+func (h *hunt) place(ctx context.Context) (*nomad.Evaluation, *nomad.AllocationListStub, error) {
+	if h.job == (jobID{}) {
+		if err := h.submit(ctx); err != nil {
+			return nil, nil, err
+		}
+	}
+	eval, err := h.awaitEvaluation(ctx)
+	if err != nil {
+		return nil, nil, err
+	}
+	alloc, err := h.allocOf(ctx, h.job)
+	return eval, alloc, err
 }
 
 func (h *hunt) submit(ctx context.Context) (err error) {
@@ -95,7 +101,7 @@ func (h *hunt) followPlaced(ctx context.Context, alloc *nomad.AllocationListStub
 	case time.Since(h.since) > startPatience:
 		return nil, fault.Wrap(err, fault.Unavailable, "node %s did not start the sandbox within %s", alloc.NodeName, startPatience)
 	case err != nil:
-		return nil, sleep(ctx, 3*glance)
+		return nil, wait.For(ctx, 3*glance)
 	}
 	return nil, nil
 }
@@ -142,7 +148,7 @@ func (h *hunt) seekRoom(ctx context.Context, eval *nomad.Evaluation) (*Claimed, 
 	case obstacle != nil && obstacle.NodesExhausted == 0: // no node would do, however empty
 		return nil, noCapacity(h.pool, obstacle)
 	case s.unsettled(h.pool.kind):
-		return nil, sleep(ctx, glance)
+		return nil, wait.For(ctx, glance)
 	case obstacle == nil || s.lacksAny(h.occupants): // the scheduler lost a race, or room was freed since
 		return nil, h.reevaluate(ctx, s)
 	}
@@ -154,7 +160,7 @@ func (h *hunt) seekRoom(ctx context.Context, eval *nomad.Evaluation) (*Claimed, 
 }
 
 func (h *hunt) reevaluate(ctx context.Context, s *survey) error {
-	if err := sleep(ctx, glance); err != nil {
+	if err := wait.For(ctx, glance); err != nil {
 		return err
 	}
 	evalID, _, err := h.nomad.Jobs().ForceEvaluate(h.job.name, write(ctx, h.job.tenant))
@@ -236,7 +242,7 @@ func (h *hunt) leave(ctx context.Context, claimed *Claimed) {
 	// What is still there after a few more tries is the keeper's to remove.
 	h.withdrawals.Go(func() {
 		defer cancel()
-		for tries := 0; err != nil && tries < 10 && sleep(ctx, 3*glance) == nil; tries++ {
+		for tries := 0; err != nil && tries < 10 && wait.For(ctx, 3*glance) == nil; tries++ {
 			err = h.withdraw(ctx, h.job)
 		}
 	})

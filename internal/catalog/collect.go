@@ -7,6 +7,8 @@ import (
 	"slices"
 	"sync"
 	"time"
+
+	"github.com/yurt-sandbox/yurt/internal/wait"
 )
 
 const (
@@ -97,7 +99,7 @@ func (c *collector) run(ctx context.Context) {
 		if err := c.round(ctx, all); err != nil && ctx.Err() == nil {
 			c.log.Warn("collecting snapshots", "error", err)
 		}
-		_ = sleep(ctx, max(collectPause, time.Since(began)))
+		_ = wait.For(ctx, max(collectPause, time.Since(began)))
 	}
 }
 

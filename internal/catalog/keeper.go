@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/yurt-sandbox/yurt/internal/fault"
+	"github.com/yurt-sandbox/yurt/internal/wait"
 )
 
 const (
@@ -54,7 +55,7 @@ func (c *Catalog) Keep(ctx context.Context, namespace string, sets HeaderSets) {
 			case <-c.changed:
 			case <-time.After(lookEvery):
 			}
-			_ = sleep(ctx, max(settleFor, min(took, time.Second)))
+			_ = wait.For(ctx, max(settleFor, min(took, time.Second)))
 		}
 	})
 }

@@ -6,6 +6,8 @@ import (
 	"time"
 
 	nomad "github.com/hashicorp/nomad/api"
+
+	"github.com/yurt-sandbox/yurt/internal/wait"
 )
 
 const (
@@ -20,7 +22,7 @@ const (
 // work's context when the lock is in doubt. Two holders at once would waste work and break nothing.
 func (c *Catalog) withLock(ctx context.Context, namespace string, work func(context.Context)) {
 	warned := false
-	for pause := time.Duration(0); sleep(ctx, pause) == nil; pause = lockRetry {
+	for pause := time.Duration(0); wait.For(ctx, pause) == nil; pause = lockRetry {
 		lock, err := c.acquire(ctx, namespace)
 		if err != nil && !warned {
 			c.log.Warn("cannot ask for the keeper's lock", "error", err)
@@ -61,7 +63,7 @@ func (c *Catalog) hold(ctx context.Context, lock *nomad.Variable, work func(cont
 		work(workCtx)
 	}()
 
-	for renewed := time.Now(); sleep(ctx, lockTTL/4) == nil; {
+	for renewed := time.Now(); wait.For(ctx, lockTTL/4) == nil; {
 		asked := time.Now()
 		renewCtx, cancel := context.WithTimeout(ctx, lockTTL/2)
 		_, _, err := c.nomad.Variables().RenewLock(held, write(renewCtx, held.Namespace))

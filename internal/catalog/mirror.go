@@ -9,6 +9,8 @@ import (
 
 	nomad "github.com/hashicorp/nomad/api"
 	"golang.org/x/sync/errgroup"
+
+	"github.com/yurt-sandbox/yurt/internal/wait"
 )
 
 // What costs Nomad time for each record is done less often the more there are, so its share of a core stays the same.
@@ -153,7 +155,7 @@ func (m *mirror) poll(ctx context.Context, after uint64) (uint64, error) {
 // paced slows a poller of Variables down as the records grow in number.
 func (m *mirror) paced(poll poller) poller {
 	return func(ctx context.Context, after uint64) (uint64, error) {
-		if err := sleep(ctx, min(time.Duration(m.size())*scanPause, maxScanPause)); err != nil {
+		if err := wait.For(ctx, min(time.Duration(m.size())*scanPause, maxScanPause)); err != nil {
 			return 0, err
 		}
 		return poll(ctx, after)

@@ -11,6 +11,7 @@ import (
 	"github.com/yurt-sandbox/yurt/internal/node"
 	"github.com/yurt-sandbox/yurt/internal/snapshot"
 	"github.com/yurt-sandbox/yurt/internal/telemetry"
+	"github.com/yurt-sandbox/yurt/internal/wait"
 )
 
 // steady describes a pool's sandbox once it is neither pausing nor starting. live is nil if it is paused.
@@ -29,7 +30,7 @@ func (c *Catalog) steady(ctx context.Context, r Record) (_ Record, live *node.Sa
 		if err != nil || (!r.starting() && (live == nil || (live.State == node.Running && live.Generation == r.Generation))) {
 			return r, live, err
 		}
-		if err := sleep(ctx, glance/4); err != nil {
+		if err := wait.For(ctx, glance/4); err != nil {
 			return r, nil, err
 		}
 	}
@@ -62,7 +63,7 @@ func (c *Catalog) awaitMark(ctx context.Context, r Record) {
 	defer end(nil)
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
-	for pause := time.Millisecond; sleep(ctx, pause) == nil; pause = min(2*pause, glance) {
+	for pause := time.Millisecond; wait.For(ctx, pause) == nil; pause = min(2*pause, glance) {
 		if _, marked, _ := c.pauseOf(ctx, r); marked {
 			return
 		}

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/yurt-sandbox/yurt/internal/fault"
+	"github.com/yurt-sandbox/yurt/internal/wait"
 )
 
 const (
@@ -112,7 +113,7 @@ func (c *Catalog) awaitHolder(ctx context.Context, tenant, name, fingerprint str
 		case time.Since(since) > c.lease:
 			return r, nil
 		}
-		if err := sleep(ctx, glance); err != nil {
+		if err := wait.For(ctx, glance); err != nil {
 			return r, err
 		}
 	}

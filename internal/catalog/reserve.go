@@ -11,6 +11,7 @@ import (
 	"github.com/yurt-sandbox/yurt/internal/fault"
 	"github.com/yurt-sandbox/yurt/internal/node"
 	"github.com/yurt-sandbox/yurt/internal/snapshot"
+	"github.com/yurt-sandbox/yurt/internal/wait"
 )
 
 // reservedPrefix begins the revision of a slot that is kept for one move. No other claim asks for that revision.
@@ -57,16 +58,7 @@ func (c *Catalog) findRoom(ctx context.Context, r Record, revision string) (*res
 
 // stepToRoom is step for a slot that is not to be claimed yet.
 func (h *hunt) stepToRoom(ctx context.Context) (*reservation, error) {
-	if h.job == (jobID{}) {
-		if err := h.submit(ctx); err != nil {
-			return nil, err
-		}
-	}
-	eval, err := h.awaitEvaluation(ctx)
-	if err != nil {
-		return nil, err
-	}
-	switch alloc, err := h.allocOf(ctx, h.job); {
+	switch eval, alloc, err := h.place(ctx); {
 	case err != nil:
 		return nil, err
 	case alloc == nil:
@@ -96,7 +88,7 @@ func (h *hunt) lookAtRoom(ctx context.Context, alloc *nomad.AllocationListStub) 
 	case i < 0 && time.Since(h.since) > startPatience:
 		return nil, fault.Wrap(err, fault.Unavailable, "node %s did not start a slot within %s", alloc.NodeName, startPatience)
 	}
-	return nil, sleep(ctx, 2*glance)
+	return nil, wait.For(ctx, 2*glance)
 }
 
 // claimReserved returns nil and no error if the order has no reservation, or that has gone.

@@ -10,6 +10,7 @@ import (
 	"github.com/yurt-sandbox/yurt/internal/fault"
 	"github.com/yurt-sandbox/yurt/internal/node"
 	"github.com/yurt-sandbox/yurt/internal/snapshot"
+	"github.com/yurt-sandbox/yurt/internal/wait"
 )
 
 // maxRewinds bounds what a record remembers of its history's shape.
@@ -70,7 +71,7 @@ func (c *Catalog) Settled(ctx context.Context, tenant, id string) (Record, error
 		case time.Since(since) > c.lease:
 			err = c.settle(ctx, r)
 		default:
-			err = sleep(ctx, glance/4)
+			err = wait.For(ctx, glance/4)
 		}
 		if err != nil {
 			return r, err
@@ -192,7 +193,7 @@ func (c *Catalog) withStart(ctx context.Context, r Record, work func(context.Con
 	defer beating.Wait()
 	defer stop()
 	beating.Go(func() {
-		for sleep(working, c.lease/5) == nil {
+		for wait.For(working, c.lease/5) == nil {
 			_, _ = s.change(working, func(r *Record) { r.Start.Beat++ }) // losing the start shows at the next step
 		}
 	})

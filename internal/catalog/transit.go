@@ -8,6 +8,7 @@ import (
 	"github.com/yurt-sandbox/yurt/internal/fault"
 	"github.com/yurt-sandbox/yurt/internal/node"
 	"github.com/yurt-sandbox/yurt/internal/snapshot"
+	"github.com/yurt-sandbox/yurt/internal/wait"
 )
 
 // transitPatience is how long a request waits for a move. It outlasts a change of keeper.
@@ -30,7 +31,7 @@ func Ask[T any](ctx context.Context, c *Catalog, r Record, question func(node.No
 			!c.betweenNodes(r) || time.Since(began) > transitPatience {
 			return r, answer, err
 		}
-		if err := sleep(ctx, glance); err != nil {
+		if err := wait.For(ctx, glance); err != nil {
 			return r, answer, err
 		}
 	}

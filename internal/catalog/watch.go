@@ -7,6 +7,8 @@ import (
 	"time"
 
 	nomad "github.com/hashicorp/nomad/api"
+
+	"github.com/yurt-sandbox/yurt/internal/wait"
 )
 
 const (
@@ -24,7 +26,7 @@ type poller func(ctx context.Context, after uint64) (uint64, error)
 func follow(ctx context.Context, log *slog.Logger, poll poller, changed func()) {
 	var index uint64
 	failing := false
-	for pause := time.Duration(0); sleep(ctx, pause) == nil; {
+	for pause := time.Duration(0); wait.For(ctx, pause) == nil; {
 		pollCtx, cancel := context.WithTimeout(ctx, blockFor+callTimeout)
 		next, err := poll(pollCtx, index)
 		cancel()

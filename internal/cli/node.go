@@ -13,6 +13,7 @@ import (
 
 	"github.com/yurt-sandbox/yurt/internal/catalog"
 	"github.com/yurt-sandbox/yurt/internal/fault"
+	"github.com/yurt-sandbox/yurt/internal/wait"
 )
 
 func init() { register(groupOperate, nodeCommand) }
@@ -118,10 +119,8 @@ func (a *App) followDrain(ctx context.Context, c *nomad.Client, id string) error
 			said = progress
 			fmt.Fprintln(a.Err, printable(progress))
 		}
-		select {
-		case <-ctx.Done():
-			return ctx.Err()
-		case <-time.After(time.Second):
+		if err := wait.For(ctx, time.Second); err != nil {
+			return err
 		}
 	}
 }

@@ -18,6 +18,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/yurt-sandbox/yurt/internal/atomicfile"
+	"github.com/yurt-sandbox/yurt/internal/wait"
 )
 
 const (
@@ -75,7 +76,7 @@ func supervise(ctx context.Context, dir *dataDir, p part, say func(string, ...an
 
 // relaunch tries until the part is ready again. It returns nil if ctx ends first.
 func (p part) relaunch(ctx context.Context, dir *dataDir, say func(string, ...any)) *child {
-	for pause := firstPause; sleep(ctx, pause) == nil; pause = min(4*pause, 30*time.Second) {
+	for pause := firstPause; wait.For(ctx, pause) == nil; pause = min(4*pause, 30*time.Second) {
 		if exists(dir.downFile(p.name)) {
 			pause = firstPause / 4
 			continue
@@ -218,21 +219,12 @@ func retry(ctx context.Context, timeout time.Duration, try func(context.Context)
 		if last == nil || bounded.Err() == nil {
 			last = err
 		}
-		if sleep(bounded, 50*time.Millisecond) == nil {
+		if wait.For(bounded, 50*time.Millisecond) == nil {
 			continue
 		}
 		if ctx.Err() != nil {
 			return context.Cause(ctx)
 		}
 		return fmt.Errorf("still, after %s: %w", timeout, last)
-	}
-}
-
-func sleep(ctx context.Context, d time.Duration) error {
-	select {
-	case <-ctx.Done():
-		return ctx.Err()
-	case <-time.After(d):
-		return nil
 	}
 }

@@ -18,6 +18,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/yurt-sandbox/yurt/driver"
+	"github.com/yurt-sandbox/yurt/internal/vmm/volume"
 )
 
 // Sweep waits until no stack runs on a data directory, and then removes
@@ -53,7 +54,8 @@ func (d *dataDir) sweep() error {
 	}
 	err = errors.Join(err, d.endMarked(func(string) bool { return true }))
 	for _, dir := range slices.Concat(d.numbered("alloc"), d.numbered(partClient)) {
-		err = errors.Join(err, unmountBelow(dir))
+		_, failure := volume.UnmountBelow(dir)
+		err = errors.Join(err, failure)
 	}
 	return err
 }
@@ -112,27 +114,6 @@ func awaitExit(pidfd int) bool {
 			return n == 1
 		}
 	}
-}
-
-// unmountBelow detaches every mount under dir, newest first.
-func unmountBelow(dir string) error {
-	table, err := os.ReadFile("/proc/self/mounts")
-	if err != nil {
-		return err
-	}
-	unescape := strings.NewReplacer(`\040`, " ", `\011`, "\t", `\012`, "\n", `\134`, `\`)
-	var errs []error
-	for _, line := range slices.Backward(strings.Split(string(table), "\n")) {
-		fields := strings.Split(line, " ")
-		if len(fields) < 2 || !strings.HasPrefix(fields[1], dir+"/") {
-			continue
-		}
-		point := unescape.Replace(fields[1])
-		if err := unix.Unmount(point, unix.MNT_DETACH|unix.UMOUNT_NOFOLLOW); err != nil {
-			errs = append(errs, fmt.Errorf("unmounting %s: %w", point, err))
-		}
-	}
-	return errors.Join(errs...)
 }
 
 // shareCgroups looks after the cgroups that a Nomad client makes at its start. Their names are

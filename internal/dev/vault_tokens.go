@@ -13,6 +13,7 @@ import (
 
 	vaultapi "github.com/hashicorp/vault/api"
 
+	"github.com/yurt-sandbox/yurt/internal/wait"
 	"github.com/yurt-sandbox/yurt/vault"
 )
 
@@ -111,7 +112,7 @@ func (s *stack) makeVaultTokens(ctx context.Context, root *vaultapi.Client) erro
 		return errors.Join(userErr, ownErr, s.issueLink(ctx, own.Token()))
 	}
 	s.background(func(ctx context.Context) {
-		for sleep(ctx, time.Hour) == nil {
+		for wait.For(ctx, time.Hour) == nil {
 			if err := renew(ctx); err != nil && ctx.Err() == nil {
 				s.say("cannot renew the tokens and certificates from Vault: %v", err)
 			}

@@ -12,6 +12,7 @@ import (
 	"github.com/yurt-sandbox/yurt/internal/fault"
 	"github.com/yurt-sandbox/yurt/internal/node"
 	"github.com/yurt-sandbox/yurt/internal/snapshot"
+	"github.com/yurt-sandbox/yurt/internal/wait"
 )
 
 const (
@@ -113,7 +114,7 @@ func (h *Host) watchKeys(ctx context.Context) {
 		}
 	}
 	checkAll() // until then, the sandboxes of an earlier process have no key to be saved under
-	every(ctx, keyCheckInterval, checkAll)
+	wait.Every(ctx, keyCheckInterval, checkAll)
 }
 
 func (h *Host) watchKey(ctx context.Context, name string) {

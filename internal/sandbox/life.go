@@ -15,6 +15,7 @@ import (
 	"github.com/yurt-sandbox/yurt/internal/tapnet"
 	"github.com/yurt-sandbox/yurt/internal/telemetry"
 	"github.com/yurt-sandbox/yurt/internal/vmm"
+	"github.com/yurt-sandbox/yurt/internal/wait"
 )
 
 const revokeTimeout = 15 * time.Second
@@ -94,28 +95,10 @@ func (s *Sandbox) tend() {
 }
 
 // every calls f at each interval until the sandbox ends.
-func (s *Sandbox) every(interval time.Duration, f func()) { every(s.life, interval, f) }
-
-func every(ctx context.Context, interval time.Duration, f func()) {
-	ticker := time.NewTicker(interval)
-	defer ticker.Stop()
-	for {
-		select {
-		case <-ticker.C:
-			f()
-		case <-ctx.Done():
-			return
-		}
-	}
-}
+func (s *Sandbox) every(interval time.Duration, f func()) { wait.Every(s.life, interval, f) }
 
 // sleep returns early if the sandbox ends.
-func (s *Sandbox) sleep(duration time.Duration) {
-	select {
-	case <-time.After(duration):
-	case <-s.life.Done():
-	}
-}
+func (s *Sandbox) sleep(duration time.Duration) { _ = wait.For(s.life, duration) }
 
 func (s *Sandbox) runSteps(steps []step) (err error) {
 	ctx, end := s.watchStart()

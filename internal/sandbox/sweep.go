@@ -8,6 +8,8 @@ import (
 	"path/filepath"
 	"slices"
 	"time"
+
+	"github.com/yurt-sandbox/yurt/internal/wait"
 )
 
 const (
@@ -22,11 +24,11 @@ const (
 func (h *Host) keepHouse(ctx context.Context) {
 	go func() {
 		h.sweepStrays()
-		every(ctx, sweepInterval, func() { h.sweep(ctx) })
+		wait.Every(ctx, sweepInterval, func() { h.sweep(ctx) })
 	}()
-	go every(ctx, pruneInterval, h.templates.Prune)
+	go wait.Every(ctx, pruneInterval, h.templates.Prune)
 	renewal := &renewal{Host: h}
-	go every(ctx, sweepInterval, func() { renewal.round(ctx) })
+	go wait.Every(ctx, sweepInterval, func() { renewal.round(ctx) })
 }
 
 func (h *Host) sweep(ctx context.Context) {

@@ -1,0 +1,31 @@
+// Package wait lets time pass, unless a context ends first.
+package wait
+
+import (
+	"context"
+	"time"
+)
+
+// For returns the context's error if that ends before d has passed.
+func For(ctx context.Context, d time.Duration) error {
+	select {
+	case <-time.After(d):
+		return nil
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
+
+// Every calls f at each interval until the context ends. A call that overruns is followed by the next at once.
+func Every(ctx context.Context, interval time.Duration, f func()) {
+	ticker := time.NewTicker(interval)
+	defer ticker.Stop()
+	for {
+		select {
+		case <-ticker.C:
+			f()
+		case <-ctx.Done():
+			return
+		}
+	}
+}
