@@ -8,7 +8,7 @@ import (
 	"github.com/yurt-sandbox/yurt/e2e/stack"
 )
 
-func TestDevRunsSeveralNodes(t *testing.T) {
+func testDevRunsSeveralNodes(t *testing.T) {
 	s := stack.Cluster(t)
 	stack.Net(t).Serve(t, http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { fmt.Fprint(w, "hello") }), "nodes.example.com")
 	if len(s.Nodes) != 3 || s.Nodes[0].ID == s.Nodes[1].ID || s.Nodes[1].ID == s.Nodes[2].ID {

@@ -87,6 +87,7 @@ func testDoctorFindsFaults(t *testing.T, s *stack.Stack) {
 	t.Run("lost rights, a wrong certificate, and no room", func(t *testing.T) {
 		s.Must(t, "nomad", "node", "eligibility", "-disable", s.Nodes[0].ID)
 		s.RunPool(t, "name=crowded", "size=1")
+		s.RunPool(t) // or it would race to refill what the closed node gives up
 		stack.Eventually(t, "the pool's slot", func() error {
 			if !strings.Contains(s.Must(t, "nomad", "job", "status"), "crowded/") {
 				return errors.New("it has not been dispatched")

@@ -14,6 +14,7 @@ import (
 )
 
 func TestInstallFromTheArchive(t *testing.T) {
+	t.Parallel()
 	c := newCompany(t)
 	c.sh(fmt.Sprintf("VERSION=v0.0.1 BIN=$(dirname %q) DIST=$PWD %q", stack.Binary("yurt"), stack.RepoPath("scripts", "release")))
 	c.follow("From the archive")

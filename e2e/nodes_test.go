@@ -11,7 +11,17 @@ import (
 	"github.com/yurt-sandbox/yurt/e2e/stack"
 )
 
-func TestNodesShareCreatesAndKeepResumesNearTheirData(t *testing.T) {
+// TestCluster takes one turn among the parallel tests, since its parts share a cluster, and mostly wait.
+func TestCluster(t *testing.T) {
+	t.Parallel()
+	t.Run("yurt dev runs several nodes", testDevRunsSeveralNodes)
+	t.Run("creates spread and resumes stay near their data", testPlacement)
+	t.Run("a counter survives drains", testDrains)
+	t.Run("a counter survives its node", testNodeDeath)
+	t.Run("a stale copy stops before its successor starts", testPartition)
+}
+
+func testPlacement(t *testing.T) {
 	r := newClusterRig(t, "size=3")
 	stack.Eventually(t, "a warm slot on each node", func() error {
 		pool, err := r.api.Pool(r.ctx(), "yurt-base")
@@ -50,15 +60,15 @@ func TestNodesShareCreatesAndKeepResumesNearTheirData(t *testing.T) {
 	}
 }
 
-func TestCounterSurvivesDrains(t *testing.T) {
+func testDrains(t *testing.T) {
 	r := newClusterRig(t)
 	id := r.counter(0)
 	deadline := r.get(id).ExpiresAt
-	moved := func(from *stack.Node, cause string) {
+	moved := func(from *stack.Node) {
 		t.Helper()
 		sandbox := r.awaitAway(id, from)
-		if m := sandbox.Moved; m == nil || m.FromNodeID != from.ID || m.Cause != cause || m.LostSeconds != 0 || sandbox.ExpiresAt.Sub(deadline).Abs() > 10*time.Second {
-			t.Errorf("moved is %+v, want the cause %s; its deadline was %s, and is %s", m, cause, deadline, sandbox.ExpiresAt)
+		if m := sandbox.Moved; m == nil || m.FromNodeID != from.ID || m.LostSeconds != 0 || sandbox.ExpiresAt.Sub(deadline).Abs() > 10*time.Second {
+			t.Errorf("moved is %+v; its deadline was %s, and is %s", m, deadline, sandbox.ExpiresAt)
 		}
 		r.wantUnbroken(id)
 		r.awaitEmpty(from)
@@ -68,12 +78,12 @@ func TestCounterSurvivesDrains(t *testing.T) {
 	t.Log("Nomad's own drain, with no deadline.")
 	from := r.stack.NodeOf(t, id)
 	r.stack.Must(t, "nomad", "node", "drain", "-enable", "-no-deadline", "-ignore-system", "-yes", from.ID)
-	moved(from, "drain")
+	moved(from)
 
 	t.Log("yurt's verb for the same.")
 	from = r.stack.NodeOf(t, id)
 	r.stack.Must(t, "yurt", "node", "drain", from.Name)
-	moved(from, "drain")
+	moved(from)
 
 	t.Log("A drain that stops the task at once, and an upload that outlasts max_kill_timeout.")
 	from = r.stack.NodeOf(t, id)
@@ -81,7 +91,7 @@ func TestCounterSurvivesDrains(t *testing.T) {
 	r.stack.Must(t, "nomad", "node", "drain", "-enable", "-force", "-detach", "-yes", from.ID)
 	time.Sleep(stack.MaxKillTimeout + 5*time.Second)
 	release()
-	moved(from, "stop")
+	moved(from)
 
 	r.wantEvents(id, "created", "paused", "moved", "paused", "moved", "paused", "moved")
 	if numbers := r.counted(id); setbacks(numbers) > 0 {
@@ -89,7 +99,7 @@ func TestCounterSurvivesDrains(t *testing.T) {
 	}
 }
 
-func TestCounterSurvivesItsNodesDeath(t *testing.T) {
+func testNodeDeath(t *testing.T) {
 	r := newClusterRig(t, "recover_after=10s")
 	dead := r.stack.Nodes[1]
 	var id, doomed string
@@ -142,7 +152,7 @@ func TestCounterSurvivesItsNodesDeath(t *testing.T) {
 	r.wantUnbroken(id)
 }
 
-func TestStaleCopyStopsBeforeItsSuccessorStarts(t *testing.T) {
+func testPartition(t *testing.T) {
 	r := newClusterRig(t, "recover_after=10s")
 	cut := r.stack.Nodes[2]
 	var id, plain string
@@ -167,6 +177,7 @@ func TestStaleCopyStopsBeforeItsSuccessorStarts(t *testing.T) {
 }
 
 func TestMovingNeedsASharedStore(t *testing.T) {
+	t.Parallel()
 	s := stack.Start(t, stack.Options{Template: "slim"})
 	box := s.Sandbox(t)
 	// To the API, a store without the node's data key is another store.

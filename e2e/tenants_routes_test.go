@@ -36,6 +36,7 @@ var probes = map[string]routeProbe{
 	"POST /v1/sandboxes":                 {body: `{"snapshot": "SNAPSHOT"}`},
 	"POST /v1/fork":                      {body: `{"from": "SANDBOX"}`},
 	"POST /v1/diff":                      {body: `{"from": "SNAPSHOT", "to": "SANDBOX"}`},
+	"POST /v1/checks":                    {own: 200},
 	"POST /v1/rewrap":                    {own: 200},
 	"POST /v1/builds":                    {body: `{"template": "mine", "pool": "POOL", "recipe": {"base": {"template": "TEMPLATE"}}}`},
 	"PUT /v1/uploads/{upload}":           {body: "overwritten", own: 204},

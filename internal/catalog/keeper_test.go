@@ -192,7 +192,7 @@ func TestPlan(t *testing.T) {
 			map[string]stage{"d1": stageWarm, "d2": stageWarm, "dispatch-cold-1": stageStarting, "custom-1": stagePreparing}, nil, 0},
 		"a create that waits for room comes first": {map[string]stage{"custom-1": stageUnplaced}, nil, 0},
 	} {
-		surplus, refills := planOf(newKeeper(nil, nil), surveyOf(test.slots))
+		surplus, refills := planOf(newKeeper(idleCatalog(), nil), surveyOf(test.slots))
 		if !slices.Equal(surplus, test.surplus) || refills != test.refills {
 			t.Errorf("%s: surplus %q and %d refills, want %q and %d", name, surplus, refills, test.surplus, test.refills)
 		}
@@ -200,7 +200,7 @@ func TestPlan(t *testing.T) {
 }
 
 func TestSlotsOfADeadCreateAreRemovedInTheEnd(t *testing.T) {
-	k, s := newKeeper(nil, nil), surveyOf(map[string]stage{"custom-1": stageUnplaced, "custom-2": stageWarm})
+	k, s := newKeeper(idleCatalog(), nil), surveyOf(map[string]stage{"custom-1": stageUnplaced, "custom-2": stageWarm})
 	planOf(k, s)
 	k.turnBack(orderGrace)
 	if surplus, _ := planOf(k, s); len(surplus) != 2 {
@@ -209,7 +209,7 @@ func TestSlotsOfADeadCreateAreRemovedInTheEnd(t *testing.T) {
 }
 
 func TestFailingPoolBacksOffUntilASlotWorks(t *testing.T) {
-	k := newKeeper(&Catalog{log: slog.New(slog.DiscardHandler)}, nil)
+	k := newKeeper(idleCatalog(), nil)
 	var pauses []time.Duration
 	for range 8 {
 		pauses = append(pauses, k.backOff(testPool.kind))
@@ -241,3 +241,6 @@ func TestWarmSlotsAreGivenUpOnlyIfThatIsEnough(t *testing.T) {
 		}
 	}
 }
+
+// idleCatalog knows of nothing, and has nobody to ask.
+func idleCatalog() *Catalog { return New(nil, nil, nil, slog.New(slog.DiscardHandler)) }

@@ -38,7 +38,7 @@ func TestOldSlotsGoAsNewOnesTurnWarm(t *testing.T) {
 		"an old one in use": {map[string]stage{"old1": stageClaimed, "new1": stageWarm, "new2": stageWarm}, nil, 0},
 	} {
 		s, p := rolling(test.slots)
-		k := newKeeper(nil, nil)
+		k := newKeeper(idleCatalog(), nil)
 		surplus, _ := planOf(k, s)
 		if _, refills := k.plan(s); !slices.Equal(surplus, test.surplus) || refills[p] != test.refills {
 			t.Errorf("%s: surplus %q and %d refills, want %q and %d", name, surplus, refills[p], test.surplus, test.refills)
@@ -48,7 +48,7 @@ func TestOldSlotsGoAsNewOnesTurnWarm(t *testing.T) {
 
 func TestOldSlotsMakeWayOneAtATimeInAFullCluster(t *testing.T) {
 	s, _ := rolling(map[string]stage{"old1": stageWarm, "old2": stageWarm, "new1": stageUnplaced, "new2": stageUnplaced})
-	k := newKeeper(nil, nil)
+	k := newKeeper(idleCatalog(), nil)
 	for round, want := range [][]string{nil, {"old2"}, nil} {
 		if surplus, _ := planOf(k, s); !slices.Equal(surplus, want) {
 			t.Errorf("round %d gives up %q, want %q", round, surplus, want)
@@ -60,7 +60,7 @@ func TestOldSlotsMakeWayOneAtATimeInAFullCluster(t *testing.T) {
 func TestSlotsStayWhileTheStoreIsAway(t *testing.T) {
 	s, p := rolling(map[string]stage{"old1": stageWarm})
 	p.revision, p.build, p.unresolved = p.jobRevision(), "", true
-	k := newKeeper(nil, nil)
+	k := newKeeper(idleCatalog(), nil)
 	k.stages.begin()
 	if surplus, refills := k.plan(s); len(surplus)+len(refills) > 0 {
 		t.Errorf("surplus %v and refills %v", surplus, refills)

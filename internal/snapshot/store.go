@@ -43,11 +43,11 @@ func Open(ctx context.Context, location string) (*Store, error) {
 	if err != nil {
 		return nil, err
 	}
-	return New(bucket.Watched(b)), nil
+	return New(b), nil
 }
 
 // New returns the store in a bucket.
-func New(b bucket.Bucket) *Store { return &Store{bucket: b} }
+func New(b bucket.Bucket) *Store { return &Store{bucket: bucket.Watched(b)} }
 
 // Tenants lists those that have stored anything.
 func (s *Store) Tenants(ctx context.Context) ([]string, error) {
