@@ -34,13 +34,13 @@ func BenchmarkFirstOutput(b *testing.B) {
 
 		start = time.Now()
 		v = restore(b, "base", shape)
-		check(b, v.Prepare(within(b), identity("restored")))
+		check(b, v.Prepare(within(b), identity("restored"), nil))
 		echo(v)
 		restored += time.Since(start)
 		v.remove()
 
 		v = restore(b, "base", shape)
-		check(b, v.Prepare(within(b), identity("slot")))
+		check(b, v.Prepare(within(b), identity("slot"), nil))
 		check(b, v.machine.Freeze(within(b)))
 		start = time.Now()
 		check(b, v.machine.Thaw(within(b)))

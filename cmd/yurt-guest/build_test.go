@@ -38,7 +38,7 @@ func TestAGuestsChangesBecomeATemplate(t *testing.T) {
 	id := identity("builder")
 	id.CA = ca
 	v := restore(t, "slim", smallest)
-	check(t, v.Prepare(within(t), id))
+	check(t, v.Prepare(within(t), id, nil))
 	if _, names := v.export(t); len(names) > 0 {
 		t.Errorf("a guest that did nothing exports %q", names)
 	}
@@ -78,7 +78,7 @@ func TestAGuestsChangesBecomeATemplate(t *testing.T) {
 	if got := string(must(io.ReadAll(freeze))(t)); got != "1\n" {
 		t.Errorf("before it has an identity, a clone's cgroup.freeze is %q", got)
 	}
-	check(t, v.Prepare(within(t), identity("clone")))
+	check(t, v.Prepare(within(t), identity("clone"), nil))
 
 	// As E2B's SDKs send it, though the template has no bash and its profile sets PATH.
 	const script = `id -G; pwd; echo $PATH; cat ask; rm ask; stat -c '%a %u:%g %h' /run/app/b; grep -v localhost /etc/hosts`

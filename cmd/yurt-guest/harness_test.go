@@ -166,7 +166,7 @@ func identity(hostname string) guest.Identity {
 func prepared(t testing.TB) *vm {
 	t.Helper()
 	v := restore(t, "slim", smallest)
-	check(t, v.Prepare(within(t), identity("sandbox")))
+	check(t, v.Prepare(within(t), identity("sandbox"), nil))
 	return v
 }
 

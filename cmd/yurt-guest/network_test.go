@@ -110,7 +110,7 @@ func TestBaseTrustsTheTenantsCA(t *testing.T) {
 	prepare := func(ca []byte) {
 		id := identity("sandbox")
 		id.CA = ca
-		check(t, v.Prepare(within(t), id))
+		check(t, v.Prepare(within(t), id, nil))
 	}
 	const curlRefuses = `curl -s $URL; echo $?`
 

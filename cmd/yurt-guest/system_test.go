@@ -59,7 +59,7 @@ func TestSystem(t *testing.T) {
 		badCA := identity("fine")
 		badCA.CA = []byte("not PEM")
 		for want, id := range map[string]guest.Identity{"hostname": identity("a b"), "random bytes": {Hostname: "fine"}, "PEM": badCA} {
-			if err := v.Prepare(within(t), id); err == nil || !strings.Contains(err.Error(), want) {
+			if err := v.Prepare(within(t), id, nil); err == nil || !strings.Contains(err.Error(), want) {
 				t.Errorf("got %v, want an error about %s", err, want)
 			}
 		}
@@ -87,7 +87,7 @@ func TestClonesDiffer(t *testing.T) {
 	seen := map[string]bool{}
 	for _, name := range []string{"first", "second"} {
 		v := restore(t, "slim", smallest)
-		check(t, v.Prepare(within(t), identity(name)))
+		check(t, v.Prepare(within(t), identity(name), nil))
 		lines := strings.Split(v.sh(t, script), "\n")
 		if len(lines) != 5 || lines[0] != name || lines[1] != name || len(lines[2]) != 32 {
 			t.Fatalf("%s says %q", name, lines)
@@ -106,7 +106,7 @@ func TestClock(t *testing.T) {
 	t.Parallel()
 	v := prepared(t)
 	for name, set := range map[string]func() error{
-		"Prepare": func() error { return v.Prepare(within(t), identity("again")) },
+		"Prepare": func() error { return v.Prepare(within(t), identity("again"), nil) },
 		"Claim":   func() error { return v.Claim(within(t), nil) },
 	} {
 		v.sh(t, `sudo date -s @1000000000`)

@@ -85,6 +85,13 @@ func (n *worldNode) Bar(_ context.Context, bar node.Bar) error {
 	return n.with("", func(int) error { n.barred[n.id+bar.ID] = bar.Generation; return nil })
 }
 
+func (n *worldNode) Abandon(_ context.Context, allocID string) error {
+	return n.with("", func(int) error {
+		n.vms = slices.DeleteFunc(n.vms, func(h hosted) bool { return h.AllocID == allocID })
+		return nil
+	})
+}
+
 func (n *worldNode) Get(_ context.Context, id string) (s node.Sandbox, err error) {
 	err = n.with(id, func(i int) error { s = n.vms[i].Sandbox; return nil })
 	return s, err

@@ -56,17 +56,14 @@ func (c *Client) Ping(ctx context.Context) error {
 }
 
 // Prepare turns a clone into a machine of its own: it sets the clock, reseeds the kernel, and sets
-// hostname, machine id and trusted CA. It also runs a first command, so that the next starts sooner.
-// Only then do the processes of the template's start command go on. It may be called again.
-func (c *Client) Prepare(ctx context.Context, identity Identity) error {
+// hostname, machine id and trusted CA. Only then do the processes of the template's
+// start command go on. Last it adds env to the sandbox's environment. It may be called again.
+func (c *Client) Prepare(ctx context.Context, identity Identity, env map[string]string) error {
 	if err := c.call(ctx, RoutePrepare, PrepareRequest{Identity: identity, Now: time.Now()}, nil); err != nil {
 		return err
 	}
-	if err := c.rehearse(ctx); err != nil {
-		return err
-	}
 	// The first call after a restore is slow to arrive, and the clock is behind by as much.
-	return c.Claim(ctx, nil)
+	return c.Claim(ctx, env)
 }
 
 // Claim sets the clock, which stood still while the guest was frozen, and adds env to the sandbox's environment.

@@ -45,16 +45,16 @@ func (c *Client) WaitReady(ctx context.Context, ended <-chan struct{}) error {
 // Warm does in a booted guest what each clone of its snapshot would otherwise do for itself:
 // it loads common programs, and has the agent set up what it sets up at first use.
 func (c *Client) Warm(ctx context.Context) error {
-	if err := c.rehearse(ctx); err != nil {
+	if err := c.Rehearse(ctx); err != nil {
 		return err
 	}
 	return c.call(ctx, RouteWarm, struct{}{}, nil)
 }
 
-// rehearse runs a trivial command through envd, in the encoding of E2B's SDKs and then in yurt's.
+// Rehearse runs a trivial command through envd, in the encoding of E2B's SDKs and then in yurt's.
 // The first after a restore is several times slower than the rest: the host must map the pages
 // that it touches and, where the guest is emulated, translate the code.
-func (c *Client) rehearse(ctx context.Context) error {
+func (c *Client) Rehearse(ctx context.Context) error {
 	transport := &http.Transport{
 		DialContext:            func(ctx context.Context, _, _ string) (net.Conn, error) { return c.dial(ctx, EnvdPort) },
 		MaxResponseHeaderBytes: maxReply,

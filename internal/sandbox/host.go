@@ -13,6 +13,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/sync/semaphore"
@@ -58,6 +59,7 @@ type Host struct {
 	dataDir   string
 	vmm       vmm.VMM
 	releases  *vmm.Releases
+	reviving  atomic.Int32 // claims that start from a snapshot
 	vmmName   string
 	templates *template.Store
 	gateways  *egress.Node

@@ -19,6 +19,8 @@ import (
 // claimFor gives a held slot's allocation to a sandbox that starts from a snapshot. All that
 // the caller can have got wrong is checked first, so that such a claim leaves the slot warm.
 func (h *Host) claimFor(ctx context.Context, slot *Sandbox, claim node.Claim) (node.Claimed, error) {
+	h.reviving.Add(1)
+	defer h.reviving.Add(-1)
 	origin := *claim.From
 	if origin.Sandbox != "" && !snapshot.ValidSandbox(origin.Sandbox) {
 		return node.Claimed{}, errNotFound(origin.Sandbox)

@@ -35,7 +35,7 @@ type launch struct {
 func (s *Sandbox) startSteps(work Workload) []step {
 	l := &launch{Sandbox: s, work: work, fork: true}
 	find := []step{{"prepare the template", l.findSnapshot}}
-	start := []step{{"restore the VM", l.restore}, {"give the guest its identity", l.prepareGuest}}
+	start := []step{{"give way", s.giveWay}, {"restore the VM", l.restore}, {"give the guest its identity", l.prepareGuest}}
 	if s.spec.FromSnapshot != "" {
 		find = []step{{"fetch the snapshot", l.openSnapshot}, {"restore the gateway's names", l.restoreNames}}
 		start = []step{{"resume the VM", l.resume}, {"give the guest its identity", l.wakeAnew}}
@@ -48,7 +48,7 @@ func (s *Sandbox) startSteps(work Workload) []step {
 		[]step{{"copy local/ to the guest", s.copyLocal}},
 	)
 	if s.spec.Pool != "" {
-		return append(steps, step{"freeze the slot", l.keepWarm})
+		return append(steps, step{"rehearse a command", s.rehearse}, step{"freeze the slot", l.keepWarm})
 	}
 	return slices.Concat([]step{{"check the tenant's key", s.checkKey}}, steps, []step{{"start the command", l.run}})
 }
@@ -163,10 +163,7 @@ func (s *Sandbox) own(machine vmm.Machine) {
 func (l *launch) prepareGuest(ctx context.Context) error {
 	ctx, cancel := l.bounded(ctx)
 	defer cancel()
-	if err := l.guest.Prepare(ctx, l.identity()); err != nil {
-		return err
-	}
-	return l.guest.AddEnv(ctx, l.env())
+	return l.guest.Prepare(ctx, l.identity(), l.env())
 }
 
 func (l *launch) identity() guest.Identity {

@@ -41,7 +41,7 @@ func (s *suite) benchmark(b *testing.B) {
 	b.Run("restore", starts(func(b *testing.B) *vm { return s.restore(b, snapshot) }))
 
 	v := s.restore(b, snapshot)
-	check(b, v.agent.Prepare(patient(b), guest.Identity{Hostname: "bench", Entropy: make([]byte, 64)}))
+	check(b, v.agent.Prepare(patient(b), guest.Identity{Hostname: "bench", Entropy: make([]byte, 64)}, nil))
 	b.Run("freeze and thaw", func(b *testing.B) {
 		ctx := patient(b)
 		for b.Loop() {

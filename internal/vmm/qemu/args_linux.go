@@ -42,6 +42,8 @@ func kernelArgs() string {
 	args := "console=ttyS0 reboot=t panic=-1 no_timer_check tsc=reliable"
 	// Emulation does not speculate, and clears pages very slowly.
 	args += " mitigations=off init_on_alloc=0"
+	// It translates a program anew for each address that it is loaded at.
+	args += " norandmaps"
 	// The guest reads the host's own TSC. Left to calibrate that against an
 	// emulated PIT, about one boot in ten hangs.
 	if khz := tscKHz(); khz > 0 {
