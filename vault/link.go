@@ -64,7 +64,7 @@ func (l layout) issueLink(ctx context.Context, vault *api.Logical, role LinkRole
 	if err != nil {
 		return LinkCertificate{}, fmt.Errorf("read the link's CAs: %w", err)
 	}
-	return LinkCertificate{cas, []byte(issued.Certificate + "\n"), []byte(issued.Key + "\n")}, nil
+	return LinkCertificate{CA: cas, Certificate: []byte(issued.Certificate + "\n"), Key: []byte(issued.Key + "\n")}, nil
 }
 
 // linkCAs returns every CA that the mount can sign with, so that both ends know the next one before
