@@ -17,6 +17,7 @@ import (
 
 	"github.com/yurt-sandbox/yurt/api/model"
 	"github.com/yurt-sandbox/yurt/internal/fault"
+	"github.com/yurt-sandbox/yurt/internal/guest/envd"
 )
 
 const (
@@ -191,7 +192,7 @@ func upload(r *http.Request) (io.Reader, error) {
 	}
 	switch encoding := r.Header.Get("Content-Encoding"); encoding {
 	case "", "identity":
-		return callerBody{r.Body}, nil
+		return envd.Sized{Reader: callerBody{r.Body}, Size: r.ContentLength}, nil
 	case "gzip":
 		content, err := gzip.NewReader(r.Body)
 		if err != nil {

@@ -1,6 +1,8 @@
 package v1
 
 import (
+	"bytes"
+	"compress/gzip"
 	"encoding/json"
 	"io"
 	"net/http"
@@ -171,6 +173,31 @@ func TestADownloadThatFailsMidwayDoesNotLookWhole(t *testing.T) {
 	defer response.Body.Close()
 	if got, err := io.ReadAll(response.Body); string(got) != "half" || err == nil {
 		t.Errorf("read %q and %v, want the half and an error", got, err)
+	}
+}
+
+func TestAnUploadKeepsItsLengthUnlessItIsUnpacked(t *testing.T) {
+	const content = "twelve bytes"
+	var zipped bytes.Buffer
+	zipper := gzip.NewWriter(&zipped)
+	_, _ = io.WriteString(zipper, content)
+	_ = zipper.Close()
+
+	for encoding, c := range map[string]struct {
+		body   string
+		length int64
+	}{"identity": {content, 12}, "gzip": {zipped.String(), -1}} {
+		guest := httptest.NewServer(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) {
+			if got, _ := io.ReadAll(r.Body); string(got) != content || r.ContentLength != c.length {
+				t.Errorf("%s: the guest got %q with a length of %d", encoding, got, r.ContentLength)
+			}
+		}))
+		r := httptest.NewRequest(http.MethodPut, "/", strings.NewReader(c.body))
+		r.Header.Set("Content-Encoding", encoding)
+		if err := receive(r, envd.NewClient(guest.Client(), guest.URL).Write, "", "file"); err != nil {
+			t.Errorf("%s: %v", encoding, err)
+		}
+		guest.Close()
 	}
 }
 

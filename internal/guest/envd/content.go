@@ -52,6 +52,12 @@ func (c *Client) ReadRange(ctx context.Context, user, path, byteRange string) (P
 	return part, nil
 }
 
+// Sized is content whose length is known. It is sent as it is, which spares the guest the decoding of chunks.
+type Sized struct {
+	io.Reader
+	Size int64
+}
+
 // Write creates or replaces a file, and makes its parents. A failure leaves the old content.
 func (c *Client) Write(ctx context.Context, user, path string, content io.Reader) error {
 	return c.post(ctx, "/files", user, path, content)
@@ -95,12 +101,16 @@ func (c *Client) request(ctx context.Context, method, route, user, path string, 
 	if user != "" {
 		query.Set("username", user)
 	}
+	sized, _ := body.(Sized)
 	if _, closes := body.(io.Closer); closes {
 		body = io.NopCloser(body) // it stays the caller's to close
 	}
 	request, err := http.NewRequestWithContext(ctx, method, c.baseURL+route+"?"+query.Encode(), body)
 	if err != nil {
 		return nil, err
+	}
+	if sized.Size > 0 {
+		request.ContentLength = sized.Size
 	}
 	request.Header.Set("Accept-Encoding", "identity")
 	if body != nil {
