@@ -32,9 +32,9 @@ func pauses(r *Record)  { r.State = Paused }
 func resumes(r *Record) { r.State, r.Generation = Running, r.Generation+1 }
 func ends(r *Record)    { r.State = Ended }
 
-func (l *life) want(t *testing.T, types string, minutes time.Duration) {
+func (l *life) want(t *testing.T, types string, minutes int) {
 	t.Helper()
-	if got := typesOf(l.Account.Outbox); got != types || l.Account.Ran != minutes*time.Minute {
+	if got := typesOf(l.Account.Outbox); got != types || l.Account.Ran != time.Duration(minutes)*time.Minute {
 		t.Errorf("got %q and %s, want %q and %d minutes", got, l.Account.Ran, types, minutes)
 	}
 }

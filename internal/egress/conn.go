@@ -100,7 +100,7 @@ func (m *metered) Read(p []byte) (int, error) {
 		err = m.bandwidth.WaitN(m.ctx, n)
 	}
 	if m.fenced() {
-		return 0, fencedOff
+		return 0, errFencedOff
 	}
 	return n, err
 }

@@ -2,7 +2,7 @@ package egress
 
 const ruleFenced = builtin + "fenced"
 
-var fencedOff = deny(ruleFenced, "the node has lost touch with the cluster, and this sandbox may be running elsewhere")
+var errFencedOff = deny(ruleFenced, "the node has lost touch with the cluster, and this sandbox may be running elsewhere")
 
 // fenced asks at every read, so that a process which was suspended passes nothing on before its timers fire.
 func (g *Gateway) fenced() bool { return g.isFenced != nil && g.isFenced() }
@@ -14,6 +14,6 @@ func (g *Gateway) Cut() {
 	for held := range g.permits {
 		held.cut()
 		delete(g.permits, held)
-		g.refuse(held.decision, fencedOff)
+		g.refuse(held.decision, errFencedOff)
 	}
 }

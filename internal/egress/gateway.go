@@ -211,7 +211,7 @@ func (g *Gateway) hold(p *permit) (release func(), why *refusal) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	if g.fenced() {
-		return nil, fencedOff
+		return nil, errFencedOff
 	}
 	if why := p.check(g.matcher.Load()); why != nil {
 		return nil, why

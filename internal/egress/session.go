@@ -89,7 +89,7 @@ func (s *session) run() {
 // connect dials the first address of the target that may be reached and answers. The session keeps to that address.
 func (s *session) connect() *refusal {
 	if s.g.fenced() {
-		return fencedOff
+		return errFencedOff
 	}
 	addrs, why := s.g.route(s.ctx, &s.target)
 	if why != nil {
