@@ -120,9 +120,11 @@ func TestMarkOfAnEarlierGenerationRevivesNothing(t *testing.T) {
 func TestStaleRecordLeadsToTheSandboxWhereverItRuns(t *testing.T) {
 	w := newWorld(t)
 	stale := w.create("work")
-	for w.copies(stale.ID)[0].nodeID == stale.NodeID {
-		w.pauseUnasked(stale.ID)
-		must(w.replica().Resume(t.Context(), stale, 0))(t)
+	w.pauseUnasked(stale.ID)
+	w.full = stale.NodeID // which a resume would prefer
+	must(w.replica().Resume(t.Context(), stale, 0))(t)
+	if w.copies(stale.ID)[0].nodeID == stale.NodeID {
+		t.Fatal("it did not move")
 	}
 	check(t, w.replica().Kill(t.Context(), stale))
 	if copies := w.copies(stale.ID); len(copies) != 0 {

@@ -39,6 +39,9 @@ func (n *worldNode) with(id string, act func(i int) error) error {
 
 func (n *worldNode) Claim(_ context.Context, claim node.Claim) (claimed node.Claimed, err error) {
 	err = n.with("", func(int) error {
+		if n.full == n.id {
+			return fault.New(node.NoSlot, "it has no slot")
+		}
 		s := node.Sandbox{
 			ID: "i" + randomHex(10), Tenant: claim.Tenant, State: node.Running, Pool: claim.Pool, JobID: randomHex(8), AllocID: randomHex(8),
 			Template: "base", VCPUs: 1, MemoryMB: 512, DiskMB: 4096, Deadline: time.Now().Add(claim.Timeout), DataKey: n.keys.Current(),

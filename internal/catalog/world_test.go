@@ -22,7 +22,7 @@ import (
 
 var errDown = errors.New("down")
 
-// world is a real Nomad and a real store, with two fake nodes that always have a warm slot.
+// world is a real Nomad and a real store, with two fake nodes that have warm slots without end.
 type world struct {
 	*tenancy
 	store *breakable
@@ -36,6 +36,7 @@ type world struct {
 	claims []node.Claim
 	barred map[string]int // by node and sandbox
 	cutOff string         // the node that is down
+	full   string         // the node that has no slot
 	// refuse may fail a claim before it starts a VM, and loseReply one that has.
 	refuse    func(node.Origin) error
 	loseReply bool
