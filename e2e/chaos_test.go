@@ -18,6 +18,7 @@ import (
 
 	"github.com/yurt-sandbox/yurt/api/client"
 	"github.com/yurt-sandbox/yurt/e2e/stack"
+	"github.com/yurt-sandbox/yurt/internal/snapshot"
 )
 
 // TestChaos makes each kind of fault once. YURT_TEST_CHAOS, such as 30m, goes on for that long,
@@ -193,6 +194,11 @@ func (c *chaos) wantNothingLeft() {
 	}
 	c.stack.RunPool(c)
 	c.awaitNothingBut(0)
+	// A plugin that was killed may have left a hold. Its hour is not waited for.
+	for _, hold := range c.stack.Store.Keys(c, c.stack.Tenant+"/holds/") {
+		c.count("holds left to expire")
+		c.stack.Store.Backdate(hold, snapshot.HoldGrace)
+	}
 	stack.Eventually(c, "the nodes and the store to hold nothing of any sandbox", func() error {
 		var left []string
 		for _, n := range c.stack.Nodes {
@@ -202,7 +208,7 @@ func (c *chaos) wantNothingLeft() {
 		}
 		for _, key := range c.stack.Store.Keys(c, c.stack.Tenant+"/") {
 			for id := range c.given {
-				if strings.Contains(key, "/snapshots/"+id) || strings.Contains(key, "/paused/"+id) {
+				if strings.Contains(key, "/snapshots/"+id) || strings.Contains(key, "/paused/"+id) || strings.Contains(key, "/holds/"+id) {
 					left = append(left, key)
 				}
 			}

@@ -1,7 +1,9 @@
 package e2e
 
 import (
+	"errors"
 	"fmt"
+	"os"
 	"strings"
 	"testing"
 	"time"
@@ -16,6 +18,7 @@ func TestCluster(t *testing.T) {
 	t.Parallel()
 	t.Run("yurt dev runs several nodes", testDevRunsSeveralNodes)
 	t.Run("creates spread and resumes stay near their data", testPlacement)
+	t.Run("a kill while the store is away leaves no hold", testKillWithoutTheStore)
 	t.Run("a counter survives drains", testDrains)
 	t.Run("a counter survives its node", testNodeDeath)
 	t.Run("a stale copy stops before its successor starts", testPartition)
@@ -58,6 +61,33 @@ func testPlacement(t *testing.T) {
 	if status := r.stack.Must(t, "yurt", "pool", "status", "yurt-base"); !strings.Contains(status, "starts were warm") {
 		t.Errorf("yurt pool status printed:\n%s", status)
 	}
+}
+
+func testKillWithoutTheStore(t *testing.T) {
+	r := newClusterRig(t)
+	id := r.create(model.CreateRequest{}).ID
+	r.stack.Must(t, "yurt", "snapshot", id)
+	holds := func() []string { return r.stack.Store.Keys(t, r.stack.Tenant+"/holds/"+id) }
+	node := r.stack.NodeOf(t, id)
+	r.stack.Store.Stop(t)
+	r.check(r.api.Destroy(r.ctx(), id))
+	stack.Eventually(t, "the node to fail at its first try", func() error {
+		log, err := os.ReadFile(r.stack.LogFile(node.Client))
+		if err == nil && !strings.Contains(string(log), "cannot release a hold") {
+			err = errors.New("its log does not say so")
+		}
+		return err
+	})
+	if len(holds()) != 1 {
+		t.Fatalf("its holds are %q", holds())
+	}
+	r.stack.Store.Start()
+	stack.Eventually(t, "the node to release the hold", func() error {
+		if left := holds(); len(left) > 0 {
+			return fmt.Errorf("%q is left", left)
+		}
+		return nil
+	})
 }
 
 func testDrains(t *testing.T) {

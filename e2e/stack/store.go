@@ -7,7 +7,9 @@ import (
 	"net"
 	"net/http"
 	"sync"
+	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/johannesboyne/gofakes3"
 	"github.com/johannesboyne/gofakes3/backend/s3mem"
@@ -23,6 +25,7 @@ type Store struct {
 	URL string // as --store takes it
 
 	objects *s3mem.Backend
+	clock   backdatingClock
 	server  http.Server
 
 	mu      sync.Mutex
@@ -39,7 +42,8 @@ func NewStore(t testing.TB) *Store {
 }
 
 func newStore() (*Store, error) {
-	s := &Store{objects: s3mem.New()}
+	s := &Store{}
+	s.objects = s3mem.New(s3mem.WithTimeSource(&s.clock))
 	if err := s.objects.CreateBucket(storeBucket); err != nil {
 		return nil, err
 	}
@@ -103,3 +107,16 @@ func (s *Store) Keys(t testing.TB, prefix string) (keys []string) {
 	}
 	return keys
 }
+
+// Backdate makes an object look as if it had been written that long ago, unless it is gone. Nothing else may be writing.
+func (s *Store) Backdate(key string, age time.Duration) {
+	s.clock.age.Store(int64(age))
+	defer s.clock.age.Store(0)
+	_, _ = s.objects.CopyObject(storeBucket, key, storeBucket, key, map[string]string{})
+}
+
+type backdatingClock struct{ age atomic.Int64 }
+
+func (c *backdatingClock) Now() time.Time { return time.Now().UTC().Add(-time.Duration(c.age.Load())) }
+
+func (c *backdatingClock) Since(t time.Time) time.Duration { return time.Since(t) }

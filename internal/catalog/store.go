@@ -103,7 +103,7 @@ func nomadFailure(err error, action string) error {
 	}
 	cause := fmt.Errorf("%s: %w", action, err)
 	if statusOf(err) == http.StatusForbidden {
-		return fault.Wrap(cause, fault.Unavailable, "Nomad refused yurt's token; it needs the policy in jobs/policies/api.hcl")
+		return fault.Wrap(cause, fault.Unavailable, "Nomad refused yurt's token; unless a Nomad server is just starting, it needs the policy in jobs/policies/api.hcl")
 	}
 	return fault.Wrap(cause, fault.Unavailable, "a call to Nomad failed; try again")
 }

@@ -25,6 +25,7 @@ import (
 	"github.com/yurt-sandbox/yurt/internal/template"
 	"github.com/yurt-sandbox/yurt/internal/vmm"
 	"github.com/yurt-sandbox/yurt/internal/vmm/volume"
+	"github.com/yurt-sandbox/yurt/internal/wait"
 	"github.com/yurt-sandbox/yurt/vault"
 )
 
@@ -71,8 +72,9 @@ type Host struct {
 	cache     *snapshot.Cache
 	log       *slog.Logger
 
-	tenants sync.Map // name to *tenant
-	disks   *disks
+	tenants    sync.Map // name to *tenant
+	unreleased sync.Map // each *snapshot.Lineage that could not be closed, to the time of the first try
+	disks      *disks
 
 	mu        sync.Mutex
 	sandboxes map[string]*Sandbox // by VM; an ended one stays for as long as its allocation
@@ -113,6 +115,7 @@ func OpenHost(ctx context.Context, config HostConfig) (*Host, error) {
 	}
 	h.keepHouse(ctx)
 	go h.watchKeys(ctx)
+	go wait.Every(ctx, releaseAgainEvery, func() { h.releaseHoldsAgain(ctx) })
 	return h, nil
 }
 

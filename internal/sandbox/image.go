@@ -90,7 +90,7 @@ func (h *Host) Import(ctx context.Context, request node.Import, archive io.Reade
 	if err != nil {
 		return node.Built{}, err
 	}
-	defer lineage.Close(context.WithoutCancel(ctx))
+	defer h.releaseHold(ctx, lineage)
 	built := node.Built{Build: snapshot.ImageBuildID(from.Digest), Settings: from.Settings, Digest: from.Digest}
 	if found, err := load(ctx, lineage, built.Build); found || err != nil {
 		return built, err

@@ -38,7 +38,7 @@ func (h *Host) Publish(ctx context.Context, request node.Publish) (node.Built, e
 	if err != nil {
 		return node.Built{}, err
 	}
-	defer lineage.Close(context.WithoutCancel(ctx))
+	defer h.releaseHold(ctx, lineage)
 
 	from := s.current().Template
 	build := template.Build{Owner: owner, RootID: from.ImageID, Root: from.BaseDisk, Settings: request.Settings}

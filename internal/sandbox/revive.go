@@ -49,7 +49,7 @@ func (h *Host) claimFor(ctx context.Context, slot *Sandbox, claim node.Claim) (n
 		})
 	}
 	if err != nil {
-		_ = lineage.Close(context.WithoutCancel(ctx)) // or it expires
+		h.releaseHold(ctx, lineage)
 		return node.Claimed{}, err
 	}
 	if err := s.Ready(ctx); err != nil {

@@ -83,7 +83,7 @@ func (h *Host) Readable(ctx context.Context, question node.Readable) error {
 		return err
 	}
 	lineage := t.tenant.keyring.Lineage(t.key, h.cache, snapshot.SandboxOf(question.Snapshot), newID())
-	defer lineage.Close(context.WithoutCancel(ctx))
+	defer h.releaseHold(ctx, lineage)
 	from, err := h.openSource(ctx, lineage, question.Tenant, question.Snapshot, false)
 	if err == nil {
 		from.close()

@@ -76,7 +76,7 @@ func (s *Sandbox) fetchBuild(ctx context.Context, reference string) (build templ
 	if err != nil {
 		return build, "", err
 	}
-	defer lineage.Close(context.WithoutCancel(ctx))
+	defer s.host.releaseHold(ctx, lineage)
 	manifest, err := lineage.Load(ctx, id)
 	if err != nil {
 		return build, "", err

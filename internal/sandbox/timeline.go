@@ -268,9 +268,7 @@ func (s *Sandbox) closeTimeline() {
 	}
 	defer t.turn.Release(1)
 	if t.lineage != nil || s.current().Head != "" {
-		if err := s.newLineage(t.tenant.keyring).Close(ctx); err != nil {
-			s.log.Warn("cannot release the sandbox's hold on the store, which will expire instead", "error", err)
-		}
+		s.host.releaseHold(ctx, s.newLineage(t.tenant.keyring))
 	}
 	t.lineage = nil
 	_ = t.key.Close(ctx) // the token expires by itself

@@ -141,7 +141,7 @@ func TestCollectorDoesNotActOnDamage(t *testing.T) {
 		r.set(key, []byte("?"))
 	}
 	ok(t, api.Delete(t.Context(), newer))
-	if got := r.collect(2*holdGrace, nobody); got.Snapshots != 1 || got.Packs == 0 {
+	if got := r.collect(2*HoldGrace, nobody); got.Snapshots != 1 || got.Packs == 0 {
 		t.Errorf("collected %+v", got)
 	}
 	r.wantRestores(older)

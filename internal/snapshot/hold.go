@@ -9,8 +9,8 @@ import (
 	"github.com/yurt-sandbox/yurt/internal/fault"
 )
 
-// holdGrace covers a sandbox that holds a snapshot and has no record yet, such as a fork that is starting.
-const holdGrace = time.Hour
+// HoldGrace covers a sandbox that holds a snapshot and has no record yet, such as a fork that is starting.
+const HoldGrace = time.Hour
 
 // hold tells the collector what a lineage is using.
 type hold struct {
@@ -45,7 +45,7 @@ func (c *collection) holds(ctx context.Context) ([]hold, error) {
 		if fault.CodeOf(err) == fault.SnapshotDamaged {
 			h.Sandbox, found = SandboxOf(object.Key), true
 		}
-		if found && c.now.Sub(object.Modified) > holdGrace && !c.alive(h.Sandbox) {
+		if found && c.now.Sub(object.Modified) > HoldGrace && !c.alive(h.Sandbox) {
 			err = c.remove(ctx, holdsFolder+object.Key)
 		} else if found {
 			holds = append(holds, h)
