@@ -69,12 +69,12 @@ type Sandbox struct {
 	// lastUsed is in Unix nanoseconds. attached is the guest's last word on whether it has a client.
 	lastUsed atomic.Int64
 	attached atomic.Bool
+	sampler  sampler
 
 	mu        sync.Mutex
 	record    record
 	held      bool // by a claim
 	timer     *time.Timer
-	samples   []node.Sample
 	announce  Announcer
 	pausing   *pause
 	successor *Sandbox
