@@ -6,10 +6,10 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
-	"strconv"
-	"strings"
 	"testing"
 	"time"
+
+	"golang.org/x/sys/unix"
 
 	"github.com/yurt-sandbox/yurt/api/model"
 	"github.com/yurt-sandbox/yurt/e2e/stack"
@@ -31,18 +31,13 @@ func (r speedRig) vmmPID(id string) int {
 	return process.PID
 }
 
-// cpuTime is what the threads of some processes have had of the processor.
+// cpuTime is what some processes have had of the processor, in threads that have ended too.
 func (r speedRig) cpuTime(pids ...int) (total time.Duration) {
 	for _, pid := range pids {
-		threads, err := filepath.Glob(fmt.Sprintf("/proc/%d/task/*/schedstat", pid))
-		r.check(err)
-		for _, thread := range threads {
-			if text, err := os.ReadFile(thread); err == nil { // or it has ended
-				nanoseconds, err := strconv.ParseInt(strings.Fields(string(text))[0], 10, 64)
-				r.check(err)
-				total += time.Duration(nanoseconds)
-			}
-		}
+		clock := int32(^pid<<3 | 2) // as clock_getcpuclockid(3) makes it
+		var spent unix.Timespec
+		r.check(unix.ClockGettime(clock, &spent))
+		total += time.Duration(spent.Nano())
 	}
 	return total
 }
