@@ -1,6 +1,7 @@
 package v1
 
 import (
+	"bufio"
 	"encoding/json"
 	"errors"
 	"io"
@@ -96,10 +97,22 @@ func download(w http.ResponseWriter, contentType string, content io.ReadCloser, 
 	if w.Header().Get("Content-Range") != "" {
 		w.WriteHeader(http.StatusPartialContent)
 	}
-	if _, err := io.Copy(flushing{w}, content); err != nil {
+	if err := relay(flushing{w}, content, size); err != nil {
 		// The status has been sent. Only a broken connection can still say that this is not all.
 		panic(http.ErrAbortHandler)
 	}
+}
+
+// relay passes a stream on as it comes. A file it gathers: the node's link gives 16 KiB at a
+// time, and a write for each would wake the client as often.
+func relay(w io.Writer, content io.Reader, size int64) error {
+	if size <= 0 {
+		_, err := io.Copy(w, content)
+		return err
+	}
+	gathered := bufio.NewWriterSize(w, int(min(size, 256<<10)))
+	_, err := gathered.ReadFrom(content)
+	return errors.Join(err, gathered.Flush())
 }
 
 type flushing struct{ w http.ResponseWriter }

@@ -161,18 +161,22 @@ func TestSignalsHaveLinuxNumbers(t *testing.T) {
 }
 
 func TestADownloadThatFailsMidwayDoesNotLookWhole(t *testing.T) {
-	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
-		content := io.MultiReader(strings.NewReader("half"), iotest.ErrReader(fault.New(fault.Unavailable, "gone")))
-		download(w, "application/octet-stream", io.NopCloser(content), -1)
-	}))
-	defer server.Close()
-	response, err := server.Client().Get(server.URL)
-	if err != nil {
-		t.Fatal(err)
-	}
-	defer response.Body.Close()
-	if got, err := io.ReadAll(response.Body); string(got) != "half" || err == nil {
-		t.Errorf("read %q and %v, want the half and an error", got, err)
+	for name, size := range map[string]int64{"a stream": -1, "a file": 8} {
+		t.Run(name, func(t *testing.T) {
+			server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+				content := io.MultiReader(strings.NewReader("half"), iotest.ErrReader(fault.New(fault.Unavailable, "gone")))
+				download(w, "application/octet-stream", io.NopCloser(content), size)
+			}))
+			defer server.Close()
+			response, err := server.Client().Get(server.URL)
+			if err != nil {
+				t.Fatal(err)
+			}
+			defer response.Body.Close()
+			if got, err := io.ReadAll(response.Body); string(got) != "half" || err == nil {
+				t.Errorf("read %q and %v, want the half and an error", got, err)
+			}
+		})
 	}
 }
 
