@@ -4,7 +4,9 @@ import (
 	"context"
 	"fmt"
 	"io"
+	"maps"
 	"os"
+	"slices"
 	"strconv"
 	"strings"
 	"testing"
@@ -98,6 +100,22 @@ func (r speedRig) show(series ...*bench.Series) {
 		fmt.Fprintln(w, strings.Join(row, "\t"))
 	}
 	r.check(w.Flush())
+}
+
+// watchNodePhases returns what prints the mean of each phase on the node from now on. That
+// includes the steps that make a slot, which belong to no request.
+func (r speedRig) watchNodePhases() (show func()) {
+	url := r.stack.Nodes[0].MetricsURL(r)
+	before := stack.Scrape(r, url)
+	return func() {
+		after := stack.Scrape(r, url)
+		grown := func(series string) float64 { return after[series] - before[series] }
+		for _, series := range slices.Sorted(maps.Keys(after)) {
+			if phase, is := strings.CutPrefix(series, "yurt_phase_seconds_count"); is && grown(series) > 0 {
+				fmt.Printf("mean of %-40s %7.2f ms\n", phase, 1000*grown("yurt_phase_seconds_sum"+phase)/grown(series))
+			}
+		}
+	}
 }
 
 func p50(s *bench.Series) float64 { return s.Result().P50 }

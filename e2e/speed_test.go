@@ -85,12 +85,14 @@ func BenchmarkEmptyPool(b *testing.B) {
 	bare, timeDispatch := r.bareLike(r.firstSandbox()), r.startStockNode().dispatchTimer()
 	creates, outputs := &bench.Series{Name: "create with an empty pool"}, &bench.Series{Name: "to first output"}
 	dispatches, restores := &bench.Series{Name: "dispatch"}, &bench.Series{Name: "bare restore"}
+	showPhases := r.watchNodePhases()
 	for range rounds(29) {
 		r.timeCreate(creates, outputs)
 		timeDispatch(dispatches)
 		bare.timeRestore(restores)
 	}
 	r.show(creates, outputs, dispatches, restores)
+	showPhases()
 	b.ReportMetric(p50(creates)/(p50(dispatches)+p50(restores)), "create/floor")
 }
 
