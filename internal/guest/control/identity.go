@@ -16,8 +16,12 @@ import (
 	"github.com/yurt-sandbox/yurt/internal/guest"
 )
 
-// hostnameAddress is where Debian has a machine's own name point.
-const hostnameAddress = "127.0.1.1"
+const (
+	hostnameFile  = "/etc/hostname"
+	machineIDFile = "/etc/machine-id"
+	// hostnameAddress is where Debian has a machine's own name point.
+	hostnameAddress = "127.0.1.1"
+)
 
 var validHostname = regexp.MustCompile(`^[a-zA-Z0-9][a-zA-Z0-9.-]{0,63}$`)
 
@@ -95,8 +99,8 @@ func (s *service) rename(hostname string) error {
 	_, _ = rand.Read(id[:]) // it never fails
 	return errors.Join(
 		os.NewSyscallError("sethostname", unix.Sethostname([]byte(hostname))),
-		s.system.Own.Replace("/etc/hostname", 0o644, hostname+"\n"),
+		s.system.Own.Replace(hostnameFile, 0o644, hostname+"\n"),
 		WriteHosts(s.system.Own, hostname),
-		s.system.Own.Replace("/etc/machine-id", 0o444, fmt.Sprintf("%x\n", id)),
+		s.system.Own.Replace(machineIDFile, 0o444, fmt.Sprintf("%x\n", id)),
 	)
 }

@@ -2,6 +2,7 @@ package control
 
 import (
 	"context"
+	"os"
 	"runtime/debug"
 	"time"
 
@@ -26,8 +27,26 @@ func (s *service) warm(struct{}) error {
 	ctx, cancel := context.WithTimeout(context.Background(), warmTimeout)
 	defer cancel()
 	launch.Once(ctx, s.runner, "/bin/bash", "-l", "-c", warmScript)
+	s.makeRoomForIdentity()
 	// Whatever is pending now, every clone would do again.
 	unix.Sync()
 	debug.FreeOSMemory()
 	return nil
+}
+
+// makeRoomForIdentity puts the files that prepare writes on the writable disk, so that a clone has only
+// to overwrite them. Creating them took half of its start. What fails here, prepare tries again and reports.
+func (s *service) makeRoomForIdentity() {
+	s.preparing.Lock()
+	defer s.preparing.Unlock()
+	own := s.system.Own
+	hostname, _ := os.Hostname()
+	_ = own.Replace(hostnameFile, 0o644, hostname+"\n")
+	_ = own.Replace(machineIDFile, 0o444, "uninitialized\n") // as machine-id(5) has it
+	_ = own.Add(trustEnvFile)
+	_ = own.Replace(sudoersFile, 0o440, "")
+	_ = own.Replace(caFile, 0o644, "")
+	if bundle, public := s.findBundle(); public {
+		_ = own.Add(bundle)
+	}
 }
