@@ -38,6 +38,8 @@ func TestBenchMeasuresAndLeavesNothing(t *testing.T) {
 	}
 	if create := report.Results[0]; !slices.ContainsFunc(create.Phases, bench.Phase.OnNode) || !strings.Contains(create.Note, "keeps no sandbox warm") {
 		t.Errorf("the create lacks the node's phases, or why it was cold: %+v", create)
+	} else if other := create.Phases[len(create.Phases)-1]; other.P50 <= 0 {
+		t.Errorf("the phases leave no time for the way to the API and back: %+v", create.Phases)
 	}
 	chart, err := os.ReadFile(filepath.Join(out, "bench.svg"))
 	r.check(err)

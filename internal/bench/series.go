@@ -17,8 +17,12 @@ const (
 	MiB          = "MiB"
 )
 
-// outside is the phase for what the API did not account for: the way there and back, and the client's own work.
-const outside = "network and other"
+const (
+	// outside is the phase for what no other accounts for: the way there and back, and the client's own work.
+	outside = "network and other"
+	// total is the API's sum of a request, and no part of it.
+	total = "total"
+)
 
 // Result sums up one measure. P95 and P99 are on the bad side, which for a throughput is the low one.
 type Result struct {
@@ -76,14 +80,15 @@ func (s *Series) Add(value float64) { s.samples = append(s.samples, value) }
 func (s *Series) AddTiming(t Timing) {
 	s.Unit = Milliseconds
 	s.Add(milliseconds(t.Took))
-	if len(t.Phases) == 0 {
+	parts := slices.DeleteFunc(slices.Clone(t.Phases), func(p client.Phase) bool { return p.Name == total })
+	if len(parts) == 0 {
 		return
 	}
 	if s.phases == nil {
 		s.phases = map[string][]float64{}
 	}
 	sums := map[string]time.Duration{outside: t.Took}
-	for _, p := range t.Phases {
+	for _, p := range parts {
 		if !slices.Contains(s.phaseNames, p.Name) {
 			s.phaseNames = append(s.phaseNames, p.Name)
 		}

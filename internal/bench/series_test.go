@@ -22,7 +22,7 @@ func TestPercentilesAreOnTheBadSide(t *testing.T) {
 
 func TestPhases(t *testing.T) {
 	const ms = time.Millisecond
-	usual := []client.Phase{{Name: "claim", Took: 4 * ms}, {Name: "node.thaw", Took: 3 * ms}, {Name: "claim", Took: ms}}
+	usual := []client.Phase{{Name: "claim", Took: 4 * ms}, {Name: "node.thaw", Took: 3 * ms}, {Name: "claim", Took: ms}, {Name: "total", Took: 6 * ms}}
 	var s Series
 	s.AddTiming(Timing{8 * ms, usual})
 	s.AddTiming(Timing{8 * ms, usual})

@@ -111,15 +111,18 @@ func NoteNodeTimings(ctx context.Context, header string) {
 	}
 }
 
-// Phases returns the time so far of each phase, then of the nodes' phases, and last the total.
+// Phases returns the time so far of each phase, each followed by what a node did within it, and last the total.
 func (t *Timings) Phases() []Timing {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	t.handOut()
-	all := slices.Clone(t.phases)
-	for _, call := range t.calls {
-		for _, timing := range call.phases {
-			all = addTiming(all, timing)
+	var all []Timing
+	for _, phase := range t.phases {
+		all = append(all, phase)
+		if i := slices.IndexFunc(t.calls, func(c remoteCall) bool { return c.phase == phase.Name }); i >= 0 {
+			for _, timing := range t.calls[i].phases {
+				all = addTiming(all, timing)
+			}
 		}
 	}
 	return append(all, Timing{"total", t.since.Sub(t.began)})

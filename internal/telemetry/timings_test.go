@@ -20,8 +20,9 @@ func TestEachInstantGoesToOnePhase(t *testing.T) {
 				return nil
 			})
 		})
+		_ = Do(ctx, "record", func(context.Context) error { time.Sleep(time.Second); return nil })
 		time.Sleep(time.Second)
-		if got, want := fmt.Sprint(ParseTimings(timings.Header())), "[{outer 1s} {claim 2s} {node.thaw 700ms} {total 4s}]"; got != want {
+		if got, want := fmt.Sprint(ParseTimings(timings.Header())), "[{outer 1s} {claim 2s} {node.thaw 700ms} {record 1s} {total 5s}]"; got != want {
 			t.Errorf("the phases are %s, want %s", got, want)
 		}
 	})
