@@ -32,6 +32,7 @@ type service struct {
 	wokenAt       time.Time
 	trusted       []byte // the CA
 	trustExported bool
+	caFileIsSpare bool // it is empty, and no process counts on it
 
 	mu   sync.Mutex
 	task *task // nil until one is started

@@ -72,6 +72,10 @@ func certificates(text []byte) ([]byte, error) {
 // trust makes ca trusted in place of the one before. It edits the bundle
 // itself, because update-ca-certificates starts hundreds of programs.
 func (s *service) trust(ca []byte) error {
+	spare := s.caFileIsSpare
+	if s.caFileIsSpare = false; spare && len(ca) == 0 {
+		return os.Remove(caFile) // update-ca-certificates would warn of it
+	}
 	if bytes.Equal(s.trusted, ca) {
 		return nil
 	}

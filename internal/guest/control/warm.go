@@ -45,7 +45,9 @@ func (s *service) makeRoomForIdentity() {
 	_ = own.Replace(machineIDFile, 0o444, "uninitialized\n") // as machine-id(5) has it
 	_ = own.Add(trustEnvFile)
 	_ = own.Replace(sudoersFile, 0o440, "")
-	_ = own.Replace(caFile, 0o644, "")
+	if _, err := os.Lstat(caFile); err != nil {
+		s.caFileIsSpare = own.Replace(caFile, 0o644, "") == nil
+	}
 	if bundle, public := s.findBundle(); public {
 		_ = own.Add(bundle)
 	}
