@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/yurt-sandbox/yurt/api/client"
+	"github.com/yurt-sandbox/yurt/internal/telemetry"
 )
 
 // The units of results.
@@ -17,12 +18,8 @@ const (
 	MiB          = "MiB"
 )
 
-const (
-	// outside is the phase for what no other accounts for: the way there and back, and the client's own work.
-	outside = "network and other"
-	// total is the API's sum of a request, and no part of it.
-	total = "total"
-)
+// outside is the phase for what no other accounts for: the way there and back, and the client's own work.
+const outside = "network and other"
 
 // Result sums up one measure. P95 and P99 are on the bad side, which for a throughput is the low one.
 type Result struct {
@@ -80,7 +77,7 @@ func (s *Series) Add(value float64) { s.samples = append(s.samples, value) }
 func (s *Series) AddTiming(t Timing) {
 	s.Unit = Milliseconds
 	s.Add(milliseconds(t.Took))
-	parts := slices.DeleteFunc(slices.Clone(t.Phases), func(p client.Phase) bool { return p.Name == total })
+	parts := slices.DeleteFunc(slices.Clone(t.Phases), func(p client.Phase) bool { return p.Name == telemetry.Total })
 	if len(parts) == 0 {
 		return
 	}

@@ -13,6 +13,9 @@ import (
 // TimingHeader is the response header that carries a request's Timings.
 const TimingHeader = "Server-Timing"
 
+// Total names the last of a request's timings, which is the whole and no phase.
+const Total = "total"
+
 const maxRemotePhases = 32
 
 type (
@@ -96,7 +99,7 @@ func NoteNodeTimings(ctx context.Context, header string) {
 	}
 	call := remoteCall{phase: phase}
 	for _, timing := range ParseTimings(header) {
-		if timing.Name == "total" {
+		if timing.Name == Total {
 			call.took = timing.Took
 		} else if len(call.phases) < maxRemotePhases {
 			call.phases = append(call.phases, Timing{"node." + timing.Name, timing.Took})
@@ -104,11 +107,16 @@ func NoteNodeTimings(ctx context.Context, header string) {
 	}
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if i := slices.IndexFunc(t.calls, func(c remoteCall) bool { return c.phase == phase }); i < 0 {
+	if i := t.callIn(phase); i < 0 {
 		t.calls = append(t.calls, call)
 	} else if call.took > t.calls[i].took {
 		t.calls[i] = call
 	}
+}
+
+// callIn returns the index of a phase's call, or -1. The caller holds mu.
+func (t *Timings) callIn(phase string) int {
+	return slices.IndexFunc(t.calls, func(c remoteCall) bool { return c.phase == phase })
 }
 
 // Phases returns the time so far of each phase, each followed by what a node did within it, and last the total.
@@ -119,13 +127,13 @@ func (t *Timings) Phases() []Timing {
 	var all []Timing
 	for _, phase := range t.phases {
 		all = append(all, phase)
-		if i := slices.IndexFunc(t.calls, func(c remoteCall) bool { return c.phase == phase.Name }); i >= 0 {
+		if i := t.callIn(phase.Name); i >= 0 {
 			for _, timing := range t.calls[i].phases {
 				all = addTiming(all, timing)
 			}
 		}
 	}
-	return append(all, Timing{"total", t.since.Sub(t.began)})
+	return append(all, Timing{Total, t.since.Sub(t.began)})
 }
 
 // Header returns Phases as the value of a Server-Timing header.
