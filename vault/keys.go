@@ -29,7 +29,7 @@ var errNoKeysIdentity = fault.New(fault.Invalid, "snapshots need a workload iden
 	"an identity block with name = %q, aud = [%q], file = true and a ttl", KeysIdentityName, KeysIdentityAudience)
 
 // Keys is one allocation's use of its tenant's Transit key, and is a snapshot.Wrapper. An error has the code
-// fault.KeyRevoked if Vault refused the key after a fresh, successful login, and fault.Invalid if the job has no
+// fault.KeyRevoked if the key that wraps the data refused a new and valid token, and fault.Invalid if the job has no
 // identity or its namespace cannot be a tenant. All else is an outage, fault.Unavailable. It is safe for concurrent use.
 type Keys struct {
 	node            *Node
@@ -65,10 +65,12 @@ func (k *Keys) Wrap(ctx context.Context, dataKey []byte) (wrapped string, err er
 	return wrapped, err
 }
 
-// Unwrap asks Vault every time, so it also tells whether the key is revoked.
-func (k *Keys) Unwrap(ctx context.Context, wrapped string) (dataKey []byte, err error) {
+// Unwrap asks Vault every time, so it also tells whether the key is revoked. It returns the name of the key that opened
+// wrapped. by is that name from an earlier call, if there was one, and then only that key's refusal is a revocation.
+func (k *Keys) Unwrap(ctx context.Context, wrapped, by string) (dataKey []byte, openedBy string, err error) {
 	err = k.exclusively(ctx, func(ctx context.Context) error {
 		if time.Since(k.located) < locationMaxAge {
+			openedBy = k.location.name()
 			if dataKey, err = k.decrypt(ctx, k.location, wrapped); err == nil || ctx.Err() != nil {
 				return err
 			}
@@ -76,12 +78,17 @@ func (k *Keys) Unwrap(ctx context.Context, wrapped string) (dataKey []byte, err 
 		if err := k.relocate(ctx); err != nil {
 			return err
 		}
-		if dataKey, err = k.decrypt(ctx, k.location, wrapped); fault.CodeOf(err) == fault.KeyRevoked {
-			dataKey, err = k.decryptWithPrevious(ctx, wrapped, err)
+		openedBy = k.location.name()
+		if dataKey, err = k.decrypt(ctx, k.location, wrapped); fault.CodeOf(err) == fault.KeyRevoked && by != openedBy {
+			dataKey, openedBy, err = k.decryptWithPrevious(ctx, wrapped, err)
+		}
+		if fault.CodeOf(err) == fault.KeyRevoked && by != "" && by != openedBy {
+			return fault.New(fault.Unavailable, "the data of tenant %q is under the key %.300q, which its settings in Vault no longer name: "+
+				"restore %s/yurt-keys/%[1]s/current or previous", k.tenant, by, k.node.kvMount)
 		}
 		return err
 	})
-	return dataKey, err
+	return dataKey, openedBy, err
 }
 
 // Close forgets the tokens, and revokes those that Vault keeps. Later calls fail.
@@ -122,24 +129,30 @@ func (k *Keys) relocate(ctx context.Context) error {
 	return err
 }
 
-// decryptWithPrevious serves a tenant that has changed keys and not yet rewrapped. The new key
-// must work, so that revoking it takes effect whichever key a data key is under.
-func (k *Keys) decryptWithPrevious(ctx context.Context, wrapped string, refusal error) ([]byte, error) {
+// decryptWithPrevious serves a tenant that has changed keys and not yet rewrapped. Nothing starts unless the
+// new key works too. That key wraps no data yet, so its refusal is an outage.
+func (k *Keys) decryptWithPrevious(ctx context.Context, wrapped string, refusal error) (dataKey []byte, keyName string, _ error) {
 	previous, err := k.locate(ctx, previousKey)
 	if err != nil {
-		return nil, err
+		return nil, "", err
 	}
 	if previous == k.location {
-		return nil, refusal
+		return nil, previous.name(), refusal
+	}
+	if dataKey, err = k.decrypt(ctx, previous, wrapped); err != nil {
+		return nil, previous.name(), err
 	}
 	probe, err := k.encrypt(ctx, k.location, []byte("probe"))
 	if err == nil {
 		_, err = k.decrypt(ctx, k.location, probe)
 	}
-	if err != nil {
-		return nil, err
+	if fault.CodeOf(err) == fault.KeyRevoked {
+		err = fault.New(fault.Unavailable, "Vault refuses the new key of tenant %q, %s: make the key and its policy, or name the old one again", k.tenant, k.location.name())
 	}
-	return k.decrypt(ctx, previous, wrapped)
+	if err != nil {
+		return nil, "", err
+	}
+	return dataKey, previous.name(), nil
 }
 
 func (k *Keys) encrypt(ctx context.Context, at keyLocation, clear []byte) (string, error) {
@@ -192,7 +205,7 @@ func (k *Keys) call(ctx context.Context, d door, request func(*api.Logical) (*ap
 		return nil, outage(err, "log in for the tenant's key")
 	}
 	k.logins[d] = login
-	return request(login.vault)
+	return firstUse(ctx, login.vault, request)
 }
 
 func (k *Keys) login(ctx context.Context, d door) (keysLogin, error) {

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"net/netip"
 	"net/url"
+	"path"
 	"strings"
 
 	"github.com/hashicorp/vault/api"
@@ -24,6 +25,15 @@ const (
 type keyLocation struct {
 	door
 	mount, key string
+}
+
+// name tells one key from another, whatever the way to log in. It is stored, so its form must not change.
+func (l keyLocation) name() string {
+	name := path.Join(l.namespace, l.mount, "keys", l.key)
+	if l.address == "" {
+		return name
+	}
+	return strings.TrimRight(l.address, "/") + "/" + name
 }
 
 // door is a way to log in to a Vault. It has no address if that is the operator's.

@@ -40,11 +40,11 @@ func testTenantsVault(t *testing.T, s *vaulttest.Server) {
 	own, location := startTenantsVault(t, s, h.tenant)
 	h.locate("current", location)
 
-	// The data key is still under the operator's key, and the tenant's already decides.
+	// The data key is still under the operator's key, and nothing starts without the tenant's.
 	h.keys, h.ring = h.newNode()
 	h.wantWorking()
 	undo := deletePolicy(t, own, "yurt-snapshots")
-	h.wantRevoked()
+	h.want(fault.Unavailable, "refuses the new key")
 	undo()
 	h.wantWorking()
 

@@ -15,13 +15,17 @@ import (
 
 func TestKeys(t *testing.T) {
 	withVault(t, map[string]func(*testing.T, *vaulttest.Server){
-		"who can use a key":      testKeyAccess,
-		"revocation":             testRevocation,
-		"outages":                testKeyOutages,
-		"rotation":               testKeyRotation,
-		"an imported key":        testImportedKey,
-		"the tenant's own Vault": testTenantsVault,
-		"wrong settings":         testWrongKeySettings,
+		"who can use a key":         testKeyAccess,
+		"revocation":                testRevocation,
+		"outages":                   testKeyOutages,
+		"rotation":                  testKeyRotation,
+		"an imported key":           testImportedKey,
+		"the tenant's own Vault":    testTenantsVault,
+		"wrong settings":            testWrongKeySettings,
+		"a lost setting":            testLostSetting,
+		"a lost setting, old store": testLostSettingAfterAnUpgrade,
+		"a change under way":        testKeyChangeUnderWay,
+		"a lagging standby":         testLaggingStandby,
 	})
 }
 

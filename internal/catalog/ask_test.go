@@ -57,7 +57,10 @@ type plainKey struct{}
 func (plainKey) Wrap(_ context.Context, key []byte) (string, error) {
 	return hex.EncodeToString(key), nil
 }
-func (plainKey) Unwrap(_ context.Context, key string) ([]byte, error) { return hex.DecodeString(key) }
+func (plainKey) Unwrap(_ context.Context, wrapped, _ string) ([]byte, string, error) {
+	key, err := hex.DecodeString(wrapped)
+	return key, "", err
+}
 
 func TestNothingIsDeadInAnotherStore(t *testing.T) {
 	w := newWorld(t)

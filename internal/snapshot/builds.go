@@ -54,8 +54,9 @@ func (noKey) Wrap(_ context.Context, key []byte) (string, error) {
 	return base64.StdEncoding.EncodeToString(key), nil
 }
 
-func (noKey) Unwrap(_ context.Context, wrapped string) ([]byte, error) {
-	return base64.StdEncoding.DecodeString(wrapped)
+func (noKey) Unwrap(_ context.Context, wrapped, _ string) ([]byte, string, error) {
+	key, err := base64.StdEncoding.DecodeString(wrapped)
+	return key, "", err
 }
 
 // builds gives the time at which each build was stored, by id.

@@ -126,14 +126,15 @@ func (v *transit) Wrap(_ context.Context, dataKey []byte) (string, error) {
 	return fmt.Sprintf("%d:%x", v.version.Load(), dataKey), v.state()
 }
 
-func (v *transit) Unwrap(_ context.Context, wrapped string) ([]byte, error) {
+func (v *transit) Unwrap(_ context.Context, wrapped, _ string) ([]byte, string, error) {
 	if err := v.state(); err != nil {
-		return nil, err
+		return nil, "", err
 	}
 	var version int32
 	var text string
 	if _, err := fmt.Sscanf(wrapped, "%d:%s", &version, &text); err != nil || version < v.minVersion.Load() {
-		return nil, errRefused
+		return nil, "", errRefused
 	}
-	return hex.DecodeString(text)
+	key, err := hex.DecodeString(text)
+	return key, "transit", err
 }

@@ -7,6 +7,7 @@ import (
 	"crypto/hkdf"
 	"crypto/rand"
 	"crypto/sha256"
+	"encoding/hex"
 	"maps"
 	"slices"
 	"sync"
@@ -16,13 +17,20 @@ import (
 	"github.com/yurt-sandbox/yurt/internal/fault"
 )
 
-const keySize = 32
+const (
+	keySize = 32
+	// wrappersFolder names the tenant's key that opens each wrapping. An object is named after the wrapping's
+	// digest, so writing one can never undo another node's rewrap.
+	wrappersFolder = "key-wrappers/"
+)
 
 // Wrapper is a tenant's own key, which never leaves its Vault. An error with the code
 // fault.KeyRevoked means that the key's owner has refused; any other is an outage.
 type Wrapper interface {
 	Wrap(ctx context.Context, dataKey []byte) (wrapped string, err error)
-	Unwrap(ctx context.Context, wrapped string) (dataKey []byte, err error)
+	// Unwrap also names the key that opened wrapped, if the tenant can have several. by is that name from an earlier call,
+	// or empty. A key that is not the one named cannot revoke the data by refusing it.
+	Unwrap(ctx context.Context, wrapped, by string) (dataKey []byte, openedBy string, err error)
 }
 
 // Keyring holds a tenant's data keys in memory, once its Wrapper has opened them. It is safe for concurrent use.
@@ -40,6 +48,8 @@ type Keyring struct {
 type dataKey struct {
 	wrapped string
 	clear   []byte
+	// by is the Wrapper's name for the key that opens wrapped, and noted is what the store says of that.
+	by, noted string
 }
 
 // NewKeyring returns an empty keyring.
@@ -47,25 +57,45 @@ func (s *Shelf) NewKeyring() *Keyring {
 	return &Keyring{shelf: s, picking: semaphore.NewWeighted(1), keys: map[string]dataKey{}}
 }
 
-// Check asks the Wrapper, this very moment, to open the tenant's data key. If it refuses, the
+// Check asks the Wrapper, this very moment, to open the tenant's data key. If the key is revoked, the
 // keyring forgets all that it holds. A tenant that has no data key yet gets its first.
-func (k *Keyring) Check(ctx context.Context, w Wrapper) error {
+func (k *Keyring) Check(ctx context.Context, w Wrapper) (err error) {
 	k.mu.Lock()
 	id, canary := k.current, k.keys[k.current]
 	k.mu.Unlock()
-	var refusal error
-	if id != "" {
-		if _, refusal = w.Unwrap(ctx, canary.wrapped); fault.CodeOf(refusal) != fault.KeyRevoked {
-			return refusal
+	if id == "" {
+		_, err = k.pick(ctx, w)
+	} else if canary, err = k.recheck(ctx, w, id, canary); err == nil {
+		k.mu.Lock()
+		if k.current == id { // unless it was forgotten meanwhile
+			k.keys[id] = canary
 		}
+		k.mu.Unlock()
 	}
-	// A refusal means that the key is revoked, or that it was rotated and the store has the canary under the new version.
-	_, err := k.pick(ctx, w)
-	if err != nil && (refusal != nil || fault.CodeOf(err) == fault.KeyRevoked) {
+	if fault.CodeOf(err) == fault.KeyRevoked {
 		k.Forget()
-		return cmp.Or(refusal, err)
 	}
 	return err
+}
+
+// recheck opens a data key again. A failure counts only against the wrapping that is in the store, since another node may have rewrapped it.
+func (k *Keyring) recheck(ctx context.Context, w Wrapper, id string, held dataKey) (dataKey, error) {
+	key, failure := k.unwrap(ctx, w, held)
+	if failure == nil {
+		return key, nil
+	}
+	stored, err := k.read(ctx, id)
+	switch {
+	case err == nil && stored.wrapped != held.wrapped:
+		return k.unwrap(ctx, w, stored)
+	case err == nil || fault.CodeOf(failure) != fault.KeyRevoked:
+		return dataKey{}, failure
+	}
+	// The store cannot say whether the refused wrapping is outdated. That does not matter if the key refuses all use.
+	if _, probed := w.Wrap(ctx, []byte("probe")); fault.CodeOf(probed) == fault.KeyRevoked {
+		return dataKey{}, failure
+	}
+	return dataKey{}, err
 }
 
 // Current is the id of the data key that was last checked, or empty. It is no secret.
@@ -165,6 +195,18 @@ func (k *Keyring) pick(ctx context.Context, w Wrapper) (id string, err error) {
 }
 
 func (k *Keyring) fetch(ctx context.Context, w Wrapper, id string) (dataKey, error) {
+	key, err := k.read(ctx, id)
+	if err == nil {
+		key, err = k.unwrap(ctx, w, key)
+	}
+	if err != nil {
+		return dataKey{}, err
+	}
+	return k.remember(id, key), nil
+}
+
+// read returns a data key as the store has it, wrapped.
+func (k *Keyring) read(ctx context.Context, id string) (dataKey, error) {
 	wrapped, found, err := readNote[string](ctx, k.shelf, keysFolder+escape(id))
 	if !found && (err == nil || fault.CodeOf(err) == fault.SnapshotDamaged) {
 		wrapped, found, err = readNote[string](ctx, k.shelf, keyCopiesFolder+escape(id))
@@ -172,11 +214,27 @@ func (k *Keyring) fetch(ctx context.Context, w Wrapper, id string) (dataKey, err
 	if !found {
 		return dataKey{}, cmp.Or(err, fault.New(fault.SnapshotDamaged, "the store has lost the data key %s%s%s; restore it from a backup", k.shelf.prefix, keysFolder, id))
 	}
-	clear, err := w.Unwrap(ctx, wrapped)
-	if err != nil {
+	by, _, err := readNote[string](ctx, k.shelf, wrapperNote(wrapped))
+	if err != nil && fault.CodeOf(err) != fault.SnapshotDamaged { // a damaged one is written again
 		return dataKey{}, err
 	}
-	return k.remember(id, dataKey{wrapped, clear}), nil
+	return dataKey{wrapped: wrapped, by: by, noted: by}, nil
+}
+
+// unwrap also notes in the store which key did it. If that write fails, the next check tries again.
+func (k *Keyring) unwrap(ctx context.Context, w Wrapper, key dataKey) (_ dataKey, err error) {
+	if key.clear, key.by, err = w.Unwrap(ctx, key.wrapped, key.by); err != nil {
+		return dataKey{}, err
+	}
+	if key.by != key.noted && writeNote(ctx, k.shelf, wrapperNote(key.wrapped), key.by) == nil {
+		key.noted = key.by
+	}
+	return key, nil
+}
+
+func wrapperNote(wrapped string) string {
+	sum := sha256.Sum256([]byte(wrapped))
+	return wrappersFolder + hex.EncodeToString(sum[:16])
 }
 
 // store first proves that the new wrapping opens. It writes two copies, since all of a tenant's data depends on these few bytes.
@@ -185,15 +243,19 @@ func (k *Keyring) store(ctx context.Context, w Wrapper, id string, clear []byte)
 	if err != nil {
 		return err
 	}
-	if opened, err := w.Unwrap(ctx, wrapped); err != nil || !bytes.Equal(opened, clear) {
+	key, err := k.unwrap(ctx, w, dataKey{wrapped: wrapped})
+	if err != nil || !bytes.Equal(key.clear, clear) {
 		return cmp.Or(err, fault.New(fault.Unavailable, "the tenant's key does not open what it has just wrapped"))
+	}
+	if key.noted != key.by {
+		return fault.New(fault.Unavailable, "the snapshot store did not take the name of the tenant's key; try again")
 	}
 	for _, folder := range []string{keyCopiesFolder, keysFolder} {
 		if err := writeNote(ctx, k.shelf, folder+escape(id), wrapped); err != nil {
 			return err
 		}
 	}
-	k.remember(id, dataKey{wrapped, clear})
+	k.remember(id, key)
 	return nil
 }
 

@@ -57,6 +57,32 @@ func TestRotationIsNoRevocationForOtherNodes(t *testing.T) {
 	r.wantRestores(saved)
 }
 
+func TestPassingErrorAfterARotationIsNoRevocation(t *testing.T) {
+	for _, failing := range []string{"the store", "Vault"} {
+		r := newRig(t)
+		node := r.process()
+		ok(t, node.ring.Check(t.Context(), r.vault))
+		r.vault.version.Store(1)
+		must(r.process().ring.Rewrap(t.Context(), r.vault))(t)
+		r.vault.minVersion.Store(1)
+
+		node.link.intercept = func(_, _ string, apply func()) error {
+			if failing == "the store" {
+				return errNoReply
+			}
+			r.vault.down.Store(true)
+			apply()
+			return nil
+		}
+		if err := node.ring.Check(t.Context(), r.vault); fault.CodeOf(err) != fault.Unavailable || node.ring.Current() == "" {
+			t.Errorf("when %s fails: got %v, and the keyring holds %q", failing, err, node.ring.Current())
+		}
+		node.link.intercept = nil
+		r.vault.down.Store(false)
+		ok(t, node.ring.Check(t.Context(), r.vault))
+	}
+}
+
 func TestSlotsThatStartTogetherMakeOneKey(t *testing.T) {
 	r := newRig(t)
 	node := r.process()

@@ -29,8 +29,9 @@ func (hexWrapper) Wrap(_ context.Context, key []byte) (string, error) {
 	return hex.EncodeToString(key), nil
 }
 
-func (hexWrapper) Unwrap(_ context.Context, wrapped string) ([]byte, error) {
-	return hex.DecodeString(wrapped)
+func (hexWrapper) Unwrap(_ context.Context, wrapped, _ string) ([]byte, string, error) {
+	key, err := hex.DecodeString(wrapped)
+	return key, "", err
 }
 
 func newStore(t testing.TB, template string) *store {
