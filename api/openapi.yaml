@@ -1235,12 +1235,16 @@ components:
         rule: { type: string }
         reason: { type: string }
         secrets: { type: array, items: { type: string }, description: The names of the secrets that were added. }
+        omitted:
+          description: Makes the entry a count of the decisions, from `time` on, for which the log had no room. Without `host`, it is of hosts that no other count names.
+          type: integer
 
     DecisionList:
       type: object
       required: [decisions]
       properties:
         decisions: { type: array, items: { $ref: "#/components/schemas/Decision" } }
+        incomplete: { type: boolean, description: "Decisions are missing, or may be. Entries with the rule `yurt:audit-limit` or `yurt:audit-gap` say why." }
 
     LearnedEgress:
       type: object
@@ -1248,7 +1252,7 @@ components:
       properties:
         egress: { $ref: "#/components/schemas/Egress" }
         hcl: { type: string, x-go-name: HCL, description: The same policy as a block for a Nomad job. }
-        incomplete: { type: boolean, description: "The log filled up, so the policy may lack what the sandbox did afterwards." }
+        incomplete: { type: boolean, description: "The log is incomplete, so the policy may lack some of what the sandbox did." }
 
     ResumeRequest:
       type: object
@@ -1319,9 +1323,18 @@ components:
     Outbound:
       description: What the sandbox sent out since the snapshot, which no rewind takes back.
       type: object
-      required: [count, latest]
+      required: [count, hosts, latest]
       properties:
-        count: { type: integer }
+        count: { type: integer, description: A connection that the gateway does not read counts as one request. }
+        hosts:
+          description: The counts by `HOST:PORT`. They add up to less than `count` if the sandbox reached too many hosts to name.
+          type: object
+          additionalProperties: { type: integer }
+        open:
+          description: The hosts to which connections were open at the snapshot. What those carried since is not counted.
+          type: array
+          items: { type: string }
+        incomplete: { type: boolean, description: "The counts may be too low: a node or its log was lost, or an older yurt did the counting." }
         latest: { type: array, items: { $ref: "#/components/schemas/Decision" }, description: "The last of them, oldest first. There may be fewer than `count`." }
 
     ForkRequest:

@@ -280,6 +280,9 @@ type Decision struct {
 	Address string `json:"address,omitempty,omitzero"`
 	Host    string `json:"host,omitempty,omitzero"`
 	Method  string `json:"method,omitempty,omitzero"`
+
+	// Omitted Makes the entry a count of the decisions, from `time` on, for which the log had no room. Without `host`, it is of hosts that no other count names.
+	Omitted int    `json:"omitted,omitempty,omitzero"`
 	Path    string `json:"path,omitempty,omitzero"`
 	Port    int    `json:"port,omitempty,omitzero"`
 
@@ -299,6 +302,9 @@ type Decision struct {
 // DecisionList defines model for DecisionList.
 type DecisionList struct {
 	Decisions []Decision `json:"decisions"`
+
+	// Incomplete Decisions are missing, or may be. Entries with the rule `yurt:audit-limit` or `yurt:audit-gap` say why.
+	Incomplete bool `json:"incomplete,omitempty,omitzero"`
 }
 
 // Diff defines model for Diff.
@@ -471,7 +477,7 @@ type LearnedEgress struct {
 	// HCL The same policy as a block for a Nomad job.
 	HCL string `json:"hcl"`
 
-	// Incomplete The log filled up, so the policy may lack what the sandbox did afterwards.
+	// Incomplete The log is incomplete, so the policy may lack some of what the sandbox did.
 	Incomplete bool `json:"incomplete,omitempty,omitzero"`
 }
 
@@ -527,10 +533,20 @@ type Moved struct {
 
 // Outbound What the sandbox sent out since the snapshot, which no rewind takes back.
 type Outbound struct {
+	// Count A connection that the gateway does not read counts as one request.
 	Count int `json:"count"`
+
+	// Hosts The counts by `HOST:PORT`. They add up to less than `count` if the sandbox reached too many hosts to name.
+	Hosts map[string]int `json:"hosts"`
+
+	// Incomplete The counts may be too low: a node or its log was lost, or an older yurt did the counting.
+	Incomplete bool `json:"incomplete,omitempty,omitzero"`
 
 	// Latest The last of them, oldest first. There may be fewer than `count`.
 	Latest []Decision `json:"latest"`
+
+	// Open The hosts to which connections were open at the snapshot. What those carried since is not counted.
+	Open []string `json:"open,omitempty,omitzero"`
 }
 
 // Pool defines model for Pool.

@@ -8,7 +8,6 @@ import (
 	"encoding/json"
 	"maps"
 	"slices"
-	"sync"
 	"time"
 
 	"github.com/yurt-sandbox/yurt/internal/catalog"
@@ -76,42 +75,6 @@ func (s *Service) applyEgress(ctx context.Context, c Caller, sandbox Sandbox, re
 		})
 	}
 	return r, live, err
-}
-
-// EgressLog returns the gateway's decisions, oldest first. A node keeps them for a day after the sandbox has ended or paused.
-func (s *Service) EgressLog(ctx context.Context, c Caller, id string) ([]audit.Decision, error) {
-	query := node.LogQuery{Tenant: c.Tenant, ID: id}
-	r, decisions, err := ask(ctx, s, c, id, func(n node.Node) ([]audit.Decision, error) { return n.EgressLog(ctx, query) })
-	switch code := fault.CodeOf(err); {
-	case code == fault.SandboxPaused || (err == nil && r.Generation > 0):
-		decisions, _, err = s.gatherLog(ctx, query)
-	case code == fault.SandboxNotFound && catalog.ValidID(id) && c.seesAll(): // with no record, nothing says whose it was
-		var found bool
-		if decisions, found, err = s.gatherLog(ctx, query); err == nil && !found {
-			err = catalog.NotFound(id)
-		}
-	}
-	return decisions, err
-}
-
-// gatherLog joins the logs of all the nodes on which a sandbox ran. It fails only if none has one, and one may.
-func (s *Service) gatherLog(ctx context.Context, query node.LogQuery) (all []audit.Decision, found bool, failure error) {
-	var mu sync.Mutex
-	err := s.catalog.EachNode(ctx, func(ctx context.Context, _ string, n node.Node) {
-		decisions, err := n.EgressLog(ctx, query)
-		mu.Lock()
-		defer mu.Unlock()
-		if err == nil {
-			all, found = append(all, decisions...), true
-		} else if fault.CodeOf(err) != fault.SandboxNotFound {
-			failure = err
-		}
-	})
-	if !found {
-		return nil, false, cmp.Or(err, failure)
-	}
-	slices.SortStableFunc(all, func(a, b audit.Decision) int { return a.Time.Compare(b.Time) })
-	return all, true, nil
 }
 
 // Explain says what the gateway would do with a request.

@@ -3,7 +3,7 @@ package v1
 import (
 	"cmp"
 	"net/http"
-	"slices"
+	"maps"
 
 	"github.com/yurt-sandbox/yurt/api/model"
 	"github.com/yurt-sandbox/yurt/api/service"
@@ -35,7 +35,7 @@ func (s *server) SetEgress(w http.ResponseWriter, r *http.Request, id model.ID) 
 
 func (s *server) GetEgressLog(w http.ResponseWriter, r *http.Request, id model.ID) {
 	decisions, err := s.svc.EgressLog(r.Context(), caller(r), id)
-	reply(w, r, model.DecisionList{Decisions: convert(decisions, decisionOf)}, err)
+	reply(w, r, model.DecisionList{Decisions: convert(decisions, decisionOf), Incomplete: audit.Incomplete(decisions)}, err)
 }
 
 func (s *server) ExplainEgress(w http.ResponseWriter, r *http.Request, id model.ID, params model.ExplainEgressParams) {
@@ -50,8 +50,7 @@ func (s *server) LearnEgress(w http.ResponseWriter, r *http.Request, id model.ID
 
 func learn(decisions []audit.Decision) model.LearnedEgress {
 	learned := policy.Learn(decisions)
-	full := slices.ContainsFunc(decisions, func(d audit.Decision) bool { return d.Rule == audit.RuleFull })
-	return model.LearnedEgress{Egress: egressOf(learned), HCL: learned.HCL(), Incomplete: full}
+	return model.LearnedEgress{Egress: egressOf(learned), HCL: learned.HCL(), Incomplete: audit.Incomplete(decisions)}
 }
 
 func egressRequest(e model.Egress) service.Egress {
@@ -71,6 +70,12 @@ func egressOf(p policy.Policy) model.Egress {
 	return egress
 }
 
+func outboundOf(o audit.Outbound) model.Outbound {
+	hosts := map[string]int{}
+	maps.Copy(hosts, o.Hosts)
+	return model.Outbound{Count: o.Count, Hosts: hosts, Latest: convert(o.Latest, decisionOf), Open: o.Open, Incomplete: o.Incomplete()}
+}
+
 func decisionOf(d audit.Decision) model.Decision {
 	return model.Decision{
 		Time:     d.Time.UTC(),
@@ -84,5 +89,6 @@ func decisionOf(d audit.Decision) model.Decision {
 		Rule:     d.Rule,
 		Reason:   d.Reason,
 		Secrets:  d.Secrets,
+		Omitted:  d.Omitted,
 	}
 }

@@ -80,7 +80,7 @@ func (s *server) RewindSandbox(w http.ResponseWriter, r *http.Request, id model.
 	rewound, err := s.svc.Rewind(r.Context(), caller(r), id, target)
 	reply(w, r, model.Rewound{
 		Sandbox: sandboxOf(rewound.Sandbox), To: snapshotOf(rewound.To), Undo: rewound.Undo,
-		Outbound: model.Outbound{Count: rewound.Outbound.Count, Latest: convert(rewound.Outbound.Latest, decisionOf)},
+		Outbound: outboundOf(rewound.Outbound),
 	}, err)
 }
 

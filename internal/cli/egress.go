@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"net/http"
@@ -110,11 +111,16 @@ func egressLogCommand(a *App) *cobra.Command {
 			if err != nil {
 				return err
 			}
+			defer a.warnOfGaps(decisions)
 			if denied {
+				decisions = slices.Clone(decisions)
 				decisions = slices.DeleteFunc(decisions, func(d model.Decision) bool { return d.Verdict == string(audit.Allow) })
 			}
 			rows := [][]string{{"TIME", "VERDICT", "PROTOCOL", "DESTINATION", "RULE", "SECRET", "REASON"}}
 			for _, d := range decisions {
+				if d.Omitted > 0 {
+					d.Host, d.Reason = cmp.Or(d.Host, "(other hosts)"), fmt.Sprintf("%d from this time on, counted but not listed", d.Omitted)
+				}
 				rows = append(rows, []string{
 					formatTime(d.Time), d.Verdict, orDash(d.Protocol), orDash(destinationOf(d)),
 					orDash(d.Rule), orDash(strings.Join(d.Secrets, ",")), orDash(d.Reason),
@@ -126,6 +132,20 @@ func egressLogCommand(a *App) *cobra.Command {
 	cmd.Flags().BoolVar(&denied, "denied", false, "only what was denied or failed")
 	jsonFlag(cmd, &asJSON)
 	return cmd
+}
+
+// warnOfGaps repeats what a log says of its own gaps, which would be lost among its lines.
+func (a *App) warnOfGaps(log []model.Decision) {
+	omitted, full := 0, false
+	for _, d := range log {
+		omitted, full = omitted+d.Omitted, full || d.Rule == audit.RuleFull
+		if d.Rule == audit.RuleGap {
+			a.warnf("%s", d.Reason)
+		}
+	}
+	if full {
+		a.warnf("the log is incomplete: it filled up, and has only counts for %d later decisions; the node's egress.audit_mb sets its size", omitted)
+	}
 }
 
 func egressExplainCommand(a *App) *cobra.Command {
@@ -167,7 +187,7 @@ It has methods and paths where the gateway could read the requests, which --insp
 				return err
 			}
 			if learned.Incomplete {
-				a.warnf("the sandbox's log filled up, so this may lack what it did afterwards; the node's egress.audit_mb sets the log's size")
+				a.warnf("the sandbox's log is incomplete, so this may lack some of what it did; 'yurt egress log %s' says why", args[0])
 			}
 			if asJSON {
 				return a.printJSON(learned.Egress)

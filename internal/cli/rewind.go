@@ -72,22 +72,7 @@ func rewoundRows(r model.Rewound) [][]string {
 		{fmt.Sprintf("Rewound to %s (%s), taken %s ago.", r.To.ID, about, formatDuration(time.Since(r.To.CreatedAt)))},
 		{"To undo: " + rewindLine(r.Sandbox.ID, r.Undo)},
 	}
-	count, listed := r.Outbound.Count, len(r.Outbound.Latest)
-	if count == 0 {
-		return append(rows, []string{"No outbound requests were made since."})
-	}
-	warning := fmt.Sprintf("%d outbound requests were made since, and cannot be taken back", count)
-	switch {
-	case count == 1:
-		warning = "1 outbound request was made since, and cannot be taken back"
-	case listed < count:
-		warning += fmt.Sprintf("; the last %d", listed)
-	}
-	rows = append(rows, nil, []string{warning + ":"}, []string{"TIME", "PROTOCOL", "DESTINATION", "SECRET"})
-	for _, d := range r.Outbound.Latest {
-		rows = append(rows, []string{formatTime(d.Time), orDash(d.Protocol), orDash(destinationOf(d)), orDash(strings.Join(d.Secrets, ","))})
-	}
-	return rows
+	return append(rows, outboundRows(r.Outbound)...)
 }
 
 func diffCommand(a *App) *cobra.Command {

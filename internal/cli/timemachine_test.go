@@ -104,7 +104,7 @@ func TestRewindSaysHowToUndoItAndWhatItCannot(t *testing.T) {
 		Sandbox: model.Sandbox{ID: "i1"}, To: model.Snapshot{ID: "i1-old"}, Undo: "i1-left",
 		Outbound: model.Outbound{Count: 3, Latest: []model.Decision{{Method: "POST", Host: "pay.test", Port: 443, Path: "/charge\x1b"}}},
 	}), "", "rewind", "i1", "--to", "5m")
-	for _, want := range []string{"Rewound to i1-old", "\nTo undo: yurt rewind i1 --to i1-left\n", "3 outbound requests", "the last 1:", `POST pay.test:443/charge\x1b`} {
+	for _, want := range []string{"Rewound to i1-old", "\nTo undo: yurt rewind i1 --to i1-left\n", "3 outbound requests", "The last 1 ", `POST pay.test:443/charge\x1b`} {
 		if !strings.Contains(stdout, want) {
 			t.Errorf("%q is not in\n%s", want, stdout)
 		}

@@ -5,6 +5,9 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
+
+	"github.com/yurt-sandbox/yurt/internal/egress/audit"
 )
 
 const namesFile = "dns-names"
@@ -27,6 +30,20 @@ func RestoreNames(stateDir, names string) error {
 		return nil
 	}
 	return os.WriteFile(filepath.Join(stateDir, namesFile), []byte(names), 0o600)
+}
+
+// Sent returns all that the sandbox has sent, and the hosts to which it is still connected.
+func (g *Gateway) Sent() audit.Outbound {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	sent := g.audit.Sent()
+	sent.Open = nil
+	for p := range g.permits {
+		sent.Open = append(sent.Open, audit.Decision{Host: p.decision.Host, Port: p.decision.Port}.Destination())
+	}
+	slices.Sort(sent.Open)
+	sent.Open = slices.Compact(sent.Open)
+	return sent
 }
 
 // Busy reports whether a connection or request of the guest is under way.

@@ -37,6 +37,8 @@ type Config struct {
 	// StateDir keeps the names that DNS has given out, so that they hold after a restart.
 	StateDir  string
 	AuditPath string
+	// Start is what Sent counts on from.
+	Start audit.Start
 	// Namespace is used only until Open returns.
 	Namespace Namespace
 	// Traffic must pass both Pool and Policy. A sandbox with no pool has its own policy as both.
@@ -115,7 +117,7 @@ func (g *Gateway) openFiles(config Config) (err error) {
 	if g.names, err = openNameTable(filepath.Join(config.StateDir, namesFile)); err != nil {
 		return err
 	}
-	g.audit, err = audit.Open(config.AuditPath, config.SandboxID, g.node.limits.AuditBytes)
+	g.audit, err = audit.Open(config.AuditPath, config.SandboxID, g.node.limits.AuditBytes, config.Start)
 	return err
 }
 
@@ -237,7 +239,7 @@ func (g *Gateway) record(d audit.Decision) error {
 	decisionCount.WithLabelValues(string(d.Verdict)).Inc()
 	err := g.audit.Write(d)
 	if err != nil && !errors.Is(err, os.ErrClosed) {
-		g.warn("an egress decision was not recorded", err)
+		g.warn("an egress decision has no line in the log", err)
 	}
 	return err
 }

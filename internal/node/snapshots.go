@@ -87,11 +87,7 @@ type Origin struct {
 }
 
 // Outbound is what a sandbox sent out in the time that a rewind takes back.
-type Outbound struct {
-	Count int `json:"count"`
-	// Latest holds the last of them, oldest first. It is bounded, so it may have fewer than Count.
-	Latest []audit.Decision `json:"latest,omitempty"`
-}
+type Outbound = audit.Outbound
 
 // SnapshotRequest asks for a snapshot of a running sandbox.
 type SnapshotRequest struct {

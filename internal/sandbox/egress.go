@@ -5,6 +5,7 @@ import (
 	"maps"
 
 	"github.com/yurt-sandbox/yurt/internal/egress"
+	"github.com/yurt-sandbox/yurt/internal/egress/audit"
 	"github.com/yurt-sandbox/yurt/internal/egress/credential"
 	"github.com/yurt-sandbox/yurt/internal/egress/policy"
 	"github.com/yurt-sandbox/yurt/internal/fault"
@@ -52,6 +53,7 @@ func (s *Sandbox) openGateway(context.Context) error {
 	config := egress.Config{
 		SandboxID: s.id, Tenant: s.spec.Tenant, StateDir: s.dir, AuditPath: s.host.auditPath(s.spec.Tenant, s.id),
 		Namespace: s.network, Pool: s.spec.Egress, Policy: s.current().Egress, Fenced: s.lease.lapsed, Logger: s.log,
+		Start: audit.Start{Time: s.current().MadeAt, Sent: s.current().Outbound},
 	}
 	if s.broker != nil {
 		config.Broker = s.broker

@@ -80,17 +80,17 @@ func (s *Sandbox) inherit(ctx context.Context, lineage *snapshot.Lineage, claim 
 		if latest, err = savedIn(left); err != nil {
 			return from, undone, err
 		}
-		before := -1
-		if from.Sandbox == left.Sandbox {
-			before = from.Outbound.Count
-		}
-		undone = outboundSince(latest.Outbound, from.Time, before)
 	}
-	if origin.Egress != nil {
+	if origin.Egress != nil { // the sandbox ran on after its last snapshot, on a node that was then lost
 		latest.Egress = *origin.Egress
+		latest.Outbound.Gaps++
 	}
 	if origin.Sandbox != "" {
-		r.Outbound = latest.Outbound
+		before := from.Outbound
+		if from.Sandbox != origin.Sandbox {
+			before = before.Fork()
+		}
+		r.Outbound, undone = latest.Outbound, latest.Outbound.Since(before, from.Time)
 	}
 	switch {
 	case origin.Still:

@@ -9,6 +9,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/yurt-sandbox/yurt/internal/egress/audit"
 	"github.com/yurt-sandbox/yurt/internal/wait"
 )
 
@@ -16,7 +17,7 @@ const (
 	sweepInterval = 10 * time.Second
 	pruneInterval = time.Hour
 	// auditRetention is how long an ended sandbox's egress log stays readable, and maxEndedLogBytes bounds all such logs together.
-	auditRetention   = 24 * time.Hour
+	auditRetention   = audit.Retention
 	maxEndedLogBytes = 1 << 30
 )
 

@@ -32,8 +32,8 @@ type timeline struct {
 	// lineage is nil until it has the snapshot that the VM's changes are laid over.
 	lineage *snapshot.Lineage
 
-	outbound     node.Outbound
-	countedBytes int64
+	// outbound is what the sandbox had sent when its VM was last captured.
+	outbound node.Outbound
 }
 
 var errNoIdentity = fault.New(fault.Invalid, `snapshots and a tenant's own templates need the plugin's vault block, and in the task: `+
@@ -138,7 +138,7 @@ func (s *Sandbox) save(ctx context.Context, info snapshot.Info, keys *snapshot.K
 	s.flush(ctx, info)
 
 	capture, err := s.capture(ctx, since)
-	info.Time, info.Machine = time.Now(), machine
+	info.Time, info.Machine, t.outbound = time.Now(), machine, s.gateway.Sent()
 	_, thawed := telemetry.Phase(ctx, "release_vm")
 	captured()
 	thawed(nil)

@@ -4,6 +4,7 @@ package audit
 
 import (
 	"net"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -56,6 +57,16 @@ type Decision struct {
 	Secrets   []string          `json:"secrets,omitempty"`
 	Env       map[string]string `json:"env,omitempty"`
 	HeaderSet string            `json:"header_set,omitempty"`
+	// Omitted makes the line a counter: from Time on, so many decisions like it got no line of their own.
+	Omitted int `json:"omitted,omitempty"`
+}
+
+// Sent reports whether something left for a server. The gateway answers DNS queries itself.
+func (d Decision) Sent() bool { return d.Verdict == Allow && d.Protocol != DNS }
+
+// Incomplete reports whether a log says that it lacks decisions.
+func Incomplete(log []Decision) bool {
+	return slices.ContainsFunc(log, func(d Decision) bool { return d.Rule == RuleFull || d.Rule == RuleGap })
 }
 
 // Destination is the host, with the port and path if there are any.

@@ -16,12 +16,19 @@ import (
 // ErrFull means that the log has no room for a decision.
 var ErrFull = errors.New("the sandbox's audit log is full")
 
-// RuleFull is the rule of the line which says that later decisions are missing.
-const RuleFull = "yurt:audit-limit"
+const (
+	// RuleFull is the rule of the line which says that the log has filled up, and of the counters that follow.
+	RuleFull = "yurt:audit-limit"
+	// RuleGap is the rule of a line which says that the logs of some nodes may be missing.
+	RuleGap = "yurt:audit-gap"
+)
 
-// Writer appends one sandbox's decisions to a file of bounded size. It never rotates, since a guest
-// could then push its past out of the log. The last quarter is kept for injections, so that
-// a noisy guest can still use its credentials.
+// Retention is how long a node keeps the log of a sandbox that it no longer runs.
+const Retention = 24 * time.Hour
+
+// Writer appends one sandbox's decisions to a file of bounded size, and only counts those for which
+// it has no room. It never rotates, since a guest could then push its past out of the log.
+// The last quarter is kept for injections, so that a noisy guest can still use its credentials.
 type Writer struct {
 	sandbox string
 	limit   int64
@@ -30,24 +37,62 @@ type Writer struct {
 	file     *os.File
 	size     int64
 	dropping bool
+	sent     Outbound
+
+	// Each Writer begins counters of its own, so that none spans two VMs of the sandbox.
+	counters                    map[counterKey]*counter
+	unsaved                     map[*counter]bool
+	sentCounters, otherCounters int
 }
 
-// Open continues the log at path, which holds at most limit bytes and one closing notice.
-func Open(path, sandbox string, limit int64) (*Writer, error) {
+// Start is when a sandbox's present VM began, and what the sandbox had sent by then, on any node.
+type Start struct {
+	Time time.Time
+	Sent Outbound
+}
+
+// Open continues the log at path, which holds at most limit bytes besides one notice and the counters.
+func Open(path, sandbox string, limit int64, start Start) (*Writer, error) {
 	file, err := os.OpenFile(path, os.O_RDWR|os.O_CREATE, 0o600)
 	if err != nil {
 		return nil, err
 	}
-	size, err := endOfLastLine(file)
-	if err == nil {
-		err = file.Truncate(size)
+	w := &Writer{
+		sandbox: sandbox, limit: limit, file: file, sent: start.Sent.clone(),
+		counters: map[counterKey]*counter{}, unsaved: map[*counter]bool{},
 	}
-	if err != nil {
+	w.sent.Version = outboundVersion
+	if err := w.resume(start.Time); err != nil {
 		return nil, errors.Join(err, file.Close())
 	}
-	w := &Writer{sandbox: sandbox, limit: limit, file: file, size: size}
-	w.dropping = size > w.commonLimit()
 	return w, nil
+}
+
+// resume finds the end of the log, and counts what an earlier process wrote for the VM that began at start.
+func (w *Writer) resume(start time.Time) error {
+	info, err := w.file.Stat()
+	if err != nil {
+		return err
+	}
+	if w.size, err = endOfLastLine(w.file); err != nil {
+		return err
+	}
+	w.dropping = w.size > w.commonLimit()
+	// A resume need not wait while an earlier VM's lines are read. The margin is for file systems with coarse times.
+	if info.ModTime().After(start.Add(-2 * time.Second)) {
+		err := each(io.NewSectionReader(w.file, 0, w.size), func(d Decision) {
+			if !d.Time.Before(start) {
+				w.sent.add(d)
+			}
+		})
+		if err != nil { // a damaged log must not cost the sandbox its network
+			w.sent.Gaps++
+		}
+	}
+	if w.size == info.Size() {
+		return nil
+	}
+	return w.file.Truncate(w.size)
 }
 
 // endOfLastLine finds where to go on after a crash that left half a line.
@@ -68,22 +113,33 @@ func endOfLastLine(file *os.File) (int64, error) {
 
 func (w *Writer) commonLimit() int64 { return w.limit / 4 * 3 }
 
-// Write stamps and appends a decision. After an error, an injection must not go ahead.
+// Write stamps and appends a decision, or counts it and returns why it has no line.
+// After an error, an injection must not go ahead, and so that is not counted.
 func (w *Writer) Write(d Decision) error {
-	line, err := w.encode(d)
-	if err != nil {
-		return err
-	}
+	d = w.stamped(d.tamed())
+	line, injection := encode(d), len(d.Secrets) > 0 && d.Verdict == Allow
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	injection := len(d.Secrets) > 0 && d.Verdict == Allow
+	err := w.admit(line, injection)
+	if err == nil || !injection {
+		w.sent.add(d)
+	}
+	if err != nil && !injection {
+		return errors.Join(err, w.count(d))
+	}
+	_ = w.saveCounters() // the decision is on file, or was not carried out
+	return err
+}
+
+// admit appends a line if the log has room for its kind.
+func (w *Writer) admit(line []byte, injection bool) error {
 	if !w.dropping && w.size+int64(len(line)) > w.commonLimit() {
-		w.dropping = true
-		notice, _ := w.encode(Decision{Verdict: Failed, Rule: RuleFull,
-			Reason: "the log is nearly full: from here it holds only injections, and those are refused once it is full"})
-		if err := w.append(notice); err != nil {
+		notice := w.stamped(Decision{Verdict: Failed, Rule: RuleFull,
+			Reason: "the log is nearly full: from here only injections are listed, and refused once it is full; the rest is counted by host"})
+		if err := w.append(encode(notice)); err != nil {
 			return err
 		}
+		w.dropping = true
 	}
 	if w.dropping && (!injection || w.size+int64(len(line)) > w.limit) {
 		return ErrFull
@@ -91,10 +147,21 @@ func (w *Writer) Write(d Decision) error {
 	return w.append(line)
 }
 
-func (w *Writer) encode(d Decision) ([]byte, error) {
+func (w *Writer) stamped(d Decision) Decision {
 	d.Version, d.Time, d.Sandbox = Version, time.Now().UTC(), w.sandbox
-	line, err := json.Marshal(d.tamed())
-	return append(line, '\n'), err
+	return d
+}
+
+func encode(d Decision) []byte {
+	line, _ := json.Marshal(d) // strings, numbers and the present time always encode
+	return append(line, '\n')
+}
+
+// Sent returns all that the sandbox has sent, whether or not the log had room for it.
+func (w *Writer) Sent() Outbound {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return w.sent.clone()
 }
 
 // append writes at the known end, so that the next line overwrites one that a full disk cut short.
@@ -107,7 +174,11 @@ func (w *Writer) append(line []byte) error {
 }
 
 // Close closes the file.
-func (w *Writer) Close() error { return w.file.Close() }
+func (w *Writer) Close() error {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return errors.Join(w.saveCounters(), w.file.Close())
+}
 
 // Read returns the decisions in the log at path, oldest first. A missing log is an empty one.
 func Read(path string) ([]Decision, error) {
@@ -122,22 +193,29 @@ func Read(path string) ([]Decision, error) {
 }
 
 // Decode reads a log to its end, less a last line that is still being written.
-func Decode(log io.Reader) ([]Decision, error) {
-	var decisions []Decision
-	for lines := bufio.NewReader(log); ; {
+func Decode(log io.Reader) (decisions []Decision, err error) {
+	if err := each(log, func(d Decision) { decisions = append(decisions, d) }); err != nil {
+		return nil, err
+	}
+	return decisions, nil
+}
+
+func each(log io.Reader, visit func(Decision)) error {
+	lines := bufio.NewReader(log)
+	for number := 1; ; number++ {
 		line, err := lines.ReadBytes('\n')
 		if errors.Is(err, io.EOF) {
-			return decisions, nil
+			return nil
 		} else if err != nil {
-			return nil, err
+			return err
 		}
 		var d Decision
 		if err := json.Unmarshal(line, &d); err != nil {
-			return nil, fmt.Errorf("audit line %d: %w", len(decisions)+1, err)
+			return fmt.Errorf("audit line %d: %w", number, err)
 		}
 		if d.Version != Version {
-			return nil, fmt.Errorf("audit line %d has format %d, and this yurt reads format %d", len(decisions)+1, d.Version, Version)
+			return fmt.Errorf("audit line %d has format %d, and this yurt reads format %d", number, d.Version, Version)
 		}
-		decisions = append(decisions, d)
+		visit(d)
 	}
 }

@@ -4,13 +4,14 @@ import (
 	"errors"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 )
 
 func open(t *testing.T, path string, limit int64) *Writer {
 	t.Helper()
-	w, err := Open(path, "box", limit)
+	w, err := Open(path, "box", limit, Start{})
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -63,7 +64,7 @@ func TestTheLastRoomIsKeptForInjections(t *testing.T) {
 		t.Error("a restart made room for noise")
 	}
 	injected := fill(restarted, injection)
-	got := read(t, path)
+	got := slices.DeleteFunc(read(t, path), func(d Decision) bool { return d.Omitted > 0 })
 	if noisy == 0 || injected == 0 || len(got) != noisy+1+injected || got[noisy].Rule != RuleFull {
 		t.Errorf("%d noisy lines and %d injections left %d lines", noisy, injected, len(got))
 	}

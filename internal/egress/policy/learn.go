@@ -21,7 +21,8 @@ func Learn(decisions []audit.Decision) Policy {
 	requests := map[string]methodsByPath{}
 	opaque := map[string]bool{}
 	for _, d := range decisions {
-		if d.Verdict != audit.Allow || d.Protocol == audit.DNS {
+		// A counter has no paths, so it gives a rule only for traffic whose lines would have had none.
+		if !d.Sent() || d.Omitted > 0 && (d.Host == "" || d.Protocol == audit.HTTP || d.Protocol == audit.HTTPS) {
 			continue
 		}
 		host := net.JoinHostPort(d.Host, strconv.Itoa(d.Port))

@@ -1,0 +1,31 @@
+package service
+
+import (
+	"errors"
+	"testing"
+	"time"
+
+	"github.com/yurt-sandbox/yurt/internal/catalog"
+	"github.com/yurt-sandbox/yurt/internal/egress/audit"
+)
+
+func TestALogThatMayLackANodesPartSaysSo(t *testing.T) {
+	now := time.Now()
+	for name, c := range map[string]struct {
+		record     catalog.Record
+		failure    error
+		incomplete bool
+	}{
+		"moved between nodes that answer": {catalog.Record{NodeID: "a", Moved: catalog.Moved{From: "b"}, StartedAt: now}, nil, false},
+		"ended":                           {catalog.Record{}, nil, false},
+		"a node is silent":                {catalog.Record{}, errors.New("timeout"), true},
+		"moved from a dead node":          {catalog.Record{NodeID: "a", Moved: catalog.Moved{From: "dead"}}, nil, true},
+		"paused on a dead node":           {catalog.Record{NodeID: "dead"}, nil, true},
+		"older than a node keeps logs":    {catalog.Record{NodeID: "a", StartedAt: now.Add(-2 * audit.Retention)}, nil, true},
+	} {
+		logs := nodeLogs{decisions: []audit.Decision{{Host: "a.test"}}, asked: []string{"a", "b"}, failure: c.failure}
+		if log := logs.joined(c.record, now); audit.Incomplete(log) != c.incomplete || log[0].Host != "a.test" {
+			t.Errorf("%s: %+v", name, log)
+		}
+	}
+}
