@@ -476,7 +476,10 @@ paths:
     put:
       operationId: setEgress
       tags: [egress]
-      summary: Replace the network policy, and cut the connections that it no longer allows
+      summary: Change the network policy, and cut the connections that it no longer allows
+      description: >-
+        A body with `allow` replaces the whole policy, and `{}` goes back to the pool's. Any other builds on the policy in force:
+        its `deny` and `inspect` are added, and its `credentials`, if it has any, replace the sandbox's.
       requestBody:
         required: true
         content: { application/json: { schema: { $ref: "#/components/schemas/Egress" } } }
@@ -1201,7 +1204,7 @@ components:
       additionalProperties: false
       properties:
         allow:
-          description: Takes the place of the pool's list. Absent inherits that list, and empty allows nothing.
+          description: Takes the place of the pool's list. Empty allows nothing. Absent inherits that list in a create, and keeps the present one in a change.
           type: array
           items: { type: string }
           x-omitempty: false

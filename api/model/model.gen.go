@@ -330,7 +330,7 @@ type DiffRequest struct {
 
 // Egress A network policy. A request can only narrow its pool's. docs/egress.md gives the form of a rule.
 type Egress struct {
-	// Allow Takes the place of the pool's list. Absent inherits that list, and empty allows nothing.
+	// Allow Takes the place of the pool's list. Empty allows nothing. Absent inherits that list in a create, and keeps the present one in a change.
 	Allow       []string     `json:"allow,omitzero"`
 	Credentials []Credential `json:"credentials,omitempty,omitzero"`
 	Deny        []string     `json:"deny,omitempty,omitzero"`

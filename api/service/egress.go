@@ -20,7 +20,7 @@ import (
 // finishWithin bounds the steps that go on after the caller has left, since stopping halfway is worse.
 const finishWithin = 30 * time.Second
 
-// SetEgress replaces the sandbox's network policy. Connections that the new one does not allow are cut.
+// SetEgress replaces or amends the sandbox's network policy. Connections that the new one does not allow are cut.
 func (s *Service) SetEgress(ctx context.Context, c Caller, id string, e Egress) (Sandbox, error) {
 	if err := cmp.Or(e.check(), c.checkSecrets(ctx, e.Request)); err != nil {
 		return Sandbox{}, err
@@ -35,11 +35,15 @@ func (s *Service) SetEgress(ctx context.Context, c Caller, id string, e Egress) 
 	}
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), finishWithin)
 	defer cancel()
-	r, live, err := s.applyEgress(ctx, c, before, request)
+	r, live, err := s.applyEgress(ctx, c, before, request, e.Amend)
 	if err != nil {
 		return Sandbox{}, err
 	}
-	r.Egress = egressRecord(live.Egress, e.Note, c.KeyID)
+	maker := c.KeyID
+	if e.Amend { // the header sets stay, and are still another key's if they were
+		maker = r.Egress.KeyID
+	}
+	r.Egress = egressRecord(live.Egress, e.Note, maker)
 	if r.Pool != "" {
 		err = s.catalog.Update(ctx, c.Tenant, id, func(stored *catalog.Record) { stored.Egress = r.Egress })
 	}
@@ -52,7 +56,7 @@ func (s *Service) SetEgress(ctx context.Context, c Caller, id string, e Egress) 
 
 // applyEgress gives the node a policy whose header sets are new. The record names them first,
 // since nothing else shows that a sandbox needs them once it is paused.
-func (s *Service) applyEgress(ctx context.Context, c Caller, sandbox Sandbox, request policy.Request) (r catalog.Record, live node.Sandbox, err error) {
+func (s *Service) applyEgress(ctx context.Context, c Caller, sandbox Sandbox, request policy.Request, amend bool) (r catalog.Record, live node.Sandbox, err error) {
 	sets := setsOf(request.Headers)
 	changeSets := func(change func([]string) []string) error {
 		if len(sets) == 0 || sandbox.Pool == "" {
@@ -64,7 +68,7 @@ func (s *Service) applyEgress(ctx context.Context, c Caller, sandbox Sandbox, re
 	}
 	if err = changeSets(func(ids []string) []string { return append(ids, sets...) }); err == nil {
 		r, live, err = ask(ctx, s, c, sandbox.ID, func(n node.Node) (node.Sandbox, error) {
-			return n.SetEgress(ctx, node.EgressChange{ID: sandbox.ID, Egress: request, Secrets: c.Secrets})
+			return n.SetEgress(ctx, node.EgressChange{ID: sandbox.ID, Egress: request, Amend: amend, Secrets: c.Secrets})
 		})
 	}
 	// A node that did not answer may use the sets all the same.

@@ -110,6 +110,8 @@ type Egress struct {
 	HeaderSets map[string]map[string]string
 	// Note is kept in clear with the policy, so that an adapter can show it as it was asked for.
 	Note string
+	// Amend makes a change build on the policy in force, as policy.Amend does.
+	Amend bool
 }
 
 // Created is a new sandbox, and how it came to be.

@@ -29,7 +29,9 @@ func (s *server) SetEgress(w http.ResponseWriter, r *http.Request, id model.ID) 
 		fail(w, r, fault.New(fault.Invalid, "the body must be a policy; {} is the pool's"))
 		return
 	}
-	sandbox, err := s.svc.SetEgress(r.Context(), caller(r), id, egressRequest(*request))
+	change := egressRequest(*request)
+	change.Amend = change.Amends()
+	sandbox, err := s.svc.SetEgress(r.Context(), caller(r), id, change)
 	reply(w, r, egressOf(sandbox.Egress), err)
 }
 

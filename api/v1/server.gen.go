@@ -85,7 +85,7 @@ type ServerInterface interface {
 	// GetEgress Get the network policy
 	// (GET /v1/sandboxes/{id}/egress)
 	GetEgress(w http.ResponseWriter, r *http.Request, id ID)
-	// SetEgress Replace the network policy, and cut the connections that it no longer allows
+	// SetEgress Change the network policy, and cut the connections that it no longer allows
 	// (PUT /v1/sandboxes/{id}/egress)
 	SetEgress(w http.ResponseWriter, r *http.Request, id ID)
 	// ExplainEgress Say what the gateway would do with a request, without making it

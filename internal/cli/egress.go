@@ -72,9 +72,11 @@ func egressSetCommand(a *App) *cobra.Command {
 	var asJSON, reset bool
 	cmd := &cobra.Command{
 		Use:   "set [flags] ID",
-		Short: "Replace the policy, and cut the connections that it no longer allows",
-		Long: `Replace the whole policy of a running sandbox, and show the result. What the flags leave out
-goes back to the pool's, so without --allow all that the pool allows is allowed.`,
+		Short: "Change the policy, and cut the connections that it no longer allows",
+		Long: `Change the policy of a running sandbox, and show the result.
+
+With --allow, the flags replace the whole policy. Without it, the policy in force stays:
+--deny and --inspect add to it, and --credential replaces the sandbox's credentials.`,
 		Example: `  yurt egress set $id --allow pypi --allow 'GET example.com/docs/*'
   yurt egress set $id --deny '*'`,
 		Args: takes("ID"),

@@ -100,6 +100,9 @@ func (c *Client) Events(ctx context.Context, id string) ([]Event, error) {
 
 // SetEgress implements Node.
 func (c *Client) SetEgress(ctx context.Context, change EgressChange) (Sandbox, error) {
+	if change.Amend { // a node that does not know the field must refuse, or it would go back to the pool's allow list
+		return call[Sandbox](ctx, c, "amend-egress", change)
+	}
 	return call[Sandbox](ctx, c, "set-egress", change)
 }
 

@@ -172,6 +172,8 @@ type Timeout struct {
 type EgressChange struct {
 	ID     string         `json:"id"`
 	Egress policy.Request `json:"egress"`
+	// Amend builds on the policy in force instead, as policy.Amend does.
+	Amend bool `json:"amend,omitempty"`
 	// Secrets is as in a Claim.
 	Secrets []string `json:"secrets,omitzero"`
 }

@@ -70,6 +70,7 @@ func (s *Server) routes(n Node) http.Handler {
 		"metrics":       serve(s, n.Metrics),
 		"events":        serve(s, n.Events),
 		"set-egress":    serve(s, n.SetEgress),
+		"amend-egress":  serve(s, n.SetEgress),
 		"egress-log":    serve(s, n.EgressLog),
 		"explain":       serve(s, n.Explain),
 		"snapshot":      serve(s, n.Snapshot),

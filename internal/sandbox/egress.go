@@ -1,6 +1,7 @@
 package sandbox
 
 import (
+	"cmp"
 	"context"
 	"maps"
 
@@ -79,19 +80,23 @@ func (s *Sandbox) narrow(ctx context.Context, request policy.Request) (policy.Po
 func (s *Sandbox) setEgress(ctx context.Context, change node.EgressChange) (node.Sandbox, error) {
 	ctx, cancel := s.bounded(ctx)
 	defer cancel()
-	narrowed, err := s.narrow(ctx, change.Egress)
+	// Of an amendment only what it adds is checked, so that a deleted secret cannot keep a deny rule out.
+	asked, err := policy.Policy(change.Egress), error(nil)
+	if !change.Amend {
+		asked, err = policy.Narrow(s.spec.Egress, change.Egress)
+	}
 	if err == nil {
-		err = narrowed.OnlySecrets(change.Secrets)
+		err = cmp.Or(asked.OnlySecrets(change.Secrets), s.admit(ctx, asked))
+	}
+	if err == nil {
+		err = s.enforce(asked, change.Amend)
 	}
 	if err != nil {
 		return node.Sandbox{}, err
 	}
-	if err := s.enforce(narrowed); err != nil {
-		return node.Sandbox{}, err
-	}
 	s.event("Egress policy changed")
 	// The guest is asked last, so that one which does not answer cannot keep its old policy.
-	if env := withPlaceholders(nil, narrowed); len(env) > 0 {
+	if env := withPlaceholders(nil, asked); len(env) > 0 {
 		if err := s.guest.AddEnv(ctx, env); err != nil {
 			return node.Sandbox{}, fault.Wrap(err, fault.Unavailable, "the policy is in force, but the guest did not take its placeholder variables")
 		}
@@ -100,9 +105,14 @@ func (s *Sandbox) setEgress(ctx context.Context, change node.EgressChange) (node
 }
 
 // enforce stores a policy before applying it, so that a restart never brings back a wider one.
-func (s *Sandbox) enforce(p policy.Policy) error {
+func (s *Sandbox) enforce(p policy.Policy, amend bool) (err error) {
 	s.changingPolicy.Lock()
 	defer s.changingPolicy.Unlock()
+	if amend {
+		if p, err = policy.Amend(s.spec.Egress, s.current().Egress, policy.Request(p)); err != nil {
+			return err
+		}
+	}
 	if err := s.amend(func(r *record) { r.Egress = p }); err != nil {
 		return err
 	}

@@ -77,7 +77,7 @@ func TestTaskStoppedBeforeItsMarkIsStillPaused(t *testing.T) {
 
 func TestPolicyThatAPauseHasOvertakenIsRefused(t *testing.T) {
 	s := bare(t, node.Pausing)
-	if err := s.enforce(policy.Policy{Inspect: true}); fault.CodeOf(err) != fault.SandboxPaused || s.current().Egress.Inspect {
+	if err := s.enforce(policy.Policy{Inspect: true}, false); fault.CodeOf(err) != fault.SandboxPaused || s.current().Egress.Inspect {
 		t.Errorf("enforce gave %v, and left %+v", err, s.current().Egress)
 	}
 }

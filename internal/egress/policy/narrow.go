@@ -68,6 +68,27 @@ func Narrow(pool Policy, request Request) (Policy, error) {
 	return narrowed, narrowed.Validate()
 }
 
+// Amends reports whether a request that changes a sandbox's policy builds on the one in force:
+// it asks for something, but says nothing of what is allowed.
+func (r Request) Amends() bool {
+	return r.Allow == nil && (r.Inspect || len(r.Deny)+len(r.Credentials) > 0)
+}
+
+// Amend returns the policy in force with the request's deny rules and inspection added. If the request has credentials,
+// they replace those that are not the pool's. Only such a credential can allow something new: its own host.
+func Amend(pool, inForce Policy, request Request) (Policy, error) {
+	if _, err := Narrow(pool, request); err != nil {
+		return Policy{}, err
+	}
+	amended := inForce
+	amended.Deny, amended.Inspect = union(inForce.Deny, request.Deny), inForce.Inspect || request.Inspect
+	if len(request.Credentials) > 0 {
+		pools := slices.DeleteFunc(slices.Clone(inForce.Credentials), func(c Credential) bool { return !slices.Contains(pool.Credentials, c) })
+		amended.Credentials = union(pools, request.Credentials)
+	}
+	return amended, amended.Validate()
+}
+
 // admit checks the rules that one line of an allow list stands for.
 func (l layer) admit(rules []rule) error {
 	for _, r := range rules {
