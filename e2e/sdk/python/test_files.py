@@ -171,6 +171,8 @@ def test_watch(sandbox: Sandbox, home: str, recursive: bool) -> None:
         FilesystemEventType
     )
     nested = [event for event in events if event.name == "sub/file"]
+    assert {event.name for event in events} <= {"a", "b", "sub/file"}
+    assert FilesystemEventType.CREATE not in [event.type for event in nested]
     assert (
         any(
             e.type == FilesystemEventType.WRITE and e.entry.name == "file"

@@ -13,6 +13,7 @@ import (
 	"runtime"
 	"sync/atomic"
 	"syscall"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -78,7 +79,8 @@ func run() error {
 			return err
 		}
 		// Streams may be silent for hours and the only peer is the host, so nothing times out.
-		go func() { failed <- http.Serve(listener, service.handler) }()
+		serving := &http.Server{Handler: service.handler, ConnState: server.ProbeDuringCalls(time.Minute)}
+		go func() { failed <- serving.Serve(listener) }()
 	}
 	return <-failed
 }

@@ -11,6 +11,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"syscall"
 
 	"github.com/yurt-sandbox/yurt/internal/guest/envd/proc"
 )
@@ -34,6 +35,10 @@ func pack(w http.ResponseWriter, r *http.Request, user proc.User) error {
 			return err
 		case path == root:
 			return packEntry(archive, path, filepath.Base(named), info)
+		case isStaging(info.Name()) && info.IsDir():
+			return fs.SkipDir
+		case isStaging(info.Name()):
+			return nil
 		}
 		name, err := filepath.Rel(root, path)
 		if err != nil {
@@ -67,6 +72,10 @@ func packEntry(archive *tar.Writer, path, name string, info fs.FileInfo) (err er
 		return err
 	}
 	defer file.Close()
+	if info, err = file.Stat(); err != nil { // an upload may have replaced the file since it was listed
+		return err
+	}
+	header.Mode, header.ModTime = int64(info.Mode().Perm()), info.ModTime()
 	buffer := transferBuffers.Get().(*[transferChunk]byte)
 	defer transferBuffers.Put(buffer)
 	header.Typeflag, header.Size = tar.TypeReg, info.Size()
@@ -137,37 +146,41 @@ func extractEntry(archive *tar.Reader, header *tar.Header, dir string, user proc
 	case tar.TypeDir:
 		return makeDirs(path, user)
 	case tar.TypeReg:
-		if err := store(path, uploadReader{archive}, user); err != nil {
-			return err
+		attrs := attributes{owner: user, mode: new(fs.FileMode(header.Mode).Perm())}
+		if header.ModTime.Unix() > 0 {
+			attrs.modified = header.ModTime
 		}
-		return restoreAttributes(path, header)
+		return store(path, uploadReader{archive}, attrs)
 	case tar.TypeSymlink:
-		if err := makeRoom(path, user); err != nil {
-			return err
-		}
-		return cmp.Or(os.Symlink(header.Linkname, path), os.Lchown(path, user.UID, user.GID))
+		return storeLink(path, user, func(name string) error {
+			return cmp.Or(os.Symlink(header.Linkname, name), os.Lchown(name, user.UID, user.GID))
+		})
 	case tar.TypeLink:
 		if !filepath.IsLocal(header.Linkname) {
 			return invalid("the archive's entry %q is a hard link out of the directory", header.Name)
 		}
-		if err := makeRoom(path, user); err != nil {
-			return err
-		}
-		return os.Link(filepath.Join(dir, header.Linkname), path)
+		return storeLink(path, user, func(name string) error { return os.Link(filepath.Join(dir, header.Linkname), name) })
 	}
 	return invalid("the archive's entry %q is not a file, a directory or a link", header.Name)
 }
 
-func makeRoom(path string, user proc.User) error {
-	if err := os.Remove(path); err != nil && !errors.Is(err, fs.ErrNotExist) {
+func storeLink(path string, user proc.User, create func(name string) error) error {
+	if err := makeDirs(filepath.Dir(path), user); err != nil {
 		return err
 	}
-	return makeDirs(filepath.Dir(path), user)
+	return replace(path, func(name string) error {
+		err := create(name)
+		if err == nil {
+			_ = syscall.Rmdir(path) // only an empty directory gives way, and a rename would not remove it
+		}
+		return err
+	})
 }
 
+// restoreAttributes gives a directory its mode and time.
 func restoreAttributes(path string, header *tar.Header) error {
-	if info, err := os.Stat(path); err != nil || (!info.IsDir() && !info.Mode().IsRegular()) || isVirtual(path) {
-		return err // writing to /dev/null must not change its mode
+	if isVirtual(path) {
+		return nil
 	}
 	if err := os.Chmod(path, fs.FileMode(header.Mode).Perm()); err != nil || header.ModTime.Unix() <= 0 {
 		return err

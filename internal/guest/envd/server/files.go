@@ -9,6 +9,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strconv"
 	"strings"
 	"syscall"
 
@@ -89,7 +90,7 @@ func makeDirs(path string, user proc.User) error {
 		}
 		return nil
 	}
-	if parent := filepath.Dir(path); parent != path {
+	if parent := parentOf(path); parent != path {
 		if err := makeDirs(parent, user); err != nil {
 			return err
 		}
@@ -126,17 +127,25 @@ func (s *files) Move(ctx context.Context, request *filesystempb.MoveRequest) (*f
 	})
 }
 
-// moveByCopy moves to another file system, or moves a directory of the template, which overlayfs
-// treats alike. mv knows how to keep owners, modes, times and attributes.
+// moveByCopy moves to another file system. The source goes only once a whole copy has the new name.
 func (s *files) moveByCopy(from, to string) error {
-	mv, err := s.runner.Start(proc.Spec{Command: "/bin/mv", Args: []string{"-fT", from, to}, User: "0", Dir: "/"})
+	if err := replace(to, func(name string) error { return s.copyTree(from, name) }); err != nil {
+		return err
+	}
+	announce(to, true, true)
+	return os.RemoveAll(from)
+}
+
+// copyTree runs cp, which knows how to keep owners, modes, times, links and attributes.
+func (s *files) copyTree(from, to string) error {
+	cp, err := s.runner.Start(proc.Spec{Command: "/bin/cp", Args: []string{"-a", from, to}, User: strconv.Itoa(os.Getuid()), Dir: "/"})
 	if err != nil {
 		return err
 	}
-	defer mv.Close()
-	complaint, _ := io.ReadAll(io.LimitReader(mv.Stderr, 1024)) // the exit code is what decides
-	_, _ = io.Copy(io.Discard, mv.Stderr)
-	if mv.Wait().Code != 0 {
+	defer cp.Close()
+	complaint, _ := io.ReadAll(io.LimitReader(cp.Stderr, 1024)) // the exit code is what decides
+	_, _ = io.Copy(io.Discard, cp.Stderr)
+	if cp.Wait().Code != 0 {
 		return refuse(connect.CodeFailedPrecondition, "%s", complaint)
 	}
 	return nil
@@ -172,8 +181,8 @@ func (s *files) ListDir(ctx context.Context, request *filesystempb.ListDirReques
 			for _, child := range children {
 				path := filepath.Join(dir, child.Name())
 				entry, err := describer.describe(path)
-				if err != nil {
-					continue // removed meanwhile
+				if err != nil || isStaging(child.Name()) {
+					continue // removed meanwhile, or not yet in place
 				}
 				reply.Entries = append(reply.Entries, entry)
 				if child.IsDir() && depth > 1 {

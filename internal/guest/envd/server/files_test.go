@@ -10,7 +10,6 @@ import (
 	"path/filepath"
 	"strconv"
 	"strings"
-	"syscall"
 	"testing"
 	"time"
 
@@ -87,10 +86,7 @@ func TestBrokenUploadChangesNothing(t *testing.T) {
 
 func TestFullDiskKeepsTheOldFile(t *testing.T) {
 	a, dir := newAgent(t), t.TempDir()
-	if err := syscall.Mount("tmpfs", dir, "tmpfs", 0, "size=64k"); err != nil {
-		t.Skip("a small disk needs the right to mount:", err)
-	}
-	t.Cleanup(func() { must(t, syscall.Unmount(dir, syscall.MNT_DETACH)) })
+	mount(t, "tmpfs", dir, "tmpfs", 0, "size=64k")
 	a.write(dir+"/old", "old")
 	for _, size := range []int{100 << 10, 8 << 20} {
 		equal(t, fault.CodeOf(a.Write(t.Context(), "", dir+"/old", bytes.NewReader(make([]byte, size)))), fault.DiskFull)

@@ -3,6 +3,7 @@ package server
 import (
 	"fmt"
 	"net/http"
+	"os"
 	"strings"
 
 	"golang.org/x/sys/unix"
@@ -16,6 +17,12 @@ const (
 	// ext4 keeps a file's attributes in one block, and would call the disk full if they did not fit.
 	maxMetadataBytes = 4000
 	bytesPerKey      = 26
+)
+
+const (
+	aclAttr = "system.posix_acl_access"
+	// Like setuid, capabilities were granted to the old content, and any write drops them.
+	capabilityAttr = "security.capability"
 )
 
 func metadataOf(header http.Header) (map[string]string, error) {
@@ -40,36 +47,55 @@ func metadataOf(header http.Header) (map[string]string, error) {
 	return metadata, nil
 }
 
-// readMetadata returns what can be read, which on most virtual file systems is nothing.
-func readMetadata(path string) map[string]string {
-	size, err := unix.Listxattr(path, nil)
+// readXattrs returns what can be read, which on most virtual file systems is nothing.
+func readXattrs(path string) map[string][]byte {
+	xattrs := map[string][]byte{}
+	names, _ := readSized(func(buffer []byte) (int, error) { return unix.Listxattr(path, buffer) })
+	for name := range strings.FieldsFuncSeq(string(names), func(r rune) bool { return r == 0 }) {
+		if value, err := readSized(func(buffer []byte) (int, error) { return unix.Getxattr(path, name, buffer) }); err == nil {
+			xattrs[name] = value
+		}
+	}
+	return xattrs
+}
+
+// readSized makes a call that, given no buffer, says how large a one it needs.
+func readSized(read func([]byte) (int, error)) ([]byte, error) {
+	size, err := read(nil)
 	if err != nil || size == 0 {
-		return nil
+		return nil, err
 	}
-	names := make([]byte, size)
-	if size, err = unix.Listxattr(path, names); err != nil {
-		return nil
-	}
-	metadata, value := map[string]string{}, make([]byte, maxMetadataBytes)
-	for name := range strings.SplitSeq(string(names[:size]), "\x00") {
+	buffer := make([]byte, size)
+	size, err = read(buffer)
+	return buffer[:max(size, 0)], err
+}
+
+func readMetadata(path string) map[string]string {
+	metadata := map[string]string{}
+	for name, value := range readXattrs(path) {
 		if key, ok := strings.CutPrefix(name, metadataAttr); ok {
-			if n, err := unix.Getxattr(path, name, value); err == nil {
-				metadata[text(key)] = text(string(value[:n]))
-			}
+			metadata[text(key)] = text(string(value))
 		}
 	}
 	return metadata
 }
 
-// replaceMetadata leaves the file with this metadata and no other.
-func replaceMetadata(path string, metadata map[string]string) error {
-	for key := range readMetadata(path) {
-		if err := unix.Removexattr(path, metadataAttr+key); err != nil {
-			return fmt.Errorf("removing metadata key %q: %w", key, err)
+// writeXattrs gives file the attributes of the one that it replaces, which are nil if there is none.
+// Metadata, unless it is nil, takes the place of the old set.
+func writeXattrs(file *os.File, old map[string][]byte, metadata map[string]string) error {
+	fd := int(file.Fd())
+	if old != nil && old[aclAttr] == nil {
+		_ = unix.Fremovexattr(fd, aclAttr) // there is one only if the directory handed it down
+	}
+	for name, value := range old {
+		if name == capabilityAttr || (metadata != nil && strings.HasPrefix(name, metadataAttr)) {
+			_ = unix.Fremovexattr(fd, name) // only a file that was written in place has it
+		} else if err := unix.Fsetxattr(fd, name, value, 0); err != nil {
+			return fmt.Errorf("keeping the attribute %q: %w", name, err)
 		}
 	}
 	for key, value := range metadata {
-		if err := unix.Setxattr(path, metadataAttr+key, []byte(value), 0); err != nil {
+		if err := unix.Fsetxattr(fd, metadataAttr+key, []byte(value), 0); err != nil {
 			return fmt.Errorf("storing metadata key %q: %w", key, err)
 		}
 	}

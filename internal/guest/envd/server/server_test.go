@@ -1,6 +1,7 @@
 package server_test
 
 import (
+	"net/http"
 	"net/http/httptest"
 	"os"
 	"strconv"
@@ -16,8 +17,9 @@ import (
 // agent is the real server, run on the host, and the real client of it.
 type agent struct {
 	*envd.Client
-	t   *testing.T
-	url string
+	t       *testing.T
+	url     string
+	handler http.Handler
 }
 
 func newAgent(t *testing.T) agent {
@@ -27,7 +29,7 @@ func newAgent(t *testing.T) agent {
 	must(t, runner.AddEnv(map[string]string{"SANDBOX": "wide", "BOTH": "sandbox"}))
 	listener := httptest.NewServer(server.New(runner))
 	t.Cleanup(listener.Close)
-	return agent{envd.NewClient(listener.Client(), listener.URL), t, listener.URL}
+	return agent{envd.NewClient(listener.Client(), listener.URL), t, listener.URL, listener.Config.Handler}
 }
 
 func must(t *testing.T, err error) {

@@ -13,6 +13,8 @@ import (
 	"strings"
 	"syscall"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/yurt-sandbox/yurt/internal/guest/envd/proc"
 )
 
@@ -51,7 +53,8 @@ func download(w http.ResponseWriter, r *http.Request, user proc.User) error {
 // isVirtual reports whether the kernel makes up the file's content, as under /proc and /sys.
 func isVirtual(path string) bool {
 	var stat syscall.Statfs_t
-	return syscall.Statfs(path, &stat) == nil && stat.Blocks == 0
+	return syscall.Statfs(path, &stat) == nil && stat.Blocks == 0 &&
+		stat.Type != unix.RAMFS_MAGIC && stat.Type != unix.TMPFS_MAGIC // without a limit, these report no blocks either
 }
 
 type writtenFile struct {
@@ -73,10 +76,7 @@ func upload(w http.ResponseWriter, r *http.Request, user proc.User) error {
 		}
 		path := user.Path(name)
 		written = append(written, writtenFile{Name: filepath.Base(path), Type: "file", Path: path, Metadata: metadata})
-		if err := store(path, content, user); err != nil {
-			return err
-		}
-		return replaceMetadata(path, metadata)
+		return store(path, content, attributes{owner: user, metadata: metadata})
 	})
 	if err != nil {
 		return afterDraining(r, err)

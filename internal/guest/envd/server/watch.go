@@ -40,6 +40,8 @@ type watch struct {
 	request *filesystempb.WatchRequest
 	notify  *fsnotify.Watcher
 	dirs    map[string]bool
+	// rewriting has the directories in which a file is being renamed over the one that it rewrites.
+	rewriting map[string]bool
 
 	events chan *filesystempb.Event // closed when the watch has ended
 	err    error                    // why; set before that
@@ -56,7 +58,7 @@ func startWatch(path string, request *filesystempb.WatchRequest) (*watch, error)
 	if err != nil {
 		return nil, err
 	}
-	w := &watch{root: root, named: path, request: request, dirs: map[string]bool{}, events: make(chan *filesystempb.Event, maxPendingEvents)}
+	w := &watch{root: root, named: path, request: request, dirs: map[string]bool{}, rewriting: map[string]bool{}, events: make(chan *filesystempb.Event, maxPendingEvents)}
 	if w.notify, err = fsnotify.NewWatcher(); err != nil {
 		return nil, err
 	}
@@ -92,6 +94,12 @@ func (w *watch) add(dir string, announce bool) error {
 	return filepath.WalkDir(dir, func(path string, entry fs.DirEntry, err error) error {
 		if err != nil {
 			return nil //nolint:nilerr // it has gone again, which is an event of its own
+		}
+		if path != dir && isStaging(entry.Name()) {
+			if entry.IsDir() {
+				return fs.SkipDir
+			}
+			return nil
 		}
 		if announce && path != dir {
 			if err := w.emit(path, fsnotify.Create); err != nil {
@@ -143,7 +151,27 @@ func (w *watch) run() error {
 	}
 }
 
+// hides reports whether an event only shows how the agent replaces a file in one step.
+func (w *watch) hides(event fsnotify.Event) bool {
+	switch dir, name := filepath.Split(event.Name); {
+	case isStaging(name):
+		// A rename locks its directory, so the next creation there is its second half. The kernel
+		// reports the first half only for a rename that succeeds.
+		if event.Has(fsnotify.Rename) && strings.HasPrefix(name, rewritePrefix) {
+			w.rewriting[dir] = true
+		}
+		return true
+	case event.Has(fsnotify.Create):
+		defer delete(w.rewriting, dir)
+		return w.rewriting[dir]
+	}
+	return event.Has(fsnotify.Write|fsnotify.Chmod) && isUnnamed(event.Name)
+}
+
 func (w *watch) handle(event fsnotify.Event) error {
+	if w.hides(event) {
+		return nil
+	}
 	if err := w.emit(event.Name, event.Op); err != nil || !w.request.GetRecursive() {
 		return err
 	}
@@ -158,7 +186,7 @@ func (w *watch) handle(event fsnotify.Event) error {
 
 func (w *watch) emit(path string, op fsnotify.Op) error {
 	name, err := filepath.Rel(w.root, path)
-	if err != nil || strings.HasPrefix(filepath.Base(path), stagingPrefix) {
+	if err != nil {
 		return nil //nolint:nilerr // fsnotify gives no name to the last events of a forgotten directory
 	}
 	for _, t := range eventTypes {
