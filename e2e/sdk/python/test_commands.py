@@ -107,6 +107,12 @@ def test_timeout_kills(sandbox: Sandbox) -> None:
     eventually(lambda: not any("timed" in p.args[-1] for p in sandbox.commands.list()))
 
 
+def test_timeout_kills_a_child_that_holds_the_output(sandbox: Sandbox) -> None:
+    with pytest.raises(TimeoutException):
+        sh(sandbox, "sleep 600 & exit 0 # held", timeout=3)
+    eventually(lambda: not any("held" in p.args[-1] for p in sandbox.commands.list()))
+
+
 def test_a_followers_timeout_spares_the_command(sandbox: Sandbox) -> None:
     handle = start(sandbox, "echo; sleep 600")
     with pytest.raises(TimeoutException):

@@ -56,6 +56,7 @@ func (s *commands) Start(ctx context.Context, request *processpb.StartRequest, s
 }
 
 // killTimers enforces both kinds of timeout, whether or not anybody still follows the command.
+// They run until it is over, which is when it has exited and its output is closed.
 func killTimers(ctx context.Context, c *command) (timers []*time.Timer) {
 	kill := func() {
 		c.timedOut.Store(true)
@@ -64,12 +65,7 @@ func killTimers(ctx context.Context, c *command) (timers []*time.Timer) {
 		}
 	}
 	if deadline, ok := ctx.Deadline(); ok {
-		timers = append(timers, time.AfterFunc(time.Until(deadline), func() {
-			// Programs written for E2B run "server &", ignore the timeout, and expect the server.
-			if !c.Exited() {
-				kill()
-			}
-		}))
+		timers = append(timers, time.AfterFunc(time.Until(deadline), kill))
 	}
 	if ms := c.request.GetTimeoutMs(); ms > 0 && ms < math.MaxInt64/uint64(time.Millisecond) {
 		timers = append(timers, time.AfterFunc(time.Duration(ms)*time.Millisecond, kill))

@@ -154,3 +154,26 @@ func TestSilentStreamsAreKeptAlive(t *testing.T) {
 	equal(t, watch.Receive() && watch.Msg().GetKeepalive() != nil, true)
 	must(t, a.Signal(t.Context(), pid, int(syscall.SIGKILL)))
 }
+
+func TestBothTimeoutsKillAChildThatHoldsTheOutput(t *testing.T) {
+	const script, limit = `sleep 600 & exit 0`, time.Second
+	a := newAgent(t)
+	ctx, cancel := context.WithTimeout(t.Context(), limit) // as the SDKs send theirs
+	defer cancel()
+	stream, err := processpb.NewProcessClient(http.DefaultClient, a.url).Start(ctx,
+		&processpb.StartRequest{Process: &processpb.Config{Cmd: "sh", Args: []string{"-c", script}}})
+	must(t, err)
+	equal(t, stream.Receive(), true)
+	pid := int(stream.Msg().GetEvent().GetStart().GetPid())
+	defer syscall.Kill(-pid, syscall.SIGKILL) //nolint:errcheck // only tidying
+
+	_, _, exit := a.finish(a.shell(script, envd.Command{Timeout: limit}))
+	equal(t, exit.TimedOut, true)
+	// The output ends only when the child has died.
+	ctx, cancel = context.WithTimeout(t.Context(), 20*time.Second)
+	defer cancel()
+	again, err := a.Attach(ctx, pid)
+	must(t, err)
+	_, _, exit = a.finish(again)
+	equal(t, exit.TimedOut, true)
+}
