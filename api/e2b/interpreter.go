@@ -1,6 +1,7 @@
 package e2b
 
 import (
+	"crypto/hmac"
 	"net/http"
 	"regexp"
 
@@ -10,19 +11,18 @@ import (
 	"github.com/yurt-sandbox/yurt/internal/interpreter"
 )
 
-// tokenlessPath matches the calls that the code interpreter's SDKs make without the access token. None of them runs code.
-var tokenlessPath = regexp.MustCompile(`^/(health|contexts(/[\w-]+(/restart)?)?)$`)
+// managementPath matches the calls on which the code interpreter's SDKs send the traffic token, and not the access token.
+// None of them runs code.
+var managementPath = regexp.MustCompile(`^/(health|contexts(/[\w-]+(/restart)?)?)$`)
 
 // serveInterpreter guards the code interpreter's port. It does so in every sandbox, since any template may derive from the interpreter's.
 func (a *adapter) serveInterpreter(w http.ResponseWriter, r *http.Request, id string) {
 	if answerPreflight(w, r) {
 		return
 	}
-	if !tokenlessPath.MatchString(r.URL.EscapedPath()) {
-		if err := a.checkInterpreterToken(r, id); err != nil {
-			a.failProxy(w, r, err)
-			return
-		}
+	if err := a.checkInterpreterToken(r, id); err != nil {
+		a.failProxy(w, r, err)
+		return
 	}
 	a.servePort(w, r, id, interpreter.Port)
 }
@@ -31,17 +31,36 @@ func (a *adapter) checkInterpreterToken(r *http.Request, id string) error {
 	if err := auditlog.Begin(r.Context(), "interpreter.call", id); err != nil {
 		return err
 	}
-	token := r.Header.Get(accessTokenHeader)
-	if token == "" {
+	managing, token := managementPath.MatchString(r.URL.EscapedPath()), r.Header.Get(accessTokenHeader)
+	if token == "" && !managing {
 		return fault.New(fault.Unauthenticated, "port %d is the code interpreter's, and needs the sandbox's access token in the header %s", interpreter.Port, accessTokenHeader)
 	}
 	ref, err := a.service.Locate(r.Context(), id)
 	if err != nil {
 		return err
 	}
-	if err := a.service.CheckAccessToken(r.Context(), ref, token); err != nil {
+	if managing {
+		err = a.checkEitherToken(r, ref)
+	} else {
+		err = a.service.CheckAccessToken(r.Context(), ref, token)
+	}
+	if err != nil {
 		return err
 	}
 	service.NoteToken(r.Context(), ref)
 	return nil
+}
+
+// checkEitherToken demands a token even if the sandbox's other ports are public, since every preview URL shows its id.
+func (a *adapter) checkEitherToken(r *http.Request, ref service.Ref) error {
+	traffic := r.Header.Get(trafficTokenHeader)
+	if ref.Ingress.Private {
+		return a.service.CheckTrafficToken(r.Context(), ref, traffic)
+	}
+	tokens, err := a.service.Tokens(r.Context(), ref)
+	if err != nil || hmac.Equal([]byte(traffic), []byte(tokens.Traffic)) || hmac.Equal([]byte(r.Header.Get(accessTokenHeader)), []byte(tokens.Access)) {
+		return err
+	}
+	return fault.New(fault.Unauthenticated, "the code interpreter's contexts need the sandbox's traffic token in the header %s; "+
+		"an SDK gets it from Sandbox.create or Sandbox.connect", trafficTokenHeader)
 }

@@ -74,14 +74,12 @@ func (a *adapter) detailOf(c call, s service.Sandbox) (*detail, error) {
 	if !c.caller.Has(service.User) { // they would let a viewer in
 		tokens = service.Tokens{}
 	}
-	body := &detail{summary: summaryOf(s), AccessToken: tokens.Access}
+	// A public sandbox needs its traffic token too, for the code interpreter's contexts.
+	body := &detail{summary: summaryOf(s), AccessToken: tokens.Access, TrafficToken: tokens.Traffic}
 	body.Network, body.Internet = networkOf(s)
 	body.Lifecycle.OnTimeout, body.Lifecycle.AutoResume = "kill", s.Lifecycle.WakeOnRequest
 	if s.Lifecycle.PauseAtTimeout {
 		body.Lifecycle.OnTimeout = "pause"
-	}
-	if s.Ingress.Private {
-		body.TrafficToken = tokens.Traffic
 	}
 	if a.domain != "" && strings.EqualFold(c.Host, "api."+a.domain) {
 		body.Domain = a.domain

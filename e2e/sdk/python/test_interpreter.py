@@ -248,6 +248,15 @@ def test_running_code_needs_the_token(box: Sandbox) -> None:
         assert api("POST", "/execute", headers=headers, content=body).status_code == 401
 
 
+def test_contexts_need_a_token(box: Sandbox) -> None:
+    context = box.create_code_context(**SLOW)
+    for headers in routes(box, 49999):
+        for call in [("GET", "/contexts"), ("DELETE", f"/contexts/{context.id}")]:
+            assert api(*call, headers=headers).status_code == 401
+    assert context.id in [known.id for known in box.list_code_contexts()]
+    box.remove_code_context(context)
+
+
 @pytest.mark.anyio
 async def test_async(box: Sandbox) -> None:
     same = await AsyncSandbox.connect(box.sandbox_id, **SLOW)
