@@ -73,7 +73,7 @@ func (s *Service) Find(ctx context.Context, c Caller, id string) (Ref, error) {
 
 // Locate is Find for a request that has no API key. The caller must check a token.
 func (s *Service) Locate(ctx context.Context, id string) (Ref, error) {
-	r, err := s.catalog.Find(ctx, id)
+	r, err := s.catalog.Locate(ctx, id)
 	return refOf(r), err
 }
 

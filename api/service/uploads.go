@@ -98,6 +98,11 @@ func (s *Service) PutUploadByTicket(ctx context.Context, signed string, content 
 	if text, err := base64.RawURLEncoding.DecodeString(encoded); err != nil || json.Unmarshal(text, &t) != nil || time.Now().Unix() > t.Expires {
 		return errTicket
 	}
+	if _, cached := s.tokenKeys.Load(t.Tenant); !cached { // each made-up tenant would cost a call to Vault
+		if known, err := s.catalog.HasKeys(ctx, t.Tenant); !known {
+			return cmp.Or(err, errTicket)
+		}
+	}
 	key, err := s.tokenKey(ctx, t.Tenant)
 	if err != nil {
 		return fault.Wrap(err, fault.Unavailable, "the upload's URL cannot be checked; try again, or ask for a new one")

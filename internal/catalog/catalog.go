@@ -40,6 +40,8 @@ type Catalog struct {
 	recordSyncs *latest[uint64] // lists every record, so it is for what is rare and must be sure
 	rosters     *latest[roster]
 	surveys     *latest[*survey]
+	keyRation   *ration
+	idRation    *ration
 	vouched     owners
 	loads       loads
 	seatings    sync.Map      // tenant to *seating
@@ -71,6 +73,7 @@ func New(client *nomad.Client, dial func(endpoint string) node.Node, store *snap
 	c.hosts = &feed[map[string]host]{fetch: c.fetchHosts}
 	c.recordSyncs = &c.records.relists
 	c.rosters = &latest[roster]{compute: c.takeRoster}
+	c.keyRation, c.idRation = newRation(c.keys.poll), newRation(c.pollSandboxes)
 	c.surveys = &latest[*survey]{compute: c.takeSurvey}
 	return c
 }

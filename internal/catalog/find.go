@@ -117,13 +117,16 @@ func (o *owners) add(r Record) {
 // Known returns the records in memory, of all tenants. With fresh, it first catches up with
 // Nomad and the nodes. Pass one to Find before serving it.
 func (c *Catalog) Known(ctx context.Context, fresh bool) ([]Record, error) {
-	roster := c.rosters.cached()
-	if fresh {
-		var err error
-		if roster, err = c.catchUp(ctx); err != nil {
+	if fresh { // a wrong signature asks for this
+		mayAsk, err := c.idRation.take(ctx, relistCost)
+		if mayAsk {
+			_, err = c.catchUp(ctx)
+		}
+		if err != nil {
 			return nil, err
 		}
 	}
+	roster := c.rosters.cached()
 	var records []Record
 	for _, r := range c.records.all() {
 		if living(r) {

@@ -76,7 +76,14 @@ func (c *Catalog) Authenticate(ctx context.Context, secret string) (tenant strin
 	names := namesOf(secret)
 	cached := func() []row[Key] { return append(c.keys.cached(names[0]), c.keys.cached(names[1])...) }
 	rows := cached()
-	if len(rows) == 0 || !c.keys.trusted() {
+	ask := !c.keys.trusted()
+	if len(rows) == 0 {
+		if ask, err = c.keyRation.take(ctx, 1); err != nil {
+			return "", Key{}, err
+		}
+		rows = cached()
+	}
+	if ask {
 		listed, index, err := c.keys.list(blocking(ctx, 0), names[0])
 		if err != nil {
 			return "", Key{}, err
