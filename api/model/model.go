@@ -56,6 +56,7 @@ const (
 	CodeEventsExpired    = "events_expired"
 	CodeUnavailable      = "unavailable"
 	CodeProgramNotFound  = "program_not_found"
+	CodeCommandOverdue   = "command_overdue"
 	CodeNotExecutable    = "not_executable"
 )
 

@@ -30,36 +30,65 @@ func (s *Service) Dial(ctx context.Context, ref Ref, port int) (net.Conn, error)
 	if err := checkPort(port); err != nil {
 		return nil, err
 	}
-	r, err := s.record(ctx, Caller{Tenant: ref.Tenant}, ref.ID)
-	for tries := 1; err == nil; tries++ {
-		var conn net.Conn
-		r, conn, err = catalog.Ask(ctx, s.catalog, r, func(n node.Node) (net.Conn, error) {
-			ctx, cancel := context.WithTimeout(ctx, connectWithin)
-			defer cancel()
-			return n.Dial(ctx, ref.ID, port)
-		})
-		if fault.CodeOf(err) != fault.SandboxPaused || tries == maxDials {
-			return conn, err
+	way, _ := ctx.Value(routeKey{}).(route)
+	return reach(ctx, s, ref, !way.probing, func(n node.Node) (net.Conn, error) {
+		within := connectWithin
+		if way.timeLimit > 0 {
+			within = min(within, way.timeLimit+envd.Grace)
 		}
-		r, err = s.wake(ctx, ref, r)
+		ctx, cancel := context.WithTimeout(ctx, within)
+		defer cancel()
+		conn, err := n.Dial(ctx, ref.ID, port)
+		if err != nil && within < connectWithin && errors.Is(ctx.Err(), context.DeadlineExceeded) {
+			return nil, envd.ErrOverdue
+		}
+		return conn, err
+	})
+}
+
+// reach puts a question to the node of a sandbox. It waits for one that somebody is resuming or rewinding.
+func reach[T any](ctx context.Context, s *Service, ref Ref, mayWake bool, question func(node.Node) (T, error)) (answer T, _ error) {
+	r, err := s.record(ctx, Caller{Tenant: ref.Tenant}, ref.ID)
+	if err == nil {
+		err = s.catalog.RationPaused(ctx, r)
 	}
-	return nil, err
+	for tries := 1; err == nil; tries++ {
+		r, answer, err = catalog.Ask(ctx, s.catalog, r, question)
+		switch {
+		case fault.CodeOf(err) != fault.SandboxPaused || tries == maxDials:
+			return answer, err
+		case mayWake:
+			r, err = s.wake(ctx, ref, r)
+		default:
+			r, err = s.catalog.Settled(ctx, r.Tenant, r.ID)
+		}
+	}
+	return answer, err
 }
 
 // Envd returns a client for the sandbox's commands and files.
-func (s *Service) Envd(ref Ref) *envd.Client {
-	return envd.NewClient(&http.Client{Transport: s.Transport(ref, guest.EnvdPort)}, "http://"+ref.ID)
+func (s *Service) Envd(ref Ref) *envd.Client { return s.EnvdWithin(ref, 0) }
+
+// EnvdWithin is Envd for a command with a time limit, which then also holds if the guest accepts no connection.
+func (s *Service) EnvdWithin(ref Ref, timeLimit time.Duration) *envd.Client {
+	way := route{service: s, ref: ref, port: guest.EnvdPort, timeLimit: timeLimit}
+	return envd.NewClient(&http.Client{Transport: way}, "http://"+ref.ID)
 }
 
 // Transport sends requests to a port of the guest, whatever their URL's host and scheme, on kept connections.
 // It speaks TLS to the ports in Ingress.TLSPorts. Failures to connect are fault errors.
-func (s *Service) Transport(ref Ref, port int) http.RoundTripper { return &route{s, ref, port} }
+func (s *Service) Transport(ref Ref, port int) http.RoundTripper {
+	return route{service: s, ref: ref, port: port}
+}
 
 // route is the way to one port of one guest.
 type route struct {
 	service *Service
 	ref     Ref
 	port    int
+
+	timeLimit time.Duration // of the command that is being started; zero for none
+	probing   bool          // the request is a health probe
 }
 
 type routeKey struct{}
@@ -69,7 +98,7 @@ type routeKey struct{}
 func newGuestTransport(dial func(context.Context, Ref, int) (net.Conn, error)) *http.Transport {
 	return &http.Transport{
 		DialContext: func(ctx context.Context, _, _ string) (net.Conn, error) {
-			r := ctx.Value(routeKey{}).(*route)
+			r := ctx.Value(routeKey{}).(route)
 			return dial(ctx, r.ref, r.port)
 		},
 		// The tunnel says who is at the other end. The guest's certificate could add nothing.
@@ -85,8 +114,12 @@ func newGuestTransport(dial func(context.Context, Ref, int) (net.Conn, error)) *
 	}
 }
 
-func (r *route) RoundTrip(request *http.Request) (*http.Response, error) {
+func (r route) RoundTrip(request *http.Request) (*http.Response, error) {
 	ctx := request.Context()
+	r.probing = isHealthProbe(request, r.port)
+	if r.probing && r.port == guest.EnvdPort && r.ref.Lifecycle.PauseAfterIdle > 0 {
+		return r.service.probeAgent(ctx, r.ref, request)
+	}
 	// Connections are kept by the URL's host, so that must name the sandbox, its generation and the port.
 	target := *request.URL
 	target.Scheme, target.Host = "http", fmt.Sprintf("%s.%d:%d", r.ref.ID, r.ref.Generation, r.port)

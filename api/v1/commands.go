@@ -2,6 +2,7 @@ package v1
 
 import (
 	"cmp"
+	"errors"
 	"io"
 	"math"
 	"net/http"
@@ -17,9 +18,13 @@ import (
 
 // inGuest runs call against one of the caller's sandboxes. If call returns an error, it must not have replied.
 func (s *server) inGuest(w http.ResponseWriter, r *http.Request, id string, call func(*envd.Client) error) {
+	s.inSandbox(w, r, id, func(ref service.Ref) error { return call(s.svc.Envd(ref)) })
+}
+
+func (s *server) inSandbox(w http.ResponseWriter, r *http.Request, id string, call func(service.Ref) error) {
 	ref, err := s.svc.Find(r.Context(), caller(r), id)
 	if err == nil {
-		err = s.diagnose(r, id, call(s.svc.Envd(ref)))
+		err = s.diagnose(r, id, call(ref))
 	}
 	if err != nil {
 		fail(w, r, err)
@@ -39,7 +44,7 @@ func (s *server) askGuest(w http.ResponseWriter, r *http.Request, id string, cal
 
 // diagnose tells a sandbox that has ended or paused from one that does not answer.
 func (s *server) diagnose(r *http.Request, id string, err error) error {
-	if fault.CodeOf(err) != fault.Unavailable {
+	if fault.CodeOf(err) != fault.Unavailable || errors.Is(err, envd.ErrOverdue) {
 		return err
 	}
 	switch sandbox, gone := s.svc.Get(r.Context(), caller(r), id); {
@@ -68,7 +73,7 @@ func (s *server) StartCommand(w http.ResponseWriter, r *http.Request, id model.I
 	if !readJSON(w, r, &request) {
 		return
 	}
-	s.inGuest(w, r, id, func(guest *envd.Client) error {
+	s.inSandbox(w, r, id, func(ref service.Ref) error {
 		command, err := commandOf(request)
 		if err != nil {
 			return err
@@ -79,7 +84,7 @@ func (s *server) StartCommand(w http.ResponseWriter, r *http.Request, id model.I
 				return err
 			}
 		}
-		process, err := guest.Start(r.Context(), command)
+		process, err := s.svc.EnvdWithin(ref, command.Timeout).Start(r.Context(), command)
 		if err != nil {
 			return err
 		}

@@ -81,6 +81,8 @@ func errorOf(r *http.Request, err error) *model.Error {
 		shown.Code = model.CodeProgramNotFound
 	case errors.Is(err, envd.ErrNotExecutable):
 		shown.Code = model.CodeNotExecutable
+	case errors.Is(err, envd.ErrOverdue):
+		shown.Code = model.CodeCommandOverdue
 	}
 	return shown
 }

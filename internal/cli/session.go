@@ -51,6 +51,9 @@ func (s *session) run(ctx context.Context, open func(context.Context) (*client.P
 	defer s.client.KeepAlive(ctx, s.id)()
 	exit, err := s.follow(ctx, open)
 	switch {
+	case client.Code(err) == model.CodeCommandOverdue:
+		s.app.warnf("%s", err)
+		return exitStatus(statusTimedOut)
 	case err != nil:
 		return err
 	case exit.TimedOut:

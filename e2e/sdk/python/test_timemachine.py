@@ -131,7 +131,12 @@ def test_lifecycle() -> None:
         assert sandbox.get_info().lifecycle == {**lifecycle, "paused_retention": None}
         start(sandbox, COUNTER).disconnect()
         assert count(sandbox) == 1
-        times_out()
+        waiting = start(sandbox, "echo; sleep 600")
+        sandbox.set_timeout(1)
+        # The pause breaks the stream, and the SDK sends a health probe to learn why.
+        with pytest.raises(SandboxNotRunningException):
+            waiting.wait()
+        assert sandbox.is_running() is False
         # A request that lacks the token wakes nothing.
         assert api("GET", "/envs", headers=routes(sandbox, 49983)[1]).status_code == 401
         assert sandbox.get_info().state == SandboxState.PAUSED

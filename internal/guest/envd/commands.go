@@ -3,6 +3,7 @@ package envd
 import (
 	"context"
 	"io"
+	"net/http/httptrace"
 	"slices"
 	"time"
 
@@ -24,7 +25,7 @@ type Command struct {
 	Tag      string
 	Stdin    bool          // give it a pipe for SendInput, in place of /dev/null
 	Terminal *Size         // run it on a terminal, whose output comes as Stdout
-	Timeout  time.Duration // kill it after this long; zero is never
+	Timeout  time.Duration // kill it after this long, or else give ErrOverdue; zero is never
 }
 
 // Size is a terminal's size in characters.
@@ -56,9 +57,10 @@ type ProcessInfo struct {
 
 // Process follows a command. While it is open the command's output waits for it to be read.
 type Process struct {
-	PID    int
-	stream *connect.ServerStreamForClient[processpb.EventResponse]
-	cancel func()
+	PID      int
+	stream   *connect.ServerStreamForClient[processpb.EventResponse]
+	cancel   func()
+	watchdog *watchdog
 }
 
 // Start runs a command and follows it. Ending ctx, like Close, leaves the command running.
@@ -73,15 +75,16 @@ func (c *Client) Start(ctx context.Context, command Command) (*Process, error) {
 		request.Pty = command.Terminal.message()
 	}
 	ctx, cancel := hideDeadline(ctx)
-	stream, err := c.processStreams.Start(as(ctx, command.User), request)
-	return follow(stream, err, cancel)
+	p := &Process{cancel: cancel, watchdog: newWatchdog(command.Timeout, cancel)}
+	ctx = httptrace.WithClientTrace(ctx, &httptrace.ClientTrace{GotConn: func(httptrace.GotConnInfo) { p.watchdog.connected() }})
+	return p.follow(c.processStreams.Start(as(ctx, command.User), request))
 }
 
 // Attach follows a command from now on. Its exit can be had for a short while after it ends.
 func (c *Client) Attach(ctx context.Context, pid int) (*Process, error) {
 	ctx, cancel := context.WithCancel(ctx)
-	stream, err := c.processStreams.Connect(ctx, &processpb.Target{Process: byPID(pid)})
-	return follow(stream, err, cancel)
+	p := &Process{cancel: cancel}
+	return p.follow(c.processStreams.Connect(ctx, &processpb.Target{Process: byPID(pid)}))
 }
 
 // hideDeadline returns a context that ends with ctx but has no deadline for Connect to send,
@@ -92,12 +95,12 @@ func hideDeadline(ctx context.Context) (context.Context, func()) {
 	return hidden, func() { stop(); cancel() }
 }
 
-func follow(stream *connect.ServerStreamForClient[processpb.EventResponse], err error, cancel func()) (*Process, error) {
+func (p *Process) follow(stream *connect.ServerStreamForClient[processpb.EventResponse], err error) (*Process, error) {
 	if err != nil {
-		cancel()
-		return nil, rpcError(err)
+		p.cancel()
+		return nil, p.failure(err)
 	}
-	p := &Process{stream: stream, cancel: cancel}
+	p.stream = stream
 	first, err := p.receive()
 	if err == nil && first.GetStart() == nil {
 		err = protocolError("a command's first event was not its start")
@@ -110,14 +113,32 @@ func follow(stream *connect.ServerStreamForClient[processpb.EventResponse], err 
 	return p, nil
 }
 
-func (p *Process) receive() (*processpb.Event, error) {
-	if p.stream.Receive() {
-		return p.stream.Msg().GetEvent(), nil
+func (p *Process) receive() (event *processpb.Event, _ error) {
+	if p.watchdog.overdue() {
+		return nil, ErrOverdue
+	}
+	var received bool
+	p.watchdog.await(func() int {
+		if received = p.stream.Receive(); received {
+			event = p.stream.Msg().GetEvent()
+		}
+		data := event.GetData()
+		return len(data.GetStdout()) + len(data.GetStderr()) + len(data.GetPty())
+	})
+	if received {
+		return event, nil
 	}
 	if err := p.stream.Err(); err != nil {
-		return nil, rpcError(err)
+		return nil, p.failure(err)
 	}
 	return nil, protocolError("a command's events stopped before its exit")
+}
+
+func (p *Process) failure(err error) error {
+	if p.watchdog.overdue() {
+		return ErrOverdue
+	}
+	return rpcError(err)
 }
 
 // Next waits for the next event. None follows the one that has an Exit.
@@ -128,7 +149,7 @@ func (p *Process) Next() (Event, error) {
 			return Event{}, err
 		}
 		if end := event.GetEnd(); end != nil {
-			p.stream.Receive() // reading to the end lets the connection be used again
+			_, _ = p.receive() // reading to the end lets the connection be used again
 			return Event{Exit: exitOf(end)}, nil
 		}
 		switch data := event.GetData().GetStream().(type) {
