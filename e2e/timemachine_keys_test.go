@@ -2,6 +2,7 @@ package e2e
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 	"testing"
 
@@ -66,5 +67,29 @@ func TestStoreInS3UnderTheTenantsKey(t *testing.T) {
 		s.Must(t, "yurt", "resume", m.ID)
 		m.wantIntact(t, m.ID)
 		m.Sh(t, "test -s /dev/shm/late")
+	})
+
+	t.Run("a revocation that a new plugin finds", func(t *testing.T) {
+		r.TB = t
+		s.Must(t, "yurt", "kill", m.ID)
+		unsaved := newMarkedSandbox(t, s)
+		policy := s.Must(t, "vault", "policy", "read", "yurt-snapshots-default")
+		s.Suspend(t, stack.Plugin) // so that this one, which has the data key, never learns of it
+		s.Must(t, "vault", "policy", "delete", "yurt-snapshots-default")
+		s.Kill(t, stack.Plugin)
+		stack.Eventually(t, "the sandbox is paused", func() error {
+			if result := s.Run(t, "yurt", "list"); !slices.ContainsFunc(strings.Split(result.Stdout, "\n"), func(line string) bool {
+				return strings.Contains(line, unsaved.ID) && strings.Contains(line, "paused")
+			}) {
+				return fmt.Errorf("the list is %v", result)
+			}
+			return nil
+		})
+		wantYurtToFail(t, s, "is revoked", "resume", unsaved.ID)
+		if result := s.RunInput(t, strings.NewReader(policy), "vault", "policy", "write", "yurt-snapshots-default", "-"); result.Code != 0 {
+			t.Fatal(result)
+		}
+		s.Must(t, "yurt", "resume", unsaved.ID)
+		unsaved.wantIntact(t, unsaved.ID)
 	})
 }

@@ -15,6 +15,9 @@ const namesFile = "dns-names"
 // Names returns the stand-in addresses that the guest has been given. A snapshot
 // of the guest must carry them, since its programs remember what they looked up.
 func (g *Gateway) Names() (string, error) {
+	if g.names == nil { // it was never opened
+		return "", nil
+	}
 	g.names.mu.Lock()
 	defer g.names.mu.Unlock()
 	text, err := os.ReadFile(g.names.path)

@@ -114,7 +114,9 @@ func OpenHost(ctx context.Context, config HostConfig) (*Host, error) {
 		return nil, err
 	}
 	h.keepHouse(ctx)
+	h.finishEvictions()
 	go h.watchKeys(ctx)
+	go wait.Every(ctx, scrubInterval, func() { h.scrub(ctx) })
 	go wait.Every(ctx, releaseAgainEvery, func() { h.releaseHoldsAgain(ctx) })
 	return h, nil
 }
@@ -208,6 +210,7 @@ func (h *Host) newSandbox(r record) *Sandbox {
 	}
 	s.life, s.endLife = context.WithCancel(context.Background())
 	s.openTunnels()
+	s.revoked.Store(r.Revoked)
 	if r.Spec.KeyIdentityFile != "" && h.key != nil {
 		s.timeline = &timeline{tenant: h.tenant(r.Spec.Tenant), key: h.key(r.Spec.Tenant, r.Spec.KeyIdentityFile), turn: semaphore.NewWeighted(1)}
 	}

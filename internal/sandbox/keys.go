@@ -2,7 +2,8 @@ package sandbox
 
 import (
 	"context"
-	"errors"
+	"net/url"
+	"path/filepath"
 	"slices"
 	"sync"
 	"time"
@@ -15,14 +16,8 @@ import (
 	"github.com/yurt-sandbox/yurt/internal/wait"
 )
 
-const (
-	// keyCheckInterval is how often a node asks whether each of its tenants still lets it use their key.
-	keyCheckInterval = 10 * time.Second
-	// lastSaveTimeout bounds how long a revoked tenant's VMs stay on the node, frozen, to be saved.
-	lastSaveTimeout = 2 * time.Minute
-
-	reasonRevoked = "its tenant's key was revoked"
-)
+// keyCheckInterval is how often a node asks whether each of its tenants still lets it use their key.
+const keyCheckInterval = 10 * time.Second
 
 // TenantKey is one allocation's access to its tenant's key.
 type TenantKey interface {
@@ -36,10 +31,7 @@ type tenant struct {
 	keyring     *snapshot.Keyring
 	storingBase *semaphore.Weighted
 	fence       fenceReading
-
-	mu sync.Mutex
-	// spare has the keys as of the last good check. It seals what was running when they are revoked, and is then dropped.
-	spare *snapshot.Keyring
+	last        lastKeys
 }
 
 func (h *Host) tenant(name string) *tenant {
@@ -49,6 +41,7 @@ func (h *Host) tenant(name string) *tenant {
 	made, _ := h.tenants.LoadOrStore(name, &tenant{
 		name: name, keyring: h.store.Shelf(name).NewKeyring(), storingBase: semaphore.NewWeighted(1),
 		fence: fenceReading{turn: semaphore.NewWeighted(1)},
+		last:  lastKeys{shelf: h.store.Shelf(name), file: filepath.Join(h.dataDir, "public-keys", url.QueryEscape(name)+".json")},
 	})
 	return made.(*tenant)
 }
@@ -75,13 +68,12 @@ func (h *Host) borrowTimeline(tenant string) (*timeline, error) {
 // checkKey asks Vault now. If the key is revoked, it also stops the tenant's sandboxes.
 func (h *Host) checkKey(ctx context.Context, t *timeline) error {
 	err := t.tenant.keyring.Check(ctx, t.key)
-	t.tenant.mu.Lock()
-	defer t.tenant.mu.Unlock()
-	if err == nil {
-		t.tenant.spare = t.tenant.keyring.Copy()
-	} else if fault.CodeOf(err) == fault.KeyRevoked {
-		h.evict(t.tenant.name, t.tenant.spare)
-		t.tenant.spare = nil
+	if fault.CodeOf(err) == fault.KeyRevoked {
+		h.evict(t.tenant)
+	} else if err == nil {
+		if err := t.tenant.last.refresh(t.tenant.keyring); err != nil {
+			h.log.Warn("cannot store a tenant's public key yet", "tenant", t.tenant.name, "error", err)
+		}
 	}
 	return err
 }
@@ -122,10 +114,10 @@ func (h *Host) watchKey(ctx context.Context, name string) {
 	if len(timelines) == 0 {
 		// With no identity the node could not learn of a revocation, so it keeps nothing in clear.
 		t := h.tenant(name)
-		t.mu.Lock()
-		defer t.mu.Unlock()
 		t.keyring.Forget()
-		t.spare = nil
+		if err := t.last.remove(); err != nil {
+			h.log.Warn("cannot remove a tenant's public key", "tenant", name, "error", err)
+		}
 		return
 	}
 	var err error
@@ -136,64 +128,6 @@ func (h *Host) watchKey(ctx context.Context, name string) {
 		}
 	}
 	h.log.Debug("cannot tell whether a tenant's key is revoked", "tenant", name, "error", err)
-}
-
-// evict stops a tenant's sandboxes, and then removes its data from the node. Slots of built-in and shared templates stay, since they hold none.
-func (h *Host) evict(tenant string, keys *snapshot.Keyring) {
-	var stopping sync.WaitGroup
-	for _, s := range h.all() {
-		switch r := s.current(); {
-		case s.spec.Tenant != tenant:
-		case unclaimed(r.State) && (h.disks.owns(tenant, r.Template.BaseDisk) || h.disks.owns(tenant, r.Template.TopDisk)):
-			s.End(Outcome{Reason: reasonRevoked})
-		case (r.State == node.Running || r.State == node.Pausing) && !s.revoked.Swap(true):
-			stopping.Go(func() { s.stopRevoked(keys) })
-		}
-	}
-	go func() {
-		stopping.Wait()
-		if err := errors.Join(h.cache.DropTenant(tenant), h.dropDisks(tenant)); err != nil {
-			h.log.Error("cannot remove all of a tenant's data", "tenant", tenant, "error", err)
-		}
-	}()
-}
-
-// stopRevoked freezes the sandbox at once, and saves it under keys, so that its owner has it back with the key.
-// If that cannot be done, its last snapshot is what remains.
-func (s *Sandbox) stopRevoked(keys *snapshot.Keyring) {
-	ctx, cancel := s.limited(s.life, lastSaveTimeout)
-	defer cancel()
-	if s.Ready(ctx) == nil && s.current().Paused == nil {
-		if err := s.freeze(ctx); err != nil {
-			s.log.Warn("cannot freeze the VM", "error", err)
-		}
-	}
-	r, canSave := s.current(), s.timeline != nil && keys != nil
-	if s.spec.Pool == "" || r.Still {
-		reason := reasonRevoked
-		if canSave && !r.Still {
-			if info, err := s.save(ctx, snapshot.Info{Kind: snapshot.Pause, Kept: true}, keys, func() {}); err == nil {
-				reason += "; snapshot " + info.ID + " has its state"
-			}
-		}
-		s.fail(errors.New(reason))
-		return
-	}
-	// The first may be one that was under way, and that had the keys which are gone.
-	for range 2 {
-		if p := s.pauseIf(snapshot.Pause, reasonRevoked, keys, func() bool { return canSave }); p != nil {
-			if _, err := p.wait(ctx); err == nil {
-				return
-			}
-		}
-	}
-	if head := s.current().Head; head != "" {
-		if paused, err := s.stopAt(head, reasonRevoked+", and what it did after its last snapshot could not be saved"); err == nil {
-			go s.markPaused(paused)
-			return
-		}
-	}
-	s.fail(errors.New(reasonRevoked + ", and it could not be saved"))
 }
 
 // Rewrap implements node.Node.

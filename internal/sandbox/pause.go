@@ -184,6 +184,9 @@ func (s *Sandbox) finishPause(context.Context) error {
 
 // expire does what a deadline calls for, unless it has been moved.
 func (s *Sandbox) expire(deadline time.Time) {
+	if s.revoked.Load() {
+		return // it is as good as paused, and waits only for its save
+	}
 	const reason = "it reached its timeout"
 	due := func() bool { return s.record.State == node.Running && s.record.Deadline.Equal(deadline) }
 	if s.current().Lifecycle.PauseAtTimeout {

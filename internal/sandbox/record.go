@@ -58,6 +58,8 @@ type record struct {
 	Outbound node.Outbound `json:"outbound,omitzero"`
 	// Stopped is when Nomad stopped the task of a sandbox that is to be paused first.
 	Stopped time.Time `json:"stopped,omitzero"`
+	// Revoked is set once the VM is frozen for good, since its tenant's key was revoked.
+	Revoked bool `json:"revoked,omitempty"`
 	// Paused is set once a pause cannot be undone.
 	Paused *snapshot.Paused `json:"paused,omitempty"`
 	// Marked is set once the store says so too.

@@ -155,7 +155,9 @@ func (s *Sandbox) User() string { return s.spec.User }
 func (s *Sandbox) mustBeRunning() error {
 	switch s.current().State {
 	case node.Running:
-		if s.lease.lapsed() {
+		if s.revoked.Load() {
+			return s.errRevoked()
+		} else if s.lease.lapsed() {
 			return s.errFenced()
 		}
 		return nil

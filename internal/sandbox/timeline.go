@@ -114,7 +114,7 @@ func (s *Sandbox) save(ctx context.Context, info snapshot.Info, keys *snapshot.K
 		defer cancel()
 	}
 	info.Generation = s.current().Generation
-	keys = cmp.Or(keys, t.tenant.keyring)
+	keys = cmp.Or(keys, s.keysToSave())
 	machine, err := s.describe(ctx)
 	if err != nil {
 		return snapshot.Info{}, err

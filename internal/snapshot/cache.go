@@ -15,6 +15,7 @@ import (
 	"time"
 
 	"github.com/yurt-sandbox/yurt/internal/fault"
+	"github.com/yurt-sandbox/yurt/internal/snapshot/bucket"
 	"github.com/yurt-sandbox/yurt/internal/snapshot/layer"
 )
 
@@ -30,6 +31,9 @@ type Cache struct {
 	mu sync.Mutex
 	// used is at least the bytes in the directory. It is counted afresh whenever it passes the limit.
 	used int64
+
+	// verified is about the store's packs, whether or not they are cached.
+	verified readings
 }
 
 // OpenCache returns the cache in dir, which no other process uses.
@@ -98,8 +102,10 @@ func (c *Cache) open(ctx context.Context, shelf *Shelf, name string, described p
 	}
 	// Each frame is checked as it is read, but a guest's page fault is too late to learn of damage.
 	if sum := sha256.Sum256(data.Bytes()); !bytes.Equal(sum[:], described.SHA256) {
+		c.verified.forget(shelf.prefix + packsFolder + name)
 		return nil, layer.ErrDamaged
 	}
+	c.verified.add(shelf.prefix+packsFolder+name, bucket.Stamp(object))
 	file, err := c.write(path, data.Bytes())
 	if err != nil {
 		return nil, fault.Wrap(err, fault.Unavailable, "the node cannot write to its snapshot cache; its disk may be full")

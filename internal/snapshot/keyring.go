@@ -10,6 +10,7 @@ import (
 	"encoding/hex"
 	"maps"
 	"slices"
+	"strings"
 	"sync"
 
 	"golang.org/x/sync/semaphore"
@@ -38,6 +39,8 @@ type Keyring struct {
 	shelf *Shelf
 	// picking keeps slots that start together from each making a first key.
 	picking *semaphore.Weighted
+	// sealOnly is set by SealTo.
+	sealOnly bool
 
 	mu   sync.Mutex
 	keys map[string]dataKey
@@ -127,7 +130,7 @@ func (k *Keyring) Forget() {
 func (k *Keyring) Copy() *Keyring {
 	k.mu.Lock()
 	defer k.mu.Unlock()
-	return &Keyring{shelf: k.shelf, picking: k.picking, keys: maps.Clone(k.keys), current: k.current}
+	return &Keyring{shelf: k.shelf, picking: k.picking, sealOnly: k.sealOnly, keys: maps.Clone(k.keys), current: k.current}
 }
 
 // Rewrap wraps each data key again under the newest version of the tenant's key. No data is rewritten.
@@ -237,7 +240,7 @@ func wrapperNote(wrapped string) string {
 	return wrappersFolder + hex.EncodeToString(sum[:16])
 }
 
-// store first proves that the new wrapping opens. It writes two copies, since all of a tenant's data depends on these few bytes.
+// store first proves that the new wrapping opens.
 func (k *Keyring) store(ctx context.Context, w Wrapper, id string, clear []byte) error {
 	wrapped, err := w.Wrap(ctx, clear)
 	if err != nil {
@@ -250,12 +253,20 @@ func (k *Keyring) store(ctx context.Context, w Wrapper, id string, clear []byte)
 	if key.noted != key.by {
 		return fault.New(fault.Unavailable, "the snapshot store did not take the name of the tenant's key; try again")
 	}
+	if err := k.write(ctx, id, wrapped); err != nil {
+		return err
+	}
+	k.remember(id, key)
+	return nil
+}
+
+// write makes two copies, since all of a tenant's data depends on these few bytes.
+func (k *Keyring) write(ctx context.Context, id, wrapped string) error {
 	for _, folder := range []string{keyCopiesFolder, keysFolder} {
 		if err := writeNote(ctx, k.shelf, folder+escape(id), wrapped); err != nil {
 			return err
 		}
 	}
-	k.remember(id, key)
 	return nil
 }
 
@@ -266,15 +277,27 @@ func (k *Keyring) remember(id string, key dataKey) dataKey {
 	return key
 }
 
-// derive gives one object its own key, bound to the tenant and to the object's name.
-func (k *Keyring) derive(ctx context.Context, w Wrapper, id, object string) (_ []byte, err error) {
+// key returns a data key, or a key that was sealed to one.
+func (k *Keyring) key(ctx context.Context, w Wrapper, id string) (dataKey, error) {
 	k.mu.Lock()
 	key, held := k.keys[id]
 	k.mu.Unlock()
-	if !held {
-		if key, err = k.fetch(ctx, w, id); err != nil {
-			return nil, err
-		}
+	switch dataKeyID, encapsulated, sealed := strings.Cut(id, sealedSeparator); {
+	case held:
+		return key, nil
+	case k.sealOnly:
+		return dataKey{}, errSealOnly
+	case sealed:
+		return k.unseal(ctx, w, dataKeyID, encapsulated)
+	}
+	return k.fetch(ctx, w, id)
+}
+
+// derive gives one object its own key, bound to the tenant and to the object's name.
+func (k *Keyring) derive(ctx context.Context, w Wrapper, id, object string) ([]byte, error) {
+	key, err := k.key(ctx, w, id)
+	if err != nil {
+		return nil, err
 	}
 	return hkdf.Expand(sha256.New, key.clear, "yurt snapshot 1\n"+k.shelf.tenant+"\n"+object, keySize)
 }

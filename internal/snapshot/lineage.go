@@ -57,21 +57,9 @@ func (l *Lineage) holdOn(ctx context.Context, head *Manifest, next string) error
 
 // Load makes a snapshot the head, which the next Save builds on. After an error there may be no head.
 func (l *Lineage) Load(ctx context.Context, id string) (*Manifest, error) {
-	name, err := l.shelf.manifestName(ctx, id)
+	m, name, err := l.read(ctx, id)
 	if err != nil {
 		return nil, err
-	}
-	sealed, err := l.shelf.readManifest(ctx, name, true)
-	if err != nil {
-		return nil, err
-	}
-	key, err := l.keyFor(ctx, id, sealed.Key, manifestsFolder+name)
-	if err != nil {
-		return nil, err
-	}
-	m, err := sealed.open(key)
-	if err != nil {
-		return nil, errDamaged(id, err)
 	}
 	l.head = nil
 	if err := l.holdOn(ctx, m, ""); err != nil {
@@ -83,6 +71,26 @@ func (l *Lineage) Load(ctx context.Context, id string) (*Manifest, error) {
 	}
 	l.head = m
 	return m, nil
+}
+
+// read opens a snapshot's manifest, and also returns the name of its object.
+func (l *Lineage) read(ctx context.Context, id string) (_ *Manifest, name string, err error) {
+	if name, err = l.shelf.manifestName(ctx, id); err != nil {
+		return nil, "", err
+	}
+	sealed, err := l.shelf.readManifest(ctx, name, true)
+	if err != nil {
+		return nil, "", err
+	}
+	key, err := l.keyFor(ctx, id, sealed.Key, manifestsFolder+name)
+	if err != nil {
+		return nil, "", err
+	}
+	m, err := sealed.open(key)
+	if err != nil {
+		return nil, "", errDamaged(id, err)
+	}
+	return m, name, nil
 }
 
 // keyFor returns the key of one of a snapshot's objects.

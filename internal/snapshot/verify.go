@@ -1,40 +1,176 @@
 package snapshot
 
 import (
+	"bytes"
 	"context"
+	"crypto/sha256"
 	"errors"
 	"fmt"
+	"io"
 	"io/fs"
+	"maps"
+	"os"
+	"sync"
+	"time"
 
 	"golang.org/x/sync/errgroup"
+
+	"github.com/yurt-sandbox/yurt/internal/fault"
+	"github.com/yurt-sandbox/yurt/internal/snapshot/bucket"
 )
 
-// LoadWhole is Load for a lineage that is about to save. It also asks the store for each pack, without
-// reading it, since a snapshot that built on a lost one could never be restored. After an error there is no head.
+const (
+	// trustFor is how long a save relies on an earlier reading of a pack, as long as the store shows no change to it.
+	trustFor = 24 * time.Hour
+	// scrubAfter is when Scrub reads a pack again. It is well within trustFor, so that a save seldom has to.
+	scrubAfter = 6 * time.Hour
+)
+
+// Pace is told how many bytes a scrub has just read, and waits for as long as keeps it to its rate.
+type Pace func(ctx context.Context, bytes int64) error
+
+// LoadWhole is Load for a lineage that is about to save, since a snapshot that built on damaged data could never be restored.
+// It reads each pack that this node has not lately found whole, and mends what it can. After an error there is no head.
 func (l *Lineage) LoadWhole(ctx context.Context, id string) (err error) {
 	defer func() {
 		if err != nil {
 			l.head = nil
 		}
 	}()
+	if _, err := l.keys.mend(ctx); err != nil {
+		return err
+	}
 	m, err := l.Load(ctx, id)
 	if err != nil {
 		return err
 	}
 	checks, ctx := errgroup.WithContext(ctx)
 	checks.SetLimit(4 * transfers)
-	for _, name := range m.packNames() {
+	for name := range m.packs {
 		checks.Go(func() error {
-			key := l.shelf.prefix + packsFolder + name
-			object, err := l.shelf.bucket.Get(ctx, key)
-			if errors.Is(err, fs.ErrNotExist) {
-				return errDamaged(id, fmt.Errorf("the store lacks %s", key))
-			} else if err != nil {
-				return errStore(err)
-			}
-			_ = object.Close()
-			return nil
+			_, _, err := l.verifyPack(ctx, m, name, trustFor)
+			return err
 		})
 	}
 	return checks.Wait()
+}
+
+// Scrub reads what a snapshot needs from the store, one pack at a time, except what was lately found whole. It returns
+// the objects that it has mended. Damage that it cannot mend gives fault.SnapshotDamaged or fault.SnapshotNotFound.
+// It takes no hold and leaves the head alone, so the caller must see to it that the snapshot is not collected meanwhile.
+func (l *Lineage) Scrub(ctx context.Context, id string, pace Pace) (mended []string, _ error) {
+	mended, err := l.keys.mend(ctx)
+	if err != nil {
+		return nil, err
+	}
+	m, _, err := l.read(ctx, id)
+	if err != nil {
+		return mended, err
+	}
+	var damage error
+	for _, name := range m.packNames() {
+		if _, recent := l.cache.verified.within(scrubAfter, l.shelf.prefix+packsFolder+name); recent {
+			continue
+		}
+		read, wasMended, err := l.verifyPack(ctx, m, name, scrubAfter)
+		switch {
+		case fault.CodeOf(err) == fault.SnapshotDamaged:
+			damage = err // other snapshots may need only those of the rest that can be mended
+		case err != nil:
+			return mended, err
+		case wasMended:
+			mended = append(mended, l.shelf.prefix+packsFolder+name)
+		}
+		if err := pace(ctx, read); err != nil {
+			return mended, err
+		}
+	}
+	return mended, damage
+}
+
+// verifyPack makes sure that the store's pack is whole. If it is not and the cache's is, that takes its place, which mends every snapshot that lists it.
+func (l *Lineage) verifyPack(ctx context.Context, m *Manifest, name string, trust time.Duration) (read int64, mended bool, _ error) {
+	key, want := l.shelf.prefix+packsFolder+name, m.packs[name]
+	damage := fmt.Errorf("the store lacks %s", key)
+	if object, err := l.shelf.bucket.Get(ctx, key); err == nil {
+		defer object.Close()
+		stamp := bucket.Stamp(object)
+		if before, recent := l.cache.verified.within(trust, key); recent && before == stamp {
+			return 0, false, nil
+		}
+		sum := sha256.New()
+		if read, err = io.Copy(sum, io.LimitReader(object, want.Size+1)); err != nil {
+			return read, false, errStore(err)
+		}
+		if bytes.Equal(sum.Sum(nil), want.SHA256) {
+			l.cache.verified.add(key, stamp)
+			return read, false, nil
+		}
+		damage = fmt.Errorf("%s fails its integrity check", key)
+	} else if !errors.Is(err, fs.ErrNotExist) {
+		return 0, false, errStore(err)
+	}
+	l.cache.verified.forget(key)
+	data, err := os.ReadFile(l.cache.path(l.shelf.tenant, name))
+	if sum := sha256.Sum256(data); err != nil || !bytes.Equal(sum[:], want.SHA256) {
+		return read, false, errDamaged(m.ID, damage)
+	}
+	err = l.shelf.bucket.Put(ctx, key, data)
+	return read, err == nil, errStore(err)
+}
+
+// mend writes back each data key that the keyring holds, and of which the store has no whole copy left.
+// It leaves one good copy alone, since copying that could undo a rewrap.
+func (k *Keyring) mend(ctx context.Context) (mended []string, _ error) {
+	if k.sealOnly {
+		return nil, nil
+	}
+	for id, key := range k.Copy().keys {
+		_, err := k.read(ctx, id)
+		if fault.CodeOf(err) == fault.SnapshotDamaged {
+			mended, err = append(mended, k.shelf.prefix+keysFolder+id), k.write(ctx, id, key.wrapped)
+		}
+		if err != nil {
+			return nil, err
+		}
+	}
+	return mended, nil
+}
+
+// readings remembers when a node last found each pack whole in the store. The zero value is empty.
+type readings struct {
+	mu     sync.Mutex
+	byKey  map[string]reading
+	pruned time.Time
+}
+
+type reading struct {
+	stamp string
+	time  time.Time
+}
+
+func (r *readings) within(age time.Duration, key string) (stamp string, found bool) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	last, found := r.byKey[key]
+	return last.stamp, found && time.Since(last.time) < age
+}
+
+func (r *readings) add(key, stamp string) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.byKey == nil {
+		r.byKey = map[string]reading{}
+	}
+	if time.Since(r.pruned) > time.Hour {
+		maps.DeleteFunc(r.byKey, func(_ string, old reading) bool { return time.Since(old.time) > trustFor })
+		r.pruned = time.Now()
+	}
+	r.byKey[key] = reading{stamp, time.Now()}
+}
+
+func (r *readings) forget(key string) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	delete(r.byKey, key)
 }

@@ -101,9 +101,9 @@ func (b *s3Bucket) Put(ctx context.Context, key string, data []byte) error {
 
 func (b *s3Bucket) Get(ctx context.Context, key string) (io.ReadCloser, error) {
 	ctx, cancel := context.WithTimeout(ctx, s3Timeout)
-	content, _, _, err := b.client.GetObject(ctx, b.name, b.prefix+key, minio.GetObjectOptions{})
+	content, info, _, err := b.client.GetObject(ctx, b.name, b.prefix+key, minio.GetObjectOptions{})
 	if err == nil {
-		return download{content, cancel}, nil
+		return download{content, cancel, fmt.Sprint(info.ETag, info.LastModified.UnixNano())}, nil
 	}
 	cancel()
 	if minio.ToErrorResponse(err).Code == minio.NoSuchKey {
@@ -115,7 +115,10 @@ func (b *s3Bucket) Get(ctx context.Context, key string) (io.ReadCloser, error) {
 type download struct {
 	io.ReadCloser
 	cancel context.CancelFunc
+	stamp  string
 }
+
+func (d download) Stamp() string { return d.stamp }
 
 func (d download) Close() error {
 	defer d.cancel()
