@@ -147,14 +147,18 @@ def test_an_upload_that_breaks_off_changes_nothing(sandbox: Sandbox, home: str) 
     files, path = sandbox.files, f"{home}/file"
     files.write(path, "old")
 
+    def agent_is_writing() -> bool:
+        return f"{home}/" in sh(sandbox, "sudo ls -l /proc/1/fd || true")
+
     def chunks() -> Iterator[bytes]:
         yield bytes(2 << 20)
-        eventually(lambda: len(files.list(home)) == 2)  # the agent has begun to write
+        eventually(agent_is_writing)
         raise OSError("the source failed")
 
     with pytest.raises(Exception, match="the source failed"):
         files.write(path, chunks())
-    eventually(lambda: len(files.list(home)) == 1)
+    eventually(lambda: not agent_is_writing())
+    assert sh(sandbox, "ls -A", cwd=home) == "file"
     assert files.read(path) == "old"
 
 
