@@ -8,6 +8,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/yurt-sandbox/yurt/internal/sandbox"
 	"github.com/yurt-sandbox/yurt/internal/template"
 	"github.com/yurt-sandbox/yurt/internal/vmm"
 	"github.com/yurt-sandbox/yurt/internal/vmm/qemu"
@@ -33,6 +34,7 @@ type findings struct {
 	versions   []string
 	passedOver error
 	metrics    string
+	disk       sandbox.DiskStatus
 	// problem is the first thing that keeps sandboxes from starting.
 	problem error
 	// unlinked is why the endpoint is closed, on a node that is otherwise fit for the job that opens it.
@@ -41,10 +43,10 @@ type findings struct {
 
 func (n *nodeServices) inspect(ctx context.Context) (found findings) {
 	found.metrics = n.openMonitor()
-	defer func() { n.monitor.problem.Store(new(cmp.Or(found.problem, found.unlinked))) }()
+	defer func() { n.monitor.problem.Store(new(cmp.Or(found.problem, found.disk.Full, found.unlinked))) }()
 	host, err := n.openHost()
 	if err == nil {
-		found.preparing = host.Preparing()
+		found.preparing, found.disk = host.Preparing(), host.DiskStatus()
 		found.endpoint, err = n.openEndpoint(host)
 	}
 	if _, waiting := errors.AsType[unlinkedError](err); waiting {
@@ -83,6 +85,14 @@ func fingerprint(found findings) plugin.Fingerprint {
 	attributes["driver.yurt.vmm_versions"] = strings.Join(found.versions, ",")
 	attributes["driver.yurt.cpu"] = found.vmm.CPU
 	attributes["driver.yurt.templates"] = strings.Join(template.Names(), ",")
+	if found.disk.StoreFull {
+		attributes["driver.yurt.store_full"] = "true"
+	}
+	// Nomad places nothing on an unhealthy node. What the node could run if it had room stays known.
+	if found.disk.Full != nil {
+		attributes["driver.yurt.disk_full"] = "true"
+		return plugin.Fingerprint{Health: plugin.Unhealthy, Description: found.disk.Full.Error(), Attributes: attributes}
+	}
 	description := found.vmm.Name + " " + found.vmm.Version
 	if found.vmm.Name == qemu.Name {
 		description += " (software emulation, for development: no security boundary)"
@@ -93,5 +103,8 @@ func fingerprint(found findings) plugin.Fingerprint {
 	if found.unlinked != nil {
 		description += "; " + found.unlinked.Error()
 	}
-	return plugin.Fingerprint{Health: plugin.Healthy, Description: description, Attributes: attributes, Unsettled: found.unlinked != nil || (found.preparing && found.endpoint != "")}
+	return plugin.Fingerprint{
+		Health: plugin.Healthy, Description: description, Attributes: attributes,
+		Unsettled: found.unlinked != nil || (found.preparing && found.endpoint != "") || found.disk.StoreFull, Outdated: found.disk.Filled,
+	}
 }

@@ -20,6 +20,7 @@ import (
 	"github.com/yurt-sandbox/yurt/internal/template"
 	"github.com/yurt-sandbox/yurt/internal/vmm"
 	"github.com/yurt-sandbox/yurt/internal/vmm/qemu"
+	"github.com/yurt-sandbox/yurt/internal/vmm/reserve"
 )
 
 // RemoveAll kills and removes every VM, namespace, mount and cgroup under a data directory whose plugin has stopped.
@@ -92,7 +93,8 @@ func (n *nodeServices) openHost() (*sandbox.Host, error) {
 	if err != nil {
 		return nil, fmt.Errorf("the plugin's snapshots block: %w", err)
 	}
-	config.Store = snapshot.New(objects)
+	config.StoreDir = reserve.StoreDir(bucket.Dir(objects))
+	config.Store = snapshot.New(config.StoreDir.Guarded(objects))
 	if n.lock == nil {
 		if n.lock, err = lockDataDir(n.config.DataDir); err != nil {
 			return nil, err

@@ -87,6 +87,11 @@ func (c *chaos) faults() map[string]func(*stack.Node, *rand.Rand) {
 			time.Sleep(time.Duration(5+dice.IntN(40)) * time.Second) // on either side of a recovery
 			n.Heal(c)
 		},
+		"fill a node's disk": func(n *stack.Node, dice *rand.Rand) {
+			free := n.FillDisk(c)
+			lasting(dice)
+			free()
+		},
 		"cut a node's power": func(n *stack.Node, dice *rand.Rand) {
 			c.noteDeath(n)
 			n.Die(c)
@@ -203,7 +208,7 @@ func (c *chaos) wantNothingLeft() {
 		var left []string
 		for _, n := range c.stack.Nodes {
 			_ = c.stack.Nomad.Nodes().GC(n.ID, nil) // the client library fails to decode the empty reply
-			dirs, _ := filepath.Glob(filepath.Join(n.Dir, "sandboxes", "*"))
+			dirs, _ := filepath.Glob(filepath.Join(n.Dir, "sandboxes", "i*"))
 			left = append(left, dirs...)
 		}
 		for _, key := range c.stack.Store.Keys(c, c.stack.Tenant+"/") {

@@ -18,6 +18,7 @@ import (
 	"github.com/yurt-sandbox/yurt/e2e/stack"
 	"github.com/yurt-sandbox/yurt/internal/tapnet"
 	"github.com/yurt-sandbox/yurt/internal/vmm/process"
+	"github.com/yurt-sandbox/yurt/internal/vmm/volume"
 )
 
 func TestNothingLeaks(t *testing.T) {
@@ -35,7 +36,7 @@ func TestSlowNothingLeaksIn500Cycles(t *testing.T) {
 var leakSlack = map[string]int64{
 	"heap KiB":     1 << 10,
 	"resident KiB": 16 << 10, // Go returns freed memory slowly
-	"volume KiB":   72 << 10, // XFS's log of 64 MiB fills in once, and its indexes stay
+	"volume KiB":   8 << 10,  // XFS's indexes stay
 	"file KiB":     64,
 }
 
@@ -97,7 +98,7 @@ func (r leakRig) atRest(before map[string]int64) (now map[string]int64) {
 		if err := r.stack.Nomad.Nodes().GC(r.stack.Nodes[0].ID, nil); err != nil && !errors.Is(err, io.EOF) {
 			return err
 		}
-		for _, pattern := range []string{"sandboxes/*", "egress/*"} {
+		for _, pattern := range []string{"sandboxes/i*", "egress/*"} {
 			if left, _ := filepath.Glob(filepath.Join(r.dir, pattern)); len(left) > 0 {
 				return fmt.Errorf("%d are left, such as %s", len(left), left[0])
 			}
@@ -145,8 +146,11 @@ func (r leakRig) measure() map[string]int64 {
 	m["VMs"] = int64(len(vms))
 	r.check(filepath.Walk(r.dir, func(path string, info fs.FileInfo, err error) error {
 		if err == nil && filepath.Ext(path) == ".xfs" {
-			m["volume KiB"] = info.Sys().(*syscall.Stat_t).Blocks / 2
-		} else if m["files"]++; err == nil && !info.IsDir() {
+			// What is allocated and free is the reserve, which follows the largest VM. So does the balloon.
+			var ready int64
+			ready, _, err = volume.Usage(strings.TrimSuffix(path, ".xfs"))
+			m["volume KiB"] = info.Sys().(*syscall.Stat_t).Blocks/2 - ready>>10
+		} else if m["files"]++; err == nil && !info.IsDir() && info.Name() != ".balloon" {
 			m["file KiB"] += info.Sys().(*syscall.Stat_t).Blocks / 2
 		}
 		return err

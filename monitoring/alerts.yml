@@ -114,12 +114,36 @@ groups:
           fix: Its /readyz says why.
 
       - alert: YurtNodeDiskLow
-        expr: yurt_node_disk_free_bytes / yurt_node_disk_size_bytes < 0.1
+        expr: (yurt_node_disk_room_bytes - yurt_node_disk_reserve_bytes) / yurt_node_disk_size_bytes < 0.1
         for: 10m
         labels: { severity: warning }
         annotations:
-          summary: The data_dir of {{ $labels.instance }} has less than 10% free.
+          summary: The data_dir of {{ $labels.instance }} has less than 10% free above its reserve.
           fix: Grow the disk, lower snapshots.cache_mb, or drain the node.
+
+      - alert: YurtNodeDiskFull
+        expr: yurt_node_disk_full == 1
+        for: 2m
+        labels: { severity: critical }
+        annotations:
+          summary: The disk of {{ $labels.instance }} is full, so it takes no sandbox and freezes those that write.
+          fix: Free or grow the file system of its data_dir. `yurt node list` says by how much.
+
+      - alert: YurtStoreLow
+        expr: min(yurt_node_store_room_bytes / yurt_node_store_size_bytes) < 0.1
+        for: 10m
+        labels: { severity: warning }
+        annotations:
+          summary: The snapshot store has less than 10% free.
+          fix: Grow its file system, or delete snapshots and paused sandboxes.
+
+      - alert: YurtStoreFull
+        expr: min(yurt_node_store_room_bytes) < 128 * 1024 * 1024
+        for: 2m
+        labels: { severity: critical }
+        annotations:
+          summary: The snapshot store is full, so pauses and snapshots fail.
+          fix: Grow its file system, or delete snapshots and paused sandboxes.
 
       - alert: YurtSnapshotsFailing
         expr: |

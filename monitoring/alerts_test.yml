@@ -24,7 +24,11 @@ tests:
       - { series: 'yurt_nodes{state="silent"}', values: "0+0x60 1+0x70" }
       - { series: 'yurt_node_ready{instance="node"}', values: "1+0x60 0+0x70" }
       - { series: 'yurt_node_disk_size_bytes{instance="node"}', values: "100+0x130" }
-      - { series: 'yurt_node_disk_free_bytes{instance="node"}', values: "50+0x60 5+0x70" }
+      - { series: 'yurt_node_disk_room_bytes{instance="node"}', values: "50+0x60 12+0x70" }
+      - { series: 'yurt_node_disk_reserve_bytes{instance="node"}', values: "5+0x130" }
+      - { series: 'yurt_node_disk_full{instance="node"}', values: "0+0x60 1+0x70" }
+      - { series: 'yurt_node_store_size_bytes{instance="node"}', values: "10000000000+0x130" }
+      - { series: 'yurt_node_store_room_bytes{instance="node"}', values: "5000000000+0x60 0+0x70" }
       - { series: 'yurt_node_snapshots_total{instance="node", outcome="ok"}', values: "0+5x130" }
       - { series: 'yurt_node_snapshots_total{instance="node", outcome="unavailable"}', values: "0+0x60 0+5x70" }
     promql_expr_test:
@@ -46,6 +50,9 @@ tests:
           - { labels: '{alertname="YurtNodeSilent"}', value: 1 }
           - { labels: '{alertname="YurtNodeNotReady"}', value: 1 }
           - { labels: '{alertname="YurtNodeDiskLow"}', value: 1 }
+          - { labels: '{alertname="YurtNodeDiskFull"}', value: 1 }
+          - { labels: '{alertname="YurtStoreLow"}', value: 1 }
+          - { labels: '{alertname="YurtStoreFull"}', value: 1 }
           - { labels: '{alertname="YurtSnapshotsFailing"}', value: 1 }
       - expr: count by (alertname) (ALERTS{alertstate="firing", alertname=~"YurtAPIDown|YurtKeeperStalled|YurtSandboxesLost"})
         eval_time: 128m

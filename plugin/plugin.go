@@ -64,6 +64,8 @@ type Fingerprint struct {
 	Attributes  map[string]string
 	// Unsettled has a healthy driver asked again as soon as an unhealthy one.
 	Unsettled bool
+	// Outdated, if set, has the driver asked again as soon as it yields.
+	Outdated <-chan struct{}
 }
 
 // Task is one start of one task of an allocation.

@@ -130,6 +130,7 @@ func (s *server) Fingerprint(_ *emptypb.Empty, stream grpc.ServerStreamingServer
 		}
 		select {
 		case <-time.After(interval):
+		case <-found.Outdated:
 		case <-stream.Context().Done():
 			return nil
 		}

@@ -42,7 +42,7 @@ func Cluster(t testing.TB) *Stack {
 	t.Cleanup(cluster.turn.Unlock)
 	if cluster.stack == nil {
 		s, err := start(internet, Options{
-			Nodes: 3, APIs: 2, Isolated: true, S3: true, Template: "slim", Args: []string{"--heartbeat-grace", HeartbeatGrace.String()},
+			Nodes: 3, APIs: 2, Isolated: true, S3: true, DiskMiB: 8192, Template: "slim", Args: []string{"--heartbeat-grace", HeartbeatGrace.String()},
 		})
 		if err != nil {
 			t.Fatalf("starting the cluster: %v", err)
@@ -166,6 +166,11 @@ func (s *Stack) furnish(internet *Internet, options Options) (err error) {
 	for i := range max(options.Nodes, 1) {
 		node := newNode(s, i)
 		s.Nodes = append(s.Nodes, node)
+		if options.DiskMiB > 0 {
+			if err := node.mountDisk(options.DiskMiB); err != nil {
+				return err
+			}
+		}
 		if !options.Isolated {
 			continue
 		}
@@ -173,6 +178,9 @@ func (s *Stack) furnish(internet *Internet, options Options) (err error) {
 			return fmt.Errorf("making the network of %s: %w", node.Name, err)
 		}
 		s.args = append(s.args, "--node-netns", node.site.addr.String()+"="+node.site.path())
+	}
+	if options.StoreOnDisk {
+		s.args = append(s.args, "--store", filepath.Join(s.Nodes[0].Dir, "store"))
 	}
 	if !options.S3 {
 		return nil
@@ -192,6 +200,7 @@ func (s *Stack) dismantle() {
 		s.Store.close()
 	}
 	for _, node := range s.Nodes {
+		node.unmountDisk()
 		if node.site != nil {
 			_ = node.site.namespace.Close()
 		}

@@ -22,8 +22,9 @@ type Node struct {
 	Dir            string // the plugin's data_dir
 	Client, Plugin Part   // for Stack.Kill, Suspend, PID and LogFile
 
-	stack *Stack
-	site  *site // nil unless the node is isolated
+	ownDisk bool
+	stack   *Stack
+	site    *site // nil unless the node is isolated
 }
 
 func newNode(s *Stack, index int) *Node {

@@ -29,6 +29,8 @@ const Domain = "yurt.test"
 type Options struct {
 	Warm          int      // slots that the pool keeps warm; none by default
 	NodeMemoryMiB int      // memory that the node offers; the machine's by default
+	DiskMiB       int      // gives each node's data_dir a file system of that size, which a test may fill
+	StoreOnDisk   bool     // the store is a directory on the first node's
 	Nodes         int      // how many; one by default
 	APIs          int      // how many replicas; one by default
 	Isolated      bool     // each node has its own network namespace, so that it can be partitioned

@@ -171,7 +171,7 @@ func (h *hunt) likelyNodes() []string {
 func (h *hunt) claimAny(ctx context.Context, nodes []string, warmOnly bool) (*Claimed, error) {
 	for _, nodeID := range nodes {
 		claimed, err := h.claimAt(ctx, nodeID, warmOnly, 0)
-		if claimed != nil || (err != nil && !unreachable(err)) {
+		if claimed != nil || passOver(err) != nil {
 			return claimed, err
 		}
 	}

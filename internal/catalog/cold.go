@@ -84,7 +84,7 @@ func (h *hunt) awaitEvaluation(ctx context.Context) (*nomad.Evaluation, error) {
 
 // followPlaced claims a slot on the node where the hunt's own was placed.
 func (h *hunt) followPlaced(ctx context.Context, alloc *nomad.AllocationListStub) (*Claimed, error) {
-	if alloc.ClientStatus == nomad.AllocClientStatusFailed {
+	if alloc.ClientStatus == nomad.AllocClientStatusFailed && !h.hosts.cached()[alloc.NodeID].full {
 		return nil, startFailed(h.pool, failureOf(alloc))
 	}
 	if ended(alloc) || alloc.DesiredStatus != nomad.AllocDesiredStatusRun {
@@ -142,11 +142,11 @@ func (h *hunt) seekRoom(ctx context.Context, eval *nomad.Evaluation) (*Claimed, 
 		obstacle = metric
 	}
 	if time.Since(h.since) > roomPatience {
-		return nil, noCapacity(h.pool, obstacle)
+		return nil, h.noRoom(obstacle)
 	}
 	switch {
 	case obstacle != nil && obstacle.NodesExhausted == 0: // no node would do, however empty
-		return nil, noCapacity(h.pool, obstacle)
+		return nil, h.noRoom(obstacle)
 	case s.unsettled(h.pool.kind):
 		return nil, wait.For(ctx, glance)
 	case obstacle == nil || s.lacksAny(h.occupants): // the scheduler lost a race, or room was freed since
@@ -156,7 +156,7 @@ func (h *hunt) seekRoom(ctx context.Context, eval *nomad.Evaluation) (*Claimed, 
 	if err != nil || cleared {
 		return nil, err
 	}
-	return nil, noCapacity(h.pool, obstacle)
+	return nil, h.noRoom(obstacle)
 }
 
 func (h *hunt) reevaluate(ctx context.Context, s *survey) error {
@@ -205,6 +205,20 @@ func (s *survey) lacksAny(allocs allocSet) bool {
 		}
 	}
 	return false
+}
+
+// noRoom names full disks, since Nomad says only that such a node lacks the driver.
+func (h *hunt) noRoom(obstacle *nomad.AllocationMetric) error {
+	err, full := noCapacity(h.pool, obstacle), 0
+	for _, host := range h.hosts.cached() {
+		if host.up && host.full {
+			full++
+		}
+	}
+	if full == 0 {
+		return err
+	}
+	return fault.New(fault.NoCapacity, "%v; the disk is full on %d of the nodes, which `yurt node list` names", err, full)
 }
 
 func noCapacity(p *pool, obstacle *nomad.AllocationMetric) error {

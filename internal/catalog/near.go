@@ -7,6 +7,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/yurt-sandbox/yurt/internal/fault"
 	"github.com/yurt-sandbox/yurt/internal/snapshot"
 )
 
@@ -108,9 +109,9 @@ func (h *hunt) claimIfPlaced(ctx context.Context) (*Claimed, error) {
 	return nil, nil
 }
 
-// passOver drops the error of a node that did not answer.
+// passOver drops the error of a node that did not answer, or whose disk is full.
 func passOver(err error) error {
-	if unreachable(err) {
+	if unreachable(err) || fault.CodeOf(err) == fault.NoCapacity {
 		return nil
 	}
 	return err

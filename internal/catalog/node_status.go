@@ -13,7 +13,7 @@ import (
 type NodeStatus struct {
 	ID   string `json:"id"`
 	Name string `json:"name"`
-	// State is ready, preparing, unhealthy, draining, ineligible or down.
+	// State is ready, preparing, full, unhealthy, draining, ineligible or down.
 	State   string `json:"state"`
 	Version string `json:"version"`
 	VMM     string `json:"vmm"`
@@ -52,6 +52,8 @@ func ListNodes(ctx context.Context, client *nomad.Client) ([]NodeStatus, error) 
 			n.Holdup, n.Problem = &holdup, holdup.Problem
 		} else if !driver.Healthy {
 			n.Problem = driver.HealthDescription
+		} else if driver.Attributes[storeFullAttribute] == "true" {
+			n.Problem = "its snapshot store is full"
 		}
 		nodes = append(nodes, n)
 	}
@@ -67,6 +69,8 @@ func stateOf(stub *nomad.NodeListStub, driver *nomad.DriverInfo) string {
 		return "draining"
 	case stub.SchedulingEligibility == nomad.NodeSchedulingIneligible:
 		return "ineligible"
+	case driver.Attributes[diskFullAttribute] == "true":
+		return "full"
 	case !driver.Healthy:
 		return "unhealthy"
 	case driver.Attributes[preparingAttribute] == "true":

@@ -21,6 +21,8 @@ const (
 	driverName         = "yurt"
 	endpointAttribute  = "driver.yurt.endpoint"
 	templatesAttribute = "driver.yurt.templates"
+	diskFullAttribute  = "driver.yurt.disk_full"
+	storeFullAttribute = "driver.yurt.store_full"
 
 	// answerWithin keeps one hung node from holding up a question that is put to all.
 	answerWithin = 10 * time.Second
@@ -38,6 +40,7 @@ type host struct {
 	closed, draining bool
 	drainedAt        time.Time
 	unhealthy        bool
+	full             bool // its disk is, which also makes it unhealthy
 	preparing        bool // it has yet to fetch the pools' templates
 }
 
@@ -67,6 +70,7 @@ func (c *Catalog) fetchHosts(q *nomad.QueryOptions, before map[string]host) (map
 			draining:  stub.Drain,
 			drainedAt: cmp.Or(stub.LastDrain, &nomad.DrainMetadata{}).UpdatedAt,
 			unhealthy: !driver.Healthy,
+			full:      driver.Attributes[diskFullAttribute] == "true",
 			preparing: driver.Attributes[preparingAttribute] == "true",
 		}
 	}

@@ -164,7 +164,7 @@ func sortByWorth(slots []*slot) {
 // outsidePool reports whether a free slot does not count towards its pool's size, and then whether it is to go.
 func (k *keeper) outsidePool(sl *slot) (outside, surplus bool) {
 	switch {
-	case k.hosts.cached()[sl.nodeID].closed:
+	case k.hosts.cached()[sl.nodeID].closed, k.hosts.cached()[sl.nodeID].full:
 		return true, sl.stage != stageSilent
 	case sl.reserved():
 		return k.mover.awaits(sl), false

@@ -102,6 +102,8 @@ func judgeNode(stub *nomad.NodeListStub, driver *nomad.DriverInfo) (trouble find
 		return failed(name, errors.New("the API cannot reach it; give its plugin an endpoint block, as `yurt install --plan` shows")), false
 	case stub.Drain || stub.SchedulingEligibility != nomad.NodeSchedulingEligible:
 		return warned(name, "drained or ineligible; `nomad node eligibility -enable` puts it back to work"), false
+	case driver.Attributes["driver.yurt.store_full"] == "true":
+		return failed(name, errors.New("its snapshot store is full, so pauses and snapshots fail; delete snapshots or paused sandboxes, or grow the store's file system")), true
 	case strings.Contains(driver.HealthDescription, "passed over"):
 		return warned(name, driver.HealthDescription+"; mend or remove that release in its vmm_dir"), true
 	}

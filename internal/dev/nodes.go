@@ -151,6 +151,12 @@ func (s *stack) nodeReady(ctx context.Context, client *nomad.Client, endpoint st
 	switch driver := node.Drivers["yurt"]; {
 	case driver == nil:
 		return hopeless{errors.New("Nomad did not load the driver")}
+	case driver.Attributes["driver.yurt.disk_full"] == "true" && driver.UpdateTime.After(s.started):
+		// It must run, so that what fills its disk can be killed.
+		if err := dial(ctx, endpoint); err != nil {
+			return err
+		}
+		s.say("warning: %s", driver.HealthDescription)
 	case !driver.Healthy && driver.UpdateTime.After(s.started):
 		return hopeless{fmt.Errorf("the driver is unhealthy: %s", driver.HealthDescription)}
 	case !driver.Healthy || node.Status != nomad.NodeStatusReady || driver.Attributes["driver.yurt.endpoint"] != endpoint:

@@ -118,6 +118,9 @@ func (s *Sandbox) admitClaim(ctx context.Context, claim node.Claim) error {
 	if _, err := policy.Narrow(s.spec.Egress, claim.Egress); err != nil {
 		return err
 	}
+	if err := s.host.space.admit(0); err != nil {
+		return err
+	}
 	if s.timeline == nil && (claim.From != nil || s.spec.Lifecycle.With(claim.Lifecycle) != node.Lifecycle{}) {
 		return errNoIdentity
 	}

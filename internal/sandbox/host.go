@@ -24,6 +24,7 @@ import (
 	"github.com/yurt-sandbox/yurt/internal/snapshot"
 	"github.com/yurt-sandbox/yurt/internal/template"
 	"github.com/yurt-sandbox/yurt/internal/vmm"
+	"github.com/yurt-sandbox/yurt/internal/vmm/reserve"
 	"github.com/yurt-sandbox/yurt/internal/vmm/volume"
 	"github.com/yurt-sandbox/yurt/internal/wait"
 	"github.com/yurt-sandbox/yurt/vault"
@@ -50,6 +51,8 @@ type HostConfig struct {
 	Store *snapshot.Store
 	// Witness gives the means to renew the lease of a sandbox whose Spec has RecoverAfter.
 	Witness func(Spec) Witness
+	// StoreDir is where Store is, if that is a directory.
+	StoreDir reserve.StoreDir
 	// CacheBytes limits the node's copies of snapshots.
 	CacheBytes int64
 	Log        *slog.Logger
@@ -75,6 +78,7 @@ type Host struct {
 	tenants    sync.Map // name to *tenant
 	unreleased sync.Map // each *snapshot.Lineage that could not be closed, to the time of the first try
 	disks      *disks
+	space      *space
 
 	mu        sync.Mutex
 	sandboxes map[string]*Sandbox // by VM; an ended one stays for as long as its allocation
@@ -110,7 +114,12 @@ func OpenHost(ctx context.Context, config HostConfig) (*Host, error) {
 	if h.bars, err = loadBars(h.dataDir); err != nil {
 		return nil, err
 	}
+	stopGuarding, err := h.guardSpace(ctx, config.StoreDir)
+	if err != nil {
+		return nil, err
+	}
 	if err := h.recoverAll(); err != nil {
+		stopGuarding()
 		return nil, err
 	}
 	h.keepHouse(ctx)
@@ -146,6 +155,9 @@ func (h *Host) Start(spec Spec, work Workload, announce Announcer) (*Sandbox, er
 	})
 	if s.timeline == nil && (spec.Lifecycle != node.Lifecycle{} || spec.FromSnapshot != "" || spec.RecoverAfter > 0) {
 		return nil, errNoIdentity
+	}
+	if err := h.space.admit(0); err != nil {
+		return nil, err
 	}
 	s.announce = announce
 	if err := s.makeDir(); err != nil {

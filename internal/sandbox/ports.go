@@ -20,6 +20,9 @@ func (s *Sandbox) dial(ctx context.Context, port int) (net.Conn, error) {
 	if port == guest.ControlPort {
 		return nil, fault.New(fault.Forbidden, "port %d belongs to yurt's agent", port)
 	}
+	if s.host.space.stops(s) {
+		return nil, s.errDiskFull()
+	}
 	dial := s.guest.Dial
 	if port == guest.EnvdPort {
 		dial = s.network.DialGuest

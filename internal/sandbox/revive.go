@@ -37,6 +37,9 @@ func (h *Host) claimFor(ctx context.Context, slot *Sandbox, claim node.Claim) (n
 	var s *Sandbox
 	// If this node is cut off before it can answer, the API resumes the sandbox elsewhere.
 	r.Unconfirmed = origin.Sandbox != "" && slot.witness != nil
+	if err == nil {
+		err = h.space.admit(from.unpackedSize())
+	}
 	if err == nil && r.needsLease() {
 		err = slot.vet(ctx)
 	}
@@ -195,7 +198,7 @@ func (l *launch) openSnapshot(ctx context.Context) error {
 	}(l.from)
 	var misfit error
 	err = l.update(func(r *record) { misfit = r.startFrom(l.from) })
-	return cmp.Or(misfit, err)
+	return cmp.Or(misfit, err, l.host.space.admit(l.from.unpackedSize()))
 }
 
 func (l *launch) restoreNames(context.Context) error { return egress.RestoreNames(l.dir, l.from.Names) }

@@ -145,6 +145,8 @@ func (s *Sandbox) Usage() vmm.Usage {
 func (s *Sandbox) Envd() (*envd.Client, error) {
 	if err := s.mustBeRunning(); err != nil {
 		return nil, err
+	} else if s.host.space.stops(s) {
+		return nil, s.errDiskFull()
 	}
 	return s.envd, nil
 }

@@ -63,9 +63,9 @@ func (s *Sandbox) reattachSteps() []step {
 	}
 }
 
-// goOn also undoes a snapshot's freeze that the earlier process did not live to undo.
+// goOn also undoes a freeze, for a snapshot or a full disk, that the earlier process did not live to undo.
 func (s *Sandbox) goOn(context.Context) error {
-	if r := s.current(); r.State == node.Running && s.timeline != nil && !r.Still {
+	if r := s.current(); r.State == node.Running && !r.Still {
 		s.thaw()
 	}
 	s.mu.Lock()

@@ -29,6 +29,7 @@ func (h *Host) Measure() {
 			}
 		}
 	}
+	h.space.measure()
 	hostedLevels.Follow(func(add telemetry.Add) { each(func(r record) { add(1, r.Spec.Tenant, string(r.State)) }) })
 	memoryLevels.Follow(func(add telemetry.Add) { each(func(r record) { add(float64(r.Spec.MemoryMB)*(1<<20), r.Spec.Tenant) }) })
 }

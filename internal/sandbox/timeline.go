@@ -113,6 +113,9 @@ func (s *Sandbox) save(ctx context.Context, info snapshot.Info, keys *snapshot.K
 		ctx, cancel = s.lease.within(ctx)
 		defer cancel()
 	}
+	if err := s.roomToCapture(); err != nil {
+		return snapshot.Info{}, err
+	}
 	info.Generation = s.current().Generation
 	keys = cmp.Or(keys, s.keysToSave())
 	machine, err := s.describe(ctx)
@@ -143,7 +146,7 @@ func (s *Sandbox) save(ctx context.Context, info snapshot.Info, keys *snapshot.K
 	captured()
 	thawed(nil)
 	if err != nil {
-		return snapshot.Info{}, fault.Wrap(err, fault.Unavailable, "the node could not capture sandbox %s; its disk may be full", s.id)
+		return snapshot.Info{}, s.errCapture(err)
 	}
 	defer capture.Close()
 	return s.store(ctx, info, capture)
@@ -218,11 +221,11 @@ func (s *Sandbox) freeze(ctx context.Context) error {
 	return err
 }
 
-// thaw undoes freeze, whole or in part, unless the key is revoked or the lease has lapsed. It is not for a caller to give up on.
+// thaw undoes freeze, whole or in part, unless the key is revoked, the lease has lapsed or the disk is full. It is not for a caller to give up on.
 func (s *Sandbox) thaw() {
 	s.freezing.Lock()
 	defer s.freezing.Unlock()
-	if s.revoked.Load() || s.lease.lapsed() {
+	if s.revoked.Load() || s.lease.lapsed() || s.host.space.holds(s) {
 		return
 	}
 	s.frozen = false

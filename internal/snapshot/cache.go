@@ -43,7 +43,7 @@ func OpenCache(dir string, limit int64) *Cache {
 	for _, name := range unfinished {
 		_ = os.Remove(filepath.Join(dir, name))
 	}
-	c.trim()
+	c.trim(limit / 10 * 9)
 	return c
 }
 
@@ -134,13 +134,22 @@ func (c *Cache) write(path string, data []byte) (*os.File, error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.used += int64(len(data)); c.used > c.limit {
-		c.trim()
+		c.trim(c.limit / 10 * 9) // well under, so that it need not run again at the next pack
 	}
 	return file, nil
 }
 
-// trim goes well under the limit, so that it need not run again at the next pack. The caller holds mu.
-func (c *Cache) trim() {
+// Shed gives up that many bytes, or all that it has, for a node that needs the space.
+func (c *Cache) Shed(bytes int64) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.used > 0 && bytes > 0 {
+		c.trim(c.used - bytes)
+	}
+}
+
+// trim keeps at most so many bytes. The caller holds mu.
+func (c *Cache) trim(keep int64) {
 	entries, _ := os.ReadDir(c.dir)
 	var files []fs.FileInfo
 	c.used = 0
@@ -151,7 +160,7 @@ func (c *Cache) trim() {
 	}
 	slices.SortFunc(files, func(a, b fs.FileInfo) int { return a.ModTime().Compare(b.ModTime()) })
 	for _, oldest := range files {
-		if c.used > c.limit/10*9 && os.Remove(filepath.Join(c.dir, oldest.Name())) == nil {
+		if c.used > keep && os.Remove(filepath.Join(c.dir, oldest.Name())) == nil {
 			c.used -= oldest.Size()
 		}
 	}

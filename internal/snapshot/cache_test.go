@@ -49,6 +49,18 @@ func TestCacheDropsWhatWasUsedLongestAgo(t *testing.T) {
 	}
 }
 
+func TestCacheShedsOnlyWhatIsAskedFor(t *testing.T) {
+	shelf, cache := New(nil).Shelf(tenant), OpenCache(t.TempDir(), 1000)
+	for _, name := range []string{"a", "b", "c"} {
+		cache.add(shelf, name, make([]byte, 100))
+	}
+	for _, step := range [][2]int64{{0, 300}, {150, 100}, {5000, 0}} {
+		if cache.Shed(step[0]); cache.size(t) != step[1] {
+			t.Errorf("after shedding %d bytes it holds %d, want %d", step[0], cache.size(t), step[1])
+		}
+	}
+}
+
 func TestCacheDropsOneTenant(t *testing.T) {
 	store, cache := New(nil), OpenCache(t.TempDir()+"/new", 1000)
 	ok(t, cache.DropTenant("a"))

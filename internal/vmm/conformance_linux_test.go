@@ -66,6 +66,7 @@ func (s *suite) run(t *testing.T) {
 		{"console", s.testConsole},
 		{"failed start", s.testFailedStart},
 		{"jail", s.testJail},
+		{"refused write", s.testRefusedWrite},
 		{"stored", s.runStored},
 	} {
 		t.Run(test.name, func(t *testing.T) { test.run(t, snapshot) })

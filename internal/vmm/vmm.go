@@ -18,6 +18,8 @@ var (
 	ErrAbsent = errors.New("VMM not available")
 	// ErrGone marks a VM that has ended.
 	ErrGone = errors.New("the VM has ended")
+	// ErrWriteFailed is what Snapshot and Capture return once the host has lost a write to the VM's disk.
+	ErrWriteFailed = errors.New("a write to the VM's disk has failed")
 	// ErrNotFrozen is what Snapshot and Capture return for a VM that is running.
 	ErrNotFrozen = errors.New("the VM must be frozen for a snapshot")
 )

@@ -32,10 +32,11 @@ func (c *instant) Devices() []byte { return c.dump.Devices }
 
 func (c *instant) Whole() bool { return c.whole }
 
-func (c *instant) Memory(ctx context.Context, write files.Writer) error {
+func (c *instant) Memory(ctx context.Context, write files.Writer) (err error) {
 	if c.closed {
 		return fs.ErrClosed
 	}
+	defer func() { err = errors.Join(err, c.checkPages()) }()
 	spans, err := c.dump.Spans()
 	if err != nil {
 		return err
@@ -71,7 +72,7 @@ func (o overlay) ReadAt(p []byte, offset int64) (int, error) {
 	return o.bottom.ReadAt(p, offset)
 }
 
-func (c *instant) Disk(ctx context.Context, write files.Writer) error {
+func (c *instant) Disk(ctx context.Context, write files.Writer) (err error) {
 	if c.closed {
 		return fs.ErrClosed
 	}
@@ -79,7 +80,7 @@ func (c *instant) Disk(ctx context.Context, write files.Writer) error {
 	if err != nil {
 		return err
 	}
-	defer func() { _ = now.Close() }()
+	defer func() { err = errors.Join(err, files.WriteError(now), now.Close()) }()
 	if c.whole {
 		spans, err := files.DataSpans(now, c.spec.DiskBytes())
 		if err != nil {

@@ -18,6 +18,8 @@ type Tracker struct {
 	spec  vmm.Spec
 	shelf shelf
 	busy  atomic.Bool
+	// spoiled is set once a write to the disk has failed.
+	spoiled atomic.Bool
 }
 
 // NewTracker returns the tracker of a VM that has been started.
@@ -58,7 +60,7 @@ func (t *Tracker) Take(ctx context.Context, since string, dump func(Request) (Du
 		return nil, err
 	}
 	c := &instant{Tracker: t, generation: base.Generation + 1, whole: !base.Usable || base.Name != since}
-	if err := c.take(ctx, dump); err != nil {
+	if err := t.Checked(func() error { return c.take(ctx, dump) }); err != nil {
 		return nil, errors.Join(err, c.Close())
 	}
 	return c, nil

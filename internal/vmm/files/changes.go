@@ -85,17 +85,35 @@ type fiemap struct {
 // sharedExtents lists the plain extents that a file shares with any other. To leave
 // one out only costs a comparison, so an error just ends the list.
 func sharedExtents(file *os.File) (extents []extent) {
+	_ = eachExtent(file, func(e extent) {
+		if e.flags&^extentLast == extentShared {
+			extents = append(extents, e)
+		}
+	})
+	return extents
+}
+
+// Allocated lists the parts of a file that have blocks, written or not, and where on the device those blocks are.
+func Allocated(file *os.File) (inFile, onDevice []Span, _ error) {
+	err := eachExtent(file, func(e extent) {
+		inFile = Extend(inFile, Span{e.logical, e.end()})
+		onDevice = append(onDevice, Span{e.physical, e.physical + e.length})
+	})
+	return inFile, union(onDevice, nil), err
+}
+
+func eachExtent(file *os.File, visit func(extent)) error {
 	request := new(fiemap)
 	for start := int64(0); ; start = request.extents[request.mapped-1].end() {
 		request.start, request.length, request.capacity = start, 1<<62, uint32(len(request.extents))
-		_, _, errno := unix.Syscall(unix.SYS_IOCTL, file.Fd(), ioctlFiemap, uintptr(unsafe.Pointer(request)))
-		if errno != 0 || request.mapped == 0 {
-			return extents
+		if _, _, errno := unix.Syscall(unix.SYS_IOCTL, file.Fd(), ioctlFiemap, uintptr(unsafe.Pointer(request))); errno != 0 {
+			return os.NewSyscallError("fiemap", errno)
+		}
+		if request.mapped == 0 {
+			return nil
 		}
 		for _, e := range request.extents[:request.mapped] {
-			if e.flags&^extentLast == extentShared {
-				extents = append(extents, e)
-			}
+			visit(e)
 		}
 	}
 }

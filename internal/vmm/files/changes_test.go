@@ -12,19 +12,13 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/yurt-sandbox/yurt/internal/vmm/volume"
+	"github.com/yurt-sandbox/yurt/internal/vmm/looptest"
 )
 
 func TestChangesAreExactlyThePagesThatDiffer(t *testing.T) {
 	t.Run("copies", func(t *testing.T) { testChanges(t, t.TempDir()) })
 	t.Run("reflinks", func(t *testing.T) {
-		if os.Geteuid() != 0 {
-			t.Skip("mounting needs root; `make test` uses sudo")
-		}
-		dir := filepath.Join(t.TempDir(), "volume")
-		check(t, volume.Ensure(dir))
-		t.Cleanup(func() { check(t, volume.Release(dir)) })
-		if testChanges(t, dir) == 0 {
+		if testChanges(t, looptest.New(t, "xfs", 512<<20)) == 0 {
 			t.Error("no block was known to be shared, so all were read")
 		}
 	})

@@ -65,6 +65,15 @@ func copySparse(ctx context.Context, dst *os.File, src io.ReaderAt, spans []Span
 	}))
 }
 
+// WriteError reports whether the kernel has failed to store a write to the file, which it had accepted. Such
+// data may read as zeros or as what was there before. It starts no writing, so call it after the file has been read.
+func WriteError(file *os.File) error {
+	if err := unix.SyncFileRange(int(file.Fd()), 0, 0, unix.SYNC_FILE_RANGE_WAIT_BEFORE); err != nil {
+		return &fs.PathError{Op: "write back", Path: file.Name(), Err: err}
+	}
+	return nil
+}
+
 // NonZero keeps pages of zeros from write.
 func NonZero(write Writer) Writer {
 	return func(offset int64, data []byte) error {

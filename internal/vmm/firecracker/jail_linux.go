@@ -29,6 +29,7 @@ const (
 	jailMemoryOut  = "/memory.out"
 	jailDevicesOut = "/devices.out"
 	jailPager      = "/pager.sock"
+	jailLog        = "/log.pipe"
 	jailSocket     = "/api.sock"
 )
 
@@ -69,6 +70,7 @@ func (j jail) create() error {
 	return errors.Join(
 		os.WriteFile(j.root()+jailDisk, nil, 0),
 		os.Chown(process.Disk(j.spec), j.spec.UID, j.spec.UID),
+		process.CreateLog(j.spec, j.root()+jailLog),
 		os.Symlink(j.layout(), inJail(j.spec, "")),
 	)
 }
@@ -96,6 +98,7 @@ func (j jail) command() *exec.Cmd {
 		"--resource-limit", fmt.Sprintf("fsize=%d", largestFile),
 		"--",
 		"--api-sock", jailSocket,
+		"--log-path", jailLog,
 		"--level", "Warn",
 	)
 	// The jailer's --new-pid-ns would fork. This way Firecracker is the very

@@ -36,7 +36,9 @@ func (m *machine) Thaw(ctx context.Context) error {
 }
 
 func (m *machine) Snapshot(ctx context.Context, dir string) error {
-	return m.whileFrozen(ctx, func() error { return m.snapshot(ctx, dir) })
+	return m.whileFrozen(ctx, func() error {
+		return m.tracker.Checked(func() error { return m.snapshot(ctx, dir) })
+	})
 }
 
 func (m *machine) inTurn(ctx context.Context, f func() error) error {
@@ -58,6 +60,9 @@ func (m *machine) whileFrozen(ctx context.Context, f func() error) error {
 		}
 		if state != statePaused {
 			return vmm.ErrNotFrozen
+		}
+		if err := m.checkWrites(); err != nil {
+			return err
 		}
 		return f()
 	})

@@ -37,6 +37,8 @@ type console struct {
 	log  *os.File
 	stop chan struct{}
 	once sync.Once
+	// own has the VMM's log, if that is kept apart.
+	own *console
 
 	mu   sync.Mutex
 	tail []byte
@@ -75,6 +77,9 @@ func openConsole(dir string) (*console, error) {
 		return nil, errors.Join(err, log.Close())
 	}
 	if c.raw, err = c.pipe.SyscallConn(); err != nil {
+		return nil, errors.Join(err, log.Close(), c.pipe.Close())
+	}
+	if c.own, err = openConsole(filepath.Join(dir, logDir)); err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return nil, errors.Join(err, log.Close(), c.pipe.Close())
 	}
 	go c.follow()
@@ -116,6 +121,14 @@ func (c *console) catchUp() {
 
 // text is at most the last size bytes, safe to show on a terminal.
 func (c *console) text(size int) string {
+	if c.own == nil {
+		return c.tailText(size)
+	}
+	log := c.own.tailText(size / 2)
+	return strings.TrimSpace(log + "\n" + c.tailText(size-len(log)-1))
+}
+
+func (c *console) tailText(size int) string {
 	c.catchUp()
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -130,6 +143,9 @@ func (c *console) text(size int) string {
 func (c *console) close() {
 	c.once.Do(func() {
 		c.catchUp()
+		if c.own != nil {
+			c.own.close()
+		}
 		close(c.stop)
 		_ = c.pipe.Close()
 		_ = c.log.Close()

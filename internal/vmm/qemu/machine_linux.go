@@ -70,11 +70,8 @@ func (m *machine) Snapshot(ctx context.Context, dir string) error {
 		}
 		defer func() { _ = devices.Close() }()
 
-		return files.WriteSnapshot(ctx, dir, Name, m.spec, files.State{
-			Memory:  io.NewSectionReader(memory, address, m.spec.MemoryBytes()),
-			Devices: devices,
-			Disk:    process.Disk(m.spec),
-		})
+		state := files.State{Memory: io.NewSectionReader(memory, address, m.spec.MemoryBytes()), Devices: devices, Disk: process.Disk(m.spec)}
+		return m.tracker.Checked(func() error { return files.WriteSnapshot(ctx, dir, Name, m.spec, state) })
 	})
 }
 

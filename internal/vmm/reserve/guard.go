@@ -1,0 +1,140 @@
+//go:build linux
+
+package reserve
+
+import (
+	"context"
+	"log/slog"
+	"path/filepath"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/yurt-sandbox/yurt/internal/vmm"
+	"github.com/yurt-sandbox/yurt/internal/vmm/process"
+	"github.com/yurt-sandbox/yurt/internal/vmm/volume"
+	"github.com/yurt-sandbox/yurt/internal/wait"
+)
+
+const (
+	// fastest is the most bytes a second that a node's VMs are taken to write together. The guard looks
+	// again before they could use up a quarter of what is ready above the floor.
+	fastest                  = 4 << 30
+	minInterval, maxInterval = 10 * time.Millisecond, 250 * time.Millisecond
+	// surveyEvery is how often the VMs are looked at while the free space does not move.
+	surveyEvery = 10 * time.Second
+)
+
+// Guard watches the disk of one node.
+type Guard struct {
+	dir     string
+	volume  *volume.Volume
+	size    int64
+	log     *slog.Logger
+	verdict atomic.Pointer[Verdict]
+
+	// These belong to the rounds.
+	judge      judge
+	vms        map[string]process.Activity
+	specs      map[string]vmm.Spec
+	surveyedAt time.Time
+	freeThen   int64
+	failure    string
+}
+
+// Open returns the guard of the sandboxes in dir, whose parent is the node's data directory.
+// The caller has called volume.Ensure and TakeOver.
+func Open(dir string, log *slog.Logger) (*Guard, error) {
+	_, size, err := volume.Usage(filepath.Dir(dir))
+	if err != nil {
+		return nil, err
+	}
+	g := &Guard{dir: dir, volume: volume.Open(dir, 2*floorOf(size)), size: size, log: log}
+	// An earlier guard may have frozen every VM.
+	g.judge.last.All = true
+	g.survey()
+	g.provide(g.level().Reserve)
+	g.round()
+	return g, nil
+}
+
+// Verdict is that of the last round.
+func (g *Guard) Verdict() Verdict { return *g.verdict.Load() }
+
+// Run gives act each round's verdict, until ctx ends. act must not block.
+func (g *Guard) Run(ctx context.Context, act func(Verdict)) {
+	var providing sync.WaitGroup
+	defer providing.Wait()
+	// On a busy disk this can take long, and that is when the rounds matter most.
+	providing.Go(func() {
+		for wait.For(ctx, g.interval()) == nil {
+			g.provide(g.Verdict().Reserve)
+		}
+	})
+	for act(g.Verdict()); wait.For(ctx, g.interval()) == nil; {
+		act(g.round())
+	}
+}
+
+func (g *Guard) interval() time.Duration {
+	v := g.Verdict()
+	if v.All {
+		return maxInterval
+	}
+	return min(max(time.Duration(float64(v.Ready-v.Floor)/4/fastest*float64(time.Second)), minInterval), maxInterval)
+}
+
+// provide keeps the whole reserve allocated, so that it is there even if others fill the file system.
+func (g *Guard) provide(reserve int64) {
+	failure := ""
+	if err := g.volume.Provide(reserve); err != nil {
+		if failure = err.Error(); failure != g.failure {
+			g.log.Error("cannot set space aside for the sandboxes", "error", err)
+		}
+	}
+	g.failure = failure
+}
+
+func (g *Guard) round() Verdict {
+	level := g.level()
+	// A survey costs several reads for each VM.
+	moved := max(level.Free-g.freeThen, g.freeThen-level.Free)
+	if level.Short() && moved >= 1<<20 || moved > level.Floor/2 || time.Since(g.surveyedAt) > surveyEvery {
+		g.survey()
+		level = g.level()
+		g.surveyedAt, g.freeThen = time.Now(), level.Free
+	}
+	v := g.judge.next(level, g.vms)
+	g.verdict.Store(&v)
+	for id := range v.Writers {
+		// The VM that a template is booted in has no work to lose.
+		if spec, runs := g.specs[id]; runs && !strings.HasPrefix(spec.Dir, g.dir+"/") {
+			g.log.Warn("ending a template's VM, which is filling the disk", "vm", id, "error", process.Cleanup(spec))
+		}
+	}
+	return v
+}
+
+// level takes a file system that cannot be asked for a full one.
+func (g *Guard) level() Level {
+	level := Level{Floor: floorOf(g.size)}
+	level.Space, _ = g.volume.Space()
+	level.Beside, _, _ = volume.Usage(filepath.Dir(g.dir))
+	var largest int64
+	for _, vm := range g.vms {
+		largest = max(largest, vm.Memory)
+	}
+	level.Reserve = 4*level.Floor + min(largest, g.size/4)
+	return level
+}
+
+func (g *Guard) survey() {
+	specs, _ := process.Below(filepath.Dir(g.dir)) // without any, the floor still holds
+	g.vms, g.specs = map[string]process.Activity{}, map[string]vmm.Spec{}
+	for _, spec := range specs {
+		if activity, err := process.ActivityOf(spec); err == nil {
+			g.vms[spec.ID], g.specs[spec.ID] = activity, spec
+		}
+	}
+}
