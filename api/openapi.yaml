@@ -66,7 +66,7 @@ paths:
           schema: { type: array, items: { type: string } }
         - { name: template, in: query, schema: { type: string } }
         - { name: pool, in: query, schema: { type: string } }
-        - { name: state, in: query, description: "`running` or `paused`.", schema: { type: string } }
+        - { name: state, in: query, description: "`running`, `paused`, or `ended` for those that have lately ended. By default, running and paused.", schema: { type: string } }
         - { name: started_after, in: query, schema: { type: string, format: date-time } }
         - { name: oldest_first, in: query, schema: { type: boolean, default: false } }
         - { name: limit, in: query, schema: { type: integer, minimum: 1, maximum: 100, default: 100 } }
@@ -95,6 +95,7 @@ paths:
       operationId: destroySandbox
       tags: [sandboxes]
       summary: Destroy a sandbox, running or paused, and those of its snapshots that are not kept
+      description: Of a sandbox that has ended, it deletes the snapshots that the end has spared. If there are none, it gives `sandbox_not_found`.
       responses:
         "204": { description: Its VM is gone. }
         default: { $ref: "#/components/responses/Error" }
@@ -132,6 +133,8 @@ paths:
       operationId: getLogs
       tags: [sandboxes]
       summary: Get what has lately happened to a sandbox
+      parameters:
+        - { name: ended, in: query, description: Answer also for a sandbox that has ended., schema: { type: boolean, default: false } }
       responses:
         "200":
           description: Oldest first. The output of commands is not kept.
@@ -947,7 +950,7 @@ components:
       required: [id, state, template, vcpus, memory_mb, disk_mb, started_at, metadata, public_ports, egress, lifecycle, vmm, job_id, alloc_id, node_id]
       properties:
         id: { type: string }
-        state: { type: string, description: "`running`, `paused`, or in a list `unreachable` if its node did not answer, and `lost` if that is down and it cannot be recovered." }
+        state: { type: string, description: "`running`, `paused`, or in a list `unreachable` if its node did not answer, `lost` if that is down and it cannot be recovered, and `ended` if the list asked for those." }
         template: { type: string }
         build: { type: string, description: The template's build. Absent for a built-in template and for a job's image. }
         pool: { type: string, description: Absent if a plain Nomad job runs the sandbox. }
@@ -958,6 +961,11 @@ components:
         expires_at: { type: string, format: date-time, description: "Absent if it is paused, or if a plain Nomad job runs it." }
         paused_at: { type: string, format: date-time, description: Absent unless it is paused. }
         pause_reason: { type: string, description: For people. }
+        ended_at: { type: string, format: date-time, description: Absent unless it has ended. }
+        end_reason: { type: string, description: For people. }
+        reason_code: { type: string, description: "Why it is paused or has ended, such as `killed`, `timeout`, `crashed` or `preempted`. docs/retention.md lists them all." }
+        kept_until: { type: string, format: date-time, description: "When a sandbox that a crash paused is ended, or the snapshots that its end spared are deleted." }
+        key_id: { type: string, description: The API key that created it. }
         metadata: { type: object, additionalProperties: { type: string } }
         public_ports: { type: boolean }
         egress: { $ref: "#/components/schemas/Egress" }
@@ -979,7 +987,7 @@ components:
       x-go-type-skip-optional-pointer: false
       properties:
         from_node_id: { type: string }
-        cause: { type: string, description: "`drain`, `stop` for a drain that reached its deadline, or `node_down`." }
+        cause: { type: string, description: "`drain`, `stop` for a task that Nomad stopped or preempted, or `node_down`." }
         time: { type: string, format: date-time }
         lost_seconds: { type: number, format: double, description: "After `node_down`, the time from its last snapshot until it was given up." }
 
@@ -997,7 +1005,7 @@ components:
       required: [id, type, time, sandbox, key_id, pool, template, node_id, ran_seconds]
       properties:
         id: { type: string, description: "The cursor: a number that counts the tenant's events from 1." }
-        type: { type: string, description: "`created`, `paused`, `resumed`, `rewound`, `moved`, `recovered`, `lost`, `found` or `ended`." }
+        type: { type: string, description: "`created`, `paused`, `resumed`, `rewound`, `moved`, `recovered`, `rebooted`, `lost`, `found` or `ended`." }
         time: { type: string, format: date-time }
         sandbox: { type: string }
         key_id: { type: string, description: The key that created the sandbox. }
@@ -1007,6 +1015,7 @@ components:
         start: { $ref: "#/components/schemas/Start" }
         snapshot: { type: string, description: "The one that it paused at, or started from." }
         reason: { type: string, description: For people. }
+        reason_code: { type: string, description: "Why it paused, ended or was lost." }
         ran_seconds: { type: number, format: double, description: For how long the sandbox has run in all. }
         lost_seconds: { type: number, format: double, description: The time that a recovery took from it. }
         missed: { type: integer, description: How many of the sandbox's events before this one were dropped. }
@@ -1277,9 +1286,10 @@ components:
         id: { type: string }
         sandbox_id: { type: string, description: "The sandbox that took it, which may have ended." }
         parent: { type: string, description: "The snapshot that the sandbox had last taken or started from, which may be gone." }
-        kind: { type: string, description: "Why it was taken: `manual`, `rolling`, `pause`, `fork`, `checkpoint`, or `undo` for what a rewind left behind." }
+        kind: { type: string, description: "Why it was taken: `manual`, `rolling`, `pause`, `fork`, `checkpoint`, `undo` for what a rewind left behind, or `crash` for the disk of a VM that died." }
         names: { type: array, items: { type: string } }
-        kept: { type: boolean, description: "It stays until it is deleted. The others are thinned as they age, and go with their sandbox." }
+        kept: { type: boolean, description: "It stays until it is deleted. The others are thinned as they age." }
+        kept_until: { type: string, format: date-time, description: "The latest time at which it is deleted, if its sandbox has ended." }
         created_at: { type: string, format: date-time }
         stored_bytes: { type: integer, format: int64, description: What it added to the store. }
         template: { type: string }

@@ -14,6 +14,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/yurt-sandbox/yurt/internal/fault"
 	"github.com/yurt-sandbox/yurt/internal/sandbox"
 	release "github.com/yurt-sandbox/yurt/internal/version"
 	"github.com/yurt-sandbox/yurt/plugin"
@@ -119,7 +120,7 @@ func (d *Driver) Start(ctx context.Context, task plugin.Task) (err error) {
 		}
 		// A slot that was retired before it was ready has not failed, and must not make its pool back off.
 		if outcome.Failed {
-			return errors.Join(err, s.Collect())
+			return errors.Join(fault.Tagged(err), s.Collect())
 		}
 	}
 	d.mu.Lock()
@@ -230,9 +231,7 @@ func (d *Driver) Destroy(ctx context.Context, taskID string, force bool) error {
 		if !s.Ended() && !force {
 			return fmt.Errorf("sandbox %s is still running; stop it first", s.ID())
 		}
-		if !s.HandingOver() { // as when Nomad has given up on a stop that a restart of the plugin cut short
-			s.End(sandbox.Outcome{Reason: "its task was destroyed"})
-		}
+		s.Stop(unix.SIGKILL, 0) // which still saves a pool's sandbox
 		if _, err := s.Wait(ctx); err != nil {
 			return err
 		}

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -20,6 +21,8 @@ func TestCluster(t *testing.T) {
 	t.Run("creates spread and resumes stay near their data", testPlacement)
 	t.Run("a kill while the store is away leaves no hold", testKillWithoutTheStore)
 	t.Run("a counter survives drains", testDrains)
+	t.Run("a counter survives preemption and a stopped allocation", testPreemption)
+	t.Run("a killed VMM's disk waits for the plugin and the store", testKilledVMM)
 	t.Run("a counter survives its node", testNodeDeath)
 	t.Run("a stale copy stops before its successor starts", testPartition)
 }
@@ -126,6 +129,24 @@ func testDrains(t *testing.T) {
 	r.wantEvents(id, "created", "paused", "moved", "paused", "moved", "paused", "moved")
 	if numbers := r.counted(id); setbacks(numbers) > 0 {
 		t.Errorf("the server heard %v", numbers)
+	}
+}
+
+func testPreemption(t *testing.T) {
+	r := newClusterRig(t)
+	id := r.counter(0)
+	from := r.stack.NodeOf(t, id)
+	leave := from.Preempt(t)
+	moved := r.awaitAway(id, from)
+	r.wantUnbroken(id)
+	leave()
+
+	r.stack.Must(t, "nomad", "alloc", "stop", "-detach", moved.AllocID)
+	events := r.wantEvents(id, "created", "paused", "moved", "paused", "moved")
+	r.wantUnbroken(id)
+	// An earlier test's drain of that node may still count as the cause.
+	if events[1].ReasonCode != "preempted" || !slices.Contains([]string{"stopped", "drained"}, events[3].ReasonCode) || setbacks(r.counted(id)) > 0 {
+		t.Errorf("the events are %+v, and the server heard %v", events, r.counted(id))
 	}
 }
 

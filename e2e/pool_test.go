@@ -232,7 +232,7 @@ func (r poolRig) testTimeout() {
 		r.Errorf("the list has %v", listed)
 	}
 	_, err = r.api.Get(r.ctx(), sandbox.ID)
-	r.wantError(err, "sandbox_not_found", "timed out")
+	r.wantError(err, "sandbox_not_found", "reached its timeout")
 	r.awaitNothingBut(0)
 }
 

@@ -84,14 +84,21 @@ variable "wake_on_request" {
   default     = false
 }
 
+variable "retention" {
+  description = "How long to keep a sandbox that crashed, and the manual snapshots and checkpoints of one that ended without a kill. With \"0\" they go at once."
+  type        = string
+  default     = "7d"
+}
+
 job "yurt-base" {
   id   = var.name
   name = var.name
   type = "batch"
 
-  # This key is what makes the job a pool.
+  # yurt_warm is what makes the job a pool.
   meta {
-    yurt_warm = var.size
+    yurt_warm      = var.size
+    yurt_retention = var.retention
   }
 
   # The API fills these in.
@@ -102,7 +109,7 @@ job "yurt-base" {
   }
 
   group "sandbox" {
-    # A sandbox that dies stays dead. Without these three blocks Nomad would start an empty one
+    # yurt alone decides what follows a sandbox's death. Without these three blocks Nomad would start an empty one
     # in its place: after a failure, on another node, or when its node stops answering.
     restart {
       attempts = 0

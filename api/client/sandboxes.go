@@ -108,6 +108,12 @@ func (c *Client) Logs(ctx context.Context, id string) ([]model.LogEntry, error) 
 	return list.Entries, err
 }
 
+// EndedLogs is Logs for a sandbox that may have ended.
+func (c *Client) EndedLogs(ctx context.Context, id string) ([]model.LogEntry, error) {
+	list, err := fetch[model.LogEntryList](ctx, c, request{method: http.MethodGet, path: sandboxPath(id, "/logs"), query: queryOf("ended", "true")})
+	return list.Entries, err
+}
+
 // TrafficToken returns the token that opens a sandbox's private ports, and nothing else.
 func (c *Client) TrafficToken(ctx context.Context, id string) (string, error) {
 	reply, err := fetch[model.TrafficToken](ctx, c, request{method: http.MethodGet, path: sandboxPath(id, "/traffic-token")})

@@ -34,11 +34,15 @@ func summaryOf(s service.Sandbox) summary {
 	if end.IsZero() { // it lives as long as its job, which E2B cannot say
 		end = s.StartedAt.AddDate(100, 0, 0)
 	}
-	return summary{
+	listed := summary{
 		SandboxID: s.ID, TemplateID: s.Template, Alias: s.Template, ClientID: "yurt", EnvdVersion: envd.Version,
 		State: string(s.State), StartedAt: timestamp(s.StartedAt), EndAt: timestamp(end),
 		CPUCount: s.VCPUs, MemoryMB: s.MemoryMiB, DiskSizeMB: s.DiskMiB, Metadata: s.Metadata,
 	}
+	if !s.KeptUntil.IsZero() { // a crash has paused it
+		listed.ExpiresAt, listed.PausedRetention = new(timestamp(s.KeptUntil)), new(seconds(s.KeptUntil.Sub(s.PausedAt)/time.Second))
+	}
+	return listed
 }
 
 // timestamp drops the nanoseconds, which no SDK can hold.

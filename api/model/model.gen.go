@@ -522,7 +522,7 @@ type LogEntryList struct {
 
 // Moved The sandbox's last change of node that nobody asked for.
 type Moved struct {
-	// Cause `drain`, `stop` for a drain that reached its deadline, or `node_down`.
+	// Cause `drain`, `stop` for a task that Nomad stopped or preempted, or `node_down`.
 	Cause      string `json:"cause"`
 	FromNodeID string `json:"from_node_id"`
 
@@ -695,6 +695,12 @@ type Sandbox struct {
 	// EgressUnknown `egress` is empty because the sandbox is unreachable, or is paused and has a very long policy.
 	EgressUnknown bool `json:"egress_unknown,omitempty,omitzero"`
 
+	// EndReason For people.
+	EndReason string `json:"end_reason,omitempty,omitzero"`
+
+	// EndedAt Absent unless it has ended.
+	EndedAt time.Time `json:"ended_at,omitempty,omitzero"`
+
 	// ExpiresAt Absent if it is paused, or if a plain Nomad job runs it.
 	ExpiresAt time.Time `json:"expires_at,omitempty,omitzero"`
 
@@ -704,6 +710,12 @@ type Sandbox struct {
 
 	// JobID Empty while it is paused, as are `alloc_id` and `node_id`.
 	JobID string `json:"job_id"`
+
+	// KeptUntil When a sandbox that a crash paused is ended, or the snapshots that its end spared are deleted.
+	KeptUntil time.Time `json:"kept_until,omitempty,omitzero"`
+
+	// KeyID The API key that created it.
+	KeyID string `json:"key_id,omitempty,omitzero"`
 
 	// Lifecycle What happens to a sandbox unasked. Zero is never.
 	Lifecycle Lifecycle         `json:"lifecycle"`
@@ -727,11 +739,14 @@ type Sandbox struct {
 	Pool        string `json:"pool,omitempty,omitzero"`
 	PublicPorts bool   `json:"public_ports"`
 
+	// ReasonCode Why it is paused or has ended, such as `killed`, `timeout`, `crashed` or `preempted`. docs/retention.md lists them all.
+	ReasonCode string `json:"reason_code,omitempty,omitzero"`
+
 	// Start How the sandbox came to be. Only the reply to the create, fork or resume that started it has this, and the event of a start.
 	Start     *Start    `json:"start,omitempty"`
 	StartedAt time.Time `json:"started_at"`
 
-	// State `running`, `paused`, or in a list `unreachable` if its node did not answer, and `lost` if that is down and it cannot be recovered.
+	// State `running`, `paused`, or in a list `unreachable` if its node did not answer, `lost` if that is down and it cannot be recovered, and `ended` if the list asked for those.
 	State    string `json:"state"`
 	Template string `json:"template"`
 	VCPUs    int    `json:"vcpus"`
@@ -762,8 +777,11 @@ type SandboxEvent struct {
 	RanSeconds float64 `json:"ran_seconds"`
 
 	// Reason For people.
-	Reason  string `json:"reason,omitempty,omitzero"`
-	Sandbox string `json:"sandbox"`
+	Reason string `json:"reason,omitempty,omitzero"`
+
+	// ReasonCode Why it paused, ended or was lost.
+	ReasonCode string `json:"reason_code,omitempty,omitzero"`
+	Sandbox    string `json:"sandbox"`
 
 	// Snapshot The one that it paused at, or started from.
 	Snapshot string `json:"snapshot,omitempty,omitzero"`
@@ -773,7 +791,7 @@ type SandboxEvent struct {
 	Template string    `json:"template"`
 	Time     time.Time `json:"time"`
 
-	// Type `created`, `paused`, `resumed`, `rewound`, `moved`, `recovered`, `lost`, `found` or `ended`.
+	// Type `created`, `paused`, `resumed`, `rewound`, `moved`, `recovered`, `rebooted`, `lost`, `found` or `ended`.
 	Type string `json:"type"`
 }
 
@@ -874,10 +892,13 @@ type Snapshot struct {
 	DiskMB    int       `json:"disk_mb"`
 	ID        string    `json:"id"`
 
-	// Kept It stays until it is deleted. The others are thinned as they age, and go with their sandbox.
+	// Kept It stays until it is deleted. The others are thinned as they age.
 	Kept bool `json:"kept"`
 
-	// Kind Why it was taken: `manual`, `rolling`, `pause`, `fork`, `checkpoint`, or `undo` for what a rewind left behind.
+	// KeptUntil The latest time at which it is deleted, if its sandbox has ended.
+	KeptUntil time.Time `json:"kept_until,omitempty,omitzero"`
+
+	// Kind Why it was taken: `manual`, `rolling`, `pause`, `fork`, `checkpoint`, `undo` for what a rewind left behind, or `crash` for the disk of a VM that died.
 	Kind     string   `json:"kind"`
 	MemoryMB int      `json:"memory_mb"`
 	Names    []string `json:"names"`
@@ -1079,7 +1100,7 @@ type ListSandboxesParams struct {
 	Template string   `form:"template,omitempty" json:"template,omitempty,omitzero"`
 	Pool     string   `form:"pool,omitempty" json:"pool,omitempty,omitzero"`
 
-	// State `running` or `paused`.
+	// State `running`, `paused`, or `ended` for those that have lately ended. By default, running and paused.
 	State        string    `form:"state,omitempty" json:"state,omitempty,omitzero"`
 	StartedAfter time.Time `form:"started_after,omitempty" json:"started_after,omitempty,omitzero"`
 	OldestFirst  bool      `form:"oldest_first,omitempty" json:"oldest_first,omitempty,omitzero"`
@@ -1208,6 +1229,12 @@ type WatchFilesParams struct {
 
 	// User Whose home it is and who owns what is made. The template's user by default.
 	User User `form:"user,omitempty" json:"user,omitempty,omitzero"`
+}
+
+// GetLogsParams defines parameters for GetLogs.
+type GetLogsParams struct {
+	// Ended Answer also for a sandbox that has ended.
+	Ended bool `form:"ended,omitempty" json:"ended,omitempty,omitzero"`
 }
 
 // ReadSignedFileParams defines parameters for ReadSignedFile.

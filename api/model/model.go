@@ -24,6 +24,7 @@ const (
 const (
 	StateRunning     = "running"
 	StatePaused      = "paused"
+	StateEnded       = "ended"
 	StateUnreachable = "unreachable"
 	StateLost        = "lost"
 )

@@ -12,7 +12,7 @@ import (
 // wake returns the record of a paused sandbox once that runs. One that may not be woken is
 // still waited for if somebody is resuming or rewinding it.
 func (s *Service) wake(ctx context.Context, ref Ref, r catalog.Record) (catalog.Record, error) {
-	if !r.Lifecycle.WakeOnRequest {
+	if !r.Lifecycle.WakeOnRequest || r.Pause.Code.Crash() {
 		return s.catalog.Settled(ctx, r.Tenant, r.ID)
 	}
 	entry := auditlog.Entry{Tenant: r.Tenant, KeyID: cmp.Or(r.ResumedBy, r.KeyID), Via: auditlog.ViaToken, Action: "sandbox.wake", Target: r.ID}
@@ -43,7 +43,7 @@ func (s *Service) wakeAs(ctx context.Context, keyID string, r catalog.Record) (c
 	}
 	ctx, release := s.permit(ctx, c)
 	defer release()
-	resumed, err := s.catalog.Resume(ctx, r, max(r.Timeout, DefaultTimeout))
+	resumed, err := s.catalog.Wake(ctx, r, max(r.Timeout, DefaultTimeout))
 	if resumed.Started {
 		s.log.Info("woke a sandbox", "sandbox", r.ID, "tenant", r.Tenant, "key", keyID, "job", resumed.JobID, "cold", resumed.ColdReason)
 	}

@@ -15,6 +15,9 @@ import (
 // List returns a page of the caller's sandboxes, by the time they started. A cursor names a place
 // in that order and not an offset, so creates and destroys between pages repeat and hide nothing.
 func (s *Service) List(ctx context.Context, c Caller, r ListRequest) (Page, error) {
+	if r.State == Ended {
+		return s.listEnded(ctx, c, r)
+	}
 	selection, err := r.selection(c)
 	if err != nil {
 		return Page{}, err
@@ -50,8 +53,8 @@ func (r ListRequest) selection(c Caller) (catalog.Selection, error) {
 }
 
 func (r ListRequest) page(entries []catalog.Entry) (page Page, err error) {
-	if r.State != "" && r.State != Running && r.State != Paused {
-		return Page{}, invalid("%.32q is not a state; a sandbox is %s or %s", r.State, Running, Paused)
+	if !slices.Contains([]State{"", Running, Paused, Ended}, r.State) {
+		return Page{}, invalid("%.32q is not a state; a sandbox is %s, %s or %s", r.State, Running, Paused, Ended)
 	}
 	entries = slices.DeleteFunc(entries, func(e catalog.Entry) bool { return !r.matches(e.Record) })
 	entries, page.Next, err = paginate(entries, r, func(e catalog.Entry) position { return position{e.StartedAt.UnixNano(), e.ID} })

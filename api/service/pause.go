@@ -173,5 +173,10 @@ func (s *Service) present(ctx context.Context, c Caller, request node.SnapshotRe
 	case request.Kept:
 		return info, fault.New(fault.SandboxPaused, "sandbox %s is paused, and only a running one can take a snapshot that outlives it; resume it first", r.ID)
 	}
+	if request.Kind == snapshot.Manual || request.Kind == snapshot.Checkpoint {
+		if err := shelf.MarkAskedFor(ctx, r.Pause.Snapshot); err != nil {
+			return info, err
+		}
+	}
 	return shelf.Get(ctx, r.Pause.Snapshot)
 }

@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/yurt-sandbox/yurt/internal/catalog"
+	"github.com/yurt-sandbox/yurt/internal/fault"
 	"github.com/yurt-sandbox/yurt/internal/node"
 )
 
@@ -47,13 +48,16 @@ func (s *Service) moveDeadline(ctx context.Context, c Caller, t node.Timeout) (S
 
 // Destroy ends a running or paused sandbox for good, and returns once its VM is gone.
 // The keeper then removes its record, its job and those of its snapshots that are not kept.
+// Of a sandbox that has ended, it deletes the snapshots that its end has spared.
 func (s *Service) Destroy(ctx context.Context, c Caller, id string) error {
 	r, err := s.record(ctx, c, id)
 	if err == nil {
 		err = s.catalog.Kill(ctx, r)
 	}
 	if doubted, found := s.catalog.Doubted(c.Tenant, id); err != nil && found && c.reaches(doubted) == nil {
-		err = s.catalog.WriteOff(ctx, doubted, "it was destroyed")
+		err = s.catalog.WriteOff(ctx, doubted)
+	} else if fault.CodeOf(err) == fault.SandboxNotFound {
+		err = s.deleteRemains(ctx, c, id, err)
 	}
 	if err == nil {
 		s.log.Info("destroyed a sandbox", "sandbox", id, "tenant", c.Tenant, "key", c.KeyID, "job", r.JobID)
@@ -65,12 +69,6 @@ func (s *Service) Destroy(ctx context.Context, c Caller, id string) error {
 func (s *Service) Metrics(ctx context.Context, c Caller, id string) ([]node.Sample, error) {
 	_, samples, err := ask(ctx, s, c, id, func(n node.Node) ([]node.Sample, error) { return n.Metrics(ctx, id) })
 	return samples, err
-}
-
-// Logs returns what has lately happened to a sandbox, oldest first.
-func (s *Service) Logs(ctx context.Context, c Caller, id string) ([]node.Event, error) {
-	_, events, err := ask(ctx, s, c, id, func(n node.Node) ([]node.Event, error) { return n.Events(ctx, id) })
-	return events, err
 }
 
 // describeFresh is describe with a record that is as new as the node's answer.
@@ -88,7 +86,7 @@ func (s *Service) describeFresh(ctx context.Context, r catalog.Record, live *nod
 func describe(r catalog.Record, live *node.Sandbox) Sandbox {
 	sandbox := Sandbox{
 		Ref: refOf(r), State: Running, Template: r.Template, Build: r.Build, Pool: r.Pool, Metadata: r.Metadata, StartedAt: r.StartedAt,
-		VCPUs: r.VCPUs, MemoryMiB: r.MemoryMiB, DiskMiB: r.DiskMiB, VMM: r.VMM, Origin: r.Origin, Moved: r.Moved,
+		VCPUs: r.VCPUs, MemoryMiB: r.MemoryMiB, DiskMiB: r.DiskMiB, VMM: r.VMM, Origin: r.Origin, Moved: r.Moved, KeyID: r.KeyID,
 	}
 	switch {
 	case live != nil:
@@ -97,7 +95,11 @@ func describe(r catalog.Record, live *node.Sandbox) Sandbox {
 		if r.Egress.Digest == digestOf(live.Egress) {
 			sandbox.EgressNote = r.Egress.Note
 		}
+	case r.State == catalog.Ended:
+		sandbox.State, sandbox.EgressUnknown, sandbox.KeptUntil = Ended, true, r.KeptUntil()
+		sandbox.EndedAt, sandbox.EndReason, sandbox.ReasonCode = r.Ending.At, r.Ending.Reason, r.Ending.Code
 	case r.State == catalog.Paused:
+		sandbox.ReasonCode, sandbox.KeptUntil = r.Pause.Code, r.KeptUntil()
 		sandbox.State, sandbox.NodeID, sandbox.Head = Paused, "", r.Pause.Snapshot
 		sandbox.PausedAt, sandbox.PauseReason = r.Pause.Time, r.Pause.Reason
 		sandbox.EgressNote, sandbox.EgressUnknown = r.Egress.Note, r.Egress.Policy == nil

@@ -10,6 +10,7 @@ import (
 	"sync"
 
 	"github.com/yurt-sandbox/yurt/internal/catalog"
+	"github.com/yurt-sandbox/yurt/internal/fault"
 	"github.com/yurt-sandbox/yurt/internal/node"
 	"github.com/yurt-sandbox/yurt/vault"
 )
@@ -59,6 +60,10 @@ func (s *Service) record(ctx context.Context, c Caller, id string) (catalog.Reco
 		err = c.reaches(r)
 	} else if doubted, found := s.catalog.Doubted(c.Tenant, id); found {
 		err = cmp.Or(c.reaches(doubted), doubted.Silence())
+	} else if fault.CodeOf(err) == fault.SandboxNotFound {
+		if ended, unknown := s.endedRecord(ctx, c, id); unknown == nil {
+			err = ended.ErrEnded()
+		}
 	}
 	if err != nil {
 		return catalog.Record{}, err

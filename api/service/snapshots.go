@@ -17,6 +17,8 @@ import (
 type Snapshot struct {
 	snapshot.Info
 	Names []string
+	// KeptUntil is when it is deleted, if it is not kept and its sandbox has ended.
+	KeptUntil time.Time
 }
 
 // SnapshotRequest asks for a snapshot.
@@ -69,8 +71,12 @@ func (s *Service) GetSnapshot(ctx context.Context, c Caller, ref string) (Snapsh
 		return Snapshot{}, err
 	}
 	info, err := s.getSnapshot(ctx, c, shelf, ref)
-	if err != nil || !info.Kept {
-		return Snapshot{Info: info}, err
+	if err != nil {
+		return Snapshot{}, err
+	} else if !info.Kept {
+		found := []Snapshot{{Info: info}}
+		s.addExpiries(ctx, c, found)
+		return found[0], nil
 	}
 	names, err := shelf.Names(ctx)
 	return Snapshot{Info: info, Names: names[info.ID]}, err
@@ -145,6 +151,7 @@ func (s *Service) Snapshots(ctx context.Context, c Caller, r SnapshotsRequest) (
 	all, next, err := paginate(all, ListRequest{Limit: r.Limit, Cursor: r.Cursor}, func(found Snapshot) position {
 		return position{found.Time.UnixNano(), found.ID}
 	})
+	s.addExpiries(ctx, c, all)
 	return SnapshotPage{Snapshots: all, Next: next}, err
 }
 
@@ -180,7 +187,11 @@ func (s *Service) Rewrap(ctx context.Context, c Caller) (int, error) {
 	if _, err := s.catalog.Shelf(c.Tenant); err != nil {
 		return 0, err
 	}
-	// Only a node can, and only with the identity of one of the tenant's slots.
+	return withTenantKey(ctx, s, c, func(n node.Node) (int, error) { return n.Rewrap(ctx, c.Tenant) })
+}
+
+// withTenantKey puts a question that takes the tenant's key. Only a node can use that, and only with the identity of one of the tenant's slots.
+func withTenantKey[T any](ctx context.Context, s *Service, c Caller, question func(node.Node) (T, error)) (answer T, _ error) {
 	var nodes sync.Map
 	if err := s.catalog.EachNode(ctx, func(ctx context.Context, id string, n node.Node) {
 		slots, _ := n.List(ctx) // a node that does not answer is passed over
@@ -188,18 +199,18 @@ func (s *Service) Rewrap(ctx context.Context, c Caller) (int, error) {
 			nodes.Store(id, n)
 		}
 	}); err != nil {
-		return 0, err
+		return answer, err
 	}
 	for _, n := range nodes.Range {
-		if count, err := n.(node.Node).Rewrap(ctx, c.Tenant); fault.CodeOf(err) != node.NoSlot {
-			return count, err
+		if answer, err := question(n.(node.Node)); fault.CodeOf(err) != node.NoSlot {
+			return answer, err
 		}
 	}
-	count, err := borrow(ctx, s, catalog.Order{Tenant: c.Tenant}, func(n node.Node, _ string) (int, error) { return n.Rewrap(ctx, c.Tenant) })
+	answer, err := borrow(ctx, s, catalog.Order{Tenant: c.Tenant}, func(n node.Node, _ string) (T, error) { return question(n) })
 	if fault.CodeOf(err) == node.NoSlot {
 		err = fault.New(fault.Unsupported, "the tenant's pool has no identity named yurt_snapshots; add the one in jobs/pool.nomad.hcl")
 	}
-	return count, err
+	return answer, err
 }
 
 // borrowFor is how long a borrowed VM lives if its replica dies.

@@ -5,6 +5,7 @@ import (
 
 	"github.com/yurt-sandbox/yurt/internal/catalog"
 	"github.com/yurt-sandbox/yurt/internal/egress/policy"
+	"github.com/yurt-sandbox/yurt/internal/lifecycle"
 	"github.com/yurt-sandbox/yurt/internal/node"
 )
 
@@ -29,9 +30,11 @@ type State string
 const (
 	Running State = "running"
 	Paused  State = "paused"
+	// Ended is only in a list that asks for it.
+	Ended State = "ended"
 )
 
-// Sandbox describes a running or paused sandbox.
+// Sandbox describes a sandbox.
 type Sandbox struct {
 	Ref
 	State    State
@@ -49,6 +52,13 @@ type Sandbox struct {
 
 	PausedAt    time.Time
 	PauseReason string
+	EndedAt     time.Time
+	EndReason   string
+	// ReasonCode is why it is paused, or has ended.
+	ReasonCode lifecycle.Reason
+	// KeptUntil is when a crashed sandbox ends, or an ended one loses its last unnamed snapshots.
+	KeptUntil time.Time
+	KeyID     string // the API key that created it
 	// Head is the snapshot that it last took or started from, and so the one at which it is paused.
 	Head string
 	// Origin is the snapshot that it was forked or created from.
@@ -131,7 +141,7 @@ type ListRequest struct {
 	Template     string
 	Pool         string
 	StartedAfter time.Time
-	State        State // both by default
+	State        State // running and paused by default
 
 	OldestFirst bool
 	Limit       int    // MaxPageSize by default

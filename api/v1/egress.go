@@ -2,8 +2,8 @@ package v1
 
 import (
 	"cmp"
-	"net/http"
 	"maps"
+	"net/http"
 
 	"github.com/yurt-sandbox/yurt/api/model"
 	"github.com/yurt-sandbox/yurt/api/service"

@@ -80,7 +80,7 @@ func eventOf(e service.Event) model.SandboxEvent {
 	event := model.SandboxEvent{
 		ID: strconv.FormatUint(e.Seq, 10), Type: string(e.Type), Time: e.Time.UTC(),
 		Sandbox: e.Sandbox, KeyID: e.KeyID, Pool: e.Pool, Template: e.Template, NodeID: e.NodeID,
-		Snapshot: e.Snapshot, Reason: e.Reason, RanSeconds: e.Ran.Seconds(), LostSeconds: e.Lost.Seconds(), Missed: e.Missed,
+		Snapshot: e.Snapshot, Reason: e.Reason, ReasonCode: string(e.Code), RanSeconds: e.Ran.Seconds(), LostSeconds: e.Lost.Seconds(), Missed: e.Missed,
 	}
 	if e.Type.Starts() {
 		event.Start = startOf(e.ColdReason)

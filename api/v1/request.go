@@ -28,6 +28,7 @@ const (
 // queryOf gives the generated type of each route's query parameters. Any other route takes none.
 var queryOf = map[string]any{
 	"GET /v1/sandboxes":                     model.ListSandboxesParams{},
+	"GET /v1/sandboxes/{id}/logs":           model.GetLogsParams{},
 	"GET /v1/sandboxes/{id}/egress/explain": model.ExplainEgressParams{},
 	"GET /v1/sandboxes/{id}/files":          model.ReadFileParams{},
 	"PUT /v1/sandboxes/{id}/files":          model.WriteFileParams{},

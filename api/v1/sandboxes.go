@@ -111,8 +111,8 @@ func (s *server) GetMetrics(w http.ResponseWriter, r *http.Request, id model.ID)
 	reply(w, r, model.SampleList{Samples: convert(samples, sampleOf)}, err)
 }
 
-func (s *server) GetLogs(w http.ResponseWriter, r *http.Request, id model.ID) {
-	events, err := s.svc.Logs(r.Context(), caller(r), id)
+func (s *server) GetLogs(w http.ResponseWriter, r *http.Request, id model.ID, params model.GetLogsParams) {
+	events, err := s.svc.StoredLogs(r.Context(), caller(r), id, params.Ended)
 	reply(w, r, model.LogEntryList{Entries: convert(events, logEntryOf)}, err)
 }
 
@@ -130,6 +130,11 @@ func sandboxOf(s service.Sandbox) model.Sandbox {
 		ExpiresAt:     s.Deadline.UTC(),
 		PausedAt:      s.PausedAt.UTC(),
 		PauseReason:   s.PauseReason,
+		EndedAt:       s.EndedAt.UTC(),
+		EndReason:     s.EndReason,
+		ReasonCode:    string(s.ReasonCode),
+		KeptUntil:     s.KeptUntil.UTC(),
+		KeyID:         s.KeyID,
 		Metadata:      s.Metadata,
 		PublicPorts:   !s.Ingress.Private,
 		Egress:        egressOf(s.Egress),

@@ -135,7 +135,7 @@ type ServerInterface interface {
 	GetHistory(w http.ResponseWriter, r *http.Request, id ID)
 	// GetLogs Get what has lately happened to a sandbox
 	// (GET /v1/sandboxes/{id}/logs)
-	GetLogs(w http.ResponseWriter, r *http.Request, id ID)
+	GetLogs(w http.ResponseWriter, r *http.Request, id ID, params GetLogsParams)
 	// GetMetrics Get recent samples of CPU, memory and disk, as the guest reports them
 	// (GET /v1/sandboxes/{id}/metrics)
 	GetMetrics(w http.ResponseWriter, r *http.Request, id ID)
@@ -1817,8 +1817,24 @@ func (siw *ServerInterfaceWrapper) GetLogs(w http.ResponseWriter, r *http.Reques
 		return
 	}
 
+	// Parameter object where we will unmarshal all parameters from the context
+	var params GetLogsParams
+
+	// ------------- Optional query parameter "ended" -------------
+
+	err = runtime.BindQueryParameterWithOptions("form", true, false, "ended", r.URL.Query(), &params.Ended, runtime.BindQueryParameterOptions{Type: "boolean", Format: ""})
+	if err != nil {
+		var requiredError *runtime.RequiredParameterError
+		if errors.As(err, &requiredError) {
+			siw.ErrorHandlerFunc(w, r, &RequiredParamError{ParamName: "ended"})
+		} else {
+			siw.ErrorHandlerFunc(w, r, &InvalidParamFormatError{ParamName: "ended", Err: err})
+		}
+		return
+	}
+
 	handler := http.Handler(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		siw.Handler.GetLogs(w, r, id)
+		siw.Handler.GetLogs(w, r, id, params)
 	}))
 
 	for _, middleware := range siw.HandlerMiddlewares {

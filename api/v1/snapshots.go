@@ -127,6 +127,7 @@ func snapshotOf(s service.Snapshot) model.Snapshot {
 		Names:       orEmpty(s.Names),
 		Kept:        s.Kept,
 		CreatedAt:   s.Time.UTC(),
+		KeptUntil:   s.KeptUntil.UTC(),
 		StoredBytes: s.Stored,
 		Template:    s.Machine.Template,
 		VCPUs:       s.Machine.VCPUs,

@@ -96,8 +96,9 @@ func (n *Node) Die(t testing.TB) {
 	for _, pid := range pids {
 		must(t, syscall.Kill(pid, syscall.SIGSTOP))
 	}
-	for _, vm := range n.VMs() {
+	for id, vm := range n.VMs() {
 		pids = append(pids, vm...)
+		_ = os.Remove("/run/yurt/vms/" + id) // what a host forgets when it restarts
 	}
 	for _, pid := range pids {
 		if err := syscall.Kill(pid, syscall.SIGKILL); !errors.Is(err, syscall.ESRCH) {
@@ -141,4 +142,27 @@ func (n *Node) AwaitDown(t testing.TB) {
 		}
 		return err
 	})
+}
+
+// Preempt runs a system job of priority 80 that needs all the processor time which the node's slots have, until leave is called.
+func (n *Node) Preempt(t testing.TB) (leave func()) {
+	t.Helper()
+	api := n.stack.Nomad
+	info, _, err := api.Nodes().Info(n.ID, nil)
+	must(t, err)
+	allocs, _, err := api.Nodes().Allocations(n.ID, nil)
+	must(t, err)
+	mhz := int(info.NodeResources.Cpu.CpuShares)
+	for _, alloc := range allocs {
+		if *alloc.Job.Type == nomad.JobTypeSystem && alloc.DesiredStatus == nomad.AllocDesiredStatusRun && !alloc.ClientTerminalStatus() {
+			mhz -= *alloc.Resources.CPU
+		}
+	}
+	task := nomad.NewTask("vm", "yurt").SetConfig("template", "slim").SetConfig("vcpus", 1).Require(&nomad.Resources{CPU: &mhz, MemoryMB: new(192)})
+	job := nomad.NewSystemJob("urgent", "urgent", "", 80).AddTaskGroup(nomad.NewTaskGroup("urgent", 1).AddTask(task))
+	_, _, err = api.Jobs().Register(job.Constrain(nomad.NewConstraint("${node.unique.id}", "=", n.ID)), nil)
+	must(t, err)
+	leave = func() { _, _, _ = api.Jobs().Deregister("urgent", true, nil) }
+	t.Cleanup(leave)
+	return leave
 }

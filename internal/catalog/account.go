@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"slices"
 	"time"
+
+	"github.com/yurt-sandbox/yurt/internal/lifecycle"
 )
 
 const (
@@ -21,12 +23,6 @@ type Account struct {
 	// Outbox has the events that may not be in the tenant's ledger yet, and Published is the last that is known to be.
 	Outbox    []Event `json:"outbox,omitempty"`
 	Published tally   `json:"published,omitzero"`
-}
-
-// Ending says how a sandbox ended.
-type Ending struct {
-	At     time.Time `json:"at"`
-	Reason string    `json:"reason,omitempty"`
 }
 
 // accounted returns r with the events that lead to it from old, which is nil for a new record.
@@ -74,11 +70,11 @@ func eventsBetween(old, r *Record, now time.Time) (events []Event) {
 		events = append(events, Event{Type: EventCreated, Time: cmp.Or(r.StartedAt.UTC(), now), Snapshot: r.Origin, ColdReason: r.ColdReason})
 		old = &Record{Generation: r.Generation}
 	}
-	paused := Event{Type: EventPaused, Time: cmp.Or(r.Pause.Time.UTC(), now), Snapshot: r.Pause.Snapshot, Reason: r.Pause.Reason}
+	paused := Event{Type: EventPaused, Time: cmp.Or(r.Pause.Time.UTC(), now), Snapshot: r.Pause.Snapshot, Code: r.Pause.Code, Reason: r.Pause.Reason}
 	switch {
 	case old.State == Ended:
 	case r.State == Ended:
-		events = append(events, Event{Type: EventEnded, Time: cmp.Or(r.Ending.At.UTC(), now), Reason: r.Ending.Reason})
+		events = append(events, Event{Type: EventEnded, Time: cmp.Or(r.Ending.At.UTC(), now), Code: r.Ending.Code, Reason: r.Ending.Reason})
 	case r.Generation != old.Generation && r.State == Paused:
 		// It started and paused again while no replica was looking.
 		started := startOf(old, r, paused.Time)
@@ -89,7 +85,7 @@ func eventsBetween(old, r *Record, now time.Time) (events []Event) {
 	case old.State == Running && r.State == Paused:
 		events = append(events, paused)
 	case !old.Lost() && r.Lost():
-		events = append(events, Event{Type: EventLost, Time: r.Doubt.Since, Reason: "its node is down, and it has no rolling snapshot"})
+		events = append(events, Event{Type: EventLost, Time: r.Doubt.Since, Code: lifecycle.NodeDown, Reason: "its node is down, and it has no rolling snapshot"})
 	case old.Lost() && !r.Lost():
 		events = append(events, Event{Type: EventFound, Time: now, Reason: "its node is back"})
 	}
@@ -103,6 +99,8 @@ func startOf(old, r *Record, at time.Time) Event {
 		e.Type, e.Snapshot = EventRewound, ""
 	case old.Move.Cause == Died:
 		e.Type, e.Lost = EventRecovered, old.Move.Lost
+	case old.Move.Cause == Rebooted:
+		e.Type = EventRebooted
 	case old.Moving():
 		e.Type = EventMoved
 	}

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/yurt-sandbox/yurt/internal/fault"
+	"github.com/yurt-sandbox/yurt/internal/lifecycle"
 	"github.com/yurt-sandbox/yurt/internal/node"
 	"github.com/yurt-sandbox/yurt/internal/snapshot"
 )
@@ -26,6 +27,13 @@ func (c *Catalog) Shelf(tenant string) (*snapshot.Shelf, error) {
 // ErrPaused is the error for a request that needs a paused sandbox running.
 func ErrPaused(id string) error {
 	return fault.New(fault.SandboxPaused, "sandbox %s is paused; resume it with `yurt resume %s`", id, id)
+}
+
+func (r Record) errPaused() error {
+	if !r.Pause.Code.Crash() {
+		return ErrPaused(r.ID)
+	}
+	return fault.New(fault.SandboxPaused, "sandbox %s is paused, because %s; `yurt logs %[1]s` says more, and `yurt resume %[1]s` goes on from what was saved", r.ID, r.Pause.Reason)
 }
 
 // askNow is Ask, but takes a sandbox that is between nodes for paused.
@@ -49,7 +57,7 @@ func askNow[T any](ctx context.Context, c *Catalog, r Record, question func(node
 			return r, none, err
 		}
 	}
-	return r, none, ErrPaused(r.ID)
+	return r, none, r.errPaused()
 }
 
 // trace finds out what became of a sandbox for which its node gave failure. It returns the
@@ -63,7 +71,12 @@ func (c *Catalog) trace(ctx context.Context, r Record, failure error) (Record, e
 	switch {
 	case paused:
 		return c.notePause(ctx, r, pause)
-	case err == nil && !r.recoverable():
+	case err == nil && gone:
+		if ended, found := c.asEnded(ctx, r); found {
+			return r, ended.ErrEnded()
+		}
+	}
+	if err == nil && !r.recoverable() {
 		return r, c.explainSilence(r, failure)
 	}
 	// The store cannot say, or the keeper may have given the sandbox up: the record knows.
@@ -117,6 +130,11 @@ func (c *Catalog) pauseOf(ctx context.Context, r Record) (_ snapshot.Paused, pau
 // notePause writes a node's mark into the record, unless that has moved on, and returns the record.
 // The mark is the fact and the record only its copy, so a failure to write is no failure.
 func (c *Catalog) notePause(ctx context.Context, r Record, pause snapshot.Paused) (Record, error) {
+	if pause.Code == lifecycle.Stopped && r.Generation == pause.Generation {
+		// If Nomad cannot say why, the sandbox is moved, which loses nothing.
+		pause.Code, _ = c.whyStopped(ctx, jobID{r.Tenant, r.JobID}, r.AllocID, r.NodeID, pause.Stopped)
+		pause.Reason = stopReasons[pause.Code]
+	}
 	now, err := c.amend(ctx, r.Tenant, r.ID, func(now *Record) error {
 		if now.State != Running || now.Generation > pause.Generation {
 			return errChanged
@@ -126,6 +144,8 @@ func (c *Catalog) notePause(ctx context.Context, r Record, pause snapshot.Paused
 	})
 	if now.ID == "" {
 		return r, err
+	} else if now.State == Ended {
+		return now, now.ErrEnded()
 	}
 	if err != nil && !errors.Is(err, errChanged) {
 		c.log.Warn("a pause is not yet in its sandbox's record", "sandbox", r.ID, "error", err)

@@ -5,7 +5,6 @@ import (
 	"encoding/hex"
 	"slices"
 	"testing"
-	"time"
 
 	nomad "github.com/hashicorp/nomad/api"
 
@@ -16,7 +15,7 @@ import (
 )
 
 // keeper returns one that leaves the pool's slots alone.
-func (w *world) keeper(sets HeaderSets) *keeper {
+func (w *world) keeper(sets Secrets) *keeper {
 	k := newKeeper(w.survivor(), sets)
 	k.jobs.fetch = func(*nomad.QueryOptions, jobSet) (jobSet, uint64, error) { return jobSet{}, 1, nil }
 	return k
@@ -191,7 +190,7 @@ func TestHeaderSetGoesWithTheLastSandboxThatNamesIt(t *testing.T) {
 	}
 }
 
-func TestCollectorTakesNothingForDeadWhileItCannotTell(t *testing.T) {
+func TestCollectorDropsNoHoldWhileItCannotTell(t *testing.T) {
 	w := newWorld(t)
 	paused, killed, unknown := w.paused("work"), w.paused("work"), "i"+randomHex(10)
 	plain := hosted{node.Sandbox{ID: "i" + randomHex(10), Tenant: w.name, State: node.Running}, "n1"}
@@ -200,19 +199,9 @@ func TestCollectorTakesNothingForDeadWhileItCannotTell(t *testing.T) {
 	check(t, k.Kill(t.Context(), killed))
 	check(t, k.round(t.Context()))
 
-	// living asks twice, as if absentFor had passed in between.
-	living := func(c *collector, tenant string, ended ...string) (ids []string) {
-		for range 2 {
-			alive := c.judge(t.Context(), tenant, ended)
-			ids = slices.DeleteFunc([]string{paused.ID, plain.ID, killed.ID, unknown}, func(id string) bool { return !alive(id) })
-			for id, first := range c.absent[tenant].current {
-				c.absent[tenant].current[id] = first.Add(-absentFor - time.Second)
-			}
-		}
-		return ids
-	}
-	if alive := k.collector.judge(t.Context(), w.name, k.collector.ended[w.name]); alive(killed.ID) || !alive(unknown) {
-		t.Errorf("at first sight, a killed sandbox lives: %v, and an unknown one: %v", alive(killed.ID), alive(unknown))
+	living := func(c *collector, tenant string) []string {
+		runs := c.mayRun(t.Context(), tenant)
+		return slices.DeleteFunc([]string{paused.ID, plain.ID, killed.ID, unknown}, func(id string) bool { return !runs(id) })
 	}
 	if got := living(newCollector(w.replica()), w.name); !slices.Equal(got, []string{paused.ID, plain.ID}) {
 		t.Errorf("living are %q", got)
@@ -220,11 +209,8 @@ func TestCollectorTakesNothingForDeadWhileItCannotTell(t *testing.T) {
 
 	noNomad := w.replicaOn(&wire{})
 	noNomad.nomad.SetSecretID("00000000-0000-0000-0000-000000000000")
-	noNode := w.replica()
-	noNode.dial = func(string) node.Node { return silentNode{} }
 	for name, got := range map[string][]string{
 		"Nomad":              living(newCollector(noNomad), w.name),
-		"a node":             living(newCollector(noNode), w.name),
 		"access to a tenant": living(newCollector(w.replica()), "default"),
 	} {
 		if len(got) != 4 {
@@ -233,9 +219,22 @@ func TestCollectorTakesNothingForDeadWhileItCannotTell(t *testing.T) {
 	}
 }
 
-type silentNode struct{ node.Node }
-
-func (silentNode) List(context.Context) ([]node.Sandbox, error) { return nil, errNoReply }
+func TestSilentNodeStopsSweepsOnlyForTenantsWithAPlainJobThere(t *testing.T) {
+	// A node whose plugin is down has the driver, and none of its attributes.
+	yurt := map[string]*nomad.DriverInfo{driverName: {}}
+	nodes := []*nomad.NodeListStub{{ID: "plugin down", Drivers: yurt}, {ID: "answers", Drivers: yurt}, {ID: "no yurt"}}
+	allocs := allocSet{
+		"1": {Namespace: "unheard", JobID: "plain", NodeID: "plugin down"},
+		"2": {Namespace: "has a record", JobID: "slot", NodeID: "plugin down"},
+		"3": {Namespace: "heard", JobID: "plain", NodeID: "answers"},
+		"4": {Namespace: "heard", JobID: "web", NodeID: "no yurt"},
+	}
+	jobs := jobSet{slots: map[jobID]*nomad.JobListStub{{"has a record", "slot"}: {}}}
+	got := tenantsOnSilentNodes(nodes, allocs, roster{answered: map[string]bool{"answers": true}}, jobs)
+	if len(got) != 1 || !got["unheard"] {
+		t.Errorf("the tenants are %v", got)
+	}
+}
 
 func TestDeleteOnAnyReplicaMakesTheTenantDue(t *testing.T) {
 	w := newWorld(t)
@@ -243,7 +242,7 @@ func TestDeleteOnAnyReplicaMakesTheTenantDue(t *testing.T) {
 	w.replica().CollectSoon(t.Context(), w.name)
 	must(k.chores.poll(t.Context(), 0))(t)
 	check(t, k.round(t.Context()))
-	if _, due := k.collector.ended[w.name]; !due || must(k.chores.read(t.Context(), w.name, collectChore))(t).index != 0 {
+	if _, due := k.collector.due[w.name]; !due || must(k.chores.read(t.Context(), w.name, collectChore))(t).index != 0 {
 		t.Errorf("due: %v; or the chore is left", due)
 	}
 }

@@ -172,7 +172,7 @@ func (c *collector) endAbandoned(ctx context.Context, shelf *snapshot.Shelf) err
 	for _, r := range slices.DeleteFunc(records, func(r snapshot.Record) bool { return !r.Abandoned(time.Now()) && (!r.Ended() || r.Login == "") }) {
 		var failure error
 		if r.Login != "" {
-			failure = c.sets.DeleteSecret(ctx, r.Tenant, r.Login)
+			failure = c.secrets.DeleteSecret(ctx, r.Tenant, r.Login)
 		}
 		if failure == nil || fault.CodeOf(failure) == fault.NotFound {
 			_, failure = c.nomad.Variables().Delete(startsPrefix+r.ID, write(ctx, r.Tenant))

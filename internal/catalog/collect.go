@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"maps"
-	"slices"
 	"sync"
 	"time"
 
@@ -15,9 +14,6 @@ const (
 	collectEvery = time.Minute
 	// collectPause is the least time between two collections, however many sandboxes end.
 	collectPause = time.Second
-	// absentFor is how long a sandbox that has no record must stay unknown to count as dead. A job's
-	// own sandbox has none, and its node does not list it while the plugin restarts.
-	absentFor = 30 * time.Second
 
 	choresPrefix = "yurt/chores/"
 	collectChore = "collect"
@@ -55,28 +51,27 @@ func (k *keeper) takeChores(ctx context.Context) error {
 // collector thins snapshots and frees their data. It runs beside the keeper, since a store can be slow.
 type collector struct {
 	*Catalog
-	sets    HeaderSets
+	secrets Secrets
 	expired time.Time // when builds were last expired
 	asked   chan struct{}
-	absent  map[string]*sightings[string] // by tenant
 
 	mu     sync.Mutex
-	ended  map[string][]string // by each tenant that is due: the sandboxes whose records the keeper has removed
-	stored map[string]Stored   // by tenant
+	due    map[string]bool   // by tenant
+	stored map[string]Stored // by tenant
 }
 
 func newCollector(c *Catalog) *collector {
-	return &collector{Catalog: c, asked: make(chan struct{}, 1), absent: map[string]*sightings[string]{}, ended: map[string][]string{}, stored: map[string]Stored{}}
+	return &collector{Catalog: c, asked: make(chan struct{}, 1), due: map[string]bool{}, stored: map[string]Stored{}}
 }
 
-// soon makes a tenant due, and notes sandboxes that are known to have ended.
-func (c *collector) soon(tenant string, ended ...string) {
+// soon makes a tenant due.
+func (c *collector) soon(tenant string) {
 	if c.store == nil {
 		return
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.ended[tenant] = append(c.ended[tenant], ended...)
+	c.due[tenant] = true
 	select {
 	case c.asked <- struct{}{}:
 	default:
@@ -106,8 +101,8 @@ func (c *collector) run(ctx context.Context) {
 // round collects for the tenants that are due, or for all.
 func (c *collector) round(ctx context.Context, all bool) error {
 	c.mu.Lock()
-	due := maps.Clone(c.ended)
-	clear(c.ended)
+	due := maps.Clone(c.due)
+	clear(c.due)
 	c.mu.Unlock()
 
 	tenants, err := c.store.Tenants(ctx)
@@ -121,11 +116,10 @@ func (c *collector) round(ctx context.Context, all bool) error {
 		errs = append(errs, err)
 	}
 	for _, tenant := range tenants {
-		ended, isDue := due[tenant]
-		if !all && !isDue {
+		if !all && !due[tenant] {
 			continue
 		}
-		freed, err := c.store.Shelf(tenant).Collect(ctx, time.Now(), c.judge(ctx, tenant, ended))
+		freed, err := c.store.Shelf(tenant).Collect(ctx, time.Now(), c.mayRun(ctx, tenant))
 		if errs = append(errs, err); freed.Snapshots+freed.Packs > 0 {
 			c.log.Info("collected snapshots", "tenant", tenant, "snapshots", freed.Snapshots, "bytes", freed.Bytes)
 		}
@@ -136,31 +130,21 @@ func (c *collector) round(ctx context.Context, all bool) error {
 	return errors.Join(errs...)
 }
 
-// judge returns the test of life for one collection. It says yes whenever it cannot tell.
-func (c *collector) judge(ctx context.Context, tenant string, ended []string) func(id string) bool {
-	if c.absent[tenant] == nil {
-		c.absent[tenant] = &sightings[string]{}
-	}
-	absent := c.absent[tenant]
-	absent.begin()
+// mayRun returns the collector's test of whether an old hold's sandbox runs. It says yes whenever it cannot tell.
+func (c *collector) mayRun(ctx context.Context, tenant string) func(id string) bool {
 	census := sync.OnceValues(func() (roster, bool) { return c.census(ctx, tenant) })
-	recorded := func(id string) bool {
-		return slices.ContainsFunc(c.records.cached(id), func(r row[Record]) bool { return r.tenant == tenant })
-	}
 	return func(id string) bool {
-		if slices.Contains(ended, id) {
-			return false
-		} else if recorded(id) {
+		if _, recorded := c.records.held(tenant, id); recorded {
 			return true
 		}
 		roster, complete := census()
 		_, runs := roster.sandboxes[id]
-		return !complete || runs || recorded(id) || absent.age(id) < absentFor
+		_, recorded := c.records.held(tenant, id)
+		return !complete || runs || recorded
 	}
 }
 
-// census brings the records up to date, and returns what the nodes run. That is complete if
-// every node has answered that has an allocation of the tenant's.
+// census brings the records up to date, and returns what the nodes run. It reports whether the two show all of the tenant's sandboxes.
 func (c *collector) census(ctx context.Context, tenant string) (_ roster, complete bool) {
 	// Lists leave out, without an error, a namespace that the API's token may not read. A read is refused.
 	if _, err := c.chores.read(ctx, tenant, collectChore); err != nil {
@@ -174,12 +158,6 @@ func (c *collector) census(ctx context.Context, tenant string) (_ roster, comple
 	if err != nil {
 		return roster{}, false
 	}
-	for _, alloc := range allocs {
-		if alloc.Namespace == tenant && !r.answered[alloc.NodeID] {
-			if _, runsYurt := c.hosts.cached()[alloc.NodeID]; runsYurt {
-				return r, false
-			}
-		}
-	}
-	return r, true
+	unheard, err := c.unheardTenants(ctx, allocs, r)
+	return r, err == nil && !unheard[tenant]
 }

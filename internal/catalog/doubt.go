@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/yurt-sandbox/yurt/internal/fault"
+	"github.com/yurt-sandbox/yurt/internal/lifecycle"
 )
 
 // Doubt marks a running sandbox whose node Nomad has given up. The node reads it, and keeps the VM frozen while it stands.
@@ -49,13 +50,17 @@ func (c *Catalog) Doubted(tenant, id string) (_ Record, found bool) {
 	return *r.value, true
 }
 
-// WriteOff ends a doubted sandbox without a word to its node, which stops the VM if it ever returns.
-func (c *Catalog) WriteOff(ctx context.Context, r Record, reason string) error {
+// WriteOff kills a doubted sandbox without a word to its node, which stops the VM if it ever returns.
+func (c *Catalog) WriteOff(ctx context.Context, r Record) error {
+	return c.writeOff(ctx, r, lifecycle.Killed, reasonKilled)
+}
+
+func (c *Catalog) writeOff(ctx context.Context, r Record, why lifecycle.Reason, reason string) error {
 	_, err := c.amend(ctx, r.Tenant, r.ID, func(now *Record) error {
 		if !now.doubted() {
 			return fault.New(fault.Unavailable, "sandbox %s has just come back; try again", r.ID)
 		}
-		now.State, now.Ending = Ended, Ending{time.Now().UTC(), reason}
+		now.finish(time.Now(), why, reason)
 		return nil
 	})
 	if err != nil {

@@ -4,21 +4,15 @@ import (
 	"context"
 	"errors"
 	"maps"
-	"net/http"
 	"slices"
 	"strings"
-	"time"
 
 	nomad "github.com/hashicorp/nomad/api"
 
 	"github.com/yurt-sandbox/yurt/internal/fault"
 )
 
-const (
-	drainsPrefix = "yurt/drains/"
-	// stopLag is how long after a drain's end a task's stop may still be that drain's work.
-	stopLag = 10 * time.Minute
-)
+const drainsPrefix = "yurt/drains/"
 
 // Holdup says why sandboxes do not get off a node. The keeper stores one for each such node, for `yurt node`.
 type Holdup struct {
@@ -28,63 +22,10 @@ type Holdup struct {
 	Problem   string     `json:"problem"`
 }
 
-// drainedAround tells a drain from the other reasons for which Nomad stops a task. In doubt it says yes.
-func (c *Catalog) drainedAround(ctx context.Context, nodeID string, stopped time.Time) (bool, error) {
-	hosts, err := c.hosts.fresh(ctx)
-	h, known := hosts[nodeID]
-	return !known || h.draining || h.drainedAt.After(stopped.Add(-stopLag)) || (h.closed && !h.drainedAt.IsZero()), err
-}
-
 // drain moves what has to be moved, and says what holds that up.
 func (k *keeper) drain(ctx context.Context, s *survey, records []row[Record]) error {
 	k.mover.begin(records)
 	return errors.Join(k.abandonStopped(ctx, s), k.publishHoldups(ctx))
-}
-
-// abandonStopped spares a node the saving of sandboxes that are meant to end. Nomad does not tell it why their tasks stop.
-func (k *keeper) abandonStopped(ctx context.Context, s *survey) error {
-	var errs []error
-	for _, h := range s.roster.allocs {
-		alloc := s.allocs[h.AllocID]
-		stopping := !h.Stopped.IsZero() || (alloc != nil && alloc.DesiredStatus != nomad.AllocDesiredStatusRun)
-		if !stopping || h.Pool == "" || stageOf(h.State) != stageClaimed {
-			continue
-		}
-		if wanted, err := k.stillWanted(ctx, h); err != nil {
-			errs = append(errs, err)
-		} else if !wanted {
-			k.abandon(ctx, h.nodeID, h.AllocID)
-		}
-	}
-	return errors.Join(errs...)
-}
-
-func (k *keeper) stillWanted(ctx context.Context, h hosted) (bool, error) {
-	job, _, err := k.nomad.Jobs().Info(h.JobID, query(ctx, h.Tenant))
-	switch {
-	case statusOf(err) == http.StatusNotFound:
-		return false, nil
-	case err != nil:
-		return true, nomadFailure(err, "read job "+h.JobID)
-	case *job.Stop || k.store == nil: // the second: nobody would find what it saved
-		return false, nil
-	case h.Stopped.IsZero():
-		return k.drainedAround(ctx, h.nodeID, time.Now())
-	}
-	return k.drainedAround(ctx, h.nodeID, h.Stopped)
-}
-
-// abandon ends the sandbox in an allocation unsaved, if its node is in reach and new enough to save it otherwise.
-func (c *Catalog) abandon(ctx context.Context, nodeID, allocID string) {
-	ctx, cancel := context.WithTimeout(ctx, answerWithin)
-	defer cancel()
-	n, err := c.Node(ctx, nodeID)
-	if err == nil {
-		err = n.Abandon(ctx, allocID)
-	}
-	if err != nil {
-		c.log.Debug("a node was not told to abandon a sandbox", "node", nodeID, "alloc", allocID, "error", err)
-	}
 }
 
 func (m *mover) holdups() map[string]Holdup {

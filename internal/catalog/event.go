@@ -3,6 +3,8 @@ package catalog
 import (
 	"strings"
 	"time"
+
+	"github.com/yurt-sandbox/yurt/internal/lifecycle"
 )
 
 // EventType says what happened to a sandbox.
@@ -16,6 +18,7 @@ const (
 	EventRewound   EventType = "rewound"
 	EventMoved     EventType = "moved"
 	EventRecovered EventType = "recovered"
+	EventRebooted  EventType = "rebooted"
 	EventLost      EventType = "lost"
 	EventFound     EventType = "found"
 	EventEnded     EventType = "ended"
@@ -23,7 +26,7 @@ const (
 
 // Starts reports whether such an event claims a slot.
 func (t EventType) Starts() bool {
-	return t == EventCreated || t == EventResumed || t == EventRewound || t == EventMoved || t == EventRecovered
+	return t == EventCreated || t == EventResumed || t == EventRewound || t == EventMoved || t == EventRecovered || t == EventRebooted
 }
 
 // Event is one change in a sandbox's life.
@@ -41,9 +44,10 @@ type Event struct {
 	Pool   string `json:"pool,omitempty"`
 	NodeID string `json:"node_id,omitempty"`
 	// Snapshot is the one that it paused at, or started from.
-	Snapshot   string `json:"snapshot,omitempty"`
-	Reason     string `json:"reason,omitempty"`
-	ColdReason string `json:"cold_reason,omitempty"`
+	Snapshot   string           `json:"snapshot,omitempty"`
+	Code       lifecycle.Reason `json:"code,omitempty"`
+	Reason     string           `json:"reason,omitempty"`
+	ColdReason string           `json:"cold_reason,omitempty"`
 	// Lost is the time that a recovery took from the sandbox.
 	Lost time.Duration `json:"lost,omitempty"`
 

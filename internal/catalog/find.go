@@ -86,9 +86,9 @@ func (c *Catalog) vouch(ctx context.Context, r Record) error {
 }
 
 // living reports whether a record has not ended, and is stored where it says that it belongs.
-func living(r row[Record]) bool {
-	return r.value.State != Ended && r.value.Tenant == r.tenant && r.value.ID == r.name
-}
+func living(r row[Record]) bool { return r.value.State != Ended && belongs(r) }
+
+func belongs(r row[Record]) bool { return r.value.Tenant == r.tenant && r.value.ID == r.name }
 
 // owners remembers which tenant a node has named for a sandbox. It forgets when it grows large,
 // which costs one call to a node for each sandbox that is still in use.

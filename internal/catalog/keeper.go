@@ -29,17 +29,17 @@ const (
 // Keep does the work that belongs to no request, until ctx ends: it keeps the pools at their sizes,
 // repairs records, and removes what ended sandboxes leave. Of all replicas, only the one that holds the lock in
 // namespace acts.
-func (c *Catalog) Keep(ctx context.Context, namespace string, sets HeaderSets) {
+func (c *Catalog) Keep(ctx context.Context, namespace string, secrets Secrets) {
 	c.withLock(ctx, namespace, func(ctx context.Context) {
 		defer measureKeeper()()
-		k := newKeeper(c, sets)
+		k := newKeeper(c, secrets)
 		k.namespace = namespace
 		defer k.mover.close()
 		var collecting sync.WaitGroup
 		defer collecting.Wait()
 		collecting.Go(func() { c.measureRoom(ctx) })
 		if c.store != nil {
-			k.collector.sets = sets
+			k.collector.secrets = secrets
 			collecting.Go(func() { k.collector.run(ctx) })
 		}
 		for ctx.Err() == nil {
@@ -63,7 +63,7 @@ func (c *Catalog) Keep(ctx context.Context, namespace string, sets HeaderSets) {
 // keeper is the memory of the replica that holds the lock. Losing it only delays things.
 type keeper struct {
 	*Catalog
-	sets      HeaderSets
+	secrets   Secrets
 	stages    sightings[sighting]
 	pending   sightings[uint64] // idempotency keys, by their Variable's index
 	starts    sightings[Start]
@@ -76,14 +76,15 @@ type keeper struct {
 	published map[string]Holdup    // by node id; nil until read
 	proven    map[jobID]bool       // slots that were seen to work
 	backoffs  map[kind]backoff
+	tokenKeys sync.Map // tenant to []byte
 	swept     time.Time
 	unremoved []row[Record] // ended in this round, with events that are yet to be published
 	relisted  time.Time
 	madeWay   time.Time // when a rolling pool last gave up a slot for want of room
 }
 
-func newKeeper(c *Catalog, sets HeaderSets) *keeper {
-	return &keeper{Catalog: c, sets: sets, collector: newCollector(c), mover: newMover(c), proven: map[jobID]bool{}, backoffs: map[kind]backoff{}}
+func newKeeper(c *Catalog, secrets Secrets) *keeper {
+	return &keeper{Catalog: c, secrets: secrets, collector: newCollector(c), mover: newMover(c), proven: map[jobID]bool{}, backoffs: map[kind]backoff{}}
 }
 
 type sighting struct {
@@ -142,7 +143,7 @@ func (k *keeper) round(ctx context.Context) error {
 		errs = append(errs, k.refill(ctx, p, count))
 	}
 	return errors.Join(append(errs,
-		k.purgeDead(ctx, s), k.destroyUnrecorded(ctx, s), k.stopStaleCopies(ctx, s),
+		k.purgeDead(ctx, s, records), k.destroyUnrecorded(ctx, s), k.stopStaleCopies(ctx, s),
 		k.settleStarts(ctx, records), k.removeRecords(ctx, s, records), k.publish(ctx), k.takeChores(ctx),
 		k.removeRequests(ctx, requests), k.sweepHeaderSets(ctx, s),
 	)...)

@@ -77,6 +77,8 @@ func (f *fakeSets) DeleteHeaderSet(_ context.Context, _, id string) error {
 	return f.down
 }
 
+func (f *fakeSets) TokenKey(context.Context, string) ([]byte, error) { return make([]byte, 32), f.down }
+
 func (f *fakeSets) DeleteSecret(ctx context.Context, tenant, name string) error {
 	return f.DeleteHeaderSet(ctx, tenant, name)
 }

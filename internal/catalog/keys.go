@@ -122,7 +122,7 @@ func (c *Catalog) Creator(ctx context.Context, tenant, id string) (string, error
 	}
 	r, err := c.Reload(ctx, tenant, id)
 	if fault.CodeOf(err) == fault.SandboxNotFound {
-		return "", nil
+		r, _, err = c.FindEnded(ctx, tenant, id)
 	}
 	return r.KeyID, err
 }

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/yurt-sandbox/yurt/internal/fault"
+	"github.com/yurt-sandbox/yurt/internal/lifecycle"
 	"github.com/yurt-sandbox/yurt/internal/node"
 )
 
@@ -42,7 +43,7 @@ func (c *Catalog) end(ctx context.Context, r Record, destroyed bool) (Record, er
 		if now.State == Running && now.Generation != r.Generation {
 			return errChanged
 		}
-		now.State, now.Ending = Ended, Ending{time.Now().UTC(), "it was destroyed"}
+		now.finish(time.Now(), lifecycle.Killed, reasonKilled)
 		return nil
 	})
 	switch {
@@ -51,7 +52,7 @@ func (c *Catalog) end(ctx context.Context, r Record, destroyed bool) (Record, er
 	case err == nil && now.Start.NodeID != "":
 		c.Discard(ctx, now.Start.NodeID, r.ID)
 	case err != nil && destroyed && !errors.Is(err, errChanged):
-		// A VM that left no mark is dead without the record's word.
+		// The keeper ends the record of a VM that left no mark, by its node's report.
 		if _, paused, unknown := c.pauseOf(ctx, r); !paused {
 			return now, unknown
 		}

@@ -4,9 +4,11 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"time"
 
 	"github.com/yurt-sandbox/yurt/internal/fault"
+	"github.com/yurt-sandbox/yurt/internal/lifecycle"
 	"github.com/yurt-sandbox/yurt/internal/node"
 	"github.com/yurt-sandbox/yurt/internal/snapshot"
 )
@@ -36,6 +38,8 @@ const (
 	Stopped Cause = "stop"
 	// Died is a recovery: the node went down, and the sandbox goes on from its last snapshot.
 	Died Cause = "node_down"
+	// Rebooted is a guest's own reboot. Its disk is saved and booted like any other, on whichever node has room.
+	Rebooted Cause = "reboot"
 )
 
 // Moved is a sandbox's last move that is over.
@@ -52,20 +56,40 @@ func (r Record) Moving() bool { return r.Move.From != "" }
 // InTransit reports whether the sandbox is paused only for as long as its move takes.
 func (r Record) InTransit() bool { return r.State == Paused && r.Moving() && !r.Move.Stuck }
 
-// standAt makes the record that of a sandbox which its node has paused.
+// standAt makes the record that of a sandbox whose VM has ended at a snapshot, and decides whether the keeper starts it again.
 func (r *Record) standAt(pause snapshot.Paused) {
 	r.State, r.Pause, r.Doubt = Paused, pause, Doubt{}
-	if pause.Lost > 0 {
+	switch {
+	case r.Building != "" || pause.Code == lifecycle.JobStopped: // a build cannot go on without the command that it was running
+		r.finish(pause.Time, pause.Code, pause.Reason)
+	case pause.Code.Crash():
+		r.Move = Move{}
+	case pause.Code == lifecycle.Rebooted:
+		r.reboot()
+	case pause.Lost > 0:
 		r.Move = Move{From: r.NodeID, Cause: Died, Lost: pause.Lost}
-	} else if !pause.Stopped.IsZero() && !r.Moving() {
+	case r.Move.Cause == Drained && pause.Code == lifecycle.Requested:
+		r.Pause.Code, r.Pause.Reason = lifecycle.Drained, stopReasons[lifecycle.Drained]
+	case !pause.Stopped.IsZero() && !r.Moving():
 		r.Move = Move{From: r.NodeID, Cause: Stopped}
 	}
 }
 
-func (r *Record) endMove() {
-	if r.Moving() {
-		r.Moved, r.Move = Moved{From: r.Move.From, Cause: r.Move.Cause, At: time.Now().UTC(), Lost: r.Move.Lost}, Move{}
+func (r *Record) reboot() {
+	var allowed bool
+	if r.Reboots, allowed = lifecycle.CountReboot(r.Reboots, r.Pause.Time); allowed {
+		r.Move = Move{From: r.NodeID, Cause: Rebooted}
+		return
 	}
+	r.Move, r.Pause.Code = Move{}, lifecycle.Crashed
+	r.Pause.Reason = fmt.Sprintf("its guest rebooted more than %d times in an hour", lifecycle.MaxReboots)
+}
+
+func (r *Record) endMove() {
+	if r.Moving() && r.Move.Cause != Rebooted {
+		r.Moved = Moved{From: r.Move.From, Cause: r.Move.Cause, At: time.Now().UTC(), Lost: r.Move.Lost}
+	}
+	r.Move = Move{}
 }
 
 // callOffMove leaves a sandbox as it is, running or paused. It gives errChanged if that is no longer as in r.
@@ -98,6 +122,9 @@ func (c *Catalog) carry(ctx context.Context, r Record, live node.Sandbox, room *
 			}
 			return err
 		}
+		if !r.Moving() { // it crashed instead
+			return nil
+		}
 		s.room = room
 		return s.goOn(ctx, r)
 	})
@@ -105,20 +132,13 @@ func (c *Catalog) carry(ctx context.Context, r Record, live node.Sandbox, room *
 
 // finishMove resumes a paused sandbox that is to be moved, or lets it be if its time is up.
 func (c *Catalog) finishMove(ctx context.Context, r Record) error {
-	if r.Move.Cause == Stopped {
-		if drained, err := c.drainedAround(ctx, r.Move.From, r.Pause.Stopped); err != nil {
-			return err
-		} else if !drained {
-			return c.giveUp(ctx, r, "its task was stopped")
-		}
-	}
 	switch deadline := r.moveDeadline(); {
 	case deadline.IsZero() || time.Now().Before(deadline):
 	case r.Lifecycle.PauseAtTimeout:
 		_, err := c.callOffMove(ctx, r)
 		return err
 	default:
-		return c.giveUp(ctx, r, "it reached its timeout")
+		return c.timeOut(ctx, r)
 	}
 	return c.withStart(ctx, r, func(ctx context.Context, s *starter) error {
 		r, err := s.Reload(ctx, r.Tenant, r.ID)
@@ -129,18 +149,15 @@ func (c *Catalog) finishMove(ctx context.Context, r Record) error {
 	})
 }
 
-// giveUp ends a paused sandbox that was to be moved, unless its user has taken it in hand since.
-func (c *Catalog) giveUp(ctx context.Context, r Record, reason string) error {
+// timeOut ends a paused sandbox that was to be moved, unless its user has taken it in hand since.
+func (c *Catalog) timeOut(ctx context.Context, r Record) error {
 	_, err := c.amend(ctx, r.Tenant, r.ID, func(now *Record) error {
 		if now.starting() || !now.Moving() || now.Generation != r.Generation {
 			return errChanged
 		}
-		now.State, now.Ending = Ended, Ending{time.Now().UTC(), reason}
+		now.finish(time.Now(), lifecycle.Timeout, "it reached its timeout")
 		return nil
 	})
-	if err == nil {
-		c.log.Info("ended a sandbox that its node had saved", "tenant", r.Tenant, "sandbox", r.ID, "reason", reason)
-	}
 	return err
 }
 

@@ -94,7 +94,7 @@ func (c *Catalog) Node(ctx context.Context, id string) (node.Node, error) {
 			return nil, err
 		}
 		if h, known = hosts[id]; !known {
-			return nil, fault.New(fault.Unavailable, "node %s publishes no endpoint for yurt; `nomad node status -verbose %.8s` shows its driver's health", id, id)
+			return nil, fault.Wrap(node.ErrUnreachable, fault.Unavailable, "node %s publishes no endpoint for yurt; `nomad node status -verbose %.8s` shows its driver's health", id, id)
 		}
 	}
 	return c.dial(h.endpoint), nil
@@ -176,8 +176,27 @@ func (c *Catalog) logSilence(id string, err error) {
 	}
 }
 
-// unreachable tells a node that did not answer from one that answered "unavailable", as it does
-// when Vault is down. Only an error made on this side of the link has a cause.
-func unreachable(err error) bool {
-	return fault.CodeOf(err) == fault.Unavailable && errors.Unwrap(err) != nil
+// unheardTenants returns those that may have a sandbox which neither a record nor the roster shows: a plain job's, on a
+// node that did not answer. It reads Nomad's own list, since a node whose plugin is down has no endpoint, and is not among the hosts.
+func (c *Catalog) unheardTenants(ctx context.Context, allocs allocSet, r roster) (map[string]bool, error) {
+	stubs, _, err := c.nomad.Nodes().List(query(ctx, ""))
+	if err != nil {
+		return nil, nomadFailure(err, "list nodes")
+	}
+	return tenantsOnSilentNodes(stubs, allocs, r, c.jobs.cached()), nil
 }
+
+func tenantsOnSilentNodes(nodes []*nomad.NodeListStub, allocs allocSet, r roster, jobs jobSet) map[string]bool {
+	silent, tenants := map[string]bool{}, map[string]bool{}
+	for _, n := range nodes {
+		silent[n.ID] = n.Drivers[driverName] != nil && !r.answered[n.ID]
+	}
+	for _, alloc := range allocs {
+		if silent[alloc.NodeID] && jobs.slots[jobID{alloc.Namespace, alloc.JobID}] == nil {
+			tenants[alloc.Namespace] = true
+		}
+	}
+	return tenants
+}
+
+func unreachable(err error) bool { return errors.Is(err, node.ErrUnreachable) }

@@ -17,6 +17,7 @@ import (
 	nomad "github.com/hashicorp/nomad/api"
 
 	"github.com/yurt-sandbox/yurt/internal/node"
+	"github.com/yurt-sandbox/yurt/internal/snapshot"
 	"github.com/yurt-sandbox/yurt/jobs"
 )
 
@@ -201,6 +202,10 @@ func (f *fakeNode) List(context.Context) (all []node.Sandbox, _ error) {
 		all = append(all, s.(node.Sandbox))
 	}
 	return all, nil
+}
+
+func (f *fakeNode) Report(_ context.Context, query node.LogQuery) (snapshot.Report, error) {
+	return snapshot.Report{}, NotFound(query.ID)
 }
 
 func (f *fakeNode) Destroy(_ context.Context, id string) error {

@@ -52,7 +52,7 @@ func (c *Catalog) pause(ctx context.Context, r Record, kind snapshot.Kind) (_ Re
 	if _, err := c.notePause(ctx, r, pause); fault.CodeOf(err) == fault.SandboxNotFound {
 		return r, false, err
 	}
-	r.State, r.Pause = Paused, pause
+	r.standAt(pause)
 	return r, true, nil
 }
 
@@ -81,15 +81,28 @@ type Resumed struct {
 // Resume starts a paused sandbox where it stood, for timeout or else for as long as its creator asked.
 // Of racing calls one starts it, and the others wait for that. After an error it is still paused.
 func (c *Catalog) Resume(ctx context.Context, r Record, timeout time.Duration) (Resumed, error) {
-	return c.resume(ctx, r, timeout, false)
+	return c.resume(ctx, r, timeout, asItStood)
 }
+
+// Wake is Resume for traffic. It leaves a crashed sandbox paused, with fault.SandboxPaused.
+func (c *Catalog) Wake(ctx context.Context, r Record, timeout time.Duration) (Resumed, error) {
+	return c.resume(ctx, r, timeout, unlessCrashed)
+}
+
+type resumeMode int
+
+const (
+	asItStood resumeMode = iota
+	unlessCrashed
+	fromDisk
+)
 
 // ResumeFromDisk is Resume, but boots the sandbox's files afresh. That needs no particular VMM or processor.
 func (c *Catalog) ResumeFromDisk(ctx context.Context, r Record, timeout time.Duration) (Resumed, error) {
-	return c.resume(ctx, r, timeout, true)
+	return c.resume(ctx, r, timeout, fromDisk)
 }
 
-func (c *Catalog) resume(ctx context.Context, r Record, timeout time.Duration, fromDisk bool) (resumed Resumed, _ error) {
+func (c *Catalog) resume(ctx context.Context, r Record, timeout time.Duration, mode resumeMode) (resumed Resumed, _ error) {
 	if r.Pool == "" {
 		r, live, err := Ask(ctx, c, r, func(n node.Node) (node.Sandbox, error) { return n.Get(ctx, r.ID) })
 		return Resumed{Record: r, Claimed: Claimed{Sandbox: live, NodeID: r.NodeID}}, err
@@ -100,9 +113,11 @@ func (c *Catalog) resume(ctx context.Context, r Record, timeout time.Duration, f
 			return Resumed{}, err
 		} else if live != nil {
 			return Resumed{Record: r, Claimed: Claimed{Sandbox: *live, NodeID: r.NodeID}}, nil
+		} else if mode == unlessCrashed && r.Pause.Code.Crash() {
+			return Resumed{Record: r}, r.errPaused()
 		}
 		err = c.withStart(ctx, r, func(ctx context.Context, s *starter) (err error) {
-			s.fromDisk = fromDisk
+			s.fromDisk = mode == fromDisk
 			resumed, err = s.claim(ctx, r, snapshot.Info{}, cmp.Or(timeout, r.Timeout))
 			return err
 		})
@@ -128,7 +143,7 @@ func (s *starter) claim(ctx context.Context, r Record, target snapshot.Info, tim
 	if from.Disk {
 		platform = DiskPlatform
 	} else if info, err := s.store.Shelf(r.Tenant).Get(ctx, from.Snapshot); err == nil { // otherwise the node says what is wrong
-		platform = info.Machine.Platform()
+		platform = PlatformOf(info)
 	}
 	claimed, err := s.Claim(ctx, Order{
 		Tenant: r.Tenant, Home: r.Pool, Platform: platform, Shape: Shape{r.Template, r.VCPUs, r.MemoryMiB, r.DiskMiB},

@@ -8,16 +8,19 @@ import (
 	"net/http"
 	"slices"
 	"strconv"
+	"time"
 
 	nomad "github.com/hashicorp/nomad/api"
+	"github.com/yurt-sandbox/yurt/internal/lifecycle"
 )
 
 // The keys of job meta that pools and slots have.
 const (
-	warmMeta     = "yurt_warm"
-	poolMeta     = "yurt_pool"
-	revisionMeta = "yurt_revision"
-	buildMeta    = "yurt_build"
+	warmMeta      = "yurt_warm"
+	retentionMeta = "yurt_retention"
+	poolMeta      = "yurt_pool"
+	revisionMeta  = "yurt_revision"
+	buildMeta     = "yurt_build"
 )
 
 const (
@@ -63,6 +66,8 @@ type pool struct {
 	custom  bool   // a copy, which is registered and not dispatched
 	steered bool   // its job also says where the slot is to go; see placed
 	problem string // why the job cannot serve as a pool
+	// retention is nil if the job does not give one.
+	retention *time.Duration
 	// unresolved is set while the store cannot say which build the template leads to.
 	unresolved bool
 }
@@ -124,11 +129,20 @@ func readPool(job *nomad.Job) *pool {
 	}
 	accepted := slices.Concat(job.ParameterizedJob.MetaRequired, job.ParameterizedJob.MetaOptional)
 	command, _ := task.Config["command"].(string)
+	var badRetention error
+	if text, given := job.Meta[retentionMeta]; given {
+		retention, err := lifecycle.ParseRetention(text)
+		if badRetention = err; err == nil {
+			p.retention = &retention
+		}
+	}
 	switch warm, err := strconv.Atoi(job.Meta[warmMeta]); {
 	case err != nil || warm < 0 || warm > maxWarm:
 		p.problem = fmt.Sprintf("its meta %s is %q and must be a number from 0 to %d", warmMeta, job.Meta[warmMeta], maxWarm)
 	case !slices.Contains(accepted, poolMeta) || !slices.Contains(accepted, revisionMeta):
 		p.problem = fmt.Sprintf("its parameterized block must have meta_required = [%q, %q]", poolMeta, revisionMeta)
+	case badRetention != nil:
+		p.problem = fmt.Sprintf("in its meta %s, %v", retentionMeta, badRetention)
 	case command != "":
 		p.problem = "its task must have no command"
 	default:
@@ -158,7 +172,7 @@ func number(value any) int {
 // revisionOf hashes all of a job that makes a slot what it is. A dispatched child has its parent's revision.
 func revisionOf(job *nomad.Job) string {
 	meta := maps.Clone(job.Meta)
-	for _, key := range []string{warmMeta, poolMeta, revisionMeta, buildMeta} {
+	for _, key := range []string{warmMeta, retentionMeta, poolMeta, revisionMeta, buildMeta} {
 		delete(meta, key)
 	}
 	parts := convert[any](map[string]any{

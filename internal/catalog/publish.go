@@ -31,17 +31,24 @@ func (k *keeper) publish(ctx context.Context) error {
 			}
 		})
 	}
-	errs := []error{tenants.Wait()}
+	failure := tenants.Wait()
 	ended := k.unremoved
 	k.unremoved = nil
+	ctx, cancel := context.WithTimeout(ctx, marksWithin)
+	defer cancel()
+	var removals errgroup.Group
+	removals.SetLimit(parallelReads)
 	for _, r := range ended {
 		if r, found := k.records.held(r.tenant, r.name); found && r.err == nil && len(r.value.Account.Outbox) == 0 {
-			if err := k.remove(ctx, r); !errors.Is(err, errChanged) {
-				errs = append(errs, err)
-			}
+			removals.Go(func() error {
+				if err := k.remove(ctx, r); !errors.Is(err, errChanged) {
+					return err
+				}
+				return nil
+			})
 		}
 	}
-	return errors.Join(errs...)
+	return errors.Join(failure, removals.Wait())
 }
 
 // publishBatch publishes as many events as the ledger has room for. It reads the ledger before the records:

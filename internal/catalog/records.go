@@ -63,6 +63,10 @@ type Record struct {
 	// Timeout is what its creator asked for, and what a resume gives it by default.
 	Timeout   time.Duration  `json:"timeout,omitempty"`
 	Lifecycle node.Lifecycle `json:"lifecycle,omitzero"`
+	// Retention is its pool's, as of its create. Nil is the default.
+	Retention *time.Duration `json:"retention,omitempty"`
+	// Reboots are the times at which its guest has lately rebooted.
+	Reboots []time.Time `json:"reboots,omitempty"`
 	// Origin is the snapshot that it was forked or created from.
 	Origin string `json:"origin,omitempty"`
 	// Rewinds are the latest, oldest first.
@@ -145,6 +149,9 @@ func (c *Catalog) Insert(ctx context.Context, r Record) (err error) {
 	ctx, cancel := detach(ctx)
 	defer cancel()
 	c.vouched.add(r)
+	if p := c.jobs.cached().pools[jobID{r.Tenant, r.Pool}]; p != nil {
+		r.Retention = p.retention
+	}
 	_, err = c.records.save(ctx, row[Record]{tenant: r.Tenant, name: r.ID, value: &r})
 	return err
 }
@@ -192,8 +199,12 @@ func (c *Catalog) storedRow(ctx context.Context, tenant, id string) (row[Record]
 		return row[Record]{}, NotFound(id)
 	}
 	r, err := c.records.read(ctx, tenant, id)
-	if err == nil && r.err == nil && (r.index == 0 || r.value.State == Ended) {
+	switch {
+	case err != nil || r.err != nil:
+	case r.index == 0:
 		err = NotFound(id)
+	case r.value.State == Ended:
+		err = r.value.ErrEnded()
 	}
 	return r, errors.Join(err, r.err)
 }

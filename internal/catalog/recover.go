@@ -10,6 +10,7 @@ import (
 
 	"github.com/yurt-sandbox/yurt/internal/fault"
 	"github.com/yurt-sandbox/yurt/internal/fence"
+	"github.com/yurt-sandbox/yurt/internal/lifecycle"
 	"github.com/yurt-sandbox/yurt/internal/snapshot"
 	"github.com/yurt-sandbox/yurt/internal/telemetry"
 )
@@ -87,7 +88,7 @@ func (k *keeper) attend(ctx context.Context, s *survey, r Record) error {
 	case r.starting():
 		return nil
 	case r.Lost() && time.Since(r.Doubt.Since) > lostFor:
-		return k.WriteOff(ctx, r, "its node did not come back")
+		return k.writeOff(ctx, r, lifecycle.NodeDown, "its node did not come back")
 	case r.Lost():
 		return nil
 	case r.recoverable():
@@ -99,7 +100,7 @@ func (k *keeper) attend(ctx context.Context, s *survey, r Record) error {
 	return k.changeDoubt(ctx, r, Doubt{Since: time.Now().UTC(), Lost: true}, "lost")
 }
 
-// pausedInTime notes a pause that the node finished before it went down.
+// pausedInTime notes a pause that the node has marked.
 func (k *keeper) pausedInTime(ctx context.Context, r Record) (bool, error) {
 	pause, paused, err := k.pauseOf(ctx, r)
 	if paused {

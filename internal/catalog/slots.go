@@ -128,5 +128,7 @@ func tidy(message string) string {
 }
 
 func startFailed(p *pool, reason string) error {
-	return fault.New(fault.StartFailed, "a sandbox of pool %q failed to start: %s", p.pool, reason)
+	// Had the claim reached the slot before it failed, the node would have given the same code.
+	code, reason := fault.Untag(reason)
+	return fault.New(cmp.Or(code, fault.StartFailed), "a sandbox of pool %q failed to start: %s", p.pool, reason)
 }

@@ -4,10 +4,6 @@ import (
 	"context"
 	"errors"
 	"time"
-
-	nomad "github.com/hashicorp/nomad/api"
-
-	"github.com/yurt-sandbox/yurt/internal/snapshot"
 )
 
 const (
@@ -18,17 +14,26 @@ const (
 	sweepEvery    = 10 * time.Minute
 )
 
-// HeaderSets is where the values of sandboxes' header rules are kept, and the logins of builds.
-type HeaderSets interface {
+// Secrets is what the keeper needs of Vault: the values of sandboxes' header rules, the logins of builds,
+// and the key that seals the metadata of ended sandboxes.
+type Secrets interface {
+	TokenKey(ctx context.Context, tenant string) ([]byte, error)
 	DeleteSecret(ctx context.Context, tenant, name string) error
 	DeleteHeaderSet(ctx context.Context, tenant, id string) error
 	HeaderSetsBefore(ctx context.Context, tenant string, before time.Time) ([]string, error)
 }
 
-func (k *keeper) purgeDead(ctx context.Context, s *survey) error {
+// purgeDead leaves a job until its sandbox's record says what became of it, since whyStopped reads the job.
+func (k *keeper) purgeDead(ctx context.Context, s *survey, records []row[Record]) error {
+	undecided := map[jobID]bool{}
+	for _, r := range records {
+		if r.value.State == Running {
+			undecided[jobID{r.tenant, r.value.JobID}] = true
+		}
+	}
 	var errs []error
 	for id, sl := range s.slots {
-		if sl.stage == stageDead {
+		if sl.stage == stageDead && !undecided[id] {
 			errs = append(errs, k.purge(ctx, id))
 		}
 	}
@@ -86,65 +91,6 @@ func (k *keeper) settleStarts(ctx context.Context, records []row[Record]) error 
 	return errors.Join(errs...)
 }
 
-// removeRecords removes the records of ended sandboxes, and notes the pauses that nodes made by themselves. It goes by
-// Nomad's word and not by a node's silence about one: a plugin that has just restarted may not know it yet.
-func (k *keeper) removeRecords(ctx context.Context, s *survey, records []row[Record]) error {
-	reading, cancel := context.WithTimeout(ctx, marksWithin)
-	defer cancel()
-	var errs []error
-	for _, r := range records {
-		alloc, sl := s.allocs[r.value.AllocID], s.slots[jobID{r.tenant, r.value.JobID}]
-		// A task that Nomad has stopped goes on for as long as its node is saving it.
-		if (living(r) && (r.value.State != Running || alloc != nil)) || (alloc != nil && alloc.DesiredStatus == nomad.AllocDesiredStatusRun) {
-			continue
-		}
-		if _, runs := s.roster.sandboxes[r.name]; runs || (sl != nil && sl.stage == stageUnplaced) || (living(r) && k.awaitsRecovery(s, *r.value)) {
-			continue
-		}
-		var pause snapshot.Paused
-		var paused bool
-		var err error
-		if living(r) {
-			pause, paused, err = k.pauseOf(reading, *r.value)
-		}
-		if paused {
-			_, err = k.notePause(ctx, *r.value, pause)
-		} else if err == nil {
-			err = k.remove(ctx, r)
-		}
-		if !errors.Is(err, errChanged) {
-			errs = append(errs, err)
-		}
-	}
-	return errors.Join(errs...)
-}
-
-func (k *keeper) remove(ctx context.Context, r row[Record]) (err error) {
-	if living(r) {
-		// A fork looks for this before it relies on the header sets.
-		r.value = new(*r.value)
-		r.value.State, r.value.Ending = Ended, k.endingOf(ctx, r.value)
-		if r, err = k.records.saveQuietly(ctx, r); err != nil {
-			return err
-		}
-	}
-	if hasOutbox(r) {
-		k.unremoved = append(k.unremoved, r)
-		return nil
-	}
-	unused, err := k.UnusedHeaderSets(ctx, r.tenant, r.value.Egress.HeaderSets)
-	for _, id := range unused {
-		err = errors.Join(err, k.sets.DeleteHeaderSet(ctx, r.tenant, id))
-	}
-	if err == nil {
-		err = k.records.erase(ctx, r)
-	}
-	if err == nil {
-		k.collector.soon(r.tenant, r.name)
-	}
-	return err
-}
-
 // readRecords catches up with the records. When a full list of them is due, it first lists the idempotency keys
 // and returns those, since only a full list shows that a key has no record.
 func (k *keeper) readRecords(ctx context.Context) ([]row[request], error) {
@@ -194,10 +140,9 @@ func (k *keeper) sweepHeaderSets(ctx context.Context, s *survey) error {
 	if time.Since(k.swept) < sweepEvery {
 		return nil
 	}
-	for id := range k.hosts.cached() {
-		if !s.roster.answered[id] {
-			return nil
-		}
+	unsure, err := k.unheardTenants(ctx, s.allocs, s.roster)
+	if err != nil {
+		return err
 	}
 	k.swept = time.Now()
 
@@ -213,15 +158,17 @@ func (k *keeper) sweepHeaderSets(ctx context.Context, s *survey) error {
 		}
 	}
 	for _, key := range k.keys.all() {
-		tenants[key.tenant] = true
+		if !unsure[key.tenant] {
+			tenants[key.tenant] = true
+		}
 	}
 	var errs []error
 	for tenant := range tenants {
-		ids, err := k.sets.HeaderSetsBefore(ctx, tenant, time.Now().Add(-2*MaxCreateTime))
+		ids, err := k.secrets.HeaderSetsBefore(ctx, tenant, time.Now().Add(-2*MaxCreateTime))
 		errs = append(errs, err)
 		for _, id := range ids {
 			if !inUse[id] {
-				errs = append(errs, k.sets.DeleteHeaderSet(ctx, tenant, id))
+				errs = append(errs, k.secrets.DeleteHeaderSet(ctx, tenant, id))
 			}
 		}
 	}

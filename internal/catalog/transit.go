@@ -22,13 +22,13 @@ func impatient(ctx context.Context) context.Context {
 }
 
 // Ask puts a question to the node that runs a sandbox, which need not be the one that r names, and waits for
-// one that is between nodes. It returns the record that it went by. The error is fault.SandboxPaused if no
+// one that is pausing or between nodes. It returns the record that it went by. The error is fault.SandboxPaused if no
 // VM runs, and fault.SandboxNotFound only if the store shows that the sandbox did not pause.
 func Ask[T any](ctx context.Context, c *Catalog, r Record, question func(node.Node) (T, error)) (_ Record, answer T, err error) {
 	for began := time.Now(); ; {
 		r, answer, err = askNow(ctx, c, r, question)
 		if fault.CodeOf(err) != fault.SandboxPaused || ctx.Value(impatience{}) != nil ||
-			!c.betweenNodes(r) || time.Since(began) > transitPatience {
+			time.Since(began) >= c.patienceFor(r) {
 			return r, answer, err
 		}
 		if err := wait.For(ctx, glance); err != nil {
@@ -37,15 +37,17 @@ func Ask[T any](ctx context.Context, c *Catalog, r Record, question func(node.No
 	}
 }
 
-// betweenNodes judges a sandbox that has no VM. While its record says that it runs, its node has yet to mark the pause.
-func (c *Catalog) betweenNodes(r Record) bool {
+// patienceFor is how long to wait for a sandbox that has no VM.
+func (c *Catalog) patienceFor(r Record) time.Duration {
 	switch {
 	case r.Building != "": // a builder's question may have used up what it sends
-		return false
-	case r.State == Running:
-		return c.hosts.cached()[r.NodeID].closed || c.recall(r).Moving()
+		return 0
+	case r.InTransit(), r.State == Running && (c.hosts.cached()[r.NodeID].closed || c.recall(r).Moving()):
+		return transitPatience
+	case r.State == Running: // its node has yet to mark the pause, and until then nobody knows at which snapshot it stands
+		return callTimeout
 	}
-	return r.InTransit()
+	return 0
 }
 
 // recall returns the newest form of a record that is in memory.

@@ -25,6 +25,14 @@ func loadsOf(attributes map[string]string) (platforms []string) {
 	return append(platforms, DiskPlatform)
 }
 
+// PlatformOf is what a node must have to start a snapshot.
+func PlatformOf(info snapshot.Info) string {
+	if info.Kind == snapshot.Crash {
+		return DiskPlatform
+	}
+	return info.Machine.Platform()
+}
+
 func (h host) canLoad(platform string) bool {
 	return h.platform == platform || slices.Contains(h.loads, platform)
 }
@@ -42,7 +50,7 @@ func loadableOn(hosts map[string]host) func(snapshot.Info) bool {
 			platforms[platform] = platforms[platform] || h.up
 		}
 	}
-	return func(info snapshot.Info) bool { return platforms[info.Machine.Platform()] }
+	return func(info snapshot.Info) bool { return platforms[PlatformOf(info)] }
 }
 
 // Unloadable lists, oldest first, those of a tenant's snapshots that no node which is up can load. It needs no API.

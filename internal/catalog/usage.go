@@ -5,7 +5,6 @@ import (
 	"maps"
 	"net/http"
 	"slices"
-	"strings"
 	"time"
 
 	nomad "github.com/hashicorp/nomad/api"
@@ -101,27 +100,6 @@ func (c *collector) weights() map[string]Stored {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	return maps.Clone(c.stored)
-}
-
-// endingOf asks Nomad when and why a sandbox's task ended. That may be long ago, if no replica was up.
-func (k *keeper) endingOf(ctx context.Context, r *Record) (ending Ending) {
-	alloc, _, err := k.nomad.Allocations().Info(r.AllocID, query(ctx, r.Tenant))
-	if err != nil {
-		return ending // it counts as ending now
-	}
-	for _, state := range alloc.TaskStates {
-		if state.FinishedAt.After(ending.At) {
-			ending.At = state.FinishedAt
-		}
-		for _, event := range state.Events {
-			for _, prefix := range []string{"Sandbox ended: ", "Sandbox failed: "} {
-				if reason, found := strings.CutPrefix(event.DisplayMessage, prefix); found {
-					ending.Reason = clip(reason)
-				}
-			}
-		}
-	}
-	return ending
 }
 
 // Usage is what one tenant has used.

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/yurt-sandbox/yurt/internal/fault"
+	"github.com/yurt-sandbox/yurt/internal/lifecycle"
 	"github.com/yurt-sandbox/yurt/internal/node"
 	"github.com/yurt-sandbox/yurt/internal/snapshot"
 )
@@ -19,7 +20,7 @@ type worldNode struct {
 	line *wire
 }
 
-var errNoReply = fault.Wrap(errDown, fault.Unavailable, "the node cannot be reached")
+var errNoReply = fault.Wrap(node.ErrUnreachable, fault.Unavailable, "the node cannot be reached")
 
 func (n *worldNode) with(id string, act func(i int) error) error {
 	if n.line.fatal && n.line.struck() {
@@ -106,7 +107,18 @@ func (n *worldNode) SetTimeout(_ context.Context, t node.Timeout) (s node.Sandbo
 }
 
 func (n *worldNode) Destroy(_ context.Context, id string) error {
-	return n.with(id, func(i int) error { n.vms = slices.Delete(n.vms, i, i+1); return nil })
+	return n.with(id, func(i int) error { n.end(i, lifecycle.Killed); return nil })
+}
+
+func (n *worldNode) Report(_ context.Context, query node.LogQuery) (report snapshot.Report, err error) {
+	err = n.with("", func(int) error {
+		var found bool
+		if report, found = n.reports[query.ID]; !found {
+			return NotFound(query.ID)
+		}
+		return nil
+	})
+	return report, err
 }
 
 func (n *worldNode) List(context.Context) (all []node.Sandbox, err error) {

@@ -15,6 +15,7 @@ import (
 
 	nomad "github.com/hashicorp/nomad/api"
 
+	"github.com/yurt-sandbox/yurt/internal/lifecycle"
 	"github.com/yurt-sandbox/yurt/internal/node"
 	"github.com/yurt-sandbox/yurt/internal/snapshot"
 	"github.com/yurt-sandbox/yurt/internal/snapshot/bucket"
@@ -30,20 +31,21 @@ type world struct {
 	keys  *snapshot.Keyring
 	pool  *pool
 
-	mu     sync.Mutex
-	vms    []hosted
-	states map[string]string // what each snapshot holds, and under its id each running sandbox
-	claims []node.Claim
-	barred map[string]int // by node and sandbox
-	cutOff string         // the node that is down
-	full   string         // the node that has no slot
+	mu      sync.Mutex
+	vms     []hosted
+	states  map[string]string // what each snapshot holds, and under its id each running sandbox
+	claims  []node.Claim
+	reports map[string]snapshot.Report // by sandbox
+	barred  map[string]int             // by node and sandbox
+	cutOff  string                     // the node that is down
+	full    string                     // the node that has no slot
 	// refuse may fail a claim before it starts a VM, and loseReply one that has.
 	refuse    func(node.Origin) error
 	loseReply bool
 }
 
 func newWorld(t *testing.T) *world {
-	w := &world{tenancy: newTenancy(t), states: map[string]string{}, barred: map[string]int{}}
+	w := &world{tenancy: newTenancy(t), states: map[string]string{}, barred: map[string]int{}, reports: map[string]snapshot.Report{}}
 	w.store = &breakable{Bucket: must(bucket.Open(t.Context(), t.TempDir()))(t)}
 	w.shelf = snapshot.New(w.store.Bucket).Shelf(w.name)
 	w.keys = w.shelf.NewKeyring()
@@ -163,6 +165,12 @@ func (w *world) set(id, state string) {
 func (w *world) pauseUnasked(id string) snapshot.Paused {
 	n := &worldNode{world: w, id: w.copies(id)[0].nodeID, line: &wire{}}
 	return must(n.Pause(w.Context(), node.PauseRequest{ID: id}))(w)
+}
+
+// end removes a VM, and leaves its node's report. The caller holds mu, or is alone.
+func (w *world) end(i int, why lifecycle.Reason) {
+	w.reports[w.vms[i].ID] = snapshot.Report{Generation: w.vms[i].Generation, Time: time.Now(), Code: why, Reason: "of " + string(why)}
+	w.vms = slices.Delete(w.vms, i, i+1)
 }
 
 func (w *world) stopJob(id string) {

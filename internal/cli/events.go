@@ -63,6 +63,7 @@ func eventDetail(e model.SandboxEvent) string {
 			parts = append(parts, text)
 		}
 	}
+	note(e.ReasonCode != "", e.ReasonCode)
 	note(e.Reason != "", e.Reason)
 	if e.Start != nil {
 		note(true, fmt.Sprintf("on node %.8s", e.NodeID))

@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -53,6 +54,9 @@ func listCommand(a *App) *cobra.Command {
 					formatDuration(time.Since(s.StartedAt)), endsIn(s),
 					orDash(strings.Join(lifecycle, ",")), orDash(strings.Join(pairsOf(s.Metadata), ","))})
 			}
+			if params.State == model.StateEnded {
+				rows = endedRows(sandboxes)
+			}
 			if quiet {
 				rows = onlyIDs(rows)
 			}
@@ -63,7 +67,7 @@ func listCommand(a *App) *cobra.Command {
 	flags.Var(pairFlag(&metadata, nil), "metadata", "only those with this label (repeatable)")
 	flags.StringVar(&params.Template, "template", "", "only those of the template with this `name`")
 	flags.StringVar(&params.Pool, "pool", "", "only those of the pool with this `name`")
-	flags.Var(textFlag("state", &params.State), "state", "only those that are running, or paused")
+	flags.Var(textFlag("state", &params.State), "state", "only those that are running, paused, or have lately ended")
 	flags.Var(funcFlag{"time", func(text string) (err error) {
 		if params.StartedAfter, err = time.Parse(time.RFC3339, text); err != nil {
 			return errors.New("want a time such as 2026-01-02T15:04:05Z")
@@ -76,6 +80,23 @@ func listCommand(a *App) *cobra.Command {
 	return cmd
 }
 
+func endedRows(sandboxes []model.Sandbox) [][]string {
+	rows := [][]string{{"ID", "ENDED", "REASON", "TEMPLATE", "KEY", "SNAPSHOTS UNTIL", "METADATA"}}
+	for _, s := range sandboxes {
+		rows = append(rows, []string{s.ID, formatTime(s.EndedAt), s.ReasonCode, s.Template, orDash(s.KeyID),
+			formatDate(s.KeptUntil), orDash(strings.Join(pairsOf(s.Metadata), ","))})
+	}
+	return rows
+}
+
+// formatDate is formatTime for a time that may be missing.
+func formatDate(t time.Time) string {
+	if t.IsZero() {
+		return "-"
+	}
+	return formatTime(t)
+}
+
 func pairsOf(values map[string]string) []string {
 	var pairs []string
 	for _, key := range slices.Sorted(maps.Keys(values)) {
@@ -85,10 +106,11 @@ func pairsOf(values map[string]string) []string {
 }
 
 func endsIn(s model.Sandbox) string {
-	if s.ExpiresAt.IsZero() {
+	end := cmp.Or(s.ExpiresAt, s.KeptUntil)
+	if end.IsZero() {
 		return "-"
 	}
-	return formatDuration(time.Until(s.ExpiresAt))
+	return formatDuration(time.Until(end))
 }
 
 func inspectCommand(a *App) *cobra.Command {
@@ -116,6 +138,9 @@ func sandboxRows(s model.Sandbox) [][]string {
 		state, ends = "paused since "+formatTime(s.PausedAt), "when it is killed"
 		if s.PauseReason != "" {
 			state += " (" + s.PauseReason + ")"
+		}
+		if !s.KeptUntil.IsZero() {
+			ends = fmt.Sprintf("%s (in %s), unless it is resumed", formatTime(s.KeptUntil), endsIn(s))
 		}
 	}
 	egress := egressRows(s.Egress)
@@ -185,6 +210,7 @@ func killCommand(a *App) *cobra.Command {
 		Use:        "kill ID...",
 		SuggestFor: []string{"rm", "destroy", "stop", "delete"},
 		Short:      "Destroy sandboxes, and their unnamed snapshots",
+		Long:       "Destroy sandboxes, and their unnamed snapshots. Of one that has ended, delete the unnamed snapshots that it left.",
 		Args:       takes("ID..."),
 		RunE: a.withClient(func(ctx context.Context, c *client.Client, ids []string) error {
 			return a.each(ids, func(id string) error { return c.Destroy(ctx, id) })
@@ -193,14 +219,18 @@ func killCommand(a *App) *cobra.Command {
 }
 
 func logsCommand(a *App) *cobra.Command {
-	var asJSON bool
+	var asJSON, ended bool
 	cmd := &cobra.Command{
 		Use:   "logs [flags] ID",
 		Short: "Show what has happened to a sandbox",
-		Long:  "Show what has lately happened to a sandbox. The output of commands is not kept; see 'yurt attach'.",
+		Long:  "Show what has lately happened to a sandbox, with its out-of-memory kills and the end of a crashed guest's console.\nThe output of commands is not kept; see 'yurt attach'.",
 		Args:  takes("ID"),
 		RunE: a.withClient(func(ctx context.Context, c *client.Client, args []string) error {
-			entries, err := c.Logs(ctx, args[0])
+			logs := c.Logs
+			if ended {
+				logs = c.EndedLogs
+			}
+			entries, err := logs(ctx, args[0])
 			if err != nil {
 				return err
 			}
@@ -211,6 +241,7 @@ func logsCommand(a *App) *cobra.Command {
 			return a.show(asJSON, entries, rows)
 		}),
 	}
+	cmd.Flags().BoolVar(&ended, "ended", false, "also if it has ended")
 	jsonFlag(cmd, &asJSON)
 	return cmd
 }

@@ -2,6 +2,7 @@ package cli
 
 import (
 	"context"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -71,9 +72,9 @@ func snapshotListCommand(a *App) *cobra.Command {
 			if err != nil {
 				return err
 			}
-			rows := [][]string{append([]string{"SNAPSHOT", "TEMPLATE"}, snapshotHeadings...)}
+			rows := [][]string{slices.Concat([]string{"SNAPSHOT", "TEMPLATE"}, snapshotHeadings, []string{"KEPT UNTIL"})}
 			for _, s := range snapshots {
-				rows = append(rows, append([]string{s.ID, s.Template}, snapshotCells(s)...))
+				rows = append(rows, slices.Concat([]string{s.ID, s.Template}, snapshotCells(s), []string{formatDate(s.KeptUntil)}))
 			}
 			if quiet {
 				rows = onlyIDs(rows)

@@ -6,6 +6,8 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"regexp"
+	"strings"
 )
 
 // Code names a kind of failure. Programs match on it, so a released code never changes.
@@ -109,4 +111,23 @@ func CodeOf(err error) Code {
 		return ""
 	}
 	return Public(err).Code
+}
+
+var tag = regexp.MustCompile(` \[([a-z_]+)\]$`)
+
+// Tagged adds err's code to its text, for a way that carries only text, such as a Nomad task's events.
+func Tagged(err error) error {
+	if code := CodeOf(err); code != Internal && code != StartFailed {
+		return fmt.Errorf("%w [%s]", err, code)
+	}
+	return err
+}
+
+// Untag splits the text of an error from Tagged. The code is empty if the text has none.
+func Untag(text string) (_ Code, rest string) {
+	match := tag.FindStringSubmatch(text)
+	if match == nil {
+		return "", text
+	}
+	return Code(match[1]), strings.TrimSuffix(text, match[0])
 }

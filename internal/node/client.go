@@ -6,6 +6,8 @@ import (
 	"context"
 	"crypto/tls"
 	"encoding/json"
+	"errors"
+	"fmt"
 	"io"
 	"net"
 	"net/http"
@@ -96,6 +98,16 @@ func (c *Client) Metrics(ctx context.Context, id string) ([]Sample, error) {
 // Events implements Node.
 func (c *Client) Events(ctx context.Context, id string) ([]Event, error) {
 	return call[[]Event](ctx, c, "events", id)
+}
+
+// StoredEvents implements Node.
+func (c *Client) StoredEvents(ctx context.Context, query LogQuery) ([]Event, error) {
+	return call[[]Event](ctx, c, "stored-events", query)
+}
+
+// Report implements Node.
+func (c *Client) Report(ctx context.Context, query LogQuery) (snapshot.Report, error) {
+	return call[snapshot.Report](ctx, c, "report", query)
 }
 
 // SetEgress implements Node.
@@ -266,6 +278,10 @@ func decode(reply *http.Response, into any) error {
 	return json.Unmarshal(body, into)
 }
 
+// ErrUnreachable is in the error of a call that the node did not answer. That tells it from a
+// node that answered "unavailable", as when Vault is down, and from a failure of Nomad or the store.
+var ErrUnreachable = errors.New("no answer")
+
 func unreachable(cause error) error {
-	return fault.Wrap(cause, fault.Unavailable, "the sandbox's node cannot be reached; try again shortly")
+	return fault.Wrap(fmt.Errorf("%w: %w", ErrUnreachable, cause), fault.Unavailable, "the sandbox's node cannot be reached; try again shortly")
 }

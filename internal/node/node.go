@@ -23,7 +23,7 @@ const NoSlot fault.Code = "no_slot"
 //
 // A sandbox that is Pausing is still listed, and Get, Pause and Destroy answer for it. Other calls wait
 // until the pause has failed, or give fault.SandboxPaused. It stays Pausing until the store has its
-// snapshot.Paused mark, so one that a node no longer has and that has no such mark is dead.
+// snapshot.Paused mark. One whose VM has crashed is Pausing too, while its disk is saved.
 type Node interface {
 	// Claim turns a slot into the caller's sandbox. It prefers a warm slot, else takes one
 	// that is being prepared and waits for it. If that fails, the error is the preparation's.
@@ -46,6 +46,10 @@ type Node interface {
 	Metrics(ctx context.Context, id string) ([]Sample, error)
 	// Events returns what has lately happened to the sandbox, oldest first.
 	Events(ctx context.Context, id string) ([]Event, error)
+	// StoredEvents is Events for a sandbox that is paused or has ended, on whichever node. It borrows an identity as Rewrap does.
+	StoredEvents(context.Context, LogQuery) ([]Event, error)
+	// Report says how the sandbox's latest VM on this node ended, until Nomad collects its allocation.
+	Report(context.Context, LogQuery) (snapshot.Report, error)
 	SetEgress(context.Context, EgressChange) (Sandbox, error)
 	// EgressLog also answers for a sandbox that ended within the last day.
 	EgressLog(context.Context, LogQuery) ([]audit.Decision, error)
@@ -136,7 +140,7 @@ type Claim struct {
 	Pool     string        `json:"pool"`
 	Revision string        `json:"revision"`
 	Timeout  time.Duration `json:"timeout"`
-	// Env goes to the guest and is stored nowhere else.
+	// Env goes to the guest and its snapshots, and into no record.
 	Env    map[string]string `json:"env,omitempty"`
 	Egress policy.Request    `json:"egress"`
 	// Secrets are the only ones that the sandbox's policy may have, whether from the request, the pool or a snapshot. Nil is all.
@@ -178,7 +182,7 @@ type EgressChange struct {
 	Secrets []string `json:"secrets,omitzero"`
 }
 
-// LogQuery names the sandbox whose egress decisions are wanted.
+// LogQuery names the sandbox whose log is wanted.
 type LogQuery struct {
 	Tenant string `json:"tenant"`
 	ID     string `json:"id"`
@@ -211,4 +215,6 @@ type Event struct {
 	// Level is "info", "warn" or "error".
 	Level   string `json:"level"`
 	Message string `json:"message"`
+	// FromGuest marks text that the guest chose.
+	FromGuest bool `json:"from_guest,omitempty"`
 }

@@ -69,6 +69,8 @@ func (s *Server) routes(n Node) http.Handler {
 		"destroy":       serve(s, noReply(n.Destroy)),
 		"metrics":       serve(s, n.Metrics),
 		"events":        serve(s, n.Events),
+		"stored-events": serve(s, n.StoredEvents),
+		"report":        serve(s, n.Report),
 		"set-egress":    serve(s, n.SetEgress),
 		"amend-egress":  serve(s, n.SetEgress),
 		"egress-log":    serve(s, n.EgressLog),

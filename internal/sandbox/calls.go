@@ -10,14 +10,19 @@ import (
 
 	"github.com/yurt-sandbox/yurt/internal/egress/audit"
 	"github.com/yurt-sandbox/yurt/internal/fault"
+	"github.com/yurt-sandbox/yurt/internal/lifecycle"
 	"github.com/yurt-sandbox/yurt/internal/node"
 )
 
+func (h *Host) latestOf(id string) *Sandbox {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	return h.latest[id]
+}
+
 // living finds a sandbox that has a user. To the API, a slot is no sandbox yet.
 func (h *Host) living(id string) (*Sandbox, error) {
-	h.mu.Lock()
-	s := h.latest[id]
-	h.mu.Unlock()
+	s := h.latestOf(id)
 	if s == nil {
 		return nil, errNotFound(id)
 	}
@@ -93,7 +98,7 @@ func (h *Host) Destroy(ctx context.Context, id string) error {
 	if err != nil {
 		return err
 	}
-	s.End(s.killed("it was destroyed through the API"))
+	s.End(s.killed(lifecycle.Killed, "it was destroyed through the API"))
 	_, err = s.Wait(ctx)
 	return err
 }

@@ -144,6 +144,9 @@ func (s *Sandbox) wake(ctx context.Context, claim node.Claim, narrowed policy.Po
 	if err := s.update(func(r *record) { r.State, r.Egress, r.Lifecycle = node.Claiming, narrowed, lifecycle }); err != nil {
 		return err
 	}
+	if err := addEnv(s.dir, claim.Env); err != nil {
+		return err
+	}
 	s.takeLease(time.Now())
 	if err := s.gateway.SetPolicy(narrowed); err != nil {
 		return err

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/yurt-sandbox/yurt/internal/guest"
+	"github.com/yurt-sandbox/yurt/internal/lifecycle"
 )
 
 const (
@@ -53,7 +54,7 @@ func (s *Sandbox) readCommand(stdout, stderr io.Writer) (progressed bool, err er
 	outWritten, outErr := stdout.Write(output.Stdout)
 	errWritten, errErr := stderr.Write(output.Stderr)
 	if output.Exit != nil {
-		s.End(Outcome{Exit: *output.Exit})
+		s.End(Outcome{Why: lifecycle.Exited, Exit: *output.Exit})
 		return true, nil
 	}
 	err = s.update(func(r *record) {
@@ -83,14 +84,14 @@ func (s *Sandbox) Signal(ctx context.Context, signal syscall.Signal) error {
 // A pool's sandbox has no command, and is paused first.
 func (s *Sandbox) Stop(signal syscall.Signal, timeout time.Duration) {
 	if s.spec.Pool != "" {
-		s.stopOrHandOver(s.killed("its task was stopped"))
+		s.stopOrHandOver(s.killed(lifecycle.Stopped, "its task was stopped"))
 		return
 	}
 	if s.current().HasCommand {
 		s.signalAndWait(signal, timeout)
 		s.signalAndWait(syscall.SIGKILL, killGrace)
 	}
-	s.End(s.killed("its task was stopped"))
+	s.End(s.killed(lifecycle.Stopped, "its task was stopped"))
 }
 
 func (s *Sandbox) signalAndWait(signal syscall.Signal, timeout time.Duration) {
@@ -103,9 +104,9 @@ func (s *Sandbox) signalAndWait(signal syscall.Signal, timeout time.Duration) {
 }
 
 // killed is the outcome of an end that someone asked for. It is a success unless it cuts a command short.
-func (s *Sandbox) killed(reason string) Outcome {
+func (s *Sandbox) killed(why lifecycle.Reason, reason string) Outcome {
 	if !s.current().HasCommand {
-		return Outcome{Reason: reason}
+		return Outcome{Why: why, Reason: reason}
 	}
-	return Outcome{Reason: reason, Exit: guest.Exit{Code: 128 + int(syscall.SIGKILL), Signal: int(syscall.SIGKILL)}}
+	return Outcome{Why: why, Reason: reason, Exit: guest.Exit{Code: 128 + int(syscall.SIGKILL), Signal: int(syscall.SIGKILL)}}
 }

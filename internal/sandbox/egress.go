@@ -54,7 +54,7 @@ func (s *Sandbox) openGateway(context.Context) error {
 	config := egress.Config{
 		SandboxID: s.id, Tenant: s.spec.Tenant, StateDir: s.dir, AuditPath: s.host.auditPath(s.spec.Tenant, s.id),
 		Namespace: s.network, Pool: s.spec.Egress, Policy: s.current().Egress, Fenced: s.lease.lapsed, Logger: s.log,
-		Start: audit.Start{Time: s.current().MadeAt, Sent: s.current().Outbound},
+		Start: s.current().logStart(),
 	}
 	if s.broker != nil {
 		config.Broker = s.broker
@@ -66,6 +66,23 @@ func (s *Sandbox) openGateway(context.Context) error {
 	s.gateway = gateway
 	s.onRelease(func() { _ = gateway.Close() })
 	return nil
+}
+
+func (r record) logStart() audit.Start { return audit.Start{Time: r.MadeAt, Sent: r.Outbound} }
+
+// sent is all that the sandbox has sent. A VM that died while no plugin ran has no gateway, so its log is read again.
+func (s *Sandbox) sent() audit.Outbound {
+	if s.gateway != nil {
+		return s.gateway.Sent()
+	}
+	start := s.current().logStart()
+	log, err := audit.Open(s.host.auditPath(s.spec.Tenant, s.id), s.id, 0, start)
+	if err != nil {
+		start.Sent.Gaps++
+		return start.Sent
+	}
+	defer log.Close()
+	return log.Sent()
 }
 
 // narrow turns a request into a policy that this sandbox may have.

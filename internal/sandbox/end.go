@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/yurt-sandbox/yurt/internal/guest"
+	"github.com/yurt-sandbox/yurt/internal/lifecycle"
 )
 
 // End ends the sandbox at once, and does not wait for its VM to go. Only the first end counts.
@@ -26,6 +27,7 @@ func (s *Sandbox) endIf(outcome Outcome, condition func() bool) bool {
 		return false
 	}
 	s.record.State, s.record.Outcome, s.record.Template.Settings = ended, outcome, guest.Settings{}
+	s.record.EndedAt = time.Now().UTC()
 	if outcome.Failed {
 		s.tell("error", "Sandbox failed: "+outcome.Reason)
 	} else if outcome.Reason != "" {
@@ -41,7 +43,7 @@ func (s *Sandbox) endIf(outcome Outcome, condition func() bool) bool {
 }
 
 func (s *Sandbox) fail(err error) {
-	s.endIf(Outcome{Failed: true, Reason: err.Error()}, func() bool { return true })
+	s.endIf(Outcome{Failed: true, Why: lifecycle.Crashed, Reason: err.Error()}, func() bool { return true })
 }
 
 // Within derives a context that also ends with the sandbox.

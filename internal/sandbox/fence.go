@@ -83,7 +83,7 @@ func (s *Sandbox) awaitLease(ctx context.Context) {
 func (s *Sandbox) keepLease() {
 	var fenced, mayBeFrozen bool
 	var failure error
-	for pause := firstAsk; !s.Ended() && s.current().Paused == nil; pause = min(2*pause, steadyAsk) {
+	for pause := firstAsk; !s.Ended() && s.current().Paused == nil && s.current().Crash == nil; pause = min(2*pause, steadyAsk) {
 		// A process that has just started asks before it freezes the VM. Otherwise a lapse comes first.
 		if s.current().needsLease() && (pause == firstAsk || fenced || !s.lease.lapsed()) {
 			var restored bool

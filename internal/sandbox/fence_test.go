@@ -75,6 +75,7 @@ type freezable struct {
 }
 
 func (m *freezable) Freeze(context.Context) error { m.frozen.Store(true); return nil }
+func (m *freezable) Console() string              { return "" }
 func (m *freezable) Thaw(context.Context) error   { m.frozen.Store(false); return nil }
 
 // leased returns a running sandbox with rolling snapshots, whose claim has just granted its lease.

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/yurt-sandbox/yurt/internal/atomicfile"
+	"github.com/yurt-sandbox/yurt/internal/lifecycle"
 	"github.com/yurt-sandbox/yurt/internal/node"
 	"github.com/yurt-sandbox/yurt/internal/snapshot"
 )
@@ -19,47 +20,53 @@ const (
 	preparedFile = "prepared"
 )
 
-// stopOrHandOver is the stop of a pool's task. Nomad does not say why it stops one, and a drain must lose
-// nothing, so a sandbox in use is paused however long that takes. The keeper then resumes or ends it.
+// pausable reports whether the sandbox is a pool's, is in use, and can be saved. The caller holds mu.
+func (s *Sandbox) pausable() bool {
+	r := &s.record
+	return r.Spec.Pool != "" && s.timeline != nil && !r.Still && (r.State == node.Running || r.State == node.Pausing)
+}
+
+// stopOrHandOver is the stop of a pool's task. Nomad does not say why it stops one, and a drain or a preemption must
+// lose nothing, so a sandbox in use is paused however long that takes. The keeper then resumes or ends it.
 func (s *Sandbox) stopOrHandOver(outcome Outcome) {
-	ended := s.endIf(outcome, func() bool {
-		r := &s.record
-		if s.timeline == nil || r.Still || (r.State != node.Running && r.State != node.Pausing) {
-			return true
-		}
-		if r.Stopped.IsZero() {
-			r.Stopped = time.Now().UTC()
-			if err := r.save(s.dir); err != nil {
-				s.log.Warn("cannot store that the task was stopped", "error", err)
-			}
-			go s.handOver()
-		}
-		return false
-	})
+	ended := s.endIf(outcome, func() bool { return !s.beginHandOver() })
 	if next := s.next(); ended && next != nil {
 		next.stopOrHandOver(outcome)
 	}
 }
 
-// handOver pauses a stopped sandbox. Between tries it runs on, and so still ends at its timeout.
-func (s *Sandbox) handOver() {
-	for !s.Ended() {
-		if p := s.pauseIf(snapshot.Pause, reasonStopped, nil, func() bool { return true }); p != nil {
+// beginHandOver reports whether the sandbox outlives its task until it is saved. The caller holds mu.
+func (s *Sandbox) beginHandOver() bool {
+	if !s.pausable() {
+		return false
+	}
+	if r := &s.record; r.Stopped.IsZero() {
+		r.Stopped = time.Now().UTC()
+		if err := r.save(s.dir); err != nil {
+			s.log.Warn("cannot store that the task was stopped", "error", err)
+		}
+		go s.insistOnPause()
+	}
+	return true
+}
+
+// insistOnPause pauses a sandbox that has lost its task or its VM. One with a VM runs on between tries, and so still ends at its timeout.
+func (s *Sandbox) insistOnPause() {
+	// The first try may join a pause that a crash has doomed, so the second follows soon.
+	for delay := time.Second; !s.Ended(); delay = retryPause {
+		if p := s.pauseIf(snapshot.Pause, lifecycle.Stopped, reasonStopped, nil, func() bool { return true }); p != nil {
 			if _, err := p.wait(s.life); err == nil {
 				return
 			}
 		}
-		s.sleep(retryPause)
+		s.sleep(delay)
 	}
 }
 
-// HandingOver reports whether the sandbox outlives the stop of its task, until it is saved.
-func (s *Sandbox) HandingOver() bool { return !s.current().Stopped.IsZero() }
-
 // markOf says where the sandbox stands. Only a pause that the stop itself began is the keeper's to undo.
-func (r record) markOf(snapshotID, reason string) snapshot.Paused {
-	paused := snapshot.Paused{Generation: r.Generation, Snapshot: snapshotID, Time: time.Now().UTC(), Reason: reason, Deadline: r.Deadline.UTC()}
-	if reason == reasonStopped {
+func (r record) markOf(snapshotID string, why lifecycle.Reason, reason string) snapshot.Paused {
+	paused := snapshot.Paused{Generation: r.Generation, Snapshot: snapshotID, Time: time.Now().UTC(), Code: why, Reason: reason, Deadline: r.Deadline.UTC()}
+	if why == lifecycle.Stopped {
 		paused.Stopped = r.Stopped
 	}
 	return paused
@@ -70,7 +77,7 @@ func (h *Host) Abandon(_ context.Context, allocID string) error {
 	for _, s := range h.all() {
 		if s.spec.AllocID == allocID && s.spec.Pool != "" {
 			// A pause that is past its point of no return may be one that a user was told of.
-			s.endIf(Outcome{Reason: "its task was stopped"}, func() bool { return s.record.Paused == nil })
+			s.endIf(Outcome{Why: lifecycle.JobStopped, Reason: "its Nomad job was stopped"}, func() bool { return s.record.Paused == nil })
 		}
 	}
 	return nil

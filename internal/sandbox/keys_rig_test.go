@@ -15,7 +15,6 @@ import (
 	"testing"
 	"testing/synctest"
 
-	"github.com/yurt-sandbox/yurt/internal/egress"
 	"github.com/yurt-sandbox/yurt/internal/fault"
 	"github.com/yurt-sandbox/yurt/internal/guest"
 	"github.com/yurt-sandbox/yurt/internal/node"
@@ -135,7 +134,7 @@ func (r *keyRig) serve(stored record) {
 		slotsChanged: make(chan struct{}),
 	}
 	s := h.newSandbox(stored)
-	s.machine, s.gateway = r.vm, &egress.Gateway{}
+	s.machine = r.vm
 	s.guest = guest.NewClient(func(context.Context, int) (net.Conn, error) { return nil, errors.New("refused") })
 	h.add(s)
 	check(r.T, s.goOn(r.Context()))

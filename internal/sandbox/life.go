@@ -11,7 +11,7 @@ import (
 	"time"
 
 	"github.com/yurt-sandbox/yurt/internal/fault"
-	"github.com/yurt-sandbox/yurt/internal/snapshot/layer"
+	"github.com/yurt-sandbox/yurt/internal/lifecycle"
 	"github.com/yurt-sandbox/yurt/internal/tapnet"
 	"github.com/yurt-sandbox/yurt/internal/telemetry"
 	"github.com/yurt-sandbox/yurt/internal/vmm"
@@ -36,21 +36,21 @@ func (s *Sandbox) live(steps []step) {
 		chores.Go(s.warmBroker)
 	}
 	s.startErr = s.runSteps(steps)
-	if s.startErr != nil {
+	if s.startErr != nil && !s.keepDespite(s.startErr) {
 		s.fail(s.startErr)
 	}
 	close(s.ready)
 	if s.Ended() {
 		return
 	}
-	if s.machine == nil { // it was paused, and waits for its mark
+	if s.machine == nil || s.current().Crash != nil { // it only waits to be saved, or for its mark
 		<-s.life.Done()
 		return
 	}
 
 	chores.Go(s.tend)
-	if s.HandingOver() {
-		chores.Go(s.handOver)
+	if !s.current().Stopped.IsZero() {
+		chores.Go(s.insistOnPause)
 	}
 	if s.current().HasCommand {
 		chores.Go(s.followCommand)
@@ -68,6 +68,17 @@ func (s *Sandbox) live(steps []step) {
 	}
 }
 
+// keepDespite saves the disk of a sandbox in use that a new process cannot serve again.
+func (s *Sandbox) keepDespite(failure error) bool {
+	if r := s.current(); r.Spec.Pool == "" || r.StartedAt.IsZero() {
+		return false
+	}
+	if s.machine != nil {
+		s.killVM()
+	}
+	return s.salvage(crash{lifecycle.Crashed, "the driver could not take it back: " + failure.Error()})
+}
+
 // tend does what a sandbox needs for as long as it runs, once it has a user.
 func (s *Sandbox) tend() {
 	if unclaimed(s.current().State) && s.timeline != nil {
@@ -82,6 +93,7 @@ func (s *Sandbox) tend() {
 	var chores sync.WaitGroup
 	defer chores.Wait()
 	lifecycle := s.current().Lifecycle
+	chores.Go(s.watchConsole)
 	if s.current().needsLease() {
 		chores.Go(s.keepLease)
 	}
@@ -108,7 +120,7 @@ func (s *Sandbox) runSteps(steps []step) (err error) {
 		if s.Ended() {
 			return fault.New(fault.StartFailed, "the sandbox ended while it was starting: %s", s.current().Outcome.Reason)
 		}
-		if err == nil && s.current().Paused != nil { // it has no VM for the other steps
+		if r := s.current(); err == nil && (r.Paused != nil || r.Crash != nil) { // it has no VM for the other steps
 			return nil
 		} else if err == nil {
 			continue
@@ -122,27 +134,13 @@ func (s *Sandbox) runSteps(steps []step) (err error) {
 	return nil
 }
 
-// crashed deals with a VM that ended by itself.
-func (s *Sandbox) crashed() {
-	s.countCrash()
-	outcome := Outcome{Failed: true, Reason: "the VM stopped by itself: its guest shut down or crashed, or its VMM was killed"}
-	// A VM that reads its memory on demand can meet damage long after it has started. Any call to it then says so.
-	if damage, found := errors.AsType[*layer.DamageError](s.machine.Thaw(s.life)); found {
-		s.host.cache.Drop(s.spec.Tenant, damage.Pack)
-		outcome.Reason = "the node's copy of " + damage.Layer + " was damaged, and has been dropped"
-		// The store's copy is whole, and would go with a sandbox that ended.
-		if r := s.current(); r.Spec.Pool != "" && !r.Still {
-			if paused, err := s.stopAt(r.Head, outcome.Reason+"; what it did after its last snapshot is lost"); err == nil {
-				go s.markPaused(paused)
-				return
-			}
-		}
-	} else if s.machine.OOMKilled() {
-		outcome.OOM, outcome.Reason = true, "the VM passed its memory limit on the node; raise resources.memory"
-	} else {
-		s.logConsole()
+// killVM leaves the rest to crashed, so that a pool's sandbox keeps its disk.
+func (s *Sandbox) killVM() {
+	ctx, cancel := context.WithTimeout(context.Background(), guestTimeout)
+	defer cancel()
+	if err := s.machine.Kill(ctx); err != nil {
+		s.log.Error("cannot kill the VM", "error", err)
 	}
-	s.endIf(outcome, func() bool { return true })
 }
 
 func (s *Sandbox) logConsole() {
@@ -164,6 +162,8 @@ func (s *Sandbox) release() {
 		s.log.Error("cannot remove all of the sandbox", "error", err)
 	}
 	s.markLate()
+	s.storeLog()
+	s.markEnded()
 	defer s.closeTimeline()
 	ctx, cancel := context.WithTimeout(context.Background(), revokeTimeout)
 	defer cancel()
@@ -181,6 +181,7 @@ func dismantle(hypervisor vmm.VMM, dir, id string) error {
 		hypervisor.Cleanup(vmm.Spec{ID: id, Dir: dir}),
 		tapnet.Remove(filepath.Join(dir, netnsFile)),
 		releaseLogs(dir),
+		removeEnv(dir),
 	)
 }
 

@@ -5,6 +5,7 @@ import (
 	"os"
 	"path/filepath"
 
+	"github.com/yurt-sandbox/yurt/internal/lifecycle"
 	"github.com/yurt-sandbox/yurt/internal/node"
 	"github.com/yurt-sandbox/yurt/internal/snapshot"
 	"github.com/yurt-sandbox/yurt/internal/telemetry"
@@ -85,11 +86,11 @@ func removeVMs(dataDir string, hypervisor vmm.VMM) error {
 	return err
 }
 
-// Disown ends a sandbox that no task stands for, unless it is pausing: it is then all that knows where its state is.
+// Disown ends a sandbox that no task stands for, unless it is pausing or can be: it is all that has its state.
 func (s *Sandbox) Disown(reason string) (spared bool) {
 	for ; s != nil; s = s.next() { // a slot's task goes on in its successor
 		wasLive := !s.Ended()
-		if !s.endIf(Outcome{Reason: reason}, func() bool { return s.record.State != node.Pausing }) {
+		if !s.endIf(Outcome{Why: lifecycle.Stopped, Reason: reason}, func() bool { return !s.beginHandOver() && s.record.State != node.Pausing }) {
 			return true
 		}
 		if wasLive {

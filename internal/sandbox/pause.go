@@ -7,9 +7,11 @@ import (
 	"time"
 
 	"github.com/yurt-sandbox/yurt/internal/fault"
+	"github.com/yurt-sandbox/yurt/internal/lifecycle"
 	"github.com/yurt-sandbox/yurt/internal/node"
 	"github.com/yurt-sandbox/yurt/internal/snapshot"
 	"github.com/yurt-sandbox/yurt/internal/telemetry"
+	"github.com/yurt-sandbox/yurt/internal/vmm"
 )
 
 // retryPause is the wait before a pause that nobody is waiting for, or its mark, is tried again.
@@ -43,7 +45,11 @@ func (h *Host) Pause(ctx context.Context, request node.PauseRequest) (snapshot.P
 	case s.timeline == nil:
 		return snapshot.Paused{}, errNoIdentity
 	}
-	p := s.pauseIf(request.Kind, "it was asked to", nil, func() bool { s.asker.Store(&ctx); return true })
+	why, reason := lifecycle.Requested, "it was asked to"
+	if request.Kind == snapshot.Undo {
+		why, reason = lifecycle.Rewind, "it is being rewound"
+	}
+	p := s.pauseIf(request.Kind, why, reason, nil, func() bool { s.asker.Store(&ctx); return true })
 	if p == nil {
 		return snapshot.Paused{}, s.errGone()
 	}
@@ -51,13 +57,16 @@ func (h *Host) Pause(ctx context.Context, request node.PauseRequest) (snapshot.P
 }
 
 // pauseIf returns the pause under way, or begins one if condition, which it calls with mu held. Otherwise it returns nil.
-func (s *Sandbox) pauseIf(kind snapshot.Kind, reason string, keys *snapshot.Keyring, condition func() bool) *pause {
+// Whoever asks, the pause of a crashed VM is that of its crash.
+func (s *Sandbox) pauseIf(kind snapshot.Kind, why lifecycle.Reason, reason string, keys *snapshot.Keyring, condition func() bool) *pause {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.pausing != nil {
 		return s.pausing
 	}
-	if s.record.State != node.Running || !condition() {
+	if c := s.record.Crash; c != nil && s.record.State == node.Pausing {
+		kind, why, reason = snapshot.Crash, c.Code, c.Reason
+	} else if s.record.State != node.Running || !condition() {
 		return nil
 	}
 	p := &pause{done: make(chan struct{})}
@@ -66,7 +75,7 @@ func (s *Sandbox) pauseIf(kind snapshot.Kind, reason string, keys *snapshot.Keyr
 	s.closeTunnels()
 	go func() {
 		defer close(p.done)
-		if p.paused, p.err = s.saveAndStop(kind, reason, keys); p.err != nil {
+		if p.paused, p.err = s.saveAndStop(kind, why, reason, keys); p.err != nil {
 			s.runOn(p.err)
 		} else {
 			go s.markPaused(p.paused)
@@ -76,23 +85,25 @@ func (s *Sandbox) pauseIf(kind snapshot.Kind, reason string, keys *snapshot.Keyr
 }
 
 // saveAndStop keeps the VM frozen while it is uploaded, so that it does nothing which the snapshot lacks.
-func (s *Sandbox) saveAndStop(kind snapshot.Kind, reason string, keys *snapshot.Keyring) (_ snapshot.Paused, err error) {
+func (s *Sandbox) saveAndStop(kind snapshot.Kind, why lifecycle.Reason, reason string, keys *snapshot.Keyring) (_ snapshot.Paused, err error) {
 	ctx, end := s.traced("pause sandbox")
 	defer end(&err)
 	info, err := s.save(ctx, snapshot.Info{Kind: kind}, keys, func() {})
 	if s.Ended() {
 		return snapshot.Paused{}, errNotFound(s.id)
+	} else if kind == snapshot.Crash && errors.Is(err, vmm.ErrWriteFailed) {
+		return s.giveUpDisk(why, reason)
 	} else if err != nil {
 		return snapshot.Paused{}, err
 	}
 	_, stopped := telemetry.Phase(ctx, "stop_vm")
 	defer stopped(&err)
-	return s.stopAt(info.ID, reason)
+	return s.stopAt(info.ID, why, reason)
 }
 
 // stopAt is a pause's point of no return. Once it is recorded, a later process finishes what this one does not.
-func (s *Sandbox) stopAt(snapshotID, reason string) (snapshot.Paused, error) {
-	paused := s.current().markOf(snapshotID, reason)
+func (s *Sandbox) stopAt(snapshotID string, why lifecycle.Reason, reason string) (snapshot.Paused, error) {
+	paused := s.current().markOf(snapshotID, why, reason)
 	if err := s.update(func(r *record) { r.State, r.Paused = node.Pausing, &paused }); err != nil {
 		return snapshot.Paused{}, err
 	}
@@ -114,7 +125,7 @@ func (s *Sandbox) runOn(cause error) {
 	s.warn("The sandbox could not be paused", cause)
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.pausing = nil; s.record.State == node.Pausing && s.record.Paused == nil {
+	if s.pausing = nil; s.record.State == node.Pausing && s.record.Paused == nil && s.record.Crash == nil {
 		s.record.State = node.Running
 		s.openTunnels()
 		// A deadline that passed meanwhile was left to this pause.
@@ -124,7 +135,7 @@ func (s *Sandbox) runOn(cause error) {
 	}
 }
 
-// markPaused ends the allocation only when the store says that the sandbox is paused, or the API would take it for dead.
+// markPaused ends the allocation only when the store says that the sandbox is paused, since nothing else tells the API so.
 func (s *Sandbox) markPaused(paused snapshot.Paused) {
 	for !s.Ended() {
 		ctx, cancel := s.bounded(s.life)
@@ -166,7 +177,7 @@ func (s *Sandbox) markLate() {
 	ctx, cancel := context.WithTimeout(context.Background(), revokeTimeout)
 	defer cancel()
 	if err := s.mark(ctx, *r.Paused); err != nil {
-		s.log.Error("the sandbox has ended with no mark of its pause, so the API may take it for dead", "snapshot", r.Paused.Snapshot, "error", err)
+		s.log.Error("the sandbox has ended with no mark of its pause, so the API will look for its newest snapshot", "snapshot", r.Paused.Snapshot, "error", err)
 	}
 }
 
@@ -190,8 +201,8 @@ func (s *Sandbox) expire(deadline time.Time) {
 	const reason = "it reached its timeout"
 	due := func() bool { return s.record.State == node.Running && s.record.Deadline.Equal(deadline) }
 	if s.current().Lifecycle.PauseAtTimeout {
-		s.pauseIf(snapshot.Pause, reason, nil, due)
+		s.pauseIf(snapshot.Pause, lifecycle.Timeout, reason, nil, due)
 	} else {
-		s.endIf(Outcome{Reason: reason}, due)
+		s.endIf(Outcome{Why: lifecycle.Timeout, Reason: reason}, due)
 	}
 }

@@ -15,6 +15,7 @@ import (
 	"github.com/yurt-sandbox/yurt/internal/egress/policy"
 	"github.com/yurt-sandbox/yurt/internal/fault"
 	"github.com/yurt-sandbox/yurt/internal/guest"
+	"github.com/yurt-sandbox/yurt/internal/lifecycle"
 	"github.com/yurt-sandbox/yurt/internal/node"
 	"github.com/yurt-sandbox/yurt/internal/snapshot"
 	"github.com/yurt-sandbox/yurt/internal/vmm"
@@ -68,7 +69,7 @@ func TestMarkThatComesLateSparesALaterGenerations(t *testing.T) {
 
 func TestTaskStoppedBeforeItsMarkIsStillPaused(t *testing.T) {
 	s := bare(t, node.Running)
-	_, err := s.stopAt("last", "it was asked to")
+	_, err := s.stopAt("last", lifecycle.Requested, "it was asked to")
 	check(t, err)
 	s.Stop(0, 0)
 	s.release()

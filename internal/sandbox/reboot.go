@@ -14,15 +14,22 @@ const (
 	rebootPatience = 2 * time.Minute
 )
 
-// vmSteps start the VM of a sandbox that comes from a snapshot, and let its processes run.
-func (l *launch) vmSteps() []step {
-	switch {
-	case l.from.diskOnly:
-		return []step{{"boot the VM from its disk", l.reboot}, {"set up the guest", l.setUpAnew}}
-	case l.current().Still:
-		return []step{{"resume the VM", l.resume}}
+// startVM starts the VM of a sandbox that comes from a snapshot. Its processes wait for greetGuest.
+func (l *launch) startVM(ctx context.Context) error {
+	if err := addEnv(l.dir, merged(l.from.Env, l.work.Env)); err != nil {
+		return err
 	}
-	return []step{{"resume the VM", l.resume}, {"wake the guest", l.wakeAnew}}
+	if l.from.diskOnly {
+		return l.reboot(ctx)
+	}
+	return l.resume(ctx)
+}
+
+func (l *launch) greetGuest(ctx context.Context) error {
+	if l.from.diskOnly {
+		return l.setUpAnew(ctx)
+	}
+	return l.wakeAnew(ctx)
 }
 
 // reboot starts the node's own kernel and agent on the snapshot's files.
@@ -46,6 +53,7 @@ func (l *launch) reboot(ctx context.Context) error {
 // more than the template's start command, which the user may have broken since.
 func (l *launch) setUpAnew(ctx context.Context) error {
 	settings := l.current().Template.Settings
+	l.work.Env = merged(l.from.Env, l.work.Env)
 	ctx, cancel := l.limited(ctx, 2*guestTimeout+rebootPatience)
 	defer cancel()
 	if err := l.guest.Configure(ctx, settings); err != nil {

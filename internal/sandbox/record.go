@@ -60,6 +60,8 @@ type record struct {
 	Stopped time.Time `json:"stopped,omitzero"`
 	// Revoked is set once the VM is frozen for good, since its tenant's key was revoked.
 	Revoked bool `json:"revoked,omitempty"`
+	// Crash is set once the VM has died. The sandbox is then pausing until its disk is saved.
+	Crash *crash `json:"crash,omitempty"`
 	// Paused is set once a pause cannot be undone.
 	Paused *snapshot.Paused `json:"paused,omitempty"`
 	// Marked is set once the store says so too.
@@ -71,7 +73,10 @@ type record struct {
 	// LocalCopiedAt is when the last copy of Spec.LocalDir began.
 	LocalCopiedAt time.Time `json:"local_copied_at,omitzero"`
 
-	Outcome Outcome `json:"outcome,omitzero"`
+	Outcome Outcome   `json:"outcome,omitzero"`
+	EndedAt time.Time `json:"ended_at,omitzero"`
+	// Reported is set once the store knows of the end.
+	Reported bool `json:"reported,omitempty"`
 	// Collected is set once the task's owner has taken the outcome.
 	Collected bool `json:"collected,omitempty"`
 	// Succeeded marks a slot whose task has gone on as another sandbox.
@@ -85,7 +90,7 @@ func (r *record) save(dir string) error {
 		return err
 	}
 	write := atomicfile.WriteVolatile
-	if r.canFallBack() {
+	if r.canFallBack() || r.Crash != nil {
 		write = atomicfile.Write
 	}
 	return write(filepath.Join(dir, recordFile), data, 0o600)
@@ -104,8 +109,9 @@ func loadRecord(dir string) (record, error) {
 	return r, err
 }
 
-func (r *record) note(level, message string) {
-	r.Events = append(r.Events[max(0, len(r.Events)-maxEvents+1):], node.Event{Time: time.Now(), Level: level, Message: message})
+func (r *record) note(e node.Event) {
+	e.Time = time.Now()
+	r.Events = append(r.Events[max(0, len(r.Events)-maxEvents+1):], e)
 }
 
 func (r *record) view() node.Sandbox {

@@ -25,7 +25,7 @@ func (h *Host) recoverAll() error {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	for _, r := range records {
-		if r.State == node.Pausing && r.Paused == nil {
+		if r.State == node.Pausing && r.Paused == nil && r.Crash == nil {
 			r.State = node.Running // the pause has failed
 		}
 		s := h.newSandbox(r)
@@ -41,6 +41,8 @@ func (h *Host) recoverAll() error {
 			steps = nil // only its release may be unfinished
 		} else if r.Paused != nil {
 			steps = []step{{"finish the pause", s.finishPause}}
+		} else if r.Crash != nil {
+			steps = []step{{"save the disk", func(context.Context) error { go s.insistOnPause(); return nil }}}
 		}
 		go s.live(steps)
 	}

@@ -94,6 +94,7 @@ func (s *Sandbox) inherit(ctx context.Context, lineage *snapshot.Lineage, claim 
 			before = before.Fork()
 		}
 		r.Outbound, undone = latest.Outbound, latest.Outbound.Since(before, from.Time)
+		r.Events = latest.Events
 	}
 	switch {
 	case origin.Still:
@@ -172,7 +173,13 @@ func (l *launch) reviveSteps(slot *Sandbox, timeout time.Duration) []step {
 		{"make the network", l.createNetwork},
 		{"open the gateway", l.openGateway},
 	}
-	steps = append(steps, l.vmSteps()...)
+	start, greet := "resume the VM", "wake the guest"
+	if l.from.diskOnly {
+		start, greet = "boot the VM from its disk", "set up the guest"
+	}
+	if steps = append(steps, step{start, l.startVM}); !l.current().Still {
+		steps = append(steps, step{greet, l.greetGuest})
+	}
 	if !l.current().Still && len(l.spec.Ports) > 0 {
 		steps = append(steps, step{"take over the ports", slot.awaitClosed}, step{"open the ports", l.openPorts})
 	}

@@ -6,6 +6,7 @@ import (
 	"sync"
 
 	"github.com/yurt-sandbox/yurt/internal/fault"
+	"github.com/yurt-sandbox/yurt/internal/lifecycle"
 	"github.com/yurt-sandbox/yurt/internal/node"
 	"github.com/yurt-sandbox/yurt/internal/snapshot"
 )
@@ -65,10 +66,10 @@ func (s *Sandbox) stopRevoked() {
 		s.log.Warn("cannot store that the key is revoked", "error", err)
 	}
 	if s.timeline == nil || s.current().Still {
-		s.fail(errors.New(reasonRevoked))
+		s.End(Outcome{Failed: true, Why: lifecycle.KeyRevoked, Reason: reasonRevoked})
 		return
 	}
-	if s.Ready(s.life) == nil && s.current().Paused == nil {
+	if s.Ready(s.life) == nil && s.current().Paused == nil && s.current().Crash == nil {
 		ctx, cancel := s.bounded(s.life)
 		defer cancel()
 		if err := s.freeze(ctx); err != nil && !s.Ended() {
@@ -86,7 +87,7 @@ func (s *Sandbox) stopRevoked() {
 // saveRevoked pauses a pool's sandbox. A job's own cannot be paused, so it ends and leaves a kept snapshot.
 func (s *Sandbox) saveRevoked() (saved bool) {
 	if s.spec.Pool != "" {
-		p := s.pauseIf(snapshot.Pause, reasonRevoked, nil, func() bool { return true })
+		p := s.pauseIf(snapshot.Pause, lifecycle.KeyRevoked, reasonRevoked, nil, func() bool { return true })
 		if p == nil {
 			return false
 		}
@@ -95,7 +96,7 @@ func (s *Sandbox) saveRevoked() (saved bool) {
 	}
 	info, err := s.save(s.life, snapshot.Info{Kind: snapshot.Pause, Kept: true}, nil, func() {})
 	if err == nil {
-		s.fail(errors.New(reasonRevoked + "; snapshot " + info.ID + " has its state"))
+		s.End(Outcome{Failed: true, Why: lifecycle.KeyRevoked, Reason: reasonRevoked + "; snapshot " + info.ID + " has its state"})
 	} else if !s.Ended() {
 		s.warn("The sandbox stays frozen until it can be saved", err)
 	}

@@ -23,6 +23,9 @@ type saved struct {
 	Lifecycle node.Lifecycle `json:"lifecycle,omitzero"`
 	// Names is the gateway's table of stand-in addresses.
 	Names string `json:"names,omitempty"`
+	// Env and Events are the sandbox's variables and its log.
+	Env    map[string]string `json:"env,omitempty"`
+	Events []node.Event      `json:"events,omitempty"`
 	// Outbound is all that the sandbox has ever sent. It only grows, through rewinds too.
 	Outbound node.Outbound `json:"outbound,omitzero"`
 }
@@ -37,14 +40,16 @@ func savedIn(m *snapshot.Manifest) (saved, error) {
 }
 
 // state is what a snapshot taken now holds. The caller has the timeline's turn.
-func (s *Sandbox) state() (json.RawMessage, error) {
-	names, err := s.gateway.Names()
-	if err != nil {
-		return nil, err
+func (s *Sandbox) state() (_ json.RawMessage, err error) {
+	var names string
+	if s.gateway != nil { // a VM that died while no plugin ran has none, and no process that holds an address
+		if names, err = s.gateway.Names(); err != nil {
+			return nil, err
+		}
 	}
 	r := s.current()
 	return json.Marshal(saved{
 		Version: savedVersion, diskIDs: diskIDs{r.Template.ImageID, r.Template.TopID}, Build: r.Build, Settings: r.Template.Settings,
-		Egress: r.Egress, Lifecycle: r.Lifecycle, Names: names, Outbound: s.timeline.outbound,
+		Egress: r.Egress, Lifecycle: r.Lifecycle, Names: names, Env: loadEnv(s.dir), Events: r.Events, Outbound: s.timeline.outbound,
 	})
 }

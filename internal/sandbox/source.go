@@ -24,7 +24,7 @@ type source struct {
 
 // openSource makes a snapshot the lineage's head, and fetches what the node lacks of it.
 func (h *Host) openSource(ctx context.Context, lineage *snapshot.Lineage, tenant, id string, diskOnly bool) (_ *source, err error) {
-	from := &source{lineage: lineage, diskOnly: diskOnly}
+	from := &source{lineage: lineage}
 	defer func() {
 		if err != nil {
 			from.close()
@@ -36,7 +36,7 @@ func (h *Host) openSource(ctx context.Context, lineage *snapshot.Lineage, tenant
 	if from.saved, err = savedIn(from.Manifest); err != nil {
 		return nil, err
 	}
-	if diskOnly {
+	if from.diskOnly = diskOnly || from.Kind == snapshot.Crash; from.diskOnly {
 		from.release, err = h.releases.Current(ctx)
 	} else if from.release, err = h.releaseFor(ctx, from.Machine.Platform()); err == nil {
 		err = from.openMemory(ctx)

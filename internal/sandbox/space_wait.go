@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/yurt-sandbox/yurt/internal/fault"
+	"github.com/yurt-sandbox/yurt/internal/lifecycle"
 	"github.com/yurt-sandbox/yurt/internal/node"
 	"github.com/yurt-sandbox/yurt/internal/snapshot"
 	"github.com/yurt-sandbox/yurt/internal/vmm"
@@ -28,7 +29,7 @@ func (s *Sandbox) awaitSpace() {
 	s.freezeAtOnce()
 	s.warn("Out of space", s.errDiskFull())
 	var retryAt time.Time
-	for retry, cut := retryPause, false; !s.Ended() && s.current().Paused == nil; s.sleep(spaceGlance) {
+	for retry, cut := retryPause, false; !s.Ended() && s.current().Paused == nil && s.current().Crash == nil; s.sleep(spaceGlance) {
 		if !s.host.space.stops(s) && s.goOnWithSpace() {
 			s.event("The node's disk has room again, and the sandbox goes on")
 			return
@@ -43,7 +44,7 @@ func (s *Sandbox) awaitSpace() {
 			s.mu.Unlock()
 		}
 		if time.Now().After(retryAt) && s.canPauseForSpace() {
-			if p := s.pauseIf(snapshot.Pause, reasonDiskFull, nil, func() bool { return true }); p != nil {
+			if p := s.pauseIf(snapshot.Pause, lifecycle.DiskFull, reasonDiskFull, nil, func() bool { return true }); p != nil {
 				_, _ = p.wait(s.life) // a failure has been told
 			}
 			retryAt, retry = time.Now().Add(retry), min(2*retry, maxSpaceRetry)

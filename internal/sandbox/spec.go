@@ -4,7 +4,7 @@
 //
 //	preparing ─┬─> warm ─> claiming ─┬─> running ─> ended
 //	           └──── a job's own ────┘     ↕           (any state can end)
-//	                                    pausing
+//	                                    pausing        (also while a crashed VM's disk is saved)
 //
 // A sandbox that starts from a snapshot succeeds a warm slot in its allocation, and begins at claiming.
 package sandbox
@@ -14,6 +14,7 @@ import (
 
 	"github.com/yurt-sandbox/yurt/internal/egress/policy"
 	"github.com/yurt-sandbox/yurt/internal/guest"
+	"github.com/yurt-sandbox/yurt/internal/lifecycle"
 	"github.com/yurt-sandbox/yurt/internal/node"
 )
 
@@ -81,7 +82,7 @@ type Port struct {
 	To     int    `json:"to"`
 }
 
-// Workload goes to the guest, and is stored nowhere else.
+// Workload goes to the guest, and into no record.
 type Workload struct {
 	Env map[string]string
 	// Command ends the sandbox when it exits. Without one the sandbox runs until it is stopped.
@@ -91,6 +92,8 @@ type Workload struct {
 // Outcome is how a sandbox ended.
 type Outcome struct {
 	guest.Exit
+	// Why is set for an end that the sandbox's history shows.
+	Why lifecycle.Reason `json:"why,omitempty"`
 	// Reason is set unless the command simply exited.
 	Reason string `json:"reason,omitempty"`
 	// Failed marks an end that nobody asked for. It has no exit status.

@@ -38,7 +38,7 @@ func (s *Sandbox) startSteps(work Workload) []step {
 	start := []step{{"give way", s.giveWay}, {"restore the VM", l.restore}, {"give the guest its identity", l.prepareGuest}}
 	if s.spec.FromSnapshot != "" {
 		find = []step{{"fetch the snapshot", l.openSnapshot}, {"restore the gateway's names", l.restoreNames}}
-		start = []step{{"resume the VM", l.resume}, {"give the guest its identity", l.wakeAnew}}
+		start = []step{{"resume the VM", l.startVM}, {"give the guest its identity", l.greetGuest}}
 	}
 	steps := slices.Concat(
 		[]step{{"check the credentials", l.checkCredentials}, {"find the tenant's CA", l.findCA}, {"open the ports", s.openPorts}},
@@ -132,10 +132,8 @@ func (l *launch) restore(ctx context.Context) error {
 
 func (s *Sandbox) reattach(ctx context.Context) error {
 	machine, err := s.host.vmm.Reattach(ctx, s.vmSpec())
-	if r := s.current(); errors.Is(err, vmm.ErrGone) && r.canFallBack() {
-		return s.fallBack(ctx)
-	} else if errors.Is(err, vmm.ErrGone) {
-		return errors.New("it ended while the driver was not running, or the node restarted")
+	if errors.Is(err, vmm.ErrGone) {
+		return s.vanished(ctx)
 	} else if err != nil {
 		return err
 	}
@@ -151,13 +149,7 @@ func (s *Sandbox) reattach(ctx context.Context) error {
 func (s *Sandbox) own(machine vmm.Machine) {
 	s.machine = machine
 	s.current().Template.Keep()
-	s.onRelease(func() {
-		ctx, cancel := context.WithTimeout(context.Background(), guestTimeout)
-		defer cancel()
-		if err := machine.Kill(ctx); err != nil {
-			s.log.Error("cannot kill the VM", "error", err)
-		}
-	})
+	s.onRelease(s.killVM)
 }
 
 func (l *launch) prepareGuest(ctx context.Context) error {
@@ -186,6 +178,9 @@ func (l *launch) env() map[string]string {
 
 func (l *launch) keepWarm(ctx context.Context) error {
 	if err := l.machine.Freeze(ctx); err != nil {
+		return err
+	}
+	if err := addEnv(l.dir, l.work.Env); err != nil {
 		return err
 	}
 	l.event("Slot %s is warm, on %s", l.id, l.host.vmmName)

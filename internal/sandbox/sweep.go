@@ -59,6 +59,11 @@ func (h *Host) sweepStrays() {
 // sweepSandboxes removes those whose allocation Nomad has forgotten.
 func (h *Host) sweepSandboxes(ctx context.Context) {
 	for _, s := range h.all() {
+		select {
+		case <-s.done:
+			s.markEnded() // again, if the store was away
+		default:
+		}
 		if exists(s.spec.OwnerDir) || s.Disown("its allocation is gone") {
 			continue
 		}

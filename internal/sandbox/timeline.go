@@ -3,7 +3,6 @@ package sandbox
 import (
 	"cmp"
 	"context"
-	"fmt"
 	"slices"
 	"time"
 
@@ -20,7 +19,8 @@ const (
 	// saveTimeout bounds one snapshot, its upload included.
 	saveTimeout = 30 * time.Minute
 	// quiesceTimeout is how long a snapshot waits for the agent. A guest cannot refuse one.
-	quiesceTimeout = 10 * time.Second
+	quiesceTimeout       = 10 * time.Second
+	fencedQuiesceTimeout = time.Second
 )
 
 // timeline is a sandbox's way to the snapshot store.
@@ -104,12 +104,13 @@ func (s *Sandbox) save(ctx context.Context, info snapshot.Info, keys *snapshot.K
 		return snapshot.Info{}, err
 	}
 	defer t.turn.Release(1)
-	if info.Kind != snapshot.Pause && info.Kind != snapshot.Undo && s.current().State != node.Running {
+	last := info.Kind == snapshot.Pause || info.Kind == snapshot.Undo || info.Kind == snapshot.Crash // after those the VM does nothing more
+	if !last && s.current().State != node.Running {
 		return snapshot.Info{}, s.errGone() // its thaw would let the guest run past the pause's snapshot
 	}
-	if s.lease.lapsed() {
+	if s.lease.lapsed() && info.Kind != snapshot.Crash {
 		return snapshot.Info{}, s.errFenced()
-	} else if info.Kind != snapshot.Pause && info.Kind != snapshot.Undo { // after those the VM does nothing more
+	} else if !last {
 		ctx, cancel = s.lease.within(ctx)
 		defer cancel()
 	}
@@ -128,7 +129,7 @@ func (s *Sandbox) save(ctx context.Context, info snapshot.Info, keys *snapshot.K
 	if s.revoked.Load() {
 		lasting = ctx
 	}
-	if info.Kept || info.Kind == snapshot.Pause || info.Kind == snapshot.Undo {
+	if info.Kept || last {
 		t.lineage = nil // this one may be all that remains, so what it builds on is checked anew
 	}
 	lasting, found := telemetry.Phase(telemetry.Carry(lasting, ctx), "find_base")
@@ -140,8 +141,8 @@ func (s *Sandbox) save(ctx context.Context, info snapshot.Info, keys *snapshot.K
 	t.lineage.UseKeys(keys)
 	s.flush(ctx, info)
 
-	capture, err := s.capture(ctx, since)
-	info.Time, info.Machine, t.outbound = time.Now(), machine, s.gateway.Sent()
+	capture, err := s.capture(ctx, info.Kind, since)
+	info.Time, info.Machine, t.outbound = time.Now(), machine, s.sent()
 	_, thawed := telemetry.Phase(ctx, "release_vm")
 	captured()
 	thawed(nil)
@@ -160,7 +161,10 @@ func (s *Sandbox) describe(ctx context.Context) (snapshot.Machine, error) {
 	}, err
 }
 
-func (s *Sandbox) capture(ctx context.Context, since string) (_ vmm.Capture, err error) {
+func (s *Sandbox) capture(ctx context.Context, kind snapshot.Kind, since string) (_ vmm.Capture, err error) {
+	if kind == snapshot.Crash {
+		return s.captureRemains(ctx, since)
+	}
 	if err := telemetry.Do(ctx, "freeze_vm", s.freeze); err != nil {
 		return nil, err
 	}
@@ -182,7 +186,7 @@ func (s *Sandbox) store(ctx context.Context, info snapshot.Info, capture vmm.Cap
 	manifest, err := s.timeline.lineage.Save(ctx, info, state,
 		snapshot.Change{Layer: snapshot.Devices, Size: int64(len(devices)), Whole: true,
 			Runs: func(write writeAt) error { return write(0, devices) }},
-		snapshot.Change{Layer: snapshot.Memory, Size: int64(shape.MemoryMiB) << 20, Whole: capture.Whole(),
+		snapshot.Change{Layer: snapshot.Memory, Size: int64(shape.MemoryMiB) << 20, Whole: capture.Whole() || info.Kind == snapshot.Crash,
 			Runs: func(write writeAt) error { return capture.Memory(ctx, write) }},
 		snapshot.Change{Layer: snapshot.Disk, Size: int64(shape.DiskMiB) << 20, Whole: capture.Whole(),
 			Runs: func(write writeAt) error { return capture.Disk(ctx, write) }},
@@ -211,7 +215,10 @@ func (s *Sandbox) freeze(ctx context.Context) error {
 	if s.frozen {
 		return nil
 	}
-	patience, cancel := context.WithTimeout(ctx, quiesceTimeout)
+	if s.current().Crash != nil {
+		return vmm.ErrGone
+	}
+	patience, cancel := s.patience(ctx)
 	defer cancel()
 	if err := s.guest.Quiesce(patience); err != nil && ctx.Err() == nil {
 		s.log.Warn("the guest's processes were not stopped for a snapshot", "error", err)
@@ -221,18 +228,32 @@ func (s *Sandbox) freeze(ctx context.Context) error {
 	return err
 }
 
+// patience bounds a call to the agent that holds up a freeze. The keeper starts another copy
+// a few seconds after the lease has lapsed, so the guest must not be able to put off the fence.
+func (s *Sandbox) patience(ctx context.Context) (context.Context, context.CancelFunc) {
+	if s.lease.lapsed() {
+		return context.WithTimeout(ctx, fencedQuiesceTimeout)
+	}
+	ctx, release := s.lease.within(ctx)
+	ctx, expire := context.WithTimeout(ctx, quiesceTimeout)
+	return ctx, func() { expire(); release() }
+}
+
 // thaw undoes freeze, whole or in part, unless the key is revoked, the lease has lapsed or the disk is full. It is not for a caller to give up on.
 func (s *Sandbox) thaw() {
 	s.freezing.Lock()
 	defer s.freezing.Unlock()
-	if s.revoked.Load() || s.lease.lapsed() || s.host.space.holds(s) {
+	if s.revoked.Load() || s.lease.lapsed() || s.host.space.holds(s) || s.current().Crash != nil {
 		return
 	}
 	s.frozen = false
 	ctx, cancel := s.bounded(context.Background())
 	defer cancel()
 	if err := s.machine.Thaw(ctx); err != nil {
-		s.fail(fmt.Errorf("the VM did not go on after a snapshot: %w", err))
+		if !s.Ended() {
+			s.warn("The VM did not go on after a snapshot", err)
+			s.killVM()
+		}
 		return
 	}
 	// Each would hold up the next freeze, so a guest that never answers must not collect them.
@@ -244,11 +265,11 @@ func (s *Sandbox) thaw() {
 
 // wakeGuest insists until the agent has let the processes go on, or they are frozen again.
 func (s *Sandbox) wakeGuest() {
-	for !s.Ended() {
+	for !s.Ended() && s.current().Crash == nil {
 		s.freezing.Lock()
 		var err error
 		if !s.frozen {
-			ctx, cancel := s.limited(s.life, quiesceTimeout)
+			ctx, cancel := s.patience(s.life)
 			err = s.guest.Wake(ctx, nil)
 			cancel()
 		}

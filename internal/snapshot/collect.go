@@ -5,7 +5,13 @@ import (
 	"maps"
 	"slices"
 	"time"
+
+	"github.com/yurt-sandbox/yurt/internal/lifecycle"
+	"github.com/yurt-sandbox/yurt/internal/snapshot/bucket"
 )
+
+// keepEndingsAtLeast lets an upload that was under way at an end arrive while the note of that end is still there.
+const keepEndingsAtLeast = 10 * time.Minute
 
 // Collected is what one collection removed.
 type Collected struct {
@@ -13,14 +19,13 @@ type Collected struct {
 	Bytes            int64
 }
 
-// Collect thins the snapshots of living sandboxes, removes deleted ones and those of dead sandboxes, and
-// then the data that nothing needs. It is safe beside saves and loads, but only one may run at a time.
+// Collect thins snapshots, removes deleted ones and those whose sandbox has an Ending, and then
+// the data that nothing needs. It is safe beside saves and loads, but only one may run at a time.
 //
-// alive must say yes of any sandbox that is running or paused, and whenever it cannot tell. If it answers from
-// a list, take now before the list: a sandbox with a snapshot from after now counts as living.
-func (s *Shelf) Collect(ctx context.Context, now time.Time, alive func(sandbox string) bool) (Collected, error) {
-	c := collection{Shelf: s, now: now, alive: alive}
-	for _, step := range []func(context.Context) error{c.dropSnapshots, c.dropNames, c.dropPacks} {
+// runs only decides whether an old hold is still in use, and never costs a snapshot. It must say yes whenever it cannot tell.
+func (s *Shelf) Collect(ctx context.Context, now time.Time, runs func(sandbox string) bool) (Collected, error) {
+	c := collection{Shelf: s, now: now, runs: runs, remaining: map[string]bool{}}
+	for _, step := range []func(context.Context) error{c.listEndings, c.dropSnapshots, c.dropHistory, c.dropNames, c.dropPacks} {
 		if err := step(ctx); err != nil {
 			return c.Collected, err
 		}
@@ -31,13 +36,28 @@ func (s *Shelf) Collect(ctx context.Context, now time.Time, alive func(sandbox s
 type collection struct {
 	*Shelf
 	Collected
-	now   time.Time
-	alive func(string) bool
+	now  time.Time
+	runs func(string) bool
+
+	// endNotes are newest first, and hasEnded has their sandboxes.
+	endNotes []bucket.Object
+	hasEnded map[string]bool
+	// remaining has the sandboxes with a hold or an unnamed snapshot that this collection leaves.
+	remaining map[string]bool
+}
+
+func (c *collection) listEndings(ctx context.Context) (err error) {
+	c.endNotes, err = c.newestEndings(ctx)
+	c.hasEnded = map[string]bool{}
+	for _, object := range c.endNotes {
+		c.hasEnded[object.Key] = true
+	}
+	return err
 }
 
 // dropSnapshots lists all that it may drop before it reads the holds and pauses, so those are newer than the list.
 func (c *collection) dropSnapshots(ctx context.Context) error {
-	pauses, err := c.keysIn(ctx, pausedFolder, "")
+	asked, err := c.keysIn(ctx, askedFolder, "")
 	if err != nil {
 		return err
 	}
@@ -53,22 +73,18 @@ func (c *collection) dropSnapshots(ctx context.Context) error {
 	for _, info := range infos {
 		histories[info.Sandbox] = append(histories[info.Sandbox], info)
 	}
-	needed, living, err := c.judge(ctx, histories, pauses)
+	needed, err := c.inUse(ctx)
 	if err != nil {
 		return err
 	}
 
 	doomed := slices.Collect(maps.Keys(marked))
 	for sandbox, history := range histories {
-		if living[sandbox] {
-			doomed = append(doomed, thin(history, c.now)...)
-			continue
+		over, err := c.pastRetention(ctx, sandbox, history, asked)
+		if err != nil {
+			return err
 		}
-		for _, info := range history {
-			if !info.Kept {
-				doomed = append(doomed, info.ID)
-			}
-		}
+		doomed = append(doomed, over...)
 	}
 	slices.Sort(doomed)
 	for _, id := range slices.DeleteFunc(doomed, func(name string) bool { return needed[idOf(name)] }) {
@@ -76,6 +92,7 @@ func (c *collection) dropSnapshots(ctx context.Context) error {
 		if stored[id] {
 			if err = c.remove(ctx, manifestsFolder+id); err == nil {
 				c.Snapshots++
+				delete(stored, id)
 			}
 		}
 		if err == nil && marked[id] {
@@ -85,39 +102,91 @@ func (c *collection) dropSnapshots(ctx context.Context) error {
 			return err
 		}
 	}
-	return nil
+	for _, info := range infos {
+		c.remaining[info.Sandbox] = c.remaining[info.Sandbox] || (stored[info.ID] && !info.Kept)
+	}
+	for id := range asked {
+		if !stored[id] && err == nil {
+			err = c.remove(ctx, askedFolder+id)
+		}
+	}
+	return err
 }
 
-// judge gives each sandbox one verdict, and finds the snapshots that the living go on from.
-// It removes the pauses of the dead, if they were there before their snapshots were listed.
-func (c *collection) judge(ctx context.Context, histories map[string][]Info, oldPauses map[string]bool) (needed, living map[string]bool, err error) {
+// pastRetention returns the snapshots of one sandbox whose time is up.
+func (c *collection) pastRetention(ctx context.Context, sandbox string, history []Info, asked map[string]bool) (ids []string, _ error) {
+	if !c.hasEnded[sandbox] {
+		return thin(history, c.now), nil
+	}
+	unkept := slices.DeleteFunc(slices.Clone(history), func(info Info) bool { return info.Kept })
+	if len(unkept) == 0 {
+		return nil, nil
+	}
+	ending, found, err := c.Ended(ctx, sandbox)
+	if !found {
+		return nil, unlessDamaged(err) // a damaged note does not say what may go
+	}
+	for _, info := range unkept {
+		askedFor := info.Kind == Manual || info.Kind == Checkpoint || asked[info.ID]
+		if !c.now.Before(ending.KeptUntil) || !lifecycle.Spares(ending.Code, askedFor) {
+			ids = append(ids, info.ID)
+		}
+	}
+	return ids, nil
+}
+
+// inUse finds the snapshots that running and paused sandboxes go on from. It removes the pauses of those that have ended.
+func (c *collection) inUse(ctx context.Context) (map[string]bool, error) {
 	holds, err := c.holds(ctx)
 	if err != nil {
-		return nil, nil, err
+		return nil, err
 	}
-	needed, living = map[string]bool{}, map[string]bool{}
+	needed := map[string]bool{}
 	for _, h := range holds {
-		needed[h.Head], needed[h.Next], living[h.Sandbox] = true, true, true
-	}
-	for sandbox, history := range histories {
-		living[sandbox] = living[sandbox] || history[len(history)-1].Time.After(c.now) || c.alive(sandbox)
+		needed[h.Head], needed[h.Next], c.remaining[h.Sandbox] = true, true, true
 	}
 	// A pause is marked before its hold goes, so this listing has each whose hold was missed.
 	pauses, err := c.keysIn(ctx, pausedFolder, "")
 	if err != nil {
-		return nil, nil, err
+		return nil, err
 	}
 	for _, sandbox := range slices.Sorted(maps.Keys(pauses)) {
 		var pause Paused
-		if verdict, judged := living[sandbox]; verdict || !oldPauses[sandbox] || !judged && c.alive(sandbox) {
-			pause, _, err = c.Paused(ctx, sandbox)
-			needed[pause.Snapshot] = true
-		} else {
+		if c.hasEnded[sandbox] {
 			err = c.remove(ctx, pausedFolder+sandbox)
+		} else {
+			pause, _, err = c.Paused(ctx, sandbox)
+			needed[pause.Snapshot], c.remaining[sandbox] = true, true
 		}
 		if err != nil {
-			return nil, nil, err
+			return nil, err
 		}
 	}
-	return needed, living, nil
+	return needed, nil
+}
+
+// dropHistory bounds the endings and the logs. An ending stays for as long as there is something left for it to delete.
+func (c *collection) dropHistory(ctx context.Context) error {
+	logs, err := c.list(ctx, sandboxLogsFolder, "")
+	if err != nil {
+		return err
+	}
+	var doomed []string
+	for i, object := range c.endNotes {
+		if age := c.now.Sub(object.Modified); !c.remaining[object.Key] && (age > KeepEndings || (i >= MaxEndings && age > keepEndingsAtLeast)) {
+			doomed = append(doomed, sandboxLogsFolder+object.Key, endedFolder+object.Key)
+		}
+	}
+	// A sandbox whose create failed has a log, and never gets an ending.
+	for _, log := range logs {
+		if !c.hasEnded[log.Key] && !c.remaining[log.Key] && c.now.Sub(log.Modified) > KeepEndings {
+			doomed = append(doomed, sandboxLogsFolder+log.Key)
+		}
+	}
+	for _, key := range doomed {
+		if err := c.remove(ctx, key); err != nil {
+			return err
+		}
+	}
+	return nil
 }

@@ -45,7 +45,7 @@ func (c *collection) holds(ctx context.Context) ([]hold, error) {
 		if fault.CodeOf(err) == fault.SnapshotDamaged {
 			h.Sandbox, found = SandboxOf(object.Key), true
 		}
-		if found && c.now.Sub(object.Modified) > HoldGrace && !c.alive(h.Sandbox) {
+		if found && c.now.Sub(object.Modified) > HoldGrace && (c.hasEnded[h.Sandbox] || !c.runs(h.Sandbox)) {
 			err = c.remove(ctx, holdsFolder+object.Key)
 		} else if found {
 			holds = append(holds, h)

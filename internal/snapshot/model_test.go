@@ -157,6 +157,7 @@ func (m *model) collect() {
 	for n := range m.paused {
 		alive[sandboxID(n)] = true
 	}
+	m.endAllBut(func(sandbox string) bool { return alive[sandbox] })
 	must(m.api.Collect(m.Context(), m.clock, func(sandbox string) bool { return alive[sandbox] }))(m.T)
 	// A snapshot of the dead that a fork is using may stay or go.
 	left := ids(must(m.api.List(m.Context(), ""))(m.T))

@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/yurt-sandbox/yurt/internal/fault"
+	"github.com/yurt-sandbox/yurt/internal/lifecycle"
 	"github.com/yurt-sandbox/yurt/internal/snapshot/layer"
 )
 
@@ -84,6 +85,7 @@ func (r *race) saveAndEnd(p *process, v *vm, count int) (id string) {
 		}
 	}
 	r.passes(v.Close(r.Context()))
+	r.passes(p.MarkEnded(r.Context(), Ending{Sandbox: v.sandbox, Code: lifecycle.Killed}))
 	return id
 }
 
@@ -100,6 +102,7 @@ func (r *race) orphan(info Info) string {
 	v := r.process().boot(1).scribble(6)
 	id := must(v.save(r.Context(), info))(r.T)
 	ok(r.T, v.Close(r.Context()))
+	r.endAllBut(nobody)
 	return id
 }
 

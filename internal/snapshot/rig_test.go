@@ -8,12 +8,14 @@ import (
 	"maps"
 	"math/rand/v2"
 	"os"
+	"path"
 	"slices"
 	"strings"
 	"testing"
 	"time"
 
 	"github.com/yurt-sandbox/yurt/internal/fault"
+	"github.com/yurt-sandbox/yurt/internal/lifecycle"
 	"github.com/yurt-sandbox/yurt/internal/snapshot/layer"
 )
 
@@ -78,7 +80,17 @@ func (r *rig) in(folder string) []string { return r.keys(tenant + "/" + folder) 
 
 func (r *rig) collect(after time.Duration, alive func(string) bool) Collected {
 	r.Helper()
+	r.endAllBut(alive)
 	return must(r.process().Collect(r.Context(), time.Now().Add(after), alive))(r.T)
+}
+
+// endAllBut does what the keeper does after a kill, for each sandbox in the store that is not alive.
+func (r *rig) endAllBut(alive func(string) bool) {
+	for _, key := range slices.Concat(r.in(manifestsFolder), r.in(pausedFolder)) {
+		if id := SandboxOf(path.Base(key)); ValidSandbox(id) && !alive(id) {
+			ok(r.T, r.process().MarkEnded(r.Context(), Ending{Sandbox: id, Code: lifecycle.Killed}))
+		}
+	}
 }
 
 // wantRestores loads snapshots on a new node, from the store alone.

@@ -105,36 +105,3 @@ func (s *Shelf) Delete(ctx context.Context, id string) error {
 	}
 	return writeNote(ctx, s, deletedFolder+id, time.Now().UTC())
 }
-
-// Paused is a node's word that it has ended one generation of a sandbox at a snapshot.
-// It is how the API learns of a pause that it did not ask for, or did not live to record.
-type Paused struct {
-	Generation int       `json:"generation"`
-	Snapshot   string    `json:"snapshot"`
-	Time       time.Time `json:"time"`
-	Reason     string    `json:"reason"`
-	// Deadline is when the sandbox would have timed out.
-	Deadline time.Time `json:"deadline,omitzero"`
-	// Stopped is when Nomad stopped its task, if that is what began the pause.
-	Stopped time.Time `json:"stopped,omitzero"`
-	// Lost is set if the VM died with its node. Nothing that it did in that long before Time is in the snapshot.
-	Lost time.Duration `json:"lost,omitempty"`
-}
-
-// Died says where a sandbox stands whose VM, which had started at began, went down with its node.
-func Died(generation int, snapshot string, taken, began time.Time) Paused {
-	return Paused{
-		Generation: generation, Snapshot: snapshot, Time: time.Now().UTC(), Reason: "its node went down",
-		Lost: max(min(time.Since(taken), time.Since(began)), time.Millisecond),
-	}
-}
-
-// MarkPaused stores a node's word. Call it only once the VM is gone for good, and before its Lineage is closed.
-func (s *Shelf) MarkPaused(ctx context.Context, sandbox string, p Paused) error {
-	return writeNote(ctx, s, pausedFolder+escape(sandbox), p)
-}
-
-// Paused returns the sandbox's latest pause. One of an earlier generation is over.
-func (s *Shelf) Paused(ctx context.Context, sandbox string) (p Paused, found bool, err error) {
-	return readNote[Paused](ctx, s, pausedFolder+escape(sandbox))
-}

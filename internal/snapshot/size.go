@@ -9,6 +9,7 @@ import (
 
 var allFolders = []string{
 	manifestsFolder, packsFolder, keysFolder, keyCopiesFolder, namesFolder, deletedFolder, holdsFolder, pausedFolder,
+	endedFolder, askedFolder, sandboxLogsFolder,
 	tagsFolder, recordsFolder, reportsFolder, logsFolder, cancelsFolder, stepsFolder, uploadsFolder, partsFolder, usedFolder,
 }
 

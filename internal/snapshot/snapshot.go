@@ -29,6 +29,8 @@ const (
 	Checkpoint Kind = "checkpoint"
 	// Undo is the state that a rewind left behind.
 	Undo Kind = "undo"
+	// Crash is the disk of a VM that died. It has no memory, so it is booted.
+	Crash Kind = "crash"
 	// Base is a template's data, stored once for all the snapshots that grow from it. It belongs to no sandbox.
 	Base Kind = "base"
 	// Template is a build: the read-only disks and the settings of one version of a template. It belongs to no sandbox.
@@ -57,7 +59,7 @@ type Info struct {
 	Time    time.Time `json:"time"`
 	// Generation is that of the VM that took it.
 	Generation int `json:"generation,omitempty"`
-	// Kept snapshots stay until they are deleted. The others are thinned, and go with their sandbox.
+	// Kept snapshots stay until they are deleted. The others are thinned, and the sandbox's Ending says when they go.
 	Kept bool `json:"kept,omitempty"`
 	// Owner is the API key that asked for a kept snapshot, if that key is held to its own sandboxes.
 	Owner string `json:"owner,omitempty"`

@@ -19,6 +19,10 @@ const (
 	deletedFolder   = "deleted/"
 	holdsFolder     = "holds/"
 	pausedFolder    = "paused/"
+	endedFolder     = "ended/"
+	askedFolder     = "asked/"
+
+	sandboxLogsFolder = "sandbox-logs/"
 
 	tagsFolder    = "tags/"
 	recordsFolder = "builds/"
@@ -75,9 +79,10 @@ type Shelf struct {
 	bucket         bucket.Bucket
 	tenant, prefix string
 
-	mu    sync.Mutex
-	infos map[string]Info   // by id; a snapshot never changes
-	ended map[string]Record // by id; the record of a build that has ended never changes
+	mu      sync.Mutex
+	infos   map[string]Info   // by id; a snapshot never changes
+	ended   map[string]Record // by id; the record of a build that has ended never changes
+	endings map[string]Ending // by sandbox, as of the last listing
 }
 
 // list returns the objects in a folder whose names start so, with their names for keys.

@@ -26,8 +26,9 @@ import (
 const DefaultImageDir = "/var/cache/yurt"
 
 // kernelArgs keep a guest quiet: on its console, which is slow, and on its CPU, which the host pays for.
+// The console still gets errors, since out-of-memory kills are among them.
 // Huge pages are on request only, since one write to one would copy 2 MiB out of a shared snapshot.
-const kernelArgs = "loglevel=1 audit=0 nowatchdog rcupdate.rcu_cpu_stall_suppress=1 transparent_hugepage=madvise cryptomgr.notests"
+const kernelArgs = "loglevel=4 audit=0 nowatchdog rcupdate.rcu_cpu_stall_suppress=1 transparent_hugepage=madvise cryptomgr.notests"
 
 // Config sets up a Store.
 type Config struct {

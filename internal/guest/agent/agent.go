@@ -61,6 +61,7 @@ func run() error {
 			return fmt.Errorf("%s: %w", step.name, err)
 		}
 	}
+	addPowerCommands(system.Own)
 	runner, err := proc.New(proc.Config{Cgroup: commandsCgroup, User: guest.DefaultUser})
 	if err != nil {
 		return err

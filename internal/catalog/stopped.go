@@ -1,0 +1,84 @@
+package catalog
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"net/http"
+	"time"
+
+	nomad "github.com/hashicorp/nomad/api"
+
+	"github.com/yurt-sandbox/yurt/internal/lifecycle"
+)
+
+// stopLag is how long after a drain's end a task's stop may still be that drain's work.
+const stopLag = 10 * time.Minute
+
+var stopReasons = map[lifecycle.Reason]string{
+	lifecycle.JobStopped: "its Nomad job was stopped",
+	lifecycle.Preempted:  "a job of higher priority took its room",
+	lifecycle.Drained:    "its node is being drained",
+	lifecycle.Stopped:    "Nomad stopped its task",
+}
+
+// whyStopped asks Nomad why it stopped a sandbox's task, since it does not tell the driver. After an error the answer is Stopped.
+func (c *Catalog) whyStopped(ctx context.Context, job jobID, allocID, nodeID string, at time.Time) (lifecycle.Reason, error) {
+	j, _, err := c.nomad.Jobs().Info(job.name, query(ctx, job.tenant))
+	if err != nil && statusOf(err) != http.StatusNotFound {
+		return lifecycle.Stopped, nomadFailure(err, "read job "+job.name)
+	}
+	alloc, _, err := c.nomad.Allocations().Info(allocID, query(ctx, job.tenant))
+	if err != nil && statusOf(err) != http.StatusNotFound {
+		return lifecycle.Stopped, nomadFailure(err, "read allocation "+allocID)
+	}
+	h := c.hosts.cached()[nodeID]
+	return stopReason(j, alloc, h.draining || h.drainedAt.After(at.Add(-stopLag))), nil
+}
+
+// stopReason takes nil for a job or an allocation that Nomad does not have. Only JobStopped ends a sandbox, so that
+// needs evidence. A job that is merely missing may have been garbage collected, or lost in a restore of Nomad.
+func stopReason(job *nomad.Job, alloc *nomad.Allocation, drained bool) lifecycle.Reason {
+	alloc = cmp.Or(alloc, &nomad.Allocation{})
+	purged := job == nil && alloc.DesiredStatus == nomad.AllocDesiredStatusStop &&
+		!alloc.DesiredTransition.ShouldMigrate() && !*cmp.Or(alloc.DesiredTransition.Reschedule, new(false))
+	switch {
+	case purged || (job != nil && *job.Stop):
+		return lifecycle.JobStopped
+	case alloc.DesiredStatus == nomad.AllocDesiredStatusEvict:
+		return lifecycle.Preempted
+	case drained:
+		return lifecycle.Drained
+	}
+	return lifecycle.Stopped
+}
+
+// abandonStopped spares a node the saving of sandboxes whose jobs were stopped.
+func (k *keeper) abandonStopped(ctx context.Context, s *survey) error {
+	var errs []error
+	for _, h := range s.roster.allocs {
+		alloc := s.allocs[h.AllocID]
+		stopping := !h.Stopped.IsZero() || (alloc != nil && alloc.DesiredStatus != nomad.AllocDesiredStatusRun)
+		if !stopping || h.Pool == "" || stageOf(h.State) != stageClaimed {
+			continue
+		}
+		why, err := k.whyStopped(ctx, jobID{h.Tenant, h.JobID}, h.AllocID, h.nodeID, time.Now())
+		if errs = append(errs, err); why == lifecycle.JobStopped {
+			k.abandon(ctx, h.nodeID, h.AllocID)
+		}
+	}
+	return errors.Join(errs...)
+}
+
+// abandon ends the sandbox in an allocation unsaved, if its node is in reach.
+func (c *Catalog) abandon(ctx context.Context, nodeID, allocID string) {
+	ctx, cancel := context.WithTimeout(ctx, answerWithin)
+	defer cancel()
+	n, err := c.Node(ctx, nodeID)
+	if err == nil {
+		err = n.Abandon(ctx, allocID)
+	}
+	if err != nil {
+		c.log.Debug("a node was not told to abandon a sandbox", "node", nodeID, "alloc", allocID, "error", err)
+	}
+}

@@ -1,0 +1,56 @@
+package sandbox
+
+import (
+	"encoding/json"
+	"errors"
+	"io/fs"
+	"maps"
+	"os"
+	"path/filepath"
+
+	"github.com/yurt-sandbox/yurt/internal/atomicfile"
+)
+
+const (
+	// envFile has the variables of a pool's sandbox. The guest holds them only in its memory, which a crash or
+	// a reboot takes. Like the disk beside it, the file goes into each snapshot, and is removed with the VM.
+	envFile    = "env.json"
+	envVersion = 1
+)
+
+type storedEnv struct {
+	Version   int               `json:"version"`
+	Variables map[string]string `json:"variables"`
+}
+
+// loadEnv gives nothing for a file that a power cut has torn, which must not cost the sandbox its disk.
+func loadEnv(dir string) map[string]string {
+	var stored storedEnv
+	text, err := os.ReadFile(filepath.Join(dir, envFile))
+	if err != nil || json.Unmarshal(text, &stored) != nil || stored.Version != envVersion {
+		return nil
+	}
+	return stored.Variables
+}
+
+func addEnv(dir string, more map[string]string) error {
+	if len(more) == 0 {
+		return nil
+	}
+	text, _ := json.Marshal(storedEnv{envVersion, merged(loadEnv(dir), more)}) // it cannot fail
+	return atomicfile.WriteVolatile(filepath.Join(dir, envFile), text, 0o600)
+}
+
+func removeEnv(dir string) error {
+	if err := os.Remove(filepath.Join(dir, envFile)); !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	return nil
+}
+
+func merged(below, above map[string]string) map[string]string {
+	all := map[string]string{}
+	maps.Copy(all, below)
+	maps.Copy(all, above)
+	return all
+}

@@ -1,0 +1,90 @@
+package snapshot
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"io/fs"
+	"time"
+
+	"github.com/yurt-sandbox/yurt/internal/fault"
+	"github.com/yurt-sandbox/yurt/internal/lifecycle"
+)
+
+// Report is a node's account of how a sandbox's latest VM ended. The sandbox's log follows it in
+// the same object, sealed like a snapshot, since the log quotes the guest's console.
+type Report struct {
+	Generation int              `json:"generation"`
+	Time       time.Time        `json:"time"`
+	Code       lifecycle.Reason `json:"code"`
+	Reason     string           `json:"reason"`
+	// Paused is set if the sandbox outlives that VM.
+	Paused bool `json:"paused,omitempty"`
+	// Key is the data key that the log is sealed under. It is empty if there is no log.
+	Key string `json:"key,omitempty"`
+}
+
+// SealedReport is a report that can be stored with no further use of a key.
+type SealedReport struct {
+	sandbox    string
+	generation int
+	object     []byte
+}
+
+// SealReport adds the log to a report. If the key is revoked or out of reach, it leaves the log out.
+func (k *Keyring) SealReport(ctx context.Context, w Wrapper, sandbox string, r Report, log []byte) SealedReport {
+	lineOf := func(r Report) []byte {
+		line, _ := json.Marshal(note[Report]{Version: Version, Value: r}) // it cannot fail
+		return line
+	}
+	sealed := SealedReport{sandbox: sandbox, generation: r.Generation, object: checkedLine(lineOf(r))}
+	var key []byte
+	var err error
+	if r.Key, err = k.currentID(ctx, w); err == nil {
+		key, err = k.derive(ctx, w, r.Key, sandboxLogsFolder+escape(sandbox))
+	}
+	if aead, badKey := manifestCipher(key); err == nil && badKey == nil {
+		line := lineOf(r)
+		sealed.object = aead.Seal(checkedLine(line), nil, log, line)
+	}
+	return sealed
+}
+
+// PutReport stores a report, unless a later generation's is there.
+func (s *Shelf) PutReport(ctx context.Context, r SealedReport) error {
+	last, found, err := s.Report(ctx, r.sandbox)
+	if unlessDamaged(err) != nil || (found && last.Generation > r.generation) {
+		return err
+	}
+	return errStore(s.bucket.Put(ctx, s.prefix+sandboxLogsFolder+escape(r.sandbox), r.object))
+}
+
+// Report returns the report of a sandbox's latest VM that has ended. It needs no key.
+func (s *Shelf) Report(ctx context.Context, sandbox string) (r Report, found bool, err error) {
+	return readNote[Report](ctx, s, sandboxLogsFolder+escape(sandbox))
+}
+
+// OpenLog returns the log in a sandbox's report, or nil if there is none.
+func (k *Keyring) OpenLog(ctx context.Context, w Wrapper, sandbox string) ([]byte, error) {
+	object := sandboxLogsFolder + escape(sandbox)
+	var n note[Report]
+	line, sealed, err := k.shelf.read(ctx, object, &n, true)
+	if errors.Is(err, fs.ErrNotExist) || (err == nil && n.Value.Key == "") {
+		return nil, nil
+	} else if err != nil {
+		return nil, k.shelf.errNote(object, err)
+	}
+	key, err := k.derive(ctx, w, n.Value.Key, object)
+	if err != nil {
+		return nil, err
+	}
+	aead, err := manifestCipher(key)
+	if err != nil {
+		return nil, err
+	}
+	log, err := aead.Open(nil, nil, sealed, line)
+	if err != nil {
+		return nil, fault.New(fault.SnapshotDamaged, "the stored log of sandbox %s fails its integrity check", sandbox)
+	}
+	return log, nil
+}
