@@ -81,7 +81,7 @@ func TestDevKeepsItsDataAndLeavesNothingElse(t *testing.T) {
 	s.Restart(t)
 	s.Must(t, "yurt", "exec", id, "--", "test", "-e", "/tmp/mark")
 
-	t.Log("Ctrl-C leaves nothing.")
+	t.Log("Ctrl-C leaves nothing running.")
 	during := footprintOf(t, dir)
 	if len(during.processes) < 5 || len(during.mounts) == 0 || len(during.cgroups) == 0 {
 		t.Fatalf("the check for leftovers does not see all of a running stack: %+v", during)
@@ -109,9 +109,11 @@ func TestDevKeepsItsDataAndLeavesNothingElse(t *testing.T) {
 	if pool, _, err := s.Nomad.Jobs().Info("yurt-base", nil); err != nil || pool.Meta["edited"] != "yes" {
 		t.Errorf("the edit to the pool is gone: %v", err)
 	}
-	if result := s.Run(t, "yurt", "exec", id, "--", "true"); result.Code == 0 {
-		t.Error("a sandbox outlived Ctrl-C")
+	if paused := s.Must(t, "yurt", "list", "--quiet", "--state", "paused"); paused != id {
+		t.Errorf("after Ctrl-C, paused are %q", paused)
 	}
+	s.Must(t, "yurt", "resume", id)
+	s.Must(t, "yurt", "exec", id, "--", "test", "-e", "/tmp/mark")
 	if got := s.Must(t, "yurt", "run", "--template", "slim", "--", "echo", "again"); got != "again" {
 		t.Errorf("yurt run printed %q", got)
 	}

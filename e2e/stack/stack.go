@@ -2,6 +2,7 @@ package stack
 
 import (
 	"cmp"
+	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -19,6 +20,8 @@ import (
 
 	nomad "github.com/hashicorp/nomad/api"
 	vault "github.com/hashicorp/vault/api"
+	"github.com/yurt-sandbox/yurt/api/client"
+	"github.com/yurt-sandbox/yurt/api/model"
 )
 
 // Domain is the wildcard domain that the shared stack serves on port 443, with a
@@ -109,6 +112,7 @@ func Start(t testing.TB, options Options) *Stack {
 		if t.Failed() {
 			t.Logf("the logs of the stack end with:\n%s", s.logTails())
 		}
+		s.killSandboxes()
 		s.Stop(t)
 		s.dismantle()
 	})
@@ -295,4 +299,18 @@ func tail(path string) string {
 	}
 	lines := strings.Split(strings.TrimSpace(string(text)), "\n")
 	return strings.Join(lines[max(0, len(lines)-20):], "\n")
+}
+
+// killSandboxes spares a stack that stops for good the saving of what a test has left.
+func (s *Stack) killSandboxes() {
+	api, err := client.New(s.Addr, s.Key)
+	if err != nil || !s.running() {
+		return
+	}
+	ctx, cancel := context.WithTimeout(context.Background(), 30*time.Second)
+	defer cancel()
+	sandboxes, _ := api.List(ctx, model.ListSandboxesParams{State: model.StateRunning})
+	for _, sandbox := range sandboxes {
+		_ = api.Destroy(ctx, sandbox.ID) // or the stop pauses it
+	}
 }

@@ -93,9 +93,14 @@ func (s *stack) startNodes(ctx context.Context) error {
 		group.Go(func() (err error) { stops[i], err = s.startNode(ctx, n); return err })
 	}
 	err := group.Wait()
+	s.keepVMs = s.keepVMs || err == nil
 	s.onStop(func(ctx context.Context) error {
+		var unsaved error
 		if err == nil {
-			s.endSandboxes(ctx)
+			if unsaved = s.pauseSandboxes(ctx); unsaved == nil {
+				s.keepVMs = false
+				s.endSlots(context.WithoutCancel(ctx))
+			}
 		}
 		var stopping sync.WaitGroup
 		for _, stop := range stops {
@@ -104,6 +109,9 @@ func (s *stack) startNodes(ctx context.Context) error {
 			}
 		}
 		stopping.Wait()
+		if unsaved != nil {
+			return fmt.Errorf("the VMs are left running, since not all sandboxes could be paused; the next yurt dev takes them back: %w", unsaved)
+		}
 		return nil
 	})
 	return err

@@ -60,10 +60,10 @@ func sandboxTask(job *nomad.Job) *nomad.Task {
 	return nil
 }
 
-// endSandboxes has Nomad stop the pools' sandboxes, so that the node revokes their Vault leases and
+// endSlots has Nomad stop the pools' slots, so that the node revokes their Vault tokens and
 // the next start finds no dead ones. It is a courtesy with a time limit: the sweep ends every VM anyway.
 // The user's own jobs are left for Nomad to run again, as after a reboot.
-func (s *stack) endSandboxes(ctx context.Context) {
+func (s *stack) endSlots(ctx context.Context) {
 	ctx, cancel := context.WithTimeout(ctx, 10*time.Second)
 	defer cancel()
 	everywhere := query(ctx)

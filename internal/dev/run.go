@@ -105,6 +105,6 @@ In another terminal:
   eval "$(%s)"
   yurt run -- uname -a
 
-Ctrl-C ends the sandboxes and stops everything. Secrets, jobs and the API key are kept.
+Ctrl-C pauses the sandboxes and stops everything. The next start has them, with the secrets, jobs and API key.
 `, strings.Join(apis, "  "), s.nomadAddr(), s.vaultAddr(), s.dir.real, env)
 }

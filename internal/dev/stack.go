@@ -27,6 +27,9 @@ type stack struct {
 
 	ownNomadToken, apiNomadToken, apiVaultToken string
 
+	// keepVMs is set while the nodes may have a sandbox that is not saved.
+	keepVMs bool
+
 	undo []func(context.Context) error
 }
 
@@ -125,7 +128,13 @@ func (s *stack) claim(context.Context) (err error) {
 	if err != nil {
 		return err
 	}
-	s.onStop(func(context.Context) error { return errors.Join(s.dir.sweep(), releaseCgroups()) })
+	s.keepVMs = s.dir.hasVMs() // those of a stack that crashed, which must survive a start that fails too
+	s.onStop(func(context.Context) error {
+		if s.keepVMs {
+			return s.dir.endOrphans()
+		}
+		return errors.Join(s.dir.sweep(), releaseCgroups())
+	})
 	if err := s.dir.endOrphans(); err != nil {
 		return err
 	}

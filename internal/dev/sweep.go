@@ -18,6 +18,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/yurt-sandbox/yurt/driver"
+	"github.com/yurt-sandbox/yurt/internal/vmm/process"
 	"github.com/yurt-sandbox/yurt/internal/vmm/volume"
 )
 
@@ -58,6 +59,11 @@ func (d *dataDir) sweep() error {
 		err = errors.Join(err, failure)
 	}
 	return err
+}
+
+func (d *dataDir) hasVMs() bool {
+	vms, _ := process.Below(d.real)
+	return len(vms) > 0
 }
 
 // endOrphans ends the parts that a crashed stack left, and not its VMs, which the next plugin takes over.

@@ -1,0 +1,68 @@
+//go:build linux
+
+package dev
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/yurt-sandbox/yurt/internal/fault"
+	"github.com/yurt-sandbox/yurt/internal/node"
+	"github.com/yurt-sandbox/yurt/internal/snapshot"
+)
+
+// pauseWithin allows for a tenant's first pause, which also stores its template.
+const pauseWithin = 10 * time.Minute
+
+// pauseSandboxes saves the pools' sandboxes before the stack stops. It asks the nodes itself, since it has an API key
+// for only one tenant. The next start's API learns of the pauses from the store, as of any that a node makes.
+func (s *stack) pauseSandboxes(ctx context.Context) error {
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), pauseWithin)
+	defer cancel()
+	link, err := node.NewLink(node.TLSFiles{CA: s.dir.path("tls", "ca.pem"), Cert: s.dir.path("tls", "api.pem"), Key: s.dir.path("tls", "api-key.pem")})
+	if err != nil {
+		return err
+	}
+	defer link.Close()
+	var nodes errgroup.Group
+	for _, n := range s.nodes() {
+		nodes.Go(func() error { return s.pauseAll(ctx, link.Node(n.at(n.ports.Node))) })
+	}
+	return nodes.Wait()
+}
+
+func (s *stack) pauseAll(ctx context.Context, n node.Node) error {
+	var hosted []node.Sandbox
+	// The plugin may just be restarting.
+	err := retry(ctx, stopGrace, func(ctx context.Context) (err error) { hosted, err = n.List(ctx); return err })
+	var paused []string
+	for _, sandbox := range hosted {
+		if sandbox.Pool == "" || sandbox.Still || (sandbox.State != node.Running && sandbox.State != node.Pausing) {
+			continue
+		}
+		s.say("pausing sandbox %s", sandbox.ID)
+		switch _, failure := n.Pause(ctx, node.PauseRequest{ID: sandbox.ID, Kind: snapshot.Pause}); fault.CodeOf(failure) {
+		case "":
+			paused = append(paused, sandbox.ID)
+		case fault.SandboxNotFound, fault.Invalid: // it has just ended, or its pool takes no snapshots
+		default:
+			err = errors.Join(err, fmt.Errorf("sandbox %s: %w", sandbox.ID, failure))
+		}
+	}
+	if err != nil {
+		return err
+	}
+	// A node lists a paused sandbox until the store has its mark.
+	return retry(ctx, time.Minute, func(ctx context.Context) error {
+		hosted, err := n.List(ctx)
+		if slices.ContainsFunc(hosted, func(sandbox node.Sandbox) bool { return slices.Contains(paused, sandbox.ID) }) {
+			return errors.New("the store has not taken a pause's mark")
+		}
+		return err
+	})
+}
