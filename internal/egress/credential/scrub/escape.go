@@ -6,13 +6,10 @@ import (
 	"unicode/utf16"
 )
 
-const (
-	// escapeBytes can stand for something other than themselves.
-	escapeBytes = `%+\&`
-	// maxEscape is the longest spelling of one character: a pair of JSON's \uXXXX.
-	maxEscape = 12
-)
+// maxEscape is the longest spelling of one character: a pair of JSON's \uXXXX.
+const maxEscape = 12
 
+// isEscape reports whether b can stand for something other than itself.
 func isEscape(b byte) bool { return b == '%' || b == '+' || b == '\\' || b == '&' }
 
 // reading is one thing that the next width bytes can mean.

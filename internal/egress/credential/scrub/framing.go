@@ -4,11 +4,15 @@ import (
 	"encoding/binary"
 	"mime"
 	"net/http"
+	"regexp"
 	"strings"
 )
 
 // framing is shown each piece of a body in turn, and says what comes after it.
 type framing func(piece []byte) sequel
+
+// enveloped matches the types of gRPC, gRPC-Web and Connect, whose messages begin with a flag and a length.
+var enveloped = regexp.MustCompile(`^application/(grpc|grpc-web|connect)(\+|$)`)
 
 // framingOf goes by what a reply says of itself. One that says nothing may pause anywhere.
 func framingOf(resp *http.Response) framing {
@@ -16,45 +20,74 @@ func framingOf(resp *http.Response) framing {
 		return always(more)
 	}
 	switch kind, _, _ := mime.ParseMediaType(resp.Header.Get("Content-Type")); {
-	case kind == "application/grpc" || strings.HasPrefix(kind, "application/grpc+"):
-		return new(grpcMessages).after
+	case enveloped.MatchString(kind):
+		return (&messages{headSize: 5, rest: func(head []byte) int64 { return int64(binary.BigEndian.Uint32(head[1:])) }}).after
+	case kind == "application/vnd.amazon.eventstream": // its length counts itself
+		return (&messages{headSize: 4, rest: func(head []byte) int64 { return max(0, int64(binary.BigEndian.Uint32(head))-4) }}).after
 	case kind == "application/json" || strings.HasSuffix(kind, "+json"):
-		return afterJSON
+		return new(jsonItems).after
 	}
 	return always(pause)
 }
 
 func always(next sequel) framing { return func([]byte) sequel { return next } }
 
-// afterJSON expects a stream of JSON to pause between its items, or in the spaces that keep it alive.
-func afterJSON(piece []byte) sequel {
-	if len(piece) > 0 && strings.IndexByte("[]}, \r\n", piece[len(piece)-1]) >= 0 {
-		return pause
-	}
-	return more
+// jsonItems follows a stream of JSON values, or of the items of one array. No secret spans two of those.
+type jsonItems struct {
+	depth             int
+	array             bool // the outermost value is one
+	inString, escaped bool
+	notJSON           bool
 }
 
-// grpcMessages follows the lengths of gRPC's messages. A whole message must go out whatever its last
-// bytes are, since the server may be waiting for the answer to it.
-type grpcMessages struct {
-	head      []byte // a flag and a length, as far as they have come
+func (j *jsonItems) after(piece []byte) sequel {
+	for _, b := range piece {
+		switch {
+		case j.escaped:
+			j.escaped = false
+		case b == '"':
+			j.inString = !j.inString
+		case j.inString:
+			j.escaped = b == '\\'
+		case b == '{' || b == '[':
+			if j.depth++; j.depth == 1 {
+				j.array = b == '['
+			}
+		case b == '}' || b == ']':
+			j.depth--
+		case strings.IndexByte(" \t\r\n,:+-.0123456789Etruefalsn", b) < 0:
+			j.notJSON = true
+		}
+	}
+	between := !j.notJSON && !j.inString && (j.depth == 0 || j.depth == 1 && j.array)
+	if between && len(piece) > 0 && strings.IndexByte("[]}, ", piece[len(piece)-1]) >= 0 {
+		return end
+	}
+	return pause
+}
+
+// messages follows a stream whose messages give their lengths. A whole message must go out whatever
+// its last bytes are, since the server may be waiting for the answer to it.
+type messages struct {
+	headSize int
+	rest     func(head []byte) int64 // how many bytes follow a head
+
+	head      []byte // as far as it has come
 	remaining int64  // of the message
 }
 
-const grpcHead = 5
-
-func (g *grpcMessages) after(piece []byte) sequel {
+func (m *messages) after(piece []byte) sequel {
 	for len(piece) > 0 {
-		if g.remaining > 0 {
-			n := min(g.remaining, int64(len(piece)))
-			g.remaining, piece = g.remaining-n, piece[n:]
+		if m.remaining > 0 {
+			n := min(m.remaining, int64(len(piece)))
+			m.remaining, piece = m.remaining-n, piece[n:]
 			continue
 		}
-		if g.head, piece = append(g.head, piece[0]), piece[1:]; len(g.head) == grpcHead {
-			g.head, g.remaining = g.head[:0], int64(binary.BigEndian.Uint32(g.head[1:]))
+		if m.head, piece = append(m.head, piece[0]), piece[1:]; len(m.head) == m.headSize {
+			m.head, m.remaining = m.head[:0], m.rest(m.head)
 		}
 	}
-	if g.remaining == 0 && len(g.head) == 0 {
+	if m.remaining == 0 && len(m.head) == 0 {
 		return end
 	}
 	return more

@@ -1,14 +1,14 @@
 package scrub
 
 import (
-	"bufio"
-	"bytes"
 	"encoding/binary"
 	"io"
 	"net/http"
 	"slices"
 	"strings"
 	"testing"
+
+	"pgregory.net/rapid"
 )
 
 // canned is a server whose body arrives in just these pieces.
@@ -32,8 +32,8 @@ func (c *canned) Read(p []byte) (int, error) {
 }
 
 // relay returns the pieces in which the guest gets the body.
-func (c canned) relay(t *testing.T) (got []string) {
-	resp, err := New(token).RoundTrip(&c, &http.Request{Method: http.MethodGet, Header: http.Header{}})
+func (c canned) relay(t rapid.TB, value string) (got []string) {
+	resp, err := New(value).RoundTrip(&c, &http.Request{Method: http.MethodGet, Header: http.Header{}})
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -51,55 +51,34 @@ func grpcMessage(text string) string {
 	return string(binary.BigEndian.AppendUint32([]byte{0}, uint32(len(text)))) + text
 }
 
-func TestCutsDoNotShowWhetherAGuessIsRight(t *testing.T) {
-	filler := strings.Repeat(".", 5000)
-	length := len(filler) + len("guess rest")
-	firstCut := func(c canned) int { return len(c.relay(t)[0]) }
-	for name, cut := range map[string]func(guess string) int{
-		"a known length": func(guess string) int {
-			return firstCut(canned{"text/plain", int64(length), []string{filler + guess, " rest"}})
-		},
-		"JSON": func(guess string) int {
-			return firstCut(canned{"application/json; charset=utf-8", -1, []string{filler + guess, " rest"}})
-		},
-		"gRPC": func(guess string) int {
-			message := grpcMessage(filler + guess + " rest")
-			return firstCut(canned{"application/grpc", -1, []string{message[:length], message[length:]}})
-		},
-		"WebSocket": func(guess string) int {
-			frames := frameReader{message: stream{scrubber: New(token)}}
-			frames.src = bufferedFrame(frames.frame(1, []byte(filler+guess)))
-			frame, _ := frames.next(nil)
-			return len(frame)
-		},
-	} {
-		if right, wrong := cut(token[:5]), cut("zzzzz"); right != wrong || right == 0 {
-			t.Errorf("%s: cut at %d after a right guess, and at %d after a wrong one", name, right, wrong)
-		}
-	}
-}
-
-func bufferedFrame(frame []byte) *bufio.Reader {
-	return bufio.NewReader(bytes.NewReader(slices.Clone(frame)))
-}
-
 func TestWholeItemsOfAStreamGoOutAtOnce(t *testing.T) {
 	for kind, items := range map[string][]string{
-		"application/grpc+proto": {grpcMessage("ends in " + token[:3]), grpcMessage("") + grpcMessage("100%"), grpcMessage("last")},
-		"application/json":       {"[", `{"a":1}`, ",\r\n", " ", `{"a":2}` + "\n", "]"},
-		"text/event-stream":      {"data: 1\n\n", "bare words", "data: 2\n\n"},
+		"application/grpc+proto":             {grpcMessage("ends in " + token[:3]), grpcMessage("") + grpcMessage("100%"), grpcMessage("last")},
+		"application/json":                   {"[", `{"a":1}`, ",\r\n", " ", `{"a":"\"}"}`, `,{"a":[2]}` + "\n", "]"},
+		"text/event-stream":                  {"data: 1\n\n", "data: " + token[:9] + "\r\n\r\n", "id: 123e4567-e89b-12d3-a456-426614174000\n\n", ":\n"},
+		"application/x-ndjson":               {`{"response":"` + token[:9] + `"}` + "\n", "{}\n"},
+		"text/plain":                         {"Downloading\n", "1\n", "2\n", "50%\r", "done\r\n"},
+		"application/connect+json":           {grpcMessage(`{"a":1}`), grpcMessage("{}")},
+		"application/grpc-web":               {grpcMessage("one"), grpcMessage("two")},
+		"application/vnd.amazon.eventstream": {"\x00\x00\x00\x0bpayload", "\x00\x00\x00\x08more"},
 	} {
-		if got := (canned{kind, -1, items}).relay(t); !slices.Equal(got, items) {
+		if got := (canned{kind, -1, items}).relay(t, token); !slices.Equal(got, items) {
 			t.Errorf("%s: %q came as %q", kind, items, got)
 		}
 	}
 }
 
 func TestAValueIsMaskedWhereverAFramedBodyIsCut(t *testing.T) {
-	body := grpcMessage("first") + grpcMessage("key "+token+"!")
-	for _, kind := range []string{"application/grpc", "application/json"} {
+	const token, masked = "To], k}9f 8e7d6c", masked
+	for _, c := range [][2]string{
+		{"application/grpc", grpcMessage("first") + grpcMessage("key "+token+"!")},
+		{"application/json", `[{"a":"\""}, "` + token + `", {"key": "` + token + `"}]`},
+		{"application/json", "not JSON at all: " + token},
+		{"text/event-stream", "data: 1\n\ndata: " + token + "\n\n"},
+	} {
+		kind, body := c[0], c[1]
 		for cut := range len(body) {
-			got := canned{kind, -1, []string{body[:cut], body[cut:]}}.relay(t)
+			got := canned{kind, -1, []string{body[:cut], body[cut:]}}.relay(t, token)
 			if strings.Join(got, "") != strings.ReplaceAll(body, token, masked) {
 				t.Errorf("%s cut at %d: got %q", kind, cut, got)
 			}

@@ -26,6 +26,7 @@ func (s *Scrubber) RoundTrip(transport http.RoundTripper, req *http.Request) (*h
 	req.Header.Set("Accept-Encoding", "identity")
 	req.Header.Del("Sec-WebSocket-Extensions")
 	req.Header.Del("Grpc-Accept-Encoding")
+	req.Header.Del("Connect-Accept-Encoding")
 	wanted := widenRange(req, s.reach())
 
 	upstream, err := transport.RoundTrip(req)
@@ -58,8 +59,10 @@ func (s *Scrubber) wrapBody(resp, upstream *http.Response, method string, wanted
 		resp.Body = http.NoBody
 		return upstream.Body.Close()
 	}
-	if coding := resp.Header.Get("Grpc-Encoding"); coding != "" && coding != "identity" {
-		return unreadable("its gRPC messages are compressed")
+	for _, header := range []string{"Grpc-Encoding", "Connect-Content-Encoding"} {
+		if coding := resp.Header.Get(header); coding != "" && coding != "identity" {
+			return unreadable("its gRPC or Connect messages are compressed")
+		}
 	}
 
 	plain, decoded, err := decode(upstream.Body, resp.Header.Values("Content-Encoding"))

@@ -183,6 +183,7 @@ func TestWhatCannotBeCheckedIsWithheld(t *testing.T) {
 		"unknown coding":  {200, http.Header{"Content-Encoding": {"compress"}}},
 		"three codings":   {200, http.Header{"Content-Encoding": {"gzip, gzip", "gzip"}}},
 		"compressed gRPC": {200, http.Header{"Grpc-Encoding": {"gzip"}}},
+		"Connect in gzip": {200, http.Header{"Connect-Content-Encoding": {"gzip"}}},
 		"unasked part":    {206, http.Header{"Content-Range": {"bytes 3-6/100"}}},
 		"several parts":   {206, http.Header{"Content-Type": {"multipart/byteranges; boundary=x"}}},
 		"other protocol":  {101, http.Header{"Connection": {"Upgrade"}, "Upgrade": {"h2c"}}},

@@ -15,12 +15,12 @@ type position struct {
 	lineBreak    byte // '\r' or '\n', if one was skipped just now
 }
 
-// match returns the length of the longest spelling of n that text starts with, or 0. open reports
-// that text ended before some spelling could be ruled out.
+// match returns the length of the longest spelling of n that text starts with, or 0.
+// It stops at the first difference, so it is only for a place where an automaton has found n.
 //
 // An escape can also be read literally, as in a password that holds "%41", so every reading is
 // followed. No position is visited twice, which keeps that from growing exponentially.
-func (n *needle) match(text []byte) (length int, open bool) {
+func (n *needle) match(text []byte) (length int) {
 	var seen map[position]bool // made at the first fork, which is rare
 	todo := append(make([]position, 0, 4), position{})
 	for len(todo) > 0 {
@@ -30,8 +30,7 @@ func (n *needle) match(text []byte) (length int, open bool) {
 			length = max(length, p.text)
 			continue
 		}
-		readings, cut := read(make([]reading, 0, 3), text[p.text:])
-		open = open || cut
+		readings, _ := read(make([]reading, 0, 3), text[p.text:])
 		for _, r := range readings {
 			next, ok := n.step(p, r)
 			if !ok || seen[next] {
@@ -46,7 +45,7 @@ func (n *needle) match(text []byte) (length int, open bool) {
 			}
 		}
 	}
-	return length, open
+	return length
 }
 
 func (n *needle) step(p position, r reading) (position, bool) {

@@ -157,8 +157,8 @@ func TestBase64IsMaskedAfterALineThatWentOut(t *testing.T) {
 }
 
 func TestABrokenStreamDropsWhatIsHeld(t *testing.T) {
-	src := io.MultiReader(strings.NewReader("key: "+secret[:10]), iotest.ErrReader(io.ErrUnexpectedEOF))
-	if got, err := io.ReadAll(New(secret).reader(src, always(pause), func() {})); string(got) != "key: " || err == nil {
+	src := io.MultiReader(strings.NewReader("key:\x00"+secret[:10]), iotest.ErrReader(io.ErrUnexpectedEOF))
+	if got, err := io.ReadAll(New(secret).reader(src, always(pause), func() {})); string(got) != "key:\x00" || err == nil {
 		t.Fatalf("got %q, %v", got, err)
 	}
 }
