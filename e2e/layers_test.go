@@ -36,6 +36,11 @@ var layers = []struct {
 		why:       "the agent runs beside hostile code, and must know nothing of the host",
 	},
 	{
+		from:      []string{"internal/httpmatch"},
+		forbidden: []string{"api", "driver", "plugin", "vault", "internal"},
+		why:       "both vault and the gateway's policy build on it",
+	},
+	{
 		from:      []string{"plugin"},
 		forbidden: []string{"api", "driver", "vault", "internal"},
 		why:       "it is Nomad's wire protocol, and knows nothing of VMs",

@@ -116,7 +116,7 @@ func (b Binding) Validate() error {
 		}
 	}
 	for _, path := range b.Paths {
-		if !strings.HasPrefix(path, "/") && !strings.HasPrefix(path, "*") || strings.Contains(path, ",") || ambiguous(path) {
+		if !strings.HasPrefix(path, "/") && !strings.HasPrefix(path, "*") || strings.Contains(path, ",") || neverMatches(path) {
 			return fault.New(fault.Invalid, `%q is not a path such as /repos/acme/*: write it decoded, without a query, dot segments or any of , ; %% \`, path)
 		}
 	}

@@ -55,6 +55,8 @@ func TestPermit(t *testing.T) {
 
 		"DELETE https://a.test/":                          false,
 		"POST https://a.test/?a=1&%5Fmethod=delete":       false,
+		"POST https://a.test/?.method=DELETE":             false,
+		"POST https://a.test/?_method=get":                true,
 		"POST https://a.test/ X_HTTP_Method_Override PUT": false,
 
 		"GET https://a.test/repos/acme/a/b?c=../d":                    true,

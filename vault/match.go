@@ -11,9 +11,8 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/ryanuber/go-glob"
-
 	"github.com/yurt-sandbox/yurt/internal/fault"
+	"github.com/yurt-sandbox/yurt/internal/httpmatch"
 )
 
 // hostPattern is a name, "*." and a suffix, or an address. An empty port means any.
@@ -75,67 +74,27 @@ func (b Binding) permit(name string, req *http.Request) error {
 	if !anyHost(b.Hosts, hostPort(req.URL), hostPattern.covers) {
 		return refuse("is not bound to %s", req.URL.Host)
 	}
-	if len(b.Methods) > 0 {
-		for _, method := range methodsOf(req) {
-			if !slices.Contains(b.Methods, method) {
-				return refuse("is limited to the methods %s", strings.Join(b.Methods, ", "))
-			}
-		}
+	if len(b.Methods) > 0 && !allowsMethod(b.Methods, req) {
+		return refuse("is limited to the methods %s", strings.Join(b.Methods, ", "))
 	}
-	if len(b.Paths) > 0 && !matchPath(b.Paths, req) {
+	if len(b.Paths) > 0 && !allowsPath(b.Paths, req) {
 		return refuse("is limited to the paths %s", strings.Join(b.Paths, ", "))
 	}
 	return nil
 }
 
-// methodsOf lists a request's method, and those that common frameworks would take in its place.
-func methodsOf(req *http.Request) []string {
-	methods := []string{cmp.Or(req.Method, http.MethodGet)}
-	methods = append(methods, headerValues(req.Header, "X-HTTP-Method-Override", "X-HTTP-Method", "X-Method-Override")...)
-	for pair := range strings.FieldsFuncSeq(req.URL.RawQuery, func(r rune) bool { return r == '&' || r == ';' }) {
-		key, value, _ := strings.Cut(pair, "=")
-		if key, _ := url.QueryUnescape(key); key == "_method" {
-			methods = append(methods, strings.ToUpper(value))
-		}
-	}
-	return methods
+// neverMatches finds the usual mistakes in a pattern of paths. Stored secrets must pass it, so it cannot grow stricter.
+func neverMatches(pattern string) bool {
+	isDots := func(segment string) bool { return slices.Contains([]string{".", ".."}, strings.TrimSpace(segment)) }
+	return strings.ContainsAny(pattern, httpmatch.NotInGlob) || hasControl(pattern) || slices.ContainsFunc(strings.Split(pattern, "/"), isDots)
 }
 
-// headerValues finds headers also when spelled with '_', which CGI and its heirs read as '-'.
-func headerValues(header http.Header, names ...string) (found []string) {
-	for key, values := range header {
-		key = strings.ReplaceAll(key, "_", "-")
-		if slices.ContainsFunc(names, func(name string) bool { return strings.EqualFold(key, name) }) {
-			found = append(found, values...)
-		}
-	}
-	return found
+func allowsMethod(methods []string, req *http.Request) bool {
+	return slices.Contains(methods, cmp.Or(req.Method, http.MethodGet)) &&
+		!slices.ContainsFunc(httpmatch.MethodOverrides(req), func(o httpmatch.Override) bool { return !slices.Contains(methods, strings.ToUpper(o.Value)) })
 }
 
-// pathHeaders make a server act on a path other than the request's.
-var pathHeaders = []string{"X-Original-URL", "X-Rewrite-URL", "X-Amz-Copy-Source", "Destination"}
-
-// matchPath reports whether the request's path matches however a server might read it.
-func matchPath(patterns []string, req *http.Request) bool {
-	path := cmp.Or(req.URL.Path, "/")
-	if ambiguous(path) || len(headerValues(req.Header, pathHeaders...)) > 0 {
-		return false
-	}
-	// Some servers take %2F for a separator and some do not, so both readings must match.
-	slashesKept, err := url.PathUnescape(strings.NewReplacer("%2F", "%252F", "%2f", "%252F").Replace(req.URL.EscapedPath()))
-	return err == nil && slices.ContainsFunc(patterns, func(pattern string) bool {
-		return glob.Glob(pattern, path) && glob.Glob(pattern, cmp.Or(slashesKept, "/"))
-	})
-}
-
-// ambiguous reports whether servers differ on what a decoded path names. Such a path is refused,
-// not repaired: the request goes out as the guest wrote it.
-func ambiguous(path string) bool {
-	if strings.ContainsAny(path, `;%\?#`) || hasControl(path) {
-		return true
-	}
-	return slices.ContainsFunc(strings.Split(path, "/"), func(segment string) bool {
-		segment = strings.TrimSpace(segment)
-		return segment == "." || segment == ".."
-	})
+func allowsPath(patterns []string, req *http.Request) bool {
+	return len(httpmatch.PathOverrides(req.Header)) == 0 &&
+		slices.ContainsFunc(patterns, func(pattern string) bool { return httpmatch.Glob(pattern, cmp.Or(req.URL.EscapedPath(), "/")) })
 }

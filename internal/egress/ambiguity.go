@@ -2,20 +2,10 @@ package egress
 
 import (
 	"net/http"
-	"slices"
-	"strings"
-)
 
-// Headers by which common frameworks and proxies let a request stand for another.
-var (
-	methodAndPathOverrides = []string{"x-http-method-override", "x-http-method", "x-method-override", "x-original-url", "x-rewrite-url"}
-	hostOverrides          = []string{"forwarded", "x-forwarded-host", "x-forwarded-server", "x-host", "x-http-host-override", "x-original-host"}
+	"github.com/yurt-sandbox/yurt/internal/egress/policy"
+	"github.com/yurt-sandbox/yurt/internal/httpmatch"
 )
-
-// isAmong compares a header's name as CGI and its heirs do, to which "_" is "-".
-func isAmong(names []string, header string) bool {
-	return slices.Contains(names, strings.ReplaceAll(strings.ToLower(header), "_", "-"))
-}
 
 // hasStrayBody reports whether the request has a body that some servers leave unread, and then take for the next request.
 func hasStrayBody(r *http.Request) bool {
@@ -23,14 +13,13 @@ func hasStrayBody(r *http.Request) bool {
 }
 
 // checkUnambiguous refuses a request that a server might take for other than its method and path say.
-func checkUnambiguous(r *http.Request) *refusal {
-	for name := range r.Header {
-		if isAmong(methodAndPathOverrides, name) {
-			return uncheckable("the host has method or path rules, and the header " + name + " could get round them")
-		}
+func checkUnambiguous(m *policy.Matcher, site policy.Target, r *http.Request) *refusal {
+	overrides := httpmatch.MethodOverrides(r)
+	if paths := httpmatch.PathOverrides(r.Header); len(paths) > 0 && m.LimitsPaths(site) {
+		overrides = append(overrides, paths...)
 	}
-	if r.URL.Query().Has("_method") {
-		return uncheckable("the host has method or path rules, and the parameter _method could get round them")
+	if len(overrides) > 0 {
+		return uncheckable("the host has method or path rules, and " + overrides[0].Where + " could get round them")
 	}
 	if hasStrayBody(r) {
 		return uncheckable("the host has method or path rules, and a server could take the body of a " + r.Method + " for a second request")
@@ -41,7 +30,7 @@ func checkUnambiguous(r *http.Request) *refusal {
 // keepToSite takes from an outgoing request what could steer it to another site at the same address.
 func keepToSite(out *http.Request) {
 	for name := range out.Header {
-		if isAmong(hostOverrides, name) {
+		if httpmatch.OverridesHost(name) {
 			delete(out.Header, name)
 		}
 	}

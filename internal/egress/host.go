@@ -58,7 +58,7 @@ func (g *Gateway) sendForHost(r *http.Request, target policy.Target) (*http.Resp
 				return denied(v)
 			}
 			if v.Limited {
-				if why := checkUnambiguous(r); why != nil {
+				if why := checkUnambiguous(m, at, r); why != nil {
 					return why
 				}
 			}

@@ -89,6 +89,31 @@ func roundTrip(conn net.Conn, text string) string {
 	return string(reply)
 }
 
+func TestAnOverrideCannotGetRoundARule(t *testing.T) {
+	r := newRig(t, allowing("GET,POST a.test/*", "PUT b.test/mine/*"))
+	served := r.describe()
+	for _, query := range []string{
+		"a=1;_method=DELETE", "_method=DELETE;", strings.Repeat("&", 10001) + "_method=DELETE", "_method=DELETE%zz",
+		"%5fMethod=DELETE", ".method=DELETE", "+_method=DELETE", "_method%00x=DELETE", "_method[]=DELETE", "[_method]=DELETE", "%24httpMethod=DELETE",
+	} {
+		r.want(fetch(r.client(false), "POST", "http://a.test/x?"+query), "403", "could get round")
+		r.want(must(r.Explain(t.Context(), "POST", "http://a.test/x?"+query)).Reason, "could get round")
+	}
+	copyTo := func(method, url string) int {
+		request := must(http.NewRequest(method, url, nil))
+		request.Header.Set("X-Amz-Copy-Source", "/yours/x")
+		response := must(r.client(false).Do(request))
+		defer response.Body.Close()
+		return response.StatusCode
+	}
+	if status := copyTo("PUT", "http://b.test/mine/x"); status != http.StatusForbidden || served.Load() != 0 {
+		t.Errorf("a copy from another path got %d, and the server got %d requests", status, served.Load())
+	}
+	if status := copyTo("POST", "http://a.test/x?payment_method=card&q=_method"); status != http.StatusOK {
+		t.Errorf("a request that gets round nothing got %d", status)
+	}
+}
+
 func TestABlockedRequestIsToldTheRule(t *testing.T) {
 	r := newRig(t, policy.Policy{Allow: []string{"GET a.test/open/*", "b.test:22", "*.a.test"}, Deny: []string{"a.test/open/not"}})
 	served := r.describe()

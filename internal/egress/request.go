@@ -120,7 +120,7 @@ func (x *exchange) check(m *policy.Matcher) *refusal {
 		return denied(verdict)
 	}
 	if verdict.Limited {
-		if why := checkUnambiguous(x.in); why != nil {
+		if why := checkUnambiguous(m, x.site, x.in); why != nil {
 			return why
 		}
 	}

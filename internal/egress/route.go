@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"net"
+	"net/http"
 	"net/netip"
 	"net/url"
 	"strconv"
@@ -132,6 +133,10 @@ func (g *Gateway) Explain(ctx context.Context, method, rawURL string) (audit.Dec
 		return denied(verdict).applyTo(d), nil
 	case protocol == audit.TCP && verdict.Limited:
 		return uncheckable("the host has method or path rules, and this is not HTTP").applyTo(d), nil
+	case verdict.Limited:
+		if why := checkUnambiguous(matcher, target, &http.Request{Method: d.Method, URL: u}); why != nil {
+			return why.applyTo(d), nil
+		}
 	}
 	d.Verdict, d.Rule = audit.Allow, verdict.Rule
 	if protocol != audit.HTTPS {

@@ -70,9 +70,9 @@ func patternFor(d audit.Decision) (string, bool) {
 		return "", false
 	}
 	if r.path.prefix {
-		return r.path.strict + "*", true
+		return r.path.Strict + "*", true
 	}
-	return r.path.strict, true
+	return r.path.Strict, true
 }
 
 type methodsByPath map[string][]string

@@ -4,6 +4,8 @@ import (
 	"net/netip"
 	"slices"
 	"strings"
+
+	"github.com/yurt-sandbox/yurt/internal/httpmatch"
 )
 
 // The built-in rules that a Verdict can name.
@@ -109,7 +111,7 @@ func (m *Matcher) Request(t Target, method, escapedPath string) Verdict {
 	if verdict := m.Connection(t); !verdict.Limited {
 		return verdict
 	}
-	requested, err := readPath(escapedPath)
+	requested, err := httpmatch.ReadPath(escapedPath)
 	if err != nil {
 		return Verdict{Rule: RuleUncheckable, Reason: "the host has method or path rules, and " + err.Error()}
 	}
@@ -123,6 +125,13 @@ func (m *Matcher) Request(t Target, method, escapedPath string) Verdict {
 		})
 	verdict.Limited = verdict.Allowed
 	return verdict
+}
+
+// LimitsPaths reports whether some rule for t has a path other than "/*".
+func (m *Matcher) LimitsPaths(t Target) bool {
+	return slices.ContainsFunc([][]rule{m.own.allow, m.own.deny, m.pool.allow, m.pool.deny}, func(rules []rule) bool {
+		return slices.ContainsFunc(rules, func(r rule) bool { return r.touches(t) && !r.path.any() && (r.path.Strict != "/" || !r.path.prefix) })
+	})
 }
 
 // AnyName reports whether it makes no difference which site the guest asks for once it is connected to t.
