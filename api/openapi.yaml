@@ -1265,6 +1265,7 @@ components:
         egress: { $ref: "#/components/schemas/Egress" }
         hcl: { type: string, x-go-name: HCL, description: The same policy as a block for a Nomad job. }
         incomplete: { type: boolean, description: "The log is incomplete, so the policy may lack some of what the sandbox did." }
+        left_out: { type: integer, description: "How many requests the policy does not allow, since no rule can name them exactly or it has 1,024 rules." }
 
     ResumeRequest:
       type: object

@@ -479,6 +479,9 @@ type LearnedEgress struct {
 
 	// Incomplete The log is incomplete, so the policy may lack some of what the sandbox did.
 	Incomplete bool `json:"incomplete,omitempty,omitzero"`
+
+	// LeftOut How many requests the policy does not allow, since no rule can name them exactly or it has 1,024 rules.
+	LeftOut int `json:"left_out,omitempty,omitzero"`
 }
 
 // Lifecycle What happens to a sandbox unasked. Zero is never.

@@ -51,8 +51,8 @@ func (s *server) LearnEgress(w http.ResponseWriter, r *http.Request, id model.ID
 }
 
 func learn(decisions []audit.Decision) model.LearnedEgress {
-	learned := policy.Learn(decisions)
-	return model.LearnedEgress{Egress: egressOf(learned), HCL: learned.HCL(), Incomplete: audit.Incomplete(decisions)}
+	learned, leftOut := policy.Learn(decisions)
+	return model.LearnedEgress{Egress: egressOf(learned), HCL: learned.HCL(), LeftOut: leftOut, Incomplete: audit.Incomplete(decisions)}
 }
 
 func egressRequest(e model.Egress) service.Egress {

@@ -191,6 +191,9 @@ It has methods and paths where the gateway could read the requests, which --insp
 			if learned.Incomplete {
 				a.warnf("the sandbox's log is incomplete, so this may lack some of what it did; 'yurt egress log %s' says why", args[0])
 			}
+			if learned.LeftOut > 0 {
+				a.warnf("this leaves out %d of the requests: no rule can name them exactly, or the policy is full; add wider rules for them by hand", learned.LeftOut)
+			}
 			if asJSON {
 				return a.printJSON(learned.Egress)
 			}

@@ -77,10 +77,16 @@ func (d Decision) Destination() string {
 	return net.JoinHostPort(d.Host, strconv.Itoa(d.Port)) + d.Path
 }
 
+// maxPath is how much of a path a line holds.
+const maxPath = 512
+
+// PathIsCut tells a path that was cut short from one that really ends in "*".
+func (d Decision) PathIsCut() bool { return len(d.Path) > maxPath }
+
 // tamed bounds the fields that a guest chooses, and makes them safe to print on a terminal.
 func (d Decision) tamed() Decision {
 	path, _, _ := strings.Cut(d.Path, "?")
-	d.Host, d.Method, d.Path, d.Reason = tame(d.Host, 255), tame(d.Method, 32), tame(path, 512), tame(d.Reason, 512)
+	d.Host, d.Method, d.Path, d.Reason = tame(d.Host, 255), tame(d.Method, 32), tame(path, maxPath), tame(d.Reason, 512)
 	return d
 }
 

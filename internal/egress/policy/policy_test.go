@@ -167,7 +167,7 @@ func TestLearnedHCL(t *testing.T) {
 		{Verdict: audit.Allow, Protocol: audit.TCP, Host: "git.test", Port: 22},
 		{Verdict: audit.Allow, Protocol: audit.HTTP, Host: "web.test", Port: 80, Method: "GET", Path: "/${x}"},
 	}
-	for i := range 40 {
+	for i := range 2 {
 		decisions = append(decisions, audit.Decision{
 			Verdict: audit.Allow, Protocol: audit.HTTPS, Host: "api.test", Port: 443, Method: "PUT", Path: "/v1/items/" + strconv.Itoa(i),
 			Secrets: []string{"key"}, Env: map[string]string{"key": "KEY"},
@@ -175,7 +175,8 @@ func TestLearnedHCL(t *testing.T) {
 	}
 	const want = `egress {
   allow = [
-    "PUT api.test:443/v1/items/*",
+    "PUT api.test:443/v1/items/0",
+    "PUT api.test:443/v1/items/1",
     "git.test:22",
     "GET web.test:80/$${x}",
   ]
@@ -187,7 +188,7 @@ func TestLearnedHCL(t *testing.T) {
   }
 }
 `
-	if got := Learn(decisions).HCL(); got != want {
-		t.Errorf("got\n%swant\n%s", got, want)
+	if got, leftOut := Learn(decisions); got.HCL() != want || leftOut != 0 {
+		t.Errorf("left out %d, and got\n%swant\n%s", leftOut, got.HCL(), want)
 	}
 }

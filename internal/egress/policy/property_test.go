@@ -134,16 +134,23 @@ func TestE2BTranslationIsExact(t *testing.T) {
 	})
 }
 
-func TestALearnedPolicyAllowsWhatWasDoneAndNoOtherHostOrMethod(t *testing.T) {
+func TestALearnedPolicyAllowsWhatWasDoneAndNothingElse(t *testing.T) {
 	someDecision := rapid.Custom(func(t *rapid.T) audit.Decision {
 		return audit.Decision{
 			Verdict: audit.Allow, Protocol: audit.HTTPS, Host: pick(t, "a.test", "a.test", "203.0.113.7"), Port: 443,
-			Method: pick(t, "GET", "PUT"), Path: rapid.StringMatching(`(/(a|b|c|d|%41|%2f|x\*y|;p)){1,4}/?`).Draw(t, "path"),
+			Method: pick(t, "GET", "PUT"), Path: rapid.StringMatching(`(/(a|b|c|d|%41|%2f|x\*y|x\*|\*|;p)){1,4}/?`).Draw(t, "path"),
 		}
 	})
 	rapid.Check(t, func(t *rapid.T) {
 		decisions := rapid.SliceOfN(someDecision, rapid.IntRange(0, 60).Draw(t, "least"), 80).Draw(t, "decisions")
-		m := matcher(t, Learn(decisions))
+		learned, _ := Learn(decisions)
+		m, other := matcher(t, learned), someDecision.Draw(t, "other")
+		seen := slices.ContainsFunc(decisions, func(d audit.Decision) bool {
+			return d.Host == other.Host && d.Method == other.Method && d.Path == other.Path
+		})
+		if m.Request(target(other.Host+":443"), other.Method, other.Path).Allowed != seen {
+			t.Fatalf("%+v was seen: %v, and the policy is %v", other, seen, learned.Allow)
+		}
 		for _, d := range decisions {
 			if !m.Request(target(d.Host+":443"), d.Method, d.Path).Allowed {
 				t.Fatalf("%+v is refused", d)
