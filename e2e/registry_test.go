@@ -24,6 +24,8 @@ type testRegistry struct {
 	Host string
 	// BlobPulls counts the configurations and layers that were fetched.
 	BlobPulls atomic.Int64
+	// ManifestPulls counts what Docker Hub does.
+	ManifestPulls atomic.Int64
 
 	content http.Handler
 }
@@ -43,6 +45,9 @@ func serveRegistry(t *testing.T, host, user, password string) *testRegistry {
 		}
 		if request.Method == http.MethodGet && strings.Contains(request.URL.Path, "/blobs/") {
 			r.BlobPulls.Add(1)
+		}
+		if request.Method == http.MethodGet && strings.Contains(request.URL.Path, "/manifests/") {
+			r.ManifestPulls.Add(1)
 		}
 		r.content.ServeHTTP(w, request)
 	}), host)

@@ -36,6 +36,9 @@ func TestImageRunsFromAJob(t *testing.T) {
 	// A job's arguments follow the entrypoint, and its user and variables win over the image's.
 	task := imageTask(reference, `args = ["echo $(id -G) $GREETING; grep -c localhost /etc/hosts"]`) + "user = \"7:2345\"\nenv {\n GREETING = \"job\"\n}"
 	runJob(t, s, "image-overridden", "", task).expectOutput(t, "2345 job\n2")
+	if pulls := registry.ManifestPulls.Load(); pulls != 1 {
+		t.Errorf("two starts fetched the manifest %d times", pulls)
+	}
 }
 
 func TestImageWithALoginFromVault(t *testing.T) {

@@ -18,6 +18,7 @@ import (
 
 const (
 	acceptManifest = string(types.OCIImageIndex + ", " + types.OCIManifestSchema1 + ", " + types.DockerManifestList + ", " + types.DockerManifestSchema2)
+	acceptDocument = acceptManifest + ", */*"
 	acceptLayer    = "application/octet-stream, */*"
 )
 
@@ -26,6 +27,8 @@ type Access struct {
 	// Transport is required. It gets only HTTPS requests, and those of redirects and token servers too.
 	Transport      http.RoundTripper
 	User, Password string
+	// Cache may be nil.
+	Cache Cache
 }
 
 func parseReference(reference string) (name.Reference, error) {
@@ -54,6 +57,7 @@ type registry struct {
 	reference name.Reference
 	client    *http.Client
 	loggedIn  bool
+	cache     Cache
 }
 
 // Pull fetches an image's manifest and configuration. WriteDisk fetches its layers, with the same access.
@@ -62,20 +66,20 @@ func Pull(ctx context.Context, reference string, access Access) (*Image, error) 
 	if err != nil {
 		return nil, err
 	}
-	r := &registry{reference: parsed, loggedIn: access.User != "" || access.Password != ""}
+	r := &registry{reference: parsed, cache: access.Cache, loggedIn: access.User != "" || access.Password != ""}
 	login := authn.Anonymous
 	if r.loggedIn {
 		login = &authn.Basic{Username: access.User, Password: access.Password}
 	}
 	repository := parsed.Context()
-	retrying := transport.NewRetry(guarded{access.Transport},
+	retrying := transport.NewRetry(patient{guarded{access.Transport}},
 		transport.WithRetryStatusCodes(http.StatusInternalServerError, http.StatusBadGateway, http.StatusServiceUnavailable, http.StatusGatewayTimeout))
 	authorized, err := transport.NewWithContext(ctx, repository.Registry, login, retrying, []string{repository.Scope(transport.PullScope)})
 	if err != nil {
 		return nil, r.explain(ctx, err)
 	}
 	r.client = &http.Client{Transport: authorized}
-	raw, err := r.read(ctx, "manifests/"+parsed.Identifier())
+	raw, err := r.root(ctx)
 	if err != nil {
 		return nil, err
 	}
@@ -85,7 +89,36 @@ func Pull(ctx context.Context, reference string, access Access) (*Image, error) 
 	return resolve(ctx, r, raw)
 }
 
+// root returns the manifest or index that the reference names. Docker Hub counts each GET of one against
+// a small allowance, and no HEAD. So a HEAD asks which digest a tag has now, and whether the login still holds.
+func (r *registry) root(ctx context.Context) ([]byte, error) {
+	path := "manifests/" + r.reference.Identifier()
+	response, err := r.send(ctx, http.MethodHead, path, acceptDocument)
+	if fault.CodeOf(err) == fault.Forbidden { // a build's policy may allow only GET
+		return r.read(ctx, path)
+	} else if err != nil {
+		return nil, err
+	}
+	_ = response.Body.Close()
+	digest := response.Header.Get("Docker-Content-Digest")
+	pinned, isPinned := r.reference.(name.Digest)
+	if isPinned {
+		digest = pinned.DigestStr()
+	}
+	throttled := response.StatusCode == http.StatusTooManyRequests
+	if known := r.cached(digest); known != nil && (response.StatusCode == http.StatusOK || throttled && isPinned) {
+		return known, nil
+	}
+	if throttled {
+		return nil, r.refused(response.StatusCode)
+	}
+	return r.read(ctx, path) // also if HEAD was refused, since not every registry answers it
+}
+
 func (r *registry) document(ctx context.Context, which v1.Descriptor) ([]byte, error) {
+	if known := r.cached(which.Digest.String()); known != nil {
+		return known, nil
+	}
 	if which.MediaType.IsIndex() || which.MediaType.IsImage() {
 		return r.read(ctx, "manifests/"+which.Digest.String())
 	}
@@ -93,10 +126,13 @@ func (r *registry) document(ctx context.Context, which v1.Descriptor) ([]byte, e
 }
 
 func (r *registry) read(ctx context.Context, path string) (data []byte, err error) {
-	err = r.get(ctx, path, acceptManifest+", */*", func(body io.Reader) error {
+	err = r.get(ctx, path, acceptDocument, func(body io.Reader) error {
 		data, err = io.ReadAll(body)
 		return err
 	})
+	if err == nil {
+		r.remember(data)
+	}
 	return data, err
 }
 
@@ -109,16 +145,24 @@ func (r *registry) readLayers(ctx context.Context, _ string, layers []layer, rea
 	return nil
 }
 
-func (r *registry) get(ctx context.Context, path, accept string, use func(io.Reader) error) error {
+func (r *registry) send(ctx context.Context, method, path, accept string) (*http.Response, error) {
 	repository := r.reference.Context()
-	request, err := http.NewRequestWithContext(ctx, http.MethodGet, "https://"+repository.RegistryStr()+"/v2/"+repository.RepositoryStr()+"/"+path, nil)
+	request, err := http.NewRequestWithContext(ctx, method, "https://"+repository.RegistryStr()+"/v2/"+repository.RepositoryStr()+"/"+path, nil)
 	if err != nil {
-		return r.explain(ctx, err)
+		return nil, r.explain(ctx, err)
 	}
 	request.Header.Set("Accept", accept)
 	response, err := r.client.Do(request)
 	if err != nil {
-		return r.explain(ctx, err)
+		return nil, r.explain(ctx, err)
+	}
+	return response, nil
+}
+
+func (r *registry) get(ctx context.Context, path, accept string, use func(io.Reader) error) error {
+	response, err := r.send(ctx, http.MethodGet, path, accept)
+	if err != nil {
+		return err
 	}
 	defer response.Body.Close()
 	if response.StatusCode != http.StatusOK {

@@ -166,12 +166,12 @@ func TestLoginWithTokensAndRedirects(t *testing.T) {
 			http.Redirect(w, request, "https://cdn.test"+request.URL.Path, http.StatusTemporaryRedirect)
 		}
 	})
-	if got := must(diskOf(t, must(Pull(t.Context(), "r.test/app", Access{hub, "me", "right-password"})))).list(); got != "a" {
+	if got := must(diskOf(t, must(Pull(t.Context(), "r.test/app", Access{Transport: hub, User: "me", Password: "right-password"})))).list(); got != "a" {
 		t.Errorf("got %s", got)
 	}
 	_, err := Pull(t.Context(), "r.test/app", Access{Transport: hub})
 	wantFault(t, err, fault.Forbidden, "wants a login")
-	_, err = Pull(t.Context(), "r.test/app", Access{hub, "me", "wrong-password"})
+	_, err = Pull(t.Context(), "r.test/app", Access{Transport: hub, User: "me", Password: "wrong-password"})
 	if wantFault(t, err, fault.Forbidden, "refused the login"); strings.Contains(fmt.Sprint(err), "wrong-password") {
 		t.Errorf("the password is in %v", err)
 	}

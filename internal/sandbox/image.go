@@ -18,7 +18,7 @@ import (
 	"github.com/yurt-sandbox/yurt/internal/template"
 )
 
-// pullForJob asks the registry at every start, so that a tag is current and a login still holds. Layers are fetched once.
+// pullForJob asks the registry at every start, so that a tag is current and a login still holds. All else is fetched once.
 func (l *launch) pullForJob(ctx context.Context) (template.Build, error) {
 	found, err := l.pull(ctx, l.spec.Image, l.spec.ImageSecret, l.host.gateways.Transport())
 	if err != nil {
@@ -28,7 +28,7 @@ func (l *launch) pullForJob(ctx context.Context) (template.Build, error) {
 }
 
 func (s *Sandbox) pull(ctx context.Context, reference, secret string, transport http.RoundTripper) (*image.Image, error) {
-	access := image.Access{Transport: transport}
+	access := image.Access{Transport: transport, Cache: documents{s.host.disks, s.spec.Tenant}}
 	if secret != "" {
 		if s.broker == nil {
 			return nil, errNoBroker
@@ -42,6 +42,26 @@ func (s *Sandbox) pull(ctx context.Context, reference, secret string, transport 
 		}
 	}
 	return image.Pull(ctx, reference, access)
+}
+
+// documents is an image.Cache beside the tenant's disks. It is swept, and dropped at a revocation, as they are.
+type documents struct {
+	disks *disks
+	owner string
+}
+
+func (d documents) Get(key string) []byte {
+	path := d.disks.path(d.owner, "document-"+key)
+	use(path)
+	document, _ := os.ReadFile(path) // what cannot be read is fetched again
+	return document
+}
+
+func (d documents) Put(key string, document []byte) {
+	_, _ = d.disks.create(d.owner, func(file *os.File) (string, error) {
+		_, err := file.Write(document)
+		return "document-" + key, err
+	})
 }
 
 // flatten makes an image's root disk, unless the tenant has it on this node. A link named after the image leads to it.
