@@ -13,10 +13,12 @@ import (
 	"strconv"
 	"strings"
 	"sync"
+	"syscall"
 	"testing"
 	"time"
 
 	"github.com/yurt-sandbox/yurt/api/client"
+	"github.com/yurt-sandbox/yurt/api/model"
 	"github.com/yurt-sandbox/yurt/e2e/stack"
 	"github.com/yurt-sandbox/yurt/internal/snapshot"
 )
@@ -60,6 +62,7 @@ func TestChaos(t *testing.T) {
 	for _, u := range users {
 		u.finish()
 	}
+	c.countPauses()
 	c.wantNothingLeft()
 	t.Logf("seed %d, %s: %s", seed, time.Since(c.began).Round(time.Second), c.summary())
 }
@@ -93,13 +96,47 @@ func (c *chaos) faults() map[string]func(*stack.Node, *rand.Rand) {
 			free()
 		},
 		"cut a node's power": func(n *stack.Node, dice *rand.Rand) {
-			c.noteDeath(n)
 			n.Die(c)
 			lasting(dice)
 			n.Revive(c)
-			c.noteDeath(n)
+		},
+		"crash a guest": func(_ *stack.Node, dice *rand.Rand) {
+			c.withRunning(dice, func(ctx context.Context, victim model.Sandbox) error {
+				_, err := c.api.StartBackground(ctx, victim.ID, model.CommandRequest{User: "root", Command: []string{"sh", "-c", "echo c >/proc/sysrq-trigger"}})
+				return err
+			})
+		},
+		"kill a node's VMMs": func(n *stack.Node, _ *rand.Rand) {
+			for _, pids := range n.VMs() {
+				for _, pid := range pids {
+					_ = syscall.Kill(pid, syscall.SIGKILL) // it may just have ended
+				}
+			}
+		},
+		"preempt a node's sandboxes": func(_ *stack.Node, dice *rand.Rand) {
+			c.withRunning(dice, func(_ context.Context, victim model.Sandbox) error {
+				leave := s.Nodes[slices.IndexFunc(s.Nodes, func(n *stack.Node) bool { return n.ID == victim.NodeID })].Preempt(c)
+				lasting(dice)
+				leave()
+				return nil
+			})
 		},
 	}
+}
+
+// withRunning aims a fault at one of the sandboxes that run, so that it does not miss.
+func (c *chaos) withRunning(dice *rand.Rand, strike func(context.Context, model.Sandbox) error) {
+	choice := dice.Int()
+	var victim model.Sandbox
+	stack.Eventually(c, "a sandbox to run", func() error {
+		running, err := c.api.List(c.ctx(), model.ListSandboxesParams{State: model.StateRunning})
+		if len(running) == 0 {
+			return errors.Join(errors.New("none does"), err)
+		}
+		victim = running[choice%len(running)]
+		return nil
+	})
+	c.write(fmt.Sprintf("the victim is %s: %v", victim.ID, strike(c.ctx(), victim)))
 }
 
 // chaos is the cluster under test, and the history of all that was done to it.
@@ -112,15 +149,14 @@ type chaos struct {
 	mu      sync.Mutex
 	history []string
 	tally   map[string]int
-	given   map[string]bool      // the ids of sandboxes and allocations that creates and forks returned
-	vms     map[string]bool      // all that the nodes were seen to have
-	deaths  map[string]time.Time // the last of each node, by its id
+	given   map[string]bool // the ids of sandboxes and allocations that creates and forks returned
+	vms     map[string]bool // all that the nodes were seen to have
 }
 
 func newChaos(t *testing.T) *chaos {
 	c := &chaos{
 		travelRig: newTravelRig(t, stack.Cluster(t)), witness: newChainWitness(t), began: time.Now(),
-		tally: map[string]int{}, given: map[string]bool{}, vms: map[string]bool{}, deaths: map[string]time.Time{},
+		tally: map[string]int{}, given: map[string]bool{}, vms: map[string]bool{},
 	}
 	for _, addr := range c.stack.Replicas {
 		c.replicas = append(c.replicas, c.clientOf(addr, c.stack.Key))
@@ -170,16 +206,16 @@ func (c *chaos) summary() string {
 	return fmt.Sprintf("%s; %d beats heard", strings.Join(parts, ", "), c.witness.heard())
 }
 
-func (c *chaos) noteDeath(n *stack.Node) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	c.deaths[n.ID] = time.Now()
-}
-
-func (c *chaos) diedSince(nodeID string, since time.Time) bool {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	return c.deaths[nodeID].After(since)
+// countPauses adds to the summary what the faults came to, and checks that only a kill ended any sandbox.
+func (c *chaos) countPauses() {
+	c.check(c.api.Events(c.ctx(), client.EventsRequest{After: client.OldestEvent}, func(e model.SandboxEvent) error {
+		if e.Type == "paused" && c.given[e.Sandbox] {
+			c.count("paused as " + e.ReasonCode)
+		} else if e.Type == "ended" && c.given[e.Sandbox] && e.ReasonCode != "killed" {
+			c.Errorf("sandbox %s ended as %s: %s", e.Sandbox, e.ReasonCode, e.Reason)
+		}
+		return nil
+	}))
 }
 
 func (c *chaos) wantNew(ids ...string) {

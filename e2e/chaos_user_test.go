@@ -34,15 +34,14 @@ type chaosUser struct {
 // ownedSandbox is what a user has been promised of a sandbox. Each command adds a word to a file in it.
 type ownedSandbox struct {
 	id string
-	// seen is when it was last known to run.
-	seen time.Time
+	// unnamed are its manual snapshots, which must last until it is killed.
+	unnamed []string
 	// words were all acknowledged. A recovery may take those after the first saved.
 	words []string
 	saved int
 	// recovered is the time of the last recovery that words allows for.
-	recovered                    time.Time
-	rolling, hasSnapshot, paused bool
-	killed                       bool // a kill was sent, whatever its reply
+	recovered time.Time
+	killed    bool // a kill was sent, whatever its reply
 }
 
 type keptSnapshot struct {
@@ -80,7 +79,9 @@ func (u *chaosUser) step() error {
 		return u.on(b, "kill", u.kill)
 	case roll == 18 && len(u.kept) < 2:
 		return u.on(b, "snapshot", u.snapshot)
-	case roll >= 15:
+	case roll == 17:
+		return u.on(b, "unnamed snapshot", u.snapshotUnnamed)
+	case roll >= 14:
 		return u.on(b, "pause", u.pauseOne)
 	default:
 		return u.on(b, "command", u.command)
@@ -96,7 +97,7 @@ func (u *chaosUser) on(b *ownedSandbox, what string, call func(*ownedSandbox) er
 	}
 	u.forget(b)
 	if !b.killed {
-		u.judgeLoss(b)
+		u.Errorf("sandbox %s was acknowledged, and is gone though nobody killed it: %v", b.id, err)
 	}
 	return nil
 }
@@ -105,23 +106,9 @@ func (u *chaosUser) forget(b *ownedSandbox) {
 	u.owned = slices.DeleteFunc(u.owned, func(other *ownedSandbox) bool { return other == b })
 }
 
-// judgeLoss excuses only a sandbox whose node died under it, and that had no rolling snapshots or had yet to take one.
-func (u *chaosUser) judgeLoss(b *ownedSandbox) {
-	var last model.SandboxEvent
-	for began := time.Now(); last.Type != "ended" && time.Since(began) < stack.Patience; time.Sleep(time.Second) {
-		ctx, api := u.call()
-		_ = api.Events(ctx, client.EventsRequest{After: client.OldestEvent, Sandbox: b.id}, func(e model.SandboxEvent) error { last = e; return nil })
-	}
-	if last.Type != "ended" || !u.diedSince(last.NodeID, b.seen) || b.paused || (b.rolling && b.hasSnapshot) {
-		u.Errorf("sandbox %s was acknowledged, and is gone; its last event is %+v", b.id, last)
-	}
-	u.count("lost with its node")
-}
-
 func (u *chaosUser) adopt(sandbox model.Sandbox, b ownedSandbox) {
 	u.wantNew(sandbox.ID, sandbox.AllocID)
-	b.id, b.seen, b.rolling = sandbox.ID, time.Now(), sandbox.Lifecycle.SnapshotEverySeconds > 0
-	b.saved = len(b.words)
+	b.id, b.saved = sandbox.ID, len(b.words)
 	u.owned = append(u.owned, &b)
 }
 
@@ -141,20 +128,17 @@ func (u *chaosUser) create() error {
 
 func (u *chaosUser) command(b *ownedSandbox) error {
 	ctx, api := u.call()
-	began := time.Now()
-	sandbox, err := api.Resume(ctx, b.id, model.ResumeRequest{})
-	// A resume whose reply is lost may have started it, but a sandbox that is not found was not.
-	if b.paused = b.paused && client.Code(err) == model.CodeSandboxNotFound; err != nil {
+	if _, err := api.Resume(ctx, b.id, model.ResumeRequest{}); err != nil {
 		return err
 	}
-	b.seen, b.hasSnapshot = began, b.hasSnapshot || strings.HasPrefix(sandbox.Head, b.id)
 	// A second one would look like a second VM.
 	if _, err := api.StartBackground(ctx, b.id, model.CommandRequest{Command: []string{"flock", "-n", "/tmp/beat", "bash", "-c", beatScript}}); err != nil {
 		return err
 	}
 	u.steps++
 	var out strings.Builder
-	script := fmt.Sprintf(`echo %s-%d >>/tmp/words; echo "$(</tmp/words)"`, u.name, u.steps)
+	// A crash in the middle of an append, which nobody was told of, can leave zeros in the file.
+	script := fmt.Sprintf(`echo %s-%d >>/tmp/words; sync; tr -d "\0" </tmp/words`, u.name, u.steps)
 	if _, err := api.Run(ctx, b.id, model.CommandRequest{Command: []string{"bash", "-c", script}}, &out, io.Discard); err != nil {
 		return err
 	}
@@ -206,8 +190,7 @@ func (u *chaosUser) saving(b *ownedSandbox, save func(context.Context, *client.C
 	}
 	ctx, api := u.call()
 	sandbox, err := api.Get(ctx, b.id)
-	b.hasSnapshot = true
-	if err == nil && sandbox.PauseReason != "its node went down" && (sandbox.Moved == nil || sandbox.Moved.Time.Equal(before)) {
+	if err == nil && sandbox.ReasonCode != "node_down" && (sandbox.Moved == nil || sandbox.Moved.Time.Equal(before)) {
 		b.saved = len(b.words)
 	}
 	return nil
@@ -216,7 +199,6 @@ func (u *chaosUser) saving(b *ownedSandbox, save func(context.Context, *client.C
 func (u *chaosUser) pauseOne(b *ownedSandbox) error {
 	return u.saving(b, func(ctx context.Context, api *client.Client) error {
 		_, err := api.Pause(ctx, b.id)
-		b.paused = err == nil
 		return err
 	})
 }
@@ -234,6 +216,15 @@ func (u *chaosUser) snapshot(b *ownedSandbox) error {
 	})
 	if err == nil {
 		u.kept = append(u.kept, keptSnapshot{name, b.heir()})
+	}
+	return err
+}
+
+func (u *chaosUser) snapshotUnnamed(b *ownedSandbox) error {
+	ctx, api := u.call()
+	snapshot, err := api.Snapshot(ctx, b.id, model.SnapshotRequest{})
+	if err == nil {
+		b.unnamed = append(b.unnamed, snapshot.ID)
 	}
 	return err
 }
@@ -279,6 +270,13 @@ func (u *chaosUser) openSnapshot() error {
 
 func (u *chaosUser) kill(b *ownedSandbox) error {
 	ctx, api := u.call()
+	for ; len(b.unnamed) > 0; b.unnamed = b.unnamed[1:] {
+		if _, err := api.GetSnapshot(ctx, b.unnamed[0]); client.Code(err) == model.CodeSnapshotNotFound {
+			u.Errorf("snapshot %s was acknowledged, and is gone before its sandbox's kill", b.unnamed[0])
+		} else if err != nil {
+			return err
+		}
+	}
 	b.killed = true
 	err := api.Destroy(ctx, b.id)
 	if err == nil {
