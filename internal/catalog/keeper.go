@@ -143,7 +143,7 @@ func (k *keeper) round(ctx context.Context) error {
 		errs = append(errs, k.refill(ctx, p, count))
 	}
 	return errors.Join(append(errs,
-		k.purgeDead(ctx, s, records), k.destroyUnrecorded(ctx, s), k.stopStaleCopies(ctx, s),
+		k.purgeDead(ctx, s), k.destroyUnrecorded(ctx, s), k.stopStaleCopies(ctx, s),
 		k.settleStarts(ctx, records), k.removeRecords(ctx, s, records), k.publish(ctx), k.takeChores(ctx),
 		k.removeRequests(ctx, requests), k.sweepHeaderSets(ctx, s),
 	)...)

@@ -17,7 +17,7 @@ func (c *Catalog) Kill(ctx context.Context, r Record) error {
 		now, _, err := Ask(ctx, c, r, func(n node.Node) (struct{}, error) { return struct{}{}, n.Destroy(ctx, r.ID) })
 		if code := fault.CodeOf(err); (code == fault.Unavailable || code == fault.SandboxLost) && r.Pool != "" && c.lost(ctx, now.NodeID) {
 			// With its job stopped, the node ends it if it ever returns.
-			err = c.purge(ctx, jobID{r.Tenant, now.JobID})
+			err = c.deregister(ctx, jobID{r.Tenant, now.JobID})
 		}
 		destroyed = destroyed || err == nil
 		code := fault.CodeOf(err)

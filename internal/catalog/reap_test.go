@@ -5,8 +5,6 @@ import (
 	"testing"
 	"time"
 
-	nomad "github.com/hashicorp/nomad/api"
-
 	"github.com/yurt-sandbox/yurt/internal/fault"
 	"github.com/yurt-sandbox/yurt/internal/lifecycle"
 	"github.com/yurt-sandbox/yurt/internal/snapshot"
@@ -101,26 +99,33 @@ func TestKeeperRestartsOnlyWhatNobodyMeantToStop(t *testing.T) {
 }
 
 func TestOnlyEvidenceOfAStoppedJobEndsASandbox(t *testing.T) {
-	running, stopped := &nomad.Job{Stop: new(false)}, &nomad.Job{Stop: new(true)}
-	unneeded := &nomad.Allocation{DesiredStatus: nomad.AllocDesiredStatusStop}
-	migrated := &nomad.Allocation{DesiredStatus: nomad.AllocDesiredStatusStop, DesiredTransition: nomad.DesiredTransition{Migrate: new(true)}}
-	evicted := &nomad.Allocation{DesiredStatus: nomad.AllocDesiredStatusEvict}
-	for name, c := range map[string]struct {
-		job     *nomad.Job
-		alloc   *nomad.Allocation
-		drained bool
-		want    lifecycle.Reason
+	w := newWorld(t)
+	c := w.replica()
+	for name, test := range map[string]struct {
+		befall func(job jobID)
+		ends   bool
 	}{
-		"job stop":                 {stopped, unneeded, true, lifecycle.JobStopped},
-		"job stop -purge":          {nil, unneeded, false, lifecycle.JobStopped},
-		"alloc stop":               {running, migrated, false, lifecycle.Stopped},
-		"alloc stop, then a purge": {nil, migrated, false, lifecycle.Stopped},
-		"a drain":                  {running, migrated, true, lifecycle.Drained},
-		"a preemption":             {running, evicted, false, lifecycle.Preempted},
-		"a restore, or a GC":       {nil, nil, false, lifecycle.Stopped},
+		"nothing":         {func(jobID) {}, false},
+		"a restore":       {nil, false},
+		"yurt's tidying":  {func(job jobID) { check(t, c.purge(t.Context(), job)) }, false},
+		"job stop -purge": {func(job jobID) { check(t, c.deregister(t.Context(), job)) }, true},
+		"job stop": {func(job jobID) {
+			_, _, err := c.nomad.Jobs().Deregister(job.name, false, write(t.Context(), w.name))
+			check(t, err)
+		}, true},
 	} {
-		if got := stopReason(c.job, c.alloc, c.drained); got != c.want {
-			t.Errorf("%s counts as %s, want %s", name, got, c.want)
+		r := w.create("work")
+		if test.befall != nil { // otherwise Nomad has never heard of its job
+			job, _, err := c.makeSlot(t.Context(), w.pool, "")
+			check(t, err)
+			r.JobID = job.name
+			check(t, c.Update(t.Context(), w.name, r.ID, func(stored *Record) { stored.JobID = job.name }))
+			test.befall(job)
+		}
+		pause := w.pauseUnasked(r.ID)
+		pause.Code, pause.Stopped = lifecycle.Stopped, time.Now()
+		if now, _ := c.notePause(t.Context(), r, pause); (now.State == Ended) != test.ends || (!test.ends && !now.InTransit()) {
+			t.Errorf("after %s the record is %s", name, encode(now))
 		}
 	}
 }

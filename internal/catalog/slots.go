@@ -85,7 +85,16 @@ func (c *Catalog) withdraw(ctx context.Context, id jobID) error {
 	return n.Retire(ctx, alloc.ID)
 }
 
+// purge leaves a job for as long as a record says that its sandbox runs there. Otherwise
+// jobStopped would take yurt's own tidying for the word of the sandbox's owner.
 func (c *Catalog) purge(ctx context.Context, id jobID) error {
+	if slices.ContainsFunc(c.records.awake(id.tenant), func(r row[Record]) bool { return r.value.State == Running && r.value.JobID == id.name }) {
+		return nil
+	}
+	return c.deregister(ctx, id)
+}
+
+func (c *Catalog) deregister(ctx context.Context, id jobID) error {
 	_, _, err := c.nomad.Jobs().Deregister(id.name, true, write(ctx, id.tenant))
 	return nomadFailure(err, "purge "+id.name)
 }

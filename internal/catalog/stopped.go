@@ -1,10 +1,10 @@
 package catalog
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"net/http"
+	"slices"
 	"time"
 
 	nomad "github.com/hashicorp/nomad/api"
@@ -24,33 +24,31 @@ var stopReasons = map[lifecycle.Reason]string{
 
 // whyStopped asks Nomad why it stopped a sandbox's task, since it does not tell the driver. After an error the answer is Stopped.
 func (c *Catalog) whyStopped(ctx context.Context, job jobID, allocID, nodeID string, at time.Time) (lifecycle.Reason, error) {
-	j, _, err := c.nomad.Jobs().Info(job.name, query(ctx, job.tenant))
-	if err != nil && statusOf(err) != http.StatusNotFound {
-		return lifecycle.Stopped, nomadFailure(err, "read job "+job.name)
+	if stopped, err := c.jobStopped(ctx, job); err != nil {
+		return lifecycle.Stopped, err
+	} else if stopped {
+		return lifecycle.JobStopped, nil
 	}
 	alloc, _, err := c.nomad.Allocations().Info(allocID, query(ctx, job.tenant))
-	if err != nil && statusOf(err) != http.StatusNotFound {
-		return lifecycle.Stopped, nomadFailure(err, "read allocation "+allocID)
+	if err == nil && alloc.DesiredStatus == nomad.AllocDesiredStatusEvict {
+		return lifecycle.Preempted, nil
 	}
-	h := c.hosts.cached()[nodeID]
-	return stopReason(j, alloc, h.draining || h.drainedAt.After(at.Add(-stopLag))), nil
+	if h := c.hosts.cached()[nodeID]; h.draining || h.drainedAt.After(at.Add(-stopLag)) {
+		return lifecycle.Drained, nil
+	}
+	return lifecycle.Stopped, nil
 }
 
-// stopReason takes nil for a job or an allocation that Nomad does not have. Only JobStopped ends a sandbox, so that
-// needs evidence. A job that is merely missing may have been garbage collected, or lost in a restore of Nomad.
-func stopReason(job *nomad.Job, alloc *nomad.Allocation, drained bool) lifecycle.Reason {
-	alloc = cmp.Or(alloc, &nomad.Allocation{})
-	purged := job == nil && alloc.DesiredStatus == nomad.AllocDesiredStatusStop &&
-		!alloc.DesiredTransition.ShouldMigrate() && !*cmp.Or(alloc.DesiredTransition.Reschedule, new(false))
-	switch {
-	case purged || (job != nil && *job.Stop):
-		return lifecycle.JobStopped
-	case alloc.DesiredStatus == nomad.AllocDesiredStatusEvict:
-		return lifecycle.Preempted
-	case drained:
-		return lifecycle.Drained
+// jobStopped ends a sandbox, so it takes evidence. A job that is merely missing may have been garbage collected,
+// or lost in a restore of Nomad. One that somebody purged has left the evaluation of that.
+func (c *Catalog) jobStopped(ctx context.Context, id jobID) (bool, error) {
+	job, _, err := c.nomad.Jobs().Info(id.name, query(ctx, id.tenant))
+	if statusOf(err) != http.StatusNotFound {
+		return err == nil && *job.Stop, nomadFailure(err, "read job "+id.name)
 	}
-	return lifecycle.Stopped
+	evals, _, err := c.nomad.Jobs().Evaluations(id.name, query(ctx, id.tenant))
+	purged := slices.ContainsFunc(evals, func(e *nomad.Evaluation) bool { return e.TriggeredBy == "job-deregister" })
+	return purged, nomadFailure(err, "list the evaluations of "+id.name)
 }
 
 // abandonStopped spares a node the saving of sandboxes whose jobs were stopped.

@@ -23,17 +23,10 @@ type Secrets interface {
 	HeaderSetsBefore(ctx context.Context, tenant string, before time.Time) ([]string, error)
 }
 
-// purgeDead leaves a job until its sandbox's record says what became of it, since whyStopped reads the job.
-func (k *keeper) purgeDead(ctx context.Context, s *survey, records []row[Record]) error {
-	undecided := map[jobID]bool{}
-	for _, r := range records {
-		if r.value.State == Running {
-			undecided[jobID{r.tenant, r.value.JobID}] = true
-		}
-	}
+func (k *keeper) purgeDead(ctx context.Context, s *survey) error {
 	var errs []error
 	for id, sl := range s.slots {
-		if sl.stage == stageDead && !undecided[id] {
+		if sl.stage == stageDead {
 			errs = append(errs, k.purge(ctx, id))
 		}
 	}
