@@ -22,7 +22,8 @@ func TestSlowInterpreter(t *testing.T) {
 			fmt.Fprint(w, "authenticated")
 		}
 	}), host)
-	box := s.Sandbox(t, "--template", interpreter.Template, "--env", "GIVEN=at create", "--credential", host+"=interpreter")
+	// Its ports are public, as they are by default in a sandbox that an SDK makes.
+	box := s.Sandbox(t, "--template", interpreter.Template, "--public-ports", "--env", "GIVEN=at create", "--credential", host+"=interpreter")
 	env := append(s.Environ(), "INTERPRETER_ID="+box.ID, "PRIVATE_URL=https://"+host)
 
 	t.Run("Python", func(t *testing.T) { pytest(t, "newest", env, "test_interpreter.py") })
