@@ -22,9 +22,8 @@ import (
 	v1 "github.com/yurt-sandbox/yurt/api/v1"
 	"github.com/yurt-sandbox/yurt/internal/auditlog"
 	"github.com/yurt-sandbox/yurt/internal/catalog"
+	"github.com/yurt-sandbox/yurt/internal/fault"
 	"github.com/yurt-sandbox/yurt/internal/node"
-	"github.com/yurt-sandbox/yurt/internal/snapshot"
-	"github.com/yurt-sandbox/yurt/internal/snapshot/bucket"
 	"github.com/yurt-sandbox/yurt/internal/telemetry"
 	"github.com/yurt-sandbox/yurt/vault"
 )
@@ -40,7 +39,8 @@ type Config struct {
 	Domain string
 
 	// Nomad needs a token with the policy in jobs/policies/api.hcl. Its namespace holds the
-	// keeper's lock, so all replicas must name the same one; empty means "default".
+	// keeper's lock and the installation's id, so all replicas must name the same one;
+	// empty means "default".
 	Nomad *nomad.Config
 	// Vault's token is renewed for as long as the replica runs.
 	Vault *vault.API
@@ -50,7 +50,7 @@ type Config struct {
 	LinkDir string
 
 	// Store is where the nodes keep snapshots: an absolute path, or s3://BUCKET/PREFIX.
-	// Without it, every call that concerns snapshots is refused.
+	// Without it, every call that concerns snapshots is refused. Serve fails if it is another installation's.
 	Store string
 	// OperatorTenant is the one whose keys may build and remove shared templates. With "" nobody may.
 	OperatorTenant string
@@ -68,6 +68,8 @@ type Config struct {
 	Logger *slog.Logger // slog.Default() if nil
 }
 
+func (c Config) namespace() string { return cmp.Or(c.Nomad.Namespace, nomad.DefaultNamespace) }
+
 // AuditConfig names the sinks of the audit log.
 type AuditConfig = auditlog.Config
 
@@ -76,6 +78,8 @@ func Serve(ctx context.Context, config Config) error {
 	if config.Nomad == nil || config.Vault == nil {
 		return errors.New("the API needs Nomad and Vault")
 	}
+	ctx, refuse := context.WithCancelCause(ctx)
+	defer refuse(nil)
 	log := cmp.Or(config.Logger, slog.Default())
 	client, err := newNomadClient(*config.Nomad)
 	if err != nil {
@@ -90,13 +94,9 @@ func Serve(ctx context.Context, config Config) error {
 		return err
 	}
 	defer link.Close()
-	var store *snapshot.Store
-	if config.Store != "" {
-		objects, err := bucket.OpenWith(ctx, config.Store, config.Vault.StoreKeys)
-		if err != nil {
-			return fmt.Errorf("open the snapshot store: %w", err)
-		}
-		store = snapshot.New(objects)
+	store, err := openStore(ctx, config, client, log, refuse)
+	if err != nil {
+		return err
 	}
 	audit, err := auditlog.Open(config.Audit, log)
 	if err != nil {
@@ -130,13 +130,17 @@ func Serve(ctx context.Context, config Config) error {
 	background.Go(func() { cat.Watch(serving) })
 	background.Go(func() { config.Vault.KeepAlive(serving, log) })
 	background.Go(func() { renewLink(serving) })
-	background.Go(func() { cat.Keep(keeping, cmp.Or(config.Nomad.Namespace, nomad.DefaultNamespace), config.Vault) })
+	background.Go(func() { cat.Keep(keeping, config.namespace(), config.Vault) })
 
 	own := http.NewServeMux()
 	own.Handle("GET /healthz", probes.healthy)
 	own.Handle("GET /readyz", probes.ready)
 	own.Handle("/", v1.New(svc))
-	return serve(ctx, listeners, audit.Handler(e2b.New(svc, e2b.Config{Domain: config.Domain, Logger: log}, own)), log)
+	err = serve(ctx, listeners, audit.Handler(e2b.New(svc, e2b.Config{Domain: config.Domain, Logger: log}, own)), log)
+	if refusal := context.Cause(ctx); fault.CodeOf(refusal) == fault.Forbidden {
+		return refusal
+	}
+	return err
 }
 
 // newNomadClient keeps its connections, and opens fewer than the 100 that an agent allows one address.

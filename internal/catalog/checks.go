@@ -135,7 +135,9 @@ func (c *Catalog) CheckStore(ctx context.Context, tenant string) (string, error)
 	if err != nil {
 		return "", err
 	}
-	if action, err := shelf.Probe(ctx); err != nil {
+	if action, err := shelf.Probe(ctx); fault.CodeOf(err) == fault.Forbidden { // it is another installation's
+		return "", err
+	} else if err != nil {
 		return "", fault.Wrap(err, fault.Unavailable, "the API cannot %s the store; see that it is up and has room, and check `yurt api --store` and its credentials", action)
 	}
 	r, err := c.rosters.get(ctx)

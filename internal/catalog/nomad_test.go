@@ -57,6 +57,7 @@ var server struct {
 	dir     string
 	cmd     *exec.Cmd
 	address string
+	token   string // of root
 	root    *nomad.Client
 	err     error
 }
@@ -101,6 +102,7 @@ func startServer() (err error) {
 	if err := poll(func() error {
 		token, _, err := server.root.ACLTokens().Bootstrap(nil)
 		if err == nil {
+			server.token = token.SecretID
 			server.root.SetSecretID(token.SecretID)
 		}
 		return err

@@ -36,6 +36,9 @@ func (s *stack) setUp(ctx context.Context) (err error) {
 	if err := cluster.Install(ctx, settings); err != nil {
 		return err
 	}
+	if err := s.claimStore(ctx, manager); err != nil {
+		return err
+	}
 	if err := cluster.CreateTenant(ctx, tenant); err != nil {
 		return err
 	}

@@ -8,6 +8,11 @@ import (
 	"fmt"
 	"strings"
 
+	nomad "github.com/hashicorp/nomad/api"
+
+	"github.com/yurt-sandbox/yurt/internal/catalog"
+	"github.com/yurt-sandbox/yurt/internal/install"
+	"github.com/yurt-sandbox/yurt/internal/snapshot"
 	"github.com/yurt-sandbox/yurt/internal/snapshot/bucket"
 )
 
@@ -36,6 +41,27 @@ func (s *stack) checkStore(ctx context.Context) error {
 	}
 	if _, err := store.Folders(ctx); err != nil {
 		return fmt.Errorf("cannot list the snapshot store %s (S3 needs the bucket to exist, and the AWS_* variables): %w", s.store(), err)
+	}
+	return nil
+}
+
+// claimStore refuses another installation's store here, since the API would say so only in its log.
+func (s *stack) claimStore(ctx context.Context, manager *nomad.Client) error {
+	store, err := snapshot.Open(ctx, s.store())
+	if err != nil {
+		return err
+	}
+	own := catalog.Installation{Nomad: manager, Namespace: install.DefaultNamespace, Store: store}
+	// The default store lies beside this Nomad's data, so one from an earlier release needs no other proof.
+	if owner, err := store.Installation(ctx); s.Store == "" && owner == "" && err == nil {
+		id, err := own.ID(ctx)
+		if err != nil {
+			return err
+		}
+		return store.SetInstallation(ctx, id)
+	}
+	if err := own.CheckOwner(ctx); err != nil {
+		return fmt.Errorf("--store %s: %w", s.store(), err)
 	}
 	return nil
 }

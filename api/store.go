@@ -1,0 +1,59 @@
+package api
+
+import (
+	"context"
+	"fmt"
+	"log/slog"
+	"time"
+
+	nomad "github.com/hashicorp/nomad/api"
+
+	"github.com/yurt-sandbox/yurt/internal/catalog"
+	"github.com/yurt-sandbox/yurt/internal/fault"
+	"github.com/yurt-sandbox/yurt/internal/snapshot"
+	"github.com/yurt-sandbox/yurt/internal/snapshot/bucket"
+	"github.com/yurt-sandbox/yurt/internal/wait"
+)
+
+const (
+	// ownerPatience is how long a replica's start waits for a store or a Nomad that hangs.
+	ownerPatience = 5 * time.Second
+	ownerRetry    = 2 * time.Second
+)
+
+// openStore returns the store, in which the replica can change nothing unless it belongs to this installation.
+// It fails if the store is another's. If that cannot be told yet, the replica starts all the same, since
+// running sandboxes do without the store, and openStore goes on asking: it calls refuse if the answer is no.
+func openStore(ctx context.Context, config Config, client *nomad.Client, log *slog.Logger, refuse func(error)) (*snapshot.Store, error) {
+	if config.Store == "" {
+		return nil, nil
+	}
+	objects, err := bucket.OpenWith(ctx, config.Store, config.Vault.StoreKeys)
+	if err != nil {
+		return nil, fmt.Errorf("open the snapshot store: %w", err)
+	}
+	own := &catalog.Installation{Nomad: client, Namespace: config.namespace(), Store: snapshot.New(objects)}
+	check := func(limit time.Duration) error {
+		ctx, cancel := context.WithTimeout(ctx, limit)
+		defer cancel()
+		if err := own.CheckOwner(ctx); err != nil {
+			return fmt.Errorf("--store %s: %w", config.Store, err)
+		}
+		return nil
+	}
+	if err = check(ownerPatience); fault.CodeOf(err) == fault.Forbidden {
+		return nil, err
+	} else if err != nil {
+		log.Warn("cannot tell yet whether the store is this installation's", "error", err)
+		go func() {
+			for wait.For(ctx, ownerRetry) == nil {
+				if err := check(time.Minute); err == nil {
+					return
+				} else if fault.CodeOf(err) == fault.Forbidden {
+					refuse(err)
+				}
+			}
+		}()
+	}
+	return snapshot.New(bucket.Guarded(objects, own.CheckOwner)), nil
+}
