@@ -116,7 +116,7 @@ func (c Caller) May(action Action) error {
 
 // Sees reports whether a sandbox of the tenant's, made by that key in that pool, exists for the caller.
 func (c Caller) Sees(keyID, pool string) bool {
-	return c.HasPool(pool) && (!c.Own || keyID == c.KeyID)
+	return c.HasPool(pool) && (!c.Own || keyID == c.KeyID) && (keyID != catalog.AdoptedKey || c.Has(Admin))
 }
 
 // reaches fails for a sandbox that the caller does not see, or in which it could use a secret that it may not.

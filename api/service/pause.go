@@ -173,6 +173,11 @@ func (s *Service) present(ctx context.Context, c Caller, request node.SnapshotRe
 	case request.Kept:
 		return info, fault.New(fault.SandboxPaused, "sandbox %s is paused, and only a running one can take a snapshot that outlives it; resume it first", r.ID)
 	}
+	if outdated, err := s.catalog.Outdated(ctx, r); err != nil {
+		return info, err
+	} else if outdated {
+		return s.present(ctx, c, request)
+	}
 	if request.Kind == snapshot.Manual || request.Kind == snapshot.Checkpoint {
 		if err := shelf.MarkAskedFor(ctx, r.Pause.Snapshot); err != nil {
 			return info, err

@@ -43,6 +43,7 @@ type Catalog struct {
 	keyRation   *ration
 	idRation    *ration
 	vouched     owners
+	revoked     revocations
 	loads       loads
 	seatings    sync.Map      // tenant to *seating
 	sizes       sync.Map      // tenant to *latest[measurement]
@@ -61,6 +62,7 @@ type Catalog struct {
 func New(client *nomad.Client, dial func(endpoint string) node.Node, store *snapshot.Store, log *slog.Logger) *Catalog {
 	c := &Catalog{nomad: client, dial: dial, store: store, log: log, lease: requestLease, outlast: fence.Outlast, changed: make(chan struct{}, 1)}
 	c.keys = newTable[Key](client, log, keysPrefix, nil)
+	c.keys.indexed = c.revoked.observe
 	c.limits = newTable[Limits](client, log, limitsPrefix, nil)
 	c.records = newMirror(client, log)
 	c.requests = newTable[request](client, log, requestsPrefix, nil)
@@ -93,6 +95,7 @@ func (c *Catalog) Watch(ctx context.Context) {
 	} {
 		watchers.Go(func() { follow(ctx, c.log.With("watching", name), poll, c.wakeKeeper) })
 	}
+	watchers.Go(func() { c.revoked.run(ctx, c) })
 	watchers.Wait()
 	c.withdrawals.Wait()
 	c.records.flush(ctx)

@@ -132,6 +132,9 @@ func (c *Catalog) carry(ctx context.Context, r Record, live node.Sandbox, room *
 
 // finishMove resumes a paused sandbox that is to be moved, or lets it be if its time is up.
 func (c *Catalog) finishMove(ctx context.Context, r Record) error {
+	if err := c.checkCurrent(ctx, r, snapshot.Issue{}); err != nil {
+		return err
+	}
 	switch deadline := r.moveDeadline(); {
 	case deadline.IsZero() || time.Now().Before(deadline):
 	case r.Lifecycle.PauseAtTimeout:

@@ -27,6 +27,9 @@ func (c *Catalog) steady(ctx context.Context, r Record) (_ Record, live *node.Sa
 			return r, nil, err
 		}
 		r, live, err = c.Describe(ctx, r)
+		if live != nil {
+			_, err = c.followLaterCopy(ctx, r, hosted{*live, r.NodeID})
+		}
 		if err != nil || (!r.starting() && (live == nil || (live.State == node.Running && live.Generation == r.Generation))) {
 			return r, live, err
 		}

@@ -10,6 +10,7 @@ import (
 
 	"github.com/yurt-sandbox/yurt/internal/fault"
 	"github.com/yurt-sandbox/yurt/internal/lifecycle"
+	"github.com/yurt-sandbox/yurt/internal/snapshot"
 )
 
 // removeRecords brings up to date the records whose VMs are gone, and removes those that have ended.
@@ -55,6 +56,9 @@ func (k *keeper) conclude(ctx context.Context, s *survey, stored row[Record]) er
 	case !s.roster.answered[r.NodeID] || r.starting() || (sl != nil && sl.stage == stageUnplaced):
 		return nil
 	}
+	if err := k.checkCurrent(ctx, r, snapshot.Issue{}); err != nil {
+		return err
+	}
 	const reason = "its node no longer has it, and does not say why"
 	pause, saved, err := k.lastState(ctx, r)
 	if err != nil {
@@ -78,6 +82,9 @@ func (k *keeper) expire(ctx context.Context, r row[Record]) error {
 	until := r.value.KeptUntil()
 	if until.IsZero() || time.Now().Before(until) || r.value.starting() {
 		return nil
+	}
+	if err := k.checkCurrent(ctx, *r.value, snapshot.Issue{}); err != nil {
+		return err
 	}
 	reason := fmt.Sprintf("%s, and nobody resumed it within its pool's retention", r.value.Pause.Reason)
 	return k.finishAndRemove(ctx, r, time.Now(), lifecycle.Expired, reason)

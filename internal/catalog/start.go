@@ -169,10 +169,16 @@ type starter struct {
 }
 
 // withStart runs work as the only one who may start the sandbox, even if ctx ends meanwhile. It
-// gives errChanged if another is, or if the record is no longer in the generation of r.
+// gives errChanged if another is, or if the record is no longer in the generation of r, or was behind the store.
 func (c *Catalog) withStart(ctx context.Context, r Record, work func(context.Context, *starter) error) error {
 	ctx, cancel := context.WithTimeout(impatient(context.WithoutCancel(ctx)), MaxCreateTime)
 	defer cancel()
+	if err := c.checkCurrent(ctx, r, snapshot.Issue{}); err != nil {
+		return err
+	}
+	if err := c.checkNotRunning(ctx, r); err != nil {
+		return err
+	}
 	s := &starter{Catalog: c, tenant: r.Tenant, id: r.ID, holder: randomHex(8)}
 	_, err := c.amend(ctx, r.Tenant, r.ID, func(now *Record) error {
 		if now.starting() || now.Generation != r.Generation {
@@ -256,6 +262,10 @@ func (s *starter) aim(ctx context.Context, nodeID string, left snapshot.Paused, 
 	if err != nil {
 		return 0, err
 	}
-	s.aimedAt, s.generation = nodeID, r.Issued
+	s.generation = r.Issued
+	if err := s.store.Shelf(s.tenant).MarkIssued(ctx, s.id, snapshot.Issue{Generation: r.Issued, NodeID: nodeID}); err != nil {
+		return 0, err
+	}
+	s.aimedAt = nodeID
 	return s.generation, nil
 }

@@ -34,8 +34,11 @@ func (k *keeper) purgeDead(ctx context.Context, s *survey) error {
 }
 
 // destroyUnrecorded ends the sandboxes whose API died between the claim and the record.
-// Nobody was ever told their ids.
+// Nobody was ever told their ids. With a store they are paused instead.
 func (k *keeper) destroyUnrecorded(ctx context.Context, s *survey) error {
+	if k.store != nil {
+		return k.pauseUnrecorded(ctx, s)
+	}
 	var errs []error
 	for _, sl := range s.slots {
 		if sl.stage != stageClaimed || sl.sandboxID == "" || k.records.tagged(sl.allocID) || k.age(sl) < recordGrace {
@@ -63,6 +66,10 @@ func (k *keeper) stopStaleCopies(ctx context.Context, s *survey) error {
 		}
 		r, err := k.records.read(ctx, h.Tenant, h.ID)
 		if errs = append(errs, err); err != nil || r.err != nil || r.index == 0 || r.value.owns(h.Generation) {
+			continue
+		}
+		if later, err := k.followLaterCopy(ctx, *r.value, h); later {
+			errs = append(errs, err)
 			continue
 		}
 		k.log.Warn("stopping a stale copy of a sandbox", "tenant", h.Tenant, "sandbox", h.ID, "generation", h.Generation)

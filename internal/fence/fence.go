@@ -101,6 +101,8 @@ func (w *Witness) Verdict(ctx context.Context, id string, generation int) (Verdi
 		return Confirmed, nil
 	case running, r.State != "ended" && r.Generation < generation && r.Issued == generation && r.Start.NodeID != "":
 		return Undecided, nil
+	case r.State != "ended" && generation > r.Issued: // Nomad's state was restored, and the API has yet to mend the record
+		return Undecided, nil
 	}
 	return Stale, nil
 }

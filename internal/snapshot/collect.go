@@ -153,7 +153,7 @@ func (c *collection) inUse(ctx context.Context) (map[string]bool, error) {
 	for _, sandbox := range slices.Sorted(maps.Keys(pauses)) {
 		var pause Paused
 		if c.hasEnded[sandbox] {
-			err = c.remove(ctx, pausedFolder+sandbox)
+			err = c.forgetProgress(ctx, sandbox)
 		} else {
 			pause, _, err = c.Paused(ctx, sandbox)
 			needed[pause.Snapshot], c.remaining[sandbox] = true, true
