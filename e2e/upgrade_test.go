@@ -15,8 +15,8 @@ import (
 	"github.com/yurt-sandbox/yurt/e2e/stack"
 )
 
-// oldestSupported is the commit from which an upgrade is tested. YURT_TEST_OLD_BIN names other binaries in its place.
-const oldestSupported = "2e31038"
+// oldestSupported is the first release, from which an upgrade is tested. YURT_TEST_OLD_BIN names other binaries in its place.
+const oldestSupported = "28a3192"
 
 func oldBinaries(t *testing.T) string {
 	if dir := os.Getenv("YURT_TEST_OLD_BIN"); dir != "" {
@@ -95,11 +95,14 @@ func TestSlowUpgradeKeepsSandboxesRunning(t *testing.T) {
 	stack.Require(t)
 	old, current := oldBinaries(t), filepath.Dir(stack.Binary("yurt"))
 	r := newUpgradeRig(t, old)
-	running, paused, stranded := r.Sandbox(t), r.Sandbox(t), r.Sandbox(t)
-	for _, box := range []*stack.Sandbox{running, paused, stranded} {
+	running, paused, stranded, untouched := r.Sandbox(t), r.Sandbox(t, "--metadata", "made=before"), r.Sandbox(t), r.Sandbox(t)
+	for _, box := range []*stack.Sandbox{running, paused, stranded, untouched} {
 		box.Sh(t, startSleeper+"; sync")
 	}
-	r.Must(t, "yurt", "pause", paused.ID, stranded.ID)
+	unnamed, named := r.Must(t, "yurt", "snapshot", paused.ID), r.Must(t, "yurt", "snapshot", stranded.ID, "--name", "before")
+	r.Must(t, "yurt", "template", "build", "tools", "--sandbox", stranded.ID)
+	r.Must(t, "yurt", "pause", paused.ID, stranded.ID, untouched.ID)
+	stored, events := r.Must(t, "yurt", "snapshot", "list", "--quiet"), r.Must(t, "yurt", "events", "--json")
 	works := func(mix string) {
 		t.Log(mix)
 		wantSleeper(t, r.Stack, running.ID, "precious 1")
@@ -108,25 +111,49 @@ func TestSlowUpgradeKeepsSandboxesRunning(t *testing.T) {
 		r.Must(t, "yurt", "pause", paused.ID)
 		r.Must(t, "yurt", "run", "--", "true")
 	}
+	// The new sandbox must have the file and as many processes.
+	starts := func(processes string, flags ...string) {
+		box := r.Sandbox(t, flags...)
+		wantSleeper(t, r.Stack, box.ID, "precious "+processes)
+		r.Must(t, "yurt", "kill", box.ID)
+	}
 
 	r.install(current, "yurt")
 	r.restart(stack.API, stack.API, "API", running.ID)
 	works("the new API with the old plugin")
-	if refused := r.Run(t, "yurt", "resume", "--from-disk", stranded.ID); !strings.Contains(refused.Stderr, "a plugin that boots") {
-		t.Errorf("what the old plugin cannot do: %s", refused)
-	}
 
 	r.install(current, "nomad-driver-yurt", "yurt-guest")
 	r.restart(stack.NomadClient, stack.Plugin, "plugin", running.ID)
 	works("both new")
-	stack.Eventually(t, "the node to say that it boots disks", func() error {
-		if result := r.Run(t, "yurt", "resume", "--from-disk", stranded.ID); strings.Contains(result.Stderr, "a plugin that boots") {
-			return errors.New(result.Stderr)
+
+	t.Log("All that the release stored opens.")
+	now := r.Must(t, "yurt", "snapshot", "list", "--quiet")
+	for id := range strings.FieldsSeq(stored) {
+		if !strings.Contains(now, id) {
+			t.Errorf("snapshot %s is gone; there are:\n%s", id, now)
 		}
-		return nil
-	})
+	}
+	if listed := r.Must(t, "yurt", "list", "--metadata", "made=before"); !strings.Contains(listed, paused.ID) {
+		t.Errorf("the list by metadata is:\n%s", listed)
+	}
+	if now := r.Must(t, "yurt", "events", "--json"); strings.Count(now, untouched.ID) < max(1, strings.Count(events, untouched.ID)) {
+		t.Errorf("the events were\n%s\nand are\n%s", events, now)
+	}
+	if orphans := r.Must(t, "yurt", "store", "orphans", "--json"); orphans != "[]" {
+		t.Errorf("there are orphans: %s", orphans)
+	}
+	r.Must(t, "yurt", "resume", untouched.ID)
+	wantSleeper(t, r.Stack, untouched.ID, "precious 1")
+	r.Must(t, "yurt", "kill", untouched.ID)
+	r.Must(t, "yurt", "resume", "--from-disk", stranded.ID)
 	wantSleeper(t, r.Stack, stranded.ID, "precious 0")
-	// The new plugin saves a VM that the old one started.
+	r.Must(t, "yurt", "kill", stranded.ID)
+	starts("1", "--from", unnamed)
+	starts("1", "--from", "before")
+	starts("0", "--from", named, "--from-disk")
+	starts("0", "--template", "tools")
+
+	t.Log("The new plugin saves a VM that the old one started.")
 	r.Must(t, "yurt", "pause", running.ID)
 	r.Must(t, "yurt", "resume", running.ID)
 
