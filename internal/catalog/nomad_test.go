@@ -51,8 +51,11 @@ server {
 }
 `
 
-// server is the one real Nomad that this package's tests share. It has no client, so nothing is placed.
-var server struct {
+// server is the one that this package's tests share.
+var server nomadServer
+
+// nomadServer is a real Nomad. It has no client, so nothing is placed.
+type nomadServer struct {
 	once    sync.Once
 	dir     string
 	cmd     *exec.Cmd
@@ -64,6 +67,10 @@ var server struct {
 
 func TestMain(m *testing.M) {
 	m.Run()
+	server.stop()
+}
+
+func (server *nomadServer) stop() {
 	if server.cmd != nil {
 		_ = server.cmd.Process.Kill()
 		_ = server.cmd.Wait()
@@ -71,7 +78,7 @@ func TestMain(m *testing.M) {
 	_ = os.RemoveAll(server.dir)
 }
 
-func startServer() (err error) {
+func (server *nomadServer) start() (err error) {
 	if server.dir, err = os.MkdirTemp("", "yurt-catalog"); err != nil {
 		return err
 	}
@@ -130,7 +137,7 @@ func newTenancy(t *testing.T) *tenancy {
 		t.Skip("nomad is not on PATH; `make test` installs it")
 	}
 	t.Parallel()
-	if server.once.Do(func() { server.err = startServer() }); server.err != nil {
+	if server.once.Do(func() { server.err = server.start() }); server.err != nil {
 		t.Fatalf("starting Nomad: %v", server.err)
 	}
 	n := &tenancy{T: t, name: "t" + randomHex(4)}
