@@ -11,7 +11,7 @@ import (
 	"log/slog"
 	"net"
 	"net/http"
-	"strings"
+	"net/url"
 	"sync"
 	"time"
 
@@ -145,20 +145,29 @@ func Serve(ctx context.Context, config Config) error {
 
 // newNomadClient keeps its connections, and opens fewer than the 100 that an agent allows one address.
 func newNomadClient(config nomad.Config) (*nomad.Client, error) {
-	if config.HttpClient == nil && !strings.HasPrefix(config.Address, "unix:") {
-		config.HttpClient = &http.Client{Transport: &http.Transport{
-			DialContext:           (&net.Dialer{Timeout: 10 * time.Second}).DialContext,
-			TLSClientConfig:       &tls.Config{MinVersion: tls.VersionTLS12},
-			TLSHandshakeTimeout:   10 * time.Second,
-			ResponseHeaderTimeout: time.Minute, // longer than any blocking query
-			MaxConnsPerHost:       32,
-			MaxIdleConnsPerHost:   32,
-			IdleConnTimeout:       time.Minute,
-		}}
-		if err := nomad.ConfigureTLS(config.HttpClient, config.TLSConfig); err != nil {
-			return nil, err
-		}
-		config.HttpClient.Transport = telemetry.Transport("nomad", config.HttpClient.Transport)
+	if config.HttpClient != nil {
+		return nomad.NewClient(&config)
 	}
+	dialer := &net.Dialer{Timeout: 10 * time.Second}
+	transport := &http.Transport{
+		DialContext:           dialer.DialContext,
+		TLSClientConfig:       &tls.Config{MinVersion: tls.VersionTLS12},
+		TLSHandshakeTimeout:   10 * time.Second,
+		ResponseHeaderTimeout: time.Minute, // longer than any blocking query
+		MaxConnsPerHost:       32,
+		MaxIdleConnsPerHost:   32,
+		IdleConnTimeout:       time.Minute,
+	}
+	if address, err := url.Parse(config.Address); err == nil && address.Scheme == "unix" {
+		config.Address = "http://localhost"
+		transport.DialContext = func(ctx context.Context, _, _ string) (net.Conn, error) {
+			return dialer.DialContext(ctx, "unix", address.Path)
+		}
+	}
+	config.HttpClient = &http.Client{Transport: transport}
+	if err := nomad.ConfigureTLS(config.HttpClient, config.TLSConfig); err != nil {
+		return nil, err
+	}
+	config.HttpClient.Transport = telemetry.Transport("nomad", transport)
 	return nomad.NewClient(&config)
 }
