@@ -10,7 +10,12 @@ import (
 	"strings"
 
 	nomad "github.com/hashicorp/nomad/api"
+
+	"github.com/yurt-sandbox/yurt/internal/install"
 )
+
+// manyEvaluations is about what one create a second leaves in Nomad's default 24 hours.
+const manyEvaluations = 200_000
 
 func refusedByNomad(err error) bool {
 	reply, _ := errors.AsType[nomad.UnexpectedResponseError](err)
@@ -35,6 +40,15 @@ func nomadFinding(ctx context.Context, c *nomad.Client) (_ finding, management b
 		return failed(name, fmt.Errorf("%w; set NOMAD_TOKEN to an operator's token", err)), false
 	case token.AccessorID == "anonymous":
 		return failed(name, errors.New("NOMAD_TOKEN is not set; give it an operator's token")), false
+	}
+	if err := install.CheckNomad(ctx, c); err != nil && !refusedByNomad(err) {
+		return failed(name, err), false
+	}
+	var evaluations nomad.EvalCountResponse
+	all := (&nomad.QueryOptions{Namespace: nomad.AllNamespacesNamespace}).WithContext(ctx)
+	if _, err := c.Raw().Query("/v1/evaluations/count", &evaluations, all); err == nil && evaluations.Count > manyEvaluations {
+		return warned(name, fmt.Sprintf("its servers hold %d evaluations, since those of an ended sandbox stay for batch_eval_gc_threshold; "+
+			`set that to "1h" in each server block, as docs/scale.md explains`, evaluations.Count)), token.Type == "management"
 	}
 	return passed(name, "its leader is "+leader+", and ACLs are on"), token.Type == "management"
 }

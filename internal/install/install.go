@@ -52,6 +52,9 @@ func (c Cluster) Plan(ctx context.Context, s Settings) (plan.Plan, error) {
 	if err != nil {
 		return nil, err
 	}
+	if err := c.checkVersions(ctx, admin); err != nil {
+		return nil, err
+	}
 	p := &planner{Cluster: c, ctx: ctx}
 	tenants := p.tenants()
 	if p.err != nil {
