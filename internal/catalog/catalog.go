@@ -49,6 +49,7 @@ type Catalog struct {
 	sizes       sync.Map      // tenant to *latest[measurement]
 	resolved    sync.Map      // jobID of a tenant and a pool's template, to what that last led to
 	silent      sync.Map      // the ids of the nodes whose last list failed
+	missing     sync.Map      // the id of a node that Nomad does not have, to when that was first seen
 	lease       time.Duration // of an idempotency key, and of a Start
 	outlast     func(lease time.Duration) time.Duration
 

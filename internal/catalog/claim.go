@@ -54,7 +54,7 @@ type Order struct {
 	aim func(ctx context.Context, nodeID string) (int, error)
 }
 
-// Claimed is a sandbox that has no record yet. The keeper destroys it unless it soon gets one.
+// Claimed is a sandbox that has no record yet. The keeper stops it unless it soon gets one.
 type Claimed struct {
 	node.Sandbox
 	NodeID string

@@ -3,6 +3,8 @@ package catalog
 import (
 	"context"
 	"errors"
+	"net/http"
+	"time"
 
 	"github.com/yurt-sandbox/yurt/internal/fault"
 	"github.com/yurt-sandbox/yurt/internal/snapshot"
@@ -11,8 +13,12 @@ import (
 // A restore of Nomad's state sets records back, while the store and the VMs stay as they are.
 // This file brings such a record up to date. docs/backup.md has the operator's view.
 
-// restoredHolder holds a start that was found in the store. No replica does, so it is settled like a dead one's.
-const restoredHolder = "restored"
+const (
+	// restoredHolder holds a start that was found in the store. No replica does, so it is settled like a dead one's.
+	restoredHolder = "restored"
+	// registersWithin is how long a live node takes to notice, by a heartbeat, that Nomad does not know it.
+	registersWithin = 2 * time.Minute
+)
 
 // trail is what the store says of one sandbox.
 type trail struct {
@@ -155,4 +161,17 @@ func (c *Catalog) followLaterCopy(ctx context.Context, r Record, h hosted) (late
 		return true, err
 	}
 	return true, nil
+}
+
+// forgotten reports whether Nomad has no such node, and has had none for so long that one which
+// was only missing from a backup would have registered again. A start there must not wait for ever.
+func (c *Catalog) forgotten(ctx context.Context, nodeID string) bool {
+	if _, known := c.hosts.cached()[nodeID]; known {
+		return false
+	}
+	if _, _, err := c.nomad.Nodes().Info(nodeID, query(ctx, "")); statusOf(err) != http.StatusNotFound {
+		return false
+	}
+	since, _ := c.missing.LoadOrStore(nodeID, time.Now())
+	return time.Since(since.(time.Time)) >= c.outlast(registersWithin)
 }

@@ -113,6 +113,21 @@ func TestTheKeeperFollowsAVMThatIsAheadOfItsRecord(t *testing.T) {
 	w.wantRunning(r.ID, "latest")
 }
 
+func TestAStartOnANodeThatNeverReturnsIsGivenUp(t *testing.T) {
+	w := newWorld(t)
+	r := w.paused("latest")
+	check(t, w.shelf.MarkIssued(t.Context(), r.ID, snapshot.Issue{Generation: 3, NodeID: "0b0e5cbe-0000-4000-8000-000000000000"}))
+	c := w.survivor()
+	_, err := c.Resume(t.Context(), r, 0)
+	wantFault(t, err, fault.Unavailable, "0b0e5cbe")
+
+	c.outlast = func(time.Duration) time.Duration { return 0 }
+	if resumed := must(c.Resume(t.Context(), r, 0))(t); resumed.Generation != 4 {
+		t.Errorf("it runs as generation %d", resumed.Generation)
+	}
+	w.wantRunning(r.ID, "latest")
+}
+
 func TestARestoredDeadlineEndsNothing(t *testing.T) {
 	w := newWorld(t)
 	r := w.paused("old")

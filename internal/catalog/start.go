@@ -107,7 +107,7 @@ func (c *Catalog) settle(ctx context.Context, r Record) error {
 
 // bar keeps a claim that is still on its way from starting a VM after the start is settled.
 func (c *Catalog) bar(ctx context.Context, r Record) error {
-	if r.Start.NodeID == "" || c.lost(ctx, r.Start.NodeID) {
+	if r.Start.NodeID == "" || c.lost(ctx, r.Start.NodeID) || c.forgotten(ctx, r.Start.NodeID) {
 		return nil
 	}
 	n, err := c.Node(ctx, r.Start.NodeID)
@@ -129,6 +129,8 @@ func (c *Catalog) outcome(ctx context.Context, r Record) (func(*Record), error) 
 	}
 	if err != nil && c.lost(ctx, r.Start.NodeID) {
 		err = c.outlastStart(r.Start.NodeID)
+	} else if err != nil && c.forgotten(ctx, r.Start.NodeID) {
+		err = nil
 	}
 	if err != nil {
 		return nil, err
