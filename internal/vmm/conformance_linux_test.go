@@ -78,6 +78,7 @@ func (s *suite) run(t *testing.T) {
 
 func testHardware(t *testing.T, v *vm) {
 	v.expect(t, "cd /sys/block; cat vda/ro vdb/ro vdb/size; nproc", fmt.Sprintf("1\n0\n%d\n%d", v.spec.DiskMiB<<11, v.spec.VCPUs))
+	v.expect(t, "grep -ow -e vmx -e svm -e fpu /proc/cpuinfo | sort -u", "fpu")
 	// Without this an idle guest wakes 250 times a second.
 	v.expect(t, "grep -m1 -o 'nohz *: .' /proc/timer_list | tr -d ' '", "nohz:1")
 	// The kernel keeps some of the memory for its own image.

@@ -66,6 +66,7 @@ func (f *VMM) Boot(ctx context.Context, spec vmm.Spec, image vmm.Image) (vmm.Mac
 		makeDisk: func(path string) error { return files.BootDisk(ctx, path, spec, image) },
 		requests: append(drives,
 			machineConfig{VCPUs: spec.VCPUs, MemoryMiB: spec.MemoryMiB, TrackDirty: true},
+			noNesting,
 			source,
 			networkInterface{ID: "net", Tap: tapnet.Tap, MAC: guest.MAC},
 			action{Type: "InstanceStart"},

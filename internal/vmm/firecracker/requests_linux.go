@@ -1,6 +1,9 @@
 package firecracker
 
-import "net/http"
+import (
+	"net/http"
+	"strings"
+)
 
 // request is the body of a call to Firecracker's API, which knows where it goes.
 type request interface {
@@ -14,6 +17,33 @@ type machineConfig struct {
 }
 
 func (machineConfig) route() (string, string) { return http.MethodPut, "/machine-config" }
+
+// cpuConfig changes what CPUID tells a guest. A snapshot keeps what its guest was told at boot.
+type cpuConfig struct {
+	Leaves []cpuidLeaf `json:"cpuid_modifiers"`
+}
+
+type cpuidLeaf struct {
+	Leaf      string          `json:"leaf"`
+	Subleaf   string          `json:"subleaf"`
+	Flags     int             `json:"flags"`
+	Registers []cpuidRegister `json:"modifiers"`
+}
+
+type cpuidRegister struct {
+	Name   string `json:"register"`
+	Bitmap string `json:"bitmap"`
+}
+
+func (cpuConfig) route() (string, string) { return http.MethodPut, "/cpu-config" }
+
+// noNesting hides VMX and SVM. KVM then refuses to turn them on, which keeps a guest out of its code for nested VMs.
+var noNesting = cpuConfig{Leaves: []cpuidLeaf{withoutECXBit("0x1", 5), withoutECXBit("0x80000001", 2)}}
+
+func withoutECXBit(leaf string, bit int) cpuidLeaf {
+	bitmap := "0b" + strings.Repeat("x", 31-bit) + "0" + strings.Repeat("x", bit)
+	return cpuidLeaf{Leaf: leaf, Subleaf: "0x0", Registers: []cpuidRegister{{Name: "ecx", Bitmap: bitmap}}}
+}
 
 type bootSource struct {
 	Kernel string `json:"kernel_image_path"`
