@@ -56,12 +56,18 @@ func findPrograms(ctx context.Context, config Config) (*installation, error) {
 	if cmp.Or(cmp.Compare(firecracker.major, 1), cmp.Compare(firecracker.minor, minMinor)) < 0 {
 		return nil, fmt.Errorf("%s is version %s, and yurt needs 1.%d or later: %s", firecracker.path, firecracker.version, minMinor, installAdvice)
 	}
+	if corruptsDiffs.MatchString(firecracker.version) {
+		return nil, fmt.Errorf("%s is version %s, which corrupts the snapshots of guests over 3 GiB: use 1.14.2 or later", firecracker.path, firecracker.version)
+	}
 	if jailer.version != firecracker.version {
 		return nil, fmt.Errorf("%s is version %s but %s is %s: install both from one release",
 			firecracker.path, firecracker.version, jailer.path, jailer.version)
 	}
 	return &installation{firecracker: firecracker, jailer: jailer}, nil
 }
+
+// corruptsDiffs matches the releases that misplace the pages of a diff snapshot once a guest has two regions of memory.
+var corruptsDiffs = regexp.MustCompile(`^1\.14\.[01]\b`)
 
 var versionPattern = regexp.MustCompile(`^\w+ v((\d+)\.(\d+)\.\S+)`)
 

@@ -23,6 +23,10 @@ func TestFindProgramsTellsAbsentFromBroken(t *testing.T) {
 		{name: "nothing", want: "install firecracker and jailer", absent: true},
 		{name: "no jailer", firecracker: "Firecracker v1.16.1", want: `"jailer"`, absent: true},
 		{name: "too old", firecracker: "Firecracker v1.12.1", jailer: "Jailer v1.12.1", want: "needs 1.13 or later"},
+		{name: "corrupts diffs", firecracker: "Firecracker v1.14.0", jailer: "Jailer v1.14.0", want: "use 1.14.2 or later"},
+		{name: "still does", firecracker: "Firecracker v1.14.1-dev", jailer: "Jailer v1.14.1-dev", want: "use 1.14.2 or later"},
+		{name: "mended", firecracker: "Firecracker v1.14.2", jailer: "Jailer v1.14.2"},
+		{name: "long mended", firecracker: "Firecracker v1.14.10", jailer: "Jailer v1.14.10"},
 		{name: "two releases", firecracker: "Firecracker v1.16.1", jailer: "Jailer v1.15.0", want: "from one release"},
 		{name: "another program", firecracker: "bang", want: "not from a Firecracker release"},
 	} {
