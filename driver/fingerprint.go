@@ -34,7 +34,9 @@ type findings struct {
 	versions   []string
 	passedOver error
 	metrics    string
-	disk       sandbox.DiskStatus
+	// advice is for `yurt doctor`, by topic.
+	advice map[string]string
+	disk   sandbox.DiskStatus
 	// problem is the first thing that keeps sandboxes from starting.
 	problem error
 	// unlinked is why the endpoint is closed, on a node that is otherwise fit for the job that opens it.
@@ -58,6 +60,7 @@ func (n *nodeServices) inspect(ctx context.Context) (found findings) {
 	if hypervisor != nil {
 		found.vmm, found.problem = hypervisor.Probe(ctx)
 		found.listReleases(ctx, hypervisor)
+		found.advice = n.adviser.advise(ctx, hypervisor)
 	}
 	if found.problem = cmp.Or(found.problem, err); found.problem == nil {
 		found.problem = templates.Prerequisites()
@@ -85,6 +88,9 @@ func fingerprint(found findings) plugin.Fingerprint {
 	attributes["driver.yurt.vmm_versions"] = strings.Join(found.versions, ",")
 	attributes["driver.yurt.cpu"] = found.vmm.CPU
 	attributes["driver.yurt.templates"] = strings.Join(template.Names(), ",")
+	for topic, text := range found.advice {
+		attributes["driver.yurt.advice."+topic] = text
+	}
 	if found.disk.StoreFull {
 		attributes["driver.yurt.store_full"] = "true"
 	}

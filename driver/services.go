@@ -47,6 +47,7 @@ type nodeServices struct {
 	identity  *nodeIdentity
 	endpoint  *node.Server
 	monitor   monitor
+	adviser   adviser
 }
 
 // configure has no effect on a plugin that is in service, as when a restarted agent finds it still running.

@@ -78,6 +78,9 @@ func judgeNodes(stubs []*nomad.NodeListStub) []finding {
 		if trouble != (finding{}) {
 			troubled[trouble] = append(troubled[trouble], stub.Name)
 		}
+		for _, advice := range hostFindings(driver.Attributes) {
+			troubled[advice] = append(troubled[advice], stub.Name)
+		}
 		if takesWork {
 			open++
 			versions[driver.Attributes["driver.yurt.version"]] = true
@@ -101,6 +104,20 @@ func judgeNodes(stubs []*nomad.NodeListStub) []finding {
 	}
 	slices.SortFunc(findings, func(a, b finding) int { return strings.Compare(a.Detail, b.Detail) })
 	return append([]finding{all}, findings...)
+}
+
+// hostFindings are a node's own, on how its host is set up for Firecracker. Most are an operator's to weigh.
+func hostFindings(attributes map[string]string) (findings []finding) {
+	for name, text := range attributes {
+		switch topic, isAdvice := strings.CutPrefix(name, "driver.yurt.advice."); {
+		case !isAdvice:
+		case topic == "seccomp" || topic == "userfaultfd":
+			findings = append(findings, failed("host", errors.New(text)))
+		default:
+			findings = append(findings, warned("host", text))
+		}
+	}
+	return findings
 }
 
 func judgeNode(stub *nomad.NodeListStub, driver *nomad.DriverInfo) (trouble finding, takesWork bool) {

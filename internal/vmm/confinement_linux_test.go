@@ -11,6 +11,7 @@ import (
 	"testing"
 
 	"github.com/yurt-sandbox/yurt/internal/vmm/firecracker"
+	"github.com/yurt-sandbox/yurt/internal/vmm/seccomp"
 )
 
 func testConfinement(t *testing.T, v *vm) {
@@ -79,8 +80,21 @@ func (s *suite) testJail(t *testing.T, snapshot string) {
 		if args := v.proc(t, "cmdline"); strings.Contains(args, "seccomp") {
 			t.Fatalf("the default filters are overridden: %q", args)
 		}
-		if field(status, "Seccomp") != "2" {
-			t.Skip("this build of Firecracker has no seccomp filters; its official releases do")
+		confined, filtered := map[string]bool{}, true
+		for _, thread := range []string{"firecracker", "fc_api", "fc_vcpu"} {
+			confined[thread], err = seccomp.Confined(v.PID(), thread)
+			check(t, err)
+			filtered = filtered && confined[thread]
+		}
+		// This is what `yurt doctor` goes by.
+		if err := s.VMM.(*firecracker.VMM).CheckFilters(patient(t)); filtered && err != nil || !filtered && !errors.Is(err, firecracker.ErrUnfiltered) {
+			t.Errorf("the confined threads are %v, and the node's own check gave %v", confined, err)
+		}
+		v.expect(t, "echo still here", "still here")
+		if !filtered && os.Getenv("YURT_TEST_WAIVE") == "jail/seccomp" {
+			t.Skip("waived: this build's filters allow everything")
+		} else if !filtered {
+			t.Errorf("the confined threads are %v: use an official release, or set YURT_TEST_WAIVE=jail/seccomp", confined)
 		}
 	})
 }

@@ -22,6 +22,8 @@ type Release struct {
 	Info Info
 	// Dir is empty for the release on PATH.
 	Dir string
+	// Stamp changes when one of its programs does.
+	Stamp string
 }
 
 // Kind says how a VMM is installed.
@@ -46,8 +48,7 @@ type Releases struct {
 
 type probed struct {
 	Release
-	files string
-	err   error
+	err error
 }
 
 // NewReleases looks for releases in dir, which need not exist. The current one is the newest or, if
@@ -131,8 +132,8 @@ func (r *Releases) scan(ctx context.Context, anew bool) (working []Release, prob
 	for _, dir := range r.places() {
 		files := r.stamp(dir)
 		found, known := before[dir]
-		if anew || !known || found.files != files {
-			found = probed{Release: Release{VMM: r.kind.Open(dir), Dir: dir}, files: files}
+		if anew || !known || found.Stamp != files {
+			found = probed{Release: Release{VMM: r.kind.Open(dir), Dir: dir, Stamp: files}}
 			found.Info, found.err = found.Probe(ctx)
 		}
 		if found.err != nil && ctx.Err() != nil {

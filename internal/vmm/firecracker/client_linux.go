@@ -26,8 +26,9 @@ type client struct {
 	transport *http.Transport
 }
 
-func newClient(spec vmm.Spec) client {
-	socket := inJail(spec, jailSocket)
+func newClient(spec vmm.Spec) client { return clientOf(inJail(spec, jailSocket)) }
+
+func clientOf(socket string) client {
 	return client{&http.Transport{
 		DialContext:            func(ctx context.Context, _, _ string) (net.Conn, error) { return process.Dial(ctx, socket) },
 		DisableKeepAlives:      true,
