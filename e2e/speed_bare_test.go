@@ -39,7 +39,7 @@ type bareVMM struct {
 func (r speedRig) bareLike(s model.Sandbox) *bareVMM {
 	b := &bareVMM{
 		speedRig: r, vmm: qemu.New(qemu.Config{}), dir: filepath.Join(r.TempDir(), "vms"),
-		shape: template.Shape{VCPUs: s.VCPUs, MemoryMiB: s.MemoryMB - sandbox.OverheadMB, DiskMiB: s.DiskMB},
+		shape: template.Shape{VCPUs: s.VCPUs, MemoryMiB: sandbox.GuestMiB(s.MemoryMB), DiskMiB: s.DiskMB},
 	}
 	if s.VMM == firecracker.Name {
 		b.vmm = firecracker.New(firecracker.Config{})

@@ -45,7 +45,7 @@ job "yurt-sandbox" {
         EOT
       }
 
-      # The guest gets one vCPU for each core's worth of MHz, and all but 64 MiB of the memory.
+      # The guest gets one vCPU for each core's worth of MHz, and the memory less 64 MiB and 8 MiB of each further GiB.
       resources {
         cpu    = 500
         memory = 512

@@ -37,5 +37,5 @@ func (s *stack) poolShape() (shape template.Shape, ok bool) {
 		return shape, false
 	}
 	memory := *s.pool.Resources.MemoryMB
-	return template.Shape{VCPUs: int(vcpus), MemoryMiB: memory - sandbox.OverheadMB, DiskMiB: int(disk)}, memory >= sandbox.MinMemoryMB
+	return template.Shape{VCPUs: int(vcpus), MemoryMiB: sandbox.GuestMiB(memory), DiskMiB: int(disk)}, memory >= sandbox.MinMemoryMB
 }

@@ -151,7 +151,7 @@ func (h *Host) Start(spec Spec, work Workload, announce Announcer) (*Sandbox, er
 	id := newID()
 	s := h.newSandbox(record{
 		Version: recordVersion, ID: id, VM: id, MadeAt: time.Now(), Spec: spec, VMM: h.vmmName, UID: h.freeUID(),
-		State: node.Preparing, Egress: spec.Egress, Lifecycle: spec.Lifecycle,
+		State: node.Preparing, Egress: spec.Egress, Lifecycle: spec.Lifecycle, GuestMiB: GuestMiB(spec.MemoryMB),
 	})
 	if s.timeline == nil && (spec.Lifecycle != node.Lifecycle{} || spec.FromSnapshot != "" || spec.RecoverAfter > 0) {
 		return nil, errNoIdentity

@@ -36,6 +36,9 @@ type record struct {
 	UID        int        `json:"uid"`
 	State      node.State `json:"state"`
 
+	// GuestMiB is zero in the records of the first release.
+	GuestMiB int `json:"guest_mib,omitempty"`
+
 	HasCommand bool          `json:"has_command,omitempty"`
 	StartedAt  time.Time     `json:"started_at,omitzero"`
 	Deadline   time.Time     `json:"deadline,omitzero"`

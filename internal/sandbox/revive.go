@@ -114,7 +114,7 @@ func (r *record) startFrom(from *source) error {
 		return fault.New(fault.Invalid, "snapshot %s has %d vCPUs, %d MB of memory and %d MB of disk, and cannot start with %d, %d and %d; ask for its size",
 			from.ID, m.VCPUs, m.MemoryMB, m.DiskMB, spec.VCPUs, spec.MemoryMB, spec.DiskMB)
 	}
-	r.Spec.Template, r.Head, r.Baseline = from.Machine.Template, from.ID, ""
+	r.Spec.Template, r.Head, r.Baseline, r.GuestMiB = from.Machine.Template, from.ID, "", from.guestMiB()
 	r.Build, r.Template = from.Build, template.Snapshot{
 		BaseDisk: from.disks.Root, ImageID: from.ImageID, TopDisk: from.disks.Top, TopID: from.TopID, Settings: from.Settings,
 		VMM: from.release.Info,

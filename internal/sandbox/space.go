@@ -108,7 +108,7 @@ func (sp *space) admit(need int64) error {
 
 // unpackedSize is the space that the snapshot's disk takes on a node.
 func (from *source) unpackedSize() (size int64) {
-	for _, e := range from.Source.Disk.Layer.Extents {
+	for _, e := range from.Disk.Layer.Extents {
 		size += e.Length
 	}
 	return size

@@ -19,7 +19,7 @@ import (
 )
 
 const (
-	// OverheadMB is the part of a sandbox's memory that goes to its VMM.
+	// OverheadMB is the least part of a sandbox's memory that goes to its VMM.
 	OverheadMB = 64
 	// MinMemoryMB leaves the guest enough to boot and run a shell.
 	MinMemoryMB = OverheadMB + 128

@@ -75,7 +75,7 @@ func (s *Sandbox) goOn(context.Context) error {
 }
 
 func (s *Sandbox) shape() template.Shape {
-	return template.Shape{VCPUs: s.spec.VCPUs, MemoryMiB: s.spec.MemoryMB - OverheadMB, DiskMiB: s.spec.DiskMB}
+	return template.Shape{VCPUs: s.spec.VCPUs, MemoryMiB: s.current().guestMiB(), DiskMiB: s.spec.DiskMB}
 }
 
 func (s *Sandbox) vmSpec() vmm.Spec {
@@ -83,7 +83,7 @@ func (s *Sandbox) vmSpec() vmm.Spec {
 	return vmm.Spec{
 		ID: s.vm, Dir: s.dir, Netns: filepath.Join(s.dir, netnsFile), BaseDisk: r.Template.BaseDisk, TopDisk: r.Template.TopDisk, UID: r.UID,
 		VCPUs: shape.VCPUs, MemoryMiB: shape.MemoryMiB, DiskMiB: shape.DiskMiB,
-		Limits: cgroup.Limits{CPUShares: s.spec.CPUMHz, CPUs: float64(shape.VCPUs) + vmmCPUs, Cores: s.spec.Cores, MemoryMiB: s.spec.MemoryMB},
+		Limits: cgroup.Limits{CPUShares: s.spec.CPUMHz, CPUs: float64(shape.VCPUs) + vmmCPUs, Cores: s.spec.Cores, MemoryMiB: r.memoryLimitMiB()},
 	}
 }
 
