@@ -12,6 +12,7 @@ import (
 
 	"github.com/yurt-sandbox/yurt/internal/egress"
 	"github.com/yurt-sandbox/yurt/internal/template"
+	"github.com/yurt-sandbox/yurt/internal/vmm"
 	"github.com/yurt-sandbox/yurt/internal/vmm/firecracker"
 	"github.com/yurt-sandbox/yurt/plugin"
 	"github.com/yurt-sandbox/yurt/vault"
@@ -34,10 +35,21 @@ type pluginConfig struct {
 	Endpoint   *endpointConfig  `codec:"endpoint"`
 	Vault      *vaultConfig     `codec:"vault"`
 	Egress     *gatewayConfig   `codec:"egress"`
+	Disk       *diskConfig      `codec:"disk"`
 	Snapshots  *storeConfig     `codec:"snapshots"`
 	Telemetry  *telemetryConfig `codec:"telemetry"`
 
 	SystemNamespace string `codec:"system_namespace"`
+}
+
+// diskConfig limits each disk of each VM.
+type diskConfig struct {
+	MBPerSecond  int `codec:"mb_per_second"`
+	OpsPerSecond int `codec:"ops_per_second"`
+}
+
+func (c diskConfig) rate() vmm.DiskRate {
+	return vmm.DiskRate{BytesPerSecond: int64(cmp.Or(c.MBPerSecond, 256)) << 20, OpsPerSecond: int64(cmp.Or(c.OpsPerSecond, 20_000))}
 }
 
 type storeConfig struct {
@@ -84,6 +96,7 @@ func parsePluginConfig(raw plugin.Config) (config pluginConfig, err error) {
 	config.VMMDir = cmp.Or(config.VMMDir, filepath.Join(config.DataDir, "vmm"))
 	config.SystemNamespace = cmp.Or(config.SystemNamespace, vault.SystemNamespace)
 	config.Egress = cmp.Or(config.Egress, &gatewayConfig{})
+	config.Disk = cmp.Or(config.Disk, &diskConfig{})
 	config.Telemetry = cmp.Or(config.Telemetry, &telemetryConfig{})
 	config.Snapshots = cmp.Or(config.Snapshots, &storeConfig{})
 	config.Snapshots.Store = cmp.Or(config.Snapshots.Store, filepath.Join(config.DataDir, "store"))
@@ -97,6 +110,9 @@ func parsePluginConfig(raw plugin.Config) (config pluginConfig, err error) {
 	}
 	if g := config.Egress; min(g.MaxConnections, g.DNSPerSecond, g.MaxHeaderKB, g.BandwidthMbit, g.AuditMB) < 0 {
 		return config, errors.New("a limit in the egress block is negative; leave it out to get the default")
+	}
+	if d := config.Disk; min(d.MBPerSecond, d.OpsPerSecond) < 0 || d.MBPerSecond > 1<<20 || d.OpsPerSecond > 1<<30 {
+		return config, errors.New("a limit in the disk block is negative, or more than any disk does; leave it out to get the default")
 	}
 	if config.Snapshots.CacheMB < 0 {
 		return config, errors.New("snapshots.cache_mb is negative; leave it out to get the default")

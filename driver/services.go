@@ -76,7 +76,7 @@ func (n *nodeServices) openHost() (*sandbox.Host, error) {
 	}
 	n.templates = template.NewStore(template.Config{
 		ImageDir: n.config.ImageDir, SnapshotDir: SnapshotDir(n.config.DataDir),
-		Agent: agent, VMM: n.vmm, UID: sandbox.TemplateUID,
+		Agent: agent, VMM: n.vmm, UID: sandbox.TemplateUID, DiskRate: n.config.Disk.rate(),
 	})
 	config := sandbox.HostConfig{DataDir: n.config.DataDir, VMM: n.vmm, VMMName: n.config.VMM, Templates: n.templates, Log: n.log}
 	if config.Gateways, err = egress.NewNode(n.config.gateways()); err != nil {
@@ -88,7 +88,7 @@ func (n *nodeServices) openHost() (*sandbox.Host, error) {
 	if config.Vault = n.identity.vault; config.Vault != nil {
 		config.Key = func(tenant, jwtFile string) sandbox.TenantKey { return config.Vault.Keys(tenant, jwtFile) }
 	}
-	config.Witness = witnessFor
+	config.Witness, config.DiskRate = witnessFor, n.config.Disk.rate()
 	config.CacheBytes = int64(n.config.Snapshots.CacheMB) << 20
 	objects, err := bucket.OpenWith(context.Background(), n.config.Snapshots.Store, n.identity.storeKeys)
 	if err != nil {

@@ -114,6 +114,7 @@ func TestPluginConfigMistakesAreNamed(t *testing.T) {
 		"set endpoint.advertise": {"endpoint": block{"listen": "0.0.0.0:4650"}},
 		"an address and a port":  {"endpoint": block{"listen": "10.0.0.5"}},
 		"negative":               {"egress": block{"audit_mb": -1}},
+		"disk block":             {"disk": block{"mb_per_second": -1}},
 	} {
 		if _, err := parsePluginConfig(encode(t, config)); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("got %v, want an error that says %q", err, want)

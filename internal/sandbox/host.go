@@ -53,6 +53,7 @@ type HostConfig struct {
 	Witness func(Spec) Witness
 	// StoreDir is where Store is, if that is a directory.
 	StoreDir reserve.StoreDir
+	DiskRate vmm.DiskRate
 	// CacheBytes limits the node's copies of snapshots.
 	CacheBytes int64
 	Log        *slog.Logger
@@ -65,6 +66,7 @@ type Host struct {
 	releases  *vmm.Releases
 	reviving  atomic.Int32 // claims that start from a snapshot
 	vmmName   string
+	diskRate  vmm.DiskRate
 	templates *template.Store
 	gateways  *egress.Node
 	vault     *vault.Node
@@ -96,7 +98,7 @@ var _ node.Node = (*Host)(nil)
 func OpenHost(ctx context.Context, config HostConfig) (*Host, error) {
 	h := &Host{
 		dataDir: config.DataDir, vmm: config.VMM, releases: config.VMM, vmmName: config.VMMName, templates: config.Templates,
-		gateways: config.Gateways, vault: config.Vault, witness: config.Witness, log: config.Log,
+		gateways: config.Gateways, vault: config.Vault, witness: config.Witness, log: config.Log, diskRate: config.DiskRate,
 		disks: &disks{dir: filepath.Join(config.DataDir, "disks")},
 		key:   config.Key, store: config.Store, cache: snapshot.OpenCache(filepath.Join(config.DataDir, "cache"), config.CacheBytes),
 		sandboxes: map[string]*Sandbox{}, latest: map[string]*Sandbox{}, slotsChanged: make(chan struct{}),

@@ -31,7 +31,7 @@ func TestAVMHasRoomForItsPageTables(t *testing.T) {
 			"one from its snapshot":              {from(false), older},
 			"one from that snapshot's disk":      {from(true), GuestMiB(size)},
 		} {
-			vm := (&Sandbox{spec: spec, record: test.record}).vmSpec()
+			vm := (&Sandbox{host: new(Host), spec: spec, record: test.record}).vmSpec()
 			if vm.MemoryMiB != test.guest || vm.Limits.MemoryMiB-vm.MemoryMiB < 60+4*vm.MemoryMiB>>10 {
 				t.Errorf("%s, of %d MB: its guest has %d MiB, and its limit is %d", name, size, vm.MemoryMiB, vm.Limits.MemoryMiB)
 			}

@@ -82,7 +82,7 @@ func (s *Sandbox) vmSpec() vmm.Spec {
 	shape, r := s.shape(), s.current()
 	return vmm.Spec{
 		ID: s.vm, Dir: s.dir, Netns: filepath.Join(s.dir, netnsFile), BaseDisk: r.Template.BaseDisk, TopDisk: r.Template.TopDisk, UID: r.UID,
-		VCPUs: shape.VCPUs, MemoryMiB: shape.MemoryMiB, DiskMiB: shape.DiskMiB,
+		VCPUs: shape.VCPUs, MemoryMiB: shape.MemoryMiB, DiskMiB: shape.DiskMiB, DiskRate: s.host.diskRate,
 		Limits: cgroup.Limits{CPUShares: s.spec.CPUMHz, CPUs: float64(shape.VCPUs) + vmmCPUs, Cores: s.spec.Cores, MemoryMiB: r.memoryLimitMiB()},
 	}
 }

@@ -84,6 +84,7 @@ func (s *Store) buildSnapshot(ctx context.Context, hypervisor vmm.VMM, image vmm
 	spec.VCPUs, spec.MemoryMiB, spec.DiskMiB = shape.VCPUs, shape.MemoryMiB, shape.DiskMiB
 	// A tenant's commands run here, outside any allocation.
 	spec.Limits = cgroup.Limits{CPUShares: builderShares, CPUs: float64(shape.VCPUs + 1)}
+	spec.DiskRate = s.diskRate
 	namespace, err := tapnet.Create(spec.Netns, spec.UID)
 	if err != nil {
 		return err

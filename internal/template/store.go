@@ -41,6 +41,8 @@ type Config struct {
 	// VMM boots the guests that snapshots are taken of, as the user UID.
 	VMM vmm.VMM
 	UID int
+	// DiskRate limits those guests, which run tenants' commands.
+	DiskRate vmm.DiskRate
 }
 
 // Store builds and keeps templates. Goroutines and processes may share its
@@ -50,6 +52,7 @@ type Store struct {
 	agent             agentFile
 	vmm               vmm.VMM
 	uid               int
+	diskRate          vmm.DiskRate
 	vmmInfo           atomic.Pointer[vmm.Info]
 	// drops has an *atomic.Int64 for each owner, which counts the calls of Drop.
 	drops sync.Map
@@ -57,7 +60,7 @@ type Store struct {
 
 // NewStore returns a store. It touches no disk until it is used.
 func NewStore(config Config) *Store {
-	s := &Store{agent: agentFile{path: config.Agent}, vmm: config.VMM, uid: config.UID}
+	s := &Store{agent: agentFile{path: config.Agent}, vmm: config.VMM, uid: config.UID, diskRate: config.DiskRate}
 	s.images = cache{dir: absolute(cmp.Or(config.ImageDir, DefaultImageDir))}
 	s.snapshots = cache{dir: absolute(config.SnapshotDir), release: s.removeBuilder}
 	return s

@@ -66,6 +66,7 @@ func (s *suite) run(t *testing.T) {
 		{"console", s.testConsole},
 		{"failed start", s.testFailedStart},
 		{"jail", s.testJail},
+		{"disk rate", s.testDiskRate},
 		{"refused write", s.testRefusedWrite},
 		{"stored", s.runStored},
 	} {

@@ -34,7 +34,12 @@ type Spec struct {
 
 	// Limits covers the guest and its VMM together.
 	Limits cgroup.Limits
+	// DiskRate is set anew at each start, whatever a snapshot's VM had.
+	DiskRate DiskRate
 }
+
+// DiskRate limits the reads and writes of each of a VM's disks. A zero field sets no limit.
+type DiskRate struct{ BytesPerSecond, OpsPerSecond int64 }
 
 // MemoryBytes is the size of the guest's memory.
 func (s Spec) MemoryBytes() int64 { return int64(s.MemoryMiB) << 20 }

@@ -3,6 +3,8 @@ package firecracker
 import (
 	"net/http"
 	"strings"
+
+	"github.com/yurt-sandbox/yurt/internal/vmm"
 )
 
 // request is the body of a call to Firecracker's API, which knows where it goes.
@@ -62,6 +64,36 @@ type drive struct {
 }
 
 func (d drive) route() (string, string) { return http.MethodPut, "/drives/" + d.ID }
+
+// driveRate replaces the limits of a running VM's drive.
+type driveRate struct {
+	ID      string `json:"drive_id"`
+	Limiter struct {
+		Bytes tokenBucket `json:"bandwidth"`
+		Ops   tokenBucket `json:"ops"`
+	} `json:"rate_limiter"`
+}
+
+// tokenBucket sets no limit if its size is zero.
+type tokenBucket struct {
+	Size         int64 `json:"size"`
+	RefillMillis int64 `json:"refill_time"`
+}
+
+func (d driveRate) route() (string, string) { return http.MethodPatch, "/drives/" + d.ID }
+
+func driveRates(spec vmm.Spec) (requests []request) {
+	ids := []string{"disk", "base"}
+	if spec.TopDisk != "" {
+		ids = append(ids, "top")
+	}
+	for _, id := range ids {
+		rate := driveRate{ID: id}
+		rate.Limiter.Bytes, rate.Limiter.Ops = tokenBucket{spec.DiskRate.BytesPerSecond, 1000}, tokenBucket{spec.DiskRate.OpsPerSecond, 1000}
+		requests = append(requests, rate)
+	}
+	return requests
+}
 
 type networkInterface struct {
 	ID  string `json:"iface_id"`

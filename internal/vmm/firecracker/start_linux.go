@@ -50,7 +50,7 @@ func (s start) run(ctx context.Context, p *process.Process, jail jail) (err erro
 		// Now, or a pager that died would leave the load waiting for a page.
 		tripwire.Close()
 	}
-	for _, r := range s.requests {
+	for _, r := range append(s.requests, driveRates(jail.spec)...) {
 		if err := api.send(ctx, r); err != nil {
 			return err
 		}

@@ -65,6 +65,7 @@ func restoreArgs(spec vmm.Spec, memory string) []string {
 
 // machineArgs describes the hardware, which a restore must repeat exactly.
 func machineArgs(spec vmm.Spec) []string {
+	rate := fmt.Sprintf(",throttling.bps-total=%d,throttling.iops-total=%d", spec.DiskRate.BytesPerSecond, spec.DiskRate.OpsPerSecond)
 	args := []string{
 		"-name", spec.ID, "-S", "-no-reboot",
 		"-nodefaults", "-no-user-config", "-display", "none",
@@ -80,18 +81,18 @@ func machineArgs(spec vmm.Spec) []string {
 		"-serial", "chardev:console",
 
 		"-global", "virtio-mmio.force-legacy=false",
-		"-drive", "id=base,if=none,format=raw,readonly=on,file.locking=off,file.filename=" + escape(spec.BaseDisk),
+		"-drive", "id=base,if=none,format=raw,readonly=on,file.locking=off,file.filename=" + escape(spec.BaseDisk) + rate,
 		"-device", "virtio-blk-device,drive=base",
 		// The disk dies with the VM, so the guest's flushes protect nothing. It is
 		// opened for writing at once, while QEMU is still root.
-		"-drive", "id=disk,if=none,format=raw,auto-read-only=off,cache=unsafe,discard=unmap,file.locking=off,file.filename=" + escape(process.Disk(spec)),
+		"-drive", "id=disk,if=none,format=raw,auto-read-only=off,cache=unsafe,discard=unmap,file.locking=off,file.filename=" + escape(process.Disk(spec)) + rate,
 		"-device", "virtio-blk-device,drive=disk",
 		"-netdev", "tap,id=net,script=no,downscript=no,vnet_hdr=on,ifname=" + tapnet.Tap,
 		"-device", "virtio-net-device,netdev=net,mac=" + guest.MAC,
 	}
 	if spec.TopDisk != "" {
 		args = append(args,
-			"-drive", "id=top,if=none,format=raw,readonly=on,file.locking=off,file.filename="+escape(spec.TopDisk),
+			"-drive", "id=top,if=none,format=raw,readonly=on,file.locking=off,file.filename="+escape(spec.TopDisk)+rate,
 			"-device", "virtio-blk-device,drive=top",
 		)
 	}

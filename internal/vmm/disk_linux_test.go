@@ -2,6 +2,7 @@ package vmm_test
 
 import (
 	"errors"
+	"fmt"
 	"path/filepath"
 	"testing"
 
@@ -37,5 +38,19 @@ func (s *suite) testRefusedWrite(t *testing.T, snapshot string) {
 	check(t, free())
 	if err := capture(); !errors.Is(err, vmm.ErrWriteFailed) {
 		t.Errorf("a capture after a refused write gave %v", err)
+	}
+}
+
+// testDiskRate sets a limit that the snapshot's VM did not have. A slow host can only make it pass.
+func (s *suite) testDiskRate(t *testing.T, snapshot string) {
+	for blocks, rate := range map[string]vmm.DiskRate{"bs=1M count=24": {BytesPerSecond: 4 << 20}, "bs=4k count=240": {OpsPerSecond: 40}} {
+		v := s.newVM(t)
+		v.spec.DiskRate = rate
+		s.restoreIn(t, v, snapshot)
+		var seconds float64
+		_, err := fmt.Sscan(v.sh(t, "dd if=/dev/zero of=/root/more oflag=direct "+blocks+" 2>&1 | sed -n 's/.*copied, //p'"), &seconds)
+		if check(t, err); seconds < 4 {
+			t.Errorf("under %+v, six seconds' worth took %v", rate, seconds)
+		}
 	}
 }
