@@ -29,8 +29,11 @@ const builderShares = 200
 
 // snapshotEntry names a snapshot. Its memory holds pieces of the disks and of the kernel's image, so only those very builds will do.
 func snapshotEntry(prefix string, kernel entry, build Build, agentSum [sha256.Size]byte, info vmm.Info, shape Shape) string {
-	return entryName(prefix, kernel.BuildID, build.RootID, build.TopID, build.Settings, agentSum, kernelArgs, info, shape)
+	return entryName(prefix, kernel.BuildID, build.RootID, build.TopID, build.Settings, agentSum, kernelArgs, info, shape, hostKernel)
 }
+
+// hostKernel is in a snapshot's name because KVM may not load the state that another kernel saved, above all a newer one.
+var hostKernel, _ = os.ReadFile("/proc/sys/kernel/osrelease")
 
 // ensureSnapshot finds the snapshot of a build that boots with the kernel of an image, or makes it.
 func (s *Store) ensureSnapshot(ctx context.Context, prefix string, kernel entry, build Build, shape Shape, progress func(string)) (Snapshot, error) {

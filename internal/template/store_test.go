@@ -117,6 +117,12 @@ func TestASnapshotServesOnlyWhatItWasMadeFor(t *testing.T) {
 	name("more vCPUs", info, Shape{2, 128, 64})
 	name("more memory", info, Shape{1, 256, 64})
 	name("more disk", info, Shape{1, 128, 128})
+	running := hostKernel
+	if hostKernel = []byte("another"); len(running) == 0 {
+		t.Error("the host's kernel is not known")
+	}
+	name("another kernel on the host", info, shape)
+	hostKernel = running
 	writeProgram(t, s.agent.path, elf.PT_LOAD, "the second agent")
 	name("another agent", info, shape)
 	check(t, os.RemoveAll(filepath.Join(s.images.dir, imageEntry("slim"))))
