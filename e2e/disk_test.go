@@ -25,7 +25,8 @@ type diskRig struct {
 func newDiskRig(t *testing.T, options stack.Options) diskRig {
 	options.DiskMiB, options.Template = 1024, "slim"
 	s := stack.Start(t, options)
-	s.RunPool(t)
+	// The stock size needs no second boot, and an emulated host can be too slow to renew a lease.
+	s.RunPool(t, "memory=512", "recover_after=0")
 	return diskRig{t, s, s.Nodes[0]}
 }
 
@@ -59,11 +60,20 @@ func (r diskRig) metric(name string) int64 {
 	return int64(stack.Scrape(r, r.node.MetricsURL(r)).Sum(name))
 }
 
-// leave takes the node's room but for so many MiB above its reserve, so that a guest need not write for long.
-func (r diskRig) leave(mib int64) (free func()) {
-	excess := r.metric("yurt_node_disk_room_bytes") - r.metric("yurt_node_disk_reserve_bytes") - mib<<20
-	path := filepath.Join(r.node.Dir, "other")
-	r.stack.Must(r, "fallocate", "-l", fmt.Sprint(max(excess, 1)), path)
+// useUpRoom takes nearly all of the node's room above its reserve, so that a guest need not write for long.
+func (r diskRig) useUpRoom() (free func()) {
+	path, taken := filepath.Join(r.node.Dir, "sandboxes", "other"), int64(0)
+	stack.Eventually(r, "the node to give up its cache and its room", func() error {
+		packs, _ := filepath.Glob(filepath.Join(r.node.Dir, "cache", "*"))
+		excess := r.metric("yurt_node_disk_room_bytes") - r.metric("yurt_node_disk_reserve_bytes")
+		if excess > 8<<20 {
+			taken += min(excess/2, 64<<20) // the image grows in steps
+			r.stack.Must(r, "fallocate", "-l", fmt.Sprint(taken), path)
+		} else if len(packs) == 0 {
+			return nil
+		}
+		return fmt.Errorf("it had %d MiB above its reserve, and %d packs", excess>>20, len(packs))
+	})
 	return func() { r.stack.Must(r, "rm", path) }
 }
 
@@ -77,8 +87,8 @@ func TestAFullDiskLosesNothing(t *testing.T) {
 	}
 
 	t.Log("a guest fills the disk, and it alone is stopped")
-	const written = 120
-	free := r.leave(10)
+	const written = 48
+	free := r.useUpRoom()
 	r.write(writer, "all", written)
 	r.awaitOutput("disk was full", "inspect", writer.ID)
 	r.write(neighbour, "before", 4)
@@ -118,7 +128,7 @@ func TestSlowAWriterWaitsFrozenForRoom(t *testing.T) {
 	r := newDiskRig(t, stack.Options{StoreOnDisk: true})
 	s := r.stack
 	writer := s.Sandbox(t)
-	const written = 200
+	const written = 120
 	r.write(writer, "all", written)
 	signalVM := func(signal syscall.Signal) {
 		for _, pid := range r.node.VMs()[writer.ID] {
@@ -151,8 +161,10 @@ func TestSlowAWriterWaitsFrozenForRoom(t *testing.T) {
 	if result := writer.Exec(t, "true"); !strings.Contains(result.Stderr, "the disk of its node is full") {
 		t.Errorf("a command in the frozen sandbox: %s", result)
 	}
-	if room, frozen := r.metric("yurt_node_store_room_bytes"), r.metric("yurt_node_disk_frozen_sandboxes"); room != 0 || frozen != 1 {
-		t.Errorf("the metrics have %d bytes of room in the store, and %d frozen sandboxes", room, frozen)
+	// The image may have given a little back since the disk was filled.
+	room, size := r.metric("yurt_node_store_room_bytes"), r.metric("yurt_node_store_size_bytes")
+	if frozen := r.metric("yurt_node_disk_frozen_sandboxes"); room >= size/10 || frozen != 1 {
+		t.Errorf("the metrics have room for %d of the store's %d bytes, and %d frozen sandboxes", room, size, frozen)
 	}
 	free()
 	r.awaitOutput("has room again", "logs", writer.ID)
