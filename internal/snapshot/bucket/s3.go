@@ -50,12 +50,14 @@ func openS3(u *url.URL, keys KeySource) (Bucket, error) {
 		return nil, fmt.Errorf("the snapshot store's endpoint: %w", err)
 	}
 	client.SetS3EnableDualstack(false)
-	return &s3Bucket{client: minio.Core{Client: client}, name: u.Host, prefix: strings.TrimPrefix(strings.Trim(u.Path, "/")+"/", "/")}, nil
+	return patient{&s3Bucket{client: minio.Core{Client: client}, name: u.Host, prefix: strings.TrimPrefix(strings.Trim(u.Path, "/")+"/", "/")}}, nil
 }
 
 func s3Options(query url.Values, keys KeySource) (endpoint string, _ *minio.Options, _ error) {
 	transport := http.DefaultTransport.(*http.Transport).Clone()
 	transport.ResponseHeaderTimeout, transport.MaxIdleConnsPerHost, transport.DisableCompression = s3HeaderTimeout, 16, true
+	// All requests share one HTTP/2 connection, which Go would go on using after its server has gone silent.
+	transport.HTTP2 = &http.HTTP2Config{SendPingTimeout: s3HeaderTimeout / 2, PingTimeout: s3HeaderTimeout / 2}
 	endpoint = "s3.amazonaws.com"
 	options := &minio.Options{
 		Secure: true, Transport: transport, MaxRetries: s3Attempts,
