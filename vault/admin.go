@@ -117,13 +117,13 @@ func (a *Admin) APIToken(ctx context.Context) (string, error) {
 func gatewayRole(tenant string) object {
 	return object{
 		"role_type":       "jwt",
-		"user_claim":      "sub", // a shorter claim could name the entity of another role's job
+		"user_claim":      sharedClaim,
 		"bound_audiences": []string{IdentityAudience},
 		// A job may give the identity of its vault block any audience, but not this name, which
 		// ends the subject. So Nomad never holds such a token, and no template reads with one.
 		"bound_claims_type": "glob",
 		"bound_claims":      object{"nomad_namespace": tenant, "sub": "*:" + IdentityName},
-		"claim_mappings":    object{"nomad_allocation_id": "nomad_allocation_id"}, // for Vault's audit log
+		"claim_mappings":    noMappings,
 		// The second policy belongs to the owners of offered secrets. It need not exist.
 		"token_policies":          []string{egressRole(tenant), offersPolicy(tenant)},
 		"token_no_default_policy": true,

@@ -30,12 +30,12 @@ func (p *planner) snapshotKey(tenant string) {
 	p.policy(locationPolicy(tenant), "key-location.hcl", tenant)
 	p.role(name, object{
 		"role_type":       "jwt",
-		"user_claim":      "sub",
+		"user_claim":      sharedClaim,
 		"bound_audiences": []string{KeysIdentityAudience},
 		// As for the gateways' role, the name in the subject keeps out a job's vault block and its templates.
 		"bound_claims_type":       "glob",
 		"bound_claims":            object{"nomad_namespace": tenant, "sub": "*:" + KeysIdentityName},
-		"claim_mappings":          object{"nomad_allocation_id": "nomad_allocation_id"},
+		"claim_mappings":          noMappings,
 		"token_policies":          []string{name, locationPolicy(tenant)},
 		"token_no_default_policy": true,
 		// Vault stores nothing for a batch token, so a login for each slot and each refusal leaves nothing behind.

@@ -25,7 +25,7 @@ func startTenantsVault(t *testing.T, operator *vaulttest.Server, tenant string) 
 	ok(t, own.Root.Sys().EnableAuthWithOptions("operator", &api.EnableAuthOptions{Type: "jwt"}))
 	own.Write(t, "auth/operator/config", must(operator.Root.Logical().Read("auth/jwt-nomad/config"))(t).Data)
 	own.Write(t, "auth/operator/role/yurt-snapshots", object{
-		"role_type": "jwt", "user_claim": "sub", "bound_audiences": vault.KeysIdentityAudience,
+		"role_type": "jwt", "user_claim": "aud", "bound_audiences": vault.KeysIdentityAudience,
 		"bound_claims_type": "glob", "bound_claims": object{"nomad_namespace": tenant, "sub": "*:yurt_snapshots"},
 		"token_policies": "yurt-snapshots", "token_ttl": "15m",
 	})

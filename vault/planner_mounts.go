@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"maps"
 	"net/http"
+	"net/netip"
+	"net/url"
 	"slices"
 	"strings"
 	"time"
@@ -75,6 +77,26 @@ func (a *Admin) awaitKV(ctx context.Context) error {
 	}
 }
 
+// FixedKeysNote starts the note of a step that keeps an auth method which cannot follow Nomad's keys.
+const FixedKeysNote = "trusts fixed public keys"
+
+// mayLast judges an address for Nomad's keys that nobody chose. Vault needs it again whenever Nomad rotates its signing
+// key, every 30 days. By then a server's own address, or an operator's tunnel, may be gone.
+func mayLast(jwksURL, vaultAddress string) bool {
+	host := func(address string) (named, loopback bool) {
+		u, err := url.Parse(address)
+		if err != nil {
+			return false, false
+		}
+		ip, err := netip.ParseAddr(u.Hostname())
+		loopback = ip.IsLoopback() || u.Hostname() == "localhost"
+		return err != nil && !loopback && u.Hostname() != "", loopback
+	}
+	named, nomadIsHere := host(jwksURL)
+	_, vaultIsHere := host(vaultAddress)
+	return named || nomadIsHere && vaultIsHere
+}
+
 // trust plans the auth method that verifies Nomad's workload identities.
 func (p *planner) trust(opts SetupOptions) {
 	var methods map[string]*api.AuthMount
@@ -97,13 +119,22 @@ func (p *planner) trust(opts SetupOptions) {
 	if current == nil && opts.JWKSURL == "" {
 		p.refuse("the auth method %s/ in Vault trusts no Nomad yet: give the URL of Nomad's JWKS", p.jwtMount)
 	}
+	if current == nil && opts.KeepTrust && !mayLast(opts.JWKSURL, p.client.Address()) {
+		p.refuse("Vault fetches Nomad's keys anew whenever they rotate, and %s may not reach Nomad by then: "+
+			"give --jwks-url an address that outlasts any one server, or this one if it does", opts.JWKSURL)
+	}
 	// A write replaces every setting, and other jobs may rely on one such as default_role.
 	config := object{"jwt_supported_algs": []string{"RS256", "EdDSA"}}
 	maps.Copy(config, current)
+	for _, otherSource := range []string{"jwt_validation_pubkeys", "jwks_pairs", "oidc_discovery_url", "oidc_discovery_ca_pem"} {
+		delete(config, otherSource)
+	}
 	config["jwks_url"], config["jwks_ca_pem"] = opts.JWKSURL, opts.JWKSCACert
 	same := opts.KeepTrust || opts.JWKSURL == "" || (current["jwks_url"] == opts.JWKSURL && current["jwks_ca_pem"] == opts.JWKSCACert)
 	step := plan.Step{Action: plan.Decide(current != nil, same), Name: "setting " + path, Note: "trusts " + opts.JWKSURL, Apply: p.writer(path, config)}
-	if step.Action == plan.Keep {
+	if fixed, _ := current["jwt_validation_pubkeys"].([]any); step.Action == plan.Keep && len(fixed) > 0 {
+		step.Note = FixedKeysNote + ", so logins fail once Nomad rotates its own, by default every 30 days; `yurt install --update --jwks-url URL` replaces them"
+	} else if step.Action == plan.Keep {
 		step.Note = "trusts " + trusted(current) + ", which must be this Nomad"
 	}
 	p.add(step)

@@ -9,6 +9,8 @@ import (
 	"os"
 	"path/filepath"
 
+	"github.com/hashicorp/vault/api"
+
 	"github.com/yurt-sandbox/yurt/internal/atomicfile"
 )
 
@@ -29,8 +31,11 @@ type transitText struct {
 
 func (s *Session) savedPath() string { return filepath.Join(s.cfg.StateDir, "vault-token.json") }
 
+// transit is the first use of each new token.
 func (s *Session) transit(ctx context.Context, t *token, verb string, request object) (text transitText, err error) {
-	reply, err := t.vault.WriteWithContext(ctx, transitMount+"/"+verb+"/"+sessionKey(s.cfg.Tenant), request)
+	reply, err := firstUse(ctx, t.vault, func(vault *api.Logical) (*api.Secret, error) {
+		return vault.WriteWithContext(ctx, transitMount+"/"+verb+"/"+sessionKey(s.cfg.Tenant), request)
+	})
 	if err == nil {
 		err = decode(reply, &text)
 	}

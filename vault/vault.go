@@ -5,6 +5,7 @@ package vault
 
 import (
 	"cmp"
+	"context"
 	"crypto/tls"
 	"crypto/x509"
 	"encoding/json"
@@ -29,7 +30,14 @@ const (
 	IdentityAudience = "yurt-egress"
 )
 
-const requestTimeout = 30 * time.Second
+const (
+	requestTimeout = 30 * time.Second
+	// All calls share one HTTP/2 connection. One that has been silent this long is pinged, and dropped after as long again.
+	pingAfter = 5 * time.Second
+	// The waits between retries grow from about minRetryWait, and come to between 1.5 and 6 seconds.
+	maxRetries                 = 5
+	minRetryWait, maxRetryWait = 100 * time.Millisecond, 400 * time.Millisecond
+)
 
 // Config says where Vault is. No VAULT_* variable overrides it.
 type Config struct {
@@ -52,6 +60,7 @@ func (c Config) connect() (*api.Client, layout, error) {
 	transport := &http.Transport{
 		TLSClientConfig:     &tls.Config{MinVersion: tls.VersionTLS12},
 		ForceAttemptHTTP2:   true,
+		HTTP2:               &http.HTTP2Config{SendPingTimeout: pingAfter, PingTimeout: pingAfter},
 		MaxIdleConnsPerHost: 32,
 		IdleConnTimeout:     90 * time.Second,
 	}
@@ -75,10 +84,10 @@ func (c Config) connect() (*api.Client, layout, error) {
 	if c.ofTenant {
 		dependency = "tenant_vault"
 	}
-	// There are no retries: repeating a read of a dynamic secret would take a second lease.
 	client, err := api.NewClient(&api.Config{
-		Address: c.Address,
-		Timeout: requestTimeout,
+		Address:    c.Address,
+		Timeout:    requestTimeout,
+		MaxRetries: maxRetries, MinRetryWait: minRetryWait, MaxRetryWait: maxRetryWait, CheckRetry: wasTurnedAway,
 		HttpClient: &http.Client{
 			Transport: telemetry.Transport(dependency, transport),
 			// The library follows a standby's redirect itself, and refuses to leave TLS for it.
@@ -98,6 +107,15 @@ func (c Config) connect() (*api.Client, layout, error) {
 		kvMount:  cmp.Or(strings.Trim(c.KVMount, "/"), "secret"),
 		pkiMount: cmp.Or(strings.Trim(c.PKIMount, "/"), linkMount),
 	}, nil
+}
+
+// wasTurnedAway allows a retry only of what Vault has not carried out: a standby that is behind answers 412, and a
+// quota 429. After any other failure, a second read of a dynamic secret might take a second lease.
+func wasTurnedAway(ctx context.Context, reply *http.Response, _ error) (bool, error) {
+	if ctx.Err() != nil || reply == nil {
+		return false, ctx.Err()
+	}
+	return reply.StatusCode == http.StatusPreconditionFailed || reply.StatusCode == http.StatusTooManyRequests, nil
 }
 
 // as returns calls that carry token and share client's connections.

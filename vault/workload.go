@@ -39,7 +39,7 @@ func (j ownJob) role(namespace string) object {
 		"bound_audiences":         []string{j.name},
 		"bound_claims_type":       "glob",
 		"bound_claims":            object{"nomad_namespace": namespace, "nomad_job_id": j.name, "sub": "*:" + j.identity},
-		"claim_mappings":          object{"nomad_allocation_id": "nomad_allocation_id"},
+		"claim_mappings":          noMappings,
 		"token_policies":          []string{j.policy},
 		"token_no_default_policy": true,
 		"token_type":              "batch",

@@ -141,6 +141,7 @@ func judgePlan(name string, steps plan.Plan, err error) finding {
 		return failed(name, fmt.Errorf("%w; VAULT_TOKEN needs the policy %s, and `yurt install` makes what is missing", err, vault.OperatorPolicy))
 	}
 	var missing, different, revoked []string
+	var fixedKeys string
 	for _, step := range steps {
 		switch {
 		case step.Action == plan.Create:
@@ -149,6 +150,8 @@ func judgePlan(name string, steps plan.Plan, err error) finding {
 			different = append(different, step.Name)
 		case strings.HasPrefix(step.Note, "was deleted"):
 			revoked = append(revoked, step.Name)
+		case strings.HasPrefix(step.Note, vault.FixedKeysNote):
+			fixedKeys = step.Name + " " + step.Note
 		}
 	}
 	switch {
@@ -156,6 +159,8 @@ func judgePlan(name string, steps plan.Plan, err error) finding {
 		return failed(name, fmt.Errorf("missing: %s; run `yurt install --update`", some(missing)))
 	case revoked != nil:
 		return warned(name, fmt.Sprintf("deleted, which revokes a tenant's snapshots and sandboxes: %s; if that was not meant, restore it from a backup", some(revoked)))
+	case fixedKeys != "":
+		return warned(name, fixedKeys)
 	case different != nil:
 		return warned(name, fmt.Sprintf("not what this release writes: %s; `yurt install --plan` shows what it would write", some(different)))
 	}

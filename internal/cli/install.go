@@ -124,8 +124,17 @@ func (a *App) cluster(namespace string) (install.Cluster, error) {
 	if err != nil {
 		return install.Cluster{}, err
 	}
+	config, token, err := a.vaultLogin()
+	if err != nil {
+		return install.Cluster{}, err
+	}
+	return install.Cluster{Nomad: client, Namespace: namespace, Vault: config, VaultToken: token}, nil
+}
+
+// vaultLogin reads the variables that the vault command does.
+func (a *App) vaultLogin() (vault.Config, string, error) {
 	if a.Getenv("VAULT_ADDR") == "" {
-		return install.Cluster{}, errors.New("VAULT_ADDR is not set, and this verb talks to Vault")
+		return vault.Config{}, "", errors.New("VAULT_ADDR is not set, and this verb talks to Vault")
 	}
 	token := a.Getenv("VAULT_TOKEN")
 	if home := cmp.Or(a.Getenv("HOME"), a.Getenv("USERPROFILE")); token == "" && home != "" {
@@ -133,10 +142,7 @@ func (a *App) cluster(namespace string) (install.Cluster, error) {
 		token = strings.TrimSpace(string(saved))
 	}
 	if token == "" {
-		return install.Cluster{}, errors.New("there is no Vault token: set VAULT_TOKEN, or run `vault login`")
+		return vault.Config{}, "", errors.New("there is no Vault token: set VAULT_TOKEN, or run `vault login`")
 	}
-	return install.Cluster{
-		Nomad: client, Namespace: namespace, VaultToken: token,
-		Vault: vault.Config{Address: a.Getenv("VAULT_ADDR"), CACert: a.Getenv("VAULT_CACERT"), Namespace: a.Getenv("VAULT_NAMESPACE")},
-	}, nil
+	return vault.Config{Address: a.Getenv("VAULT_ADDR"), CACert: a.Getenv("VAULT_CACERT"), Namespace: a.Getenv("VAULT_NAMESPACE")}, token, nil
 }

@@ -5,6 +5,7 @@ package vaulttest
 import (
 	"context"
 	"crypto/ed25519"
+	"crypto/rand"
 	"encoding/json"
 	"net"
 	"net/http"
@@ -116,14 +117,20 @@ func (s *Server) serveKeys(t testing.TB) string {
 // JWT returns the token that Nomad would give a task's identity of that name and audience.
 func (s *Server) JWT(t testing.TB, namespace, name, audience string) string {
 	t.Helper()
+	return s.JobsJWT(t, namespace, "job", name, audience)
+}
+
+// JobsJWT is JWT for a new allocation of a job with that id.
+func (s *Server) JobsJWT(t testing.TB, namespace, job, name, audience string) string {
+	t.Helper()
 	token, err := jwt.Signed(s.signer).Claims(map[string]any{
 		"aud":                 audience,
-		"sub":                 "global:" + namespace + ":job:group:task:" + name,
+		"sub":                 "global:" + namespace + ":" + job + ":group:task:" + name,
 		"exp":                 time.Now().Add(time.Hour).Unix(),
 		"nbf":                 time.Now().Unix(),
 		"nomad_namespace":     namespace,
-		"nomad_job_id":        "job",
-		"nomad_allocation_id": "00000000-0000-0000-0000-000000000000",
+		"nomad_job_id":        job,
+		"nomad_allocation_id": rand.Text(),
 	}).Serialize()
 	must(t, err)
 	return token
