@@ -93,6 +93,8 @@ func (c *company) installAndRun() {
 		c.Errorf("the company's own job and settings were\n%s\nand are\n%s", theirs, now)
 	}
 
+	c.sh("yurt store reconcile; yurt store orphans") // they find the store, and its credentials in Vault
+
 	c.Log("With the root token revoked, and after their first certificates have expired, both replicas reach the node anew.")
 	c.sh("vault token revoke -self")
 	time.Sleep(time.Until(first))
