@@ -92,6 +92,10 @@ func TestSlowRestoreOfNomadLosesNothing(t *testing.T) {
 	if result := s.Run(t, "env", "YURT_TOKEN="+user, "yurt", "resume", young.ID); !strings.Contains(result.Stderr, "there is no sandbox") {
 		t.Errorf("a user's key resumes an adopted sandbox: %s", result)
 	}
+	pause := s.Must(t, "yurt", "snapshot", young.ID)
+	if result := s.Run(t, "env", "YURT_TOKEN="+user, "yurt", "fork", pause); !strings.Contains(result.Stderr, "there is no snapshot") {
+		t.Errorf("a user's key forks an adopted sandbox's snapshot: %s", result)
+	}
 	for _, box := range survivors {
 		s.Must(t, "yurt", "resume", box.ID)
 		if got := box.Sh(t, "cat /dev/shm/work"); got != "latest" {

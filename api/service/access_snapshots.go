@@ -3,6 +3,7 @@ package service
 import (
 	"context"
 
+	"github.com/yurt-sandbox/yurt/internal/catalog"
 	"github.com/yurt-sandbox/yurt/internal/fault"
 	"github.com/yurt-sandbox/yurt/internal/snapshot"
 )
@@ -22,7 +23,7 @@ func (c Caller) snapshotOwner() string {
 func (s *Service) getSnapshot(ctx context.Context, c Caller, shelf *snapshot.Shelf, ref string) (snapshot.Info, error) {
 	info, err := shelf.Get(ctx, ref)
 	switch {
-	case c.seesAll():
+	case c.seesAll() && (err != nil || c.Has(Admin)):
 		return info, err
 	case fault.CodeOf(err) == fault.SnapshotDamaged: // nothing says whose it is
 		return snapshot.Info{}, snapshot.NotFound(ref)
@@ -41,7 +42,8 @@ func (s *Service) getSnapshot(ctx context.Context, c Caller, shelf *snapshot.She
 func (s *Service) snapshotSight(ctx context.Context, c Caller) func(snapshot.Info) (bool, error) {
 	creators := map[string]string{}
 	return func(info snapshot.Info) (bool, error) {
-		if !c.Own || info.Owner != "" {
+		// Only admins see what an adopted sandbox has saved, except for what was given a name.
+		if (!c.Own || info.Owner != "") && (info.Kept || c.Has(Admin)) {
 			return c.Sees(info.Owner, info.Machine.Pool), nil
 		}
 		creator, known := creators[info.Sandbox]
@@ -52,12 +54,15 @@ func (s *Service) snapshotSight(ctx context.Context, c Caller) func(snapshot.Inf
 			}
 			creators[info.Sandbox] = creator
 		}
+		if info.Owner != "" && creator != catalog.AdoptedKey {
+			creator = info.Owner
+		}
 		return c.Sees(creator, info.Machine.Pool), nil
 	}
 }
 
 func (s *Service) visibleSnapshots(ctx context.Context, c Caller, all []snapshot.Info) (visible []snapshot.Info, _ error) {
-	if c.seesAll() {
+	if c.seesAll() && c.Has(Admin) {
 		return all, nil
 	}
 	sight := s.snapshotSight(ctx, c)
