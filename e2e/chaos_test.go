@@ -40,7 +40,7 @@ func TestChaos(t *testing.T) {
 	for i := range uint64(3) {
 		u := &chaosUser{chaos: c, name: fmt.Sprint("user", i), dice: rand.New(rand.NewPCG(seed, i+1))}
 		users = append(users, u)
-		c.check(u.create())
+		stack.Eventually(t, "a first sandbox, which may wait for its template to boot", u.create)
 		working.Go(func() { u.work(ctx) })
 	}
 
