@@ -113,7 +113,7 @@ func (k *keeper) pauseOrphan(ctx context.Context, h hosted) error {
 	defer cancel()
 	if _, ended, err := k.store.Shelf(h.Tenant).Ended(reading, h.ID); err != nil {
 		return err
-	} else if ended {
+	} else if ended || h.Unsavable {
 		k.Discard(ctx, h.nodeID, h.ID)
 		return nil
 	}
@@ -125,10 +125,7 @@ func (k *keeper) pauseOrphan(ctx context.Context, h hosted) error {
 	asking, cancel := context.WithTimeout(ctx, pauseAskedWithin)
 	defer cancel()
 	_, err = n.Pause(asking, node.PauseRequest{ID: h.ID, Kind: snapshot.Pause})
-	switch code := fault.CodeOf(err); {
-	case code == fault.Invalid: // its pool cannot take snapshots
-		k.Discard(ctx, h.nodeID, h.ID)
-	case asking.Err() == nil && code != fault.SandboxNotFound && code != fault.SandboxPaused:
+	if code := fault.CodeOf(err); asking.Err() == nil && code != fault.SandboxNotFound && code != fault.SandboxPaused {
 		return err
 	}
 	return nil

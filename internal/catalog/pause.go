@@ -112,11 +112,12 @@ func (c *Catalog) resume(ctx context.Context, r Record, timeout time.Duration, m
 	}
 	for {
 		r, live, err := c.steady(ctx, r)
-		if err != nil {
+		switch {
+		case err != nil:
 			return Resumed{}, err
-		} else if live != nil {
+		case live != nil:
 			return Resumed{Record: r, Claimed: Claimed{Sandbox: *live, NodeID: r.NodeID}}, nil
-		} else if mode == unlessCrashed && r.Pause.Code.Crash() {
+		case mode == unlessCrashed && r.Pause.Code.Crash():
 			return Resumed{Record: r}, r.errPaused()
 		}
 		err = c.withStart(ctx, r, func(ctx context.Context, s *starter) (err error) {

@@ -67,7 +67,7 @@ func (k *keeper) conclude(ctx context.Context, s *survey, stored row[Record]) er
 		return k.finishAndRemove(ctx, stored, time.Now(), lifecycle.Lost, reason)
 	}
 	if pause.Code, pause.Reason = lifecycle.Lost, reason; reported { // it was paused, and only the mark is missing
-		pause.Code, pause.Reason, pause.Lost = report.Code, report.Reason, 0
+		pause.Code, pause.Reason, pause.Lost = report.Code, report.Reason, report.Lost
 	}
 	r.Pause = pause
 	if err := k.markDied(ctx, r); err != nil {

@@ -73,6 +73,22 @@ func TestCrashedSandboxStaysForItsRetentionAndIgnoresTraffic(t *testing.T) {
 	w.wantRunning(recent.ID, "work")
 }
 
+func TestLostSandboxThatHasPausedIsNotWrittenOff(t *testing.T) {
+	w := newWorld(t)
+	paused, silent := w.create("work"), w.create("work")
+	w.pauseUnasked(paused.ID)
+	k := w.watcher(0)
+	for _, r := range []Record{paused, silent} {
+		r.Doubt = Doubt{Since: time.Now().UTC().Add(-lostFor - time.Minute), Lost: true}
+		check(t, k.Update(t.Context(), w.name, r.ID, func(stored *Record) { stored.Doubt = r.Doubt }))
+		check(t, k.attend(t.Context(), &survey{}, r))
+	}
+	must(w.replica().Resume(t.Context(), paused, 0))(t)
+	w.wantRunning(paused.ID, "work")
+	_, err := k.Reload(t.Context(), w.name, silent.ID)
+	wantFault(t, err, fault.SandboxNotFound, "node_down")
+}
+
 func TestKeeperRestartsOnlyWhatNobodyMeantToStop(t *testing.T) {
 	now := time.Now()
 	looping := slices.Repeat([]time.Time{now}, lifecycle.MaxReboots)

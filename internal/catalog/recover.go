@@ -88,6 +88,13 @@ func (k *keeper) attend(ctx context.Context, s *survey, r Record) error {
 	case r.starting():
 		return nil
 	case r.Lost() && time.Since(r.Doubt.Since) > lostFor:
+		// A node that is cut off from Nomad can still reach the store, and pause the sandbox.
+		if paused, err := k.pausedInTime(ctx, r); paused || err != nil {
+			return err
+		}
+		if err := k.checkCurrent(ctx, r, snapshot.Issue{}); err != nil {
+			return err
+		}
 		return k.writeOff(ctx, r, lifecycle.NodeDown, "its node did not come back")
 	case r.Lost():
 		return nil

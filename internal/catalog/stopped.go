@@ -57,7 +57,8 @@ func (k *keeper) abandonStopped(ctx context.Context, s *survey) error {
 	for _, h := range s.roster.allocs {
 		alloc := s.allocs[h.AllocID]
 		stopping := !h.Stopped.IsZero() || (alloc != nil && alloc.DesiredStatus != nomad.AllocDesiredStatusRun)
-		if !stopping || h.Pool == "" || stageOf(h.State) != stageClaimed {
+		// The job of a VM that no record names may have been purged by the keeper itself.
+		if !stopping || stageOf(h.State) != stageClaimed || !k.records.tagged(h.AllocID) {
 			continue
 		}
 		why, err := k.whyStopped(ctx, jobID{h.Tenant, h.JobID}, h.AllocID, h.nodeID, time.Now())

@@ -42,14 +42,14 @@ func (s *stack) pauseAll(ctx context.Context, n node.Node) error {
 	err := retry(ctx, stopGrace, func(ctx context.Context) (err error) { hosted, err = n.List(ctx); return err })
 	var paused []string
 	for _, sandbox := range hosted {
-		if sandbox.Pool == "" || sandbox.Still || (sandbox.State != node.Running && sandbox.State != node.Pausing) {
+		if sandbox.Pool == "" || sandbox.Still || sandbox.Unsavable || (sandbox.State != node.Running && sandbox.State != node.Pausing) {
 			continue
 		}
 		s.say("pausing sandbox %s", sandbox.ID)
 		switch _, failure := n.Pause(ctx, node.PauseRequest{ID: sandbox.ID, Kind: snapshot.Pause}); fault.CodeOf(failure) {
 		case "":
 			paused = append(paused, sandbox.ID)
-		case fault.SandboxNotFound, fault.Invalid: // it has just ended, or its pool takes no snapshots
+		case fault.SandboxNotFound: // it has just ended
 		default:
 			err = errors.Join(err, fmt.Errorf("sandbox %s: %w", sandbox.ID, failure))
 		}

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"slices"
 	"strconv"
 	"time"
 
@@ -72,9 +73,17 @@ func (s *stack) endSlots(ctx context.Context) {
 	if err != nil {
 		return
 	}
+	allocs, _, err := s.nomad.Allocations().List(everywhere)
+	if err != nil {
+		return
+	}
 	stopped := map[string]bool{}
 	for _, job := range all {
-		if job.Meta["yurt_pool"] == "" || job.ParameterizedJob {
+		// If Nomad has just stopped a sandbox's task, the next start would take a stop of its job for the cause, and end it.
+		moving := slices.ContainsFunc(allocs, func(a *nomad.AllocationListStub) bool {
+			return a.JobID == job.ID && a.DesiredStatus != nomad.AllocDesiredStatusRun
+		})
+		if job.Meta["yurt_pool"] == "" || job.ParameterizedJob || moving {
 			continue
 		}
 		there := write(ctx)

@@ -192,7 +192,7 @@ func (s *Sandbox) view() node.Sandbox {
 	if s.held && unclaimed(view.State) {
 		view.State = node.Claiming
 	}
-	if s.timeline != nil {
+	if view.Unsavable = s.timeline == nil; !view.Unsavable {
 		view.DataKey = s.timeline.tenant.keyring.Current()
 	}
 	return view

@@ -15,6 +15,7 @@ import (
 	"github.com/yurt-sandbox/yurt/internal/guest"
 	"github.com/yurt-sandbox/yurt/internal/lifecycle"
 	"github.com/yurt-sandbox/yurt/internal/snapshot"
+	"github.com/yurt-sandbox/yurt/internal/vmm/capture"
 	"github.com/yurt-sandbox/yurt/internal/vmm/process"
 )
 
@@ -81,6 +82,22 @@ func TestCrashedDiskWaitsForTheStore(t *testing.T) {
 			if check(t, errors.Join(err, reader.Close())); saved.Kind != snapshot.Crash || !bytes.Equal(got, want) {
 				t.Errorf("the %s snapshot has another %s", saved.Kind, name)
 			}
+		}
+	})
+}
+
+func TestSpoiledDiskLeavesItsSandboxAtItsLastSnapshot(t *testing.T) {
+	inBubble(t, func(t *testing.T) {
+		r := newKeyRig(t, "pool")
+		r.checkKey()
+		last, err := r.snapshot(t.Context(), snapshot.Info{Kind: snapshot.Rolling})
+		check(t, errors.Join(err, os.Mkdir(process.Dir(r.vmSpec()), 0o700)))
+		_ = capture.NewTracker(r.vmSpec()).Spoil(errors.New("I/O error"))
+		r.salvage(crash{lifecycle.Rebooted, "its guest rebooted"})
+		pass(0)
+		// Lost makes a resume take the record's network policy, and not the snapshot's older one.
+		if mark, _, err := r.shelf().Paused(t.Context(), r.id); mark.Snapshot != last.ID || !mark.Code.Crash() || mark.Lost == 0 {
+			t.Errorf("the mark is %+v, %v", mark, err)
 		}
 	})
 }

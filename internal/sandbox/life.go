@@ -10,6 +10,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/yurt-sandbox/yurt/internal/cgroup"
 	"github.com/yurt-sandbox/yurt/internal/fault"
 	"github.com/yurt-sandbox/yurt/internal/lifecycle"
 	"github.com/yurt-sandbox/yurt/internal/tapnet"
@@ -75,6 +76,8 @@ func (s *Sandbox) keepDespite(failure error) bool {
 	}
 	if s.machine != nil {
 		s.killVM()
+	} else if group, err := cgroup.Named(s.vm); err == nil {
+		_ = group.Remove() // a VM that could not be found again may still be writing to its disk
 	}
 	return s.salvage(crash{lifecycle.Crashed, "the driver could not take it back: " + failure.Error()})
 }

@@ -98,12 +98,11 @@ func (s *Sandbox) saveAndStop(kind snapshot.Kind, why lifecycle.Reason, reason s
 	}
 	_, stopped := telemetry.Phase(ctx, "stop_vm")
 	defer stopped(&err)
-	return s.stopAt(info.ID, why, reason)
+	return s.stopAt(s.current().markOf(info.ID, why, reason))
 }
 
 // stopAt is a pause's point of no return. Once it is recorded, a later process finishes what this one does not.
-func (s *Sandbox) stopAt(snapshotID string, why lifecycle.Reason, reason string) (snapshot.Paused, error) {
-	paused := s.current().markOf(snapshotID, why, reason)
+func (s *Sandbox) stopAt(paused snapshot.Paused) (snapshot.Paused, error) {
 	if err := s.update(func(r *record) { r.State, r.Paused = node.Pausing, &paused }); err != nil {
 		return snapshot.Paused{}, err
 	}

@@ -15,7 +15,6 @@ import (
 	"github.com/yurt-sandbox/yurt/internal/egress/policy"
 	"github.com/yurt-sandbox/yurt/internal/fault"
 	"github.com/yurt-sandbox/yurt/internal/guest"
-	"github.com/yurt-sandbox/yurt/internal/lifecycle"
 	"github.com/yurt-sandbox/yurt/internal/node"
 	"github.com/yurt-sandbox/yurt/internal/snapshot"
 	"github.com/yurt-sandbox/yurt/internal/vmm"
@@ -69,7 +68,7 @@ func TestMarkThatComesLateSparesALaterGenerations(t *testing.T) {
 
 func TestTaskStoppedBeforeItsMarkIsStillPaused(t *testing.T) {
 	s := bare(t, node.Running)
-	_, err := s.stopAt("last", lifecycle.Requested, "it was asked to")
+	_, err := s.stopAt(snapshot.Paused{Snapshot: "last"})
 	check(t, err)
 	s.Stop(0, 0)
 	s.release()

@@ -21,7 +21,7 @@ func (r record) report() (_ snapshot.Report, found bool) {
 	if report.Code == lifecycle.Exited {
 		report.Reason = fmt.Sprintf("its command exited with status %d", r.Outcome.Code)
 	} else if report.Code == "" && r.Paused != nil {
-		report.Code, report.Reason, report.Paused = r.Paused.Code, r.Paused.Reason, true
+		report.Code, report.Reason, report.Paused, report.Lost = r.Paused.Code, r.Paused.Reason, true, r.Paused.Lost
 	}
 	return report, r.State == ended && report.Code != "" && !r.Still && !r.StartedAt.IsZero()
 }

@@ -75,8 +75,8 @@ func (sp *space) holds(s *Sandbox) bool {
 	if !sp.stops(s) {
 		return false
 	}
-	// A slot is frozen already, and a still sandbox's processes never run.
-	if r := s.current(); r.Still || r.Paused != nil || (r.State != node.Running && r.State != node.Pausing) {
+	// A slot is frozen already, a crashed VM is gone, and a still sandbox's processes never run.
+	if r := s.current(); r.Still || r.Paused != nil || r.Crash != nil || (r.State != node.Running && r.State != node.Pausing) {
 		return true
 	}
 	if _, held := sp.held.LoadOrStore(s, true); !held {

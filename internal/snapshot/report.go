@@ -18,8 +18,9 @@ type Report struct {
 	Time       time.Time        `json:"time"`
 	Code       lifecycle.Reason `json:"code"`
 	Reason     string           `json:"reason"`
-	// Paused is set if the sandbox outlives that VM.
-	Paused bool `json:"paused,omitempty"`
+	// Paused is set if the sandbox outlives that VM, and Lost is then its pause's.
+	Paused bool          `json:"paused,omitempty"`
+	Lost   time.Duration `json:"lost,omitempty"`
 	// Key is the data key that the log is sealed under. It is empty if there is no log.
 	Key string `json:"key,omitempty"`
 }
