@@ -67,8 +67,9 @@ func (r diskRig) useUpRoom() (free func()) {
 		packs, _ := filepath.Glob(filepath.Join(r.node.Dir, "cache", "*"))
 		excess := r.metric("yurt_node_disk_room_bytes") - r.metric("yurt_node_disk_reserve_bytes")
 		if excess > 8<<20 {
-			taken += min(excess/2, 64<<20) // the image grows in steps
-			r.stack.Must(r, "fallocate", "-l", fmt.Sprint(taken), path)
+			more := min(excess/2, 64<<20) // the image grows in steps
+			r.stack.Must(r, "fallocate", "-o", fmt.Sprint(taken), "-l", fmt.Sprint(more), path)
+			taken += more
 		} else if len(packs) == 0 {
 			return nil
 		}
