@@ -54,7 +54,7 @@ func (s *Sandbox) beginHandOver() bool {
 func (s *Sandbox) insistOnPause() {
 	// The first try may join a pause that a crash has doomed, so the second follows soon.
 	for delay := time.Second; !s.Ended(); delay = retryPause {
-		if p := s.pauseIf(snapshot.Pause, lifecycle.Stopped, reasonStopped, nil, func() bool { return true }); p != nil {
+		if p := s.pauseIf(snapshot.Pause, lifecycle.Stopped, reasonStopped, func() bool { return true }); p != nil {
 			if _, err := p.wait(s.life); err == nil {
 				return
 			}

@@ -21,7 +21,7 @@ func (s *Sandbox) pauseWhenIdle(after time.Duration) {
 			s.touch()
 		}
 		if idle() && (s.sample(s.life) != nil || !s.attached.Load()) {
-			s.pauseIf(snapshot.Pause, lifecycle.Idle, fmt.Sprint("it was idle for ", after), nil, idle)
+			s.pauseIf(snapshot.Pause, lifecycle.Idle, fmt.Sprint("it was idle for ", after), idle)
 			s.touch()
 		}
 	})

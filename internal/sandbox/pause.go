@@ -49,7 +49,7 @@ func (h *Host) Pause(ctx context.Context, request node.PauseRequest) (snapshot.P
 	if request.Kind == snapshot.Undo {
 		why, reason = lifecycle.Rewind, "it is being rewound"
 	}
-	p := s.pauseIf(request.Kind, why, reason, nil, func() bool { s.asker.Store(&ctx); return true })
+	p := s.pauseIf(request.Kind, why, reason, func() bool { s.asker.Store(&ctx); return true })
 	if p == nil {
 		return snapshot.Paused{}, s.errGone()
 	}
@@ -58,7 +58,7 @@ func (h *Host) Pause(ctx context.Context, request node.PauseRequest) (snapshot.P
 
 // pauseIf returns the pause under way, or begins one if condition, which it calls with mu held. Otherwise it returns nil.
 // Whoever asks, the pause of a crashed VM is that of its crash.
-func (s *Sandbox) pauseIf(kind snapshot.Kind, why lifecycle.Reason, reason string, keys *snapshot.Keyring, condition func() bool) *pause {
+func (s *Sandbox) pauseIf(kind snapshot.Kind, why lifecycle.Reason, reason string, condition func() bool) *pause {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.pausing != nil {
@@ -75,7 +75,7 @@ func (s *Sandbox) pauseIf(kind snapshot.Kind, why lifecycle.Reason, reason strin
 	s.closeTunnels()
 	go func() {
 		defer close(p.done)
-		if p.paused, p.err = s.saveAndStop(kind, why, reason, keys); p.err != nil {
+		if p.paused, p.err = s.saveAndStop(kind, why, reason); p.err != nil {
 			s.runOn(p.err)
 		} else {
 			go s.markPaused(p.paused)
@@ -85,10 +85,10 @@ func (s *Sandbox) pauseIf(kind snapshot.Kind, why lifecycle.Reason, reason strin
 }
 
 // saveAndStop keeps the VM frozen while it is uploaded, so that it does nothing which the snapshot lacks.
-func (s *Sandbox) saveAndStop(kind snapshot.Kind, why lifecycle.Reason, reason string, keys *snapshot.Keyring) (_ snapshot.Paused, err error) {
+func (s *Sandbox) saveAndStop(kind snapshot.Kind, why lifecycle.Reason, reason string) (_ snapshot.Paused, err error) {
 	ctx, end := s.traced("pause sandbox")
 	defer end(&err)
-	info, err := s.save(ctx, snapshot.Info{Kind: kind}, keys, func() {})
+	info, err := s.save(ctx, snapshot.Info{Kind: kind}, func() {})
 	if s.Ended() {
 		return snapshot.Paused{}, errNotFound(s.id)
 	} else if kind == snapshot.Crash && errors.Is(err, vmm.ErrWriteFailed) {
@@ -129,6 +129,9 @@ func (s *Sandbox) runOn(cause error) {
 		s.openTunnels()
 		// A deadline that passed meanwhile was left to this pause.
 		if deadline := s.record.Deadline; time.Now().After(deadline) {
+			if s.timer != nil {
+				s.timer.Stop()
+			}
 			s.timer = time.AfterFunc(retryPause, func() { s.expire(deadline) })
 		}
 	}
@@ -200,7 +203,7 @@ func (s *Sandbox) expire(deadline time.Time) {
 	const reason = "it reached its timeout"
 	due := func() bool { return s.record.State == node.Running && s.record.Deadline.Equal(deadline) }
 	if s.current().Lifecycle.PauseAtTimeout {
-		s.pauseIf(snapshot.Pause, lifecycle.Timeout, reason, nil, due)
+		s.pauseIf(snapshot.Pause, lifecycle.Timeout, reason, due)
 	} else {
 		s.endIf(Outcome{Why: lifecycle.Timeout, Reason: reason}, due)
 	}

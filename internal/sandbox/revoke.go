@@ -87,14 +87,14 @@ func (s *Sandbox) stopRevoked() {
 // saveRevoked pauses a pool's sandbox. A job's own cannot be paused, so it ends and leaves a kept snapshot.
 func (s *Sandbox) saveRevoked() (saved bool) {
 	if s.spec.Pool != "" {
-		p := s.pauseIf(snapshot.Pause, lifecycle.KeyRevoked, reasonRevoked, nil, func() bool { return true })
+		p := s.pauseIf(snapshot.Pause, lifecycle.KeyRevoked, reasonRevoked, func() bool { return true })
 		if p == nil {
 			return false
 		}
 		_, err := p.wait(s.life)
 		return err == nil
 	}
-	info, err := s.save(s.life, snapshot.Info{Kind: snapshot.Pause, Kept: true}, nil, func() {})
+	info, err := s.save(s.life, snapshot.Info{Kind: snapshot.Pause, Kept: true}, func() {})
 	if err == nil {
 		s.End(Outcome{Failed: true, Why: lifecycle.KeyRevoked, Reason: reasonRevoked + "; snapshot " + info.ID + " has its state"})
 	} else if !s.Ended() {

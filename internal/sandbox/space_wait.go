@@ -44,7 +44,7 @@ func (s *Sandbox) awaitSpace() {
 			s.mu.Unlock()
 		}
 		if time.Now().After(retryAt) && s.canPauseForSpace() {
-			if p := s.pauseIf(snapshot.Pause, lifecycle.DiskFull, reasonDiskFull, nil, func() bool { return true }); p != nil {
+			if p := s.pauseIf(snapshot.Pause, lifecycle.DiskFull, reasonDiskFull, func() bool { return true }); p != nil {
 				_, _ = p.wait(s.life) // a failure has been told
 			}
 			retryAt, retry = time.Now().Add(retry), min(2*retry, maxSpaceRetry)

@@ -83,7 +83,7 @@ func (s *Sandbox) rollSnapshots(interval time.Duration) {
 
 // snapshot saves the sandbox, which runs on while its data is uploaded.
 func (s *Sandbox) snapshot(ctx context.Context, info snapshot.Info) (snapshot.Info, error) {
-	info, err := s.save(ctx, info, nil, s.thaw)
+	info, err := s.save(ctx, info, s.thaw)
 	if err != nil && s.Ended() {
 		return info, s.errGone()
 	}
@@ -91,8 +91,7 @@ func (s *Sandbox) snapshot(ctx context.Context, info snapshot.Info) (snapshot.In
 }
 
 // save freezes the VM and stores it. Once the VM is captured, or cannot be, it calls captured.
-// It seals with keys, or with the tenant's if those are nil.
-func (s *Sandbox) save(ctx context.Context, info snapshot.Info, keys *snapshot.Keyring, captured func()) (_ snapshot.Info, err error) {
+func (s *Sandbox) save(ctx context.Context, info snapshot.Info, captured func()) (_ snapshot.Info, err error) {
 	t := s.timeline
 	if t == nil {
 		return snapshot.Info{}, errNoIdentity
@@ -118,7 +117,7 @@ func (s *Sandbox) save(ctx context.Context, info snapshot.Info, keys *snapshot.K
 		return snapshot.Info{}, err
 	}
 	info.Generation = s.current().Generation
-	keys = cmp.Or(keys, s.keysToSave())
+	keys := s.keysToSave()
 	machine, err := s.describe(ctx)
 	if err != nil {
 		return snapshot.Info{}, err
