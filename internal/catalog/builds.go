@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 	"time"
 
 	"github.com/yurt-sandbox/yurt/internal/fault"
@@ -160,7 +159,7 @@ func (c *collector) expireBuilds(ctx context.Context, tenants []string) error {
 	var errs []error
 	for _, shelf := range shelves {
 		if errs = append(errs, c.endAbandoned(ctx, shelf)); complete {
-			errs = append(errs, shelf.Expire(ctx, time.Now(), inUse))
+			errs = append(errs, c.of(shelf).Expire(ctx, time.Now(), inUse))
 		}
 	}
 	return errors.Join(errs...)
@@ -168,8 +167,8 @@ func (c *collector) expireBuilds(ctx context.Context, tenants []string) error {
 
 // endAbandoned deletes what a dead replica left in Vault and in Nomad. Readers see for themselves that its builds have failed.
 func (c *collector) endAbandoned(ctx context.Context, shelf *snapshot.Shelf) error {
-	records, err := shelf.Records(ctx)
-	for _, r := range slices.DeleteFunc(records, func(r snapshot.Record) bool { return !r.Abandoned(time.Now()) && (!r.Ended() || r.Login == "") }) {
+	records, err := c.of(shelf).Records(ctx, func(r snapshot.Record) bool { return r.Abandoned(time.Now()) || r.Ended() && r.Login != "" })
+	for _, r := range records {
 		var failure error
 		if r.Login != "" {
 			failure = c.secrets.DeleteSecret(ctx, r.Tenant, r.Login)

@@ -7,6 +7,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/yurt-sandbox/yurt/internal/snapshot"
 	"github.com/yurt-sandbox/yurt/internal/wait"
 )
 
@@ -54,14 +55,40 @@ type collector struct {
 	secrets Secrets
 	expired time.Time // when builds were last expired
 	asked   chan struct{}
+	shelves map[*snapshot.Shelf]*snapshot.Collector
 
 	mu     sync.Mutex
-	due    map[string]bool   // by tenant
-	stored map[string]Stored // by tenant
+	due    map[string]bool               // by tenant
+	stored map[string]Stored             // by tenant
+	busy   map[*snapshot.Shelf]time.Time // until when each may have been written to
 }
 
 func newCollector(c *Catalog) *collector {
-	return &collector{Catalog: c, asked: make(chan struct{}, 1), due: map[string]bool{}, stored: map[string]Stored{}}
+	return &collector{
+		Catalog: c, asked: make(chan struct{}, 1), shelves: map[*snapshot.Shelf]*snapshot.Collector{},
+		due: map[string]bool{}, stored: map[string]Stored{}, busy: map[*snapshot.Shelf]time.Time{},
+	}
+}
+
+func (c *collector) of(shelf *snapshot.Shelf) *snapshot.Collector {
+	if c.shelves[shelf] == nil {
+		c.shelves[shelf] = shelf.NewCollector()
+	}
+	return c.shelves[shelf]
+}
+
+// noteWriters counts as busy the tenants that run a sandbox. A warm slot saves nothing.
+func (c *collector) noteWriters(r roster) {
+	if c.store == nil {
+		return
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for _, h := range r.sandboxes {
+		if h.Pool == "" || stageOf(h.State) > stageWarm {
+			c.busy[c.store.Shelf(h.Tenant)] = time.Now().Add(collectEvery) // it may save once more before it is missed
+		}
+	}
 }
 
 // soon makes a tenant due.
@@ -72,6 +99,8 @@ func (c *collector) soon(tenant string) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.due[tenant] = true
+	until := time.Now().Add(collectEvery)
+	c.busy[c.store.Shelf(tenant)], c.busy[c.store.Shared()] = until, until // the tenant may be the operator's
 	select {
 	case c.asked <- struct{}{}:
 	default:
@@ -101,31 +130,34 @@ func (c *collector) run(ctx context.Context) {
 // round collects for the tenants that are due, or for all.
 func (c *collector) round(ctx context.Context, all bool) error {
 	c.mu.Lock()
-	due := maps.Clone(c.due)
+	due, busy := maps.Clone(c.due), maps.Clone(c.busy)
 	clear(c.due)
 	c.mu.Unlock()
 
 	tenants, err := c.store.Tenants(ctx)
 	errs := []error{err}
-	if all && time.Since(c.expired) > sweepEvery {
-		errs, c.expired = append(errs, c.expireBuilds(ctx, tenants)), time.Now()
-	}
-	if all {
+	if shared := c.store.Shared(); all {
 		// Only a node that is storing or fetching a build has a hold there, and not for long.
-		_, err := c.store.Shared().Collect(ctx, time.Now(), func(string) bool { return false })
+		_, err := c.of(shared).Collect(ctx, time.Now(), busy[shared], func(string) bool { return false })
 		errs = append(errs, err)
 	}
 	for _, tenant := range tenants {
-		if !all && !due[tenant] {
+		shelf := c.store.Shelf(tenant)
+		if due[tenant] {
+			c.of(shelf).Ask()
+		} else if !all {
 			continue
 		}
-		freed, err := c.store.Shelf(tenant).Collect(ctx, time.Now(), c.mayRun(ctx, tenant))
+		freed, err := c.of(shelf).Collect(ctx, time.Now(), busy[shelf], c.mayRun(ctx, tenant))
 		if errs = append(errs, err); freed.Snapshots+freed.Packs > 0 {
 			c.log.Info("collected snapshots", "tenant", tenant, "snapshots", freed.Snapshots, "bytes", freed.Bytes)
 		}
 		if all {
-			errs = append(errs, c.weigh(ctx, tenant))
+			c.weigh(ctx, tenant)
 		}
+	}
+	if all && time.Since(c.expired) > sweepEvery {
+		errs, c.expired = append(errs, c.expireBuilds(ctx, tenants)), time.Now()
 	}
 	return errors.Join(errs...)
 }

@@ -131,6 +131,7 @@ func (k *keeper) round(ctx context.Context) error {
 	k.stages.begin()
 	k.noteFailures(ctx, s)
 	k.measure(s)
+	k.collector.noteWriters(s.roster)
 	errs := []error{k.recoverStranded(ctx, s, records), k.drain(ctx, s, records), k.prepareNodes(ctx, s)}
 	surplus, refills := k.plan(s)
 	for _, sl := range surplus {

@@ -96,7 +96,9 @@ func TestKeeperDeletesTheLoginOfADeadReplicasBuild(t *testing.T) {
 		ids[login] = snapshot.NewBuildID()
 		check(t, shelf.PutRecord(t.Context(), snapshot.Record{ID: ids[login], Tenant: n.name, Status: snapshot.Building, Login: login, Beat: time.Now().Add(-age)}))
 	}
-	check(t, (&collector{Catalog: n.replica(), secrets: sets}).endAbandoned(t.Context(), shelf))
+	c := newCollector(n.replica())
+	c.secrets = sets
+	check(t, c.endAbandoned(t.Context(), shelf))
 	dead, _, _ := shelf.Record(t.Context(), ids["dead"])
 	alive, _, _ := shelf.Record(t.Context(), ids["alive"])
 	if !slices.Equal(sets.stored, []string{"alive"}) || dead.Status != snapshot.Failed || dead.Login != "" || alive.Status != snapshot.Building {

@@ -80,20 +80,16 @@ func (k *keeper) meter(tenant string, l *ledger) {
 	}
 }
 
-// weigh measures what a tenant stores, for the keeper's next round.
-func (c *collector) weigh(ctx context.Context, tenant string) error {
+// weigh notes what a tenant stores, for the keeper's next round.
+func (c *collector) weigh(ctx context.Context, tenant string) {
+	bytes, at := c.of(c.store.Shelf(tenant)).Size()
 	// The store may have tenants that this installation does not serve.
-	if _, err := c.readLedger(ctx, tenant); statusOf(err) == http.StatusForbidden {
-		return nil
-	}
-	bytes, err := c.store.Shelf(tenant).Size(ctx)
-	if err != nil {
-		return err
+	if _, err := c.readLedger(ctx, tenant); at.IsZero() || statusOf(err) == http.StatusForbidden {
+		return
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.stored[tenant] = Stored{bytes, time.Now().UTC()}
-	return nil
+	c.stored[tenant] = Stored{bytes, at.UTC()}
 }
 
 func (c *collector) weights() map[string]Stored {

@@ -5,6 +5,7 @@ import (
 	"context"
 	"encoding/hex"
 	"fmt"
+	"hash/crc32"
 	"io"
 	"io/fs"
 	"maps"
@@ -91,10 +92,14 @@ func (l *link) List(ctx context.Context, prefix string) (objects []bucket.Object
 	err = l.do(ctx, "list", prefix, func() {
 		for _, key := range l.keys(prefix) {
 			found := l.get(key)
-			objects = append(objects, bucket.Object{Key: key, Size: int64(len(found.data)), Modified: found.modified})
+			objects = append(objects, bucket.Object{Key: key, Size: int64(len(found.data)), Modified: found.modified, ETag: fmt.Sprint(crc32.ChecksumIEEE(found.data))})
 		}
 	})
 	return objects, err
+}
+
+func (l *link) Walk(ctx context.Context, folder string) ([]bucket.Object, error) {
+	return l.List(ctx, folder)
 }
 
 func (l *link) Folders(context.Context) (names []string, _ error) {

@@ -41,14 +41,10 @@ func (s *Shelf) read(ctx context.Context, key string, to any, withRest bool) (li
 	}
 	defer object.Close()
 	content := bufio.NewReader(io.LimitReader(object, maxObject))
-	var sum []byte
-	if line, err = content.ReadBytes('\n'); err == nil {
-		sum, err = content.ReadBytes('\n')
-	}
-	if err != nil && !errors.Is(err, io.EOF) {
+	line, sum, err := readHead(content)
+	if err != nil {
 		return nil, nil, err
 	}
-	line = bytes.TrimSuffix(line, []byte("\n"))
 	var format struct{ Version int }
 	if !bytes.Equal(sum, checksumLine(line)) || json.Unmarshal(line, &format) != nil {
 		return nil, nil, errChecksum
@@ -63,6 +59,17 @@ func (s *Shelf) read(ctx context.Context, key string, to any, withRest bool) (li
 		rest, err = io.ReadAll(content)
 	}
 	return line, rest, err
+}
+
+// readHead returns the first line without its end, and the second with it. Either may be cut short.
+func readHead(content *bufio.Reader) (line, sum []byte, err error) {
+	if line, err = content.ReadBytes('\n'); err == nil {
+		sum, err = content.ReadBytes('\n')
+	}
+	if errors.Is(err, io.EOF) {
+		err = nil
+	}
+	return bytes.TrimSuffix(line, []byte("\n")), sum, err
 }
 
 // note is the line of each small object.

@@ -159,8 +159,10 @@ func TestCollectionBesideSavesAndLoads(t *testing.T) {
 				synctest.Test(t, func(t *testing.T) {
 					r := &race{rig: newRig(t), acked: map[string]state{}}
 					r.interleave(rand.New(rand.NewPCG(seed, 0)), append(races[name](r), func(api *process) {
+						collector := api.NewCollector()
 						for range 2 {
-							if _, err := api.Collect(t.Context(), time.Now(), nobody); err != nil {
+							collector.Ask()
+							if _, err := collector.Collect(t.Context(), time.Now(), time.Time{}, nobody); err != nil {
 								t.Error(err)
 							}
 						}

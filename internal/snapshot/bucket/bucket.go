@@ -18,6 +18,8 @@ type Bucket interface {
 	Get(ctx context.Context, key string) (io.ReadCloser, error)
 	// List returns the objects whose key is prefix and then no further slash. It sees every finished Put.
 	List(ctx context.Context, prefix string) ([]Object, error)
+	// Walk returns all the objects under a folder such as "a/", at any depth.
+	Walk(ctx context.Context, folder string) ([]Object, error)
 	// Folders returns the first parts of all keys.
 	Folders(ctx context.Context) ([]string, error)
 	// Delete succeeds if there is no such object.
@@ -29,6 +31,8 @@ type Object struct {
 	Key      string
 	Size     int64
 	Modified time.Time
+	// ETag differs whenever the content does. It is empty if the store cannot promise that.
+	ETag string
 }
 
 // Open takes an absolute path, file:///PATH or s3://BUCKET/PREFIX. It touches no network.

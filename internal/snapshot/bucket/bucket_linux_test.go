@@ -88,6 +88,25 @@ var suite = map[string]func(*testing.T, bucket.Bucket){
 			t.Errorf("the folders are %q, %v", folders, err)
 		}
 	},
+	"a walk has all of one folder, and no ETag outlives its content": func(t *testing.T, b bucket.Bucket) {
+		for _, key := range []string{"a/b/c", "a/d", "a2/b/c"} {
+			ok(t, b.Put(t.Context(), key, []byte{1}))
+		}
+		before, err := b.List(t.Context(), "a/d")
+		ok(t, err)
+		ok(t, b.Put(t.Context(), "a/d", []byte{2}))
+		objects, err := b.Walk(t.Context(), "a/")
+		ok(t, err)
+		var keys []string
+		for _, object := range objects {
+			if keys = append(keys, object.Key); object.Key == "a/d" && object.ETag != "" && object.ETag == before[0].ETag {
+				t.Errorf("the ETag is still %s", object.ETag)
+			}
+		}
+		if slices.Sort(keys); !slices.Equal(keys, []string{"a/b/c", "a/d"}) {
+			t.Errorf("the walk has %q", keys)
+		}
+	},
 	"a reader never sees half of a replacement": func(t *testing.T, b bucket.Bucket) {
 		ok(t, b.Put(t.Context(), "a/b", make([]byte, 1<<16)))
 		var writers errgroup.Group

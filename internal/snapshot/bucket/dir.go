@@ -3,6 +3,7 @@ package bucket
 import (
 	"context"
 	"errors"
+	"fmt"
 	"io"
 	"io/fs"
 	"os"
@@ -65,10 +66,34 @@ func (d dir) List(_ context.Context, prefix string) ([]Object, error) {
 		case err != nil:
 			return nil, err
 		case !unfinished:
-			objects = append(objects, Object{Key: folder + entry.Name(), Size: info.Size(), Modified: info.ModTime()})
+			objects = append(objects, Object{Key: folder + entry.Name(), Size: info.Size(), Modified: info.ModTime(), ETag: etag(info)})
 		case time.Since(info.ModTime()) > abandonedAfter:
 			_ = os.Remove(d.path(folder + entry.Name())) // the next listing tries again
 		}
+	}
+	return objects, err
+}
+
+// etag has none for a new file, since a file system's clock may be too coarse to tell it from the next.
+func etag(info fs.FileInfo) string {
+	if time.Since(info.ModTime()) < time.Minute {
+		return ""
+	}
+	return fmt.Sprint(info.Size(), info.ModTime().UnixNano())
+}
+
+func (d dir) Walk(ctx context.Context, folder string) ([]Object, error) {
+	objects, err := d.List(ctx, folder)
+	if err != nil {
+		return nil, err
+	}
+	folders, err := dir(d.path(folder)).Folders(ctx)
+	for _, name := range folders {
+		more, err := d.Walk(ctx, folder+name+"/")
+		if err != nil {
+			return nil, err
+		}
+		objects = append(objects, more...)
 	}
 	return objects, err
 }

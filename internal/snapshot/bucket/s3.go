@@ -128,26 +128,31 @@ func (d download) Close() error {
 }
 
 func (b *s3Bucket) List(ctx context.Context, prefix string) ([]Object, error) {
-	objects, _, err := b.list(ctx, prefix)
+	objects, _, err := b.list(ctx, prefix, false)
+	return objects, err
+}
+
+func (b *s3Bucket) Walk(ctx context.Context, folder string) ([]Object, error) {
+	objects, _, err := b.list(ctx, folder, true)
 	return objects, err
 }
 
 func (b *s3Bucket) Folders(ctx context.Context) ([]string, error) {
-	_, folders, err := b.list(ctx, "")
+	_, folders, err := b.list(ctx, "", false)
 	return folders, err
 }
 
-func (b *s3Bucket) list(ctx context.Context, prefix string) (objects []Object, folders []string, err error) {
+func (b *s3Bucket) list(ctx context.Context, prefix string, recursive bool) (objects []Object, folders []string, err error) {
 	ctx, cancel := context.WithTimeout(ctx, s3Timeout)
 	defer cancel()
-	for entry := range b.client.ListObjectsIter(ctx, b.name, minio.ListObjectsOptions{Prefix: b.prefix + prefix}) {
+	for entry := range b.client.ListObjectsIter(ctx, b.name, minio.ListObjectsOptions{Prefix: b.prefix + prefix, Recursive: recursive}) {
 		if entry.Err != nil {
 			return nil, nil, entry.Err
 		}
 		if key, isFolder := strings.CutSuffix(strings.TrimPrefix(entry.Key, b.prefix), "/"); isFolder {
 			folders = append(folders, key)
 		} else if key != "" {
-			objects = append(objects, Object{Key: key, Size: entry.Size, Modified: entry.LastModified})
+			objects = append(objects, Object{Key: key, Size: entry.Size, Modified: entry.LastModified, ETag: entry.ETag})
 		}
 	}
 	// A cancelled listing just ends, and the collector must never take a part for the whole.

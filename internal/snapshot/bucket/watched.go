@@ -34,6 +34,11 @@ func (w watched) List(ctx context.Context, prefix string) (_ []Object, err error
 	return w.Bucket.List(ctx, prefix)
 }
 
+func (w watched) Walk(ctx context.Context, folder string) (_ []Object, err error) {
+	defer watch(ctx, "list")(&err)
+	return w.Bucket.Walk(ctx, folder)
+}
+
 func (w watched) Folders(ctx context.Context) (_ []string, err error) {
 	defer watch(ctx, "list")(&err)
 	return w.Bucket.Folders(ctx)
