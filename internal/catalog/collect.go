@@ -45,6 +45,7 @@ func (k *keeper) takeChores(ctx context.Context) error {
 			errs = append(errs, err)
 		}
 		k.collector.soon(r.tenant)
+		k.pins = pins{}
 	}
 	return errors.Join(errs...)
 }

@@ -77,6 +77,7 @@ type keeper struct {
 	proven    map[jobID]bool       // slots that were seen to work
 	backoffs  map[kind]backoff
 	tokenKeys sync.Map // tenant to []byte
+	pins      pins
 	swept     time.Time
 	unremoved []row[Record] // ended in this round, with events that are yet to be published
 	relisted  time.Time

@@ -21,6 +21,9 @@ const (
 // resolveWithin keeps a slow store from holding up warm creates, and the keeper.
 const resolveWithin = 3 * time.Second
 
+// pinLifetime is how late a pool follows its tag if the keeper was not told of the move.
+const pinLifetime = 5 * time.Minute
+
 // stored is a build, and where it is.
 type stored struct {
 	build  string
@@ -173,14 +176,41 @@ func (k *keeper) pinAll(ctx context.Context, s *survey) *survey {
 		if pinned.pools[id] = p; p.problem != "" || k.knownBuiltIn(p.shape.Template) {
 			continue
 		}
-		if found, err := k.resolve(ctx, id.tenant, p.shape.Template); err == nil {
-			pinned.pools[id] = p.ofBuild(found.build)
-		} else if fault.CodeOf(err) != fault.TemplateNotFound {
+		if build, err := k.pin(ctx, id.tenant, p.shape.Template); err != nil {
 			pinned.pools[id] = new(*p)
 			pinned.pools[id].unresolved = true
+		} else if build != "" {
+			pinned.pools[id] = p.ofBuild(build)
 		}
 	}
 	return &pinned
+}
+
+// pins are the builds that templates led to, by tenant and template. Whoever moves a tag leaves a chore, which drops them.
+type pins struct {
+	builds map[jobID]string
+	since  time.Time
+}
+
+// pin gives "" for a template that does not exist. It asks the store once in pinLifetime, since S3 charges for each request.
+func (k *keeper) pin(ctx context.Context, tenant, template string) (string, error) {
+	if time.Since(k.pins.since) > pinLifetime {
+		k.pins = pins{map[jobID]string{}, time.Now()}
+	}
+	key := jobID{tenant, template}
+	// A create asks the store each time, and so may have learnt of a move first.
+	latest, resolved := k.resolved.Load(key)
+	if build, known := k.pins.builds[key]; known && resolved {
+		return latest.(stored).build, nil
+	} else if known && build == "" {
+		return "", nil
+	}
+	found, err := k.resolve(ctx, tenant, template)
+	if err != nil && fault.CodeOf(err) != fault.TemplateNotFound {
+		return "", err
+	}
+	k.pins.builds[key] = found.build
+	return found.build, nil
 }
 
 // keepOutgoing makes the warm slots of earlier builds wanted, as many as the pool lacks of warm ones.
