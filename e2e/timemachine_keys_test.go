@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -40,6 +41,14 @@ func TestStoreInS3UnderTheTenantsKey(t *testing.T) {
 			t.Error("the node has cached nothing")
 		}
 		r.TB = t
+		s.Must(t, "yurt", "kill", s.Must(t, "yurt", "create", "--metadata", "of=ended"))
+		wantMetadata := func() error {
+			if len(s.Must(t, "yurt", "list", "--state", "ended", "--metadata", "of=ended", "--quiet")) == 0 {
+				return errors.New("it is not listed")
+			}
+			return nil
+		}
+		stack.Eventually(t, "the ended sandbox has its metadata", wantMetadata)
 		r.awaitWarm(1, "slim")
 		policy := s.Must(t, "vault", "policy", "read", "yurt-snapshots-default")
 		s.Must(t, "vault", "policy", "delete", "yurt-snapshots-default")
@@ -55,6 +64,12 @@ func TestStoreInS3UnderTheTenantsKey(t *testing.T) {
 		for _, args := range [][]string{{"create"}, {"resume", m.ID}, {"fork", m.ID}, {"fork", "before"}, {"snapshot", "rewrap"}} {
 			wantYurtToFail(t, s, "is revoked", args...)
 		}
+		stack.Eventually(t, "the API has lost the key to what it sealed", func() error {
+			if result := s.Run(t, "yurt", "list", "--state", "ended"); !strings.Contains(result.Stderr, "is revoked") {
+				return fmt.Errorf("the list is %v", result)
+			}
+			return nil
+		})
 		other.wantIntact(t, other.ID)
 		other.s.Must(t, "yurt", "create")
 
@@ -67,6 +82,9 @@ func TestStoreInS3UnderTheTenantsKey(t *testing.T) {
 		s.Must(t, "yurt", "resume", m.ID)
 		m.wantIntact(t, m.ID)
 		m.Sh(t, "test -s /dev/shm/late")
+		if err := wantMetadata(); err != nil {
+			t.Errorf("the ended sandbox: %v", err)
+		}
 	})
 
 	t.Run("a revocation that a new plugin finds", func(t *testing.T) {

@@ -80,8 +80,10 @@ func (s *Service) newBuilder(ctx context.Context, c Caller, id string, r recipe.
 			return nil, cmp.Or(err, invalid("the upload %s was never sent, or has expired; send it, and start the build again", name))
 		}
 	}
-	b.workshop, err = s.catalog.Workshop(ctx, c.Tenant, r.Pool)
-	return b, err
+	if b.workshop, err = s.catalog.Workshop(ctx, c.Tenant, r.Pool); err != nil {
+		return nil, err
+	}
+	return b, b.safe.Prepare(ctx) // which may have to wait for a VM, as the build's own writes must not
 }
 
 // run does the build, and leaves its outcome in the store.

@@ -14,6 +14,7 @@ import (
 
 	"github.com/yurt-sandbox/yurt/internal/catalog"
 	"github.com/yurt-sandbox/yurt/internal/fault"
+	"github.com/yurt-sandbox/yurt/internal/node"
 	"github.com/yurt-sandbox/yurt/internal/recipe"
 	"github.com/yurt-sandbox/yurt/internal/snapshot"
 )
@@ -43,6 +44,11 @@ func storeOnly(t *testing.T) (*Service, *snapshot.Store) {
 	s := New(catalog.New(client, nil, store, log), nil, log)
 	for _, c := range []Caller{ada, bob} {
 		s.tokenKeys.Store(c.Tenant, []byte(strings.Repeat(c.Tenant, 11)))
+		for _, id := range []string{"", "first"} {
+			_, _ = s.safeKeys.get(t.Context(), node.SafeKeyRequest{Tenant: c.Tenant, DataKey: id}, func() (snapshot.SafeKey, error) {
+				return snapshot.SafeKey{DataKey: "first", Secret: make([]byte, 32)}, nil
+			})
+		}
 	}
 	return s, store
 }

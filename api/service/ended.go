@@ -17,11 +17,11 @@ func (s *Service) endedRecord(ctx context.Context, c Caller, id string) (catalog
 }
 
 func (s *Service) listEnded(ctx context.Context, c Caller, r ListRequest) (Page, error) {
-	key, err := s.tokenKey(ctx, c.Tenant)
+	safe, err := s.ownSafe(ctx, c)
 	if err != nil {
 		return Page{}, err
 	}
-	history, err := s.catalog.History(ctx, c.Tenant, key)
+	history, err := s.catalog.History(ctx, c.Tenant, safe)
 	if err != nil {
 		return Page{}, err
 	}

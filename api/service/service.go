@@ -27,6 +27,7 @@ type Service struct {
 	guests    *http.Transport
 	sleepers  *http.Transport // keeps no connection
 	tokenKeys sync.Map        // tenant to []byte
+	safeKeys  safeKeys
 
 	bucketsMu sync.Mutex
 	buckets   map[string]bucket // by tenant

@@ -201,10 +201,16 @@ func withTenantKey[T any](ctx context.Context, s *Service, c Caller, question fu
 	}); err != nil {
 		return answer, err
 	}
+	var tooOld error
 	for _, n := range nodes.Range {
-		if answer, err := question(n.(node.Node)); fault.CodeOf(err) != node.NoSlot {
+		if answer, err := question(n.(node.Node)); fault.CodeOf(err) == fault.Unsupported {
+			tooOld = err
+		} else if fault.CodeOf(err) != node.NoSlot {
 			return answer, err
 		}
+	}
+	if tooOld != nil {
+		return answer, tooOld
 	}
 	answer, err := borrow(ctx, s, catalog.Order{Tenant: c.Tenant}, func(n node.Node, _ string) (T, error) { return question(n) })
 	if fault.CodeOf(err) == node.NoSlot {

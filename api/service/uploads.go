@@ -13,6 +13,7 @@ import (
 
 	"github.com/yurt-sandbox/yurt/internal/auditlog"
 	"github.com/yurt-sandbox/yurt/internal/fault"
+	"github.com/yurt-sandbox/yurt/internal/node"
 	"github.com/yurt-sandbox/yurt/internal/recipe"
 	"github.com/yurt-sandbox/yurt/internal/snapshot"
 )
@@ -25,7 +26,12 @@ func (s *Service) safe(ctx context.Context, c Caller, shelf *snapshot.Shelf) (*s
 	if err != nil {
 		return nil, err
 	}
-	return shelf.Safe(key), nil
+	return shelf.Safe(key, func(ctx context.Context, dataKey string) (snapshot.SafeKey, error) {
+		request := node.SafeKeyRequest{Tenant: c.Tenant, DataKey: dataKey}
+		return s.safeKeys.get(ctx, request, func() (snapshot.SafeKey, error) {
+			return withTenantKey(ctx, s, c, func(n node.Node) (snapshot.SafeKey, error) { return n.SafeKey(ctx, request) })
+		})
+	}), nil
 }
 
 // ownSafe has the tenant's uploads and cached steps, also those for shared templates.

@@ -139,8 +139,8 @@ func (c *Catalog) FindEnded(ctx context.Context, tenant, id string) (_ Record, f
 	return endedRecord(tenant, e), found, err
 }
 
-// History returns a tenant's sandboxes that have lately ended, in no order. key opens their metadata.
-func (c *Catalog) History(ctx context.Context, tenant string, key []byte) (history []Record, _ error) {
+// History returns a tenant's sandboxes that have lately ended, in no order. safe opens their metadata.
+func (c *Catalog) History(ctx context.Context, tenant string, safe *snapshot.Safe) (history []Record, _ error) {
 	shelf, err := c.Shelf(tenant)
 	if err == nil {
 		err = c.syncTenant(ctx, tenant)
@@ -155,7 +155,7 @@ func (c *Catalog) History(ctx context.Context, tenant string, key []byte) (histo
 			byID[r.name] = endedRecord(tenant, r.value.endingNote())
 		}
 	}
-	endings, err := shelf.Safe(key).Endings(ctx)
+	endings, err := safe.Endings(ctx)
 	if err != nil {
 		return nil, err
 	}

@@ -76,7 +76,8 @@ type keeper struct {
 	published map[string]Holdup    // by node id; nil until read
 	proven    map[jobID]bool       // slots that were seen to work
 	backoffs  map[kind]backoff
-	tokenKeys sync.Map // tenant to []byte
+	safes     sync.Map             // tenant to *snapshot.Safe
+	readied   map[string]time.Time // by tenant, when its safe was last prepared
 	pins      pins
 	swept     time.Time
 	unremoved []row[Record] // ended in this round, with events that are yet to be published
@@ -85,7 +86,7 @@ type keeper struct {
 }
 
 func newKeeper(c *Catalog, secrets Secrets) *keeper {
-	return &keeper{Catalog: c, secrets: secrets, collector: newCollector(c), mover: newMover(c), proven: map[jobID]bool{}, backoffs: map[kind]backoff{}}
+	return &keeper{Catalog: c, secrets: secrets, collector: newCollector(c), mover: newMover(c), proven: map[jobID]bool{}, backoffs: map[kind]backoff{}, readied: map[string]time.Time{}}
 }
 
 type sighting struct {
@@ -133,6 +134,7 @@ func (k *keeper) round(ctx context.Context) error {
 	k.noteFailures(ctx, s)
 	k.measure(s)
 	k.collector.noteWriters(s.roster)
+	k.prepareSafes(ctx, s.roster)
 	errs := []error{k.recoverStranded(ctx, s, records), k.drain(ctx, s, records), k.prepareNodes(ctx, s)}
 	surplus, refills := k.plan(s)
 	for _, sl := range surplus {

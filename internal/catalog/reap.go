@@ -128,13 +128,9 @@ func (k *keeper) markEnded(ctx context.Context, r Record) error {
 	if len(r.Metadata) == 0 {
 		return shelf.MarkEnded(ctx, r.endingNote())
 	}
-	key, known := k.tokenKeys.Load(r.Tenant)
-	if !known {
-		fetched, err := k.secrets.TokenKey(ctx, r.Tenant)
-		if err != nil {
-			return err
-		}
-		key, _ = k.tokenKeys.LoadOrStore(r.Tenant, fetched)
+	safe, err := k.safe(ctx, r.Tenant)
+	if err != nil {
+		return err
 	}
-	return shelf.Safe(key.([]byte)).MarkEnded(ctx, r.endingNote())
+	return safe.MarkEnded(ctx, r.endingNote())
 }

@@ -38,6 +38,14 @@ func (n *worldNode) with(id string, act func(i int) error) error {
 	return act(i)
 }
 
+func (n *worldNode) SafeKey(ctx context.Context, request node.SafeKeyRequest) (snapshot.SafeKey, error) {
+	return n.keys.SafeKey(ctx, plainKey{}, request.DataKey)
+}
+
+func noSafeKey(context.Context, string) (snapshot.SafeKey, error) {
+	return snapshot.SafeKey{}, fault.New(fault.Unsupported, "no node has the key")
+}
+
 func (n *worldNode) Claim(_ context.Context, claim node.Claim) (claimed node.Claimed, err error) {
 	err = n.with("", func(int) error {
 		if n.full == n.id {

@@ -149,6 +149,15 @@ func (c *Client) Rewrap(ctx context.Context, tenant string) (int, error) {
 	return call[int](ctx, c, "rewrap", tenant)
 }
 
+// SafeKey implements Node.
+func (c *Client) SafeKey(ctx context.Context, request SafeKeyRequest) (snapshot.SafeKey, error) {
+	key, err := call[snapshot.SafeKey](ctx, c, "safe-key", request)
+	if errors.Is(err, errNoRoute) {
+		err = fault.New(fault.Unsupported, "the tenant's sandboxes are on a node whose plugin is older than the API; upgrade it")
+	}
+	return key, err
+}
+
 // Inventory implements Node.
 func (c *Client) Inventory(ctx context.Context, id string) ([]guest.FileEntry, error) {
 	return call[[]guest.FileEntry](ctx, c, "inventory", id)
@@ -261,10 +270,16 @@ func callWith[Out any](ctx context.Context, c *Client, name string, in any, more
 	return out, decode(reply, &out)
 }
 
+var errNoRoute = errors.New("no such call")
+
 func refusal(reply *http.Response) error {
 	var refused fault.Error
 	if decode(reply, &refused) != nil || refused.Code == "" {
-		return fault.New(fault.Unavailable, "the node answered %q; check that its plugin is as new as the API", reply.Status)
+		const text = "the node answered %q; check that its plugin is as new as the API"
+		if reply.StatusCode == http.StatusNotFound {
+			return fault.Wrap(errNoRoute, fault.Unavailable, text, reply.Status)
+		}
+		return fault.New(fault.Unavailable, text, reply.Status)
 	}
 	return &refused
 }

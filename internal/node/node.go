@@ -64,6 +64,9 @@ type Node interface {
 	Readable(context.Context, Readable) error
 	// Rewrap wraps the tenant's data keys under the newest version of its key, and counts them.
 	Rewrap(ctx context.Context, tenant string) (int, error)
+	// SafeKey derives the key of what the API seals for a tenant, once Vault has said that the tenant's key is not revoked.
+	// It borrows an identity as Rewrap does.
+	SafeKey(context.Context, SafeKeyRequest) (snapshot.SafeKey, error)
 	// Inventory lists the files of a sandbox that was claimed with Origin.Still, for guest.Compare.
 	Inventory(ctx context.Context, id string) ([]guest.FileEntry, error)
 	// Import stores an image as a build. archive is read only if the request names no registry's image.

@@ -79,6 +79,7 @@ func (s *Server) routes(n Node) http.Handler {
 		"pause":         serve(s, n.Pause),
 		"readable":      serve(s, noReply(n.Readable)),
 		"rewrap":        serve(s, n.Rewrap),
+		"safe-key":      serve(s, n.SafeKey),
 		"inventory":     serve(s, n.Inventory),
 		"import":        s.importImage(n),
 		"publish":       serve(s, n.Publish),

@@ -110,3 +110,9 @@ type Readable struct {
 	Tenant   string `json:"tenant"`
 	Snapshot string `json:"snapshot"`
 }
+
+// SafeKeyRequest names a tenant's data key, or with "" the one in use.
+type SafeKeyRequest struct {
+	Tenant  string `json:"tenant"`
+	DataKey string `json:"data_key,omitempty"`
+}

@@ -138,3 +138,15 @@ func (h *Host) Rewrap(ctx context.Context, tenant string) (int, error) {
 	}
 	return t.tenant.keyring.Rewrap(ctx, t.key)
 }
+
+// SafeKey implements node.Node.
+func (h *Host) SafeKey(ctx context.Context, request node.SafeKeyRequest) (snapshot.SafeKey, error) {
+	t, err := h.borrowTimeline(request.Tenant)
+	if err == nil {
+		err = h.checkKey(ctx, t)
+	}
+	if err != nil {
+		return snapshot.SafeKey{}, err
+	}
+	return t.tenant.keyring.SafeKey(ctx, t.key, request.DataKey)
+}

@@ -129,7 +129,7 @@ func TestADeletedImageCanBeStoredAgain(t *testing.T) {
 func TestCachedStepsAreHiddenAndExpire(t *testing.T) {
 	r := newRig(t)
 	api, v := r.process(), r.process().boot(1)
-	safe := api.Safe(safeKey)
+	safe := api.Safe(safeKey, r.safeKeys)
 	id := must(v.scribble(4).save(t.Context(), Info{Kind: Step, Kept: true, Time: time.Now().Add(-orphanGrace)}))(t)
 	ok(t, v.Close(t.Context()))
 	ok(t, safe.CacheStep(t.Context(), "env", ""))
@@ -141,7 +141,7 @@ func TestCachedStepsAreHiddenAndExpire(t *testing.T) {
 		}
 	}
 	wantCached(safe, 1, "", "env", "other")
-	wantCached(New(api.link).Shelf("other").Safe(safeKey), 0, "", "env", "run")
+	wantCached(New(api.link).Shelf("other").Safe(safeKey, r.safeKeys), 0, "", "env", "run")
 	_, err := api.Get(t.Context(), id)
 	wantFault(t, err, fault.SnapshotNotFound, id)
 	if listed := must(api.List(t.Context(), ""))(t); len(listed) > 0 {
@@ -157,7 +157,7 @@ func TestCachedStepsAreHiddenAndExpire(t *testing.T) {
 
 func TestUploadsAreWholeSealedAndExpire(t *testing.T) {
 	r := newRig(t)
-	safe, content := r.process().Safe(safeKey), bytes.Repeat([]byte("private "), partBytes/8+1)
+	safe, content := r.process().Safe(safeKey, r.safeKeys), bytes.Repeat([]byte("private "), partBytes/8+1)
 	_, err := safe.PutUpload(t.Context(), "name", "sha256:other", bytes.NewReader(content))
 	wantFault(t, err, fault.Invalid, "was sent as sha256:other")
 	_, err = safe.PutUpload(t.Context(), "name", "", io.MultiReader(bytes.NewReader(content), iotest.ErrReader(io.ErrUnexpectedEOF)))
@@ -195,7 +195,7 @@ func (r *rig) wantSealed(secrets ...string) {
 
 func TestLogReadsTheSameInPiecesAndWhole(t *testing.T) {
 	r, id := newRig(t), NewBuildID()
-	safe := r.process().Safe(safeKey)
+	safe := r.process().Safe(safeKey, r.safeKeys)
 	var all []LogEntry
 	for i := range 12 {
 		all = append(all, LogEntry{Message: fmt.Sprint("private ", i)})

@@ -3,8 +3,6 @@ package snapshot
 import (
 	"context"
 	"encoding/json"
-	"errors"
-	"io/fs"
 	"slices"
 	"sync"
 	"time"
@@ -69,20 +67,19 @@ func (s *Safe) Endings(ctx context.Context) ([]Ending, error) {
 	s.shelf.mu.Unlock()
 
 	var adding sync.Mutex
-	var endings []Ending
-	now := map[string]Ending{}
-	reads, ctx := errgroup.WithContext(ctx)
+	now := map[string]sealedNote[Ending]{}
+	reads, reading := errgroup.WithContext(ctx)
 	reads.SetLimit(4 * transfers)
 	for _, object := range notes[:min(len(notes), MaxEndings)] {
 		reads.Go(func() (err error) {
-			e, found := before[object.Key]
+			n, found := before[object.Key]
 			if !found {
-				e, found, err = s.readEnding(ctx, endedFolder+object.Key)
+				n, found, err = readSealed[Ending](reading, s.shelf, endedFolder+object.Key)
 			}
 			if found {
 				adding.Lock()
 				defer adding.Unlock()
-				now[object.Key], endings = e, append(endings, e)
+				now[object.Key] = n
 			}
 			return unlessDamaged(err)
 		})
@@ -91,29 +88,29 @@ func (s *Safe) Endings(ctx context.Context) ([]Ending, error) {
 		return nil, err
 	}
 	s.shelf.mu.Lock()
-	defer s.shelf.mu.Unlock()
 	s.shelf.endings = now
+	s.shelf.mu.Unlock()
+
+	var endings []Ending
+	for _, n := range now {
+		if e, err := s.openEnding(ctx, n); err == nil {
+			endings = append(endings, e)
+		} else if unlessDamaged(err) != nil {
+			return nil, err
+		}
+	}
 	return endings, nil
 }
 
-func (s *Safe) readEnding(ctx context.Context, object string) (_ Ending, found bool, _ error) {
-	var n note[Ending]
-	line, sealed, err := s.shelf.read(ctx, object, &n, true)
-	if errors.Is(err, fs.ErrNotExist) {
-		return Ending{}, false, nil
-	} else if err != nil || len(sealed) == 0 {
-		return n.Value, err == nil, s.shelf.errNote(object, err)
+func (s *Safe) openEnding(ctx context.Context, n sealedNote[Ending]) (Ending, error) {
+	if len(n.secret) == 0 {
+		return n.Value, nil
 	}
-	aead, err := s.cipherFor(object)
-	if err != nil {
-		return Ending{}, false, err
+	metadata, err := n.open(ctx, s)
+	if err == nil {
+		err = json.Unmarshal(metadata, &n.Value.Metadata)
 	}
-	metadata, err := aead.Open(nil, nil, sealed, line)
-	if err != nil {
-		return Ending{}, false, s.shelf.errNote(object, errChecksum)
-	}
-	err = json.Unmarshal(metadata, &n.Value.Metadata)
-	return n.Value, err == nil, err
+	return n.Value, err
 }
 
 func (s *Shelf) newestEndings(ctx context.Context) ([]bucket.Object, error) {

@@ -73,7 +73,7 @@ func TestOnlyAnEndingCostsASandboxItsSnapshots(t *testing.T) {
 func TestHistoryIsBoundedAndSealsMetadata(t *testing.T) {
 	r := newRig(t)
 	api := r.process()
-	safe := api.Safe(bytes.Repeat([]byte{1}, keySize))
+	safe := api.Safe(bytes.Repeat([]byte{1}, keySize), r.safeKeys)
 	oneOfEach(r)
 	ok(t, safe.MarkEnded(t.Context(), Ending{
 		Sandbox: sandboxID(1), Code: lifecycle.Timeout, KeptUntil: time.Now().Add(5 * week), Metadata: map[string]string{"user": "canary"},

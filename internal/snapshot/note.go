@@ -75,7 +75,9 @@ func readHead(content *bufio.Reader) (line, sum []byte, err error) {
 // note is the line of each small object.
 type note[T any] struct {
 	Version int `json:"version"`
-	Value   T   `json:"value"`
+	// Key is the sealed key of what follows the line in a Safe, if it has one.
+	Key   string `json:"key,omitempty"`
+	Value T      `json:"value"`
 }
 
 func writeNote[T any](ctx context.Context, s *Shelf, key string, value T) error {

@@ -76,6 +76,11 @@ func (r *rig) process() *process {
 	return &process{shelf, way, r.vault, shelf.NewKeyring(), OpenCache(r.dir+"/"+random(8), 1<<30)}
 }
 
+// safeKeys answers as a node that has just started does.
+func (r *rig) safeKeys(ctx context.Context, dataKey string) (SafeKey, error) {
+	return r.process().ring.SafeKey(ctx, r.vault, dataKey)
+}
+
 func (r *rig) in(folder string) []string { return r.keys(tenant + "/" + folder) }
 
 func (r *rig) collect(after time.Duration, alive func(string) bool) Collected {

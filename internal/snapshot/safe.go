@@ -10,20 +10,28 @@ import (
 	"encoding/json"
 	"errors"
 	"io/fs"
+	"slices"
+	"sync/atomic"
 )
 
-// Safe is the part of a shelf that the API seals itself: what goes into builds, and what they print.
-// Its key opens no snapshot and no build.
+// Safe is the part of a shelf that the API seals itself: what goes into builds, what they print, and ended sandboxes' metadata.
+// An object takes two keys to open: the API's own for the tenant, and a SafeKey. Neither opens a snapshot or a build.
 type Safe struct {
 	shelf *Shelf
 	key   []byte
+	fetch FetchSafeKey
+
+	public atomic.Pointer[PublicKey]
 }
 
 // Safe takes a secret key of the tenant's, from which it derives its own.
-func (s *Shelf) Safe(key []byte) *Safe { return &Safe{shelf: s, key: key} }
+func (s *Shelf) Safe(key []byte, fetch FetchSafeKey) *Safe {
+	return &Safe{shelf: s, key: key, fetch: fetch}
+}
 
-func (s *Safe) cipherFor(object string) (cipher.AEAD, error) {
-	key, err := hkdf.Expand(sha256.New, s.key, "yurt safe 1\n"+s.shelf.tenant+"\n"+object, keySize)
+// cipherFor takes no sealed key for an object that is under the API's key alone.
+func (s *Safe) cipherFor(object string, sealedKey []byte) (cipher.AEAD, error) {
+	key, err := hkdf.Expand(sha256.New, slices.Concat(s.key, sealedKey), "yurt safe 1\n"+s.shelf.tenant+"\n"+object, keySize)
 	if err != nil {
 		return nil, err
 	}
@@ -39,30 +47,63 @@ func (s *Safe) blind(text string) string {
 
 // seal writes a note that anybody can read, followed by a secret. The seal covers both.
 func seal[T any](ctx context.Context, s *Safe, object string, label T, secret []byte) error {
-	line, labelErr := json.Marshal(note[T]{Version: Version, Value: label})
-	aead, err := s.cipherFor(object)
+	id, sealedKey, err := s.newSealedKey(ctx)
+	if err != nil {
+		return err
+	}
+	return sealUnder(ctx, s, object, note[T]{Version: Version, Key: id, Value: label}, sealedKey, secret)
+}
+
+func sealUnder[T any](ctx context.Context, s *Safe, object string, n note[T], sealedKey, secret []byte) error {
+	line, labelErr := json.Marshal(n)
+	aead, err := s.cipherFor(object, sealedKey)
 	if err = errors.Join(labelErr, err); err != nil {
 		return err
 	}
 	return errStore(s.shelf.bucket.Put(ctx, s.shelf.prefix+object, aead.Seal(checkedLine(line), nil, secret, line)))
 }
 
-func unseal[T any](ctx context.Context, s *Safe, object string) (label T, secret []byte, found bool, err error) {
-	aead, err := s.cipherFor(object)
+// sealedNote is an object of a Safe as it is stored.
+type sealedNote[T any] struct {
+	note[T]
+	object       string
+	line, secret []byte
+}
+
+func readSealed[T any](ctx context.Context, s *Shelf, object string) (n sealedNote[T], found bool, err error) {
+	n.object = object
+	if n.line, n.secret, err = s.read(ctx, object, &n.note, true); errors.Is(err, fs.ErrNotExist) {
+		return n, false, nil
+	}
+	return n, err == nil, s.errNote(object, err)
+}
+
+func (n sealedNote[T]) open(ctx context.Context, s *Safe) ([]byte, error) {
+	sealedKey, err := s.openSealedKey(ctx, n.Key)
 	if err != nil {
-		return label, nil, false, err
+		return nil, err
 	}
-	var n note[T]
-	line, sealed, err := s.shelf.read(ctx, object, &n, true)
-	if err == nil {
-		if secret, err = aead.Open(sealed[:0], nil, sealed, line); err != nil {
-			err = errChecksum
-		}
+	return n.openWith(s, sealedKey)
+}
+
+func (n sealedNote[T]) openWith(s *Safe, sealedKey []byte) ([]byte, error) {
+	aead, err := s.cipherFor(n.object, sealedKey)
+	if err != nil {
+		return nil, err
 	}
-	if errors.Is(err, fs.ErrNotExist) {
-		return label, nil, false, nil
+	secret, err := aead.Open(nil, nil, n.secret, n.line)
+	if err != nil {
+		return nil, s.shelf.errNote(n.object, errChecksum)
 	}
-	return n.Value, secret, err == nil, s.shelf.errNote(object, err)
+	return secret, nil
+}
+
+func unseal[T any](ctx context.Context, s *Safe, object string) (label T, secret []byte, found bool, err error) {
+	n, found, err := readSealed[T](ctx, s.shelf, object)
+	if found {
+		secret, err = n.open(ctx, s)
+	}
+	return n.Value, secret, found && err == nil, err
 }
 
 func sealJSON(ctx context.Context, s *Safe, object string, value any) error {

@@ -80,9 +80,9 @@ type Shelf struct {
 	tenant, prefix string
 
 	mu      sync.Mutex
-	infos   map[string]Info   // by id; a snapshot never changes
-	ended   map[string]Record // by id; the record of a build that has ended never changes
-	endings map[string]Ending // by sandbox, as of the last listing
+	infos   map[string]Info               // by id; a snapshot never changes
+	ended   map[string]Record             // by id; the record of a build that has ended never changes
+	endings map[string]sealedNote[Ending] // by sandbox, as of the last listing; still sealed, so that a revocation closes them
 }
 
 // list returns the objects in a folder whose names start so, with their names for keys.

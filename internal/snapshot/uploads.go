@@ -35,6 +35,9 @@ func (u Upload) part(n int) string { return fmt.Sprintf("%s%s-%d", partsFolder, 
 
 // PutUpload stores content under a name, whole or not at all. If digest is given, the content must have it.
 func (s *Safe) PutUpload(ctx context.Context, name, digest string, content io.Reader) (Upload, error) {
+	if err := s.Check(ctx); err != nil {
+		return Upload{}, err
+	}
 	u := Upload{Batch: random(26)}
 	err := s.putParts(ctx, &u, content)
 	if err == nil && digest != "" && u.Digest != digest {
