@@ -10,7 +10,7 @@ import (
 	"time"
 
 	"github.com/yurt-sandbox/yurt/internal/fault"
-	"github.com/yurt-sandbox/yurt/internal/image"
+	"github.com/yurt-sandbox/yurt/internal/image/reference"
 	"github.com/yurt-sandbox/yurt/internal/recipe"
 	"github.com/yurt-sandbox/yurt/internal/snapshot"
 	"github.com/yurt-sandbox/yurt/vault"
@@ -82,7 +82,7 @@ func (s *Service) StartBuild(ctx context.Context, c Caller, id string, r recipe.
 		return Build{}, err
 	}
 	// What is no image's name may be a URL with a password, which the log and the stored recipe would show.
-	if _, err := image.Registry(r.Base.Image); err != nil && r.Base.Image != "" {
+	if _, err := reference.Registry(r.Base.Image); err != nil && r.Base.Image != "" {
 		return Build{}, err
 	}
 	if login != nil && (r.Base.Image == "" || r.Base.RegistrySecret != "") {
@@ -120,7 +120,7 @@ func (b *builder) begin(ctx context.Context, login *RegistryLogin) error {
 	}
 	var binding vault.Binding
 	if login != nil {
-		registry, err := image.Registry(b.recipe.Base.Image)
+		registry, err := reference.Registry(b.recipe.Base.Image)
 		if err != nil {
 			return err
 		}

@@ -3,8 +3,6 @@ package image
 import (
 	"archive/tar"
 	"bytes"
-	"cmp"
-	"context"
 	"encoding/json"
 	"errors"
 	"io"
@@ -26,9 +24,7 @@ const (
 
 // archive is a tar file that holds an image.
 type archive struct {
-	path       string
-	compressed bool
-	members    map[string]member
+	members map[string]member
 }
 
 type member struct {
@@ -39,32 +35,34 @@ type member struct {
 
 func blobPath(digest v1.Hash) string { return path.Join("blobs", digest.Algorithm, digest.Hex) }
 
-// OpenArchive reads what `docker save` wrote, or a tar of an OCI layout, compressed or not.
-// The file must stay until WriteDisk has returned.
-func OpenArchive(path string) (*Image, error) {
-	a := &archive{path: path, members: map[string]member{}}
-	if err := a.scan(); err != nil {
+// readArchive finds the image in an archive, and where its layers are.
+func readArchive(file *os.File) (d *description, err error) {
+	a := &archive{members: map[string]member{}}
+	if err := a.scan(file); err != nil {
 		return nil, within("the image's archive", err)
 	}
 	if saved, found := a.find("manifest.json"); found {
-		return a.savedImage(saved.document)
+		d, err = a.savedImage(saved.document)
+	} else if index, found := a.find("index.json"); found {
+		d, err = resolve(a, index.document)
+	} else {
+		err = invalid("the archive has neither manifest.json nor index.json; make it with `docker save`, and not `docker export`")
 	}
-	if index, found := a.find("index.json"); found {
-		return resolve(context.Background(), a, index.document)
+	if err != nil {
+		return nil, err
 	}
-	return nil, invalid("the archive has neither manifest.json nor index.json; make it with `docker save`, and not `docker export`")
+	for i, l := range d.Layers {
+		m, found := a.find(l.path)
+		if !found {
+			return nil, missing(l.path)
+		}
+		d.Layers[i].Offset, d.Layers[i].Size = m.offset, m.size
+	}
+	return d, nil
 }
 
 // scan notes where each member is, and keeps the documents.
-func (a *archive) scan() error {
-	file, err := os.Open(a.path)
-	if err != nil {
-		return err
-	}
-	defer file.Close()
-	start := make([]byte, len(zstdMagic))
-	_, _ = file.ReadAt(start, 0) // a file too short for this fails below
-	a.compressed = isCompressed(start)
+func (a *archive) scan(file io.Reader) error {
 	plain, err := decompress(file)
 	if err != nil {
 		return err
@@ -72,7 +70,7 @@ func (a *archive) scan() error {
 	defer plain.Close()
 	unread := byteBudget(maxArchive)
 	documents := newBudget(maxAllDocuments, "it has over %d MiB of manifests; save only one image", maxAllDocuments>>20)
-	members := tar.NewReader(unread.meter(context.Background(), plain))
+	members := tar.NewReader(unread.meter(plain))
 	for range maxMembers {
 		header, err := members.Next()
 		if errors.Is(err, io.EOF) {
@@ -122,7 +120,7 @@ func missing(name string) error {
 	return invalid("the archive lacks %.100q, which its image needs; save the image again, for linux/amd64", name)
 }
 
-func (a *archive) document(_ context.Context, which v1.Descriptor) ([]byte, error) {
+func (a *archive) document(which v1.Descriptor) ([]byte, error) {
 	if m, _ := a.find(blobPath(which.Digest)); m.document != nil {
 		return m.document, nil
 	}
@@ -131,7 +129,7 @@ func (a *archive) document(_ context.Context, which v1.Descriptor) ([]byte, erro
 
 var digestInName = regexp.MustCompile(`[0-9a-f]{64}`)
 
-func (a *archive) savedImage(rawManifest []byte) (*Image, error) {
+func (a *archive) savedImage(rawManifest []byte) (*description, error) {
 	var saved []struct {
 		Config string
 		Layers []string
@@ -156,44 +154,36 @@ func (a *archive) savedImage(rawManifest []byte) (*Image, error) {
 	for i, name := range saved[0].Layers {
 		layers[i].path = name
 	}
-	return newImage(a, id, config.document, layers)
+	return newDescription(id, config.document, layers)
 }
 
-func (a *archive) readLayers(ctx context.Context, dir string, layers []layer, read func(layer, io.Reader) error) error {
-	file, err := os.Open(a.path)
-	if err != nil {
+// unpackArchived applies layers that readArchive found. They lie in any order, so a compressed archive is expanded into spare first.
+func unpackArchived(file, spare *os.File, layers []layer, into *tree) error {
+	start := make([]byte, len(zstdMagic))
+	if _, err := file.ReadAt(start, 0); err != nil {
 		return err
 	}
-	defer file.Close()
-	if a.compressed { // the layers lie in any order
-		plain, err := scratch(dir)
-		if err != nil {
-			return err
-		}
-		defer plain.Close()
-		if err := expand(ctx, plain, file); err != nil {
+	if isCompressed(start) {
+		if err := expand(spare, file); err != nil {
 			return within("the image's archive", err)
 		}
-		file = plain
+		defer func() { _ = spare.Truncate(0) }() // the disk needs the room
+		file = spare
 	}
 	for _, l := range layers {
-		m, found := a.find(l.path)
-		if !found {
-			return missing(l.path)
-		}
-		if err := cmp.Or(ctx.Err(), read(l, io.NewSectionReader(file, m.offset, m.size))); err != nil {
+		if err := l.unpack(io.NewSectionReader(file, l.Offset, l.Size), into); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-func expand(ctx context.Context, to io.Writer, compressed io.Reader) error {
+func expand(to io.Writer, compressed io.Reader) error {
 	plain, err := decompress(compressed)
 	if err != nil {
 		return err
 	}
 	defer plain.Close()
-	_, err = io.Copy(to, byteBudget(maxArchive).meter(ctx, plain))
+	_, err = io.Copy(to, byteBudget(maxArchive).meter(plain))
 	return err
 }

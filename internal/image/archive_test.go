@@ -37,7 +37,7 @@ func ociLayout(t *testing.T, index v1.ImageIndex) []byte {
 func unpackArchive(t *testing.T, data []byte) (string, error) {
 	path := filepath.Join(t.TempDir(), "image.tar")
 	check(os.WriteFile(path, data, 0o600))
-	image, err := OpenArchive(path)
+	image, err := OpenArchive(t.Context(), path)
 	if err != nil {
 		return "", err
 	}
@@ -49,6 +49,7 @@ func unpackArchive(t *testing.T, data []byte) (string, error) {
 }
 
 func TestArchives(t *testing.T) {
+	needRoot(t)
 	first := tarOf("a=right", "b")
 	image := imageFor("amd64", v1.Config{User: "app"}, first, tarOf(".wh.b"))
 	other := imageFor("arm64", v1.Config{})

@@ -1,7 +1,6 @@
 package image
 
 import (
-	"context"
 	"fmt"
 	"io"
 
@@ -37,12 +36,9 @@ func (b *budget) take(n int64) error {
 	return nil
 }
 
-// meter charges what is read from r, and stops when ctx ends.
-func (b *budget) meter(ctx context.Context, r io.Reader) io.Reader {
+// meter charges what is read from r.
+func (b *budget) meter(r io.Reader) io.Reader {
 	return readerFunc(func(p []byte) (int, error) {
-		if err := ctx.Err(); err != nil {
-			return 0, err
-		}
 		n, err := r.Read(p)
 		if err := b.take(int64(n)); err != nil {
 			return 0, err

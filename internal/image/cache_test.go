@@ -48,6 +48,7 @@ func refusing(status int, header ...string) func(http.ResponseWriter, *http.Requ
 }
 
 func TestAManifestIsFetchedOnce(t *testing.T) {
+	needRoot(t)
 	h, cache := &hub{registry: newRegistry()}, mapCache{}
 	access := Access{Transport: h, Cache: cache}
 	want := func(when, reference, user string, gets int) {
@@ -89,6 +90,7 @@ func TestAManifestIsFetchedOnce(t *testing.T) {
 }
 
 func TestStatus429IsRetriedWhenTheRegistrySays(t *testing.T) {
+	needRoot(t)
 	h := &hub{registry: newRegistry()}
 	h.registry.push("r.test/app", imageFor("amd64", v1.Config{}))
 	synctest.Test(t, func(t *testing.T) {

@@ -4,50 +4,22 @@ import (
 	"archive/tar"
 	"bufio"
 	"cmp"
-	"context"
 	"errors"
 	"io"
 	"maps"
 	"os"
-	"path/filepath"
 	"slices"
 	"strings"
-	"syscall"
 
 	"github.com/Microsoft/hcsshim/ext4/tar2ext4"
-
-	"github.com/yurt-sandbox/yurt/internal/fault"
 )
 
 // lostAndFound is a directory that the ext4 writer always makes.
 const lostAndFound = "lost+found"
 
-func dirOf(file *os.File) string { return filepath.Dir(file.Name()) }
-
-// scratch returns a file that is gone once it is closed, or its process has died.
-func scratch(dir string) (*os.File, error) {
-	file, err := os.CreateTemp(dir, ".scratch-")
-	if err != nil {
-		return nil, err
-	}
-	if err := os.Remove(file.Name()); err != nil {
-		return nil, errors.Join(err, file.Close())
-	}
-	return file, nil
-}
-
 // writeDisk writes the tree that fill makes. The same tree always gives the same bytes.
-func writeDisk(ctx context.Context, out *os.File, limit int64, fill func(*tree) error) (err error) {
-	defer func() {
-		if errors.Is(err, syscall.ENOSPC) {
-			err = fault.Wrap(err, fault.DiskFull, "the node has no room to unpack the files; free some of its disk")
-		}
-	}()
-	content, err := scratch(dirOf(out))
-	if err != nil {
-		return err
-	}
-	defer content.Close()
+// content is an empty file, which holds the files' bytes meanwhile.
+func writeDisk(out, content *os.File, limit int64, fill func(*tree) error) error {
 	t := newTree(content, limit)
 	if err := fill(t); err != nil {
 		return err
@@ -65,11 +37,11 @@ func writeDisk(ctx context.Context, out *os.File, limit int64, fill func(*tree) 
 	reader, writer := io.Pipe()
 	written := make(chan error, 1)
 	go func() {
-		err := t.writeArchive(ctx, writer, content)
+		err := t.writeArchive(writer, content)
 		writer.CloseWithError(err)
 		written <- err
 	}()
-	err = tar2ext4.ConvertTarToExt4(reader, out, tar2ext4.MaximumDiskSize(limit))
+	err := tar2ext4.ConvertTarToExt4(reader, out, tar2ext4.MaximumDiskSize(limit))
 	_ = reader.Close()
 	if cause := <-written; cause != nil && !errors.Is(cause, io.ErrClosedPipe) {
 		return cause
@@ -85,7 +57,7 @@ func writeDisk(ctx context.Context, out *os.File, limit int64, fill func(*tree) 
 	return invalid("the files do not fit an ext4 disk: %.300q", err.Error())
 }
 
-func (t *tree) writeArchive(ctx context.Context, to io.Writer, content io.ReaderAt) error {
+func (t *tree) writeArchive(to io.Writer, content io.ReaderAt) error {
 	buffered := bufio.NewWriterSize(to, 256<<10)
 	archive, buffer := tar.NewWriter(buffered), make([]byte, 256<<10)
 	// Paths are put together anew for each link, since all of them together could be gigabytes.
@@ -114,7 +86,7 @@ func (t *tree) writeArchive(ctx context.Context, to io.Writer, content io.Reader
 		} else if e.file != whiteout {
 			first[e.file] = place{e.parent, name}
 		}
-		if err := cmp.Or(ctx.Err(), archive.WriteHeader(header)); err != nil {
+		if err := archive.WriteHeader(header); err != nil {
 			return err
 		}
 		if _, err := io.CopyBuffer(archive, io.NewSectionReader(content, e.offset, header.Size), buffer); err != nil {

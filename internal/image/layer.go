@@ -2,7 +2,6 @@ package image
 
 import (
 	"bufio"
-	"context"
 	"crypto/sha256"
 	"encoding/hex"
 	"errors"
@@ -20,34 +19,35 @@ import (
 const maxWindow = 128 << 20
 
 type layer struct {
-	number int
-	// stored is unknown in an archive of `docker save`. unpacked is the configuration's diff id.
-	stored, unpacked v1.Hash
-	// path is where an archive has the layer.
-	path string
+	Number int
+	// Stored is unknown in an archive of `docker save`. Unpacked is the configuration's diff id.
+	Stored, Unpacked v1.Hash `json:",omitzero"`
+	// An archive has the layer under path, which is Size bytes at Offset once it is decompressed.
+	path         string
+	Offset, Size int64
 }
 
-func (l layer) unpack(ctx context.Context, stored io.Reader, into *tree) (err error) {
-	defer func() { err = within(fmt.Sprintf("layer %d of the image", l.number), err) }()
+func (l layer) unpack(stored io.Reader, into *tree) (err error) {
+	defer func() { err = within(fmt.Sprintf("layer %d of the image", l.Number), err) }()
 	storedSum, unpackedSum := sha256.New(), sha256.New()
 	// Compressed bytes can go on for ever and yield nothing, so they have a budget too.
-	plain, err := decompress(io.TeeReader(into.storedBudget.meter(ctx, stored), storedSum))
+	plain, err := decompress(io.TeeReader(into.storedBudget.meter(stored), storedSum))
 	if err != nil {
 		return err
 	}
 	defer plain.Close()
-	archive := io.TeeReader(into.budget.meter(ctx, plain), unpackedSum)
-	if err := into.apply(ctx, archive); err != nil {
+	archive := io.TeeReader(into.budget.meter(plain), unpackedSum)
+	if err := into.apply(archive); err != nil {
 		return err
 	}
 	if _, err := io.Copy(io.Discard, archive); err != nil {
 		return err
 	}
 	switch {
-	case l.stored != v1.Hash{} && !matches(storedSum, l.stored):
-		return mismatch(l.stored.String())
-	case !matches(unpackedSum, l.unpacked):
-		return mismatch(l.unpacked.String())
+	case l.Stored != v1.Hash{} && !matches(storedSum, l.Stored):
+		return mismatch(l.Stored.String())
+	case !matches(unpackedSum, l.Unpacked):
+		return mismatch(l.Unpacked.String())
 	}
 	return nil
 }
@@ -77,4 +77,22 @@ func decompress(stored io.Reader) (io.ReadCloser, error) {
 		return nil, err
 	}
 	return decoder.IOReadCloser(), nil
+}
+
+// unpackChanges applies what a guest exported, and keeps its whiteouts.
+func unpackChanges(changes io.Reader, into *tree) error {
+	into.overlay = true
+	metered := into.budget.meter(changes)
+	// No digest vouches for these bytes, so an archive that stops between two files must not pass for a whole one.
+	err := into.apply(readerFunc(func(p []byte) (int, error) {
+		n, err := metered.Read(p)
+		if n == 0 && errors.Is(err, io.EOF) {
+			err = io.ErrUnexpectedEOF
+		}
+		return n, err
+	}))
+	if err == nil { // the sender may report a failure last
+		_, err = io.Copy(io.Discard, metered)
+	}
+	return within("the sandbox's changes", err)
 }

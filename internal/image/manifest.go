@@ -1,7 +1,6 @@
 package image
 
 import (
-	"context"
 	"crypto/sha256"
 	"encoding/json"
 	"fmt"
@@ -16,6 +15,12 @@ import (
 // maxNesting is how many indexes may lead to an image.
 const maxNesting = 4
 
+// source holds an image's documents.
+type source interface {
+	// document returns a manifest, an index or a configuration, unverified.
+	document(which v1.Descriptor) ([]byte, error)
+}
+
 // manifest is an image's, or an index of them.
 type manifest struct {
 	SchemaVersion     int
@@ -26,7 +31,7 @@ type manifest struct {
 func digestOf(data []byte) string { return fmt.Sprintf("sha256:%x", sha256.Sum256(data)) }
 
 // resolve follows a manifest or an index to the linux/amd64 image.
-func resolve(ctx context.Context, from source, raw []byte) (*Image, error) {
+func resolve(from source, raw []byte) (*description, error) {
 	for range maxNesting + 1 {
 		var m manifest
 		if err := json.Unmarshal(raw, &m); err != nil {
@@ -36,21 +41,21 @@ func resolve(ctx context.Context, from source, raw []byte) (*Image, error) {
 			return nil, fault.New(fault.Unsupported, "the image's manifest has schema version %d; push it again with a current tool, which writes version 2", m.SchemaVersion)
 		}
 		if m.Config != nil {
-			return m.image(ctx, from, digestOf(raw))
+			return m.image(from, digestOf(raw))
 		}
 		chosen, err := choose(m.Manifests)
 		if err != nil {
 			return nil, err
 		}
-		if raw, err = verified(ctx, from, chosen); err != nil {
+		if raw, err = verified(from, chosen); err != nil {
 			return nil, err
 		}
 	}
 	return nil, invalid("the image is behind more than %d indexes; name it by its own digest", maxNesting)
 }
 
-func (m manifest) image(ctx context.Context, from source, digest string) (*Image, error) {
-	config, err := verified(ctx, from, *m.Config)
+func (m manifest) image(from source, digest string) (*description, error) {
+	config, err := verified(from, *m.Config)
 	if err != nil {
 		return nil, err
 	}
@@ -59,9 +64,9 @@ func (m manifest) image(ctx context.Context, from source, digest string) (*Image
 		if stored.Digest.Algorithm != "sha256" {
 			return nil, invalid("layer %d of the image has no SHA-256 digest; build the image again", i+1)
 		}
-		layers[i] = layer{stored: stored.Digest, path: blobPath(stored.Digest)}
+		layers[i] = layer{Stored: stored.Digest, path: blobPath(stored.Digest)}
 	}
-	return newImage(from, digest, config, layers)
+	return newDescription(digest, config, layers)
 }
 
 // choose prefers the plainest linux/amd64 image. An entry with no platform says what it is in its configuration.
@@ -93,11 +98,11 @@ func choose(entries []v1.Descriptor) (v1.Descriptor, error) {
 
 var errSeveral = invalid("there are several images here; save or name only one")
 
-func verified(ctx context.Context, from source, which v1.Descriptor) ([]byte, error) {
+func verified(from source, which v1.Descriptor) ([]byte, error) {
 	if which.Digest.Algorithm != "sha256" {
 		return nil, invalid("a part of the image has no SHA-256 digest; build the image again")
 	}
-	data, err := from.document(ctx, which)
+	data, err := from.document(which)
 	if err == nil && digestOf(data) != which.Digest.String() {
 		return nil, mismatch(which.Digest.String())
 	}

@@ -1,19 +1,19 @@
 package image
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"io"
 	"net/http"
-	"strings"
 
 	"github.com/google/go-containerregistry/pkg/authn"
 	"github.com/google/go-containerregistry/pkg/name"
-	v1 "github.com/google/go-containerregistry/pkg/v1"
 	"github.com/google/go-containerregistry/pkg/v1/remote/transport"
 	"github.com/google/go-containerregistry/pkg/v1/types"
 
 	"github.com/yurt-sandbox/yurt/internal/fault"
+	"github.com/yurt-sandbox/yurt/internal/image/reference"
 )
 
 const (
@@ -31,27 +31,6 @@ type Access struct {
 	Cache Cache
 }
 
-func parseReference(reference string) (name.Reference, error) {
-	// Neither error repeats the text, which may be a URL with a password.
-	if strings.Contains(reference, "://") {
-		return nil, invalid("name an image without a scheme, as in registry.example.com/team/app:1.2")
-	}
-	parsed, err := name.ParseReference(reference)
-	if err != nil {
-		return nil, invalid("an image's name is [REGISTRY/]NAME[:TAG][@sha256:DIGEST], with NAME in lower case, as in python:3.13-slim")
-	}
-	return parsed, nil
-}
-
-// Registry returns the host that an image is pulled from, with its port if the reference has one.
-func Registry(reference string) (host string, err error) {
-	parsed, err := parseReference(reference)
-	if err != nil {
-		return "", err
-	}
-	return parsed.Context().RegistryStr(), nil
-}
-
 // registry is one repository.
 type registry struct {
 	reference name.Reference
@@ -61,8 +40,8 @@ type registry struct {
 }
 
 // Pull fetches an image's manifest and configuration. WriteDisk fetches its layers, with the same access.
-func Pull(ctx context.Context, reference string, access Access) (*Image, error) {
-	parsed, err := parseReference(reference)
+func Pull(ctx context.Context, imageName string, access Access) (*Image, error) {
+	parsed, err := reference.Parse(imageName)
 	if err != nil {
 		return nil, err
 	}
@@ -86,7 +65,11 @@ func Pull(ctx context.Context, reference string, access Access) (*Image, error) 
 	if pinned, ok := parsed.(name.Digest); ok && pinned.DigestStr() != digestOf(raw) {
 		return nil, mismatch(pinned.DigestStr())
 	}
-	return resolve(ctx, r, raw)
+	found, err := describe(ctx, job{order: order{Task: describeManifest, Manifest: raw}, open: r.document, opens: maxNesting + 1})
+	if err == nil {
+		found.registry = r
+	}
+	return found, err
 }
 
 // root returns the manifest or index that the reference names. Docker Hub counts each GET of one against
@@ -115,34 +98,33 @@ func (r *registry) root(ctx context.Context) ([]byte, error) {
 	return r.read(ctx, path) // also if HEAD was refused, since not every registry answers it
 }
 
-func (r *registry) document(ctx context.Context, which v1.Descriptor) ([]byte, error) {
-	if known := r.cached(which.Digest.String()); known != nil {
-		return known, nil
+func (r *registry) document(ctx context.Context, which part) (_ io.ReadCloser, err error) {
+	path := "blobs/"
+	if which.IsManifest {
+		path = "manifests/"
 	}
-	if which.MediaType.IsIndex() || which.MediaType.IsImage() {
-		return r.read(ctx, "manifests/"+which.Digest.String())
+	data := r.cached(which.Digest.String())
+	if data == nil {
+		data, err = r.read(ctx, path+which.Digest.String())
 	}
-	return r.read(ctx, "blobs/"+which.Digest.String())
+	return io.NopCloser(bytes.NewReader(data)), err
 }
 
-func (r *registry) read(ctx context.Context, path string) (data []byte, err error) {
-	err = r.get(ctx, path, acceptDocument, func(body io.Reader) error {
-		data, err = io.ReadAll(body)
-		return err
-	})
+func (r *registry) read(ctx context.Context, path string) ([]byte, error) {
+	body, err := r.get(ctx, path, acceptDocument)
+	if err != nil {
+		return nil, err
+	}
+	defer body.Close()
+	data, err := io.ReadAll(body)
 	if err == nil {
 		r.remember(data)
 	}
 	return data, err
 }
 
-func (r *registry) readLayers(ctx context.Context, _ string, layers []layer, read func(layer, io.Reader) error) error {
-	for _, l := range layers {
-		if err := r.get(ctx, "blobs/"+l.stored.String(), acceptLayer, func(body io.Reader) error { return read(l, body) }); err != nil {
-			return err
-		}
-	}
-	return nil
+func (r *registry) layer(ctx context.Context, which part) (io.ReadCloser, error) {
+	return r.get(ctx, "blobs/"+which.Digest.String(), acceptLayer)
 }
 
 func (r *registry) send(ctx context.Context, method, path, accept string) (*http.Response, error) {
@@ -159,22 +141,26 @@ func (r *registry) send(ctx context.Context, method, path, accept string) (*http
 	return response, nil
 }
 
-func (r *registry) get(ctx context.Context, path, accept string, use func(io.Reader) error) error {
+func (r *registry) get(ctx context.Context, path, accept string) (io.ReadCloser, error) {
 	response, err := r.send(ctx, http.MethodGet, path, accept)
 	if err != nil {
-		return err
+		return nil, err
 	}
-	defer response.Body.Close()
 	if response.StatusCode != http.StatusOK {
-		return r.refused(response.StatusCode)
+		_ = response.Body.Close()
+		return nil, r.refused(response.StatusCode)
 	}
-	return use(readerFunc(func(p []byte) (int, error) {
+	explained := readerFunc(func(p []byte) (int, error) {
 		n, err := response.Body.Read(p)
 		if err != nil && !errors.Is(err, io.EOF) {
 			err = r.explain(ctx, err)
 		}
 		return n, err
-	}))
+	})
+	return struct {
+		io.Reader
+		io.Closer
+	}{explained, response.Body}, nil
 }
 
 // explain drops the text of an error, even for the log: it can quote a reply, and a reply can quote the login.

@@ -72,6 +72,7 @@ func indexOf(images ...v1.Image) (index v1.ImageIndex) {
 }
 
 func TestPull(t *testing.T) {
+	needRoot(t)
 	config := v1.Config{Env: []string{"A=1", "B=x=y", "A=2", "BARE"}, User: "7:8", WorkingDir: "srv", Entrypoint: []string{"e"}, Cmd: []string{"c"}}
 	image := withLayers(imageFor("amd64", config, tarOf("plain")), gzipped(tarOf("gzip")), must(zstd.NewWriter(nil)).EncodeAll(tarOf("zstd"), nil))
 	r, digest := newRegistry(), must(image.Digest()).String()
@@ -86,6 +87,7 @@ func TestPull(t *testing.T) {
 }
 
 func TestPullNamesTheCause(t *testing.T) {
+	needRoot(t)
 	r, good := newRegistry(), imageFor("amd64", v1.Config{}, tarOf("a=right"))
 	r.push("r.test/good", good)
 	r.push("r.test/arm", imageFor("arm64", v1.Config{}))
@@ -146,6 +148,7 @@ func TestPullShowsTheTransportsRefusal(t *testing.T) {
 }
 
 func TestLoginWithTokensAndRedirects(t *testing.T) {
+	needRoot(t)
 	r := newRegistry()
 	r.push("r.test/app", imageFor("amd64", v1.Config{}, tarOf("a")))
 	hub := served(func(w http.ResponseWriter, request *http.Request) {
@@ -174,13 +177,5 @@ func TestLoginWithTokensAndRedirects(t *testing.T) {
 	_, err = Pull(t.Context(), "r.test/app", Access{Transport: hub, User: "me", Password: "wrong-password"})
 	if wantFault(t, err, fault.Forbidden, "refused the login"); strings.Contains(fmt.Sprint(err), "wrong-password") {
 		t.Errorf("the password is in %v", err)
-	}
-}
-
-func TestRegistry(t *testing.T) {
-	for reference, want := range map[string]string{"python:3": "index.docker.io", "docker.io/a/b": "index.docker.io", "r.test:5000/app:1": "r.test:5000"} {
-		if got := must(Registry(reference)); got != want {
-			t.Errorf("%s: got %s", reference, got)
-		}
 	}
 }

@@ -18,6 +18,7 @@ import (
 	"github.com/google/go-containerregistry/pkg/v1/static"
 	"github.com/google/go-containerregistry/pkg/v1/types"
 
+	"github.com/yurt-sandbox/yurt/internal/cgroup"
 	"github.com/yurt-sandbox/yurt/internal/fault"
 )
 
@@ -31,6 +32,12 @@ func must[T any](value T, err error) T {
 func check(err error) {
 	if err != nil {
 		panic(err)
+	}
+}
+
+func needRoot(t *testing.T) {
+	if err := cgroup.Check(); err != nil {
+		t.Skip("confining a reader needs root: ", err)
 	}
 }
 
@@ -79,7 +86,7 @@ func makeDisk(t *testing.T, write func(context.Context, *os.File) error) (disk, 
 	out := must(os.Create(filepath.Join(t.TempDir(), "disk")))
 	defer out.Close()
 	err := write(t.Context(), out)
-	if beside := must(os.ReadDir(dirOf(out))); len(beside) != 1 {
+	if beside := must(os.ReadDir(filepath.Dir(out.Name()))); len(beside) != 1 {
 		t.Errorf("left beside the disk: %v", beside)
 	}
 	if err != nil {
@@ -96,10 +103,12 @@ func diskOf(t *testing.T, image *Image) (disk, error) {
 }
 
 func flatten(t *testing.T, layers ...[]byte) (disk, error) {
-	return makeDisk(t, func(ctx context.Context, out *os.File) error {
-		return writeDisk(ctx, out, testLimit, func(into *tree) error {
+	return makeDisk(t, func(_ context.Context, out *os.File) error {
+		content := must(scratch(out))
+		defer content.Close()
+		return writeDisk(out, content, testLimit, func(into *tree) error {
 			for _, layer := range layers {
-				if err := into.apply(ctx, bytes.NewReader(layer)); err != nil {
+				if err := into.apply(bytes.NewReader(layer)); err != nil {
 					return within("layer", err)
 				}
 			}
@@ -109,6 +118,7 @@ func flatten(t *testing.T, layers ...[]byte) (disk, error) {
 }
 
 func top(t *testing.T, changes []byte) (disk, error) {
+	needRoot(t)
 	return makeDisk(t, func(ctx context.Context, out *os.File) error {
 		return WriteTop(ctx, bytes.NewReader(changes), out, testLimit)
 	})

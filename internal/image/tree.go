@@ -4,7 +4,6 @@ import (
 	"archive/tar"
 	"bufio"
 	"cmp"
-	"context"
 	"errors"
 	"io"
 	"path"
@@ -67,7 +66,7 @@ func newTree(content io.Writer, limit int64) *tree {
 }
 
 // apply adds one layer.
-func (t *tree) apply(ctx context.Context, layer io.Reader) error {
+func (t *tree) apply(layer io.Reader) error {
 	t.layer++
 	archive := tar.NewReader(layer)
 	for {
@@ -77,7 +76,7 @@ func (t *tree) apply(ctx context.Context, layer io.Reader) error {
 		} else if err != nil && !errors.Is(err, tar.ErrInsecurePath) {
 			return err
 		}
-		if err := cmp.Or(ctx.Err(), t.add(ctx, header, archive)); err != nil {
+		if err := t.add(header, archive); err != nil {
 			return err
 		}
 	}
@@ -86,7 +85,7 @@ func (t *tree) apply(ctx context.Context, layer io.Reader) error {
 // split makes a name relative to the root, above which ".." does not lead.
 func split(name string) (dir, base string) { return path.Split(path.Clean("/" + name)) }
 
-func (t *tree) add(ctx context.Context, header *tar.Header, content io.Reader) error {
+func (t *tree) add(header *tar.Header, content io.Reader) error {
 	if err := t.steps.take(1); err != nil || header.Typeflag == tar.TypeXGlobalHeader {
 		return err
 	}
@@ -100,7 +99,7 @@ func (t *tree) add(ctx context.Context, header *tar.Header, content io.Reader) e
 	case strings.HasPrefix(base, whiteoutPrefix):
 		return t.whiteOut(dirName, base)
 	}
-	added, err := t.fileOf(ctx, header, content)
+	added, err := t.fileOf(header, content)
 	if err != nil {
 		return err
 	}
@@ -119,7 +118,7 @@ func (t *tree) add(ctx context.Context, header *tar.Header, content io.Reader) e
 	return err
 }
 
-func (t *tree) fileOf(ctx context.Context, header *tar.Header, content io.Reader) (*file, error) {
+func (t *tree) fileOf(header *tar.Header, content io.Reader) (*file, error) {
 	if header.Typeflag == tar.TypeLink {
 		dirName, base := split(header.Linkname)
 		dir, err := t.directory(dirName, false)
@@ -141,7 +140,7 @@ func (t *tree) fileOf(ctx context.Context, header *tar.Header, content io.Reader
 	}
 	f.offset = t.contentSize
 	t.contentSize += f.size
-	_, err = io.CopyN(t.content, byteBudget(f.size).meter(ctx, content), f.size)
+	_, err = io.CopyN(t.content, byteBudget(f.size).meter(content), f.size)
 	return f, err
 }
 

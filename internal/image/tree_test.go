@@ -3,8 +3,6 @@ package image
 import (
 	"archive/tar"
 	"bytes"
-	"context"
-	"errors"
 	"fmt"
 	"io"
 	"os"
@@ -158,20 +156,7 @@ func TestSizeIsBounded(t *testing.T) {
 	} {
 		into := newTree(io.Discard, testLimit)
 		pick(into).left = 50
-		wantFault(t, into.apply(t.Context(), bytes.NewReader(tarOf(strings.Repeat("d/", 51)))), fault.TooLarge, want)
-	}
-}
-
-func TestCancelStopsWriting(t *testing.T) {
-	_, err := makeDisk(t, func(ctx context.Context, out *os.File) error {
-		ctx, cancel := context.WithCancel(ctx)
-		return writeDisk(ctx, out, testLimit, func(into *tree) error {
-			defer cancel()
-			return into.apply(ctx, bytes.NewReader(tarOf("a=1")))
-		})
-	})
-	if !errors.Is(err, context.Canceled) {
-		t.Errorf("got %v", err)
+		wantFault(t, into.apply(bytes.NewReader(tarOf(strings.Repeat("d/", 51)))), fault.TooLarge, want)
 	}
 }
 

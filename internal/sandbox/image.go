@@ -13,6 +13,7 @@ import (
 	"github.com/yurt-sandbox/yurt/internal/fault"
 	"github.com/yurt-sandbox/yurt/internal/guest"
 	"github.com/yurt-sandbox/yurt/internal/image"
+	"github.com/yurt-sandbox/yurt/internal/image/reference"
 	"github.com/yurt-sandbox/yurt/internal/node"
 	"github.com/yurt-sandbox/yurt/internal/snapshot"
 	"github.com/yurt-sandbox/yurt/internal/template"
@@ -27,13 +28,13 @@ func (l *launch) pullForJob(ctx context.Context) (template.Build, error) {
 	return l.flatten(ctx, found)
 }
 
-func (s *Sandbox) pull(ctx context.Context, reference, secret string, transport http.RoundTripper) (*image.Image, error) {
+func (s *Sandbox) pull(ctx context.Context, name, secret string, transport http.RoundTripper) (*image.Image, error) {
 	access := image.Access{Transport: transport, Cache: documents{s.host.disks, s.spec.Tenant}}
 	if secret != "" {
 		if s.broker == nil {
 			return nil, errNoBroker
 		}
-		registry, err := image.Registry(reference)
+		registry, err := reference.Registry(name)
 		if err != nil {
 			return nil, err
 		}
@@ -41,7 +42,7 @@ func (s *Sandbox) pull(ctx context.Context, reference, secret string, transport 
 			return nil, err
 		}
 	}
-	return image.Pull(ctx, reference, access)
+	return image.Pull(ctx, name, access)
 }
 
 // documents is an image.Cache beside the tenant's disks. It is swept, and dropped at a revocation, as they are.
@@ -101,7 +102,7 @@ func (h *Host) Import(ctx context.Context, request node.Import, archive io.Reade
 			return node.Built{}, err
 		}
 		defer os.Remove(path)
-		from, err = image.OpenArchive(path)
+		from, err = image.OpenArchive(ctx, path)
 	}
 	if err != nil {
 		return node.Built{}, err

@@ -9,6 +9,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/yurt-sandbox/yurt/internal/cgroup"
 	"github.com/yurt-sandbox/yurt/internal/egress/audit"
 	"github.com/yurt-sandbox/yurt/internal/wait"
 )
@@ -51,7 +52,7 @@ func (h *Host) sweepStrays() {
 			kept[key] = true
 		}
 	}
-	if err := errors.Join(h.sweepOrphans(), h.templates.Sweep()); err != nil {
+	if err := errors.Join(h.sweepOrphans(), h.templates.Sweep(), cgroup.SweepTemporary()); err != nil {
 		h.log.Error("cannot remove all that no allocation owns", "error", err)
 	}
 }

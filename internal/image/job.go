@@ -1,0 +1,119 @@
+package image
+
+import (
+	"bufio"
+	"bytes"
+	"cmp"
+	"context"
+	"encoding/gob"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+	"slices"
+
+	"github.com/yurt-sandbox/yurt/internal/fault"
+)
+
+// job is an order, and all that its reader can reach.
+type job struct {
+	order
+	archive string   // a path, or empty
+	out     *os.File // nil if no disk is written
+	// open gives a part of the input, as many times as opens says.
+	open  func(context.Context, part) (io.ReadCloser, error)
+	opens int
+}
+
+// run returns once the reader is gone, so that nothing writes to out any more.
+func (j job) run(ctx context.Context) (found *description, err error) {
+	files := map[int]*os.File{outFD: j.out}
+	if j.archive != "" {
+		if files[archiveFD], err = os.Open(j.archive); err != nil {
+			return nil, err
+		}
+		defer files[archiveFD].Close()
+	}
+	if j.out != nil {
+		for _, fd := range []int{contentFD, spareFD} {
+			if files[fd], err = scratch(j.out); err != nil {
+				return nil, explainFull(err)
+			}
+			defer files[fd].Close()
+		}
+	}
+	err = withReader(ctx, files, func(requests io.Reader, replies io.Writer) (err error) {
+		found, err = j.serve(ctx, requests, replies)
+		return err
+	})
+	return found, err
+}
+
+// scratch returns a file beside another, which is gone once it is closed, or its process has died.
+func scratch(beside *os.File) (*os.File, error) {
+	file, err := os.CreateTemp(filepath.Dir(beside.Name()), ".scratch-")
+	if err != nil {
+		return nil, err
+	}
+	if err := os.Remove(file.Name()); err != nil {
+		return nil, errors.Join(err, file.Close())
+	}
+	return file, nil
+}
+
+var errNoResult = errors.New("the image's reader ended without a result")
+
+// serve answers a reader's requests until it has a result.
+func (j job) serve(ctx context.Context, requests io.Reader, replies io.Writer) (*description, error) {
+	lines, encoder := bufio.NewScanner(requests), gob.NewEncoder(replies)
+	lines.Buffer(nil, maxRequest)
+	if !lines.Scan() || encoder.Encode(j.order) != nil {
+		return nil, errNoResult
+	}
+	// Callers act on some codes, so a reader may give only those that parsing can, and those that it was given.
+	codes := []fault.Code{fault.Invalid, fault.TooLarge, fault.Unsupported, fault.DiskFull}
+	var input io.Reader // nil once it has ended or failed
+	var data bytes.Buffer
+	for lines.Scan() {
+		var r request
+		err := json.Unmarshal(lines.Bytes(), &r)
+		data.Reset()
+		switch {
+		case err != nil:
+			return nil, fmt.Errorf("the image's reader sent no valid request: %.200v", err) //nolint:errorlint // its text is cut short
+		case r.Failed != nil && slices.Contains(codes, r.Failed.Code):
+			return nil, r.Failed.err()
+		case r.Failed != nil:
+			return nil, fmt.Errorf("the image's reader failed: %.500q", r.Failed.Message)
+		case r.Done != nil:
+			return r.Done, nil
+		case r.Open != nil && j.opens > 0:
+			j.opens--
+			var opened io.ReadCloser
+			if opened, err = j.open(ctx, *r.Open); err == nil {
+				defer opened.Close()
+				input = opened
+			}
+		case r.Open == nil && input != nil:
+			_, err = io.CopyN(&data, input, chunkSize)
+		default:
+			return nil, errors.New("the image's reader asked for more than its input")
+		}
+		if isHosts(err) {
+			return nil, err
+		}
+		reply := chunk{Data: data.Bytes(), End: err == io.EOF} //nolint:errorlint // an error that only wraps it is a failure
+		if err != nil {
+			input = nil
+		}
+		if err != nil && !reply.End {
+			reply.Failed, codes = failureOf(err), append(codes, fault.CodeOf(err))
+		}
+		if encoder.Encode(reply) != nil {
+			break
+		}
+	}
+	return nil, cmp.Or(lines.Err(), errNoResult)
+}
