@@ -83,7 +83,7 @@ func (g Group) configure(limits Limits) error {
 		}
 	}
 	if limits.Cores == "" {
-		return nil
+		return g.Share()
 	}
 	if err := g.pin(limits.Cores); err != nil {
 		return fmt.Errorf("pin to cores %q: %w", limits.Cores, err)
@@ -141,6 +141,7 @@ func (g Group) OpenProcess(pid int) (int, error) {
 
 // Remove kills the group's processes and removes it, if it exists.
 func (g Group) Remove() error {
+	g.stopSharing()
 	deadline := time.Now().Add(removeTimeout)
 	for pause := time.Millisecond; ; pause = min(2*pause, 100*time.Millisecond) {
 		if err := g.killMembers(); err != nil {

@@ -21,14 +21,16 @@ const (
 type hierarchy struct {
 	unified              bool // version 2
 	memory, cpu, cpuacct string
-	cpuset               string // needed, and joined, only by groups that are pinned
+	cpuset               string // needed, and joined, only by groups that are held to some cores
+	nomadShare           string // the file that lists the cores which no job has reserved
 }
 
 var detect = sync.OnceValues(func() (*hierarchy, error) {
 	if isMount(root, unix.CGROUP2_SUPER_MAGIC) {
-		return &hierarchy{unified: true, memory: root, cpu: root, cpuacct: root, cpuset: root}, nil
+		return &hierarchy{unified: true, memory: root, cpu: root, cpuacct: root, cpuset: root, nomadShare: root + "/nomad.slice/share.slice/cpuset.cpus"}, nil
 	}
 	h := &hierarchy{memory: root + "/memory", cpu: root + "/cpu", cpuacct: root + "/cpuacct", cpuset: root + "/cpuset"}
+	h.nomadShare = h.cpuset + "/nomad/share/cpuset.cpus"
 	for _, mount := range h.mounts() {
 		if !isMount(mount, unix.CGROUP_SUPER_MAGIC) {
 			return nil, fmt.Errorf("found neither cgroup v2 at %s nor cgroup v1 at %s: mount one of them", root, mount)

@@ -11,6 +11,7 @@ type Limits struct {
 	// CPUs is the most processor time that the group gets, in cores.
 	CPUs float64
 	// Cores lists the only processors that the group runs on, such as "2,4-5".
+	// Without any, it runs on those that no Nomad job has reserved.
 	Cores string
 	// MemoryMiB is the most memory that the group holds. It may not swap.
 	MemoryMiB int

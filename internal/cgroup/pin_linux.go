@@ -23,7 +23,8 @@ func (g Group) pin(cores string) error {
 }
 
 // createCpuset makes a version 1 cpuset. Each level starts with no processors
-// and no memory nodes, and must be given the root's.
+// and no memory nodes, and must be given the root's. The group's own processors
+// are left to the caller, since it may be running.
 func (g Group) createCpuset() error {
 	if !isMount(g.cpuset, unix.CGROUP_SUPER_MAGIC) {
 		return fmt.Errorf("the cpuset controller is not mounted at %s", g.cpuset)
@@ -37,6 +38,9 @@ func (g Group) createCpuset() error {
 			return err
 		}
 		for _, dir := range []string{filepath.Join(g.cpuset, parent), g.dir(g.cpuset)} {
+			if dir == g.dir(g.cpuset) && file == "cpuset.cpus" {
+				continue
+			}
 			if err := write(filepath.Join(dir, file), string(all)); err != nil {
 				return err
 			}

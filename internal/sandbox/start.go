@@ -132,6 +132,11 @@ func (l *launch) restore(ctx context.Context) error {
 
 func (s *Sandbox) reattach(ctx context.Context) error {
 	machine, err := s.host.vmm.Reattach(ctx, s.vmSpec())
+	if group, nameErr := cgroup.Named(s.vm); err == nil && nameErr == nil && s.spec.Cores == "" {
+		if err := group.Share(); err != nil {
+			s.log.Warn("the VM may run on reserved cores for now", "error", err)
+		}
+	}
 	if errors.Is(err, vmm.ErrGone) {
 		return s.vanished(ctx)
 	} else if err != nil {
