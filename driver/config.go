@@ -11,6 +11,7 @@ import (
 	"strconv"
 
 	"github.com/yurt-sandbox/yurt/internal/egress"
+	"github.com/yurt-sandbox/yurt/internal/egress/gatewayd"
 	"github.com/yurt-sandbox/yurt/internal/template"
 	"github.com/yurt-sandbox/yurt/internal/vmm"
 	"github.com/yurt-sandbox/yurt/internal/vmm/firecracker"
@@ -75,15 +76,17 @@ type vaultConfig struct {
 }
 
 type gatewayConfig struct {
-	AllowPrivate   []string `codec:"allow_private"`
-	Resolvers      []string `codec:"resolvers"`
-	UpstreamCAFile string   `codec:"upstream_ca_file"`
-	UpstreamProxy  string   `codec:"upstream_proxy"`
-	MaxConnections int      `codec:"max_connections"`
-	DNSPerSecond   int      `codec:"dns_per_second"`
-	MaxHeaderKB    int      `codec:"max_header_kb"`
-	BandwidthMbit  int      `codec:"bandwidth_mbit"`
-	AuditMB        int      `codec:"audit_mb"`
+	AllowPrivate    []string `codec:"allow_private"`
+	Resolvers       []string `codec:"resolvers"`
+	UpstreamCAFile  string   `codec:"upstream_ca_file"`
+	UpstreamProxy   string   `codec:"upstream_proxy"`
+	MaxConnections  int      `codec:"max_connections"`
+	DNSPerSecond    int      `codec:"dns_per_second"`
+	MaxHeaderKB     int      `codec:"max_header_kb"`
+	BandwidthMbit   int      `codec:"bandwidth_mbit"`
+	AuditMB         int      `codec:"audit_mb"`
+	GatewayCPUs     int      `codec:"gateway_cpus"`
+	GatewayMemoryMB int      `codec:"gateway_memory_mb"`
 }
 
 func parsePluginConfig(raw plugin.Config) (config pluginConfig, err error) {
@@ -108,7 +111,7 @@ func parsePluginConfig(raw plugin.Config) (config pluginConfig, err error) {
 	if !filepath.IsAbs(config.DataDir) || !filepath.IsAbs(config.ImageDir) || !filepath.IsAbs(config.VMMDir) {
 		return config, errors.New("data_dir, image_dir and vmm_dir must be absolute paths")
 	}
-	if g := config.Egress; min(g.MaxConnections, g.DNSPerSecond, g.MaxHeaderKB, g.BandwidthMbit, g.AuditMB) < 0 {
+	if g := config.Egress; min(g.MaxConnections, g.DNSPerSecond, g.MaxHeaderKB, g.BandwidthMbit, g.AuditMB, g.GatewayCPUs, g.GatewayMemoryMB) < 0 {
 		return config, errors.New("a limit in the egress block is negative; leave it out to get the default")
 	}
 	if d := config.Disk; min(d.MBPerSecond, d.OpsPerSecond) < 0 || d.MBPerSecond > 1<<20 || d.OpsPerSecond > 1<<30 {
@@ -156,6 +159,18 @@ func (e endpointConfig) needsAddress() bool {
 }
 
 func (e endpointConfig) advertised() string { return cmp.Or(e.Advertise, e.Listen) }
+
+func (v vaultConfig) client() vault.Config {
+	return vault.Config{Address: v.Address, CACert: v.CAFile, Namespace: v.Namespace, JWTMount: v.JWTMount, KVMount: v.KVMount, PKIMount: v.PKIMount}
+}
+
+func (c pluginConfig) gatewayProcesses() gatewayd.Settings {
+	settings := gatewayd.Settings{Node: c.gateways(), CPUs: c.Egress.GatewayCPUs, MemoryMiB: c.Egress.GatewayMemoryMB}
+	if c.Vault != nil {
+		settings.Vault = new(c.Vault.client())
+	}
+	return settings
+}
 
 func (c pluginConfig) gateways() egress.NodeConfig {
 	g := c.Egress

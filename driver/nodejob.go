@@ -150,9 +150,7 @@ func (n *nodeServices) openIdentity() (err error) {
 	}
 	id := &nodeIdentity{dir: filepath.Join(n.config.DataDir, "identity")}
 	if v := n.config.Vault; v != nil {
-		id.vault, err = vault.NewNode(vault.Config{
-			Address: v.Address, CACert: v.CAFile, Namespace: v.Namespace, JWTMount: v.JWTMount, KVMount: v.KVMount, PKIMount: v.PKIMount,
-		})
+		id.vault, err = vault.NewNode(v.client())
 		if err != nil {
 			return fmt.Errorf("the plugin's vault block: %w", err)
 		}

@@ -12,7 +12,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/yurt-sandbox/yurt/internal/egress"
+	"github.com/yurt-sandbox/yurt/internal/egress/gatewayd"
 	"github.com/yurt-sandbox/yurt/internal/node"
 	"github.com/yurt-sandbox/yurt/internal/sandbox"
 	"github.com/yurt-sandbox/yurt/internal/snapshot"
@@ -23,11 +23,12 @@ import (
 	"github.com/yurt-sandbox/yurt/internal/vmm/reserve"
 )
 
-// RemoveAll kills and removes every VM, namespace, mount and cgroup under a data directory whose plugin has stopped.
+// RemoveAll kills and removes every VM, gateway, namespace, mount and cgroup under a data directory whose plugin has stopped.
 func RemoveAll(dataDir string) error {
 	hypervisor := qemu.New(qemu.Config{}) // either one removes the other's VMs too
 	templates := template.NewStore(template.Config{SnapshotDir: SnapshotDir(dataDir), VMM: hypervisor})
-	return errors.Join(sandbox.RemoveAll(dataDir, hypervisor), templates.Sweep())
+	// The gateways go first, since they have files open on the sandboxes' volume.
+	return errors.Join(gatewayd.RemoveAll(dataDir), sandbox.RemoveAll(dataDir, hypervisor), templates.Sweep())
 }
 
 // SnapshotDir is where a node keeps the snapshots of its templates.
@@ -79,11 +80,11 @@ func (n *nodeServices) openHost() (*sandbox.Host, error) {
 		Agent: agent, VMM: n.vmm, UID: sandbox.TemplateUID, DiskRate: n.config.Disk.rate(),
 	})
 	config := sandbox.HostConfig{DataDir: n.config.DataDir, VMM: n.vmm, VMMName: n.config.VMM, Templates: n.templates, Log: n.log}
-	if config.Gateways, err = egress.NewNode(n.config.gateways()); err != nil {
-		return nil, fmt.Errorf("the plugin's egress block: %w", err)
-	}
 	if err := n.openIdentity(); err != nil {
 		return nil, err
+	}
+	if config.Gateways, err = gatewayd.New(context.Background(), n.config.DataDir, n.config.gatewayProcesses(), n.log); err != nil {
+		return nil, fmt.Errorf("the plugin's egress block: %w", err)
 	}
 	if config.Vault = n.identity.vault; config.Vault != nil {
 		config.Key = func(tenant, jwtFile string) sandbox.TenantKey { return config.Vault.Keys(tenant, jwtFile) }

@@ -8,6 +8,7 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"sync/atomic"
 	"syscall"
 	"testing"
 	"time"
@@ -21,19 +22,25 @@ const processIdentity = `cat /proc/sys/kernel/random/boot_id; cut -d' ' -f1,2,22
 func TestSandboxesOutliveThePluginAndTheAgent(t *testing.T) {
 	s := stack.Shared(t)
 	site := "survivor.example"
-	stack.Net(t).Serve(t, http.HandlerFunc(func(http.ResponseWriter, *http.Request) {}), site)
+	var pluginIsDown atomic.Bool
+	stack.Net(t).Serve(t, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if r.URL.Path == "/down" && !pluginIsDown.Load() {
+			w.WriteHeader(http.StatusNotFound)
+		}
+	}), site)
 	box := s.Sandbox(t, "--allow", site)
 	box.Sh(t, `setsid sleep 4321 >/dev/null 2>&1 & until pgrep -fx 'sleep 4321'; do :; done`)
 	before := box.Sh(t, processIdentity)
 
 	for i, part := range []stack.Part{stack.Plugin, stack.NomadClient} {
 		code := 41 + i
-		// The task waits for its gateway to go, which tells it that the plugin is down, and exits then.
+		// The task hears through its gateway that the plugin is down, and exits then.
+		pluginIsDown.Store(false)
 		job := runJob(t, s, "outlive-"+string(part), "", shellConfig(fmt.Sprintf(`
 			echo before
 			until [ -e /tmp/go ]; do sleep 0.1; done
 			echo armed
-			while timeout 3 getent hosts %s >/dev/null; do :; done
+			until curl -fs http://%s/down; do sleep 0.1; done
 			echo after; exit %d`, site, code), fmt.Sprintf("egress { allow = [%q] }", site)))
 		job.await(t, "running")
 		id := job.sh(t, "touch /tmp/go; hostname")
@@ -47,6 +54,7 @@ func TestSandboxesOutliveThePluginAndTheAgent(t *testing.T) {
 		if err := syscall.Kill(plugin, signal); err != nil {
 			t.Fatal(err)
 		}
+		pluginIsDown.Store(true)
 		awaitConsole(t, s, id, "task-has-exited")
 		if part == stack.NomadClient {
 			agent := s.PID(t, stack.NomadClient)

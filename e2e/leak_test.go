@@ -98,7 +98,7 @@ func (r leakRig) atRest(before map[string]int64) (now map[string]int64) {
 		if err := r.stack.Nomad.Nodes().GC(r.stack.Nodes[0].ID, nil); err != nil && !errors.Is(err, io.EOF) {
 			return err
 		}
-		for _, pattern := range []string{"sandboxes/i*", "egress/*"} {
+		for _, pattern := range []string{"sandboxes/i*", "egress/*", "gateways/*"} {
 			if left, _ := filepath.Glob(filepath.Join(r.dir, pattern)); len(left) > 0 {
 				return fmt.Errorf("%d are left, such as %s", len(left), left[0])
 			}

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"encoding/hex"
+	"errors"
 	"fmt"
 	"io"
 	"net/http"
@@ -133,6 +134,12 @@ func TestMonitoring(t *testing.T) {
 
 	t.Run("metrics", func(t *testing.T) {
 		await(ofNode, "yurt_node_sandboxes", 1, `state="running"`, `tenant="default"`)
+		stack.Eventually(t, "the gateway has reported", func() error {
+			if stack.Scrape(t, ofNode).Sum("yurt_node_egress_decisions_total") == 0 {
+				return errors.New("no egress decision is counted")
+			}
+			return nil
+		})
 		api, node := stack.Scrape(t, ofAPI), stack.Scrape(t, ofNode)
 		for what, is := range map[string][2]float64{
 			"creates":           {api.Sum("yurt_http_requests_total", `route="POST /v1/sandboxes"`, `code="201"`), 1},
@@ -154,7 +161,6 @@ func TestMonitoring(t *testing.T) {
 			"calls to Vault":           node.Sum("yurt_dependency_calls_total", `dependency="vault"`, `outcome="ok"`),
 			"calls to the store":       node.Sum("yurt_dependency_calls_total", `dependency="store"`, `outcome="ok"`),
 			"the keeper's rounds":      api.Sum("yurt_keeper_round_seconds_count", `outcome="ok"`),
-			"egress decisions":         node.Sum("yurt_node_egress_decisions_total"),
 			"the disk":                 node.Sum("yurt_node_disk_free_bytes"),
 			"the plugin's descriptors": node.Sum("process_open_fds"),
 			"the API's certificate":    api.Sum("yurt_link_certificate_expiry_timestamp_seconds") - now,

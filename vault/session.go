@@ -27,6 +27,11 @@ type SessionConfig struct {
 	JWTFile  string // the allocation's workload identity, which Nomad rewrites before it expires
 	StateDir string // the sandbox's own directory on the node; it outlives the process
 	Logger   *slog.Logger
+
+	// A process that can open no file gives these in place of JWTFile and StateDir. JWT returns ""
+	// if there is no identity. State is from OpenSessionState, and stays the caller's to close.
+	JWT   func() string
+	State *os.File
 }
 
 // Session is one sandbox's access to Vault. It logs in at first use, and does nothing in the
@@ -73,6 +78,12 @@ func (s *Session) CheckIdentity() error {
 }
 
 func (s *Session) identity() (string, error) {
+	if s.cfg.JWT != nil {
+		if jwt := strings.TrimSpace(s.cfg.JWT()); jwt != "" {
+			return jwt, nil
+		}
+		return "", errNoIdentity
+	}
 	jwt, err := os.ReadFile(s.cfg.JWTFile)
 	if errors.Is(err, fs.ErrNotExist) {
 		return "", errNoIdentity
@@ -216,7 +227,7 @@ func (s *Session) Revoke(ctx context.Context) error {
 	}
 	t := s.token.Load()
 	if t == nil {
-		if _, err := os.Stat(s.savedPath()); errors.Is(err, fs.ErrNotExist) {
+		if saved, err := s.readSaved(); err == nil && len(saved) == 0 {
 			return nil
 		}
 		var err error
@@ -228,7 +239,7 @@ func (s *Session) Revoke(ctx context.Context) error {
 		return failure(err, "revoke the sandbox's leases")
 	}
 	s.token.Store(nil)
-	return os.RemoveAll(s.savedPath())
+	return s.writeSaved(nil)
 }
 
 // SignIntermediate has the tenant's CA sign a request, given in DER. The certificate lasts a day

@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -14,7 +15,11 @@ import (
 	"github.com/yurt-sandbox/yurt/internal/atomicfile"
 )
 
-const savedVersion = 1
+const (
+	savedVersion  = 1
+	savedFile     = "vault-token.json"
+	maxSavedBytes = 16 << 10
+)
 
 // savedToken lets the next process revoke a session's token, and with it every lease. The token is
 // encrypted by Vault, so only who can log in for the tenant anyway can read it.
@@ -29,7 +34,40 @@ type transitText struct {
 	Ciphertext string
 }
 
-func (s *Session) savedPath() string { return filepath.Join(s.cfg.StateDir, "vault-token.json") }
+func (s *Session) savedPath() string { return filepath.Join(s.cfg.StateDir, savedFile) }
+
+// OpenSessionState opens the file that a Session keeps in stateDir, for SessionConfig.State.
+func OpenSessionState(stateDir string) (*os.File, error) {
+	return os.OpenFile(filepath.Join(stateDir, savedFile), os.O_RDWR|os.O_CREATE, 0o600)
+}
+
+// readSaved returns nothing if no token is saved.
+func (s *Session) readSaved() (_ []byte, err error) {
+	file := s.cfg.State
+	if file == nil {
+		if file, err = os.Open(s.savedPath()); errors.Is(err, fs.ErrNotExist) {
+			return nil, nil
+		} else if err != nil {
+			return nil, err
+		}
+		defer file.Close()
+	}
+	return io.ReadAll(io.NewSectionReader(file, 0, maxSavedBytes))
+}
+
+// writeSaved replaces the saved token. An empty text removes it.
+func (s *Session) writeSaved(text []byte) error {
+	switch file := s.cfg.State; {
+	case file != nil && len(text) == 0:
+		return file.Truncate(0)
+	case file != nil:
+		_, err := file.WriteAt(text, 0)
+		return errors.Join(err, file.Truncate(int64(len(text))), file.Sync())
+	case len(text) == 0:
+		return os.RemoveAll(s.savedPath())
+	}
+	return atomicfile.Write(s.savedPath(), text, 0o600)
+}
 
 // transit is the first use of each new token.
 func (s *Session) transit(ctx context.Context, t *token, verb string, request object) (text transitText, err error) {
@@ -51,17 +89,14 @@ func (s *Session) save(ctx context.Context, t *token, id string) error {
 	if err != nil {
 		return err
 	}
-	return atomicfile.Write(s.savedPath(), file, 0o600)
+	return s.writeSaved(file)
 }
 
 // revokeSaved ends the saved token, if there is one, with the help of the new token t. Leases are
 // not carried over: the guest never saw their values, so it cannot tell when they change.
 func (s *Session) revokeSaved(ctx context.Context, t *token) error {
-	file, err := os.ReadFile(s.savedPath())
-	if errors.Is(err, fs.ErrNotExist) {
-		return nil
-	}
-	if err != nil {
+	file, err := s.readSaved()
+	if err != nil || len(file) == 0 {
 		return err
 	}
 	var saved savedToken

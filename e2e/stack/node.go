@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"os"
 	"path/filepath"
 	"slices"
@@ -84,7 +85,7 @@ func (n *Node) VMs() map[string][]int {
 	return vms
 }
 
-// Die ends the node's client, plugin and VMs at one instant, as a power cut would.
+// Die ends the node's client, plugin, gateways and VMs at one instant, as a power cut would.
 // It stays dead until Revive is called or the test ends. Its disk is kept.
 func (n *Node) Die(t testing.TB) {
 	t.Helper()
@@ -96,6 +97,7 @@ func (n *Node) Die(t testing.TB) {
 	for _, pid := range pids {
 		must(t, syscall.Kill(pid, syscall.SIGSTOP))
 	}
+	pids = slices.AppendSeq(pids, maps.Values(n.Gateways()))
 	for id, vm := range n.VMs() {
 		pids = append(pids, vm...)
 		_ = os.Remove("/run/yurt/vms/" + id) // what a host forgets when it restarts

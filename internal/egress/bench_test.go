@@ -11,7 +11,6 @@ import (
 	"testing"
 	"time"
 
-	"github.com/yurt-sandbox/yurt/internal/egress/credential"
 	"github.com/yurt-sandbox/yurt/vault"
 	"github.com/yurt-sandbox/yurt/vault/vaulttest"
 )
@@ -42,6 +41,7 @@ func medians(b *testing.B, steps ...func()) []float64 {
 func BenchmarkPassedThroughTLS(b *testing.B) {
 	const size = 64 << 20
 	r := newRig(b, allowing("a.test"), unbounded)
+	r.isolate(nil, "")
 	config, payload := r.serverTLS(), make([]byte, size)
 	r.serveTCP(443, func(plain net.Conn) {
 		for conn, ask := tls.Server(plain, config), make([]byte, 1); ; {
@@ -69,15 +69,10 @@ func BenchmarkPassedThroughTLS(b *testing.B) {
 // BenchmarkInjectedRequest sets a request with a secret from a real Vault beside a direct request and one
 // read of that secret, all on kept connections. The aim is a ratio of at most 2.
 func BenchmarkInjectedRequest(b *testing.B) {
-	var server *vaulttest.Server
-	r := newRig(b, withKey, unbounded, func(r *rig, _ *NodeConfig) {
-		server = vaulttest.Start(b)
-		server.Put(b, "key", "a-value-of-a-likely-length-0123456789", vault.Binding{Hosts: []string{"a.test"}})
-		node, identity := server.Node(b), server.Sandbox(b, vaulttest.Tenant)
-		broker := credential.NewBrokers(node).Open(credential.Config{Tenant: identity.Tenant, JWTFile: identity.JWTFile, StateDir: identity.StateDir})
-		b.Cleanup(broker.Close)
-		r.config.Broker, r.brokerCA.pem = broker, must(node.CA(b.Context(), identity.Tenant))
-	})
+	r, server := newRig(b, withKey, unbounded), vaulttest.Start(b)
+	server.Put(b, "key", "a-value-of-a-likely-length-0123456789", vault.Binding{Hosts: []string{"a.test"}})
+	r.brokerCA.pem = must(server.Node(b).CA(b.Context(), vaulttest.Tenant))
+	r.isolate(&server.Config, server.Sandbox(b, vaulttest.Tenant).JWTFile)
 	body := make([]byte, 1<<10)
 	r.serveWeb(func(w http.ResponseWriter, request *http.Request) {
 		if request.Header.Get("Authorization") == "" {

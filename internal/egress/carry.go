@@ -2,6 +2,7 @@ package egress
 
 import (
 	"errors"
+	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -12,18 +13,17 @@ import (
 
 const namesFile = "dns-names"
 
-// Names returns the stand-in addresses that the guest has been given. A snapshot
-// of the guest must carry them, since its programs remember what they looked up.
-func (g *Gateway) Names() (string, error) {
-	if g.names == nil { // it was never opened
-		return "", nil
-	}
-	g.names.mu.Lock()
-	defer g.names.mu.Unlock()
-	text, err := os.ReadFile(g.names.path)
+// Names returns the stand-in addresses that the guest of the gateway with stateDir has been given.
+// A snapshot of the guest must carry them, since its programs remember what they looked up.
+func Names(stateDir string) (string, error) {
+	file, err := os.Open(filepath.Join(stateDir, namesFile))
 	if errors.Is(err, fs.ErrNotExist) {
 		return "", nil
+	} else if err != nil {
+		return "", err
 	}
+	defer file.Close()
+	text, err := io.ReadAll(io.LimitReader(file, maxNamesBytes))
 	return string(text), err
 }
 

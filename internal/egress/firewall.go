@@ -3,6 +3,7 @@ package egress
 import (
 	"encoding/binary"
 	"errors"
+	"fmt"
 	"net"
 	"net/netip"
 	"slices"
@@ -22,7 +23,7 @@ const (
 	newFlowsPerSecond = 500
 )
 
-// installFirewall replaces the namespace's rules in one transaction. They outlive the gateway,
+// InstallFirewall replaces the namespace's rules in one transaction. They outlive the gateway,
 // and then lead to closed ports. In nft's words:
 //
 //	prerouting: tcp flags syn / syn,ack redirect to :15001; udp dport 53 redirect to :53
@@ -32,7 +33,14 @@ const (
 //
 // Only an opening SYN is redirected, so the host's connections into the guest are left alone,
 // also those that are older than the rules.
-func installFirewall(namespace int) error {
+func InstallFirewall(namespace Namespace) error {
+	if err := installRules(namespace.Fd()); err != nil {
+		return fmt.Errorf("install the sandbox's nftables rules (the kernel needs nf_tables, nft_ct, nft_limit and nft_redir): %w", err)
+	}
+	return nil
+}
+
+func installRules(namespace int) error {
 	conn, err := nftables.New(nftables.WithNetNSFd(namespace))
 	if err != nil {
 		return err

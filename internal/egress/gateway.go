@@ -8,8 +8,6 @@ import (
 	"log/slog"
 	"net"
 	"os"
-	"path/filepath"
-	"strconv"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -21,36 +19,25 @@ import (
 	"github.com/yurt-sandbox/yurt/internal/egress/credential"
 	"github.com/yurt-sandbox/yurt/internal/egress/policy"
 	"github.com/yurt-sandbox/yurt/internal/fault"
-	"github.com/yurt-sandbox/yurt/internal/guest"
-	"github.com/yurt-sandbox/yurt/internal/telemetry"
 )
-
-// Namespace is a sandbox's network namespace, such as a *tapnet.Namespace.
-type Namespace interface {
-	Fd() int
-	Do(func() error) error
-}
 
 // Config describes one sandbox's gateway.
 type Config struct {
 	SandboxID, Tenant string
-	// StateDir keeps the names that DNS has given out, so that they hold after a restart.
-	StateDir  string
-	AuditPath string
 	// Start is what Sent counts on from.
 	Start audit.Start
-	// Namespace is used only until Open returns.
-	Namespace Namespace
 	// Traffic must pass both Pool and Policy. A sandbox with no pool has its own policy as both.
 	Pool, Policy policy.Policy
 	// Broker may be nil, and then no TLS can be ended. It stays the caller's to close.
 	Broker credential.Broker
 	// Fenced may be nil. While it says true, nothing that the guest sends is passed on.
 	Fenced func() bool
-	Logger *slog.Logger
+	// Decided may be nil. It is told of each decision.
+	Decided func(audit.Verdict)
+	Logger  *slog.Logger
 }
 
-// Gateway carries one sandbox's traffic. While idle it is two sockets, a file and two parked goroutines.
+// Gateway carries one sandbox's traffic. While idle it is two sockets, two files and two parked goroutines.
 type Gateway struct {
 	node    *Node
 	sandbox string
@@ -63,6 +50,7 @@ type Gateway struct {
 	udp     net.PacketConn
 
 	isFenced func() bool
+	decided  func(audit.Verdict)
 
 	connections, upstreams, requests *semaphore.Weighted
 	queries, bandwidth               *rate.Limiter
@@ -79,10 +67,16 @@ type Gateway struct {
 }
 
 // Open starts a sandbox's gateway, or starts it again after the process that had it has ended.
-func (n *Node) Open(config Config) (*Gateway, error) {
+// It takes the files over, also when it fails, and needs no privilege.
+func (n *Node) Open(config Config, files Files) (_ *Gateway, err error) {
+	defer func() {
+		if err != nil {
+			files.Close()
+		}
+	}()
 	limits := n.limits
 	g := &Gateway{
-		node: n, sandbox: config.SandboxID, pool: config.Pool, broker: config.Broker, isFenced: config.Fenced,
+		node: n, sandbox: config.SandboxID, pool: config.Pool, broker: config.Broker, isFenced: config.Fenced, decided: config.Decided,
 		log:         cmp.Or(config.Logger, slog.Default()).With("sandbox", config.SandboxID, "tenant", config.Tenant),
 		connections: semaphore.NewWeighted(int64(limits.Connections)),
 		requests:    semaphore.NewWeighted(int64(limits.Connections)),
@@ -97,11 +91,11 @@ func (n *Node) Open(config Config) (*Gateway, error) {
 	if err := g.SetPolicy(config.Policy); err != nil {
 		return nil, err
 	}
-	if err := g.openFiles(config); err != nil {
+	if err := g.readFiles(config, files); err != nil {
 		return nil, fmt.Errorf("open the egress gateway's files: %w", err)
 	}
-	if err := g.openNetwork(config.Namespace); err != nil {
-		return nil, errors.Join(err, g.audit.Close())
+	if err := g.takeSockets(files); err != nil {
+		return nil, fmt.Errorf("take the egress gateway's sockets: %w", err)
 	}
 	var ctx context.Context
 	ctx, g.stop = context.WithCancel(context.Background())
@@ -110,35 +104,26 @@ func (n *Node) Open(config Config) (*Gateway, error) {
 	return g, nil
 }
 
-func (g *Gateway) openFiles(config Config) (err error) {
-	if err := errors.Join(os.MkdirAll(config.StateDir, 0o700), os.MkdirAll(filepath.Dir(config.AuditPath), 0o700)); err != nil {
+func (g *Gateway) readFiles(config Config, files Files) (err error) {
+	if g.names, err = openNameTable(files.Names); err != nil {
 		return err
 	}
-	if g.names, err = openNameTable(filepath.Join(config.StateDir, namesFile)); err != nil {
-		return err
-	}
-	g.audit, err = audit.Open(config.AuditPath, config.SandboxID, g.node.limits.AuditBytes, config.Start)
+	g.audit, err = audit.Continue(files.Log, config.SandboxID, g.node.limits.AuditBytes, config.Start)
 	return err
 }
 
-func (g *Gateway) openNetwork(namespace Namespace) error {
-	if err := installFirewall(namespace.Fd()); err != nil {
-		return fmt.Errorf("install the sandbox's nftables rules (the kernel needs nf_tables, nft_ct, nft_limit and nft_redir): %w", err)
+func (g *Gateway) takeSockets(files Files) error {
+	defer files.TCP.Close() // the net package keeps copies
+	defer files.UDP.Close()
+	listener, err := net.FileListener(files.TCP)
+	if err != nil {
+		return err
 	}
-	return namespace.Do(func() error {
-		// No keep-alives, since a frozen guest answers none.
-		config := net.ListenConfig{KeepAlive: -1}
-		config.SetMultipathTCP(false)
-		listener, err := config.Listen(context.Background(), "tcp4", net.JoinHostPort(guest.HostAddr, strconv.Itoa(tcpPort)))
-		if err != nil {
-			return fmt.Errorf("open the egress gateway: %w", err)
-		}
-		g.tcp = listener.(*net.TCPListener)
-		if g.udp, err = net.ListenPacket("udp4", net.JoinHostPort(guest.HostAddr, strconv.Itoa(dnsPort))); err != nil {
-			return errors.Join(fmt.Errorf("open the egress gateway: %w", err), listener.Close())
-		}
-		return nil
-	})
+	g.tcp = listener.(*net.TCPListener)
+	if g.udp, err = net.FilePacketConn(files.UDP); err != nil {
+		return errors.Join(err, listener.Close())
+	}
+	return nil
 }
 
 func (g *Gateway) accept(ctx context.Context) {
@@ -151,6 +136,7 @@ func (g *Gateway) accept(ctx context.Context) {
 			time.Sleep(100 * time.Millisecond)
 			continue
 		}
+		_ = conn.SetKeepAlive(false) // a frozen guest answers none
 		s, err := g.newSession(ctx, conn)
 		if err != nil {
 			_ = conn.Close()
@@ -174,7 +160,7 @@ func (g *Gateway) Close() (err error) {
 		g.stop()
 		err = errors.Join(g.tcp.Close(), g.udp.Close())
 		g.running.Wait()
-		err = errors.Join(err, g.audit.Close())
+		err = errors.Join(err, g.audit.Close(), g.names.file.Close())
 	})
 	return err
 }
@@ -233,10 +219,10 @@ func (g *Gateway) allow(d audit.Decision, verdict policy.Verdict) error {
 
 func (g *Gateway) refuse(d audit.Decision, why *refusal) { _ = g.record(why.applyTo(d)) }
 
-var decisionCount = telemetry.Node.Counter("yurt_node_egress_decisions_total", "What the gateways did with queries, connections and requests: allow, deny or error.", "verdict")
-
 func (g *Gateway) record(d audit.Decision) error {
-	decisionCount.WithLabelValues(string(d.Verdict)).Inc()
+	if g.decided != nil {
+		g.decided(d.Verdict)
+	}
 	err := g.audit.Write(d)
 	if err != nil && !errors.Is(err, os.ErrClosed) {
 		g.warn("an egress decision has no line in the log", err)

@@ -8,6 +8,7 @@ import (
 	"net"
 	"net/http"
 	"net/netip"
+	"os"
 	"path/filepath"
 	"strings"
 	"syscall"
@@ -154,7 +155,7 @@ func TestAClosedGatewayLetsNothingOutAndLeavesNothingBehind(t *testing.T) {
 	}
 	goleak.VerifyNone(t, before)
 
-	r.Gateway = must(r.node.Open(r.config))
+	r.open(r.node)
 	r.want(roundTrip(must(r.dial(standIn)), "again\n"), "again")
 	r.want(roundTrip(inward, "still in"), "still in")
 }
@@ -198,13 +199,16 @@ func TestBadSettingsAreNamed(t *testing.T) {
 }
 
 func TestTheNameTableIsBoundedAndSurvivesRestarts(t *testing.T) {
-	path := filepath.Join(t.TempDir(), "names")
-	table := must(openNameTable(path))
+	file := must(os.Create(filepath.Join(t.TempDir(), "names")))
+	defer file.Close()
+	table := must(openNameTable(file))
 	var given []netip.Addr
 	for i := range 3*maxNames + 10 {
 		given = append(given, must(table.address(fmt.Sprint("n", i))))
 	}
-	for _, table := range []*nameTable{table, must(openNameTable(path))} {
+	// As if the process had been killed before it cut off the old end of the file.
+	must(file.WriteAt([]byte("7 n7\n"), table.size))
+	for _, table := range []*nameTable{table, must(openNameTable(file))} {
 		for i, addr := range given {
 			name, known := table.name(addr)
 			if known != (i >= len(given)-maxNames) || known && (name != fmt.Sprint("n", i) || must(table.address(name)) != addr) {

@@ -19,6 +19,7 @@ func serveRedirects(r *rig) {
 		if request.URL.Path == "/slow" {
 			w.(http.Flusher).Flush()
 			<-request.Context().Done()
+			panic(http.ErrAbortHandler) // to return would end the body properly
 		}
 	})
 }

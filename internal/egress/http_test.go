@@ -155,7 +155,7 @@ func TestInjection(t *testing.T) {
 	last := r.decisions()[len(r.decisions())-1]
 	r.want(fmt.Sprintln(last.Sandbox, last.Verdict, last.Destination(), last.Address, last.Rule, last.Secrets, last.Env),
 		"box allow a.test:443/x "+serverAddr+" credential a.test [key] map[key:KEY]")
-	if log := string(must(os.ReadFile(r.config.AuditPath))); strings.Contains(log, "hunter2") || strings.Contains(log, "value-of") {
+	if log := string(must(os.ReadFile(r.auditPath()))); strings.Contains(log, "hunter2") || strings.Contains(log, "value-of") {
 		t.Errorf("the audit log holds too much: %s", log)
 	}
 	r.get("http://a.test/", "served a.test/ []")

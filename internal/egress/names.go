@@ -2,17 +2,14 @@ package egress
 
 import (
 	"encoding/binary"
-	"errors"
 	"fmt"
-	"io/fs"
+	"io"
 	"maps"
 	"net/netip"
 	"os"
 	"slices"
 	"strings"
 	"sync"
-
-	"github.com/yurt-sandbox/yurt/internal/atomicfile"
 )
 
 // standIns is reserved for benchmarks (RFC 2544), so no real server is hidden behind it.
@@ -21,7 +18,9 @@ var standIns = netip.MustParsePrefix("198.18.0.0/15")
 const (
 	standInCount = 1<<17 - 2 // less the first address and the last
 	maxNames     = 4096
-	namesHeader  = "yurt-names 1\n"
+	// maxNamesBytes has room for twice maxNames of the longest names.
+	maxNamesBytes = 3 << 20
+	namesHeader   = "yurt-names 1\n"
 )
 
 // nameTable remembers which name each stand-in address was given out for. When it is full the oldest name goes.
@@ -29,13 +28,14 @@ const (
 //
 // Its file is a header and then a line of "SERIAL NAME" for each name given out.
 type nameTable struct {
-	path string
+	file *os.File
 
 	mu      sync.Mutex
 	serials map[string]uint64
 	names   map[netip.Addr]string
 	next    uint64
 	lines   int
+	size    int64
 }
 
 func standIn(serial uint64) netip.Addr {
@@ -44,22 +44,21 @@ func standIn(serial uint64) netip.Addr {
 	return netip.AddrFrom4(addr)
 }
 
-func openNameTable(path string) (*nameTable, error) {
-	t := &nameTable{path: path, serials: map[string]uint64{}, names: map[netip.Addr]string{}}
-	stored, err := os.ReadFile(path)
-	if errors.Is(err, fs.ErrNotExist) {
-		return t, nil
-	} else if err != nil {
-		return nil, err
+func openNameTable(file *os.File) (*nameTable, error) {
+	t := &nameTable{file: file, serials: map[string]uint64{}, names: map[netip.Addr]string{}}
+	stored, err := io.ReadAll(io.NewSectionReader(file, 0, maxNamesBytes))
+	if err != nil || len(stored) == 0 {
+		return t, err
 	}
 	lines, ok := strings.CutPrefix(string(stored), namesHeader)
 	if !ok {
-		return nil, fmt.Errorf("%s is not in the format %q", path, strings.TrimSpace(namesHeader))
+		return nil, fmt.Errorf("%s is not in the format %q", namesFile, strings.TrimSpace(namesHeader))
 	}
 	for line := range strings.Lines(lines) {
 		var serial uint64
 		var name string
-		if _, err := fmt.Sscan(line, &serial, &name); err == nil && strings.HasSuffix(line, "\n") {
+		// Serials only rise. Lower ones are the old end of a file that was being written anew.
+		if _, err := fmt.Sscan(line, &serial, &name); err == nil && serial >= t.next && strings.HasSuffix(line, "\n") {
 			t.remember(serial, name)
 		}
 	}
@@ -96,18 +95,17 @@ func (t *nameTable) store(serial uint64, name string) error {
 		for _, kept := range slices.Sorted(maps.Values(t.serials)) {
 			text = fmt.Appendln(text, kept, t.names[standIn(kept)])
 		}
-		if err := atomicfile.WriteVolatile(t.path, text, 0o600); err != nil {
+		if _, err := t.file.WriteAt(text, 0); err != nil {
 			return err
 		}
-		t.lines = len(t.serials)
+		if err := t.file.Truncate(int64(len(text))); err != nil {
+			return err
+		}
+		t.lines, t.size = len(t.serials), int64(len(text))
 	}
-	file, err := os.OpenFile(t.path, os.O_WRONLY|os.O_APPEND, 0)
-	if err != nil {
-		return err
-	}
-	t.lines++
-	_, err = fmt.Fprintln(file, serial, name)
-	return errors.Join(err, file.Close())
+	n, err := t.file.WriteAt(fmt.Appendln(nil, serial, name), t.size)
+	t.lines, t.size = t.lines+1, t.size+int64(n)
+	return err
 }
 
 func (t *nameTable) name(addr netip.Addr) (name string, known bool) {

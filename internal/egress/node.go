@@ -1,7 +1,7 @@
 // Package egress is a sandbox's only way out: a gateway that holds against a guest with root.
 //
 // The guest's namespace has no route. nftables hands its DNS queries and TCP connections to sockets that
-// the gateway opened there, and drops all else. DNS gives each allowed name a stand-in address and asks
+// were opened there for the gateway, and drops all else. DNS gives each allowed name a stand-in address and asks
 // nobody, so a connection arrives with the name that it is for. The gateway resolves that name, checks
 // the address, dials it from the host, and then makes sure that the guest asks the server for no other site.
 package egress
@@ -12,6 +12,7 @@ import (
 	"crypto/x509"
 	"errors"
 	"fmt"
+	"math"
 	"net"
 	"net/netip"
 	"net/url"
@@ -66,6 +67,11 @@ type Node struct {
 	roots       *x509.CertPool // nil means the system's
 	proxy       *url.URL
 	limits      Limits
+}
+
+// MaxFileBytes is more than any of a gateway's files ever holds.
+func (n *Node) MaxFileBytes() uint64 {
+	return min(uint64(n.limits.AuditBytes)+maxNamesBytes, math.MaxInt64) // the kernel reads the limit as signed
 }
 
 // NewNode checks the settings.

@@ -59,6 +59,8 @@ type rig struct {
 	testing.TB
 	*Gateway
 	config            Config
+	settings          NodeConfig
+	dir               string
 	guest, world, tap *tapnet.Namespace
 	// The gateway trusts worldCA, and the guest trusts that and the broker's.
 	worldCA, brokerCA *testCA
@@ -92,18 +94,25 @@ func newRig(t testing.TB, p policy.Policy, adjust ...func(*rig, *NodeConfig)) *r
 	check(r.world.Do(func() error { return raise("peer", serverAddr+"/24", privateAddr+"/24") }))
 	r.serveDNS()
 
-	dir := t.TempDir()
+	r.dir = t.TempDir()
 	r.config = Config{
-		SandboxID: "box", StateDir: dir, AuditPath: filepath.Join(dir, "audit"), Namespace: r.tap,
-		Pool: allowing("*"), Policy: p, Broker: &fakeBroker{ca: r.brokerCA}, Logger: slog.New(slog.DiscardHandler),
+		SandboxID: "box",
+		Pool:      allowing("*"), Policy: p, Broker: &fakeBroker{ca: r.brokerCA}, Logger: slog.New(slog.DiscardHandler),
 	}
-	settings := NodeConfig{Resolvers: []string{serverAddr}, UpstreamCA: r.worldCA.file}
+	r.settings = NodeConfig{Resolvers: []string{serverAddr}, UpstreamCA: r.worldCA.file}
 	for _, f := range adjust {
-		f(r, &settings)
+		f(r, &r.settings)
 	}
-	r.Gateway = must(must(NewNode(settings)).Open(r.config))
+	r.open(must(NewNode(r.settings)))
 	t.Cleanup(func() { check(r.Close()) })
 	return r
+}
+
+func (r *rig) auditPath() string { return filepath.Join(r.dir, "audit") }
+
+func (r *rig) open(node *Node) {
+	check(InstallFirewall(r.tap))
+	r.Gateway = must(node.Open(r.config, must(OpenFiles(r.dir, r.auditPath(), r.tap))))
 }
 
 func (r *rig) linkGuest() {
@@ -116,10 +125,9 @@ func (r *rig) linkGuest() {
 
 // neighbour is a second sandbox on the same node.
 func (r *rig) neighbour() *rig {
-	other, dir := &rig{TB: r.TB, config: r.config}, r.TempDir()
+	other := &rig{TB: r.TB, config: r.config, settings: r.settings, dir: r.TempDir(), worldCA: r.worldCA, brokerCA: r.brokerCA}
 	other.linkGuest()
-	other.config.StateDir, other.config.AuditPath, other.config.Namespace = dir, filepath.Join(dir, "audit"), other.tap
-	other.Gateway = must(r.node.Open(other.config))
+	other.open(r.node)
 	r.Cleanup(func() { check(other.Close()) })
 	return other
 }
@@ -287,7 +295,7 @@ func (r *rig) get(url string, parts ...string) {
 	r.want(fetch(r.client(false), "GET", url), parts...)
 }
 
-func (r *rig) decisions() []audit.Decision { return must(audit.Read(r.config.AuditPath)) }
+func (r *rig) decisions() []audit.Decision { return must(audit.Read(r.auditPath())) }
 
 func (r *rig) wantRule(rule string) {
 	r.Helper()

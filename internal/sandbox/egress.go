@@ -5,18 +5,28 @@ import (
 	"context"
 	"maps"
 
-	"github.com/yurt-sandbox/yurt/internal/egress"
 	"github.com/yurt-sandbox/yurt/internal/egress/audit"
 	"github.com/yurt-sandbox/yurt/internal/egress/credential"
+	"github.com/yurt-sandbox/yurt/internal/egress/gatewayd"
 	"github.com/yurt-sandbox/yurt/internal/egress/policy"
 	"github.com/yurt-sandbox/yurt/internal/fault"
 	"github.com/yurt-sandbox/yurt/internal/node"
 )
 
+func (s *Sandbox) newGateway() *gatewayd.Gateway {
+	return s.host.gateways.Gateway(gatewayd.Sandbox{
+		ID: s.id, VM: s.vm, Tenant: s.spec.Tenant, Dir: s.dir, AuditPath: s.host.auditPath(s.spec.Tenant, s.id),
+		IdentityFile: s.spec.IdentityFile, Lease: s.lease.end,
+	})
+}
+
+// hasBroker is false if the task has no identity or the node no Vault.
+func (s *Sandbox) hasBroker() bool { return s.spec.IdentityFile != "" && s.host.vault != nil }
+
 // warmBroker gets what interception needs ahead of time. With that in hand, the
 // gateway can still tell a guest why its request failed when Vault is away.
 func (s *Sandbox) warmBroker() {
-	if err := s.broker.Warm(s.life); err != nil && !s.Ended() {
+	if err := s.gateway.Warm(s.life); err != nil && !s.Ended() {
 		s.log.Warn("cannot get an interception certificate yet", "error", err)
 	}
 }
@@ -24,7 +34,7 @@ func (s *Sandbox) warmBroker() {
 func (l *launch) checkCredentials(ctx context.Context) error { return l.admit(ctx, l.spec.Egress) }
 
 func (l *launch) findCA(ctx context.Context) (err error) {
-	if l.broker != nil {
+	if l.hasBroker() {
 		l.ca, err = l.host.vault.CA(ctx, l.spec.Tenant)
 	}
 	return err
@@ -38,52 +48,28 @@ func (s *Sandbox) admit(ctx context.Context, p policy.Policy) error {
 	switch {
 	case len(p.Credentials)+len(p.Headers) == 0 && !p.Inspect:
 		return nil
-	case s.host.brokers == nil:
+	case s.host.vault == nil:
 		return fault.New(fault.Invalid, "credentials and inspection need Vault; add a vault block to the yurt plugin's configuration on this node")
-	case s.broker == nil:
+	case !s.hasBroker():
 		return errNoBroker
 	}
 	// An outage is no reason to refuse: each request is checked again, and fails closed.
-	if err := s.broker.Check(ctx, p); fault.CodeOf(err) != fault.Unavailable {
+	if err := s.gateway.Check(ctx, p); fault.CodeOf(err) != fault.Unavailable {
 		return err
 	}
 	return nil
 }
 
 func (s *Sandbox) openGateway(context.Context) error {
-	config := egress.Config{
-		SandboxID: s.id, Tenant: s.spec.Tenant, StateDir: s.dir, AuditPath: s.host.auditPath(s.spec.Tenant, s.id),
-		Namespace: s.network, Pool: s.spec.Egress, Policy: s.current().Egress, Fenced: s.lease.lapsed, Logger: s.log,
-		Start: s.current().logStart(),
-	}
-	if s.broker != nil {
-		config.Broker = s.broker
-	}
-	gateway, err := s.host.gateways.Open(config)
-	if err != nil {
-		return err
-	}
-	s.gateway = gateway
-	s.onRelease(func() { _ = gateway.Close() })
-	return nil
+	s.onRelease(s.gateway.Close)
+	r := s.current()
+	return s.gateway.Open(s.network, s.spec.Egress, r.Egress, r.logStart())
 }
 
 func (r record) logStart() audit.Start { return audit.Start{Time: r.MadeAt, Sent: r.Outbound} }
 
-// sent is all that the sandbox has sent. A VM that died while no plugin ran has no gateway, so its log is read again.
-func (s *Sandbox) sent() audit.Outbound {
-	if s.gateway != nil {
-		return s.gateway.Sent()
-	}
-	start := s.current().logStart()
-	log, err := audit.Open(s.host.auditPath(s.spec.Tenant, s.id), s.id, 0, start)
-	if err != nil {
-		start.Sent.Gaps++
-		return start.Sent
-	}
-	defer log.Close()
-	return log.Sent()
-}
+// sent is all that the sandbox has sent.
+func (s *Sandbox) sent() audit.Outbound { return s.gateway.Sent(s.current().logStart()) }
 
 // narrow turns a request into a policy that this sandbox may have.
 func (s *Sandbox) narrow(ctx context.Context, request policy.Request) (policy.Policy, error) {

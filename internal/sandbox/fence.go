@@ -88,6 +88,7 @@ func (s *Sandbox) keepLease() {
 		if s.current().needsLease() && (pause == firstAsk || fenced || !s.lease.lapsed()) {
 			var restored bool
 			restored, failure = s.renew()
+			s.gateway.ShareLease()
 			mayBeFrozen = mayBeFrozen || restored
 		}
 		switch lapsed := s.lease.lapsed(); {

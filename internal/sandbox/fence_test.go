@@ -12,7 +12,6 @@ import (
 
 	"golang.org/x/sync/semaphore"
 
-	"github.com/yurt-sandbox/yurt/internal/egress"
 	"github.com/yurt-sandbox/yurt/internal/fault"
 	"github.com/yurt-sandbox/yurt/internal/fence"
 	"github.com/yurt-sandbox/yurt/internal/guest"
@@ -85,7 +84,7 @@ func leased(t *testing.T, c *cluster, of *tenant) (*Sandbox, *freezable) {
 		of = s.host.tenant("acme")
 	}
 	s.record.Spec.RecoverAfter, s.record.Lifecycle.SnapshotEvery = testLease, time.Hour
-	s.machine, s.witness, s.gateway = vm, c, &egress.Gateway{}
+	s.machine, s.witness = vm, c
 	s.timeline = &timeline{tenant: of, turn: semaphore.NewWeighted(1)}
 	s.guest = guest.NewClient(func(context.Context, int) (net.Conn, error) { return nil, errors.New("refused") })
 	s.takeLease(time.Now())

@@ -18,8 +18,7 @@ import (
 
 	"golang.org/x/sync/semaphore"
 
-	"github.com/yurt-sandbox/yurt/internal/egress"
-	"github.com/yurt-sandbox/yurt/internal/egress/credential"
+	"github.com/yurt-sandbox/yurt/internal/egress/gatewayd"
 	"github.com/yurt-sandbox/yurt/internal/node"
 	"github.com/yurt-sandbox/yurt/internal/snapshot"
 	"github.com/yurt-sandbox/yurt/internal/template"
@@ -43,7 +42,7 @@ type HostConfig struct {
 	VMM       *vmm.Releases
 	VMMName   string
 	Templates *template.Store
-	Gateways  *egress.Node
+	Gateways  *gatewayd.Supervisor
 	// Vault is nil on a node that injects no credentials.
 	Vault *vault.Node
 	// Key gives an allocation's access to its tenant's key. It is nil on a node that takes no snapshots.
@@ -68,9 +67,8 @@ type Host struct {
 	vmmName   string
 	diskRate  vmm.DiskRate
 	templates *template.Store
-	gateways  *egress.Node
+	gateways  *gatewayd.Supervisor
 	vault     *vault.Node
-	brokers   *credential.Brokers
 	key       func(tenant, jwtFile string) TenantKey
 	witness   func(Spec) Witness
 	store     *snapshot.Store
@@ -103,9 +101,6 @@ func OpenHost(ctx context.Context, config HostConfig) (*Host, error) {
 		key:   config.Key, store: config.Store, cache: snapshot.OpenCache(filepath.Join(config.DataDir, "cache"), config.CacheBytes),
 		sandboxes: map[string]*Sandbox{}, latest: map[string]*Sandbox{}, slotsChanged: make(chan struct{}),
 	}
-	if h.vault != nil {
-		h.brokers = credential.NewBrokers(h.vault)
-	}
 	if err := errors.Join(os.MkdirAll(sandboxesDir(h.dataDir), 0o700), os.MkdirAll(h.auditDir(), 0o700)); err != nil {
 		return nil, err
 	}
@@ -123,6 +118,9 @@ func OpenHost(ctx context.Context, config HostConfig) (*Host, error) {
 	if err := h.recoverAll(); err != nil {
 		stopGuarding()
 		return nil, err
+	}
+	if err := h.gateways.Recovered(); err != nil {
+		h.log.Error("cannot look for gateways that serve no sandbox", "error", err)
 	}
 	h.keepHouse(ctx)
 	h.finishEvictions()
@@ -228,9 +226,7 @@ func (h *Host) newSandbox(r record) *Sandbox {
 	if r.Spec.KeyIdentityFile != "" && h.key != nil {
 		s.timeline = &timeline{tenant: h.tenant(r.Spec.Tenant), key: h.key(r.Spec.Tenant, r.Spec.KeyIdentityFile), turn: semaphore.NewWeighted(1)}
 	}
-	if r.Spec.IdentityFile != "" && h.brokers != nil {
-		s.broker = h.brokers.Open(credential.Config{Tenant: r.Spec.Tenant, JWTFile: r.Spec.IdentityFile, StateDir: s.dir, Logger: s.log})
-	}
+	s.gateway = s.newGateway()
 	if r.Spec.RecoverAfter > 0 && h.witness != nil {
 		s.witness = h.witness(r.Spec)
 	}

@@ -31,14 +31,14 @@ func (l *launch) pullForJob(ctx context.Context) (template.Build, error) {
 func (s *Sandbox) pull(ctx context.Context, name, secret string, transport http.RoundTripper) (*image.Image, error) {
 	access := image.Access{Transport: transport, Cache: documents{s.host.disks, s.spec.Tenant}}
 	if secret != "" {
-		if s.broker == nil {
+		if !s.hasBroker() {
 			return nil, errNoBroker
 		}
 		registry, err := reference.Registry(name)
 		if err != nil {
 			return nil, err
 		}
-		if access.User, access.Password, err = s.broker.Login(ctx, secret, "https://"+registry+"/v2/"); err != nil {
+		if access.User, access.Password, err = s.gateway.Login(ctx, secret, "https://"+registry+"/v2/"); err != nil {
 			return nil, err
 		}
 	}

@@ -47,6 +47,16 @@ func (l *lease) waive() {
 	l.held = nil
 }
 
+// end returns when the lease runs out, which is the zero time once it has lapsed.
+func (l *lease) end() (_ time.Time, needed bool) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.lapsedLocked() {
+		return time.Time{}, true
+	}
+	return l.until, l.held != nil
+}
+
 func (l *lease) lapsed() bool {
 	l.mu.Lock()
 	defer l.mu.Unlock()

@@ -33,7 +33,7 @@ func (s *Sandbox) live(steps []step) {
 	defer s.release()
 	var chores sync.WaitGroup
 	defer chores.Wait()
-	if s.broker != nil && !s.Ended() {
+	if s.hasBroker() && !s.Ended() {
 		chores.Go(s.warmBroker)
 	}
 	s.startErr = s.runSteps(steps)
@@ -170,10 +170,7 @@ func (s *Sandbox) release() {
 	defer s.closeTimeline()
 	ctx, cancel := context.WithTimeout(context.Background(), revokeTimeout)
 	defer cancel()
-	if s.broker == nil {
-		return
-	}
-	if err := s.broker.Revoke(ctx); err != nil {
+	if err := s.gateway.Release(ctx); err != nil {
 		s.log.Warn("cannot revoke the sandbox's Vault token and leases, which will expire instead", "error", err)
 	}
 }

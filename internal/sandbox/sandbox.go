@@ -7,8 +7,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/yurt-sandbox/yurt/internal/egress"
-	"github.com/yurt-sandbox/yurt/internal/egress/credential"
+	"github.com/yurt-sandbox/yurt/internal/egress/gatewayd"
 	"github.com/yurt-sandbox/yurt/internal/fault"
 	"github.com/yurt-sandbox/yurt/internal/guest"
 	"github.com/yurt-sandbox/yurt/internal/guest/envd"
@@ -28,9 +27,9 @@ type Sandbox struct {
 	vm   string
 	spec Spec
 	log  *slog.Logger
-	// broker is nil if the task has no identity or the node no Vault.
-	broker *credential.Sandbox
-	// timeline is nil likewise, for the identity that snapshots need.
+	// gateway is there from the start, and passes traffic once a step has opened it.
+	gateway *gatewayd.Gateway
+	// timeline is nil if the task lacks the identity that snapshots need, or the node has no Vault.
 	timeline *timeline
 	// witness is nil unless the pool recovers its sandboxes. vetted is set once it has answered.
 	witness Witness
@@ -51,7 +50,6 @@ type Sandbox struct {
 	machine vmm.Machine
 	guest   *guest.Client
 	envd    *envd.Client
-	gateway *egress.Gateway
 	closers []func()
 
 	// These keep two changes of policy, and two copies of local/, from overtaking each other.

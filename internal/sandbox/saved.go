@@ -3,6 +3,7 @@ package sandbox
 import (
 	"encoding/json"
 
+	"github.com/yurt-sandbox/yurt/internal/egress"
 	"github.com/yurt-sandbox/yurt/internal/egress/policy"
 	"github.com/yurt-sandbox/yurt/internal/fault"
 	"github.com/yurt-sandbox/yurt/internal/guest"
@@ -40,12 +41,10 @@ func savedIn(m *snapshot.Manifest) (saved, error) {
 }
 
 // state is what a snapshot taken now holds. The caller has the timeline's turn.
-func (s *Sandbox) state() (_ json.RawMessage, err error) {
-	var names string
-	if s.gateway != nil { // a VM that died while no plugin ran has none, and no process that holds an address
-		if names, err = s.gateway.Names(); err != nil {
-			return nil, err
-		}
+func (s *Sandbox) state() (json.RawMessage, error) {
+	names, err := egress.Names(s.dir)
+	if err != nil {
+		return nil, err
 	}
 	r := s.current()
 	return json.Marshal(saved{

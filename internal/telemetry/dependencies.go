@@ -17,6 +17,20 @@ var (
 		"Time that calls to Nomad, Vault and the store took, without Nomad's blocking queries.", "dependency")
 )
 
+// OnCall is told of each call to a dependency. A helper process, which serves no metrics,
+// sets it before its first call. Its parent then reports them with CountCalls and TimeCall.
+var OnCall func(outcome string, took time.Duration)
+
+// CountCalls counts calls to a dependency that had one outcome.
+func CountCalls(dependency, outcome string, count int) {
+	dependencyCalls.WithLabelValues(dependency, outcome).Add(float64(count))
+}
+
+// TimeCall records how long a call to a dependency took.
+func TimeCall(dependency string, took time.Duration) {
+	dependencySeconds.WithLabelValues(dependency).Observe(took.Seconds())
+}
+
 // Reach counts, times and traces one call to a dependency. The result takes whether the dependency failed.
 func Reach(ctx context.Context, dependency, action string) (done func(failed bool)) {
 	end := reach(ctx, dependency, action, true)
@@ -38,9 +52,13 @@ func reach(ctx context.Context, dependency, action string, timed bool) func(outc
 		if outcome == "error" && canceled(ctx) {
 			outcome = "canceled"
 		}
-		dependencyCalls.WithLabelValues(dependency, outcome).Inc()
+		took := time.Since(began)
+		CountCalls(dependency, outcome, 1)
 		if timed {
-			dependencySeconds.WithLabelValues(dependency).Observe(time.Since(began).Seconds())
+			TimeCall(dependency, took)
+		}
+		if OnCall != nil {
+			OnCall(outcome, took)
 		}
 		if traced && outcome != "ok" {
 			trace.SpanFromContext(ctx).SetStatus(codes.Error, outcome)

@@ -57,19 +57,27 @@ func Open(path, sandbox string, limit int64, start Start) (*Writer, error) {
 	if err != nil {
 		return nil, err
 	}
-	w := &Writer{
-		sandbox: sandbox, limit: limit, file: file, sent: start.Sent.clone(),
-		counters: map[counterKey]*counter{}, unsaved: map[*counter]bool{},
-	}
-	w.sent.Version = outboundVersion
-	if err := w.resume(start.Time); err != nil {
+	w, err := Continue(file, sandbox, limit, start)
+	if err != nil {
 		return nil, errors.Join(err, file.Close())
 	}
 	return w, nil
 }
 
+// Continue is Open for a file that is open already. If it succeeds, the file is the Writer's to close.
+func Continue(file *os.File, sandbox string, limit int64, start Start) (*Writer, error) {
+	w := &Writer{
+		sandbox: sandbox, limit: limit, file: file,
+		counters: map[counterKey]*counter{}, unsaved: map[*counter]bool{},
+	}
+	if err := w.resume(start); err != nil {
+		return nil, err
+	}
+	return w, nil
+}
+
 // resume finds the end of the log, and counts what an earlier process wrote for the VM that began at start.
-func (w *Writer) resume(start time.Time) error {
+func (w *Writer) resume(start Start) error {
 	info, err := w.file.Stat()
 	if err != nil {
 		return err
@@ -78,21 +86,47 @@ func (w *Writer) resume(start time.Time) error {
 		return err
 	}
 	w.dropping = w.size > w.commonLimit()
-	// A resume need not wait while an earlier VM's lines are read. The margin is for file systems with coarse times.
-	if info.ModTime().After(start.Add(-2 * time.Second)) {
-		err := each(io.NewSectionReader(w.file, 0, w.size), func(d Decision) {
-			if !d.Time.Before(start) {
-				w.sent.add(d)
-			}
-		})
-		if err != nil { // a damaged log must not cost the sandbox its network
-			w.sent.Gaps++
-		}
-	}
+	w.sent = sum(w.file, info, start)
 	if w.size == info.Size() {
 		return nil
 	}
 	return w.file.Truncate(w.size)
+}
+
+// Sum returns what the log at path says that the sandbox has sent. It changes nothing, so a Writer may have the file.
+func Sum(path string, start Start) Outbound {
+	file, err := os.Open(path)
+	var info fs.FileInfo
+	if err == nil {
+		defer file.Close()
+		info, err = file.Stat()
+	}
+	if err == nil {
+		return sum(file, info, start)
+	}
+	start.Sent.Version = outboundVersion
+	if !errors.Is(err, fs.ErrNotExist) {
+		start.Sent.Gaps++
+	}
+	return start.Sent
+}
+
+func sum(file *os.File, info fs.FileInfo, start Start) Outbound {
+	sent := start.Sent.clone()
+	sent.Version = outboundVersion
+	// A resume need not wait while an earlier VM's lines are read. The margin is for file systems with coarse times.
+	if !info.ModTime().After(start.Time.Add(-2 * time.Second)) {
+		return sent
+	}
+	err := each(io.NewSectionReader(file, 0, info.Size()), func(d Decision) {
+		if !d.Time.Before(start.Time) {
+			sent.add(d)
+		}
+	})
+	if err != nil { // a damaged log must not cost the sandbox its network
+		sent.Gaps++
+	}
+	return sent
 }
 
 // endOfLastLine finds where to go on after a crash that left half a line.
@@ -202,7 +236,7 @@ func Decode(log io.Reader) (decisions []Decision, err error) {
 
 func each(log io.Reader, visit func(Decision)) error {
 	lines := bufio.NewReader(log)
-	for number := 1; ; number++ {
+	for number, size := 1, 0; ; number++ {
 		line, err := lines.ReadBytes('\n')
 		if errors.Is(err, io.EOF) {
 			return nil
@@ -216,6 +250,9 @@ func each(log io.Reader, visit func(Decision)) error {
 		if d.Version != Version {
 			return fmt.Errorf("audit line %d has format %d, and this yurt reads format %d", number, d.Version, Version)
 		}
-		visit(d)
+		if size += len(line); number > shortLines+size/minLine {
+			return fmt.Errorf("the audit lines up to %d are too short to be decisions", number)
+		}
+		visit(d.Bounded())
 	}
 }

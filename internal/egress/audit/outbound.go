@@ -9,8 +9,8 @@ import (
 const (
 	// outboundVersion is the format of an Outbound. Version 0 had no hosts, and stopped counting when the log was full.
 	outboundVersion = 1
-	// maxLatest and maxHosts bound an Outbound, which goes into every snapshot.
-	maxLatest, maxHosts = 100, 1024
+	// MaxLatest and maxHosts bound an Outbound, which goes into every snapshot.
+	MaxLatest, maxHosts = 100, 1024
 )
 
 // Outbound sums up the requests that a sandbox sent. A connection that the gateway does not read counts as one.
@@ -46,7 +46,7 @@ func (o *Outbound) add(d Decision) {
 		o.Hosts[host] += count
 	}
 	if d.Omitted == 0 {
-		o.Latest = append(o.Latest[max(0, len(o.Latest)-maxLatest+1):], d)
+		o.Latest = append(o.Latest[max(0, len(o.Latest)-MaxLatest+1):], d)
 	}
 }
 

@@ -87,7 +87,7 @@ func TestCountsAreBoundedAndStayExact(t *testing.T) {
 			return Decision{Verdict: Allow, Protocol: TLS, Host: fmt.Sprintf("%d.%d.%s", round, i, strings.Repeat("x", 240)), Port: 443}
 		})
 	}
-	if sent := openAt(t, path, Start{}).Sent(); sent.Count != restarts*hosts || len(sent.Hosts) != maxHosts || len(sent.Latest) != maxLatest {
+	if sent := openAt(t, path, Start{}).Sent(); sent.Count != restarts*hosts || len(sent.Hosts) != maxHosts || len(sent.Latest) != MaxLatest {
 		t.Errorf("%d requests, %d hosts, %d listed", sent.Count, len(sent.Hosts), len(sent.Latest))
 	}
 	if info, _ := os.Stat(path); info.Size() > smallLog+counterRoom+restarts*1024 {

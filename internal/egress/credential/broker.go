@@ -4,6 +4,7 @@ import (
 	"context"
 	"crypto/tls"
 	"log/slog"
+	"os"
 	"sync"
 
 	"golang.org/x/sync/semaphore"
@@ -28,6 +29,10 @@ type Config struct {
 	JWTFile  string // the allocation's workload identity; a job that has none can use no credential
 	StateDir string // the sandbox's own directory; the same one after a restart
 	Logger   *slog.Logger
+
+	// These stand in for JWTFile and StateDir, as in vault.SessionConfig.
+	JWT   func() string
+	State *os.File
 }
 
 // Sandbox is one sandbox's Broker.

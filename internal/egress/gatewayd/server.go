@@ -1,0 +1,146 @@
+package gatewayd
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"log/slog"
+	"maps"
+	"net"
+	"net/http"
+	"net/http/httputil"
+	"sync"
+	"time"
+
+	"github.com/yurt-sandbox/yurt/internal/egress"
+	"github.com/yurt-sandbox/yurt/internal/egress/credential"
+	"github.com/yurt-sandbox/yurt/internal/fault"
+)
+
+var errNotServed = fault.New(fault.Unavailable, "the sandbox's gateway is not running; try again shortly")
+
+// server answers the plugin, inside the gateway process.
+type server struct {
+	tenant   string
+	node     *egress.Node
+	brokers  *credential.Brokers // nil on a node without Vault
+	log      *slog.Logger
+	recorder recorder
+
+	mu        sync.Mutex
+	sandboxes map[string]*served // by VM
+}
+
+func (s *server) serve(listener *net.UnixListener) {
+	for {
+		conn, err := listener.AcceptUnix()
+		if err != nil { // out of descriptors, most likely
+			time.Sleep(100 * time.Millisecond)
+			continue
+		}
+		go s.answer(conn)
+	}
+}
+
+func (s *server) answer(conn *net.UnixConn) {
+	defer conn.Close()
+	r, files, err := receiveRequest(conn)
+	if err != nil || r.Version != version { // to hang up is to be replaced
+		closeAll(files)
+		return
+	}
+	ctx, cancel := context.WithCancel(context.Background())
+	defer cancel()
+	go func() {
+		_, _ = io.Copy(io.Discard, conn)
+		cancel()
+	}()
+
+	var out reply
+	switch box := s.find(r); {
+	case r.Op == opReport:
+		out.Report = s.report()
+	case r.Op == opForget:
+		s.forget(r.Strays...)
+	case box == nil:
+		err = errNotServed
+	case r.Op == opPut:
+		out.NeedsFiles, err = box.put(r.State, files)
+	case r.Op == opClose:
+		box.close()
+	case r.Op == opRelease:
+		if broker := box.broker.Load(); broker != nil {
+			err = broker.Revoke(ctx)
+		}
+		s.forget(r.VM)
+	case r.Op == opFetch:
+		if err = fetch(ctx, conn, box.gateway.Load(), r); err == nil {
+			return
+		}
+	default:
+		out, err = box.ask(ctx, r)
+	}
+	out.Failure = failureOf(err)
+	_ = send(conn, out)
+}
+
+// find returns the sandbox that a request is about, or nil. A put makes it.
+func (s *server) find(r request) *served {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.sandboxes[r.VM] == nil && r.Op == opPut {
+		s.sandboxes[r.VM] = &served{server: s}
+	}
+	return s.sandboxes[r.VM]
+}
+
+func (s *server) forget(vms ...string) {
+	for _, vm := range vms {
+		s.mu.Lock()
+		box := s.sandboxes[vm]
+		delete(s.sandboxes, vm)
+		s.mu.Unlock()
+		if box != nil {
+			box.discard()
+		}
+	}
+}
+
+func (s *server) report() report {
+	s.mu.Lock()
+	all := maps.Clone(s.sandboxes)
+	s.mu.Unlock()
+	r := s.recorder.take()
+	r.Busy = map[string]bool{}
+	for vm, box := range all {
+		gateway := box.gateway.Load()
+		r.Busy[vm] = gateway != nil && gateway.Busy()
+	}
+	return r
+}
+
+// fetch makes a request of the plugin's under a sandbox's policy. It returns an error only if it has not replied.
+func fetch(ctx context.Context, conn *net.UnixConn, gateway *egress.Gateway, r request) error {
+	if gateway == nil {
+		return errNotServed
+	}
+	out, err := http.NewRequestWithContext(ctx, r.Method, r.URL, bytes.NewReader(r.Body))
+	if err != nil {
+		return fmt.Errorf("make the request: %w", errors.Unwrap(err)) // without its URL, whose query may be a secret
+	}
+	maps.Copy(out.Header, r.Header)
+	response, err := gateway.Transport().RoundTrip(out)
+	if err != nil {
+		return err
+	}
+	defer response.Body.Close()
+	if send(conn, reply{Status: response.StatusCode, Header: response.Header, Length: response.ContentLength}) == nil {
+		chunks := httputil.NewChunkedWriter(conn)
+		if _, err := io.Copy(chunks, response.Body); err == nil { // or else the last chunk is missing
+			_ = chunks.Close()
+		}
+	}
+	return nil
+}
