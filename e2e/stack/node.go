@@ -157,7 +157,9 @@ func (n *Node) Preempt(t testing.TB) (leave func()) {
 	mhz := int(info.NodeResources.Cpu.CpuShares)
 	for _, alloc := range allocs {
 		if *alloc.Job.Type == nomad.JobTypeSystem && alloc.DesiredStatus == nomad.AllocDesiredStatusRun && !alloc.ClientTerminalStatus() {
-			mhz -= *alloc.Resources.CPU
+			for _, task := range alloc.AllocatedResources.Tasks {
+				mhz -= int(task.Cpu.CpuShares)
+			}
 		}
 	}
 	task := nomad.NewTask("vm", "yurt").SetConfig("template", "slim").SetConfig("vcpus", 1).Require(&nomad.Resources{CPU: &mhz, MemoryMB: new(192)})

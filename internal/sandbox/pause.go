@@ -89,11 +89,12 @@ func (s *Sandbox) saveAndStop(kind snapshot.Kind, why lifecycle.Reason, reason s
 	ctx, end := s.traced("pause sandbox")
 	defer end(&err)
 	info, err := s.save(ctx, snapshot.Info{Kind: kind}, func() {})
-	if s.Ended() {
+	switch {
+	case s.Ended():
 		return snapshot.Paused{}, errNotFound(s.id)
-	} else if kind == snapshot.Crash && errors.Is(err, vmm.ErrWriteFailed) {
+	case kind == snapshot.Crash && errors.Is(err, vmm.ErrWriteFailed):
 		return s.giveUpDisk(why, reason)
-	} else if err != nil {
+	case err != nil:
 		return snapshot.Paused{}, err
 	}
 	_, stopped := telemetry.Phase(ctx, "stop_vm")

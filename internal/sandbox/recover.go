@@ -37,11 +37,12 @@ func (h *Host) recoverAll() error {
 			s.fail(errors.New("the driver restarted while the slot was being claimed"))
 		}
 		steps := s.reattachSteps()
-		if s.Ended() {
+		switch {
+		case s.Ended():
 			steps = nil // only its release may be unfinished
-		} else if r.Paused != nil {
+		case r.Paused != nil:
 			steps = []step{{"finish the pause", s.finishPause}}
-		} else if r.Crash != nil {
+		case r.Crash != nil:
 			steps = []step{{"save the disk", func(context.Context) error { go s.insistOnPause(); return nil }}}
 		}
 		go s.live(steps)
