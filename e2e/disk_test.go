@@ -156,7 +156,7 @@ func TestAFullDiskLosesNothing(t *testing.T) {
 }
 
 // Here no plugin is there to stop the writer, and it cannot be paused, since the store is on the same disk.
-func TestSlowAWriterWaitsFrozenForRoom(t *testing.T) {
+func TestAWriterWaitsFrozenForRoom(t *testing.T) {
 	r := newDiskRig(t, stack.Options{StoreOnDisk: true})
 	s := r.stack
 	writer := s.Sandbox(t)

@@ -234,6 +234,7 @@ func TestDriverNamesWhatIsWrongWithAJob(t *testing.T) {
 func TestDriverNeverStartsAUsedSlotAgain(t *testing.T) {
 	s := stack.Shared(t)
 	box := s.Sandbox(t)
+	box.Sh(t, "printf kept >work")
 	var allocID string
 	stack.Eventually(t, "Nomad shows the claim", func() error {
 		allocs, _, err := s.Nomad.Allocations().List(nil)
@@ -253,7 +254,11 @@ func TestDriverNeverStartsAUsedSlotAgain(t *testing.T) {
 	if !strings.Contains(history, "never started again") {
 		t.Errorf("the restart was not refused:\n%s", history)
 	}
-	if got := s.Run(t, "yurt", "inspect", box.ID); got.Code == 0 {
-		t.Errorf("the sandbox came back: %s", got)
+	// Its owner did not end it, so the sandbox goes on elsewhere.
+	if got := box.Sh(t, "cat work"); got != "kept" {
+		t.Errorf("after the restart its file holds %q", got)
+	}
+	if got := s.Must(t, "yurt", "inspect", box.ID); strings.Contains(got, allocID) {
+		t.Errorf("the sandbox is in the used slot again:\n%s", got)
 	}
 }
