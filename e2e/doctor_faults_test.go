@@ -85,6 +85,8 @@ func testDoctorFindsFaults(t *testing.T, s *stack.Stack) {
 	})
 
 	t.Run("lost rights, a wrong certificate, and no room", func(t *testing.T) {
+		// Or `yurt dev` could not pause it over the broken link, and would leave it running.
+		s.Must(t, "yurt", "kill", strings.TrimSpace(s.Must(t, "yurt", "list", "-q")))
 		s.Must(t, "nomad", "node", "eligibility", "-disable", s.Nodes[0].ID)
 		s.RunPool(t, "name=crowded", "size=1")
 		s.RunPool(t) // or it would race to refill what the closed node gives up

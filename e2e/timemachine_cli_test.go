@@ -126,7 +126,7 @@ func TestCLINamedSnapshotsPauseAndFork(t *testing.T) {
 
 	// The name outlives the sandbox.
 	yurt("kill", box.ID)
-	wantMatch(t, yurt("snapshot", "list", "--kept", box.ID), `^SNAPSHOT.*\n`+snapshot+` .* manual .* `+name+`$`)
+	wantMatch(t, yurt("snapshot", "list", "--kept", box.ID), `^SNAPSHOT.*\n`+snapshot+` .* manual .* `+name+` +-$`)
 	api.want(t, 200, snapshot, "GET /v1/snapshots?sandbox="+box.ID, "")
 	if got := yurt("run", "--from", name, "--", "curl", "-s", "localhost:8000"); got != "request 1: original" {
 		t.Errorf("a run from the snapshot printed %q", got)
