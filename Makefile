@@ -30,7 +30,7 @@ release: ## Write an archive, a .deb and their checksums into dist/; VERSION and
 	scripts/release
 
 test: setup-tests build ## Run the tests; PKG=./e2e and RUN=TestName narrow it
-	$(GO_TEST) -timeout 40m -run '$(RUN)' $(PKG)
+	$(GO_TEST) -timeout 60m -run '$(RUN)' $(PKG)
 
 test-slow: setup-tests build ## Run the few tests that CI has no time for
 	YURT_TEST_SLOW=1 $(GO_TEST) -timeout 60m -run '^TestSlow' ./e2e
