@@ -85,7 +85,7 @@ func testDoctorFindsFaults(t *testing.T, s *stack.Stack) {
 	})
 
 	t.Run("lost rights, a wrong certificate, and no room", func(t *testing.T) {
-		// Or `yurt dev` could not pause it over the broken link, and would leave it running.
+		// Or `yurt dev` would have to pause it without its rights.
 		s.Must(t, "yurt", "kill", strings.TrimSpace(s.Must(t, "yurt", "list", "-q")))
 		s.Must(t, "nomad", "node", "eligibility", "-disable", s.Nodes[0].ID)
 		s.RunPool(t, "name=crowded", "size=1")
@@ -110,11 +110,14 @@ func testDoctorFindsFaults(t *testing.T, s *stack.Stack) {
 		_, err = s.Nomad.ACLPolicies().Upsert(policy, nil)
 		check(t, err)
 
-		tls := filepath.Join(s.DataDir, "tls")
+		tls, good := filepath.Join(s.DataDir, "tls"), map[string][]byte{}
 		for _, suffix := range []string{".pem", "-key.pem"} {
 			text, err := os.ReadFile(filepath.Join(tls, "api"+suffix))
 			check(t, err)
-			check(t, os.WriteFile(filepath.Join(tls, "node"+suffix), text, 0o600))
+			path := filepath.Join(tls, "node"+suffix)
+			good[path], err = os.ReadFile(path)
+			check(t, err)
+			check(t, os.WriteFile(path, text, 0o600))
 		}
 		s.Kill(t, stack.Plugin) // which ends the connections that the good certificate made
 
@@ -126,6 +129,18 @@ func testDoctorFindsFaults(t *testing.T, s *stack.Stack) {
 			"api to nomad": "lacks dispatch-job, submit-job, write on Variables, destroy on Variables;",
 			"link":         fmt.Sprintf("node %.8s: its certificate is not a node's", s.Nodes[0].ID),
 		}.await(t, s, manager)
+
+		// `yurt dev` stops cleanly only if it can ask the node what still runs.
+		for path, text := range good {
+			check(t, os.WriteFile(path, text, 0o600))
+		}
+		s.Kill(t, stack.Plugin)
+		stack.Eventually(t, "the link to be mended", func() error {
+			if got := s.Run(t, "yurt", "doctor", "--no-sandbox"); !strings.Contains(got.Stdout, "every node that is up answers") {
+				return errors.New(got.String())
+			}
+			return nil
+		})
 	})
 }
 

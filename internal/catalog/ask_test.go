@@ -5,6 +5,7 @@ import (
 	"encoding/hex"
 	"slices"
 	"testing"
+	"time"
 
 	nomad "github.com/hashicorp/nomad/api"
 
@@ -172,6 +173,18 @@ func TestKeeperStopsAStaleCopy(t *testing.T) {
 	w.pauseUnasked(r.ID)
 	must(w.replica().Resume(t.Context(), r, 0))(t)
 	w.vms = append(w.vms, hosted{first.Sandbox, first.NodeID})
+	check(t, w.keeper(nil).round(t.Context()))
+	w.wantRunning(r.ID, "work")
+}
+
+func TestKeeperStopsAStaleFirstGeneration(t *testing.T) {
+	w := newWorld(t)
+	r := w.create("work")
+	first := w.vms[slices.IndexFunc(w.vms, func(h hosted) bool { return h.ID == r.ID })]
+	w.pauseUnasked(r.ID)
+	must(w.replica().Resume(t.Context(), r, 0))(t)
+	first.Stopped = time.Now()
+	w.vms = append(w.vms, first)
 	check(t, w.keeper(nil).round(t.Context()))
 	w.wantRunning(r.ID, "work")
 }

@@ -61,7 +61,9 @@ func (k *keeper) destroyUnrecorded(ctx context.Context, s *survey) error {
 func (k *keeper) stopStaleCopies(ctx context.Context, s *survey) error {
 	var errs []error
 	for _, h := range s.roster.allocs {
-		if h.Generation == 0 || k.records.tagged(h.AllocID) {
+		// A first generation that no record names is as a rule a warm slot. Once its task is stopped, it may be the copy
+		// that a recovery left behind, which has lost the identity that it would read its record with.
+		if (h.Generation == 0 && h.Stopped.IsZero()) || k.records.tagged(h.AllocID) {
 			continue
 		}
 		r, err := k.records.read(ctx, h.Tenant, h.ID)
