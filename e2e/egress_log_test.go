@@ -37,7 +37,7 @@ func TestSlowRewindCountsPastAFullEgressLog(t *testing.T) {
 
 	rewound := yurt("rewind", box.ID, "--to", "before-the-flood")
 	t.Log(rewound)
-	wantMatch(t, rewound, `3 outbound requests were made since.*\n.*\n3 +pay.full.test:80\n`)
+	wantMatch(t, rewound, `3 outbound requests were made since.*\nTIME.*(\n.* POST pay.full.test:80/charge .*){3}`)
 	if strings.Contains(rewound, "not be counted") {
 		t.Error("the count is called incomplete")
 	}
