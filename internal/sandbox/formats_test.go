@@ -1,0 +1,92 @@
+package sandbox
+
+import (
+	"testing"
+	"time"
+
+	"github.com/yurt-sandbox/yurt/internal/egress/policy"
+	"github.com/yurt-sandbox/yurt/internal/golden"
+	"github.com/yurt-sandbox/yurt/internal/guest"
+	"github.com/yurt-sandbox/yurt/internal/lifecycle"
+	"github.com/yurt-sandbox/yurt/internal/node"
+	"github.com/yurt-sandbox/yurt/internal/snapshot"
+	"github.com/yurt-sandbox/yurt/internal/template"
+	"github.com/yurt-sandbox/yurt/internal/vmm"
+)
+
+func TestFormatOfTheRecord(t *testing.T) {
+	egress, life := golden.From[policy.Policy](t, "../egress/policy", "policy.json"), golden.From[node.Lifecycle](t, "../node", "lifecycle.json")
+	r := record{
+		Version: recordVersion, ID: "i1", VM: "vm", Generation: 3, MadeAt: golden.Time(1), VMM: "firecracker", UID: 900001, State: ended,
+		Spec: Spec{
+			Tenant: "acme", JobID: "job", AllocID: "alloc", Task: "task", OwnerDir: "/alloc", Pool: "pool", Revision: "revision",
+			Template: "app", Build: "pinned-build", Image: "registry.example.com/app:1", ImageSecret: "login",
+			VCPUs: 2, CPUMHz: 1000, Cores: "0-1", MemoryMB: 512, DiskMB: 4096,
+			Egress: egress, IdentityFile: "/alloc/egress.jwt", Ports: []Port{{Listen: "127.0.0.1:20000", To: 80}},
+			KeyIdentityFile: "/alloc/keys.jwt", Lifecycle: life, RecoverAfter: 3 * time.Minute, SecretsDir: "/alloc/secrets",
+			NodeID: "node", FromSnapshot: "origin", User: "user", LocalDir: "/alloc/local", Stdout: "/alloc/stdout", Stderr: "/alloc/stderr",
+		},
+		GuestMiB: 480, HasCommand: true, StartedAt: golden.Time(2), Deadline: golden.Time(3), Egress: egress,
+		Events: []node.Event{golden.From[node.Event](t, "../node", "event.json")}, Lifecycle: life, Build: "build", Still: true,
+		Template: template.Snapshot{
+			Dir: "/cache/snapshot", BaseDisk: "/cache/root", ID: "template", ImageID: "image", TopDisk: "/cache/top", TopID: "top",
+			Settings: golden.From[guest.Settings](t, "../guest", "settings.json"), VMM: vmm.Info{Name: "firecracker", Version: "1.16.1", CPU: "model"},
+		},
+		Head: "head", Baseline: "baseline", HeadAt: golden.Time(4), Unconfirmed: true,
+		Outbound: golden.From[node.Outbound](t, "../egress/audit", "outbound.json"), Stopped: golden.Time(5), Revoked: true,
+		Crash: &crash{Code: lifecycle.Crashed, Reason: "it crashed"}, Paused: new(golden.From[snapshot.Paused](t, "../snapshot", "paused.json")),
+		Marked: true, StdoutRead: 10, StderrRead: 11, LocalCopiedAt: golden.Time(6),
+		Outcome: Outcome{Exit: guest.Exit{Code: 137, Signal: 9, OOM: true}, Why: lifecycle.OutOfMemory, Reason: "out of memory", Failed: true},
+		EndedAt: golden.Time(7), Reported: true, Collected: true, Succeeded: true,
+	}
+	golden.Complete(t, golden.Files{"sandbox.json": r})
+
+	old := r
+	old.GuestMiB, old.Revoked, old.Crash, old.Outcome.Why, old.EndedAt, old.Reported = 0, false, nil, "", time.Time{}, false
+	old.Events = []node.Event{golden.From[node.Event](t, "../node", "28a3192/event.json")}
+	old.Outbound = golden.From[node.Outbound](t, "../egress/audit", "28a3192/outbound.json")
+	golden.Opens(t, golden.Files{"28a3192/sandbox.json": old})
+
+	for name, want := range map[string]record{"sandbox.json": r, "28a3192/sandbox.json": old} {
+		got, err := loadRecord(golden.Dir(t, name, "sandbox.json"))
+		golden.Equal(t, got, err, want)
+	}
+}
+
+func TestFormatOfASnapshotsState(t *testing.T) {
+	disks, settings := diskIDs{ImageID: "image", TopID: "top"}, golden.From[guest.Settings](t, "../guest", "settings.json")
+	build := storedBuild{Version: buildVersion, diskIDs: disks, Settings: settings}
+	state := saved{
+		Version: savedVersion, diskIDs: disks, Build: "build", Settings: settings,
+		Egress:    golden.From[policy.Policy](t, "../egress/policy", "policy.json"),
+		Lifecycle: golden.From[node.Lifecycle](t, "../node", "lifecycle.json"),
+		Names:     "yurt-names 1\n0 api.example.com\n", Env: map[string]string{"NAME": "value"},
+		Events:   []node.Event{golden.From[node.Event](t, "../node", "event.json")},
+		Outbound: golden.From[node.Outbound](t, "../egress/audit", "outbound.json"),
+	}
+	golden.Complete(t, golden.Files{"state.json": state, "build.json": build})
+
+	old := state
+	old.Env, old.Events, old.Outbound = nil, nil, golden.From[node.Outbound](t, "../egress/audit", "28a3192/outbound.json")
+	golden.Opens(t, golden.Files{"28a3192/state.json": old})
+
+	for name, want := range map[string]saved{"state.json": state, "28a3192/state.json": old} {
+		got, err := savedIn(&snapshot.Manifest{Extra: golden.Read(t, name)})
+		golden.Equal(t, got, err, want)
+	}
+	got, err := buildIn(&snapshot.Manifest{Extra: golden.Read(t, "build.json")})
+	golden.Equal(t, got, err, build)
+}
+
+func TestFormatsInTheDataDirectory(t *testing.T) {
+	barred := bars{Version: barsVersion, Barred: map[string]bar{barKey("acme", "i1"): {Generation: 3, At: golden.Time(1)}}}
+	env := map[string]string{"NAME": "value"}
+	golden.Complete(t, golden.Files{
+		"barred.json":     barred,
+		"env.json":        storedEnv{Version: envVersion, Variables: env},
+		"public-key.json": storedPublicKey{Version: publicKeyVersion, PublicKey: snapshot.PublicKey{DataKey: "data-key", X25519: []byte("public")}},
+	})
+	got, err := loadBars(golden.Dir(t, "barred.json", "barred.json"))
+	golden.Equal(t, got, err, barred)
+	golden.Equal(t, loadEnv(golden.Dir(t, "env.json", "env.json")), nil, env)
+}
