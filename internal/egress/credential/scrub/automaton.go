@@ -173,29 +173,39 @@ func (a *automaton) stepOver(state, after, scratch []uint64, meaning string) (wh
 // undecided returns where the first match could begin that more text might complete or extend,
 // or len(text). It answers for all needles of these lengths, so the answer tells nothing about the real ones.
 func (a *automaton) undecided(text []byte) int {
-	first := len(text)
+	// A match can begin at first. It can pass through inside, which may also be a line break.
+	first, inside := len(text), len(text)
 	// fewest holds, for the places just passed, the fewest characters that the text from there on can stand for.
 	var fewest [ring]int
 	readings := make([]reading, 0, 3)
-	for i := len(text) - 1; a.words > 0 && i >= max(0, first-maxEscape, len(text)-reachOf(a.longest)) && a.spells[text[i]]; i-- {
+	for i := len(text) - 1; a.words > 0 && i >= max(0, inside-maxEscape, len(text)-reachOf(a.longest)); i-- {
+		if !a.spells[text[i]] || a.wraps && startsWithTwoBreaks(text[i:]) {
+			break
+		}
 		var cut bool
 		readings, cut = read(readings[:0], text[i:])
 		count := a.longest + 1
 		if cut {
-			count = 0
+			count, first = 0, i
 		}
 		for _, r := range readings {
-			characters := 1
-			if a.wraps && len(r.text) == 1 && isBreak(r.text[0]) {
-				characters = 0
+			switch rest := fewest[(i+r.width)%ring]; {
+			case a.wraps && len(r.text) == 1 && isBreak(r.text[0]):
+				count = min(count, rest)
+			case a.symbol[r.text[0]] != 0 && rest < a.longest:
+				count, first = min(count, 1+rest), i
 			}
-			count = min(count, characters+fewest[(i+r.width)%ring])
 		}
 		if fewest[i%ring] = count; count <= a.longest {
-			first = i
+			inside = i
 		}
 	}
 	return first
+}
+
+// startsWithTwoBreaks finds a blank line, which no wrapped value spans. CR LF is one break.
+func startsWithTwoBreaks(text []byte) bool {
+	return len(text) >= 2 && isBreak(text[0]) && isBreak(text[1]) && string(text[:2]) != "\r\n"
 }
 
 // reachOf is the most text that a needle can span: each of its bytes, and a CR and an LF before it.

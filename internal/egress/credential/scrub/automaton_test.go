@@ -38,7 +38,7 @@ func TestTheAutomatonMissesNothingThatTheExactMatcherFinds(t *testing.T) {
 				}
 			}
 		}
-		if whole, cut := s.String(text), inPieces(s, text, func() int { return 3 }); !strings.ContainsAny(text, "\r\n") && whole != cut {
+		if whole, cut := s.String(text), inPieces(s, text, func() int { return 3 }); whole != cut {
 			t.Fatalf("cuts changed %q to %q", whole, cut)
 		}
 	})

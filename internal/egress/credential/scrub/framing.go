@@ -14,7 +14,7 @@ type framing func(piece []byte) sequel
 // enveloped matches the types of gRPC, gRPC-Web and Connect, whose messages begin with a flag and a length.
 var enveloped = regexp.MustCompile(`^application/(grpc|grpc-web|connect)(\+|$)`)
 
-// framingOf goes by what a reply says of itself. One that says nothing may pause anywhere.
+// framingOf goes by what a reply says of itself. In one that says nothing, a value may go on after any piece.
 func framingOf(resp *http.Response) framing {
 	if resp.ContentLength >= 0 {
 		return always(more)
@@ -27,7 +27,7 @@ func framingOf(resp *http.Response) framing {
 	case kind == "application/json" || strings.HasSuffix(kind, "+json"):
 		return new(jsonItems).after
 	}
-	return always(pause)
+	return always(more)
 }
 
 func always(next sequel) framing { return func([]byte) sequel { return next } }
@@ -63,7 +63,7 @@ func (j *jsonItems) after(piece []byte) sequel {
 	if between && len(piece) > 0 && strings.IndexByte("[]}, ", piece[len(piece)-1]) >= 0 {
 		return end
 	}
-	return pause
+	return more
 }
 
 // messages follows a stream whose messages give their lengths. A whole message must go out whatever

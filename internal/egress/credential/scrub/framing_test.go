@@ -57,7 +57,7 @@ func TestWholeItemsOfAStreamGoOutAtOnce(t *testing.T) {
 		"application/json":                   {"[", `{"a":1}`, ",\r\n", " ", `{"a":"\"}"}`, `,{"a":[2]}` + "\n", "]"},
 		"text/event-stream":                  {"data: 1\n\n", "data: " + token[:9] + "\r\n\r\n", "id: 123e4567-e89b-12d3-a456-426614174000\n\n", ":\n"},
 		"application/x-ndjson":               {`{"response":"` + token[:9] + `"}` + "\n", "{}\n"},
-		"text/plain":                         {"Downloading\n", "1\n", "2\n", "50%\r", "done\r\n"},
+		"text/plain":                         {"Downloading...\n", "step 1:\n", "50%\r", "done.\r\n"},
 		"application/connect+json":           {grpcMessage(`{"a":1}`), grpcMessage("{}")},
 		"application/grpc-web":               {grpcMessage("one"), grpcMessage("two")},
 		"application/vnd.amazon.eventstream": {"\x00\x00\x00\x0bpayload", "\x00\x00\x00\x08more"},

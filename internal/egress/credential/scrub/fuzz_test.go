@@ -48,7 +48,7 @@ func FuzzCompressedBody(f *testing.F) {
 		if err != nil {
 			return
 		}
-		got, _ := io.ReadAll(io.LimitReader(New(token).reader(plain, always(pause), func() {}), 1<<20))
+		got, _ := io.ReadAll(io.LimitReader(New(token).reader(plain, always(more), func() {}), 1<<20))
 		if bytes.Contains(got, []byte(token)) {
 			t.Fatalf("%q in %s became %q", wire, coding, got)
 		}

@@ -127,7 +127,7 @@ func TestCompressedStreamsAreScrubbedAndNotHeldUp(t *testing.T) {
 				w.Header().Set("Content-Encoding", coding)
 				w.Header().Set("Trailer", "Last")
 				c := compress(w)
-				fmt.Fprintf(c, "asked for %s\n%s", r.Header.Get("Accept-Encoding"), token[:7])
+				fmt.Fprintf(c, "asked for %s.\n%s", r.Header.Get("Accept-Encoding"), token[:7])
 				_ = c.Flush()
 				w.(http.Flusher).Flush()
 				<-received
@@ -144,7 +144,7 @@ func TestCompressedStreamsAreScrubbedAndNotHeldUp(t *testing.T) {
 			first, _ := body.ReadString('\n')
 			close(received)
 			rest, err := io.ReadAll(body)
-			if first != "asked for identity\n" || string(rest) != masked || err != nil || resp.Header.Get("Content-Encoding") != "" || resp.Trailer.Get("Last") != masked {
+			if first != "asked for identity.\n" || string(rest) != masked || err != nil || resp.Header.Get("Content-Encoding") != "" || resp.Trailer.Get("Last") != masked {
 				t.Fatalf("got %q, %q, %v, with %v and %v", first, rest, err, resp.Header, resp.Trailer)
 			}
 		})

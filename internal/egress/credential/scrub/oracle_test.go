@@ -28,6 +28,9 @@ func guessing(t *rapid.T) (secrets [2]string, pieces []string) {
 		guess := secrets[0][:rapid.IntRange(1, length-2).Draw(t, "right")]
 		guess = escapes[names(escapes).Draw(t, "escape")].encode(alphabets[names(alphabets).Draw(t, "alphabet")].encode(guess))
 		guess = guess[:rapid.IntRange(len(guess)/2, len(guess)).Draw(t, "cut")]
+		if width := rapid.IntRange(0, 20).Draw(t, "width"); width > 0 {
+			guess = wrap(guess, width, "\n")
+		}
 		around := rapid.SampledFrom([]string{"", "", " ", "\n", "\r\n", "\n\n", "data: ", `{"a":"`, `"}`, ",", strings.Repeat(".", 200)})
 		pieces = append(pieces, around.Draw(t, "before")+guess+around.Draw(t, "after"), "!")
 	}
@@ -45,7 +48,7 @@ func TestTwoSecretsOfOneLengthGiveTheSameBytesAndChunks(t *testing.T) {
 		},
 		"a reply that breaks off": func(_ *rapid.T, secret string, pieces []string) []string {
 			src := io.MultiReader(&canned{pieces: pieces[:len(pieces)-1]}, iotest.ErrReader(io.ErrUnexpectedEOF))
-			got, _ := io.ReadAll(New(secret).reader(src, always(pause), func() {}))
+			got, _ := io.ReadAll(New(secret).reader(src, always(more), func() {}))
 			return []string{string(got)}
 		},
 		"WebSocket": func(_ *rapid.T, secret string, pieces []string) (got []string) {
@@ -75,18 +78,8 @@ func TestTwoSecretsOfOneLengthGiveTheSameBytesAndChunks(t *testing.T) {
 func TestWordsWithNoLineBreakFlowASecretsLengthBehind(t *testing.T) {
 	in, sent, got := stream{scrubber: New(token)}, 0, 0
 	for _, word := range strings.SplitAfter(strings.Repeat("a model writes on and on, ", 20), " ") {
-		if sent, got = sent+len(word), got+len(in.push([]byte(word), pause)); sent-got > len(token) {
+		if sent, got = sent+len(word), got+len(in.push([]byte(word), more)); sent-got > len(token) {
 			t.Fatalf("of %d bytes only %d went out", sent, got)
-		}
-	}
-}
-
-func TestWrappedBase64IsMaskedThoughTheServerPausesAfterEachLine(t *testing.T) {
-	for prefix := range 12 {
-		sent := alphabets["mime"].encode(strings.Repeat(".", prefix) + secret)
-		got := strings.Join(canned{"text/plain", -1, strings.SplitAfter(sent, "\n")}.relay(t, secret), "")
-		if want := New(secret).String(sent); got != want || got == sent {
-			t.Errorf("got %q, want %q", got, want)
 		}
 	}
 }

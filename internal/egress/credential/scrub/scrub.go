@@ -1,6 +1,6 @@
 // Package scrub removes secret values from what a server sends back.
 //
-// A value is found as it is, in hex, and in base64 at any alignment, wrapped in lines or not. Any
+// A value is found as it is, and in hex or in base64 at any alignment, wrapped in lines or not. Any
 // character of these may be written as a URL, JSON or HTML escape. What is found is overwritten
 // with as many bytes, so that lengths, offsets and framing stay true.
 //
@@ -46,7 +46,7 @@ func New(values ...string) *Scrubber {
 // encodings returns a value's encoded forms, each in two spellings. Their masks are digits, so the text still decodes.
 func encodings(value string) [][]needle {
 	digits := hex.EncodeToString([]byte(value))
-	tracks := [][]needle{{{text: digits, mask: '0'}, {text: strings.ToUpper(digits), mask: '0'}}}
+	tracks := [][]needle{{{text: digits, mask: '0', wraps: true}, {text: strings.ToUpper(digits), mask: '0', wraps: true}}}
 	for offset := range 3 {
 		shifted := append(make([]byte, offset), value...)
 		// Keep the characters that the value alone decides. Those at its ends hold neighbours' bits.

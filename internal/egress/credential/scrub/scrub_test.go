@@ -10,6 +10,7 @@ import (
 	"io"
 	"math/rand/v2"
 	"net/url"
+	"regexp"
 	"slices"
 	"strings"
 	"testing"
@@ -72,7 +73,7 @@ func inPieces(s *Scrubber, text string, size func() int) string {
 	in := stream{scrubber: s}
 	for len(text) > 0 {
 		n := min(size(), len(text))
-		out, text = append(out, in.push([]byte(text[:n]), []sequel{pause, more, more}[len(text)%3])...), text[n:]
+		out, text = append(out, in.push([]byte(text[:n]), more)...), text[n:]
 	}
 	return string(append(out, in.push(nil, end)...))
 }
@@ -135,30 +136,24 @@ func TestMasks(t *testing.T) {
 	}
 }
 
-func TestALineIsNeverHeldBack(t *testing.T) {
-	in := stream{scrubber: New(secret)}
+func TestALineIsHeldBackOnlyIfItEndsInBase64(t *testing.T) {
 	for last := byte(' '); last <= '~'; last++ {
 		for _, lineEnd := range []string{"\n", "\r\n", "\n\n"} {
 			line := "data: " + string(last) + lineEnd
-			if got := string(in.push([]byte(line), pause)); got != line {
-				t.Fatalf("of %q only %q went out", line, got)
+			want := line
+			if lineEnd != "\n\n" && regexp.MustCompile(`[\w+/-]`).Match([]byte{last}) {
+				want = "data: "
+			}
+			if got := string((&stream{scrubber: New(secret)}).push([]byte(line), more)); got != want {
+				t.Fatalf("of %q, %q went out", line, got)
 			}
 		}
 	}
 }
 
-func TestBase64IsMaskedAfterALineThatWentOut(t *testing.T) {
-	encoded := base64.StdEncoding.EncodeToString([]byte("twelve bytes"))
-	in := stream{scrubber: New("twelve bytes")}
-	in.push([]byte(encoded[:2]+"\n"), pause)
-	if got := string(in.push([]byte(encoded[2:]), end)); got != strings.Repeat("A", 14) {
-		t.Fatalf("got %q", got)
-	}
-}
-
 func TestABrokenStreamDropsWhatIsHeld(t *testing.T) {
 	src := io.MultiReader(strings.NewReader("key:\x00"+secret[:10]), iotest.ErrReader(io.ErrUnexpectedEOF))
-	if got, err := io.ReadAll(New(secret).reader(src, always(pause), func() {})); string(got) != "key:\x00" || err == nil {
+	if got, err := io.ReadAll(New(secret).reader(src, always(more), func() {})); string(got) != "key:\x00" || err == nil {
 		t.Fatalf("got %q, %v", got, err)
 	}
 }
@@ -183,7 +178,7 @@ func FuzzStream(f *testing.F) {
 		if len(streamed) != len(text) || strings.Contains(streamed, value) || strings.Contains(whole, value) {
 			t.Fatalf("%q became %q, and in pieces %q", text, whole, streamed)
 		}
-		if !strings.Contains(text, "\n") && streamed != whole {
+		if streamed != whole {
 			t.Fatalf("cuts changed the result from %q to %q", whole, streamed)
 		}
 	})
@@ -201,7 +196,7 @@ func BenchmarkStream(b *testing.B) {
 			in := stream{scrubber: New("tok_4f9a1c0b7e2d48a6b3c5d7e9f1a2b3c4d5e6")}
 			b.SetBytes(int64(len(text)))
 			for b.Loop() {
-				in.push(text, pause)
+				in.push(text, more)
 			}
 		})
 	}
