@@ -29,7 +29,7 @@ func (s *Session) HeaderSet(ctx context.Context, id string, req *http.Request) (
 	if decode(&api.Secret{Data: data}, &stored) != nil || checkName("key id", stored.KeyID) != nil {
 		return HeaderSet{}, unusable(id, "it is not a header set")
 	}
-	if !anyHost([]string{stored.Host}, hostPort(req.URL), hostPattern.covers) {
+	if !boundTo([]string{stored.Host}, req.URL) {
 		return HeaderSet{}, fault.New(fault.Forbidden, "header set %q is not bound to %s", id, req.URL.Host)
 	}
 

@@ -8,50 +8,37 @@ import (
 	"net/url"
 	"regexp"
 	"slices"
-	"strconv"
 	"strings"
 
 	"github.com/yurt-sandbox/yurt/internal/fault"
 	"github.com/yurt-sandbox/yurt/internal/httpmatch"
 )
 
-// hostPattern is a name, "*." and a suffix, or an address. An empty port means any.
-type hostPattern struct{ host, port string }
+// storedName is what a secret's host may be, besides an address. Stored secrets must pass it, so it cannot grow stricter.
+var storedName = regexp.MustCompile(`^(\*\.)?[a-z0-9_-]+(\.[a-z0-9_-]+)*$`)
 
-var hostNamePattern = regexp.MustCompile(`^(\*\.)?[a-z0-9_-]+(\.[a-z0-9_-]+)*$`)
-
-func parseHostPattern(text string) (hostPattern, error) {
-	host, port, err := net.SplitHostPort(text)
-	if err != nil {
-		host, port = text, ""
-	} else if n, err := strconv.ParseUint(port, 10, 16); err == nil && n > 0 {
-		port = strconv.FormatUint(n, 10)
-	} else {
-		host = ""
+// parseHostPattern takes fewer patterns than a policy does: no "*", and no range of addresses or ports.
+// One that no request can have, such as "10.1" or an address with a zone, matches nothing.
+func parseHostPattern(text string) (host httpmatch.Host, err error) {
+	name, port, noPort := net.SplitHostPort(text)
+	if noPort != nil {
+		name = text
 	}
-	host = strings.TrimSuffix(strings.ToLower(host), ".")
-	if addr, err := netip.ParseAddr(host); err == nil {
-		return hostPattern{addr.String(), port}, nil
+	name = strings.TrimSuffix(strings.ToLower(name), ".")
+	addr, _ := netip.ParseAddr(name)
+	if !addr.Is4In6() { // a policy reads it as the IPv4 address, to which the secret is not bound
+		host, _ = httpmatch.ParseHost(name)
 	}
-	if !hostNamePattern.MatchString(host) {
-		return hostPattern{}, fault.New(fault.Invalid, "%q is not a host such as api.example.com, *.example.com or example.com:8443", text)
+	if noPort == nil {
+		host, err = host.ParsePorts(port)
 	}
-	return hostPattern{host, port}, nil
+	if err != nil || strings.Contains(port, "-") || !addr.IsValid() && !storedName.MatchString(name) {
+		return httpmatch.Host{}, fault.New(fault.Invalid, "%q is not a host such as api.example.com, *.example.com or example.com:8443", text)
+	}
+	return host, nil
 }
 
-// covers reports whether p takes in q's hosts and one of its ports. A wildcard leaves out its apex.
-func (p hostPattern) covers(q hostPattern) bool {
-	if p.port != "" && q.port != "" && p.port != q.port {
-		return false
-	}
-	if suffix, wild := strings.CutPrefix(p.host, "*"); wild {
-		_, notAddress := netip.ParseAddr(q.host)
-		return notAddress != nil && strings.HasSuffix(q.host, suffix)
-	}
-	return p.host == q.host
-}
-
-func anyHost(patterns []string, host string, match func(p, q hostPattern) bool) bool {
+func anyHost(patterns []string, host string, match func(p, q httpmatch.Host) bool) bool {
 	q, err := parseHostPattern(host)
 	return err == nil && slices.ContainsFunc(patterns, func(text string) bool {
 		p, err := parseHostPattern(text)
@@ -59,11 +46,14 @@ func anyHost(patterns []string, host string, match func(p, q hostPattern) bool) 
 	})
 }
 
-// overlaps reports whether some request could match both patterns.
-func overlaps(p, q hostPattern) bool { return p.covers(q) || q.covers(p) }
+// boundTo reports whether a pattern matches the host and port of an HTTPS request.
+func boundTo(patterns []string, u *url.URL) bool {
+	return anyHost(patterns, net.JoinHostPort(u.Hostname(), cmp.Or(u.Port(), "443")), httpmatch.Host.Covers)
+}
 
-func hostPort(u *url.URL) string {
-	return net.JoinHostPort(u.Hostname(), cmp.Or(u.Port(), "443"))
+// mayBeBoundTo reports whether some request could match both host and one of the patterns.
+func mayBeBoundTo(patterns []string, host string) bool {
+	return anyHost(patterns, host, httpmatch.Host.Overlaps)
 }
 
 // permit says why the secret of that name may not be sent with req, if it may not.
@@ -71,7 +61,7 @@ func (b Binding) permit(name string, req *http.Request) error {
 	refuse := func(format string, args ...any) error {
 		return fault.New(fault.Forbidden, "secret %q "+format, append([]any{name}, args...)...)
 	}
-	if !anyHost(b.Hosts, hostPort(req.URL), hostPattern.covers) {
+	if !boundTo(b.Hosts, req.URL) {
 		return refuse("is not bound to %s", req.URL.Host)
 	}
 	if len(b.Methods) > 0 && !allowsMethod(b.Methods, req) {

@@ -135,7 +135,7 @@ func unusable(name, format string, args ...any) error {
 // PermitHost says why no request to a host, or to a pattern of hosts, could carry the secret.
 func (s *Secret) PermitHost(host string) error {
 	for _, b := range s.bindings {
-		if !anyHost(b.Hosts, host, overlaps) {
+		if !mayBeBoundTo(b.Hosts, host) {
 			return fault.New(fault.Forbidden, "secret %q is not bound to %s, only to %s", s.name, host, strings.Join(b.Hosts, ", "))
 		}
 	}

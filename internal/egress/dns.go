@@ -10,6 +10,7 @@ import (
 
 	"github.com/yurt-sandbox/yurt/internal/egress/audit"
 	"github.com/yurt-sandbox/yurt/internal/egress/policy"
+	"github.com/yurt-sandbox/yurt/internal/httpmatch"
 )
 
 const (
@@ -69,7 +70,7 @@ func (g *Gateway) answer(packed []byte) []byte {
 
 func (g *Gateway) lookUp(question dns.Question) (answer []dns.RR, rcode int) {
 	d := audit.Decision{Protocol: audit.DNS, Host: strings.ToLower(strings.TrimSuffix(question.Name, "."))}
-	name, err := policy.NormalName(question.Name)
+	name, err := httpmatch.NormalName(question.Name)
 	verdict := policy.Verdict{Rule: policy.RuleDefault, Reason: "not a host name"}
 	if err == nil {
 		verdict = g.matcher.Load().Name(name)

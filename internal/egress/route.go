@@ -15,6 +15,7 @@ import (
 	"github.com/yurt-sandbox/yurt/internal/egress/credential"
 	"github.com/yurt-sandbox/yurt/internal/egress/policy"
 	"github.com/yurt-sandbox/yurt/internal/fault"
+	"github.com/yurt-sandbox/yurt/internal/httpmatch"
 )
 
 // maxAddresses is how many of a name's addresses are tried.
@@ -68,7 +69,7 @@ func siteOf(t policy.Target) string { return cmp.Or(t.Name, t.Addr.String()) }
 // claim checks a host that the guest names inside a connection to t. It must be the one that was dialled.
 // If that was an address, the host may be any name, and the target that is returned carries it for the deny rules.
 func claim(t policy.Target, host, where string) (policy.Target, *refusal) {
-	name, err := policy.NormalName(host)
+	name, err := httpmatch.NormalName(host)
 	switch {
 	case t.Direct && t.Name == "" && host == t.Addr.String():
 		return t, nil
@@ -171,7 +172,7 @@ func parseTarget(rawURL string) (policy.Target, *url.URL, error) {
 		}
 		return policy.Target{Addr: addr, Port: uint16(port), Direct: true}, u, nil
 	}
-	name, err := policy.NormalName(u.Hostname())
+	name, err := httpmatch.NormalName(u.Hostname())
 	if err != nil {
 		return policy.Target{}, nil, fault.New(fault.Invalid, "the URL's host: %v", err)
 	}

@@ -1,4 +1,4 @@
-// Package httpmatch reads a request's method and path in every way that servers do. A network policy
+// Package httpmatch matches a request's host, and reads its method and path in every way that servers do. A network policy
 // and a secret's limits both judge requests by it, so that a trick which one refuses cannot pass the other.
 package httpmatch
 

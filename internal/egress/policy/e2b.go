@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/yurt-sandbox/yurt/internal/fault"
+	"github.com/yurt-sandbox/yurt/internal/httpmatch"
 )
 
 // FromE2B translates E2B's network settings, where all is open by default and allowOut beats denyOut,
@@ -17,7 +18,7 @@ func FromE2B(allowOut, denyOut []string, internet bool) (Request, error) {
 	everything := netip.PrefixFrom(netip.IPv4Unspecified(), 0)
 	var denied []netip.Prefix
 	for _, text := range denyOut {
-		prefix, err := parseRange(text)
+		prefix, err := httpmatch.ParseRange(text)
 		if err != nil {
 			return Request{}, fault.New(fault.Invalid, "denyOut: %.100q is not an address or a CIDR range", text)
 		}
@@ -28,16 +29,16 @@ func FromE2B(allowOut, denyOut []string, internet bool) (Request, error) {
 	var open bool
 	for _, text := range allowOut {
 		r, err := parseRule(text)
-		if _, isPreset := presets[text]; err != nil || isPreset || r.limited() || !r.everyPort() {
+		if _, isPreset := presets[text]; err != nil || isPreset || r.limited() || !r.EveryPort() {
 			return Request{}, fault.New(fault.Invalid, "allowOut: %.100q is not an address, a CIDR range, a domain or *.domain", text)
 		}
-		if r.kind != addressRange && !closed {
+		if r.Kind != httpmatch.AddressRange && !closed {
 			return Request{}, fault.New(fault.Invalid,
 				"allowOut names the domain %q, so denyOut must hold 0.0.0.0/0 (ALL_TRAFFIC) to block all else", text)
 		}
-		open = open || r.kind == anyHost || r.prefix == everything
-		if r.kind == addressRange && !closed {
-			if denied = subtract(denied, r.prefix); len(denied) > maxRules {
+		open = open || r.Kind == httpmatch.AnyHost || r.Range == everything
+		if r.Kind == httpmatch.AddressRange && !closed {
+			if denied = subtract(denied, r.Range); len(denied) > maxRules {
 				return Request{}, fault.New(fault.Invalid, "allowOut cuts denyOut into more than %d ranges; use fewer or wider ones", maxRules)
 			}
 		}

@@ -87,8 +87,8 @@ func (m *Matcher) judge(denies, allows func(rule) bool) Verdict {
 // Name judges a DNS query: it is allowed if an allow rule has the name and no deny rule refuses it outright.
 func (m *Matcher) Name(name string) Verdict {
 	return m.judge(
-		func(r rule) bool { return r.hasName(name) && r.everyPort() && !r.limited() },
-		func(r rule) bool { return r.hasName(name) })
+		func(r rule) bool { return r.HasName(name) && r.EveryPort() && !r.limited() },
+		func(r rule) bool { return r.HasName(name) })
 }
 
 // Connection judges a TCP connection.
@@ -138,8 +138,8 @@ func (m *Matcher) LimitsPaths(t Target) bool {
 // That is so when the address itself or every name is allowed, and no deny rule names a site on that port.
 func (m *Matcher) AnyName(t Target) bool {
 	return m.judge(
-		func(r rule) bool { return r.hasPort(t.Port) && (r.kind != addressRange || r.hasAddr(t.Addr)) },
-		func(r rule) bool { return r.grants(t) && !r.limited() && (t.Direct || r.kind == anyHost) }).Allowed
+		func(r rule) bool { return r.HasPort(t.Port) && (r.Kind != httpmatch.AddressRange || r.HasAddr(t.Addr)) },
+		func(r rule) bool { return r.grants(t) && !r.limited() && (t.Direct || r.Kind == httpmatch.AnyHost) }).Allowed
 }
 
 // Injections returns the credentials for t, and the one header rule that fits it best: an exact name,
@@ -155,7 +155,7 @@ func (m *Matcher) Injections(t Target) (credentials []Credential, headers []Head
 	}
 	best := -1
 	for i, host := range m.own.headers {
-		if host.grants(t) && (best < 0 || !host.coversHost(m.own.headers[best])) {
+		if host.grants(t) && (best < 0 || !host.CoversHosts(m.own.headers[best].Host)) {
 			best = i
 		}
 	}

@@ -39,7 +39,7 @@ func Narrow(pool Policy, request Request) (Policy, error) {
 	}
 	for _, host := range asked.credentials {
 		// The pool's policy is enforced as well, so it is enough that it has some of the host.
-		if host.everyPort() && anyOverlaps(limit.allow, host) || anyOverlaps(limit.allow, host.orHTTPS()) {
+		if host.EveryPort() && anyOverlaps(limit.allow, host.Host) || anyOverlaps(limit.allow, host.OrHTTPS()) {
 			if err := limit.notDenied([]rule{host}); err != nil {
 				return Policy{}, err
 			}
@@ -60,7 +60,7 @@ func Narrow(pool Policy, request Request) (Policy, error) {
 	// A credential of the pool must not open a host that the request left out.
 	written, _ := parseRules(request.Allow)
 	for i, host := range limit.credentials {
-		if request.Allow == nil || anyOverlaps(written, host.orHTTPS()) {
+		if request.Allow == nil || anyOverlaps(written, host.OrHTTPS()) {
 			narrowed.Credentials = append(narrowed.Credentials, pool.Credentials[i])
 		}
 	}

@@ -13,6 +13,7 @@ import (
 	"strings"
 
 	"github.com/yurt-sandbox/yurt/internal/fault"
+	"github.com/yurt-sandbox/yurt/internal/httpmatch"
 )
 
 // maxRules bounds each list, and so the work of one decision.
@@ -86,7 +87,7 @@ func compile(p Policy) (l layer, err error) {
 			secretOf[c.Env] = c.Secret
 		}
 		l.credentials = append(l.credentials, host)
-		if !anyOverlaps(written, host.orHTTPS()) {
+		if !anyOverlaps(written, host.OrHTTPS()) {
 			l.allow = append(l.allow, host)
 		}
 	}
@@ -108,7 +109,7 @@ func parseSecretHost(host, secret string) (rule, error) {
 	if err != nil {
 		return r, fault.New(fault.Invalid, "credential for %q: %v", host, err)
 	}
-	if r.limited() || r.kind == anyHost || r.kind == addressRange && !r.prefix.IsSingleIP() {
+	if r.limited() || r.Kind == httpmatch.AnyHost || r.Kind == httpmatch.AddressRange && !r.Range.IsSingleIP() {
 		return r, fault.New(fault.Invalid,
 			"credential for %q: give a name, a wildcard such as *.example.com or one address, with or without a port", host)
 	}

@@ -11,6 +11,7 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/yurt-sandbox/yurt/internal/egress/audit"
+	"github.com/yurt-sandbox/yurt/internal/httpmatch"
 )
 
 // The world is small, so that rules and requests meet often.
@@ -180,11 +181,11 @@ func FuzzMatcher(f *testing.F) {
 				}
 			}
 		}
-		name, err := NormalName(host)
+		name, err := httpmatch.NormalName(host)
 		if err != nil {
 			return
 		}
-		if again, err := NormalName(name); err != nil || again != name {
+		if again, err := httpmatch.NormalName(name); err != nil || again != name {
 			t.Fatalf("%q is %q, and then %q, %v", host, name, again, err)
 		}
 		if _, err := netip.ParseAddr(name); err == nil {
