@@ -38,6 +38,7 @@ func (c *Catalog) Keep(ctx context.Context, namespace string, secrets Secrets) {
 		var collecting sync.WaitGroup
 		defer collecting.Wait()
 		collecting.Go(func() { c.measureRoom(ctx) })
+		collecting.Go(func() { c.sharePeers(ctx) })
 		if c.store != nil {
 			k.collector.secrets = secrets
 			collecting.Go(func() { k.collector.run(ctx) })

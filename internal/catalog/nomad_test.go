@@ -6,11 +6,13 @@ import (
 	"fmt"
 	"log/slog"
 	"net"
+	"net/netip"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -197,6 +199,7 @@ func (n *tenancy) sandbox() Record {
 type fakeNode struct {
 	node.Node
 	sandboxes sync.Map
+	peers     atomic.Pointer[[]netip.Addr]
 }
 
 func (f *fakeNode) Get(_ context.Context, id string) (node.Sandbox, error) {

@@ -73,7 +73,7 @@ func isOwn(addr netip.Addr) bool {
 
 // checkAddress applies the operator's rules, which no sandbox's policy can lift.
 func (n *Node) checkAddress(addr netip.Addr, port uint16) *refusal {
-	kind, own := classify(addr), isOwn(addr)
+	kind, own := classify(addr), isOwn(addr) || n.isPeer(addr)
 	if kind == public && own {
 		kind = ownHost
 	}

@@ -18,6 +18,9 @@ type Site struct {
 	Dial           func(address string) (net.Conn, error)
 }
 
+// ServerAddr is where the world is.
+const ServerAddr = serverAddr
+
 // RoundTrip sends text, and returns its echo or the error.
 var RoundTrip = roundTrip
 

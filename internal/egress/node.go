@@ -67,6 +67,7 @@ type Node struct {
 	roots       *x509.CertPool // nil means the system's
 	proxy       *url.URL
 	limits      Limits
+	peers       atomic.Pointer[[]netip.Addr]
 }
 
 // MaxFileBytes is more than any of a gateway's files ever holds.

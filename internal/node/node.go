@@ -6,6 +6,7 @@ import (
 	"context"
 	"io"
 	"net"
+	"net/netip"
 	"time"
 
 	"github.com/yurt-sandbox/yurt/internal/egress/audit"
@@ -36,6 +37,8 @@ type Node interface {
 	Abandon(ctx context.Context, allocID string) error
 	// MarkPrepared tells a new node, for good, that it has fetched the pools' templates.
 	MarkPrepared(context.Context) error
+	// SetPeers replaces the addresses of Nomad's machines, which the node keeps guests from.
+	SetPeers(context.Context, []netip.Addr) error
 	// List returns the slots and sandboxes that are not ending.
 	List(context.Context) ([]Sandbox, error)
 	Get(ctx context.Context, id string) (Sandbox, error)

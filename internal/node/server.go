@@ -63,6 +63,7 @@ func (s *Server) routes(n Node) http.Handler {
 		"bar":           serve(s, noReply(n.Bar)),
 		"abandon":       serve(s, noReply(n.Abandon)),
 		"mark-prepared": serve(s, noReply(func(ctx context.Context, _ nothing) error { return n.MarkPrepared(ctx) })),
+		"set-peers":     serve(s, noReply(n.SetPeers)),
 		"list":          serve(s, func(ctx context.Context, _ nothing) ([]Sandbox, error) { return n.List(ctx) }),
 		"get":           serve(s, n.Get),
 		"set-timeout":   serve(s, n.SetTimeout),

@@ -2,6 +2,7 @@ package gatewayd
 
 import (
 	"net/http"
+	"net/netip"
 	"testing"
 	"time"
 
@@ -15,12 +16,14 @@ import (
 func TestFormats(t *testing.T) {
 	egress, header := golden.From[policy.Policy](t, "../policy", "policy.json"), http.Header{"Accept": {"*/*"}}
 	sent, decision := golden.From[audit.Outbound](t, "../audit", "outbound.json"), golden.From[audit.Decision](t, "../audit", "decision.json")
+	peers := []netip.Addr{netip.MustParseAddr("192.0.2.1"), netip.MustParseAddr("2001:db8::1")}
 	golden.Complete(t, golden.Files{
+		"peers.json":   storedPeers{Version: peersVersion, Addrs: peers},
 		"process.json": record{Version: version, Settings: "digest", PID: 1234},
 		"ops.json":     []op{opPut, opClose, opRelease, opForget, opReport, opSent, opExplain, opFetch, opWarm, opCheck, opLogin},
 		"request.json": request{
 			Version: version, Op: opPut, VM: "vm", Strays: []string{"stray"}, Policy: egress, Secret: "token",
-			Method: "POST", URL: "https://api.example.com/", Header: header, Body: []byte("body"),
+			Method: "POST", URL: "https://api.example.com/", Header: header, Body: []byte("body"), Peers: peers,
 			State: state{
 				ID: "i1", Broker: true, JWT: "jwt", Open: true, Pool: egress, Policy: egress, Since: golden.Time(1), Sent: sent,
 				Lease: &deadline{Boot: 1, Wall: 2}, Cut: true,

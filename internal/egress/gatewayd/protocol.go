@@ -15,6 +15,7 @@ import (
 	"io"
 	"net"
 	"net/http"
+	"net/netip"
 	"os"
 	"slices"
 	"time"
@@ -28,7 +29,7 @@ import (
 
 // version is that of the messages below, with the policy in them. Raise it if an older process would
 // misread or ignore a change: a plugin replaces a process of another version at once.
-const version = 1
+const version = 2
 
 const (
 	maxRequestBytes, maxReplyBytes = 16 << 20, 2 << 20
@@ -66,6 +67,8 @@ type request struct {
 	URL     string        `json:"url,omitempty"`
 	Header  http.Header   `json:"header,omitempty"`
 	Body    []byte        `json:"body,omitempty"`
+	// Peers counts in a put, so that a new process has it before any traffic, and in a report, which comes every round.
+	Peers []netip.Addr `json:"peers,omitempty"`
 }
 
 // state is what the plugin wants for one sandbox.

@@ -58,6 +58,9 @@ func (s *server) answer(conn *net.UnixConn) {
 		cancel()
 	}()
 
+	if r.Op == opPut || r.Op == opReport {
+		s.node.SetPeers(r.Peers)
+	}
 	var out reply
 	switch box := s.find(r); {
 	case r.Op == opReport:

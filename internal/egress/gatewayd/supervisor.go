@@ -67,6 +67,9 @@ func New(ctx context.Context, dataDir string, settings Settings, log *slog.Logge
 	if s.node, err = egress.NewNode(settings.Node); err == nil && settings.Vault != nil {
 		s.vault, err = vault.NewNode(*settings.Vault)
 	}
+	if err == nil {
+		err = s.loadPeers()
+	}
 	return s, err
 }
 

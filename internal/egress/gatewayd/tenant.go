@@ -62,6 +62,7 @@ func (t *tenant) current() *daemon {
 func (t *tenant) order(d *daemon, r request, files ...*os.File) (reply, error) {
 	ctx, cancel := context.WithTimeout(context.Background(), callTimeout)
 	defer cancel()
+	r.Peers = t.supervisor.node.Peers()
 	out, err := d.call(ctx, r, files...)
 	if err != nil {
 		t.stop(d, err)
