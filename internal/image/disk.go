@@ -78,6 +78,9 @@ func (t *tree) writeArchive(to io.Writer, content io.ReaderAt) error {
 	var write func(e *entry, dirPath, name string) error
 	write = func(e *entry, dirPath, name string) error {
 		header := e.header(dirPath + name)
+		if err := t.paths.take(int64(len(header.Name))); err != nil {
+			return err
+		}
 		if e.isDir() {
 			dirNames[e] = name
 			header.Name += "/"

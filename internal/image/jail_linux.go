@@ -30,6 +30,9 @@ const (
 // readerLimits are for each reader. Most of its memory goes to the list of files.
 var readerLimits = cgroup.Limits{CPUShares: 1000, CPUs: 1, MemoryMiB: 2048}
 
+// heapMiB is what a reader's garbage collector keeps its heap below.
+func heapMiB() int { return readerLimits.MemoryMiB * 3 / 4 }
+
 // Any program that can start a reader can be one.
 func init() {
 	if len(os.Args) != 2 || os.Args[1] != role {
@@ -66,7 +69,7 @@ func withReader(ctx context.Context, files map[int]*os.File, talk func(requests 
 	var lastWords head
 	cmd := exec.CommandContext(ctx, fmt.Sprintf("/proc/self/fd/%d", programFD), role)
 	cmd.Dir, cmd.Stderr = emptyRoot, &lastWords
-	cmd.Env = []string{"GOMAXPROCS=2", "GODEBUG=containermaxprocs=0", fmt.Sprintf("GOMEMLIMIT=%dMiB", readerLimits.MemoryMiB*3/4)}
+	cmd.Env = []string{"GOMAXPROCS=2", "GODEBUG=containermaxprocs=0", fmt.Sprintf("GOMEMLIMIT=%dMiB", heapMiB())}
 	cmd.ExtraFiles = []*os.File{program, files[archiveFD], files[outFD], files[contentFD], files[spareFD]}
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true, Cloneflags: unix.CLONE_NEWPID | unix.CLONE_NEWNET | unix.CLONE_NEWIPC}
 	replies, err := cmd.StdinPipe()

@@ -21,7 +21,9 @@ const (
 const (
 	maxEntries  = 500_000
 	maxMetadata = 128 << 20 // bytes of names, link targets and attributes
-	maxSteps    = 128 * maxEntries
+	// maxPaths is for the whole paths of the files that stay, which the ext4 writer keeps in memory.
+	maxPaths = 256 << 20
+	maxSteps = 128 * maxEntries
 )
 
 const (
@@ -49,7 +51,7 @@ type tree struct {
 	content     *bufio.Writer
 	contentSize int64
 
-	budget, storedBudget, contentBudget, entries, metadata, steps *budget
+	budget, storedBudget, contentBudget, entries, metadata, paths, steps *budget
 }
 
 func newTree(content io.Writer, limit int64) *tree {
@@ -59,6 +61,7 @@ func newTree(content io.Writer, limit int64) *tree {
 		budget:  byteBudget(limit), storedBudget: byteBudget(limit), contentBudget: byteBudget(limit),
 		entries:  newBudget(maxEntries, "there are over %d files; leave some out", maxEntries),
 		metadata: newBudget(maxMetadata, "names, links and attributes take over %d MiB; leave some files out", maxMetadata>>20),
+		paths:    newBudget(maxPaths, "the files' paths take over %d MiB together; leave some files out, or shorten their directories' names", maxPaths>>20),
 		steps:    newBudget(maxSteps, "too many files lie behind deep directories or long chains of links; leave some out"),
 	}
 	t.root.parent = t.root
