@@ -43,10 +43,11 @@ type pluginConfig struct {
 	SystemNamespace string `codec:"system_namespace"`
 }
 
-// diskConfig limits each disk of each VM.
+// diskConfig limits each disk of each VM, and what each tenant keeps on the node's.
 type diskConfig struct {
-	MBPerSecond  int `codec:"mb_per_second"`
-	OpsPerSecond int `codec:"ops_per_second"`
+	MBPerSecond   int `codec:"mb_per_second"`
+	OpsPerSecond  int `codec:"ops_per_second"`
+	TenantQuotaMB int `codec:"tenant_quota_mb"`
 }
 
 func (c diskConfig) rate() vmm.DiskRate {
@@ -114,7 +115,7 @@ func parsePluginConfig(raw plugin.Config) (config pluginConfig, err error) {
 	if g := config.Egress; min(g.MaxConnections, g.DNSPerSecond, g.MaxHeaderKB, g.BandwidthMbit, g.AuditMB, g.GatewayCPUs, g.GatewayMemoryMB) < 0 {
 		return config, errors.New("a limit in the egress block is negative; leave it out to get the default")
 	}
-	if d := config.Disk; min(d.MBPerSecond, d.OpsPerSecond) < 0 || d.MBPerSecond > 1<<20 || d.OpsPerSecond > 1<<30 {
+	if d := config.Disk; min(d.MBPerSecond, d.OpsPerSecond, d.TenantQuotaMB) < 0 || d.MBPerSecond > 1<<20 || max(d.OpsPerSecond, d.TenantQuotaMB) > 1<<30 {
 		return config, errors.New("a limit in the disk block is negative, or more than any disk does; leave it out to get the default")
 	}
 	if config.Snapshots.CacheMB < 0 {

@@ -91,6 +91,7 @@ func (n *nodeServices) openHost() (*sandbox.Host, error) {
 	}
 	config.Witness, config.DiskRate = witnessFor, n.config.Disk.rate()
 	config.CacheBytes = int64(n.config.Snapshots.CacheMB) << 20
+	config.TenantQuota = int64(n.config.Disk.TenantQuotaMB) << 20
 	objects, err := bucket.OpenWith(context.Background(), n.config.Snapshots.Store, n.identity.storeKeys)
 	if err != nil {
 		return nil, fmt.Errorf("the plugin's snapshots block: %w", err)

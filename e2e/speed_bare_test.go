@@ -50,7 +50,7 @@ func (r speedRig) bareLike(s model.Sandbox) *bareVMM {
 	var err error
 	b.image, err = templates.Image(r.ctx(), s.Template, func(string) {})
 	r.check(err)
-	b.snapshot, err = templates.Snapshot(r.ctx(), s.Template, b.shape, func(string) {})
+	b.snapshot, err = templates.Snapshot(r.ctx(), s.Template, b.shape, template.Room{}, func(string) {})
 	r.check(err)
 	return b
 }

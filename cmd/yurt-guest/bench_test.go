@@ -14,7 +14,7 @@ func BenchmarkFirstOutput(b *testing.B) {
 	shape := template.Shape{VCPUs: 1, MemoryMiB: 448, DiskMiB: 1024}
 	store := newStore(b)
 	image := must(store.Image(b.Context(), "base", nil))(b)
-	must(store.Snapshot(b.Context(), "base", shape, nil))(b)
+	must(store.Snapshot(b.Context(), "base", shape, template.Room{}, nil))(b)
 	echo := func(v *vm) {
 		process := must(v.envd.Start(within(b), envd.Command{Program: "/bin/echo", Args: []string{"hello"}}))(b)
 		defer process.Close()

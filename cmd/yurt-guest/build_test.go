@@ -10,6 +10,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/yurt-sandbox/yurt/internal/cgroup"
 	"github.com/yurt-sandbox/yurt/internal/guest"
 	"github.com/yurt-sandbox/yurt/internal/guest/envd"
 	"github.com/yurt-sandbox/yurt/internal/image"
@@ -60,7 +61,7 @@ func TestAGuestsChangesBecomeATemplate(t *testing.T) {
 	defer top.Close()
 	check(t, image.WriteTop(t.Context(), bytes.NewReader(changes), top, 1<<30))
 	store := newStore(t)
-	slim := must(store.Snapshot(t.Context(), "slim", smallest, nil))(t)
+	slim := must(store.Snapshot(t.Context(), "slim", smallest, template.Room{}, nil))(t)
 	snapshot := must(store.SnapshotOf(t.Context(), template.Build{
 		Owner: "tenant", RootID: slim.ImageID, Root: slim.BaseDisk, TopID: "top", Top: top.Name(),
 		Settings: guest.Settings{
@@ -68,7 +69,7 @@ func TestAGuestsChangesBecomeATemplate(t *testing.T) {
 			Start: []string{"sh", "-c", "mkfifo ask; exec >ask; echo $(id -u) $(cat /etc/hostname)"},
 			Ready: []string{"test", "-p", "ask"},
 		},
-	}, smallest, nil))(t)
+	}, smallest, template.Room{Limits: cgroup.Limits{CPUs: 2, MemoryMiB: smallest.MemoryMiB + 64}}, nil))(t)
 	v = launch(t, smallest, snapshot.BaseDisk, func(spec vmm.Spec) (vmm.Machine, error) {
 		spec.TopDisk = snapshot.TopDisk
 		return hypervisor.Restore(within(t), spec, snapshot.Dir)

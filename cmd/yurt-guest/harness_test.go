@@ -150,7 +150,7 @@ func launch(t testing.TB, shape template.Shape, baseDisk string, start func(vmm.
 // restore starts a clone that has not been prepared.
 func restore(t testing.TB, name string, shape template.Shape) *vm {
 	t.Helper()
-	snapshot := must(newStore(t).Snapshot(t.Context(), name, shape, func(step string) { t.Log(step) }))(t)
+	snapshot := must(newStore(t).Snapshot(t.Context(), name, shape, template.Room{}, func(step string) { t.Log(step) }))(t)
 	return launch(t, shape, snapshot.BaseDisk, func(spec vmm.Spec) (vmm.Machine, error) {
 		return hypervisor.Restore(within(t), spec, snapshot.Dir)
 	})

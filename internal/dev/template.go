@@ -22,7 +22,7 @@ func (s *stack) buildTemplate(ctx context.Context) error {
 	})
 	progress := func(step string) { s.say("%s", step) }
 	if shape, ok := s.poolShape(); ok {
-		_, err := store.Snapshot(ctx, name, shape, progress)
+		_, err := store.Snapshot(ctx, name, shape, template.Room{}, progress)
 		return err
 	}
 	_, err := store.Image(ctx, name, progress)

@@ -1,6 +1,6 @@
 // Package image turns OCI images, and the changes that a guest exports, into read-only ext4 disks.
 //
-// Both are hostile. Their files exist only as a tree in memory and as bytes in a nameless scratch file,
+// Both are hostile. Their files exist only as a tree in memory and as bytes in a scratch file,
 // so no name or link in them ever reaches the host's file system.
 //
 // The calling process only fetches bytes. Each call starts a reader, a process without privileges, which parses them
@@ -8,6 +8,7 @@
 package image
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"io"
@@ -28,7 +29,11 @@ const (
 // Image is a linux/amd64 image whose layers have not been read yet.
 type Image struct {
 	// Digest is that of the manifest. An archive of `docker save` may have none, and gives the image's id.
-	Digest   string
+	// It is the reader's word, and only to be shown.
+	Digest string
+	// Key is what to keep the image's disk and settings under. It is the digest, as this process computed it,
+	// of the archive or of the manifest or index that the reference names, and so covers all that a reader is given.
+	Key      string
 	Settings guest.Settings
 
 	layers []layer
@@ -43,10 +48,21 @@ func invalid(format string, args ...any) error { return fault.New(fault.Invalid,
 // The file must stay until WriteDisk has returned.
 func OpenArchive(ctx context.Context, path string) (*Image, error) {
 	found, err := describe(ctx, job{order: order{Task: describeArchive}, archive: path})
-	if err == nil {
-		found.archive = path
+	if err != nil {
+		return nil, err
 	}
-	return found, err
+	file, err := os.Open(path)
+	if err != nil {
+		return nil, err
+	}
+	defer file.Close()
+	defer context.AfterFunc(ctx, func() { _ = file.Close() })()
+	key, _, err := v1.SHA256(file)
+	if err != nil {
+		return nil, cmp.Or(ctx.Err(), err)
+	}
+	found.archive, found.Key = path, key.String()
+	return found, nil
 }
 
 func describe(ctx context.Context, j job) (*Image, error) {

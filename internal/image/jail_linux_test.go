@@ -87,7 +87,7 @@ func TestAReaderHasOnlyItsInputAndOutput(t *testing.T) {
 			t.Errorf("it has the files %v, and the variables %q", files, text(proc+"/environ"))
 		}
 		for _, fd := range must(filepath.Glob(proc + "/fd/*")) {
-			if target := must(os.Readlink(fd)); !regexp.MustCompile(`^pipe:|^anon_inode:|/disk$|/\.scratch-\d+ \(deleted\)$`).MatchString(target) {
+			if target := must(os.Readlink(fd)); !regexp.MustCompile(`^pipe:|^anon_inode:|/disk$|/disk\.scratch-\d+$`).MatchString(target) {
 				t.Errorf("it has %s open", target)
 			}
 		}

@@ -5,14 +5,18 @@ import (
 	"bytes"
 	"cmp"
 	"context"
+	"crypto/sha256"
 	"encoding/gob"
 	"encoding/json"
 	"errors"
 	"fmt"
+	"hash"
 	"io"
 	"os"
 	"path/filepath"
 	"slices"
+
+	v1 "github.com/google/go-containerregistry/pkg/v1"
 
 	"github.com/yurt-sandbox/yurt/internal/fault"
 )
@@ -41,6 +45,7 @@ func (j job) run(ctx context.Context) (found *description, err error) {
 			if files[fd], err = scratch(j.out); err != nil {
 				return nil, explainFull(err)
 			}
+			defer os.Remove(files[fd].Name())
 			defer files[fd].Close()
 		}
 	}
@@ -51,19 +56,24 @@ func (j job) run(ctx context.Context) (found *description, err error) {
 	return found, err
 }
 
-// scratch returns a file beside another, which is gone once it is closed, or its process has died.
+// ScratchMark follows a disk's path in the paths of the files that exist beside it while it is written.
+// They have names so that the caller can measure them.
+const ScratchMark = ".scratch-"
+
 func scratch(beside *os.File) (*os.File, error) {
-	file, err := os.CreateTemp(filepath.Dir(beside.Name()), ".scratch-")
-	if err != nil {
-		return nil, err
-	}
-	if err := os.Remove(file.Name()); err != nil {
-		return nil, errors.Join(err, file.Close())
-	}
-	return file, nil
+	return os.CreateTemp(filepath.Dir(beside.Name()), filepath.Base(beside.Name())+ScratchMark)
 }
 
 var errNoResult = errors.New("the image's reader ended without a result")
+
+// sentPart is what a reader has been given of the part that it opened last. A reader checks a layer's digest
+// only after it has parsed the layer, so other bytes than the image's could take it over and skip that check.
+type sentPart struct {
+	digest v1.Hash // zero for a guest's changes
+	sum    hash.Hash
+}
+
+func (p sentPart) matches() bool { return p.digest == v1.Hash{} || matches(p.sum, p.digest) }
 
 // serve answers a reader's requests until it has a result.
 func (j job) serve(ctx context.Context, requests io.Reader, replies io.Writer) (*description, error) {
@@ -76,6 +86,7 @@ func (j job) serve(ctx context.Context, requests io.Reader, replies io.Writer) (
 	codes := []fault.Code{fault.Invalid, fault.TooLarge, fault.Unsupported, fault.DiskFull}
 	var input io.Reader // nil once it has ended or failed
 	var data bytes.Buffer
+	var sent sentPart
 	for lines.Scan() {
 		var r request
 		err := json.Unmarshal(lines.Bytes(), &r)
@@ -87,6 +98,8 @@ func (j job) serve(ctx context.Context, requests io.Reader, replies io.Writer) (
 			return nil, r.Failed.err()
 		case r.Failed != nil:
 			return nil, fmt.Errorf("the image's reader failed: %.500q", r.Failed.Message)
+		case (r.Done != nil || r.Open != nil) && !sent.matches():
+			return nil, mismatch(sent.digest.String())
 		case r.Done != nil:
 			return r.Done, nil
 		case r.Open != nil && j.opens > 0:
@@ -94,7 +107,8 @@ func (j job) serve(ctx context.Context, requests io.Reader, replies io.Writer) (
 			var opened io.ReadCloser
 			if opened, err = j.open(ctx, *r.Open); err == nil {
 				defer opened.Close()
-				input = opened
+				sent = sentPart{r.Open.Digest, sha256.New()}
+				input = io.TeeReader(opened, sent.sum)
 			}
 		case r.Open == nil && input != nil:
 			_, err = io.CopyN(&data, input, chunkSize)

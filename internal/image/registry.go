@@ -67,7 +67,7 @@ func Pull(ctx context.Context, imageName string, access Access) (*Image, error) 
 	}
 	found, err := describe(ctx, job{order: order{Task: describeManifest, Manifest: raw}, open: r.document, opens: maxNesting + 1})
 	if err == nil {
-		found.registry = r
+		found.registry, found.Key = r, digestOf(raw)
 	}
 	return found, err
 }

@@ -105,6 +105,7 @@ func diskOf(t *testing.T, image *Image) (disk, error) {
 func flatten(t *testing.T, layers ...[]byte) (disk, error) {
 	return makeDisk(t, func(_ context.Context, out *os.File) error {
 		content := must(scratch(out))
+		defer os.Remove(content.Name())
 		defer content.Close()
 		return writeDisk(out, content, testLimit, func(into *tree) error {
 			for _, layer := range layers {

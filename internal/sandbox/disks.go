@@ -2,6 +2,7 @@ package sandbox
 
 import (
 	"context"
+	"crypto/rand"
 	"crypto/sha256"
 	"encoding/hex"
 	"errors"
@@ -34,7 +35,8 @@ const (
 // disks holds the read-only disks that are not the node's own: tenants' templates, images,
 // and older builds of the built-in templates. A disk is named after its owner and its id, and never changes.
 type disks struct {
-	dir string
+	dir   string
+	quota *quota
 	// making has a *sync.Mutex for each disk that is being made.
 	making sync.Map
 	// turns has a *semaphore.Weighted for each owner.
@@ -58,17 +60,22 @@ func (d *disks) lock(path string) (unlock func()) {
 	return held.(*sync.Mutex).Unlock
 }
 
-// create has fill write a new disk, which gets the id that fill returns.
-func (d *disks) create(owner string, fill func(*os.File) (id string, err error)) (id string, err error) {
-	file, err := d.scratch(owner)
+// create has fill write a new disk, which gets the id that fill returns. It is not evicted before ctx ends.
+func (d *disks) create(ctx context.Context, owner string, fill func(context.Context, *os.File) (id string, err error)) (id string, err error) {
+	file, err := d.scratch(ctx, owner)
 	if err != nil {
 		return "", err
 	}
 	defer os.Remove(file.Name())
 	defer file.Close()
-	if id, err = fill(file); err != nil {
+	err = d.quota.during(ctx, owner, func(ctx context.Context) (err error) {
+		id, err = fill(ctx, file)
+		return err
+	})
+	if err != nil {
 		return "", err
 	}
+	d.quota.hold(ctx, owner, d.path(owner, id))
 	// Any VMM's user may read it, and its directory keeps others out.
 	if err := errors.Join(file.Chmod(0o644), file.Sync()); err != nil {
 		return "", err
@@ -76,23 +83,25 @@ func (d *disks) create(owner string, fill func(*os.File) (id string, err error))
 	return id, os.Rename(file.Name(), d.path(owner, id))
 }
 
-func (d *disks) scratch(owner string) (*os.File, error) {
+func (d *disks) scratch(ctx context.Context, owner string) (*os.File, error) {
 	if err := os.MkdirAll(d.dir, 0o700); err != nil {
 		return nil, err
 	}
-	return os.CreateTemp(d.dir, ownerPrefix(owner)+"part-")
+	path := d.path(owner, "part-"+rand.Text())
+	d.quota.hold(ctx, owner, path)
+	return os.OpenFile(path, os.O_RDWR|os.O_CREATE|os.O_EXCL, 0o600)
 }
 
 // createHashed is create for a disk whose id is the digest of its content.
-func (d *disks) createHashed(ctx context.Context, owner string, fill func(*os.File) error) (id string, err error) {
+func (d *disks) createHashed(ctx context.Context, owner string, fill func(context.Context, *os.File) error) (id string, err error) {
 	stored, _ := d.turns.LoadOrStore(owner, semaphore.NewWeighted(disksAtOnce))
 	turns := stored.(*semaphore.Weighted)
 	if err := turns.Acquire(ctx, 1); err != nil {
 		return "", err
 	}
 	defer turns.Release(1)
-	return d.create(owner, func(file *os.File) (string, error) {
-		if err := fill(file); err != nil {
+	return d.create(ctx, owner, func(ctx context.Context, file *os.File) (string, error) {
+		if err := fill(ctx, file); err != nil {
 			return "", err
 		}
 		sum := sha256.New()
@@ -121,6 +130,7 @@ func (h *Host) fetchDisks(ctx context.Context, lineage *snapshot.Lineage, owner 
 func (d *disks) unpack(ctx context.Context, lineage *snapshot.Lineage, layerName, owner, id string) (path string, err error) {
 	path = d.path(owner, id)
 	defer d.lock(path)()
+	d.quota.hold(ctx, owner, path)
 	if use(path) {
 		return path, nil
 	}
@@ -129,7 +139,7 @@ func (d *disks) unpack(ctx context.Context, lineage *snapshot.Lineage, layerName
 		return "", err
 	}
 	defer reader.Close()
-	_, err = d.create(owner, func(file *os.File) (string, error) {
+	_, err = d.create(ctx, owner, func(ctx context.Context, file *os.File) (string, error) {
 		return id, errors.Join(file.Truncate(reader.Size()), reader.CopyTo(ctx, file))
 	})
 	if err != nil {

@@ -55,7 +55,9 @@ type HostConfig struct {
 	DiskRate vmm.DiskRate
 	// CacheBytes limits the node's copies of snapshots.
 	CacheBytes int64
-	Log        *slog.Logger
+	// TenantQuota limits each tenant's disks and booted snapshots, in bytes. 0 is a share of DataDir's file system.
+	TenantQuota int64
+	Log         *slog.Logger
 }
 
 // Host holds all the sandboxes of a node. It is the node.Node that the API calls.
@@ -107,7 +109,10 @@ func OpenHost(ctx context.Context, config HostConfig) (*Host, error) {
 	if err := volume.Ensure(sandboxesDir(h.dataDir)); err != nil {
 		h.log.Warn("snapshots will copy each disk while its VM is frozen", "error", err)
 	}
-	var err error
+	err := h.limitTenants(config.TenantQuota)
+	if err != nil {
+		return nil, err
+	}
 	if h.bars, err = loadBars(h.dataDir); err != nil {
 		return nil, err
 	}

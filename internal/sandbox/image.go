@@ -59,7 +59,9 @@ func (d documents) Get(key string) []byte {
 }
 
 func (d documents) Put(key string, document []byte) {
-	_, _ = d.disks.create(d.owner, func(file *os.File) (string, error) {
+	ctx, cancel := context.WithCancel(context.Background()) // a document may be evicted at once
+	defer cancel()
+	_, _ = d.disks.create(ctx, d.owner, func(_ context.Context, file *os.File) (string, error) {
 		_, err := file.Write(document)
 		return "document-" + key, err
 	})
@@ -68,11 +70,14 @@ func (d documents) Put(key string, document []byte) {
 // flatten makes an image's root disk, unless the tenant has it on this node. A link named after the image leads to it.
 func (s *Sandbox) flatten(ctx context.Context, from *image.Image) (template.Build, error) {
 	disks, build := s.host.disks, template.Build{Owner: s.spec.Tenant, Settings: from.Settings}
-	link := disks.path(build.Owner, "image-"+from.Digest)
+	link := disks.path(build.Owner, "image-"+from.Key)
 	defer disks.lock(link)()
+	if root, err := os.Readlink(link); err == nil {
+		disks.quota.hold(ctx, build.Owner, root)
+	}
 	if !use(link) {
 		s.event("Unpacking image %s", from.Digest)
-		id, err := disks.createHashed(ctx, build.Owner, func(file *os.File) error { return from.WriteDisk(ctx, file, maxDiskBytes) })
+		id, err := disks.createHashed(ctx, build.Owner, func(ctx context.Context, file *os.File) error { return from.WriteDisk(ctx, file, maxDiskBytes) })
 		if err != nil {
 			return build, err
 		}
@@ -98,7 +103,7 @@ func (h *Host) Import(ctx context.Context, request node.Import, archive io.Reade
 		from, err = s.pull(ctx, request.Reference, request.Secret, s.gateway.Transport())
 	} else {
 		var path string
-		if path, err = s.spool(archive); err != nil {
+		if path, err = s.spool(ctx, archive); err != nil {
 			return node.Built{}, err
 		}
 		defer os.Remove(path)
@@ -112,7 +117,7 @@ func (h *Host) Import(ctx context.Context, request node.Import, archive io.Reade
 		return node.Built{}, err
 	}
 	defer h.releaseHold(ctx, lineage)
-	built := node.Built{Build: snapshot.ImageBuildID(from.Digest), Settings: from.Settings, Digest: from.Digest}
+	built := node.Built{Build: snapshot.ImageBuildID(from.Key), Settings: from.Settings, Digest: from.Digest}
 	if found, err := load(ctx, lineage, built.Build); found || err != nil {
 		return built, err
 	}
@@ -124,15 +129,25 @@ func (h *Host) Import(ctx context.Context, request node.Import, archive io.Reade
 }
 
 // spool keeps an archive in a file, since its parts are read in another order than they come.
-func (s *Sandbox) spool(archive io.Reader) (path string, err error) {
-	file, err := s.host.disks.scratch(s.spec.Tenant)
+func (s *Sandbox) spool(ctx context.Context, archive io.Reader) (path string, err error) {
+	file, err := s.host.disks.scratch(ctx, s.spec.Tenant)
 	if err != nil {
 		return "", err
 	}
-	size, err := io.Copy(file, io.LimitReader(archive, maxDiskBytes+1))
-	if size > maxDiskBytes {
-		err = fault.New(fault.TooLarge, "the image's archive is over the limit of %d GiB", maxDiskBytes>>30)
-	}
+	err = s.host.disks.quota.during(ctx, s.spec.Tenant, func(ctx context.Context) error {
+		for size := int64(0); ctx.Err() == nil; {
+			n, err := io.CopyN(file, archive, 1<<20)
+			switch size += n; {
+			case size > maxDiskBytes:
+				return fault.New(fault.TooLarge, "the image's archive is over the limit of %d GiB", maxDiskBytes>>30)
+			case err == io.EOF: //nolint:errorlint // an error that only wraps it is a failure
+				return nil
+			case err != nil:
+				return err
+			}
+		}
+		return ctx.Err()
+	})
 	if err = errors.Join(err, file.Close()); err != nil {
 		_ = os.Remove(file.Name())
 	}

@@ -64,7 +64,9 @@ func (s *Sandbox) export(ctx context.Context, owner string) (id string, err erro
 		return "", fault.Wrap(err, fault.Unavailable, "the agent of sandbox %s did not hand over its files", s.id)
 	}
 	defer changes.Close()
-	return s.host.disks.createHashed(ctx, owner, func(file *os.File) error { return image.WriteTop(ctx, changes, file, maxDiskBytes) })
+	return s.host.disks.createHashed(ctx, owner, func(ctx context.Context, file *os.File) error {
+		return image.WriteTop(ctx, changes, file, maxDiskBytes)
+	})
 }
 
 // storeBuild returns the bytes that the build added to the store.

@@ -44,13 +44,14 @@ func (n *renewal) round(ctx context.Context) {
 			if when := n.failed[old.Dir]; time.Since(when) < renewalBackoff {
 				failed[old.Dir] = when
 			}
-			if _, resting := failed[old.Dir]; resting || quota == 0 || !outdated[old.Dir] {
+			// An earlier slot's boot may have taken minutes, in which this one was claimed.
+			if _, resting := failed[old.Dir]; resting || s.current().State != node.Warm || quota == 0 || !outdated[old.Dir] {
 				continue
 			}
 			if err := s.remakeTemplate(); err == nil {
 				quota--
 				s.endIf(Outcome{Reason: "its template has been made again"}, func() bool { return !s.held && s.record.State == node.Warm })
-			} else if !s.Ended() {
+			} else if s.current().State == node.Warm {
 				s.warn("The slot's template could not be made again, so the slot stays as it is", err)
 				failed[old.Dir] = time.Now()
 			}
@@ -61,20 +62,36 @@ func (n *renewal) round(ctx context.Context) {
 
 // remakeTemplate makes the snapshot that a slot like this one would start from now.
 func (s *Sandbox) remakeTemplate() (err error) {
+	ctx, cancel := s.untilClaimed()
+	defer cancel()
 	r, h := s.current(), s.host
 	if r.Build == "" && template.Check(s.spec.Template) == nil && s.spec.Image == "" {
-		_, err = h.templates.Snapshot(s.life, s.spec.Template, s.shape(), nil)
+		_, err = h.templates.Snapshot(ctx, s.spec.Template, s.shape(), s.room(ctx, sharedOwner), nil)
 		return err
 	}
 	build := r.Template.Build()
 	if build.Owner = s.spec.Tenant; h.disks.owns(sharedOwner, build.Root) || h.disks.owns(sharedOwner, build.Top) {
 		build.Owner = sharedOwner
 	}
+	room := s.room(ctx, build.Owner)
 	h.mu.Lock()
-	build.UID = h.freeUID()
+	room.UID = h.freeUID()
 	h.mu.Unlock()
 	if build.Root, err = r.Template.RootDisk(); err == nil {
-		_, err = h.templates.SnapshotOf(s.life, build, s.shape(), nil)
+		_, err = h.templates.SnapshotOf(ctx, build, s.shape(), room, nil)
 	}
 	return err
+}
+
+// untilClaimed is the time for which a warm slot can lend its allocation: its own VM is frozen, and has touched little memory.
+func (s *Sandbox) untilClaimed() (context.Context, context.CancelFunc) {
+	ctx, cancel := context.WithCancel(s.life)
+	go func() {
+		select {
+		case <-s.claimed:
+			cancel()
+		case <-ctx.Done():
+		}
+	}()
+	return ctx, cancel
 }

@@ -49,18 +49,27 @@ func (l *launch) findSnapshot(ctx context.Context) (err error) {
 	case l.spec.Image != "":
 		build, err = l.pullForJob(ctx)
 	case l.spec.Build == "" && template.Check(l.spec.Template) == nil:
-		found, err = l.host.templates.Snapshot(ctx, l.spec.Template, l.shape(), progress)
+		found, err = l.host.templates.Snapshot(ctx, l.spec.Template, l.shape(), l.room(ctx, sharedOwner), progress)
 	default:
 		build, buildID, err = l.fetchBuild(ctx, cmp.Or(l.spec.Build, l.spec.Template))
 	}
 	if err == nil && build.Root != "" {
-		build.UID = l.current().UID // which has no VM yet
-		found, err = l.host.templates.SnapshotOf(ctx, build, l.shape(), progress)
+		found, err = l.host.templates.SnapshotOf(ctx, build, l.shape(), l.room(ctx, build.Owner), progress)
 	}
 	if err != nil {
 		return err
 	}
 	return l.update(func(r *record) { r.Template, r.Build = found, buildID })
+}
+
+// room lends the sandbox's allocation, which has no VM yet or only a frozen one, to the boot of an owner's template.
+func (s *Sandbox) room(ctx context.Context, owner string) template.Room {
+	spec, quota := s.vmSpec(), s.host.disks.quota
+	return template.Room{
+		UID: spec.UID, Limits: spec.Limits,
+		Hold:  func(dir string) { quota.hold(ctx, owner, dir) },
+		Admit: func() error { return quota.enforce(owner) },
+	}
 }
 
 // fetchBuild brings a template of the tenant, or a shared one, from the store to this node.

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 	"sync/atomic"
@@ -26,15 +27,16 @@ type Build struct {
 	RootID, Root string
 	TopID, Top   string
 	Settings     guest.Settings
-	// UID runs the VM in which the build's own commands run, so that it shares no user with another tenant's. 0 is the store's.
-	UID int
 }
 
 // SnapshotOf is Snapshot for a build, which boots with this node's kernel.
 // If its start or ready command fails, the error is a fault.StartFailed.
-func (s *Store) SnapshotOf(ctx context.Context, build Build, shape Shape, progress func(string)) (Snapshot, error) {
+func (s *Store) SnapshotOf(ctx context.Context, build Build, shape Shape, room Room, progress func(string)) (Snapshot, error) {
 	if build.Owner == "" || build.RootID == "" || (build.Top == "") != (build.TopID == "") {
 		return Snapshot{}, errors.New("a build needs an owner, and an id for each of its disks")
+	}
+	if room.Limits.MemoryMiB == 0 || room.Limits.CPUs == 0 {
+		return Snapshot{}, errors.New("a build's commands need limits on their memory and CPU")
 	}
 	if err := s.checkBoot(ctx, shape); err != nil {
 		return Snapshot{}, err
@@ -45,7 +47,7 @@ func (s *Store) SnapshotOf(ctx context.Context, build Build, shape Shape, progre
 	if err != nil {
 		return Snapshot{}, err
 	}
-	snapshot, err := s.ensureSnapshot(ctx, ownerPrefix(build.Owner), kernel, build, shape, about("build", progress))
+	snapshot, err := s.ensureSnapshot(ctx, ownerPrefix(build.Owner), kernel, build, shape, room, about("build", progress))
 	if err == nil && drops.Load() != before {
 		err = errors.Join(errors.New("its tenant's templates were removed from this node meanwhile"), s.removeSnapshots(build.Owner))
 	}
@@ -83,17 +85,33 @@ func (s *Store) Drop(owner string) error {
 }
 
 func (s *Store) removeSnapshots(owner string) error {
-	files, err := os.ReadDir(s.snapshots.dir)
-	if errors.Is(err, fs.ErrNotExist) {
-		return nil
-	}
-	for _, file := range files {
-		if strings.HasPrefix(file.Name(), ownerPrefix(owner)+"-") {
-			err = errors.Join(err, s.snapshots.discard(file.Name()))
-		}
+	finished, _, err := s.SnapshotsOf(owner)
+	for _, dir := range finished {
+		err = errors.Join(err, s.Evict(dir))
 	}
 	return err
 }
+
+// SnapshotsOf lists the directories of an owner's snapshots. That of a finished one was modified at its last use.
+func (s *Store) SnapshotsOf(owner string) (finished, unfinished []string, _ error) {
+	files, err := os.ReadDir(s.snapshots.dir)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, nil, nil
+	}
+	prefix := ownerPrefix(owner) + "-"
+	for _, file := range files {
+		switch dir := filepath.Join(s.snapshots.dir, file.Name()); {
+		case strings.HasPrefix(file.Name(), prefix):
+			finished = append(finished, dir)
+		case strings.HasPrefix(file.Name(), scratchPrefix+prefix):
+			unfinished = append(unfinished, filepath.Join(dir, outDir))
+		}
+	}
+	return finished, unfinished, err
+}
+
+// Evict removes a finished snapshot.
+func (s *Store) Evict(dir string) error { return s.snapshots.discard(filepath.Base(dir)) }
 
 func (s *Store) dropsOf(owner string) *atomic.Int64 {
 	count, _ := s.drops.LoadOrStore(owner, new(atomic.Int64))

@@ -26,7 +26,7 @@ func TestABuildsSnapshotIsItsOwnersAlone(t *testing.T) {
 		key := snapshotEntry(ownerPrefix(build.Owner), kernel, build, agentSum, vmm.Info{}, shape)
 		made, err := s.snapshots.ensure(t.Context(), key, func() {}, nothing)
 		check(t, err)
-		found, err := s.SnapshotOf(t.Context(), build, shape, nil)
+		found, err := s.SnapshotOf(t.Context(), build, shape, roomOf(1), nil)
 		if err != nil || found.Dir != made.dir || found.TopDisk != build.Top || owners[found.Dir] != "" || !entryPattern.MatchString(key) {
 			t.Errorf("%+v: got %+v, %v", build, found, err)
 		}

@@ -22,6 +22,7 @@ const formatVersion = 1
 const (
 	manifestFile  = "entry.json"
 	scratchPrefix = ".build-"
+	outDir        = "out" // in a scratch directory, what becomes the entry
 	lockPrefix    = ".lock-"
 	lockPoll      = 50 * time.Millisecond
 )
@@ -86,7 +87,7 @@ func (c cache) build(name string, build buildFunc) error {
 		return err
 	}
 	scratch := filepath.Join(c.dir, scratchPrefix+name)
-	out := filepath.Join(scratch, "out")
+	out := filepath.Join(scratch, outDir)
 	if err := os.MkdirAll(out, 0o755); err != nil {
 		return err
 	}

@@ -10,7 +10,6 @@ import (
 	"path/filepath"
 	"time"
 
-	"github.com/yurt-sandbox/yurt/internal/cgroup"
 	"github.com/yurt-sandbox/yurt/internal/fault"
 	"github.com/yurt-sandbox/yurt/internal/guest"
 	"github.com/yurt-sandbox/yurt/internal/tapnet"
@@ -24,9 +23,6 @@ const (
 	readyTimeout = 10 * time.Minute
 )
 
-// builderShares is a small sandbox's weight, so that making a snapshot does not starve those that run.
-const builderShares = 200
-
 // snapshotEntry names a snapshot. Its memory holds pieces of the disks and of the kernel's image, so only those very builds will do.
 func snapshotEntry(prefix string, kernel entry, build Build, agentSum [sha256.Size]byte, info vmm.Info, shape Shape) string {
 	return entryName(prefix, kernel.BuildID, build.RootID, build.TopID, build.Settings, agentSum, kernelArgs, info, shape, hostKernel)
@@ -36,7 +32,7 @@ func snapshotEntry(prefix string, kernel entry, build Build, agentSum [sha256.Si
 var hostKernel, _ = os.ReadFile("/proc/sys/kernel/osrelease")
 
 // ensureSnapshot finds the snapshot of a build that boots with the kernel of an image, or makes it.
-func (s *Store) ensureSnapshot(ctx context.Context, prefix string, kernel entry, build Build, shape Shape, progress func(string)) (Snapshot, error) {
+func (s *Store) ensureSnapshot(ctx context.Context, prefix string, kernel entry, build Build, shape Shape, room Room, progress func(string)) (Snapshot, error) {
 	agentSum, err := s.agent.sum()
 	if err != nil {
 		return Snapshot{}, err
@@ -46,13 +42,20 @@ func (s *Store) ensureSnapshot(ctx context.Context, prefix string, kernel entry,
 		return Snapshot{}, err
 	}
 	waiting := func() { progress("waiting for its snapshot, which another sandbox is making") }
-	snapshot, err := s.snapshots.ensure(ctx, snapshotEntry(prefix, kernel, build, agentSum, release.Info, shape), waiting, func(out, scratch string) error {
+	name := snapshotEntry(prefix, kernel, build, agentSum, release.Info, shape)
+	if room.Hold != nil {
+		room.Hold(filepath.Join(s.snapshots.dir, name))
+	}
+	snapshot, err := s.snapshots.ensure(ctx, name, waiting, func(out, scratch string) error {
 		s.pruneSnapshots()
 		boot, err := s.bootable(ctx, kernel, agentSum)
 		if err != nil {
 			return err
 		}
-		return s.buildSnapshot(ctx, release, boot.Image, build, shape, out, scratch, progress)
+		if err := s.buildSnapshot(ctx, release, boot.Image, build, shape, room, out, scratch, progress); err != nil || room.Admit == nil {
+			return err
+		}
+		return room.Admit()
 	})
 	return Snapshot{
 		Dir: snapshot.dir, ID: snapshot.BuildID, VMM: release.Info,
@@ -71,7 +74,7 @@ func (s *Store) removeBuilder(scratch string) error {
 }
 
 // buildSnapshot boots a guest that has no way out, and saves it to out. The cache removes the VM.
-func (s *Store) buildSnapshot(ctx context.Context, hypervisor vmm.VMM, image vmm.Image, build Build, shape Shape, out, scratch string, progress func(string)) error {
+func (s *Store) buildSnapshot(ctx context.Context, hypervisor vmm.VMM, image vmm.Image, build Build, shape Shape, room Room, out, scratch string, progress func(string)) error {
 	timeout := builderTimeout
 	if hasCommands(build.Settings) {
 		timeout += readyTimeout
@@ -83,11 +86,9 @@ func (s *Store) buildSnapshot(ctx context.Context, hypervisor vmm.VMM, image vmm
 		return err
 	}
 	spec := builderSpec(scratch)
-	spec.BaseDisk, spec.TopDisk, spec.UID = build.Root, build.Top, cmp.Or(build.UID, s.uid)
+	spec.BaseDisk, spec.TopDisk, spec.UID = build.Root, build.Top, cmp.Or(room.UID, s.uid)
 	spec.VCPUs, spec.MemoryMiB, spec.DiskMiB = shape.VCPUs, shape.MemoryMiB, shape.DiskMiB
-	// A tenant's commands run here, outside any allocation.
-	spec.Limits = cgroup.Limits{CPUShares: builderShares, CPUs: float64(shape.VCPUs + 1)}
-	spec.DiskRate = s.diskRate
+	spec.Limits, spec.DiskRate = room.Limits, s.diskRate
 	namespace, err := tapnet.Create(spec.Netns, spec.UID)
 	if err != nil {
 		return err
@@ -114,6 +115,9 @@ func (s *Store) buildSnapshot(ctx context.Context, hypervisor vmm.VMM, image vmm
 	}()
 	if err = agent.WaitReady(ctx, machine.Done()); err == nil {
 		err = runSteps(ctx, progress, snapshotSteps(ctx, machine, agent, build.Settings, out)...)
+	}
+	if err != nil && machine.OOMKilled() {
+		return fault.New(fault.StartFailed, "the template's VM passed the sandbox's memory limit of %d MiB; give the sandbox more memory", room.Limits.MemoryMiB)
 	}
 	if console := machine.Console(); err != nil && console != "" {
 		return fmt.Errorf("%w; the guest's console ends with:\n%s", err, console)

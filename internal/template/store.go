@@ -141,7 +141,7 @@ func (s *Store) Image(ctx context.Context, name string, progress func(string)) (
 
 // Snapshot returns the template's snapshot for the shape, and builds what is missing.
 // It tells progress, which may be nil, of each slow step before it begins.
-func (s *Store) Snapshot(ctx context.Context, name string, shape Shape, progress func(string)) (Snapshot, error) {
+func (s *Store) Snapshot(ctx context.Context, name string, shape Shape, room Room, progress func(string)) (Snapshot, error) {
 	// What fails quickly comes before the image, which may take minutes.
 	if err := cmp.Or(Check(name), s.checkBoot(ctx, shape)); err != nil {
 		return Snapshot{}, err
@@ -152,7 +152,7 @@ func (s *Store) Snapshot(ctx context.Context, name string, shape Shape, progress
 		return Snapshot{}, err
 	}
 	build := Build{RootID: image.BuildID, Root: filepath.Join(image.dir, rootFile), Settings: settings[name]}
-	snapshot, err := s.ensureSnapshot(ctx, name, image, build, shape, progress)
+	snapshot, err := s.ensureSnapshot(ctx, name, image, build, shape, room, progress)
 	if err != nil {
 		return Snapshot{}, fmt.Errorf("making a snapshot of template %s: %w", name, err)
 	}

@@ -44,7 +44,7 @@ func storeWithImage(t *testing.T) *Store {
 func TestBadRequestsFailBeforeAnyBuild(t *testing.T) {
 	s := NewStore(Config{ImageDir: t.TempDir(), SnapshotDir: t.TempDir(), Agent: filepath.Join(t.TempDir(), "yurt-guest")})
 	try := func(name string, shape Shape) error {
-		_, err := s.Snapshot(t.Context(), name, shape, func(step string) { t.Fatalf("began: %s", step) })
+		_, err := s.Snapshot(t.Context(), name, shape, Room{}, func(step string) { t.Fatalf("began: %s", step) })
 		return err
 	}
 	unknown := try("../etc", shape)
@@ -105,7 +105,7 @@ func TestASnapshotServesOnlyWhatItWasMadeFor(t *testing.T) {
 		made, err := s.snapshots.ensure(t.Context(), key, func() {}, nothing)
 		check(t, err)
 		store := NewStore(Config{ImageDir: s.images.dir, SnapshotDir: s.snapshots.dir, Agent: s.agent.path, VMM: probed{info: info}})
-		if found, err := store.Snapshot(t.Context(), "slim", shape, nil); err != nil || found.Dir != made.dir {
+		if found, err := store.Snapshot(t.Context(), "slim", shape, Room{}, nil); err != nil || found.Dir != made.dir {
 			t.Errorf("%s: got %+v, %v", change, found, err)
 		}
 	}
