@@ -87,6 +87,7 @@ func fingerprint(found findings) plugin.Fingerprint {
 	attributes["driver.yurt.vmm_version"] = found.vmm.Version
 	attributes["driver.yurt.vmm_versions"] = strings.Join(found.versions, ",")
 	attributes["driver.yurt.cpu"] = found.vmm.CPU
+	attributes["driver.yurt.host_kernel"] = vmm.HostKernel()
 	attributes["driver.yurt.templates"] = strings.Join(template.Names(), ",")
 	for topic, text := range found.advice {
 		attributes["driver.yurt.advice."+topic] = text

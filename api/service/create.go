@@ -136,7 +136,7 @@ func (s *Service) order(ctx context.Context, c Caller, r CreateRequest) (catalog
 func orderFrom(c Caller, info snapshot.Info) catalog.Order {
 	m := info.Machine
 	return catalog.Order{
-		Tenant: c.Tenant, Home: m.Pool, Platform: catalog.PlatformOf(info), From: &node.Origin{Snapshot: info.ID},
+		Tenant: c.Tenant, Home: m.Pool, Platform: catalog.PlatformOf(info), HostKernel: m.HostKernel, From: &node.Origin{Snapshot: info.ID},
 		Shape: catalog.Shape{Template: m.Template, VCPUs: m.VCPUs, MemoryMiB: m.MemoryMB, DiskMiB: m.DiskMB},
 	}
 }

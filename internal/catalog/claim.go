@@ -42,6 +42,8 @@ type Order struct {
 	Home string
 	// Platform is that of From's snapshot. If it is empty, the node that is asked refuses what it cannot load.
 	Platform string
+	// HostKernel is the one under which From's snapshot was taken, if that is known.
+	HostKernel string
 
 	// permit and its rights are those of the context, and zero for the keeper.
 	permit *Permit

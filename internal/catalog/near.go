@@ -75,8 +75,13 @@ func (h *hunt) claimNear(ctx context.Context, capable []string) (*Claimed, error
 	if claimed != nil || err != nil || time.Since(near.at) > cachedFor {
 		return claimed, passOver(err)
 	}
-	there := &hunt{Catalog: h.Catalog, pool: h.pool.on(near.nodeID), order: h.order}
-	claimed, err = there.claimIfPlaced(ctx)
+	return h.claimNew(ctx, h.pool.on(near.nodeID), fmt.Sprintf("pool %q had no warm sandbox on the node that has the snapshot's data", h.pool.pool))
+}
+
+// claimNew claims a new slot of a pool that is held to some nodes. It returns nil and no error if they have no room.
+func (h *hunt) claimNew(ctx context.Context, placed *pool, coldReason string) (*Claimed, error) {
+	there := &hunt{Catalog: h.Catalog, pool: placed, order: h.order}
+	claimed, err := there.claimIfPlaced(ctx)
 	there.leave(ctx, claimed)
 	if claimed == nil {
 		return nil, passOver(err)
@@ -85,7 +90,7 @@ func (h *hunt) claimNear(ctx context.Context, capable []string) (*Claimed, error
 		h.Discard(ctx, claimed.NodeID, claimed.ID)
 		return nil, err
 	}
-	claimed.ColdReason = fmt.Sprintf("pool %q had no warm sandbox on the node that has the snapshot's data", h.pool.pool)
+	claimed.ColdReason = coldReason
 	return claimed, nil
 }
 
@@ -117,10 +122,18 @@ func passOver(err error) error {
 	return err
 }
 
-// claimPreferred tries the one place that is better for the order than any warm slot, if there is one.
+// claimPreferred tries the places that are better for the order than any warm slot, if there are any.
 func (h *hunt) claimPreferred(ctx context.Context, capable []string) (*Claimed, error) {
-	if h.order.room != nil {
-		return h.claimReserved(ctx)
+	if claimed, err := h.claimReserved(ctx); claimed != nil || err != nil {
+		return claimed, err
+	}
+	if preferred := preferredNodes(h.hosts.cached(), capable, h.order.HostKernel); preferred != nil && h.order.Platform != DiskPlatform {
+		if claimed, err := h.claimAmong(ctx, preferred); claimed != nil || err != nil {
+			return claimed, err
+		}
+	}
+	if h.order.room != nil { // the node that has its data is the one that it is leaving
+		return nil, nil
 	}
 	return h.claimNear(ctx, capable)
 }

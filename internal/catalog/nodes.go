@@ -34,6 +34,7 @@ type host struct {
 	templates []string
 	platform  string   // empty if its driver does not say
 	loads     []string // the platforms of all its releases
+	kernel    string   // empty if its driver does not say
 	up        bool
 	downSince time.Time // by this replica's clock
 	// closed is set while it is drained or ineligible, and drainedAt is when a drain last began or ended.
@@ -64,6 +65,7 @@ func (c *Catalog) fetchHosts(q *nomad.QueryOptions, before map[string]host) (map
 			endpoint:  driver.Attributes[endpointAttribute],
 			templates: strings.FieldsFunc(driver.Attributes[templatesAttribute], func(r rune) bool { return r == ',' }),
 			platform:  platformOf(driver.Attributes),
+			kernel:    driver.Attributes[hostKernelAttribute],
 			loads:     loadsOf(driver.Attributes),
 			up:        stub.Status == nomad.NodeStatusReady,
 			closed:    stub.Drain || stub.SchedulingEligibility == nomad.NodeSchedulingIneligible,

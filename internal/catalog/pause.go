@@ -143,14 +143,14 @@ func (s *starter) claim(ctx context.Context, r Record, target snapshot.Info, tim
 		from.Egress = cmp.Or(r.Egress.Policy, &policy.Policy{})
 	}
 	s.aimedAt = ""
-	var platform string
+	var platform, kernel string
 	if from.Disk {
 		platform = DiskPlatform
 	} else if info, err := s.store.Shelf(r.Tenant).Get(ctx, from.Snapshot); err == nil { // otherwise the node says what is wrong
-		platform = PlatformOf(info)
+		platform, kernel = PlatformOf(info), info.Machine.HostKernel
 	}
 	claimed, err := s.Claim(ctx, Order{
-		Tenant: r.Tenant, Home: r.Pool, Platform: platform, Shape: Shape{r.Template, r.VCPUs, r.MemoryMiB, r.DiskMiB},
+		Tenant: r.Tenant, Home: r.Pool, Platform: platform, HostKernel: kernel, Shape: Shape{r.Template, r.VCPUs, r.MemoryMiB, r.DiskMiB},
 		Timeout: timeout, From: &from, room: s.room,
 		aim: func(ctx context.Context, nodeID string) (int, error) { return s.aim(ctx, nodeID, r.Pause, target.Time) },
 	})

@@ -39,9 +39,19 @@ func (c *Catalog) findRoom(ctx context.Context, r Record, revision string) (*res
 	capable, err := capableNodes(hosts, hosts[r.NodeID].platform)
 	if err != nil {
 		return nil, err
-	} else if capable != nil {
+	}
+	if preferred := preferredNodes(hosts, capable, hosts[r.NodeID].kernel); preferred != nil {
+		if room, err := c.awaitRoom(ctx, p.pin(preferred), o, revision); err == nil || ctx.Err() != nil {
+			return room, err
+		}
+	}
+	if capable != nil {
 		p = p.pin(capable)
 	}
+	return c.awaitRoom(ctx, p, o, revision)
+}
+
+func (c *Catalog) awaitRoom(ctx context.Context, p *pool, o Order, revision string) (*reservation, error) {
 	p = new(*p)
 	p.revision, p.custom = revision, true
 

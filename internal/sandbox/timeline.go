@@ -157,6 +157,7 @@ func (s *Sandbox) describe(ctx context.Context) (snapshot.Machine, error) {
 	return snapshot.Machine{
 		Pool: s.spec.Pool, Template: s.current().Spec.Template, VCPUs: s.spec.VCPUs, MemoryMB: s.spec.MemoryMB, DiskMB: s.spec.DiskMB,
 		Image: s.current().Template.ImageID + s.current().Template.TopID, VMM: info.Name, VMMVersion: info.Version, CPU: info.CPU,
+		HostKernel: vmm.HostKernel(),
 	}, err
 }
 

@@ -79,6 +79,8 @@ type Machine struct {
 	VMM        string `json:"vmm"`
 	VMMVersion string `json:"vmm_version"`
 	CPU        string `json:"cpu"`
+	// HostKernel is a preference and no need. The first release did not record it.
+	HostKernel string `json:"host_kernel,omitempty"`
 }
 
 const baseOwner = "base"

@@ -29,7 +29,7 @@ func snapshotEntry(prefix string, kernel entry, build Build, agentSum [sha256.Si
 }
 
 // hostKernel is in a snapshot's name because KVM may not load the state that another kernel saved, above all a newer one.
-var hostKernel, _ = os.ReadFile("/proc/sys/kernel/osrelease")
+var hostKernel = vmm.HostKernel()
 
 // ensureSnapshot finds the snapshot of a build that boots with the kernel of an image, or makes it.
 func (s *Store) ensureSnapshot(ctx context.Context, prefix string, kernel entry, build Build, shape Shape, room Room, progress func(string)) (Snapshot, error) {

@@ -118,7 +118,7 @@ func TestASnapshotServesOnlyWhatItWasMadeFor(t *testing.T) {
 	name("more memory", info, Shape{1, 256, 64})
 	name("more disk", info, Shape{1, 128, 128})
 	running := hostKernel
-	if hostKernel = []byte("another"); len(running) == 0 {
+	if hostKernel = "another"; len(running) == 0 {
 		t.Error("the host's kernel is not known")
 	}
 	name("another kernel on the host", info, shape)
