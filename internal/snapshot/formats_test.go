@@ -13,17 +13,20 @@ import (
 func TestFormats(t *testing.T) {
 	machine := Machine{
 		Pool: "pool", Template: "app", Image: "registry.example.com/app:1", VCPUs: 2, MemoryMB: 512, DiskMB: 4096,
-		VMM: "firecracker", VMMVersion: "1.16.1", CPU: "model",
+		VMM: "firecracker", VMMVersion: "1.16.1", CPU: "model", HostKernel: "6.1.0-18-amd64",
 	}
+	head := header{Version: Version, Key: "data-key", Packs: []string{"pack"}, Info: Info{
+		ID: "snapshot", Sandbox: "i1", Parent: "parent", Kind: Manual, Time: golden.Time(1), Generation: 3, Kept: true, Owner: "key", Stored: 4, Machine: machine,
+	}}
+	firstHead := head
+	firstHead.Machine.HostKernel = ""
 	paused := Paused{
 		Generation: 3, Snapshot: "snapshot", Time: golden.Time(1), Code: lifecycle.NodeDown, Reason: "its node died",
 		Deadline: golden.Time(2), Stopped: golden.Time(3), Lost: time.Second,
 	}
 	golden.Complete(t, golden.Files{
-		"paused.json": paused,
-		"manifest-header.json": header{Version: Version, Key: "data-key", Packs: []string{"pack"}, Info: Info{
-			ID: "snapshot", Sandbox: "i1", Parent: "parent", Kind: Manual, Time: golden.Time(1), Generation: 3, Kept: true, Owner: "key", Stored: 4, Machine: machine,
-		}},
+		"paused.json":          paused,
+		"manifest-header.json": head,
 		"manifest-body.json": body{
 			Packs:  map[string]pack{"pack": {Key: "data-key", Size: 1, Clear: 2, SHA256: []byte("sum")}},
 			Layers: map[string][]byte{"memory": []byte("index")}, Extra: []byte(`"extra"`),
@@ -41,8 +44,9 @@ func TestFormats(t *testing.T) {
 		"kinds.json":     []Kind{Manual, Rolling, Pause, Fork, Checkpoint, Undo, Crash, Base, Template, Step},
 	})
 	golden.Opens(t, golden.Files{
-		"28a3192/paused.json": paused, // it has no code, which is worked out from the rest
-		"28a3192/tag.json":    Tag{Template: "app", Tag: "v1", Build: "build", Time: golden.Time(1)},
+		"28a3192/paused.json":          paused, // it has no code, which is worked out from the rest
+		"28a3192/manifest-header.json": firstHead,
+		"28a3192/tag.json":             Tag{Template: "app", Tag: "v1", Build: "build", Time: golden.Time(1)},
 		"28a3192/build.json": Record{
 			ID: "build", Template: "app", Tags: []string{"v1"}, Status: Ready, Tenant: "acme", KeyID: "key", VCPUs: 2, MemoryMiB: 512, DiskMiB: 4096,
 			Created: golden.Time(1), Beat: golden.Time(2), Steps: 3, Cached: 4, Stored: 5, Login: "login",
