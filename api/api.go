@@ -24,6 +24,7 @@ import (
 	"github.com/yurt-sandbox/yurt/internal/catalog"
 	"github.com/yurt-sandbox/yurt/internal/fault"
 	"github.com/yurt-sandbox/yurt/internal/node"
+	"github.com/yurt-sandbox/yurt/internal/tagindex"
 	"github.com/yurt-sandbox/yurt/internal/telemetry"
 	"github.com/yurt-sandbox/yurt/vault"
 )
@@ -94,7 +95,8 @@ func Serve(ctx context.Context, config Config) error {
 		return err
 	}
 	defer link.Close()
-	store, err := openStore(ctx, config, client, log, refuse)
+	index := tagindex.New(client, config.namespace())
+	store, err := openStore(ctx, config, client, index, log, refuse)
 	if err != nil {
 		return err
 	}
@@ -109,6 +111,7 @@ func Serve(ctx context.Context, config Config) error {
 	}
 
 	cat := catalog.New(client, func(endpoint string) node.Node { return link.Node(endpoint) }, store, log)
+	cat.Index = index
 	probes := newProbes(ctx, cat.Ready, link.Usable)
 	stopMonitor, err := monitor(config, probes, log)
 	if err != nil {

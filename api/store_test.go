@@ -13,6 +13,7 @@ import (
 	nomad "github.com/hashicorp/nomad/api"
 
 	"github.com/yurt-sandbox/yurt/internal/snapshot"
+	"github.com/yurt-sandbox/yurt/internal/tagindex"
 )
 
 func TestAReplicaRefusesAnotherInstallationsStore(t *testing.T) {
@@ -35,7 +36,7 @@ func TestAReplicaRefusesAnotherInstallationsStore(t *testing.T) {
 	}
 	ctx, refuse := context.WithCancelCause(t.Context())
 	open := func() (*snapshot.Store, error) {
-		return openStore(ctx, config, client, slog.New(slog.DiscardHandler), refuse)
+		return openStore(ctx, config, client, tagindex.New(client, "default"), slog.New(slog.DiscardHandler), refuse)
 	}
 	wantRefusal := func(when string, err error) {
 		t.Helper()

@@ -54,6 +54,8 @@ func TestSlowRestoreOfNomadLosesNothing(t *testing.T) {
 	followBackupManual(t, s, dir, "Back up Nomad")
 
 	busy, young := s.Sandbox(t), s.Sandbox(t) // the backup has the first one's allocation, as a warm slot
+	busy.Sh(t, "echo built >note")
+	s.Must(t, "yurt", "template", "build", "younger", "--sandbox", busy.ID, "--shared")
 	s.Must(t, "yurt", "key", "revoke", leakedID)
 	s.Must(t, "yurt", "kill", killed.ID)
 	s.Must(t, "yurt", "pause", running.ID)
@@ -102,6 +104,9 @@ func TestSlowRestoreOfNomadLosesNothing(t *testing.T) {
 			t.Errorf("sandbox %s holds %q", box.ID, got)
 		}
 		s.Must(t, "yurt", "pause", box.ID)
+	}
+	if got := s.Must(t, "yurt", "run", "--template", "younger", "--", "cat", "note"); got != "built" {
+		t.Errorf("the template that was built since the backup has %q", got)
 	}
 }
 

@@ -1,7 +1,9 @@
 package e2e
 
 import (
+	"errors"
 	"fmt"
+	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
@@ -9,6 +11,7 @@ import (
 	"github.com/yurt-sandbox/yurt/api/client"
 	"github.com/yurt-sandbox/yurt/api/model"
 	"github.com/yurt-sandbox/yurt/e2e/stack"
+	"github.com/yurt-sandbox/yurt/internal/snapshot"
 )
 
 func TestSlowSharedTemplateFromARunningSandbox(t *testing.T) {
@@ -26,6 +29,18 @@ func TestSlowSharedTemplateFromARunningSandbox(t *testing.T) {
 	if seen, err := tenant.api.Build(tenant.ctx(), build.ID); err != nil || !seen.Shared || seen.Recipe != nil || seen.KeyID != "" {
 		t.Errorf("another tenant sees %+v, %v", seen, err)
 	}
+	job := runJob(t, tenant.stack, "notes", "", nomadIdentity+shellConfig("cat note", `template = "shared-notes"`)+"resources {\ncpu = 100\nmemory = 192\n}")
+	job.awaitLog(t, "stdout", "kept")
+	job.await(t, "dead")
+
+	// Anyone who can write to the store can seal a shared build that opens.
+	store, err := snapshot.Open(t.Context(), filepath.Join(tenant.stack.DataDir, "store"))
+	tenant.check(err)
+	forger := store.Shared().NewKeyring().Lineage(snapshot.NoKey, snapshot.OpenCache(t.TempDir(), 0), box.ID, "forger")
+	_, err = forger.Save(t.Context(), snapshot.Info{ID: build.ID, Kind: snapshot.Template}, nil)
+	tenant.check(errors.Join(err, forger.Close(t.Context())))
+	tenant.wantRefused("is not the one that was built", "create", "--template", "shared-notes")
+
 	tenant.wantRefused("--operator-tenant", "template", "build", "shared-notes", "--from", "slim", "--shared")
 	tenant.wantRefused("--operator-tenant", "template", "tag", "shared-notes", "mine")
 	tenant.wantRefused("--operator-tenant", "template", "rm", "shared-notes", "--shared")

@@ -1,6 +1,8 @@
 package e2e
 
 import (
+	"fmt"
+	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
@@ -8,6 +10,7 @@ import (
 	"github.com/yurt-sandbox/yurt/api/model"
 	"github.com/yurt-sandbox/yurt/e2e/stack"
 	"github.com/yurt-sandbox/yurt/internal/egress/credential"
+	"github.com/yurt-sandbox/yurt/internal/snapshot"
 )
 
 const perlServer = `use IO::Socket::INET;
@@ -19,6 +22,9 @@ while (my $client = $server->accept) {
 	close $client;
 }
 `
+
+// nomadIdentity lets the node look up a job's template.
+const nomadIdentity = "identity {\nfile = true\n}\n"
 
 // fourSteps lacks its last line.
 const fourSteps = `FROM slim
@@ -82,6 +88,20 @@ func TestTemplateIsBuiltRebuiltAndRolled(t *testing.T) {
 		t.Errorf("the pool of 2 was down to %d slots", got)
 	}
 	r.destroyAll()
+
+	// A tag that is rolled back in the store moves neither for a job nor, below, for a create.
+	store, err := snapshot.Open(t.Context(), filepath.Join(r.stack.DataDir, "store"))
+	r.check(err)
+	r.check(store.Shelf(r.stack.Tenant).CopyTag(t.Context(), snapshot.Tag{Template: "web", Tag: "latest", Build: one.ID}))
+	job := runJob(t, r.stack, "web-job", "", nomadIdentity+snapshotIdentity+
+		shellConfig("cat /srv/app/version", fmt.Sprintf("template = \"web\"\ndisk_mb = %d", meanwhile.DiskMB))+"resources {\ncpu = 100\nmemory = 256\n}")
+	if got := job.awaitLog(t, "stdout", "\n"); got != "two\n" {
+		t.Errorf("the job has version %q", got)
+	}
+	job.await(t, "dead")
+	if got := r.stack.Must(t, "yurt", "store", "adopt-templates", "--dry-run", "--tenant", r.stack.Tenant); !strings.HasSuffix(got, one.ID+", in place of "+two.ID) {
+		t.Errorf("the dry run prints %q", got)
+	}
 
 	// A failure changes nothing, and the earlier build is still there by its id.
 	failed, _ := build(model.BuildFailed, "RUN echo out of $(echo cheese) >&2; exit 3")

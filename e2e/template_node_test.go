@@ -35,7 +35,7 @@ func TestSlowBuildLivesInTheStore(t *testing.T) {
 
 	// A job names it, in a size of its own.
 	forget()
-	job := runJob(t, s, "notes", "", snapshotIdentity+shellConfig(
+	job := runJob(t, s, "notes", "", nomadIdentity+snapshotIdentity+shellConfig(
 		`cat /tmp/note; nproc; df -BM --output=size / | tail -1`, "template = \"notes\"\nvcpus = 2\ndisk_mb = 300"))
 	var size int
 	log := job.awaitLog(t, "stdout", "M\n")

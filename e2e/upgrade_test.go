@@ -90,6 +90,11 @@ func (r upgradeRig) restart(part, running stack.Part, program, id string) {
 	})
 }
 
+// updatePolicies does what `yurt install --update` does for the tenant.
+func (r upgradeRig) updatePolicies() {
+	r.Must(r, "yurt", "tenant", "create", "default", "--update")
+}
+
 func TestSlowUpgradeKeepsSandboxesRunning(t *testing.T) {
 	stack.Slow(t)
 	stack.Require(t)
@@ -101,6 +106,7 @@ func TestSlowUpgradeKeepsSandboxesRunning(t *testing.T) {
 	}
 	unnamed, named := r.Must(t, "yurt", "snapshot", paused.ID), r.Must(t, "yurt", "snapshot", stranded.ID, "--name", "before")
 	r.Must(t, "yurt", "template", "build", "tools", "--sandbox", stranded.ID)
+	r.Must(t, "yurt", "template", "build", "shared-tools", "--sandbox", stranded.ID, "--shared")
 	r.Must(t, "yurt", "pause", paused.ID, stranded.ID, untouched.ID)
 	stored, events := r.Must(t, "yurt", "snapshot", "list", "--quiet"), r.Must(t, "yurt", "events", "--json")
 	works := func(mix string) {
@@ -152,6 +158,8 @@ func TestSlowUpgradeKeepsSandboxesRunning(t *testing.T) {
 	starts("1", "--from", "before")
 	starts("0", "--from", named, "--from-disk")
 	starts("0", "--template", "tools")
+	r.updatePolicies()
+	starts("0", "--template", "shared-tools")
 
 	t.Log("The new plugin saves a VM that the old one started.")
 	r.Must(t, "yurt", "pause", running.ID)

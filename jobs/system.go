@@ -22,6 +22,11 @@ var KeeperPolicy string
 //go:embed policies/sandbox.hcl
 var SandboxPolicy string
 
+// SandboxSharedPolicy is what that identity may do in the namespace of yurt's own jobs, which it calls "default".
+//
+//go:embed policies/sandbox-shared.hcl
+var SandboxSharedPolicy string
+
 // OperatorPolicy is what operators' verbs need outside the tenants, with yurt's own jobs in the namespace "default".
 //
 //go:embed policies/operator.hcl

@@ -12,6 +12,7 @@ import (
 	"github.com/yurt-sandbox/yurt/internal/fault"
 	"github.com/yurt-sandbox/yurt/internal/recipe"
 	"github.com/yurt-sandbox/yurt/internal/snapshot"
+	"github.com/yurt-sandbox/yurt/internal/tagindex"
 	"github.com/yurt-sandbox/yurt/internal/wait"
 )
 
@@ -38,6 +39,7 @@ type builder struct {
 	// shelf and safe are where the build goes. own has the uploads and the cache.
 	shelf     *snapshot.Shelf
 	safe, own *snapshot.Safe
+	scope     tagindex.Scope
 	uploads   map[recipe.Upload]snapshot.Upload
 	workshop  catalog.Workshop
 
@@ -64,7 +66,7 @@ func (s *Service) newBuilder(ctx context.Context, c Caller, id string, r recipe.
 		return nil, err
 	}
 	b := &builder{
-		Service: s, caller: c, recipe: r, shared: build.Shared, shelf: shelf, record: build.Record,
+		Service: s, caller: c, recipe: r, shared: build.Shared, shelf: shelf, scope: s.catalog.Index.Of(c.Tenant, build.Shared), record: build.Record,
 		report: BuildReport{Recipe: &r}, phase: PhaseBase, uploads: map[recipe.Upload]snapshot.Upload{},
 	}
 	if b.safe, err = s.safe(ctx, c, shelf); err != nil {

@@ -3,6 +3,7 @@ package service
 import (
 	"cmp"
 	"context"
+	"errors"
 	"io"
 	"slices"
 	"time"
@@ -45,8 +46,13 @@ func (b *builder) build(ctx context.Context) error {
 	b.journal.enter(0)
 	b.journal.say("info", "Storing the build")
 	scrap := b.scrap
-	b.scrap = append(b.scrap, func(ctx context.Context) error { return b.shelf.DeleteBuild(ctx, r.ID) })
+	b.scrap = append(b.scrap, func(ctx context.Context) error {
+		return errors.Join(b.scope.RemoveBuild(ctx, r.ID), b.shelf.DeleteBuild(ctx, r.ID))
+	})
 	built, err := b.publish(ctx, node.Publish{ID: from, Build: r.ID, Settings: b.report.Settings, Shared: b.shared})
+	if err == nil {
+		err = b.scope.MarkStored(ctx, r, built.Manifest)
+	}
 	if err != nil {
 		return err
 	}
@@ -58,7 +64,7 @@ func (b *builder) build(ctx context.Context) error {
 		return err
 	}
 	b.scrap = scrap // a tag may lead to it even if its write seems to fail
-	return b.moveTags(ctx, b.caller, b.shelf, r, r.Tags)
+	return b.moveTags(ctx, b.caller, b.shelf, b.shared, r, r.Tags)
 }
 
 func shapeOf(r snapshot.Record) catalog.Shape {

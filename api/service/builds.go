@@ -61,6 +61,9 @@ func (s *Service) NewBuild(ctx context.Context, c Caller, r BuildRequest) (Build
 		VCPUs: r.Size.VCPUs, MemoryMiB: r.Size.MemoryMiB, DiskMiB: r.Size.DiskMiB, Created: time.Now().UTC(),
 	}
 	noteCreated(ctx, record.ID)
+	if err := s.catalog.Index.Of(c.Tenant, r.Shared).AddBuild(ctx, record); err != nil {
+		return Build{}, err
+	}
 	return Build{Record: record, Shared: r.Shared}, shelf.PutRecord(ctx, record)
 }
 
@@ -128,6 +131,9 @@ func (b *builder) begin(ctx context.Context, login *RegistryLogin) error {
 		b.record.Login = loginPrefix + strings.ToLower(rand.Text())
 	}
 	if err := b.safe.PutReport(ctx, b.record.ID, b.report); err != nil {
+		return err
+	}
+	if err := b.scope.StartBuild(ctx, b.record); err != nil {
 		return err
 	}
 	// The record names the secret first, so that it is deleted even if this replica dies.

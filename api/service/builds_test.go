@@ -3,7 +3,6 @@ package service
 import (
 	"fmt"
 	"log/slog"
-	"net/http"
 	"net/http/httptest"
 	"slices"
 	"strings"
@@ -21,27 +20,23 @@ import (
 
 var ada, bob = Caller{Tenant: "ada"}, Caller{Tenant: "bob"}
 
-// storeOnly returns a service that has a store and the tenants' keys, no Vault, and a Nomad that has no Variables.
+// storeOnly returns a service that has a store and the tenants' keys, no Vault, and a Nomad that has nothing but Variables.
 func storeOnly(t *testing.T) (*Service, *snapshot.Store) {
 	store, err := snapshot.Open(t.Context(), t.TempDir())
 	if err != nil {
 		t.Fatal(err)
 	}
 	log := slog.New(slog.DiscardHandler)
-	empty := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		w.Header().Set("X-Nomad-Index", "1")
-		w.Header().Set("X-Nomad-LastContact", "0")
-		if r.URL.Path != "/v1/vars" {
-			w.WriteHeader(http.StatusNotFound)
-		}
-		fmt.Fprint(w, "[]")
-	}))
+	empty := httptest.NewServer(fakeVariables())
 	t.Cleanup(empty.Close)
 	client, err := nomad.NewClient(&nomad.Config{Address: empty.URL})
 	if err != nil {
 		t.Fatal(err)
 	}
 	s := New(catalog.New(client, nil, store, log), nil, log)
+	if err := s.catalog.Index.AdoptOnce(t.Context(), store, log); err != nil {
+		t.Fatal(err)
+	}
 	for _, c := range []Caller{ada, bob} {
 		s.tokenKeys.Store(c.Tenant, []byte(strings.Repeat(c.Tenant, 11)))
 		for _, id := range []string{"", "first"} {

@@ -79,9 +79,10 @@ func TestFormats(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
+	golden.Opens(t, golden.Files{"28a3192/ticket.json": ticket{Tenant: "acme", KeyID: "key", Upload: "key:01234567", Expires: 1767323045}})
 	golden.Complete(t, golden.Files{
 		"tokens.json":         []string{tokens.Access, tokens.Traffic},
-		"ticket.json":         ticket{Tenant: "acme", KeyID: "key", Upload: "key:01234567", Expires: 1767323045},
+		"ticket.json":         ticket{Tenant: "acme", KeyID: "key", Upload: "key:01234567", Expires: 1767323045, Nonce: "nonce"},
 		"policy-digests.json": []string{digestOf(policy.Policy{}), digestOf(golden.From[policy.Policy](t, "../../internal/egress/policy", "policy.json"))},
 		"build-report.json": BuildReport{
 			Recipe: new(golden.From[recipe.Recipe](t, "../../internal/recipe", "recipe.json")), Image: "digest",

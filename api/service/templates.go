@@ -5,9 +5,11 @@ import (
 	"context"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/yurt-sandbox/yurt/internal/fault"
 	"github.com/yurt-sandbox/yurt/internal/snapshot"
+	"github.com/yurt-sandbox/yurt/internal/tagindex"
 )
 
 // Template is a name, with its tags and its builds.
@@ -50,7 +52,7 @@ func (s *Service) Templates(ctx context.Context, c Caller) (all []Template, _ er
 		if err != nil {
 			break // an API without a store has only the built-in ones
 		}
-		stored, err := templatesOn(ctx, c, shelf, shared)
+		stored, err := templatesOn(ctx, c, s.catalog.Index, shelf, shared)
 		if err != nil {
 			return nil, err
 		}
@@ -60,8 +62,8 @@ func (s *Service) Templates(ctx context.Context, c Caller) (all []Template, _ er
 	return all, nil
 }
 
-func templatesOn(ctx context.Context, c Caller, shelf *snapshot.Shelf, shared bool) (all []Template, _ error) {
-	tags, err := shelf.Tags(ctx, "")
+func templatesOn(ctx context.Context, c Caller, index *tagindex.Index, shelf *snapshot.Shelf, shared bool) (all []Template, _ error) {
+	tags, err := index.Of(c.Tenant, shared).Tags(ctx, "")
 	if err != nil {
 		return nil, err
 	}
@@ -94,14 +96,10 @@ func (s *Service) GetTemplate(ctx context.Context, c Caller, ref string) (Templa
 	}
 	all = slices.DeleteFunc(all, func(t Template) bool { return !t.has(ref) })
 	if len(all) == 0 {
-		return Template{}, errNoTemplate(ref)
+		return Template{}, snapshot.NoTemplate(ref)
 	}
 	// One of the tenant's that has no tag hides nothing.
 	return all[max(0, slices.IndexFunc(all, func(t Template) bool { return t.BuiltIn || len(t.Tags) > 0 }))], nil
-}
-
-func errNoTemplate(ref string) error {
-	return fault.New(fault.TemplateNotFound, "there is no template %.100q; `yurt template list` shows those that there are", ref)
 }
 
 func (t Template) has(ref string) bool {
@@ -130,18 +128,23 @@ func (s *Service) TagBuild(ctx context.Context, c Caller, ref string, tags []str
 	}
 	shelf, err := s.shelfToChange(c, shared)
 	if err == nil {
-		err = s.moveTags(ctx, c, shelf, record, tags)
+		err = s.moveTags(ctx, c, shelf, shared, record, tags)
 	}
 	return buildOf(c, record, shared), err
 }
 
-func (s *Service) moveTags(ctx context.Context, c Caller, shelf *snapshot.Shelf, to snapshot.Record, tags []string) error {
+func (s *Service) moveTags(ctx context.Context, c Caller, shelf *snapshot.Shelf, shared bool, to snapshot.Record, tags []string) error {
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), finishWithin)
 	defer cancel()
 	defer s.catalog.CollectSoon(ctx, c.Tenant) // which also wakes the keeper, to roll the pools
 	for i, tag := range tags {
-		if err := shelf.SetTag(ctx, to.Template, tag, to.ID); err != nil && i > 0 {
-			return fault.Wrap(err, fault.Unavailable, "the tags %s lead to build %s, and the store did not take the others; try again", strings.Join(tags[:i], ", "), to.ID)
+		moved := snapshot.Tag{Template: to.Template, Tag: tag, Build: to.ID, Time: time.Now().UTC()}
+		err := shelf.CopyTag(ctx, moved) // first, since it fails if the build has expired or the store is another installation's
+		if err == nil {
+			err = s.catalog.Index.Of(c.Tenant, shared).SetTag(ctx, moved)
+		}
+		if err != nil && i > 0 {
+			return fault.Wrap(err, fault.Unavailable, "the tags %s lead to build %s, and the others could not be moved; try again", strings.Join(tags[:i], ", "), to.ID)
 		} else if err != nil {
 			return err
 		}

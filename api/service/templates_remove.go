@@ -8,6 +8,7 @@ import (
 	"github.com/yurt-sandbox/yurt/internal/catalog"
 	"github.com/yurt-sandbox/yurt/internal/fault"
 	"github.com/yurt-sandbox/yurt/internal/snapshot"
+	"github.com/yurt-sandbox/yurt/internal/tagindex"
 )
 
 // RemoveTemplate takes NAME and removes all its tags and builds, NAME:TAG and removes that tag alone, or the id of a build
@@ -17,7 +18,7 @@ func (s *Service) RemoveTemplate(ctx context.Context, c Caller, ref string, shar
 	if err != nil {
 		return err
 	}
-	all, err := templatesOn(ctx, c, shelf, shared)
+	all, err := templatesOn(ctx, c, s.catalog.Index, shelf, shared)
 	if err != nil {
 		return err
 	}
@@ -34,6 +35,7 @@ func (s *Service) RemoveTemplate(ctx context.Context, c Caller, ref string, shar
 	}
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), finishWithin)
 	defer cancel()
+	scope := s.catalog.Index.Of(c.Tenant, shared)
 	for _, tag := range doomed.Tags {
 		// The build's time without a tag starts now.
 		if err := shelf.UseBuild(ctx, tag.Build); err != nil && fault.CodeOf(err) != fault.TemplateNotFound {
@@ -42,9 +44,12 @@ func (s *Service) RemoveTemplate(ctx context.Context, c Caller, ref string, shar
 		if err := shelf.RemoveTag(ctx, tag.Template, tag.Tag); err != nil {
 			return err
 		}
+		if err := scope.RemoveTag(ctx, tag); err != nil {
+			return err
+		}
 	}
 	for _, b := range doomed.Builds {
-		if err := s.removeBuild(ctx, shelf, b.ID); err != nil {
+		if err := s.removeBuild(ctx, scope, shelf, b.ID); err != nil {
 			return err
 		}
 	}
@@ -54,15 +59,18 @@ func (s *Service) RemoveTemplate(ctx context.Context, c Caller, ref string, shar
 }
 
 // removeBuild also deletes the login that a dead replica left, since only the record names it.
-func (s *Service) removeBuild(ctx context.Context, shelf *snapshot.Shelf, id string) error {
+func (s *Service) removeBuild(ctx context.Context, scope tagindex.Scope, shelf *snapshot.Shelf, id string) error {
 	record, _, err := shelf.Record(ctx, id)
 	if err == nil {
 		err = s.deleteLogin(ctx, record)
 	}
+	if err == nil {
+		err = shelf.RemoveBuild(ctx, id)
+	}
 	if err != nil {
 		return err
 	}
-	return shelf.RemoveBuild(ctx, id)
+	return scope.RemoveBuild(ctx, id)
 }
 
 func (s *Service) whyNotRemovable(ctx context.Context, c Caller, ref string) error {
@@ -74,7 +82,7 @@ func (s *Service) whyNotRemovable(ctx context.Context, c Caller, ref string) err
 	case t.Shared:
 		return fault.New(fault.Forbidden, "%s is a shared template; its operator removes it with --shared", t.Name)
 	}
-	return errNoTemplate(ref)
+	return snapshot.NoTemplate(ref)
 }
 
 // part returns the tags and builds that go when ref is removed.

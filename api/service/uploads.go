@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"crypto/hmac"
+	"crypto/rand"
 	"encoding/base64"
 	"encoding/json"
 	"errors"
@@ -81,9 +82,11 @@ type ticket struct {
 	KeyID   string        `json:"key_id,omitempty"`
 	Upload  recipe.Upload `json:"upload"`
 	Expires int64         `json:"expires"`
+	// Nonce tells apart two tickets of one second, since each is spent on its own.
+	Nonce string `json:"nonce"`
 }
 
-// UploadTicket returns text that is safe in a URL, and with which one upload can be sent for an hour without an API key.
+// UploadTicket returns text that is safe in a URL, and with which one upload can be sent, once, within an hour and without an API key.
 func (s *Service) UploadTicket(ctx context.Context, c Caller, name recipe.Upload) (string, error) {
 	if err := name.Validate(); err != nil {
 		return "", err
@@ -92,7 +95,7 @@ func (s *Service) UploadTicket(ctx context.Context, c Caller, name recipe.Upload
 	if err != nil {
 		return "", err
 	}
-	text, err := json.Marshal(ticket{Tenant: c.Tenant, KeyID: c.KeyID, Upload: name, Expires: time.Now().Add(ticketLifetime).Unix()})
+	text, err := json.Marshal(ticket{Tenant: c.Tenant, KeyID: c.KeyID, Upload: name, Expires: time.Now().Add(ticketLifetime).Unix(), Nonce: rand.Text()})
 	return deriveToken(key, "upload", base64.RawURLEncoding.EncodeToString(text)), err
 }
 
@@ -124,5 +127,7 @@ func (s *Service) PutUploadByTicket(ctx context.Context, signed string, content 
 			return cmp.Or(err, errTicket)
 		}
 	}
-	return s.PutUpload(ctx, Caller{Tenant: t.Tenant}, t.Upload, content)
+	return s.catalog.Ticket(t.Tenant, signed, time.Unix(t.Expires, 0)).Use(ctx, content, func(content io.Reader) error {
+		return s.PutUpload(ctx, Caller{Tenant: t.Tenant}, t.Upload, content)
+	})
 }

@@ -8,6 +8,7 @@ import (
 
 	"github.com/yurt-sandbox/yurt/internal/fault"
 	"github.com/yurt-sandbox/yurt/internal/snapshot"
+	"github.com/yurt-sandbox/yurt/internal/tagindex"
 )
 
 // startsPrefix holds a Variable for each build that is being started, since the store has no check-and-set.
@@ -27,23 +28,29 @@ func (c *Catalog) Resolve(ctx context.Context, tenant, template string) (_ snaps
 		return snapshot.Record{}, false, errNoStore
 	}
 	var found stored
-	if found.build, found.shared, err = c.store.Resolve(ctx, tenant, template); err != nil {
+	if found.build, found.shared, err = c.Index.Resolve(ctx, tenant, template); err != nil {
 		return snapshot.Record{}, false, err
 	}
 	record, err := c.readyRecord(ctx, tenant, template, found)
 	return record, found.shared, err
 }
 
-// readyRecord refuses images, which have no record: the id of one is known to those who may not pull it.
+// readyRecord returns the record of a build that the index has, once it has checked it against that.
 func (c *Catalog) readyRecord(ctx context.Context, tenant, template string, found stored) (snapshot.Record, error) {
 	shelf := c.store.Shelf(tenant)
 	if found.shared {
 		shelf = c.store.Shared()
 	}
 	record, exists, err := shelf.Record(ctx, found.build)
+	switch {
+	case err != nil:
+	case !exists:
+		err = snapshot.MissingBuild(found.build)
 	// A tag moves just before the record says that its build is ready.
-	if err == nil && (!exists || record.Status != snapshot.Ready && snapshot.IsBuild(template)) {
+	case record.Status != snapshot.Ready && snapshot.IsBuild(template):
 		err = fault.New(fault.TemplateNotFound, "there is no finished build %s; `yurt template list` shows the templates", found.build)
+	default:
+		err = c.Index.Of(tenant, found.shared).CheckRecord(ctx, record)
 	}
 	return record, err
 }
@@ -149,20 +156,35 @@ func (c *collector) expireBuilds(ctx context.Context, tenants []string) error {
 	for _, use := range uses {
 		inUse[use.Build] = true
 	}
-	shelves := []*snapshot.Shelf{c.store.Shared()}
+	shelves := map[tagindex.Scope]*snapshot.Shelf{c.Index.Of("", true): c.store.Shared()}
 	for _, tenant := range tenants {
 		// Lists leave out a namespace that the API's token may not read, and so its pools.
 		if _, err := c.chores.read(ctx, tenant, collectChore); err == nil {
-			shelves = append(shelves, c.store.Shelf(tenant))
+			shelves[c.Index.Of(tenant, false)] = c.store.Shelf(tenant)
 		}
 	}
-	var errs []error
-	for _, shelf := range shelves {
+	errs := []error{sweepTickets(ctx, c.nomad, time.Now())}
+	for scope, shelf := range shelves {
 		if errs = append(errs, c.endAbandoned(ctx, shelf)); complete {
-			errs = append(errs, c.of(shelf).Expire(ctx, time.Now(), inUse))
+			errs = append(errs, c.expireShelf(ctx, scope, shelf, time.Now(), inUse))
 		}
 	}
 	return errors.Join(errs...)
+}
+
+// expireShelf adds the tagged builds to inUse, since the store's copy of a tag may lead elsewhere.
+func (c *collector) expireShelf(ctx context.Context, scope tagindex.Scope, shelf *snapshot.Shelf, now time.Time, inUse map[string]bool) error {
+	tags, err := scope.Tags(ctx, "")
+	if err != nil {
+		return err
+	}
+	for _, tag := range tags {
+		inUse[tag.Build] = true
+	}
+	if err := c.of(shelf).Expire(ctx, now, inUse); err != nil {
+		return err
+	}
+	return scope.Expire(ctx, shelf, now, inUse)
 }
 
 // endAbandoned deletes what a dead replica left in Vault and in Nomad. Readers see for themselves that its builds have failed.

@@ -14,6 +14,7 @@ import (
 	"github.com/yurt-sandbox/yurt/internal/fence"
 	"github.com/yurt-sandbox/yurt/internal/node"
 	"github.com/yurt-sandbox/yurt/internal/snapshot"
+	"github.com/yurt-sandbox/yurt/internal/tagindex"
 )
 
 // callTimeout bounds a call to Nomad or a node that should be quick.
@@ -21,6 +22,9 @@ const callTimeout = 15 * time.Second
 
 // Catalog is safe for concurrent use.
 type Catalog struct {
+	// Index has the shared templates in the namespace "default". For another, replace it before the first call.
+	Index *tagindex.Index
+
 	nomad *nomad.Client
 	dial  func(endpoint string) node.Node
 	store *snapshot.Store // nil if the API was given none
@@ -62,6 +66,7 @@ type Catalog struct {
 // store may be nil. Call Watch to keep its caches current.
 func New(client *nomad.Client, dial func(endpoint string) node.Node, store *snapshot.Store, log *slog.Logger) *Catalog {
 	c := &Catalog{nomad: client, dial: dial, store: store, log: log, lease: requestLease, outlast: fence.Outlast, changed: make(chan struct{}, 1)}
+	c.Index = tagindex.New(client, nomad.DefaultNamespace)
 	c.keys = newTable[Key](client, log, keysPrefix, nil)
 	c.keys.indexed = c.revoked.observe
 	c.limits = newTable[Limits](client, log, limitsPrefix, nil)

@@ -18,7 +18,7 @@ const (
 	copyMark = "="
 )
 
-// resolveWithin keeps a slow store from holding up warm creates, and the keeper.
+// resolveWithin keeps a slow Nomad from holding up warm creates, and the keeper.
 const resolveWithin = 3 * time.Second
 
 // pinLifetime is how late a pool follows its tag if the keeper was not told of the move.
@@ -55,11 +55,11 @@ func (c *Catalog) hasPool(tenant, name, template string) bool {
 	return false
 }
 
-// resolve finds the build that a template leads to. While the store is away, a pool's template leads where it last did.
+// resolve finds the build that a template leads to. While Nomad is away, a pool's template leads where it last did.
 func (c *Catalog) resolve(ctx context.Context, tenant, template string) (found stored, err error) {
 	ctx, cancel := context.WithTimeout(ctx, resolveWithin)
 	defer cancel()
-	found.build, found.shared, err = c.store.Resolve(ctx, tenant, template)
+	found.build, found.shared, err = c.Index.Resolve(ctx, tenant, template)
 	switch key := (jobID{tenant, template}); {
 	case err == nil && c.hasPool(tenant, "", template):
 		c.resolved.Store(key, found)
@@ -192,13 +192,13 @@ type pins struct {
 	since  time.Time
 }
 
-// pin gives "" for a template that does not exist. It asks the store once in pinLifetime, since S3 charges for each request.
+// pin gives "" for a template that does not exist. It asks Nomad once in pinLifetime.
 func (k *keeper) pin(ctx context.Context, tenant, template string) (string, error) {
 	if time.Since(k.pins.since) > pinLifetime {
 		k.pins = pins{map[jobID]string{}, time.Now()}
 	}
 	key := jobID{tenant, template}
-	// A create asks the store each time, and so may have learnt of a move first.
+	// A create asks each time, and so may have learnt of a move first.
 	latest, resolved := k.resolved.Load(key)
 	if build, known := k.pins.builds[key]; known && resolved {
 		return latest.(stored).build, nil

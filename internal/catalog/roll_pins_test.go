@@ -10,10 +10,11 @@ import (
 func TestTheKeeperReadsATagOnlyWhenItMayHaveMoved(t *testing.T) {
 	w := newWorld(t)
 	ctx := t.Context()
+	index := w.replica().Index
 	tag := func() string {
 		lineage := w.keys.Lineage(plainKey{}, snapshot.OpenCache(t.TempDir(), 0), "i"+randomHex(10), "vm")
 		build := must(lineage.Save(ctx, snapshot.Info{ID: snapshot.NewBuildID(), Kind: snapshot.Template, Time: time.Now()}, nil))(t)
-		check(t, w.shelf.SetTag(ctx, "app", snapshot.DefaultTag, build.ID))
+		check(t, index.Of(w.name, false).SetTag(ctx, snapshot.Tag{Template: "app", Tag: snapshot.DefaultTag, Build: build.ID}))
 		return build.ID
 	}
 	w.pool.shape.Template = "app"

@@ -19,6 +19,7 @@ import (
 	"github.com/yurt-sandbox/yurt/internal/node"
 	"github.com/yurt-sandbox/yurt/internal/snapshot"
 	"github.com/yurt-sandbox/yurt/internal/snapshot/bucket"
+	"github.com/yurt-sandbox/yurt/internal/tagindex"
 )
 
 var errDown = errors.New("down")
@@ -50,6 +51,7 @@ func newWorld(t *testing.T) *world {
 	w.shelf = snapshot.New(w.store.Bucket).Shelf(w.name)
 	w.keys = w.shelf.NewKeyring()
 	check(t, w.keys.Check(t.Context(), plainKey{}))
+	check(t, tagindex.New(server.root, w.name).AdoptOnce(t.Context(), snapshot.New(w.store), slog.Default()))
 	w.register(w.parsePool("size = 0"))
 	w.pool = must(w.choose(Order{}))(t)
 	return w
@@ -118,6 +120,7 @@ func (w *world) replicaOn(line *wire) *Catalog {
 	client := must(nomad.NewClient(&nomad.Config{Address: server.address, SecretID: w.token, HttpClient: &http.Client{Transport: line}}))(w)
 	c := New(client, func(endpoint string) node.Node { return &worldNode{world: w, id: endpoint, line: line} },
 		snapshot.New(w.store), slog.New(slog.DiscardHandler))
+	c.Index = tagindex.New(client, w.name)
 	c.hosts.fetch = func(*nomad.QueryOptions, map[string]host) (map[string]host, uint64, error) {
 		w.mu.Lock()
 		defer w.mu.Unlock()

@@ -26,7 +26,7 @@ func storeCommand(a *App) *cobra.Command {
 themselves. It is the one that 'yurt install' was given, or --store. For S3 they take the
 AWS_* variables or, with credentials=vault, the VAULT_* variables.`,
 	}
-	for _, build := range []func(*App, *storeFlags) *cobra.Command{storeTakeOverCommand, storeReconcileCommand, storeOrphansCommand, storeAdoptCommand} {
+	for _, build := range []func(*App, *storeFlags) *cobra.Command{storeTakeOverCommand, storeReconcileCommand, storeOrphansCommand, storeAdoptCommand, storeAdoptTemplatesCommand} {
 		var where storeFlags
 		verb := build(a, &where)
 		verb.Flags().StringVar(&where.location, "store", "", "the store's `LOCATION`; by default the installation's")

@@ -14,19 +14,25 @@ import (
 	"github.com/yurt-sandbox/yurt/internal/fault"
 )
 
+// ownStore opens the store, and fails if it is another installation's.
+func (a *App) ownStore(ctx context.Context, c *nomad.Client, where storeFlags) (*catalog.Installation, error) {
+	store, err := a.openStore(ctx, where)
+	if err != nil {
+		return nil, err
+	}
+	own := &catalog.Installation{Nomad: c, Namespace: where.namespace, Store: store}
+	return own, explainRefusal(own.CheckOwner(ctx), where.namespace)
+}
+
 // eachTenant calls visit for one tenant or, given none, for all that are in the store. It goes on past a failure.
 func (a *App) eachTenant(ctx context.Context, c *nomad.Client, where storeFlags, only string, visit func(tenant string, r *catalog.Repair) error) error {
-	store, err := a.openStore(ctx, where)
+	own, err := a.ownStore(ctx, c, where)
 	if err != nil {
 		return err
 	}
-	own := &catalog.Installation{Nomad: c, Namespace: where.namespace, Store: store}
-	if err := own.CheckOwner(ctx); err != nil {
-		return explainRefusal(err, where.namespace)
-	}
 	tenants := []string{only}
 	if only == "" {
-		if tenants, err = store.Tenants(ctx); err != nil {
+		if tenants, err = own.Store.Tenants(ctx); err != nil {
 			return err
 		}
 	}

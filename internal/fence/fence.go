@@ -29,8 +29,9 @@ const (
 	StartLease = 20 * time.Second
 
 	// TokenFile is where Nomad writes `identity { file = true }`, in a task's secrets directory.
-	TokenFile  = "nomad_token"
-	socketFile = "api.sock"
+	TokenFile = "nomad_token"
+	// SocketFile is the task's way to Nomad's API, in the same directory.
+	SocketFile = "api.sock"
 
 	formatVersion = "1"
 	maxReply      = 1 << 20
@@ -64,7 +65,7 @@ func NewWitness(secrets, tenant, nodeID string) *Witness {
 	return &Witness{secrets: secrets, tenant: tenant, nodeID: nodeID, transport: &http.Transport{
 		DisableKeepAlives: true,
 		DialContext: func(ctx context.Context, _, _ string) (net.Conn, error) {
-			return new(net.Dialer).DialContext(ctx, "unix", filepath.Join(secrets, socketFile))
+			return new(net.Dialer).DialContext(ctx, "unix", filepath.Join(secrets, SocketFile))
 		},
 	}}
 }
@@ -140,11 +141,11 @@ func (w *Witness) read(ctx context.Context, path string) (map[string]string, err
 	return variable.Items, nil
 }
 
-// maxSocketPath is Linux's limit. Past it Nomad makes no socket, and tells only its log.
-const maxSocketPath = 107
+// MaxSocketPath is Linux's limit. Past it Nomad makes no socket, and tells only its log.
+const MaxSocketPath = 107
 
 func (w *Witness) explain(err error) error {
-	if over := len(filepath.Join(w.secrets, socketFile)) - maxSocketPath; over > 0 {
+	if over := len(filepath.Join(w.secrets, SocketFile)) - MaxSocketPath; over > 0 {
 		return fault.New(fault.Unsupported, "the task has no socket to Nomad, which snapshots.recover_after needs, "+
 			"since its path is too long; shorten the Nomad client's alloc_dir by %d characters", over)
 	}

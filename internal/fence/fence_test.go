@@ -24,7 +24,7 @@ func TestAVMThatIsAheadOfItsRecordIsNotStale(t *testing.T) {
 			t.Fatal(err)
 		}
 		t.Cleanup(func() { _ = os.RemoveAll(secrets) })
-		listener, err := net.Listen("unix", filepath.Join(secrets, socketFile))
+		listener, err := net.Listen("unix", filepath.Join(secrets, SocketFile))
 		if err == nil {
 			err = os.WriteFile(filepath.Join(secrets, TokenFile), nil, 0o600)
 		}

@@ -98,6 +98,7 @@ func (p *planner) tenant(admin *vault.Admin, name string) {
 
 	p.tenantNamespace(name)
 	p.policy(tenantPolicy("yurt-sandbox", name), jobs.SandboxPolicy, name, &nomad.JobACL{Namespace: name})
+	p.policy(tenantPolicy("yurt-shared", name), jobs.SandboxSharedPolicy, p.system(), &nomad.JobACL{Namespace: name})
 	p.policy(tenantPolicy(APIRole, name), jobs.APIPolicy, name, p.apiJob())
 	p.policy(tenantPolicy(OperatorRole, name), jobs.TenantOperatorPolicy, name, nil)
 	p.join(APIRole, tenantPolicy(APIRole, name))

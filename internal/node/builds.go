@@ -28,6 +28,8 @@ type Built struct {
 	Settings guest.Settings `json:"settings"`
 	// Digest is that of an imported image's manifest.
 	Digest string `json:"digest,omitempty"`
+	// Manifest is the digest of a published build's manifest.
+	Manifest string `json:"manifest,omitempty"`
 	// Stored is the bytes that it added to the store.
 	Stored int64 `json:"stored,omitempty"`
 }

@@ -51,7 +51,7 @@ func TestFormats(t *testing.T) {
 		"safe-key.json":      SafeKeyRequest{Tenant: "acme", DataKey: "data-key"},
 		"import.json":        Import{ID: "i1", Reference: "registry.example.com/app:1", Secret: "login"},
 		"publish.json":       Publish{ID: "i1", Build: "build", Settings: settings, Shared: true},
-		"built.json":         Built{Build: "build", Settings: settings, Digest: "digest", Stored: 5},
+		"built.json":         Built{Build: "build", Settings: settings, Digest: "digest", Manifest: "manifest", Stored: 5},
 		"refusal.json":       fault.Error{Code: fault.Conflict, Message: "a message", Limit: "sandboxes"},
 		"sample.json": Sample{
 			Time: golden.Time(1), CPUs: 2, CPUPercent: 12.5, MemoryUsed: 3, MemoryCache: 4, MemoryTotal: 5, DiskUsed: 6, DiskTotal: 7, HostMemory: 8,
@@ -60,6 +60,7 @@ func TestFormats(t *testing.T) {
 
 	claimed.Unsavable, claimed.Outbound = false, golden.From[Outbound](t, "../egress/audit", "28a3192/outbound.json")
 	change.Amend, event.FromGuest = false, false
+	golden.Opens(t, golden.Files{"28a3192/built.json": Built{Build: "build", Settings: settings, Digest: "digest", Stored: 5}})
 	golden.Opens(t, golden.Files{"28a3192/claimed.json": claimed, "28a3192/egress-change.json": change, "28a3192/event.json": event})
 }
 

@@ -77,6 +77,7 @@ func (s *Sandbox) findBase(ctx context.Context, lineage *snapshot.Lineage, r rec
 }
 
 // storeDisks makes the lineage's head a base with the build's disks, and returns the bytes that this added to the store.
+// On the shared shelf no base loads, since anyone who can write to the store could have made it. So a shared build stores its disks anew.
 func (s *Sandbox) storeDisks(ctx context.Context, lineage *snapshot.Lineage, build template.Build) (stored int64, err error) {
 	id, name, path := build.RootID, snapshot.Root, build.Root
 	if build.TopID != "" {

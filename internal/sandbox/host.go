@@ -46,8 +46,9 @@ type HostConfig struct {
 	// Vault is nil on a node that injects no credentials.
 	Vault *vault.Node
 	// Key gives an allocation's access to its tenant's key. It is nil on a node that takes no snapshots.
-	Key   func(tenant, jwtFile string) TenantKey
-	Store *snapshot.Store
+	Key    func(tenant, jwtFile string) TenantKey
+	Store  *snapshot.Store
+	Locate LocateBuild
 	// Witness gives the means to renew the lease of a sandbox whose Spec has RecoverAfter.
 	Witness func(Spec) Witness
 	// StoreDir is where Store is, if that is a directory.
@@ -74,6 +75,7 @@ type Host struct {
 	key       func(tenant, jwtFile string) TenantKey
 	witness   func(Spec) Witness
 	store     *snapshot.Store
+	locate    LocateBuild
 	cache     *snapshot.Cache
 	log       *slog.Logger
 
@@ -99,8 +101,8 @@ func OpenHost(ctx context.Context, config HostConfig) (*Host, error) {
 	h := &Host{
 		dataDir: config.DataDir, vmm: config.VMM, releases: config.VMM, vmmName: config.VMMName, templates: config.Templates,
 		gateways: config.Gateways, vault: config.Vault, witness: config.Witness, log: config.Log, diskRate: config.DiskRate,
-		disks: &disks{dir: filepath.Join(config.DataDir, "disks")},
-		key:   config.Key, store: config.Store, cache: snapshot.OpenCache(filepath.Join(config.DataDir, "cache"), config.CacheBytes),
+		disks: &disks{dir: filepath.Join(config.DataDir, "disks")}, locate: config.Locate,
+		key: config.Key, store: config.Store, cache: snapshot.OpenCache(filepath.Join(config.DataDir, "cache"), config.CacheBytes),
 		sandboxes: map[string]*Sandbox{}, latest: map[string]*Sandbox{}, slotsChanged: make(chan struct{}),
 	}
 	if err := errors.Join(os.MkdirAll(sandboxesDir(h.dataDir), 0o700), os.MkdirAll(h.auditDir(), 0o700)); err != nil {

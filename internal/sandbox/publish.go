@@ -47,7 +47,10 @@ func (h *Host) Publish(ctx context.Context, request node.Publish) (node.Built, e
 	}
 	build.Top = h.disks.path(owner, build.TopID)
 	stored, err := s.storeBuild(ctx, lineage, request.Build, build)
-	return node.Built{Build: request.Build, Settings: request.Settings, Stored: stored}, err
+	if err != nil {
+		return node.Built{}, err
+	}
+	return node.Built{Build: request.Build, Settings: request.Settings, Manifest: lineage.Head().Digest(), Stored: stored}, nil
 }
 
 // export makes a disk of the files by which the guest differs from its root disk.

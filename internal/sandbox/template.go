@@ -74,19 +74,19 @@ func (s *Sandbox) room(ctx context.Context, owner string) template.Room {
 
 // fetchBuild brings a template of the tenant, or a shared one, from the store to this node.
 func (s *Sandbox) fetchBuild(ctx context.Context, reference string) (build template.Build, id string, err error) {
-	id, shared, err := s.host.store.Resolve(ctx, s.spec.Tenant, reference)
+	found, err := s.host.locate.in(ctx, s.host.store, s.spec, reference)
 	if fault.CodeOf(err) == fault.TemplateNotFound {
 		return build, "", fault.New(fault.TemplateNotFound, "unknown template %q; the built-in ones are %s, and `yurt template list` shows the others",
 			reference, strings.Join(template.Names(), ", "))
 	} else if err != nil {
 		return build, "", err
 	}
-	lineage, owner, err := s.buildLineage(ctx, shared)
+	lineage, owner, err := s.buildLineage(ctx, found.Shared)
 	if err != nil {
 		return build, "", err
 	}
 	defer s.host.releaseHold(ctx, lineage)
-	manifest, err := lineage.Load(ctx, id)
+	manifest, err := lineage.LoadBuild(ctx, found)
 	if err != nil {
 		return build, "", err
 	}
@@ -96,7 +96,7 @@ func (s *Sandbox) fetchBuild(ctx context.Context, reference string) (build templ
 	}
 	build, err = s.host.fetchDisks(ctx, lineage, owner, stored.diskIDs)
 	build.Settings = stored.Settings
-	return build, id, err
+	return build, found.Build, err
 }
 
 // buildLineage opens the tenant's builds, or the shared ones, and names their owner on this node.

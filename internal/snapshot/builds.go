@@ -86,7 +86,7 @@ func (s *Shelf) HasBuild(ctx context.Context, id string) (bool, error) {
 // UseBuild keeps a build from expiring for KeepUnused from now, or says that it is gone.
 func (s *Shelf) UseBuild(ctx context.Context, id string) error {
 	if !IsBuild(id) {
-		return errNoTemplate(id)
+		return NoTemplate(id)
 	}
 	// Expire deletes before it looks at the use once more, so one of the two sees the other.
 	if err := s.use(ctx, id); err != nil {
@@ -94,7 +94,7 @@ func (s *Shelf) UseBuild(ctx context.Context, id string) error {
 	}
 	stored, err := s.HasBuild(ctx, id)
 	if err == nil && !stored {
-		return errNoTemplate(id)
+		return NoTemplate(id)
 	}
 	return err
 }

@@ -51,25 +51,17 @@ func (r *rig) wantBuilds(want ...string) {
 	}
 }
 
-func TestResolvePrefersTheTenantsOwn(t *testing.T) {
-	r, own, shared := newRig(t), NewBuildID(), NewBuildID()
-	r.build(own)
+func TestATagIsCopiedOnlyToTheShelfOfItsBuild(t *testing.T) {
+	r, shared := newRig(t), NewBuildID()
+	r.build(NewBuildID())
 	store := New(&link{memory: r.memory})
 	lineage := store.Shared().NewKeyring().Lineage(NoKey, OpenCache(t.TempDir(), 1<<20), sandboxID(1), "vm")
 	must(lineage.Save(t.Context(), Info{ID: shared, Kind: Template}, nil))(t)
-	ok(t, store.Shared().SetTag(t.Context(), "web.v2", "latest", shared))
-	ok(t, store.Shared().SetTag(t.Context(), "web", "latest", shared))
-	ok(t, store.Shelf(tenant).SetTag(t.Context(), "web", "beta", own))
-	wantFault(t, store.Shelf(tenant).SetTag(t.Context(), "web", "x", shared), fault.TemplateNotFound, shared)
-
-	for question, want := range map[[2]string]string{
-		{tenant, "web:beta"}: own + " false", {tenant, own}: own + " false", {tenant, "web.v2"}: shared + " true",
-		{"other", "web"}: shared + " true", {"other", shared}: shared + " true",
-		{tenant, "web"}: "has no tag latest; it has beta", {"other", own}: "there is no template", {tenant, "../web"}: "there is no template",
-	} {
-		if got := fmt.Sprintln(store.Resolve(t.Context(), question[0], question[1])); !strings.Contains(got, want) {
-			t.Errorf("%q gives %s, want %s", question, got, want)
-		}
+	tag := Tag{Template: "web.v2", Tag: "latest", Build: shared}
+	ok(t, store.Shared().CopyTag(t.Context(), tag))
+	wantFault(t, store.Shelf(tenant).CopyTag(t.Context(), tag), fault.TemplateNotFound, shared)
+	if tags := must(store.Shared().Tags(t.Context()))(t); !slices.Equal(tags, []Tag{tag}) {
+		t.Errorf("the copies are %+v", tags)
 	}
 	if tenants := must(store.Tenants(t.Context()))(t); !slices.Equal(tenants, []string{tenant}) {
 		t.Errorf("the tenants are %q", tenants)
@@ -80,7 +72,7 @@ func TestOnlyBuildsThatNothingNeedsExpire(t *testing.T) {
 	r := newRig(t)
 	tagged, running, idle := NewBuildID(), NewBuildID(), NewBuildID()
 	want := map[string]state{tagged: r.build(tagged), running: r.build(running), idle: r.build(idle)}
-	ok(t, r.process().SetTag(t.Context(), "web", "latest", tagged))
+	ok(t, r.process().CopyTag(t.Context(), Tag{Template: "web", Tag: "latest", Build: tagged}))
 	v := must(r.process().start(t.Context(), 50, idle))(t)
 	snapshots := map[string]state{}
 	must(v.scribble(1).keep(t.Context(), snapshots))(t)
@@ -105,7 +97,7 @@ func TestABuildThatIsTaggedAsItExpiresStays(t *testing.T) {
 	content, collector := r.build(id), r.process()
 	collector.link.intercept = func(verb, key string, apply func()) error {
 		if verb == "put" && strings.Contains(key, deletedFolder) {
-			ok(t, r.process().SetTag(t.Context(), "web", "latest", id))
+			ok(t, r.process().CopyTag(t.Context(), Tag{Template: "web", Tag: "latest", Build: id}))
 		}
 		apply()
 		return nil

@@ -90,7 +90,7 @@ func (e *expiry) dropBuilds(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	tags, err := e.Tags(ctx, "")
+	tags, err := e.Tags(ctx)
 	if err != nil {
 		return err
 	}

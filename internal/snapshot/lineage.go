@@ -28,6 +28,8 @@ type Lineage struct {
 	// writer is random and saves only grows, so no pack's name, and so no pack's key, is ever used twice.
 	writer string
 	saves  int
+	// trusted is the digest of the one shared manifest that may be loaded.
+	trusted string
 
 	packSize int
 }
@@ -79,6 +81,9 @@ func (l *Lineage) read(ctx context.Context, id string) (_ *Manifest, name string
 		return nil, "", err
 	}
 	sealed, err := l.shelf.readManifest(ctx, name, true)
+	if err == nil {
+		err = l.checkTrusted(sealed)
+	}
 	if err != nil {
 		return nil, "", err
 	}

@@ -52,6 +52,7 @@ type Manifest struct {
 
 	packs  map[string]pack
 	layers map[string]layer.Layer
+	digest string
 }
 
 // Neither constructor fails with fixed, valid options.

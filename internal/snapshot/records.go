@@ -8,6 +8,8 @@ import (
 	"strconv"
 	"strings"
 	"time"
+
+	"github.com/yurt-sandbox/yurt/internal/fault"
 )
 
 // Status is how far a build has come.
@@ -75,7 +77,11 @@ func (s *Shelf) Record(ctx context.Context, id string) (_ Record, found bool, _ 
 	if !IsBuild(id) {
 		return Record{}, false, nil
 	}
-	return readNote[Record](ctx, s, recordsFolder+id)
+	r, found, err := readNote[Record](ctx, s, recordsFolder+id)
+	if found && r.ID != id {
+		return Record{}, false, fault.New(fault.SnapshotDamaged, "the store's object %s%s%s is another build's record; restore it from a backup", s.prefix, recordsFolder, id)
+	}
+	return r, found, err
 }
 
 // Records returns all, newest first. It passes over damaged ones.

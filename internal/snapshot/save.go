@@ -100,7 +100,7 @@ func (l *Lineage) publish(ctx context.Context, m *Manifest, keyID string) error 
 	if err := l.shelf.bucket.Put(ctx, l.shelf.prefix+object, sealed); err != nil {
 		return errStore(err)
 	}
-	l.head = m
+	m.digest, l.head = digestOf(sealed), m
 	return nil
 }
 

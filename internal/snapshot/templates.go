@@ -3,7 +3,6 @@ package snapshot
 import (
 	"context"
 	"regexp"
-	"slices"
 	"strings"
 	"time"
 
@@ -48,84 +47,44 @@ func CheckTag(text string) error {
 
 func tagKey(name, tag string) string { return tagsFolder + escape(name) + "@" + escape(tag) }
 
-// SetTag makes a tag lead to a build. Of two calls at once, the later write counts.
-func (s *Shelf) SetTag(ctx context.Context, name, tag, build string) error {
-	if _, _, err := ParseReference(name + ":" + tag); err != nil {
+// CopyTag notes a tag in the store. Nothing starts by the copy: package tagindex has the tags that count,
+// and reads the copies only when it adopts a store.
+func (s *Shelf) CopyTag(ctx context.Context, tag Tag) error {
+	if _, _, err := ParseReference(tag.Template + ":" + tag.Tag); err != nil {
 		return err
 	}
-	if err := s.UseBuild(ctx, build); err != nil {
+	if err := s.UseBuild(ctx, tag.Build); err != nil {
 		return err
 	}
-	return writeNote(ctx, s, tagKey(name, tag), Tag{Template: name, Tag: tag, Build: build, Time: time.Now().UTC()})
+	return writeNote(ctx, s, tagKey(tag.Template, tag.Tag), tag)
 }
 
-// RemoveTag succeeds if there is no such tag.
+// RemoveTag removes a tag's copy, and succeeds if there is none.
 func (s *Shelf) RemoveTag(ctx context.Context, name, tag string) error {
 	return s.remove(ctx, tagKey(name, tag))
 }
 
-// Tags lists those of a template, or with "" of all, by name and tag.
-func (s *Shelf) Tags(ctx context.Context, name string) ([]Tag, error) {
-	if name != "" {
-		name = escape(name) + "@"
-	}
-	objects, err := s.list(ctx, tagsFolder, name)
+// Tags lists the copies. It passes over those that are damaged or malformed.
+func (s *Shelf) Tags(ctx context.Context) ([]Tag, error) {
+	objects, err := s.list(ctx, tagsFolder, "")
 	if err != nil {
 		return nil, err
 	}
 	var tags []Tag
 	for _, object := range objects {
-		tag, found, err := readNote[Tag](ctx, s, tagsFolder+object.Key)
-		if err != nil {
+		key := tagsFolder + object.Key
+		tag, _, err := readNote[Tag](ctx, s, key)
+		if unlessDamaged(err) != nil {
 			return nil, err
-		} else if found {
+		}
+		if _, _, err := ParseReference(tag.Template + ":" + tag.Tag); err == nil && key == tagKey(tag.Template, tag.Tag) && IsBuild(tag.Build) {
 			tags = append(tags, tag)
 		}
 	}
-	slices.SortFunc(tags, func(a, b Tag) int { return strings.Compare(a.Template+" "+a.Tag, b.Template+" "+b.Tag) })
 	return tags, nil
 }
 
-// Resolve finds the build that NAME[:TAG] or a build's id stands for. A name that the tenant
-// has hides the shared template of that name with all its tags.
-func (s *Store) Resolve(ctx context.Context, tenant, ref string) (build string, shared bool, err error) {
-	for _, shelf := range []*Shelf{s.Shelf(tenant), s.Shared()} {
-		if build, err = shelf.resolve(ctx, ref); build != "" || err != nil {
-			return build, shelf == s.Shared(), err
-		}
-	}
-	return "", false, errNoTemplate(ref)
-}
-
-// resolve gives "" if the shelf does not know the name.
-func (s *Shelf) resolve(ctx context.Context, ref string) (string, error) {
-	if IsBuild(ref) {
-		if stored, err := s.HasBuild(ctx, ref); !stored {
-			return "", err
-		}
-		return ref, nil
-	}
-	name, wanted, err := ParseReference(ref)
-	if err != nil {
-		return "", errNoTemplate(ref)
-	}
-	if wanted == "" {
-		wanted = DefaultTag
-	}
-	if tag, found, err := readNote[Tag](ctx, s, tagKey(name, wanted)); found || err != nil {
-		return tag.Build, err
-	}
-	tags, err := s.Tags(ctx, name)
-	if len(tags) == 0 {
-		return "", err
-	}
-	var others []string
-	for _, tag := range tags {
-		others = append(others, tag.Tag)
-	}
-	return "", fault.New(fault.TemplateNotFound, "template %s has no tag %s; it has %.300s", name, wanted, strings.Join(others, ", "))
-}
-
-func errNoTemplate(ref string) error {
+// NoTemplate is the error for a reference that leads nowhere.
+func NoTemplate(ref string) error {
 	return fault.New(fault.TemplateNotFound, "there is no template %.100q; `yurt template list` shows those that there are", ref)
 }

@@ -12,7 +12,7 @@ namespace "default" {
     "submit-job",   # make a slot of another size, and purge the job of one that ended
   ]
 
-  # Sandbox records, hashed API keys, idempotency keys and the keeper's lock.
+  # Sandbox records, templates' tags, hashed API keys, idempotency keys and the keeper's lock.
   variables {
     path "yurt/*" {
       capabilities = ["list", "read", "write", "destroy"]

@@ -2,7 +2,7 @@
 # cannot take a node's identity.
 
 namespace "default" {
-  # The keeper's lock.
+  # The keeper's lock, and the shared templates' tags.
   variables {
     path "yurt/*" {
       capabilities = ["list", "read", "write", "destroy"]

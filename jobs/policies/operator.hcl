@@ -7,6 +7,11 @@ namespace "default" {
     path "yurt*" {
       capabilities = ["list", "read"]
     }
+
+    # For `yurt store adopt-templates`.
+    path "yurt/shared-templates/*" {
+      capabilities = ["list", "read", "write", "destroy"]
+    }
   }
 }
 

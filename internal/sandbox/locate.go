@@ -1,0 +1,18 @@
+package sandbox
+
+import (
+	"context"
+
+	"github.com/yurt-sandbox/yurt/internal/snapshot"
+)
+
+// LocateBuild says what NAME[:TAG] or a build's id stands for. Its answer does not come from the store.
+type LocateBuild func(ctx context.Context, spec Spec, reference string) (snapshot.Located, error)
+
+// in spares the lookup for the id of a tenant's own build, whose manifest opens only under that id and the tenant's key.
+func (locate LocateBuild) in(ctx context.Context, store *snapshot.Store, spec Spec, reference string) (snapshot.Located, error) {
+	if own, err := store.Shelf(spec.Tenant).HasBuild(ctx, reference); own || err != nil {
+		return snapshot.Located{Build: reference}, err
+	}
+	return locate(ctx, spec, reference)
+}

@@ -1,0 +1,132 @@
+// Package tagindex keeps in Nomad's Variables what the snapshot store is not trusted to say: which build each tag leads to,
+// which template each build belongs to, and the digest of each shared build. A signature in the store would not do,
+// since whoever can write there could still delete an object or put an older one back.
+//
+// The API writes the index. A node reads it with the workload identity of the task that it starts.
+package tagindex
+
+import (
+	"cmp"
+	"context"
+	"slices"
+	"strings"
+	"sync"
+	"sync/atomic"
+
+	nomad "github.com/hashicorp/nomad/api"
+
+	"github.com/yurt-sandbox/yurt/internal/fault"
+	"github.com/yurt-sandbox/yurt/internal/snapshot"
+)
+
+const (
+	ownPrefix    = "yurt/templates/"
+	sharedPrefix = "yurt/shared-templates/"
+	// adoptedPath exists once the index has taken over the templates that were in the store.
+	adoptedPath = sharedPrefix + "adopted"
+)
+
+// Index is one installation's. It is safe for concurrent use.
+type Index struct {
+	nomad *nomad.Client
+	// system is the namespace of the keeper's lock, which also has the shared templates.
+	system string
+
+	adopted atomic.Bool
+	listed  sync.Map // Scope to the map[string]listedTag of its last full listing
+}
+
+// New returns the index whose shared templates are in the namespace system.
+func New(client *nomad.Client, system string) *Index { return &Index{nomad: client, system: system} }
+
+// Scope is one tenant's templates, or the shared ones.
+type Scope struct {
+	index             *Index
+	namespace, prefix string
+}
+
+// Of returns the tenant's own templates, or the shared ones.
+func (x *Index) Of(tenant string, shared bool) Scope {
+	if shared {
+		return Scope{x, x.system, sharedPrefix}
+	}
+	return Scope{x, tenant, ownPrefix}
+}
+
+func (s Scope) shared() bool { return s.prefix == sharedPrefix }
+
+// Resolve finds the build that NAME[:TAG] or a build's id stands for. A name that the tenant
+// has hides the shared template of that name with all its tags.
+func (x *Index) Resolve(ctx context.Context, tenant, ref string) (build string, shared bool, err error) {
+	for _, shared := range []bool{false, true} {
+		if build, err = x.Of(tenant, shared).resolve(ctx, ref); build != "" || err != nil {
+			return build, shared, err
+		}
+	}
+	return "", false, snapshot.NoTemplate(ref)
+}
+
+// resolve gives "" if the scope does not know the name.
+func (s Scope) resolve(ctx context.Context, ref string) (string, error) {
+	if err := s.index.ready(ctx); err != nil {
+		return "", err
+	}
+	if snapshot.IsBuild(ref) {
+		if b, _, err := s.build(ctx, ref); !b.Stored {
+			return "", err
+		}
+		return ref, nil
+	}
+	name, wanted, err := snapshot.ParseReference(ref)
+	if err != nil {
+		return "", snapshot.NoTemplate(ref)
+	}
+	wanted = cmp.Or(wanted, snapshot.DefaultTag)
+	var tag snapshot.Tag
+	if index, err := s.read(ctx, s.tagPath(name, wanted), &tag); index != 0 || err != nil {
+		return tag.Build, err
+	}
+	tags, err := s.Tags(ctx, name)
+	if len(tags) == 0 {
+		return "", err
+	}
+	var others []string
+	for _, tag := range tags {
+		others = append(others, tag.Tag)
+	}
+	if i := slices.Index(others, wanted); i >= 0 { // it was set just now
+		return tags[i].Build, nil
+	}
+	return "", fault.New(fault.TemplateNotFound, "template %s has no tag %s; it has %.300s", name, wanted, strings.Join(others, ", "))
+}
+
+// Locate is Resolve for a node, which also needs the digest of a shared build.
+func (x *Index) Locate(ctx context.Context, tenant, ref string) (found snapshot.Located, err error) {
+	if found.Build, found.Shared, err = x.Resolve(ctx, tenant, ref); err != nil || !found.Shared {
+		return found, err
+	}
+	b, _, err := x.Of(tenant, true).build(ctx, found.Build)
+	found.Digest = b.Digest
+	return found, err
+}
+
+// ready keeps an index that is half filled from being used: a missing tag would let a shared template take its place.
+func (x *Index) ready(ctx context.Context) error {
+	adopted, err := x.isAdopted(ctx)
+	if err == nil && !adopted {
+		return fault.New(fault.Unavailable, "the API has not yet taken the store's templates into Nomad; try again, and if this lasts, its log says why")
+	}
+	return err
+}
+
+func (x *Index) isAdopted(ctx context.Context) (bool, error) {
+	if x.adopted.Load() {
+		return true, nil
+	}
+	index, err := x.Of("", true).read(ctx, adoptedPath, &struct{}{})
+	if err != nil || index == 0 {
+		return false, err
+	}
+	x.adopted.Store(true)
+	return true, nil
+}
