@@ -3,7 +3,6 @@ package e2e
 import (
 	"errors"
 	"fmt"
-	"os"
 	"slices"
 	"strings"
 	"testing"
@@ -41,9 +40,12 @@ func testPlacement(t *testing.T) {
 			t.Errorf("%s has %d of the three warm slots", n.Name, len(vms))
 		}
 	}
-	if list := r.stack.Must(t, "yurt", "node", "list"); strings.Count(list, " ready ") != 3 {
-		t.Errorf("yurt node list printed:\n%s", list)
-	}
+	stack.Eventually(t, "the keeper to call each node prepared", func() error {
+		if list := r.stack.Must(t, "yurt", "node", "list"); strings.Count(list, " ready ") != 3 {
+			return fmt.Errorf("yurt node list printed:\n%s", list)
+		}
+		return nil
+	})
 	stack.Eventually(t, "the gauge of free capacity", func() error {
 		var free float64
 		for i := range r.stack.Replicas {
@@ -71,15 +73,13 @@ func testKillWithoutTheStore(t *testing.T) {
 	id := r.create(model.CreateRequest{}).ID
 	r.stack.Must(t, "yurt", "snapshot", id)
 	holds := func() []string { return r.stack.Store.Keys(t, r.stack.Tenant+"/holds/"+id) }
-	node := r.stack.NodeOf(t, id)
 	r.stack.Store.Stop(t)
 	r.check(r.api.Destroy(r.ctx(), id))
 	stack.Eventually(t, "the node to fail at its first try", func() error {
-		log, err := os.ReadFile(r.stack.LogFile(node.Client))
-		if err == nil && !strings.Contains(string(log), "cannot release a hold") {
-			err = errors.New("its log does not say so")
+		if !r.stack.Store.Refused("DELETE " + r.stack.Tenant + "/holds/" + id) {
+			return errors.New("it has not asked the store")
 		}
-		return err
+		return nil
 	})
 	if len(holds()) != 1 {
 		t.Fatalf("its holds are %q", holds())

@@ -6,6 +6,8 @@ import (
 	"log"
 	"net"
 	"net/http"
+	"slices"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -30,6 +32,7 @@ type Store struct {
 
 	mu      sync.Mutex
 	stopped bool
+	refused []string      // each request that came while it was stopped, as "METHOD KEY"
 	held    chan struct{} // uploads wait until it is closed; nil if they need not
 }
 
@@ -57,6 +60,9 @@ func newStore() (*Store, error) {
 	s.server.Handler = http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		s.mu.Lock()
 		stopped, held := s.stopped, s.held
+		if stopped {
+			s.refused = append(s.refused, r.Method+" "+strings.TrimPrefix(r.URL.Path, "/"+storeBucket+"/"))
+		}
 		s.mu.Unlock()
 		if stopped {
 			panic(http.ErrAbortHandler)
@@ -85,6 +91,13 @@ func (s *Store) Start() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.stopped = false
+}
+
+// Refused reports whether the store has hung up on a request that begins so, such as "DELETE default/holds/".
+func (s *Store) Refused(prefix string) bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return slices.ContainsFunc(s.refused, func(request string) bool { return strings.HasPrefix(request, prefix) })
 }
 
 // HoldUploads makes every upload wait, until release is called or the test ends.
