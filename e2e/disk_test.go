@@ -1,20 +1,17 @@
 package e2e
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
 	"strings"
-	"sync"
 	"syscall"
 	"testing"
 	"time"
 
 	"github.com/yurt-sandbox/yurt/api/model"
 	"github.com/yurt-sandbox/yurt/e2e/stack"
-	"github.com/yurt-sandbox/yurt/internal/vmm/looptest"
 	"github.com/yurt-sandbox/yurt/internal/vmm/volume"
 )
 
@@ -81,34 +78,6 @@ func (r diskRig) useUpRoom() (free func()) {
 	return func() { r.stack.Must(r, "rm", path) }
 }
 
-// keepFull also takes the space that the node gives back some time after a sandbox has left it.
-func (r diskRig) keepFull() (free func()) {
-	ctx, stop := context.WithCancel(r.Context())
-	fillers := []func(){r.node.FillDisk(r)}
-	var filling sync.WaitGroup
-	filling.Go(func() {
-		for ; ctx.Err() == nil; time.Sleep(20 * time.Millisecond) {
-			if room, _, _ := volume.Usage(r.node.Dir); room > 8<<20 {
-				undo, err := looptest.Fill(r.node.Dir)
-				if err != nil {
-					r.Error(err)
-					return
-				}
-				fillers = append(fillers, func() { _ = undo() })
-			}
-		}
-	})
-	free = sync.OnceFunc(func() {
-		stop()
-		filling.Wait()
-		for _, undo := range fillers {
-			undo()
-		}
-	})
-	r.Cleanup(free)
-	return free
-}
-
 func TestAFullDiskLosesNothing(t *testing.T) {
 	r := newDiskRig(t, stack.Options{})
 	s := r.stack
@@ -134,7 +103,7 @@ func TestAFullDiskLosesNothing(t *testing.T) {
 	s.Must(t, "yurt", "kill", writer.ID)
 
 	t.Log("another program fills it, and the node says so")
-	free = r.keepFull()
+	free = r.node.FillDisk(t)
 	r.write(neighbour, "during", 4)
 	r.verify(neighbour, "during", 4)
 	r.awaitOutput("disk is full", "node", "list")

@@ -1,14 +1,18 @@
 package stack
 
 import (
+	"context"
 	"os"
 	"sync"
 	"testing"
+	"time"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/yurt-sandbox/yurt/driver"
 	"github.com/yurt-sandbox/yurt/internal/vmm/looptest"
+	"github.com/yurt-sandbox/yurt/internal/vmm/volume"
+	"github.com/yurt-sandbox/yurt/internal/wait"
 )
 
 // mountDisk gives the node's data_dir an ext4 file system of its own, and keeps any link to the shared templates.
@@ -30,7 +34,7 @@ func (n *Node) unmountDisk() {
 }
 
 // FillDisk takes every free byte of the node's data_dir, as another program might, until free is called
-// or the test ends. The node must have a disk of its own, as those of Cluster do.
+// or the test ends, and so also what the node gives back meanwhile. The node must have a disk of its own, as those of Cluster do.
 func (n *Node) FillDisk(t testing.TB) (free func()) {
 	t.Helper()
 	if !n.ownDisk {
@@ -38,7 +42,28 @@ func (n *Node) FillDisk(t testing.TB) (free func()) {
 	}
 	undo, err := looptest.Fill(n.Dir)
 	must(t, err)
-	free = sync.OnceFunc(func() { must(t, undo()) })
+	fillers := []func() error{undo}
+	ctx, stop := context.WithCancel(context.Background())
+	var filling sync.WaitGroup
+	filling.Go(func() {
+		wait.Every(ctx, 20*time.Millisecond, func() {
+			if room, _, _ := volume.Usage(n.Dir); room <= 8<<20 {
+				return
+			}
+			if undo, err := looptest.Fill(n.Dir); err != nil {
+				t.Error(err)
+			} else {
+				fillers = append(fillers, undo)
+			}
+		})
+	})
+	free = sync.OnceFunc(func() {
+		stop()
+		filling.Wait()
+		for _, undo := range fillers {
+			must(t, undo())
+		}
+	})
 	t.Cleanup(free)
 	return free
 }
