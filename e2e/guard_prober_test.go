@@ -22,11 +22,14 @@ type prober struct {
 }
 
 func newProber(t *testing.T, s *stack.Stack, flags ...string) prober {
-	binary := filepath.Join(t.TempDir(), "probe")
-	build := exec.Command("go", "build", "-buildvcs=false", "-ldflags=-s", "-o", binary, "./probe/guest")
-	build.Env = append(os.Environ(), "CGO_ENABLED=0")
-	if result := stack.Capture(t, build); result.Code != 0 {
-		t.Fatal(result)
+	binary := os.Getenv("YURT_TEST_PROBE") // an emulated host is too slow to compile
+	if binary == "" {
+		binary = filepath.Join(t.TempDir(), "probe")
+		build := exec.Command("go", "build", "-buildvcs=false", "-ldflags=-s", "-o", binary, "./probe/guest")
+		build.Env = append(os.Environ(), "CGO_ENABLED=0")
+		if result := stack.Capture(t, build); result.Code != 0 {
+			t.Fatal(result)
+		}
 	}
 	p := prober{s.Sandbox(t, flags...), s}
 	s.Must(t, "yurt", "cp", binary, p.ID+":"+probePath)
