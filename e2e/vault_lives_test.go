@@ -12,8 +12,12 @@ import (
 	"github.com/yurt-sandbox/yurt/vault/vaulttest"
 )
 
-// vaultLives is how many sandboxes live and end while Vault is watched.
-const vaultLives = 200
+const (
+	// vaultLives is how many sandboxes live and end while Vault is watched.
+	vaultLives = 200
+	// Only some of them use their credential, since TLS takes an emulated guest seconds.
+	requestEvery = 4
+)
 
 func TestSlowLivesLeaveVaultAsItWas(t *testing.T) {
 	stack.Slow(t)
@@ -28,14 +32,18 @@ func TestSlowLivesLeaveVaultAsItWas(t *testing.T) {
 	if result := s.RunInput(t, strings.NewReader(secret), "yurt", "secret", "put", "lives", "--host", host); result.Code != 0 {
 		t.Fatal(result)
 	}
-	// Each logs in for its tenant's key and for a credential, and its size gives it a job of its own.
-	live := func() {
-		if result := s.Run(t, "yurt", "run", "--memory", "384M", "--credential", host+"=lives", "--", "curl", "-fsS", "https://"+host+"/"); result.Code != 0 {
+	// Each logs in for its tenant's key and for a credential as it starts, and its size gives it a job of its own.
+	live := func(n int) {
+		command := []string{"true"}
+		if n%requestEvery == 0 {
+			command = []string{"curl", "-fsS", "https://" + host + "/"}
+		}
+		if result := s.Run(t, "yurt", append([]string{"run", "--memory", "384M", "--credential", host + "=lives", "--"}, command...)...); result.Code != 0 {
 			t.Error(result)
 		}
 	}
 	before := vaulttest.Count(t, s.Vault)
-	live()
+	live(0)
 	before.Entities += 2 // one for each of the two identities, made at the first login of all
 	t.Logf("after the first life, Vault has %+v", vaulttest.Count(t, s.Vault))
 
@@ -45,11 +53,11 @@ func TestSlowLivesLeaveVaultAsItWas(t *testing.T) {
 	for range 2 {
 		lanes.Go(func() {
 			for n := 0; n < vaultLives/2 && !t.Failed(); n++ {
-				live()
+				live(n)
 			}
 		})
 	}
-	if lanes.Wait(); injected.Load() != vaultLives+1 {
+	if lanes.Wait(); injected.Load() != vaultLives/requestEvery+1 {
 		t.Fatalf("%d requests had the secret", injected.Load())
 	}
 	stack.Eventually(t, fmt.Sprintf("Vault to be back at %+v", before), func() error {
