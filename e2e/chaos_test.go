@@ -13,7 +13,6 @@ import (
 	"strconv"
 	"strings"
 	"sync"
-	"syscall"
 	"testing"
 	"time"
 
@@ -44,16 +43,12 @@ func TestChaos(t *testing.T) {
 		working.Go(func() { u.work(ctx) })
 	}
 
-	dice, faults := rand.New(rand.NewPCG(seed, 0)), c.faults()
-	for began, rounds := time.Now(), 0; (rounds == 0 || time.Since(began) < length) && !t.Failed(); rounds++ {
-		names := slices.Sorted(maps.Keys(faults))
-		dice.Shuffle(len(names), func(i, j int) { names[i], names[j] = names[j], names[i] })
-		for _, name := range names {
-			time.Sleep(time.Duration(dice.IntN(6000)) * time.Millisecond)
-			n := c.stack.Nodes[dice.IntN(len(c.stack.Nodes))]
-			c.note("fault", name, n.Name, nil)
-			faults[name](n, dice)
-			c.write("over: " + name)
+	dice := rand.New(rand.NewPCG(seed, 0))
+	c.failVaultOver(dice)
+	faults := c.faults() // failVaultOver has made Vault's once, so a single round can do without them
+	for began := time.Now(); !t.Failed(); faults = append(c.faults(), c.vaultFaults()...) {
+		if c.makeFaults(faults, dice); time.Since(began) >= length {
+			break
 		}
 	}
 	stop()
@@ -65,78 +60,6 @@ func TestChaos(t *testing.T) {
 	c.countPauses()
 	c.wantNothingLeft()
 	t.Logf("seed %d, %s: %s", seed, time.Since(c.began).Round(time.Second), c.summary())
-}
-
-func (c *chaos) faults() map[string]func(*stack.Node, *rand.Rand) {
-	s := c.stack
-	lasting := func(dice *rand.Rand) { time.Sleep(time.Duration(2+dice.IntN(10)) * time.Second) }
-	return map[string]func(*stack.Node, *rand.Rand){
-		"kill a plugin":         func(n *stack.Node, _ *rand.Rand) { s.Kill(c, n.Plugin) },
-		"kill a Nomad client":   func(n *stack.Node, _ *rand.Rand) { s.Kill(c, n.Client) },
-		"kill the Nomad server": func(*stack.Node, *rand.Rand) { s.Kill(c, stack.NomadServer) },
-		"kill a replica":        func(_ *stack.Node, dice *rand.Rand) { s.Kill(c, []stack.Part{stack.API, stack.API2}[dice.IntN(2)]) },
-		"seal Vault": func(_ *stack.Node, dice *rand.Rand) {
-			s.Seal(c)
-			lasting(dice)
-			s.Unseal(c)
-		},
-		"stop the store": func(_ *stack.Node, dice *rand.Rand) {
-			s.Store.Stop(c)
-			lasting(dice)
-			s.Store.Start()
-		},
-		"partition a node": func(n *stack.Node, dice *rand.Rand) {
-			n.Partition(c)
-			time.Sleep(time.Duration(5+dice.IntN(40)) * time.Second) // on either side of a recovery
-			n.Heal(c)
-		},
-		"fill a node's disk": func(n *stack.Node, dice *rand.Rand) {
-			free := n.FillDisk(c)
-			lasting(dice)
-			free()
-		},
-		"cut a node's power": func(n *stack.Node, dice *rand.Rand) {
-			n.Die(c)
-			lasting(dice)
-			n.Revive(c)
-		},
-		"crash a guest": func(_ *stack.Node, dice *rand.Rand) {
-			c.withRunning(dice, func(ctx context.Context, victim model.Sandbox) error {
-				_, err := c.api.StartBackground(ctx, victim.ID, model.CommandRequest{User: "root", Command: []string{"sh", "-c", "echo c >/proc/sysrq-trigger"}})
-				return err
-			})
-		},
-		"kill a node's VMMs": func(n *stack.Node, _ *rand.Rand) {
-			for _, pids := range n.VMs() {
-				for _, pid := range pids {
-					_ = syscall.Kill(pid, syscall.SIGKILL) // it may just have ended
-				}
-			}
-		},
-		"preempt a node's sandboxes": func(_ *stack.Node, dice *rand.Rand) {
-			c.withRunning(dice, func(_ context.Context, victim model.Sandbox) error {
-				leave := s.Nodes[slices.IndexFunc(s.Nodes, func(n *stack.Node) bool { return n.ID == victim.NodeID })].Preempt(c)
-				lasting(dice)
-				leave()
-				return nil
-			})
-		},
-	}
-}
-
-// withRunning aims a fault at one of the sandboxes that run, so that it does not miss.
-func (c *chaos) withRunning(dice *rand.Rand, strike func(context.Context, model.Sandbox) error) {
-	choice := dice.Int()
-	var victim model.Sandbox
-	stack.Eventually(c, "a sandbox to run", func() error {
-		running, err := c.api.List(c.ctx(), model.ListSandboxesParams{State: model.StateRunning})
-		if len(running) == 0 {
-			return errors.Join(errors.New("none does"), err)
-		}
-		victim = running[choice%len(running)]
-		return nil
-	})
-	c.write(fmt.Sprintf("the victim is %s: %v", victim.ID, strike(c.ctx(), victim)))
 }
 
 // chaos is the cluster under test, and the history of all that was done to it.
@@ -154,8 +77,10 @@ type chaos struct {
 }
 
 func newChaos(t *testing.T) *chaos {
+	options := stack.ClusterOptions()
+	options.HA = true
 	c := &chaos{
-		travelRig: newTravelRig(t, stack.Cluster(t)), witness: newChainWitness(t), began: time.Now(),
+		travelRig: newTravelRig(t, stack.Start(t, options)), witness: newChainWitness(t), began: time.Now(),
 		tally: map[string]int{}, given: map[string]bool{}, vms: map[string]bool{},
 	}
 	for _, addr := range c.stack.Replicas {
@@ -206,11 +131,14 @@ func (c *chaos) summary() string {
 	return fmt.Sprintf("%s; %d beats heard", strings.Join(parts, ", "), c.witness.heard())
 }
 
-// countPauses adds to the summary what the faults came to, and checks that only a kill ended any sandbox.
+// countPauses adds to the summary what the faults came to, and checks that only a kill ended any sandbox, and that no fault of Vault paused one.
 func (c *chaos) countPauses() {
 	c.check(c.api.Events(c.ctx(), client.EventsRequest{After: client.OldestEvent}, func(e model.SandboxEvent) error {
 		if e.Type == "paused" && c.given[e.Sandbox] {
 			c.count("paused as " + e.ReasonCode)
+			if e.ReasonCode == "key_revoked" {
+				c.Errorf("sandbox %s was paused for a revocation, and no key was revoked", e.Sandbox)
+			}
 		} else if e.Type == "ended" && c.given[e.Sandbox] && e.ReasonCode != "killed" {
 			c.Errorf("sandbox %s ended as %s: %s", e.Sandbox, e.ReasonCode, e.Reason)
 		}

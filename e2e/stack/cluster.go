@@ -33,17 +33,22 @@ var cluster struct {
 	pool  *nomad.Job // as it was at first
 }
 
-// Cluster returns a stack of three isolated nodes, two replicas of the API and an S3 store. Its pool has the template slim,
-// and keeps no slot warm. Tests have it one at a time, and may break it: afterwards it is healed, and emptied of sandboxes and jobs.
+// ClusterOptions give three isolated nodes, two replicas of the API and an S3 store. The pool has the template slim, and keeps no slot warm.
+func ClusterOptions() Options {
+	return Options{
+		Nodes: 3, APIs: 2, Isolated: true, S3: true, DiskMiB: 8192, Template: "slim", Args: []string{"--heartbeat-grace", HeartbeatGrace.String()},
+	}
+}
+
+// Cluster returns the stack of ClusterOptions that tests have in common. They have it one at a time,
+// and may break it: afterwards it is healed, and emptied of sandboxes and jobs.
 func Cluster(t testing.TB) *Stack {
 	t.Helper()
 	internet := Net(t)
 	cluster.turn.Lock()
 	t.Cleanup(cluster.turn.Unlock)
 	if cluster.stack == nil {
-		s, err := start(internet, Options{
-			Nodes: 3, APIs: 2, Isolated: true, S3: true, DiskMiB: 8192, Template: "slim", Args: []string{"--heartbeat-grace", HeartbeatGrace.String()},
-		})
+		s, err := start(internet, ClusterOptions())
 		if err != nil {
 			t.Fatalf("starting the cluster: %v", err)
 		}
@@ -212,13 +217,14 @@ func (s *Stack) findParts() error {
 	var state struct {
 		Ports struct {
 			MoreAPIs []struct{ API int } `json:"more_apis"`
+			Servers  []serverPorts
 		}
 	}
 	text, err := os.ReadFile(filepath.Join(s.DataDir, "state.json"))
 	if err = errors.Join(err, json.Unmarshal(text, &state)); err != nil {
 		return err
 	}
-	s.Replicas[0] = s.Addr
+	s.Replicas[0], s.servers = s.Addr, state.Ports.Servers
 	for i := range s.Replicas[1:] {
 		s.Replicas[i+1] = fmt.Sprintf("http://127.0.0.1:%d", state.Ports.MoreAPIs[i].API)
 	}

@@ -10,6 +10,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
 	"syscall"
 	"testing"
 	"time"
@@ -147,16 +148,33 @@ func (n *Node) AwaitDown(t testing.TB) {
 }
 
 // Preempt runs a system job of priority 80 that needs all the processor time which the node's slots have, until leave is called.
+// It waits out an election in Nomad.
 func (n *Node) Preempt(t testing.TB) (leave func()) {
 	t.Helper()
+	Eventually(t, "Nomad to take an urgent job", n.runUrgentJob)
+	leave = sync.OnceFunc(func() {
+		Eventually(t, "Nomad to stop the urgent job", func() error {
+			_, _, err := n.stack.Nomad.Jobs().Deregister("urgent", true, nil)
+			return err
+		})
+	})
+	t.Cleanup(leave)
+	return leave
+}
+
+func (n *Node) runUrgentJob() error {
 	api := n.stack.Nomad
 	info, _, err := api.Nodes().Info(n.ID, nil)
-	must(t, err)
+	if err != nil {
+		return err
+	}
 	allocs, _, err := api.Nodes().Allocations(n.ID, nil)
-	must(t, err)
+	if err != nil {
+		return err
+	}
 	mhz := int(info.NodeResources.Cpu.CpuShares)
 	for _, alloc := range allocs {
-		if *alloc.Job.Type == nomad.JobTypeSystem && alloc.DesiredStatus == nomad.AllocDesiredStatusRun && !alloc.ClientTerminalStatus() {
+		if *alloc.Job.Type == nomad.JobTypeSystem && alloc.JobID != "urgent" && alloc.DesiredStatus == nomad.AllocDesiredStatusRun && !alloc.ClientTerminalStatus() {
 			for _, task := range alloc.AllocatedResources.Tasks {
 				mhz -= int(task.Cpu.CpuShares)
 			}
@@ -165,8 +183,5 @@ func (n *Node) Preempt(t testing.TB) (leave func()) {
 	task := nomad.NewTask("vm", "yurt").SetConfig("template", "slim").SetConfig("vcpus", 1).Require(&nomad.Resources{CPU: &mhz, MemoryMB: new(192)})
 	job := nomad.NewSystemJob("urgent", "urgent", "", 80).AddTaskGroup(nomad.NewTaskGroup("urgent", 1).AddTask(task))
 	_, _, err = api.Jobs().Register(job.Constrain(nomad.NewConstraint("${node.unique.id}", "=", n.ID)), nil)
-	must(t, err)
-	leave = func() { _, _, _ = api.Jobs().Deregister("urgent", true, nil) }
-	t.Cleanup(leave)
-	return leave
+	return err
 }

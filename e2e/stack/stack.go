@@ -36,6 +36,7 @@ type Options struct {
 	StoreOnDisk   bool     // the store is a directory on the first node's
 	Nodes         int      // how many; one by default
 	APIs          int      // how many replicas; one by default
+	HA            bool     // Nomad and Vault have three servers each, behind load balancers
 	Isolated      bool     // each node has its own network namespace, so that it can be partitioned
 	S3            bool     // the store is Stack.Store, and not a directory
 	Template      string   // the pool's template; Template() by default
@@ -56,6 +57,8 @@ type Stack struct {
 	Nodes    []*Node
 	Replicas []string // the URLs of the API's replicas, of which Addr is the first
 	Store    *Store   // nil where the store is a directory
+
+	servers []serverPorts // with Options.HA
 
 	args   []string
 	env    []string
@@ -158,6 +161,9 @@ func start(internet *Internet, options Options) (s *Stack, err error) {
 		"--allow-private", OpenRange.String(),
 		"--nodes", strconv.Itoa(max(options.Nodes, 1)), "--apis", strconv.Itoa(max(options.APIs, 1)),
 	}, options.Args...)
+	if options.HA {
+		s.args = append(s.args, "--ha")
+	}
 	if err := s.furnish(internet, options); err != nil {
 		return nil, err
 	}

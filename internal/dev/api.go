@@ -69,14 +69,14 @@ func (s *stack) startAPI(ctx context.Context, index int) error {
 			"NOMAD_ADDR=" + s.nomadAddr(), "NOMAD_TOKEN=" + s.apiNomadToken, "NOMAD_NAMESPACE=" + install.DefaultNamespace,
 			"VAULT_ADDR=" + s.vaultAddr(), "VAULT_TOKEN=" + s.apiVaultToken,
 		},
-		ready: func(ctx context.Context) error { return apiReady(ctx, s.replicaAddr(index)) },
+		ready: func(ctx context.Context) error { return healthy(ctx, s.replicaAddr(index)+"/healthz") },
 	}, s.say)
 	s.finally(stop)
 	return err
 }
 
-func apiReady(ctx context.Context, addr string) error {
-	request, err := http.NewRequestWithContext(ctx, http.MethodGet, addr+"/healthz", nil)
+func healthy(ctx context.Context, url string) error {
+	request, err := http.NewRequestWithContext(ctx, http.MethodGet, url, nil)
 	if err != nil {
 		return hopeless{err}
 	}

@@ -27,6 +27,8 @@ type configData struct {
 	Addr       string // where the part listens
 	Ports      ports  // the node's own, in a client's file
 	Node       devNode
+	Server     serverPorts // the server's own, in a server's file
+	Servers    []serverPorts
 }
 
 // quotable tells whether Nomad will read quoted text as it was. It parses a plugin's block twice, with two versions of HCL.
@@ -36,7 +38,12 @@ func quotable(text string) bool { return !strings.ContainsAny(text, "{}") }
 func (s *stack) writeConfigs() error {
 	data := configData{Options: s.Options, Root: s.dir.root, Addr: "127.0.0.1", Ports: s.state.Ports}
 	data.VMM, data.Store = s.host.vmmInfo.Name, s.store()
-	err := errors.Join(s.writeConfig(partVault, "", data), s.writeConfig(partServer, "", data), link(s.host.agent, s.dir.path("bin", "yurt-guest")))
+	data.Servers = s.state.Ports.servers()
+	err := link(s.host.agent, s.dir.path("bin", "yurt-guest"))
+	for index, server := range data.Servers {
+		data.Server = server
+		err = errors.Join(err, s.writeConfig(partVault, suffix(index), data), s.writeConfig(partServer, suffix(index), data))
+	}
 	for _, data.Node = range s.nodes() {
 		data.Addr, data.Ports.nodePorts = data.Node.Addr, data.Node.ports
 		err = errors.Join(err, s.writeConfig(partClient, data.Node.Suffix, data), s.furnishNode(data.Node))

@@ -23,6 +23,8 @@ type Options struct {
 	Nodes, APIs int // how many Nomad clients and replicas of the API; 0 means one
 	// HeartbeatGrace is how long Nomad waits for a silent node. With 0 it allows for a busy machine.
 	HeartbeatGrace time.Duration
+	// HA runs three Nomad servers and three Vault servers, each three behind a load balancer. Its data directory serves one run.
+	HA bool
 	// NodeNetns puts the first nodes into network namespaces, each as ADDRESS=PATH. Whoever made
 	// a namespace has routed that loopback address to it, and 127.0.0.1 from it to this one.
 	NodeNetns []string

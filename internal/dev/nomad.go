@@ -30,20 +30,12 @@ func nomadClient(addr, token string) (*nomad.Client, error) {
 	return nomad.NewClient(&nomad.Config{Address: addr, SecretID: token})
 }
 
-func (s *stack) startServer(ctx context.Context) (stop func(), err error) {
-	anyone, err := nomadClient(s.nomadAddr(), "")
+func (s *stack) startNomadServer(ctx context.Context, index int) (stop func(), err error) {
+	anyone, err := nomadClient("http://"+loopback(s.state.Ports.servers()[index].Nomad), "")
 	if err != nil {
 		return nil, err
 	}
-	bootstrapped := false
-	return supervise(ctx, s.dir, s.nomadAgent(partServer, func(ctx context.Context) error {
-		err := serverReady(ctx, anyone)
-		if err == nil && !bootstrapped {
-			err = s.bootstrap(ctx)
-			bootstrapped = err == nil
-		}
-		return err
-	}), s.say)
+	return supervise(ctx, s.dir, s.nomadAgent(partServer+suffix(index), func(ctx context.Context) error { return serverReady(ctx, anyone) }), s.say)
 }
 
 // bootstrap succeeds once the server knows the management token, which was chosen and saved beforehand so that no crash can lose it.
@@ -58,7 +50,7 @@ func (s *stack) bootstrap(ctx context.Context) error {
 	return err
 }
 
-// serverReady succeeds once the server leads, and can sign identities.
+// serverReady succeeds once the server knows a leader, and can sign identities.
 func serverReady(ctx context.Context, client *nomad.Client) error {
 	var leader string
 	if _, err := client.Raw().Query("/v1/status/leader", &leader, query(ctx)); err != nil || leader == "" {

@@ -23,6 +23,17 @@ type ports struct {
 	nodePorts
 	MoreAPIs  []apiPorts  `json:"more_apis,omitempty"`
 	MoreNodes []nodePorts `json:"more_nodes,omitempty"`
+	// Servers are those of --ha. Vault and Nomad above are then their load balancers.
+	Servers []serverPorts `json:"servers,omitempty"`
+}
+
+// serverPorts are those of one Vault server and one Nomad server.
+type serverPorts struct {
+	Vault        int `json:"vault"`
+	VaultCluster int `json:"vault_cluster"`
+	Nomad        int `json:"nomad"`
+	NomadRPC     int `json:"nomad_rpc"`
+	NomadSerf    int `json:"nomad_serf"`
 }
 
 type apiPorts struct {
@@ -52,7 +63,18 @@ func (p *ports) each() []*int {
 	for i := range p.MoreNodes {
 		all = append(all, p.MoreNodes[i].each()...)
 	}
+	for i := range p.Servers {
+		server := &p.Servers[i]
+		all = append(all, &server.Vault, &server.VaultCluster, &server.Nomad, &server.NomadRPC, &server.NomadSerf)
+	}
 	return all
+}
+
+func (p *ports) servers() []serverPorts {
+	if len(p.Servers) > 0 {
+		return p.Servers
+	}
+	return []serverPorts{{Vault: p.Vault, Nomad: p.Nomad, NomadRPC: p.NomadRPC, NomadSerf: p.NomadSerf}}
 }
 
 func (p *ports) api(index int) *apiPorts {
@@ -80,6 +102,7 @@ func (p *ports) usual() *ports {
 	usual := usualPorts
 	usual.MoreAPIs = slices.Repeat([]apiPorts{usual.apiPorts}, len(p.MoreAPIs))
 	usual.MoreNodes = slices.Repeat([]nodePorts{usual.nodePorts}, len(p.MoreNodes))
+	usual.Servers = slices.Repeat([]serverPorts{{usual.Vault, usual.Vault + 1, usual.Nomad, usual.NomadRPC, usual.NomadSerf}}, len(p.Servers))
 	return &usual
 }
 

@@ -12,7 +12,6 @@ import (
 	"time"
 
 	nomad "github.com/hashicorp/nomad/api"
-	"golang.org/x/sync/errgroup"
 )
 
 // stack is one run of yurt dev. Each step of start fills in what later steps use, and records its own undoing.
@@ -148,6 +147,9 @@ func (s *stack) claim(context.Context) (err error) {
 	}
 
 	last := s.state.Ports
+	if err := s.planServers(); err != nil {
+		return err
+	}
 	s.state.Ports.grow(s.Nodes, s.APIs)
 	releasePorts, err := s.state.Ports.reserve(portOf(s.Listen), portOf(s.TLSListen))
 	if err != nil {
@@ -161,19 +163,6 @@ func (s *stack) claim(context.Context) (err error) {
 	}
 	s.state.NomadToken = cmp.Or(s.state.NomadToken, newUUID())
 	return errors.Join(s.state.save(), s.writeConfigs())
-}
-
-// startServers starts Vault and the Nomad server side by side.
-func (s *stack) startServers(ctx context.Context) error {
-	s.say("starting Vault and Nomad, with data in %s", s.dir.real)
-	var stopVault, stopServer func()
-	group, ctx := errgroup.WithContext(ctx)
-	group.Go(func() (err error) { stopVault, err = s.startVault(ctx); return err })
-	group.Go(func() (err error) { stopServer, err = s.startServer(ctx); return err })
-	err := group.Wait()
-	s.finally(stopVault)
-	s.finally(stopServer)
-	return err
 }
 
 func (s *stack) announce(context.Context) error {

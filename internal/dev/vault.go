@@ -21,29 +21,34 @@ const workloadPolicy = `path "secret/data/nomad/*" { capabilities = ["read"] }`
 
 func (s *stack) vaultAddr() string { return "http://" + loopback(s.state.Ports.Vault) }
 
-func (s *stack) startVault(ctx context.Context) (stop func(), err error) {
+func (s *stack) startVault(ctx context.Context, index int) (stop func(), err error) {
+	name := partVault + suffix(index)
 	// A start that died between initializing Vault and saving its key left storage that nothing can open.
 	if s.state.UnsealKey == "" {
-		if err := os.RemoveAll(s.dir.path(partVault)); err != nil {
+		if err := os.RemoveAll(s.dir.path(name)); err != nil {
 			return nil, err
 		}
 	}
-	client, err := s.vaultClient("")
-	if err != nil {
+	client, err := vaultapi.NewClient(&vaultapi.Config{Address: "http://" + loopback(s.state.Ports.servers()[index].Vault)})
+	if err = errors.Join(err, os.MkdirAll(s.dir.path(name), 0o700)); err != nil {
 		return nil, err
 	}
+	client.ClearToken()
 	return supervise(ctx, s.dir, part{
-		name:  partVault,
-		argv:  []string{s.host.vault, "server", "-config", s.configFile(partVault)},
-		ready: func(ctx context.Context) error { return s.unseal(ctx, client.Sys()) },
+		name:  name,
+		argv:  []string{s.host.vault, "server", "-config", s.configFile(name)},
+		ready: func(ctx context.Context) error { return s.unseal(ctx, client.Sys(), index == 0) },
 	}, s.say)
 }
 
-// unseal takes a Vault that has just started to where it serves.
-func (s *stack) unseal(ctx context.Context, sys *vaultapi.Sys) error {
+// unseal takes a Vault that has just started to where it serves. The first is initialized, and the others join it.
+func (s *stack) unseal(ctx context.Context, sys *vaultapi.Sys, first bool) error {
 	status, err := sys.SealStatusWithContext(ctx)
 	if err != nil {
 		return err
+	}
+	if !status.Initialized && !first {
+		return errors.New("it has not joined the first Vault")
 	}
 	if !status.Initialized {
 		keys, err := sys.InitWithContext(ctx, &vaultapi.InitRequest{SecretShares: 1, SecretThreshold: 1})
@@ -56,7 +61,17 @@ func (s *stack) unseal(ctx context.Context, sys *vaultapi.Sys) error {
 		}
 	}
 	if _, err := sys.UnsealWithContext(ctx, s.state.UnsealKey); err != nil {
+		if s.HA {
+			return err // A Vault that is joining refuses the key for a moment.
+		}
 		return hopeless{err}
+	}
+	if s.HA {
+		leader, err := sys.LeaderWithContext(ctx)
+		if err == nil && leader.LeaderAddress == "" {
+			return errors.New("it knows of no leader")
+		}
+		return err
 	}
 	health, err := sys.HealthWithContext(ctx)
 	if err == nil && (health.Sealed || health.Standby) {

@@ -8,7 +8,7 @@ ports {
 client {
   enabled           = true
   alloc_dir         = "{{.Root}}/alloc{{.Node.Suffix}}"
-  servers           = ["127.0.0.1:{{.Ports.NomadRPC}}"]
+  servers           = [{{range .Servers}}"127.0.0.1:{{.NomadRPC}}", {{end}}]
   network_interface = "lo"
   memory_total_mb   = {{.NodeMemoryMiB}} # 0 is all of the machine's
 

@@ -1,13 +1,20 @@
 {{template "nomad.hcl" .}}
 ports {
-  http = {{.Ports.Nomad}}
-  rpc  = {{.Ports.NomadRPC}}
-  serf = {{.Ports.NomadSerf}}
+  http = {{.Server.Nomad}}
+  rpc  = {{.Server.NomadRPC}}
+  serf = {{.Server.NomadSerf}}
 }
 
 server {
   enabled          = true
-  bootstrap_expect = 1
+  bootstrap_expect = {{len .Servers}}
+{{- if .HA}}
+
+  server_join {
+    retry_join     = [{{range .Servers}}"127.0.0.1:{{.NomadSerf}}", {{end}}]
+    retry_interval = "1s"
+  }
+{{- end}}
 {{if .HeartbeatGrace}}
   heartbeat_grace        = "{{.HeartbeatGrace}}"
   min_heartbeat_ttl      = "2s"

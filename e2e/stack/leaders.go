@@ -1,0 +1,92 @@
+package stack
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"testing"
+
+	nomad "github.com/hashicorp/nomad/api"
+	vault "github.com/hashicorp/vault/api"
+)
+
+type serverPorts struct {
+	Vault    int
+	NomadRPC int `json:"nomad_rpc"`
+}
+
+// Servers returns the three parts of a kind, Vault or NomadServer, in a stack with Options.HA. The leader is first.
+// It waits until all three vote, since only then can one be taken away.
+func (s *Stack) Servers(t testing.TB, kind Part) (parts []Part) {
+	t.Helper()
+	ask, port := s.askNomad, func(p serverPorts) int { return p.NomadRPC }
+	if kind == Vault {
+		ask, port = s.askVault, func(p serverPorts) int { return p.Vault }
+	}
+	Eventually(t, "a leader of "+string(kind)+", and two that can follow it", func() error {
+		addr, spare, err := ask()
+		leader := slices.IndexFunc(s.servers, func(p serverPorts) bool { return strings.HasSuffix(addr, fmt.Sprint(":", port(p))) })
+		if leader < 0 || spare == 0 {
+			return errors.Join(fmt.Errorf("the leader is %q, and %d servers can be spared", addr, spare), err)
+		}
+		for i := range s.servers {
+			parts = append(parts, kind+Part(suffix((leader+i)%len(s.servers))))
+		}
+		return nil
+	})
+	return parts
+}
+
+func (s *Stack) askNomad() (leader string, spare int, err error) {
+	health, _, err := s.Nomad.Operator().AutopilotServerHealth(nil)
+	if err != nil {
+		return "", 0, err
+	}
+	if i := slices.IndexFunc(health.Servers, func(server nomad.ServerHealth) bool { return server.Leader }); i >= 0 {
+		leader = health.Servers[i].Address
+	}
+	return leader, health.FailureTolerance, nil
+}
+
+// askVault does not go by Vault's own failure tolerance, which can stay at 0 for minutes after a server's restart.
+func (s *Stack) askVault() (leader string, spare int, err error) {
+	state, err := s.Vault.Sys().RaftAutopilotState()
+	if err != nil || state == nil {
+		return "", 0, err
+	}
+	for index := range s.servers {
+		direct, err := s.vaultServer(index)
+		if err != nil {
+			return "", 0, err
+		}
+		status, err := direct.Sys().Leader()
+		if err != nil || (index > 0 && status.LeaderAddress != leader) {
+			return "", 0, err
+		}
+		leader = status.LeaderAddress
+	}
+	return leader, (len(state.Voters) - 1) / 2, nil
+}
+
+// vaultServer bypasses the load balancer.
+func (s *Stack) vaultServer(index int) (*vault.Client, error) {
+	direct, err := vault.NewClient(&vault.Config{Address: fmt.Sprint("http://127.0.0.1:", s.servers[index].Vault)})
+	if err == nil {
+		direct.SetToken(s.Vault.Token())
+	}
+	return direct, err
+}
+
+// SealLeader seals Vault's leader, which makes it hand over at once. Killing that part unseals it again.
+func (s *Stack) SealLeader(t testing.TB) (sealed Part) {
+	t.Helper()
+	Eventually(t, "Vault's leader to be sealed", func() error {
+		sealed = s.Servers(t, Vault)[0]
+		_, index := sealed.kind()
+		direct, err := s.vaultServer(index)
+		must(t, err)
+		return direct.Sys().Seal()
+	})
+	return sealed
+}
