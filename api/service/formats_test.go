@@ -1,7 +1,6 @@
 package service
 
 import (
-	"bytes"
 	"encoding/json"
 	"log/slog"
 	"net/http"
@@ -43,11 +42,7 @@ func TestFormatOfTheFirstReleasesFingerprint(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	before, after, hasAmend := bytes.Cut(body, []byte(`,"Amend":false`))
-	golden.Bytes(t, "28a3192/create.json", append(before, after...))
-	if hasAmend {
-		t.Skip("known fault: Egress.Amend is not omitted when false, so no fingerprint is the one that the first release stored")
-	}
+	golden.Bytes(t, "28a3192/create.json", body)
 	golden.Written(t, golden.Files{"28a3192/fingerprint.json": fingerprintOf(t, r)})
 }
 

@@ -121,7 +121,8 @@ type Egress struct {
 	// Note is kept in clear with the policy, so that an adapter can show it as it was asked for.
 	Note string
 	// Amend makes a change build on the policy in force, as policy.Amend does.
-	Amend bool
+	// It is left out when false, so that a request's fingerprint stays the one that the first release stored.
+	Amend bool `json:",omitempty"`
 }
 
 // Created is a new sandbox, and how it came to be.
