@@ -152,7 +152,7 @@ func (b *builder) note(change func(*snapshot.Record)) snapshot.Record {
 func (b *builder) current() snapshot.Record { return b.note(func(*snapshot.Record) {}) }
 
 func (s *Service) deleteLogin(ctx context.Context, r snapshot.Record) error {
-	if r.Login == "" {
+	if r.LoginSecret() == "" {
 		return nil
 	}
 	if err := s.vault.DeleteSecret(ctx, r.Tenant, r.Login); fault.CodeOf(err) != fault.NotFound {

@@ -128,7 +128,7 @@ func (b *builder) baseFromSandbox(ctx context.Context, id string) (base catalog.
 
 // baseFromImage asks the registry at every build, so that a tag is current and the login still holds.
 func (b *builder) baseFromImage(ctx context.Context, base recipe.Base) (catalog.Order, error) {
-	request, archive := node.Import{Reference: base.Image, Secret: cmp.Or(b.current().Login, base.RegistrySecret)}, io.Reader(nil)
+	request, archive := node.Import{Reference: base.Image, Secret: cmp.Or(b.current().LoginSecret(), base.RegistrySecret)}, io.Reader(nil)
 	if base.Archive != "" {
 		archive = b.own.OpenUpload(ctx, b.uploads[base.Archive])
 	}

@@ -20,8 +20,6 @@ const (
 	maxBuildTags = 20
 	// MaxLogPage is the most entries that one call of BuildLog returns.
 	MaxLogPage = 1000
-	// loginPrefix starts the name of a secret that lives for one pull. No list shows it, so no other key learns the name.
-	loginPrefix = "yurt-build-login-"
 )
 
 func checkBuildSize(size recipe.Size) error {
@@ -128,7 +126,7 @@ func (b *builder) begin(ctx context.Context, login *RegistryLogin) error {
 			return err
 		}
 		binding = vault.Binding{Hosts: []string{registry}, Scheme: vault.SchemeBasic, Username: login.User}
-		b.record.Login = loginPrefix + strings.ToLower(rand.Text())
+		b.record.Login = snapshot.LoginPrefix + strings.ToLower(rand.Text())
 	}
 	if err := b.safe.PutReport(ctx, b.record.ID, b.report); err != nil {
 		return err

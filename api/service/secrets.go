@@ -6,13 +6,14 @@ import (
 	"strings"
 
 	"github.com/yurt-sandbox/yurt/internal/fault"
+	"github.com/yurt-sandbox/yurt/internal/snapshot"
 	"github.com/yurt-sandbox/yurt/vault"
 )
 
 // PutSecret makes or replaces one of the tenant's secrets, bound to the hosts that it may go to.
 func (s *Service) PutSecret(ctx context.Context, c Caller, name string, value vault.Value, binding vault.Binding) (vault.SecretInfo, error) {
-	if strings.HasPrefix(name, loginPrefix) {
-		return vault.SecretInfo{}, invalid("names that start with %s are yurt's own; choose another", loginPrefix)
+	if strings.HasPrefix(name, snapshot.LoginPrefix) {
+		return vault.SecretInfo{}, invalid("names that start with %s are yurt's own; choose another", snapshot.LoginPrefix)
 	}
 	return s.vault.PutSecret(ctx, c.Tenant, name, value, binding)
 }
@@ -29,7 +30,7 @@ func (s *Service) DescribeSecret(ctx context.Context, c Caller, name string) (va
 func (s *Service) ListSecrets(ctx context.Context, c Caller) ([]vault.SecretInfo, error) {
 	secrets, err := s.vault.ListSecrets(ctx, c.Tenant)
 	return slices.DeleteFunc(secrets, func(secret vault.SecretInfo) bool {
-		return strings.HasPrefix(secret.Name, loginPrefix) || !c.HasSecret(secret.Name)
+		return strings.HasPrefix(secret.Name, snapshot.LoginPrefix) || !c.HasSecret(secret.Name)
 	}), err
 }
 

@@ -192,7 +192,7 @@ func (c *collector) endAbandoned(ctx context.Context, shelf *snapshot.Shelf) err
 	records, err := c.of(shelf).Records(ctx, func(r snapshot.Record) bool { return r.Abandoned(time.Now()) || r.Ended() && r.Login != "" })
 	for _, r := range records {
 		var failure error
-		if r.Login != "" {
+		if r.LoginSecret() != "" {
 			failure = c.secrets.DeleteSecret(ctx, r.Tenant, r.Login)
 		}
 		if failure == nil || fault.CodeOf(failure) == fault.NotFound {

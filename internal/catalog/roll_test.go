@@ -89,19 +89,20 @@ func TestOneReplicaStartsABuild(t *testing.T) {
 }
 
 func TestKeeperDeletesTheLoginOfADeadReplicasBuild(t *testing.T) {
-	n, sets := newTenancy(t), &fakeSets{stored: []string{"dead", "alive"}}
+	const ofDead, ofAlive, forged = snapshot.LoginPrefix + "dead", snapshot.LoginPrefix + "alive", "github"
+	n, sets := newTenancy(t), &fakeSets{stored: []string{ofDead, ofAlive, forged}}
 	shelf := must(snapshot.Open(t.Context(), t.TempDir()))(t).Shelf(n.name)
 	ids := map[string]string{}
-	for login, age := range map[string]time.Duration{"dead": 2 * snapshot.BuildLease, "alive": 0} {
+	for login, age := range map[string]time.Duration{ofDead: 2 * snapshot.BuildLease, ofAlive: 0, forged: 2 * snapshot.BuildLease} {
 		ids[login] = snapshot.NewBuildID()
 		check(t, shelf.PutRecord(t.Context(), snapshot.Record{ID: ids[login], Tenant: n.name, Status: snapshot.Building, Login: login, Beat: time.Now().Add(-age)}))
 	}
 	c := newCollector(n.replica())
 	c.secrets = sets
 	check(t, c.endAbandoned(t.Context(), shelf))
-	dead, _, _ := shelf.Record(t.Context(), ids["dead"])
-	alive, _, _ := shelf.Record(t.Context(), ids["alive"])
-	if !slices.Equal(sets.stored, []string{"alive"}) || dead.Status != snapshot.Failed || dead.Login != "" || alive.Status != snapshot.Building {
+	dead, _, _ := shelf.Record(t.Context(), ids[ofDead])
+	alive, _, _ := shelf.Record(t.Context(), ids[ofAlive])
+	if !slices.Equal(sets.stored, []string{ofAlive, forged}) || dead.Status != snapshot.Failed || dead.Login != "" || alive.Status != snapshot.Building {
 		t.Errorf("it left %q, %+v and %+v", sets.stored, dead, alive)
 	}
 }

@@ -210,3 +210,15 @@ func (s *Safe) Log(ctx context.Context, id string, offset, limit int) (entries [
 	}
 	return entries[:min(len(entries), limit)], nil
 }
+
+// LoginPrefix starts the name of a secret that lives for one pull. No list shows it, so no other key learns the name.
+const LoginPrefix = "yurt-build-login-"
+
+// LoginSecret returns Login if that is the name of such a secret. Whoever can write to the store can forge
+// a record, and must not get one of a tenant's own secrets deleted by naming it there.
+func (r Record) LoginSecret() string {
+	if !strings.HasPrefix(r.Login, LoginPrefix) {
+		return ""
+	}
+	return r.Login
+}
