@@ -18,10 +18,9 @@ import (
 	nomad "github.com/hashicorp/nomad/api"
 
 	"github.com/yurt-sandbox/yurt/api/e2b"
-	"github.com/yurt-sandbox/yurt/api/service"
 	v1 "github.com/yurt-sandbox/yurt/api/v1"
 	"github.com/yurt-sandbox/yurt/internal/auditlog"
-	"github.com/yurt-sandbox/yurt/internal/catalog"
+	"github.com/yurt-sandbox/yurt/internal/control"
 	"github.com/yurt-sandbox/yurt/internal/fault"
 	"github.com/yurt-sandbox/yurt/internal/node"
 	"github.com/yurt-sandbox/yurt/internal/tagindex"
@@ -40,7 +39,7 @@ type Config struct {
 	Domain string
 
 	// Nomad needs a token with the policy in jobs/policies/api.hcl. Its namespace holds the
-	// keeper's lock and the installation's id, so all replicas must name the same one;
+	// leader's lock and the installation's id, so all replicas must name the same one;
 	// empty means "default".
 	Nomad *nomad.Config
 	// Vault's token is renewed for as long as the replica runs.
@@ -110,36 +109,36 @@ func Serve(ctx context.Context, config Config) error {
 		return err
 	}
 
-	cat := catalog.New(client, func(endpoint string) node.Node { return link.Node(endpoint) }, store, log)
-	cat.Index = index
-	probes := newProbes(ctx, cat.Ready, link.Usable)
+	plane := control.New(control.Config{
+		Nomad: client, Dial: func(endpoint string) node.Node { return link.Node(endpoint) },
+		Store: store, Index: index, Vault: config.Vault, Log: log, OperatorTenant: config.OperatorTenant,
+	})
+	probes := newProbes(ctx, plane.Ready, link.Usable)
 	stopMonitor, err := monitor(config, probes, log)
 	if err != nil {
 		closeAll(listeners)
 		return err
 	}
 	defer stopMonitor()
-	svc := service.New(cat, config.Vault, log)
-	svc.OperatorTenant = config.OperatorTenant
 
-	// The keeper lets go of its lock at once. The rest runs until the last request has ended.
-	keeping, stopKeeping := context.WithCancel(ctx)
+	// The leader lets go of its lock at once. The rest runs until the last request has ended.
+	leading, stopLeading := context.WithCancel(ctx)
 	serving, stopServing := context.WithCancel(context.WithoutCancel(ctx))
 	var background sync.WaitGroup
 	defer background.Wait()
 	defer stopServing()
-	defer svc.Close()
-	defer stopKeeping()
-	background.Go(func() { cat.Watch(serving) })
+	defer plane.Close()
+	defer stopLeading()
+	background.Go(func() { plane.Watch(serving) })
 	background.Go(func() { config.Vault.KeepAlive(serving, log) })
 	background.Go(func() { renewLink(serving) })
-	background.Go(func() { cat.Keep(keeping, config.namespace(), config.Vault) })
+	background.Go(func() { plane.Lead(leading, config.namespace()) })
 
 	own := http.NewServeMux()
 	own.Handle("GET /healthz", probes.healthy)
 	own.Handle("GET /readyz", probes.ready)
-	own.Handle("/", v1.New(svc))
-	err = serve(ctx, listeners, audit.Handler(e2b.New(svc, e2b.Config{Domain: config.Domain, Logger: log}, own)), log)
+	own.Handle("/", v1.New(plane))
+	err = serve(ctx, listeners, audit.Handler(e2b.New(e2b.ServicesOf(plane), e2b.Config{Domain: config.Domain, Logger: log}, own)), log)
 	if refusal := context.Cause(ctx); fault.CodeOf(refusal) == fault.Forbidden {
 		return refusal
 	}

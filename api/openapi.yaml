@@ -881,7 +881,7 @@ components:
       type: object
       required: [code, message]
       properties:
-        code: { type: string, description: "Stable, for programs to match. docs/api.md lists the codes." }
+        code: { type: string, description: "Stable, for programs to match. docs/reference/api.md lists the codes." }
         message: { type: string, description: For people. }
         limit: { type: string, description: "With `limit_exceeded`: sandboxes, memory_mib, stored_bytes or requests_per_second." }
 
@@ -963,7 +963,7 @@ components:
         pause_reason: { type: string, description: For people. }
         ended_at: { type: string, format: date-time, description: Absent unless it has ended. }
         end_reason: { type: string, description: For people. }
-        reason_code: { type: string, description: "Why it is paused or has ended, such as `killed`, `timeout`, `crashed` or `preempted`. docs/retention.md lists them all." }
+        reason_code: { type: string, description: "Why it is paused or has ended, such as `killed`, `timeout`, `crashed` or `preempted`. docs/using/retention.md lists them all." }
         kept_until: { type: string, format: date-time, description: "When a sandbox that a crash paused is ended, or the snapshots that its end spared are deleted." }
         key_id: { type: string, description: The API key that created it. }
         metadata: { type: object, additionalProperties: { type: string } }
@@ -1208,7 +1208,7 @@ components:
         expires_at: { type: string, format: date-time }
 
     Egress:
-      description: A network policy. A request can only narrow its pool's. docs/egress.md gives the form of a rule.
+      description: A network policy. A request can only narrow its pool's. docs/using/egress.md gives the form of a rule.
       type: object
       additionalProperties: false
       properties:

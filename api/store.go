@@ -9,7 +9,7 @@ import (
 
 	nomad "github.com/hashicorp/nomad/api"
 
-	"github.com/yurt-sandbox/yurt/internal/catalog"
+	"github.com/yurt-sandbox/yurt/internal/control/installation"
 	"github.com/yurt-sandbox/yurt/internal/fault"
 	"github.com/yurt-sandbox/yurt/internal/snapshot"
 	"github.com/yurt-sandbox/yurt/internal/snapshot/bucket"
@@ -39,7 +39,7 @@ func openStore(ctx context.Context, config Config, client *nomad.Client, index *
 	if err != nil {
 		return nil, fmt.Errorf("open the snapshot store: %w", err)
 	}
-	own := &catalog.Installation{Nomad: client, Namespace: config.namespace(), Store: snapshot.New(objects)}
+	own := &installation.Installation{Nomad: client, Namespace: config.namespace(), Store: snapshot.New(objects)}
 	check := func(limit, adoptionLimit time.Duration) error {
 		checking, cancel := context.WithTimeout(ctx, limit)
 		defer cancel()

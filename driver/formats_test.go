@@ -13,7 +13,7 @@ func TestFormats(t *testing.T) {
 	got, err := (&nodeIdentity{dir: golden.Dir(t, "grant.json", "grant.json")}).grant()
 	golden.Equal(t, got, err, want)
 
-	meta := golden.From[map[string]string](t, "../internal/catalog", "slot-meta.json")
+	meta := golden.From[map[string]string](t, "../internal/control/pool", "slot-meta.json")
 	for _, variable := range []string{poolVariable, revisionVariable, buildVariable} {
 		if meta[strings.TrimPrefix(variable, "NOMAD_META_")] == "" {
 			t.Errorf("a slot's meta %v does not give %s", meta, variable)

@@ -6,7 +6,7 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/yurt-sandbox/yurt/internal/node"
+	"github.com/yurt-sandbox/yurt/internal/spec"
 )
 
 type snapshotsConfig struct {
@@ -21,19 +21,19 @@ type pauseConfig struct {
 }
 
 // lifecycle reads the settings that have to do with snapshots.
-func (c taskConfig) lifecycle(inPool bool) (node.Lifecycle, error) {
+func (c taskConfig) lifecycle(inPool bool) (spec.Lifecycle, error) {
 	switch {
 	case c.Pause != nil && !inPool:
-		return node.Lifecycle{}, errors.New("a job's own sandbox lives as long as the job, and is never paused; remove the pause block, or use a pool")
+		return spec.Lifecycle{}, errors.New("a job's own sandbox lives as long as the job, and is never paused; remove the pause block, or use a pool")
 	case c.FromSnapshot != "" && inPool:
-		return node.Lifecycle{}, errors.New("a pool's slots start from its template; remove from_snapshot, and name the snapshot in each create")
+		return spec.Lifecycle{}, errors.New("a pool's slots start from its template; remove from_snapshot, and name the snapshot in each create")
 	case c.FromSnapshot != "" && c.Template != "":
-		return node.Lifecycle{}, errors.New("a snapshot brings its own template; remove template or from_snapshot")
+		return spec.Lifecycle{}, errors.New("a snapshot brings its own template; remove template or from_snapshot")
 	}
 	pause := cmp.Or(c.Pause, &pauseConfig{})
 	every, everyErr := parseInterval("snapshots.every", cmp.Or(c.Snapshots, &snapshotsConfig{}).Every)
 	idle, idleErr := parseInterval("pause.after_idle", pause.AfterIdle)
-	lifecycle := node.Lifecycle{SnapshotEvery: every, PauseAtTimeout: pause.AtTimeout, PauseAfterIdle: idle, WakeOnRequest: pause.WakeOnRequest}
+	lifecycle := spec.Lifecycle{SnapshotEvery: every, PauseAtTimeout: pause.AtTimeout, PauseAfterIdle: idle, WakeOnRequest: pause.WakeOnRequest}
 	return lifecycle, errors.Join(everyErr, idleErr, lifecycle.Validate())
 }
 

@@ -101,7 +101,7 @@ func TestDynamicCredentialEndsWithItsSandbox(t *testing.T) {
 	s.Must(t, "vault", "write", "database/roles/reader", "db_name=app", "default_ttl=1h",
 		`creation_statements=create role "{{name}}" login password '{{password}}' valid until '{{expiration}}'`)
 
-	// The offer, as docs/credentials.md has it.
+	// The offer, as docs/using/credentials.md has it.
 	s.RunInput(t, strings.NewReader(`path "database/creds/reader" { capabilities = ["read"] }`), "vault", "policy", "write", "yurt-offers-default", "-")
 	s.Must(t, "vault", "kv", "put", "secret/yurt/default/secrets/sql", "source=database/creds/reader", "hosts=sql.credential.test", "scheme=basic")
 

@@ -32,13 +32,13 @@ func TestSlowInstallFromGit(t *testing.T) {
 	c.installAndRun()
 }
 
-// commands returns the first block of commands below a heading of docs/production.md.
+// commands returns the first block of commands below a heading of docs/operating/production.md.
 func (c *company) commands(heading string) string {
-	manual, err := os.ReadFile(stack.RepoPath("docs", "production.md"))
+	manual, err := os.ReadFile(stack.RepoPath("docs", "operating", "production.md"))
 	c.check(err)
 	match := regexp.MustCompile(`(?s)# ` + regexp.QuoteMeta(heading) + "\n[^#]*?```sh\n(.*?)```").FindSubmatch(manual)
 	if match == nil {
-		c.Fatalf("docs/production.md has no commands under %q", heading)
+		c.Fatalf("docs/operating/production.md has no commands under %q", heading)
 	}
 	return string(match[1])
 }

@@ -20,13 +20,13 @@ var layers = []struct {
 	why       string
 }{
 	{
-		from:      []string{"api", "internal/catalog"},
+		from:      []string{"api", "internal/control"},
 		forbidden: []string{"driver", "plugin", "internal/sandbox", "internal/vmm", "internal/tapnet", "internal/cgroup", "internal/template", "internal/dev"},
 		why:       "the API runs anywhere, and reaches VMs only through a node's endpoint",
 	},
 	{
 		from:      []string{"internal/sandbox", "internal/vmm", "internal/template", "internal/egress"},
-		forbidden: []string{"driver", "plugin", "api", "internal/catalog", "github.com/hashicorp/nomad"},
+		forbidden: []string{"driver", "plugin", "api", "internal/control", "github.com/hashicorp/nomad"},
 		why:       "a sandbox's life on a node does not depend on who scheduled it",
 	},
 	{
@@ -34,6 +34,17 @@ var layers = []struct {
 		forbidden: []string{"api", "driver", "plugin", "vault", "internal", "github.com/hashicorp"},
 		except:    []string{"internal/guest", "internal/fault", "internal/splice", "internal/atomicfile"},
 		why:       "the agent runs beside hostile code, and must know nothing of the host",
+	},
+	{
+		from:      []string{"internal/lifecycle", "internal/spec"},
+		forbidden: []string{"api", "driver", "plugin", "vault", "internal", "github.com/hashicorp"},
+		except:    []string{"internal/spec", "internal/fault", "internal/egress/policy", "internal/httpmatch"},
+		why:       "the rules of a sandbox's life call nobody",
+	},
+	{
+		from:      []string{"internal/control"},
+		forbidden: []string{"api"},
+		why:       "the control plane serves every protocol, and knows none",
 	},
 	{
 		from:      []string{"internal/httpmatch"},
@@ -52,7 +63,7 @@ var layers = []struct {
 	},
 	{
 		from:      []string{"api/client"},
-		forbidden: []string{"api/service", "internal/catalog", "vault", "github.com/hashicorp/nomad", "github.com/hashicorp/vault"},
+		forbidden: []string{"internal/control", "vault", "github.com/hashicorp/nomad", "github.com/hashicorp/vault"},
 		why:       "programs that use the client should not have to build the server",
 	},
 	{

@@ -14,7 +14,7 @@ import (
 	"github.com/yurt-sandbox/yurt/api/client"
 	"github.com/yurt-sandbox/yurt/api/model"
 	"github.com/yurt-sandbox/yurt/e2e/stack"
-	"github.com/yurt-sandbox/yurt/internal/catalog"
+	"github.com/yurt-sandbox/yurt/internal/control/auth"
 	"github.com/yurt-sandbox/yurt/internal/node"
 )
 
@@ -159,11 +159,11 @@ func (r poolRig) testReplicas() {
 	_, err = r.api.Get(ctx, id)
 	r.wantError(err, "sandbox_not_found", id)
 
-	key, err := catalog.CreateKey(ctx, r.stack.Nomad, r.stack.Tenant, "short-lived")
+	key, err := auth.CreateKey(ctx, r.stack.Nomad, r.stack.Tenant, "short-lived")
 	r.check(err)
 	_, err = r.clientOf(addr, key).Whoami(ctx)
 	r.check(err)
-	r.check(catalog.RevokeKey(ctx, r.stack.Nomad, r.stack.Tenant, key))
+	r.check(auth.RevokeKey(ctx, r.stack.Nomad, r.stack.Tenant, key))
 	stack.Eventually(r, "the revoked key to be refused", func() error {
 		if _, err := r.clientOf(addr, key).Whoami(ctx); client.Code(err) != "unauthenticated" {
 			return fmt.Errorf("it gives %w", err)

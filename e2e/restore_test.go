@@ -12,13 +12,13 @@ import (
 	"github.com/yurt-sandbox/yurt/e2e/stack"
 )
 
-// followBackupManual runs the commands below a heading of docs/backup.md. `yurt dev` runs the API outside Nomad, so it has no job to restart.
+// followBackupManual runs the commands below a heading of docs/operating/backup.md. `yurt dev` runs the API outside Nomad, so it has no job to restart.
 func followBackupManual(t *testing.T, s *stack.Stack, dir, heading string) string {
 	t.Helper()
-	manual, err := os.ReadFile(stack.RepoPath("docs", "backup.md"))
+	manual, err := os.ReadFile(stack.RepoPath("docs", "operating", "backup.md"))
 	match := regexp.MustCompile(`(?s)## ` + heading + "\n[^#]*?```sh\n(.*?)```").FindSubmatch(manual)
 	if match == nil {
-		t.Fatalf("docs/backup.md has no commands under %q: %v", heading, err)
+		t.Fatalf("docs/operating/backup.md has no commands under %q: %v", heading, err)
 	}
 	script, _, restarts := strings.Cut(string(match[1]), "nomad job restart -namespace yurt-system -yes yurt-api\n")
 	output := s.Must(t, "bash", "-ec", `cd "$0"`+"\n"+script, dir)

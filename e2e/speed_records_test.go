@@ -13,7 +13,7 @@ import (
 	"github.com/yurt-sandbox/yurt/api/model"
 	"github.com/yurt-sandbox/yurt/e2e/stack"
 	"github.com/yurt-sandbox/yurt/internal/bench"
-	"github.com/yurt-sandbox/yurt/internal/catalog"
+	"github.com/yurt-sandbox/yurt/internal/lifecycle"
 )
 
 // BenchmarkManyRecords cannot take turns. Its records are copies of one paused sandbox's, and one in four matches the filter.
@@ -24,7 +24,7 @@ func BenchmarkManyRecords(b *testing.B) {
 	r.check(err)
 	stored, _, err := r.stack.Nomad.Variables().Read("yurt/sandboxes/"+paused.ID, nil)
 	r.check(err)
-	var record catalog.Record
+	var record lifecycle.Record
 	r.check(json.Unmarshal([]byte(stored.Items["value"]), &record))
 	record.Account.Outbox = nil
 
@@ -59,7 +59,7 @@ func BenchmarkManyRecords(b *testing.B) {
 }
 
 // copyRecord writes the copies numbered from first up to end, and waits until the API lists the last.
-func (r speedRig) copyRecord(original catalog.Record, first, end int) {
+func (r speedRig) copyRecord(original lifecycle.Record, first, end int) {
 	var writes errgroup.Group
 	writes.SetLimit(32)
 	for i := first; i < end; i++ {
@@ -87,7 +87,7 @@ func (r speedRig) copyRecord(original catalog.Record, first, end int) {
 	time.Sleep(5 * time.Second)
 }
 
-// BenchmarkControlPlane gives the costs from which docs/scale.md works out the limits of a large cluster.
+// BenchmarkControlPlane gives the costs from which docs/operating/scale.md works out the limits of a large cluster.
 func BenchmarkControlPlane(b *testing.B) {
 	const few, many = 2, 52
 	r := newSpeedRig(b, 0)

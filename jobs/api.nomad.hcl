@@ -1,4 +1,4 @@
-# yurt's API. `yurt install` runs this job, and fills in its variables; see docs/production.md.
+# yurt's API. `yurt install` runs this job, and fills in its variables; see docs/operating/production.md.
 #
 # It holds no token or key: each replica proves to Nomad and to Vault that it is this job.
 

@@ -1,5 +1,5 @@
 # A Nomad Autoscaler policy that keeps room for more sandboxes. Put it in the autoscaler's policy
-# directory, and change the pool, the bounds and the target to yours. See docs/nodes.md.
+# directory, and change the pool, the bounds and the target to yours. See docs/operating/nodes.md.
 
 scaling "yurt_nodes" {
   enabled = true

@@ -1,4 +1,4 @@
-# Each node's own identity. `yurt install` runs this job; see docs/production.md.
+# Each node's own identity. `yurt install` runs this job; see docs/operating/production.md.
 #
 # The task is no sandbox, and starts no process. While it runs, the driver logs in to Vault with
 # its identity, for the node's certificate and the store's credentials. Both the driver and

@@ -4,7 +4,7 @@
 #   nomad job run -var name=yurt-slim -var template=slim -var size=8 jobs/pool.nomad.hcl
 #
 # The job runs nothing by itself. yurt's API dispatches it once for each sandbox. Run it again to
-# change it: waiting sandboxes are replaced, and those in use are left alone. See docs/pools.md.
+# change it: waiting sandboxes are replaced, and those in use are left alone. See docs/operating/pools.md.
 
 variable "name" {
   description = "The pool's name, which is also the job's."

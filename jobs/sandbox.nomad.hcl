@@ -1,4 +1,4 @@
-# One command in a microVM, as an ordinary Nomad job. See docs/jobs.md.
+# One command in a microVM, as an ordinary Nomad job. See docs/reference/jobs.md.
 #
 #   nomad job run jobs/sandbox.nomad.hcl
 #   nomad alloc logs -job yurt-sandbox

@@ -110,23 +110,23 @@ func TestQueriesNameWhatIsExported(t *testing.T) {
 }
 
 func TestTheManualHasEveryMetricAndAlert(t *testing.T) {
-	manual, all := read(t, "../docs/monitoring.md"), declared()
+	manual, all := read(t, "../docs/operating/monitoring.md"), declared()
 	for name, labels := range all {
 		if len(labels) > 0 {
 			name += "{" + strings.Join(labels, ",") + "}"
 		}
 		if !strings.Contains(manual, "`"+name+"`") {
-			t.Errorf("docs/monitoring.md lacks the metric `%s`", name)
+			t.Errorf("docs/operating/monitoring.md lacks the metric `%s`", name)
 		}
 	}
 	for _, match := range regexp.MustCompile("`(yurt_\\w+)").FindAllStringSubmatch(manual, -1) {
 		if _, known := all[match[1]]; !known {
-			t.Errorf("docs/monitoring.md has %s, which nothing exports", match[1])
+			t.Errorf("docs/operating/monitoring.md has %s, which nothing exports", match[1])
 		}
 	}
 	for _, match := range regexp.MustCompile(`- alert: (\w+)`).FindAllStringSubmatch(read(t, "alerts.yml"), -1) {
 		if !strings.Contains(manual, match[1]) || !strings.Contains(read(t, "alerts_test.yml"), `{alertname="`+match[1]+`"}`) {
-			t.Errorf("docs/monitoring.md or alerts_test.yml lacks the alert %s", match[1])
+			t.Errorf("docs/operating/monitoring.md or alerts_test.yml lacks the alert %s", match[1])
 		}
 	}
 }

@@ -14,7 +14,7 @@ import (
 	"github.com/yurt-sandbox/yurt/vault/vaulttest"
 )
 
-// startTenantsVault sets a second Vault up as docs/keys.md tells a customer to, and returns the setting that names it.
+// startTenantsVault sets a second Vault up as docs/operating/keys.md tells a customer to, and returns the setting that names it.
 func startTenantsVault(t *testing.T, operator *vaulttest.Server, tenant string) (*vaulttest.Server, object) {
 	own := vaulttest.Start(t)
 	ok(t, own.Root.Sys().Mount("transit", &api.MountInput{Type: "transit"}))

@@ -9,7 +9,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/yurt-sandbox/yurt/api/service"
+	"github.com/yurt-sandbox/yurt/internal/control/tracker"
 	"github.com/yurt-sandbox/yurt/internal/fault"
 )
 
@@ -17,40 +17,40 @@ var errBadSignature = fault.New(fault.Unauthenticated, "the URL's signature is w
 
 // openAgent returns the sandbox whose agent r may reach, by its token or its signature. The request
 // named the sandbox id, or none.
-func (a *adapter) openAgent(r *http.Request, id string) (service.Ref, error) {
+func (a *adapter) openAgent(r *http.Request, id string) (tracker.Ref, error) {
 	ctx, token := r.Context(), r.Header.Get(accessTokenHeader)
 	switch {
 	case token == "" && r.URL.Path == "/files" && r.URL.Query().Has("signature"):
 		return a.openSigned(r, id)
 	case token == "":
-		return service.Ref{}, fault.New(fault.Unauthenticated, "a sandbox's commands and files need its access token, in the header %s", accessTokenHeader)
+		return tracker.Ref{}, fault.New(fault.Unauthenticated, "a sandbox's commands and files need its access token, in the header %s", accessTokenHeader)
 	case id == "":
-		return a.service.LocateByToken(ctx, token)
+		return a.Traffic.LocateByToken(ctx, token)
 	}
-	ref, err := a.service.Locate(ctx, id)
+	ref, err := a.Traffic.Locate(ctx, id)
 	if err != nil {
 		return ref, err
 	}
-	return ref, a.service.CheckAccessToken(ctx, ref, token)
+	return ref, a.Traffic.CheckAccessToken(ctx, ref, token)
 }
 
-func (a *adapter) openSigned(r *http.Request, id string) (service.Ref, error) {
+func (a *adapter) openSigned(r *http.Request, id string) (tracker.Ref, error) {
 	signedWith, err := signatureCheck(r, time.Now())
 	if err != nil {
-		return service.Ref{}, err
+		return tracker.Ref{}, err
 	}
 	if id == "" {
-		ref, err := a.service.LocateBySignature(r.Context(), signedWith)
+		ref, err := a.Traffic.LocateBySignature(r.Context(), signedWith)
 		if code := fault.CodeOf(err); code == fault.SandboxNotFound || code == fault.Unauthenticated {
 			err = errBadSignature
 		}
 		return ref, err
 	}
-	ref, err := a.service.Locate(r.Context(), id)
+	ref, err := a.Traffic.Locate(r.Context(), id)
 	if err != nil {
 		return ref, err
 	}
-	tokens, err := a.service.Tokens(r.Context(), ref)
+	tokens, err := a.Traffic.Tokens(r.Context(), ref)
 	if err == nil && !signedWith(tokens.Access) {
 		err = errBadSignature
 	}

@@ -8,8 +8,8 @@ import (
 	"strings"
 	"time"
 
-	"github.com/yurt-sandbox/yurt/api/service"
 	"github.com/yurt-sandbox/yurt/internal/auditlog"
+	"github.com/yurt-sandbox/yurt/internal/control/build"
 	"github.com/yurt-sandbox/yurt/internal/fault"
 	"github.com/yurt-sandbox/yurt/internal/recipe"
 	"github.com/yurt-sandbox/yurt/internal/snapshot"
@@ -44,20 +44,20 @@ func (a *adapter) requestBuild(c call) error {
 	case body.MaxCPUCount != 0 || body.MaxMemoryMB != 0:
 		return unsupported("a largest size for a template; a sandbox of any template may ask for any size")
 	}
-	request := service.BuildRequest{
+	request := build.Request{
 		Template: c.templateRef(cmp.Or(body.Name, body.Alias)), Tags: convert(body.Tags, yurtTag),
 		Size: recipe.Size{VCPUs: body.CPUCount, MemoryMiB: body.MemoryMB},
 	}
 	if body.MinFreeDiskMB > 0 {
 		request.Size.DiskMiB = int(body.MinFreeDiskMB) + roomForStepsMiB
 	}
-	build, err := a.service.NewBuild(c.Context(), c.caller, request)
+	b, err := a.Builds.NewBuild(c.Context(), c.caller, request)
 	if err != nil {
 		return err
 	}
 	return c.reply(http.StatusAccepted, map[string]any{
-		"templateID": build.Template, "buildID": e2bBuild(build.ID), "public": false,
-		"names": c.namesOf(service.Template{Name: build.Template}), "aliases": []string{build.Template}, "tags": convert(build.Tags, e2bTag),
+		"templateID": b.Template, "buildID": e2bBuild(b.ID), "public": false,
+		"names": c.namesOf(build.Template{Name: b.Template}), "aliases": []string{b.Template}, "tags": convert(b.Tags, e2bTag),
 	})
 }
 
@@ -67,11 +67,11 @@ func (a *adapter) uploadLink(c call) error {
 	if err != nil {
 		return err
 	}
-	present, err := a.service.HasUpload(c.Context(), c.caller, upload)
+	present, err := a.Builds.HasUpload(c.Context(), c.caller, upload)
 	if err != nil {
 		return err
 	}
-	ticket, err := a.service.UploadTicket(c.Context(), c.caller, upload)
+	ticket, err := a.Builds.UploadTicket(c.Context(), c.caller, upload)
 	if err != nil {
 		return err
 	}
@@ -87,7 +87,7 @@ func (a *adapter) uploadLink(c call) error {
 func (a *adapter) putUpload(w http.ResponseWriter, r *http.Request) {
 	err := auditlog.Begin(r.Context(), "upload.put", "")
 	if err == nil {
-		err = a.service.PutUploadByTicket(r.Context(), r.URL.Query().Get("ticket"), r.Body)
+		err = a.Builds.PutUploadByTicket(r.Context(), r.URL.Query().Get("ticket"), r.Body)
 	}
 	if err != nil {
 		a.fail(w, r, err)
@@ -102,8 +102,8 @@ func (a *adapter) startBuild(c call) error {
 	}
 	// No SDK tries again after a refusal, so the build would be listed as waiting for hours.
 	if fault.CodeOf(err).Status() < http.StatusInternalServerError && fault.CodeOf(err) != fault.Conflict {
-		if build, err := a.service.GetBuild(c.Context(), c.caller, id); err == nil && build.Status == snapshot.Waiting {
-			_ = a.service.RemoveTemplate(c.Context(), c.caller, id, false) // or it expires
+		if build, err := a.Builds.GetBuild(c.Context(), c.caller, id); err == nil && build.Status == snapshot.Waiting {
+			_ = a.Builds.RemoveTemplate(c.Context(), c.caller, id, false) // or it expires
 		}
 	}
 	return err
@@ -117,7 +117,7 @@ func (a *adapter) start(c call, id string) error {
 	plan, err := body.recipe(c)
 	login, loginErr := body.Registry.login()
 	if err = cmp.Or(err, loginErr); err == nil {
-		_, err = a.service.StartBuild(c.Context(), c.caller, id, plan, login)
+		_, err = a.Builds.StartBuild(c.Context(), c.caller, id, plan, login)
 	}
 	return err
 }
@@ -142,7 +142,7 @@ func (a *adapter) buildStatus(c call) error {
 	if level := c.URL.Query().Get("level"); level != "" && level != "debug" && level != "info" {
 		return unsupported("a build's log by level")
 	}
-	build, entries, err := a.service.BuildLog(c.Context(), c.caller, yurtBuild(c.PathValue("build")), int(offset), int(min(limit, service.MaxLogPage)))
+	build, entries, err := a.Builds.BuildLog(c.Context(), c.caller, yurtBuild(c.PathValue("build")), int(offset), int(min(limit, build.MaxLogPage)))
 	if err != nil {
 		return err
 	}
@@ -156,7 +156,7 @@ func (a *adapter) buildStatus(c call) error {
 	return c.reply(http.StatusOK, body)
 }
 
-func statusOf(b service.Build) string {
+func statusOf(b build.Build) string {
 	if b.Status == snapshot.Failed {
 		return "error"
 	}
@@ -165,10 +165,10 @@ func statusOf(b service.Build) string {
 
 // reasonOf numbers the step as the SDK does, which finds by that the line of the program that asked for it.
 // The message has the step's last output, since it is all that the exception shows.
-func reasonOf(b service.Build) buildReason {
+func reasonOf(b build.Build) buildReason {
 	f := b.Failure
 	reason := buildReason{Message: strings.Join(append([]string{f.Message}, f.Output...), "\n"), Step: string(f.Phase)}
-	if f.Phase != service.PhaseStep {
+	if f.Phase != build.PhaseStep {
 		return reason
 	}
 	number := f.Step
@@ -176,7 +176,7 @@ func reasonOf(b service.Build) buildReason {
 		number--
 	}
 	if reason.Step = strconv.Itoa(number); number == 0 {
-		reason.Step = string(service.PhaseBase)
+		reason.Step = string(build.PhaseBase)
 	}
 	return reason
 }

@@ -10,9 +10,10 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/yurt-sandbox/yurt/api/service"
 	"github.com/yurt-sandbox/yurt/internal/auditlog"
+	"github.com/yurt-sandbox/yurt/internal/control/auth"
 	"github.com/yurt-sandbox/yurt/internal/fault"
+	"github.com/yurt-sandbox/yurt/internal/spec"
 	"github.com/yurt-sandbox/yurt/internal/telemetry"
 )
 
@@ -25,7 +26,7 @@ const (
 type call struct {
 	*http.Request
 	w      http.ResponseWriter
-	caller service.Caller
+	caller auth.Caller
 }
 
 func (a *adapter) controlRoutes() *http.ServeMux {
@@ -101,7 +102,7 @@ func replyWithPage[Item any](c call, all []Item, key func(Item) string) error {
 	if err != nil {
 		return err
 	}
-	limit = min(cmp.Or(limit, service.MaxPageSize), service.MaxPageSize)
+	limit = min(cmp.Or(limit, spec.MaxPageSize), spec.MaxPageSize)
 	after := c.URL.Query().Get("nextToken")
 	all = slices.DeleteFunc(all, func(item Item) bool { return key(item) <= after })
 	if len(all) > int(limit) {

@@ -7,7 +7,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/yurt-sandbox/yurt/api/service"
+	"github.com/yurt-sandbox/yurt/internal/control/sandboxes"
 	"github.com/yurt-sandbox/yurt/internal/fault"
 )
 
@@ -80,7 +80,7 @@ func (a *adapter) create(c call, timeout time.Duration) error {
 	if err := cmp.Or(body.checkSupported(), egressErr, ingressErr, lifecycleErr); err != nil {
 		return err
 	}
-	created, err := a.createFromEither(c, service.CreateRequest{
+	created, err := a.createFromEither(c, sandboxes.CreateRequest{
 		Template: body.TemplateID, Timeout: timeout, Metadata: body.Metadata, Env: body.EnvVars,
 		VCPUs: body.CPUCount, MemoryMiB: body.MemoryMB, Ingress: ingress, Egress: egress, Lifecycle: lifecycle,
 		IdempotencyKey: c.Header.Get("Idempotency-Key"),

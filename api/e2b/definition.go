@@ -10,7 +10,7 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/yurt-sandbox/yurt/api/service"
+	"github.com/yurt-sandbox/yurt/internal/control/build"
 	"github.com/yurt-sandbox/yurt/internal/fault"
 	"github.com/yurt-sandbox/yurt/internal/recipe"
 	"github.com/yurt-sandbox/yurt/vault"
@@ -129,17 +129,17 @@ func parseMode(octal string) (mode *fs.FileMode, _ error) {
 	return mode, nil
 }
 
-func (r *registry) login() (login *service.RegistryLogin, _ error) {
+func (r *registry) login() (login *build.RegistryLogin, _ error) {
 	switch {
 	case r == nil:
 	case r.Type == "registry":
-		login = &service.RegistryLogin{User: r.Username, Password: vault.Value(r.Password)}
+		login = &build.RegistryLogin{User: r.Username, Password: vault.Value(r.Password)}
 	case r.Type == "gcp":
 		var key bytes.Buffer // on one line, as a header's value must be
 		if json.Compact(&key, []byte(r.ServiceAccount)) != nil {
 			return nil, fault.New(fault.Invalid, "the service account is not JSON")
 		}
-		login = &service.RegistryLogin{User: "_json_key", Password: vault.Value(key.String())}
+		login = &build.RegistryLogin{User: "_json_key", Password: vault.Value(key.String())}
 	case r.Type == "aws":
 		return nil, unsupported("AWS keys for a registry; give from_image the user AWS, and the password that `aws ecr get-login-password` prints")
 	default:

@@ -4,24 +4,16 @@
 package e2b
 
 import (
-	"context"
-	"io"
 	"log/slog"
 	"net/http"
 	"regexp"
 	"strconv"
 	"strings"
-	"time"
 
-	"github.com/yurt-sandbox/yurt/api/service"
 	"github.com/yurt-sandbox/yurt/internal/fault"
 	"github.com/yurt-sandbox/yurt/internal/guest"
 	"github.com/yurt-sandbox/yurt/internal/interpreter"
-	"github.com/yurt-sandbox/yurt/internal/node"
-	"github.com/yurt-sandbox/yurt/internal/recipe"
-	"github.com/yurt-sandbox/yurt/internal/snapshot"
 	"github.com/yurt-sandbox/yurt/internal/telemetry"
-	"github.com/yurt-sandbox/yurt/vault"
 )
 
 const (
@@ -32,55 +24,6 @@ const (
 	sandboxPortHeader  = "E2b-Sandbox-Port"
 )
 
-// Service is what the adapter uses of *service.Service.
-type Service interface {
-	Authenticate(ctx context.Context, key string) (service.Caller, error)
-
-	Create(ctx context.Context, c service.Caller, r service.CreateRequest) (service.Created, error)
-	Get(ctx context.Context, c service.Caller, id string) (service.Sandbox, error)
-	List(ctx context.Context, c service.Caller, r service.ListRequest) (service.Page, error)
-	SetTimeout(ctx context.Context, c service.Caller, id string, timeout time.Duration) (service.Sandbox, error)
-	Extend(ctx context.Context, c service.Caller, id string, timeout time.Duration) (service.Sandbox, error)
-	SetEgress(ctx context.Context, c service.Caller, id string, e service.Egress) (service.Sandbox, error)
-	Destroy(ctx context.Context, c service.Caller, id string) error
-	Metrics(ctx context.Context, c service.Caller, id string) ([]node.Sample, error)
-	Logs(ctx context.Context, c service.Caller, id string) ([]node.Event, error)
-
-	Pause(ctx context.Context, c service.Caller, id string) (_ service.Sandbox, changed bool, err error)
-	Resume(ctx context.Context, c service.Caller, id string, timeout time.Duration) (service.Resumed, error)
-	Fork(ctx context.Context, c service.Caller, r service.ForkRequest) (service.Forked, error)
-	Snapshot(ctx context.Context, c service.Caller, id string, r service.SnapshotRequest) (service.Snapshot, error)
-	GetSnapshot(ctx context.Context, c service.Caller, ref string) (service.Snapshot, error)
-	Snapshots(ctx context.Context, c service.Caller, r service.SnapshotsRequest) (service.SnapshotPage, error)
-	DeleteSnapshot(ctx context.Context, c service.Caller, ref string) error
-
-	NewBuild(ctx context.Context, c service.Caller, r service.BuildRequest) (service.Build, error)
-	HasUpload(ctx context.Context, c service.Caller, name recipe.Upload) (bool, error)
-	UploadTicket(ctx context.Context, c service.Caller, name recipe.Upload) (string, error)
-	PutUploadByTicket(ctx context.Context, ticket string, content io.Reader) error
-	StartBuild(ctx context.Context, c service.Caller, id string, r recipe.Recipe, login *service.RegistryLogin) (service.Build, error)
-	GetBuild(ctx context.Context, c service.Caller, id string) (service.Build, error)
-	BuildLog(ctx context.Context, c service.Caller, id string, offset, limit int) (service.Build, []snapshot.LogEntry, error)
-	Templates(ctx context.Context, c service.Caller) ([]service.Template, error)
-	GetTemplate(ctx context.Context, c service.Caller, ref string) (service.Template, error)
-	TagBuild(ctx context.Context, c service.Caller, ref string, tags []string) (service.Build, error)
-	RemoveTemplate(ctx context.Context, c service.Caller, ref string, shared bool) error
-
-	CreateKeySecret(ctx context.Context, c service.Caller, name string, value vault.Value, metadata map[string]string) (vault.KeySecretInfo, error)
-	UpdateKeySecret(ctx context.Context, c service.Caller, nameOrID string, value vault.Value, metadata map[string]string) (vault.KeySecretInfo, error)
-	DescribeKeySecret(ctx context.Context, c service.Caller, nameOrID string) (vault.KeySecretInfo, error)
-	ListKeySecrets(ctx context.Context, c service.Caller) ([]vault.KeySecretInfo, error)
-	DeleteKeySecret(ctx context.Context, c service.Caller, nameOrID string) error
-
-	Locate(ctx context.Context, id string) (service.Ref, error)
-	LocateByToken(ctx context.Context, token string) (service.Ref, error)
-	LocateBySignature(ctx context.Context, signed func(accessToken string) bool) (service.Ref, error)
-	Tokens(ctx context.Context, ref service.Ref) (service.Tokens, error)
-	CheckAccessToken(ctx context.Context, ref service.Ref, token string) error
-	CheckTrafficToken(ctx context.Context, ref service.Ref, token string) error
-	Transport(ref service.Ref, port int) http.RoundTripper
-}
-
 // Config sets up the adapter. The zero Config works.
 type Config struct {
 	// Domain is the wildcard domain under which sandboxes are served, with a port unless that is 443.
@@ -90,7 +33,7 @@ type Config struct {
 }
 
 type adapter struct {
-	service Service
+	Services
 	domain  string
 	log     *slog.Logger
 	control *http.ServeMux
@@ -98,8 +41,8 @@ type adapter struct {
 }
 
 // New returns a handler that serves E2B's requests and hands all others to next.
-func New(svc Service, config Config, next http.Handler) http.Handler {
-	a := &adapter{service: svc, domain: config.Domain, log: config.Logger, next: next}
+func New(services Services, config Config, next http.Handler) http.Handler {
+	a := &adapter{Services: services, domain: config.Domain, log: config.Logger, next: next}
 	if a.log == nil {
 		a.log = slog.Default()
 	}

@@ -12,8 +12,12 @@ import (
 	"testing"
 
 	"github.com/yurt-sandbox/yurt/api/e2b"
-	"github.com/yurt-sandbox/yurt/api/service"
+	"github.com/yurt-sandbox/yurt/internal/control/auth"
+	"github.com/yurt-sandbox/yurt/internal/control/sandboxes"
+	"github.com/yurt-sandbox/yurt/internal/control/tracker"
+	"github.com/yurt-sandbox/yurt/internal/control/traffic"
 	"github.com/yurt-sandbox/yurt/internal/fault"
+	"github.com/yurt-sandbox/yurt/internal/spec"
 )
 
 // These tests play a hostile guest and odd clients. What real SDKs and guests do is tested in e2e.
@@ -27,54 +31,55 @@ const (
 
 // fake has two sandboxes, whose tokens are "access-ID" and "traffic-ID".
 type fake struct {
-	e2b.Service
+	e2b.Sandboxes
+	e2b.Traffic
 	guest   http.HandlerFunc
 	reached *http.Request // the last request that a guest got, with "ID:PORT" as its URL's host
-	created *service.CreateRequest
+	created *sandboxes.CreateRequest
 }
 
-func (*fake) Authenticate(_ context.Context, given string) (service.Caller, error) {
+func (*fake) Authenticate(_ context.Context, given string) (auth.Caller, error) {
 	if given != key {
-		return service.Caller{}, fault.New(fault.Unauthenticated, "unknown key")
+		return auth.Caller{}, fault.New(fault.Unauthenticated, "unknown key")
 	}
-	return service.Caller{Tenant: "default"}, nil
+	return auth.System("default"), nil
 }
 
-func (f *fake) Create(_ context.Context, _ service.Caller, r service.CreateRequest) (service.Created, error) {
+func (f *fake) Create(_ context.Context, _ auth.Caller, r sandboxes.CreateRequest) (sandboxes.Created, error) {
 	f.created = &r
-	return service.Created{Sandbox: service.Sandbox{Ref: service.Ref{ID: public}, EgressNote: r.Egress.Note}}, nil
+	return sandboxes.Created{Sandbox: sandboxes.Sandbox{Ref: tracker.Ref{ID: public}, EgressNote: r.Egress.Note}}, nil
 }
 
-func (*fake) Locate(_ context.Context, id string) (service.Ref, error) {
+func (*fake) Locate(_ context.Context, id string) (tracker.Ref, error) {
 	if id != public && id != private {
-		return service.Ref{}, fault.New(fault.SandboxNotFound, "gone")
+		return tracker.Ref{}, fault.New(fault.SandboxNotFound, "gone")
 	}
-	return service.Ref{ID: id, Ingress: service.Ingress{Private: id == private}}, nil
+	return tracker.Ref{ID: id, Ingress: spec.Ingress{Private: id == private}}, nil
 }
 
-func (f *fake) LocateByToken(ctx context.Context, token string) (service.Ref, error) {
+func (f *fake) LocateByToken(ctx context.Context, token string) (tracker.Ref, error) {
 	return f.Locate(ctx, strings.TrimPrefix(token, "access-"))
 }
 
-func (f *fake) LocateBySignature(ctx context.Context, signed func(string) bool) (service.Ref, error) {
+func (f *fake) LocateBySignature(ctx context.Context, signed func(string) bool) (tracker.Ref, error) {
 	if signed("access-" + public) {
 		return f.Locate(ctx, public)
 	}
 	return f.Locate(ctx, ended)
 }
 
-func (*fake) Tokens(_ context.Context, ref service.Ref) (service.Tokens, error) {
-	return service.Tokens{Access: "access-" + ref.ID, Traffic: "traffic-" + ref.ID}, nil
+func (*fake) Tokens(_ context.Context, ref tracker.Ref) (traffic.Tokens, error) {
+	return traffic.Tokens{Access: "access-" + ref.ID, Traffic: "traffic-" + ref.ID}, nil
 }
 
-func (*fake) CheckAccessToken(_ context.Context, ref service.Ref, token string) error {
+func (*fake) CheckAccessToken(_ context.Context, ref tracker.Ref, token string) error {
 	if token != "access-"+ref.ID {
 		return fault.New(fault.Unauthenticated, "wrong token")
 	}
 	return nil
 }
 
-func (*fake) CheckTrafficToken(_ context.Context, ref service.Ref, token string) error {
+func (*fake) CheckTrafficToken(_ context.Context, ref tracker.Ref, token string) error {
 	if ref.Ingress.Private && token != "traffic-"+ref.ID {
 		return fault.New(fault.Forbidden, "wrong token")
 	}
@@ -85,7 +90,7 @@ type roundTripper func(*http.Request) (*http.Response, error)
 
 func (f roundTripper) RoundTrip(r *http.Request) (*http.Response, error) { return f(r) }
 
-func (f *fake) Transport(ref service.Ref, port int) http.RoundTripper {
+func (f *fake) Transport(ref tracker.Ref, port int) http.RoundTripper {
 	return roundTripper(func(r *http.Request) (*http.Response, error) {
 		f.reached, r.URL.Host = r, fmt.Sprintf("%s:%d", ref.ID, port)
 		reply := httptest.NewRecorder()
@@ -104,7 +109,7 @@ func (f *fake) do(line, body string, headers ...string) *httptest.ResponseRecord
 		request.Header.Set(headers[i], headers[i+1])
 	}
 	next := http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(http.StatusTeapot) })
-	e2b.New(f, e2b.Config{}, next).ServeHTTP(reply, request)
+	e2b.New(e2b.Services{Gate: f, Sandboxes: f, Traffic: f}, e2b.Config{}, next).ServeHTTP(reply, request)
 	return reply
 }
 

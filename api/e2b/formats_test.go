@@ -3,7 +3,7 @@ package e2b
 import (
 	"testing"
 
-	"github.com/yurt-sandbox/yurt/api/service"
+	"github.com/yurt-sandbox/yurt/internal/control/sandboxes"
 	"github.com/yurt-sandbox/yurt/internal/golden"
 )
 
@@ -19,7 +19,7 @@ func TestFormatOfTheEgressNote(t *testing.T) {
 	golden.Bytes(t, "egress-note.json", []byte(egress.Note))
 
 	secret.Transform.Headers["X-Key"], n.Public = redacted, new(true)
-	shown, internet := networkOf(service.Sandbox{EgressNote: string(golden.Read(t, "egress-note.json"))})
+	shown, internet := networkOf(sandboxes.Sandbox{EgressNote: string(golden.Read(t, "egress-note.json"))})
 	golden.Equal(t, shown, nil, n)
 	golden.Equal(t, internet, nil, new(true))
 }

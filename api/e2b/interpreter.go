@@ -5,8 +5,9 @@ import (
 	"net/http"
 	"regexp"
 
-	"github.com/yurt-sandbox/yurt/api/service"
 	"github.com/yurt-sandbox/yurt/internal/auditlog"
+	"github.com/yurt-sandbox/yurt/internal/control/tracker"
+	"github.com/yurt-sandbox/yurt/internal/control/traffic"
 	"github.com/yurt-sandbox/yurt/internal/fault"
 	"github.com/yurt-sandbox/yurt/internal/interpreter"
 )
@@ -35,29 +36,29 @@ func (a *adapter) checkInterpreterToken(r *http.Request, id string) error {
 	if token == "" && !managing {
 		return fault.New(fault.Unauthenticated, "port %d is the code interpreter's, and needs the sandbox's access token in the header %s", interpreter.Port, accessTokenHeader)
 	}
-	ref, err := a.service.Locate(r.Context(), id)
+	ref, err := a.Traffic.Locate(r.Context(), id)
 	if err != nil {
 		return err
 	}
 	if managing {
 		err = a.checkEitherToken(r, ref)
 	} else {
-		err = a.service.CheckAccessToken(r.Context(), ref, token)
+		err = a.Traffic.CheckAccessToken(r.Context(), ref, token)
 	}
 	if err != nil {
 		return err
 	}
-	service.NoteToken(r.Context(), ref)
+	traffic.NoteToken(r.Context(), ref)
 	return nil
 }
 
 // checkEitherToken demands a token even if the sandbox's other ports are public, since every preview URL shows its id.
-func (a *adapter) checkEitherToken(r *http.Request, ref service.Ref) error {
+func (a *adapter) checkEitherToken(r *http.Request, ref tracker.Ref) error {
 	traffic := r.Header.Get(trafficTokenHeader)
 	if ref.Ingress.Private {
-		return a.service.CheckTrafficToken(r.Context(), ref, traffic)
+		return a.Traffic.CheckTrafficToken(r.Context(), ref, traffic)
 	}
-	tokens, err := a.service.Tokens(r.Context(), ref)
+	tokens, err := a.Traffic.Tokens(r.Context(), ref)
 	if err != nil || hmac.Equal([]byte(traffic), []byte(tokens.Traffic)) || hmac.Equal([]byte(r.Header.Get(accessTokenHeader)), []byte(tokens.Access)) {
 		return err
 	}

@@ -7,8 +7,9 @@ import (
 	"slices"
 	"time"
 
-	"github.com/yurt-sandbox/yurt/api/service"
+	"github.com/yurt-sandbox/yurt/internal/control/sandboxes"
 	"github.com/yurt-sandbox/yurt/internal/fault"
+	"github.com/yurt-sandbox/yurt/internal/spec"
 )
 
 const nextTokenHeader = "X-Next-Token"
@@ -21,7 +22,7 @@ func (a *adapter) listPage(c call) error {
 	if request.State, err = parseState(c.words("state")); err != nil {
 		return err
 	}
-	page, err := a.service.List(c.Context(), c.caller, request)
+	page, err := a.Sandboxes.List(c.Context(), c.caller, request)
 	if err != nil {
 		return err
 	}
@@ -37,10 +38,10 @@ func (a *adapter) listAll(c call) error {
 	if err != nil {
 		return err
 	}
-	request.State = service.Running
-	var all []service.Sandbox
+	request.State = sandboxes.Running
+	var all []sandboxes.Sandbox
 	for {
-		page, err := a.service.List(c.Context(), c.caller, request)
+		page, err := a.Sandboxes.List(c.Context(), c.caller, request)
 		if err != nil {
 			return err
 		}
@@ -51,7 +52,7 @@ func (a *adapter) listAll(c call) error {
 	}
 }
 
-func summaries(sandboxes []service.Sandbox) []summary {
+func summaries(sandboxes []sandboxes.Sandbox) []summary {
 	list := make([]summary, len(sandboxes))
 	for i, s := range sandboxes {
 		list[i] = summaryOf(s)
@@ -59,13 +60,13 @@ func summaries(sandboxes []service.Sandbox) []summary {
 	return list
 }
 
-func listRequest(c call) (service.ListRequest, error) {
+func listRequest(c call) (sandboxes.ListRequest, error) {
 	query := c.URL.Query()
 	limit, limitErr := c.number("limit", 0)
 	metadata, metadataErr := parseMetadata(query.Get("metadata"))
-	request := service.ListRequest{
+	request := sandboxes.ListRequest{
 		Metadata: metadata, Template: c.templateRef(query.Get("template")), OldestFirst: query.Get("order") == "asc",
-		Limit: int(min(limit, service.MaxPageSize)), Cursor: query.Get("nextToken"),
+		Limit: int(min(limit, spec.MaxPageSize)), Cursor: query.Get("nextToken"),
 	}
 	if !slices.Contains([]string{"", "asc", "desc"}, query.Get("order")) {
 		return request, fault.New(fault.Invalid, "order must be asc or desc")
@@ -99,14 +100,14 @@ func parseMetadata(filter string) (map[string]string, error) {
 }
 
 // parseState gives "" for both states.
-func parseState(states []string) (service.State, error) {
+func parseState(states []string) (sandboxes.State, error) {
 	for _, state := range states {
 		if state != "running" && state != "paused" {
 			return "", fault.New(fault.Invalid, "state must be running or paused")
 		}
 	}
 	if states = slices.Compact(states); len(states) == 1 {
-		return service.State(states[0]), nil
+		return sandboxes.State(states[0]), nil
 	}
 	return "", nil
 }

@@ -46,7 +46,7 @@ func (a *adapter) logEntries(c call, from string) ([]logEntry, error) {
 	if err := cmp.Or(fromErr, limitErr); err != nil {
 		return nil, err
 	}
-	events, err := a.service.Logs(c.Context(), c.caller, c.PathValue("id"))
+	events, err := a.Sandboxes.Logs(c.Context(), c.caller, c.PathValue("id"))
 	if err != nil {
 		return nil, err
 	}

@@ -7,9 +7,9 @@ import (
 	"strings"
 	"time"
 
-	"github.com/yurt-sandbox/yurt/api/service"
 	"github.com/yurt-sandbox/yurt/internal/fault"
 	"github.com/yurt-sandbox/yurt/internal/node"
+	"github.com/yurt-sandbox/yurt/internal/spec"
 )
 
 type metric struct {
@@ -37,7 +37,7 @@ func (a *adapter) metrics(c call) error {
 	if err := cmp.Or(startErr, endErr); err != nil {
 		return err
 	}
-	samples, err := a.service.Metrics(c.Context(), c.caller, c.PathValue("id"))
+	samples, err := a.Sandboxes.Metrics(c.Context(), c.caller, c.PathValue("id"))
 	if err != nil && fault.CodeOf(err) != fault.SandboxPaused {
 		return err
 	}
@@ -53,12 +53,12 @@ func (a *adapter) metrics(c call) error {
 // latestMetrics gives the newest sample of each of several sandboxes, and leaves out any that has ended or is paused.
 func (a *adapter) latestMetrics(c call) error {
 	ids := strings.FieldsFunc(strings.Join(c.URL.Query()["sandbox_ids"], ","), func(r rune) bool { return r == ',' })
-	if len(ids) > service.MaxPageSize {
-		return fault.New(fault.Invalid, "sandbox_ids can name at most %d sandboxes", service.MaxPageSize)
+	if len(ids) > spec.MaxPageSize {
+		return fault.New(fault.Invalid, "sandbox_ids can name at most %d sandboxes", spec.MaxPageSize)
 	}
 	latest := map[string]metric{}
 	for _, id := range ids {
-		samples, err := a.service.Metrics(c.Context(), c.caller, id)
+		samples, err := a.Sandboxes.Metrics(c.Context(), c.caller, id)
 		if err != nil && fault.CodeOf(unlessPaused(err)) != fault.SandboxNotFound {
 			return err
 		}

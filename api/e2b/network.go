@@ -6,10 +6,11 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/yurt-sandbox/yurt/api/service"
+	"github.com/yurt-sandbox/yurt/internal/control/sandboxes"
 	"github.com/yurt-sandbox/yurt/internal/egress/policy"
 	"github.com/yurt-sandbox/yurt/internal/fault"
 	"github.com/yurt-sandbox/yurt/internal/guest"
+	"github.com/yurt-sandbox/yurt/internal/spec"
 )
 
 const (
@@ -56,14 +57,14 @@ func (n *network) UnmarshalJSON(data []byte) error {
 
 func isFalse(flag *bool) bool { return flag != nil && !*flag }
 
-func (n network) ingress() (service.Ingress, error) {
+func (n network) ingress() (spec.Ingress, error) {
 	if isFalse(n.ExposeLocalhost) {
-		return service.Ingress{}, unsupported("hiding localhost ports; make the ports private with allowPublicTraffic")
+		return spec.Ingress{}, unsupported("hiding localhost ports; make the ports private with allowPublicTraffic")
 	}
 	if slices.Contains(n.HTTPSPorts, guest.EnvdPort) {
-		return service.Ingress{}, fault.New(fault.Invalid, "httpsPorts cannot have %d, the agent's port", guest.EnvdPort)
+		return spec.Ingress{}, fault.New(fault.Invalid, "httpsPorts cannot have %d, the agent's port", guest.EnvdPort)
 	}
-	return service.Ingress{Private: isFalse(n.Public), Host: n.MaskRequestHost, TLSPorts: n.HTTPSPorts}, nil
+	return spec.Ingress{Private: isFalse(n.Public), Host: n.MaskRequestHost, TLSPorts: n.HTTPSPorts}, nil
 }
 
 // egressNote is what is kept of a request, so that it can be shown as it was made.
@@ -74,35 +75,35 @@ type egressNote struct {
 
 const noteVersion = 1
 
-func (n network) egress(internet *bool) (service.Egress, error) {
+func (n network) egress(internet *bool) (sandboxes.Egress, error) {
 	switch {
 	case n.EgressProxy != nil:
-		return service.Egress{}, unsupported("egressProxy; an operator can set an upstream proxy for a node")
+		return sandboxes.Egress{}, unsupported("egressProxy; an operator can set an upstream proxy for a node")
 	case len(n.DNSServers) > 0:
-		return service.Egress{}, unsupported("dnsServers; the gateway answers DNS itself, for the allowed names")
+		return sandboxes.Egress{}, unsupported("dnsServers; the gateway answers DNS itself, for the allowed names")
 	case len(n.Rules) > maxRuleDomains:
-		return service.Egress{}, fault.New(fault.Invalid, "rules can name at most %d domains", maxRuleDomains)
+		return sandboxes.Egress{}, fault.New(fault.Invalid, "rules can name at most %d domains", maxRuleDomains)
 	}
 	if internet == nil || isFalse(n.Internet) {
 		internet = n.Internet
 	}
 	request, err := policy.FromE2B(n.AllowOut, n.DenyOut, !isFalse(internet))
 	if err != nil {
-		return service.Egress{}, err
+		return sandboxes.Egress{}, err
 	}
-	egress := service.Egress{Request: request, HeaderSets: map[string]map[string]string{}}
+	egress := sandboxes.Egress{Request: request, HeaderSets: map[string]map[string]string{}}
 	shown := network{AllowOut: n.AllowOut, DenyOut: n.DenyOut, Internet: internet, Rules: map[string][]rule{}}
 	for domain, rules := range n.Rules {
 		domain = strings.ToLower(domain)
 		if _, repeated := shown.Rules[domain]; repeated || len(rules) > 1 {
-			return service.Egress{}, fault.New(fault.Invalid, "%.255q has more than one rule; merge them", domain)
+			return sandboxes.Egress{}, fault.New(fault.Invalid, "%.255q has more than one rule; merge them", domain)
 		}
 		if len(rules) == 0 {
 			continue
 		}
 		hidden, err := rules[0].redact()
 		if err != nil {
-			return service.Egress{}, err
+			return sandboxes.Egress{}, err
 		}
 		// A rule with no headers is kept too: it shields its domain from a wider one.
 		shown.Rules[domain], egress.HeaderSets[domain] = []rule{hidden}, rules[0].Transform.Headers
@@ -124,7 +125,7 @@ func (r rule) redact() (hidden rule, err error) {
 }
 
 // networkOf shows a sandbox's settings. Egress that was not set through E2B has no such form.
-func networkOf(s service.Sandbox) (shown network, internet *bool) {
+func networkOf(s sandboxes.Sandbox) (shown network, internet *bool) {
 	var note egressNote
 	if json.Unmarshal([]byte(s.EgressNote), &note) == nil && note.Version == noteVersion {
 		shown, internet = note.Network, note.Network.Internet
@@ -144,7 +145,7 @@ func (a *adapter) updateNetwork(c call) error {
 	}
 	egress, err := body.egress(nil)
 	if err == nil {
-		_, err = a.service.SetEgress(c.Context(), c.caller, c.PathValue("id"), egress)
+		_, err = a.Sandboxes.SetEgress(c.Context(), c.caller, c.PathValue("id"), egress)
 	}
 	return c.done(err)
 }

@@ -5,10 +5,10 @@ import (
 	"net/http"
 	"time"
 
-	"github.com/yurt-sandbox/yurt/api/service"
+	"github.com/yurt-sandbox/yurt/internal/control/sandboxes"
 	"github.com/yurt-sandbox/yurt/internal/fault"
 	"github.com/yurt-sandbox/yurt/internal/guest"
-	"github.com/yurt-sandbox/yurt/internal/node"
+	"github.com/yurt-sandbox/yurt/internal/spec"
 )
 
 // healthWithin is how long an agent may take to answer before a strict pause is refused.
@@ -26,14 +26,14 @@ type lifecycle struct {
 	PausedRetention *int64 `json:"pausedRetentionSeconds"`
 }
 
-func (l lifecycle) lifecycleRequest() (node.LifecycleRequest, error) {
+func (l lifecycle) lifecycleRequest() (spec.LifecycleRequest, error) {
 	switch {
 	case isFalse(l.AutoPauseMemory):
-		return node.LifecycleRequest{}, errNoMemory
+		return spec.LifecycleRequest{}, errNoMemory
 	case l.PausedRetention != nil:
-		return node.LifecycleRequest{}, errRetention
+		return spec.LifecycleRequest{}, errRetention
 	}
-	return node.LifecycleRequest{PauseAtTimeout: l.AutoPause, WakeOnRequest: l.AutoResume.Enabled}, nil
+	return spec.LifecycleRequest{PauseAtTimeout: l.AutoPause, WakeOnRequest: l.AutoResume.Enabled}, nil
 }
 
 var errRetention = unsupported("a limit on how long a sandbox stays paused; it stays until it is killed")
@@ -47,7 +47,7 @@ func (a *adapter) setPausedRetention(c call) error {
 	if body.PausedRetention != nil {
 		return errRetention
 	}
-	_, err := a.service.Get(c.Context(), c.caller, c.PathValue("id"))
+	_, err := a.Sandboxes.Get(c.Context(), c.caller, c.PathValue("id"))
 	return c.done(err)
 }
 
@@ -67,7 +67,7 @@ func (a *adapter) pause(c call) error {
 			return err
 		}
 	}
-	s, changed, err := a.service.Pause(c.Context(), c.caller, c.PathValue("id"))
+	s, changed, err := a.Sandboxes.Pause(c.Context(), c.caller, c.PathValue("id"))
 	switch {
 	case err == nil && !changed:
 		return fault.New(fault.Conflict, "sandbox %s is already paused", s.ID)
@@ -79,8 +79,8 @@ func (a *adapter) pause(c call) error {
 
 // checkHealthy fails if the sandbox runs and its agent does not answer.
 func (a *adapter) checkHealthy(c call) error {
-	s, err := a.service.Get(c.Context(), c.caller, c.PathValue("id"))
-	if err != nil || s.State == service.Paused {
+	s, err := a.Sandboxes.Get(c.Context(), c.caller, c.PathValue("id"))
+	if err != nil || s.State == sandboxes.Paused {
 		return err
 	}
 	ctx, cancel := context.WithTimeout(c.Context(), healthWithin)
@@ -89,7 +89,7 @@ func (a *adapter) checkHealthy(c call) error {
 	if err != nil {
 		return err
 	}
-	reply, err := a.service.Transport(s.Ref, guest.EnvdPort).RoundTrip(request)
+	reply, err := a.Traffic.Transport(s.Ref, guest.EnvdPort).RoundTrip(request)
 	if err == nil {
 		reply.Body.Close()
 	}
@@ -109,7 +109,7 @@ type resumption struct {
 }
 
 // change returns a refusal if the request would have s come back other than it was.
-func (r resumption) change(s service.Sandbox) error {
+func (r resumption) change(s sandboxes.Sandbox) error {
 	switch {
 	case isFalse(r.Memory):
 		return unsupported("rebooting a sandbox on connect")
@@ -121,21 +121,21 @@ func (r resumption) change(s service.Sandbox) error {
 	return nil
 }
 
-func (a *adapter) ensureRunning(c call, timeout time.Duration) (service.Resumed, error) {
+func (a *adapter) ensureRunning(c call, timeout time.Duration) (sandboxes.Resumed, error) {
 	var body resumption
 	if err := c.decode(&body); err != nil {
-		return service.Resumed{}, err
+		return sandboxes.Resumed{}, err
 	}
 	if body != (resumption{Timeout: body.Timeout}) {
-		s, err := a.service.Get(c.Context(), c.caller, c.PathValue("id"))
+		s, err := a.Sandboxes.Get(c.Context(), c.caller, c.PathValue("id"))
 		if err == nil {
 			err = body.change(s)
 		}
 		if err != nil {
-			return service.Resumed{}, err
+			return sandboxes.Resumed{}, err
 		}
 	}
-	return a.service.Resume(c.Context(), c.caller, c.PathValue("id"), body.Timeout.or(timeout))
+	return a.Sandboxes.Resume(c.Context(), c.caller, c.PathValue("id"), body.Timeout.or(timeout))
 }
 
 func (a *adapter) connect(c call) error {
@@ -163,17 +163,17 @@ func (a *adapter) resume(c call) error {
 
 // expire does now what the sandbox's timeout would do.
 func (a *adapter) expire(c call) error {
-	s, err := a.service.Get(c.Context(), c.caller, c.PathValue("id"))
+	s, err := a.Sandboxes.Get(c.Context(), c.caller, c.PathValue("id"))
 	switch {
 	case err != nil:
 		return err
-	case s.State == service.Paused:
+	case s.State == sandboxes.Paused:
 		return fault.New(fault.SandboxPaused, "sandbox %s is paused, and has no timeout", s.ID)
 	case s.Lifecycle.PauseAtTimeout:
-		_, _, err = a.service.Pause(c.Context(), c.caller, s.ID)
+		_, _, err = a.Sandboxes.Pause(c.Context(), c.caller, s.ID)
 		return err
 	}
-	return a.service.Destroy(c.Context(), c.caller, s.ID)
+	return a.Sandboxes.Destroy(c.Context(), c.caller, s.ID)
 }
 
 // unlessPaused reports a paused sandbox as missing, as E2B does where a call is about a running one's time.

@@ -11,8 +11,9 @@ import (
 	"strings"
 	"sync"
 
-	"github.com/yurt-sandbox/yurt/api/service"
 	"github.com/yurt-sandbox/yurt/internal/auditlog"
+	"github.com/yurt-sandbox/yurt/internal/control/tracker"
+	"github.com/yurt-sandbox/yurt/internal/control/traffic"
 	"github.com/yurt-sandbox/yurt/internal/fault"
 	"github.com/yurt-sandbox/yurt/internal/guest"
 	"github.com/yurt-sandbox/yurt/internal/guest/envd"
@@ -34,7 +35,7 @@ func (a *adapter) serveAgent(w http.ResponseWriter, r *http.Request, id string) 
 		a.failProxy(w, r, err)
 		return
 	}
-	service.NoteToken(r.Context(), ref)
+	traffic.NoteToken(r.Context(), ref)
 	if !portHost.MatchString(strings.ToLower(r.Host)) {
 		// A browser that opens a signed URL must not run the guest's page in the API's origin.
 		w.Header().Set("Content-Security-Policy", "sandbox")
@@ -70,9 +71,9 @@ func vetAgentReply(reply *http.Response) error {
 
 // servePort proxies to a server of the user's.
 func (a *adapter) servePort(w http.ResponseWriter, r *http.Request, id string, port int) {
-	ref, err := a.service.Locate(r.Context(), id)
+	ref, err := a.Traffic.Locate(r.Context(), id)
 	if err == nil {
-		err = a.service.CheckTrafficToken(r.Context(), ref, r.Header.Get(trafficTokenHeader))
+		err = a.Traffic.CheckTrafficToken(r.Context(), ref, r.Header.Get(trafficTokenHeader))
 	}
 	if err != nil {
 		a.failProxy(w, r, err)
@@ -86,7 +87,7 @@ func (a *adapter) servePort(w http.ResponseWriter, r *http.Request, id string, p
 		}
 		// The user's server may have a token of its own under the same name.
 		if token := p.In.Header.Get(accessTokenHeader); token != "" &&
-			fault.CodeOf(a.service.CheckAccessToken(r.Context(), ref, token)) != fault.Unauthenticated {
+			fault.CodeOf(a.Traffic.CheckAccessToken(r.Context(), ref, token)) != fault.Unauthenticated {
 			p.Out.Header.Del(accessTokenHeader)
 		}
 	})
@@ -108,13 +109,13 @@ func vetPortReply(reply *http.Response) error {
 }
 
 // proxy streams a request to a guest and its reply back, through buffers of a fixed size.
-func (a *adapter) proxy(w http.ResponseWriter, r *http.Request, ref service.Ref, port int, vet func(*http.Response) error, adjust func(*httputil.ProxyRequest)) {
+func (a *adapter) proxy(w http.ResponseWriter, r *http.Request, ref tracker.Ref, port int, vet func(*http.Response) error, adjust func(*httputil.ProxyRequest)) {
 	// Otherwise the first byte of a reply closes the request's body, while it may still be being sent on.
 	// HTTP/2 is always full duplex.
 	_ = http.NewResponseController(w).EnableFullDuplex()
 	defer r.Body.Close()
 	proxy := httputil.ReverseProxy{
-		Transport:      a.service.Transport(ref, port),
+		Transport:      a.Traffic.Transport(ref, port),
 		FlushInterval:  -1,
 		BufferPool:     proxyBuffers{},
 		ModifyResponse: vet,

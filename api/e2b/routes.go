@@ -5,26 +5,26 @@ import (
 	"net/http"
 	"slices"
 
-	"github.com/yurt-sandbox/yurt/api/service"
 	"github.com/yurt-sandbox/yurt/internal/auditlog"
+	"github.com/yurt-sandbox/yurt/internal/control/auth"
 )
 
 // route is a call of the control plane that needs an API key.
 type route struct {
-	service.Action
+	auth.Action
 	serve func(call) error
 }
 
 func viewer(name string, serve func(call) error) route {
-	return route{service.Action{Name: name, Role: service.Viewer}, serve}
+	return route{auth.Action{Name: name, Role: auth.Viewer}, serve}
 }
 
 func user(name string, serve func(call) error) route {
-	return route{service.Action{Name: name, Role: service.User}, serve}
+	return route{auth.Action{Name: name, Role: auth.User}, serve}
 }
 
 func admin(name string, serve func(call) error) route {
-	return route{service.Action{Name: name, Role: service.Admin}, serve}
+	return route{auth.Action{Name: name, Role: auth.Admin}, serve}
 }
 
 func (a *adapter) routes() map[string]route {
@@ -86,7 +86,7 @@ func (a *adapter) serveRoute(c call, to route) (err error) {
 	if err := auditlog.Begin(c.Context(), to.Name, auditlog.TargetOf(c.Request)); err != nil {
 		return err
 	}
-	if c.caller, err = a.service.Authenticate(c.Context(), c.Header.Get(apiKeyHeader)); err != nil {
+	if c.caller, err = a.Gate.Authenticate(c.Context(), c.Header.Get(apiKeyHeader)); err != nil {
 		return err
 	}
 	if err := c.caller.May(to.Action); err != nil {

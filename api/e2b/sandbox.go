@@ -6,7 +6,9 @@ import (
 	"strings"
 	"time"
 
-	"github.com/yurt-sandbox/yurt/api/service"
+	"github.com/yurt-sandbox/yurt/internal/control/auth"
+	"github.com/yurt-sandbox/yurt/internal/control/sandboxes"
+	"github.com/yurt-sandbox/yurt/internal/control/traffic"
 	"github.com/yurt-sandbox/yurt/internal/fault"
 	"github.com/yurt-sandbox/yurt/internal/guest/envd"
 )
@@ -29,7 +31,7 @@ type summary struct {
 	ExpiresAt       *time.Time        `json:"expiresAt"`
 }
 
-func summaryOf(s service.Sandbox) summary {
+func summaryOf(s sandboxes.Sandbox) summary {
 	end := cmp.Or(s.Deadline, s.PausedAt)
 	if end.IsZero() { // it lives as long as its job, which E2B cannot say
 		end = s.StartedAt.AddDate(100, 0, 0)
@@ -62,7 +64,7 @@ type detail struct {
 	} `json:"lifecycle"`
 }
 
-func (a *adapter) replyWithAccess(c call, status int, s service.Sandbox) error {
+func (a *adapter) replyWithAccess(c call, status int, s sandboxes.Sandbox) error {
 	body, err := a.detailOf(c, s)
 	if err != nil {
 		return err
@@ -70,13 +72,13 @@ func (a *adapter) replyWithAccess(c call, status int, s service.Sandbox) error {
 	return c.reply(status, body)
 }
 
-func (a *adapter) detailOf(c call, s service.Sandbox) (*detail, error) {
-	tokens, err := a.service.Tokens(c.Context(), s.Ref)
+func (a *adapter) detailOf(c call, s sandboxes.Sandbox) (*detail, error) {
+	tokens, err := a.Traffic.Tokens(c.Context(), s.Ref)
 	if err != nil {
 		return nil, err
 	}
-	if !c.caller.Has(service.User) { // they would let a viewer in
-		tokens = service.Tokens{}
+	if !c.caller.Has(auth.User) { // they would let a viewer in
+		tokens = traffic.Tokens{}
 	}
 	// A public sandbox needs its traffic token too, for the code interpreter's contexts.
 	body := &detail{summary: summaryOf(s), AccessToken: tokens.Access, TrafficToken: tokens.Traffic}
@@ -92,18 +94,18 @@ func (a *adapter) detailOf(c call, s service.Sandbox) (*detail, error) {
 }
 
 func (a *adapter) get(c call) error {
-	s, err := a.service.Get(c.Context(), c.caller, c.PathValue("id"))
+	s, err := a.Sandboxes.Get(c.Context(), c.caller, c.PathValue("id"))
 	if err != nil {
 		return err
 	}
 	return a.replyWithAccess(c, http.StatusOK, s)
 }
 
-func (a *adapter) extend(c call, timeout time.Duration) (service.Sandbox, error) {
+func (a *adapter) extend(c call, timeout time.Duration) (sandboxes.Sandbox, error) {
 	if timeout == 0 {
-		return a.service.Get(c.Context(), c.caller, c.PathValue("id"))
+		return a.Sandboxes.Get(c.Context(), c.caller, c.PathValue("id"))
 	}
-	return a.service.Extend(c.Context(), c.caller, c.PathValue("id"), timeout)
+	return a.Sandboxes.Extend(c.Context(), c.caller, c.PathValue("id"), timeout)
 }
 
 func (a *adapter) refresh(c call) error {
@@ -130,11 +132,11 @@ func (a *adapter) setTimeout(c call) error {
 	case timeout == 0:
 		return c.done(unlessPaused(a.expire(c)))
 	default:
-		_, err := a.service.SetTimeout(c.Context(), c.caller, c.PathValue("id"), timeout)
+		_, err := a.Sandboxes.SetTimeout(c.Context(), c.caller, c.PathValue("id"), timeout)
 		return c.done(unlessPaused(err))
 	}
 }
 
 func (a *adapter) kill(c call) error {
-	return c.done(a.service.Destroy(c.Context(), c.caller, c.PathValue("id")))
+	return c.done(a.Sandboxes.Destroy(c.Context(), c.caller, c.PathValue("id")))
 }

@@ -40,7 +40,7 @@ func (a *adapter) createSecret(c call) error {
 	if body.Randomized {
 		return unsupported("randomized placeholders; a secret can be used only with the API key that made it")
 	}
-	info, err := a.service.CreateKeySecret(c.Context(), c.caller, body.Name, body.Value, body.Metadata)
+	info, err := a.Secrets.CreateKeySecret(c.Context(), c.caller, body.Name, body.Value, body.Metadata)
 	if err != nil {
 		return err
 	}
@@ -52,7 +52,7 @@ func (a *adapter) updateSecret(c call) error {
 	if err := c.decode(&body); err != nil {
 		return err
 	}
-	info, err := a.service.UpdateKeySecret(c.Context(), c.caller, c.PathValue("id"), body.Value, body.Metadata)
+	info, err := a.Secrets.UpdateKeySecret(c.Context(), c.caller, c.PathValue("id"), body.Value, body.Metadata)
 	if err != nil {
 		return err
 	}
@@ -60,7 +60,7 @@ func (a *adapter) updateSecret(c call) error {
 }
 
 func (a *adapter) getSecret(c call) error {
-	info, err := a.service.DescribeKeySecret(c.Context(), c.caller, c.PathValue("id"))
+	info, err := a.Secrets.DescribeKeySecret(c.Context(), c.caller, c.PathValue("id"))
 	if err != nil {
 		return err
 	}
@@ -72,7 +72,7 @@ func (a *adapter) getSecret(c call) error {
 }
 
 func (a *adapter) listSecrets(c call) error {
-	all, err := a.service.ListKeySecrets(c.Context(), c.caller)
+	all, err := a.Secrets.ListKeySecrets(c.Context(), c.caller)
 	if err != nil {
 		return err
 	}
@@ -80,5 +80,5 @@ func (a *adapter) listSecrets(c call) error {
 }
 
 func (a *adapter) deleteSecret(c call) error {
-	return c.done(a.service.DeleteKeySecret(c.Context(), c.caller, c.PathValue("id")))
+	return c.done(a.Secrets.DeleteKeySecret(c.Context(), c.caller, c.PathValue("id")))
 }

@@ -5,9 +5,11 @@ import (
 	"net/http"
 	"strings"
 
-	"github.com/yurt-sandbox/yurt/api/service"
+	"github.com/yurt-sandbox/yurt/internal/control/sandboxes"
+	"github.com/yurt-sandbox/yurt/internal/control/snapshots"
 	"github.com/yurt-sandbox/yurt/internal/fault"
 	"github.com/yurt-sandbox/yurt/internal/snapshot"
+	"github.com/yurt-sandbox/yurt/internal/spec"
 )
 
 type snapshotInfo struct {
@@ -16,7 +18,7 @@ type snapshotInfo struct {
 }
 
 // snapshotInfo gives a named snapshot its full name for an id, as E2B does, so that the id follows the name when that moves.
-func (c call) snapshotInfo(s service.Snapshot) snapshotInfo {
+func (c call) snapshotInfo(s snapshots.Snapshot) snapshotInfo {
 	info := snapshotInfo{ID: s.ID, Names: []string{}}
 	for _, name := range s.Names {
 		full := c.caller.Tenant + "/" + name
@@ -45,7 +47,7 @@ func (a *adapter) createSnapshot(c call) error {
 	if name == "" && body.Name != "" {
 		return snapshot.CheckName(name)
 	}
-	taken, err := a.service.Snapshot(c.Context(), c.caller, c.PathValue("id"), service.SnapshotRequest{Name: name, Kept: true})
+	taken, err := a.Snapshots.Take(c.Context(), c.caller, c.PathValue("id"), snapshots.Request{Name: name, Kept: true})
 	if err != nil {
 		return err
 	}
@@ -59,14 +61,14 @@ func (a *adapter) listSnapshots(c call) error {
 	if err != nil {
 		return err
 	}
-	request := service.SnapshotsRequest{
-		Sandbox: query.Get("sandboxID"), KeptOnly: true, Limit: int(min(limit, service.MaxPageSize)), Cursor: query.Get("nextToken"),
+	request := snapshots.ListRequest{
+		Sandbox: query.Get("sandboxID"), KeptOnly: true, Limit: int(min(limit, spec.MaxPageSize)), Cursor: query.Get("nextToken"),
 	}
 	if filter := query.Get("name"); filter != "" {
 		ref, anyTag := c.snapshotRef(filter), !strings.Contains(filter, ":")
 		request.Named = func(name string) bool { return name == ref || anyTag && strings.HasPrefix(name, ref+":") }
 	}
-	page, err := a.service.Snapshots(c.Context(), c.caller, request)
+	page, err := a.Snapshots.List(c.Context(), c.caller, request)
 	if err != nil {
 		return err
 	}
@@ -81,7 +83,7 @@ func (a *adapter) listSnapshots(c call) error {
 }
 
 func (a *adapter) deleteSnapshot(c call) error {
-	return c.done(a.service.DeleteSnapshot(c.Context(), c.caller, c.snapshotRef(c.PathValue("id"))))
+	return c.done(a.Snapshots.Delete(c.Context(), c.caller, c.snapshotRef(c.PathValue("id"))))
 }
 
 // isSnapshotID is false for a build's id, which has the same form.
@@ -92,7 +94,7 @@ func (a *adapter) hasSnapshot(c call, name string) (bool, error) {
 	if snapshot.IsBuild(ref) {
 		return false, nil
 	}
-	_, err := a.service.GetSnapshot(c.Context(), c.caller, ref)
+	_, err := a.Snapshots.Get(c.Context(), c.caller, ref)
 	if code := fault.CodeOf(err); code == fault.SnapshotNotFound || code == fault.Unsupported {
 		return false, nil
 	}
@@ -101,18 +103,18 @@ func (a *adapter) hasSnapshot(c call, name string) (bool, error) {
 
 // createFromEither takes r's template for a snapshot if no template has that name. Templates come first, so that a snapshot
 // cannot take the place of one. Only with a full name, which is a snapshot's id, is it the other way round.
-func (a *adapter) createFromEither(c call, r service.CreateRequest) (service.Created, error) {
+func (a *adapter) createFromEither(c call, r sandboxes.CreateRequest) (sandboxes.Created, error) {
 	name, fromSnapshot := r.Template, r
 	r.Template, fromSnapshot.Template, fromSnapshot.Snapshot = c.baseRef(name), "", c.snapshotRef(name)
 	isSnapshot := isSnapshotID(fromSnapshot.Snapshot)
 	if !isSnapshot && c.isFullName(name) {
 		var err error
 		if isSnapshot, err = a.hasSnapshot(c, name); err != nil {
-			return service.Created{}, err
+			return sandboxes.Created{}, err
 		}
 	}
 	if !isSnapshot {
-		created, err := a.service.Create(c.Context(), c.caller, r)
+		created, err := a.Sandboxes.Create(c.Context(), c.caller, r)
 		// A repeat of a create from a snapshot finds its idempotency key taken by what looks like another request.
 		if code := fault.CodeOf(err); code != fault.TemplateNotFound && code != fault.Conflict {
 			return created, err
@@ -121,7 +123,7 @@ func (a *adapter) createFromEither(c call, r service.CreateRequest) (service.Cre
 			return created, cmp.Or(failure, err)
 		}
 	}
-	return a.service.Create(c.Context(), c.caller, fromSnapshot)
+	return a.Sandboxes.Create(c.Context(), c.caller, fromSnapshot)
 }
 
 type forkResult struct {
@@ -141,7 +143,7 @@ func (a *adapter) fork(c call) error {
 	if timeout <= 0 || body.Count < 1 {
 		return fault.New(fault.Invalid, "timeout and count must each be at least 1")
 	}
-	forked, err := a.service.Fork(c.Context(), c.caller, service.ForkRequest{Source: c.PathValue("id"), Count: body.Count, Timeout: timeout})
+	forked, err := a.Sandboxes.Fork(c.Context(), c.caller, sandboxes.ForkRequest{Source: c.PathValue("id"), Count: body.Count, Timeout: timeout})
 	if err != nil {
 		return err
 	}

@@ -9,8 +9,9 @@ import (
 	"strings"
 	"time"
 
-	"github.com/yurt-sandbox/yurt/api/service"
 	"github.com/yurt-sandbox/yurt/internal/auditlog"
+	"github.com/yurt-sandbox/yurt/internal/control/auth"
+	"github.com/yurt-sandbox/yurt/internal/control/build"
 	"github.com/yurt-sandbox/yurt/internal/fault"
 	"github.com/yurt-sandbox/yurt/internal/guest/envd"
 	"github.com/yurt-sandbox/yurt/internal/snapshot"
@@ -29,7 +30,7 @@ type buildInfo struct {
 	EnvdVersion string    `json:"envdVersion"`
 }
 
-func buildInfoOf(t service.Template, b service.Build) buildInfo {
+func buildInfoOf(t build.Template, b build.Build) buildInfo {
 	info := buildInfo{
 		BuildID: e2bBuild(b.ID), Status: statusOf(b), Tags: []string{}, CreatedAt: b.Created, UpdatedAt: cmp.Or(b.Beat, b.Created),
 		CPUCount: b.VCPUs, MemoryMB: b.MemoryMiB, DiskSizeMB: b.DiskMiB, EnvdVersion: envd.Version,
@@ -70,14 +71,14 @@ type templateInfo struct {
 	SpawnCount    int        `json:"spawnCount"`
 }
 
-func (c call) namesOf(t service.Template) []string {
+func (c call) namesOf(t build.Template) []string {
 	if t.BuiltIn || t.Shared {
 		return []string{t.Name}
 	}
 	return []string{c.caller.Tenant + "/" + t.Name}
 }
 
-func (c call) templateInfo(t service.Template) templateInfo {
+func (c call) templateInfo(t build.Template) templateInfo {
 	epoch := time.Unix(0, 0).UTC()
 	info := templateInfo{
 		TemplateID: t.Name, Names: c.namesOf(t), Aliases: []string{t.Name}, Public: t.BuiltIn || t.Shared, IsDefault: t.BuiltIn,
@@ -86,9 +87,9 @@ func (c call) templateInfo(t service.Template) templateInfo {
 	if len(t.Builds) == 0 {
 		return info
 	}
-	builds := convert(t.Builds, func(b service.Build) buildInfo { return buildInfoOf(t, b) })
+	builds := convert(t.Builds, func(b build.Build) buildInfo { return buildInfoOf(t, b) })
 	info.CreatedAt, info.UpdatedAt, info.BuildStatus = builds[len(builds)-1].CreatedAt, builds[0].UpdatedAt, builds[0].Status
-	shown := builds[max(0, slices.IndexFunc(t.Builds, func(b service.Build) bool { return b.Status == snapshot.Ready }))]
+	shown := builds[max(0, slices.IndexFunc(t.Builds, func(b build.Build) bool { return b.Status == snapshot.Ready }))]
 	if i := slices.IndexFunc(builds, func(b buildInfo) bool { return slices.Contains(b.Tags, defaultTag) }); i >= 0 {
 		shown, info.DefaultBuild = builds[i], &builds[i]
 	}
@@ -100,9 +101,9 @@ func (a *adapter) templates(c call) ([]templateInfo, error) {
 	if c.URL.Query().Get("teamID") != "" {
 		return nil, errTeams
 	}
-	all, err := a.service.Templates(c.Context(), c.caller)
+	all, err := a.Builds.ListTemplates(c.Context(), c.caller)
 	// A name is an id here, so it is listed once.
-	return convert(slices.CompactFunc(all, func(a, b service.Template) bool { return a.Name == b.Name }), c.templateInfo), err
+	return convert(slices.CompactFunc(all, func(a, b build.Template) bool { return a.Name == b.Name }), c.templateInfo), err
 }
 
 func (a *adapter) listAllTemplates(c call) error {
@@ -122,7 +123,7 @@ func (a *adapter) listTemplates(c call) error {
 }
 
 func (a *adapter) getTemplate(c call) error {
-	t, err := a.service.GetTemplate(c.Context(), c.caller, c.templateRef(c.PathValue("id")))
+	t, err := a.Builds.GetTemplate(c.Context(), c.caller, c.templateRef(c.PathValue("id")))
 	if err != nil {
 		return err
 	}
@@ -137,7 +138,7 @@ func (a *adapter) templatePart(c call) error {
 	} else if part != "tags" && part != "builds" {
 		return unsupported(c.Method + " " + c.URL.EscapedPath())
 	}
-	t, err := a.service.GetTemplate(c.Context(), c.caller, c.templateRef(id))
+	t, err := a.Builds.GetTemplate(c.Context(), c.caller, c.templateRef(id))
 	if err != nil {
 		return err
 	} else if part == "builds" {
@@ -151,7 +152,7 @@ func (a *adapter) templatePart(c call) error {
 // templateExists counts only what a sandbox can start from, since programs ask in order to skip a build.
 func (a *adapter) templateExists(c call, name string) error {
 	ref := c.templateRef(name)
-	t, err := a.service.GetTemplate(c.Context(), c.caller, ref)
+	t, err := a.Builds.GetTemplate(c.Context(), c.caller, ref)
 	if err != nil {
 		return err
 	} else if !t.BuiltIn && len(t.Tags) == 0 {
@@ -160,9 +161,9 @@ func (a *adapter) templateExists(c call, name string) error {
 	return c.reply(http.StatusOK, map[string]any{"templateID": t.Name, "public": t.BuiltIn || t.Shared})
 }
 
-func listBuilds(c call, t service.Template) error {
+func listBuilds(c call, t build.Template) error {
 	statuses, tags := c.words("statuses"), convert(c.words("tags"), func(tag string) string { return e2bTag(yurtTag(tag)) })
-	builds := slices.DeleteFunc(convert(t.Builds, func(b service.Build) buildInfo { return buildInfoOf(t, b) }), func(b buildInfo) bool {
+	builds := slices.DeleteFunc(convert(t.Builds, func(b build.Build) buildInfo { return buildInfoOf(t, b) }), func(b buildInfo) bool {
 		return len(statuses) > 0 && !slices.Contains(statuses, b.Status) ||
 			len(tags) > 0 && !slices.ContainsFunc(tags, func(tag string) bool { return slices.Contains(b.Tags, tag) })
 	})
@@ -180,7 +181,7 @@ func (a *adapter) assignTags(c call) error {
 		return err
 	}
 	tags := convert(body.Tags, yurtTag)
-	build, err := a.service.TagBuild(c.Context(), c.caller, c.templateRef(body.Target), tags)
+	build, err := a.Builds.TagBuild(c.Context(), c.caller, c.templateRef(body.Target), tags)
 	if err != nil {
 		return err
 	}
@@ -198,10 +199,10 @@ func (a *adapter) removeTags(c call) error {
 	if strings.Contains(body.Name, ":") || len(body.Tags) == 0 {
 		return fault.New(fault.Invalid, "give a template's name without a tag, and the tags to remove")
 	}
-	t, err := a.service.GetTemplate(c.Context(), c.caller, c.templateRef(body.Name))
+	t, err := a.Builds.GetTemplate(c.Context(), c.caller, c.templateRef(body.Name))
 	for _, tag := range t.Tags {
 		if err == nil && slices.Contains(convert(body.Tags, yurtTag), tag.Tag) {
-			err = a.service.RemoveTemplate(c.Context(), c.caller, t.Name+":"+tag.Tag, false)
+			err = a.Builds.RemoveTemplate(c.Context(), c.caller, t.Name+":"+tag.Tag, false)
 		}
 	}
 	return c.done(err)
@@ -214,12 +215,12 @@ func (a *adapter) deleteEither(c call) error {
 		return a.deleteSnapshot(c)
 	}
 	ref := c.templateRef(name)
-	if _, err := a.service.GetTemplate(c.Context(), c.caller, ref); fault.CodeOf(err) == fault.TemplateNotFound {
+	if _, err := a.Builds.GetTemplate(c.Context(), c.caller, ref); fault.CodeOf(err) == fault.TemplateNotFound {
 		return a.deleteSnapshot(c)
 	} else if err != nil {
 		return err
 	}
-	removal := service.Action{Name: "template.remove", Role: service.Admin}
+	removal := auth.Action{Name: "template.remove", Role: auth.Admin}
 	if err := cmp.Or(auditlog.Begin(c.Context(), removal.Name, name), c.caller.May(removal)); err != nil {
 		return err
 	}
@@ -231,5 +232,5 @@ func (a *adapter) deleteEither(c call) error {
 	case strings.Contains(ref, ":"):
 		return fault.New(fault.Invalid, "%s is one tag of a template; remove it with remove_tags, or delete the template by its name alone", ref)
 	}
-	return c.done(a.service.RemoveTemplate(c.Context(), c.caller, ref, false))
+	return c.done(a.Builds.RemoveTemplate(c.Context(), c.caller, ref, false))
 }

@@ -11,7 +11,9 @@ import (
 	"time"
 
 	"github.com/yurt-sandbox/yurt/api/e2b"
-	"github.com/yurt-sandbox/yurt/api/service"
+	"github.com/yurt-sandbox/yurt/internal/control/auth"
+	"github.com/yurt-sandbox/yurt/internal/control/build"
+	"github.com/yurt-sandbox/yurt/internal/control/sandboxes"
 	"github.com/yurt-sandbox/yurt/internal/fault"
 	"github.com/yurt-sandbox/yurt/internal/recipe"
 	"github.com/yurt-sandbox/yurt/internal/snapshot"
@@ -26,11 +28,11 @@ const (
 // workshop has the templates "web", "both", which is a snapshot too, and "new", whose only build failed.
 type workshop struct {
 	machine
-	build service.Build
+	build build.Build
 }
 
 func newWorkshop() *workshop {
-	return &workshop{machine{stored: []string{"both", "saved"}}, service.Build{Record: snapshot.Record{ID: buildID, Template: "web", Status: snapshot.Waiting}}}
+	return &workshop{machine{stored: []string{"both", "saved"}}, build.Build{Record: snapshot.Record{ID: buildID, Template: "web", Status: snapshot.Waiting}}}
 }
 
 func (w *workshop) call(line, body string) *httptest.ResponseRecorder {
@@ -39,47 +41,47 @@ func (w *workshop) call(line, body string) *httptest.ResponseRecorder {
 	if method != "PUT" {
 		request.Header.Set("X-API-Key", key)
 	}
-	e2b.New(w, e2b.Config{}, nil).ServeHTTP(reply, request)
+	e2b.New(e2b.Services{Gate: w, Sandboxes: w, Traffic: w}, e2b.Config{}, nil).ServeHTTP(reply, request)
 	return reply
 }
 
-func (w *workshop) Templates(context.Context, service.Caller) ([]service.Template, error) {
+func (w *workshop) Templates(context.Context, auth.Caller) ([]build.Template, error) {
 	tags := []snapshot.Tag{{Tag: "latest", Build: buildID}, {Tag: "v1", Build: buildID}}
-	builds := []service.Build{
+	builds := []build.Build{
 		{Record: snapshot.Record{Status: snapshot.Failed, Created: time.Unix(2, 0)}},
 		{Record: snapshot.Record{ID: buildID, Status: snapshot.Ready, Created: time.Unix(1, 0)}},
 	}
-	return []service.Template{{Name: "both", Tags: tags}, {Name: "new", Builds: builds[:1]}, {Name: "web", Tags: tags, Builds: builds}}, nil
+	return []build.Template{{Name: "both", Tags: tags}, {Name: "new", Builds: builds[:1]}, {Name: "web", Tags: tags, Builds: builds}}, nil
 }
 
-func (w *workshop) GetTemplate(ctx context.Context, c service.Caller, ref string) (service.Template, error) {
+func (w *workshop) GetTemplate(ctx context.Context, c auth.Caller, ref string) (build.Template, error) {
 	all, _ := w.Templates(ctx, c)
-	if i := slices.IndexFunc(all, func(t service.Template) bool { return t.Name == strings.Split(ref, ":")[0] }); i >= 0 {
+	if i := slices.IndexFunc(all, func(t build.Template) bool { return t.Name == strings.Split(ref, ":")[0] }); i >= 0 {
 		return all[i], nil
 	}
-	return service.Template{}, fault.New(fault.TemplateNotFound, "no template")
+	return build.Template{}, fault.New(fault.TemplateNotFound, "no template")
 }
 
-func (w *workshop) Create(_ context.Context, _ service.Caller, r service.CreateRequest) (service.Created, error) {
+func (w *workshop) Create(_ context.Context, _ auth.Caller, r sandboxes.CreateRequest) (sandboxes.Created, error) {
 	w.note("create %s|%s", r.Template, r.Snapshot)
-	return service.Created{}, nil
+	return sandboxes.Created{}, nil
 }
 
-func (w *workshop) RemoveTemplate(_ context.Context, _ service.Caller, ref string, _ bool) error {
+func (w *workshop) RemoveTemplate(_ context.Context, _ auth.Caller, ref string, _ bool) error {
 	w.note("remove %s", ref)
 	return nil
 }
 
-func (w *workshop) NewBuild(_ context.Context, _ service.Caller, r service.BuildRequest) (service.Build, error) {
+func (w *workshop) NewBuild(_ context.Context, _ auth.Caller, r build.Request) (build.Build, error) {
 	w.note("new %s %s %v", r.Template, r.Tags, r.Size)
 	return w.build, nil
 }
 
-func (w *workshop) GetBuild(context.Context, service.Caller, string) (service.Build, error) {
+func (w *workshop) GetBuild(context.Context, auth.Caller, string) (build.Build, error) {
 	return w.build, nil
 }
 
-func (w *workshop) StartBuild(_ context.Context, _ service.Caller, _ string, r recipe.Recipe, login *service.RegistryLogin) (service.Build, error) {
+func (w *workshop) StartBuild(_ context.Context, _ auth.Caller, _ string, r recipe.Recipe, login *build.RegistryLogin) (build.Build, error) {
 	text, _ := json.Marshal(r)
 	if w.note("%s", text); login != nil {
 		w.note("as %s %s", login.User, string(login.Password))
@@ -88,16 +90,16 @@ func (w *workshop) StartBuild(_ context.Context, _ service.Caller, _ string, r r
 	return w.build, r.Validate()
 }
 
-func (w *workshop) BuildLog(_ context.Context, _ service.Caller, id string, offset, _ int) (service.Build, []snapshot.LogEntry, error) {
+func (w *workshop) BuildLog(_ context.Context, _ auth.Caller, id string, offset, _ int) (build.Build, []snapshot.LogEntry, error) {
 	w.note("log %s from %d", id, offset)
 	return w.build, nil, nil
 }
 
-func (*workshop) HasUpload(context.Context, service.Caller, recipe.Upload) (bool, error) {
+func (*workshop) HasUpload(context.Context, auth.Caller, recipe.Upload) (bool, error) {
 	return true, nil
 }
 
-func (*workshop) UploadTicket(_ context.Context, _ service.Caller, name recipe.Upload) (string, error) {
+func (*workshop) UploadTicket(_ context.Context, _ auth.Caller, name recipe.Upload) (string, error) {
 	return string(name), nil
 }
 
@@ -188,7 +190,7 @@ func TestAFailedStepHasTheNumberThatTheSDKGaveIt(t *testing.T) {
 	}{{"fromTemplate", 1, "1"}, {"fromImage", 2, "1"}, {"fromImage", 1, "base"}} {
 		w := newWorkshop()
 		w.call(start, `{"`+test.base+`": "a", "steps": [{"type": "RUN", "args": ["false"]}]}`)
-		w.build.Status, w.build.Failure = snapshot.Failed, &service.BuildFailure{Phase: service.PhaseStep, Step: test.failed, Message: "failed", Output: []string{"why"}}
+		w.build.Status, w.build.Failure = snapshot.Failed, &build.Failure{Phase: build.PhaseStep, Step: test.failed, Message: "failed", Output: []string{"why"}}
 		want := `"reason":{"message":"failed\nwhy","step":"` + test.want + `"},"status":"error"`
 		if got := w.call("GET /templates/web/builds/"+buildUUID+"/status", "").Body.String(); !strings.Contains(got, want) {
 			t.Errorf("%v: %s", test, got)

@@ -11,16 +11,19 @@ import (
 	"time"
 
 	"github.com/yurt-sandbox/yurt/api/e2b"
-	"github.com/yurt-sandbox/yurt/api/service"
+	"github.com/yurt-sandbox/yurt/internal/control/auth"
+	"github.com/yurt-sandbox/yurt/internal/control/sandboxes"
+	"github.com/yurt-sandbox/yurt/internal/control/snapshots"
+	"github.com/yurt-sandbox/yurt/internal/control/tracker"
 	"github.com/yurt-sandbox/yurt/internal/fault"
-	"github.com/yurt-sandbox/yurt/internal/node"
 	"github.com/yurt-sandbox/yurt/internal/snapshot"
+	"github.com/yurt-sandbox/yurt/internal/spec"
 )
 
 // machine has one sandbox, the template base, and the snapshots named in stored. It notes what it is told to do.
 type machine struct {
 	fake
-	sandbox service.Sandbox
+	sandbox sandboxes.Sandbox
 	refusal error
 	stored  []string
 	did     []string
@@ -30,62 +33,62 @@ func (m *machine) note(format string, args ...any) {
 	m.did = append(m.did, fmt.Sprintf(format, args...))
 }
 
-func (m *machine) Get(context.Context, service.Caller, string) (service.Sandbox, error) {
+func (m *machine) Get(context.Context, auth.Caller, string) (sandboxes.Sandbox, error) {
 	return m.sandbox, nil
 }
 
-func (m *machine) Destroy(context.Context, service.Caller, string) error {
+func (m *machine) Destroy(context.Context, auth.Caller, string) error {
 	m.note("destroy")
 	return nil
 }
 
-func (m *machine) Pause(context.Context, service.Caller, string) (service.Sandbox, bool, error) {
+func (m *machine) Pause(context.Context, auth.Caller, string) (sandboxes.Sandbox, bool, error) {
 	m.note("pause")
-	return m.sandbox, m.sandbox.State == service.Running, m.refusal
+	return m.sandbox, m.sandbox.State == sandboxes.Running, m.refusal
 }
 
-func (m *machine) Resume(_ context.Context, _ service.Caller, _ string, timeout time.Duration) (service.Resumed, error) {
+func (m *machine) Resume(_ context.Context, _ auth.Caller, _ string, timeout time.Duration) (sandboxes.Resumed, error) {
 	m.note("resume %s", timeout)
-	return service.Resumed{Started: m.sandbox.State == service.Paused}, nil
+	return sandboxes.Resumed{Started: m.sandbox.State == sandboxes.Paused}, nil
 }
 
-func (m *machine) List(_ context.Context, _ service.Caller, r service.ListRequest) (service.Page, error) {
+func (m *machine) List(_ context.Context, _ auth.Caller, r sandboxes.ListRequest) (sandboxes.Page, error) {
 	m.note("list %s", r.State)
-	return service.Page{}, nil
+	return sandboxes.Page{}, nil
 }
 
-func (m *machine) Create(_ context.Context, _ service.Caller, r service.CreateRequest) (service.Created, error) {
+func (m *machine) Create(_ context.Context, _ auth.Caller, r sandboxes.CreateRequest) (sandboxes.Created, error) {
 	if r.Snapshot == "" && r.Template != "base" {
-		return service.Created{}, fault.New(fault.TemplateNotFound, "no template")
+		return sandboxes.Created{}, fault.New(fault.TemplateNotFound, "no template")
 	}
-	pool := node.Lifecycle{PauseAtTimeout: true}
+	pool := spec.Lifecycle{PauseAtTimeout: true}
 	m.note("create %s|%s", r.Template, r.Snapshot)
-	return service.Created{Sandbox: service.Sandbox{Ref: service.Ref{Lifecycle: pool.With(r.Lifecycle)}}}, nil
+	return sandboxes.Created{Sandbox: sandboxes.Sandbox{Ref: tracker.Ref{Lifecycle: pool.With(r.Lifecycle)}}}, nil
 }
 
-func (m *machine) Fork(_ context.Context, _ service.Caller, r service.ForkRequest) (service.Forked, error) {
+func (m *machine) Fork(_ context.Context, _ auth.Caller, r sandboxes.ForkRequest) (sandboxes.Forked, error) {
 	m.note("fork %d for %s", r.Count, r.Timeout)
-	return service.Forked{Children: []service.Child{{}, {Err: fault.New(fault.NoCapacity, "no room")}}}, nil
+	return sandboxes.Forked{Children: []sandboxes.Child{{}, {Err: fault.New(fault.NoCapacity, "no room")}}}, nil
 }
 
-func (m *machine) Snapshot(_ context.Context, _ service.Caller, _ string, r service.SnapshotRequest) (service.Snapshot, error) {
+func (m *machine) Snapshot(_ context.Context, _ auth.Caller, _ string, r snapshots.Request) (snapshots.Snapshot, error) {
 	m.note("snapshot %q, kept %t", r.Name, r.Kept)
-	return service.Snapshot{Info: snapshot.Info{ID: "id"}, Names: strings.Fields(r.Name)}, nil
+	return snapshots.Snapshot{Info: snapshot.Info{ID: "id"}, Names: strings.Fields(r.Name)}, nil
 }
 
-func (m *machine) GetSnapshot(_ context.Context, _ service.Caller, ref string) (service.Snapshot, error) {
+func (m *machine) GetSnapshot(_ context.Context, _ auth.Caller, ref string) (snapshots.Snapshot, error) {
 	if m.refusal == nil && !slices.Contains(m.stored, ref) {
-		return service.Snapshot{}, fault.New(fault.SnapshotNotFound, "no snapshot")
+		return snapshots.Snapshot{}, fault.New(fault.SnapshotNotFound, "no snapshot")
 	}
-	return service.Snapshot{}, m.refusal
+	return snapshots.Snapshot{}, m.refusal
 }
 
-func (m *machine) Snapshots(_ context.Context, _ service.Caller, r service.SnapshotsRequest) (service.SnapshotPage, error) {
+func (m *machine) Snapshots(_ context.Context, _ auth.Caller, r snapshots.ListRequest) (snapshots.Page, error) {
 	m.note("%s", slices.DeleteFunc(m.stored, func(name string) bool { return !r.Named(name) }))
-	return service.SnapshotPage{}, nil
+	return snapshots.Page{}, nil
 }
 
-func (m *machine) DeleteSnapshot(_ context.Context, _ service.Caller, ref string) error {
+func (m *machine) DeleteSnapshot(_ context.Context, _ auth.Caller, ref string) error {
 	m.note("delete %s", ref)
 	return nil
 }
@@ -93,7 +96,7 @@ func (m *machine) DeleteSnapshot(_ context.Context, _ service.Caller, ref string
 func TestTimeMachineAnswersAsTheSDKsExpect(t *testing.T) {
 	const unsupported = "not supported by yurt: "
 	type setup func(*machine)
-	paused := func(m *machine) { m.sandbox.State = service.Paused }
+	paused := func(m *machine) { m.sandbox.State = sandboxes.Paused }
 	pausesAtTimeout := func(m *machine) { m.sandbox.Lifecycle.PauseAtTimeout = true }
 	healthy := func(m *machine) {
 		m.guest = func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(http.StatusNoContent) }
@@ -149,14 +152,14 @@ func TestTimeMachineAnswersAsTheSDKsExpect(t *testing.T) {
 		{nil, "GET /snapshots?name=default/a:default", "", 200, "[]", "[a]"},
 		{nil, "DELETE /templates/default%2Fa%3Av1", "", 204, "", "delete a:v1"},
 	} {
-		m := &machine{sandbox: service.Sandbox{State: service.Running, VCPUs: 2}, stored: []string{"a", "a:v1", "ab", "base"}}
+		m := &machine{sandbox: sandboxes.Sandbox{State: sandboxes.Running, VCPUs: 2}, stored: []string{"a", "a:v1", "ab", "base"}}
 		if test.given != nil {
 			test.given(m)
 		}
 		method, url, _ := strings.Cut(test.line, " ")
 		request, reply := httptest.NewRequest(method, url, strings.NewReader(test.body)), httptest.NewRecorder()
 		request.Header.Set("X-API-Key", key)
-		e2b.New(m, e2b.Config{}, nil).ServeHTTP(reply, request)
+		e2b.New(e2b.Services{Gate: m, Sandboxes: m, Traffic: m}, e2b.Config{}, nil).ServeHTTP(reply, request)
 		if did := strings.Join(m.did, "; "); reply.Code != test.status || !strings.Contains(reply.Body.String(), test.reply) || did != test.did {
 			t.Errorf("%s %s: %d %s, did %q; want %d %s, %q", test.line, test.body, reply.Code, reply.Body, did, test.status, test.reply, test.did)
 		}

@@ -101,7 +101,7 @@ type BuildLogEntry struct {
 type BuildRequest struct {
 	DiskMB int `json:"disk_mb,omitempty,omitzero"`
 
-	// Egress A network policy. A request can only narrow its pool's. docs/egress.md gives the form of a rule.
+	// Egress A network policy. A request can only narrow its pool's. docs/using/egress.md gives the form of a rule.
 	Egress   Egress `json:"egress,omitempty,omitzero"`
 	MemoryMB int    `json:"memory_mb,omitempty,omitzero"`
 
@@ -235,7 +235,7 @@ type CreateRequest struct {
 	// DiskMB MiB.
 	DiskMB int `json:"disk_mb,omitempty,omitzero"`
 
-	// Egress A network policy. A request can only narrow its pool's. docs/egress.md gives the form of a rule.
+	// Egress A network policy. A request can only narrow its pool's. docs/using/egress.md gives the form of a rule.
 	Egress Egress `json:"egress,omitempty,omitzero"`
 
 	// Env Goes to the guest and is stored nowhere else.
@@ -328,7 +328,7 @@ type DiffRequest struct {
 	To string `json:"to,omitempty,omitzero"`
 }
 
-// Egress A network policy. A request can only narrow its pool's. docs/egress.md gives the form of a rule.
+// Egress A network policy. A request can only narrow its pool's. docs/using/egress.md gives the form of a rule.
 type Egress struct {
 	// Allow Takes the place of the pool's list. Empty allows nothing. Absent inherits that list in a create, and keeps the present one in a change.
 	Allow       []string     `json:"allow,omitzero"`
@@ -341,7 +341,7 @@ type Egress struct {
 
 // Error defines model for Error.
 type Error struct {
-	// Code Stable, for programs to match. docs/api.md lists the codes.
+	// Code Stable, for programs to match. docs/reference/api.md lists the codes.
 	Code string `json:"code"`
 
 	// Limit With `limit_exceeded`: sandboxes, memory_mib, stored_bytes or requests_per_second.
@@ -471,7 +471,7 @@ type History struct {
 
 // LearnedEgress defines model for LearnedEgress.
 type LearnedEgress struct {
-	// Egress A network policy. A request can only narrow its pool's. docs/egress.md gives the form of a rule.
+	// Egress A network policy. A request can only narrow its pool's. docs/using/egress.md gives the form of a rule.
 	Egress Egress `json:"egress"`
 
 	// HCL The same policy as a block for a Nomad job.
@@ -692,7 +692,7 @@ type Sandbox struct {
 	Build  string `json:"build,omitempty,omitzero"`
 	DiskMB int    `json:"disk_mb"`
 
-	// Egress A network policy. A request can only narrow its pool's. docs/egress.md gives the form of a rule.
+	// Egress A network policy. A request can only narrow its pool's. docs/using/egress.md gives the form of a rule.
 	Egress Egress `json:"egress"`
 
 	// EgressUnknown `egress` is empty because the sandbox is unreachable, or is paused and has a very long policy.
@@ -742,7 +742,7 @@ type Sandbox struct {
 	Pool        string `json:"pool,omitempty,omitzero"`
 	PublicPorts bool   `json:"public_ports"`
 
-	// ReasonCode Why it is paused or has ended, such as `killed`, `timeout`, `crashed` or `preempted`. docs/retention.md lists them all.
+	// ReasonCode Why it is paused or has ended, such as `killed`, `timeout`, `crashed` or `preempted`. docs/using/retention.md lists them all.
 	ReasonCode string `json:"reason_code,omitempty,omitzero"`
 
 	// Start How the sandbox came to be. Only the reply to the create, fork or resume that started it has this, and the event of a start.
@@ -1063,7 +1063,7 @@ type User = string
 // BuildReply Lists leave out `recipe`, `settings`, `image` and `failure`. So does a shared build, except for its operator.
 type BuildReply = Build
 
-// EgressReply A network policy. A request can only narrow its pool's. docs/egress.md gives the form of a rule.
+// EgressReply A network policy. A request can only narrow its pool's. docs/using/egress.md gives the form of a rule.
 type EgressReply = Egress
 
 // ErrorReply defines model for Error.

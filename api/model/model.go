@@ -44,7 +44,7 @@ const (
 	ChangeDeleted = "deleted"
 )
 
-// The codes of Error that clients commonly act on. docs/api.md lists them all.
+// The codes of Error that clients commonly act on. docs/reference/api.md lists them all.
 const (
 	CodeUnauthenticated  = "unauthenticated"
 	CodeNotFound         = "not_found"

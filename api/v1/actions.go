@@ -5,17 +5,17 @@ import (
 	"net/http"
 	"strings"
 
-	"github.com/yurt-sandbox/yurt/api/service"
 	"github.com/yurt-sandbox/yurt/internal/auditlog"
+	"github.com/yurt-sandbox/yurt/internal/control/auth"
 	"github.com/yurt-sandbox/yurt/internal/fault"
 )
 
-func viewer(name string) service.Action { return service.Action{Name: name, Role: service.Viewer} }
-func user(name string) service.Action   { return service.Action{Name: name, Role: service.User} }
-func admin(name string) service.Action  { return service.Action{Name: name, Role: service.Admin} }
+func viewer(name string) auth.Action { return auth.Action{Name: name, Role: auth.Viewer} }
+func user(name string) auth.Action   { return auth.Action{Name: name, Role: auth.User} }
+func admin(name string) auth.Action  { return auth.Action{Name: name, Role: auth.Admin} }
 
 // actions gives each route its name in the audit log, and the least role that may call it.
-var actions = map[string]service.Action{
+var actions = map[string]auth.Action{
 	"GET /v1/whoami": viewer("key.whoami"),
 	"GET /v1/events": viewer("event.watch"),
 
@@ -92,7 +92,7 @@ var actions = map[string]service.Action{
 	"DELETE /v1/secrets/{name}": admin("secret.delete"),
 }
 
-func actionOf(r *http.Request) service.Action {
+func actionOf(r *http.Request) auth.Action {
 	if action, listed := actions[r.Pattern]; listed {
 		return action
 	}
@@ -118,7 +118,7 @@ func (s *server) withKey(next http.HandlerFunc) http.HandlerFunc {
 			fail(w, r, fault.New(fault.Unauthenticated, `no API key: send the header "Authorization: Bearer KEY"`))
 			return
 		}
-		c, err := s.svc.Authenticate(r.Context(), key)
+		c, err := s.plane.Gate.Authenticate(r.Context(), key)
 		if err == nil {
 			err = c.May(actionOf(r))
 		}
@@ -126,13 +126,13 @@ func (s *server) withKey(next http.HandlerFunc) http.HandlerFunc {
 			fail(w, r, err)
 			return
 		}
-		ctx, stop := s.svc.WhileValid(r.Context(), key)
+		ctx, stop := s.plane.Gate.WhileValid(r.Context(), key)
 		defer stop()
 		next(w, r.WithContext(context.WithValue(ctx, callerKey{}, c)))
 	}
 }
 
 // caller panics on a route that withKey does not guard.
-func caller(r *http.Request) service.Caller {
-	return r.Context().Value(callerKey{}).(service.Caller)
+func caller(r *http.Request) auth.Caller {
+	return r.Context().Value(callerKey{}).(auth.Caller)
 }

@@ -7,7 +7,7 @@ import (
 
 	"github.com/getkin/kin-openapi/openapi3"
 
-	"github.com/yurt-sandbox/yurt/api/service"
+	"github.com/yurt-sandbox/yurt/internal/control/auth"
 )
 
 func TestEachRouteHasAnActionAndAViewerChangesNothing(t *testing.T) {
@@ -19,7 +19,7 @@ func TestEachRouteHasAnActionAndAViewerChangesNothing(t *testing.T) {
 		switch action, listed := actions[pattern]; {
 		case !listed:
 			t.Errorf("%s is not in actions", pattern)
-		case action.Role == service.Viewer && method != http.MethodGet:
+		case action.Role == auth.Viewer && method != http.MethodGet:
 			t.Errorf("a viewer may %s", pattern)
 		}
 	})

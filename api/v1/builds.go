@@ -6,14 +6,15 @@ import (
 	"net/http"
 
 	"github.com/yurt-sandbox/yurt/api/model"
-	"github.com/yurt-sandbox/yurt/api/service"
+	"github.com/yurt-sandbox/yurt/internal/control/auth"
+	"github.com/yurt-sandbox/yurt/internal/control/build"
 	"github.com/yurt-sandbox/yurt/internal/fault"
 	"github.com/yurt-sandbox/yurt/internal/recipe"
 	"github.com/yurt-sandbox/yurt/internal/snapshot"
 )
 
 func (s *server) CheckUpload(w http.ResponseWriter, r *http.Request, name string) {
-	found, err := s.svc.HasUpload(r.Context(), caller(r), recipe.Upload(name))
+	found, err := s.plane.Builds.HasUpload(r.Context(), caller(r), recipe.Upload(name))
 	if err == nil && !found {
 		err = fault.New(fault.NotFound, "there is no upload %s", name)
 	}
@@ -23,7 +24,7 @@ func (s *server) CheckUpload(w http.ResponseWriter, r *http.Request, name string
 func (s *server) PutUpload(w http.ResponseWriter, r *http.Request, name string) {
 	content, err := upload(r)
 	if err == nil {
-		err = s.svc.PutUpload(r.Context(), caller(r), recipe.Upload(name), content)
+		err = s.plane.Builds.PutUpload(r.Context(), caller(r), recipe.Upload(name), content)
 	}
 	reply(w, r, nil, err)
 }
@@ -42,19 +43,19 @@ func (s *server) StartBuild(w http.ResponseWriter, r *http.Request) {
 	writeJSON(w, http.StatusAccepted, buildOf(build))
 }
 
-func (s *server) startBuild(ctx context.Context, c service.Caller, request model.BuildRequest) (service.Build, error) {
+func (s *server) startBuild(ctx context.Context, c auth.Caller, request model.BuildRequest) (build.Build, error) {
 	plan, err := recipeFor(request)
 	if err != nil {
-		return service.Build{}, err
+		return build.Build{}, err
 	}
-	waiting, err := s.svc.NewBuild(ctx, c, service.BuildRequest{Template: request.Template, Tags: request.Tags, Shared: request.Shared, Size: plan.Size})
+	waiting, err := s.plane.Builds.NewBuild(ctx, c, build.Request{Template: request.Template, Tags: request.Tags, Shared: request.Shared, Size: plan.Size})
 	if err != nil {
-		return service.Build{}, err
+		return build.Build{}, err
 	}
-	started, err := s.svc.StartBuild(ctx, c, waiting.ID, plan, nil)
+	started, err := s.plane.Builds.StartBuild(ctx, c, waiting.ID, plan, nil)
 	if err != nil {
 		// The caller never learns this id. If it stays, it expires.
-		_ = s.svc.RemoveTemplate(ctx, c, waiting.ID, waiting.Shared)
+		_ = s.plane.Builds.RemoveTemplate(ctx, c, waiting.ID, waiting.Shared)
 	}
 	return started, err
 }
@@ -67,12 +68,12 @@ func recipeFor(request model.BuildRequest) (recipe.Recipe, error) {
 }
 
 func (s *server) GetBuild(w http.ResponseWriter, r *http.Request, id model.BuildID) {
-	build, err := s.svc.GetBuild(r.Context(), caller(r), id)
+	build, err := s.plane.Builds.GetBuild(r.Context(), caller(r), id)
 	reply(w, r, buildOf(build), err)
 }
 
 func (s *server) GetBuildLog(w http.ResponseWriter, r *http.Request, id model.BuildID, params model.GetBuildLogParams) {
-	build, entries, err := s.svc.BuildLog(r.Context(), caller(r), id, params.Offset, 0)
+	build, entries, err := s.plane.Builds.BuildLog(r.Context(), caller(r), id, params.Offset, 0)
 	reply(w, r, model.BuildLog{
 		Entries: convert(entries, buildLogEntryOf), NextOffset: params.Offset + len(entries), Done: build.Ended() && len(entries) == 0,
 	}, err)
@@ -80,11 +81,11 @@ func (s *server) GetBuildLog(w http.ResponseWriter, r *http.Request, id model.Bu
 
 func (s *server) CancelBuild(w http.ResponseWriter, r *http.Request, id model.BuildID) {
 	if readJSON(w, r, &struct{}{}) {
-		reply(w, r, nil, s.svc.CancelBuild(r.Context(), caller(r), id))
+		reply(w, r, nil, s.plane.Builds.CancelBuild(r.Context(), caller(r), id))
 	}
 }
 
-func buildOf(b service.Build) model.Build {
+func buildOf(b build.Build) model.Build {
 	build := model.Build{
 		ID:          b.ID,
 		Template:    b.Template,

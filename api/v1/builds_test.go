@@ -7,7 +7,7 @@ import (
 	"testing"
 
 	"github.com/yurt-sandbox/yurt/api/model"
-	"github.com/yurt-sandbox/yurt/api/service"
+	"github.com/yurt-sandbox/yurt/internal/control/build"
 	"github.com/yurt-sandbox/yurt/internal/egress/policy"
 	"github.com/yurt-sandbox/yurt/internal/recipe"
 )
@@ -54,7 +54,7 @@ func TestABuildRequestBecomesARecipeAndBack(t *testing.T) {
 	if err != nil || !reflect.DeepEqual(got, want) {
 		t.Errorf("got %#v, %v", got, err)
 	}
-	if back := buildOf(service.Build{BuildReport: service.BuildReport{Recipe: &got}}).Recipe; !reflect.DeepEqual(*back, request.Recipe) {
+	if back := buildOf(build.Build{Report: build.Report{Recipe: &got}}).Recipe; !reflect.DeepEqual(*back, request.Recipe) {
 		t.Errorf("it is shown as %#v", back)
 	}
 	request.Recipe.Steps = append(request.Recipe.Steps, model.Step{})

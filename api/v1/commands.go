@@ -11,18 +11,20 @@ import (
 	"strings"
 
 	"github.com/yurt-sandbox/yurt/api/model"
-	"github.com/yurt-sandbox/yurt/api/service"
+	"github.com/yurt-sandbox/yurt/internal/control/sandboxes"
+	"github.com/yurt-sandbox/yurt/internal/control/snapshots"
+	"github.com/yurt-sandbox/yurt/internal/control/tracker"
 	"github.com/yurt-sandbox/yurt/internal/fault"
 	"github.com/yurt-sandbox/yurt/internal/guest/envd"
 )
 
 // inGuest runs call against one of the caller's sandboxes. If call returns an error, it must not have replied.
 func (s *server) inGuest(w http.ResponseWriter, r *http.Request, id string, call func(*envd.Client) error) {
-	s.inSandbox(w, r, id, func(ref service.Ref) error { return call(s.svc.Envd(ref)) })
+	s.inSandbox(w, r, id, func(ref tracker.Ref) error { return call(s.plane.Traffic.Envd(ref)) })
 }
 
-func (s *server) inSandbox(w http.ResponseWriter, r *http.Request, id string, call func(service.Ref) error) {
-	ref, err := s.svc.Find(r.Context(), caller(r), id)
+func (s *server) inSandbox(w http.ResponseWriter, r *http.Request, id string, call func(tracker.Ref) error) {
+	ref, err := s.plane.Traffic.Find(r.Context(), caller(r), id)
 	if err == nil {
 		err = s.diagnose(r, id, call(ref))
 	}
@@ -47,10 +49,10 @@ func (s *server) diagnose(r *http.Request, id string, err error) error {
 	if fault.CodeOf(err) != fault.Unavailable || errors.Is(err, envd.ErrOverdue) {
 		return err
 	}
-	switch sandbox, gone := s.svc.Get(r.Context(), caller(r), id); {
+	switch sandbox, gone := s.plane.Sandboxes.Get(r.Context(), caller(r), id); {
 	case fault.CodeOf(gone) == fault.SandboxNotFound:
 		return fault.New(fault.SandboxNotFound, "sandbox %s has ended: it was destroyed, reached its timeout or crashed", id)
-	case sandbox.State == service.Paused:
+	case sandbox.State == sandboxes.Paused:
 		return fault.Wrap(err, fault.SandboxPaused, "sandbox %s is paused, which ends its connections but not its commands; resume it with `yurt resume %[1]s`", id)
 	}
 	return err
@@ -73,18 +75,18 @@ func (s *server) StartCommand(w http.ResponseWriter, r *http.Request, id model.I
 	if !readJSON(w, r, &request) {
 		return
 	}
-	s.inSandbox(w, r, id, func(ref service.Ref) error {
+	s.inSandbox(w, r, id, func(ref tracker.Ref) error {
 		command, err := commandOf(request)
 		if err != nil {
 			return err
 		}
-		var checkpoint service.Snapshot
+		var checkpoint snapshots.Snapshot
 		if request.Checkpoint {
-			if checkpoint, err = s.svc.Checkpoint(r.Context(), caller(r), id); err != nil {
+			if checkpoint, err = s.plane.Snapshots.Checkpoint(r.Context(), caller(r), id); err != nil {
 				return err
 			}
 		}
-		process, err := s.svc.EnvdWithin(ref, command.Timeout).Start(r.Context(), command)
+		process, err := s.plane.Traffic.EnvdWithin(ref, command.Timeout).Start(r.Context(), command)
 		if err != nil {
 			return err
 		}

@@ -6,14 +6,14 @@ import (
 	"net/http"
 
 	"github.com/yurt-sandbox/yurt/api/model"
-	"github.com/yurt-sandbox/yurt/api/service"
+	"github.com/yurt-sandbox/yurt/internal/control/sandboxes"
 	"github.com/yurt-sandbox/yurt/internal/egress/audit"
 	"github.com/yurt-sandbox/yurt/internal/egress/policy"
 	"github.com/yurt-sandbox/yurt/internal/fault"
 )
 
 func (s *server) GetEgress(w http.ResponseWriter, r *http.Request, id model.ID) {
-	sandbox, err := s.svc.Get(r.Context(), caller(r), id)
+	sandbox, err := s.plane.Sandboxes.Get(r.Context(), caller(r), id)
 	if sandbox.EgressUnknown {
 		err = fault.New(fault.SandboxPaused, "sandbox %s is paused, and its policy is too long to be shown until it is resumed", id)
 	}
@@ -31,22 +31,22 @@ func (s *server) SetEgress(w http.ResponseWriter, r *http.Request, id model.ID) 
 	}
 	change := egressRequest(*request)
 	change.Amend = change.Amends()
-	sandbox, err := s.svc.SetEgress(r.Context(), caller(r), id, change)
+	sandbox, err := s.plane.Sandboxes.SetEgress(r.Context(), caller(r), id, change)
 	reply(w, r, egressOf(sandbox.Egress), err)
 }
 
 func (s *server) GetEgressLog(w http.ResponseWriter, r *http.Request, id model.ID) {
-	decisions, err := s.svc.EgressLog(r.Context(), caller(r), id)
+	decisions, err := s.plane.Sandboxes.EgressLog(r.Context(), caller(r), id)
 	reply(w, r, model.DecisionList{Decisions: convert(decisions, decisionOf), Incomplete: audit.Incomplete(decisions)}, err)
 }
 
 func (s *server) ExplainEgress(w http.ResponseWriter, r *http.Request, id model.ID, params model.ExplainEgressParams) {
-	decision, err := s.svc.Explain(r.Context(), caller(r), id, cmp.Or(params.Method, http.MethodGet), params.URL)
+	decision, err := s.plane.Sandboxes.Explain(r.Context(), caller(r), id, cmp.Or(params.Method, http.MethodGet), params.URL)
 	reply(w, r, decisionOf(decision), err)
 }
 
 func (s *server) LearnEgress(w http.ResponseWriter, r *http.Request, id model.ID) {
-	decisions, err := s.svc.EgressLog(r.Context(), caller(r), id)
+	decisions, err := s.plane.Sandboxes.EgressLog(r.Context(), caller(r), id)
 	reply(w, r, learn(decisions), err)
 }
 
@@ -55,12 +55,12 @@ func learn(decisions []audit.Decision) model.LearnedEgress {
 	return model.LearnedEgress{Egress: egressOf(learned), HCL: learned.HCL(), LeftOut: leftOut, Incomplete: audit.Incomplete(decisions)}
 }
 
-func egressRequest(e model.Egress) service.Egress {
+func egressRequest(e model.Egress) sandboxes.Egress {
 	request := policy.Request{Allow: e.Allow, Deny: e.Deny, Inspect: e.Inspect}
 	for _, c := range e.Credentials {
 		request.Credentials = append(request.Credentials, policy.Credential{Host: c.Host, Secret: c.Secret, Env: c.Env})
 	}
-	return service.Egress{Request: request}
+	return sandboxes.Egress{Request: request}
 }
 
 // egressOf always gives an allow list, so that the result means the same when it is sent back.

@@ -10,7 +10,8 @@ import (
 	"time"
 
 	"github.com/yurt-sandbox/yurt/api/model"
-	"github.com/yurt-sandbox/yurt/api/service"
+	"github.com/yurt-sandbox/yurt/internal/control/events"
+	"github.com/yurt-sandbox/yurt/internal/lifecycle"
 )
 
 // readWithin is how long a caller may leave its events unread. It can then go on from its cursor.
@@ -19,7 +20,7 @@ const readWithin = time.Minute
 func (s *server) WatchEvents(w http.ResponseWriter, r *http.Request, params model.WatchEventsParams) {
 	ctx := r.Context()
 	// A browser that reconnects repeats the query, and adds the header.
-	events, err := s.svc.Events(ctx, caller(r), service.EventsRequest{After: cmp.Or(params.LastEventID, params.After), Sandbox: params.Sandbox})
+	events, err := s.plane.Ledgers.Open(ctx, caller(r), events.Request{After: cmp.Or(params.LastEventID, params.After), Sandbox: params.Sandbox})
 	if err != nil {
 		fail(w, r, err)
 		return
@@ -29,7 +30,7 @@ func (s *server) WatchEvents(w http.ResponseWriter, r *http.Request, params mode
 	w.Header().Set("X-Accel-Buffering", "no")
 	out := &serverSent{w: w}
 	defer http.NewResponseController(w).SetWriteDeadline(time.Time{}) //nolint:errcheck // Only a kept connection needs it.
-	var batch []service.Event
+	var batch []lifecycle.Event
 	for err == nil {
 		for _, e := range batch {
 			out.add("id: "+strconv.FormatUint(e.Seq, 10), eventOf(e))
@@ -76,7 +77,7 @@ func (s *serverSent) flush() bool {
 	return err == nil
 }
 
-func eventOf(e service.Event) model.SandboxEvent {
+func eventOf(e lifecycle.Event) model.SandboxEvent {
 	event := model.SandboxEvent{
 		ID: strconv.FormatUint(e.Seq, 10), Type: string(e.Type), Time: e.Time.UTC(),
 		Sandbox: e.Sandbox, KeyID: e.KeyID, Pool: e.Pool, Template: e.Template, NodeID: e.NodeID,

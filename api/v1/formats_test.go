@@ -6,7 +6,8 @@ import (
 	"net/http/httptest"
 	"testing"
 
-	"github.com/yurt-sandbox/yurt/api/service"
+	"github.com/yurt-sandbox/yurt/internal/control"
+	"github.com/yurt-sandbox/yurt/internal/control/tracker"
 	"github.com/yurt-sandbox/yurt/internal/golden"
 	"github.com/yurt-sandbox/yurt/vault"
 )
@@ -21,9 +22,9 @@ func TestFormatOfASignature(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	s := &server{svc: service.New(nil, keys, slog.New(slog.DiscardHandler))}
-	defer s.svc.Close()
-	signature, err := s.sign(t.Context(), service.Ref{ID: "i1", Tenant: "acme"}, grant{method: "GET", user: "user", path: "/a file", expires: 1767323045})
+	s := &server{plane: control.New(control.Config{Vault: keys, Log: slog.New(slog.DiscardHandler)})}
+	defer s.plane.Close()
+	signature, err := s.sign(t.Context(), tracker.Ref{ID: "i1", Tenant: "acme"}, grant{method: "GET", user: "user", path: "/a file", expires: 1767323045})
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -7,16 +7,16 @@ import (
 	"time"
 
 	"github.com/yurt-sandbox/yurt/api/model"
-	"github.com/yurt-sandbox/yurt/api/service"
+	"github.com/yurt-sandbox/yurt/internal/control/sandboxes"
 	"github.com/yurt-sandbox/yurt/internal/fault"
-	"github.com/yurt-sandbox/yurt/internal/node"
+	"github.com/yurt-sandbox/yurt/internal/spec"
 )
 
 func (s *server) PauseSandbox(w http.ResponseWriter, r *http.Request, id model.ID) {
 	if !readJSON(w, r, &struct{}{}) {
 		return
 	}
-	sandbox, _, err := s.svc.Pause(r.Context(), caller(r), id)
+	sandbox, _, err := s.plane.Sandboxes.Pause(r.Context(), caller(r), id)
 	reply(w, r, sandboxOf(sandbox), err)
 }
 
@@ -30,9 +30,9 @@ func (s *server) ResumeSandbox(w http.ResponseWriter, r *http.Request, id model.
 		fail(w, r, err)
 		return
 	}
-	resume := s.svc.Resume
+	resume := s.plane.Sandboxes.Resume
 	if request.FromDisk {
-		resume = s.svc.ResumeFromDisk
+		resume = s.plane.Sandboxes.ResumeFromDisk
 	}
 	resumed, err := resume(r.Context(), caller(r), id, *cmp.Or(timeout, new(time.Duration)))
 	sandbox := sandboxOf(resumed.Sandbox)
@@ -43,27 +43,27 @@ func (s *server) ResumeSandbox(w http.ResponseWriter, r *http.Request, id model.
 }
 
 func (s *server) Fork(w http.ResponseWriter, r *http.Request) {
-	request := model.ForkRequest{Count: 1, TimeoutSeconds: int(service.DefaultTimeout / time.Second)}
+	request := model.ForkRequest{Count: 1, TimeoutSeconds: int(spec.DefaultTimeout / time.Second)}
 	if !readJSON(w, r, &request) {
 		return
 	}
 	timeout, timeoutErr := seconds("timeout_seconds", request.TimeoutSeconds, 1)
 	lifecycle, lifecycleErr := lifecycleRequest(request.Lifecycle)
-	if err := cmp.Or(checkFrom(request.From), inRange("count", request.Count, 1, service.MaxForks), timeoutErr, lifecycleErr); err != nil {
+	if err := cmp.Or(checkFrom(request.From), inRange("count", request.Count, 1, spec.MaxForks), timeoutErr, lifecycleErr); err != nil {
 		fail(w, r, err)
 		return
 	}
-	forked, err := s.svc.Fork(r.Context(), caller(r), service.ForkRequest{
+	forked, err := s.plane.Sandboxes.Fork(r.Context(), caller(r), sandboxes.ForkRequest{
 		Source: request.From, Count: request.Count, Timeout: timeout, Metadata: request.Metadata, Lifecycle: lifecycle,
 	})
-	if err == nil && !slices.ContainsFunc(forked.Children, func(child service.Child) bool { return child.Err == nil }) {
+	if err == nil && !slices.ContainsFunc(forked.Children, func(child sandboxes.Child) bool { return child.Err == nil }) {
 		err = forked.Children[0].Err
 	}
 	if err != nil {
 		fail(w, r, err)
 		return
 	}
-	writeJSON(w, http.StatusOK, model.ForkList{Snapshot: forked.Snapshot.ID, Forks: convert(forked.Children, func(child service.Child) model.Fork {
+	writeJSON(w, http.StatusOK, model.ForkList{Snapshot: forked.Snapshot.ID, Forks: convert(forked.Children, func(child sandboxes.Child) model.Fork {
 		if child.Err != nil {
 			return model.Fork{Error: errorOf(r, child.Err)}
 		}
@@ -88,15 +88,15 @@ func optionalSeconds(name string, value *int, low int) (*time.Duration, error) {
 	return &duration, err
 }
 
-func lifecycleRequest(l model.LifecycleRequest) (node.LifecycleRequest, error) {
+func lifecycleRequest(l model.LifecycleRequest) (spec.LifecycleRequest, error) {
 	every, everyErr := optionalSeconds("snapshot_every_seconds", l.SnapshotEverySeconds, 0)
 	idle, idleErr := optionalSeconds("pause_after_idle_seconds", l.PauseAfterIdleSeconds, 0)
-	return node.LifecycleRequest{
+	return spec.LifecycleRequest{
 		SnapshotEvery: every, PauseAtTimeout: l.PauseAtTimeout, PauseAfterIdle: idle, WakeOnRequest: l.WakeOnRequest,
 	}, cmp.Or(everyErr, idleErr)
 }
 
-func lifecycleOf(l node.Lifecycle) model.Lifecycle {
+func lifecycleOf(l spec.Lifecycle) model.Lifecycle {
 	return model.Lifecycle{
 		SnapshotEverySeconds:  int(l.SnapshotEvery / time.Second),
 		PauseAtTimeout:        l.PauseAtTimeout,

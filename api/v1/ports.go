@@ -13,7 +13,7 @@ import (
 	"strings"
 
 	"github.com/yurt-sandbox/yurt/api/model"
-	"github.com/yurt-sandbox/yurt/api/service"
+	"github.com/yurt-sandbox/yurt/internal/control/tracker"
 	"github.com/yurt-sandbox/yurt/internal/fault"
 	"github.com/yurt-sandbox/yurt/internal/guest"
 	"github.com/yurt-sandbox/yurt/internal/splice"
@@ -21,14 +21,14 @@ import (
 
 const portRoute = "/v1/sandboxes/{id}/ports/{port}"
 
-func (s *server) findPort(r *http.Request, id string, port int) (ref service.Ref, err error) {
+func (s *server) findPort(r *http.Request, id string, port int) (ref tracker.Ref, err error) {
 	if err := inRange("port", port, 1, math.MaxUint16); err != nil {
 		return ref, err
 	}
 	if port == guest.ControlPort || port == guest.EnvdPort {
 		return ref, fault.New(fault.Forbidden, "port %d belongs to the sandbox's agent", port)
 	}
-	return s.svc.Find(r.Context(), caller(r), id)
+	return s.plane.Traffic.Find(r.Context(), caller(r), id)
 }
 
 func (s *server) proxyPort(w http.ResponseWriter, r *http.Request) {
@@ -51,7 +51,7 @@ func (s *server) proxyPort(w http.ResponseWriter, r *http.Request) {
 	// A server may answer before it has read the request. HTTP/2 allows that anyway, and gives an error here.
 	_ = http.NewResponseController(w).EnableFullDuplex()
 	proxy := httputil.ReverseProxy{
-		Transport:     s.svc.Transport(ref, port),
+		Transport:     s.plane.Traffic.Transport(ref, port),
 		FlushInterval: -1,
 		ErrorLog:      slog.NewLogLogger(slog.Default().Handler(), slog.LevelDebug), // the guest decides how much there is
 		Rewrite: func(p *httputil.ProxyRequest) {
@@ -95,12 +95,12 @@ func confineRedirect(header http.Header, requested *url.URL, prefix string) {
 }
 
 func (s *server) GetTrafficToken(w http.ResponseWriter, r *http.Request, id model.ID) {
-	ref, err := s.svc.Find(r.Context(), caller(r), id)
+	ref, err := s.plane.Traffic.Find(r.Context(), caller(r), id)
 	if err != nil {
 		fail(w, r, err)
 		return
 	}
-	tokens, err := s.svc.Tokens(r.Context(), ref)
+	tokens, err := s.plane.Traffic.Tokens(r.Context(), ref)
 	w.Header().Set("Cache-Control", "no-store")
 	reply(w, r, model.TrafficToken{Token: tokens.Traffic}, err)
 }
@@ -119,7 +119,7 @@ func (s *server) tunnel(w http.ResponseWriter, r *http.Request, id string, port 
 	if !strings.EqualFold(r.Header.Get("Upgrade"), model.TunnelProtocol) {
 		return fault.New(fault.Invalid, `a tunnel needs HTTP/1.1 and the headers "Connection: Upgrade" and "Upgrade: %s"`, model.TunnelProtocol)
 	}
-	inside, err := s.svc.Dial(r.Context(), ref, port)
+	inside, err := s.plane.Traffic.Dial(r.Context(), ref, port)
 	if err != nil {
 		return err
 	}

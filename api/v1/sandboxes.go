@@ -7,13 +7,14 @@ import (
 	"time"
 
 	"github.com/yurt-sandbox/yurt/api/model"
-	"github.com/yurt-sandbox/yurt/api/service"
+	"github.com/yurt-sandbox/yurt/internal/control/sandboxes"
 	"github.com/yurt-sandbox/yurt/internal/fault"
 	"github.com/yurt-sandbox/yurt/internal/node"
+	"github.com/yurt-sandbox/yurt/internal/spec"
 )
 
 func (s *server) CreateSandbox(w http.ResponseWriter, r *http.Request, params model.CreateSandboxParams) {
-	request := model.CreateRequest{TimeoutSeconds: int(service.DefaultTimeout / time.Second)}
+	request := model.CreateRequest{TimeoutSeconds: int(spec.DefaultTimeout / time.Second)}
 	if !readJSON(w, r, &request) {
 		return
 	}
@@ -23,7 +24,7 @@ func (s *server) CreateSandbox(w http.ResponseWriter, r *http.Request, params mo
 		fail(w, r, err)
 		return
 	}
-	created, err := s.svc.Create(r.Context(), caller(r), service.CreateRequest{
+	created, err := s.plane.Sandboxes.Create(r.Context(), caller(r), sandboxes.CreateRequest{
 		Template:       request.Template,
 		Pool:           request.Pool,
 		Timeout:        timeout,
@@ -32,7 +33,7 @@ func (s *server) CreateSandbox(w http.ResponseWriter, r *http.Request, params mo
 		VCPUs:          request.VCPUs,
 		MemoryMiB:      request.MemoryMB,
 		DiskMiB:        request.DiskMB,
-		Ingress:        service.Ingress{Private: !request.PublicPorts},
+		Ingress:        spec.Ingress{Private: !request.PublicPorts},
 		Egress:         egressRequest(request.Egress),
 		Lifecycle:      lifecycle,
 		Snapshot:       request.Snapshot,
@@ -52,7 +53,7 @@ func (s *server) CreateSandbox(w http.ResponseWriter, r *http.Request, params mo
 }
 
 func (s *server) ListSandboxes(w http.ResponseWriter, r *http.Request, params model.ListSandboxesParams) {
-	limit, err := positive(r, "limit", params.Limit, service.MaxPageSize)
+	limit, err := positive(r, "limit", params.Limit, spec.MaxPageSize)
 	if err != nil {
 		fail(w, r, err)
 		return
@@ -66,11 +67,11 @@ func (s *server) ListSandboxes(w http.ResponseWriter, r *http.Request, params mo
 		}
 		metadata[key] = value
 	}
-	page, err := s.svc.List(r.Context(), caller(r), service.ListRequest{
+	page, err := s.plane.Sandboxes.List(r.Context(), caller(r), sandboxes.ListRequest{
 		Metadata:     metadata,
 		Template:     params.Template,
 		Pool:         params.Pool,
-		State:        service.State(params.State),
+		State:        sandboxes.State(params.State),
 		StartedAfter: params.StartedAfter,
 		OldestFirst:  params.OldestFirst,
 		Limit:        limit,
@@ -80,12 +81,12 @@ func (s *server) ListSandboxes(w http.ResponseWriter, r *http.Request, params mo
 }
 
 func (s *server) GetSandbox(w http.ResponseWriter, r *http.Request, id model.ID) {
-	sandbox, err := s.svc.Get(r.Context(), caller(r), id)
+	sandbox, err := s.plane.Sandboxes.Get(r.Context(), caller(r), id)
 	reply(w, r, sandboxOf(sandbox), err)
 }
 
 func (s *server) DestroySandbox(w http.ResponseWriter, r *http.Request, id model.ID) {
-	reply(w, r, nil, s.svc.Destroy(r.Context(), caller(r), id))
+	reply(w, r, nil, s.plane.Sandboxes.Destroy(r.Context(), caller(r), id))
 }
 
 func (s *server) SetTimeout(w http.ResponseWriter, r *http.Request, id model.ID) {
@@ -98,25 +99,25 @@ func (s *server) SetTimeout(w http.ResponseWriter, r *http.Request, id model.ID)
 		fail(w, r, err)
 		return
 	}
-	set := s.svc.SetTimeout
+	set := s.plane.Sandboxes.SetTimeout
 	if request.ExtendOnly {
-		set = s.svc.Extend
+		set = s.plane.Sandboxes.Extend
 	}
 	sandbox, err := set(r.Context(), caller(r), id, timeout)
 	reply(w, r, sandboxOf(sandbox), err)
 }
 
 func (s *server) GetMetrics(w http.ResponseWriter, r *http.Request, id model.ID) {
-	samples, err := s.svc.Metrics(r.Context(), caller(r), id)
+	samples, err := s.plane.Sandboxes.Metrics(r.Context(), caller(r), id)
 	reply(w, r, model.SampleList{Samples: convert(samples, sampleOf)}, err)
 }
 
 func (s *server) GetLogs(w http.ResponseWriter, r *http.Request, id model.ID, params model.GetLogsParams) {
-	events, err := s.svc.StoredLogs(r.Context(), caller(r), id, params.Ended)
+	events, err := s.plane.Sandboxes.StoredLogs(r.Context(), caller(r), id, params.Ended)
 	reply(w, r, model.LogEntryList{Entries: convert(events, logEntryOf)}, err)
 }
 
-func sandboxOf(s service.Sandbox) model.Sandbox {
+func sandboxOf(s sandboxes.Sandbox) model.Sandbox {
 	sandbox := model.Sandbox{
 		ID:            s.ID,
 		State:         string(s.State),

@@ -12,7 +12,7 @@ func (s *server) PutSecret(w http.ResponseWriter, r *http.Request, name string) 
 	if !readJSON(w, r, &request) {
 		return
 	}
-	info, err := s.svc.PutSecret(r.Context(), caller(r), name, vault.Value(request.Value), vault.Binding{
+	info, err := s.plane.Secrets.PutSecret(r.Context(), caller(r), name, vault.Value(request.Value), vault.Binding{
 		Hosts:    request.Hosts,
 		Methods:  request.Methods,
 		Paths:    request.Paths,
@@ -27,17 +27,17 @@ func (s *server) PutSecret(w http.ResponseWriter, r *http.Request, name string) 
 }
 
 func (s *server) GetSecret(w http.ResponseWriter, r *http.Request, name string) {
-	info, err := s.svc.DescribeSecret(r.Context(), caller(r), name)
+	info, err := s.plane.Secrets.DescribeSecret(r.Context(), caller(r), name)
 	reply(w, r, secretOf(info), err)
 }
 
 func (s *server) ListSecrets(w http.ResponseWriter, r *http.Request) {
-	infos, err := s.svc.ListSecrets(r.Context(), caller(r))
+	infos, err := s.plane.Secrets.ListSecrets(r.Context(), caller(r))
 	reply(w, r, model.SecretList{Secrets: convert(infos, secretOf)}, err)
 }
 
 func (s *server) DeleteSecret(w http.ResponseWriter, r *http.Request, name string) {
-	reply(w, r, nil, s.svc.DeleteSecret(r.Context(), caller(r), name))
+	reply(w, r, nil, s.plane.Secrets.DeleteSecret(r.Context(), caller(r), name))
 }
 
 func secretOf(info vault.SecretInfo) model.Secret {

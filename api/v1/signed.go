@@ -12,7 +12,8 @@ import (
 	"time"
 
 	"github.com/yurt-sandbox/yurt/api/model"
-	"github.com/yurt-sandbox/yurt/api/service"
+	"github.com/yurt-sandbox/yurt/internal/control/tracker"
+	"github.com/yurt-sandbox/yurt/internal/control/traffic"
 	"github.com/yurt-sandbox/yurt/internal/fault"
 	"github.com/yurt-sandbox/yurt/internal/guest/envd"
 )
@@ -29,8 +30,8 @@ type grant struct {
 }
 
 // sign uses the sandbox's access token as its key, so any replica can check the result and none stores it.
-func (s *server) sign(ctx context.Context, ref service.Ref, g grant) (string, error) {
-	tokens, err := s.svc.Tokens(ctx, ref)
+func (s *server) sign(ctx context.Context, ref tracker.Ref, g grant) (string, error) {
+	tokens, err := s.plane.Traffic.Tokens(ctx, ref)
 	if err != nil {
 		return "", err
 	}
@@ -49,7 +50,7 @@ func (s *server) signedURL(r *http.Request, id string, params model.SignFilePara
 	if err != nil {
 		return nil, err
 	}
-	ref, err := s.svc.Find(r.Context(), caller(r), id)
+	ref, err := s.plane.Traffic.Find(r.Context(), caller(r), id)
 	if err != nil {
 		return nil, err
 	}
@@ -77,7 +78,7 @@ func (s *server) redeem(ctx context.Context, id string, g grant, signature strin
 	if time.Now().Unix() > g.expires {
 		return nil, fault.New(fault.Unauthenticated, "this signed URL has expired")
 	}
-	ref, err := s.svc.Locate(ctx, id)
+	ref, err := s.plane.Traffic.Locate(ctx, id)
 	if err != nil {
 		return nil, err
 	}
@@ -88,8 +89,8 @@ func (s *server) redeem(ctx context.Context, id string, g grant, signature strin
 	if !hmac.Equal([]byte(signature), []byte(want)) {
 		return nil, fault.New(fault.Unauthenticated, "the signature does not allow a %s of this URL", g.method)
 	}
-	service.NoteToken(ctx, ref)
-	return s.svc.Envd(ref), nil
+	traffic.NoteToken(ctx, ref)
+	return s.plane.Traffic.Envd(ref), nil
 }
 
 func (s *server) ReadSignedFile(w http.ResponseWriter, r *http.Request, id model.ID, params model.ReadSignedFileParams) {

@@ -7,9 +7,11 @@ import (
 	"unicode/utf8"
 
 	"github.com/yurt-sandbox/yurt/api/model"
-	"github.com/yurt-sandbox/yurt/api/service"
+	"github.com/yurt-sandbox/yurt/internal/control/sandboxes"
+	"github.com/yurt-sandbox/yurt/internal/control/snapshots"
 	"github.com/yurt-sandbox/yurt/internal/fault"
 	"github.com/yurt-sandbox/yurt/internal/guest"
+	"github.com/yurt-sandbox/yurt/internal/spec"
 )
 
 func (s *server) CreateSnapshot(w http.ResponseWriter, r *http.Request, id model.ID) {
@@ -17,7 +19,7 @@ func (s *server) CreateSnapshot(w http.ResponseWriter, r *http.Request, id model
 	if !readJSON(w, r, &request) {
 		return
 	}
-	snapshot, err := s.svc.Snapshot(r.Context(), caller(r), id, service.SnapshotRequest{Name: request.Name})
+	snapshot, err := s.plane.Snapshots.Take(r.Context(), caller(r), id, snapshots.Request{Name: request.Name})
 	if err != nil {
 		fail(w, r, err)
 		return
@@ -27,41 +29,41 @@ func (s *server) CreateSnapshot(w http.ResponseWriter, r *http.Request, id model
 }
 
 func (s *server) ListSnapshots(w http.ResponseWriter, r *http.Request, params model.ListSnapshotsParams) {
-	limit, err := positive(r, "limit", params.Limit, service.MaxPageSize)
+	limit, err := positive(r, "limit", params.Limit, spec.MaxPageSize)
 	if err != nil {
 		fail(w, r, err)
 		return
 	}
-	page, err := s.svc.Snapshots(r.Context(), caller(r), service.SnapshotsRequest{
+	page, err := s.plane.Snapshots.List(r.Context(), caller(r), snapshots.ListRequest{
 		Sandbox: params.Sandbox, KeptOnly: params.Kept, Unloadable: params.Unloadable, Limit: limit, Cursor: params.Cursor,
 	})
 	reply(w, r, model.SnapshotList{Snapshots: convert(page.Snapshots, snapshotOf), NextCursor: page.Next}, err)
 }
 
 func (s *server) GetSnapshot(w http.ResponseWriter, r *http.Request, ref model.SnapshotRef) {
-	snapshot, err := s.svc.GetSnapshot(r.Context(), caller(r), ref)
+	snapshot, err := s.plane.Snapshots.Get(r.Context(), caller(r), ref)
 	reply(w, r, snapshotOf(snapshot), err)
 }
 
 func (s *server) DeleteSnapshot(w http.ResponseWriter, r *http.Request, ref model.SnapshotRef) {
-	reply(w, r, nil, s.svc.DeleteSnapshot(r.Context(), caller(r), ref))
+	reply(w, r, nil, s.plane.Snapshots.Delete(r.Context(), caller(r), ref))
 }
 
 func (s *server) Rewrap(w http.ResponseWriter, r *http.Request) {
 	if !readJSON(w, r, &struct{}{}) {
 		return
 	}
-	keys, err := s.svc.Rewrap(r.Context(), caller(r))
+	keys, err := s.plane.Snapshots.Rewrap(r.Context(), caller(r))
 	reply(w, r, model.Rewrapped{Keys: keys}, err)
 }
 
 func (s *server) GetHistory(w http.ResponseWriter, r *http.Request, id model.ID) {
-	sandbox, err := s.svc.Get(r.Context(), caller(r), id)
+	sandbox, err := s.plane.Sandboxes.Get(r.Context(), caller(r), id)
 	if err != nil {
 		fail(w, r, err)
 		return
 	}
-	history, err := s.svc.History(r.Context(), caller(r), id)
+	history, err := s.plane.Sandboxes.History(r.Context(), caller(r), id)
 	reply(w, r, model.History{
 		Snapshots: convert(history.Snapshots, snapshotOf), Head: history.Head, Origin: history.Origin, State: string(sandbox.State),
 	}, err)
@@ -77,7 +79,7 @@ func (s *server) RewindSandbox(w http.ResponseWriter, r *http.Request, id model.
 		fail(w, r, err)
 		return
 	}
-	rewound, err := s.svc.Rewind(r.Context(), caller(r), id, target)
+	rewound, err := s.plane.Sandboxes.Rewind(r.Context(), caller(r), id, target)
 	reply(w, r, model.Rewound{
 		Sandbox: sandboxOf(rewound.Sandbox), To: snapshotOf(rewound.To), Undo: rewound.Undo,
 		Outbound: outboundOf(rewound.Outbound),
@@ -87,22 +89,22 @@ func (s *server) RewindSandbox(w http.ResponseWriter, r *http.Request, id model.
 // clockSlack is how far ahead a caller's clock may be. A later time is a mistake, most often of time zones.
 const clockSlack = time.Minute
 
-func rewindRequest(request model.RewindRequest, now time.Time) (service.RewindRequest, error) {
+func rewindRequest(request model.RewindRequest, now time.Time) (sandboxes.RewindRequest, error) {
 	switch request {
 	case model.RewindRequest{}:
 	case model.RewindRequest{Snapshot: request.Snapshot}:
-		return service.RewindRequest{Snapshot: request.Snapshot}, nil
+		return sandboxes.RewindRequest{Snapshot: request.Snapshot}, nil
 	case model.RewindRequest{SecondsAgo: request.SecondsAgo}:
 		ago, err := seconds("seconds_ago", request.SecondsAgo, 1)
-		return service.RewindRequest{Time: now.Add(-ago)}, err
+		return sandboxes.RewindRequest{Time: now.Add(-ago)}, err
 	case model.RewindRequest{Time: request.Time}:
 		if request.Time.After(now.Add(clockSlack)) {
-			return service.RewindRequest{}, fault.New(fault.Invalid, "%s is in the future; it is now %s",
+			return sandboxes.RewindRequest{}, fault.New(fault.Invalid, "%s is in the future; it is now %s",
 				request.Time.UTC().Format(time.RFC3339), now.UTC().Format(time.RFC3339))
 		}
-		return service.RewindRequest{Time: request.Time}, nil
+		return sandboxes.RewindRequest{Time: request.Time}, nil
 	}
-	return service.RewindRequest{}, fault.New(fault.Invalid, `give exactly one of "snapshot", "time" and "seconds_ago"`)
+	return sandboxes.RewindRequest{}, fault.New(fault.Invalid, `give exactly one of "snapshot", "time" and "seconds_ago"`)
 }
 
 func (s *server) Diff(w http.ResponseWriter, r *http.Request) {
@@ -114,11 +116,11 @@ func (s *server) Diff(w http.ResponseWriter, r *http.Request) {
 		fail(w, r, err)
 		return
 	}
-	diff, err := s.svc.Diff(r.Context(), caller(r), request.From, request.To)
+	diff, err := s.plane.Snapshots.Diff(r.Context(), caller(r), request.From, request.To)
 	reply(w, r, model.Diff{From: diff.From.ID, To: diff.To.ID, Total: diff.Total, Changes: convert(diff.Changes, fileChangeOf)}, err)
 }
 
-func snapshotOf(s service.Snapshot) model.Snapshot {
+func snapshotOf(s snapshots.Snapshot) model.Snapshot {
 	return model.Snapshot{
 		ID:          s.ID,
 		SandboxID:   s.Sandbox,

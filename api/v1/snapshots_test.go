@@ -8,7 +8,7 @@ import (
 
 	"github.com/yurt-sandbox/yurt/api/model"
 	"github.com/yurt-sandbox/yurt/internal/guest"
-	"github.com/yurt-sandbox/yurt/internal/node"
+	"github.com/yurt-sandbox/yurt/internal/spec"
 )
 
 func TestARewindHasOneTargetInThePast(t *testing.T) {
@@ -44,7 +44,7 @@ func TestALifecycleChangesOnlyWhatItNames(t *testing.T) {
 		t.Fatal(err)
 	}
 	change, err := lifecycleRequest(request)
-	pool := node.Lifecycle{SnapshotEvery: time.Minute, PauseAtTimeout: true, PauseAfterIdle: time.Hour}
+	pool := spec.Lifecycle{SnapshotEvery: time.Minute, PauseAtTimeout: true, PauseAfterIdle: time.Hour}
 	if got := lifecycleOf(pool.With(change)); err != nil || got != (model.Lifecycle{PauseAtTimeout: true, PauseAfterIdleSeconds: 3600, WakeOnRequest: true}) {
 		t.Errorf("the lifecycle became %+v, %v", got, err)
 	}

@@ -4,22 +4,22 @@ import (
 	"net/http"
 
 	"github.com/yurt-sandbox/yurt/api/model"
-	"github.com/yurt-sandbox/yurt/api/service"
+	"github.com/yurt-sandbox/yurt/internal/control/build"
 	"github.com/yurt-sandbox/yurt/internal/snapshot"
 )
 
 func (s *server) ListTemplates(w http.ResponseWriter, r *http.Request) {
-	templates, err := s.svc.Templates(r.Context(), caller(r))
+	templates, err := s.plane.Builds.ListTemplates(r.Context(), caller(r))
 	reply(w, r, model.TemplateList{Templates: convert(templates, templateOf)}, err)
 }
 
 func (s *server) GetTemplate(w http.ResponseWriter, r *http.Request, ref model.TemplateRef) {
-	template, err := s.svc.GetTemplate(r.Context(), caller(r), ref)
+	template, err := s.plane.Builds.GetTemplate(r.Context(), caller(r), ref)
 	reply(w, r, templateOf(template), err)
 }
 
 func (s *server) RemoveTemplate(w http.ResponseWriter, r *http.Request, ref model.TemplateRef, params model.RemoveTemplateParams) {
-	reply(w, r, nil, s.svc.RemoveTemplate(r.Context(), caller(r), ref, params.Shared))
+	reply(w, r, nil, s.plane.Builds.RemoveTemplate(r.Context(), caller(r), ref, params.Shared))
 }
 
 func (s *server) TagBuild(w http.ResponseWriter, r *http.Request, ref model.TemplateRef) {
@@ -27,11 +27,11 @@ func (s *server) TagBuild(w http.ResponseWriter, r *http.Request, ref model.Temp
 	if !readJSON(w, r, &request) {
 		return
 	}
-	build, err := s.svc.TagBuild(r.Context(), caller(r), ref, request.Tags)
+	build, err := s.plane.Builds.TagBuild(r.Context(), caller(r), ref, request.Tags)
 	reply(w, r, buildOf(build), err)
 }
 
-func templateOf(t service.Template) model.Template {
+func templateOf(t build.Template) model.Template {
 	return model.Template{Name: t.Name, BuiltIn: t.BuiltIn, Shared: t.Shared, Tags: convert(t.Tags, tagOf), Builds: convert(t.Builds, buildOf)}
 }
 

@@ -2,27 +2,26 @@
 // It only translates: what a request does is decided in package service, and in the guest.
 package v1
 
-//go:generate go tool oapi-codegen -config codegen.yaml ../openapi.yaml
-
 import (
 	"cmp"
 	"net/http"
 	"strings"
 
 	"github.com/yurt-sandbox/yurt/api/model"
-	"github.com/yurt-sandbox/yurt/api/service"
+	"github.com/yurt-sandbox/yurt/internal/control"
+	"github.com/yurt-sandbox/yurt/internal/control/auth"
 	"github.com/yurt-sandbox/yurt/internal/fault"
 	"github.com/yurt-sandbox/yurt/internal/telemetry"
 )
 
 type server struct {
-	svc *service.Service
-	mux *http.ServeMux
+	plane *control.Plane
+	mux   *http.ServeMux
 }
 
 // New returns the handler of /v1. It answers any other path with a JSON error.
-func New(svc *service.Service) http.Handler {
-	s := &server{svc: svc, mux: http.NewServeMux()}
+func New(plane *control.Plane) http.Handler {
+	s := &server{plane: plane, mux: http.NewServeMux()}
 	HandlerWithOptions(s, StdHTTPServerOptions{BaseRouter: s, ErrorHandlerFunc: badParameter})
 	// The query of these belongs to the guest, so it is not checked.
 	proxy := telemetry.Proxied("port", audited(s.withKey(s.proxyPort)))
@@ -65,7 +64,7 @@ func (s *server) noRoute(w http.ResponseWriter, r *http.Request) {
 func (s *server) Whoami(w http.ResponseWriter, r *http.Request) {
 	c := caller(r)
 	writeJSON(w, http.StatusOK, model.Caller{
-		Tenant: c.Tenant, KeyID: c.KeyID, KeyName: c.KeyName, Role: string(cmp.Or(c.Role, service.Admin)),
+		Tenant: c.Tenant, KeyID: c.KeyID, KeyName: c.KeyName, Role: string(cmp.Or(c.Role, auth.Admin)),
 		ExpiresAt: c.ExpiresAt, Pools: c.Pools, Secrets: c.Secrets, Own: c.Own,
 	})
 }

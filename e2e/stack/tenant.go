@@ -9,7 +9,7 @@ import (
 
 	nomad "github.com/hashicorp/nomad/api"
 
-	"github.com/yurt-sandbox/yurt/internal/catalog"
+	"github.com/yurt-sandbox/yurt/internal/control/auth"
 	"github.com/yurt-sandbox/yurt/internal/dev"
 	"github.com/yurt-sandbox/yurt/internal/install"
 	"github.com/yurt-sandbox/yurt/vault"
@@ -57,7 +57,7 @@ func (s *Stack) withNewKey(t testing.TB) *Stack {
 	if err := s.connect(); err != nil {
 		t.Fatal(err)
 	}
-	key, err := catalog.CreateKey(t.Context(), s.Nomad, s.Tenant, t.Name())
+	key, err := auth.CreateKey(t.Context(), s.Nomad, s.Tenant, t.Name())
 	if err != nil {
 		t.Fatalf("making a key: %v", err)
 	}

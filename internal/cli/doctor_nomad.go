@@ -48,7 +48,7 @@ func nomadFinding(ctx context.Context, c *nomad.Client) (_ finding, management b
 	all := (&nomad.QueryOptions{Namespace: nomad.AllNamespacesNamespace}).WithContext(ctx)
 	if _, err := c.Raw().Query("/v1/evaluations/count", &evaluations, all); err == nil && evaluations.Count > manyEvaluations {
 		return warned(name, fmt.Sprintf("its servers hold %d evaluations, since those of an ended sandbox stay for batch_eval_gc_threshold; "+
-			`set that to "1h" in each server block, as docs/scale.md explains`, evaluations.Count)), token.Type == "management"
+			`set that to "1h" in each server block, as docs/operating/scale.md explains`, evaluations.Count)), token.Type == "management"
 	}
 	return passed(name, "its leader is "+leader+", and ACLs are on"), token.Type == "management"
 }

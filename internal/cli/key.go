@@ -12,7 +12,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/yurt-sandbox/yurt/api/model"
-	"github.com/yurt-sandbox/yurt/internal/catalog"
+	"github.com/yurt-sandbox/yurt/internal/control/auth"
 )
 
 func init() { register(groupOperate, keyCommand) }
@@ -39,7 +39,7 @@ func namesFlag(names *[]string) funcFlag {
 func keyCreateCommand(a *App) *cobra.Command {
 	var (
 		tenant            string
-		key               catalog.Key
+		key               auth.Key
 		lifetime          durationFlag
 		noSecrets, asJSON bool
 	)
@@ -66,16 +66,16 @@ also makes and uses sandboxes and snapshots. An admin also changes secrets and t
 			if key.Name = args[0]; lifetime != 0 {
 				key.ExpiresAt = time.Now().Add(time.Duration(lifetime) + time.Second - 1).UTC().Truncate(time.Second)
 			}
-			if err := catalog.CheckTenant(ctx, c, tenant); err != nil {
-				return catalog.AsOperator(err, tenant)
+			if err := auth.CheckTenant(ctx, c, tenant); err != nil {
+				return auth.AsOperator(err, tenant)
 			}
-			secret, made, err := catalog.IssueKey(ctx, c, tenant, key)
+			secret, made, err := auth.IssueKey(ctx, c, tenant, key)
 			switch {
 			case err != nil:
-				return catalog.AsOperator(err, tenant)
+				return auth.AsOperator(err, tenant)
 			case asJSON:
 				return a.printJSON(struct {
-					catalog.Key
+					auth.Key
 					Tenant string `json:"tenant"`
 					Secret string `json:"key"`
 				}{made, tenant, secret})
@@ -88,7 +88,7 @@ also makes and uses sandboxes and snapshots. An admin also changes secrets and t
 	flags := cmd.Flags()
 	flags.SortFlags = false
 	a.tenantFlag(cmd, &tenant)
-	key.Role = catalog.User
+	key.Role = auth.User
 	flags.Var(textFlag("ROLE", (*string)(&key.Role)), "role", "viewer, user (the default) or admin")
 	flags.Var(&lifetime, "expires", "refuse the key after this long, such as 12h or 90d")
 	flags.Var(namesFlag(&key.Pools), "pool", "hold it to this pool (repeatable)")
@@ -108,16 +108,16 @@ func keyListCommand(a *App) *cobra.Command {
 		Short:   "List a tenant's API keys",
 		Args:    takes(),
 		RunE: a.withNomad(func(ctx context.Context, c *nomad.Client, _ []string) error {
-			if err := catalog.CheckTenant(ctx, c, tenant); err != nil {
-				return catalog.AsOperator(err, tenant)
+			if err := auth.CheckTenant(ctx, c, tenant); err != nil {
+				return auth.AsOperator(err, tenant)
 			}
-			keys, err := catalog.ListKeys(ctx, c, tenant)
+			keys, err := auth.ListKeys(ctx, c, tenant)
 			if err != nil && len(keys) == 0 {
-				return catalog.AsOperator(err, tenant)
+				return auth.AsOperator(err, tenant)
 			}
 			rows := [][]string{{"ID", "NAME", "ROLE", "POOLS", "SECRETS", "SANDBOXES", "CREATED", "EXPIRES"}}
 			for i, key := range keys {
-				keys[i].Role = cmp.Or(key.Role, catalog.Admin)
+				keys[i].Role = key.Granted().Role
 				rows = append(rows, []string{
 					key.ID, orDash(key.Name), string(keys[i].Role), formatHeld(key.Pools), formatHeld(key.Secrets),
 					formatOwn(key.Own), formatTime(key.CreatedAt), formatExpiry(key.ExpiresAt),
@@ -141,7 +141,7 @@ Their sandboxes run on until their timeouts, and traffic does not wake the pause
 		Args: takes("ID..."),
 		RunE: a.withNomad(func(ctx context.Context, c *nomad.Client, ids []string) error {
 			return a.each(ids, func(id string) error {
-				return catalog.AsOperator(catalog.RevokeKeyByID(ctx, c, tenant, id), tenant)
+				return auth.AsOperator(auth.RevokeKeyByID(ctx, c, tenant, id), tenant)
 			})
 		}),
 	}

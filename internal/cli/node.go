@@ -11,7 +11,7 @@ import (
 	nomad "github.com/hashicorp/nomad/api"
 	"github.com/spf13/cobra"
 
-	"github.com/yurt-sandbox/yurt/internal/catalog"
+	"github.com/yurt-sandbox/yurt/internal/control/drain"
 	"github.com/yurt-sandbox/yurt/internal/fault"
 	"github.com/yurt-sandbox/yurt/internal/wait"
 )
@@ -36,7 +36,7 @@ func nodeListCommand(a *App) *cobra.Command {
 		Short:   "List the nodes, with their state and what is wrong with them",
 		Args:    takes(),
 		RunE: a.withNomad(func(ctx context.Context, c *nomad.Client, _ []string) error {
-			nodes, err := catalog.ListNodes(ctx, c)
+			nodes, err := drain.ListNodes(ctx, c)
 			if err != nil {
 				return err
 			}
@@ -84,18 +84,18 @@ Nomad drains the node's other jobs too, except system jobs.`,
 	return cmd
 }
 
-func findNode(ctx context.Context, c *nomad.Client, name string) (catalog.NodeStatus, error) {
-	nodes, err := catalog.ListNodes(ctx, c)
-	nodes = slices.DeleteFunc(nodes, func(n catalog.NodeStatus) bool {
+func findNode(ctx context.Context, c *nomad.Client, name string) (drain.NodeStatus, error) {
+	nodes, err := drain.ListNodes(ctx, c)
+	nodes = slices.DeleteFunc(nodes, func(n drain.NodeStatus) bool {
 		return name == "" || (n.Name != name && !strings.HasPrefix(n.ID, name))
 	})
 	switch {
 	case err != nil:
-		return catalog.NodeStatus{}, err
+		return drain.NodeStatus{}, err
 	case len(nodes) == 0:
-		return catalog.NodeStatus{}, fmt.Errorf("no node with yurt's driver is called %q; `yurt node list` shows them", name)
+		return drain.NodeStatus{}, fmt.Errorf("no node with yurt's driver is called %q; `yurt node list` shows them", name)
 	case len(nodes) > 1:
-		return catalog.NodeStatus{}, fmt.Errorf("%d nodes match %q; give more of the id", len(nodes), name)
+		return drain.NodeStatus{}, fmt.Errorf("%d nodes match %q; give more of the id", len(nodes), name)
 	}
 	return nodes[0], nil
 }

@@ -7,7 +7,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/yurt-sandbox/yurt/internal/catalog"
+	"github.com/yurt-sandbox/yurt/internal/control/installation"
 	"github.com/yurt-sandbox/yurt/internal/install"
 	"github.com/yurt-sandbox/yurt/internal/snapshot"
 	"github.com/yurt-sandbox/yurt/internal/snapshot/bucket"
@@ -81,7 +81,7 @@ its replicas do not start again. Its paused sandboxes are kept, as 'yurt store o
 		Args:    takes("INSTALLATION"),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			ctx, id := cmd.Context(), args[0]
-			if !catalog.ValidInstallation(id) {
+			if !installation.ValidID(id) {
 				return usagef("%.40q is not an installation's id: that has 16 hex digits, and is in the error of the API that refused the store", id)
 			}
 			store, err := a.openStore(ctx, *where)

@@ -10,22 +10,25 @@ import (
 	nomad "github.com/hashicorp/nomad/api"
 	"github.com/spf13/cobra"
 
-	"github.com/yurt-sandbox/yurt/internal/catalog"
+	"github.com/yurt-sandbox/yurt/internal/control"
+	"github.com/yurt-sandbox/yurt/internal/control/auth"
+	"github.com/yurt-sandbox/yurt/internal/control/installation"
+	"github.com/yurt-sandbox/yurt/internal/control/repair"
 	"github.com/yurt-sandbox/yurt/internal/fault"
 )
 
 // ownStore opens the store, and fails if it is another installation's.
-func (a *App) ownStore(ctx context.Context, c *nomad.Client, where storeFlags) (*catalog.Installation, error) {
+func (a *App) ownStore(ctx context.Context, c *nomad.Client, where storeFlags) (*installation.Installation, error) {
 	store, err := a.openStore(ctx, where)
 	if err != nil {
 		return nil, err
 	}
-	own := &catalog.Installation{Nomad: c, Namespace: where.namespace, Store: store}
+	own := &installation.Installation{Nomad: c, Namespace: where.namespace, Store: store}
 	return own, explainRefusal(own.CheckOwner(ctx), where.namespace)
 }
 
 // eachTenant calls visit for one tenant or, given none, for all that are in the store. It goes on past a failure.
-func (a *App) eachTenant(ctx context.Context, c *nomad.Client, where storeFlags, only string, visit func(tenant string, r *catalog.Repair) error) error {
+func (a *App) eachTenant(ctx context.Context, c *nomad.Client, where storeFlags, only string, visit func(tenant string, r *repair.Repair) error) error {
 	own, err := a.ownStore(ctx, c, where)
 	if err != nil {
 		return err
@@ -37,12 +40,12 @@ func (a *App) eachTenant(ctx context.Context, c *nomad.Client, where storeFlags,
 		}
 	}
 	return a.each(tenants, func(tenant string) error {
-		err := catalog.CheckTenant(ctx, c, tenant)
+		err := auth.CheckTenant(ctx, c, tenant)
 		if only == "" && fault.CodeOf(err) == fault.NotFound {
 			a.warnf("the store has data of tenant %q, which Nomad lacks; `yurt tenant create %s` brings it back", tenant, tenant)
 			return nil
 		} else if err == nil {
-			err = visit(tenant, catalog.NewRepair(own, tenant))
+			err = visit(tenant, control.NewRepair(own, tenant))
 		}
 		return explainRefusal(err, tenant)
 	})
@@ -69,7 +72,7 @@ revoked since the backup, and brings each sandbox's record up to date with the s
 It prints each change, deletes no snapshot, and can be run again.`,
 		Args: takes(),
 		RunE: a.withNomad(func(ctx context.Context, c *nomad.Client, _ []string) error {
-			return a.eachTenant(ctx, c, *where, only, func(tenant string, r *catalog.Repair) error {
+			return a.eachTenant(ctx, c, *where, only, func(tenant string, r *repair.Repair) error {
 				keys, err := r.RevokeAgain(ctx)
 				for _, key := range keys {
 					fmt.Fprintf(a.Out, "%s: API key %s is revoked again\n", tenant, printable(key.ID))
@@ -95,8 +98,8 @@ takeover. They are kept until they are adopted and killed. One that is not pause
 only snapshots: its node died, or it still runs and is about to be paused.`,
 		Args: takes(),
 		RunE: a.withNomad(func(ctx context.Context, c *nomad.Client, _ []string) error {
-			all := []catalog.Orphan{}
-			err := a.eachTenant(ctx, c, *where, only, func(_ string, r *catalog.Repair) error {
+			all := []repair.Orphan{}
+			err := a.eachTenant(ctx, c, *where, only, func(_ string, r *repair.Repair) error {
 				orphans, err := r.Orphans(ctx)
 				all = append(all, orphans...)
 				return err
@@ -138,7 +141,7 @@ network policy is set again.`,
 		},
 		RunE: a.withNomad(func(ctx context.Context, c *nomad.Client, ids []string) error {
 			missing := slices.Clone(ids)
-			err := a.eachTenant(ctx, c, *where, only, func(_ string, r *catalog.Repair) error {
+			err := a.eachTenant(ctx, c, *where, only, func(_ string, r *repair.Repair) error {
 				orphans, err := r.Orphans(ctx)
 				for _, o := range orphans {
 					if !slices.Contains(ids, o.ID) && (!allPaused || !o.Paused) {

@@ -8,7 +8,7 @@ import (
 	nomad "github.com/hashicorp/nomad/api"
 	"github.com/spf13/cobra"
 
-	"github.com/yurt-sandbox/yurt/internal/catalog"
+	"github.com/yurt-sandbox/yurt/internal/control/repair"
 	"github.com/yurt-sandbox/yurt/internal/snapshot"
 	"github.com/yurt-sandbox/yurt/internal/tagindex"
 )
@@ -41,7 +41,7 @@ there, check the output of --dry-run first. With --tenant it leaves the shared t
 				}
 				return err
 			}
-			err = a.eachTenant(ctx, c, *where, only, func(tenant string, _ *catalog.Repair) error {
+			err = a.eachTenant(ctx, c, *where, only, func(tenant string, _ *repair.Repair) error {
 				return adopt(tenant, index.Of(tenant, false), own.Store.Shelf(tenant))
 			})
 			if only == "" {

@@ -8,7 +8,8 @@ import (
 	nomad "github.com/hashicorp/nomad/api"
 	"github.com/spf13/cobra"
 
-	"github.com/yurt-sandbox/yurt/internal/catalog"
+	"github.com/yurt-sandbox/yurt/internal/control/auth"
+	"github.com/yurt-sandbox/yurt/internal/control/quota"
 )
 
 func init() { registerTenantVerb(tenantLimitsCommand) }
@@ -16,28 +17,28 @@ func init() { registerTenantVerb(tenantLimitsCommand) }
 // limitKind is how one limit is typed, stored and shown.
 type limitKind struct {
 	name, flag, value, usage string
-	field                    func(*catalog.Limits) **int64
+	field                    func(*quota.Limits) **int64
 	parse                    func(string) (int64, error)
 	format                   func(int64) string
 }
 
 var limitKinds = []limitKind{
 	{
-		catalog.LimitSandboxes, "sandboxes", "count", "how many may run at once",
-		func(l *catalog.Limits) **int64 { return &l.Sandboxes }, parseCount, formatCount,
+		quota.LimitSandboxes, "sandboxes", "count", "how many may run at once",
+		func(l *quota.Limits) **int64 { return &l.Sandboxes }, parseCount, formatCount,
 	},
 	{
-		catalog.LimitMemory, "memory", "size", "the memory of all that run, such as 64G",
-		func(l *catalog.Limits) **int64 { return &l.MemoryMiB }, parseMiB, func(mib int64) string { return formatBytes(mib << 20) },
+		quota.LimitMemory, "memory", "size", "the memory of all that run, such as 64G",
+		func(l *quota.Limits) **int64 { return &l.MemoryMiB }, parseMiB, func(mib int64) string { return formatBytes(mib << 20) },
 	},
 	{
-		catalog.LimitStored, "stored", "size", "snapshots, templates and uploads in the store, such as 500G",
-		func(l *catalog.Limits) **int64 { return &l.StoredBytes },
+		quota.LimitStored, "stored", "size", "snapshots, templates and uploads in the store, such as 500G",
+		func(l *quota.Limits) **int64 { return &l.StoredBytes },
 		func(text string) (int64, error) { mib, err := parseMiB(text); return mib << 20, err }, formatBytes,
 	},
 	{
-		catalog.LimitRate, "rate", "count", "requests with an API key, each second, to each replica of the API",
-		func(l *catalog.Limits) **int64 { return &l.RequestsPerSecond }, parseCount, formatCount,
+		quota.LimitRate, "rate", "count", "requests with an API key, each second, to each replica of the API",
+		func(l *quota.Limits) **int64 { return &l.RequestsPerSecond }, parseCount, formatCount,
 	},
 }
 
@@ -61,7 +62,7 @@ func parseMiB(text string) (int64, error) {
 }
 
 func tenantLimitsCommand(a *App) *cobra.Command {
-	var changes []func(*catalog.Limits)
+	var changes []func(*quota.Limits)
 	var asJSON bool
 	cmd := &cobra.Command{
 		Use:   "limits TENANT [flags]",
@@ -74,7 +75,7 @@ nothing. A request over a limit is answered with 429. Lowering one ends no sandb
 		RunE: a.withNomad(func(ctx context.Context, c *nomad.Client, args []string) error {
 			limits, err := applyLimits(ctx, c, args[0], changes)
 			if err != nil {
-				return catalog.AsOperator(err, args[0])
+				return auth.AsOperator(err, args[0])
 			}
 			rows := [][]string{{"LIMIT", "VALUE"}}
 			for _, kind := range limitKinds {
@@ -95,7 +96,7 @@ nothing. A request over a limit is answered with 429. Lowering one ends no sandb
 				value = new(int64)
 				*value, err = kind.parse(text)
 			}
-			changes = append(changes, func(l *catalog.Limits) { *kind.field(l) = value })
+			changes = append(changes, func(l *quota.Limits) { *kind.field(l) = value })
 			return err
 		}}, kind.flag, kind.usage)
 	}
@@ -103,14 +104,14 @@ nothing. A request over a limit is answered with 429. Lowering one ends no sandb
 	return cmd
 }
 
-func applyLimits(ctx context.Context, c *nomad.Client, tenant string, changes []func(*catalog.Limits)) (catalog.Limits, error) {
-	if err := catalog.CheckTenant(ctx, c, tenant); err != nil {
-		return catalog.Limits{}, err
+func applyLimits(ctx context.Context, c *nomad.Client, tenant string, changes []func(*quota.Limits)) (quota.Limits, error) {
+	if err := auth.CheckTenant(ctx, c, tenant); err != nil {
+		return quota.Limits{}, err
 	}
 	if len(changes) == 0 {
-		return catalog.ReadLimits(ctx, c, tenant)
+		return quota.ReadLimits(ctx, c, tenant)
 	}
-	return catalog.ChangeLimits(ctx, c, tenant, func(l *catalog.Limits) {
+	return quota.ChangeLimits(ctx, c, tenant, func(l *quota.Limits) {
 		for _, change := range changes {
 			change(l)
 		}

@@ -12,7 +12,7 @@ import (
 	nomad "github.com/hashicorp/nomad/api"
 	"github.com/spf13/cobra"
 
-	"github.com/yurt-sandbox/yurt/internal/catalog"
+	"github.com/yurt-sandbox/yurt/internal/control/events"
 )
 
 func init() { registerTenantVerb(usageCommand) }
@@ -20,11 +20,11 @@ func init() { registerTenantVerb(usageCommand) }
 // tenantUsage is what --json prints. Its Amount is the sum of its months.
 type tenantUsage struct {
 	Tenant string `json:"tenant"`
-	catalog.Amount
-	Months      map[string]catalog.Amount `json:"months"`
-	Running     int                       `json:"running"`
-	StoredBytes *int64                    `json:"stored_bytes"`
-	AsOf        time.Time                 `json:"as_of,omitzero"`
+	events.Amount
+	Months      map[string]events.Amount `json:"months"`
+	Running     int                      `json:"running"`
+	StoredBytes *int64                   `json:"stored_bytes"`
+	AsOf        time.Time                `json:"as_of,omitzero"`
 }
 
 func usageCommand(a *App) *cobra.Command {
@@ -43,14 +43,14 @@ func usageCommand(a *App) *cobra.Command {
 				}
 			}
 			if len(tenants) == 0 {
-				if tenants, err = catalog.TenantsWithUsage(ctx, c); err != nil {
+				if tenants, err = events.TenantsWithUsage(ctx, c); err != nil {
 					return usageFailure(err)
 				}
 			}
 			all := []tenantUsage{}
 			rows := [][]string{{"TENANT", "VCPU-SECONDS", "GIB-SECONDS", "STORED", "RUNNING", "AS OF"}}
 			for _, tenant := range tenants {
-				usage, err := catalog.ReadUsage(ctx, c, tenant)
+				usage, err := events.ReadUsage(ctx, c, tenant)
 				if err != nil {
 					return usageFailure(err)
 				}
@@ -79,8 +79,8 @@ func usageFailure(err error) error {
 	return err
 }
 
-func usageIn(usage catalog.Usage, month string) tenantUsage {
-	u := tenantUsage{Tenant: usage.Tenant, Months: map[string]catalog.Amount{}, Running: usage.Running, AsOf: usage.AsOf}
+func usageIn(usage events.Usage, month string) tenantUsage {
+	u := tenantUsage{Tenant: usage.Tenant, Months: map[string]events.Amount{}, Running: usage.Running, AsOf: usage.AsOf}
 	for _, name := range slices.Sorted(maps.Keys(usage.Months)) {
 		if month == "" || month == name {
 			u.Months[name], u.Amount = usage.Months[name], u.Plus(usage.Months[name])

@@ -9,7 +9,7 @@ import (
 
 	nomad "github.com/hashicorp/nomad/api"
 
-	"github.com/yurt-sandbox/yurt/internal/catalog"
+	"github.com/yurt-sandbox/yurt/internal/control/auth"
 	"github.com/yurt-sandbox/yurt/internal/install"
 	"github.com/yurt-sandbox/yurt/vault"
 )
@@ -55,10 +55,10 @@ func (s *stack) setUp(ctx context.Context) (err error) {
 }
 
 func (s *stack) setUpAPIKey(ctx context.Context, manager *nomad.Client) (err error) {
-	if ok, err := catalog.KeyExists(ctx, manager, tenant, s.state.APIKey); ok || err != nil {
+	if ok, err := auth.KeyExists(ctx, manager, tenant, s.state.APIKey); ok || err != nil {
 		return err
 	}
-	if s.state.APIKey, err = catalog.CreateKey(ctx, manager, tenant, "yurt dev"); err != nil {
+	if s.state.APIKey, err = auth.CreateKey(ctx, manager, tenant, "yurt dev"); err != nil {
 		return err
 	}
 	return s.state.save()

@@ -10,7 +10,7 @@ import (
 
 	nomad "github.com/hashicorp/nomad/api"
 
-	"github.com/yurt-sandbox/yurt/internal/catalog"
+	"github.com/yurt-sandbox/yurt/internal/control/installation"
 	"github.com/yurt-sandbox/yurt/internal/install"
 	"github.com/yurt-sandbox/yurt/internal/snapshot"
 	"github.com/yurt-sandbox/yurt/internal/snapshot/bucket"
@@ -51,7 +51,7 @@ func (s *stack) claimStore(ctx context.Context, manager *nomad.Client) error {
 	if err != nil {
 		return err
 	}
-	own := catalog.Installation{Nomad: manager, Namespace: install.DefaultNamespace, Store: store}
+	own := installation.Installation{Nomad: manager, Namespace: install.DefaultNamespace, Store: store}
 	// The default store lies beside this Nomad's data, so one from an earlier release needs no other proof.
 	if owner, err := store.Installation(ctx); s.Store == "" && owner == "" && err == nil {
 		id, err := own.ID(ctx)

@@ -1,6 +1,6 @@
 // Package fence is how a node learns whether it may still run a sandbox that could be recovered elsewhere.
 // It reads two of the API's Variables, through Nomad's Task API and as the sandbox's own allocation.
-// docs/recovery.md has the protocol.
+// docs/internals/recovery.md has the protocol.
 package fence
 
 import (
@@ -17,6 +17,7 @@ import (
 	"time"
 
 	"github.com/yurt-sandbox/yurt/internal/fault"
+	"github.com/yurt-sandbox/yurt/internal/lifecycle"
 )
 
 const (
@@ -41,19 +42,6 @@ const (
 // It allows for clocks that differ in speed, and for a Nomad leader that has not yet noticed its successor.
 func Outlast(lease time.Duration) time.Duration { return lease + lease/10 + 2*time.Second }
 
-// Verdict is what a record says of one VM.
-type Verdict int
-
-// The verdicts.
-const (
-	// Undecided means that the record is not yet written, or is in doubt.
-	Undecided Verdict = iota
-	// Confirmed means that the VM is the sandbox.
-	Confirmed
-	// Stale is final: the VM will never be the sandbox again.
-	Stale
-)
-
 // Witness reads one tenant's Variables for one node. Every read goes to Nomad's leader.
 type Witness struct {
 	secrets, tenant, nodeID string
@@ -76,36 +64,17 @@ func (w *Witness) Raised(ctx context.Context) (bool, error) {
 	return items != nil, err
 }
 
-// record is the part of a catalog.Record that decides a verdict.
-type record struct {
-	State      string          `json:"state"`
-	Generation int             `json:"generation"`
-	Issued     int             `json:"issued"`
-	Doubt      json.RawMessage `json:"doubt"`
-	Start      struct {
-		NodeID string `json:"node_id"`
-	} `json:"start"`
-}
-
 // Verdict reads a sandbox's record, and judges the VM of one generation by it.
-func (w *Witness) Verdict(ctx context.Context, id string, generation int) (Verdict, error) {
+func (w *Witness) Verdict(ctx context.Context, id string, generation int) (lifecycle.Verdict, error) {
 	items, err := w.read(ctx, RecordsPrefix+id)
 	if items == nil {
-		return Undecided, err
+		return lifecycle.Undecided, err
 	}
-	var r record
+	var r lifecycle.Record
 	if items["version"] != formatVersion || json.Unmarshal([]byte(items["value"]), &r) != nil {
-		return Undecided, fault.New(fault.Unsupported, "this node cannot read the record of sandbox %s; upgrade its plugin", id)
+		return lifecycle.Undecided, fault.New(fault.Unsupported, "this node cannot read the record of sandbox %s; upgrade its plugin", id)
 	}
-	switch running := r.State == "" && r.Generation == generation; {
-	case running && r.Doubt == nil:
-		return Confirmed, nil
-	case running, r.State != "ended" && r.Generation < generation && r.Issued == generation && r.Start.NodeID != "":
-		return Undecided, nil
-	case r.State != "ended" && generation > r.Issued: // Nomad's state was restored, and the API has yet to mend the record
-		return Undecided, nil
-	}
-	return Stale, nil
+	return r.Verdict(generation), nil
 }
 
 // read returns a Variable's items, or nil if there is no such Variable.

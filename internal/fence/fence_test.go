@@ -8,16 +8,18 @@ import (
 	"os"
 	"path/filepath"
 	"testing"
+
+	"github.com/yurt-sandbox/yurt/internal/lifecycle"
 )
 
 func TestAVMThatIsAheadOfItsRecordIsNotStale(t *testing.T) {
-	for record, want := range map[string]Verdict{
-		`{"generation":2,"issued":2}`:                  Confirmed,
-		`{"generation":3,"issued":3}`:                  Stale,
-		`{"state":"paused","generation":1,"issued":2}`: Stale,
-		`{"state":"paused","generation":1,"issued":1}`: Undecided,
-		`{}`:                Undecided,
-		`{"state":"ended"}`: Stale,
+	for record, want := range map[string]lifecycle.Verdict{
+		`{"generation":2,"issued":2}`:                  lifecycle.Confirmed,
+		`{"generation":3,"issued":3}`:                  lifecycle.Stale,
+		`{"state":"paused","generation":1,"issued":2}`: lifecycle.Stale,
+		`{"state":"paused","generation":1,"issued":1}`: lifecycle.Undecided,
+		`{}`:                lifecycle.Undecided,
+		`{"state":"ended"}`: lifecycle.Stale,
 	} {
 		secrets, err := os.MkdirTemp("", "fence") // t.TempDir is too long for a socket
 		if err != nil {

@@ -11,6 +11,7 @@ import (
 	"testing"
 
 	"github.com/yurt-sandbox/yurt/internal/golden"
+	"github.com/yurt-sandbox/yurt/internal/lifecycle"
 )
 
 // A node reads the API's records with a type of its own.
@@ -18,13 +19,13 @@ func TestFormatOfTheRecordsThatANodeReads(t *testing.T) {
 	for _, c := range []struct {
 		file       string
 		generation int
-		want       Verdict
+		want       lifecycle.Verdict
 	}{
-		{"record-running.json", 3, Confirmed}, {"record-running.json", 2, Stale}, {"record-in-doubt.json", 3, Undecided},
-		{"record-lost.json", 3, Undecided}, {"record-paused.json", 3, Stale}, {"record-moving.json", 3, Stale},
-		{"record-resuming.json", 4, Undecided}, {"record-ended.json", 4, Stale}, {"28a3192/record.json", 4, Undecided},
+		{"record-running.json", 3, lifecycle.Confirmed}, {"record-running.json", 2, lifecycle.Stale}, {"record-in-doubt.json", 3, lifecycle.Undecided},
+		{"record-lost.json", 3, lifecycle.Undecided}, {"record-paused.json", 3, lifecycle.Stale}, {"record-moving.json", 3, lifecycle.Stale},
+		{"record-resuming.json", 4, lifecycle.Undecided}, {"record-ended.json", 4, lifecycle.Stale}, {"28a3192/record.json", 4, lifecycle.Undecided},
 	} {
-		record := golden.From[json.RawMessage](t, "../catalog", c.file)
+		record := golden.From[json.RawMessage](t, "../lifecycle", c.file)
 		mock := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
 			_ = json.NewEncoder(w).Encode(map[string]any{"Items": map[string]string{"version": "1", "value": string(record)}})
 		}))

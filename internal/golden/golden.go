@@ -1,6 +1,6 @@
 // Package golden lets tests pin the formats that outlive a process: what yurt stores, and what
 // two of its releases say to each other. A package's files are in its testdata/formats.
-// Nothing here writes one. docs/contributing.md says how a format changes.
+// Nothing here writes one. docs/internals/contributing.md says how a format changes.
 package golden
 
 import (
@@ -106,7 +106,7 @@ func compare(path string, got []byte, same func(a, b []byte) bool) error {
 		return fmt.Errorf("%w; for a new format, create it with:\n%s", err, got)
 	}
 	if !same(got, want) {
-		return fmt.Errorf("the format has changed (see \"Stored formats\" in docs/contributing.md), and is now:\n%s", got)
+		return fmt.Errorf("the format has changed (see \"Stored formats\" in docs/internals/contributing.md), and is now:\n%s", got)
 	}
 	return nil
 }

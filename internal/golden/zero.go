@@ -15,7 +15,7 @@ func AllSet(sample any) error {
 	visit(reflect.ValueOf(sample), fmt.Sprintf("%T", sample), set)
 	maps.DeleteFunc(set, func(_ string, isSet bool) bool { return isSet })
 	if len(set) > 0 {
-		return fmt.Errorf("the sample does not set %v, so no file pins that (see \"Stored formats\" in docs/contributing.md)", slices.Sorted(maps.Keys(set)))
+		return fmt.Errorf("the sample does not set %v, so no file pins that (see \"Stored formats\" in docs/internals/contributing.md)", slices.Sorted(maps.Keys(set)))
 	}
 	return nil
 }

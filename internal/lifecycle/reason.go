@@ -1,7 +1,3 @@
-// Package lifecycle says why a sandbox stops running, and what that means for its saved state.
-//
-// One rule holds everywhere: saved state is deleted by its owner's kill, rm or timeout, or when a
-// stated retention runs out. It is never deleted because something seems to be gone.
 package lifecycle
 
 // Reason is why a sandbox paused or ended. Programs match on it, so a released value never changes.
@@ -53,4 +49,12 @@ func (r Reason) Crash() bool {
 // intended reports whether an end is one that the sandbox's owner asked for, or was told of in advance.
 func (r Reason) intended() bool {
 	return r == Killed || r == Timeout || r == JobStopped || r == Expired || r == Exited
+}
+
+// StopReasons put into words why Nomad stopped a task.
+var StopReasons = map[Reason]string{
+	JobStopped: "its Nomad job was stopped",
+	Preempted:  "a job of higher priority took its room",
+	Drained:    "its node is being drained",
+	Stopped:    "Nomad stopped its task",
 }

@@ -20,6 +20,7 @@ import (
 	"github.com/yurt-sandbox/yurt/internal/egress/audit"
 	"github.com/yurt-sandbox/yurt/internal/fault"
 	"github.com/yurt-sandbox/yurt/internal/guest"
+	"github.com/yurt-sandbox/yurt/internal/lifecycle"
 	"github.com/yurt-sandbox/yurt/internal/snapshot"
 	"github.com/yurt-sandbox/yurt/internal/telemetry"
 )
@@ -134,8 +135,8 @@ func (c *Client) Snapshot(ctx context.Context, request SnapshotRequest) (snapsho
 }
 
 // Pause implements Node.
-func (c *Client) Pause(ctx context.Context, request PauseRequest) (snapshot.Paused, error) {
-	return phase[snapshot.Paused](ctx, c, "pause", request)
+func (c *Client) Pause(ctx context.Context, request PauseRequest) (lifecycle.Pause, error) {
+	return phase[lifecycle.Pause](ctx, c, "pause", request)
 }
 
 // Readable implements Node.

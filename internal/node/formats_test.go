@@ -11,13 +11,14 @@ import (
 	"github.com/yurt-sandbox/yurt/internal/golden"
 	"github.com/yurt-sandbox/yurt/internal/guest"
 	"github.com/yurt-sandbox/yurt/internal/snapshot"
+	"github.com/yurt-sandbox/yurt/internal/spec"
 )
 
 // The API and a node's plugin may be of different releases.
 func TestFormats(t *testing.T) {
 	egress, request := golden.From[policy.Policy](t, "../egress/policy", "policy.json"), golden.From[policy.Request](t, "../egress/policy", "request.json")
 	settings := golden.From[guest.Settings](t, "../guest", "settings.json")
-	lifecycle := Lifecycle{SnapshotEvery: time.Minute, PauseAtTimeout: true, PauseAfterIdle: 2 * time.Minute, WakeOnRequest: true}
+	lifecycle := spec.Lifecycle{SnapshotEvery: time.Minute, PauseAtTimeout: true, PauseAfterIdle: 2 * time.Minute, WakeOnRequest: true}
 	claimed := Claimed{
 		Sandbox: Sandbox{
 			ID: "i1", Tenant: "acme", State: Running, Pool: "pool", Revision: "revision", JobID: "job", AllocID: "alloc", Task: "vm",
@@ -33,7 +34,7 @@ func TestFormats(t *testing.T) {
 		"claim.json": Claim{
 			Tenant: "acme", Pool: "pool", Revision: "revision", Timeout: time.Hour, Env: map[string]string{"NAME": "value"},
 			Egress: request, Secrets: []string{"token"}, WarmOnly: true, Patience: time.Second,
-			Lifecycle: LifecycleRequest{SnapshotEvery: new(time.Minute), PauseAtTimeout: new(true), PauseAfterIdle: new(time.Duration(0)), WakeOnRequest: new(false)},
+			Lifecycle: spec.LifecycleRequest{SnapshotEvery: new(time.Minute), PauseAtTimeout: new(true), PauseAfterIdle: new(time.Duration(0)), WakeOnRequest: new(false)},
 			From:      &Origin{Snapshot: "snapshot", Sandbox: "i1", Generation: 3, Left: "left", Egress: &egress, Afresh: true, Still: true, Disk: true},
 		},
 		"claimed.json":       claimed,

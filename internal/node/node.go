@@ -13,7 +13,9 @@ import (
 	"github.com/yurt-sandbox/yurt/internal/egress/policy"
 	"github.com/yurt-sandbox/yurt/internal/fault"
 	"github.com/yurt-sandbox/yurt/internal/guest"
+	"github.com/yurt-sandbox/yurt/internal/lifecycle"
 	"github.com/yurt-sandbox/yurt/internal/snapshot"
+	"github.com/yurt-sandbox/yurt/internal/spec"
 )
 
 // NoSlot is the code of a claim that found no slot. It never reaches the API's callers.
@@ -61,7 +63,7 @@ type Node interface {
 	Snapshot(context.Context, SnapshotRequest) (snapshot.Info, error)
 	// Pause returns once the snapshot is in the store and the VM is gone. If it fails on the node, the sandbox
 	// runs on. It goes on when its caller has left, and it joins a pause that is under way.
-	Pause(context.Context, PauseRequest) (snapshot.Paused, error)
+	Pause(context.Context, PauseRequest) (lifecycle.Pause, error)
 	// Readable fetches all of a snapshot's data and checks it. Like Rewrap, it uses the identity
 	// of any of the tenant's slots or sandboxes on the node, and gives NoSlot if there is none.
 	Readable(context.Context, Readable) error
@@ -126,8 +128,8 @@ type Sandbox struct {
 	Egress   policy.Policy `json:"egress"`
 
 	// Generation is 0 until the sandbox is first resumed.
-	Generation int       `json:"generation,omitempty"`
-	Lifecycle  Lifecycle `json:"lifecycle,omitzero"`
+	Generation int            `json:"generation,omitempty"`
+	Lifecycle  spec.Lifecycle `json:"lifecycle,omitzero"`
 	// RecoverAfter is its pool's. With rolling snapshots, it is frozen once its node has been out of touch for that long.
 	RecoverAfter time.Duration `json:"recover_after,omitempty"`
 	// Head is the snapshot that the sandbox last took or started from.
@@ -154,8 +156,8 @@ type Claim struct {
 	// Secrets are the only ones that the sandbox's policy may have, whether from the request, the pool or a snapshot. Nil is all.
 	Secrets []string `json:"secrets,omitzero"`
 	// Lifecycle changes the pool's.
-	Lifecycle LifecycleRequest `json:"lifecycle,omitzero"`
-	From      *Origin          `json:"from,omitempty"`
+	Lifecycle spec.LifecycleRequest `json:"lifecycle,omitzero"`
+	From      *Origin               `json:"from,omitempty"`
 	// WarmOnly passes over slots that are still being prepared.
 	WarmOnly bool `json:"warm_only,omitempty"`
 	// Patience is how long to wait for a slot to appear before giving NoSlot.

@@ -8,6 +8,7 @@ import (
 	"github.com/yurt-sandbox/yurt/internal/egress/policy"
 	"github.com/yurt-sandbox/yurt/internal/fault"
 	"github.com/yurt-sandbox/yurt/internal/node"
+	"github.com/yurt-sandbox/yurt/internal/spec"
 	"github.com/yurt-sandbox/yurt/internal/telemetry"
 )
 
@@ -16,7 +17,7 @@ func (h *Host) Claim(ctx context.Context, claim node.Claim) (node.Claimed, error
 	if claim.Pool == "" || claim.Timeout <= 0 {
 		return node.Claimed{}, fault.New(fault.Invalid, "a claim needs a pool and a timeout")
 	}
-	if err := (node.Lifecycle{}).With(claim.Lifecycle).Validate(); err != nil {
+	if err := (spec.Lifecycle{}).With(claim.Lifecycle).Validate(); err != nil {
 		return node.Claimed{}, err
 	}
 	patience := time.NewTimer(claim.Patience)
@@ -121,7 +122,7 @@ func (s *Sandbox) admitClaim(ctx context.Context, claim node.Claim) error {
 	if err := s.host.space.admit(0); err != nil {
 		return err
 	}
-	if s.timeline == nil && (claim.From != nil || s.spec.Lifecycle.With(claim.Lifecycle) != node.Lifecycle{}) {
+	if s.timeline == nil && (claim.From != nil || s.spec.Lifecycle.With(claim.Lifecycle) != spec.Lifecycle{}) {
 		return errNoIdentity
 	}
 	err := telemetry.Do(ctx, "check_key", s.checkKey)

@@ -7,7 +7,6 @@ import (
 
 	"github.com/yurt-sandbox/yurt/internal/lifecycle"
 	"github.com/yurt-sandbox/yurt/internal/node"
-	"github.com/yurt-sandbox/yurt/internal/snapshot"
 	"github.com/yurt-sandbox/yurt/internal/snapshot/layer"
 	"github.com/yurt-sandbox/yurt/internal/vmm"
 	"github.com/yurt-sandbox/yurt/internal/vmm/capture"
@@ -88,16 +87,16 @@ func (s *Sandbox) captureRemains(ctx context.Context, since string) (vmm.Capture
 }
 
 // giveUpDisk is for a dead VM's disk that the node failed to write to, and that no capture will ever accept.
-func (s *Sandbox) giveUpDisk(why lifecycle.Reason, reason string) (snapshot.Paused, error) {
+func (s *Sandbox) giveUpDisk(why lifecycle.Reason, reason string) (lifecycle.Pause, error) {
 	reason += ", and its node had failed to store a write to its disk"
 	if why == lifecycle.Rebooted { // nothing must go on by itself from an older state
 		why = lifecycle.Crashed
 	}
 	if r := s.current(); r.Head != "" {
 		paused := r.markOf(r.Head, why, reason+", so it stands at its last snapshot")
-		paused.Lost = snapshot.Died(r.Generation, r.Head, r.HeadAt, r.StartedAt).Lost
+		paused.Lost = lifecycle.Died(r.Generation, r.Head, r.HeadAt, r.StartedAt).Lost
 		return s.stopAt(paused)
 	}
 	s.End(Outcome{Failed: true, Why: why, Reason: reason})
-	return snapshot.Paused{}, errNotFound(s.id)
+	return lifecycle.Pause{}, errNotFound(s.id)
 }

@@ -9,7 +9,9 @@ import (
 
 	"github.com/yurt-sandbox/yurt/internal/fault"
 	"github.com/yurt-sandbox/yurt/internal/fence"
+	"github.com/yurt-sandbox/yurt/internal/lifecycle"
 	"github.com/yurt-sandbox/yurt/internal/node"
+	"github.com/yurt-sandbox/yurt/internal/spec"
 	"github.com/yurt-sandbox/yurt/internal/telemetry"
 )
 
@@ -28,7 +30,7 @@ var fences = telemetry.Node.Counter("yurt_node_fences_total", "Times that a VM w
 // Witness tells a node what the cluster holds of its sandboxes. *fence.Witness is one.
 type Witness interface {
 	Raised(context.Context) (bool, error)
-	Verdict(ctx context.Context, id string, generation int) (fence.Verdict, error)
+	Verdict(ctx context.Context, id string, generation int) (lifecycle.Verdict, error)
 }
 
 // recoverable reports whether the API would start the sandbox elsewhere if this node fell silent.
@@ -52,7 +54,7 @@ func (s *Sandbox) vet(ctx context.Context) error {
 }
 
 // vetFor refuses to make a slot into a sandbox that would be frozen at the end of its first lease.
-func (s *Sandbox) vetFor(ctx context.Context, lifecycle node.Lifecycle) error {
+func (s *Sandbox) vetFor(ctx context.Context, lifecycle spec.Lifecycle) error {
 	if lifecycle.SnapshotEvery == 0 {
 		return nil
 	}
@@ -127,10 +129,10 @@ func (s *Sandbox) renew() (restored bool, _ error) {
 	}
 	asked := time.Now()
 	verdict, err := s.witness.Verdict(ctx, s.id, r.Generation)
-	if verdict == fence.Stale {
+	if verdict == lifecycle.Stale {
 		s.endIf(Outcome{Reason: "its record has given this copy up"}, func() bool { return s.record.Paused == nil })
 	}
-	if verdict != fence.Confirmed {
+	if verdict != lifecycle.Confirmed {
 		return false, err
 	}
 	s.mu.Lock()

@@ -15,8 +15,10 @@ import (
 	"github.com/yurt-sandbox/yurt/internal/fault"
 	"github.com/yurt-sandbox/yurt/internal/fence"
 	"github.com/yurt-sandbox/yurt/internal/guest"
+	"github.com/yurt-sandbox/yurt/internal/lifecycle"
 	"github.com/yurt-sandbox/yurt/internal/node"
 	"github.com/yurt-sandbox/yurt/internal/snapshot"
+	"github.com/yurt-sandbox/yurt/internal/spec"
 	"github.com/yurt-sandbox/yurt/internal/vmm"
 )
 
@@ -36,7 +38,7 @@ type clusterState struct {
 	silent  bool
 	refusal error
 	raised  bool
-	verdict fence.Verdict
+	verdict lifecycle.Verdict
 }
 
 func (c *cluster) set(state clusterState) {
@@ -62,7 +64,7 @@ func (c *cluster) Raised(ctx context.Context) (bool, error) {
 	return state.raised, err
 }
 
-func (c *cluster) Verdict(ctx context.Context, _ string, _ int) (fence.Verdict, error) {
+func (c *cluster) Verdict(ctx context.Context, _ string, _ int) (lifecycle.Verdict, error) {
 	c.records.Add(1)
 	state, err := c.read(ctx)
 	return state.verdict, err
@@ -125,10 +127,10 @@ func TestSilenceFreezesAVMAtTheEndOfItsLease(t *testing.T) {
 		s.thaw()
 		wantFenced(t, "after a snapshot's thaw", s, vm, true)
 
-		c.set(clusterState{verdict: fence.Undecided})
+		c.set(clusterState{verdict: lifecycle.Undecided})
 		pass(testLease)
 		wantFenced(t, "with no fence, and no word from its record", s, vm, true)
-		c.set(clusterState{verdict: fence.Confirmed})
+		c.set(clusterState{verdict: lifecycle.Confirmed})
 		pass(2 * steadyAsk)
 		wantFenced(t, "once it is confirmed", s, vm, false)
 	})
@@ -136,16 +138,16 @@ func TestSilenceFreezesAVMAtTheEndOfItsLease(t *testing.T) {
 
 func TestDoubtedVMFreezesThoughNomadAnswers(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		c := &cluster{state: clusterState{raised: true, verdict: fence.Confirmed}}
+		c := &cluster{state: clusterState{raised: true, verdict: lifecycle.Confirmed}}
 		s, vm := leased(t, c, nil)
 		go s.keepLease()
 		pass(3 * testLease)
 		wantFenced(t, "behind a fence that is for others", s, vm, false)
 
-		c.set(clusterState{raised: true, verdict: fence.Undecided})
+		c.set(clusterState{raised: true, verdict: lifecycle.Undecided})
 		pass(testLease)
 		wantFenced(t, "a lease after the doubt", s, vm, true)
-		c.set(clusterState{verdict: fence.Stale})
+		c.set(clusterState{verdict: lifecycle.Stale})
 		if pass(2 * steadyAsk); !s.Ended() || !vm.frozen.Load() {
 			t.Errorf("a stale copy: ended %v, frozen %v", s.Ended(), vm.frozen.Load())
 		}
@@ -181,7 +183,7 @@ func TestRestartedPluginStartsFenced(t *testing.T) {
 		go s.keepLease()
 		pass(0)
 		wantFenced(t, "before Nomad answers", s, vm, true)
-		c.set(clusterState{verdict: fence.Confirmed})
+		c.set(clusterState{verdict: lifecycle.Confirmed})
 		pass(2 * steadyAsk)
 		wantFenced(t, "afterwards", s, vm, false)
 	})
@@ -194,7 +196,7 @@ func TestConfirmationDoesNotThawAVMThatIsBeingPaused(t *testing.T) {
 		go s.keepLease()
 		pass(testLease)
 		check(t, s.update(func(r *record) { r.State = node.Pausing }))
-		c.set(clusterState{verdict: fence.Confirmed})
+		c.set(clusterState{verdict: lifecycle.Confirmed})
 		if pass(testLease); !vm.frozen.Load() {
 			t.Fatal("it ran on past its pause's snapshot")
 		}
@@ -214,7 +216,7 @@ func TestResumedVMNeedsItsRecordOnce(t *testing.T) {
 		pass(fence.StartLease)
 		wantFenced(t, "with no record that names it", s, vm, true)
 
-		c.set(clusterState{verdict: fence.Confirmed})
+		c.set(clusterState{verdict: lifecycle.Confirmed})
 		pass(2 * steadyAsk)
 		c.set(clusterState{silent: true})
 		pass(10 * testLease)
@@ -228,8 +230,8 @@ func TestResumedVMNeedsItsRecordOnce(t *testing.T) {
 func TestSlotThatCannotRenewALeaseTakesNoRollingSnapshots(t *testing.T) {
 	c := &cluster{state: clusterState{refusal: fault.New(fault.Forbidden, "no policy")}}
 	s, _ := leased(t, c, nil)
-	rolling := node.Lifecycle{SnapshotEvery: time.Minute}
-	check(t, s.vetFor(t.Context(), node.Lifecycle{}))
+	rolling := spec.Lifecycle{SnapshotEvery: time.Minute}
+	check(t, s.vetFor(t.Context(), spec.Lifecycle{}))
 	if err := s.vetFor(t.Context(), rolling); fault.CodeOf(err) != fault.Forbidden {
 		t.Fatalf("vetFor = %v", err)
 	}

@@ -10,12 +10,13 @@ import (
 	"github.com/yurt-sandbox/yurt/internal/lifecycle"
 	"github.com/yurt-sandbox/yurt/internal/node"
 	"github.com/yurt-sandbox/yurt/internal/snapshot"
+	"github.com/yurt-sandbox/yurt/internal/spec"
 	"github.com/yurt-sandbox/yurt/internal/template"
 	"github.com/yurt-sandbox/yurt/internal/vmm"
 )
 
 func TestFormatOfTheRecord(t *testing.T) {
-	egress, life := golden.From[policy.Policy](t, "../egress/policy", "policy.json"), golden.From[node.Lifecycle](t, "../node", "lifecycle.json")
+	egress, life := golden.From[policy.Policy](t, "../egress/policy", "policy.json"), golden.From[spec.Lifecycle](t, "../node", "lifecycle.json")
 	r := record{
 		Version: recordVersion, ID: "i1", VM: "vm", Generation: 3, MadeAt: golden.Time(1), VMM: "firecracker", UID: 900001, State: ended,
 		Spec: Spec{
@@ -34,7 +35,7 @@ func TestFormatOfTheRecord(t *testing.T) {
 		},
 		Head: "head", Baseline: "baseline", HeadAt: golden.Time(4), Unconfirmed: true,
 		Outbound: golden.From[node.Outbound](t, "../egress/audit", "outbound.json"), Stopped: golden.Time(5), Revoked: true,
-		Crash: &crash{Code: lifecycle.Crashed, Reason: "it crashed"}, Paused: new(golden.From[snapshot.Paused](t, "../snapshot", "paused.json")),
+		Crash: &crash{Code: lifecycle.Crashed, Reason: "it crashed"}, Paused: new(golden.From[lifecycle.Pause](t, "../snapshot", "paused.json")),
 		Marked: true, StdoutRead: 10, StderrRead: 11, LocalCopiedAt: golden.Time(6),
 		Outcome: Outcome{Exit: guest.Exit{Code: 137, Signal: 9, OOM: true}, Why: lifecycle.OutOfMemory, Reason: "out of memory", Failed: true},
 		EndedAt: golden.Time(7), Reported: true, Collected: true, Succeeded: true,
@@ -59,7 +60,7 @@ func TestFormatOfASnapshotsState(t *testing.T) {
 	state := saved{
 		Version: savedVersion, diskIDs: disks, Build: "build", Settings: settings,
 		Egress:    golden.From[policy.Policy](t, "../egress/policy", "policy.json"),
-		Lifecycle: golden.From[node.Lifecycle](t, "../node", "lifecycle.json"),
+		Lifecycle: golden.From[spec.Lifecycle](t, "../node", "lifecycle.json"),
 		Names:     "yurt-names 1\n0 api.example.com\n", Env: map[string]string{"NAME": "value"},
 		Events:   []node.Event{golden.From[node.Event](t, "../node", "event.json")},
 		Outbound: golden.From[node.Outbound](t, "../egress/audit", "outbound.json"),

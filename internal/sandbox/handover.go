@@ -64,8 +64,8 @@ func (s *Sandbox) insistOnPause() {
 }
 
 // markOf says where the sandbox stands. Only a pause that the stop itself began is the keeper's to undo.
-func (r record) markOf(snapshotID string, why lifecycle.Reason, reason string) snapshot.Paused {
-	paused := snapshot.Paused{Generation: r.Generation, Snapshot: snapshotID, Time: time.Now().UTC(), Code: why, Reason: reason, Deadline: r.Deadline.UTC()}
+func (r record) markOf(snapshotID string, why lifecycle.Reason, reason string) lifecycle.Pause {
+	paused := lifecycle.Pause{Generation: r.Generation, Snapshot: snapshotID, Time: time.Now().UTC(), Code: why, Reason: reason, Deadline: r.Deadline.UTC()}
 	if why == lifecycle.Stopped {
 		paused.Stopped = r.Stopped
 	}

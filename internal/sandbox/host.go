@@ -160,7 +160,7 @@ func (h *Host) Start(spec Spec, work Workload, announce Announcer) (*Sandbox, er
 		Version: recordVersion, ID: id, VM: id, MadeAt: time.Now(), Spec: spec, VMM: h.vmmName, UID: h.freeUID(),
 		State: node.Preparing, Egress: spec.Egress, Lifecycle: spec.Lifecycle, GuestMiB: GuestMiB(spec.MemoryMB),
 	})
-	if s.timeline == nil && (spec.Lifecycle != node.Lifecycle{} || spec.FromSnapshot != "" || spec.RecoverAfter > 0) {
+	if s.timeline == nil && (!spec.Lifecycle.IsZero() || spec.FromSnapshot != "" || spec.RecoverAfter > 0) {
 		return nil, errNoIdentity
 	}
 	if err := h.space.admit(0); err != nil {

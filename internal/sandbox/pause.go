@@ -20,30 +20,30 @@ const retryPause = 10 * time.Second
 // pause is one attempt to pause a sandbox. Its other fields are set before done is closed.
 type pause struct {
 	done   chan struct{}
-	paused snapshot.Paused
+	paused lifecycle.Pause
 	err    error
 }
 
-func (p *pause) wait(ctx context.Context) (snapshot.Paused, error) {
+func (p *pause) wait(ctx context.Context) (lifecycle.Pause, error) {
 	select {
 	case <-p.done:
 		return p.paused, p.err
 	case <-ctx.Done():
-		return snapshot.Paused{}, ctx.Err()
+		return lifecycle.Pause{}, ctx.Err()
 	}
 }
 
 // Pause implements node.Node.
-func (h *Host) Pause(ctx context.Context, request node.PauseRequest) (snapshot.Paused, error) {
+func (h *Host) Pause(ctx context.Context, request node.PauseRequest) (lifecycle.Pause, error) {
 	s, err := h.living(request.ID)
 	switch {
 	case err != nil:
-		return snapshot.Paused{}, err
+		return lifecycle.Pause{}, err
 	case s.spec.Pool == "":
-		return snapshot.Paused{}, fault.New(fault.Conflict,
+		return lifecycle.Pause{}, fault.New(fault.Conflict,
 			"sandbox %s lives as long as the Nomad job %q, so it cannot be paused; take a snapshot of it, or fork it", s.id, s.spec.JobID)
 	case s.timeline == nil:
-		return snapshot.Paused{}, errNoIdentity
+		return lifecycle.Pause{}, errNoIdentity
 	}
 	why, reason := lifecycle.Requested, "it was asked to"
 	if request.Kind == snapshot.Undo {
@@ -51,7 +51,7 @@ func (h *Host) Pause(ctx context.Context, request node.PauseRequest) (snapshot.P
 	}
 	p := s.pauseIf(request.Kind, why, reason, func() bool { s.asker.Store(&ctx); return true })
 	if p == nil {
-		return snapshot.Paused{}, s.errGone()
+		return lifecycle.Pause{}, s.errGone()
 	}
 	return p.wait(ctx)
 }
@@ -85,17 +85,17 @@ func (s *Sandbox) pauseIf(kind snapshot.Kind, why lifecycle.Reason, reason strin
 }
 
 // saveAndStop keeps the VM frozen while it is uploaded, so that it does nothing which the snapshot lacks.
-func (s *Sandbox) saveAndStop(kind snapshot.Kind, why lifecycle.Reason, reason string) (_ snapshot.Paused, err error) {
+func (s *Sandbox) saveAndStop(kind snapshot.Kind, why lifecycle.Reason, reason string) (_ lifecycle.Pause, err error) {
 	ctx, end := s.traced("pause sandbox")
 	defer end(&err)
 	info, err := s.save(ctx, snapshot.Info{Kind: kind}, func() {})
 	switch {
 	case s.Ended():
-		return snapshot.Paused{}, errNotFound(s.id)
+		return lifecycle.Pause{}, errNotFound(s.id)
 	case kind == snapshot.Crash && errors.Is(err, vmm.ErrWriteFailed):
 		return s.giveUpDisk(why, reason)
 	case err != nil:
-		return snapshot.Paused{}, err
+		return lifecycle.Pause{}, err
 	}
 	_, stopped := telemetry.Phase(ctx, "stop_vm")
 	defer stopped(&err)
@@ -103,9 +103,9 @@ func (s *Sandbox) saveAndStop(kind snapshot.Kind, why lifecycle.Reason, reason s
 }
 
 // stopAt is a pause's point of no return. Once it is recorded, a later process finishes what this one does not.
-func (s *Sandbox) stopAt(paused snapshot.Paused) (snapshot.Paused, error) {
+func (s *Sandbox) stopAt(paused lifecycle.Pause) (lifecycle.Pause, error) {
 	if err := s.update(func(r *record) { r.State, r.Paused = node.Pausing, &paused }); err != nil {
-		return snapshot.Paused{}, err
+		return lifecycle.Pause{}, err
 	}
 	s.removeVM()
 	return paused, nil
@@ -139,7 +139,7 @@ func (s *Sandbox) runOn(cause error) {
 }
 
 // markPaused ends the allocation only when the store says that the sandbox is paused, since nothing else tells the API so.
-func (s *Sandbox) markPaused(paused snapshot.Paused) {
+func (s *Sandbox) markPaused(paused lifecycle.Pause) {
 	for !s.Ended() {
 		ctx, cancel := s.bounded(s.life)
 		err := s.mark(ctx, paused)
@@ -154,7 +154,7 @@ func (s *Sandbox) markPaused(paused snapshot.Paused) {
 }
 
 // mark never replaces a later generation's mark, which another node may have written while this one could not.
-func (s *Sandbox) mark(ctx context.Context, paused snapshot.Paused) error {
+func (s *Sandbox) mark(ctx context.Context, paused lifecycle.Pause) error {
 	shelf := s.host.store.Shelf(s.spec.Tenant)
 	last, found, err := shelf.Paused(ctx, s.id)
 	if err != nil && fault.CodeOf(err) != fault.SnapshotDamaged {

@@ -15,6 +15,7 @@ import (
 	"github.com/yurt-sandbox/yurt/internal/egress/policy"
 	"github.com/yurt-sandbox/yurt/internal/fault"
 	"github.com/yurt-sandbox/yurt/internal/guest"
+	"github.com/yurt-sandbox/yurt/internal/lifecycle"
 	"github.com/yurt-sandbox/yurt/internal/node"
 	"github.com/yurt-sandbox/yurt/internal/snapshot"
 	"github.com/yurt-sandbox/yurt/internal/vmm"
@@ -61,14 +62,14 @@ func wantMark(t *testing.T, s *Sandbox, want string) {
 
 func TestMarkThatComesLateSparesALaterGenerations(t *testing.T) {
 	s := bare(t, node.Pausing)
-	check(t, s.host.store.Shelf("acme").MarkPaused(t.Context(), s.id, snapshot.Paused{Generation: 1, Snapshot: "later"}))
-	s.markPaused(snapshot.Paused{Snapshot: "earlier"})
+	check(t, s.host.store.Shelf("acme").MarkPaused(t.Context(), s.id, lifecycle.Pause{Generation: 1, Snapshot: "later"}))
+	s.markPaused(lifecycle.Pause{Snapshot: "earlier"})
 	wantMark(t, s, "later")
 }
 
 func TestTaskStoppedBeforeItsMarkIsStillPaused(t *testing.T) {
 	s := bare(t, node.Running)
-	_, err := s.stopAt(snapshot.Paused{Snapshot: "last"})
+	_, err := s.stopAt(lifecycle.Pause{Snapshot: "last"})
 	check(t, err)
 	s.Stop(0, 0)
 	s.release()

@@ -9,8 +9,9 @@ import (
 
 	"github.com/yurt-sandbox/yurt/internal/atomicfile"
 	"github.com/yurt-sandbox/yurt/internal/egress/policy"
+	"github.com/yurt-sandbox/yurt/internal/lifecycle"
 	"github.com/yurt-sandbox/yurt/internal/node"
-	"github.com/yurt-sandbox/yurt/internal/snapshot"
+	"github.com/yurt-sandbox/yurt/internal/spec"
 	"github.com/yurt-sandbox/yurt/internal/template"
 )
 
@@ -45,7 +46,7 @@ type record struct {
 	Egress     policy.Policy `json:"egress"`
 	Events     []node.Event  `json:"events,omitempty"`
 
-	Lifecycle node.Lifecycle `json:"lifecycle,omitzero"`
+	Lifecycle spec.Lifecycle `json:"lifecycle,omitzero"`
 	// Build is the id of the template's build, unless it is a built-in one or an image.
 	Build    string            `json:"build,omitempty"`
 	Still    bool              `json:"still,omitempty"`
@@ -66,7 +67,7 @@ type record struct {
 	// Crash is set once the VM has died. The sandbox is then pausing until its disk is saved.
 	Crash *crash `json:"crash,omitempty"`
 	// Paused is set once a pause cannot be undone.
-	Paused *snapshot.Paused `json:"paused,omitempty"`
+	Paused *lifecycle.Pause `json:"paused,omitempty"`
 	// Marked is set once the store says so too.
 	Marked bool `json:"marked,omitempty"`
 

@@ -7,8 +7,8 @@ import (
 	"fmt"
 	"io/fs"
 
+	"github.com/yurt-sandbox/yurt/internal/lifecycle"
 	"github.com/yurt-sandbox/yurt/internal/node"
-	"github.com/yurt-sandbox/yurt/internal/snapshot"
 	"github.com/yurt-sandbox/yurt/internal/vmm"
 	"github.com/yurt-sandbox/yurt/internal/vmm/volume"
 )
@@ -61,7 +61,7 @@ func (r record) canFallBack() bool {
 // fallBack leaves a sandbox whose VM did not survive the node's restart paused at its last snapshot. The keeper resumes it.
 func (s *Sandbox) fallBack(ctx context.Context) error {
 	if err := s.update(func(r *record) {
-		paused := snapshot.Died(r.Generation, r.Head, r.HeadAt, r.StartedAt)
+		paused := lifecycle.Died(r.Generation, r.Head, r.HeadAt, r.StartedAt)
 		paused.Deadline = r.Deadline.UTC()
 		r.State, r.Paused = node.Pausing, &paused
 	}); err != nil {

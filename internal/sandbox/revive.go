@@ -12,6 +12,7 @@ import (
 	"github.com/yurt-sandbox/yurt/internal/guest"
 	"github.com/yurt-sandbox/yurt/internal/node"
 	"github.com/yurt-sandbox/yurt/internal/snapshot"
+	"github.com/yurt-sandbox/yurt/internal/spec"
 	"github.com/yurt-sandbox/yurt/internal/telemetry"
 	"github.com/yurt-sandbox/yurt/internal/template"
 )
@@ -98,7 +99,7 @@ func (s *Sandbox) inherit(ctx context.Context, lineage *snapshot.Lineage, claim 
 	}
 	switch {
 	case origin.Still:
-		r.Egress, r.Lifecycle = policy.Policy{}, node.Lifecycle{}
+		r.Egress, r.Lifecycle = policy.Policy{}, spec.Lifecycle{}
 	case origin.Afresh:
 		r.Lifecycle = s.spec.Lifecycle.With(claim.Lifecycle)
 		r.Egress, err = s.narrow(ctx, claim.Egress)

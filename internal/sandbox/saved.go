@@ -9,6 +9,7 @@ import (
 	"github.com/yurt-sandbox/yurt/internal/guest"
 	"github.com/yurt-sandbox/yurt/internal/node"
 	"github.com/yurt-sandbox/yurt/internal/snapshot"
+	"github.com/yurt-sandbox/yurt/internal/spec"
 )
 
 const savedVersion = 1
@@ -21,7 +22,7 @@ type saved struct {
 	Build     string         `json:"build,omitempty"`
 	Settings  guest.Settings `json:"settings,omitzero"`
 	Egress    policy.Policy  `json:"egress"`
-	Lifecycle node.Lifecycle `json:"lifecycle,omitzero"`
+	Lifecycle spec.Lifecycle `json:"lifecycle,omitzero"`
 	// Names is the gateway's table of stand-in addresses.
 	Names string `json:"names,omitempty"`
 	// Env and Events are the sandbox's variables and its log.

@@ -15,7 +15,7 @@ import (
 	"github.com/yurt-sandbox/yurt/internal/egress/policy"
 	"github.com/yurt-sandbox/yurt/internal/guest"
 	"github.com/yurt-sandbox/yurt/internal/lifecycle"
-	"github.com/yurt-sandbox/yurt/internal/node"
+	"github.com/yurt-sandbox/yurt/internal/spec"
 )
 
 const (
@@ -59,7 +59,7 @@ type Spec struct {
 
 	// KeyIdentityFile holds the JWT with which the node uses the tenant's key, if the job has one.
 	KeyIdentityFile string         `json:"key_identity_file,omitempty"`
-	Lifecycle       node.Lifecycle `json:"lifecycle,omitzero"`
+	Lifecycle       spec.Lifecycle `json:"lifecycle,omitzero"`
 	// RecoverAfter is the length of its lease. That is renewed with the Nomad token and socket in SecretsDir.
 	RecoverAfter time.Duration `json:"recover_after,omitempty"`
 	SecretsDir   string        `json:"secrets_dir,omitempty"`

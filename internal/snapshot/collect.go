@@ -151,7 +151,7 @@ func (c *collection) inUse(ctx context.Context) (map[string]bool, error) {
 		return nil, err
 	}
 	for _, sandbox := range slices.Sorted(maps.Keys(pauses)) {
-		var pause Paused
+		var pause lifecycle.Pause
 		if c.hasEnded[sandbox] {
 			err = c.forgetProgress(ctx, sandbox)
 		} else {

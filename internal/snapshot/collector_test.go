@@ -48,7 +48,7 @@ func (r *rig) storePause(p *process, n, generation int) string {
 	r.set(p.prefix+packsFolder+pack, []byte("data"))
 	r.set(p.prefix+manifestsFolder+id, checkedLine(fmt.Appendf(nil, `{"version":1,"id":%q,"sandbox":%q,"kind":"pause","time":%q,"packs":[%q]}`,
 		id, sandboxID(n), time.Now().Format(time.RFC3339), pack)))
-	ok(r.T, p.MarkPaused(r.Context(), sandboxID(n), Paused{Generation: generation, Snapshot: id}))
+	ok(r.T, p.MarkPaused(r.Context(), sandboxID(n), lifecycle.Pause{Generation: generation, Snapshot: id}))
 	return id
 }
 

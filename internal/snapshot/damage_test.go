@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/yurt-sandbox/yurt/internal/fault"
+	"github.com/yurt-sandbox/yurt/internal/lifecycle"
 )
 
 func flipped(data []byte, at int) []byte {
@@ -121,7 +122,7 @@ func TestCollectorDoesNotActOnDamage(t *testing.T) {
 	older, newer, _ := twoSnapshots(r)
 	api := r.process()
 	fork := must(api.start(t.Context(), 2, newer))(t)
-	ok(t, api.MarkPaused(t.Context(), sandboxID(1), Paused{Snapshot: newer}))
+	ok(t, api.MarkPaused(t.Context(), sandboxID(1), lifecycle.Pause{Snapshot: newer}))
 	packs := r.in(packsFolder)
 	for _, key := range []string{tenant + "/" + manifestsFolder + newer, r.in(holdsFolder)[0], r.in(pausedFolder)[0]} {
 		whole := r.get(key).data

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/yurt-sandbox/yurt/internal/fault"
+	"github.com/yurt-sandbox/yurt/internal/lifecycle"
 )
 
 // mishap is what becomes of each call from the chosen one, which is first, to the end of its step.
@@ -73,7 +74,7 @@ func (s *story) steps() []func() error {
 		func() error { return s.node.SetName(ctx, "first", s.order[0]) },
 		save, drop(0), save, collect,
 		func() error { s.vault.version.Add(1); _, err := s.node.ring.Rewrap(ctx, s.vault); return err },
-		func() error { return s.node.MarkPaused(ctx, s.vm.sandbox, Paused{Snapshot: s.order[2]}) },
+		func() error { return s.node.MarkPaused(ctx, s.vm.sandbox, lifecycle.Pause{Snapshot: s.order[2]}) },
 		func() error { return s.vm.Close(ctx) },
 		func() error {
 			if _, err := s.vm.Load(ctx, s.order[1]); err != nil {

@@ -38,7 +38,7 @@ func TestReadsFormatVersion1(t *testing.T) {
 	if !info.Time.Equal(taken) || !info.Kept || info.Kind != Manual || info.Machine.MemoryMB != 256 || SandboxOf(info.Parent) != sandboxID(1) {
 		t.Errorf("the snapshot is %+v", info)
 	}
-	if pause, _, err := node.Paused(t.Context(), sandboxID(1)); pause != (Paused{Generation: 1, Snapshot: info.ID, Time: taken, Code: lifecycle.Idle, Reason: "idle"}) {
+	if pause, _, err := node.Paused(t.Context(), sandboxID(1)); pause != (lifecycle.Pause{Generation: 1, Snapshot: info.ID, Time: taken, Code: lifecycle.Idle, Reason: "idle"}) {
 		t.Errorf("the pause is %+v, %v", pause, err)
 	}
 	if got := must(node.Collect(t.Context(), taken, everybody))(t); got.Snapshots != 1 {

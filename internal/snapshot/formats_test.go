@@ -20,7 +20,7 @@ func TestFormats(t *testing.T) {
 	}}
 	firstHead := head
 	firstHead.Machine.HostKernel = ""
-	paused := Paused{
+	paused := lifecycle.Pause{
 		Generation: 3, Snapshot: "snapshot", Time: golden.Time(1), Code: lifecycle.NodeDown, Reason: "its node died",
 		Deadline: golden.Time(2), Stopped: golden.Time(3), Lost: time.Second,
 	}
@@ -37,7 +37,7 @@ func TestFormats(t *testing.T) {
 		}},
 		"report.json":    Report{Generation: 3, Time: golden.Time(1), Code: lifecycle.Crashed, Reason: "it crashed", Paused: true, Lost: time.Second, Key: "data-key"},
 		"hold.json":      hold{Sandbox: "i1", Head: "head", Next: "next", Packs: []string{"pack"}, Writing: "writer"},
-		"issue.json":     Issue{Generation: 4, NodeID: "node"},
+		"issue.json":     lifecycle.Issue{Generation: 4, NodeID: "node"},
 		"upload.json":    Upload{Batch: "batch", Parts: 2, Size: 3},
 		"log-entry.json": LogEntry{Time: golden.Time(1), Level: "info", Step: 2, Output: true, Message: "a line"},
 		"safe-key.json":  SafeKey{DataKey: "data-key", Secret: []byte("secret")},
@@ -76,8 +76,8 @@ func TestFormatOfNotesAndSealedObjects(t *testing.T) {
 		golden.Equal(t, string(log), err, "canary")
 	}
 	ok(t, p.Safe(safeKey, nil).Prepare(ctx)) // it finds the stored public key, and so asks no node
-	progress, err := p.Progress(ctx, sandboxID(1))
-	golden.Equal(t, progress, err, Progress{Issue: Issue{Generation: 4, NodeID: "node"}, Ending: Ending{Sandbox: sandboxID(1)}})
+	trail, err := p.Trail(ctx, sandboxID(1))
+	golden.Equal(t, trail, err, lifecycle.Trail{Issue: lifecycle.Issue{Generation: 4, NodeID: "node"}, Ending: &lifecycle.Ending{}})
 	golden.Equal(t, must(p.Revoked(ctx))(t)("key"), nil, true)
 	owner, err := New(p.link).Installation(ctx)
 	golden.Equal(t, owner, err, "0123456789abcdef")

@@ -6,46 +6,51 @@ import (
 	"slices"
 
 	"golang.org/x/sync/errgroup"
+
+	"github.com/yurt-sandbox/yurt/internal/lifecycle"
 )
 
 const issuedFolder = "issued/"
 
-// Issue is the last generation that the API gave a sandbox, and the node that it asked to start that.
-// The sandbox's record has the same, but that can be set back by a restore of Nomad's state.
-type Issue struct {
-	Generation int    `json:"generation"`
-	NodeID     string `json:"node_id"`
-}
-
 // MarkIssued stores an issue. Call it before the node is asked.
-func (s *Shelf) MarkIssued(ctx context.Context, sandbox string, issue Issue) error {
+func (s *Shelf) MarkIssued(ctx context.Context, sandbox string, issue lifecycle.Issue) error {
 	return writeNote(ctx, s, issuedFolder+escape(sandbox), issue)
 }
 
-// Progress is how far a sandbox has come, going by the store's notes. A note that is missing or damaged is zero.
-type Progress struct {
-	Pause  Paused
-	Issue  Issue
-	Ending Ending
-}
-
-// Progress reads a sandbox's notes, side by side.
-func (s *Shelf) Progress(ctx context.Context, sandbox string) (p Progress, _ error) {
+// Trail reads a sandbox's notes, side by side. A note that is missing or damaged is left out. AddSnapshots completes the trail.
+func (s *Shelf) Trail(ctx context.Context, sandbox string) (t lifecycle.Trail, _ error) {
 	var reads errgroup.Group
 	reads.Go(func() (err error) {
-		p.Pause, _, err = s.Paused(ctx, sandbox)
+		t.Pause, _, err = s.Paused(ctx, sandbox)
 		return unlessDamaged(err)
 	})
 	reads.Go(func() (err error) {
-		p.Issue, _, err = readNote[Issue](ctx, s, issuedFolder+escape(sandbox))
+		t.Issue, _, err = readNote[lifecycle.Issue](ctx, s, issuedFolder+escape(sandbox))
 		return unlessDamaged(err)
 	})
-	reads.Go(func() (err error) {
-		p.Ending, _, err = s.Ended(ctx, sandbox)
+	reads.Go(func() error {
+		e, _, err := s.Ended(ctx, sandbox)
+		if e.Sandbox != "" {
+			t.Ending = new(e.Ending())
+		}
 		return unlessDamaged(err)
 	})
 	err := reads.Wait()
-	return p, err
+	return t, err
+}
+
+// AddSnapshots puts into a trail the newest of its sandbox's snapshots.
+func AddSnapshots(t *lifecycle.Trail, oldestFirst []Info) {
+	for _, info := range oldestFirst {
+		if info.Generation >= t.Newest.Generation {
+			t.Newest = lifecycle.Saved{ID: info.ID, Generation: info.Generation, Time: info.Time}
+		}
+	}
+}
+
+// Ending returns the part of the note that a record has.
+func (e Ending) Ending() lifecycle.Ending {
+	return lifecycle.Ending{At: e.Time, Code: e.Code, Reason: e.Reason, KeptUntil: e.KeptUntil}
 }
 
 // forgetProgress removes the notes of a sandbox that has ended. The pause goes last, since that is how the collector finds them.

@@ -270,7 +270,7 @@ func (v *vm) keep(ctx context.Context, saved map[string]state) (string, error) {
 func (v *vm) pause(ctx context.Context, at time.Time) (string, error) {
 	id, err := v.save(ctx, Info{Kind: Pause, Time: at})
 	if err == nil {
-		err = v.shelf.MarkPaused(ctx, v.sandbox, Paused{Snapshot: id})
+		err = v.shelf.MarkPaused(ctx, v.sandbox, lifecycle.Pause{Snapshot: id})
 	}
 	if err == nil {
 		err = v.Close(ctx)

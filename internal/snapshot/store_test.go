@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/yurt-sandbox/yurt/internal/fault"
+	"github.com/yurt-sandbox/yurt/internal/lifecycle"
 )
 
 func TestSaveStoresOnlyWhatChanged(t *testing.T) {
@@ -133,7 +134,7 @@ func TestTenantsAreApart(t *testing.T) {
 	store := must(Open(t.Context(), dir))(t)
 	tenants := []string{"..", "a", "a/paused"}
 	for i, name := range tenants {
-		ok(t, store.Shelf(name).MarkPaused(t.Context(), sandboxID(1), Paused{Generation: i}))
+		ok(t, store.Shelf(name).MarkPaused(t.Context(), sandboxID(1), lifecycle.Pause{Generation: i}))
 	}
 	for i, name := range tenants {
 		if p, found, err := store.Shelf(name).Paused(t.Context(), sandboxID(1)); !found || p.Generation != i {

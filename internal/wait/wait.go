@@ -6,6 +6,9 @@ import (
 	"time"
 )
 
+// Glance is the pause between two looks at something that is about to happen.
+const Glance = 100 * time.Millisecond
+
 // For returns the context's error if that ends before d has passed.
 func For(ctx context.Context, d time.Duration) error {
 	select {

@@ -1,4 +1,4 @@
-"""docs/e2b.md must say what yurt does with every public call of the installed SDK."""
+"""docs/reference/e2b.md must say what yurt does with every public call of the installed SDK."""
 
 import inspect
 import re
@@ -73,7 +73,7 @@ def documented_calls() -> list[str]:
 def test_the_list_is_exactly_the_sdks() -> None:
     public, documented = public_calls(), documented_calls()
     assert {"Sandbox.kill", "Filesystem.read", "TemplateBuilder.run_cmd"} <= public
-    assert sorted(public - set(documented)) == [], "calls that docs/e2b.md lacks"
+    assert sorted(public - set(documented)) == [], "calls that docs/reference/e2b.md lacks"
     assert sorted(set(documented) - public) == [], "calls that the SDK does not have"
     assert len(documented) == len(public), "a call is listed twice"
 

@@ -1,0 +1,63 @@
+package auth
+
+import (
+	"context"
+	"net/http"
+	"sync"
+	"time"
+
+	"github.com/yurt-sandbox/yurt/internal/control/nomadcall"
+	"github.com/yurt-sandbox/yurt/internal/control/nomadvar"
+	"github.com/yurt-sandbox/yurt/internal/wait"
+)
+
+const revocationRetry = 10 * time.Second
+
+// revocations copies the revocations of API keys from Nomad to the store, where a restore of Nomad does not undo them.
+// Every replica does so, since there are moments when none is the leader.
+type revocations struct {
+	pending sync.Map // the place of a key's Variable, to the key's id
+	more    wait.Bell
+}
+
+// observe is told of each change to the cached keys.
+func (v *revocations) observe(old, now nomadvar.Row[Key]) {
+	if old.Value != nil && now.Index == 0 {
+		v.pending.Store(nomadvar.Path{Namespace: old.Tenant, Name: KeysPrefix + old.Name}, old.Value.ID)
+		v.more.Ring()
+	}
+}
+
+// CopyRevocations writes each revocation to the store, until ctx ends.
+func (ks *Keys) CopyRevocations(ctx context.Context) {
+	v := &ks.revoked
+	for ctx.Err() == nil {
+		rung := v.more.Next()
+		if err := v.store(ctx, ks); err != nil && ctx.Err() == nil {
+			ks.log.Warn("a revocation of an API key is not yet noted in the store", "error", err)
+			_ = wait.For(ctx, revocationRetry)
+			continue
+		}
+		select {
+		case <-ctx.Done():
+		case <-rung:
+		}
+	}
+}
+
+func (v *revocations) store(ctx context.Context, ks *Keys) (failure error) {
+	for at, id := range v.pending.Range {
+		ctx, cancel := context.WithTimeout(ctx, nomadcall.Timeout)
+		// A key also drops out of a list when the API loses the right to see it. A read is refused then.
+		index, err := nomadvar.Load(ctx, ks.nomad, at.(nomadvar.Path), new(Key))
+		if err == nil && index == 0 && ks.store != nil {
+			err = ks.store.Shelf(at.(nomadvar.Path).Namespace).MarkRevoked(ctx, id.(string))
+		}
+		if cancel(); err == nil || nomadcall.Status(err) == http.StatusForbidden {
+			v.pending.Delete(at)
+		} else {
+			failure = err
+		}
+	}
+	return failure
+}

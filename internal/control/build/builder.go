@@ -1,0 +1,242 @@
+package build
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+	"time"
+
+	"github.com/yurt-sandbox/yurt/internal/control/auth"
+	"github.com/yurt-sandbox/yurt/internal/control/pool"
+	"github.com/yurt-sandbox/yurt/internal/control/quota"
+	"github.com/yurt-sandbox/yurt/internal/egress/policy"
+	"github.com/yurt-sandbox/yurt/internal/fault"
+	"github.com/yurt-sandbox/yurt/internal/lifecycle"
+	"github.com/yurt-sandbox/yurt/internal/recipe"
+	"github.com/yurt-sandbox/yurt/internal/snapshot"
+	"github.com/yurt-sandbox/yurt/internal/spec"
+	"github.com/yurt-sandbox/yurt/internal/tagindex"
+	"github.com/yurt-sandbox/yurt/internal/wait"
+)
+
+const (
+	beatEvery = 2 * time.Second
+	// giveUpAfter is how long a build goes on while its record cannot be written. It is well within the lease,
+	// so a build that others report as failed moves no tag.
+	giveUpAfter = snapshot.BuildLease / 2
+)
+
+var (
+	errCancelled   = fault.New(fault.Invalid, "the build was cancelled")
+	errReplicaEnds = fault.New(fault.Unavailable, "the API replica that ran the build was stopped; build again, and the steps that were done come from the cache")
+	errLeaseLost   = fault.New(fault.Unavailable, "the snapshot store took no write for %s; build again once it is back", giveUpAfter)
+	errBuildLate   = fault.New(fault.Invalid, "the build took longer than %s", snapshot.MaxBuildTime)
+)
+
+// builder runs one build, on the replica that was asked to start it.
+type builder struct {
+	service *Service
+	grant   *quota.Grant // the room of its sandboxes, which run one after another
+	caller  auth.Caller
+	recipe  recipe.Recipe
+	shared  bool
+	// shelf and safe are where the build goes. own has the uploads and the cache.
+	shelf     *snapshot.Shelf
+	safe, own *snapshot.Safe
+	scope     tagindex.Scope
+	uploads   map[recipe.Upload]snapshot.Upload
+	pool      pool.BuildPool
+
+	log    *buildLog
+	report Report
+	phase  Phase
+	step   int
+	// scrap are the builds to delete at the end.
+	scrap []func(context.Context) error
+
+	mu      sync.Mutex // the fields below are shared with the beat
+	record  snapshot.Record
+	saved   time.Time
+	sandbox lifecycle.Record // zero while there is none
+}
+
+// newBuilder refuses all that can be seen to be wrong before the build starts.
+func (s *Service) newBuilder(ctx context.Context, c auth.Caller, id string, r recipe.Recipe) (_ *builder, err error) {
+	build, shelf, err := s.findBuild(ctx, c, id)
+	if err == nil {
+		_, err = s.shelfToChange(c, build.Shared)
+	}
+	if err != nil {
+		return nil, err
+	}
+	b := &builder{
+		service: s, grant: s.Quotas.NewGrant(c), caller: c, recipe: r, shared: build.Shared, shelf: shelf, scope: s.Index.Of(c.Tenant, build.Shared), record: build.Record,
+		report: Report{Recipe: &r}, phase: PhaseBase, uploads: map[recipe.Upload]snapshot.Upload{},
+	}
+	if b.safe, err = s.Safes.On(ctx, c, shelf); err != nil {
+		return nil, err
+	}
+	b.log = &buildLog{safe: b.safe, build: id}
+	if b.own, err = s.Safes.Own(ctx, c); err != nil {
+		return nil, err
+	}
+	for _, name := range r.Uploads() {
+		var found bool
+		if b.uploads[name], found, err = b.own.FindUpload(ctx, string(name)); err != nil || !found {
+			return nil, cmp.Or(err, fault.Invalidf("the upload %s was never sent, or has expired; send it, and start the build again", name))
+		}
+	}
+	if b.pool, err = s.Pools.ForBuild(ctx, c.Tenant, r.Pool); err != nil {
+		return nil, err
+	}
+	return b, b.safe.Prepare(ctx) // which may have to wait for a VM, as the build's own writes must not
+}
+
+// run does the build, and leaves its outcome in the store.
+func (b *builder) run(ctx context.Context) {
+	ctx, stop := context.WithCancelCause(ctx)
+	defer stop(nil)
+	defer time.AfterFunc(snapshot.MaxBuildTime, func() { stop(errBuildLate) }).Stop()
+	beside, done := context.WithCancel(context.WithoutCancel(ctx))
+	var helpers sync.WaitGroup
+	helpers.Go(func() { wait.Every(beside, beatEvery, func() { b.beat(beside, stop) }) })
+	helpers.Go(func() { wait.Every(beside, buildTimeout/4, func() { b.keepSandbox(beside) }) })
+	helpers.Go(func() { b.log.stream(beside) })
+
+	err := b.build(ctx)
+	if err != nil && ctx.Err() != nil {
+		err = context.Cause(ctx)
+	}
+	b.discard(ctx)
+	done()
+	helpers.Wait()
+	b.finish(ctx, err)
+}
+
+// beat shows that the build lives, and stops it if it should not.
+func (b *builder) beat(ctx context.Context, stop context.CancelCauseFunc) {
+	// A write that is cut short could land after the last one.
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), giveUpAfter)
+	defer cancel()
+	if err := b.save(ctx, nil); errors.Is(err, errLeaseLost) {
+		stop(err)
+	}
+	if cancelled, _ := b.shelf.Cancelled(ctx, b.log.build); cancelled { // the next beat asks again
+		stop(errCancelled)
+	}
+}
+
+// save changes the record and writes it. Once the lease is lost, it writes only that the build has ended.
+func (b *builder) save(ctx context.Context, change func(*snapshot.Record)) error {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if change != nil {
+		change(&b.record)
+	}
+	if !b.saved.IsZero() && time.Since(b.saved) > giveUpAfter && !b.record.Ended() {
+		return errLeaseLost
+	}
+	now := time.Now()
+	b.record.Beat = now.UTC()
+	err := b.shelf.PutRecord(ctx, b.record)
+	if err == nil {
+		b.saved = now
+	}
+	return err
+}
+
+// note changes the record, which the next beat writes.
+func (b *builder) note(change func(*snapshot.Record)) snapshot.Record {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	change(&b.record)
+	return b.record
+}
+
+func (b *builder) current() snapshot.Record { return b.note(func(*snapshot.Record) {}) }
+
+func (s *Service) deleteLogin(ctx context.Context, r snapshot.Record) error {
+	if r.LoginSecret() == "" {
+		return nil
+	}
+	if err := s.Vault.DeleteSecret(ctx, r.Tenant, r.Login); fault.CodeOf(err) != fault.NotFound {
+		return err
+	}
+	return nil
+}
+
+// dropLogin leaves a secret that it cannot delete in the record, for the leader.
+func (b *builder) dropLogin(ctx context.Context) {
+	if b.service.deleteLogin(ctx, b.current()) == nil {
+		b.note(func(r *snapshot.Record) { r.Login = "" })
+	}
+}
+
+// finish writes the log, the report and last the record, so that whoever sees the end sees all.
+func (b *builder) finish(ctx context.Context, outcome error) {
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), spec.FinishTimeout)
+	defer cancel()
+	b.dropLogin(ctx)
+	r, status := b.current(), snapshot.Ready
+	log := b.service.Log.With("build", r.ID, "template", r.Template, "tenant", r.Tenant, "key", b.caller.KeyID, "took", time.Since(r.Created))
+	if outcome != nil {
+		status, b.report.Failure = snapshot.Failed, b.failure(outcome)
+		b.log.say("error", "%s", b.report.Failure.Message)
+		// Only what failed on this side has a cause. The rest may quote the tenant's files.
+		log.Info("a build failed", "phase", b.phase, "step", b.step, "code", fault.CodeOf(outcome), "cause", causeOf(outcome))
+	} else {
+		b.log.say("info", "Build %s is ready", r.ID)
+		log.Info("built a template")
+	}
+	for _, write := range []func() error{
+		func() error { return b.log.close(ctx) },
+		func() error { return b.safe.PutReport(ctx, r.ID, b.report) },
+		func() error { return b.save(ctx, func(r *snapshot.Record) { r.Status = status }) },
+	} {
+		for err := write(); err != nil; err = write() {
+			if wait.For(ctx, time.Second) != nil {
+				log.Error("a build's end could not be stored, so it will count as failed", "error", err)
+				return
+			}
+		}
+	}
+	for _, remove := range b.scrap {
+		_ = remove(ctx) // or it expires
+	}
+}
+
+func causeOf(err error) error {
+	if known, ok := errors.AsType[*fault.Error](err); ok {
+		return known.Unwrap()
+	}
+	return err
+}
+
+func (b *builder) failure(err error) *Failure {
+	public := fault.Public(err)
+	f := &Failure{Phase: b.phase, Code: public.Code}
+	switch b.phase {
+	case PhaseBase:
+		f.Message = "the build's base could not be had: " + public.Message
+	case PhaseStep:
+		f.Step, f.Output = b.step, b.log.tail()
+		f.Message = fmt.Sprintf("step %d (%s) failed: %s", b.step, b.recipe.Steps[b.step-1], public.Message)
+	case PhaseFinalize:
+		f.Message = "the build could not be finished: " + public.Message
+	}
+	return f
+}
+
+// admit takes the room of one sandbox for the whole build.
+func (b *builder) admit(ctx context.Context) error {
+	auth.NoteSecrets(ctx, b.recipe.Egress.Credentials)
+	if name := b.recipe.Base.RegistrySecret; name != "" {
+		auth.NoteSecrets(ctx, []policy.Credential{{Secret: name}})
+	}
+	if err := b.service.Quotas.CheckStoreRoom(ctx, b.caller); err != nil {
+		return err
+	}
+	return b.grant.Reserve(ctx, cmp.Or(b.recipe.Size.MemoryMiB, b.record.MemoryMiB, b.pool.Shape.MemoryMiB))
+}

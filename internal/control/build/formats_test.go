@@ -1,0 +1,21 @@
+package build
+
+import (
+	"testing"
+
+	"github.com/yurt-sandbox/yurt/internal/fault"
+	"github.com/yurt-sandbox/yurt/internal/golden"
+	"github.com/yurt-sandbox/yurt/internal/guest"
+	"github.com/yurt-sandbox/yurt/internal/recipe"
+)
+
+func TestFormats(t *testing.T) {
+	golden.Complete(t, golden.Files{
+		"ticket.json": ticket{Tenant: "acme", KeyID: "key", Upload: "key:01234567", Expires: 1767323045},
+		"build-report.json": Report{
+			Recipe: new(golden.From[recipe.Recipe](t, "../../recipe", "recipe.json")), Image: "digest",
+			Settings: golden.From[guest.Settings](t, "../../guest", "settings.json"),
+			Failure:  &Failure{Phase: "step", Step: 2, Code: fault.StartFailed, Message: "it failed", Output: []string{"a line"}},
+		},
+	})
+}

@@ -1,0 +1,144 @@
+package build
+
+import (
+	"bytes"
+	"context"
+	"fmt"
+	"io"
+	"regexp"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+	"unicode"
+
+	"github.com/yurt-sandbox/yurt/internal/snapshot"
+	"github.com/yurt-sandbox/yurt/internal/spec"
+	"github.com/yurt-sandbox/yurt/internal/wait"
+)
+
+// The limits of what a build's commands print. Beyond the first two, only the last lines of a step are kept, for its failure.
+const (
+	maxOutputBytes = 4 << 20
+	maxOutputLines = 20_000
+	maxLineBytes   = 2 << 10
+	tailLines      = 20
+
+	flushEvery = 250 * time.Millisecond
+)
+
+var terminalCodes = regexp.MustCompile(`\x1b\[[0-9;?]*[ -/]*[@-~]`)
+
+// buildLog is a build's log, on its way to the store.
+type buildLog struct {
+	safe  *snapshot.Safe
+	build string
+
+	mu           sync.Mutex
+	entries      []snapshot.LogEntry
+	step         int
+	last         []string
+	bytes, lines int
+	full         bool
+}
+
+// enter begins a step, or with 0 ends the last.
+func (j *buildLog) enter(step int) {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	j.step, j.last = step, nil
+}
+
+func (j *buildLog) tail() []string {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	return slices.Clone(j.last)
+}
+
+func (j *buildLog) say(level, format string, args ...any) {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	j.add(snapshot.LogEntry{Level: level, Message: printable(fmt.Sprintf(format, args...))})
+}
+
+func (j *buildLog) add(entry snapshot.LogEntry) {
+	entry.Time, entry.Step = time.Now().UTC(), j.step
+	j.entries = append(j.entries, entry)
+}
+
+// printable leaves nothing that could steer the terminal which shows the log.
+func printable(text string) string {
+	return strings.Map(func(r rune) rune {
+		if unicode.IsControl(r) && r != '\t' {
+			return ' '
+		}
+		return r
+	}, terminalCodes.ReplaceAllString(text, ""))
+}
+
+func (j *buildLog) print(raw []byte) {
+	// Of a line that a progress bar has drawn again and again, the last form counts.
+	raw = bytes.TrimRight(raw, "\r")
+	line := printable(string(raw[bytes.LastIndexByte(raw, '\r')+1:]))
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	j.last = append(j.last[max(0, len(j.last)-tailLines+1):], line)
+	if j.full {
+		return
+	}
+	j.bytes, j.lines = j.bytes+len(line), j.lines+1
+	if j.full = j.bytes > maxOutputBytes || j.lines > maxOutputLines; j.full {
+		j.add(snapshot.LogEntry{Level: "warn", Message: "The steps have printed too much; the rest of their output is left out"})
+	} else {
+		j.add(snapshot.LogEntry{Level: "info", Output: true, Message: line})
+	}
+}
+
+// output returns a writer for one stream of a command. Close ends its last line.
+func (j *buildLog) output() io.WriteCloser { return &lineWriter{print: j.print} }
+
+type lineWriter struct {
+	print func([]byte)
+	line  []byte
+}
+
+func (w *lineWriter) Write(data []byte) (int, error) {
+	for _, c := range data {
+		if c == '\n' || len(w.line) == maxLineBytes {
+			w.print(w.line)
+			w.line = w.line[:0]
+		}
+		if c != '\n' {
+			w.line = append(w.line, c)
+		}
+	}
+	return len(data), nil
+}
+
+func (w *lineWriter) Close() error {
+	if len(w.line) > 0 {
+		w.print(w.line)
+	}
+	return nil
+}
+
+func (j *buildLog) all() []snapshot.LogEntry {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	return j.entries // which only grow
+}
+
+// stream stores new entries until ctx ends. It slows down as it goes, so that a long build's log stays few objects.
+func (j *buildLog) stream(ctx context.Context) {
+	stored, pieces := 0, 0
+	for wait.For(ctx, max(flushEvery, time.Duration(pieces)*flushEvery/25)) == nil {
+		// A write that is cut short could land on top of the whole log.
+		writing, cancel := context.WithTimeout(context.WithoutCancel(ctx), spec.FinishTimeout)
+		if all := j.all(); len(all) > stored && j.safe.AppendLog(writing, j.build, stored, all[stored:]) == nil {
+			stored, pieces = len(all), pieces+1
+		}
+		cancel()
+	}
+}
+
+func (j *buildLog) close(ctx context.Context) error { return j.safe.CloseLog(ctx, j.build, j.all()) }

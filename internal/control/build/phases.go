@@ -1,0 +1,216 @@
+package build
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"io"
+	"slices"
+	"time"
+
+	"github.com/yurt-sandbox/yurt/internal/control/pool"
+	"github.com/yurt-sandbox/yurt/internal/control/sandboxes"
+	"github.com/yurt-sandbox/yurt/internal/control/tracker"
+	"github.com/yurt-sandbox/yurt/internal/egress/policy"
+	"github.com/yurt-sandbox/yurt/internal/fault"
+	"github.com/yurt-sandbox/yurt/internal/guest"
+	"github.com/yurt-sandbox/yurt/internal/lifecycle"
+	"github.com/yurt-sandbox/yurt/internal/node"
+	"github.com/yurt-sandbox/yurt/internal/recipe"
+	"github.com/yurt-sandbox/yurt/internal/snapshot"
+	"github.com/yurt-sandbox/yurt/internal/spec"
+)
+
+// buildTimeout is how long a build's sandbox outlives its replica.
+const buildTimeout = 2 * time.Minute
+
+// build goes through the phases. The tags move only once a sandbox of the new build has started.
+func (b *builder) build(ctx context.Context) error {
+	from := b.recipe.Base.Sandbox
+	base, err := b.findBase(ctx)
+	if err != nil {
+		return err
+	}
+	r := b.note(func(r *snapshot.Record) {
+		asked := spec.Shape{VCPUs: b.recipe.Size.VCPUs, MemoryMiB: b.recipe.Size.MemoryMiB, DiskMiB: b.recipe.Size.DiskMiB}
+		base.Shape = asked.Or(shapeOf(*r)).Or(base.Shape).Or(b.pool.Shape)
+		r.VCPUs, r.MemoryMiB, r.DiskMiB = base.Shape.VCPUs, base.Shape.MemoryMiB, base.Shape.DiskMiB
+	})
+	var state *recipe.State
+	if from != "" && len(b.recipe.Steps) == 0 {
+		state, err = b.beginIn(ctx, from)
+	} else if state, err = b.runSteps(ctx, base); err == nil {
+		from = b.vm().ID
+	}
+	if err != nil {
+		return err
+	}
+
+	b.phase, b.report.Settings = PhaseFinalize, state.Final()
+	b.log.enter(0)
+	b.log.say("info", "Storing the build")
+	scrap := b.scrap
+	b.scrap = append(b.scrap, func(ctx context.Context) error {
+		return errors.Join(b.scope.RemoveBuild(ctx, r.ID), b.shelf.DeleteBuild(ctx, r.ID))
+	})
+	built, err := b.publish(ctx, node.Publish{ID: from, Build: r.ID, Settings: b.report.Settings, Shared: b.shared})
+	if err == nil {
+		err = b.scope.MarkStored(ctx, r, built.Manifest)
+	}
+	if err != nil {
+		return err
+	}
+	b.discard(ctx)
+	if err := b.try(ctx, r); err != nil {
+		return err
+	}
+	if err := cmp.Or(b.save(ctx, func(r *snapshot.Record) { r.Stored = built.Stored }), ctx.Err()); err != nil {
+		return err
+	}
+	b.scrap = scrap // a tag may lead to it even if its write seems to fail
+	return b.service.moveTags(ctx, b.caller, b.shelf, b.shared, r, r.Tags)
+}
+
+func shapeOf(r snapshot.Record) spec.Shape {
+	return spec.Shape{VCPUs: r.VCPUs, MemoryMiB: r.MemoryMiB, DiskMiB: r.DiskMiB}
+}
+
+// try starts a sandbox of the new build, for which its node boots it and runs the start command and the readiness check.
+func (b *builder) try(ctx context.Context, r snapshot.Record) error {
+	if settings := b.report.Settings; len(settings.Start)+len(settings.Ready) > 0 {
+		b.log.say("info", "Booting the build, running its start command and waiting until it is ready")
+	} else {
+		b.log.say("info", "Booting the build")
+	}
+	order := pool.Order{
+		Tenant: r.Tenant, Pool: b.pool.Pool, Build: r.ID, Shape: spec.Shape{Template: r.Template}.Or(shapeOf(r)),
+		Egress: policy.Request{Allow: []string{}}, Grant: b.grant,
+	}
+	_, err := pool.Borrow(ctx, b.service.Claimer, order, func(node.Node, string) (struct{}, error) { return struct{}{}, nil })
+	return err
+}
+
+// findBase returns the template, the build and the size that the steps begin with.
+func (b *builder) findBase(ctx context.Context) (pool.Order, error) {
+	switch base := b.recipe.Base; {
+	case base.Sandbox != "":
+		return b.baseFromSandbox(ctx, base.Sandbox)
+	case base.Template != "":
+		return b.baseFromTemplate(ctx, base.Template)
+	default:
+		return b.baseFromImage(ctx, base)
+	}
+}
+
+func (b *builder) baseFromTemplate(ctx context.Context, ref string) (pool.Order, error) {
+	b.log.say("info", "Starting from template %s", ref)
+	if builtIn, err := b.service.Templates.BuiltIn(ctx); err != nil || slices.Contains(builtIn, ref) {
+		return pool.Order{Shape: spec.Shape{Template: ref}}, err
+	}
+	r, _, err := b.service.Templates.Build(ctx, b.caller.Tenant, ref)
+	return pool.Order{Build: r.ID, Shape: spec.Shape{Template: r.Template}.Or(shapeOf(r))}, err
+}
+
+// baseFromSandbox stores the sandbox's files as a build of their own, if there are steps. Those must not run in the user's sandbox.
+func (b *builder) baseFromSandbox(ctx context.Context, id string) (base pool.Order, _ error) {
+	b.log.say("info", "Starting from the files of sandbox %s", id)
+	r, settings, err := b.settingsOf(ctx, id)
+	base.Shape = spec.Shape{VCPUs: r.VCPUs, MemoryMiB: r.MemoryMiB, DiskMiB: r.DiskMiB}
+	if err != nil || len(b.recipe.Steps) == 0 {
+		return base, err
+	}
+	own, err := b.service.Store.TenantShelf(b.caller.Tenant)
+	if err != nil {
+		return base, err
+	}
+	base.Build = snapshot.NewBuildID()
+	base.Shape.Template = base.Build
+	b.scrap = append(b.scrap, func(ctx context.Context) error { return own.DeleteBuild(ctx, base.Build) })
+	_, err = b.publish(ctx, node.Publish{ID: id, Build: base.Build, Settings: settings})
+	return base, err
+}
+
+// baseFromImage asks the registry at every build, so that a tag is current and the login still holds.
+func (b *builder) baseFromImage(ctx context.Context, base recipe.Base) (pool.Order, error) {
+	request, archive := node.Import{Reference: base.Image, Secret: cmp.Or(b.current().LoginSecret(), base.RegistrySecret)}, io.Reader(nil)
+	if base.Archive != "" {
+		archive = b.own.OpenUpload(ctx, b.uploads[base.Archive])
+	}
+	b.log.say("info", "Starting from %s", cmp.Or(base.Image, "an image's archive"))
+	// Any sandbox will do. It lends the pull its egress policy, and the store its identity.
+	if err := b.claim(ctx, pool.Order{}); err != nil {
+		return pool.Order{}, err
+	}
+	defer b.discard(ctx)
+	request.ID = b.vm().ID
+	_, built, err := tracker.Ask(ctx, b.service.Tracker, b.vm(), func(n node.Node) (node.Built, error) { return n.Import(ctx, request, archive) })
+	if b.dropLogin(ctx); err != nil {
+		return pool.Order{}, err
+	}
+	b.report.Image = built.Digest
+	b.log.say("info", "The image is %s", built.Digest)
+	own, err := b.service.Store.TenantShelf(b.caller.Tenant)
+	if err == nil {
+		err = own.UseBuild(ctx, built.Build)
+	}
+	return pool.Order{Build: built.Build, Shape: spec.Shape{Template: built.Build}}, err
+}
+
+func (b *builder) settingsOf(ctx context.Context, id string) (lifecycle.Record, guest.Settings, error) {
+	return tracker.AskAs(ctx, b.service.Tracker, b.caller, id, func(n node.Node) (guest.Settings, error) { return n.Settings(ctx, id) })
+}
+
+// beginIn returns the state before the first step, for the template that a sandbox began with.
+func (b *builder) beginIn(ctx context.Context, id string) (*recipe.State, error) {
+	_, settings, err := b.settingsOf(ctx, id)
+	return b.recipe.Begin(settings), err
+}
+
+func (b *builder) publish(ctx context.Context, request node.Publish) (node.Built, error) {
+	_, built, err := tracker.AskAs(ctx, b.service.Tracker, b.caller, request.ID, func(n node.Node) (node.Built, error) { return n.Publish(ctx, request) })
+	return built, err
+}
+
+// claim gives the build a sandbox, under the recipe's policy. Its record keeps the leader from ending it.
+func (b *builder) claim(ctx context.Context, order pool.Order) error {
+	order.Tenant, order.Pool, order.Timeout = b.caller.Tenant, b.pool.Pool, buildTimeout
+	order.Egress, order.Lifecycle, order.Grant = b.recipe.Egress, pool.NoLifecycle(), b.grant
+	claimed, err := b.service.Claimer.Claim(ctx, order)
+	if err != nil {
+		return err
+	}
+	r := tracker.NewRecord(claimed.Sandbox, claimed.NodeID)
+	r.KeyID, r.Building, r.Timeout = b.caller.KeyID, b.log.build, buildTimeout
+	r.Ingress.Private, r.Egress = true, sandboxes.EgressRecord(claimed.Egress, "", b.caller.KeyID)
+	b.mu.Lock()
+	b.sandbox = r
+	b.mu.Unlock()
+	b.log.say("info", "Using sandbox %s", r.ID)
+	return b.service.Tracker.Insert(ctx, r)
+}
+
+func (b *builder) vm() lifecycle.Record {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return b.sandbox
+}
+
+func (b *builder) keepSandbox(ctx context.Context) {
+	ctx, cancel := context.WithTimeout(ctx, spec.FinishTimeout)
+	defer cancel()
+	if id := b.vm().ID; id != "" {
+		if _, err := b.service.Sandboxes.Extend(ctx, b.caller, id, buildTimeout); err != nil && fault.CodeOf(err) != fault.SandboxNotFound && ctx.Err() == nil {
+			b.service.Log.Warn("a build's sandbox was not given more time", "sandbox", id, "error", err)
+		}
+	}
+}
+
+func (b *builder) discard(ctx context.Context) {
+	b.mu.Lock()
+	r := b.sandbox
+	b.sandbox = lifecycle.Record{}
+	b.mu.Unlock()
+	if r.ID != "" {
+		b.service.Nodes.Discard(ctx, r.NodeID, r.ID)
+	}
+}

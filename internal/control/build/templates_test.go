@@ -1,0 +1,53 @@
+package build
+
+import (
+	"errors"
+	"strings"
+	"testing"
+
+	"github.com/yurt-sandbox/yurt/internal/snapshot"
+)
+
+func TestABuildStartsOnlyAsItWasAskedFor(t *testing.T) {
+	for name, c := range map[string]struct {
+		// tamper returns the shelf on which it leaves the record.
+		tamper func(r *snapshot.Record) (shared bool)
+		want   string
+	}{
+		"template": {func(r *snapshot.Record) bool { r.Template = "prod"; return false }, "was changed in the store"},
+		"tags":     {func(r *snapshot.Record) bool { r.Tags = []string{"latest"}; return false }, "was changed in the store"},
+		"shelf":    {func(*snapshot.Record) bool { return true }, "Nomad has none"},
+		"status":   {nil, "has been started before"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			s, store := storeOnly(t)
+			ctx := t.Context()
+			s.OperatorTenant = ada.Tenant
+			asked, err := s.NewBuild(ctx, ada, Request{Template: "web:test"})
+			if err != nil {
+				t.Fatal(err)
+			}
+			begin := func() error {
+				found, shelf, err := s.findBuild(ctx, ada, asked.ID)
+				safe, failure := s.Safes.On(ctx, ada, shelf)
+				if err = errors.Join(err, failure); err != nil {
+					t.Fatal(err)
+				}
+				b := &builder{service: s, caller: ada, shelf: shelf, safe: safe, scope: s.Index.Of(ada.Tenant, found.Shared), record: found.Record}
+				return b.begin(ctx, nil)
+			}
+			r, shelf := asked.Record, store.Shelf(ada.Tenant)
+			if c.tamper == nil {
+				err = begin()
+			} else if c.tamper(&r) {
+				err, shelf = shelf.RemoveBuild(ctx, r.ID), store.Shared()
+			}
+			if err = errors.Join(err, shelf.PutRecord(ctx, r)); err != nil {
+				t.Fatal(err)
+			}
+			if err := begin(); err == nil || !strings.Contains(err.Error(), c.want) {
+				t.Errorf("got %v, want %q", err, c.want)
+			}
+		})
+	}
+}

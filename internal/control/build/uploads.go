@@ -1,0 +1,109 @@
+package build
+
+import (
+	"cmp"
+	"context"
+	"crypto/hmac"
+	"crypto/rand"
+	"encoding/base64"
+	"encoding/json"
+	"errors"
+	"io"
+	"strings"
+	"time"
+
+	"github.com/yurt-sandbox/yurt/internal/auditlog"
+	"github.com/yurt-sandbox/yurt/internal/control/auth"
+	"github.com/yurt-sandbox/yurt/internal/fault"
+	"github.com/yurt-sandbox/yurt/internal/recipe"
+)
+
+const ticketLifetime = time.Hour
+
+// HasUpload reports whether an upload need not be sent. If so, it stays for snapshot.KeepUnused from now.
+func (s *Service) HasUpload(ctx context.Context, c auth.Caller, name recipe.Upload) (bool, error) {
+	if err := name.Validate(); err != nil {
+		return false, err
+	}
+	safe, err := s.Safes.Own(ctx, c)
+	if err != nil {
+		return false, err
+	}
+	_, found, err := safe.FindUpload(ctx, string(name))
+	return found, err
+}
+
+// PutUpload stores a file for the tenant's builds, whole or not at all.
+func (s *Service) PutUpload(ctx context.Context, c auth.Caller, name recipe.Upload, content io.Reader) error {
+	if err := name.Validate(); err != nil {
+		return err
+	}
+	safe, err := s.Safes.Own(ctx, c)
+	if err != nil {
+		return err
+	}
+	bounded, err := s.Quotas.WithinStoreRoom(ctx, c.Tenant, content)
+	if err != nil {
+		return err
+	}
+	_, err = safe.PutUpload(ctx, string(name), name.Digest(), bounded)
+	if cause := errors.Unwrap(err); fault.CodeOf(cause) == fault.LimitExceeded {
+		return cause
+	}
+	return err
+}
+
+type ticket struct {
+	Tenant  string        `json:"tenant"`
+	KeyID   string        `json:"key_id,omitempty"`
+	Upload  recipe.Upload `json:"upload"`
+	Expires int64         `json:"expires"`
+	// Nonce tells apart two tickets of one second, since each is spent on its own.
+	Nonce string `json:"nonce"`
+}
+
+// UploadTicket returns text that is safe in a URL, and with which one upload can be sent, once, within an hour and without an API key.
+func (s *Service) UploadTicket(ctx context.Context, c auth.Caller, name recipe.Upload) (string, error) {
+	if err := name.Validate(); err != nil {
+		return "", err
+	}
+	key, err := s.TokenKeys.Of(ctx, c.Tenant)
+	if err != nil {
+		return "", err
+	}
+	text, err := json.Marshal(ticket{Tenant: c.Tenant, KeyID: c.KeyID, Upload: name, Expires: time.Now().Add(ticketLifetime).Unix(), Nonce: rand.Text()})
+	return auth.DeriveToken(key, "upload", base64.RawURLEncoding.EncodeToString(text)), err
+}
+
+// PutUploadByTicket is PutUpload for a request that has a ticket in place of an API key.
+func (s *Service) PutUploadByTicket(ctx context.Context, signed string, content io.Reader) error {
+	errTicket := fault.New(fault.Unauthenticated, "the upload's URL is wrong or has expired; ask for a new one")
+	encoded := signed[:max(0, strings.LastIndex(signed, auth.TokenSeparator))]
+	var t ticket
+	if text, err := base64.RawURLEncoding.DecodeString(encoded); err != nil || json.Unmarshal(text, &t) != nil || time.Now().Unix() > t.Expires {
+		return errTicket
+	}
+	if !s.TokenKeys.Known(t.Tenant) { // each made-up tenant would cost a call to Vault
+		if known, err := s.Keys.HasKeys(ctx, t.Tenant); !known {
+			return cmp.Or(err, errTicket)
+		}
+	}
+	key, err := s.TokenKeys.Of(ctx, t.Tenant)
+	if err != nil {
+		return fault.Wrap(err, fault.Unavailable, "the upload's URL cannot be checked; try again, or ask for a new one")
+	}
+	if !hmac.Equal([]byte(signed), []byte(auth.DeriveToken(key, "upload", encoded))) {
+		return errTicket
+	}
+	auditlog.Note(ctx, func(e *auditlog.Entry) {
+		e.Tenant, e.KeyID, e.Via, e.Target = t.Tenant, t.KeyID, auditlog.ViaToken, string(t.Upload)
+	})
+	if t.KeyID != "" { // an older replica's ticket names no key
+		if _, valid, err := s.Keys.ValidKey(ctx, t.Tenant, t.KeyID); !valid {
+			return cmp.Or(err, errTicket)
+		}
+	}
+	return s.Ticket(t.Tenant, signed, time.Unix(t.Expires, 0)).Use(ctx, content, func(content io.Reader) error {
+		return s.PutUpload(ctx, auth.System(t.Tenant), t.Upload, content)
+	})
+}

@@ -1,0 +1,28 @@
+package cluster
+
+import (
+	"slices"
+	"testing"
+
+	"github.com/yurt-sandbox/yurt/internal/snapshot"
+)
+
+func TestANodeLoadsThePlatformsOfAllItsReleases(t *testing.T) {
+	nodeWith := func(up bool, current, all string) Host {
+		attributes := map[string]string{"driver.yurt.vmm": "fc", "driver.yurt.cpu": "x", "driver.yurt.vmm_version": current, "driver.yurt.vmm_versions": all}
+		return Host{Up: up, Platform: platformOf(attributes), loads: loadsOf(attributes)}
+	}
+	hosts := map[string]Host{
+		"both": nodeWith(true, "1.16.1", "1.16.1,1.14.0"), "old plugin": nodeWith(true, "1.14.2", ""), "down": nodeWith(false, "1.13.0", "1.13.0"),
+	}
+	for version, want := range map[string]bool{"1.16.0": true, "1.14.9": true, "1.13.0": false, "1.15.0": false} {
+		if got := loadableOn(hosts)(snapshot.Info{Machine: snapshot.Machine{VMM: "fc", VMMVersion: version, CPU: "x"}}); got != want {
+			t.Errorf("a snapshot of %s is loadable: %t", version, got)
+		}
+	}
+	for platform, want := range map[string][]string{"fc 1.14 on x": nil, "fc 1.16 on x": {"both"}, DiskPlatform: {"both"}} {
+		if got, err := CapableNodes(hosts, platform); err != nil || !slices.Equal(got, want) {
+			t.Errorf("%s goes to %v, %v; want %v", platform, got, err, want)
+		}
+	}
+}

@@ -1,0 +1,32 @@
+package cluster
+
+import "github.com/yurt-sandbox/yurt/internal/node"
+
+// Stage is how far a slot has come. Up to StageWarm, a later stage is worth more.
+type Stage int
+
+const (
+	StageUnplaced  Stage = iota // waiting for the scheduler, or for room
+	StageSilent                 // on a node that does not answer
+	StageStarting               // placed, and its node has not heard yet; or just retired
+	StagePreparing              // its VM is being restored
+	StageWarm                   // ready to be claimed
+	StageClaiming               // a create is waiting for it
+	StageClaimed                // somebody's sandbox
+	StageEnding                 // over, but Nomad still counts its resources
+	StageStranded               // on a node that Nomad has lost
+	StageDead                   // nothing is left but the job
+)
+
+func StageOf(state node.State) Stage {
+	switch state {
+	case node.Preparing:
+		return StagePreparing
+	case node.Warm:
+		return StageWarm
+	case node.Running, node.Pausing:
+		return StageClaimed
+	default: // also a state from a newer node: such a slot is left alone
+		return StageClaiming
+	}
+}

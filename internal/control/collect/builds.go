@@ -1,0 +1,77 @@
+package collect
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/yurt-sandbox/yurt/internal/control/build"
+	"github.com/yurt-sandbox/yurt/internal/control/chores"
+	"github.com/yurt-sandbox/yurt/internal/control/nomadcall"
+	"github.com/yurt-sandbox/yurt/internal/fault"
+	"github.com/yurt-sandbox/yurt/internal/snapshot"
+	"github.com/yurt-sandbox/yurt/internal/tagindex"
+)
+
+// expireBuilds ends the builds whose replicas have died, and deletes what builds have left and nobody uses.
+func (c *Collector) expireBuilds(ctx context.Context, tenants []string) error {
+	uses, complete, err := c.Builds.Uses(ctx)
+	if err != nil {
+		return err
+	}
+	inUse := map[string]bool{}
+	for _, use := range uses {
+		inUse[use.Build] = true
+	}
+	shelves := map[tagindex.Scope]*snapshot.Shelf{c.Index.Of("", true): c.Store.Shared()}
+	for _, tenant := range tenants {
+		// Lists leave out a namespace that the API's token may not read, and so its pools.
+		if _, err := c.Chores.Table.Read(ctx, tenant, chores.Name); err == nil {
+			shelves[c.Index.Of(tenant, false)] = c.Store.Shelf(tenant)
+		}
+	}
+	errs := []error{build.SweepTickets(ctx, c.Nomad, time.Now())}
+	for scope, shelf := range shelves {
+		if errs = append(errs, c.EndAbandoned(ctx, shelf)); complete {
+			errs = append(errs, c.ExpireShelf(ctx, scope, shelf, time.Now(), inUse))
+		}
+	}
+	return errors.Join(errs...)
+}
+
+// ExpireShelf adds the tagged builds to inUse, since the store's copy of a tag may lead elsewhere.
+func (c *Collector) ExpireShelf(ctx context.Context, scope tagindex.Scope, shelf *snapshot.Shelf, now time.Time, inUse map[string]bool) error {
+	tags, err := scope.Tags(ctx, "")
+	if err != nil {
+		return err
+	}
+	for _, tag := range tags {
+		inUse[tag.Build] = true
+	}
+	if err := c.of(shelf).Expire(ctx, now, inUse); err != nil {
+		return err
+	}
+	return scope.Expire(ctx, shelf, now, inUse)
+}
+
+// EndAbandoned deletes what a dead replica left in Vault and in Nomad. Readers see for themselves that its builds have failed.
+func (c *Collector) EndAbandoned(ctx context.Context, shelf *snapshot.Shelf) error {
+	records, err := c.of(shelf).Records(ctx, func(r snapshot.Record) bool { return r.Abandoned(time.Now()) || r.Ended() && r.Login != "" })
+	for _, r := range records {
+		var failure error
+		if r.LoginSecret() != "" {
+			failure = c.Vault.DeleteSecret(ctx, r.Tenant, r.Login)
+		}
+		if failure == nil || fault.CodeOf(failure) == fault.NotFound {
+			_, failure = c.Nomad.Variables().Delete(build.StartsPrefix+r.ID, nomadcall.Write(ctx, r.Tenant))
+		}
+		if r.Login = ""; !r.Ended() {
+			r.Status = snapshot.Failed
+		}
+		if failure == nil {
+			failure = shelf.PutRecord(ctx, r)
+		}
+		err = errors.Join(err, failure)
+	}
+	return err
+}

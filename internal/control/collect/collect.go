@@ -1,0 +1,218 @@
+// Package collect frees the store of what nobody needs: it thins snapshots, and deletes those whose retention is over and the builds that nothing uses.
+package collect
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"maps"
+	"net/http"
+	"sync"
+	"time"
+
+	nomad "github.com/hashicorp/nomad/api"
+
+	"github.com/yurt-sandbox/yurt/internal/control/build"
+	"github.com/yurt-sandbox/yurt/internal/control/chores"
+	"github.com/yurt-sandbox/yurt/internal/control/cluster"
+	"github.com/yurt-sandbox/yurt/internal/control/events"
+	"github.com/yurt-sandbox/yurt/internal/control/nomadcall"
+	"github.com/yurt-sandbox/yurt/internal/control/pool"
+	"github.com/yurt-sandbox/yurt/internal/control/records"
+	"github.com/yurt-sandbox/yurt/internal/control/tracker"
+	"github.com/yurt-sandbox/yurt/internal/snapshot"
+	"github.com/yurt-sandbox/yurt/internal/tagindex"
+	"github.com/yurt-sandbox/yurt/internal/wait"
+)
+
+const (
+	collectEvery = time.Minute
+	expireEvery  = 10 * time.Minute
+	// collectPause is the least time between two collections, however many sandboxes end.
+	collectPause = time.Second
+)
+
+// Collector runs beside the leader's rounds, since a store can be slow.
+type Collector struct {
+	Nomad   *nomad.Client
+	Records *records.Mirror
+	Tracker *tracker.Tracker
+	Jobs    *cluster.Jobs
+	Pools   *pool.Pools
+	Builds  *build.Service
+	Ledgers *events.Ledgers
+	Chores  *chores.Chores
+	Index   *tagindex.Index
+	Store   *snapshot.Store
+	Log     *slog.Logger
+	Vault   interface {
+		DeleteSecret(ctx context.Context, tenant, name string) error
+	}
+
+	expired time.Time // when builds were last expired
+	asked   chan struct{}
+	shelves map[*snapshot.Shelf]*snapshot.Collector
+
+	mu     sync.Mutex
+	due    map[string]bool               // by tenant
+	stored map[string]events.Stored      // by tenant
+	busy   map[*snapshot.Shelf]time.Time // until when each may have been written to
+}
+
+// New completes a Collector whose exported fields are set.
+func New(c *Collector) *Collector {
+	c.asked, c.shelves = make(chan struct{}, 1), map[*snapshot.Shelf]*snapshot.Collector{}
+	c.due, c.stored, c.busy = map[string]bool{}, map[string]events.Stored{}, map[*snapshot.Shelf]time.Time{}
+	return c
+}
+
+// Due reports whether the next round collects for the tenant.
+func (c *Collector) Due(tenant string) bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.due[tenant]
+}
+
+func (c *Collector) of(shelf *snapshot.Shelf) *snapshot.Collector {
+	if c.shelves[shelf] == nil {
+		c.shelves[shelf] = shelf.NewCollector()
+	}
+	return c.shelves[shelf]
+}
+
+// NoteWriters counts as busy the tenants that run a sandbox. A warm slot saves nothing.
+func (c *Collector) NoteWriters(r cluster.Inventory) {
+	if c.Store == nil {
+		return
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for _, h := range r.Sandboxes {
+		if h.Pool == "" || cluster.StageOf(h.State) > cluster.StageWarm {
+			c.busy[c.Store.Shelf(h.Tenant)] = time.Now().Add(collectEvery) // it may save once more before it is missed
+		}
+	}
+}
+
+// Soon makes a tenant due.
+func (c *Collector) Soon(tenant string) {
+	if c.Store == nil {
+		return
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.due[tenant] = true
+	until := time.Now().Add(collectEvery)
+	c.busy[c.Store.Shelf(tenant)], c.busy[c.Store.Shared()] = until, until // the tenant may be the operator's
+	select {
+	case c.asked <- struct{}{}:
+	default:
+	}
+}
+
+// Run collects until ctx ends.
+func (c *Collector) Run(ctx context.Context) {
+	ticker := time.NewTicker(collectEvery)
+	defer ticker.Stop()
+	for {
+		all := false
+		select {
+		case <-ctx.Done():
+			return
+		case <-c.asked:
+		case <-ticker.C:
+			all = true
+		}
+		began := time.Now()
+		if err := c.Round(ctx, all); err != nil && ctx.Err() == nil {
+			c.Log.Warn("collecting snapshots", "error", err)
+		}
+		_ = wait.For(ctx, max(collectPause, time.Since(began)))
+	}
+}
+
+// Round collects for the tenants that are due, or for all.
+func (c *Collector) Round(ctx context.Context, all bool) error {
+	c.mu.Lock()
+	due, busy := maps.Clone(c.due), maps.Clone(c.busy)
+	clear(c.due)
+	c.mu.Unlock()
+
+	tenants, err := c.Store.Tenants(ctx)
+	errs := []error{err}
+	if shared := c.Store.Shared(); all {
+		// Only a node that is storing or fetching a build has a hold there, and not for long.
+		_, err := c.of(shared).Collect(ctx, time.Now(), busy[shared], func(string) bool { return false })
+		errs = append(errs, err)
+	}
+	for _, tenant := range tenants {
+		shelf := c.Store.Shelf(tenant)
+		if due[tenant] {
+			c.of(shelf).Ask()
+		} else if !all {
+			continue
+		}
+		freed, err := c.of(shelf).Collect(ctx, time.Now(), busy[shelf], c.MayRun(ctx, tenant))
+		if errs = append(errs, err); freed.Snapshots+freed.Packs > 0 {
+			c.Log.Info("collected snapshots", "tenant", tenant, "snapshots", freed.Snapshots, "bytes", freed.Bytes)
+		}
+		if all {
+			c.measure(ctx, tenant)
+		}
+	}
+	if all && time.Since(c.expired) > expireEvery {
+		errs, c.expired = append(errs, c.expireBuilds(ctx, tenants)), time.Now()
+	}
+	return errors.Join(errs...)
+}
+
+// MayRun returns the collector's test of whether an old hold's sandbox runs. It says yes whenever it cannot tell.
+func (c *Collector) MayRun(ctx context.Context, tenant string) func(id string) bool {
+	census := sync.OnceValues(func() (cluster.Inventory, bool) { return c.census(ctx, tenant) })
+	return func(id string) bool {
+		if _, recorded := c.Records.Get(tenant, id); recorded {
+			return true
+		}
+		inventory, complete := census()
+		_, runs := inventory.Sandboxes[id]
+		_, recorded := c.Records.Get(tenant, id)
+		return !complete || runs || recorded
+	}
+}
+
+// census brings the records up to date, and returns what the nodes run. It reports whether the two show all of the tenant's sandboxes.
+func (c *Collector) census(ctx context.Context, tenant string) (_ cluster.Inventory, complete bool) {
+	// Lists leave out, without an error, a namespace that the API's token may not read. A read is refused.
+	if _, err := c.Chores.Table.Read(ctx, tenant, chores.Name); err != nil {
+		return cluster.Inventory{}, false
+	}
+	allocs, err := c.Jobs.Allocs.Fresh(ctx)
+	if err != nil {
+		return cluster.Inventory{}, false
+	}
+	r, err := c.Tracker.CatchUp(ctx)
+	if err != nil {
+		return cluster.Inventory{}, false
+	}
+	unheard, err := c.Pools.UnheardTenants(ctx, allocs, r)
+	return r, err == nil && !unheard[tenant]
+}
+
+// measure notes what a tenant stores, for the leader's next round.
+func (c *Collector) measure(ctx context.Context, tenant string) {
+	bytes, at := c.of(c.Store.Shelf(tenant)).Size()
+	// The store may have tenants that this installation does not serve.
+	if _, err := c.Ledgers.Read(ctx, tenant); at.IsZero() || nomadcall.Status(err) == http.StatusForbidden {
+		return
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.stored[tenant] = events.Stored{Bytes: bytes, At: at.UTC()}
+}
+
+// Sizes returns what each tenant stored when that was last measured.
+func (c *Collector) Sizes() map[string]events.Stored {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return maps.Clone(c.stored)
+}

@@ -1,0 +1,62 @@
+package drain
+
+import (
+	"context"
+
+	"github.com/yurt-sandbox/yurt/internal/control/pool"
+	"github.com/yurt-sandbox/yurt/internal/fault"
+	"github.com/yurt-sandbox/yurt/internal/lifecycle"
+	"github.com/yurt-sandbox/yurt/internal/node"
+	"github.com/yurt-sandbox/yurt/internal/snapshot"
+)
+
+// sendAhead has the reserved node fetch a snapshot of the sandbox while that still runs. So the node is
+// known to be able to load it, and the pause holds only what changes meanwhile.
+func (m *Mover) sendAhead(ctx context.Context, r lifecycle.Record, room *pool.Reservation) error {
+	if room.DataKey != "" {
+		if same, err := m.Store.Shelf(r.Tenant).HasKey(ctx, room.DataKey); err != nil {
+			return err
+		} else if !same {
+			return errUnshared(room.NodeID)
+		}
+	}
+	source, err := m.Nodes.Client(ctx, r.NodeID)
+	if err != nil {
+		return err
+	}
+	target, err := m.Nodes.Client(ctx, room.NodeID)
+	if err != nil {
+		return err
+	}
+	info, err := source.Snapshot(ctx, node.SnapshotRequest{ID: r.ID, Kind: snapshot.Checkpoint})
+	if err != nil {
+		return err
+	}
+	err = target.Readable(ctx, node.Readable{Tenant: r.Tenant, Snapshot: info.ID})
+	if fault.CodeOf(err) == fault.SnapshotNotFound {
+		return errUnshared(room.NodeID)
+	}
+	return err
+}
+
+// checkShared fails unless the sandbox's node writes to the API's store.
+func (m *Mover) checkShared(ctx context.Context, r lifecycle.Record) error {
+	switch {
+	case m.Store == nil:
+		return fault.New(fault.Unsupported, "sandboxes cannot move, because the API has no snapshot store; %s", shareAStore)
+	case r.DataKey == "":
+		return fault.New(fault.Unsupported, "sandboxes of pool %q cannot move, because they cannot take snapshots; "+
+			"give the plugin its vault block, and the pool the yurt_snapshots identity of jobs/pool.nomad.hcl", r.Pool)
+	}
+	same, err := m.Store.Shelf(r.Tenant).HasKey(ctx, r.DataKey)
+	if same || err != nil {
+		return err
+	}
+	return errUnshared(r.NodeID)
+}
+
+const shareAStore = "give `yurt api --store` and every plugin's snapshots.store the same s3:// URL or shared directory"
+
+func errUnshared(nodeID string) error {
+	return fault.New(fault.Unsupported, "sandboxes cannot move, because node %.8s does not share the API's snapshot store; %s", nodeID, shareAStore)
+}

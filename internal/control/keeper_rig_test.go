@@ -1,0 +1,43 @@
+package control
+
+import (
+	"encoding/json"
+	"time"
+
+	"github.com/yurt-sandbox/yurt/internal/control/leader"
+	"github.com/yurt-sandbox/yurt/internal/lifecycle"
+)
+
+// keeper is one term of a leader, with the replica that it runs on.
+type keeper struct {
+	*leader.Leader
+	itsReplica
+	ahead time.Duration
+}
+
+type itsReplica struct{ *Plane }
+
+func newKeeper(p *Plane, secrets leader.Vault) *keeper {
+	k := &keeper{Leader: p.newLeader("", secrets), itsReplica: itsReplica{p}}
+	k.Refiller.Stages.Now = func() time.Time { return time.Now().Add(k.ahead) }
+	return k
+}
+
+// turnBack makes every slot that the leader has seen older.
+func (k *keeper) turnBack(d time.Duration) { k.ahead += d }
+
+// asPaused returns r as if it had been stored paused.
+func asPaused(r lifecycle.Record) (paused lifecycle.Record) {
+	if err := json.Unmarshal(append([]byte(`{"state":"paused",`), encode(r)[1:]...), &paused); err != nil {
+		panic(err)
+	}
+	return paused
+}
+
+func encode(value any) []byte {
+	text, err := json.Marshal(value)
+	if err != nil {
+		panic(err)
+	}
+	return text
+}

@@ -1,0 +1,152 @@
+// Package leader does the work that belongs to no request. One replica at a time does it, the one that holds a lock in Nomad.
+// Metrics and logs call that replica the keeper. Leader.Round lists the reconcilers, in the order in which they run.
+package leader
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"sync"
+	"time"
+
+	"github.com/yurt-sandbox/yurt/internal/control/chores"
+	"github.com/yurt-sandbox/yurt/internal/control/cluster"
+	"github.com/yurt-sandbox/yurt/internal/control/collect"
+	"github.com/yurt-sandbox/yurt/internal/control/drain"
+	"github.com/yurt-sandbox/yurt/internal/control/events"
+	"github.com/yurt-sandbox/yurt/internal/control/idempotency"
+	"github.com/yurt-sandbox/yurt/internal/control/nomadvar"
+	"github.com/yurt-sandbox/yurt/internal/control/pool"
+	"github.com/yurt-sandbox/yurt/internal/control/records"
+	"github.com/yurt-sandbox/yurt/internal/control/recovery"
+	"github.com/yurt-sandbox/yurt/internal/wait"
+)
+
+// settleFor lets the create that woke the leader answer first, and gathers others with it.
+const settleFor = 100 * time.Millisecond
+
+// Leader is one term of a replica that holds the lock. Losing what it remembers only delays things.
+type Leader struct {
+	Records     *records.Mirror
+	Nodes       *cluster.Nodes
+	Pools       *pool.Pools
+	Idempotency *idempotency.Keys
+	Chores      *chores.Chores
+	Log         *slog.Logger
+
+	Refiller  *pool.Refiller
+	Monitor   *pool.Monitor
+	Mover     *drain.Mover
+	Recovery  *recovery.Reconciler
+	Sweeper   *Sweeper
+	Reaper    *Reaper
+	Publisher *events.Publisher
+	Collector *collect.Collector
+
+	relisted time.Time
+}
+
+// Run does a round whenever changed has a value, and every few seconds, until ctx ends.
+func (l *Leader) Run(ctx context.Context, changed <-chan struct{}) {
+	defer measureLeader()()
+	defer l.Mover.Close()
+	var beside sync.WaitGroup
+	defer beside.Wait()
+	beside.Go(func() { l.Monitor.MeasureRoom(ctx) })
+	beside.Go(func() { (&cluster.Peers{Nodes: l.Nodes}).Run(ctx) })
+	if l.Collector.Store != nil {
+		beside.Go(func() { l.Collector.Run(ctx) })
+	}
+	for ctx.Err() == nil {
+		began := time.Now()
+		err := l.Round(ctx)
+		if err != nil && ctx.Err() == nil {
+			l.Log.Warn("keeping the pools", "error", err)
+		}
+		took := time.Since(began)
+		measureRound(took, err)
+		select {
+		case <-ctx.Done():
+		case <-changed:
+		case <-time.After(pool.LookEvery):
+		}
+		_ = wait.For(ctx, max(settleFor, min(took, time.Second)))
+	}
+}
+
+// TakeChores hears which tenants have deleted or retagged something.
+func (l *Leader) TakeChores(ctx context.Context) error {
+	var errs []error
+	for _, r := range l.Chores.Table.All() {
+		if err := l.Chores.Table.Erase(ctx, r); !errors.Is(err, nomadvar.ErrChanged) {
+			errs = append(errs, err)
+		}
+		l.Collector.Soon(r.Tenant)
+		l.Refiller.ForgetTags()
+	}
+	return errors.Join(errs...)
+}
+
+// Round looks at the cluster once, and has each reconciler mend what it finds.
+func (l *Leader) Round(ctx context.Context) error {
+	ctx, cancel := context.WithTimeout(ctx, 2*time.Minute)
+	defer cancel()
+	// Each of these is written after the one that is read after it. So a key is never taken
+	// for stale for want of its record, nor a record for want of its allocation.
+	requests, err := l.ReadRecords(ctx)
+	if err != nil {
+		return err
+	}
+	rows := l.Records.All()
+	s, err := l.Pools.Surveys.Get(ctx)
+	if err != nil {
+		return err
+	}
+
+	s = l.Refiller.Begin(ctx, s)
+	l.measure(s)
+	l.Collector.NoteWriters(s.Inventory)
+	l.Reaper.PrepareSafes(ctx, s.Inventory)
+	return errors.Join(
+		l.Recovery.Round(ctx, s, rows),
+		l.Mover.Round(ctx, s, rows),
+		l.Refiller.Resize(ctx, s),
+		l.Sweeper.purgeDead(ctx, s),
+		l.Sweeper.StopUnrecorded(ctx, s),
+		l.Sweeper.StopStaleCopies(ctx, s),
+		l.Sweeper.settleStarts(ctx, rows),
+		l.Reaper.RemoveRecords(ctx, s, rows),
+		l.Publisher.Publish(ctx),
+		l.Reaper.removePublished(ctx),
+		l.TakeChores(ctx),
+		l.Sweeper.removeRequests(ctx, requests),
+		l.Sweeper.sweepHeaderSets(ctx, s),
+	)
+}
+
+// Vault is what the leader needs of Vault: the values of sandboxes' header rules, the logins of builds,
+// and the key that seals the metadata of ended sandboxes.
+type Vault interface {
+	TokenKey(ctx context.Context, tenant string) ([]byte, error)
+	DeleteSecret(ctx context.Context, tenant, name string) error
+	DeleteHeaderSet(ctx context.Context, tenant, id string) error
+	HeaderSetsBefore(ctx context.Context, tenant string, before time.Time) ([]string, error)
+}
+
+// ReadRecords catches up with the records. When a full list of them is due, it first lists the idempotency keys
+// and returns those, since only a full list shows that a key has no record.
+func (l *Leader) ReadRecords(ctx context.Context) ([]nomadvar.Row[idempotency.Request], error) {
+	if !l.Records.RelistDue(l.relisted) {
+		_, err := l.Records.Poll(ctx, 0)
+		return nil, err
+	}
+	if _, err := l.Idempotency.Table.Poll(ctx, 0); err != nil {
+		return nil, err
+	}
+	requests := l.Idempotency.Table.All()
+	if _, err := l.Records.Relists.Get(ctx); err != nil {
+		return nil, err
+	}
+	l.relisted = time.Now()
+	return requests, nil
+}

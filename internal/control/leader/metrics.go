@@ -1,0 +1,87 @@
+package leader
+
+import (
+	"time"
+
+	"github.com/yurt-sandbox/yurt/internal/control/cluster"
+	"github.com/yurt-sandbox/yurt/internal/control/pool"
+	"github.com/yurt-sandbox/yurt/internal/lifecycle"
+	"github.com/yurt-sandbox/yurt/internal/telemetry"
+)
+
+var (
+	leaderLevel  = telemetry.API.Levels("yurt_keeper", "1 on the replica that is the keeper.")
+	roundSeconds = telemetry.API.Seconds("yurt_keeper_round_seconds", "Time that the keeper's rounds took, by outcome: ok or a fault's code.", "outcome")
+	nodeLevels   = telemetry.API.Levels("yurt_nodes", "Nodes with an endpoint, by state: up, silent (up, but it does not answer) or down.", "state")
+	recordLevels = telemetry.API.Levels("yurt_sandboxes", "Sandboxes that have a record, by state.", "tenant", "state")
+	slotLevels   = telemetry.API.Levels("yurt_pool_slots", "A pool's slots, by stage. Claimed ones are its running sandboxes.", "tenant", "pool", "stage")
+	wantedLevels = telemetry.API.Levels("yurt_pool_wanted_slots", "How many slots a pool is to keep warm.", "tenant", "pool")
+	brokenLevels = telemetry.API.Levels("yurt_pool_failing", "1 if a pool's job cannot serve, or its slots fail to start.", "tenant", "pool")
+)
+
+var stageNames = map[cluster.Stage]string{
+	cluster.StageUnplaced: "unplaced", cluster.StageSilent: "silent", cluster.StageStarting: "preparing", cluster.StagePreparing: "preparing", cluster.StageWarm: "warm",
+	cluster.StageClaiming: "claimed", cluster.StageClaimed: "claimed", cluster.StageEnding: "ending", cluster.StageStranded: "stranded", cluster.StageDead: "ending",
+}
+
+// measureLeader says that this replica is the leader. The result takes back all that it has said as such.
+func measureLeader() (stop func()) {
+	leaderLevel.Replace(func(add telemetry.Add) { add(1) })
+	return func() {
+		for _, levels := range []*telemetry.Levels{leaderLevel, nodeLevels, recordLevels, slotLevels, wantedLevels, brokenLevels} {
+			levels.Clear()
+		}
+	}
+}
+
+func measureRound(took time.Duration, err error) {
+	roundSeconds.WithLabelValues(telemetry.Outcome(err)).Observe(took.Seconds())
+}
+
+// measure publishes what a round has seen. Counting is left to a scrape, which comes far less often than a round.
+func (l *Leader) measure(s *pool.Survey) {
+	nodeLevels.Follow(func(add telemetry.Add) {
+		for _, state := range []string{"up", "silent", "down"} {
+			add(0, state)
+		}
+		for id, h := range l.Nodes.Hosts.Cached() {
+			if silent := l.Nodes.Silent(id); !h.Up {
+				add(1, "down")
+			} else if silent {
+				add(1, "silent")
+			} else {
+				add(1, "up")
+			}
+		}
+	})
+	recordLevels.Follow(func(add telemetry.Add) {
+		for _, r := range l.Records.All() {
+			switch {
+			case r.Err != nil:
+				add(1, r.Tenant, "unreadable")
+			case r.Value.State() == lifecycle.Running:
+				add(1, r.Tenant, "running")
+			default:
+				add(1, r.Tenant, string(r.Value.State()))
+			}
+		}
+	})
+	slotLevels.Follow(func(add telemetry.Add) {
+		for _, p := range s.Pools {
+			add(0, p.Tenant, p.PoolName, stageNames[cluster.StageWarm])
+		}
+		for _, sl := range s.Slots {
+			add(1, sl.Tenant, sl.PoolName, stageNames[sl.Stage])
+		}
+	})
+	wantedLevels.Follow(func(add telemetry.Add) {
+		for _, p := range s.Pools {
+			add(float64(p.Warm), p.Tenant, p.PoolName)
+		}
+	})
+	brokenLevels.Replace(func(add telemetry.Add) {
+		for _, p := range s.Pools {
+			add(telemetry.Bool(l.Refiller.Failing(p) || p.Problem != ""), p.Tenant, p.PoolName)
+		}
+	})
+}

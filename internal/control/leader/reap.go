@@ -1,0 +1,187 @@
+package leader
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"sync"
+	"time"
+
+	nomad "github.com/hashicorp/nomad/api"
+	"golang.org/x/sync/errgroup"
+
+	"github.com/yurt-sandbox/yurt/internal/control/cluster"
+	"github.com/yurt-sandbox/yurt/internal/control/collect"
+	"github.com/yurt-sandbox/yurt/internal/control/nomadvar"
+	"github.com/yurt-sandbox/yurt/internal/control/pause"
+	"github.com/yurt-sandbox/yurt/internal/control/pool"
+	"github.com/yurt-sandbox/yurt/internal/control/records"
+	"github.com/yurt-sandbox/yurt/internal/control/recovery"
+	"github.com/yurt-sandbox/yurt/internal/control/tracker"
+	"github.com/yurt-sandbox/yurt/internal/fault"
+	"github.com/yurt-sandbox/yurt/internal/lifecycle"
+	"github.com/yurt-sandbox/yurt/internal/snapshot"
+)
+
+// Reaper finds out how VMs have ended, and hands the sandboxes that are over from their records to the store.
+type Reaper struct {
+	Records   *records.Mirror
+	Tracker   *tracker.Tracker
+	Pauser    *pause.Controller
+	Nodes     *cluster.Nodes
+	Recovery  *recovery.Reconciler
+	Collector *collect.Collector
+	Store     *snapshot.Store
+	Vault     Vault
+	Log       *slog.Logger
+
+	unremoved []nomadvar.Row[lifecycle.Record] // ended in this round, with events that are yet to be published
+	safes     sync.Map                         // tenant to *snapshot.Safe
+	readied   map[string]time.Time             // by tenant, when its safe was last prepared
+}
+
+// RemoveRecords brings up to date the records whose VMs are gone, and removes those that have ended.
+func (rp *Reaper) RemoveRecords(ctx context.Context, s *pool.Survey, rows []nomadvar.Row[lifecycle.Record]) error {
+	reading, cancel := context.WithTimeout(ctx, tracker.StoreTimeout)
+	defer cancel()
+	var errs []error
+	for _, r := range rows {
+		alloc := s.Allocs[r.Value.AllocID]
+		_, listed := s.Inventory.Sandboxes[r.Name]
+		var err error
+		switch {
+		case !records.Living(r):
+			if !listed && (alloc == nil || alloc.DesiredStatus != nomad.AllocDesiredStatusRun) {
+				err = rp.remove(reading, r)
+			}
+		case r.Value.State() == lifecycle.Paused:
+			err = rp.expire(ctx, r)
+		// A task that Nomad has stopped goes on for as long as its node is saving it.
+		case alloc == nil && !listed && !rp.Recovery.AwaitsRecovery(s, *r.Value):
+			err = rp.conclude(reading, s, r)
+		}
+		if !errors.Is(err, nomadvar.ErrChanged) && fault.CodeOf(err) != fault.SandboxNotFound {
+			errs = append(errs, err)
+		}
+	}
+	return errors.Join(errs...)
+}
+
+// conclude finds out what became of a running sandbox whose allocation is over. That its node
+// does not have it is never enough to end it: that takes the node's report, or that nothing was saved.
+func (rp *Reaper) conclude(ctx context.Context, s *pool.Survey, stored nomadvar.Row[lifecycle.Record]) error {
+	r := *stored.Value
+	if paused, err := rp.Tracker.PausedInTime(ctx, r); paused || err != nil {
+		return err
+	}
+	report, reported, err := rp.Tracker.ReportOf(ctx, r)
+	switch sl := s.Slots[cluster.JobID{Tenant: r.Tenant, Name: r.JobID}]; {
+	case err != nil:
+		return err
+	case reported && !report.Paused:
+		return rp.endAndRemove(ctx, stored, lifecycle.NoteEnd{At: report.Time, Code: report.Code, Reason: report.Reason})
+	case !s.Inventory.Answered[r.NodeID] || r.Starting() || (sl != nil && sl.Stage == cluster.StageUnplaced):
+		return nil
+	}
+	if err := rp.Pauser.CheckCurrent(ctx, r, lifecycle.Issue{}); err != nil {
+		return err
+	}
+	const reason = "its node no longer has it, and does not say why"
+	pause, saved, err := rp.Tracker.LastState(ctx, r)
+	if err != nil {
+		return err
+	} else if !saved {
+		return rp.endAndRemove(ctx, stored, lifecycle.NoteEnd{At: time.Now(), Code: lifecycle.Lost, Reason: reason})
+	}
+	if pause.Code, pause.Reason = lifecycle.Lost, reason; reported { // it was paused, and only the mark is missing
+		pause.Code, pause.Reason, pause.Lost = report.Code, report.Reason, report.Lost
+	}
+	r.Pause = pause
+	if err := rp.Tracker.MarkDied(ctx, r); err != nil {
+		return err
+	}
+	_, err = rp.Tracker.NotePause(ctx, r, pause)
+	return err
+}
+
+// expire ends a crashed sandbox whose retention has run out.
+func (rp *Reaper) expire(ctx context.Context, r nomadvar.Row[lifecycle.Record]) error {
+	until := r.Value.KeptUntil()
+	if until.IsZero() || time.Now().Before(until) || r.Value.Starting() {
+		return nil
+	}
+	if err := rp.Pauser.CheckCurrent(ctx, *r.Value, lifecycle.Issue{}); err != nil {
+		return err
+	}
+	return rp.endAndRemove(ctx, r, lifecycle.Expire{})
+}
+
+// endAndRemove gives ErrChanged unless the record is still as in r.
+func (rp *Reaper) endAndRemove(ctx context.Context, r nomadvar.Row[lifecycle.Record], end lifecycle.Change) error {
+	// The record ends before its header sets go, since a fork looks at it before it relies on them.
+	ended, err := r.Value.Apply(end, time.Now())
+	if err != nil {
+		return err
+	}
+	r.Value = &ended
+	if r, err = rp.Records.SaveQuietly(ctx, r); err != nil {
+		return err
+	}
+	return rp.remove(ctx, r)
+}
+
+// remove hands an ended sandbox over from its record to the store, once its events are published.
+func (rp *Reaper) remove(ctx context.Context, r nomadvar.Row[lifecycle.Record]) error {
+	if records.HasOutbox(r) {
+		rp.unremoved = append(rp.unremoved, r)
+		return nil
+	}
+	if rp.Store != nil && records.Belongs(r) {
+		if err := rp.MarkEnded(ctx, *r.Value); err != nil {
+			return err
+		}
+		rp.Collector.Soon(r.Tenant)
+	}
+	unused, err := rp.Records.UnusedHeaderSets(ctx, r.Tenant, r.Value.Egress.HeaderSets)
+	for _, id := range unused {
+		err = errors.Join(err, rp.Vault.DeleteHeaderSet(ctx, r.Tenant, id))
+	}
+	if err != nil {
+		return err
+	}
+	return rp.Records.Erase(ctx, r)
+}
+
+// MarkEnded stores a sandbox's end, with its metadata under the tenant's key.
+func (rp *Reaper) MarkEnded(ctx context.Context, r lifecycle.Record) error {
+	shelf := rp.Store.Shelf(r.Tenant)
+	if len(r.Metadata) == 0 {
+		return shelf.MarkEnded(ctx, tracker.EndingNote(r))
+	}
+	safe, err := rp.safe(ctx, r.Tenant)
+	if err != nil {
+		return err
+	}
+	return safe.MarkEnded(ctx, tracker.EndingNote(r))
+}
+
+// removePublished removes the ended records that waited for their events to be published.
+func (rp *Reaper) removePublished(ctx context.Context) error {
+	ended := rp.unremoved
+	rp.unremoved = nil
+	ctx, cancel := context.WithTimeout(ctx, tracker.StoreTimeout)
+	defer cancel()
+	var removals errgroup.Group
+	removals.SetLimit(nomadvar.ParallelReads)
+	for _, r := range ended {
+		if r, found := rp.Records.Get(r.Tenant, r.Name); found && r.Err == nil && len(r.Value.Account.Outbox) == 0 {
+			removals.Go(func() error {
+				if err := rp.remove(ctx, r); !errors.Is(err, nomadvar.ErrChanged) {
+					return err
+				}
+				return nil
+			})
+		}
+	}
+	return removals.Wait()
+}

@@ -1,0 +1,77 @@
+package leader
+
+import (
+	"context"
+	"time"
+
+	"github.com/yurt-sandbox/yurt/internal/control/cluster"
+	"github.com/yurt-sandbox/yurt/internal/fault"
+	"github.com/yurt-sandbox/yurt/internal/node"
+	"github.com/yurt-sandbox/yurt/internal/snapshot"
+)
+
+const (
+	// safeKeyWithin keeps a tenant's slow Vault from holding up the leader.
+	safeKeyWithin    = 2 * time.Second
+	prepareSafeEvery = time.Minute
+)
+
+// safe is where the leader seals the metadata of a tenant's ended sandboxes.
+func (rp *Reaper) safe(ctx context.Context, tenant string) (*snapshot.Safe, error) {
+	if known, ok := rp.safes.Load(tenant); ok {
+		return known.(*snapshot.Safe), nil
+	}
+	key, err := rp.Vault.TokenKey(ctx, tenant)
+	if err != nil {
+		return nil, err
+	}
+	safe := rp.Store.Shelf(tenant).Safe(key, func(ctx context.Context, dataKey string) (snapshot.SafeKey, error) {
+		return rp.safeKey(ctx, node.SafeKeyRequest{Tenant: tenant, DataKey: dataKey})
+	})
+	rp.safes.Store(tenant, safe)
+	return safe, nil
+}
+
+// safeKey starts no VM, and gives only fault.Unsupported, since a sandbox must be able to end without its tenant's key.
+func (rp *Reaper) safeKey(ctx context.Context, request node.SafeKeyRequest) (snapshot.SafeKey, error) {
+	ctx, cancel := context.WithTimeout(ctx, safeKeyWithin)
+	defer cancel()
+	asked := map[string]bool{}
+	for _, h := range rp.Nodes.Inventory.Cached().Sandboxes {
+		if h.Tenant != request.Tenant || asked[h.NodeID] {
+			continue
+		}
+		asked[h.NodeID] = true
+		if n, err := rp.Nodes.Client(ctx, h.NodeID); err != nil {
+			continue
+		} else if key, err := n.SafeKey(ctx, request); err == nil {
+			return key, nil
+		}
+	}
+	return snapshot.SafeKey{}, fault.New(fault.Unsupported, "no node has the key of tenant %q", request.Tenant)
+}
+
+// PrepareSafes stores each tenant's public key while a node has the tenant. When its last sandbox has ended, none does.
+func (rp *Reaper) PrepareSafes(ctx context.Context, r cluster.Inventory) {
+	if rp.Store == nil || rp.Vault == nil {
+		return
+	}
+	ctx, cancel := context.WithTimeout(ctx, safeKeyWithin)
+	defer cancel()
+	for _, h := range r.Sandboxes {
+		if h.DataKey == "" || ctx.Err() != nil || time.Since(rp.readied[h.Tenant]) < prepareSafeEvery {
+			continue
+		}
+		if rp.readied == nil {
+			rp.readied = map[string]time.Time{}
+		}
+		rp.readied[h.Tenant] = time.Now()
+		safe, err := rp.safe(ctx, h.Tenant)
+		if err == nil {
+			err = safe.Prepare(ctx)
+		}
+		if err != nil {
+			rp.Log.Debug("cannot store a tenant's public key yet", "tenant", h.Tenant, "error", err)
+		}
+	}
+}

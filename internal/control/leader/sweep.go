@@ -1,0 +1,154 @@
+package leader
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"time"
+
+	"github.com/yurt-sandbox/yurt/internal/control/auth"
+	"github.com/yurt-sandbox/yurt/internal/control/cluster"
+	"github.com/yurt-sandbox/yurt/internal/control/idempotency"
+	"github.com/yurt-sandbox/yurt/internal/control/nomadvar"
+	"github.com/yurt-sandbox/yurt/internal/control/pause"
+	"github.com/yurt-sandbox/yurt/internal/control/pool"
+	"github.com/yurt-sandbox/yurt/internal/control/records"
+	"github.com/yurt-sandbox/yurt/internal/lifecycle"
+	"github.com/yurt-sandbox/yurt/internal/snapshot"
+	"github.com/yurt-sandbox/yurt/internal/spec"
+	"github.com/yurt-sandbox/yurt/internal/wait"
+)
+
+const sweepEvery = 10 * time.Minute
+
+// Sweeper removes what a replica that died has left half done, and the VMs that no record wants.
+type Sweeper struct {
+	Records     *records.Mirror
+	Pauser      *pause.Controller
+	Nodes       *cluster.Nodes
+	Pools       *pool.Pools
+	Refiller    *pool.Refiller
+	Idempotency *idempotency.Keys
+	Keys        *auth.Keys
+	Store       *snapshot.Store
+	Vault       Vault
+	Log         *slog.Logger
+	// Swept is when the header sets were last swept.
+	Swept time.Time
+
+	pending wait.Ages[uint64] // idempotency keys, by their Variable's index
+	starts  wait.Ages[lifecycle.Start]
+}
+
+func (sw *Sweeper) purgeDead(ctx context.Context, s *pool.Survey) error {
+	var errs []error
+	for id, sl := range s.Slots {
+		if sl.Stage == cluster.StageDead {
+			errs = append(errs, sw.Pools.Purge(ctx, id))
+		}
+	}
+	return errors.Join(errs...)
+}
+
+// StopStaleCopies stops the VMs of generations that their records have given up. A replica that
+// stalled in a resume can leave one. It goes by the job, as the id may be the true copy's as well.
+func (sw *Sweeper) StopStaleCopies(ctx context.Context, s *pool.Survey) error {
+	var errs []error
+	for _, h := range s.Inventory.Allocs {
+		// A first generation that no record names is as a rule a warm slot. Once its task is stopped, it may be the copy
+		// that a recovery left behind, which has lost the identity that it would read its record with.
+		if (h.Generation == 0 && h.Stopped.IsZero()) || sw.Records.Tagged(h.AllocID) {
+			continue
+		}
+		r, err := sw.Records.Read(ctx, h.Tenant, h.ID)
+		if errs = append(errs, err); err != nil || r.Err != nil || r.Index == 0 || r.Value.Owns(h.Generation) {
+			continue
+		}
+		if later, err := sw.Pauser.FollowLaterCopy(ctx, *r.Value, h); later {
+			errs = append(errs, err)
+			continue
+		}
+		sw.Log.Warn("stopping a stale copy of a sandbox", "tenant", h.Tenant, "sandbox", h.ID, "generation", h.Generation)
+		sw.Nodes.Abandon(ctx, h.NodeID, h.AllocID)
+		errs = append(errs, sw.Pools.Purge(ctx, cluster.JobID{Tenant: h.Tenant, Name: h.JobID}))
+	}
+	return errors.Join(errs...)
+}
+
+// settleStarts finishes or undoes the resumes and rewinds whose replicas have died.
+func (sw *Sweeper) settleStarts(ctx context.Context, rows []nomadvar.Row[lifecycle.Record]) error {
+	sw.starts.Begin()
+	var errs []error
+	for _, r := range rows {
+		if records.Living(r) && r.Value.Starting() && sw.starts.Age(r.Value.Start) > sw.Pauser.Lease {
+			errs = append(errs, sw.Pauser.Settle(ctx, *r.Value))
+		}
+	}
+	return errors.Join(errs...)
+}
+
+// removeRequests removes the idempotency keys that have no sandbox and no live holder.
+func (sw *Sweeper) removeRequests(ctx context.Context, requests []nomadvar.Row[idempotency.Request]) error {
+	if len(requests) == 0 {
+		return nil
+	}
+	inUse := map[nomadvar.Path]bool{}
+	for _, r := range sw.Records.All() {
+		inUse[sw.Idempotency.Table.Path(r.Tenant, r.Value.Request)] = true
+	}
+	sw.pending.Begin()
+	var errs []error
+	for _, r := range requests {
+		if inUse[sw.Idempotency.Table.Path(r.Tenant, r.Name)] || (r.Value.SandboxID == "" && sw.pending.Age(r.Index) < 2*sw.Idempotency.Lease) {
+			continue
+		}
+		if err := sw.Idempotency.Table.Erase(ctx, r); !errors.Is(err, nomadvar.ErrChanged) {
+			errs = append(errs, err)
+		}
+	}
+	return errors.Join(errs...)
+}
+
+// sweepHeaderSets now and then deletes the sets that no record names and no sandbox uses: those
+// of a create whose API died, and those of a plain job's sandbox.
+func (sw *Sweeper) sweepHeaderSets(ctx context.Context, s *pool.Survey) error {
+	if sw.Swept.IsZero() {
+		sw.Swept = time.Now()
+	}
+	if time.Since(sw.Swept) < sweepEvery {
+		return nil
+	}
+	unsure, err := sw.Pools.UnheardTenants(ctx, s.Allocs, s.Inventory)
+	if err != nil {
+		return err
+	}
+	sw.Swept = time.Now()
+
+	inUse, tenants := map[string]bool{}, map[string]bool{}
+	for _, r := range sw.Records.All() {
+		for _, id := range r.Value.Egress.HeaderSets {
+			inUse[id] = true
+		}
+	}
+	for _, sandbox := range s.Inventory.Sandboxes {
+		for _, rule := range sandbox.Egress.Headers {
+			inUse[rule.Secret] = true
+		}
+	}
+	for _, key := range sw.Keys.Table.All() {
+		if !unsure[key.Tenant] {
+			tenants[key.Tenant] = true
+		}
+	}
+	var errs []error
+	for tenant := range tenants {
+		ids, err := sw.Vault.HeaderSetsBefore(ctx, tenant, time.Now().Add(-2*spec.MaxCreateTime))
+		errs = append(errs, err)
+		for _, id := range ids {
+			if !inUse[id] {
+				errs = append(errs, sw.Vault.DeleteHeaderSet(ctx, tenant, id))
+			}
+		}
+	}
+	return errors.Join(errs...)
+}

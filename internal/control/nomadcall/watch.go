@@ -1,0 +1,93 @@
+package nomadcall
+
+import (
+	"context"
+	"log/slog"
+	"sync"
+	"time"
+
+	nomad "github.com/hashicorp/nomad/api"
+
+	"github.com/yurt-sandbox/yurt/internal/wait"
+)
+
+const (
+	// BlockFor is how long Nomad holds a query while nothing changes.
+	BlockFor = 30 * time.Second
+	// watchPause gathers a burst of changes into one query.
+	watchPause = 50 * time.Millisecond
+)
+
+// A Poller waits until Nomad's index is past the given one, takes in what is there, and returns
+// the new index. Given 0, it does not wait.
+type Poller func(ctx context.Context, after uint64) (uint64, error)
+
+// Follow polls until ctx ends, and calls changed after each change.
+func Follow(ctx context.Context, log *slog.Logger, poll Poller, changed func()) {
+	var index uint64
+	failing := false
+	for pause := time.Duration(0); wait.For(ctx, pause) == nil; {
+		pollCtx, cancel := context.WithTimeout(ctx, BlockFor+Timeout)
+		next, err := poll(pollCtx, index)
+		cancel()
+		if err != nil {
+			if !failing && ctx.Err() == nil {
+				log.Warn("lost touch with Nomad", "error", err)
+			}
+			index, pause, failing = 0, time.Second, true
+			continue
+		}
+		if failing {
+			log.Info("back in touch with Nomad")
+		}
+		if next != index {
+			changed()
+		}
+		index, pause, failing = max(next, 1), watchPause, false
+	}
+}
+
+// Blocking returns the options of a query across all tenants that waits for an index past after.
+func Blocking(ctx context.Context, after uint64) *nomad.QueryOptions {
+	q := Query(ctx, nomad.AllNamespacesNamespace)
+	q.WaitIndex, q.WaitTime = after, BlockFor
+	return q
+}
+
+// Feed holds the last answer to one query of Nomad. Its values are never changed in place.
+type Feed[T any] struct {
+	Fetch func(q *nomad.QueryOptions, previous T) (T, uint64, error)
+
+	mu     sync.Mutex
+	Value  T
+	index  uint64
+	stored time.Time
+}
+
+// Cached returns what Nomad last said, which is the zero T before it has said anything.
+func (f *Feed[T]) Cached() T {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	return f.Value
+}
+
+// Fresh returns what Nomad says now.
+func (f *Feed[T]) Fresh(ctx context.Context) (T, error) {
+	_, err := f.Poll(ctx, 0)
+	return f.Cached(), err
+}
+
+func (f *Feed[T]) Poll(ctx context.Context, after uint64) (uint64, error) {
+	asked := time.Now()
+	value, index, err := f.Fetch(Blocking(ctx, after), f.Cached())
+	if err != nil {
+		return 0, err
+	}
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	// Answers can overtake each other. An index may also go back, when Nomad is restored from a snapshot.
+	if index >= f.index || asked.After(f.stored) {
+		f.Value, f.index, f.stored = value, index, time.Now()
+	}
+	return index, nil
+}

@@ -1,0 +1,175 @@
+package nomadvar
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"maps"
+	"strings"
+	"sync"
+	"time"
+
+	nomad "github.com/hashicorp/nomad/api"
+	"golang.org/x/sync/errgroup"
+
+	"github.com/yurt-sandbox/yurt/internal/control/nomadcall"
+)
+
+const (
+	// trustFor is how long a table may go without word from Nomad and still be believed.
+	trustFor      = 2 * nomadcall.BlockFor
+	ParallelReads = 8
+)
+
+// Row is one Variable of a table. Its value is shared, and never changed in place.
+type Row[T any] struct {
+	Tenant, Name string
+	Index        uint64
+	Value        *T
+	Stored       *T    // the value at index, which a writer leaves as it is; nil if there is none
+	Err          error // set in place of value if this release cannot read it
+}
+
+// Table mirrors the Variables under one prefix, in every tenant's namespace.
+// It reads each Variable once for each change.
+type Table[T any] struct {
+	Nomad  *nomad.Client
+	Log    *slog.Logger
+	prefix string
+	tag    func(*T) string // a second way to ask whether a row exists; may be nil
+	// Indexed is told of each change to the cached rows, in order. A row that is not there is zero.
+	Indexed func(old, now Row[T])
+
+	mu     sync.RWMutex
+	rows   map[string][]Row[T] // by name; only by mischief do two tenants share one
+	tags   map[string]int
+	polled time.Time
+	// dropped keeps a read that was overtaken by the row's removal from bringing the row back.
+	dropped map[Path]removal
+}
+
+type removal struct {
+	index uint64
+	at    time.Time
+}
+
+func NewTable[T any](client *nomad.Client, log *slog.Logger, prefix string, tag func(*T) string) *Table[T] {
+	return &Table[T]{
+		Nomad: client, Log: log, prefix: prefix, tag: tag, Indexed: func(_, _ Row[T]) {},
+		rows: map[string][]Row[T]{}, tags: map[string]int{}, dropped: map[Path]removal{},
+	}
+}
+
+func (t *Table[T]) Path(tenant, name string) Path { return Path{tenant, t.prefix + name} }
+
+// Lookup asks Nomad for the rows of one name.
+func (t *Table[T]) Lookup(ctx context.Context, name string) ([]Row[T], error) {
+	listed, index, err := t.List(nomadcall.Blocking(ctx, 0), name)
+	if err != nil {
+		return nil, err
+	}
+	t.DropUnlisted(t.Cached(name), listed, index)
+	return t.Cached(name), nil
+}
+
+func (t *Table[T]) Poll(ctx context.Context, after uint64) (uint64, error) {
+	listed, index, err := t.List(nomadcall.Blocking(ctx, after), "")
+	if err != nil {
+		return 0, err
+	}
+	var known []Row[T]
+	t.mu.RLock()
+	for _, rows := range t.rows {
+		known = append(known, rows...)
+	}
+	t.mu.RUnlock()
+	t.DropUnlisted(known, listed, index)
+
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.polled = time.Now()
+	maps.DeleteFunc(t.dropped, func(_ Path, r removal) bool { return time.Since(r.at) > trustFor })
+	return index, nil
+}
+
+// List finds the Variables whose names start with prefix, and reads those that are new or changed.
+func (t *Table[T]) List(q *nomad.QueryOptions, prefix string) (map[Path]bool, uint64, error) {
+	variables, meta, err := t.Nomad.Variables().PrefixList(t.prefix+prefix, q)
+	if err != nil {
+		return nil, 0, nomadcall.Failure(err, "list "+t.prefix)
+	}
+	listed := make(map[Path]bool, len(variables))
+	reads, ctx := errgroup.WithContext(q.Context())
+	reads.SetLimit(ParallelReads)
+	for _, v := range variables {
+		listed[Path{v.Namespace, v.Path}] = true
+		name := strings.TrimPrefix(v.Path, t.prefix)
+		if r, _ := t.Get(v.Namespace, name); r.Index < v.ModifyIndex {
+			reads.Go(func() error {
+				_, err := t.Read(ctx, v.Namespace, name)
+				return err
+			})
+		}
+	}
+	return listed, meta.LastIndex, reads.Wait()
+}
+
+// DropUnlisted forgets rows that a list at index lacked. It keeps those that were written since.
+func (t *Table[T]) DropUnlisted(known []Row[T], listed map[Path]bool, index uint64) {
+	for _, r := range known {
+		if r.Index <= index && !listed[t.Path(r.Tenant, r.Name)] {
+			t.Drop(r)
+		}
+	}
+}
+
+// Read fetches one row from Nomad. Its index is 0 if there is none.
+func (t *Table[T]) Read(ctx context.Context, tenant, name string) (Row[T], error) {
+	r := Row[T]{Tenant: tenant, Name: name, Value: new(T)}
+	before, known := t.Get(tenant, name)
+	asked := time.Now()
+	var err error
+	r.Index, err = Load(ctx, t.Nomad, t.Path(tenant, name), r.Value)
+	if _, unreadable := errors.AsType[*FormatError](err); unreadable {
+		t.Log.Error("passing over a variable", "error", err)
+		r.Value, r.Err, err = nil, err, nil
+	}
+	switch {
+	case err != nil:
+	case r.Index != 0:
+		r.Stored = r.Value
+		t.Keep(r, asked)
+	case known:
+		t.Drop(before)
+	}
+	return r, err
+}
+
+// Recall is read, but takes a cached row's word for it.
+func (t *Table[T]) Recall(ctx context.Context, tenant, name string) (Row[T], error) {
+	if r, found := t.Get(tenant, name); found && r.Err == nil {
+		return r, nil
+	}
+	return t.Read(ctx, tenant, name)
+}
+
+// Save writes the row if its Variable is still at the row's index, and returns it with the new one.
+func (t *Table[T]) Save(ctx context.Context, r Row[T]) (Row[T], error) {
+	asked := time.Now()
+	index, err := Save(ctx, t.Nomad, t.Path(r.Tenant, r.Name), r.Index, r.Value)
+	if err != nil {
+		return r, err
+	}
+	r.Index, r.Stored = index, r.Value
+	t.Keep(r, asked)
+	return r, nil
+}
+
+// Erase deletes the row if its Variable is still at the row's index.
+func (t *Table[T]) Erase(ctx context.Context, r Row[T]) error {
+	if err := Erase(ctx, t.Nomad, t.Path(r.Tenant, r.Name), r.Index); err != nil {
+		return err
+	}
+	t.Drop(r)
+	return nil
+}

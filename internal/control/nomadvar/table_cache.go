@@ -1,0 +1,108 @@
+package nomadvar
+
+import (
+	"slices"
+	"time"
+)
+
+func (t *Table[T]) Cached(name string) []Row[T] {
+	t.mu.RLock()
+	defer t.mu.RUnlock()
+	return slices.Clone(t.rows[name])
+}
+
+func (t *Table[T]) Tagged(tag string) bool {
+	t.mu.RLock()
+	defer t.mu.RUnlock()
+	return t.tags[tag] > 0
+}
+
+// All returns the cached rows that can be read.
+func (t *Table[T]) All() []Row[T] {
+	t.mu.RLock()
+	defer t.mu.RUnlock()
+	all := make([]Row[T], 0, len(t.rows))
+	for _, rows := range t.rows {
+		for _, r := range rows {
+			if r.Err == nil {
+				all = append(all, r)
+			}
+		}
+	}
+	return all
+}
+
+func (t *Table[T]) Trusted() bool {
+	t.mu.RLock()
+	defer t.mu.RUnlock()
+	return time.Since(t.polled) < trustFor
+}
+
+// Get returns one tenant's cached row. If there is none, its index is 0 and it has no value.
+func (t *Table[T]) Get(tenant, name string) (_ Row[T], found bool) {
+	t.mu.RLock()
+	defer t.mu.RUnlock()
+	for _, r := range t.rows[name] {
+		if r.Tenant == tenant {
+			return r, true
+		}
+	}
+	return Row[T]{Tenant: tenant, Name: name}, false
+}
+
+func (t *Table[T]) Size() int {
+	t.mu.RLock()
+	defer t.mu.RUnlock()
+	return len(t.rows)
+}
+
+// Keep caches what Nomad said of a row when it was asked, unless something newer is known.
+func (t *Table[T]) Keep(r Row[T], asked time.Time) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if gone := t.dropped[t.Path(r.Tenant, r.Name)]; r.Index <= gone.index && asked.Before(gone.at) {
+		return
+	}
+	if old, removed := t.removeUpTo(r); removed {
+		t.rows[r.Name] = append(t.rows[r.Name], r)
+		t.count(r, +1)
+		t.Indexed(old, r)
+	}
+}
+
+func (t *Table[T]) Drop(r Row[T]) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if old, removed := t.removeUpTo(r); removed {
+		at := t.Path(r.Tenant, r.Name)
+		t.dropped[at] = removal{max(r.Index, t.dropped[at].index), time.Now()}
+		t.Indexed(old, Row[T]{})
+	}
+}
+
+// removeUpTo removes the cached form of r unless that is newer. It returns that, and whether none is left.
+func (t *Table[T]) removeUpTo(r Row[T]) (old Row[T], _ bool) {
+	rows := t.rows[r.Name]
+	i := slices.IndexFunc(rows, func(old Row[T]) bool { return old.Tenant == r.Tenant })
+	if i < 0 {
+		return old, true
+	}
+	if old = rows[i]; old.Index > r.Index {
+		return old, false
+	}
+	t.count(old, -1)
+	if t.rows[r.Name] = slices.Delete(rows, i, i+1); len(rows) == 1 {
+		delete(t.rows, r.Name)
+	}
+	return old, true
+}
+
+func (t *Table[T]) count(r Row[T], delta int) {
+	if t.tag == nil || r.Err != nil {
+		return
+	}
+	tag := t.tag(r.Value)
+	if t.tags[tag] += delta; t.tags[tag] == 0 {
+		delete(t.tags, tag)
+	}
+}

@@ -1,0 +1,127 @@
+// Package pause ends a sandbox's VM at a snapshot, and starts the next one: pause, resume, rewind and move.
+//
+// No two VMs of one sandbox may run at once, whichever replica dies at whichever step. So every start goes the same way:
+//
+//  1. Take the lock in the record, by check-and-set (withStart).
+//  2. Write the next generation and the chosen node into the record, and into the store (start.issue).
+//  3. Ask that node for a VM of that generation (start.claim).
+//  4. Write the VM into the record, which gives up the lock.
+//
+// Whoever finds a lock whose holder is silent asks the node of step 2 what came of it (Controller.Settle).
+// docs/internals/snapshot-records.md has the whole protocol.
+package pause
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"time"
+
+	"github.com/yurt-sandbox/yurt/internal/control/cluster"
+	"github.com/yurt-sandbox/yurt/internal/control/nomadcall"
+	"github.com/yurt-sandbox/yurt/internal/control/nomadvar"
+	"github.com/yurt-sandbox/yurt/internal/control/pool"
+	"github.com/yurt-sandbox/yurt/internal/control/records"
+	"github.com/yurt-sandbox/yurt/internal/control/tracker"
+	"github.com/yurt-sandbox/yurt/internal/fault"
+	"github.com/yurt-sandbox/yurt/internal/lifecycle"
+	"github.com/yurt-sandbox/yurt/internal/node"
+	"github.com/yurt-sandbox/yurt/internal/snapshot"
+	"github.com/yurt-sandbox/yurt/internal/telemetry"
+	"github.com/yurt-sandbox/yurt/internal/wait"
+)
+
+// Controller pauses sandboxes and starts them again. It checks no caller's rights. It is safe for concurrent use.
+type Controller struct {
+	Records *records.Mirror
+	Tracker *tracker.Tracker
+	Nodes   *cluster.Nodes
+	Pools   *pool.Pools
+	Claimer *pool.Claimer
+	Store   *snapshot.Store
+	Log     *slog.Logger
+	// Lease is how long the holder of a start may show no sign of life, before another replica settles it.
+	Lease time.Duration
+}
+
+// steady describes a pool's sandbox once it is neither pausing nor starting. live is nil if it is paused.
+func (c *Controller) steady(ctx context.Context, r lifecycle.Record) (_ lifecycle.Record, live *node.Sandbox, err error) {
+	if _, err := c.Store.TenantShelf(r.Tenant); err != nil {
+		return r, nil, err
+	}
+	if r.Pool == "" {
+		return r, nil, fault.New(fault.Conflict, "the life of sandbox %s belongs to job %q, so it cannot be paused or rewound; fork it, and use the fork", r.ID, r.JobID)
+	}
+	for {
+		if r, err = c.Settled(ctx, r.Tenant, r.ID); err != nil {
+			return r, nil, err
+		}
+		r, live, err = c.Tracker.Describe(ctx, r)
+		if live != nil {
+			_, err = c.FollowLaterCopy(ctx, r, cluster.VM{Sandbox: *live, NodeID: r.NodeID})
+		}
+		if err != nil || (!r.Starting() && (live == nil || (live.State == node.Running && live.Generation == r.Generation))) {
+			return r, live, err
+		}
+		if err := wait.For(ctx, wait.Glance/4); err != nil {
+			return r, nil, err
+		}
+	}
+}
+
+func (c *Controller) pause(ctx context.Context, r lifecycle.Record, kind snapshot.Kind) (_ lifecycle.Record, changed bool, err error) {
+	if err := c.Tracker.CheckStore(ctx, r); err != nil {
+		return r, false, err
+	}
+	r, pause, err := tracker.Ask(ctx, c.Tracker, r, func(n node.Node) (lifecycle.Pause, error) {
+		return n.Pause(ctx, node.PauseRequest{ID: r.ID, Kind: kind})
+	})
+	if fault.CodeOf(err) == fault.SandboxPaused && r.State() == lifecycle.Paused {
+		return r, false, nil
+	} else if err != nil {
+		return r, false, err
+	}
+	c.awaitMark(ctx, r)
+	if _, err := c.Tracker.NotePause(ctx, r, pause); fault.CodeOf(err) == fault.SandboxNotFound {
+		return r, false, err
+	}
+	r, _ = r.Apply(lifecycle.NotePause{Pause: pause}, time.Now()) // a record that is further on stands
+	return r, true, nil
+}
+
+// awaitMark gives the node a moment to store its mark, which it does after it has answered. The
+// next generation would otherwise end this one first, and other replicas find no trace of either.
+func (c *Controller) awaitMark(ctx context.Context, r lifecycle.Record) {
+	ctx, end := telemetry.Phase(ctx, "await_mark")
+	defer end(nil)
+	ctx, cancel := context.WithTimeout(ctx, nomadcall.Timeout)
+	defer cancel()
+	for pause := time.Millisecond; wait.For(ctx, pause) == nil; pause = min(2*pause, wait.Glance) {
+		if _, marked, _ := c.Tracker.PauseOf(ctx, r); marked {
+			return
+		}
+	}
+}
+
+// Pause saves a sandbox and ends its allocation. It reports false if the sandbox was paused already.
+// A pause that a move made, or shared, is not the user's until that move is over or called off.
+func (c *Controller) Pause(ctx context.Context, r lifecycle.Record) (_ lifecycle.Record, changed bool, err error) {
+	ctx = tracker.WithoutWaiting(ctx)
+	for {
+		var live *node.Sandbox
+		switch r, live, err = c.steady(ctx, r); {
+		case err != nil || (live == nil && !r.Moving()):
+			return r, changed, err
+		case live == nil:
+			if r, err = c.CallOffMove(ctx, r); !errors.Is(err, nomadvar.ErrChanged) {
+				return r, true, err
+			}
+		default:
+			moved := r.Moved.At
+			r, changed, err = c.pause(ctx, r, snapshot.Pause)
+			if now := c.Records.Newest(r); err != nil || (!now.Moving() && now.Moved.At.Equal(moved)) {
+				return r, changed, err
+			}
+		}
+	}
+}

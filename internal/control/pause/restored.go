@@ -1,0 +1,86 @@
+package pause
+
+import (
+	"context"
+	"errors"
+
+	"github.com/yurt-sandbox/yurt/internal/control/cluster"
+	"github.com/yurt-sandbox/yurt/internal/control/nomadcall"
+	"github.com/yurt-sandbox/yurt/internal/control/nomadvar"
+	"github.com/yurt-sandbox/yurt/internal/fault"
+	"github.com/yurt-sandbox/yurt/internal/lifecycle"
+	"github.com/yurt-sandbox/yurt/internal/snapshot"
+)
+
+// ReadTrail lists the snapshots only if the notes leave room for doubt about r.
+func ReadTrail(ctx context.Context, shelf *snapshot.Shelf, r lifecycle.Record) (t lifecycle.Trail, err error) {
+	if t, err = shelf.Trail(ctx, r.ID); err != nil {
+		return t, err
+	}
+	if t.Ended() || (t.Issue.Generation > 0 && t.Issue.Generation == r.Issued && t.Pause.Generation <= r.Issued) {
+		return t, nil
+	}
+	history, err := shelf.List(ctx, r.ID)
+	snapshot.AddSnapshots(&t, history)
+	return t, err
+}
+
+// ApplyTrail brings a record up to date. It reports false, and writes nothing, if that is.
+func (c *Controller) ApplyTrail(ctx context.Context, r lifecycle.Record, t lifecycle.Trail) (_ lifecycle.Record, changed bool, _ error) {
+	if !t.Ahead(r) {
+		return r, false, nil
+	}
+	r, err := c.Records.Apply(ctx, r.Tenant, r.ID, lifecycle.Restore{Trail: t})
+	if errors.Is(err, nomadvar.ErrChanged) {
+		return r, false, nil
+	} else if err == nil {
+		c.Log.Warn("a record was behind the store, as after a restore of Nomad's state", "tenant", r.Tenant, "sandbox", r.ID, "generation", r.Issued)
+	}
+	return r, err == nil, err
+}
+
+// CheckCurrent comes before anything that goes by where a record stands. It gives
+// ErrChanged if the record was behind the store, and has been brought up to date.
+// seen is a VM of the sandbox that a node has listed, or zero.
+func (c *Controller) CheckCurrent(ctx context.Context, r lifecycle.Record, seen lifecycle.Issue) error {
+	var t lifecycle.Trail
+	if c.Store != nil {
+		reading, cancel := context.WithTimeout(ctx, nomadcall.Timeout)
+		defer cancel()
+		var err error
+		if t, err = ReadTrail(reading, c.Store.Shelf(r.Tenant), r); err != nil {
+			return err
+		}
+	}
+	if seen.Generation > t.Issue.Generation {
+		t.Issue = seen
+	}
+	r, changed, err := c.ApplyTrail(ctx, r, t)
+	if err == nil && changed && r.State() != lifecycle.Ended && r.Starting() {
+		err = c.Settle(ctx, r)
+	}
+	if err == nil && changed {
+		return nomadvar.ErrChanged
+	}
+	return err
+}
+
+// Outdated reports whether a record was behind the store. It has then been brought up to date.
+func (c *Controller) Outdated(ctx context.Context, r lifecycle.Record) (bool, error) {
+	err := c.CheckCurrent(ctx, r, lifecycle.Issue{})
+	if errors.Is(err, nomadvar.ErrChanged) {
+		return true, nil
+	}
+	return false, err
+}
+
+// FollowLaterCopy makes a VM the sandbox if its record has never heard of its generation. It reports whether that is so.
+func (c *Controller) FollowLaterCopy(ctx context.Context, r lifecycle.Record, h cluster.VM) (later bool, _ error) {
+	if r.State() == lifecycle.Ended || h.Generation <= r.Issued {
+		return false, nil
+	}
+	if err := c.CheckCurrent(ctx, r, lifecycle.Issue{Generation: h.Generation, NodeID: h.NodeID}); !errors.Is(err, nomadvar.ErrChanged) && fault.CodeOf(err) != fault.SandboxNotFound {
+		return true, err
+	}
+	return true, nil
+}

@@ -1,0 +1,145 @@
+package pause
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"time"
+
+	"github.com/yurt-sandbox/yurt/internal/control/cluster"
+	"github.com/yurt-sandbox/yurt/internal/control/nomadvar"
+	"github.com/yurt-sandbox/yurt/internal/control/pool"
+	"github.com/yurt-sandbox/yurt/internal/control/quota"
+	"github.com/yurt-sandbox/yurt/internal/control/tracker"
+	"github.com/yurt-sandbox/yurt/internal/egress/policy"
+	"github.com/yurt-sandbox/yurt/internal/fault"
+	"github.com/yurt-sandbox/yurt/internal/lifecycle"
+	"github.com/yurt-sandbox/yurt/internal/node"
+	"github.com/yurt-sandbox/yurt/internal/snapshot"
+	"github.com/yurt-sandbox/yurt/internal/spec"
+)
+
+// Resumed is a sandbox that runs.
+type Resumed struct {
+	Record lifecycle.Record
+	pool.Claimed
+	// Started is false if it ran already, or another request resumed it.
+	Started bool
+}
+
+// Resume starts a paused sandbox where it stood, for timeout or else for as long as its creator asked.
+// Of racing calls one starts it, and the others wait for that. After an error it is still paused.
+func (c *Controller) Resume(ctx context.Context, grant *quota.Grant, r lifecycle.Record, timeout time.Duration) (Resumed, error) {
+	return c.resume(ctx, grant, r, timeout, asItStood)
+}
+
+// Wake is Resume for traffic. It leaves a crashed sandbox paused, with fault.SandboxPaused.
+func (c *Controller) Wake(ctx context.Context, grant *quota.Grant, r lifecycle.Record, timeout time.Duration) (Resumed, error) {
+	return c.resume(ctx, grant, r, timeout, unlessCrashed)
+}
+
+type resumeMode int
+
+const (
+	asItStood resumeMode = iota
+	unlessCrashed
+	fromDisk
+)
+
+// ResumeFromDisk is Resume, but boots the sandbox's files afresh. That needs no particular VMM or processor.
+func (c *Controller) ResumeFromDisk(ctx context.Context, grant *quota.Grant, r lifecycle.Record, timeout time.Duration) (Resumed, error) {
+	return c.resume(ctx, grant, r, timeout, fromDisk)
+}
+
+func (c *Controller) resume(ctx context.Context, grant *quota.Grant, r lifecycle.Record, timeout time.Duration, mode resumeMode) (resumed Resumed, _ error) {
+	if r.Pool == "" {
+		r, live, err := tracker.Ask(ctx, c.Tracker, r, func(n node.Node) (node.Sandbox, error) { return n.Get(ctx, r.ID) })
+		return Resumed{Record: r, Claimed: pool.Claimed{Sandbox: live, NodeID: r.NodeID}}, err
+	}
+	for {
+		r, live, err := c.steady(ctx, r)
+		switch {
+		case err != nil:
+			return Resumed{}, err
+		case live != nil:
+			return Resumed{Record: r, Claimed: pool.Claimed{Sandbox: *live, NodeID: r.NodeID}}, nil
+		case mode == unlessCrashed && r.Pause.Code.Crash():
+			return Resumed{Record: r}, r.ErrPaused()
+		}
+		err = c.withStart(ctx, grant, r, func(ctx context.Context, s *start) (err error) {
+			s.fromDisk = mode == fromDisk
+			resumed, err = s.claim(ctx, r, snapshot.Info{}, cmp.Or(timeout, r.Timeout))
+			return err
+		})
+		if !errors.Is(err, nomadvar.ErrChanged) && !errors.Is(err, errStarted) && !errors.Is(err, lifecycle.ErrStartLost) {
+			return resumed, err
+		}
+	}
+}
+
+// claim starts a paused sandbox at target, or without one where it stands, and records that.
+// It gives errStarted if a VM was started whose claim did not say so.
+func (s *start) claim(ctx context.Context, r lifecycle.Record, target snapshot.Info, timeout time.Duration) (Resumed, error) {
+	from := node.Origin{Sandbox: r.ID, Snapshot: cmp.Or(target.ID, r.Pause.Snapshot), Disk: s.fromDisk}
+	if from.Snapshot != r.Pause.Snapshot {
+		from.Left = r.Pause.Snapshot
+	}
+	if r.Pause.Lost > 0 {
+		// The policy may have been narrowed since the snapshot. One that is too long for the record allows nothing.
+		from.Egress = cmp.Or(r.Egress.Policy, &policy.Policy{})
+	}
+	s.issuedTo = ""
+	var platform, kernel string
+	if from.Disk {
+		platform = cluster.DiskPlatform
+	} else if info, err := s.controller.Store.Shelf(r.Tenant).Get(ctx, from.Snapshot); err == nil { // otherwise the node says what is wrong
+		platform, kernel = cluster.PlatformOf(info), info.Machine.HostKernel
+	}
+	claimed, err := s.controller.Claimer.Claim(ctx, pool.Order{
+		Tenant: r.Tenant, Home: r.Pool, Platform: platform, HostKernel: kernel, Shape: spec.Shape{Template: r.Template, VCPUs: r.VCPUs, MemoryMiB: r.MemoryMiB, DiskMiB: r.DiskMiB},
+		Timeout: timeout, From: &from, Grant: s.grant, Reserved: s.room,
+		Issue: func(ctx context.Context, nodeID string) (int, error) {
+			return s.issue(ctx, nodeID, r.Pause, target.Time)
+		},
+	})
+	if err != nil {
+		return Resumed{}, s.explain(ctx, err)
+	}
+	s.keepDeadline(ctx, &claimed)
+	r, err = s.apply(ctx, lifecycle.FinishStart{Holder: s.holder, VM: vmOf(claimed.Sandbox), ColdReason: claimed.ColdReason})
+	if fault.CodeOf(err) == fault.SandboxNotFound || (errors.Is(err, lifecycle.ErrStartLost) && !r.Owns(claimed.Generation)) {
+		// By its job, since its id may by now be a later generation's.
+		s.controller.Nodes.Abandon(ctx, claimed.NodeID, claimed.AllocID)
+		if err := s.controller.Pools.Purge(ctx, cluster.JobID{Tenant: claimed.Tenant, Name: claimed.JobID}); err != nil {
+			s.controller.Log.Warn("a stale copy of a sandbox could not be stopped yet", "sandbox", s.id, "error", err)
+		}
+		return Resumed{}, err
+	}
+	if err != nil {
+		// The VM runs, and the record says where. Whoever settles the start takes it for the sandbox.
+		s.release(ctx)
+		now, unread := s.controller.Records.Reload(ctx, s.tenant, s.id)
+		if unread != nil || now.Generation != claimed.Generation {
+			return Resumed{}, err
+		}
+		r = now
+	}
+	return Resumed{Record: r, Claimed: claimed, Started: true}, nil
+}
+
+// explain returns errStarted in place of a claim's error if the claim started a VM all the same.
+func (s *start) explain(ctx context.Context, failure error) error {
+	if s.generation == 0 {
+		return failure
+	}
+	r, err := s.controller.Records.Reload(ctx, s.tenant, s.id)
+	if err != nil || r.Start.Holder != s.holder {
+		return failure
+	}
+	outcome, err := s.controller.outcome(ctx, r)
+	if outcome != (lifecycle.Outcome{}) {
+		return errStarted
+	}
+	s.unsure = err != nil
+	return failure
+}

@@ -1,0 +1,106 @@
+package pause
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/yurt-sandbox/yurt/internal/control/cluster"
+	"github.com/yurt-sandbox/yurt/internal/control/nomadvar"
+	"github.com/yurt-sandbox/yurt/internal/fault"
+	"github.com/yurt-sandbox/yurt/internal/lifecycle"
+	"github.com/yurt-sandbox/yurt/internal/node"
+	"github.com/yurt-sandbox/yurt/internal/wait"
+)
+
+// Settled returns a sandbox's record once no resume or rewind of it is under way.
+func (c *Controller) Settled(ctx context.Context, tenant, id string) (lifecycle.Record, error) {
+	var seen lifecycle.Start
+	var since time.Time
+	for {
+		r, err := c.Records.Reload(ctx, tenant, id)
+		switch {
+		case err != nil || !r.Starting():
+			return r, err
+		case r.Start != seen:
+			seen, since = r.Start, time.Now()
+		case time.Since(since) > c.Lease:
+			err = c.Settle(ctx, r)
+		default:
+			err = wait.For(ctx, wait.Glance/4)
+		}
+		if err != nil {
+			return r, err
+		}
+	}
+}
+
+// Settle ends a start whose holder has given up or died. A VM that it got running has gone on
+// from the snapshot, so that becomes the sandbox. Otherwise the sandbox stays as it was.
+func (c *Controller) Settle(ctx context.Context, r lifecycle.Record) error {
+	if err := c.refuseLateClaim(ctx, r); err != nil {
+		return err
+	}
+	outcome, err := c.outcome(ctx, r)
+	if err != nil {
+		return err
+	}
+	_, err = c.Records.Apply(ctx, r.Tenant, r.ID, lifecycle.SettleStart{Start: r.Start, Issued: r.Issued, Outcome: outcome})
+	if errors.Is(err, nomadvar.ErrChanged) || fault.CodeOf(err) == fault.SandboxNotFound {
+		return nil
+	}
+	return err
+}
+
+// refuseLateClaim keeps a claim that is still on its way from starting a VM after the start is settled.
+func (c *Controller) refuseLateClaim(ctx context.Context, r lifecycle.Record) error {
+	if r.Start.NodeID == "" || c.Nodes.Down(ctx, r.Start.NodeID) || c.Nodes.Forgotten(ctx, r.Start.NodeID) {
+		return nil
+	}
+	n, err := c.Nodes.Client(ctx, r.Start.NodeID)
+	if err != nil {
+		return err
+	}
+	return n.Bar(ctx, node.Bar{Tenant: r.Tenant, ID: r.ID, Generation: r.Issued})
+}
+
+// outcome finds out what came of a start's last claim.
+func (c *Controller) outcome(ctx context.Context, r lifecycle.Record) (none lifecycle.Outcome, _ error) {
+	if r.Start.NodeID == "" {
+		return none, nil
+	}
+	var hosted []node.Sandbox
+	n, err := c.Nodes.Client(ctx, r.Start.NodeID)
+	if err == nil {
+		hosted, err = n.List(ctx) // which, unlike Get, shows a claim that is under way
+	}
+	if err != nil && c.Nodes.Down(ctx, r.Start.NodeID) {
+		err = c.Nodes.OutlastStart(r.Start.NodeID)
+	} else if err != nil && c.Nodes.Forgotten(ctx, r.Start.NodeID) {
+		err = nil
+	}
+	if err != nil {
+		return none, err
+	}
+	for _, s := range hosted {
+		switch {
+		case s.ID != r.ID || s.Tenant != r.Tenant || s.Generation != r.Issued:
+		case cluster.StageOf(s.State) == cluster.StageClaimed && s.Stopped.IsZero():
+			return lifecycle.Outcome{VM: new(vmOf(s))}, nil
+		default:
+			return none, fault.New(fault.Unavailable, "sandbox %s is still starting; try again shortly", r.ID)
+		}
+	}
+	pause, found, err := c.Tracker.LastPause(ctx, r)
+	if !found || pause.Generation != r.Issued {
+		return none, err
+	}
+	return lifecycle.Outcome{Pause: &pause}, nil
+}
+
+func vmOf(s node.Sandbox) lifecycle.VM {
+	return lifecycle.VM{
+		Pool: s.Pool, JobID: s.JobID, AllocID: s.AllocID, VMM: s.VMM, Lifecycle: s.Lifecycle,
+		RecoverAfter: s.RecoverAfter, Deadline: s.Deadline, Snapshot: s.Head,
+	}
+}

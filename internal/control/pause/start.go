@@ -1,0 +1,140 @@
+package pause
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/yurt-sandbox/yurt/internal/control/cluster"
+	"github.com/yurt-sandbox/yurt/internal/control/nomadcall"
+	"github.com/yurt-sandbox/yurt/internal/control/nomadvar"
+	"github.com/yurt-sandbox/yurt/internal/control/pool"
+	"github.com/yurt-sandbox/yurt/internal/control/quota"
+	"github.com/yurt-sandbox/yurt/internal/control/tracker"
+	"github.com/yurt-sandbox/yurt/internal/fault"
+	"github.com/yurt-sandbox/yurt/internal/hexid"
+	"github.com/yurt-sandbox/yurt/internal/lifecycle"
+	"github.com/yurt-sandbox/yurt/internal/spec"
+	"github.com/yurt-sandbox/yurt/internal/wait"
+)
+
+// checkNotRunning keeps a sandbox that was adopted at a snapshot from running beside the VM that took it.
+func (c *Controller) checkNotRunning(ctx context.Context, r lifecycle.Record) error {
+	if !r.JustAdopted() {
+		return nil
+	}
+	inventory, err := c.Nodes.Inventory.Get(ctx)
+	if h, runs := inventory.Sandboxes[r.ID]; runs && h.Tenant == r.Tenant && h.Generation <= r.Generation && !c.Tracker.HasPaused(ctx, r, h.Sandbox) {
+		return fault.New(fault.Unavailable, "sandbox %s was adopted while it was still running on node %.8s, and is about to be paused there; try again in a minute", r.ID, h.NodeID)
+	}
+	return err
+}
+
+var errStarted = fault.New(fault.Unavailable, "the sandbox has already started")
+
+// start holds a record's Start.
+type start struct {
+	controller *Controller
+	grant      *quota.Grant
+	tenant, id string
+	holder     lifecycle.Holder
+	// issuedTo and generation are those of its last claim.
+	issuedTo   string
+	generation int
+	// unsure is set if that claim failed, and its node could not say whether it left a VM.
+	unsure bool
+	// room and deadline are set for a move.
+	room     *pool.Reservation
+	deadline time.Time
+	// fromDisk boots the snapshot's files afresh.
+	fromDisk bool
+}
+
+// withStart runs work as the only one who may start the sandbox, even if ctx ends meanwhile. It
+// gives ErrChanged if another is, or if the record is no longer in the generation of r, or was behind the store.
+func (c *Controller) withStart(ctx context.Context, grant *quota.Grant, r lifecycle.Record, work func(context.Context, *start) error) error {
+	ctx, cancel := context.WithTimeout(tracker.WithoutWaiting(context.WithoutCancel(ctx)), spec.MaxCreateTime)
+	defer cancel()
+	if err := c.CheckCurrent(ctx, r, lifecycle.Issue{}); err != nil {
+		return err
+	}
+	if err := c.checkNotRunning(ctx, r); err != nil {
+		return err
+	}
+	s := &start{controller: c, grant: grant, tenant: r.Tenant, id: r.ID, holder: lifecycle.Holder(hexid.Random(8))}
+	_, err := c.Records.Apply(ctx, r.Tenant, r.ID, lifecycle.TakeStart{By: s.holder, Generation: r.Generation})
+	if errors.Is(err, nomadvar.ErrChanged) {
+		return err
+	}
+	defer s.release(ctx) // also after a write that failed, which may have taken effect
+	if err != nil {
+		return err
+	}
+	working, stop := context.WithCancel(ctx)
+	var beating sync.WaitGroup
+	defer beating.Wait()
+	defer stop()
+	beating.Go(func() {
+		for wait.For(working, c.Lease/5) == nil {
+			_, _ = s.apply(working, lifecycle.RenewStart{Holder: s.holder}) // losing the start shows at the next step
+		}
+	})
+	return work(ctx, s)
+}
+
+func (s *start) apply(ctx context.Context, change lifecycle.Change) (lifecycle.Record, error) {
+	return s.controller.Records.Apply(ctx, s.tenant, s.id, change)
+}
+
+// release spares others the wait for the lease's end, if the start is still held.
+func (s *start) release(ctx context.Context) {
+	ctx, cancel := nomadcall.Detach(ctx)
+	defer cancel()
+	rows := s.controller.Records.Cached(s.id)
+	if s.unsure || slices.ContainsFunc(rows, func(r nomadvar.Row[lifecycle.Record]) bool {
+		return r.Err == nil && r.Tenant == s.tenant && s.generation > 0 && r.Value.Generation >= s.generation
+	}) {
+		return
+	}
+	r, err := s.controller.Records.Reload(ctx, s.tenant, s.id)
+	if err == nil && r.Start.Holder == s.holder {
+		err = s.controller.Settle(ctx, r)
+	}
+	if err != nil && fault.CodeOf(err) != fault.SandboxNotFound {
+		s.controller.Log.Warn("a start stays in its record until its lease ends", "sandbox", s.id, "error", err)
+	}
+}
+
+// issue notes that the next claim goes to a node, once it is sure that the last one left no VM elsewhere.
+func (s *start) issue(ctx context.Context, nodeID string, left lifecycle.Pause, to time.Time) (int, error) {
+	if nodeID == s.issuedTo {
+		return s.generation, nil
+	}
+	if s.generation > 0 {
+		r, err := s.controller.Records.Reload(ctx, s.tenant, s.id)
+		if err != nil {
+			return 0, err
+		}
+		if outcome, err := s.controller.outcome(ctx, r); err != nil {
+			return 0, err
+		} else if outcome != (lifecycle.Outcome{}) {
+			return 0, errStarted
+		}
+	}
+	// A node that is already silent must not become the one whose answer everything waits for.
+	if _, err := s.controller.Nodes.Describe(ctx, nodeID, s.id); cluster.Unreachable(err) {
+		return 0, err
+	}
+	r, err := s.apply(ctx, lifecycle.IssueGeneration{Holder: s.holder, NodeID: nodeID, Pause: left, To: to})
+	if err != nil {
+		return 0, err
+	}
+	s.generation = r.Issued
+	if err := s.controller.Store.Shelf(s.tenant).MarkIssued(ctx, s.id, lifecycle.Issue{Generation: r.Issued, NodeID: nodeID}); err != nil {
+		return 0, err
+	}
+	s.issuedTo = nodeID
+	return s.generation, nil
+}

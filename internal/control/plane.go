@@ -1,0 +1,188 @@
+// Package control is the control plane: all that the API does, whichever protocol asks. It holds nothing that it cannot
+// rebuild from Nomad and the store, so any replica serves any request. This package only joins the parts, which are:
+//
+//	what callers do      sandboxes, snapshots, build, secrets, traffic, events, checks
+//	who may, how much    auth, quota, idempotency
+//	how it is done       pool gets a VM, pause ends one and starts the next, tracker finds where one is
+//	unasked, by one      leader, which runs drain, recovery, collect and the pools' refill
+//	Nomad                cluster, records, chores, nomadvar, nomadcall
+//	for operators        installation, repair
+//
+// The rules of a sandbox's life are in package lifecycle.
+package control
+
+import (
+	"context"
+	"log/slog"
+	"sync"
+	"time"
+
+	nomad "github.com/hashicorp/nomad/api"
+
+	"github.com/yurt-sandbox/yurt/internal/control/auth"
+	"github.com/yurt-sandbox/yurt/internal/control/build"
+	"github.com/yurt-sandbox/yurt/internal/control/checks"
+	"github.com/yurt-sandbox/yurt/internal/control/chores"
+	"github.com/yurt-sandbox/yurt/internal/control/cluster"
+	"github.com/yurt-sandbox/yurt/internal/control/events"
+	"github.com/yurt-sandbox/yurt/internal/control/idempotency"
+	"github.com/yurt-sandbox/yurt/internal/control/installation"
+	"github.com/yurt-sandbox/yurt/internal/control/nomadcall"
+	"github.com/yurt-sandbox/yurt/internal/control/nomadvar"
+	"github.com/yurt-sandbox/yurt/internal/control/pause"
+	"github.com/yurt-sandbox/yurt/internal/control/pool"
+	"github.com/yurt-sandbox/yurt/internal/control/quota"
+	"github.com/yurt-sandbox/yurt/internal/control/records"
+	"github.com/yurt-sandbox/yurt/internal/control/repair"
+	"github.com/yurt-sandbox/yurt/internal/control/sandboxes"
+	"github.com/yurt-sandbox/yurt/internal/control/secrets"
+	"github.com/yurt-sandbox/yurt/internal/control/snapshots"
+	"github.com/yurt-sandbox/yurt/internal/control/tracker"
+	"github.com/yurt-sandbox/yurt/internal/control/traffic"
+	"github.com/yurt-sandbox/yurt/internal/node"
+	"github.com/yurt-sandbox/yurt/internal/snapshot"
+	"github.com/yurt-sandbox/yurt/internal/tagindex"
+	"github.com/yurt-sandbox/yurt/vault"
+)
+
+// Config is what a Plane is made from.
+type Config struct {
+	Nomad *nomad.Client
+	// Dial returns the client of the node at an endpoint.
+	Dial  func(endpoint string) node.Node
+	Store *snapshot.Store // nil if the API was given none
+	Index *tagindex.Index
+	Vault *vault.API
+	Log   *slog.Logger
+	// OperatorTenant is the one whose keys may change shared templates.
+	OperatorTenant string
+}
+
+// Plane is one replica's control plane. It is safe for concurrent use.
+type Plane struct {
+	Config
+
+	// These take a caller, and check its rights.
+	Gate      *auth.Gate
+	Sandboxes *sandboxes.Service
+	Snapshots *snapshots.Service
+	Builds    *build.Service
+	Secrets   *secrets.Service
+	Traffic   *traffic.Router
+	Ledgers   *events.Ledgers
+	Monitor   *pool.Monitor
+	Checker   *checks.Checker
+
+	// These serve the ones above, and the leader.
+	Records     *records.Mirror
+	Nodes       *cluster.Nodes
+	Jobs        *cluster.Jobs
+	Keys        *auth.Keys
+	TokenKeys   *auth.TokenKeys
+	Quotas      *quota.Quotas
+	Pools       *pool.Pools
+	Templates   *pool.Templates
+	Claimer     *pool.Claimer
+	Tracker     *tracker.Tracker
+	Pauser      *pause.Controller
+	Idempotency *idempotency.Keys
+	Safes       *snapshots.Safes
+	Chores      *chores.Chores
+
+	changed chan struct{} // wakes the leader
+}
+
+// New joins the parts, from the bottom up. Call Watch to keep their caches current.
+func New(c Config) *Plane {
+	p := &Plane{Config: c, changed: make(chan struct{}, 1)}
+	p.Records = records.NewMirror(c.Nomad, c.Log)
+	p.Nodes = cluster.NewNodes(c.Nomad, c.Dial, c.Log)
+	p.Jobs = cluster.NewJobs(c.Nomad, p.Nodes)
+	p.Ledgers = events.NewLedgers(c.Nomad, c.Log)
+	p.Chores = &chores.Chores{Table: nomadvar.NewTable[chores.Chore](c.Nomad, c.Log, chores.Prefix, nil), Log: c.Log}
+
+	p.Keys = auth.NewKeys(c.Nomad, c.Store, c.Log)
+	p.TokenKeys = &auth.TokenKeys{Fetch: c.Vault.TokenKey}
+	p.Quotas = quota.New(c.Nomad, p.Records, c.Store, c.Log)
+	p.Gate = &auth.Gate{Keys: p.Keys, CountRequest: p.Quotas.CountRequest}
+
+	p.Pools = pool.New(c.Nomad, p.Nodes, p.Jobs, p.Records, c.Log)
+	p.Templates = &pool.Templates{Nodes: p.Nodes, Pools: p.Pools, Index: c.Index, Store: c.Store}
+	p.Claimer = &pool.Claimer{
+		Nomad: c.Nomad, Nodes: p.Nodes, Jobs: p.Jobs, Records: p.Records, Quotas: p.Quotas, Pools: p.Pools, Templates: p.Templates, Log: c.Log,
+	}
+	p.Tracker = &tracker.Tracker{Records: p.Records, Nodes: p.Nodes, Jobs: p.Jobs, Pools: p.Pools, Store: c.Store, Log: c.Log}
+	p.Tracker.Lookups = nomadcall.NewLimiter(p.Tracker.Refresh)
+	p.Pauser = &pause.Controller{
+		Records: p.Records, Tracker: p.Tracker, Nodes: p.Nodes, Pools: p.Pools, Claimer: p.Claimer, Store: c.Store, Log: c.Log, Lease: lease,
+	}
+	p.Idempotency = &idempotency.Keys{
+		Table:   nomadvar.NewTable[idempotency.Request](c.Nomad, c.Log, idempotency.Prefix, nil),
+		Records: p.Records, Tracker: p.Tracker, Nodes: p.Nodes, Log: c.Log, Lease: lease,
+	}
+	p.addServices()
+	return p
+}
+
+// lease is how long the replica that holds a start or an idempotency key may show no sign of life.
+// Waiters measure it by their own clocks, so the replicas' clocks need not agree.
+const lease = 15 * time.Second
+
+func (p *Plane) addServices() {
+	p.Safes = &snapshots.Safes{TokenKeys: p.TokenKeys, Claimer: p.Claimer, Store: p.Store}
+	p.Snapshots = &snapshots.Service{
+		Tracker: p.Tracker, Pauser: p.Pauser, Claimer: p.Claimer, Nodes: p.Nodes, Quotas: p.Quotas, Chores: p.Chores, Store: p.Store, Log: p.Log,
+	}
+	p.Sandboxes = &sandboxes.Service{
+		Records: p.Records, Tracker: p.Tracker, Pauser: p.Pauser, Claimer: p.Claimer, Nodes: p.Nodes, Jobs: p.Jobs, Quotas: p.Quotas,
+		Idempotency: p.Idempotency, Snapshots: p.Snapshots, Safes: p.Safes, TokenKeys: p.TokenKeys, Chores: p.Chores,
+		Store: p.Store, Vault: p.Vault, Log: p.Log,
+	}
+	p.Traffic = traffic.New(&traffic.Router{
+		Tracker: p.Tracker, Pauser: p.Pauser, Sandboxes: p.Sandboxes, Keys: p.Keys, TokenKeys: p.TokenKeys, Quotas: p.Quotas, Log: p.Log,
+	})
+	p.Builds = build.New(&build.Service{
+		OperatorTenant: p.OperatorTenant, Nomad: p.Nomad, Records: p.Records, Tracker: p.Tracker, Nodes: p.Nodes, Pools: p.Pools,
+		Templates: p.Templates, Claimer: p.Claimer, Quotas: p.Quotas, Sandboxes: p.Sandboxes, Traffic: p.Traffic, Safes: p.Safes,
+		Keys: p.Keys, TokenKeys: p.TokenKeys, Chores: p.Chores, Index: p.Index, Store: p.Store, Vault: p.Vault, Log: p.Log,
+	})
+	p.Secrets = &secrets.Service{Vault: p.Vault}
+	p.Monitor = &pool.Monitor{Nomad: p.Nomad, Nodes: p.Nodes, Pools: p.Pools, Ledgers: p.Ledgers, Log: p.Log}
+	p.Checker = &checks.Checker{Nomad: p.Nomad, Nodes: p.Nodes, Store: p.Store, Vault: p.Vault, Log: p.Log}
+}
+
+// Watch follows Nomad until ctx ends, then waits for what cancelled creates still have to undo.
+func (p *Plane) Watch(ctx context.Context) {
+	var watchers sync.WaitGroup
+	for name, poll := range map[string]nomadcall.Poller{
+		"keys":        p.Records.Paced(p.Keys.Table.Poll),
+		"limits":      p.Records.Paced(p.Quotas.Table.Poll),
+		"records":     p.Records.Paced(p.Records.Poll),
+		"chores":      p.Records.Paced(p.Chores.Table.Poll),
+		"ledgers":     p.Records.Paced(p.Ledgers.Table.Poll),
+		"jobs":        p.Pools.Current.Poll,
+		"allocations": p.Jobs.Allocs.Poll,
+		"nodes":       p.Nodes.Hosts.Poll,
+	} {
+		watchers.Go(func() { nomadcall.Follow(ctx, p.Log.With("watching", name), poll, p.wakeLeader) })
+	}
+	watchers.Go(func() { p.Keys.CopyRevocations(ctx) })
+	watchers.Wait()
+	p.Claimer.Wait()
+	p.Records.Flush(ctx)
+}
+
+// Ready reports whether the replica has lately heard from Nomad.
+func (p *Plane) Ready() bool { return p.Keys.Table.Trusted() }
+
+// Close fails the builds that this replica runs, and drops the kept connections to guests.
+func (p *Plane) Close() {
+	p.Builds.Close()
+	p.Traffic.Close()
+}
+
+// NewRepair takes an installation that has passed CheckOwner.
+func NewRepair(i *installation.Installation, tenant string) *repair.Repair {
+	p := New(Config{Nomad: i.Nomad, Store: i.Store, Log: slog.New(slog.DiscardHandler)})
+	return &repair.Repair{Tenant: tenant, Shelf: i.Store.Shelf(tenant), Nomad: i.Nomad, Records: p.Records, Tracker: p.Tracker, Pauser: p.Pauser}
+}

@@ -1,0 +1,70 @@
+package pool
+
+import (
+	"context"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/yurt-sandbox/yurt/internal/control/quota"
+	"github.com/yurt-sandbox/yurt/internal/fault"
+	"github.com/yurt-sandbox/yurt/internal/node"
+	"github.com/yurt-sandbox/yurt/internal/spec"
+)
+
+// WithTenantKey puts a question that takes the tenant's key. Only a node can use that, and only with the identity of one of the tenant's slots.
+func WithTenantKey[T any](ctx context.Context, c *Claimer, tenant string, question func(node.Node) (T, error)) (answer T, _ error) {
+	var nodes sync.Map
+	if err := c.Nodes.Each(ctx, func(ctx context.Context, id string, n node.Node) {
+		slots, _ := n.List(ctx) // a node that does not answer is passed over
+		if slices.ContainsFunc(slots, func(slot node.Sandbox) bool { return slot.Tenant == tenant }) {
+			nodes.Store(id, n)
+		}
+	}); err != nil {
+		return answer, err
+	}
+	var tooOld error
+	for _, n := range nodes.Range {
+		if answer, err := question(n.(node.Node)); fault.CodeOf(err) == fault.Unsupported {
+			tooOld = err
+		} else if fault.CodeOf(err) != node.NoSlot {
+			return answer, err
+		}
+	}
+	if tooOld != nil {
+		return answer, tooOld
+	}
+	answer, err := Borrow(ctx, c, Order{Tenant: tenant, Grant: quota.Unlimited()}, func(n node.Node, _ string) (T, error) { return question(n) })
+	if fault.CodeOf(err) == node.NoSlot {
+		err = fault.New(fault.Unsupported, "the tenant's pool has no identity named yurt_snapshots; add the one in jobs/pool.nomad.hcl")
+	}
+	return answer, err
+}
+
+// borrowFor is how long a borrowed VM lives if its replica dies.
+const borrowFor = 5 * time.Minute
+
+// NoLifecycle turns off all that a pool has its nodes do unasked.
+func NoLifecycle() spec.LifecycleRequest {
+	return spec.LifecycleRequest{
+		SnapshotEvery: new(time.Duration), PauseAtTimeout: new(bool), PauseAfterIdle: new(time.Duration), WakeOnRequest: new(bool),
+	}
+}
+
+// Borrow claims a VM for one question, and destroys it. It gets no record, so nobody else can see or reach it.
+func Borrow[T any](ctx context.Context, c *Claimer, order Order, question func(n node.Node, id string) (T, error)) (answer T, _ error) {
+	order.Timeout, order.Lifecycle = borrowFor, NoLifecycle()
+	claimed, err := c.Claim(ctx, order)
+	if err != nil {
+		return answer, err
+	}
+	defer c.Nodes.Discard(ctx, claimed.NodeID, claimed.ID)
+	n, err := c.Nodes.Client(ctx, claimed.NodeID)
+	if err != nil {
+		return answer, err
+	}
+	if answer, err = question(n, claimed.ID); fault.CodeOf(err) == fault.SandboxNotFound {
+		err = fault.Wrap(err, fault.Unavailable, "the VM that was started for this request ended before it had answered; try again")
+	}
+	return answer, err
+}

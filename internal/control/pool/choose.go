@@ -1,0 +1,141 @@
+package pool
+
+import (
+	"cmp"
+	"context"
+	"slices"
+
+	"github.com/yurt-sandbox/yurt/internal/control/cluster"
+	"github.com/yurt-sandbox/yurt/internal/control/quota"
+	"github.com/yurt-sandbox/yurt/internal/fault"
+	"github.com/yurt-sandbox/yurt/internal/interpreter"
+	"github.com/yurt-sandbox/yurt/internal/spec"
+)
+
+// BuildPool is where a build's sandboxes run.
+type BuildPool struct {
+	Pool string
+	// Revision changes with all of the pool that a step could notice.
+	Revision string
+	Shape    spec.Shape
+}
+
+// ForBuild returns the pool of that name, or with "" the tenant's default pool.
+func (ps *Pools) ForBuild(ctx context.Context, tenant, name string) (BuildPool, error) {
+	p, err := ps.Choose(ctx, Order{Tenant: tenant, Pool: name, Grant: quota.Unlimited()}, false)
+	if err != nil {
+		return BuildPool{}, err
+	}
+	return BuildPool{Pool: p.PoolName, Revision: p.Revision, Shape: p.Shape}, nil
+}
+
+// Choose returns the pool that serves an order. It believes the cache only when that has a pool
+// which fits exactly, so a pool that was registered a moment ago is found.
+func (ps *Pools) Choose(ctx context.Context, o Order, trustCache bool) (*Pool, error) {
+	if trustCache {
+		if p, err := ChoosePool(ps.Current.Cached(), nil, o); err == nil && !p.Custom && (o.Home == "" || o.Home == p.PoolName) {
+			return p, nil
+		}
+	}
+	jobs, err := ps.Current.Fresh(ctx)
+	if err != nil {
+		return nil, err
+	}
+	hosts, err := ps.nodes.Hosts.Fresh(ctx)
+	if err != nil {
+		return nil, err
+	}
+	return ChoosePool(jobs, cluster.Templates(hosts), o)
+}
+
+func ChoosePool(jobs Set, offered []string, o Order) (*Pool, error) {
+	var pools []*Pool
+	var names []string
+	known := slices.Clone(offered)
+	for id, p := range jobs.Pools {
+		if id.Tenant != o.Tenant {
+			continue
+		}
+		names = append(names, id.Name)
+		if p.Shape.Template != "" {
+			known = append(known, p.Shape.Template)
+		}
+		if o.Pool == "" || o.Pool == id.Name {
+			pools = append(pools, p)
+		}
+	}
+	pools, err := o.usablePools(pools)
+	switch {
+	case err != nil:
+		return nil, err
+	case len(names) == 0:
+		return nil, fault.New(fault.Unavailable, "tenant %q has no pool; make one with `nomad job run -namespace %s jobs/pool.nomad.hcl`", o.Tenant, o.Tenant)
+	case len(pools) == 0:
+		return nil, fault.New(fault.NotFound, "there is no pool %q; the pools are: %s", o.Pool, fault.List(names))
+	case o.From != nil:
+		return poolForSnapshot(pools, known, o)
+	// This also keeps the caller's text out of a job, where Nomad would interpolate it.
+	case o.Build == "" && o.latest.Build == "" && o.Shape.Template != "" && !slices.Contains(known, o.Shape.Template):
+		return nil, fault.New(fault.TemplateNotFound, "there is no template %q; the templates are: %s, and those of `yurt template list`", o.Shape.Template, fault.List(known))
+	}
+
+	// Without a template, the default pool says which. Its size must not decide that.
+	want := o.Shape
+	if want.Template == "" {
+		want.Template = best(pools, spec.Shape{}).Shape.Template
+	}
+	p := best(pools, want)
+	// A pool of another template was not sized for Jupyter's kernels.
+	if want.Template == interpreter.Template && p.Shape.Template != want.Template && want.MemoryMiB == 0 {
+		want.MemoryMiB = max(p.Shape.MemoryMiB, interpreter.MemoryMiB)
+	}
+	return p.serve(want)
+}
+
+// poolForSnapshot chooses by size, since a snapshot brings its own template.
+func poolForSnapshot(pools []*Pool, templates []string, o Order) (*Pool, error) {
+	size := o.Shape
+	size.Template = ""
+	p := best(pools, size)
+	if home := slices.IndexFunc(pools, func(p *Pool) bool { return p.PoolName == o.Home }); home >= 0 {
+		p = pools[home]
+	}
+	// A slot first restores its own template. In this size the nodes have the snapshot's, and perhaps no other.
+	if size.Or(p.Shape) != p.Shape && slices.Contains(templates, o.Shape.Template) {
+		return p.serve(o.Shape)
+	}
+	return p.serve(size)
+}
+
+func (p *Pool) serve(want spec.Shape) (*Pool, error) {
+	if p.Problem != "" {
+		return nil, fault.New(fault.StartFailed, "job %q cannot serve as a pool: %s", p.PoolName, p.Problem)
+	}
+	return p.reshape(want), nil
+}
+
+// best returns the pool that comes closest to a shape.
+func best(pools []*Pool, want spec.Shape) *Pool {
+	merits := func(p *Pool) []bool {
+		return []bool{
+			want.Template == "" || p.Shape.Template == want.Template,
+			want.Or(p.Shape) == p.Shape,
+			p.PoolName == DefaultPool,
+			p.Problem == "",
+			p.Shape.Template == defaultTemplate,
+		}
+	}
+	return slices.MinFunc(pools, func(a, b *Pool) int {
+		return cmp.Or(slices.CompareFunc(merits(a), merits(b), trueFirst), cmp.Compare(a.PoolName, b.PoolName))
+	})
+}
+
+func trueFirst(a, b bool) int {
+	switch {
+	case a == b:
+		return 0
+	case a:
+		return -1
+	}
+	return 1
+}

@@ -1,0 +1,119 @@
+package pool
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"sync"
+	"time"
+
+	nomad "github.com/hashicorp/nomad/api"
+
+	"github.com/yurt-sandbox/yurt/internal/control/cluster"
+	"github.com/yurt-sandbox/yurt/internal/control/quota"
+	"github.com/yurt-sandbox/yurt/internal/control/records"
+	"github.com/yurt-sandbox/yurt/internal/egress/policy"
+	"github.com/yurt-sandbox/yurt/internal/fault"
+	"github.com/yurt-sandbox/yurt/internal/node"
+	"github.com/yurt-sandbox/yurt/internal/snapshot"
+	"github.com/yurt-sandbox/yurt/internal/spec"
+)
+
+// Claimer turns slots into sandboxes. It is safe for concurrent use.
+type Claimer struct {
+	Nomad     *nomad.Client
+	Nodes     *cluster.Nodes
+	Jobs      *cluster.Jobs
+	Records   *records.Mirror
+	Quotas    *quota.Quotas
+	Pools     *Pools
+	Templates *Templates
+	Log       *slog.Logger
+
+	Loads       loads
+	withdrawals sync.WaitGroup
+}
+
+// Wait returns once the slots of cancelled claims are withdrawn.
+func (c *Claimer) Wait() { c.withdrawals.Wait() }
+
+// OrderFrom asks for a slot that fits a snapshot.
+func OrderFrom(tenant string, info snapshot.Info) Order {
+	m := info.Machine
+	return Order{
+		Tenant: tenant, Home: m.Pool, Platform: cluster.PlatformOf(info), HostKernel: m.HostKernel, From: &node.Origin{Snapshot: info.ID},
+		Shape: spec.Shape{Template: m.Template, VCPUs: m.VCPUs, MemoryMiB: m.MemoryMB, DiskMiB: m.DiskMB},
+	}
+}
+
+// lingerFor is how long a claim goes on after its caller has left. A claim that was all but done
+// then ends with an id that can be destroyed, and not with a sandbox that nobody knows of.
+const lingerFor = time.Second
+
+// errPoolChanged asks for the create to start again from the choice of pool.
+var errPoolChanged = fault.New(fault.Unavailable, "the pool changed while the sandbox was starting; try again")
+
+// Order asks for a sandbox.
+type Order struct {
+	Tenant string
+	Pool   string // empty to choose by Shape
+	Shape  spec.Shape
+	// Build is the one to run, in place of the one that Shape.Template leads to. The caller has made sure of both.
+	Build     string
+	Timeout   time.Duration
+	Env       map[string]string
+	Egress    policy.Request
+	Lifecycle spec.LifecycleRequest
+	// From starts it from a snapshot, whose machine Shape must then be.
+	From *node.Origin
+	// Home is the pool to use if it is still there, when From is set and Pool is not.
+	Home string
+	// Platform is that of From's snapshot. If it is empty, the node that is asked refuses what it cannot load.
+	Platform string
+	// HostKernel is the one under which From's snapshot was taken, if that is known.
+	HostKernel string
+
+	// Grant has the rights and the limits under which it is claimed. Without one it is refused.
+	Grant *quota.Grant
+	// latest is the build that Shape.Template leads to, if Build is not set.
+	latest Resolved
+	// Reserved is a slot that was made for it.
+	Reserved *Reservation
+	// Issue is told of each node before it is asked, and returns the generation to claim there.
+	Issue func(ctx context.Context, nodeID string) (int, error)
+}
+
+// Claimed is a sandbox that has no record yet. The leader stops it unless it soon gets one.
+type Claimed struct {
+	node.Sandbox
+	NodeID string
+	// ColdReason says why there was no warm slot, and is empty if there was.
+	ColdReason string
+	Outbound   node.Outbound
+}
+
+// Claim turns a slot into a sandbox. With a warm slot at hand that is one call to its node.
+// Otherwise it waits for a slot, or says that there is no room for one.
+func (c *Claimer) Claim(ctx context.Context, o Order) (claimed Claimed, err error) {
+	ctx, end := watchClaim(ctx, o.Tenant)
+	defer end(&claimed, &err)
+	if err = o.checkRights(); err == nil {
+		o, err = c.Templates.locate(ctx, o)
+	}
+	if err != nil {
+		return Claimed{}, err
+	}
+	for attempt := 0; ; attempt++ {
+		p, err := c.Pools.Choose(ctx, o, attempt == 0)
+		if err == nil {
+			p, err = c.Templates.pinFor(ctx, p, o)
+		}
+		if err != nil {
+			return Claimed{}, err
+		}
+		claimed, err := c.WithinQuota(ctx, p, o, func(o Order) (Claimed, error) { return (&search{claimer: c, pool: p, order: o}).run(ctx) })
+		if !errors.Is(err, errPoolChanged) || attempt == 3 {
+			return claimed, err
+		}
+	}
+}

@@ -1,0 +1,137 @@
+package pool
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strconv"
+	"time"
+
+	nomad "github.com/hashicorp/nomad/api"
+
+	"github.com/yurt-sandbox/yurt/internal/control/cluster"
+	"github.com/yurt-sandbox/yurt/internal/lifecycle"
+	"github.com/yurt-sandbox/yurt/internal/snapshot"
+	"github.com/yurt-sandbox/yurt/internal/spec"
+)
+
+// The keys of job meta that pools and slots have.
+const (
+	WarmMeta      = "yurt_warm"
+	retentionMeta = "yurt_retention"
+	PoolMeta      = "yurt_pool"
+	RevisionMeta  = "yurt_revision"
+	buildMeta     = "yurt_build"
+)
+
+const (
+	DefaultPool = "yurt-base"
+	maxWarm     = 1000
+
+	// What the driver assumes where a task does not say.
+	defaultTemplate = "base"
+	defaultDiskMiB  = 4096
+)
+
+// Kind names the slots that can stand in for each other.
+type Kind struct{ Tenant, PoolName, Revision string }
+
+// Pool is one version of a pool's job, or a copy of it in another shape.
+type Pool struct {
+	Kind
+	job     *nomad.Job
+	Warm    int
+	Shape   spec.Shape
+	build   string // that its slots are pinned to; see ofBuild
+	Custom  bool   // a copy, which is registered and not dispatched
+	steered bool   // its job also says where the slot is to go; see placed
+	Problem string // why the job cannot serve as a pool
+	// Retention is nil if the job does not give one.
+	Retention *time.Duration
+	// unresolved is set while the store cannot say which build the template leads to.
+	unresolved bool
+}
+
+func readPool(job *nomad.Job) *Pool {
+	p := &Pool{Kind: Kind{*job.Namespace, *job.ID, RevisionOf(job)}, job: job}
+	task := VmTask(job)
+	if task == nil {
+		p.Problem = "it must have one group, with a count of 1 and one task whose driver is yurt"
+		return p
+	}
+	template, _ := task.Config["template"].(string)
+	p.Shape = spec.Shape{
+		Template:  cmp.Or(snapshot.ShortReference(template), defaultTemplate),
+		VCPUs:     Number(task.Config["vcpus"]),
+		MemoryMiB: *task.Resources.MemoryMB,
+		DiskMiB:   cmp.Or(Number(task.Config["disk_mb"]), defaultDiskMiB),
+	}
+	accepted := slices.Concat(job.ParameterizedJob.MetaRequired, job.ParameterizedJob.MetaOptional)
+	command, _ := task.Config["command"].(string)
+	var badRetention error
+	if text, given := job.Meta[retentionMeta]; given {
+		retention, err := lifecycle.ParseRetention(text)
+		if badRetention = err; err == nil {
+			p.Retention = &retention
+		}
+	}
+	switch warm, err := strconv.Atoi(job.Meta[WarmMeta]); {
+	case err != nil || warm < 0 || warm > maxWarm:
+		p.Problem = fmt.Sprintf("its meta %s is %q and must be a number from 0 to %d", WarmMeta, job.Meta[WarmMeta], maxWarm)
+	case !slices.Contains(accepted, PoolMeta) || !slices.Contains(accepted, RevisionMeta):
+		p.Problem = fmt.Sprintf("its parameterized block must have meta_required = [%q, %q]", PoolMeta, RevisionMeta)
+	case badRetention != nil:
+		p.Problem = fmt.Sprintf("in its meta %s, %v", retentionMeta, badRetention)
+	case command != "":
+		p.Problem = "its task must have no command"
+	default:
+		p.Warm = warm
+	}
+	return p
+}
+
+// VmTask returns the job's one task that is a VM, or nil if the job does not make exactly one.
+func VmTask(job *nomad.Job) *nomad.Task {
+	if len(job.TaskGroups) != 1 || *job.TaskGroups[0].Count != 1 {
+		return nil
+	}
+	tasks := slices.DeleteFunc(slices.Clone(job.TaskGroups[0].Tasks), func(t *nomad.Task) bool { return t.Driver != cluster.DriverName })
+	if len(tasks) != 1 {
+		return nil
+	}
+	return tasks[0]
+}
+
+// Number reads a value of a task's config, where HCL lets a number be quoted.
+func Number(value any) int {
+	n, _ := strconv.ParseFloat(fmt.Sprint(value), 64)
+	return int(n)
+}
+
+// reshape returns the pool itself if it has the shape, and otherwise a copy that has.
+func (p *Pool) reshape(want spec.Shape) *Pool {
+	shape := want.Or(p.Shape)
+	if shape == p.Shape {
+		return p
+	}
+	return p.copyIn(shape)
+}
+
+func (p *Pool) copyIn(shape spec.Shape) *Pool {
+	job := convert[*nomad.Job](p.job)
+	job.ParameterizedJob = nil
+	task := VmTask(job)
+	if task.Config == nil {
+		task.Config = map[string]any{}
+	}
+	task.Config["template"], task.Config["disk_mb"] = shape.Template, shape.DiskMiB
+	if shape.VCPUs != p.Shape.VCPUs {
+		task.Config["vcpus"] = shape.VCPUs
+		// Each vCPU gets the share that it has in the pool.
+		*task.Resources.CPU = *task.Resources.CPU * shape.VCPUs / max(p.Shape.VCPUs, 1)
+	}
+	if shape.MemoryMiB != p.Shape.MemoryMiB {
+		task.Resources.MemoryMB, task.Resources.MemoryMaxMB = &shape.MemoryMiB, nil
+	}
+	return &Pool{Kind: Kind{p.Tenant, p.PoolName, RevisionOf(job)}, job: job, Shape: shape, Custom: true}
+}

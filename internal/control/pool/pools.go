@@ -1,0 +1,81 @@
+// Package pool gets a VM for each create, resume and fork.
+//
+// A pool is a parameterized Nomad job. A slot is one job made from it, whose VM waits to be claimed. The Claimer turns a
+// slot into a sandbox, and makes a slot if none is warm. The Refiller, which runs only on the leader, keeps each pool at
+// its size. What is in memory here is only a guess at where a slot is: the slot's node has the last word.
+package pool
+
+import (
+	"log/slog"
+	"net/http"
+	"strconv"
+
+	nomad "github.com/hashicorp/nomad/api"
+
+	"github.com/yurt-sandbox/yurt/internal/coalesce"
+	"github.com/yurt-sandbox/yurt/internal/control/cluster"
+	"github.com/yurt-sandbox/yurt/internal/control/nomadcall"
+	"github.com/yurt-sandbox/yurt/internal/control/records"
+)
+
+// Pools is the pools' jobs and their slots. It is safe for concurrent use.
+type Pools struct {
+	Current *nomadcall.Feed[Set]
+	// Surveys joins Current with the allocations and the nodes' inventory.
+	Surveys *coalesce.Latest[*Survey]
+
+	nomad   *nomad.Client
+	nodes   *cluster.Nodes
+	jobs    *cluster.Jobs
+	records *records.Mirror
+	log     *slog.Logger
+}
+
+// New reaches Nomad through client.
+func New(client *nomad.Client, nodes *cluster.Nodes, jobs *cluster.Jobs, mirror *records.Mirror, log *slog.Logger) *Pools {
+	ps := &Pools{nomad: client, nodes: nodes, jobs: jobs, records: mirror, log: log}
+	ps.Current = &nomadcall.Feed[Set]{Fetch: ps.fetchJobs}
+	ps.Surveys = &coalesce.Latest[*Survey]{Compute: ps.takeSurvey}
+	return ps
+}
+
+// Set is the jobs of pools and of their slots.
+type Set struct {
+	Pools map[cluster.JobID]*Pool
+	Slots map[cluster.JobID]*nomad.JobListStub
+}
+
+func (ps *Pools) fetchJobs(q *nomad.QueryOptions, previous Set) (Set, uint64, error) {
+	// A slot inherits its pool's meta.
+	q.Filter = strconv.Quote(WarmMeta) + " in Meta"
+	stubs, meta, err := ps.nomad.Jobs().ListOptions(&nomad.JobListOptions{Fields: &nomad.JobListFields{Meta: true}}, q)
+	if err != nil {
+		return Set{}, 0, nomadcall.Failure(err, "list jobs")
+	}
+	set := Set{Pools: map[cluster.JobID]*Pool{}, Slots: map[cluster.JobID]*nomad.JobListStub{}}
+	for _, stub := range stubs {
+		id := cluster.JobID{Tenant: stub.Namespace, Name: stub.ID}
+		switch known := previous.Pools[id]; {
+		case !stub.ParameterizedJob:
+			if stub.Meta[PoolMeta] != "" {
+				set.Slots[id] = stub
+			}
+		case stub.Stop:
+		case known != nil && *known.job.JobModifyIndex == stub.JobModifyIndex:
+			set.Pools[id] = known
+		default:
+			job, _, err := ps.nomad.Jobs().Info(id.Name, nomadcall.Query(q.Context(), id.Tenant))
+			if nomadcall.Status(err) == http.StatusNotFound {
+				continue
+			} else if err != nil {
+				return Set{}, 0, nomadcall.Failure(err, "read job "+id.Name)
+			}
+			p := readPool(job)
+			if p.Problem != "" {
+				ps.log.Error("a pool cannot be used", "tenant", id.Tenant, "pool", id.Name, "problem", p.Problem)
+			}
+			set.Pools[id] = p
+		}
+	}
+	return set, meta.LastIndex, nil
+}

@@ -1,0 +1,144 @@
+package pool
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/yurt-sandbox/yurt/internal/control/cluster"
+	"github.com/yurt-sandbox/yurt/internal/control/nomadcall"
+	"github.com/yurt-sandbox/yurt/internal/spec"
+)
+
+const (
+	// primerPrefix marks a slot that is made so that a new node fetches and boots its template.
+	primerPrefix = "prepare"
+	// primersAtOnce bounds the templates that one node fetches side by side.
+	primersAtOnce = 2
+)
+
+func (s *Slot) primer() bool { return strings.HasPrefix(s.ID.Name, s.PoolName+"/"+primerPrefix+"-") }
+
+// unprepared returns the new nodes that requests are kept from. It gives none while there is no other to take them.
+func unprepared(hosts map[string]cluster.Host) (nodes []string) {
+	others := false
+	for id, h := range hosts {
+		if h.Open() && h.Preparing {
+			nodes = append(nodes, id)
+		}
+		others = others || (h.Open() && !h.Preparing)
+	}
+	if !others {
+		return nil
+	}
+	return nodes
+}
+
+// withoutUnprepared drops the nodes on which a claim might wait for a template to be fetched.
+func (h *search) withoutUnprepared(nodes []string) []string {
+	unready := unprepared(h.claimer.Nodes.Hosts.Cached())
+	return slices.DeleteFunc(slices.Clone(nodes), func(id string) bool { return slices.Contains(unready, id) })
+}
+
+// newcomer is the leader's progress with a node that says that it is new.
+type newcomer struct {
+	since time.Time
+	// primers has, by pool, the slot that was sent there.
+	primers map[cluster.JobID]cluster.JobID
+	told    time.Time
+}
+
+func (n *newcomer) done() bool { return n != nil && !n.told.IsZero() }
+
+// prepareNodes has each new node make one slot of every pool that it can run, and then tells it that it is prepared.
+// A slot is the way to do that, since only an allocation has the identity to read a tenant's template.
+func (rf *Refiller) prepareNodes(ctx context.Context, s *Survey) error {
+	hosts := rf.Nodes.Hosts.Cached()
+	unready, newcomers := unprepared(hosts), map[string]*newcomer{}
+	var errs []error
+	for id, h := range hosts {
+		if !h.Preparing || !h.Open() {
+			continue
+		}
+		n := cmp.Or(rf.newcomers[id], &newcomer{since: time.Now(), primers: map[cluster.JobID]cluster.JobID{}})
+		if newcomers[id] = n; !s.Inventory.Answered[id] || time.Since(n.told) < time.Minute { // its fingerprint takes a while
+			continue
+		}
+		if !n.done() && slices.Contains(unready, id) && time.Since(n.since) < spec.MaxCreateTime {
+			if finished, err := rf.prime(ctx, s, id, n); !finished {
+				errs = append(errs, err)
+				continue
+			}
+		}
+		errs = append(errs, rf.admit(ctx, id, n))
+	}
+	rf.newcomers = newcomers
+	return errors.Join(errs...)
+}
+
+// prime sends a node its next primers, and reports whether none is left to wait for. One that fails holds up nothing.
+func (rf *Refiller) prime(ctx context.Context, s *Survey, nodeID string, n *newcomer) (finished bool, _ error) {
+	waiting := 0
+	for _, id := range n.primers {
+		if sl := s.Slots[id]; sl != nil && sl.Stage < cluster.StageWarm {
+			waiting++
+		}
+	}
+	finished = true
+	for _, id := range slices.SortedFunc(maps.Keys(s.Pools), compareJobs) {
+		p := s.Pools[id]
+		if _, sent := n.primers[id]; sent || p.Problem != "" {
+			continue
+		}
+		if p.unresolved || waiting >= primersAtOnce {
+			finished = false
+			continue
+		}
+		primer, err := rf.sendPrimer(ctx, p, nodeID)
+		if err != nil {
+			return false, err
+		}
+		if n.primers[id] = primer; primer != (cluster.JobID{}) {
+			waiting++
+		}
+	}
+	return finished && waiting == 0, nil
+}
+
+// sendPrimer returns no job if the pool cannot run on the node.
+func (rf *Refiller) sendPrimer(ctx context.Context, p *Pool, nodeID string) (cluster.JobID, error) {
+	ctx, cancel := context.WithTimeout(ctx, nomadcall.Timeout)
+	defer cancel()
+	id, evalID, err := rf.Pools.MakeSlot(ctx, p.on(nodeID), primerPrefix)
+	if err != nil {
+		return cluster.JobID{}, err
+	}
+	if placed, err := rf.Jobs.WhereIs(ctx, id, evalID); err != nil {
+		return cluster.JobID{}, err
+	} else if placed == "" {
+		return cluster.JobID{}, rf.Pools.Withdraw(ctx, id)
+	}
+	return id, nil
+}
+
+func (rf *Refiller) admit(ctx context.Context, nodeID string, n *newcomer) error {
+	ctx, cancel := context.WithTimeout(ctx, cluster.AnswerTimeout)
+	defer cancel()
+	client, err := rf.Nodes.Client(ctx, nodeID)
+	if err == nil {
+		err = client.MarkPrepared(ctx)
+	}
+	if err == nil {
+		n.told = time.Now()
+		rf.Log.Info("a new node takes requests", "node", nodeID, "pools", len(n.primers), "took", time.Since(n.since))
+	}
+	return err
+}
+
+func compareJobs(a, b cluster.JobID) int {
+	return cmp.Or(cmp.Compare(a.Tenant, b.Tenant), cmp.Compare(a.Name, b.Name))
+}

@@ -1,0 +1,210 @@
+package pool
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"slices"
+	"time"
+
+	"github.com/yurt-sandbox/yurt/internal/control/cluster"
+	"github.com/yurt-sandbox/yurt/internal/control/nomadcall"
+	"github.com/yurt-sandbox/yurt/internal/fault"
+	"github.com/yurt-sandbox/yurt/internal/wait"
+)
+
+const (
+	// LookEvery is how often the leader looks unprompted, since nodes announce nothing by themselves.
+	LookEvery = 5 * time.Second
+	// orderGrace is how long a slot that a create made is left for that create, at each stage.
+	orderGrace = roomPatience + nomadcall.Timeout
+	// maxRefills bounds one pool's dispatches in one round, so that it does not hold up the others.
+	maxRefills = 32
+
+	firstBackoff = 2 * time.Second
+	maxBackoff   = 2 * time.Minute
+)
+
+// Refiller keeps each pool at its size, spread over the nodes and on its template's current build.
+// It is the leader's, and for one goroutine. Losing what it remembers only delays things.
+type Refiller struct {
+	Nodes     *cluster.Nodes
+	Jobs      *cluster.Jobs
+	Pools     *Pools
+	Templates *Templates
+	Log       *slog.Logger
+	// Awaited reports whether a move still needs the slot that was reserved for it.
+	Awaited func(*Slot) bool
+	// Stages times how long each slot has been at its stage.
+	Stages wait.Ages[SlotAtStage]
+
+	spread    spread
+	newcomers map[string]*newcomer   // by node id
+	proven    map[cluster.JobID]bool // slots that were seen to work
+	backoffs  map[Kind]backoff
+	pins      pins
+	madeWay   time.Time // when a rolling pool last gave up a slot for want of room
+}
+
+// Begin starts a round. It returns the survey with each pool pinned to its template's build.
+func (rf *Refiller) Begin(ctx context.Context, s *Survey) *Survey {
+	s = rf.pinAll(ctx, s)
+	rf.Stages.Begin()
+	rf.noteFailures(ctx, s)
+	return s
+}
+
+// Resize withdraws the slots that no pool wants, and makes those that are lacking.
+func (rf *Refiller) Resize(ctx context.Context, s *Survey) error {
+	errs := []error{rf.prepareNodes(ctx, s)}
+	surplus, refills := rf.plan(s)
+	for _, sl := range surplus {
+		// The slot may have been claimed since the survey, or be unknown to its node as yet.
+		if err := rf.Pools.Withdraw(ctx, sl.ID); !slices.Contains([]fault.Code{fault.Conflict, fault.NotFound, fault.SandboxNotFound}, fault.CodeOf(err)) {
+			errs = append(errs, err)
+		}
+	}
+	for p, count := range refills {
+		errs = append(errs, rf.refill(ctx, p, count))
+	}
+	return errors.Join(errs...)
+}
+
+// Failing reports whether the pool's slots have lately failed to start.
+func (rf *Refiller) Failing(p *Pool) bool {
+	_, failing := rf.backoffs[p.Kind]
+	return failing
+}
+
+// ForgetTags makes the next round ask the store where the pools' templates lead.
+func (rf *Refiller) ForgetTags() { rf.pins = pins{} }
+
+// SlotAtStage is what a Refiller times.
+type SlotAtStage struct {
+	Job   cluster.JobID
+	Stage cluster.Stage
+}
+
+// Age is how long the slot has been at its stage.
+func (rf *Refiller) Age(sl *Slot) time.Duration { return rf.Stages.Age(SlotAtStage{sl.ID, sl.Stage}) }
+
+// backoff holds back a pool whose slots fail.
+type backoff struct {
+	pause time.Duration
+	until time.Time
+}
+
+// plan returns the unclaimed slots that no pool wants, and how many each pool lacks.
+func (rf *Refiller) plan(s *Survey) (surplus []*Slot, refills map[*Pool]int) {
+	free := map[Kind][]*Slot{}
+	waiting := map[string]bool{} // tenants with a create that waits for room
+	for _, sl := range s.Slots {
+		if !sl.free() {
+			continue
+		}
+		waiting[sl.Tenant] = waiting[sl.Tenant] || (sl.Stage == cluster.StageUnplaced && sl.Ordered())
+		if outside, unwanted := rf.outsidePool(sl); unwanted {
+			surplus = append(surplus, sl)
+		} else if !outside {
+			free[sl.Kind] = append(free[sl.Kind], sl)
+		}
+	}
+	rf.spread.begin(free)
+	wanted, refills := map[Kind]int{}, map[*Pool]int{}
+	for _, p := range s.Pools {
+		wanted[p.Kind] = p.Warm
+		rf.keepOutgoing(p, free, wanted)
+		lack := min(p.Warm-len(free[p.Kind]), maxRefills)
+		if b, failing := rf.backoffs[p.Kind]; failing {
+			// One at a time, until one works.
+			trying := slices.ContainsFunc(free[p.Kind], func(sl *Slot) bool { return sl.Stage != cluster.StageWarm })
+			if lack = min(lack, 1); trying || time.Now().Before(b.until) {
+				lack = 0
+			}
+		}
+		if lack > 0 && !waiting[p.Tenant] && !p.unresolved {
+			refills[p] = lack
+		}
+	}
+	for kind, slots := range free {
+		sortByWorth(slots)
+		keep := wanted[kind]
+		for _, sl := range slots {
+			switch {
+			case sl.Ordered() && rf.Age(sl) < rf.graceFor(sl):
+			case keep > 0:
+				keep--
+			case sl.Stage != cluster.StageSilent:
+				surplus = append(surplus, sl)
+			}
+		}
+	}
+	return surplus, refills
+}
+
+// graceFor is how long an ordered slot may stay at its stage before it counts as abandoned.
+func (rf *Refiller) graceFor(sl *Slot) time.Duration {
+	if sl.claimable() {
+		return LookEvery // its create asks the node several times a second
+	}
+	return orderGrace
+}
+
+func (rf *Refiller) refill(ctx context.Context, p *Pool, count int) error {
+	for range count {
+		if err := rf.addSlot(ctx, p); err != nil {
+			rf.backOff(p.Kind)
+			return err
+		}
+	}
+	return nil
+}
+
+// noteFailures backs off the pools whose slots died before they were ready, and ends the
+// backoff of those that have a new slot which works.
+func (rf *Refiller) noteFailures(ctx context.Context, s *Survey) {
+	proven, failed := map[cluster.JobID]bool{}, map[Kind]*Slot{}
+	for id, sl := range s.Slots {
+		works := sl.Stage == cluster.StageWarm || sl.Stage == cluster.StageClaimed
+		if works && !rf.proven[id] {
+			delete(rf.backoffs, sl.Kind)
+		}
+		proven[id] = works || rf.proven[id]
+		if sl.Stage == cluster.StageDead && !proven[id] && hasFailed(sl) {
+			failed[sl.Kind] = sl
+		}
+	}
+	rf.proven = proven
+	for kind, sl := range failed {
+		reason := "unknown"
+		if alloc, err := rf.Jobs.AllocOf(ctx, sl.ID); err == nil && alloc != nil {
+			reason = cluster.FailureOf(alloc)
+		}
+		rf.Log.Error("a slot failed to start", "tenant", kind.Tenant, "pool", kind.PoolName, "reason", reason, "pause", rf.backOff(kind))
+	}
+	for kind := range rf.backoffs {
+		if p := s.Pools[cluster.JobID{Tenant: kind.Tenant, Name: kind.PoolName}]; p == nil || p.Kind != kind {
+			delete(rf.backoffs, kind)
+		}
+	}
+}
+
+func (rf *Refiller) backOff(of Kind) time.Duration {
+	pause := min(max(2*rf.backoffs[of].pause, firstBackoff), maxBackoff)
+	if rf.backoffs == nil {
+		rf.backoffs = map[Kind]backoff{}
+	}
+	rf.backoffs[of] = backoff{pause, time.Now().Add(pause)}
+	return pause
+}
+
+func hasFailed(sl *Slot) bool {
+	if sl.job.JobSummary != nil {
+		for _, group := range sl.job.JobSummary.Summary {
+			if group.Failed > 0 {
+				return true
+			}
+		}
+	}
+	return false
+}

@@ -1,0 +1,93 @@
+package pool
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+
+	nomad "github.com/hashicorp/nomad/api"
+
+	"github.com/yurt-sandbox/yurt/internal/control/cluster"
+	"github.com/yurt-sandbox/yurt/internal/control/nomadcall"
+	"github.com/yurt-sandbox/yurt/internal/control/nomadvar"
+	"github.com/yurt-sandbox/yurt/internal/fault"
+	"github.com/yurt-sandbox/yurt/internal/hexid"
+	"github.com/yurt-sandbox/yurt/internal/lifecycle"
+)
+
+// A job's id says who made it: the leader's slots are POOL/dispatch-..., a create's are
+// POOL/dispatch-cold-..., or POOL/custom-... in another shape than the pool's. Where the job
+// says which nodes it wants, the leader's are POOL/slot-... and a create's POOL/custom-....
+const (
+	ColdPrefix   = "cold"
+	customPrefix = "custom"
+	slotPrefix   = "slot"
+)
+
+// MakeSlot submits the job of one slot, and returns it with the evaluation that will place it.
+func (ps *Pools) MakeSlot(ctx context.Context, p *Pool, prefix string) (id cluster.JobID, evalID string, err error) {
+	// A call that is cut short may still have made a job, whose name nobody would know.
+	ctx, cancel := nomadcall.Detach(ctx)
+	defer cancel()
+	meta := map[string]string{PoolMeta: p.PoolName, RevisionMeta: p.Revision}
+	if p.build != "" {
+		meta[buildMeta] = p.build
+	}
+	if !p.Custom && !p.steered {
+		reply, _, err := ps.nomad.Jobs().DispatchOpts(&nomad.DispatchOptions{JobID: p.PoolName, Meta: meta, IdPrefixTemplate: prefix}, nomadcall.Write(ctx, p.Tenant))
+		if err != nil {
+			return cluster.JobID{}, "", nomadcall.Failure(err, "dispatch "+p.PoolName)
+		}
+		return cluster.JobID{Tenant: p.Tenant, Name: reply.DispatchedJobID}, reply.EvalID, nil
+	}
+	if prefix == ColdPrefix {
+		prefix = customPrefix
+	}
+	job, name := *p.job, fmt.Sprintf("%s/%s-%s", p.PoolName, cmp.Or(prefix, slotPrefix), hexid.Random(8))
+	job.ID, job.Name, job.Meta, job.ParameterizedJob = &name, &name, maps.Clone(job.Meta), nil
+	maps.Copy(job.Meta, meta)
+	reply, _, err := ps.nomad.Jobs().Register(&job, nomadcall.Write(ctx, p.Tenant))
+	if err != nil {
+		return cluster.JobID{}, "", nomadcall.Failure(err, "register "+name)
+	}
+	return cluster.JobID{Tenant: p.Tenant, Name: name}, reply.EvalID, nil
+}
+
+// Withdraw ends a slot that nobody has claimed. Once a slot is placed only its node can tell, so
+// the error is then the node's: fault.Conflict if it was claimed, another if the node does not
+// know it yet. The leader purges the job of a slot that its node retired.
+func (ps *Pools) Withdraw(ctx context.Context, id cluster.JobID) error {
+	alloc, err := ps.jobs.AllocOf(ctx, id)
+	if err != nil {
+		return err
+	}
+	if alloc == nil || cluster.AllocEnded(alloc) {
+		// Nomad may place the job between that read and this write, and a create may
+		// then wait for the slot. That create checks the job afterwards: see confirm.
+		return ps.Purge(ctx, id)
+	}
+	n, err := ps.nodes.Client(ctx, alloc.NodeID)
+	if err != nil {
+		return err
+	}
+	return n.Retire(ctx, alloc.ID)
+}
+
+// Purge leaves a job for as long as a record says that its sandbox runs there. Otherwise
+// jobStopped would take yurt's own tidying for the word of the sandbox's owner.
+func (ps *Pools) Purge(ctx context.Context, id cluster.JobID) error {
+	if slices.ContainsFunc(ps.records.Awake(id.Tenant), func(r nomadvar.Row[lifecycle.Record]) bool {
+		return r.Value.State() == lifecycle.Running && r.Value.JobID == id.Name
+	}) {
+		return nil
+	}
+	return ps.jobs.Deregister(ctx, id)
+}
+
+func StartFailed(p *Pool, reason string) error {
+	// Had the claim reached the slot before it failed, the node would have given the same code.
+	code, reason := fault.Untag(reason)
+	return fault.New(cmp.Or(code, fault.StartFailed), "a sandbox of pool %q failed to start: %s", p.PoolName, reason)
+}

@@ -1,0 +1,158 @@
+package pool
+
+import (
+	"cmp"
+	"context"
+	"log/slog"
+	"slices"
+
+	nomad "github.com/hashicorp/nomad/api"
+
+	"github.com/yurt-sandbox/yurt/internal/control/auth"
+	"github.com/yurt-sandbox/yurt/internal/control/cluster"
+	"github.com/yurt-sandbox/yurt/internal/control/events"
+	"github.com/yurt-sandbox/yurt/internal/fault"
+	"github.com/yurt-sandbox/yurt/internal/lifecycle"
+	"github.com/yurt-sandbox/yurt/internal/spec"
+)
+
+// Monitor reports on the pools, to callers and as metrics.
+type Monitor struct {
+	Nomad   *nomad.Client
+	Nodes   *cluster.Nodes
+	Pools   *Pools
+	Ledgers *events.Ledgers
+	Log     *slog.Logger
+}
+
+// List returns the pools that the caller may use, by name.
+func (mo *Monitor) List(ctx context.Context, c auth.Caller) ([]Status, error) {
+	pools, err := mo.Statuses(ctx, c.Tenant)
+	pools = slices.DeleteFunc(pools, func(p Status) bool { return !c.HasPool(p.Name) })
+	for i := range pools {
+		pools[i].Starts = slices.DeleteFunc(pools[i].Starts, func(e lifecycle.Event) bool { return !c.Sees(e.KeyID, e.Pool) })
+	}
+	return pools, err
+}
+
+// Get returns one of them.
+func (mo *Monitor) Get(ctx context.Context, c auth.Caller, name string) (Status, error) {
+	pools, err := mo.List(ctx, c)
+	if err != nil {
+		return Status{}, err
+	}
+	if i := slices.IndexFunc(pools, func(p Status) bool { return p.Name == name }); i >= 0 {
+		return pools[i], nil
+	}
+	return Status{}, fault.New(fault.NotFound, "there is no pool %.100q; `yurt pool list` shows the pools", name)
+}
+
+// SlotsByNode counts the slots of all pools, by node id. It asks Nomad alone.
+func SlotsByNode(ctx context.Context, client *nomad.Client) (map[string]int, error) {
+	ps := New(client, nil, cluster.NewJobs(client, nil), nil, slog.New(slog.DiscardHandler))
+	jobs, err := ps.Current.Fresh(ctx)
+	if err != nil {
+		return nil, err
+	}
+	allocs, err := ps.jobs.Allocs.Fresh(ctx)
+	counts := map[string]int{}
+	for _, alloc := range allocs {
+		if jobs.Slots[cluster.JobID{Tenant: alloc.Namespace, Name: alloc.JobID}] != nil {
+			counts[alloc.NodeID]++
+		}
+	}
+	return counts, err
+}
+
+const (
+	// A pool's hit rate is that of its last recentStarts, as far as they are among the tenant's last events.
+	recentStarts   = 100
+	recentSegments = 64
+)
+
+// Status is a pool as Nomad, its nodes and its tenant's events show it.
+type Status struct {
+	Name  string
+	Shape spec.Shape
+	// Problem says why the job cannot serve as a pool.
+	Problem string
+	// Wanted is how many slots it keeps warm. Warm, Starting, Unplaced and Unreachable count those that are not claimed.
+	Wanted, Warm, Starting, Unplaced, Unreachable int
+	Claimed                                       int
+	// Starts are its recent ones, the newest first.
+	Starts []lifecycle.Event
+}
+
+// Statuses returns a tenant's pools, by name.
+func (mo *Monitor) Statuses(ctx context.Context, tenant string) ([]Status, error) {
+	s, err := mo.Pools.Surveys.Get(ctx)
+	if err != nil {
+		return nil, err
+	}
+	pools := s.statusOf(tenant)
+	if err := mo.addStarts(ctx, tenant, pools); err != nil {
+		return nil, err
+	}
+	var sorted []Status
+	for _, p := range pools {
+		sorted = append(sorted, *p)
+	}
+	slices.SortFunc(sorted, func(a, b Status) int { return cmp.Compare(a.Name, b.Name) })
+	return sorted, nil
+}
+
+func (s *Survey) statusOf(tenant string) map[string]*Status {
+	pools := map[string]*Status{}
+	for id, p := range s.Pools {
+		if id.Tenant == tenant {
+			pools[id.Name] = &Status{Name: id.Name, Shape: p.Shape, Problem: p.Problem, Wanted: p.Warm}
+		}
+	}
+	for _, sl := range s.Slots {
+		status := pools[sl.PoolName]
+		if status == nil || sl.Tenant != tenant {
+			continue
+		}
+		// A slot of another size or of an earlier revision is of no use to the pool's next create.
+		own := (&Pool{Kind: sl.Kind}).jobRevision() == s.Pools[cluster.JobID{Tenant: tenant, Name: sl.PoolName}].Revision
+		switch {
+		case sl.Stage == cluster.StageClaiming || sl.Stage == cluster.StageClaimed:
+			status.Claimed++
+		case !own:
+		case sl.Stage == cluster.StageWarm:
+			status.Warm++
+		case sl.Stage == cluster.StageStarting || sl.Stage == cluster.StagePreparing:
+			status.Starting++
+		case sl.Stage == cluster.StageUnplaced:
+			status.Unplaced++
+		case sl.Stage == cluster.StageSilent:
+			status.Unreachable++
+		}
+	}
+	return pools
+}
+
+// addStarts goes back through the tenant's events until each pool has its recent starts.
+func (mo *Monitor) addStarts(ctx context.Context, tenant string, pools map[string]*Status) error {
+	head, err := mo.Ledgers.Read(ctx, tenant)
+	if err != nil {
+		return err
+	}
+	lacking := len(pools)
+	for back := uint64(0); lacking > 0 && back <= min(head.Value.Sealed, recentSegments); back++ {
+		events, err := mo.Ledgers.EventsOf(ctx, tenant, head.Value, head.Value.Sealed-back)
+		if fault.CodeOf(err) == fault.EventsExpired {
+			return nil
+		} else if err != nil {
+			return err
+		}
+		for _, e := range slices.Backward(events) {
+			if p := pools[e.Pool]; p != nil && e.Type.Starts() && len(p.Starts) < recentStarts {
+				if p.Starts = append(p.Starts, e); len(p.Starts) == recentStarts {
+					lacking--
+				}
+			}
+		}
+	}
+	return nil
+}

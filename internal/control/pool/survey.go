@@ -1,0 +1,129 @@
+package pool
+
+import (
+	"context"
+	"strings"
+
+	nomad "github.com/hashicorp/nomad/api"
+
+	"github.com/yurt-sandbox/yurt/internal/control/cluster"
+	"github.com/yurt-sandbox/yurt/internal/control/nomadcall"
+)
+
+// UnheardTenants returns those that may have a sandbox which neither a record nor the inventory shows: a plain job's, on a
+// node that did not answer. It reads Nomad's own list, since a node whose plugin is down has no endpoint, and is not among the hosts.
+func (ps *Pools) UnheardTenants(ctx context.Context, allocs cluster.Allocs, r cluster.Inventory) (map[string]bool, error) {
+	stubs, _, err := ps.nomad.Nodes().List(nomadcall.Query(ctx, ""))
+	if err != nil {
+		return nil, nomadcall.Failure(err, "list nodes")
+	}
+	return tenantsOnSilentNodes(stubs, allocs, r, ps.Current.Cached()), nil
+}
+
+func tenantsOnSilentNodes(nodes []*nomad.NodeListStub, allocs cluster.Allocs, r cluster.Inventory, jobs Set) map[string]bool {
+	silent, tenants := map[string]bool{}, map[string]bool{}
+	for _, n := range nodes {
+		silent[n.ID] = n.Drivers[cluster.DriverName] != nil && !r.Answered[n.ID]
+	}
+	for _, alloc := range allocs {
+		if silent[alloc.NodeID] && jobs.Slots[cluster.JobID{Tenant: alloc.Namespace, Name: alloc.JobID}] == nil {
+			tenants[alloc.Namespace] = true
+		}
+	}
+	return tenants
+}
+
+// Slot is one job made from a pool, as Nomad and its node see it.
+type Slot struct {
+	Kind
+	ID      cluster.JobID
+	job     *nomad.JobListStub
+	Stage   cluster.Stage
+	AllocID string // empty while unplaced
+	NodeID  string
+	// SandboxID is set from StagePreparing to StageClaimed, if the node answered.
+	SandboxID string
+}
+
+// free reports whether the slot could still be claimed, now or later.
+func (s *Slot) free() bool { return s.Stage <= cluster.StageWarm }
+
+// claimable reports whether its node would give the slot to a claim now.
+func (s *Slot) claimable() bool {
+	return s.Stage == cluster.StagePreparing || s.Stage == cluster.StageWarm
+}
+
+// Ordered reports whether a create made the slot for itself, and not the leader.
+func (s *Slot) Ordered() bool {
+	suffix := strings.TrimPrefix(s.ID.Name, s.PoolName+"/")
+	return strings.HasPrefix(suffix, "dispatch-"+ColdPrefix+"-") || strings.HasPrefix(suffix, customPrefix+"-")
+}
+
+func KindOf(job *nomad.JobListStub) Kind {
+	return Kind{job.Namespace, job.Meta[PoolMeta], job.Meta[RevisionMeta]}
+}
+
+// Survey is a look at every pool and slot. It is read only.
+type Survey struct {
+	Pools     map[cluster.JobID]*Pool
+	Slots     map[cluster.JobID]*Slot
+	Allocs    cluster.Allocs
+	Inventory cluster.Inventory
+}
+
+// takeSurvey reads in the order in which a slot comes to be: job, allocation, VM. So a slot that
+// moves on meanwhile is seen at a stage that it really had.
+func (ps *Pools) takeSurvey(ctx context.Context) (*Survey, error) {
+	jobs, err := ps.Current.Fresh(ctx)
+	if err != nil {
+		return nil, err
+	}
+	allocs, err := ps.jobs.Allocs.Fresh(ctx)
+	if err != nil {
+		return nil, err
+	}
+	r, err := ps.nodes.Inventory.Get(ctx)
+	if err != nil {
+		return nil, err
+	}
+	return newSurvey(jobs, allocs, ps.nodes.Hosts.Cached(), r, ps.records.Tagged), nil
+}
+
+func newSurvey(jobs Set, allocs cluster.Allocs, hosts map[string]cluster.Host, r cluster.Inventory, recorded func(allocID string) bool) *Survey {
+	s := &Survey{Pools: jobs.Pools, Slots: make(map[cluster.JobID]*Slot, len(jobs.Slots)), Allocs: allocs, Inventory: r}
+	for id, job := range jobs.Slots {
+		s.Slots[id] = &Slot{Kind: KindOf(job), ID: id, job: job}
+		if job.Status == "dead" {
+			s.Slots[id].Stage = cluster.StageDead
+		}
+	}
+	for _, alloc := range allocs {
+		sl := s.Slots[cluster.JobID{Tenant: alloc.Namespace, Name: alloc.JobID}]
+		if sl == nil {
+			continue
+		}
+		h, listed := r.Allocs[alloc.ID]
+		if !listed && sl.SandboxID != "" {
+			continue // `nomad alloc stop` makes a second allocation; the one with the VM counts
+		}
+		sl.AllocID, sl.NodeID, sl.SandboxID = alloc.ID, alloc.NodeID, h.ID
+		machine, known := hosts[alloc.NodeID]
+		switch {
+		case known && !machine.Up:
+			sl.Stage = cluster.StageStranded
+		case alloc.DesiredStatus != nomad.AllocDesiredStatusRun:
+			sl.Stage = cluster.StageEnding
+		case listed:
+			sl.Stage = cluster.StageOf(h.State)
+		case !r.Answered[alloc.NodeID] && recorded(alloc.ID):
+			sl.Stage = cluster.StageClaimed
+		case !r.Answered[alloc.NodeID]:
+			sl.Stage = cluster.StageSilent
+		case recorded(alloc.ID):
+			sl.Stage = cluster.StageEnding
+		default:
+			sl.Stage = cluster.StageStarting
+		}
+	}
+	return s
+}

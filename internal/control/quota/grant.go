@@ -1,0 +1,139 @@
+package quota
+
+import (
+	"context"
+	"slices"
+	"sync"
+
+	"github.com/yurt-sandbox/yurt/internal/control/auth"
+	"github.com/yurt-sandbox/yurt/internal/lifecycle"
+)
+
+// A Grant puts claims under a key's rights and its tenant's limits. It stands for one VM at a time, from before
+// its claim until its record counts it.
+type Grant struct {
+	quotas *Quotas
+	Tenant string
+	Rights auth.Rights
+
+	// The tenant's lock guards these.
+	memoryMiB int
+	sandboxes []string // that it has stood for, whose records must not count beside it
+	firm      bool     // its VM runs, or is about to
+	exempt    bool
+}
+
+// grants is the grants of one tenant that count towards its limits on this replica.
+type grants struct {
+	sync.Mutex
+	held map[*Grant]bool
+}
+
+// Unlimited is the grant of what no caller asked for, such as a move: no limit may strand a sandbox.
+func Unlimited() *Grant { return &Grant{Rights: auth.Rights{Role: auth.Admin}} }
+
+// Counts reports whether the tenant's limits apply, as they do to all but Unlimited.
+func (g *Grant) Counts() bool { return g.quotas != nil }
+
+// NewGrant returns a grant that takes no room yet. The caller must release it.
+func (q *Quotas) NewGrant(c auth.Caller) *Grant {
+	return &Grant{quotas: q, Tenant: c.Tenant, Rights: c.Rights}
+}
+
+func (g *Grant) ofTenant() *grants {
+	s, known := g.quotas.tenants.Load(g.Tenant)
+	if !known {
+		s, _ = g.quotas.tenants.LoadOrStore(g.Tenant, &grants{held: map[*Grant]bool{}})
+	}
+	return s.(*grants)
+}
+
+// Release gives up the grant's room. Call it once the sandbox's record is written, or the VM is gone.
+func (g *Grant) Release() {
+	s := g.ofTenant()
+	s.Lock()
+	defer s.Unlock()
+	delete(s.held, g)
+}
+
+// Keep holds the room of a running sandbox while its VM is replaced, even if the tenant is over a limit.
+func (g *Grant) Keep(r lifecycle.Record) {
+	s := g.ofTenant()
+	s.Lock()
+	defer s.Unlock()
+	g.memoryMiB, g.sandboxes, g.firm, g.exempt = r.MemoryMiB, []string{r.ID}, true, true
+	s.held[g] = true
+}
+
+// Reserve takes room for a VM that is yet to be claimed, or gives fault.LimitExceeded.
+func (g *Grant) Reserve(ctx context.Context, memoryMiB int) error {
+	return g.Take(ctx, "", memoryMiB, false)
+}
+
+// Take makes no call while there is room. It refuses only once it has caught up with the other replicas.
+func (g *Grant) Take(ctx context.Context, sandbox string, memoryMiB int, firm bool) error {
+	limits, err := g.quotas.Limits(ctx, g.Tenant)
+	if err != nil || !limits.CountsVMs() {
+		return err
+	}
+	if g.tryTake(limits, sandbox, memoryMiB, firm) == nil {
+		return nil
+	}
+	if err := g.quotas.records.SyncTenant(ctx, g.Tenant); err != nil {
+		return err
+	}
+	if refuse := g.tryTake(limits, sandbox, memoryMiB, firm); refuse != nil {
+		return refuse()
+	}
+	return nil
+}
+
+func (l Limits) CountsVMs() bool { return l.Sandboxes != nil || l.MemoryMiB != nil }
+
+// tryTake returns nil if the grant got its room, and otherwise what makes the refusal.
+func (g *Grant) tryTake(limits Limits, sandbox string, memoryMiB int, firm bool) (refuse func() error) {
+	s := g.ofTenant()
+	s.Lock()
+	defer s.Unlock()
+	if sandbox != "" && !slices.Contains(g.sandboxes, sandbox) {
+		g.sandboxes = append(g.sandboxes, sandbox)
+	}
+	switch count, memory := g.others(s, firm); {
+	case g.exempt:
+		return nil
+	case limits.Sandboxes != nil && count >= *limits.Sandboxes:
+		return func() error {
+			return Exceeded(g.Tenant, LimitSandboxes, *limits.Sandboxes, "it has %d running or starting; kill or pause one", count)
+		}
+	case limits.MemoryMiB != nil && memory+int64(memoryMiB) > *limits.MemoryMiB:
+		return func() error {
+			return Exceeded(g.Tenant, LimitMemory, *limits.MemoryMiB, "its sandboxes have %d, which leaves no room for %d more; kill or pause one, or ask for less", memory, memoryMiB)
+		}
+	}
+	g.memoryMiB, g.firm, s.held[g] = memoryMiB, firm, true
+	return nil
+}
+
+// others counts the tenant's VMs but the grant's own. With onlyFirm it leaves out claims that may yet
+// be refused, so that of several which race for the last room one gets it.
+func (g *Grant) others(s *grants, onlyFirm bool) (count, memoryMiB int64) {
+	counted := map[string]bool{}
+	for _, id := range g.sandboxes {
+		counted[id] = true
+	}
+	for other := range s.held {
+		if other == g || (onlyFirm && !other.firm) || slices.ContainsFunc(other.sandboxes, func(id string) bool { return counted[id] }) {
+			continue
+		}
+		for _, id := range other.sandboxes {
+			counted[id] = true
+		}
+		count, memoryMiB = count+1, memoryMiB+int64(other.memoryMiB)
+	}
+	for _, r := range g.quotas.records.Awake(g.Tenant) {
+		if !counted[r.Name] && r.Value.TakesRoom() {
+			count, memoryMiB = count+1, memoryMiB+int64(r.Value.MemoryMiB)
+		}
+	}
+	return count, memoryMiB
+}

@@ -1,0 +1,209 @@
+package records
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/yurt-sandbox/yurt/internal/control/nomadvar"
+	"github.com/yurt-sandbox/yurt/internal/lifecycle"
+)
+
+// Position is a sandbox's place in the order of a list.
+type Position struct {
+	Started int64 // in nanoseconds since 1970
+	ID      string
+}
+
+// PositionOf returns the record's place in a list.
+func PositionOf(r *lifecycle.Record) Position { return Position{r.StartedAt.UnixNano(), r.ID} }
+
+// Compare orders the older first.
+func (p Position) Compare(other Position) int {
+	return cmp.Or(cmp.Compare(p.Started, other.Started), cmp.Compare(p.ID, other.ID))
+}
+
+// Selection says which paused sandboxes a page of a list could show. The zero value selects all.
+type Selection struct {
+	// Match decides, if it is set. The next five say where to look, so it must imply those that are set.
+	Match    func(lifecycle.Record) bool
+	Metadata map[string]string
+	Pool     string
+	KeyID    string
+	// Template is a name, with or without a tag, or a build's id.
+	Template     string
+	StartedAfter time.Time
+
+	NoPaused    bool
+	OldestFirst bool
+	// After is the position at which the page before ended.
+	After *Position
+	Limit int
+}
+
+// A term is something that a paused sandbox can be looked up by.
+type term struct{ tenant, field, key, value string }
+
+func termsOf(tenant string, s Selection) []term {
+	terms := []term{{tenant: tenant}}
+	name, _, _ := strings.Cut(s.Template, ":")
+	for _, t := range []term{{tenant, "pool", "", s.Pool}, {tenant, "key", "", s.KeyID}, {tenant, "template", "", name}} {
+		if t.value != "" {
+			terms = append(terms, t)
+		}
+	}
+	for key, value := range s.Metadata {
+		terms = append(terms, term{tenant, "metadata", key, value})
+	}
+	return terms
+}
+
+func termsOfRecord(r *lifecycle.Record) []term {
+	terms := termsOf(r.Tenant, Selection{Metadata: r.Metadata, Pool: r.Pool, KeyID: r.KeyID, Template: r.Template})
+	if build := (term{r.Tenant, "template", "", r.Build}); r.Build != "" && !slices.Contains(terms, build) {
+		terms = append(terms, build)
+	}
+	return terms
+}
+
+// index finds records without a walk over the paused ones, of which there may be any number.
+type index struct {
+	lock   sync.RWMutex
+	paused map[term][]*lifecycle.Record                         // oldest first
+	others map[string]map[string]nomadvar.Row[lifecycle.Record] // by tenant and id
+	// waiting has, by tenant and id, the records of any state that have events to publish.
+	waiting map[string]map[string]nomadvar.Row[lifecycle.Record]
+}
+
+func newIndex() *index {
+	return &index{paused: map[term][]*lifecycle.Record{}, others: map[string]map[string]nomadvar.Row[lifecycle.Record]{}, waiting: map[string]map[string]nomadvar.Row[lifecycle.Record]{}}
+}
+
+// update replaces one form of a record with another. Either may be the zero row.
+func (x *index) update(old, now nomadvar.Row[lifecycle.Record]) {
+	x.lock.Lock()
+	defer x.lock.Unlock()
+	if old.Value != nil && Living(old) {
+		x.remove(old)
+	}
+	if now.Value != nil && Living(now) {
+		x.add(now)
+	}
+	if delete(x.waiting[old.Tenant], old.Name); HasOutbox(now) {
+		file(x.waiting, now)
+	}
+}
+
+func HasOutbox(r nomadvar.Row[lifecycle.Record]) bool {
+	return r.Value != nil && len(r.Value.Account.Outbox) > 0 && r.Value.Tenant == r.Tenant && r.Value.ID == r.Name
+}
+
+func file(byTenant map[string]map[string]nomadvar.Row[lifecycle.Record], r nomadvar.Row[lifecycle.Record]) {
+	if byTenant[r.Tenant] == nil {
+		byTenant[r.Tenant] = map[string]nomadvar.Row[lifecycle.Record]{}
+	}
+	byTenant[r.Tenant][r.Name] = r
+}
+
+func (x *index) add(r nomadvar.Row[lifecycle.Record]) {
+	if r.Value.State() != lifecycle.Paused {
+		file(x.others, r)
+		return
+	}
+	for _, t := range termsOfRecord(r.Value) {
+		i, _ := seek(x.paused[t], PositionOf(r.Value))
+		x.paused[t] = slices.Insert(x.paused[t], i, r.Value)
+	}
+}
+
+func (x *index) remove(r nomadvar.Row[lifecycle.Record]) {
+	if r.Value.State() != lifecycle.Paused {
+		delete(x.others[r.Tenant], r.Name)
+		return
+	}
+	for _, t := range termsOfRecord(r.Value) {
+		i, _ := seek(x.paused[t], PositionOf(r.Value))
+		if x.paused[t] = slices.Delete(x.paused[t], i, i+1); len(x.paused[t]) == 0 {
+			delete(x.paused, t)
+		}
+	}
+}
+
+func seek(records []*lifecycle.Record, p Position) (int, bool) {
+	return slices.BinarySearchFunc(records, p, func(r *lifecycle.Record, p Position) int { return PositionOf(r).Compare(p) })
+}
+
+// Awake returns a tenant's living records that do not say that they are paused.
+func (x *index) Awake(tenant string) []nomadvar.Row[lifecycle.Record] {
+	x.lock.RLock()
+	defer x.lock.RUnlock()
+	return slices.Collect(maps.Values(x.others[tenant]))
+}
+
+// Unpublished returns a tenant's records that have events in their outboxes.
+func (x *index) Unpublished(tenant string) []nomadvar.Row[lifecycle.Record] {
+	x.lock.RLock()
+	defer x.lock.RUnlock()
+	return slices.Collect(maps.Values(x.waiting[tenant]))
+}
+
+// TenantsAtWork returns the tenants that have, or have had, a record that is awake or unpublished.
+func (x *index) TenantsAtWork() map[string]bool {
+	x.lock.RLock()
+	defer x.lock.RUnlock()
+	tenants := map[string]bool{}
+	for _, byTenant := range []map[string]map[string]nomadvar.Row[lifecycle.Record]{x.others, x.waiting} {
+		for tenant := range byTenant {
+			tenants[tenant] = true
+		}
+	}
+	return tenants
+}
+
+// Selected returns, as of one instant, all of a tenant's awake records and the paused ones that s selects.
+func (x *index) Selected(tenant string, s Selection) (records []*lifecycle.Record) {
+	x.lock.RLock()
+	defer x.lock.RUnlock()
+	if !s.NoPaused {
+		records = x.page(tenant, s)
+	}
+	for _, r := range x.others[tenant] {
+		records = append(records, r.Value)
+	}
+	return records
+}
+
+// page walks the records of the rarest of the selection's terms.
+func (x *index) page(tenant string, s Selection) (page []*lifecycle.Record) {
+	candidates := x.paused[slices.MinFunc(termsOf(tenant, s), func(a, b term) int { return cmp.Compare(len(x.paused[a]), len(x.paused[b])) })]
+	if !s.StartedAfter.IsZero() {
+		i, _ := slices.BinarySearchFunc(candidates, s.StartedAfter, func(r *lifecycle.Record, t time.Time) int { return r.StartedAt.Compare(t) })
+		candidates = candidates[i:]
+	}
+	if s.After != nil {
+		switch i, found := seek(candidates, *s.After); {
+		case !s.OldestFirst:
+			candidates = candidates[:i]
+		case found:
+			candidates = candidates[i+1:]
+		default:
+			candidates = candidates[i:]
+		}
+	}
+	walk := slices.Backward(candidates)
+	if s.OldestFirst {
+		walk = slices.All(candidates)
+	}
+	for _, r := range walk {
+		if r.Building != "" || (s.Match != nil && !s.Match(*r)) {
+			continue
+		}
+		if page = append(page, r); len(page) == s.Limit {
+			break
+		}
+	}
+	return page
+}

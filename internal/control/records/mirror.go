@@ -1,0 +1,233 @@
+package records
+
+import (
+	"context"
+	"log/slog"
+	"net/http"
+	"sync"
+	"time"
+
+	nomad "github.com/hashicorp/nomad/api"
+	"golang.org/x/sync/errgroup"
+
+	"github.com/yurt-sandbox/yurt/internal/coalesce"
+	"github.com/yurt-sandbox/yurt/internal/control/nomadcall"
+	"github.com/yurt-sandbox/yurt/internal/control/nomadvar"
+	"github.com/yurt-sandbox/yurt/internal/lifecycle"
+	"github.com/yurt-sandbox/yurt/internal/snapshot"
+	"github.com/yurt-sandbox/yurt/internal/wait"
+)
+
+// What costs Nomad time for each record is done less often the more there are, so its share of a core stays the same.
+const (
+	// fewRecords are listed in full at every change.
+	fewRecords = 32
+	// relistPause, for each further record, lies between two full lists: a minute with 10,000.
+	relistPause = 6 * time.Millisecond
+	// scanPause, for each record, lies between two queries across namespaces, for which Nomad walks all Variables.
+	scanPause    = 50 * time.Microsecond
+	maxScanPause = 2 * time.Second
+)
+
+// Mirror is the table of records. It follows the tenants' journals, so a change costs the same however many there are.
+type Mirror struct {
+	*nomadvar.Table[lifecycle.Record]
+	*index
+	Journals *nomadvar.Table[journal]
+	Relists  coalesce.Latest[uint64]
+	tenants  sync.Map // name to *tenantMirror
+
+	progress sync.Mutex
+	places   map[string]journalPlace // by tenant: how far its changes have been read
+	ListedAt time.Time
+	listed   uint64 // the index of the last full list
+}
+
+type tenantMirror struct {
+	*announcer
+	syncs coalesce.Latest[struct{}]
+}
+
+func NewMirror(client *nomad.Client, log *slog.Logger) *Mirror {
+	m := &Mirror{
+		Table:    nomadvar.NewTable(client, log, Prefix, func(r *lifecycle.Record) string { return r.AllocID }),
+		index:    newIndex(),
+		Journals: nomadvar.NewTable[journal](client, log, JournalPrefix, nil),
+		places:   map[string]journalPlace{},
+	}
+	m.Indexed, m.Relists.Compute = m.update, m.relist
+	return m
+}
+
+func (m *Mirror) Of(tenant string) *tenantMirror {
+	t, known := m.tenants.Load(tenant)
+	if !known {
+		made := &tenantMirror{announcer: newAnnouncer(m.Journals, tenant)}
+		made.syncs.Compute = func(ctx context.Context) (struct{}, error) { return struct{}{}, m.sync(ctx, tenant) }
+		t, _ = m.tenants.LoadOrStore(tenant, made)
+	}
+	return t.(*tenantMirror)
+}
+
+// Save is the one way in which a record changes. Whoever was told of a pause, a resume or a kill
+// must find it in any replica's list, so such a change is announced before save returns.
+func (m *Mirror) Save(ctx context.Context, r nomadvar.Row[lifecycle.Record]) (nomadvar.Row[lifecycle.Record], error) {
+	was := lifecycle.Running
+	if r.Stored != nil {
+		was = r.Stored.State()
+	}
+	r, err := m.SaveQuietly(ctx, r)
+	if err == nil && r.Value.State() != was {
+		m.Of(r.Tenant).flush(ctx)
+	}
+	return r, err
+}
+
+// SaveQuietly is save for a change that nobody waits for.
+func (m *Mirror) SaveQuietly(ctx context.Context, r nomadvar.Row[lifecycle.Record]) (nomadvar.Row[lifecycle.Record], error) {
+	r.Value = lifecycle.Accounted(r.Stored, r.Value, time.Now())
+	r, err := m.Table.Save(ctx, r)
+	if err == nil {
+		m.Of(r.Tenant).Note(RecordChange{r.Name, r.Index})
+	}
+	return r, err
+}
+
+func (m *Mirror) Erase(ctx context.Context, r nomadvar.Row[lifecycle.Record]) error {
+	err := m.Table.Erase(ctx, r)
+	if err == nil {
+		m.Of(r.Tenant).Note(RecordChange{ID: r.Name})
+	}
+	return err
+}
+
+// Flush announces all that is pending, before the replica stops.
+func (m *Mirror) Flush(ctx context.Context) {
+	ctx, cancel := nomadcall.Detach(ctx)
+	defer cancel()
+	for _, t := range m.tenants.Range {
+		t.(*tenantMirror).flush(ctx)
+	}
+}
+
+// relist lists all records. It alone finds what no journal names: the writes of an older release,
+// of an operator, and of a replica that died in between.
+func (m *Mirror) relist(ctx context.Context) (uint64, error) {
+	if _, err := m.Journals.Poll(ctx, 0); err != nil {
+		return 0, err
+	}
+	journals := m.Journals.All()
+	index, err := m.Table.Poll(ctx, 0)
+	if err != nil {
+		return 0, err
+	}
+	m.progress.Lock()
+	defer m.progress.Unlock()
+	m.ListedAt, m.listed = time.Now(), index
+	clear(m.places)
+	for _, j := range journals {
+		m.places[j.Tenant] = j.Value.journalPlace
+	}
+	return index, nil
+}
+
+// RelistDue reports whether a full list at that time is too long ago.
+func (m *Mirror) RelistDue(last time.Time) bool {
+	return time.Since(last) >= time.Duration(m.Size()-fewRecords)*relistPause
+}
+
+// Poll is the poller of all tenants' records.
+func (m *Mirror) Poll(ctx context.Context, after uint64) (uint64, error) {
+	index, err := m.Journals.Poll(ctx, after)
+	if err != nil {
+		return 0, err
+	}
+	m.progress.Lock()
+	due := index != m.listed && m.RelistDue(m.ListedAt)
+	m.progress.Unlock()
+	if due {
+		_, err := m.Relists.Get(ctx)
+		return index, err
+	}
+	for _, j := range m.Journals.Cached(JournalName) {
+		if err := m.follow(ctx, j); err != nil {
+			return 0, err
+		}
+	}
+	return index, nil
+}
+
+// Paced slows a poller of Variables down as the records grow in number.
+func (m *Mirror) Paced(poll nomadcall.Poller) nomadcall.Poller {
+	return func(ctx context.Context, after uint64) (uint64, error) {
+		if err := wait.For(ctx, min(time.Duration(m.Size())*scanPause, maxScanPause)); err != nil {
+			return 0, err
+		}
+		return poll(ctx, after)
+	}
+}
+
+// SyncTenant catches up with the pauses, resumes and kills that any replica has acknowledged,
+// and with other changes that are more than a moment old. As a rule it is one call to Nomad.
+func (m *Mirror) SyncTenant(ctx context.Context, tenant string) error {
+	_, err := m.Of(tenant).syncs.Get(ctx)
+	return err
+}
+
+func (m *Mirror) sync(ctx context.Context, tenant string) error {
+	// A list is cheaper than a read, and the journal is read only if it has changed.
+	_, _, err := m.Journals.List(nomadcall.Query(ctx, tenant), JournalName)
+	if err != nil && nomadcall.Status(err) != http.StatusForbidden { // as in a list of all, such a tenant has no records
+		return err
+	}
+	j, found := m.Journals.Get(tenant, JournalName)
+	if !found {
+		j.Value = new(journal)
+	}
+	return m.follow(ctx, j)
+}
+
+// follow reads the records that a journal has named since it was last followed.
+func (m *Mirror) follow(ctx context.Context, j nomadvar.Row[journal]) error {
+	m.progress.Lock()
+	place, begun := m.places[j.Tenant], !m.ListedAt.IsZero()
+	m.progress.Unlock()
+	var changes []RecordChange
+	complete := begun && j.Err == nil
+	if complete {
+		changes, complete = j.Value.since(place)
+	}
+	if !complete {
+		_, err := m.Relists.Get(ctx)
+		return err
+	}
+	stale := map[string]bool{}
+	for _, change := range changes {
+		r, found := m.Get(j.Tenant, change.ID)
+		if erased := change.Index == 0; snapshot.ValidSandbox(change.ID) && ((erased && found) || r.Index < change.Index) {
+			stale[change.ID] = true
+		}
+	}
+	if err := m.Refresh(ctx, j.Tenant, stale); err != nil || len(changes) == 0 {
+		return err
+	}
+	m.progress.Lock()
+	defer m.progress.Unlock()
+	if m.places[j.Tenant] == place {
+		m.places[j.Tenant] = j.Value.journalPlace
+	}
+	return nil
+}
+
+// Refresh reads some of a tenant's records from Nomad.
+func (m *Mirror) Refresh(ctx context.Context, tenant string, ids map[string]bool) error {
+	reads, ctx := errgroup.WithContext(ctx)
+	reads.SetLimit(nomadvar.ParallelReads)
+	for id := range ids {
+		reads.Go(func() error {
+			_, err := m.Read(ctx, tenant, id)
+			return err
+		})
+	}
+	return reads.Wait()
+}

@@ -1,0 +1,168 @@
+// Package repair mends Nomad's records from the store after a restore. `yurt store` runs it, and docs/operating/backup.md has the procedure.
+package repair
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	nomad "github.com/hashicorp/nomad/api"
+
+	"github.com/yurt-sandbox/yurt/internal/control/auth"
+	"github.com/yurt-sandbox/yurt/internal/control/nomadcall"
+	"github.com/yurt-sandbox/yurt/internal/control/nomadvar"
+	"github.com/yurt-sandbox/yurt/internal/control/pause"
+	"github.com/yurt-sandbox/yurt/internal/control/records"
+	"github.com/yurt-sandbox/yurt/internal/control/tracker"
+	"github.com/yurt-sandbox/yurt/internal/fault"
+	"github.com/yurt-sandbox/yurt/internal/lifecycle"
+	"github.com/yurt-sandbox/yurt/internal/snapshot"
+)
+
+// Repair mends what Nomad holds of one tenant, from the store. It is for an
+// operator's commands, so it reaches no node. It is safe while the API runs.
+type Repair struct {
+	Tenant  string
+	Shelf   *snapshot.Shelf
+	Nomad   *nomad.Client
+	Records *records.Mirror
+	Tracker *tracker.Tracker
+	Pauser  *pause.Controller
+}
+
+// recorded returns the ids of the sandboxes that have a record, in order.
+func (p *Repair) recorded(ctx context.Context) (ids []string, _ error) {
+	// A list leaves out, without an error, what the token may not see. A read is refused.
+	if _, err := p.Records.Read(ctx, p.Tenant, "none"); err != nil {
+		return nil, err
+	}
+	variables, _, err := p.Nomad.Variables().PrefixList(records.Prefix, nomadcall.Query(ctx, p.Tenant))
+	for _, v := range variables {
+		ids = append(ids, strings.TrimPrefix(v.Path, records.Prefix))
+	}
+	slices.Sort(ids)
+	return ids, nomadcall.Failure(err, "list records")
+}
+
+// Orphans lists the tenant's, by id.
+func (p *Repair) Orphans(ctx context.Context) (orphans []Orphan, _ error) {
+	stored, err := p.Shelf.Sandboxes(ctx)
+	if err != nil {
+		return nil, err
+	}
+	recorded, err := p.recorded(ctx)
+	if err != nil {
+		return nil, err
+	}
+	for _, id := range stored {
+		if _, has := slices.BinarySearch(recorded, id); has {
+			continue
+		}
+		if orphan, _, found, err := orphanIn(ctx, p.Shelf, p.Tenant, id); err != nil {
+			return nil, err
+		} else if found {
+			orphans = append(orphans, orphan)
+		}
+	}
+	return orphans, nil
+}
+
+// Adopt gives an orphan a record, as a paused sandbox with private ports that only admins see.
+func (p *Repair) Adopt(ctx context.Context, id string) error {
+	noOrphan := fault.New(fault.NotFound, "tenant %q has no orphan %.64q; `yurt store orphans` lists them", p.Tenant, id)
+	if !snapshot.ValidSandbox(id) {
+		return noOrphan
+	}
+	hasRecord := fault.New(fault.Conflict, "sandbox %s has a record, so it is no orphan", id)
+	if existing, err := p.Records.Read(ctx, p.Tenant, id); err != nil {
+		return err
+	} else if existing.Index != 0 {
+		return hasRecord
+	}
+	_, r, found, err := orphanIn(ctx, p.Shelf, p.Tenant, id)
+	if err != nil || !found {
+		return cmp.Or(err, noOrphan)
+	}
+	// The API serves a record only if a mark in the tenant's own shelf vouches for it.
+	if err := p.Tracker.MarkDied(ctx, r); err != nil {
+		return err
+	}
+	defer p.Records.Flush(ctx)
+	if err = p.Tracker.Insert(ctx, r); errors.Is(err, nomadvar.ErrChanged) {
+		return hasRecord
+	}
+	return err
+}
+
+// RevokeAgain deletes the API keys that the store knows to have been revoked, and returns them.
+func (p *Repair) RevokeAgain(ctx context.Context) (keys []auth.Key, _ error) {
+	revoked, err := p.Shelf.Revoked(ctx)
+	if err != nil {
+		return nil, err
+	}
+	byPath, unread := auth.StoredKeys(ctx, p.Nomad, p.Tenant)
+	for path, key := range byPath {
+		if !revoked(key.ID) {
+			continue
+		}
+		if _, err := p.Nomad.Variables().Delete(path, nomadcall.Write(ctx, p.Tenant)); err != nil {
+			return keys, nomadcall.Failure(err, "delete a key")
+		}
+		keys = append(keys, key)
+	}
+	return keys, unread
+}
+
+// UpdateRecords brings each record that is behind the store up to date, and tells report what it has done.
+func (p *Repair) UpdateRecords(ctx context.Context, report func(id, done string)) error {
+	defer p.Records.Flush(ctx)
+	ids, err := p.recorded(ctx)
+	errs := []error{err}
+	for _, id := range ids {
+		done, err := p.updateRecord(ctx, id)
+		if err != nil && fault.CodeOf(err) != fault.SandboxNotFound {
+			errs = append(errs, fmt.Errorf("sandbox %s: %w", id, err))
+		} else if done != "" {
+			report(id, done)
+		}
+	}
+	return errors.Join(errs...)
+}
+
+func (p *Repair) updateRecord(ctx context.Context, id string) (done string, _ error) {
+	stored, err := p.Records.StoredRow(ctx, p.Tenant, id)
+	if err != nil {
+		return "", err
+	}
+	t, err := pause.ReadTrail(ctx, p.Shelf, *stored.Value)
+	if err != nil {
+		return "", err
+	}
+	switch r, changed, err := p.Pauser.ApplyTrail(ctx, *stored.Value, t); {
+	case err != nil:
+		return "", err
+	case changed && r.State() == lifecycle.Ended:
+		return "has ended, because " + r.Ending.Reason, nil
+	case changed && r.Starting():
+		return "was resumed since; the API asks its node", nil
+	case changed:
+		return "is paused at " + r.Pause.Snapshot, nil
+	case r.State() != lifecycle.Paused || t.Pause.Snapshot != "":
+		return "", nil
+	}
+	// The note of an end is not kept for ever. Only the record goes, so if the
+	// store's data turns up after all, it is kept and makes an orphan.
+	if _, err := p.Shelf.Get(ctx, stored.Value.Pause.Snapshot); fault.CodeOf(err) != fault.SnapshotNotFound {
+		return "", err
+	}
+	if err := p.Tracker.CheckStore(ctx, *stored.Value); err != nil {
+		return "", err
+	}
+	if err := p.Records.Erase(ctx, stored); err != nil {
+		return "", err
+	}
+	return "has no pause in the store any more; its record is removed", nil
+}

@@ -1,0 +1,176 @@
+package sandboxes
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"time"
+
+	"github.com/yurt-sandbox/yurt/internal/auditlog"
+	"github.com/yurt-sandbox/yurt/internal/control/auth"
+	"github.com/yurt-sandbox/yurt/internal/control/cluster"
+	"github.com/yurt-sandbox/yurt/internal/control/pool"
+	"github.com/yurt-sandbox/yurt/internal/control/tracker"
+	"github.com/yurt-sandbox/yurt/internal/fault"
+	"github.com/yurt-sandbox/yurt/internal/lifecycle"
+	"github.com/yurt-sandbox/yurt/internal/spec"
+)
+
+// Create starts a sandbox. If it fails, or ctx ends first, it leaves nothing behind.
+func (s *Service) Create(ctx context.Context, c auth.Caller, r CreateRequest) (Created, error) {
+	r.Timeout = cmp.Or(r.Timeout, spec.DefaultTimeout)
+	auditlog.NoteTarget(ctx, cmp.Or(r.Snapshot, r.Template, r.Pool))
+	if err := cmp.Or(r.Check(), c.CheckSecrets(ctx, r.Egress.Request)); err != nil {
+		return Created{}, err
+	}
+	if c.Restricted() && r.IdempotencyKey != "" { // it must neither learn of nor block another key's create
+		r.IdempotencyKey = c.KeyID + "/" + r.IdempotencyKey
+	}
+	if (spec.Lifecycle{}).With(r.Lifecycle) != (spec.Lifecycle{}) {
+		if _, err := s.Store.TenantShelf(c.Tenant); err != nil {
+			return Created{}, err
+		}
+	}
+	// A sandbox whose tokens cannot be derived would be of no use to its creator.
+	if _, err := s.TokenKeys.Of(ctx, c.Tenant); err != nil {
+		return Created{}, err
+	}
+	ctx, cancel := context.WithTimeout(ctx, spec.MaxCreateTime)
+	defer cancel()
+	created, err := s.createOnce(ctx, c, r)
+	if err != nil && errors.Is(ctx.Err(), context.DeadlineExceeded) {
+		err = fault.Wrap(err, fault.Unavailable, "the sandbox was not ready in time")
+	}
+	return created, err
+}
+
+func (s *Service) createOnce(ctx context.Context, c auth.Caller, r CreateRequest) (Created, error) {
+	if r.IdempotencyKey == "" {
+		_, created, err := s.create(ctx, c, r, "")
+		return created, err
+	}
+	body, err := json.Marshal(r)
+	if err != nil {
+		return Created{}, err
+	}
+	var created Created
+	record, replayed, err := s.Idempotency.Once(ctx, c.Tenant, r.IdempotencyKey, body, func(name string) (record lifecycle.Record, err error) {
+		record, created, err = s.create(ctx, c, r, name)
+		return record, err
+	})
+	if err != nil {
+		return Created{}, err
+	}
+	if !replayed {
+		return created, nil
+	}
+	sandbox, err := s.Get(ctx, c, record.ID)
+	return Created{Sandbox: sandbox, Replayed: true}, err
+}
+
+// create makes one sandbox. request is the name under which its idempotency key is held, if it has one.
+func (s *Service) create(ctx context.Context, c auth.Caller, r CreateRequest, request string) (_ lifecycle.Record, _ Created, err error) {
+	began := time.Now()
+	grant := s.Quotas.NewGrant(c)
+	defer grant.Release()
+	order, err := s.order(ctx, c, r)
+	if err == nil {
+		order.Egress, err = s.storeHeaders(ctx, c, r.Egress)
+	}
+	if err != nil {
+		return lifecycle.Record{}, Created{}, err
+	}
+	defer func() {
+		if err != nil {
+			s.deleteHeaders(ctx, c.Tenant, setsOf(order.Egress.Headers))
+		}
+	}()
+
+	order.Grant = grant
+	claimed, err := s.Claimer.Claim(ctx, order)
+	if err != nil {
+		return lifecycle.Record{}, Created{}, err
+	}
+	record := tracker.NewRecord(claimed.Sandbox, claimed.NodeID)
+	record.KeyID, record.Metadata, record.Ingress, record.Request = c.KeyID, r.Metadata, r.Ingress, request
+	record.Timeout, record.Egress = r.Timeout, EgressRecord(claimed.Egress, r.Egress.Note, c.KeyID)
+	record.ColdReason = claimed.ColdReason
+	if order.From != nil {
+		record.Origin = order.From.Snapshot
+	}
+	// A caller that has left will never learn the id.
+	if err := cmp.Or(s.Tracker.Insert(ctx, record), ctx.Err()); err != nil {
+		s.Nodes.Discard(ctx, record.NodeID, record.ID)
+		return lifecycle.Record{}, Created{}, err
+	}
+	auditlog.NoteCreated(ctx, record.ID)
+	auth.NoteSecrets(ctx, claimed.Egress.Credentials)
+	s.Log.Info("created a sandbox", "sandbox", record.ID, "tenant", c.Tenant, "key", c.KeyID,
+		"job", record.JobID, "cold", claimed.ColdReason, "took", time.Since(began))
+	return record, Created{Sandbox: describe(record, &claimed.Sandbox), ColdReason: claimed.ColdReason}, nil
+}
+
+// order turns a request into an order that lacks only its policy.
+func (s *Service) order(ctx context.Context, c auth.Caller, r CreateRequest) (pool.Order, error) {
+	asked := spec.Shape{Template: r.Template, VCPUs: r.VCPUs, MemoryMiB: r.MemoryMiB, DiskMiB: r.DiskMiB}
+	order := pool.Order{Tenant: c.Tenant, Shape: asked}
+	if r.FromDisk && r.Snapshot == "" {
+		return order, fault.Invalidf("only a snapshot can be booted from its disk; name one")
+	}
+	if r.Snapshot != "" {
+		info, err := s.Snapshots.Info(ctx, c, r.Snapshot)
+		if err != nil {
+			return order, err
+		}
+		order = pool.OrderFrom(c.Tenant, info)
+		order.From.Afresh = true
+		if r.FromDisk {
+			order.From.Disk, order.Platform = true, cluster.DiskPlatform
+		}
+		if has := order.Shape; asked.Or(has) != has {
+			return order, fault.Invalidf("snapshot %s has template %q, %d CPUs, %d MiB of memory and %d MiB of disk, and so has a sandbox that starts from it; ask for no others",
+				info.ID, has.Template, has.VCPUs, has.MemoryMiB, has.DiskMiB)
+		}
+	}
+	order.Pool, order.Timeout, order.Env, order.Lifecycle = r.Pool, r.Timeout, r.Env, r.Lifecycle
+	return order, nil
+}
+
+// CreateRequest asks for a sandbox. A zero field takes the pool's value, or the default.
+type CreateRequest struct {
+	// Template is a built-in one, NAME[:TAG] or a build's id. Where no pool has it, the default size is its build's.
+	Template string
+	Pool     string
+	Timeout  time.Duration
+	Metadata map[string]string
+	Env      map[string]string
+
+	VCPUs     int
+	MemoryMiB int
+	DiskMiB   int
+
+	Ingress spec.Ingress
+	Egress  Egress
+
+	// Lifecycle changes the pool's.
+	Lifecycle spec.LifecycleRequest
+	// Snapshot is the id or name of a snapshot to start from, with its processes running. It fixes the template and the size.
+	Snapshot string
+	// FromDisk boots the snapshot's files afresh. Unset, it leaves the request's digest as older replicas have it.
+	FromDisk bool `json:",omitempty"`
+
+	// IdempotencyKey makes a repeat of this request return the same sandbox, for as long as it lives.
+	IdempotencyKey string
+}
+
+// Created is a new sandbox, and how it came to be.
+type Created struct {
+	Sandbox
+	// ColdReason says why the create had to wait. It is empty if a warm slot was ready.
+	ColdReason string
+	// Replayed says that an earlier request with the same idempotency key made the sandbox.
+	Replayed bool
+	// DroppedHeaders are the hosts whose header rules a fork did not inherit. See Fork.
+	DroppedHeaders []string
+}

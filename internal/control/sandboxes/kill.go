@@ -1,0 +1,78 @@
+package sandboxes
+
+import (
+	"context"
+	"errors"
+
+	"github.com/yurt-sandbox/yurt/internal/control/auth"
+	"github.com/yurt-sandbox/yurt/internal/control/cluster"
+	"github.com/yurt-sandbox/yurt/internal/control/nomadcall"
+	"github.com/yurt-sandbox/yurt/internal/control/nomadvar"
+	"github.com/yurt-sandbox/yurt/internal/control/tracker"
+	"github.com/yurt-sandbox/yurt/internal/fault"
+	"github.com/yurt-sandbox/yurt/internal/lifecycle"
+	"github.com/yurt-sandbox/yurt/internal/node"
+)
+
+// Destroy ends a running or paused sandbox for good, and returns once its VM is gone.
+// The leader then removes its record, its job and those of its snapshots that are not kept.
+// Of a sandbox that has ended, it deletes the snapshots that its end has spared.
+func (s *Service) Destroy(ctx context.Context, c auth.Caller, id string) error {
+	r, err := s.Tracker.Lookup(ctx, c, id)
+	if err == nil {
+		err = s.Kill(ctx, r)
+	}
+	if suspect, found := s.Records.Suspect(c.Tenant, id); err != nil && found && c.Reaches(suspect) == nil {
+		err = s.Pauser.WriteOff(ctx, suspect, lifecycle.KillUnreached)
+	} else if fault.CodeOf(err) == fault.SandboxNotFound {
+		err = s.deleteRemains(ctx, c, id, err)
+	}
+	if err == nil {
+		s.Log.Info("destroyed a sandbox", "sandbox", id, "tenant", c.Tenant, "key", c.KeyID, "job", r.JobID)
+	}
+	return err
+}
+
+// Kill ends a sandbox for good, whether it runs, is paused or is being resumed, and returns once its VM is gone.
+func (s *Service) Kill(ctx context.Context, r lifecycle.Record) error {
+	ctx = tracker.WithoutWaiting(ctx)
+	for destroyed := false; ; {
+		now, _, err := tracker.Ask(ctx, s.Tracker, r, func(n node.Node) (struct{}, error) { return struct{}{}, n.Destroy(ctx, r.ID) })
+		if code := fault.CodeOf(err); (code == fault.Unavailable || code == fault.SandboxLost) && r.Pool != "" && s.Nodes.Down(ctx, now.NodeID) {
+			// With its job stopped, the node ends it if it ever returns.
+			err = s.Jobs.Deregister(ctx, cluster.JobID{Tenant: r.Tenant, Name: now.JobID})
+		}
+		destroyed = destroyed || err == nil
+		code := fault.CodeOf(err)
+		gone := err == nil || (code == fault.SandboxNotFound && destroyed)
+		if r.Pool == "" || (!gone && code != fault.SandboxPaused) {
+			return err
+		}
+		if now.ID == "" { // another kill has ended the record
+			return nil
+		}
+		if r, err = s.end(ctx, now, gone); !errors.Is(err, nomadvar.ErrChanged) {
+			return err
+		}
+	}
+}
+
+// end makes the record say that the sandbox is over, so that no mark of a pause can bring it back.
+// It gives ErrChanged if a VM runs that the caller has not destroyed.
+func (s *Service) end(ctx context.Context, r lifecycle.Record, destroyed bool) (lifecycle.Record, error) {
+	ctx, cancel := nomadcall.Detach(ctx)
+	defer cancel()
+	now, err := s.Records.Apply(ctx, r.Tenant, r.ID, lifecycle.Kill{Generation: r.Generation})
+	switch {
+	case fault.CodeOf(err) == fault.SandboxNotFound:
+		return now, nil
+	case err == nil && now.Start.NodeID != "":
+		s.Nodes.Discard(ctx, now.Start.NodeID, r.ID)
+	case err != nil && destroyed && !errors.Is(err, nomadvar.ErrChanged):
+		// The leader ends the record of a VM that left no mark, by its node's report.
+		if _, paused, unknown := s.Tracker.PauseOf(ctx, r); !paused {
+			return now, unknown
+		}
+	}
+	return now, err
+}

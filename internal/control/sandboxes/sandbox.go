@@ -1,0 +1,101 @@
+// Package sandboxes is what callers do with sandboxes, with a file for each verb.
+// Each checks the request and the caller's rights, takes room under the tenant's limits, and then does its steps.
+package sandboxes
+
+import (
+	"log/slog"
+	"time"
+
+	"github.com/yurt-sandbox/yurt/internal/control/auth"
+	"github.com/yurt-sandbox/yurt/internal/control/chores"
+	"github.com/yurt-sandbox/yurt/internal/control/cluster"
+	"github.com/yurt-sandbox/yurt/internal/control/idempotency"
+	"github.com/yurt-sandbox/yurt/internal/control/pause"
+	"github.com/yurt-sandbox/yurt/internal/control/pool"
+	"github.com/yurt-sandbox/yurt/internal/control/quota"
+	"github.com/yurt-sandbox/yurt/internal/control/records"
+	"github.com/yurt-sandbox/yurt/internal/control/snapshots"
+	"github.com/yurt-sandbox/yurt/internal/control/tracker"
+	"github.com/yurt-sandbox/yurt/internal/egress/policy"
+	"github.com/yurt-sandbox/yurt/internal/lifecycle"
+	"github.com/yurt-sandbox/yurt/internal/snapshot"
+	"github.com/yurt-sandbox/yurt/vault"
+)
+
+// Service is safe for concurrent use. Its errors are those of package fault.
+type Service struct {
+	Records     *records.Mirror
+	Tracker     *tracker.Tracker
+	Pauser      *pause.Controller
+	Claimer     *pool.Claimer
+	Nodes       *cluster.Nodes
+	Jobs        *cluster.Jobs
+	Quotas      *quota.Quotas
+	Idempotency *idempotency.Keys
+	Snapshots   *snapshots.Service
+	Safes       *snapshots.Safes
+	TokenKeys   *auth.TokenKeys
+	Chores      *chores.Chores
+	Store       *snapshot.Store
+	Vault       *vault.API
+	Log         *slog.Logger
+}
+
+// State says whether a sandbox has a VM.
+type State string
+
+// The states that a caller sees. A sandbox that is pausing still runs, and one that is resuming is still paused.
+const (
+	Running State = "running"
+	Paused  State = "paused"
+	// Ended is only in a list that asks for it.
+	Ended State = "ended"
+)
+
+// Sandbox describes a sandbox.
+type Sandbox struct {
+	tracker.Ref
+	State    State
+	Template string
+	Build    string // the template's; empty for a built-in one, and for a job's image
+	Pool     string // empty for the sandbox of a plain job
+	Metadata map[string]string
+
+	VCPUs     int
+	MemoryMiB int // what Nomad reserves; the guest has a little less
+	DiskMiB   int
+
+	StartedAt time.Time
+	Deadline  time.Time // zero while paused, and for the sandbox of a plain job, which ends with its task
+
+	PausedAt    time.Time
+	PauseReason string
+	EndedAt     time.Time
+	EndReason   string
+	// ReasonCode is why it is paused, or has ended.
+	ReasonCode lifecycle.Reason
+	// KeptUntil is when a crashed sandbox ends, or an ended one loses its last unnamed snapshots.
+	KeptUntil time.Time
+	KeyID     string // the API key that created it
+	// Head is the snapshot that it last took or started from, and so the one at which it is paused.
+	Head string
+	// Origin is the snapshot that it was forked or created from.
+	Origin string
+
+	Egress     policy.Policy // in force now
+	EgressNote string        // the Note of the request that set it
+	// EgressUnknown marks a paused sandbox whose policy is too long for its record. Egress is then zero.
+	EgressUnknown bool
+
+	VMM     string
+	JobID   string // empty while paused, like AllocID and NodeID
+	AllocID string
+
+	// Unreachable marks an entry of a list whose node, or the store, did not answer.
+	// Its deadline, head and egress policy are then unknown, and zero.
+	Unreachable bool
+	// Lost marks one of those whose node is down, and that cannot be recovered.
+	Lost bool
+	// Moved is its last change of node that nobody asked for.
+	Moved lifecycle.Moved
+}

@@ -1,0 +1,85 @@
+package snapshots
+
+import (
+	"context"
+
+	"github.com/yurt-sandbox/yurt/internal/control/auth"
+	"github.com/yurt-sandbox/yurt/internal/fault"
+	"github.com/yurt-sandbox/yurt/internal/lifecycle"
+	"github.com/yurt-sandbox/yurt/internal/snapshot"
+)
+
+// find finds one of the caller's snapshots. One that it does not see looks like one that does not exist.
+func (s *Service) find(ctx context.Context, c auth.Caller, shelf *snapshot.Shelf, ref string) (snapshot.Info, error) {
+	info, err := shelf.Get(ctx, ref)
+	switch {
+	case c.SeesAll() && (err != nil || c.Has(auth.Admin)):
+		return info, err
+	case fault.CodeOf(err) == fault.SnapshotDamaged: // nothing says whose it is
+		return snapshot.Info{}, snapshot.NotFound(ref)
+	case err != nil:
+		return snapshot.Info{}, err
+	}
+	if sees, err := s.snapshotSight(ctx, c)(info); err != nil {
+		return snapshot.Info{}, err
+	} else if !sees {
+		return snapshot.Info{}, snapshot.NotFound(ref)
+	}
+	return info, nil
+}
+
+// snapshotSight returns the test of whether the caller sees a snapshot. It reads each sandbox's record once.
+func (s *Service) snapshotSight(ctx context.Context, c auth.Caller) func(snapshot.Info) (bool, error) {
+	creators := map[string]string{}
+	return func(info snapshot.Info) (bool, error) {
+		// Only admins see what an adopted sandbox has saved, except for what was given a name.
+		if (!c.Own || info.Owner != "") && (info.Kept || c.Has(auth.Admin)) {
+			return c.Sees(info.Owner, info.Machine.Pool), nil
+		}
+		creator, known := creators[info.Sandbox]
+		if !known {
+			var err error
+			if creator, err = s.Tracker.Creator(ctx, c.Tenant, info.Sandbox); err != nil {
+				return false, err
+			}
+			creators[info.Sandbox] = creator
+		}
+		if info.Owner != "" && creator != lifecycle.AdoptedKey {
+			creator = info.Owner
+		}
+		return c.Sees(creator, info.Machine.Pool), nil
+	}
+}
+
+func (s *Service) visibleSnapshots(ctx context.Context, c auth.Caller, all []snapshot.Info) (visible []snapshot.Info, _ error) {
+	if c.SeesAll() && c.Has(auth.Admin) {
+		return all, nil
+	}
+	sight := s.snapshotSight(ctx, c)
+	for _, info := range all {
+		if sees, err := sight(info); err != nil {
+			return nil, err
+		} else if sees {
+			visible = append(visible, info)
+		}
+	}
+	return visible, nil
+}
+
+// mayTakeName keeps a key from leading others to its own snapshot, under a name that one of theirs had.
+func (s *Service) mayTakeName(ctx context.Context, c auth.Caller, shelf *snapshot.Shelf, name string) error {
+	if c.SeesAll() {
+		return nil
+	}
+	info, err := shelf.Get(ctx, name)
+	if fault.CodeOf(err) == fault.SnapshotNotFound {
+		return nil
+	} else if err != nil {
+		return err
+	}
+	sees, err := s.snapshotSight(ctx, c)(info)
+	if err == nil && !sees {
+		return fault.New(fault.Conflict, "the name %q belongs to a snapshot that this API key does not see; choose another", name)
+	}
+	return err
+}

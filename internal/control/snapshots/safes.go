@@ -1,0 +1,86 @@
+package snapshots
+
+import (
+	"context"
+	"sync"
+	"time"
+
+	"github.com/yurt-sandbox/yurt/internal/control/auth"
+	"github.com/yurt-sandbox/yurt/internal/control/pool"
+	"github.com/yurt-sandbox/yurt/internal/fault"
+	"github.com/yurt-sandbox/yurt/internal/node"
+	"github.com/yurt-sandbox/yurt/internal/snapshot"
+)
+
+// Safes opens what the API has sealed under a tenant's key: builds' logs, uploads and the metadata of ended sandboxes.
+type Safes struct {
+	TokenKeys *auth.TokenKeys
+	Claimer   *pool.Claimer
+	Store     *snapshot.Store
+
+	keys safeKeys
+}
+
+// safeKeyLifetime is how long a replica keeps a key, and so how long a revocation takes to close what that opens.
+const safeKeyLifetime = 30 * time.Second
+
+// Keys holds what the nodes have lately answered. The zero value is ready.
+type safeKeys struct {
+	answers sync.Map // node.SafeKeyRequest to *safeKeyAnswer
+}
+
+type safeKeyAnswer struct {
+	done chan struct{}
+	key  snapshot.SafeKey
+	err  error
+	kept bool
+}
+
+// get lets one caller at a time fetch a key, since that may take a VM.
+func (k *safeKeys) get(ctx context.Context, request node.SafeKeyRequest, fetch func() (snapshot.SafeKey, error)) (snapshot.SafeKey, error) {
+	for {
+		stored, found := k.answers.LoadOrStore(request, &safeKeyAnswer{done: make(chan struct{})})
+		answer := stored.(*safeKeyAnswer)
+		if !found {
+			defer close(answer.done)
+			answer.key, answer.err = fetch()
+			if answer.kept = answer.err == nil || fault.CodeOf(answer.err) == fault.Unsupported; answer.kept {
+				time.AfterFunc(safeKeyLifetime, func() { k.answers.Delete(request) })
+			} else {
+				k.answers.Delete(request)
+			}
+			return answer.key, answer.err
+		}
+		select {
+		case <-ctx.Done():
+			return snapshot.SafeKey{}, ctx.Err()
+		case <-answer.done:
+		}
+		if answer.kept {
+			return answer.key, answer.err
+		}
+	}
+}
+
+// On opens what the caller's tenant has sealed on a shelf.
+func (sf *Safes) On(ctx context.Context, c auth.Caller, shelf *snapshot.Shelf) (*snapshot.Safe, error) {
+	key, err := sf.TokenKeys.Of(ctx, c.Tenant)
+	if err != nil {
+		return nil, err
+	}
+	return shelf.Safe(key, func(ctx context.Context, dataKey string) (snapshot.SafeKey, error) {
+		request := node.SafeKeyRequest{Tenant: c.Tenant, DataKey: dataKey}
+		return sf.keys.get(ctx, request, func() (snapshot.SafeKey, error) {
+			return pool.WithTenantKey(ctx, sf.Claimer, c.Tenant, func(n node.Node) (snapshot.SafeKey, error) { return n.SafeKey(ctx, request) })
+		})
+	}), nil
+}
+
+// Own has the tenant's uploads and cached steps, also those for shared templates.
+func (sf *Safes) Own(ctx context.Context, c auth.Caller) (*snapshot.Safe, error) {
+	shelf, err := sf.Store.TenantShelf(c.Tenant)
+	if err != nil {
+		return nil, err
+	}
+	return sf.On(ctx, c, shelf)
+}

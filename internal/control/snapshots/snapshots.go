@@ -1,0 +1,187 @@
+// Package snapshots is what callers do with snapshots: take, list, compare and delete them.
+// Package snapshot has their format and their store.
+package snapshots
+
+import (
+	"context"
+	"log/slog"
+	"slices"
+	"time"
+
+	"github.com/yurt-sandbox/yurt/internal/control/auth"
+	"github.com/yurt-sandbox/yurt/internal/control/chores"
+	"github.com/yurt-sandbox/yurt/internal/control/cluster"
+	"github.com/yurt-sandbox/yurt/internal/control/paging"
+	"github.com/yurt-sandbox/yurt/internal/control/pause"
+	"github.com/yurt-sandbox/yurt/internal/control/pool"
+	"github.com/yurt-sandbox/yurt/internal/control/quota"
+	"github.com/yurt-sandbox/yurt/internal/control/tracker"
+	"github.com/yurt-sandbox/yurt/internal/fault"
+	"github.com/yurt-sandbox/yurt/internal/lifecycle"
+	"github.com/yurt-sandbox/yurt/internal/node"
+	"github.com/yurt-sandbox/yurt/internal/snapshot"
+)
+
+// Service is safe for concurrent use.
+type Service struct {
+	Tracker *tracker.Tracker
+	Pauser  *pause.Controller
+	Claimer *pool.Claimer
+	Nodes   *cluster.Nodes
+	Quotas  *quota.Quotas
+	Chores  *chores.Chores
+	Store   *snapshot.Store
+	Log     *slog.Logger
+}
+
+// addExpiries dates the unnamed snapshots of sandboxes that have ended.
+func (s *Service) addExpiries(ctx context.Context, c auth.Caller, snapshots []Snapshot) {
+	dates := map[string]time.Time{}
+	for i, found := range snapshots {
+		if found.Kept {
+			continue
+		}
+		if _, known := dates[found.Sandbox]; !known {
+			dates[found.Sandbox] = s.Tracker.SparedUntil(ctx, c.Tenant, found.Sandbox)
+		}
+		snapshots[i].KeptUntil = dates[found.Sandbox]
+	}
+}
+
+// Snapshot describes a stored snapshot.
+type Snapshot struct {
+	snapshot.Info
+	Names []string
+	// KeptUntil is when it is deleted, if it is not kept and its sandbox has ended.
+	KeptUntil time.Time
+}
+
+// Get describes a snapshot, given its id or its name.
+func (s *Service) Get(ctx context.Context, c auth.Caller, ref string) (Snapshot, error) {
+	shelf, err := s.Store.TenantShelf(c.Tenant)
+	if err != nil {
+		return Snapshot{}, err
+	}
+	info, err := s.find(ctx, c, shelf, ref)
+	if err != nil {
+		return Snapshot{}, err
+	} else if !info.Kept {
+		found := []Snapshot{{Info: info}}
+		s.addExpiries(ctx, c, found)
+		return found[0], nil
+	}
+	names, err := shelf.Names(ctx)
+	return Snapshot{Info: info, Names: names[info.ID]}, err
+}
+
+func (s *Service) Info(ctx context.Context, c auth.Caller, ref string) (snapshot.Info, error) {
+	shelf, err := s.Store.TenantShelf(c.Tenant)
+	if err != nil {
+		return snapshot.Info{}, err
+	}
+	return s.find(ctx, c, shelf, ref)
+}
+
+// OfSandbox returns those of a sandbox, or with "" all of the caller's, oldest first.
+func (s *Service) OfSandbox(ctx context.Context, c auth.Caller, sandbox string) ([]Snapshot, error) {
+	shelf, err := s.Store.TenantShelf(c.Tenant)
+	if err != nil {
+		return nil, err
+	}
+	infos, err := shelf.List(ctx, sandbox)
+	if err == nil {
+		infos, err = s.visibleSnapshots(ctx, c, infos)
+	}
+	if err != nil {
+		return nil, err
+	}
+	var names map[string][]string
+	if slices.ContainsFunc(infos, func(info snapshot.Info) bool { return info.Kept }) {
+		names, err = shelf.Names(ctx)
+	}
+	all := make([]Snapshot, len(infos))
+	for i, info := range infos {
+		all[i] = Snapshot{Info: info, Names: names[info.ID]}
+	}
+	return all, err
+}
+
+// ListRequest selects snapshots. All filters must match.
+type ListRequest struct {
+	Sandbox  string            // the one that took them, which may have ended
+	Named    func(string) bool // is true of its id, or of one of its names
+	KeptOnly bool
+	// Unloadable asks for those that no node which is up can load.
+	Unloadable bool
+
+	Limit  int    // MaxPageSize by default
+	Cursor string // the Next of the page before
+}
+
+// Page is one page of snapshots.
+type Page struct {
+	Snapshots []Snapshot
+	Next      string // empty on the last page
+}
+
+// List returns a page of the caller's snapshots, newest first.
+func (s *Service) List(ctx context.Context, c auth.Caller, r ListRequest) (Page, error) {
+	all, err := s.OfSandbox(ctx, c, r.Sandbox)
+	if err != nil {
+		return Page{}, err
+	}
+	all = slices.DeleteFunc(all, func(found Snapshot) bool {
+		return (r.KeptOnly && !found.Kept) || (r.Named != nil && !r.Named(found.ID) && !slices.ContainsFunc(found.Names, r.Named))
+	})
+	if r.Unloadable {
+		loadable, err := s.Nodes.Loadable(ctx)
+		if err != nil {
+			return Page{}, err
+		}
+		all = slices.DeleteFunc(all, func(found Snapshot) bool { return loadable(found.Info) })
+	}
+	all, next, err := paging.Cut(all, paging.Request{Limit: r.Limit, Cursor: r.Cursor}, func(found Snapshot) paging.Position {
+		return paging.Position{Started: found.Time.UnixNano(), ID: found.ID}
+	})
+	s.addExpiries(ctx, c, all)
+	return Page{Snapshots: all, Next: next}, err
+}
+
+// Delete deletes a snapshot, given its id or its name. Sandboxes that started from it are not affected.
+func (s *Service) Delete(ctx context.Context, c auth.Caller, ref string) error {
+	shelf, err := s.Store.TenantShelf(c.Tenant)
+	if err != nil {
+		return err
+	}
+	info, err := s.find(ctx, c, shelf, ref)
+	if fault.CodeOf(err) == fault.SnapshotDamaged && snapshot.ValidID(ref) {
+		info, err = snapshot.Info{ID: ref}, nil
+	}
+	if err != nil {
+		return err
+	}
+	owner, err := s.Tracker.Lookup(ctx, auth.System(c.Tenant), snapshot.SandboxOf(info.ID))
+	if err == nil {
+		owner, _, err = s.Tracker.Describe(ctx, owner)
+	}
+	switch {
+	case err != nil && fault.CodeOf(err) != fault.SandboxNotFound:
+		return err
+	case err == nil && owner.State() == lifecycle.Paused && owner.Pause.Snapshot == info.ID:
+		return fault.New(fault.Conflict, "sandbox %s is paused at snapshot %s; resume or kill it first", owner.ID, info.ID)
+	}
+	if err := shelf.Delete(ctx, info.ID); err != nil {
+		return err
+	}
+	s.Log.Info("deleted a snapshot", "snapshot", info.ID, "tenant", c.Tenant, "key", c.KeyID)
+	s.Chores.CollectSoon(ctx, c.Tenant)
+	return nil
+}
+
+// Rewrap wraps the tenant's data keys under the newest version of its key, and counts them.
+func (s *Service) Rewrap(ctx context.Context, c auth.Caller) (int, error) {
+	if _, err := s.Store.TenantShelf(c.Tenant); err != nil {
+		return 0, err
+	}
+	return pool.WithTenantKey(ctx, s.Claimer, c.Tenant, func(n node.Node) (int, error) { return n.Rewrap(ctx, c.Tenant) })
+}

@@ -1,0 +1,183 @@
+// Package tracker answers "where is this sandbox now?"
+//
+// A record can be out of date, since a node pauses and ends VMs without asking the API. So the tracker asks the node that the
+// record names. If that does not have the VM, it looks in the store for the marker that a node leaves at each pause, and brings
+// the record up to date. It calls a sandbox ended only on evidence, and never because nobody answers.
+package tracker
+
+import (
+	"cmp"
+	"context"
+	"log/slog"
+	"sync"
+
+	"github.com/yurt-sandbox/yurt/internal/control/cluster"
+	"github.com/yurt-sandbox/yurt/internal/control/nomadcall"
+	"github.com/yurt-sandbox/yurt/internal/control/nomadvar"
+	"github.com/yurt-sandbox/yurt/internal/control/pool"
+	"github.com/yurt-sandbox/yurt/internal/control/records"
+	"github.com/yurt-sandbox/yurt/internal/fault"
+	"github.com/yurt-sandbox/yurt/internal/lifecycle"
+	"github.com/yurt-sandbox/yurt/internal/node"
+	"github.com/yurt-sandbox/yurt/internal/snapshot"
+)
+
+// Tracker finds sandboxes, and what has become of them. It is safe for concurrent use.
+type Tracker struct {
+	Records *records.Mirror
+	Nodes   *cluster.Nodes
+	Jobs    *cluster.Jobs
+	Pools   *pool.Pools
+	Store   *snapshot.Store
+	Log     *slog.Logger
+	// Lookups limits the calls to Nomad that requests without a key cause. Its refresh is Refresh.
+	Lookups *nomadcall.Limiter
+
+	vouched owners
+}
+
+// Find returns the record of a sandbox of any tenant. For a sandbox that this replica has served
+// before it makes no call, so the sandbox may have paused, moved or ended since.
+func (t *Tracker) Find(ctx context.Context, id string) (lifecycle.Record, error) {
+	if !snapshot.ValidSandbox(id) {
+		return lifecycle.Record{}, lifecycle.NotFound(id)
+	}
+	if r, ok := plainRecord(t.Nodes.Inventory.Cached(), id); ok {
+		return r, nil
+	}
+	rows := t.Records.Cached(id)
+	if len(rows) == 0 {
+		var err error
+		if rows, err = t.Records.Lookup(ctx, id); err != nil {
+			return lifecycle.Record{}, err
+		}
+	}
+	if len(rows) > 0 {
+		return t.Verified(ctx, rows)
+	}
+	inventory, err := t.Nodes.Inventory.Get(ctx)
+	if err != nil {
+		return lifecycle.Record{}, err
+	}
+	if r, ok := plainRecord(inventory, id); ok {
+		return r, nil
+	}
+	return lifecycle.Record{}, lifecycle.NotFound(id)
+}
+
+// plainRecord returns a record for the sandbox of a plain job.
+func plainRecord(inventory cluster.Inventory, id string) (lifecycle.Record, bool) {
+	h, ok := inventory.Sandboxes[id]
+	return NewRecord(h.Sandbox, h.NodeID), ok && h.Pool == "" && h.State == node.Running
+}
+
+// Verified returns the record that the sandbox's node, or a node's mark in the store, agrees with. Whoever administers one
+// namespace can write Variables there, and must not gain another's sandbox by naming it.
+func (t *Tracker) Verified(ctx context.Context, rows []nomadvar.Row[lifecycle.Record]) (lifecycle.Record, error) {
+	failure := lifecycle.NotFound(rows[0].Name)
+	for _, r := range rows {
+		if r.Err != nil {
+			failure = r.Err
+			continue
+		}
+		if !records.Living(r) {
+			continue
+		}
+		if t.vouched.has(*r.Value) {
+			return *r.Value, nil
+		}
+		if err := t.verify(ctx, *r.Value); err == nil {
+			t.vouched.add(*r.Value)
+			return *r.Value, nil
+		} else if fault.CodeOf(err) != fault.SandboxNotFound {
+			failure = err
+		}
+	}
+	return lifecycle.Record{}, failure
+}
+
+// verify gives SandboxNotFound unless a node says, or has said, that the sandbox is the record's tenant's.
+func (t *Tracker) verify(ctx context.Context, r lifecycle.Record) error {
+	s, err := t.Nodes.Describe(ctx, r.NodeID, r.ID)
+	if err == nil && s.Tenant == r.Tenant {
+		return nil
+	}
+	_, marked, unknown := t.LastPause(ctx, r)
+	if marked {
+		return nil
+	}
+	if err == nil || fault.CodeOf(err) == fault.SandboxNotFound {
+		return cmp.Or(unknown, lifecycle.NotFound(r.ID))
+	}
+	return err
+}
+
+// owners remembers which tenant a node has named for a sandbox. It forgets when it grows large,
+// which costs one call to a node for each sandbox that is still in use.
+type owners struct {
+	mu      sync.RWMutex
+	tenants map[string]string
+}
+
+const maxOwners = 100_000
+
+func (o *owners) has(r lifecycle.Record) bool {
+	o.mu.RLock()
+	defer o.mu.RUnlock()
+	return o.tenants[r.ID] == r.Tenant
+}
+
+func (o *owners) add(r lifecycle.Record) {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	if o.tenants == nil || len(o.tenants) >= maxOwners {
+		o.tenants = map[string]string{}
+	}
+	o.tenants[r.ID] = r.Tenant
+}
+
+// Known returns the records in memory, of all tenants. With fresh, it first catches up with
+// Nomad and the nodes. Pass one to Find before serving it.
+func (t *Tracker) Known(ctx context.Context, fresh bool) ([]lifecycle.Record, error) {
+	if fresh { // a wrong signature asks for this
+		mayAsk, err := t.Lookups.Take(ctx, nomadcall.RelistCost)
+		if mayAsk {
+			_, err = t.CatchUp(ctx)
+		}
+		if err != nil {
+			return nil, err
+		}
+	}
+	inventory := t.Nodes.Inventory.Cached()
+	var known []lifecycle.Record
+	for _, r := range t.Records.All() {
+		if records.Living(r) {
+			known = append(known, *r.Value)
+		}
+	}
+	for id := range inventory.Sandboxes {
+		if r, ok := plainRecord(inventory, id); ok {
+			known = append(known, r)
+		}
+	}
+	return known, nil
+}
+
+func (t *Tracker) CatchUp(ctx context.Context) (cluster.Inventory, error) {
+	if _, err := t.Records.Relists.Get(ctx); err != nil {
+		return cluster.Inventory{}, err
+	}
+	return t.Nodes.Inventory.Get(ctx)
+}
+
+// Creator returns the id of the key that made a sandbox, or "" if that has no record.
+func (t *Tracker) Creator(ctx context.Context, tenant, id string) (string, error) {
+	if r, found := t.Records.Get(tenant, id); found && r.Err == nil {
+		return r.Value.KeyID, nil
+	}
+	r, err := t.Records.Reload(ctx, tenant, id)
+	if fault.CodeOf(err) == fault.SandboxNotFound {
+		r, _, err = t.FindEnded(ctx, tenant, id)
+	}
+	return r.KeyID, err
+}

@@ -1,0 +1,81 @@
+package tracker
+
+import (
+	"context"
+	"time"
+
+	"github.com/yurt-sandbox/yurt/internal/control/cluster"
+	"github.com/yurt-sandbox/yurt/internal/control/records"
+	"github.com/yurt-sandbox/yurt/internal/lifecycle"
+	"github.com/yurt-sandbox/yurt/internal/node"
+)
+
+// Entry is a sandbox in a list.
+type Entry struct {
+	lifecycle.Record
+	// Live is what its node says. It is nil if the sandbox is paused, or if its node or the store did not answer.
+	Live *node.Sandbox
+}
+
+// List returns a tenant's sandboxes, in no order. It leaves out those that their nodes have ended.
+func (t *Tracker) List(ctx context.Context, tenant string) ([]Entry, error) {
+	return t.Select(ctx, tenant, records.Selection{})
+}
+
+// catchUpWith is CatchUp for one tenant, at a cost that does not grow with its paused sandboxes.
+func (t *Tracker) catchUpWith(ctx context.Context, tenant string) (cluster.Inventory, error) {
+	if err := t.Records.SyncTenant(ctx, tenant); err != nil {
+		return cluster.Inventory{}, err
+	}
+	r, err := t.Nodes.Inventory.Get(ctx)
+	if err != nil {
+		return cluster.Inventory{}, err
+	}
+	// A create answers before it announces its record.
+	unknown := map[string]bool{}
+	for id, h := range r.Sandboxes {
+		if h.Tenant == tenant && h.Pool != "" && !h.Still && cluster.StageOf(h.State) == cluster.StageClaimed && !t.Records.Tagged(h.AllocID) {
+			unknown[id] = true
+		}
+	}
+	return r, t.Records.Refresh(ctx, tenant, unknown)
+}
+
+// Select is List without the paused sandboxes that s rules out. The caller filters and orders the rest.
+func (t *Tracker) Select(ctx context.Context, tenant string, s records.Selection) ([]Entry, error) {
+	inventory, err := t.catchUpWith(ctx, tenant)
+	if err != nil {
+		return nil, err
+	}
+	ctx, cancel := context.WithTimeout(ctx, StoreTimeout)
+	defer cancel()
+	var entries []Entry
+	for _, r := range t.Records.Selected(tenant, s) {
+		if r.Building != "" {
+			continue
+		}
+		if entry, alive := t.entry(ctx, *r, inventory); alive {
+			entries = append(entries, entry)
+		}
+	}
+	for id, h := range inventory.Sandboxes {
+		if r, ok := plainRecord(inventory, id); ok && r.Tenant == tenant {
+			entries = append(entries, Entry{r, &h.Sandbox})
+		}
+	}
+	return entries, nil
+}
+
+func (t *Tracker) entry(ctx context.Context, r lifecycle.Record, inventory cluster.Inventory) (_ Entry, alive bool) {
+	if r.State() == lifecycle.Paused {
+		return Entry{Record: r}, true
+	}
+	if h, ok := inventory.Sandboxes[r.ID]; ok && h.Tenant == r.Tenant && h.Pool != "" && cluster.StageOf(h.State) == cluster.StageClaimed && !t.HasPaused(ctx, r, h.Sandbox) {
+		return Entry{r, &h.Sandbox}, true
+	}
+	pause, paused, err := t.PauseOf(ctx, r)
+	if paused {
+		r, _ = r.Apply(lifecycle.NotePause{Pause: pause}, time.Now()) // a record that is further on stands
+	}
+	return Entry{Record: r}, paused || err != nil || r.Suspect() || !inventory.Answered[r.NodeID]
+}

@@ -1,0 +1,135 @@
+package tracker
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"time"
+
+	"github.com/yurt-sandbox/yurt/internal/control/cluster"
+	"github.com/yurt-sandbox/yurt/internal/control/nomadcall"
+	"github.com/yurt-sandbox/yurt/internal/control/nomadvar"
+	"github.com/yurt-sandbox/yurt/internal/fault"
+	"github.com/yurt-sandbox/yurt/internal/lifecycle"
+	"github.com/yurt-sandbox/yurt/internal/node"
+	"github.com/yurt-sandbox/yurt/internal/snapshot"
+)
+
+// StoreTimeout bounds all the reads of marks for one list or one round, so that a store which hangs holds up neither.
+const StoreTimeout = 5 * time.Second
+
+// LastPause reads the mark of a sandbox's latest pause.
+func (t *Tracker) LastPause(ctx context.Context, r lifecycle.Record) (_ lifecycle.Pause, found bool, _ error) {
+	switch {
+	case r.Pool == "": // a job's own sandbox is never paused
+	case t.Store != nil:
+		ctx, cancel := context.WithTimeout(ctx, nomadcall.Timeout)
+		defer cancel()
+		pause, found, err := t.Store.Shelf(r.Tenant).Paused(ctx, r.ID)
+		if !found && err == nil {
+			err = t.CheckStore(ctx, r)
+		}
+		return pause, found, err
+	case r.State() == lifecycle.Paused || r.Generation > 0 || r.Lifecycle.PauseAtTimeout || r.Lifecycle.PauseAfterIdle > 0:
+		return lifecycle.Pause{}, false, snapshot.ErrNoStore
+	}
+	return lifecycle.Pause{}, false, nil
+}
+
+// CheckStore fails unless the API's store is the one that the sandbox's node writes to. In another, a missing mark says nothing.
+func (t *Tracker) CheckStore(ctx context.Context, r lifecycle.Record) error {
+	if r.DataKey == "" {
+		return nil
+	}
+	same, err := t.Store.Shelf(r.Tenant).HasKey(ctx, r.DataKey)
+	if same || err != nil {
+		return err
+	}
+	return fault.New(fault.Unavailable, "the API does not see the snapshot store of sandbox %s, on node %.8s; "+
+		"give `yurt api --store` and every plugin's snapshots block the same store, and check that it is mounted", r.ID, r.NodeID)
+}
+
+// PauseOf reports whether the record's generation ended in a pause. The mark is a later one's if r is stale.
+func (t *Tracker) PauseOf(ctx context.Context, r lifecycle.Record) (_ lifecycle.Pause, paused bool, _ error) {
+	pause, found, err := t.LastPause(ctx, r)
+	return pause, found && pause.Generation >= r.Generation, err
+}
+
+// NotePause writes a node's mark into the record, unless that has moved on, and returns the record.
+// The mark is the fact and the record only its copy, so a failure to write is no failure.
+func (t *Tracker) NotePause(ctx context.Context, r lifecycle.Record, pause lifecycle.Pause) (lifecycle.Record, error) {
+	if pause.Code == lifecycle.Stopped && r.Generation == pause.Generation {
+		// If Nomad cannot say why, the sandbox is moved, which loses nothing.
+		pause.Code, _ = t.Jobs.WhyStopped(ctx, cluster.JobID{Tenant: r.Tenant, Name: r.JobID}, r.AllocID, r.NodeID, pause.Stopped)
+		pause.Reason = lifecycle.StopReasons[pause.Code]
+	}
+	now, err := t.Records.Apply(ctx, r.Tenant, r.ID, lifecycle.NotePause{Pause: pause})
+	if now.ID == "" {
+		return r, err
+	} else if now.State() == lifecycle.Ended {
+		return now, now.ErrEnded()
+	}
+	if err != nil && !errors.Is(err, nomadvar.ErrChanged) {
+		t.Log.Warn("a pause is not yet in its sandbox's record", "sandbox", r.ID, "error", err)
+	}
+	return now, nil
+}
+
+// HasPaused reports whether a pause is over although its node, which lets go after the mark, still shows it.
+func (t *Tracker) HasPaused(ctx context.Context, r lifecycle.Record, live node.Sandbox) bool {
+	if live.State != node.Pausing {
+		return false
+	}
+	r.Generation = live.Generation
+	_, paused, _ := t.PauseOf(ctx, r) // if the store cannot say, the node's word stands
+	return paused
+}
+
+// PausedInTime notes a pause that the node has marked.
+func (t *Tracker) PausedInTime(ctx context.Context, r lifecycle.Record) (bool, error) {
+	pause, paused, err := t.PauseOf(ctx, r)
+	if paused {
+		_, err = t.NotePause(ctx, r, pause)
+	}
+	return paused, err
+}
+
+// LastState returns the newest snapshot that the sandbox's VM took, or else the one that it was resumed from.
+func (t *Tracker) LastState(ctx context.Context, r lifecycle.Record) (_ lifecycle.Pause, found bool, _ error) {
+	shelf, err := t.Store.TenantShelf(r.Tenant)
+	if err != nil {
+		return lifecycle.Pause{}, false, nil //nolint:nilerr // Without a store it has none.
+	}
+	history, err := shelf.List(ctx, r.ID)
+	i := -1
+	for j, info := range history {
+		if info.Generation == r.Generation {
+			i = j
+		}
+	}
+	if i < 0 {
+		i = slices.IndexFunc(history, func(info snapshot.Info) bool { return info.ID == r.ResumedAt })
+	}
+	if i < 0 || err != nil {
+		return lifecycle.Pause{}, false, err
+	}
+	return lifecycle.Died(r.Generation, history[i].ID, history[i].Time, r.RunningSince()), true, nil
+}
+
+// MarkDied stores the mark that the sandbox's node could not. Replicas that have not seen the sandbox go by it.
+func (t *Tracker) MarkDied(ctx context.Context, r lifecycle.Record) error {
+	if _, marked, err := t.PauseOf(ctx, r); marked || err != nil {
+		return err
+	}
+	shelf, err := t.Store.TenantShelf(r.Tenant)
+	if err != nil {
+		return err
+	}
+	// A mark proves whose a sandbox is, and a tenant's administrator can write any record. Only a node can store a snapshot.
+	if info, err := shelf.Get(ctx, r.Pause.Snapshot); err != nil {
+		return err
+	} else if info.Sandbox != r.ID {
+		return lifecycle.NotFound(r.ID)
+	}
+	return shelf.MarkPaused(ctx, r.ID, r.Pause)
+}

@@ -1,0 +1,42 @@
+package tracker
+
+import (
+	"context"
+
+	"github.com/yurt-sandbox/yurt/internal/control/cluster"
+	"github.com/yurt-sandbox/yurt/internal/control/nomadcall"
+	"github.com/yurt-sandbox/yurt/internal/control/nomadvar"
+	"github.com/yurt-sandbox/yurt/internal/lifecycle"
+	"github.com/yurt-sandbox/yurt/internal/node"
+	"github.com/yurt-sandbox/yurt/internal/snapshot"
+	"github.com/yurt-sandbox/yurt/internal/telemetry"
+)
+
+// NewRecord starts the record of a sandbox on a node.
+func NewRecord(s node.Sandbox, nodeID string) lifecycle.Record {
+	return lifecycle.Record{
+		ID: s.ID, Tenant: s.Tenant, Pool: s.Pool, JobID: s.JobID, AllocID: s.AllocID, NodeID: nodeID,
+		Template: snapshot.ShortReference(s.Template), Build: s.Build, StartedAt: s.StartedAt, Lifecycle: s.Lifecycle,
+		VCPUs: s.VCPUs, MemoryMiB: s.MemoryMB, DiskMiB: s.DiskMB, VMM: s.VMM,
+		DataKey: s.DataKey, RecoverAfter: s.RecoverAfter, Deadline: s.Deadline.UTC(),
+	}
+}
+
+// Insert stores the record of a sandbox that was just claimed. It finishes even if ctx ends.
+func (t *Tracker) Insert(ctx context.Context, r lifecycle.Record) (err error) {
+	ctx, end := telemetry.Phase(ctx, "record")
+	defer end(&err)
+	ctx, cancel := nomadcall.Detach(ctx)
+	defer cancel()
+	t.vouched.add(r)
+	if p := t.Pools.Current.Cached().Pools[cluster.JobID{Tenant: r.Tenant, Name: r.Pool}]; p != nil {
+		r.Retention = p.Retention
+	}
+	_, err = t.Records.Save(ctx, nomadvar.Row[lifecycle.Record]{Tenant: r.Tenant, Name: r.ID, Value: &r})
+	return err
+}
+
+const (
+	// RecordGrace is how long a claimed slot may lack a record. Insert gives up well before.
+	RecordGrace = 2 * nomadcall.Timeout
+)

@@ -1,0 +1,14 @@
+package fault
+
+import (
+	"slices"
+	"strings"
+)
+
+// Invalidf returns an error with the code Invalid.
+func Invalidf(format string, args ...any) error { return New(Invalid, format, args...) }
+
+// List joins names for a message, in order and each once.
+func List(names []string) string {
+	return strings.Join(slices.Compact(slices.Sorted(slices.Values(names))), ", ")
+}

@@ -1,0 +1,112 @@
+package lifecycle
+
+import (
+	"cmp"
+	"encoding/json"
+	"slices"
+	"time"
+)
+
+const (
+	// MaxOutbox bounds the events that wait in a record. MaxRecordBytes leaves room in a Variable's 64 KiB.
+	MaxOutbox      = 64
+	MaxRecordBytes = 63 << 10
+)
+
+// Account is a record's part in events and usage. An event is written by the same check-and-set as the change
+// that it reports, so neither happens without the other, and a create needs no further write.
+type Account struct {
+	Tally
+	// Since is when its VM started. It is zero while it has none.
+	Since time.Time `json:"since,omitzero"`
+	// Outbox has the events that may not be in the tenant's ledger yet, and Published is the last that is known to be.
+	Outbox    []Event `json:"outbox,omitempty"`
+	Published Tally   `json:"published,omitzero"`
+}
+
+// Accounted returns r with the events that lead to it from old, which is nil for a new record.
+func Accounted(old, r *Record, now time.Time) *Record {
+	events := eventsBetween(old, r, now.UTC())
+	if len(events) == 0 {
+		return r
+	}
+	next := *r
+	a := &next.Account
+	if old != nil {
+		*a = old.Account
+		a.Since, a.Outbox = old.RunningSince(), slices.Clone(a.Outbox)
+	}
+	for _, e := range events {
+		if !a.Since.IsZero() {
+			a.Ran += max(0, e.Time.Sub(a.Since))
+		}
+		if a.Since = (time.Time{}); e.Type.Starts() || e.Type == EventFound {
+			a.Since = e.Time
+		}
+		a.Events++
+		e.Tally, e.Pool, e.NodeID = a.Tally, Clip(r.Pool), r.NodeID
+		e.Reason, e.ColdReason = Clip(e.Reason), Clip(e.ColdReason)
+		a.Outbox = append(a.Outbox, e)
+	}
+	// Each event has the whole running time so far, so dropping one loses no usage.
+	for len(a.Outbox) > MaxOutbox || (len(a.Outbox) > 1 && len(encode(next)) > MaxRecordBytes) {
+		a.Outbox = a.Outbox[1:]
+	}
+	return &next
+}
+
+// RunningSince is Account.Since, also for a record that a release without accounts wrote.
+func (r *Record) RunningSince() time.Time {
+	if r.Account.Events == 0 && r.state == Running && r.Generation == 0 {
+		return r.StartedAt
+	}
+	return r.Account.Since
+}
+
+// eventsBetween is the one place that says what a change to a record means.
+func eventsBetween(old, r *Record, now time.Time) (events []Event) {
+	if old == nil {
+		events = append(events, Event{Type: EventCreated, Time: cmp.Or(r.StartedAt.UTC(), now), Snapshot: r.Origin, ColdReason: r.ColdReason})
+		old = &Record{Generation: r.Generation}
+	}
+	paused := Event{Type: EventPaused, Time: cmp.Or(r.Pause.Time.UTC(), now), Snapshot: r.Pause.Snapshot, Code: r.Pause.Code, Reason: r.Pause.Reason}
+	switch {
+	case old.state == Ended:
+	case r.state == Ended:
+		events = append(events, Event{Type: EventEnded, Time: cmp.Or(r.Ending.At.UTC(), now), Code: r.Ending.Code, Reason: r.Ending.Reason})
+	case r.Generation != old.Generation && r.state == Paused:
+		// It started and paused again while no replica was looking.
+		started := startOf(old, r, paused.Time)
+		started.ColdReason = ""
+		events = append(events, started, paused)
+	case r.Generation != old.Generation:
+		events = append(events, startOf(old, r, now))
+	case old.state == Running && r.state == Paused:
+		events = append(events, paused)
+	case !old.Lost() && r.Lost():
+		events = append(events, Event{Type: EventLost, Time: r.Suspicion.Since, Code: NodeDown, Reason: "its node is down, and it has no rolling snapshot"})
+	case old.Lost() && !r.Lost():
+		events = append(events, Event{Type: EventFound, Time: now, Reason: "its node is back"})
+	}
+	return events
+}
+
+func startOf(old, r *Record, at time.Time) Event {
+	e := Event{Type: EventResumed, Time: at, Snapshot: old.Pause.Snapshot, ColdReason: r.ColdReason}
+	switch {
+	case !old.Start.To.IsZero():
+		e.Type, e.Snapshot = EventRewound, ""
+	case old.Move.Cause == CauseNodeDown:
+		e.Type, e.Lost = EventRecovered, old.Move.Lost
+	case old.Move.Cause == CauseReboot:
+		e.Type = EventRebooted
+	case old.Moving():
+		e.Type = EventMoved
+	}
+	return e
+}
+
+func encode(value any) []byte {
+	text, _ := json.Marshal(value) // a record and a string always encode
+	return text
+}

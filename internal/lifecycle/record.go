@@ -1,0 +1,123 @@
+package lifecycle
+
+import (
+	"encoding/json"
+	"time"
+
+	"github.com/yurt-sandbox/yurt/internal/egress/policy"
+	"github.com/yurt-sandbox/yurt/internal/spec"
+)
+
+// Record is what is stored of a sandbox: where it is, what its node has no use for, and what describes it
+// while it is paused. It holds no secret and no environment. While it runs, its node has the last word.
+// A new Record is Running.
+type Record struct {
+	ID     string `json:"id"`
+	Tenant string `json:"tenant"`
+	KeyID  string `json:"key_id"` // the API key that created it
+	// ResumedBy is the key in whose name traffic wakes it, if that is another.
+	ResumedBy string `json:"resumed_by,omitempty"`
+
+	state State
+	// Generation is that of the VM that runs, or ran last. Issued is the highest that any claim was given.
+	Generation int `json:"generation,omitempty"`
+	Issued     int `json:"issued,omitempty"`
+	// Pause is where a paused sandbox stands.
+	Pause Pause `json:"pause,omitzero"`
+	Start Start `json:"start,omitzero"`
+	// Move is a change of node that is under way, and Moved the last one that is over.
+	Move      Move      `json:"move,omitzero"`
+	Moved     Moved     `json:"moved,omitzero"`
+	Suspicion Suspicion `json:"doubt,omitzero"`
+	// These three are for a recovery. ResumedAt is the snapshot that this generation started from.
+	RecoverAfter time.Duration `json:"recover_after,omitempty"`
+	Deadline     time.Time     `json:"deadline,omitzero"`
+	ResumedAt    string        `json:"resumed_at,omitempty"`
+	// DataKey is in the store that its node writes to.
+	DataKey string `json:"data_key,omitempty"`
+
+	Pool    string `json:"pool"` // empty for the sandbox of a plain job, whose Record is stored nowhere
+	JobID   string `json:"job_id"`
+	AllocID string `json:"alloc_id"`
+	NodeID  string `json:"node_id"`
+
+	// Building is the build for whose steps it runs. Such a sandbox is in no list.
+	Building string `json:"building,omitempty"`
+
+	Template  string    `json:"template"`
+	Build     string    `json:"build,omitempty"`
+	StartedAt time.Time `json:"started_at"`
+	VCPUs     int       `json:"vcpus,omitempty"`
+	MemoryMiB int       `json:"memory_mib,omitempty"`
+	DiskMiB   int       `json:"disk_mib,omitempty"`
+	VMM       string    `json:"vmm,omitempty"`
+
+	// Timeout is what its creator asked for, and what a resume gives it by default.
+	Timeout   time.Duration  `json:"timeout,omitempty"`
+	Lifecycle spec.Lifecycle `json:"lifecycle,omitzero"`
+	// Retention is its pool's, as of its create. Nil is the default.
+	Retention *time.Duration `json:"retention,omitempty"`
+	// Reboots are the times at which its guest has lately rebooted.
+	Reboots []time.Time `json:"reboots,omitempty"`
+	// Origin is the snapshot that it was forked or created from.
+	Origin string `json:"origin,omitempty"`
+	// Rewinds are the latest, oldest first.
+	Rewinds []Jump `json:"rewinds,omitempty"`
+
+	Metadata map[string]string `json:"metadata,omitempty"`
+	Ingress  spec.Ingress      `json:"ingress,omitzero"`
+	Egress   EgressRecord      `json:"egress,omitzero"`
+	// Request is the name of its idempotency key's Variable.
+	Request string `json:"request,omitempty"`
+
+	// ColdReason says why its last start found no warm slot.
+	ColdReason string  `json:"cold_reason,omitempty"`
+	Ending     Ending  `json:"ending,omitzero"`
+	Account    Account `json:"account,omitzero"`
+}
+
+// storedRecord is a record's JSON. The field for the state is not exported from Record, so that only this package can set it.
+type storedRecord struct {
+	plainRecord
+	State State `json:"state,omitempty"`
+}
+
+type plainRecord Record
+
+// MarshalJSON implements json.Marshaler.
+func (r Record) MarshalJSON() ([]byte, error) {
+	return json.Marshal(storedRecord{plainRecord(r), r.state})
+}
+
+// UnmarshalJSON implements json.Unmarshaler.
+func (r *Record) UnmarshalJSON(text []byte) error {
+	stored := storedRecord{plainRecord(*r), r.state}
+	err := json.Unmarshal(text, &stored)
+	*r = Record(stored.plainRecord)
+	r.state = stored.State
+	return err
+}
+
+// TakesRoom reports whether the sandbox has a VM, or a node has been asked for one.
+func (r Record) TakesRoom() bool {
+	return r.state == Running || (r.state == Paused && r.Start.NodeID != "")
+}
+
+// Jump is a rewind in a sandbox's history, by the clock that dates its snapshots.
+type Jump struct {
+	At time.Time `json:"at"`
+	To time.Time `json:"to"`
+}
+
+// EgressRecord goes with one egress policy of a sandbox.
+type EgressRecord struct {
+	// Digest identifies that policy.
+	Digest string `json:"digest,omitempty"`
+	Note   string `json:"note,omitempty"`
+	// Policy is nil if it is too long to keep.
+	Policy *policy.Policy `json:"policy,omitempty"`
+	// HeaderSets are in Vault. Forks share them, and each goes with the last record that names it.
+	HeaderSets []string `json:"header_sets,omitempty"`
+	// KeyID is the API key that made them, to whose secrets they may refer.
+	KeyID string `json:"key_id,omitempty"`
+}

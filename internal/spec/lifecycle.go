@@ -1,0 +1,58 @@
+package spec
+
+import (
+	"time"
+
+	"github.com/yurt-sandbox/yurt/internal/fault"
+)
+
+// MinInterval is the shortest time between rolling snapshots, and the shortest idle time before a pause.
+const MinInterval = 5 * time.Second
+
+// Lifecycle is what a node does with a sandbox unasked. The zero value does nothing.
+type Lifecycle struct {
+	// SnapshotEvery is the interval of rolling snapshots.
+	SnapshotEvery time.Duration `json:"snapshot_every,omitempty"`
+	// PauseAtTimeout pauses the sandbox where it would otherwise be destroyed.
+	PauseAtTimeout bool `json:"pause_at_timeout,omitempty"`
+	// PauseAfterIdle pauses it once it has gone this long with no client attached, and no traffic in or out.
+	PauseAfterIdle time.Duration `json:"pause_after_idle,omitempty"`
+	// WakeOnRequest tells the API to resume the paused sandbox for a request that needs it running.
+	WakeOnRequest bool `json:"wake_on_request,omitempty"`
+}
+
+// IsZero reports whether the node is to do nothing unasked.
+func (l Lifecycle) IsZero() bool { return l == Lifecycle{} }
+
+// Validate names the setting that is out of range.
+func (l Lifecycle) Validate() error {
+	for name, interval := range map[string]time.Duration{"the snapshot interval": l.SnapshotEvery, "the idle time before a pause": l.PauseAfterIdle} {
+		if interval != 0 && interval < MinInterval {
+			return fault.New(fault.Invalid, "%s is %s; give at least %s, or 0 to turn it off", name, interval, MinInterval)
+		}
+	}
+	return nil
+}
+
+// LifecycleRequest changes the settings that it gives, and leaves the others.
+type LifecycleRequest struct {
+	SnapshotEvery  *time.Duration `json:"snapshot_every,omitempty"`
+	PauseAtTimeout *bool          `json:"pause_at_timeout,omitempty"`
+	PauseAfterIdle *time.Duration `json:"pause_after_idle,omitempty"`
+	WakeOnRequest  *bool          `json:"wake_on_request,omitempty"`
+}
+
+// With returns the lifecycle as the request changes it.
+func (l Lifecycle) With(r LifecycleRequest) Lifecycle {
+	return Lifecycle{
+		SnapshotEvery: or(r.SnapshotEvery, l.SnapshotEvery), PauseAtTimeout: or(r.PauseAtTimeout, l.PauseAtTimeout),
+		PauseAfterIdle: or(r.PauseAfterIdle, l.PauseAfterIdle), WakeOnRequest: or(r.WakeOnRequest, l.WakeOnRequest),
+	}
+}
+
+func or[T any](given *T, otherwise T) T {
+	if given != nil {
+		return *given
+	}
+	return otherwise
+}
