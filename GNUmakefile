@@ -16,7 +16,7 @@ GO_TEST := YURT_TEST_BIN="$(CURDIR)/bin" $(GO) test -exec "'$(CURDIR)/scripts/as
 .NOTPARALLEL:
 
 help: ## List these targets
-	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-17s %s\n", $$1, $$2 }' Makefile
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-17s %s\n", $$1, $$2 }' GNUmakefile
 
 run: setup build ## Start yurt, run a first sandbox, and say what to try next
 	@scripts/as-root bin/yurt dev -- scripts/first-sandbox
