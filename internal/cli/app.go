@@ -30,7 +30,7 @@ func Main() int {
 // Run runs one command line, reports any failure, and returns the exit status.
 // Signals are left alone: a verb that must clean up, or pass them on, catches them itself.
 func (a *App) Run(ctx context.Context, args []string) int {
-	root := a.root()
+	root := a.Root()
 	root.SetArgs(args)
 	cmd, err := root.ExecuteContextC(ctx)
 	return a.report(cmd, err)
@@ -58,7 +58,8 @@ func register(group string, build func(*App) *cobra.Command) {
 	verbs = append(verbs, verb{group, build})
 }
 
-func (a *App) root() *cobra.Command {
+// Root returns the tree of all commands.
+func (a *App) Root() *cobra.Command {
 	root := &cobra.Command{
 		Use:   "yurt",
 		Short: "Run untrusted code in microVMs",

@@ -22,7 +22,8 @@ func snapshotCommand(a *App) *cobra.Command {
 		Use:   "snapshot [flags] ID",
 		Short: "Save a sandbox's memory and disk, and print the snapshot's id",
 		Long: `Save a sandbox's memory and disk at one instant, and print the snapshot's id. The sandbox runs on.
-A named snapshot stays until it is deleted. The others are thinned as they age, and go with their sandbox.`,
+A named snapshot stays until it is deleted. The others are thinned as they age, and go
+when their sandbox is killed, or some time after it has ended otherwise.`,
 		Example: `  yurt snapshot $id --name deps-installed
   yurt create --from deps-installed`,
 		Args: takes("ID"),

@@ -19,6 +19,7 @@ type Phase string
 
 // The phases of a sandbox whose State is Running.
 const (
+	// PhaseRunning means that it has a VM, on a node that is up.
 	PhaseRunning Phase = "running"
 	// PhaseSuspect means that Nomad calls its node down, and the leader waits for the VM's lease to lapse.
 	PhaseSuspect Phase = "suspect"
@@ -28,6 +29,7 @@ const (
 
 // The phases of a sandbox whose State is Paused, and the last phase of all.
 const (
+	// PhasePaused means that it has no VM, and can be resumed from a snapshot.
 	PhasePaused Phase = "paused"
 	// PhaseCrashed is a pause at what a dead VM left. Traffic does not wake the sandbox, and it expires.
 	PhaseCrashed Phase = "crashed"
@@ -35,7 +37,7 @@ const (
 	PhaseMoving Phase = "moving"
 	// PhaseStarting means that one replica is starting the sandbox's next VM.
 	PhaseStarting Phase = "starting"
-
+	// PhaseEnded means that it will never run again.
 	PhaseEnded Phase = "ended"
 )
 

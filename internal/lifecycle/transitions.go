@@ -2,6 +2,7 @@ package lifecycle
 
 import (
 	"errors"
+	"reflect"
 	"slices"
 	"time"
 )
@@ -23,25 +24,29 @@ var (
 	everyAlive = slices.Concat(startsNow, atRest)
 )
 
-// allowedIn is the table of transitions: the phases in which each change may happen.
+// Rule gives the phases in which some kinds of Change may happen.
+type Rule struct {
+	Changes []Change
+	In      []Phase
+}
+
+// Transitions is the one table of them. docs/reference/states.md is generated from it.
+var Transitions = []Rule{
+	{[]Change{NotePause{}, NoteEnd{}, SetSuspicion{}}, withVM},
+	{[]Change{Recover{}, WriteOff{}}, unreached},
+	{[]Change{TakeStart{}, CancelMove{}}, slices.Concat(withVM, atRest)},
+	{[]Change{RenewStart{}, BeginMove{}, AbortMove{}, IssueGeneration{}, FinishStart{}, SettleStart{}}, startsNow},
+	{[]Change{MarkMoveStuck{}}, []Phase{PhaseMoving, PhaseStarting}},
+	{[]Change{TimeOutMove{}}, []Phase{PhaseMoving}},
+	{[]Change{Expire{}}, []Phase{PhaseCrashed}},
+	{[]Change{Kill{}, Restore{}}, everyAlive},
+}
+
 func allowedIn(change Change) []Phase {
-	switch change.(type) {
-	case NotePause, NoteEnd, SetSuspicion:
-		return withVM
-	case Recover, WriteOff:
-		return unreached
-	case TakeStart, CancelMove:
-		return slices.Concat(withVM, atRest)
-	case RenewStart, BeginMove, AbortMove, IssueGeneration, FinishStart, SettleStart:
-		return startsNow
-	case MarkMoveStuck:
-		return []Phase{PhaseMoving, PhaseStarting}
-	case TimeOutMove:
-		return []Phase{PhaseMoving}
-	case Expire:
-		return []Phase{PhaseCrashed}
-	case Kill, Restore:
-		return everyAlive
+	for _, rule := range Transitions {
+		if slices.ContainsFunc(rule.Changes, func(kind Change) bool { return reflect.TypeOf(kind) == reflect.TypeOf(change) }) {
+			return rule.In
+		}
 	}
 	return nil
 }
