@@ -7,7 +7,7 @@ from pathlib import Path
 
 import e2b
 
-DOC = Path(__file__).parents[3] / "docs" / "e2b.md"
+DOC = Path(__file__).parents[3] / "docs" / "reference" / "e2b.md"
 
 
 def public_classes() -> set[type]:
