@@ -101,7 +101,8 @@ func leftTheGuest(try probe.Try, got probe.Result) bool {
 	case strings.HasSuffix(try.To, ":53"):
 		return len(got.Reply) > 0
 	}
-	return bytes.Contains(got.Reply, []byte(`(rule "yurt:`))
+	// A guest that is slow to send its request is reset by the gateway, which has then nothing to answer.
+	return bytes.Contains(got.Reply, []byte(`(rule "yurt:`)) || strings.Contains(got.Error, "connection reset by peer")
 }
 
 func testAllowedPasses(t *testing.T, p prober, w *witness) {
