@@ -89,7 +89,8 @@ func (n *nodeServices) openHost() (*sandbox.Host, error) {
 	if config.Vault = n.identity.vault; config.Vault != nil {
 		config.Key = func(tenant, jwtFile string) sandbox.TenantKey { return config.Vault.Keys(tenant, jwtFile) }
 	}
-	config.Witness, config.Locate, config.DiskRate = witnessFor, locateBuild, n.config.Disk.rate()
+	config.Locate, config.ResolveName = locateBuild, resolveName
+	config.Witness, config.DiskRate = witnessFor, n.config.Disk.rate()
 	config.CacheBytes = int64(n.config.Snapshots.CacheMB) << 20
 	config.TenantQuota = int64(n.config.Disk.TenantQuotaMB) << 20
 	objects, err := bucket.OpenWith(context.Background(), n.config.Snapshots.Store, n.identity.storeKeys)

@@ -2,6 +2,7 @@ package driver
 
 import (
 	"context"
+	"fmt"
 	"net"
 	"net/http"
 	"os"
@@ -21,18 +22,37 @@ import (
 
 const locateTimeout = 30 * time.Second
 
-// locateBuild asks Nomad what a template stands for, through the task's socket and with its identity.
 func locateBuild(ctx context.Context, spec sandbox.Spec, reference string) (snapshot.Located, error) {
+	ctx, cancel := context.WithTimeout(ctx, locateTimeout)
+	defer cancel()
+	index, err := indexOfTask(ctx, spec, fmt.Sprintf("template %.100q is not built in (those are %s)", reference, strings.Join(template.Names(), ", ")))
+	if err != nil {
+		return snapshot.Located{}, err
+	}
+	return index.Locate(ctx, spec.Tenant, reference)
+}
+
+func resolveName(ctx context.Context, spec sandbox.Spec) (string, error) {
+	ctx, cancel := context.WithTimeout(ctx, locateTimeout)
+	defer cancel()
+	index, err := indexOfTask(ctx, spec, fmt.Sprintf("from_snapshot %.100q is not an id", spec.FromSnapshot))
+	if err != nil {
+		return "", err
+	}
+	return index.NamesOf(spec.Tenant).Resolve(ctx, spec.FromSnapshot)
+}
+
+// indexOfTask reaches Nomad through the task's socket and with its identity. why starts the error for a task that lacks either.
+func indexOfTask(ctx context.Context, spec sandbox.Spec, why string) (*tagindex.Index, error) {
 	secrets := filepath.Join(spec.OwnerDir, spec.Task, "secrets")
 	token, err := os.ReadFile(filepath.Join(secrets, fence.TokenFile))
 	if err != nil {
-		return snapshot.Located{}, fault.Wrap(err, fault.Invalid, "template %.100q is not built in (those are %s), and looking it up needs the task's Nomad token; "+
-			"add to the task: identity { file = true }", reference, strings.Join(template.Names(), ", "))
+		return nil, fault.Wrap(err, fault.Invalid, "%s, and looking it up needs the task's Nomad token; add to the task: identity { file = true }", why)
 	}
 	socket := filepath.Join(secrets, fence.SocketFile)
 	if over := len(socket) - fence.MaxSocketPath; over > 0 {
-		return snapshot.Located{}, fault.New(fault.Unsupported, "the task has no socket to Nomad, which looking up template %.100q needs, "+
-			"since its path is too long; shorten the task's name or the Nomad client's alloc_dir by %d characters", reference, over)
+		return nil, fault.New(fault.Unsupported, "%s, and looking it up needs the task's socket to Nomad, "+
+			"whose path is too long; shorten the task's name or the Nomad client's alloc_dir by %d characters", why, over)
 	}
 	client, err := nomad.NewClient(&nomad.Config{
 		Address: "http://nomad", SecretID: strings.TrimSpace(string(token)),
@@ -44,13 +64,7 @@ func locateBuild(ctx context.Context, spec sandbox.Spec, reference string) (snap
 		}},
 	})
 	if err != nil {
-		return snapshot.Located{}, err
+		return nil, err
 	}
-	ctx, cancel := context.WithTimeout(ctx, locateTimeout)
-	defer cancel()
-	index, err := tagindex.Find(ctx, client)
-	if err != nil {
-		return snapshot.Located{}, err
-	}
-	return index.Locate(ctx, spec.Tenant, reference)
+	return tagindex.Find(ctx, client)
 }

@@ -20,6 +20,8 @@ const snapshotIdentity = `identity {
 }
 `
 
+const lookUpIdentity = "identity { file = true }\n"
+
 // storedObjects lists one folder of the tenant's part of a stack's store.
 func storedObjects(s *stack.Stack, folder, pattern string) []string {
 	found, _ := filepath.Glob(filepath.Join(s.DataDir, "store", s.Tenant, folder, pattern))
@@ -48,7 +50,7 @@ func TestJobsTakeAndStartFromSnapshots(t *testing.T) {
 	}
 	s.Must(t, "nomad", "job", "stop", "-detach", "rolls")
 
-	second := runJob(t, s, "continues", "", snapshotIdentity+shellConfig(
+	second := runJob(t, s, "continues", "", lookUpIdentity+snapshotIdentity+shellConfig(
 		`touch /tmp/ask; until [ -s /tmp/answer ]; do sleep 0.2; done; cat /tmp/answer; hostname; exit 3`, `from_snapshot = "from-a-job"`))
 	if exit := second.termination(t); exit.ExitCode != 3 {
 		t.Errorf("the task ended with %s", exit.DisplayMessage)
@@ -59,8 +61,9 @@ func TestJobsTakeAndStartFromSnapshots(t *testing.T) {
 
 	for i, c := range []struct{ task, want string }{
 		{`config { from_snapshot = "from-a-job" }`, "yurt_snapshots"},
-		{snapshotIdentity + `config { from_snapshot = "nothing" }`, `no snapshot "nothing"`},
-		{snapshotIdentity + "config {\n from_snapshot = \"from-a-job\"\n disk_mb = 100\n}", "ask for its size"},
+		{snapshotIdentity + `config { from_snapshot = "from-a-job" }`, "identity { file = true }"},
+		{lookUpIdentity + snapshotIdentity + `config { from_snapshot = "nothing" }`, `no snapshot "nothing"`},
+		{lookUpIdentity + snapshotIdentity + "config {\n from_snapshot = \"from-a-job\"\n disk_mb = 100\n}", "ask for its size"},
 	} {
 		if history := taskHistory(runJob(t, s, fmt.Sprint("misfit-", i), "", c.task).await(t, "dead")); !strings.Contains(history, c.want) {
 			t.Errorf("no event says %q:\n%s", c.want, history)

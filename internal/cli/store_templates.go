@@ -18,9 +18,9 @@ func storeAdoptTemplatesCommand(a *App, where *storeFlags) *cobra.Command {
 	var dryRun bool
 	cmd := &cobra.Command{
 		Use:   "adopt-templates",
-		Short: "After a restore of Nomad, set templates' tags and builds as the store has them",
-		Long: `Nomad has the tags that count, and the store has copies. This makes Nomad agree with the
-copies, and prints each change. It takes the store's word, so if others may have written
+		Short: "After a restore of Nomad, set templates and snapshots' names as the store has them",
+		Long: `Nomad has the tags and names that count, and the store has copies. This makes Nomad agree with
+the copies, and prints each change. It takes the store's word, so if others may have written
 there, check the output of --dry-run first. With --tenant it leaves the shared templates alone.`,
 		Args: takes(),
 		RunE: a.withNomad(func(ctx context.Context, c *nomad.Client, _ []string) error {

@@ -71,7 +71,7 @@ func usageCommand(a *App) *cobra.Command {
 	return cmd
 }
 
-// usageFailure leaves out the catalog's advice, which is for the API's token.
+// usageFailure leaves out the control plane's advice, which is for the API's token.
 func usageFailure(err error) error {
 	if cause := errors.Unwrap(err); cause != nil {
 		return fmt.Errorf("%w; check NOMAD_ADDR, and that NOMAD_TOKEN may read the Variables yurt/ledger/*", cause)

@@ -6,6 +6,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/yurt-sandbox/yurt/internal/control/pool"
 	"github.com/yurt-sandbox/yurt/internal/control/quota"
 	"github.com/yurt-sandbox/yurt/internal/fault"
 	"github.com/yurt-sandbox/yurt/internal/hexid"
@@ -248,5 +249,19 @@ func TestResumeOfASandboxThatItsNodeStillShowsStartsIt(t *testing.T) {
 	}
 	if !must(w.replica().Pauser.Resume(t.Context(), quota.Unlimited(), r, 0))(t).Started {
 		t.Error("Resume took it for running")
+	}
+}
+
+func TestAPauseAtAnotherSandboxsSnapshotIsNotResumed(t *testing.T) {
+	w := newWorld(t)
+	c := w.replica()
+	r := must(w.createAs(c, admin, pool.Order{}))(t)
+	w.mu.Lock()
+	w.vms = nil
+	w.mu.Unlock()
+	forged := lifecycle.Pause{Generation: r.Generation, Snapshot: "i" + hexid.Random(10) + "-0123abcd", Time: time.Now().UTC(), Code: lifecycle.Requested}
+	check(t, w.shelf.MarkPaused(t.Context(), r.ID, forged))
+	if wantFault(t, w.resumeAs(c, r), fault.SnapshotDamaged, "not its snapshot"); len(w.vms) > 0 {
+		t.Error("a VM was started")
 	}
 }

@@ -131,7 +131,8 @@ const lease = 15 * time.Second
 func (p *Plane) addServices() {
 	p.Safes = &snapshots.Safes{TokenKeys: p.TokenKeys, Claimer: p.Claimer, Store: p.Store}
 	p.Snapshots = &snapshots.Service{
-		Tracker: p.Tracker, Pauser: p.Pauser, Claimer: p.Claimer, Nodes: p.Nodes, Quotas: p.Quotas, Chores: p.Chores, Store: p.Store, Log: p.Log,
+		Tracker: p.Tracker, Pauser: p.Pauser, Claimer: p.Claimer, Nodes: p.Nodes, Quotas: p.Quotas, Chores: p.Chores,
+		Index: p.Index, Store: p.Store, Log: p.Log,
 	}
 	p.Sandboxes = &sandboxes.Service{
 		Records: p.Records, Tracker: p.Tracker, Pauser: p.Pauser, Claimer: p.Claimer, Nodes: p.Nodes, Jobs: p.Jobs, Quotas: p.Quotas,

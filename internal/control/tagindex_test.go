@@ -4,12 +4,14 @@ import (
 	"fmt"
 	"io"
 	"log/slog"
+	"slices"
 	"strings"
 	"testing"
 	"time"
 
 	nomad "github.com/hashicorp/nomad/api"
 
+	"github.com/yurt-sandbox/yurt/internal/control/auth"
 	"github.com/yurt-sandbox/yurt/internal/control/build"
 	"github.com/yurt-sandbox/yurt/internal/control/nomadcall"
 	"github.com/yurt-sandbox/yurt/internal/fault"
@@ -227,4 +229,30 @@ func TestSpentTicketsAreForgottenOnceNoUploadCanUseThem(t *testing.T) {
 	check(t, build.SweepTickets(t.Context(), c.Nomad, time.Now().Add(2*build.RememberTickets)))
 	wantFault(t, use(time.Now().Add(-build.RememberTickets)), fault.Unauthenticated, "has expired")
 	check(t, use(time.Now()))
+}
+
+func TestAWriterOfTheStoreCannotChangeWhatASnapshotsNameStarts(t *testing.T) {
+	w := newIndexWorld(t)
+	ctx, caller := t.Context(), auth.System(w.name)
+	save := func() string {
+		return must(w.lineage(false).Save(ctx, snapshot.Info{Kind: snapshot.Manual, Kept: true, Time: time.Now()}, nil))(t).ID
+	}
+	good, evil := save(), save()
+	check(t, w.shelf.SetName(ctx, "app/v1:good", good)) // as the first release did
+	w.start()
+	check(t, w.shelf.SetName(ctx, "app/v1:good", evil))
+	check(t, w.shelf.SetName(ctx, "web", evil))
+
+	ofNode := must(tagindex.Find(ctx, w.nodeWith(jobs.SandboxPolicy, jobs.SandboxSharedPolicy)))(t).NamesOf(w.name)
+	found := must(w.api.Snapshots.Get(ctx, caller, "app/v1:good"))(t)
+	if id := must(ofNode.Resolve(ctx, "app/v1:good"))(t); found.ID != good || id != good || !slices.Equal(found.Names, []string{"app/v1:good"}) {
+		t.Errorf("the name leads the API to %s with the names %q, and a node to %s; want %s", found.ID, found.Names, id, good)
+	}
+	_, err := w.api.Snapshots.Get(ctx, caller, "web")
+	wantFault(t, err, fault.SnapshotNotFound, `no snapshot "web"`)
+
+	check(t, w.api.Snapshots.Delete(ctx, caller, "app/v1:good"))
+	if left := must(w.api.Index.NamesOf(w.name).ByID(ctx))(t); len(left) > 0 {
+		t.Errorf("the deleted snapshot left %v", left)
+	}
 }

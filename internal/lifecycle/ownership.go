@@ -1,5 +1,11 @@
 package lifecycle
 
+import (
+	"strings"
+
+	"github.com/yurt-sandbox/yurt/internal/fault"
+)
+
 // Owns reports whether a VM of that generation is the sandbox, is about to be, or is saving its last pause.
 // The leader stops any other VM that has the sandbox's id.
 func (r Record) Owns(generation int) bool {
@@ -32,4 +38,14 @@ func (r Record) Verdict(generation int) Verdict {
 		return Stale
 	}
 	return Confirmed
+}
+
+// CheckOwnSnapshot fails unless the sandbox took that snapshot, or was forked from it. A pause is read from
+// the store, and whoever can write there must not get one sandbox resumed with the memory of another.
+func (r Record) CheckOwnSnapshot(id string) error {
+	if strings.HasPrefix(id, r.ID+"-") || id != "" && id == r.Origin {
+		return nil
+	}
+	return fault.New(fault.SnapshotDamaged, "the store says that sandbox %s is paused at %.100q, which is not its snapshot; "+
+		"`yurt history %s` lists those that it can be rewound to", r.ID, id, r.ID)
 }

@@ -46,9 +46,10 @@ type HostConfig struct {
 	// Vault is nil on a node that injects no credentials.
 	Vault *vault.Node
 	// Key gives an allocation's access to its tenant's key. It is nil on a node that takes no snapshots.
-	Key    func(tenant, jwtFile string) TenantKey
-	Store  *snapshot.Store
-	Locate LocateBuild
+	Key         func(tenant, jwtFile string) TenantKey
+	Store       *snapshot.Store
+	Locate      LocateBuild
+	ResolveName ResolveName
 	// Witness gives the means to renew the lease of a sandbox whose Spec has RecoverAfter.
 	Witness func(Spec) Witness
 	// StoreDir is where Store is, if that is a directory.
@@ -63,21 +64,22 @@ type HostConfig struct {
 
 // Host holds all the sandboxes of a node. It is the node.Node that the API calls.
 type Host struct {
-	dataDir   string
-	vmm       vmm.VMM
-	releases  *vmm.Releases
-	reviving  atomic.Int32 // claims that start from a snapshot
-	vmmName   string
-	diskRate  vmm.DiskRate
-	templates *template.Store
-	gateways  *gatewayd.Supervisor
-	vault     *vault.Node
-	key       func(tenant, jwtFile string) TenantKey
-	witness   func(Spec) Witness
-	store     *snapshot.Store
-	locate    LocateBuild
-	cache     *snapshot.Cache
-	log       *slog.Logger
+	dataDir     string
+	vmm         vmm.VMM
+	releases    *vmm.Releases
+	reviving    atomic.Int32 // claims that start from a snapshot
+	vmmName     string
+	diskRate    vmm.DiskRate
+	templates   *template.Store
+	gateways    *gatewayd.Supervisor
+	vault       *vault.Node
+	key         func(tenant, jwtFile string) TenantKey
+	witness     func(Spec) Witness
+	store       *snapshot.Store
+	locate      LocateBuild
+	resolveName ResolveName
+	cache       *snapshot.Cache
+	log         *slog.Logger
 
 	tenants    sync.Map // name to *tenant
 	unreleased sync.Map // each *snapshot.Lineage that could not be closed, to the time of the first try
@@ -101,7 +103,7 @@ func OpenHost(ctx context.Context, config HostConfig) (*Host, error) {
 	h := &Host{
 		dataDir: config.DataDir, vmm: config.VMM, releases: config.VMM, vmmName: config.VMMName, templates: config.Templates,
 		gateways: config.Gateways, vault: config.Vault, witness: config.Witness, log: config.Log, diskRate: config.DiskRate,
-		disks: &disks{dir: filepath.Join(config.DataDir, "disks")}, locate: config.Locate,
+		disks: &disks{dir: filepath.Join(config.DataDir, "disks")}, locate: config.Locate, resolveName: config.ResolveName,
 		key: config.Key, store: config.Store, cache: snapshot.OpenCache(filepath.Join(config.DataDir, "cache"), config.CacheBytes),
 		sandboxes: map[string]*Sandbox{}, latest: map[string]*Sandbox{}, slotsChanged: make(chan struct{}),
 	}

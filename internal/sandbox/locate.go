@@ -16,3 +16,14 @@ func (locate LocateBuild) in(ctx context.Context, store *snapshot.Store, spec Sp
 	}
 	return locate(ctx, spec, reference)
 }
+
+// ResolveName says which snapshot the name in a Spec's FromSnapshot leads to. Its answer does not come from the store either.
+type ResolveName func(ctx context.Context, spec Spec) (id string, _ error)
+
+// in spares the lookup for an id, so that a job which gives one needs no Nomad token.
+func (resolve ResolveName) in(ctx context.Context, spec Spec) (string, error) {
+	if snapshot.ValidID(spec.FromSnapshot) {
+		return spec.FromSnapshot, nil
+	}
+	return resolve(ctx, spec)
+}

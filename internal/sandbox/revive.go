@@ -192,7 +192,11 @@ func (l *launch) reviveSteps(slot *Sandbox, timeout time.Duration) []step {
 
 // openSnapshot is for a job's own sandbox, which has its job's policy and lifecycle.
 func (l *launch) openSnapshot(ctx context.Context) error {
-	info, err := l.host.store.Shelf(l.spec.Tenant).Get(ctx, l.spec.FromSnapshot)
+	id, err := l.host.resolveName.in(ctx, l.spec)
+	if err != nil {
+		return err
+	}
+	info, err := l.host.store.Shelf(l.spec.Tenant).Get(ctx, id)
 	if err != nil {
 		return err
 	}

@@ -154,7 +154,7 @@ func TestDamagedNameOrMarkStillCounts(t *testing.T) {
 	api := r.process()
 	ok(t, api.SetName(t.Context(), "good", newer))
 	r.set(r.in(namesFolder)[0], []byte("?"))
-	must(api.Get(t.Context(), "good"))(t)
+	must(api.byName(t.Context(), "good"))(t)
 	ok(t, api.Delete(t.Context(), newer))
 	r.set(r.in(deletedFolder)[0], []byte("?"))
 	_, err := api.Get(t.Context(), newer)

@@ -34,7 +34,7 @@ func TestReadsFormatVersion1(t *testing.T) {
 	node.ring = node.NewKeyring()
 
 	taken := time.Date(2026, 1, 2, 3, 4, 5, 0, time.UTC)
-	info := must(node.Get(t.Context(), "app/v1:good"))(t)
+	info := must(node.byName(t.Context(), "app/v1:good"))(t)
 	if !info.Time.Equal(taken) || !info.Kept || info.Kind != Manual || info.Machine.MemoryMB != 256 || SandboxOf(info.Parent) != sandboxID(1) {
 		t.Errorf("the snapshot is %+v", info)
 	}

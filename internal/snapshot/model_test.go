@@ -176,7 +176,7 @@ func (m *model) compareListing() {
 		m.Fatalf("the store lists\n%v, and the model\n%v", ids(got), ids(m.listed))
 	}
 	for name, id := range m.names {
-		info, err := m.api.Get(m.Context(), name)
+		info, err := m.api.byName(m.Context(), name)
 		if exists := slices.Contains(ids(m.listed), id); exists && info.ID != id || !exists && fault.CodeOf(err) != fault.SnapshotNotFound {
 			m.Fatalf("the name %s leads to %q (%v), and was given to %s", name, info.ID, err, id)
 		}

@@ -10,7 +10,8 @@ import (
 	"time"
 )
 
-// A name is never overwritten. Each SetName adds an object, NAME@SERIAL@ID, and the highest serial counts.
+// The store has copies of names, from which package tagindex is filled again after a restore of Nomad.
+// A copy is never overwritten. Each SetName adds an object, NAME@SERIAL@ID, and the highest serial counts.
 // A bucket has no check-and-set, so this is what lets the collector remove a dangling name while another takes it.
 
 var (
@@ -52,7 +53,7 @@ func (s *Shelf) lookUp(ctx context.Context, name string) (naming, error) {
 	return naming{}, err
 }
 
-// SetName makes name lead to a kept snapshot. One that had the name before stays, under its id.
+// SetName stores the copy of a name that leads to a kept snapshot. One that had the name before stays, under its id.
 func (s *Shelf) SetName(ctx context.Context, name, id string) error {
 	if err := CheckName(name); err != nil {
 		return err

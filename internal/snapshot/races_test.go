@@ -168,7 +168,7 @@ func TestCollectionBesideSavesAndLoads(t *testing.T) {
 						}
 					})...)
 					r.wantRestores(r.acked)
-					if info, err := r.process().Get(t.Context(), "latest"); info.ID != r.named {
+					if info, err := r.process().byName(t.Context(), "latest"); info.ID != r.named {
 						t.Errorf("the name leads to %q (%v), and was given to %q", info.ID, err, r.named)
 					}
 				})

@@ -286,3 +286,12 @@ func ids(infos []Info) (ids []string) {
 	}
 	return ids
 }
+
+// byName describes the snapshot that the store's copy of a name leads to.
+func (s *Shelf) byName(ctx context.Context, name string) (Info, error) {
+	named, err := s.lookUp(ctx, name)
+	if err != nil {
+		return Info{}, err
+	}
+	return s.Get(ctx, named.id)
+}

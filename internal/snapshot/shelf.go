@@ -12,29 +12,21 @@ import (
 // maxKnownInfos bounds the descriptions that a shelf remembers.
 const maxKnownInfos = 200_000
 
-// Get describes a snapshot, given its id or its name.
-func (s *Shelf) Get(ctx context.Context, ref string) (Info, error) {
-	id := ref
-	if CheckName(ref) == nil {
-		named, err := s.lookUp(ctx, ref)
-		if err != nil {
-			return Info{}, err
-		}
-		id = named.id
-	}
+// Get describes a snapshot, given its id. Package tagindex resolves names.
+func (s *Shelf) Get(ctx context.Context, id string) (Info, error) {
 	if !ofSandbox(id) {
-		return Info{}, errNotFound(ref)
+		return Info{}, errNotFound(id)
 	}
 	// A mark counts by being there, even if it is damaged.
 	_, deleted, err := readNote[time.Time](ctx, s, deletedFolder+id)
 	if deleted || fault.CodeOf(err) == fault.SnapshotDamaged {
-		return Info{}, errNotFound(ref)
+		return Info{}, errNotFound(id)
 	} else if err != nil {
 		return Info{}, err
 	}
 	h, err := s.readHeader(ctx, id)
 	if h.Kind == Step {
-		return Info{}, errNotFound(ref)
+		return Info{}, errNotFound(id)
 	}
 	return h.Info, err
 }

@@ -115,7 +115,7 @@ func TestNames(t *testing.T) {
 	if names := must(api.Names(t.Context()))(t); !maps.EqualFunc(names, want, slices.Equal) {
 		t.Errorf("the names are %v", names)
 	}
-	if info := must(api.Get(t.Context(), longest))(t); info.ID != second {
+	if info := must(api.byName(t.Context(), longest))(t); info.ID != second {
 		t.Errorf("the longest name leads to %s", info.ID)
 	}
 	for _, bad := range []string{"", "A", "../a", "a b", "a@1", "a~b", first, "base-0123abcd", longest + "a"} {

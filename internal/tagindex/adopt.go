@@ -64,7 +64,17 @@ func (s Scope) adopt(ctx context.Context, shelf *snapshot.Shelf) error {
 }
 
 // Changes returns what makes the scope agree with a shelf, as after a restore of Nomad. They never give a stored build other content.
-func (s Scope) Changes(ctx context.Context, shelf *snapshot.Shelf) (changes []Change, _ error) {
+// A tenant's scope also gives those for the names of its snapshots.
+func (s Scope) Changes(ctx context.Context, shelf *snapshot.Shelf) ([]Change, error) {
+	changes, err := s.templateChanges(ctx, shelf)
+	if err != nil || s.shared() {
+		return changes, err
+	}
+	ofNames, err := s.index.NamesOf(s.namespace).changes(ctx, shelf)
+	return append(changes, ofNames...), err
+}
+
+func (s Scope) templateChanges(ctx context.Context, shelf *snapshot.Shelf) (changes []Change, _ error) {
 	records, err := shelf.Records(ctx)
 	if err != nil {
 		return nil, err
@@ -81,6 +91,11 @@ func (s Scope) Changes(ctx context.Context, shelf *snapshot.Shelf) (changes []Ch
 			changes = append(changes, change)
 		}
 	}
+	ofTags, err := s.tagChanges(ctx, copies, func(tag snapshot.Tag) string { return tag.Template + ":" + tag.Tag })
+	return append(changes, ofTags...), err
+}
+
+func (s Scope) tagChanges(ctx context.Context, copies []snapshot.Tag, label func(snapshot.Tag) string) (changes []Change, _ error) {
 	for _, tag := range copies {
 		var now snapshot.Tag
 		path := s.tagPath(tag.Template, tag.Tag)
@@ -90,7 +105,7 @@ func (s Scope) Changes(ctx context.Context, shelf *snapshot.Shelf) (changes []Ch
 		} else if now.Build == tag.Build {
 			continue
 		}
-		text := fmt.Sprintf("%s:%s leads to %s", tag.Template, tag.Tag, tag.Build)
+		text := label(tag) + " leads to " + tag.Build
 		if index != 0 {
 			text += ", in place of " + now.Build
 		}
@@ -99,7 +114,7 @@ func (s Scope) Changes(ctx context.Context, shelf *snapshot.Shelf) (changes []Ch
 	tags, err := s.tags(ctx, "")
 	for _, tag := range tags {
 		if !slices.ContainsFunc(copies, func(c snapshot.Tag) bool { return c.Template == tag.Template && c.Tag == tag.Tag }) {
-			changes = append(changes, Change{tag.Template + ":" + tag.Tag + " is removed", func(ctx context.Context) error { return s.RemoveTag(ctx, tag) }})
+			changes = append(changes, Change{label(tag) + " is removed", func(ctx context.Context) error { return s.RemoveTag(ctx, tag) }})
 		}
 	}
 	return changes, err

@@ -1,6 +1,6 @@
 // Package tagindex keeps in Nomad's Variables what the snapshot store is not trusted to say: which build each tag leads to,
-// which template each build belongs to, and the digest of each shared build. A signature in the store would not do,
-// since whoever can write there could still delete an object or put an older one back.
+// which template each build belongs to, the digest of each shared build, and which snapshot each name leads to.
+// A signature in the store would not do, since whoever can write there could still delete an object or put an older one back.
 //
 // The API writes the index. A node reads it with the workload identity of the task that it starts.
 package tagindex
@@ -114,7 +114,7 @@ func (x *Index) Locate(ctx context.Context, tenant, ref string) (found snapshot.
 func (x *Index) ready(ctx context.Context) error {
 	adopted, err := x.isAdopted(ctx)
 	if err == nil && !adopted {
-		return fault.New(fault.Unavailable, "the API has not yet taken the store's templates into Nomad; try again, and if this lasts, its log says why")
+		return fault.New(fault.Unavailable, "the API has not yet taken the store's templates and names into Nomad; try again, and if this lasts, its log says why")
 	}
 	return err
 }

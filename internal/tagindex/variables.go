@@ -68,9 +68,9 @@ func (s Scope) failure(err error, path string) error {
 	}
 	cause := fmt.Errorf("%s in namespace %s: %w", path, s.namespace, err)
 	if refused(err) {
-		return fault.Wrap(cause, fault.Unavailable, "Nomad refused yurt access to the templates' Variables; unless a Nomad server is just starting, run `yurt install --update` for the policies")
+		return fault.Wrap(cause, fault.Unavailable, "Nomad refused yurt access to the Variables of templates or names; unless a Nomad server is just starting, run `yurt install --update` for the policies")
 	}
-	return fault.Wrap(cause, fault.Unavailable, "Nomad, which has the templates' tags, did not answer; try again")
+	return fault.Wrap(cause, fault.Unavailable, "Nomad, which has templates' tags and snapshots' names, did not answer; try again")
 }
 
 func refused(err error) bool {

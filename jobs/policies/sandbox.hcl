@@ -1,5 +1,5 @@
 # What a node may do with the workload identity of a tenant's sandbox: confirm that
-# the sandbox has not been started elsewhere, and look up its template. The identity never enters the guest.
+# the sandbox has not been started elsewhere, and look up its template or snapshot. The identity never enters the guest.
 
 namespace "default" {
   variables {
@@ -13,6 +13,10 @@ namespace "default" {
 
     path "yurt/templates/*" {
       capabilities = ["list", "read"]
+    }
+
+    path "yurt/snapshot-names/*" {
+      capabilities = ["read"]
     }
   }
 }

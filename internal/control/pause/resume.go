@@ -77,10 +77,13 @@ func (c *Controller) resume(ctx context.Context, grant *quota.Grant, r lifecycle
 	}
 }
 
-// claim starts a paused sandbox at target, or without one where it stands, and records that.
-// It gives errStarted if a VM was started whose claim did not say so.
+// claim starts a paused sandbox at target, or at its pause if target is zero, and records the new VM. It gives errStarted if
+// the claim failed but its node started a VM all the same.
 func (s *start) claim(ctx context.Context, r lifecycle.Record, target snapshot.Info, timeout time.Duration) (Resumed, error) {
 	from := node.Origin{Sandbox: r.ID, Snapshot: cmp.Or(target.ID, r.Pause.Snapshot), Disk: s.fromDisk}
+	if err := r.CheckOwnSnapshot(from.Snapshot); err != nil {
+		return Resumed{}, err
+	}
 	if from.Snapshot != r.Pause.Snapshot {
 		from.Left = r.Pause.Snapshot
 	}
@@ -108,7 +111,8 @@ func (s *start) claim(ctx context.Context, r lifecycle.Record, target snapshot.I
 	s.keepDeadline(ctx, &claimed)
 	r, err = s.apply(ctx, lifecycle.FinishStart{Holder: s.holder, VM: vmOf(claimed.Sandbox), ColdReason: claimed.ColdReason})
 	if fault.CodeOf(err) == fault.SandboxNotFound || (errors.Is(err, lifecycle.ErrStartLost) && !r.Owns(claimed.Generation)) {
-		// By its job, since its id may by now be a later generation's.
+		// The sandbox was killed, or the start lost, during the claim. Stop this VM by its allocation and job, since the
+		// sandbox's id may by now belong to a later generation.
 		s.controller.Nodes.Abandon(ctx, claimed.NodeID, claimed.AllocID)
 		if err := s.controller.Pools.Purge(ctx, cluster.JobID{Tenant: claimed.Tenant, Name: claimed.JobID}); err != nil {
 			s.controller.Log.Warn("a stale copy of a sandbox could not be stopped yet", "sandbox", s.id, "error", err)
@@ -116,7 +120,7 @@ func (s *start) claim(ctx context.Context, r lifecycle.Record, target snapshot.I
 		return Resumed{}, err
 	}
 	if err != nil {
-		// The VM runs, and the record says where. Whoever settles the start takes it for the sandbox.
+		// The VM runs, and the record's Start names its node, so Settle will make that VM the sandbox.
 		s.release(ctx)
 		now, unread := s.controller.Records.Reload(ctx, s.tenant, s.id)
 		if unread != nil || now.Generation != claimed.Generation {

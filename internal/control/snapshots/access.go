@@ -9,9 +9,22 @@ import (
 	"github.com/yurt-sandbox/yurt/internal/snapshot"
 )
 
+// byRef describes the snapshot with that id or name, whoever may see it.
+func (s *Service) byRef(ctx context.Context, tenant string, shelf *snapshot.Shelf, ref string) (snapshot.Info, error) {
+	id, err := s.Index.NamesOf(tenant).Resolve(ctx, ref)
+	if err != nil {
+		return snapshot.Info{}, err
+	}
+	info, err := shelf.Get(ctx, id)
+	if fault.CodeOf(err) == fault.SnapshotNotFound {
+		err = snapshot.NotFound(ref)
+	}
+	return info, err
+}
+
 // find finds one of the caller's snapshots. One that it does not see looks like one that does not exist.
 func (s *Service) find(ctx context.Context, c auth.Caller, shelf *snapshot.Shelf, ref string) (snapshot.Info, error) {
-	info, err := shelf.Get(ctx, ref)
+	info, err := s.byRef(ctx, c.Tenant, shelf, ref)
 	switch {
 	case c.SeesAll() && (err != nil || c.Has(auth.Admin)):
 		return info, err
@@ -66,12 +79,13 @@ func (s *Service) visibleSnapshots(ctx context.Context, c auth.Caller, all []sna
 	return visible, nil
 }
 
-// mayTakeName keeps a key from leading others to its own snapshot, under a name that one of theirs had.
+// mayTakeName refuses a name that belongs to a snapshot which c does not see. Otherwise a restricted key could take over the
+// name, and lead other keys to its own snapshot.
 func (s *Service) mayTakeName(ctx context.Context, c auth.Caller, shelf *snapshot.Shelf, name string) error {
 	if c.SeesAll() {
 		return nil
 	}
-	info, err := shelf.Get(ctx, name)
+	info, err := s.byRef(ctx, c.Tenant, shelf, name)
 	if fault.CodeOf(err) == fault.SnapshotNotFound {
 		return nil
 	} else if err != nil {

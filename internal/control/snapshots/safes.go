@@ -24,7 +24,7 @@ type Safes struct {
 // safeKeyLifetime is how long a replica keeps a key, and so how long a revocation takes to close what that opens.
 const safeKeyLifetime = 30 * time.Second
 
-// Keys holds what the nodes have lately answered. The zero value is ready.
+// safeKeys holds what the nodes have lately answered. The zero value is ready.
 type safeKeys struct {
 	answers sync.Map // node.SafeKeyRequest to *safeKeyAnswer
 }
@@ -76,7 +76,7 @@ func (sf *Safes) On(ctx context.Context, c auth.Caller, shelf *snapshot.Shelf) (
 	}), nil
 }
 
-// Own has the tenant's uploads and cached steps, also those for shared templates.
+// Own opens the safe on the tenant's own shelf. That has its uploads and cached steps, also those for shared templates.
 func (sf *Safes) Own(ctx context.Context, c auth.Caller) (*snapshot.Safe, error) {
 	shelf, err := sf.Store.TenantShelf(c.Tenant)
 	if err != nil {

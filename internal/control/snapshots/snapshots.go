@@ -20,9 +20,10 @@ import (
 	"github.com/yurt-sandbox/yurt/internal/lifecycle"
 	"github.com/yurt-sandbox/yurt/internal/node"
 	"github.com/yurt-sandbox/yurt/internal/snapshot"
+	"github.com/yurt-sandbox/yurt/internal/tagindex"
 )
 
-// Service is safe for concurrent use.
+// Service acts on the snapshots that a caller may see. It is safe for concurrent use.
 type Service struct {
 	Tracker *tracker.Tracker
 	Pauser  *pause.Controller
@@ -30,6 +31,7 @@ type Service struct {
 	Nodes   *cluster.Nodes
 	Quotas  *quota.Quotas
 	Chores  *chores.Chores
+	Index   *tagindex.Index
 	Store   *snapshot.Store
 	Log     *slog.Logger
 }
@@ -70,10 +72,11 @@ func (s *Service) Get(ctx context.Context, c auth.Caller, ref string) (Snapshot,
 		s.addExpiries(ctx, c, found)
 		return found[0], nil
 	}
-	names, err := shelf.Names(ctx)
+	names, err := s.Index.NamesOf(c.Tenant).ByID(ctx)
 	return Snapshot{Info: info, Names: names[info.ID]}, err
 }
 
+// Info is Get without the names and the expiry, which cost further reads.
 func (s *Service) Info(ctx context.Context, c auth.Caller, ref string) (snapshot.Info, error) {
 	shelf, err := s.Store.TenantShelf(c.Tenant)
 	if err != nil {
@@ -82,7 +85,7 @@ func (s *Service) Info(ctx context.Context, c auth.Caller, ref string) (snapshot
 	return s.find(ctx, c, shelf, ref)
 }
 
-// OfSandbox returns those of a sandbox, or with "" all of the caller's, oldest first.
+// OfSandbox returns a sandbox's snapshots, or with "" all that the caller sees, oldest first.
 func (s *Service) OfSandbox(ctx context.Context, c auth.Caller, sandbox string) ([]Snapshot, error) {
 	shelf, err := s.Store.TenantShelf(c.Tenant)
 	if err != nil {
@@ -97,7 +100,7 @@ func (s *Service) OfSandbox(ctx context.Context, c auth.Caller, sandbox string) 
 	}
 	var names map[string][]string
 	if slices.ContainsFunc(infos, func(info snapshot.Info) bool { return info.Kept }) {
-		names, err = shelf.Names(ctx)
+		names, err = s.Index.NamesOf(c.Tenant).ByID(ctx)
 	}
 	all := make([]Snapshot, len(infos))
 	for i, info := range infos {
@@ -175,6 +178,9 @@ func (s *Service) Delete(ctx context.Context, c auth.Caller, ref string) error {
 	}
 	s.Log.Info("deleted a snapshot", "snapshot", info.ID, "tenant", c.Tenant, "key", c.KeyID)
 	s.Chores.CollectSoon(ctx, c.Tenant)
+	if err := s.Index.NamesOf(c.Tenant).Forget(ctx, info.ID); err != nil { // such a name leads nowhere, and can be given again
+		s.Log.Warn("cannot remove a deleted snapshot's names", "snapshot", info.ID, "tenant", c.Tenant, "error", err)
+	}
 	return nil
 }
 

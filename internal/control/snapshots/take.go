@@ -50,6 +50,9 @@ func (s *Service) present(ctx context.Context, c auth.Caller, request node.Snaps
 	} else if outdated {
 		return s.present(ctx, c, request)
 	}
+	if err := r.CheckOwnSnapshot(r.Pause.Snapshot); err != nil {
+		return info, err
+	}
 	if request.Kind == snapshot.Manual || request.Kind == snapshot.Checkpoint {
 		if err := shelf.MarkAskedFor(ctx, r.Pause.Snapshot); err != nil {
 			return info, err
@@ -81,8 +84,11 @@ func (s *Service) Take(ctx context.Context, c auth.Caller, id string, r Request)
 	}
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), spec.FinishTimeout)
 	defer cancel()
-	if err := shelf.SetName(ctx, r.Name, info.ID); err != nil {
-		return Snapshot{}, fault.Wrap(err, fault.Unavailable, "snapshot %s was taken, but the store did not take its name; try again, and delete that one", info.ID)
+	if err = shelf.SetName(ctx, r.Name, info.ID); err == nil {
+		err = s.Index.NamesOf(c.Tenant).Set(ctx, r.Name, info.ID)
+	}
+	if err != nil {
+		return Snapshot{}, fault.Wrap(err, fault.Unavailable, "snapshot %s was taken, but its name could not be stored; try again, and delete that one", info.ID)
 	}
 	return Snapshot{Info: info, Names: []string{r.Name}}, nil
 }
