@@ -1,5 +1,5 @@
-// Package api serves yurt over HTTP: its own /v1 and E2B's routes, as two adapters over one
-// service. A replica holds nothing that it cannot rebuild, so any number can run side by side.
+// Package api serves yurt over HTTP: its own /v1 and E2B's routes, as two adapters over one control.Plane. A replica holds
+// nothing that it cannot rebuild, so any number can run side by side.
 package api
 
 import (

@@ -1,6 +1,6 @@
-// Package e2b serves E2B's HTTP interface over yurt's service, so that programs written for E2B's
-// SDKs run unchanged. It has two halves: the control plane, which translates E2B's shapes, and a
-// proxy to guests, which checks tokens and translates nothing.
+// Package e2b serves E2B's HTTP interface over yurt's control plane, so that programs written for E2B's SDKs run unchanged. It
+// has two halves: the control routes, which translate E2B's shapes, and a proxy to guests, which checks tokens and translates
+// nothing.
 package e2b
 
 import (

@@ -2,6 +2,7 @@ package e2b
 
 import (
 	"context"
+	"io"
 	"net/http"
 	"time"
 
@@ -14,6 +15,8 @@ import (
 	"github.com/yurt-sandbox/yurt/internal/control/tracker"
 	"github.com/yurt-sandbox/yurt/internal/control/traffic"
 	"github.com/yurt-sandbox/yurt/internal/node"
+	"github.com/yurt-sandbox/yurt/internal/recipe"
+	"github.com/yurt-sandbox/yurt/internal/snapshot"
 )
 
 // Services is what the adapter uses of the control plane.
@@ -21,8 +24,8 @@ type Services struct {
 	Gate      Gate
 	Sandboxes Sandboxes
 	Traffic   Traffic
-	Snapshots *snapshots.Service
-	Builds    *build.Service
+	Snapshots Snapshots
+	Builds    Builds
 	Secrets   *secrets.Service
 }
 
@@ -61,4 +64,27 @@ type Traffic interface {
 	CheckAccessToken(ctx context.Context, ref tracker.Ref, token string) error
 	CheckTrafficToken(ctx context.Context, ref tracker.Ref, token string) error
 	Transport(ref tracker.Ref, port int) http.RoundTripper
+}
+
+// Snapshots is a *snapshots.Service.
+type Snapshots interface {
+	Take(ctx context.Context, c auth.Caller, id string, r snapshots.Request) (snapshots.Snapshot, error)
+	Get(ctx context.Context, c auth.Caller, ref string) (snapshots.Snapshot, error)
+	List(ctx context.Context, c auth.Caller, r snapshots.ListRequest) (snapshots.Page, error)
+	Delete(ctx context.Context, c auth.Caller, ref string) error
+}
+
+// Builds is a *build.Service.
+type Builds interface {
+	NewBuild(ctx context.Context, c auth.Caller, r build.Request) (build.Build, error)
+	HasUpload(ctx context.Context, c auth.Caller, name recipe.Upload) (bool, error)
+	UploadTicket(ctx context.Context, c auth.Caller, name recipe.Upload) (string, error)
+	PutUploadByTicket(ctx context.Context, signed string, content io.Reader) error
+	StartBuild(ctx context.Context, c auth.Caller, id string, r recipe.Recipe, login *build.RegistryLogin) (build.Build, error)
+	GetBuild(ctx context.Context, c auth.Caller, id string) (build.Build, error)
+	BuildLog(ctx context.Context, c auth.Caller, id string, offset, limit int) (build.Build, []snapshot.LogEntry, error)
+	ListTemplates(ctx context.Context, c auth.Caller) (all []build.Template, _ error)
+	GetTemplate(ctx context.Context, c auth.Caller, ref string) (build.Template, error)
+	TagBuild(ctx context.Context, c auth.Caller, ref string, tags []string) (build.Build, error)
+	RemoveTemplate(ctx context.Context, c auth.Caller, ref string, shared bool) error
 }

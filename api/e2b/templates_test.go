@@ -27,12 +27,13 @@ const (
 
 // workshop has the templates "web", "both", which is a snapshot too, and "new", whose only build failed.
 type workshop struct {
+	e2b.Builds
 	machine
 	build build.Build
 }
 
 func newWorkshop() *workshop {
-	return &workshop{machine{stored: []string{"both", "saved"}}, build.Build{Record: snapshot.Record{ID: buildID, Template: "web", Status: snapshot.Waiting}}}
+	return &workshop{machine: machine{stored: []string{"both", "saved"}}, build: build.Build{Record: snapshot.Record{ID: buildID, Template: "web", Status: snapshot.Waiting}}}
 }
 
 func (w *workshop) call(line, body string) *httptest.ResponseRecorder {
@@ -41,11 +42,11 @@ func (w *workshop) call(line, body string) *httptest.ResponseRecorder {
 	if method != "PUT" {
 		request.Header.Set("X-API-Key", key)
 	}
-	e2b.New(e2b.Services{Gate: w, Sandboxes: w, Traffic: w}, e2b.Config{}, nil).ServeHTTP(reply, request)
+	e2b.New(e2b.Services{Gate: w, Sandboxes: w, Traffic: w, Snapshots: itsSnapshots{&w.machine}, Builds: w}, e2b.Config{}, nil).ServeHTTP(reply, request)
 	return reply
 }
 
-func (w *workshop) Templates(context.Context, auth.Caller) ([]build.Template, error) {
+func (w *workshop) ListTemplates(context.Context, auth.Caller) ([]build.Template, error) {
 	tags := []snapshot.Tag{{Tag: "latest", Build: buildID}, {Tag: "v1", Build: buildID}}
 	builds := []build.Build{
 		{Record: snapshot.Record{Status: snapshot.Failed, Created: time.Unix(2, 0)}},
@@ -55,7 +56,7 @@ func (w *workshop) Templates(context.Context, auth.Caller) ([]build.Template, er
 }
 
 func (w *workshop) GetTemplate(ctx context.Context, c auth.Caller, ref string) (build.Template, error) {
-	all, _ := w.Templates(ctx, c)
+	all, _ := w.ListTemplates(ctx, c)
 	if i := slices.IndexFunc(all, func(t build.Template) bool { return t.Name == strings.Split(ref, ":")[0] }); i >= 0 {
 		return all[i], nil
 	}

@@ -71,24 +71,27 @@ func (m *machine) Fork(_ context.Context, _ auth.Caller, r sandboxes.ForkRequest
 	return sandboxes.Forked{Children: []sandboxes.Child{{}, {Err: fault.New(fault.NoCapacity, "no room")}}}, nil
 }
 
-func (m *machine) Snapshot(_ context.Context, _ auth.Caller, _ string, r snapshots.Request) (snapshots.Snapshot, error) {
+// itsSnapshots is a machine as e2b.Snapshots, whose Get and List would clash with those for sandboxes.
+type itsSnapshots struct{ *machine }
+
+func (m itsSnapshots) Take(_ context.Context, _ auth.Caller, _ string, r snapshots.Request) (snapshots.Snapshot, error) {
 	m.note("snapshot %q, kept %t", r.Name, r.Kept)
 	return snapshots.Snapshot{Info: snapshot.Info{ID: "id"}, Names: strings.Fields(r.Name)}, nil
 }
 
-func (m *machine) GetSnapshot(_ context.Context, _ auth.Caller, ref string) (snapshots.Snapshot, error) {
+func (m itsSnapshots) Get(_ context.Context, _ auth.Caller, ref string) (snapshots.Snapshot, error) {
 	if m.refusal == nil && !slices.Contains(m.stored, ref) {
 		return snapshots.Snapshot{}, fault.New(fault.SnapshotNotFound, "no snapshot")
 	}
 	return snapshots.Snapshot{}, m.refusal
 }
 
-func (m *machine) Snapshots(_ context.Context, _ auth.Caller, r snapshots.ListRequest) (snapshots.Page, error) {
+func (m itsSnapshots) List(_ context.Context, _ auth.Caller, r snapshots.ListRequest) (snapshots.Page, error) {
 	m.note("%s", slices.DeleteFunc(m.stored, func(name string) bool { return !r.Named(name) }))
 	return snapshots.Page{}, nil
 }
 
-func (m *machine) DeleteSnapshot(_ context.Context, _ auth.Caller, ref string) error {
+func (m itsSnapshots) Delete(_ context.Context, _ auth.Caller, ref string) error {
 	m.note("delete %s", ref)
 	return nil
 }
@@ -159,7 +162,7 @@ func TestTimeMachineAnswersAsTheSDKsExpect(t *testing.T) {
 		method, url, _ := strings.Cut(test.line, " ")
 		request, reply := httptest.NewRequest(method, url, strings.NewReader(test.body)), httptest.NewRecorder()
 		request.Header.Set("X-API-Key", key)
-		e2b.New(e2b.Services{Gate: m, Sandboxes: m, Traffic: m}, e2b.Config{}, nil).ServeHTTP(reply, request)
+		e2b.New(e2b.Services{Gate: m, Sandboxes: m, Traffic: m, Snapshots: itsSnapshots{m}}, e2b.Config{}, nil).ServeHTTP(reply, request)
 		if did := strings.Join(m.did, "; "); reply.Code != test.status || !strings.Contains(reply.Body.String(), test.reply) || did != test.did {
 			t.Errorf("%s %s: %d %s, did %q; want %d %s, %q", test.line, test.body, reply.Code, reply.Body, did, test.status, test.reply, test.did)
 		}

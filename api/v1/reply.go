@@ -25,7 +25,7 @@ const (
 // keepaliveInterval is below the idle timeout of common proxies.
 const keepaliveInterval = 15 * time.Second
 
-// Writes fail only when the caller has gone, and then nobody is left to tell.
+// writeJSON ignores a failed write: the caller has gone, and nobody is left to tell.
 func writeJSON(w http.ResponseWriter, status int, value any) {
 	w.Header().Set("Content-Type", "application/json")
 	w.Header().Set("X-Content-Type-Options", "nosniff")

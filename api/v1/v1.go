@@ -1,5 +1,5 @@
-// Package v1 serves yurt's own HTTP API, which api/openapi.yaml defines.
-// It only translates: what a request does is decided in package service, and in the guest.
+// Package v1 serves yurt's own HTTP API, which api/openapi.yaml defines. It only translates: what a request does is decided in
+// the packages under internal/control, and in the guest.
 package v1
 
 import (

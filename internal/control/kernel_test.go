@@ -45,8 +45,8 @@ func (p *slotPins) RoundTrip(r *http.Request) (*http.Response, error) {
 
 func TestSnapshotPrefersAKernelNoOlderThanItsOwn(t *testing.T) {
 	w := newWorld(t)
-	c, pins := w.replica(), &slotPins{}
-	c.Nomad = must(nomad.NewClient(&nomad.Config{Address: server.address, SecretID: w.token, HttpClient: &http.Client{Transport: pins}}))(t)
+	pins := &slotPins{}
+	c := w.replicaOn(&wire{next: pins})
 	hosts := map[string]cluster.Host{
 		"n1": {Endpoint: "n1", Up: true, Kernel: "5.10.0"}, "n2": {Endpoint: "n2", Up: true, Kernel: "6.8.0"},
 		"drained": {Endpoint: "drained", Up: true, Closed: true, Kernel: "6.1.0"},

@@ -25,6 +25,7 @@ import (
 	"github.com/yurt-sandbox/yurt/internal/lifecycle"
 	"github.com/yurt-sandbox/yurt/internal/node"
 	"github.com/yurt-sandbox/yurt/internal/snapshot"
+	"github.com/yurt-sandbox/yurt/internal/tagindex"
 	"github.com/yurt-sandbox/yurt/jobs"
 )
 
@@ -161,7 +162,7 @@ func newTenancy(t *testing.T) *tenancy {
 // It believes in one node, "n1", which is the tenancy's fake.
 func (n *tenancy) replica() *Plane {
 	client := must(nomad.NewClient(&nomad.Config{Address: server.address, SecretID: n.token}))(n)
-	c := New(Config{Nomad: client, Dial: func(string) node.Node { return &n.node }, Log: slog.New(slog.DiscardHandler)})
+	c := New(Config{Nomad: client, Index: tagindex.New(client, n.name), Dial: func(string) node.Node { return &n.node }, Log: slog.New(slog.DiscardHandler)})
 	fromNomad := c.Nodes.Hosts.Fetch
 	c.Nodes.Hosts.Fetch = func(q *nomad.QueryOptions, previous map[string]cluster.Host) (map[string]cluster.Host, uint64, error) {
 		_, index, err := fromNomad(q, previous)

@@ -84,7 +84,7 @@ func TestSlotsCarryTheirPoolsRevisionAndShape(t *testing.T) {
 	}
 
 	other, job := slotOf(spec.Shape{Template: "slim", VCPUs: 3, MemoryMiB: 1024})
-	task := pool.VmTask(job)
+	task := pool.VMTask(job)
 	if other.Revision == p.Revision || task.Config["template"] != "slim" || pool.Number(task.Config["vcpus"]) != 3 ||
 		pool.Number(task.Config["disk_mb"]) != 4096 || *task.Resources.MemoryMB != 1024 || *task.Resources.CPU != 600 {
 		t.Errorf("the copy has config %v and resources %s", task.Config, encode(task.Resources))

@@ -1,6 +1,7 @@
 package control
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"io"
@@ -84,6 +85,7 @@ type mishap struct {
 
 // wire is a replica's way to Nomad.
 type wire struct {
+	next http.RoundTripper // if not the default
 	mishap
 	writes atomic.Int32
 	// before runs ahead of each write to a record.
@@ -102,17 +104,17 @@ func (w *wire) RoundTrip(r *http.Request) (*http.Response, error) {
 		w.stopJob(job)
 	}
 	if r.Method != http.MethodPut || !strings.Contains(r.URL.Path, records.Prefix) {
-		return http.DefaultTransport.RoundTrip(r)
+		return cmp.Or(w.next, http.DefaultTransport).RoundTrip(r)
 	}
 	write := int(w.writes.Add(1))
 	if w.before != nil {
 		w.before(write)
 	}
 	if write != w.write {
-		return http.DefaultTransport.RoundTrip(r)
+		return cmp.Or(w.next, http.DefaultTransport).RoundTrip(r)
 	}
 	if w.lands {
-		if reply, err := http.DefaultTransport.RoundTrip(r); err == nil {
+		if reply, err := cmp.Or(w.next, http.DefaultTransport).RoundTrip(r); err == nil {
 			_ = reply.Body.Close()
 		}
 	}
@@ -125,9 +127,8 @@ func (w *world) replicaOn(line *wire) *Plane {
 	client := must(nomad.NewClient(&nomad.Config{Address: server.address, SecretID: w.token, HttpClient: &http.Client{Transport: line}}))(w)
 	c := New(Config{
 		Nomad: client, Dial: func(endpoint string) node.Node { return &worldNode{world: w, id: endpoint, line: line} },
-		Store: snapshot.New(w.store), Log: slog.New(slog.DiscardHandler),
+		Store: snapshot.New(w.store), Index: tagindex.New(client, w.name), Log: slog.New(slog.DiscardHandler),
 	})
-	c.Index = tagindex.New(client, w.name)
 	c.Nodes.Hosts.Fetch = func(*nomad.QueryOptions, map[string]cluster.Host) (map[string]cluster.Host, uint64, error) {
 		w.mu.Lock()
 		defer w.mu.Unlock()

@@ -88,6 +88,7 @@ func Wrap(cause error, code Code, format string, args ...any) error {
 	return &Error{Code: code, Message: fmt.Sprintf(format, args...), cause: cause}
 }
 
+// Error includes the cause, so it is for logs. Public gives what a caller may see.
 func (e *Error) Error() string {
 	if e.cause == nil {
 		return e.Message
@@ -95,6 +96,7 @@ func (e *Error) Error() string {
 	return e.Message + ": " + e.cause.Error()
 }
 
+// Unwrap returns the cause that Wrap was given, or nil.
 func (e *Error) Unwrap() error { return e.cause }
 
 // Public returns what a caller may learn of err.

@@ -7,13 +7,13 @@ import (
 	"encoding/hex"
 )
 
-// Digest returns the SHA-256 of text.
+// Digest returns the SHA-256 of text, as 64 hex digits.
 func Digest(text string) string {
 	sum := sha256.Sum256([]byte(text))
 	return hex.EncodeToString(sum[:])
 }
 
-// Random returns that many random bytes.
+// Random returns that many bytes from crypto/rand, as twice as many hex digits.
 func Random(bytes int) string {
 	b := make([]byte, bytes)
 	rand.Read(b)

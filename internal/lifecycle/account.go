@@ -8,8 +8,9 @@ import (
 )
 
 const (
-	// MaxOutbox bounds the events that wait in a record. MaxRecordBytes leaves room in a Variable's 64 KiB.
-	MaxOutbox      = 64
+	// MaxOutbox bounds the events that wait in a record.
+	MaxOutbox = 64
+	// MaxRecordBytes is the size above which a record drops waiting events. It leaves room in a Variable's 64 KiB.
 	MaxRecordBytes = 63 << 10
 )
 

@@ -14,8 +14,9 @@ const (
 	DefaultRetention = 7 * day
 	maxRetention     = 3650 * day
 
-	// A guest is booted again at most MaxReboots times in RebootWindow, so that a boot loop stops.
-	MaxReboots   = 5
+	// MaxReboots is how often a guest is booted again within RebootWindow, so that a boot loop stops.
+	MaxReboots = 5
+	// RebootWindow is the period over which reboots are counted.
 	RebootWindow = time.Hour
 )
 

@@ -23,9 +23,10 @@ type Caller struct {
 	Rights
 }
 
-// Action is what a route does. An adapter checks it with May; the service checks what a key is held to.
+// Action is what a route does. The route checks the caller's role with May. The code that does the work checks
+// the rest of the Rights: Pools, Secrets and Own.
 type Action struct {
-	// Name is the audit log's.
+	// Name is what the audit log calls the action.
 	Name string
 	// Role is the least that may do it. With none, only an admin may.
 	Role Role
@@ -69,7 +70,7 @@ func (c Caller) Reaches(r lifecycle.Record) error {
 // SeesAll reports whether every sandbox and snapshot of the tenant exists for the caller.
 func (c Caller) SeesAll() bool { return c.Has(Viewer) && c.Pools == nil && !c.Own }
 
-// SnapshotOwner is what a kept snapshot must remember, since it outlives its sandbox's record.
+// SnapshotOwner is the key id to store with a kept snapshot, which outlives its sandbox's record. It is "" unless Own is set.
 func (c Caller) SnapshotOwner() string {
 	if c.Own {
 		return c.KeyID

@@ -38,9 +38,10 @@ func NewKeys(client *nomad.Client, store *snapshot.Store, log *slog.Logger) *Key
 }
 
 const (
+	// KeysPrefix and one of NamesOf are the path of a key's Variable, in its tenant's namespace.
 	KeysPrefix = "yurt/keys/"
-	// restrictedSuffix ends the name of a key that lacks a right or expires. A release
-	// that knows no rights does not find it there, and so refuses it and does not give it all.
+	// restrictedSuffix ends the Variable's name for a key that lacks a right or expires. A release from before rights
+	// does not look under that name, so it refuses the key where it would otherwise grant everything.
 	restrictedSuffix = "-v2"
 )
 
@@ -84,7 +85,7 @@ func KeyExists(ctx context.Context, client *nomad.Client, tenant, secret string)
 	return false, nil
 }
 
-// NamesOf returns the names that a key's Variable may have. The first starts the second.
+// NamesOf returns the names that a key's Variable may have. The first is a prefix of the second, so one list finds both.
 func NamesOf(secret string) [2]string {
 	name := hexid.Digest(secret)
 	return [2]string{name, name + restrictedSuffix}
@@ -100,7 +101,8 @@ func RevokeKey(ctx context.Context, client *nomad.Client, tenant, secret string)
 	return nil
 }
 
-// Authenticate returns the tenant that a key belongs to, and the key's description. With its error, it gives those of an expired key too.
+// Authenticate returns the tenant that a key belongs to, and the key's description.
+// For an expired key it returns both with the error, for the audit log.
 func (ks *Keys) Authenticate(ctx context.Context, secret string) (tenant string, key Key, err error) {
 	if err := checkKeyForm(secret); err != nil {
 		return "", Key{}, err

@@ -64,7 +64,7 @@ func RevokeKeyByID(ctx context.Context, client *nomad.Client, tenant, id string)
 
 // StoredKeys returns the keys that can be read, by their paths, and an error for the others.
 func StoredKeys(ctx context.Context, client *nomad.Client, tenant string) (map[string]Key, error) {
-	// A list leaves out, without an error, what the token may not see. A read is refused.
+	// Probe with a read, which Nomad refuses: a list would silently leave out what the token may not see.
 	if _, err := nomadvar.Load(ctx, client, nomadvar.Path{Namespace: tenant, Name: KeysPrefix + "none"}, new(Key)); err != nil {
 		return nil, err
 	}

@@ -36,7 +36,7 @@ type Rights struct {
 	Own bool `json:"own,omitempty"`
 }
 
-// Has reports whether the role is at least that one. No role, or one from a later release, has nothing.
+// Has reports whether the role is at least that one. An empty or unknown r.Role has no rights.
 func (r Rights) Has(role Role) bool {
 	return slices.Index(roles, r.Role) >= slices.Index(roles, cmp.Or(role, Admin))
 }

@@ -22,7 +22,7 @@ func (tk *TokenKeys) Known(tenant string) bool {
 	return known
 }
 
-// A token is the sandbox's id, this, and an HMAC of its purpose and that id. None is stored.
+// TokenSeparator joins a token's two parts: the sandbox's id, and an HMAC of the purpose and that id. No token is stored.
 const TokenSeparator = "_"
 
 // DeriveToken returns the token for one purpose and one id.
@@ -32,7 +32,7 @@ func DeriveToken(key []byte, purpose, id string) string {
 	return id + TokenSeparator + hex.EncodeToString(mac.Sum(nil))
 }
 
-// Of asks Vault once for each tenant, so tokens go on working while Vault is down.
+// Of returns a tenant's key. It asks Vault once for each tenant, so tokens go on working while Vault is down.
 func (tk *TokenKeys) Of(ctx context.Context, tenant string) ([]byte, error) {
 	if key, ok := tk.byTenant.Load(tenant); ok {
 		return key.([]byte), nil

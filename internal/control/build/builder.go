@@ -38,7 +38,7 @@ var (
 // builder runs one build, on the replica that was asked to start it.
 type builder struct {
 	service *Service
-	grant   *quota.Grant // the room of its sandboxes, which run one after another
+	grant   *quota.Grant // quota for one sandbox, since a build runs only one at a time
 	caller  auth.Caller
 	recipe  recipe.Recipe
 	shared  bool
@@ -91,7 +91,7 @@ func (s *Service) newBuilder(ctx context.Context, c auth.Caller, id string, r re
 	if b.pool, err = s.Pools.ForBuild(ctx, c.Tenant, r.Pool); err != nil {
 		return nil, err
 	}
-	return b, b.safe.Prepare(ctx) // which may have to wait for a VM, as the build's own writes must not
+	return b, b.safe.Prepare(ctx) // this may wait for a VM, which the build's later writes must not
 }
 
 // run does the build, and leaves its outcome in the store.
@@ -115,9 +115,9 @@ func (b *builder) run(ctx context.Context) {
 	b.finish(ctx, err)
 }
 
-// beat shows that the build lives, and stops it if it should not.
+// beat renews the build's lease, and stops the build if it has lost the lease or was cancelled.
 func (b *builder) beat(ctx context.Context, stop context.CancelCauseFunc) {
-	// A write that is cut short could land after the last one.
+	// Do not cancel the write with ctx: it could still land, on top of the record that finish writes.
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), giveUpAfter)
 	defer cancel()
 	if err := b.save(ctx, nil); errors.Is(err, errLeaseLost) {
@@ -167,7 +167,7 @@ func (s *Service) deleteLogin(ctx context.Context, r snapshot.Record) error {
 	return nil
 }
 
-// dropLogin leaves a secret that it cannot delete in the record, for the leader.
+// dropLogin deletes the registry login from Vault. If that fails, the record goes on naming it, and the leader deletes it.
 func (b *builder) dropLogin(ctx context.Context) {
 	if b.service.deleteLogin(ctx, b.current()) == nil {
 		b.note(func(r *snapshot.Record) { r.Login = "" })
@@ -184,7 +184,7 @@ func (b *builder) finish(ctx context.Context, outcome error) {
 	if outcome != nil {
 		status, b.report.Failure = snapshot.Failed, b.failure(outcome)
 		b.log.say("error", "%s", b.report.Failure.Message)
-		// Only what failed on this side has a cause. The rest may quote the tenant's files.
+		// Log only the cause, which yurt's own failures have. The message may quote the tenant's files.
 		log.Info("a build failed", "phase", b.phase, "step", b.step, "code", fault.CodeOf(outcome), "cause", causeOf(outcome))
 	} else {
 		b.log.say("info", "Build %s is ready", r.ID)
@@ -229,7 +229,7 @@ func (b *builder) failure(err error) *Failure {
 	return f
 }
 
-// admit takes the room of one sandbox for the whole build.
+// admit reserves quota for one sandbox, which the build holds until it ends.
 func (b *builder) admit(ctx context.Context) error {
 	auth.NoteSecrets(ctx, b.recipe.Egress.Credentials)
 	if name := b.recipe.Base.RegistrySecret; name != "" {

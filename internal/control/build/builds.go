@@ -35,7 +35,7 @@ import (
 	"github.com/yurt-sandbox/yurt/vault"
 )
 
-// Service is safe for concurrent use.
+// Service runs this replica's builds, and manages templates for callers. It is safe for concurrent use.
 type Service struct {
 	// OperatorTenant is the one whose keys may change shared templates.
 	OperatorTenant string
@@ -143,7 +143,7 @@ func (s *Service) StartBuild(ctx context.Context, c auth.Caller, id string, r re
 	if err := cmp.Or(r.Validate(), checkBuildSize(r.Size)); err != nil {
 		return Build{}, err
 	}
-	// What is no image's name may be a URL with a password, which the log and the stored recipe would show.
+	// Refuse a malformed image name early: it may be a URL with a password, which the log and the stored recipe would show.
 	if _, err := reference.Registry(r.Base.Image); err != nil && r.Base.Image != "" {
 		return Build{}, err
 	}
@@ -300,7 +300,7 @@ func (s *Service) CancelBuild(ctx context.Context, c auth.Caller, id string) err
 		return shelf.PutRecord(ctx, record)
 	})
 	if fault.CodeOf(err) == fault.Conflict {
-		return nil // whoever starts it will find the note
+		return nil // the build is being started, and its first beat will see the cancellation
 	}
 	return err
 }

@@ -21,6 +21,7 @@ import (
 	"github.com/yurt-sandbox/yurt/internal/node"
 	"github.com/yurt-sandbox/yurt/internal/recipe"
 	"github.com/yurt-sandbox/yurt/internal/snapshot"
+	"github.com/yurt-sandbox/yurt/internal/tagindex"
 )
 
 var ada, bob = auth.System("ada"), auth.System("bob")
@@ -56,8 +57,12 @@ func storeOnly(t *testing.T) (*Service, *snapshot.Store) {
 	}
 	s := New(&Service{
 		Nomad: client, Store: store, Log: log, TokenKeys: keys, Keys: auth.NewKeys(client, store, log), Quotas: quota.New(client, nil, store, log),
-		Safes: &snapshots.Safes{TokenKeys: keys, Claimer: &pool.Claimer{Nodes: nodes}, Store: store},
+		Safes:     &snapshots.Safes{TokenKeys: keys, Claimer: &pool.Claimer{Nodes: nodes}, Store: store},
+		Templates: &pool.Templates{Nodes: nodes}, Index: tagindex.New(client, nomad.DefaultNamespace),
 	})
+	if err := s.Index.AdoptOnce(t.Context(), store, log); err != nil {
+		t.Fatal(err)
+	}
 	for _, c := range []auth.Caller{ada, bob} {
 		_, _ = keys.Of(t.Context(), c.Tenant)
 	}

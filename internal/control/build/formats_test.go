@@ -10,8 +10,9 @@ import (
 )
 
 func TestFormats(t *testing.T) {
+	golden.Opens(t, golden.Files{"28a3192/ticket.json": ticket{Tenant: "acme", KeyID: "key", Upload: "key:01234567", Expires: 1767323045}})
 	golden.Complete(t, golden.Files{
-		"ticket.json": ticket{Tenant: "acme", KeyID: "key", Upload: "key:01234567", Expires: 1767323045},
+		"ticket.json": ticket{Tenant: "acme", KeyID: "key", Upload: "key:01234567", Expires: 1767323045, Nonce: "nonce"},
 		"build-report.json": Report{
 			Recipe: new(golden.From[recipe.Recipe](t, "../../recipe", "recipe.json")), Image: "digest",
 			Settings: golden.From[guest.Settings](t, "../../guest", "settings.json"),

@@ -132,7 +132,7 @@ func (j *buildLog) all() []snapshot.LogEntry {
 func (j *buildLog) stream(ctx context.Context) {
 	stored, pieces := 0, 0
 	for wait.For(ctx, max(flushEvery, time.Duration(pieces)*flushEvery/25)) == nil {
-		// A write that is cut short could land on top of the whole log.
+		// Do not cancel the write with ctx: it could still land, after close has stored the whole log.
 		writing, cancel := context.WithTimeout(context.WithoutCancel(ctx), spec.FinishTimeout)
 		if all := j.all(); len(all) > stored && j.safe.AppendLog(writing, j.build, stored, all[stored:]) == nil {
 			stored, pieces = len(all), pieces+1

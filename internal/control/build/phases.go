@@ -67,7 +67,7 @@ func (b *builder) build(ctx context.Context) error {
 	if err := cmp.Or(b.save(ctx, func(r *snapshot.Record) { r.Stored = built.Stored }), ctx.Err()); err != nil {
 		return err
 	}
-	b.scrap = scrap // a tag may lead to it even if its write seems to fail
+	b.scrap = scrap // keep the build from here on: a tag may lead to it even if moveTags fails
 	return b.service.moveTags(ctx, b.caller, b.shelf, b.shared, r, r.Tags)
 }
 

@@ -14,7 +14,7 @@ import (
 // StartsPrefix holds a Variable for each build that is being started, since the store has no check-and-set.
 const StartsPrefix = "yurt/build-starts/"
 
-// StartingBuild runs start while no other replica can for that build. It gives fault.Conflict if one does.
+// StartingBuild runs start under a lock on the build, across replicas. It gives fault.Conflict if the lock is taken.
 func (s *Service) StartingBuild(ctx context.Context, tenant, id string, start func() error) error {
 	at := nomadvar.Path{Namespace: tenant, Name: StartsPrefix + id}
 	index, err := nomadvar.Save(ctx, s.Nomad, at, 0, chores.Chore{Nonce: hexid.Random(8)})

@@ -20,7 +20,7 @@ import (
 // superuser is a number, since an image need have no /etc/passwd.
 const superuser = "0"
 
-// cacheKeys returns none for a base that no later build can have.
+// cacheKeys returns each step's key in the cache. A build from a sandbox has none, since no later build has the same base.
 func (b *builder) cacheKeys(base pool.Order) []string {
 	if b.recipe.Base.Sandbox != "" {
 		return nil

@@ -100,7 +100,7 @@ func (s *Service) GetTemplate(ctx context.Context, c auth.Caller, ref string) (T
 	if len(all) == 0 {
 		return Template{}, snapshot.NoTemplate(ref)
 	}
-	// One of the tenant's that has no tag hides nothing.
+	// Prefer the first that can be run: a tenant's template without a tag does not hide a shared one.
 	return all[max(0, slices.IndexFunc(all, func(t Template) bool { return t.BuiltIn || len(t.Tags) > 0 }))], nil
 }
 

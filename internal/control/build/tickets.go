@@ -21,9 +21,10 @@ import (
 const (
 	// ticketsPrefix holds a Variable for each upload's URL that has been used.
 	ticketsPrefix = "yurt/spent-tickets/"
-	// FinishUploadWithin is how long after its ticket has expired an upload may end. A spent ticket is remembered for longer.
+	// FinishUploadWithin is how long after its ticket has expired an upload may end.
 	FinishUploadWithin = 6 * time.Hour
-	RememberTickets    = 2 * FinishUploadWithin
+	// RememberTickets is how long a spent ticket's Variable stays: until no upload can still be using the ticket.
+	RememberTickets = 2 * FinishUploadWithin
 )
 
 var errSpent = fault.New(fault.Unauthenticated, "the upload's URL has been used, or has expired; ask for a new one")
@@ -35,14 +36,15 @@ type Ticket struct {
 	expires time.Time
 }
 
-// Ticket takes a ticket's text, whose signature the caller has checked.
+// Ticket returns the Ticket for a signed text. The caller must have checked the signature.
 func (s *Service) Ticket(tenant, text string, expires time.Time) Ticket {
 	sum := sha256.Sum256([]byte(text))
 	return Ticket{s.Nomad, nomadvar.Path{Namespace: tenant, Name: ticketsPrefix + hex.EncodeToString(sum[:16])}, expires}
 }
 
-// Use has put store content, which it must do only once it has read all of it. The ticket is spent at the content's
-// end, so a try that breaks off costs nothing, and of two at once only one gets there. It is given back if put fails.
+// Use passes content to put, which must store nothing until it has read to the end. The ticket is spent when put reaches that
+// end, so an upload that breaks off can be tried again, and of two at once only one succeeds. If put fails after that, the
+// ticket is given back.
 func (t Ticket) Use(ctx context.Context, content io.Reader, put func(io.Reader) error) error {
 	if index, err := nomadvar.Load(ctx, t.nomad, t.at, new(chores.Chore)); err != nil || index != 0 {
 		return cmp.Or(err, errSpent)

@@ -22,6 +22,7 @@ type Use struct {
 	Paused bool
 }
 
+// String names the pool or the sandbox, for an error message.
 func (u Use) String() string {
 	if u.Pool != "" {
 		return fmt.Sprintf("pool %q", u.Pool)
@@ -29,7 +30,7 @@ func (u Use) String() string {
 	return "sandbox " + u.Sandbox
 }
 
-// Uses returns those of all tenants, pools first. They are complete if every node has answered.
+// Uses returns every tenant's uses of builds, pools first. complete is false if a node that is up did not answer.
 func (s *Service) Uses(ctx context.Context) (uses []Use, complete bool, _ error) {
 	jobs, err := s.Pools.Current.Fresh(ctx)
 	if err != nil {

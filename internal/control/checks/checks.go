@@ -65,7 +65,7 @@ func (ch *Checker) Run(ctx context.Context, c auth.Caller) []Check {
 	return checks
 }
 
-// checkVault asks anew for what the replica may well have in memory, and so would miss only after its next start.
+// checkVault bypasses the replica's cache of token keys, which would hide a broken Vault until the next restart.
 func (ch *Checker) checkVault(ctx context.Context, tenant string) (string, error) {
 	_, err := ch.Vault.TokenKey(ctx, tenant)
 	if err == nil {

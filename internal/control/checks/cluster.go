@@ -45,7 +45,7 @@ func (ch *Checker) CheckRights(ctx context.Context, tenant string) (string, erro
 		{"read-job", func() error { return third(ch.Nomad.Jobs().Info(noJob, q)) }},
 		{"dispatch-job", func() error { return third(ch.Nomad.Jobs().Dispatch(noJob, nil, nil, "", w)) }},
 		{"submit-job", func() error { return third(ch.Nomad.Jobs().Revert(noJob, 0, nil, w, "", "")) }},
-		// At an index that no Variable has, both are refused as conflicts.
+		// The probe does not exist at index 1, so with the right these two are refused as conflicts, and change nothing.
 		{"write on Variables", func() error { return third(ch.Nomad.Variables().CheckedUpdate(probe, w)) }},
 		{"destroy on Variables", func() error { _, err := ch.Nomad.Variables().CheckedDelete(probePath, 1, w); return err }},
 	} {
@@ -80,7 +80,7 @@ func (ch *Checker) CheckLink(ctx context.Context) (string, error) {
 		}
 	}
 	slices.Sort(silent)
-	// The inventory keeps no cause, and one node's is likely to be that of the others.
+	// The inventory keeps no error, so ask again. The first node's error is likely to explain the others too.
 	for i, id := range silent {
 		asking, cancel := context.WithTimeout(ctx, cluster.AnswerTimeout)
 		n, err := ch.Nodes.Client(asking, id)

@@ -28,7 +28,7 @@ type Chore struct {
 	Nonce string `json:"nonce"`
 }
 
-// CollectSoon asks the leader to free what a tenant has deleted. If it does not hear, that only takes longer.
+// CollectSoon asks the leader to free what a tenant has deleted. A lost request only delays that.
 func (cs *Chores) CollectSoon(ctx context.Context, tenant string) {
 	r, err := cs.Table.Read(ctx, tenant, Name)
 	if err == nil {

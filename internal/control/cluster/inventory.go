@@ -9,6 +9,7 @@ import (
 	"github.com/yurt-sandbox/yurt/internal/node"
 )
 
+// Describe asks one node about a sandbox. Unlike the tracker, it does not follow a sandbox that has paused or moved.
 func (ns *Nodes) Describe(ctx context.Context, nodeID, id string) (node.Sandbox, error) {
 	n, err := ns.Client(ctx, nodeID)
 	if err != nil {

@@ -42,11 +42,13 @@ func (js *Jobs) AllocOf(ctx context.Context, id JobID) (*nomad.AllocationListStu
 	return allocs[0], nil
 }
 
+// AllocEnded reports whether an allocation is over. One on a disconnected node is not, since its VM may still run.
 func AllocEnded(alloc *nomad.AllocationListStub) bool {
 	return alloc.ClientStatus != nomad.AllocClientStatusPending && alloc.ClientStatus != nomad.AllocClientStatusRunning &&
 		alloc.ClientStatus != nomad.AllocClientStatusUnknown
 }
 
+// Deregister stops a job and purges it from Nomad, whatever runs in it.
 func (js *Jobs) Deregister(ctx context.Context, id JobID) error {
 	_, _, err := js.nomad.Jobs().Deregister(id.Name, true, nomadcall.Write(ctx, id.Tenant))
 	return nomadcall.Failure(err, "purge "+id.Name)

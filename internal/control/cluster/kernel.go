@@ -21,7 +21,7 @@ func kernelVersion(release string) (numbers []int) {
 }
 
 // PreferredNodes returns, in order, the open nodes within the result of CapableNodes that are known to have
-// that kernel or a newer one. It gives nil if there is nothing to choose, because all have or none has.
+// that kernel or a newer one. It gives nil if there is nothing to choose, because all of them qualify or none does.
 func PreferredNodes(hosts map[string]Host, capable []string, kernel string) (preferred []string) {
 	least, others := kernelVersion(kernel), false
 	for id, h := range hosts {

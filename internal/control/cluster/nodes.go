@@ -29,7 +29,7 @@ type Nodes struct {
 	Hosts *nomadcall.Feed[map[string]Host]
 	// Inventory is what they say themselves.
 	Inventory *coalesce.Latest[Inventory]
-	// Outlast is fence.Outlast.
+	// Outlast is fence.Outlast, except in tests, which shorten the wait.
 	Outlast func(lease time.Duration) time.Duration
 
 	nomad   *nomad.Client
@@ -61,10 +61,13 @@ func (ns *Nodes) Down(ctx context.Context, nodeID string) bool {
 }
 
 const (
+	// DriverName is the task driver's name in jobs and in a node's fingerprint.
 	DriverName         = "yurt"
 	endpointAttribute  = "driver.yurt.endpoint"
 	templatesAttribute = "driver.yurt.templates"
-	DiskFullAttribute  = "driver.yurt.disk_full"
+	// DiskFullAttribute is "true" on a node whose own disk is too full for another sandbox.
+	DiskFullAttribute = "driver.yurt.disk_full"
+	// StoreFullAttribute is "true" on a node that finds the snapshot store full.
 	StoreFullAttribute = "driver.yurt.store_full"
 
 	// AnswerTimeout keeps one hung node from holding up a question that is put to all.
@@ -176,11 +179,13 @@ func Templates(hosts map[string]Host) []string {
 	return slices.Compact(names)
 }
 
+// Unreachable reports whether err means that a node gave no answer, as opposed to a refusal.
 func Unreachable(err error) bool { return errors.Is(err, node.ErrUnreachable) }
 
 // Open reports whether Nomad would place a slot on the node.
 func (h Host) Open() bool { return h.Up && !h.Closed && !h.unhealthy }
 
+// CountOpen counts the nodes on which Nomad would place a slot.
 func CountOpen(hosts map[string]Host) (n int) {
 	for _, h := range hosts {
 		if h.Open() {
@@ -198,8 +203,8 @@ func (ns *Nodes) OutlastStart(nodeID string) error {
 	return nil
 }
 
-// Forgotten reports whether Nomad has no such node, and has had none for so long that one which
-// was only missing from a backup would have registered again. A start there must not wait for ever.
+// Forgotten reports whether Nomad has not known the node for so long that a live node, missing only because Nomad was
+// restored from a backup, would have registered again. Such a node is never Down, so a start there would wait for ever.
 func (ns *Nodes) Forgotten(ctx context.Context, nodeID string) bool {
 	if _, known := ns.Hosts.Cached()[nodeID]; known {
 		return false

@@ -34,7 +34,7 @@ type clientAddrs struct {
 	addrs       []netip.Addr
 }
 
-// Run tells them every few seconds what has changed, until ctx ends.
+// Run tells the nodes every few seconds what has changed, until ctx ends.
 func (p *Peers) Run(ctx context.Context) {
 	for pause := time.Duration(0); wait.For(ctx, pause) == nil; pause = checkEvery {
 		if err := p.share(ctx); err != nil && ctx.Err() == nil {
@@ -43,7 +43,7 @@ func (p *Peers) Run(ctx context.Context) {
 	}
 }
 
-// share sends no list that lacks a machine, since that would open its address.
+// share sends no list that lacks a machine, since guests could then reach that machine.
 func (p *Peers) share(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, time.Minute)
 	defer cancel()
@@ -61,7 +61,7 @@ func (p *Peers) share(ctx context.Context) error {
 		}
 		if err := n.SetPeers(ctx, addrs); err == nil {
 			p.told.Store(id, time.Now())
-		} else if !Unreachable(err) && ctx.Err() == nil { // the survey logs a node that is silent
+		} else if !Unreachable(err) && ctx.Err() == nil { // takeInventory logs a node that is silent
 			p.Nodes.log.Warn("a node did not take the cluster's addresses", "node", id, "error", err)
 		}
 	})

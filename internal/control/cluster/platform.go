@@ -75,7 +75,7 @@ func loadableOn(hosts map[string]Host) func(snapshot.Info) bool {
 	return func(info snapshot.Info) bool { return platforms[PlatformOf(info)] }
 }
 
-// Unloadable lists, oldest first, those of a tenant's snapshots that no node which is up can load. It needs no API.
+// Unloadable lists, oldest first, those of a tenant's snapshots that no node which is up can load. It needs no running API.
 func Unloadable(ctx context.Context, client *nomad.Client, shelf *snapshot.Shelf) ([]snapshot.Info, error) {
 	hosts, err := NewNodes(client, nil, nil).Hosts.Fresh(ctx)
 	if err != nil {

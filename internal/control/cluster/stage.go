@@ -5,6 +5,7 @@ import "github.com/yurt-sandbox/yurt/internal/node"
 // Stage is how far a slot has come. Up to StageWarm, a later stage is worth more.
 type Stage int
 
+// The stages. Code compares them, so their order matters.
 const (
 	StageUnplaced  Stage = iota // waiting for the scheduler, or for room
 	StageSilent                 // on a node that does not answer
@@ -18,6 +19,7 @@ const (
 	StageDead                   // nothing is left but the job
 )
 
+// StageOf returns the stage of a slot that its node lists in that state.
 func StageOf(state node.State) Stage {
 	switch state {
 	case node.Preparing:

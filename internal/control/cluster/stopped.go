@@ -15,7 +15,7 @@ import (
 // stopLag is how long after a drain's end a task's stop may still be that drain's work.
 const stopLag = 10 * time.Minute
 
-// WhyStopped asks Nomad why it stopped a sandbox's task, since it does not tell the driver. After an error the answer is Stopped.
+// WhyStopped asks Nomad why it stopped a sandbox's task, which the driver is not told. With an error it gives Stopped.
 func (js *Jobs) WhyStopped(ctx context.Context, job JobID, allocID, nodeID string, at time.Time) (lifecycle.Reason, error) {
 	if stopped, err := js.jobStopped(ctx, job); err != nil {
 		return lifecycle.Stopped, err
@@ -32,8 +32,8 @@ func (js *Jobs) WhyStopped(ctx context.Context, job JobID, allocID, nodeID strin
 	return lifecycle.Stopped, nil
 }
 
-// jobStopped ends a sandbox, so it takes evidence. A job that is merely missing may have been garbage collected,
-// or lost in a restore of Nomad. One that somebody purged has left the evaluation of that.
+// jobStopped reports whether somebody stopped or purged the job. A yes ends the sandbox, so a missing job is not enough:
+// it may have been garbage collected, or lost in a restore of Nomad. A purge leaves a job-deregister evaluation behind.
 func (js *Jobs) jobStopped(ctx context.Context, id JobID) (bool, error) {
 	job, _, err := js.nomad.Jobs().Info(id.Name, nomadcall.Query(ctx, id.Tenant))
 	if nomadcall.Status(err) != http.StatusNotFound {

@@ -39,7 +39,8 @@ func (c *Collector) expireBuilds(ctx context.Context, tenants []string) error {
 	return errors.Join(errs...)
 }
 
-// ExpireShelf adds the tagged builds to inUse, since the store's copy of a tag may lead elsewhere.
+// ExpireShelf deletes a shelf's unused builds. It first adds to inUse the builds that scope has tagged, since the store's copy
+// of a tag may lead to another build.
 func (c *Collector) ExpireShelf(ctx context.Context, scope tagindex.Scope, shelf *snapshot.Shelf, now time.Time, inUse map[string]bool) error {
 	tags, err := scope.Tags(ctx, "")
 	if err != nil {
@@ -54,7 +55,8 @@ func (c *Collector) ExpireShelf(ctx context.Context, scope tagindex.Scope, shelf
 	return scope.Expire(ctx, shelf, now, inUse)
 }
 
-// EndAbandoned deletes what a dead replica left in Vault and in Nomad. Readers see for themselves that its builds have failed.
+// EndAbandoned marks the builds of dead replicas as failed, and deletes their registry logins and start locks. There is no
+// hurry, since readers already report an abandoned build as failed.
 func (c *Collector) EndAbandoned(ctx context.Context, shelf *snapshot.Shelf) error {
 	records, err := c.of(shelf).Records(ctx, func(r snapshot.Record) bool { return r.Abandoned(time.Now()) || r.Ended() && r.Login != "" })
 	for _, r := range records {

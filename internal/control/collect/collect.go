@@ -89,12 +89,12 @@ func (c *Collector) NoteWriters(r cluster.Inventory) {
 	defer c.mu.Unlock()
 	for _, h := range r.Sandboxes {
 		if h.Pool == "" || cluster.StageOf(h.State) > cluster.StageWarm {
-			c.busy[c.Store.Shelf(h.Tenant)] = time.Now().Add(collectEvery) // it may save once more before it is missed
+			c.busy[c.Store.Shelf(h.Tenant)] = time.Now().Add(collectEvery) // a sandbox may save once more after its last sighting
 		}
 	}
 }
 
-// Soon makes a tenant due.
+// Soon has the tenant's shelf collected without waiting for collectEvery. It does not block.
 func (c *Collector) Soon(tenant string) {
 	if c.Store == nil {
 		return
@@ -166,7 +166,8 @@ func (c *Collector) Round(ctx context.Context, all bool) error {
 	return errors.Join(errs...)
 }
 
-// MayRun returns the collector's test of whether an old hold's sandbox runs. It says yes whenever it cannot tell.
+// MayRun returns the test by which snapshot.Collector asks whether a sandbox with an old hold may still run. The test says yes
+// whenever it cannot tell.
 func (c *Collector) MayRun(ctx context.Context, tenant string) func(id string) bool {
 	census := sync.OnceValues(func() (cluster.Inventory, bool) { return c.census(ctx, tenant) })
 	return func(id string) bool {
@@ -182,7 +183,7 @@ func (c *Collector) MayRun(ctx context.Context, tenant string) func(id string) b
 
 // census brings the records up to date, and returns what the nodes run. It reports whether the two show all of the tenant's sandboxes.
 func (c *Collector) census(ctx context.Context, tenant string) (_ cluster.Inventory, complete bool) {
-	// Lists leave out, without an error, a namespace that the API's token may not read. A read is refused.
+	// A list silently leaves out a namespace that the API's token may not read, whereas a read fails. So try a read first.
 	if _, err := c.Chores.Table.Read(ctx, tenant, chores.Name); err != nil {
 		return cluster.Inventory{}, false
 	}

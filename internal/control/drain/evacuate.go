@@ -10,8 +10,8 @@ import (
 	"github.com/yurt-sandbox/yurt/internal/snapshot"
 )
 
-// sendAhead has the reserved node fetch a snapshot of the sandbox while that still runs. So the node is
-// known to be able to load it, and the pause holds only what changes meanwhile.
+// sendAhead has the reserved node fetch a checkpoint while the sandbox still runs. That proves that the node can load the
+// sandbox, and the pause then has to save only what has changed since.
 func (m *Mover) sendAhead(ctx context.Context, r lifecycle.Record, room *pool.Reservation) error {
 	if room.DataKey != "" {
 		if same, err := m.Store.Shelf(r.Tenant).HasKey(ctx, room.DataKey); err != nil {

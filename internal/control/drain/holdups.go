@@ -18,7 +18,7 @@ const HoldupsPrefix = "yurt/drains/"
 
 // Holdup says why sandboxes do not get off a node. The leader stores one for each such node, for `yurt node`.
 type Holdup struct {
-	// Sandboxes counts them. Code and Problem are those of the first.
+	// Sandboxes counts those that cannot move. Code and Problem are the fault of the first, by id.
 	Sandboxes int        `json:"sandboxes"`
 	Code      fault.Code `json:"code"`
 	Problem   string     `json:"problem"`
@@ -41,7 +41,7 @@ func (m *Mover) holdups() map[string]Holdup {
 	return holdups
 }
 
-// publishHoldups makes the Variables in the leader's namespace agree with what its mover knows.
+// publishHoldups makes the Variables in the leader's namespace agree with m.holdups.
 func (m *Mover) publishHoldups(ctx context.Context) (err error) {
 	if m.Namespace == "" {
 		return nil
@@ -78,7 +78,7 @@ func (m *Mover) publishHoldups(ctx context.Context) (err error) {
 	return nil
 }
 
-// readHoldups returns those in a namespace, or in all, by node id.
+// readHoldups returns the holdups stored in a namespace, or in all namespaces, by node id.
 func readHoldups(ctx context.Context, client *nomad.Client, namespace string) (map[string]Holdup, error) {
 	variables, _, err := client.Variables().PrefixList(HoldupsPrefix, nomadcall.Query(ctx, namespace))
 	if err != nil {

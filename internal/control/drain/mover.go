@@ -27,7 +27,7 @@ import (
 	"github.com/yurt-sandbox/yurt/internal/telemetry"
 )
 
-// Round moves what has to be moved, and says what holds that up.
+// Round starts the moves that are due, without waiting for them, and stores a Holdup for each node whose moves are stuck.
 func (m *Mover) Round(ctx context.Context, s *pool.Survey, rows []nomadvar.Row[lifecycle.Record]) error {
 	m.begin(rows)
 	return errors.Join(m.abandonStopped(ctx, s), m.publishHoldups(ctx))
@@ -36,7 +36,8 @@ func (m *Mover) Round(ctx context.Context, s *pool.Survey, rows []nomadvar.Row[l
 const (
 	// movesPerNode bounds the snapshots that one draining node uploads at once.
 	movesPerNode = 4
-	// maxMoves bounds the running sandboxes that are being moved, and again the paused ones, which must not wait for those.
+	// maxMoves bounds the moves under way. Running and paused sandboxes count apart, so that paused ones never wait for
+	// uploads.
 	maxMoves = 32
 	// maxMovePause is the longest wait before a move that failed is tried again.
 	maxMovePause = 30 * time.Second
@@ -83,7 +84,7 @@ func New(m *Mover) *Mover {
 // move is what the mover knows of one sandbox that has to move.
 type move struct {
 	tenant, nodeID string
-	// revision is that of the slot which its try may reserve. It is empty between tries.
+	// revision labels the slot that the current try may reserve. It is empty between tries.
 	revision string
 	paused   bool
 	failures int
@@ -158,7 +159,7 @@ func (m *Mover) Awaits(sl *pool.Slot) bool {
 	return false
 }
 
-// Try takes a sandbox one move further, from wherever an earlier try or leader left it.
+// Try makes one attempt at a sandbox's move, from wherever an earlier try or leader left it.
 func (m *Mover) Try(r lifecycle.Record, revision string) (err error) {
 	ctx, cancel := context.WithTimeout(m.life, spec.MaxCreateTime)
 	defer cancel()
@@ -189,7 +190,8 @@ func (m *Mover) Try(r lifecycle.Record, revision string) (err error) {
 	return m.evacuate(ctx, r, *live, revision)
 }
 
-// verifiedRecord is Find for the leader, which must not move another tenant's sandbox on a record's word either.
+// verifiedRecord reads a record and has Tracker.Verified confirm it. A namespace's administrator can write any record there,
+// and must not get another tenant's sandbox moved by naming it.
 func (m *Mover) verifiedRecord(ctx context.Context, tenant, id string) (lifecycle.Record, error) {
 	stored, err := m.Records.StoredRow(ctx, tenant, id)
 	if err == nil && records.Living(stored) && stored.Value.State() == lifecycle.Paused && stored.Value.Move.Cause == lifecycle.CauseNodeDown {
@@ -201,7 +203,7 @@ func (m *Mover) verifiedRecord(ctx context.Context, tenant, id string) (lifecycl
 	return m.Tracker.Verified(ctx, []nomadvar.Row[lifecycle.Record]{stored})
 }
 
-// evacuate pauses a sandbox only once another node has room for it, and all but the last of its data.
+// evacuate reserves a slot on another node and sends most of the sandbox's data there, and only then pauses and moves it.
 func (m *Mover) evacuate(ctx context.Context, r lifecycle.Record, live node.Sandbox, revision string) error {
 	if err := m.checkShared(ctx, r); err != nil {
 		return err
@@ -260,7 +262,7 @@ func (m *Mover) noteStuck(tenant, id string, problem error) {
 	_, _ = m.Records.Apply(ctx, tenant, id, lifecycle.MarkMoveStuck{Reason: reason}) // or the next try does
 }
 
-// abandonStopped spares a node the saving of sandboxes whose jobs were stopped.
+// abandonStopped has nodes drop, unsaved, the sandboxes whose jobs were stopped.
 func (m *Mover) abandonStopped(ctx context.Context, s *pool.Survey) error {
 	var errs []error
 	for _, h := range s.Inventory.Allocs {

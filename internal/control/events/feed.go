@@ -28,7 +28,7 @@ type Feed struct {
 	hidden func(lifecycle.Event) bool
 }
 
-// Open opens a stream. It gives fault.EventsExpired if it could not go on from the cursor without a gap.
+// Open returns a feed of the events that c may see. It gives fault.EventsExpired if some after the cursor are gone.
 func (ls *Ledgers) Open(ctx context.Context, c auth.Caller, r Request) (*Feed, error) {
 	if r.Sandbox != "" && !snapshot.ValidSandbox(r.Sandbox) {
 		return nil, fault.Invalidf("%.64q is not a sandbox's id", r.Sandbox)

@@ -28,7 +28,7 @@ type Ledgers struct {
 	published wait.Bell // wakes the streams
 }
 
-// NewLedgers reaches Nomad through client.
+// NewLedgers returns an empty cache, which wakes the waiting streams whenever a ledger in it changes.
 func NewLedgers(client *nomad.Client, log *slog.Logger) *Ledgers {
 	ls := &Ledgers{Table: nomadvar.NewTable[Ledger](client, log, LedgerPrefix, nil), nomad: client}
 	ls.Table.Indexed = func(_, _ nomadvar.Row[Ledger]) { ls.published.Ring() }
@@ -62,6 +62,7 @@ type Ledger struct {
 	Stored  Stored    `json:"stored,omitzero"`
 }
 
+// Segment is SegmentEvents consecutive events that have left the ledger. Number tells it from an older one at the same path.
 type Segment struct {
 	Number uint64            `json:"number"`
 	Events []lifecycle.Event `json:"events"`
@@ -75,10 +76,12 @@ func (l *Ledger) earliest() uint64 {
 	return (l.Sealed - min(l.Sealed, RingSegments-1)) * SegmentEvents
 }
 
+// SegmentAt returns a segment's path in the ring, which it shares with the segment RingSegments later.
 func SegmentAt(tenant string, number uint64) nomadvar.Path {
 	return nomadvar.Path{Namespace: tenant, Name: fmt.Sprintf("%s%03d", SegmentsPrefix, number%RingSegments)}
 }
 
+// Read fetches a tenant's ledger from Nomad, not from the cache. A ledger that cannot be decoded is an error.
 func (ls *Ledgers) Read(ctx context.Context, tenant string) (nomadvar.Row[Ledger], error) {
 	r, err := ls.Table.Read(ctx, tenant, LedgerName)
 	return r, errors.Join(err, r.Err)

@@ -47,8 +47,11 @@ func (pb *Publisher) Publish(ctx context.Context) error {
 	return tenants.Wait()
 }
 
-// publishBatch publishes as many events as the ledger has room for. It reads the ledger before the records:
-// an event that another leader has published is then in Taken, or out of its outbox, or the ledger has changed.
+// publishBatch publishes as many events as the ledger has room for.
+//
+// A former leader may still be publishing, so the ledger is read before the records. If the other leader published an event
+// before that read, the event is in Taken or has left its outbox. If it did so afterwards, the check-and-set on the ledger
+// fails. Either way no event is published twice.
 func (pb *Publisher) publishBatch(ctx context.Context, tenant string) error {
 	head, err := pb.Ledgers.Read(ctx, tenant)
 	if err != nil {
@@ -79,8 +82,8 @@ func (pb *Publisher) publishBatch(ctx context.Context, tenant string) error {
 	return trims.Wait()
 }
 
-// readOutboxes returns, fresh from Nomad, the records whose events have waited longest.
-// It gives the ledger a Taken without the events that have left their outboxes.
+// readOutboxes returns, fresh from Nomad, the records whose events have waited longest. It also drops from l.Taken the
+// sandboxes whose outboxes are empty.
 func (pb *Publisher) readOutboxes(ctx context.Context, tenant string, l *Ledger) ([]nomadvar.Row[lifecycle.Record], error) {
 	waiting := pb.Records.Unpublished(tenant)
 	slices.SortFunc(waiting, func(a, b nomadvar.Row[lifecycle.Record]) int {
@@ -152,7 +155,7 @@ func (l *Ledger) take(rows []nomadvar.Row[lifecycle.Record]) {
 	}
 }
 
-// trim takes the published events out of a record. No journal hears of that, as it changes nothing for other replicas.
+// trim takes the published events out of a record. It bypasses the journal, since other replicas need not hear of that.
 func (pb *Publisher) trim(ctx context.Context, r nomadvar.Row[lifecycle.Record], taken lifecycle.Tally) error {
 	trimmed := *r.Value
 	a := &trimmed.Account

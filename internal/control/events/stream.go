@@ -72,7 +72,7 @@ func (s *Stream) Wait(ctx context.Context, patience time.Duration) error {
 		case <-ctx.Done():
 			return ctx.Err()
 		case <-limit:
-			if !s.ledgers.Table.Trusted() { // Silence must mean that nothing has happened.
+			if !s.ledgers.Table.Trusted() { // A stale cache is silent too, so check that Nomad answers.
 				_, err := s.ledgers.Read(ctx, s.tenant)
 				return err
 			}

@@ -140,7 +140,7 @@ func (ks *Keys) awaitHolder(ctx context.Context, tenant, name, fingerprint strin
 // outcomeOf returns the running sandbox that a key made, or the zero Record.
 func (ks *Keys) outcomeOf(ctx context.Context, r nomadvar.Row[Request]) (lifecycle.Record, error) {
 	id := r.Value.SandboxID
-	if id == "" { // The holder may have died between the record and the key.
+	if id == "" { // The holder may have written the sandbox's record, and died before it settled the key.
 		if _, err := ks.Records.Relists.Get(ctx); err != nil {
 			return lifecycle.Record{}, err
 		}
@@ -172,7 +172,11 @@ func (ks *Keys) running(ctx context.Context, tenant, id string) (lifecycle.Recor
 	return r, nil
 }
 
-// createUnder runs create while it shows signs of life, then settles the key or gives it up.
+// createUnder runs create while beat keeps the key held, then writes the sandbox's id into the key, or erases the key.
+//
+// If this replica stalls for longer than Lease, a repeat of the request takes the key over, and the last write here loses
+// its check-and-set. If the repeat found this sandbox and settled the key on it, all is well. Otherwise the repeat
+// makes its own, so this one is discarded, and errOvertaken sends Once back to wait for the repeat's.
 func (ks *Keys) createUnder(ctx context.Context, held nomadvar.Row[Request], create func(name string) (lifecycle.Record, error)) (lifecycle.Record, error) {
 	stop := ks.beat(ctx, held)
 	r, err := create(held.Name)

@@ -15,7 +15,7 @@ import (
 	"github.com/yurt-sandbox/yurt/internal/snapshot"
 )
 
-// installationPath is a Variable, because Nomad's regions share namespaces and ACLs but not Variables.
+// installationPath holds the id. It is a Variable because Nomad's regions share namespaces and ACLs but not Variables.
 const installationPath = "yurt/installation"
 
 var installationForm = regexp.MustCompile(`^[0-9a-f]{16}$`)

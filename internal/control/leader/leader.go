@@ -74,7 +74,8 @@ func (l *Leader) Run(ctx context.Context, changed <-chan struct{}) {
 	}
 }
 
-// TakeChores hears which tenants have deleted or retagged something.
+// TakeChores consumes the chores that replicas leave when a tenant deletes or retags something. Each makes its tenant due for
+// collection, and has the pools resolve their tags again.
 func (l *Leader) TakeChores(ctx context.Context) error {
 	var errs []error
 	for _, r := range l.Chores.Table.All() {
@@ -91,8 +92,9 @@ func (l *Leader) TakeChores(ctx context.Context) error {
 func (l *Leader) Round(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, 2*time.Minute)
 	defer cancel()
-	// Each of these is written after the one that is read after it. So a key is never taken
-	// for stale for want of its record, nor a record for want of its allocation.
+	// A create gets its allocation, then writes its record, and last completes its idempotency key. The round reads them in the
+	// opposite order: keys, records, allocations. So a create that runs meanwhile cannot show a completed key without its
+	// record, or a record without its allocation, either of which would be removed as stale.
 	requests, err := l.ReadRecords(ctx)
 	if err != nil {
 		return err

@@ -24,7 +24,7 @@ var stageNames = map[cluster.Stage]string{
 	cluster.StageClaiming: "claimed", cluster.StageClaimed: "claimed", cluster.StageEnding: "ending", cluster.StageStranded: "stranded", cluster.StageDead: "ending",
 }
 
-// measureLeader says that this replica is the leader. The result takes back all that it has said as such.
+// measureLeader sets yurt_keeper to 1. stop clears that, and every other gauge that only the leader reports.
 func measureLeader() (stop func()) {
 	leaderLevel.Replace(func(add telemetry.Add) { add(1) })
 	return func() {

@@ -67,8 +67,8 @@ func (rp *Reaper) RemoveRecords(ctx context.Context, s *pool.Survey, rows []noma
 	return errors.Join(errs...)
 }
 
-// conclude finds out what became of a running sandbox whose allocation is over. That its node
-// does not have it is never enough to end it: that takes the node's report, or that nothing was saved.
+// conclude finds out what became of a running sandbox whose allocation is over. It ends the sandbox only if the node has
+// reported its end, or if nothing was saved. A sandbox that has merely vanished is paused at its last saved state.
 func (rp *Reaper) conclude(ctx context.Context, s *pool.Survey, stored nomadvar.Row[lifecycle.Record]) error {
 	r := *stored.Value
 	if paused, err := rp.Tracker.PausedInTime(ctx, r); paused || err != nil {
@@ -116,9 +116,9 @@ func (rp *Reaper) expire(ctx context.Context, r nomadvar.Row[lifecycle.Record]) 
 	return rp.endAndRemove(ctx, r, lifecycle.Expire{})
 }
 
-// endAndRemove gives ErrChanged unless the record is still as in r.
+// endAndRemove applies end and removes the record. It gives nomadvar.ErrChanged if the record has changed since r was read.
 func (rp *Reaper) endAndRemove(ctx context.Context, r nomadvar.Row[lifecycle.Record], end lifecycle.Change) error {
-	// The record ends before its header sets go, since a fork looks at it before it relies on them.
+	// End the record before deleting its header sets: a fork keeps a set only if it finds the parent's record alive.
 	ended, err := r.Value.Apply(end, time.Now())
 	if err != nil {
 		return err

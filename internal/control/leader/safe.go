@@ -32,7 +32,8 @@ func (rp *Reaper) safe(ctx context.Context, tenant string) (*snapshot.Safe, erro
 	return safe, nil
 }
 
-// safeKey starts no VM, and gives only fault.Unsupported, since a sandbox must be able to end without its tenant's key.
+// safeKey asks the nodes that already host the tenant, and starts no VM for it. Every failure is fault.Unsupported, since a
+// sandbox must be able to end without its tenant's key.
 func (rp *Reaper) safeKey(ctx context.Context, request node.SafeKeyRequest) (snapshot.SafeKey, error) {
 	ctx, cancel := context.WithTimeout(ctx, safeKeyWithin)
 	defer cancel()
@@ -51,7 +52,8 @@ func (rp *Reaper) safeKey(ctx context.Context, request node.SafeKeyRequest) (sna
 	return snapshot.SafeKey{}, fault.New(fault.Unsupported, "no node has the key of tenant %q", request.Tenant)
 }
 
-// PrepareSafes stores each tenant's public key while a node has the tenant. When its last sandbox has ended, none does.
+// PrepareSafes stores each tenant's public key while some node hosts the tenant. The key is needed when the tenant's last
+// sandbox has ended, and by then no node can supply it.
 func (rp *Reaper) PrepareSafes(ctx context.Context, r cluster.Inventory) {
 	if rp.Store == nil || rp.Vault == nil {
 		return

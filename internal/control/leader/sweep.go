@@ -50,13 +50,13 @@ func (sw *Sweeper) purgeDead(ctx context.Context, s *pool.Survey) error {
 	return errors.Join(errs...)
 }
 
-// StopStaleCopies stops the VMs of generations that their records have given up. A replica that
-// stalled in a resume can leave one. It goes by the job, as the id may be the true copy's as well.
+// StopStaleCopies stops the VMs of generations that their records have given up. A replica that stalled in a resume can leave
+// one. It stops them by job, since the current VM has the same sandbox id.
 func (sw *Sweeper) StopStaleCopies(ctx context.Context, s *pool.Survey) error {
 	var errs []error
 	for _, h := range s.Inventory.Allocs {
-		// A first generation that no record names is as a rule a warm slot. Once its task is stopped, it may be the copy
-		// that a recovery left behind, which has lost the identity that it would read its record with.
+		// A VM of generation 0 that no record names is as a rule a warm slot. But if its task is stopped, it may be the copy
+		// that a recovery left behind, whose node no longer has the identity to read the record and end the VM itself.
 		if (h.Generation == 0 && h.Stopped.IsZero()) || sw.Records.Tagged(h.AllocID) {
 			continue
 		}

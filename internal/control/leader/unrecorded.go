@@ -18,9 +18,8 @@ import (
 // pauseAskedWithin is how long the leader waits for a pause. The node goes on with it all the same.
 const pauseAskedWithin = time.Second
 
-// StopUnrecorded saves the VMs that no record names. The API may have died in such a sandbox's
-// create, and then nobody wants it; but after a restore of Nomad's state it is somebody's work.
-// Only a VM that cannot be saved is destroyed.
+// StopUnrecorded pauses the VMs that no record names. If the API died in the create, nobody wants such a sandbox; but after a
+// restore of Nomad's state it is somebody's work. So a VM is destroyed only if it cannot be saved, or has ended.
 func (sw *Sweeper) StopUnrecorded(ctx context.Context, s *pool.Survey) error {
 	var errs []error
 	for _, h := range s.Inventory.Allocs {
@@ -29,7 +28,7 @@ func (sw *Sweeper) StopUnrecorded(ctx context.Context, s *pool.Survey) error {
 			continue
 		}
 		r, err := sw.Records.Read(ctx, h.Tenant, h.ID)
-		if err == nil && r.Err == nil && (r.Index == 0 || r.Value.JustAdopted()) {
+		if err == nil && r.Err == nil && (r.Index == 0 || sw.Store != nil && r.Value.JustAdopted()) {
 			err = sw.pauseOrphan(ctx, h)
 		}
 		if nomadcall.Status(err) != http.StatusForbidden { // a tenant that the API does not serve

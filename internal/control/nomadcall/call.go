@@ -31,7 +31,7 @@ func Write(ctx context.Context, tenant string) *nomad.WriteOptions {
 	return (&nomad.WriteOptions{Namespace: tenant}).WithContext(ctx)
 }
 
-// Failure tells the caller that Nomad failed and keeps the details for the log.
+// Failure tells the caller that Nomad failed and keeps the details for the log. It returns nil for nil.
 func Failure(err error, action string) error {
 	if err == nil {
 		return nil

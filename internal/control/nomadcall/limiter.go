@@ -13,7 +13,7 @@ import (
 const (
 	lookupsPerSecond = 10
 	lookupBurst      = 50
-	// sharedPause comes before each shared refresh. It is far longer than announceAfter.
+	// sharedPause comes before each shared refresh. It is far longer than a new record takes to reach its journal.
 	sharedPause = 500 * time.Millisecond
 	// RelistCost is what a list of all records counts for, in lookups.
 	RelistCost = 10
@@ -27,6 +27,7 @@ type Limiter struct {
 	Shared  coalesce.Latest[struct{}]
 }
 
+// NewLimiter returns a limiter whose callers share one call of refresh once they are past the limit.
 func NewLimiter(refresh Poller) *Limiter {
 	r := &Limiter{Lookups: rate.NewLimiter(lookupsPerSecond, lookupBurst)}
 	r.Shared.Compute = func(ctx context.Context) (struct{}, error) {
@@ -39,7 +40,7 @@ func NewLimiter(refresh Poller) *Limiter {
 	return r
 }
 
-// Take reports whether the caller may ask Nomad itself. If not, the cache has been refreshed since take was called.
+// Take reports whether the caller may ask Nomad itself. If not, the cache has been refreshed since Take was called.
 func (r *Limiter) Take(ctx context.Context, cost int) (mayAsk bool, _ error) {
 	if r.Lookups.AllowN(time.Now(), cost) {
 		return true, nil

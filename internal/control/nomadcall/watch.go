@@ -77,6 +77,7 @@ func (f *Feed[T]) Fresh(ctx context.Context) (T, error) {
 	return f.Cached(), err
 }
 
+// Poll is the feed's Poller. It keeps Nomad's answer unless a newer one arrived meanwhile.
 func (f *Feed[T]) Poll(ctx context.Context, after uint64) (uint64, error) {
 	asked := time.Now()
 	value, index, err := f.Fetch(Blocking(ctx, after), f.Cached())

@@ -42,7 +42,7 @@ type Lock struct {
 }
 
 // Run calls work whenever this replica holds the lock, until ctx ends. It ends work's context
-// when the lock is in doubt. Two holders at once would waste work and break nothing.
+// when the lock may be lost. Two holders at once would waste work and break nothing.
 func (l *Lock) Run(ctx context.Context, work func(context.Context)) {
 	warned := false
 	for pause := time.Duration(0); wait.For(ctx, pause) == nil; pause = lockRetry {
@@ -56,8 +56,8 @@ func (l *Lock) Run(ctx context.Context, work func(context.Context)) {
 	}
 }
 
-// Try asks for the lock if it may be free. Even a refused attempt is a write to Nomad's log, and only
-// a management token is shown whether a Variable is locked. But a release or a lapse changes its index.
+// Try asks for the lock only if it may be free, since even a refused attempt is a write to Nomad's log. Only a management
+// token is shown whether a Variable is locked, so Try goes by the Variable's index, which a release or a lapse changes.
 func (l *Lock) Try(ctx context.Context) error {
 	ctx, cancel := nomadcall.Detach(ctx)
 	defer cancel()
@@ -101,6 +101,7 @@ func (l *Lock) Release(ctx context.Context) {
 	l.ID = ""
 }
 
+// Renew extends the hold by LockTTL. Once the hold is older than RewriteAfter, it releases the lock and acquires it again.
 func (l *Lock) Renew(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, LockTTL/2)
 	defer cancel()

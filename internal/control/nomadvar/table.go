@@ -17,7 +17,8 @@ import (
 
 const (
 	// trustFor is how long a table may go without word from Nomad and still be believed.
-	trustFor      = 2 * nomadcall.BlockFor
+	trustFor = 2 * nomadcall.BlockFor
+	// ParallelReads bounds the Variables that one refresh reads from Nomad at once.
 	ParallelReads = 8
 )
 
@@ -26,8 +27,8 @@ type Row[T any] struct {
 	Tenant, Name string
 	Index        uint64
 	Value        *T
-	Stored       *T    // the value at index, which a writer leaves as it is; nil if there is none
-	Err          error // set in place of value if this release cannot read it
+	Stored       *T    // the value at Index, which a writer leaves as it is; nil if there is none
+	Err          error // set in place of Value if this release cannot read it
 }
 
 // Table mirrors the Variables under one prefix, in every tenant's namespace.
@@ -44,7 +45,8 @@ type Table[T any] struct {
 	rows   map[string][]Row[T] // by name; only by mischief do two tenants share one
 	tags   map[string]int
 	polled time.Time
-	// dropped keeps a read that was overtaken by the row's removal from bringing the row back.
+	// dropped settles a race: a Read fetches a row, Drop removes the row, and then the Read calls Keep with
+	// what it fetched. Keep finds the removal here, and does not bring the row back.
 	dropped map[Path]removal
 }
 
@@ -53,6 +55,7 @@ type removal struct {
 	at    time.Time
 }
 
+// NewTable returns an empty table, which Poll fills. tag gives the key by which Tagged finds a row, and may be nil.
 func NewTable[T any](client *nomad.Client, log *slog.Logger, prefix string, tag func(*T) string) *Table[T] {
 	return &Table[T]{
 		Nomad: client, Log: log, prefix: prefix, tag: tag, Indexed: func(_, _ Row[T]) {},
@@ -60,6 +63,7 @@ func NewTable[T any](client *nomad.Client, log *slog.Logger, prefix string, tag 
 	}
 }
 
+// Path returns where Nomad keeps a tenant's row.
 func (t *Table[T]) Path(tenant, name string) Path { return Path{tenant, t.prefix + name} }
 
 // Lookup asks Nomad for the rows of one name.
@@ -72,6 +76,7 @@ func (t *Table[T]) Lookup(ctx context.Context, name string) ([]Row[T], error) {
 	return t.Cached(name), nil
 }
 
+// Poll is a nomadcall.Poller that brings the whole cache up to date, and renews Trusted.
 func (t *Table[T]) Poll(ctx context.Context, after uint64) (uint64, error) {
 	listed, index, err := t.List(nomadcall.Blocking(ctx, after), "")
 	if err != nil {
@@ -145,7 +150,7 @@ func (t *Table[T]) Read(ctx context.Context, tenant, name string) (Row[T], error
 	return r, err
 }
 
-// Recall is read, but takes a cached row's word for it.
+// Recall is Read, but answers from the cache if the row is there.
 func (t *Table[T]) Recall(ctx context.Context, tenant, name string) (Row[T], error) {
 	if r, found := t.Get(tenant, name); found && r.Err == nil {
 		return r, nil

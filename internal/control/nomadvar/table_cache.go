@@ -5,12 +5,14 @@ import (
 	"time"
 )
 
+// Cached returns the rows of that name in memory, one for each tenant that has it, even those that cannot be read.
 func (t *Table[T]) Cached(name string) []Row[T] {
 	t.mu.RLock()
 	defer t.mu.RUnlock()
 	return slices.Clone(t.rows[name])
 }
 
+// Tagged reports whether the tag function of NewTable gives tag for some cached row.
 func (t *Table[T]) Tagged(tag string) bool {
 	t.mu.RLock()
 	defer t.mu.RUnlock()
@@ -32,6 +34,7 @@ func (t *Table[T]) All() []Row[T] {
 	return all
 }
 
+// Trusted reports whether Poll has succeeded lately enough for the cache to answer in Nomad's place.
 func (t *Table[T]) Trusted() bool {
 	t.mu.RLock()
 	defer t.mu.RUnlock()
@@ -50,13 +53,14 @@ func (t *Table[T]) Get(tenant, name string) (_ Row[T], found bool) {
 	return Row[T]{Tenant: tenant, Name: name}, false
 }
 
+// Size counts the names in the cache. A name that several tenants have counts once.
 func (t *Table[T]) Size() int {
 	t.mu.RLock()
 	defer t.mu.RUnlock()
 	return len(t.rows)
 }
 
-// Keep caches what Nomad said of a row when it was asked, unless something newer is known.
+// Keep caches a row from a call to Nomad that began at asked, unless a newer form or a later removal is known.
 func (t *Table[T]) Keep(r Row[T], asked time.Time) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
@@ -70,6 +74,7 @@ func (t *Table[T]) Keep(r Row[T], asked time.Time) {
 	}
 }
 
+// Drop removes a row from the cache, unless a newer form is there. A read that began earlier cannot bring it back.
 func (t *Table[T]) Drop(r Row[T]) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
@@ -80,7 +85,7 @@ func (t *Table[T]) Drop(r Row[T]) {
 	}
 }
 
-// removeUpTo removes the cached form of r unless that is newer. It returns that, and whether none is left.
+// removeUpTo removes the cached form of r unless that is newer. It returns the cached form, and false if it stays.
 func (t *Table[T]) removeUpTo(r Row[T]) (old Row[T], _ bool) {
 	rows := t.rows[r.Name]
 	i := slices.IndexFunc(rows, func(old Row[T]) bool { return old.Tenant == r.Tenant })

@@ -33,6 +33,7 @@ var ErrChanged = errors.New("the variable was changed by another writer")
 // Path is where a Variable is.
 type Path struct{ Namespace, Name string }
 
+// String words the path for an error message.
 func (p Path) String() string { return p.Name + " in namespace " + p.Namespace }
 
 // Save writes value if the Variable is still at index, where 0 means that it must not exist.
@@ -75,8 +76,10 @@ type FormatError struct {
 	reason string
 }
 
+// Error names the Variable, and says whether it is damaged or of another version.
 func (e *FormatError) Error() string { return fmt.Sprintf("variable %s %s", e.at, e.reason) }
 
+// Decode reads a Variable that Save wrote into value. It gives a *FormatError for another version or for bad JSON.
 func Decode(v *nomad.Variable, value any) error {
 	at := Path{v.Namespace, v.Path}
 	if version := v.Items[VersionItem]; version != strconv.Itoa(formatVersion) {

@@ -15,17 +15,18 @@ import (
 	"github.com/yurt-sandbox/yurt/internal/snapshot"
 )
 
-// CallOffMove leaves a sandbox as it is, running or paused. It gives ErrChanged if that is no longer as in r.
+// CallOffMove cancels a sandbox's move, and leaves the sandbox running or paused as it is. It gives nomadvar.ErrChanged if the
+// stored state or generation is no longer r's.
 func (c *Controller) CallOffMove(ctx context.Context, r lifecycle.Record) (lifecycle.Record, error) {
 	return c.Records.Apply(ctx, r.Tenant, r.ID, lifecycle.CancelMove{State: r.State(), Generation: r.Generation})
 }
 
-// Move pauses a running sandbox and starts it again, in room if that is not nil.
-// If the pause fails it runs on. After a later failure it is paused, and still to be moved.
+// Move pauses a running sandbox and starts it again, in the reserved slot room if that is not nil. If the pause fails, the
+// sandbox runs on. After a later failure it is paused, and FinishMove can complete the move.
 func (c *Controller) Move(ctx context.Context, r lifecycle.Record, live node.Sandbox, room *pool.Reservation) error {
 	return c.withStart(ctx, quota.Unlimited(), r, func(ctx context.Context, s *start) error {
 		r, err := s.apply(ctx, lifecycle.BeginMove{Holder: s.holder, Deadline: live.Deadline})
-		if err != nil || !r.Moving() { // the second: its user has paused it meanwhile
+		if err != nil || !r.Moving() { // not Moving: the user has paused the sandbox meanwhile
 			return err
 		}
 		if r, _, err = s.controller.pause(ctx, r, snapshot.Pause); err != nil {
@@ -43,7 +44,8 @@ func (c *Controller) Move(ctx context.Context, r lifecycle.Record, live node.San
 	})
 }
 
-// FinishMove resumes a paused sandbox that is to be moved, or lets it be if its time is up.
+// FinishMove resumes a sandbox that a move left paused. If its deadline has passed meanwhile, the sandbox times out instead, or
+// stays paused if it has PauseAtTimeout.
 func (c *Controller) FinishMove(ctx context.Context, r lifecycle.Record) error {
 	if err := c.CheckCurrent(ctx, r, lifecycle.Issue{}); err != nil {
 		return err
@@ -83,8 +85,8 @@ func (s *start) resumeMoved(ctx context.Context, r lifecycle.Record) error {
 
 func (s *start) timeLeft() time.Duration { return max(time.Until(s.deadline), leastTimeout) }
 
-// keepDeadline takes off a deadline the time that its claim took. It comes before the record
-// names the new VM, so it undoes no user's change. If it fails, the sandbox only lives that much longer.
+// keepDeadline sets a moved sandbox's deadline back to s.deadline, since the claim added its own duration. It runs before the
+// record names the new VM, so it cannot undo a user's SetTimeout. If it fails, the sandbox only lives that much longer.
 func (s *start) keepDeadline(ctx context.Context, claimed *pool.Claimed) {
 	if s.deadline.IsZero() {
 		return

@@ -44,7 +44,7 @@ type Controller struct {
 	Lease time.Duration
 }
 
-// steady describes a pool's sandbox once it is neither pausing nor starting. live is nil if it is paused.
+// steady waits until a pool's sandbox is neither pausing nor starting, and describes it. live is nil if it is paused.
 func (c *Controller) steady(ctx context.Context, r lifecycle.Record) (_ lifecycle.Record, live *node.Sandbox, err error) {
 	if _, err := c.Store.TenantShelf(r.Tenant); err != nil {
 		return r, nil, err
@@ -85,12 +85,12 @@ func (c *Controller) pause(ctx context.Context, r lifecycle.Record, kind snapsho
 	if _, err := c.Tracker.NotePause(ctx, r, pause); fault.CodeOf(err) == fault.SandboxNotFound {
 		return r, false, err
 	}
-	r, _ = r.Apply(lifecycle.NotePause{Pause: pause}, time.Now()) // a record that is further on stands
+	r, _ = r.Apply(lifecycle.NotePause{Pause: pause}, time.Now()) // refused if the record is already past this pause
 	return r, true, nil
 }
 
-// awaitMark gives the node a moment to store its mark, which it does after it has answered. The
-// next generation would otherwise end this one first, and other replicas find no trace of either.
+// awaitMark waits briefly for the node to store the mark of the pause, which the node does after it has answered. Otherwise a
+// resume could end the old VM before the mark is stored, and other replicas would find neither VM nor mark.
 func (c *Controller) awaitMark(ctx context.Context, r lifecycle.Record) {
 	ctx, end := telemetry.Phase(ctx, "await_mark")
 	defer end(nil)
@@ -103,8 +103,8 @@ func (c *Controller) awaitMark(ctx context.Context, r lifecycle.Record) {
 	}
 }
 
-// Pause saves a sandbox and ends its allocation. It reports false if the sandbox was paused already.
-// A pause that a move made, or shared, is not the user's until that move is over or called off.
+// Pause saves a sandbox and ends its allocation. It reports false if the sandbox was paused already. A sandbox that a move has
+// paused is about to be resumed, so Pause calls that move off, or pauses again once the move is over.
 func (c *Controller) Pause(ctx context.Context, r lifecycle.Record) (_ lifecycle.Record, changed bool, err error) {
 	ctx = tracker.WithoutWaiting(ctx)
 	for {

@@ -12,7 +12,8 @@ import (
 	"github.com/yurt-sandbox/yurt/internal/snapshot"
 )
 
-// ReadTrail lists the snapshots only if the notes leave room for doubt about r.
+// ReadTrail reads what the store knows of r's sandbox. It also lists the snapshots, which costs more, unless the store's notes
+// show that the sandbox has ended or that r has the last generation issued.
 func ReadTrail(ctx context.Context, shelf *snapshot.Shelf, r lifecycle.Record) (t lifecycle.Trail, err error) {
 	if t, err = shelf.Trail(ctx, r.ID); err != nil {
 		return t, err
@@ -25,7 +26,7 @@ func ReadTrail(ctx context.Context, shelf *snapshot.Shelf, r lifecycle.Record) (
 	return t, err
 }
 
-// ApplyTrail brings a record up to date. It reports false, and writes nothing, if that is.
+// ApplyTrail updates a record that is behind t. It reports false, and writes nothing, if the record is current.
 func (c *Controller) ApplyTrail(ctx context.Context, r lifecycle.Record, t lifecycle.Trail) (_ lifecycle.Record, changed bool, _ error) {
 	if !t.Ahead(r) {
 		return r, false, nil
@@ -39,9 +40,9 @@ func (c *Controller) ApplyTrail(ctx context.Context, r lifecycle.Record, t lifec
 	return r, err == nil, err
 }
 
-// CheckCurrent comes before anything that goes by where a record stands. It gives
-// ErrChanged if the record was behind the store, and has been brought up to date.
-// seen is a VM of the sandbox that a node has listed, or zero.
+// CheckCurrent must precede any action that trusts a record's state, since a restore of Nomad can put records back in time. If
+// r was behind the store, it updates the record and gives nomadvar.ErrChanged. seen is a VM of the sandbox that a node has
+// listed, or zero.
 func (c *Controller) CheckCurrent(ctx context.Context, r lifecycle.Record, seen lifecycle.Issue) error {
 	var t lifecycle.Trail
 	if c.Store != nil {
@@ -74,7 +75,8 @@ func (c *Controller) Outdated(ctx context.Context, r lifecycle.Record) (bool, er
 	return false, err
 }
 
-// FollowLaterCopy makes a VM the sandbox if its record has never heard of its generation. It reports whether that is so.
+// FollowLaterCopy reports whether h has a generation that r never issued, as after a restore of Nomad's state. If so, it
+// updates the record to follow that VM.
 func (c *Controller) FollowLaterCopy(ctx context.Context, r lifecycle.Record, h cluster.VM) (later bool, _ error) {
 	if r.State() == lifecycle.Ended || h.Generation <= r.Issued {
 		return false, nil

@@ -35,8 +35,8 @@ func (c *Controller) Settled(ctx context.Context, tenant, id string) (lifecycle.
 	}
 }
 
-// Settle ends a start whose holder has given up or died. A VM that it got running has gone on
-// from the snapshot, so that becomes the sandbox. Otherwise the sandbox stays as it was.
+// Settle ends a start whose holder has given up or died. If the holder got a VM running, that VM has already moved on from the
+// snapshot, so it becomes the sandbox. Otherwise the sandbox stays as it was.
 func (c *Controller) Settle(ctx context.Context, r lifecycle.Record) error {
 	if err := c.refuseLateClaim(ctx, r); err != nil {
 		return err

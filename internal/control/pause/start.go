@@ -20,7 +20,7 @@ import (
 	"github.com/yurt-sandbox/yurt/internal/wait"
 )
 
-// checkNotRunning keeps a sandbox that was adopted at a snapshot from running beside the VM that took it.
+// checkNotRunning refuses to start a just adopted sandbox while the VM that took its snapshot still runs.
 func (c *Controller) checkNotRunning(ctx context.Context, r lifecycle.Record) error {
 	if !r.JustAdopted() {
 		return nil
@@ -34,13 +34,13 @@ func (c *Controller) checkNotRunning(ctx context.Context, r lifecycle.Record) er
 
 var errStarted = fault.New(fault.Unavailable, "the sandbox has already started")
 
-// start holds a record's Start.
+// start is one resume, rewind or move, while it holds the lock in a record's Start.
 type start struct {
 	controller *Controller
 	grant      *quota.Grant
 	tenant, id string
 	holder     lifecycle.Holder
-	// issuedTo and generation are those of its last claim.
+	// issuedTo and generation are the node and the generation of the last claim.
 	issuedTo   string
 	generation int
 	// unsure is set if that claim failed, and its node could not say whether it left a VM.
@@ -52,8 +52,8 @@ type start struct {
 	fromDisk bool
 }
 
-// withStart runs work as the only one who may start the sandbox, even if ctx ends meanwhile. It
-// gives ErrChanged if another is, or if the record is no longer in the generation of r, or was behind the store.
+// withStart runs work under the record's start lock, and goes on even if ctx ends. It gives nomadvar.ErrChanged if another
+// holds the lock, if the record has left r's generation, or if the record was behind the store.
 func (c *Controller) withStart(ctx context.Context, grant *quota.Grant, r lifecycle.Record, work func(context.Context, *start) error) error {
 	ctx, cancel := context.WithTimeout(tracker.WithoutWaiting(context.WithoutCancel(ctx)), spec.MaxCreateTime)
 	defer cancel()
@@ -88,7 +88,8 @@ func (s *start) apply(ctx context.Context, change lifecycle.Change) (lifecycle.R
 	return s.controller.Records.Apply(ctx, s.tenant, s.id, change)
 }
 
-// release spares others the wait for the lease's end, if the start is still held.
+// release settles the start if s still holds it, so that others need not wait for the lease to end. After an unsure claim it
+// leaves the lock in place.
 func (s *start) release(ctx context.Context) {
 	ctx, cancel := nomadcall.Detach(ctx)
 	defer cancel()
@@ -107,7 +108,8 @@ func (s *start) release(ctx context.Context) {
 	}
 }
 
-// issue notes that the next claim goes to a node, once it is sure that the last one left no VM elsewhere.
+// issue records that the next claim goes to nodeID, and returns the generation for that claim. Before it turns to another node,
+// it makes sure that the previous claim left no VM.
 func (s *start) issue(ctx context.Context, nodeID string, left lifecycle.Pause, to time.Time) (int, error) {
 	if nodeID == s.issuedTo {
 		return s.generation, nil
@@ -123,7 +125,7 @@ func (s *start) issue(ctx context.Context, nodeID string, left lifecycle.Pause, 
 			return 0, errStarted
 		}
 	}
-	// A node that is already silent must not become the one whose answer everything waits for.
+	// Once the record names a node, Settle needs that node's answer. So do not name one that is already silent.
 	if _, err := s.controller.Nodes.Describe(ctx, nodeID, s.id); cluster.Unreachable(err) {
 		return 0, err
 	}

@@ -12,7 +12,8 @@ import (
 	"github.com/yurt-sandbox/yurt/internal/spec"
 )
 
-// WithTenantKey puts a question that takes the tenant's key. Only a node can use that, and only with the identity of one of the tenant's slots.
+// WithTenantKey puts a question that needs the tenant's encryption key. Only a node can use that key, and only with the
+// identity of one of the tenant's slots. So it asks a node that has such a slot, and borrows a VM if none has.
 func WithTenantKey[T any](ctx context.Context, c *Claimer, tenant string, question func(node.Node) (T, error)) (answer T, _ error) {
 	var nodes sync.Map
 	if err := c.Nodes.Each(ctx, func(ctx context.Context, id string, n node.Node) {

@@ -69,7 +69,7 @@ func (mo *Monitor) freeCapacity(ctx context.Context) (map[cluster.JobID]int, err
 	return free, errors.Join(errs...)
 }
 
-// roomFor asks Nomad's scheduler, in a dry run, how many of a pool's slots it could place. Only that
+// roomFor asks Nomad's scheduler, in a dry run, how many of a pool's slots it could place. Only the scheduler
 // knows constraints, quotas, and the allocations of namespaces that the API may not read.
 func (mo *Monitor) roomFor(ctx context.Context, p *Pool) (int, error) {
 	ctx, cancel := context.WithTimeout(ctx, 2*nomadcall.Timeout)

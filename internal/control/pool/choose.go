@@ -15,7 +15,7 @@ import (
 // BuildPool is where a build's sandboxes run.
 type BuildPool struct {
 	Pool string
-	// Revision changes with all of the pool that a step could notice.
+	// Revision changes whenever the pool changes in a way that a build step could notice.
 	Revision string
 	Shape    spec.Shape
 }
@@ -48,6 +48,8 @@ func (ps *Pools) Choose(ctx context.Context, o Order, trustCache bool) (*Pool, e
 	return ChoosePool(jobs, cluster.Templates(hosts), o)
 }
 
+// ChoosePool picks the tenant's pool that comes closest to the order, and returns a copy in the order's shape if it is no
+// exact fit. offered is the nodes' built-in templates. It makes no call.
 func ChoosePool(jobs Set, offered []string, o Order) (*Pool, error) {
 	var pools []*Pool
 	var names []string
@@ -74,12 +76,12 @@ func ChoosePool(jobs Set, offered []string, o Order) (*Pool, error) {
 		return nil, fault.New(fault.NotFound, "there is no pool %q; the pools are: %s", o.Pool, fault.List(names))
 	case o.From != nil:
 		return poolForSnapshot(pools, known, o)
-	// This also keeps the caller's text out of a job, where Nomad would interpolate it.
+	// Refusing an unknown template also keeps the caller's text out of a job, where Nomad would interpolate it.
 	case o.Build == "" && o.latest.Build == "" && o.Shape.Template != "" && !slices.Contains(known, o.Shape.Template):
 		return nil, fault.New(fault.TemplateNotFound, "there is no template %q; the templates are: %s, and those of `yurt template list`", o.Shape.Template, fault.List(known))
 	}
 
-	// Without a template, the default pool says which. Its size must not decide that.
+	// An order without a template gets the default pool's, and not that of whichever pool fits its size.
 	want := o.Shape
 	if want.Template == "" {
 		want.Template = best(pools, spec.Shape{}).Shape.Template
@@ -100,7 +102,8 @@ func poolForSnapshot(pools []*Pool, templates []string, o Order) (*Pool, error) 
 	if home := slices.IndexFunc(pools, func(p *Pool) bool { return p.PoolName == o.Home }); home >= 0 {
 		p = pools[home]
 	}
-	// A slot first restores its own template. In this size the nodes have the snapshot's, and perhaps no other.
+	// A slot restores its own template before it loads the snapshot. In a size that is not the pool's, the nodes are
+	// known to have only the snapshot's template, so the slot gets that one.
 	if size.Or(p.Shape) != p.Shape && slices.Contains(templates, o.Shape.Template) {
 		return p.serve(o.Shape)
 	}

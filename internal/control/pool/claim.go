@@ -58,7 +58,7 @@ type Order struct {
 	Tenant string
 	Pool   string // empty to choose by Shape
 	Shape  spec.Shape
-	// Build is the one to run, in place of the one that Shape.Template leads to. The caller has made sure of both.
+	// Build is the one to run, in place of the one that Shape.Template leads to. The caller has checked both.
 	Build     string
 	Timeout   time.Duration
 	Env       map[string]string
@@ -77,9 +77,9 @@ type Order struct {
 	Grant *quota.Grant
 	// latest is the build that Shape.Template leads to, if Build is not set.
 	latest Resolved
-	// Reserved is a slot that was made for it.
+	// Reserved is the slot that Reserve made for this move, if any.
 	Reserved *Reservation
-	// Issue is told of each node before it is asked, and returns the generation to claim there.
+	// Issue is called before each node is asked for a slot, and returns the generation to claim there.
 	Issue func(ctx context.Context, nodeID string) (int, error)
 }
 

@@ -29,8 +29,9 @@ func (o Order) usablePools(pools []*Pool) ([]*Pool, error) {
 	return pools, nil
 }
 
-// WithinQuota runs a claim in a pool, if the tenant's limits leave room. A claim can wait long for its slot, while other
-// replicas take that room. So it is checked again at the last moment when a refusal loses nothing.
+// WithinQuota runs claim if the tenant's limits leave room. A claim can wait long for its slot, while other replicas take
+// that room. So the limits are checked again at the last moment when a refusal loses nothing: for an order with Issue,
+// just before a generation is issued, and for any other after the claim, when the new VM can still be discarded.
 func (c *Claimer) WithinQuota(ctx context.Context, p *Pool, o Order, claim func(Order) (Claimed, error)) (Claimed, error) {
 	if !o.Grant.Counts() {
 		return claim(o)
@@ -75,7 +76,7 @@ func (c *Claimer) confirmRoom(ctx context.Context, p *quota.Grant, claimed Claim
 	return p.Take(ctx, claimed.ID, claimed.MemoryMB, true)
 }
 
-// storesUnasked reports whether a node will take snapshots that no request is there to be refused for.
+// storesUnasked reports whether a node will take snapshots by itself, when there is no request that a limit could refuse.
 func storesUnasked(l spec.Lifecycle) bool {
 	return l.SnapshotEvery > 0 || l.PauseAtTimeout || l.PauseAfterIdle > 0
 }

@@ -25,6 +25,7 @@ const (
 )
 
 const (
+	// DefaultPool wins among pools that fit an order equally well.
 	DefaultPool = "yurt-base"
 	maxWarm     = 1000
 
@@ -42,7 +43,7 @@ type Pool struct {
 	job     *nomad.Job
 	Warm    int
 	Shape   spec.Shape
-	build   string // that its slots are pinned to; see ofBuild
+	build   string // the build that its slots are pinned to; see ofBuild
 	Custom  bool   // a copy, which is registered and not dispatched
 	steered bool   // its job also says where the slot is to go; see placed
 	Problem string // why the job cannot serve as a pool
@@ -54,7 +55,7 @@ type Pool struct {
 
 func readPool(job *nomad.Job) *Pool {
 	p := &Pool{Kind: Kind{*job.Namespace, *job.ID, RevisionOf(job)}, job: job}
-	task := VmTask(job)
+	task := VMTask(job)
 	if task == nil {
 		p.Problem = "it must have one group, with a count of 1 and one task whose driver is yurt"
 		return p
@@ -90,8 +91,8 @@ func readPool(job *nomad.Job) *Pool {
 	return p
 }
 
-// VmTask returns the job's one task that is a VM, or nil if the job does not make exactly one.
-func VmTask(job *nomad.Job) *nomad.Task {
+// VMTask returns the job's one task that is a VM, or nil if the job does not make exactly one.
+func VMTask(job *nomad.Job) *nomad.Task {
 	if len(job.TaskGroups) != 1 || *job.TaskGroups[0].Count != 1 {
 		return nil
 	}
@@ -120,7 +121,7 @@ func (p *Pool) reshape(want spec.Shape) *Pool {
 func (p *Pool) copyIn(shape spec.Shape) *Pool {
 	job := convert[*nomad.Job](p.job)
 	job.ParameterizedJob = nil
-	task := VmTask(job)
+	task := VMTask(job)
 	if task.Config == nil {
 		task.Config = map[string]any{}
 	}

@@ -31,7 +31,7 @@ type Pools struct {
 	log     *slog.Logger
 }
 
-// New reaches Nomad through client.
+// New returns Pools with empty caches. Polling Current keeps them up to date.
 func New(client *nomad.Client, nodes *cluster.Nodes, jobs *cluster.Jobs, mirror *records.Mirror, log *slog.Logger) *Pools {
 	ps := &Pools{nomad: client, nodes: nodes, jobs: jobs, records: mirror, log: log}
 	ps.Current = &nomadcall.Feed[Set]{Fetch: ps.fetchJobs}

@@ -23,7 +23,7 @@ const (
 
 func (s *Slot) primer() bool { return strings.HasPrefix(s.ID.Name, s.PoolName+"/"+primerPrefix+"-") }
 
-// unprepared returns the new nodes that requests are kept from. It gives none while there is no other to take them.
+// unprepared returns the new nodes that requests are kept from. It gives none if no prepared node is open.
 func unprepared(hosts map[string]cluster.Host) (nodes []string) {
 	others := false
 	for id, h := range hosts {
@@ -54,8 +54,8 @@ type newcomer struct {
 
 func (n *newcomer) done() bool { return n != nil && !n.told.IsZero() }
 
-// prepareNodes has each new node make one slot of every pool that it can run, and then tells it that it is prepared.
-// A slot is the way to do that, since only an allocation has the identity to read a tenant's template.
+// prepareNodes puts one slot of every pool, a primer, on each new node that can run it, and then marks the node prepared.
+// It takes a slot to fetch a template, since only an allocation has the identity to read a tenant's template.
 func (rf *Refiller) prepareNodes(ctx context.Context, s *Survey) error {
 	hosts := rf.Nodes.Hosts.Cached()
 	unready, newcomers := unprepared(hosts), map[string]*newcomer{}
@@ -80,7 +80,7 @@ func (rf *Refiller) prepareNodes(ctx context.Context, s *Survey) error {
 	return errors.Join(errs...)
 }
 
-// prime sends a node its next primers, and reports whether none is left to wait for. One that fails holds up nothing.
+// prime sends a node its next primers, and reports whether none is left to wait for. A failed primer counts as done.
 func (rf *Refiller) prime(ctx context.Context, s *Survey, nodeID string, n *newcomer) (finished bool, _ error) {
 	waiting := 0
 	for _, id := range n.primers {

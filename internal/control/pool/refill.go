@@ -76,10 +76,10 @@ func (rf *Refiller) Failing(p *Pool) bool {
 	return failing
 }
 
-// ForgetTags makes the next round ask the store where the pools' templates lead.
+// ForgetTags makes the next round ask the tag index where the pools' templates lead.
 func (rf *Refiller) ForgetTags() { rf.pins = pins{} }
 
-// SlotAtStage is what a Refiller times.
+// SlotAtStage is the key of Refiller.Stages, so a slot's age starts again at each stage.
 type SlotAtStage struct {
 	Job   cluster.JobID
 	Stage cluster.Stage

@@ -104,7 +104,7 @@ func (h *search) lookAtRoom(ctx context.Context, alloc *nomad.AllocationListStub
 	return nil, wait.For(ctx, 2*wait.Glance)
 }
 
-// claimReserved returns nil and no error if the order has no reservation, or that has gone.
+// claimReserved claims the order's reserved slot. It returns nil and no error if there is none, or the slot has gone.
 func (h *search) claimReserved(ctx context.Context) (*Claimed, error) {
 	room := h.order.Reserved
 	if room == nil || h.claimer.Nodes.Hosts.Cached()[room.NodeID].Closed {

@@ -11,17 +11,17 @@ import (
 	"github.com/yurt-sandbox/yurt/internal/fault"
 )
 
-// The slots of a template that is not built in are pinned to a build, and their revision is the job's, a mark and
-// that build. So slots of two builds are of two kinds, and a node needs to know nothing of a roll.
+// A pool rolls when its template's tag moves to a new build. So that a node needs to know nothing of that, the slots of a
+// template that is not built in have the revision JOB_REVISION + mark + BUILD, which makes each build a Kind of its own.
 const (
 	poolMark = "@"
 	copyMark = "="
 )
 
-// PinLifetime is how late a pool follows its tag if the leader was not told of the move.
+// PinLifetime is how long the leader caches where a tag leads, and so how late a pool rolls if the chore was lost.
 const PinLifetime = 5 * time.Minute
 
-// ofBuild returns the pool as it is while its template leads to a build.
+// ofBuild returns the pool pinned to one build of its template.
 func (p *Pool) ofBuild(build string) *Pool {
 	pinned := *p
 	pinned.build, pinned.Revision = build, p.Revision+poolMark+build
@@ -92,13 +92,13 @@ type pins struct {
 	since  time.Time
 }
 
-// Pin gives "" for a template that does not exist. It asks Nomad once in PinLifetime.
+// Pin returns the build that a template leads to, or "" if there is no such template. It asks Nomad once in PinLifetime.
 func (rf *Refiller) Pin(ctx context.Context, tenant, template string) (string, error) {
 	if rf.Stages.Time().Sub(rf.pins.since) > PinLifetime {
 		rf.pins = pins{map[cluster.JobID]string{}, rf.Stages.Time()}
 	}
 	key := cluster.JobID{Tenant: tenant, Name: template}
-	// A create asks each time, and so may have learnt of a move first.
+	// Each create resolves the template anew, so Templates.resolved may know of a moved tag before rf.pins does.
 	latest, resolved := rf.Templates.resolved.Load(key)
 	if build, known := rf.pins.builds[key]; known && resolved {
 		return latest.(Resolved).Build, nil
@@ -113,7 +113,7 @@ func (rf *Refiller) Pin(ctx context.Context, tenant, template string) (string, e
 	return found.Build, nil
 }
 
-// keepOutgoing makes the warm slots of earlier builds wanted, as many as the pool lacks of warm ones.
+// keepOutgoing keeps one warm slot of an earlier build for each warm slot that the new build still lacks.
 func (rf *Refiller) keepOutgoing(p *Pool, free map[Kind][]*Slot, wanted map[Kind]int) {
 	count := func(of Kind, is func(*Slot) bool) (n int) {
 		for _, sl := range free[of] {

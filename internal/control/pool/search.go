@@ -18,8 +18,8 @@ import (
 	"github.com/yurt-sandbox/yurt/internal/node"
 )
 
-// search is one create's search for a slot. Slots of a kind are interchangeable, so it takes the
-// first that it can get, whoever made it, and another create may take the one that it made.
+// search is one create's search for a slot. Slots of a kind are interchangeable, so a search takes the first
+// that it can get, whoever made it, and another create may take the slot that this search made.
 type search struct {
 	claimer *Claimer
 	pool    *Pool
@@ -27,7 +27,7 @@ type search struct {
 
 	job       cluster.JobID  // the slot that it made; zero if there is none
 	evalID    string         // the job's last evaluation
-	occupants cluster.Allocs // what held room when that began
+	occupants cluster.Allocs // the allocations that held room when that evaluation began
 	since     time.Time
 	clearings int
 }
@@ -152,8 +152,9 @@ func (h *search) claimAt(ctx context.Context, nodeID string, warmOnly bool, pati
 	return &Claimed{Sandbox: claimed.Sandbox, NodeID: nodeID, Outbound: claimed.Outbound}, nil
 }
 
-// confirm checks a slot that was claimed while it was new. Its job may have been withdrawn in the
-// instant of its placement, or dispatched in the instant that the pool changed.
+// confirm checks the job of a slot that was claimed while it was new, and gives errPoolChanged after either of two races.
+// In one, Withdraw sees no allocation, Nomad places the job, and Withdraw purges it, so Nomad will stop the claimed VM.
+// In the other, an operator changes the pool between Choose and the dispatch, so the slot is not what its meta says.
 func (h *search) confirm(ctx context.Context, claimed *Claimed) error {
 	job, _, err := h.claimer.Nomad.Jobs().Info(claimed.JobID, nomadcall.Query(ctx, claimed.Tenant))
 	switch {

@@ -21,7 +21,7 @@ const (
 	roomPatience = 45 * time.Second
 )
 
-// step moves a hunt on that found no slot at hand. It returns nil and no error to be called again.
+// step advances a search that found no slot at hand. It returns nil and no error to be called again.
 func (h *search) step(ctx context.Context) (*Claimed, error) {
 	switch eval, alloc, err := h.place(ctx); {
 	case err != nil:
@@ -33,7 +33,7 @@ func (h *search) step(ctx context.Context) (*Claimed, error) {
 	}
 }
 
-// place makes the hunt's job if it has none, and returns the scheduler's word on it. The allocation is nil if it found no room.
+// place submits the search's job if it has none, and waits for the scheduler. The allocation is nil if Nomad found no room.
 func (h *search) place(ctx context.Context) (*nomad.Evaluation, *nomad.AllocationListStub, error) {
 	if h.job == (cluster.JobID{}) {
 		if err := h.submit(ctx); err != nil {
@@ -61,7 +61,7 @@ func (h *search) submit(ctx context.Context) (err error) {
 	return err
 }
 
-// followPlaced claims a slot on the node where the hunt's own was placed.
+// followPlaced claims a slot on the node where the search's own slot was placed.
 func (h *search) followPlaced(ctx context.Context, alloc *nomad.AllocationListStub) (*Claimed, error) {
 	if alloc.ClientStatus == nomad.AllocClientStatusFailed && !h.claimer.Nodes.Hosts.Cached()[alloc.NodeID].Full {
 		return nil, StartFailed(h.pool, cluster.FailureOf(alloc))
@@ -161,8 +161,8 @@ func (s *Survey) nodesWith(k Kind) []string {
 	return slices.Collect(maps.Keys(nodes))
 }
 
-// unsettled reports whether a slot is about to appear or room about to be freed. It also does if
-// the survey saw a slot of the kind, since whatever took that has changed the picture.
+// unsettled reports whether a slot is about to appear or room about to be freed. A claimable slot of kind k counts too:
+// seekRoom has just failed to claim it, so another create took it and the survey is out of date.
 func (s *Survey) unsettled(k Kind) bool {
 	for _, sl := range s.Slots {
 		if sl.Stage == cluster.StageStarting || sl.Stage == cluster.StageEnding || (sl.Kind == k && (sl.claimable() || sl.Stage == cluster.StageSilent)) {
@@ -217,21 +217,21 @@ func noCapacity(p *Pool, obstacle *nomad.AllocationMetric) error {
 	return fault.New(fault.NoCapacity, "no capacity for a sandbox of %d MiB in pool %q: %s", p.Shape.MemoryMiB, p.PoolName, reason)
 }
 
-// leave disposes of the slot that the hunt made and did not use.
+// leave disposes of the slot that the search made and did not use.
 func (h *search) leave(ctx context.Context, claimed *Claimed) {
 	if h.job == (cluster.JobID{}) || (claimed != nil && claimed.JobID == h.job.Name) {
 		return
 	}
 	ctx, cancel := nomadcall.Detach(ctx)
 	if claimed != nil {
-		// It took another's slot, so its own goes to that other in exchange, if it was placed.
+		// The search took a slot that a create or the leader had made. Its own slot, if placed, stays as the replacement.
 		if alloc, err := h.claimer.Jobs.AllocOf(ctx, h.job); err != nil || alloc != nil {
 			cancel()
 			return
 		}
 	}
 	err := h.claimer.Pools.Withdraw(ctx, h.job)
-	// The node may not have heard of the slot yet, or of the end of this hunt's claim on it.
+	// The node may not have heard of the slot yet, or of the end of this search's claim on it.
 	// What is still there after a few more tries is the leader's to remove.
 	h.claimer.withdrawals.Go(func() {
 		defer cancel()

@@ -40,7 +40,7 @@ const (
 	maxLoaded = 10_000
 )
 
-// loads remembers where this replica last started each snapshot, for those whose own sandbox has gone.
+// loads remembers where this replica last started each snapshot, for snapshots whose own sandbox has gone.
 type loads struct {
 	mu   sync.Mutex
 	last map[string]lastLoad
@@ -85,9 +85,9 @@ func (h *search) nodeWithData() lastLoad {
 	return best
 }
 
-// claimNear starts a snapshot on the node that has its data. A slot there is made sooner than the
-// data is fetched elsewhere, so it does not take another node's warm one while this node has room.
-// It returns nil and no error if the hunt is to go on in the usual way.
+// claimNear starts a snapshot on the node that has its data cached. Making a slot there is quicker than fetching
+// the data elsewhere, so while that node has room, a new slot there beats a warm slot on another node.
+// It returns nil and no error if the search is to go on in the usual way.
 func (h *search) claimNear(ctx context.Context, capable []string) (*Claimed, error) {
 	near := h.nodeWithData()
 	if near.nodeID == "" || cluster.CountOpen(h.claimer.Nodes.Hosts.Cached()) < 2 || (capable != nil && !slices.Contains(capable, near.nodeID)) {
@@ -154,7 +154,7 @@ func (h *search) claimPreferred(ctx context.Context, capable []string) (*Claimed
 			return claimed, err
 		}
 	}
-	if h.order.Reserved != nil { // the node that has its data is the one that it is leaving
+	if h.order.Reserved != nil { // a move: the node with the data is the one that the sandbox is leaving
 		return nil, nil
 	}
 	return h.claimNear(ctx, capable)

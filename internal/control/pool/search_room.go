@@ -25,8 +25,8 @@ func (s size) minus(o size) size { return size{s.mhz - o.mhz, s.mib - o.mib} }
 
 func (s size) covers(o size) bool { return s.mhz >= o.mhz && s.mib >= o.mib }
 
-// clearRoom retires warm slots of the same tenant if they are all that keeps the hunt's job from
-// being placed, and reports whether it tried. A sandbox that is wanted beats one that may be.
+// clearRoom retires warm slots of the same tenant if they are all that keeps the search's job from
+// being placed, and reports whether it tried. A create that waits now matters more than a slot kept for later.
 func (h *search) clearRoom(ctx context.Context, s *Survey) (bool, error) {
 	if h.clearings == maxClearings {
 		return false, nil

@@ -65,7 +65,7 @@ func (ps *Pools) Withdraw(ctx context.Context, id cluster.JobID) error {
 	}
 	if alloc == nil || cluster.AllocEnded(alloc) {
 		// Nomad may place the job between that read and this write, and a create may
-		// then wait for the slot. That create checks the job afterwards: see confirm.
+		// then wait for the slot. That create checks the job afterwards: see search.confirm.
 		return ps.Purge(ctx, id)
 	}
 	n, err := ps.nodes.Client(ctx, alloc.NodeID)
@@ -75,8 +75,8 @@ func (ps *Pools) Withdraw(ctx context.Context, id cluster.JobID) error {
 	return n.Retire(ctx, alloc.ID)
 }
 
-// Purge leaves a job for as long as a record says that its sandbox runs there. Otherwise
-// jobStopped would take yurt's own tidying for the word of the sandbox's owner.
+// Purge deregisters a slot's job, but leaves it while a record says that a sandbox runs there. Otherwise
+// cluster.Jobs.WhyStopped would take yurt's own clean-up for a stop by the sandbox's owner, which ends the sandbox.
 func (ps *Pools) Purge(ctx context.Context, id cluster.JobID) error {
 	if slices.ContainsFunc(ps.records.Awake(id.Tenant), func(r nomadvar.Row[lifecycle.Record]) bool {
 		return r.Value.State() == lifecycle.Running && r.Value.JobID == id.Name
@@ -86,6 +86,7 @@ func (ps *Pools) Purge(ctx context.Context, id cluster.JobID) error {
 	return ps.jobs.Deregister(ctx, id)
 }
 
+// StartFailed returns the error for a slot whose task failed. It keeps the fault code that the node tagged reason with.
 func StartFailed(p *Pool, reason string) error {
 	// Had the claim reached the slot before it failed, the node would have given the same code.
 	code, reason := fault.Untag(reason)

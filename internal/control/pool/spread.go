@@ -18,9 +18,10 @@ const (
 	maxAvoided = 64
 	// placeWithin bounds how long one round waits to learn where its slots went.
 	placeWithin = 3 * time.Second
-	// floorFor is how long it is remembered that the emptier nodes would not take a pool's slot.
+	// floorFor is how long the leader remembers a floor.
 	floorFor = time.Minute
 
+	// NodeIDAttribute is how a job's constraints and affinities name a node.
 	NodeIDAttribute = "${node.unique.id}"
 )
 
@@ -33,7 +34,8 @@ func (p *Pool) placed(change func(*nomad.Job)) *Pool {
 	return &placed
 }
 
-// avoiding returns the pool whose slots go to some nodes only if no other will do. A pool that has affinities is placed by those alone.
+// avoiding returns the pool with its slots steered away from nodes, which Nomad then uses only if no other will do.
+// A pool that has affinities of its own is returned as it is.
 func (p *Pool) avoiding(nodes []string) *Pool {
 	if len(nodes) == 0 || p.hasAffinities() {
 		return p
@@ -50,7 +52,7 @@ func (p *Pool) hasAffinities() bool {
 	})
 }
 
-// on returns the pool whose slots go to one node or to none.
+// on returns the pool with its slots constrained to one node.
 func (p *Pool) on(nodeID string) *Pool {
 	return p.placed(func(job *nomad.Job) { job.Constrain(nomad.NewConstraint(NodeIDAttribute, "=", nodeID)) })
 }
@@ -62,7 +64,8 @@ type spread struct {
 	until  time.Time // when this round stops waiting for the scheduler
 }
 
-// floor is a count of slots below which a node has one only because it can take no more.
+// floor is the count of slots on a crowded node when Nomad last put another there all the same. The emptier nodes
+// evidently take no more, so a node with up to that many does not count as crowded.
 type floor struct {
 	count int
 	until time.Time
@@ -126,7 +129,7 @@ func (rf *Refiller) addSlot(ctx context.Context, p *Pool) error {
 	return nil
 }
 
-// sortByWorth puts first the slots to keep: the furthest on, then those with the fewest beside them, then the oldest.
+// sortByWorth puts first the slots to keep: the latest stage, then the fewest other slots on the same node, then the oldest.
 func sortByWorth(slots []*Slot) {
 	slices.SortFunc(slots, func(a, b *Slot) int {
 		return cmp.Or(cmp.Compare(b.Stage, a.Stage), cmp.Compare(a.job.CreateIndex, b.job.CreateIndex))
@@ -139,7 +142,7 @@ func sortByWorth(slots []*Slot) {
 	slices.SortStableFunc(slots, func(a, b *Slot) int { return cmp.Or(cmp.Compare(b.Stage, a.Stage), cmp.Compare(rank[a], rank[b])) })
 }
 
-// outsidePool reports whether a free slot does not count towards its pool's size, and then whether it is to go.
+// outsidePool reports whether a free slot does not count towards its pool's size, and if so whether to withdraw it.
 func (rf *Refiller) outsidePool(sl *Slot) (outside, surplus bool) {
 	switch {
 	case rf.Nodes.Hosts.Cached()[sl.NodeID].Closed, rf.Nodes.Hosts.Cached()[sl.NodeID].Full:

@@ -35,7 +35,7 @@ func (mo *Monitor) List(ctx context.Context, c auth.Caller) ([]Status, error) {
 	return pools, err
 }
 
-// Get returns one of them.
+// Get returns one pool. A pool that the caller may not use looks like one that does not exist.
 func (mo *Monitor) Get(ctx context.Context, c auth.Caller, name string) (Status, error) {
 	pools, err := mo.List(ctx, c)
 	if err != nil {
@@ -65,7 +65,7 @@ func SlotsByNode(ctx context.Context, client *nomad.Client) (map[string]int, err
 }
 
 const (
-	// A pool's hit rate is that of its last recentStarts, as far as they are among the tenant's last events.
+	// A pool's hit rate covers its last recentStarts starts, as far as the tenant's last recentSegments of events hold them.
 	recentStarts   = 100
 	recentSegments = 64
 )

@@ -10,8 +10,9 @@ import (
 	"github.com/yurt-sandbox/yurt/internal/control/nomadcall"
 )
 
-// UnheardTenants returns those that may have a sandbox which neither a record nor the inventory shows: a plain job's, on a
-// node that did not answer. It reads Nomad's own list, since a node whose plugin is down has no endpoint, and is not among the hosts.
+// UnheardTenants returns the tenants that may have a sandbox which neither a record nor the inventory shows: that of
+// a plain job, on a node that did not answer. It reads Nomad's own list of nodes, since a node whose plugin is down
+// has no endpoint, and is not in Nodes.Hosts.
 func (ps *Pools) UnheardTenants(ctx context.Context, allocs cluster.Allocs, r cluster.Inventory) (map[string]bool, error) {
 	stubs, _, err := ps.nomad.Nodes().List(nomadcall.Query(ctx, ""))
 	if err != nil {
@@ -59,6 +60,7 @@ func (s *Slot) Ordered() bool {
 	return strings.HasPrefix(suffix, "dispatch-"+ColdPrefix+"-") || strings.HasPrefix(suffix, customPrefix+"-")
 }
 
+// KindOf reads a slot's kind from the meta that MakeSlot gave its job.
 func KindOf(job *nomad.JobListStub) Kind {
 	return Kind{job.Namespace, job.Meta[PoolMeta], job.Meta[RevisionMeta]}
 }

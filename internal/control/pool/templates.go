@@ -37,7 +37,7 @@ func (ts *Templates) Build(ctx context.Context, tenant, template string) (_ snap
 	return record, found.shared, err
 }
 
-// readyRecord returns the record of a build that the index has, once it has checked it against that.
+// readyRecord returns the record of a build that the index has, after checking the record against the index.
 func (ts *Templates) readyRecord(ctx context.Context, tenant, template string, found Resolved) (snapshot.Record, error) {
 	shelf := ts.Store.Shelf(tenant)
 	if found.shared {
@@ -66,12 +66,13 @@ type Resolved struct {
 	shared bool
 }
 
-// BuiltIn returns the templates that the nodes have of themselves.
+// BuiltIn returns the templates that the nodes offer without any build.
 func (ts *Templates) BuiltIn(ctx context.Context) ([]string, error) {
 	hosts, err := ts.Nodes.Hosts.Fresh(ctx)
 	return cluster.Templates(hosts), err
 }
 
+// KnownBuiltIn reports, from memory, whether the template needs no build: a node offers it, it is "", or there is no store.
 func (ts *Templates) KnownBuiltIn(template string) bool {
 	return ts.Store == nil || template == "" || slices.Contains(cluster.Templates(ts.Nodes.Hosts.Cached()), template)
 }
@@ -129,7 +130,7 @@ func (ts *Templates) locate(ctx context.Context, o Order) (Order, error) {
 	return o, err
 }
 
-// pinFor pins the pool that was chosen for an order.
+// pinFor pins the pool that was chosen for an order to the build that the order is to run.
 func (ts *Templates) pinFor(ctx context.Context, p *Pool, o Order) (_ *Pool, err error) {
 	found := o.latest
 	switch {
@@ -142,7 +143,7 @@ func (ts *Templates) pinFor(ctx context.Context, p *Pool, o Order) (_ *Pool, err
 	}
 	switch {
 	case o.Build != "" && o.Build != found.Build:
-		// As one of the pool's own slots, it could be taken for one of the build before.
+		// Use a copy: claimOutgoing would take one of the pool's own slots with this build for a leftover of a roll.
 		return p.copyIn(p.Shape).ofBuild(o.Build), nil
 	case fault.CodeOf(err) == fault.TemplateNotFound:
 		return p, nil // the node has the last word on its own templates

@@ -16,9 +16,9 @@ type Grant struct {
 	Tenant string
 	Rights auth.Rights
 
-	// The tenant's lock guards these.
+	// The mutex of the tenant's grants guards these.
 	memoryMiB int
-	sandboxes []string // that it has stood for, whose records must not count beside it
+	sandboxes []string // the ids that it has stood for; their records must not be counted again
 	firm      bool     // its VM runs, or is about to
 	exempt    bool
 }
@@ -70,7 +70,8 @@ func (g *Grant) Reserve(ctx context.Context, memoryMiB int) error {
 	return g.Take(ctx, "", memoryMiB, false)
 }
 
-// Take makes no call while there is room. It refuses only once it has caught up with the other replicas.
+// Take holds room for a VM, or gives fault.LimitExceeded. sandbox is its id, if known, and firm says that it runs or is
+// about to. Take makes no call while there is room, and refuses only once it has caught up with the other replicas.
 func (g *Grant) Take(ctx context.Context, sandbox string, memoryMiB int, firm bool) error {
 	limits, err := g.quotas.Limits(ctx, g.Tenant)
 	if err != nil || !limits.CountsVMs() {
@@ -88,9 +89,10 @@ func (g *Grant) Take(ctx context.Context, sandbox string, memoryMiB int, firm bo
 	return nil
 }
 
+// CountsVMs reports whether a limit on sandboxes or memory is set. Without one, a claim needs no counting.
 func (l Limits) CountsVMs() bool { return l.Sandboxes != nil || l.MemoryMiB != nil }
 
-// tryTake returns nil if the grant got its room, and otherwise what makes the refusal.
+// tryTake returns nil if the grant got its room, and otherwise a function that counts and returns the refusal.
 func (g *Grant) tryTake(limits Limits, sandbox string, memoryMiB int, firm bool) (refuse func() error) {
 	s := g.ofTenant()
 	s.Lock()

@@ -88,7 +88,7 @@ func ChangeLimits(ctx context.Context, client *nomad.Client, tenant string, chan
 	}
 }
 
-// Limits returns a tenant's limits, as a rule from memory. Limits that cannot be read are an error, and never no limits.
+// Limits returns a tenant's limits, as a rule from memory. Unreadable limits are an error, and never mean unlimited.
 func (q *Quotas) Limits(ctx context.Context, tenant string) (Limits, error) {
 	if !q.Table.Trusted() {
 		return ReadLimits(ctx, q.nomad, tenant)

@@ -16,7 +16,7 @@ func (q *Quotas) CheckStoreRoom(ctx context.Context, c auth.Caller) error {
 	return err
 }
 
-// A size is believed for sizeAge times as long as it took to measure, which bounds the store's time that limits take.
+// A size is believed for sizeAge times as long as it took to measure, which bounds the load on the store.
 const (
 	sizeAge    = 20
 	maxSizeAge = 5 * time.Minute

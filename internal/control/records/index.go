@@ -97,6 +97,7 @@ func (x *index) update(old, now nomadvar.Row[lifecycle.Record]) {
 	}
 }
 
+// HasOutbox reports whether a record has events to publish, and is stored under its own tenant and id.
 func HasOutbox(r nomadvar.Row[lifecycle.Record]) bool {
 	return r.Value != nil && len(r.Value.Account.Outbox) > 0 && r.Value.Tenant == r.Tenant && r.Value.ID == r.Name
 }

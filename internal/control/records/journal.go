@@ -34,6 +34,7 @@ type journalPlace struct {
 	Count int    `json:"count"`
 }
 
+// RecordChange is one entry of a journal. It names a record, which the reader then fetches.
 type RecordChange struct {
 	ID string `json:"id"`
 	// Index is that of the record as it was written, and 0 if it was erased.

@@ -18,13 +18,13 @@ import (
 	"github.com/yurt-sandbox/yurt/internal/wait"
 )
 
-// What costs Nomad time for each record is done less often the more there are, so its share of a core stays the same.
+// Queries whose cost to Nomad grows with the number of records are spaced out in proportion, so their load stays constant.
 const (
-	// fewRecords are listed in full at every change.
+	// Up to fewRecords records are listed in full at every change.
 	fewRecords = 32
-	// relistPause, for each further record, lies between two full lists: a minute with 10,000.
+	// Each further record adds relistPause to the time between two full lists: a minute with 10,000.
 	relistPause = 6 * time.Millisecond
-	// scanPause, for each record, lies between two queries across namespaces, for which Nomad walks all Variables.
+	// Each record adds scanPause to the time between two queries across namespaces, for which Nomad walks all Variables.
 	scanPause    = 50 * time.Microsecond
 	maxScanPause = 2 * time.Second
 )
@@ -48,6 +48,7 @@ type tenantMirror struct {
 	syncs coalesce.Latest[struct{}]
 }
 
+// NewMirror returns an empty mirror, which Poll fills. Its rows are tagged with their allocation's id.
 func NewMirror(client *nomad.Client, log *slog.Logger) *Mirror {
 	m := &Mirror{
 		Table:    nomadvar.NewTable(client, log, Prefix, func(r *lifecycle.Record) string { return r.AllocID }),
@@ -59,6 +60,7 @@ func NewMirror(client *nomad.Client, log *slog.Logger) *Mirror {
 	return m
 }
 
+// Of returns the state that is kept for one tenant's journal, and makes it at the first use.
 func (m *Mirror) Of(tenant string) *tenantMirror {
 	t, known := m.tenants.Load(tenant)
 	if !known {
@@ -70,7 +72,7 @@ func (m *Mirror) Of(tenant string) *tenantMirror {
 }
 
 // Save is the one way in which a record changes. Whoever was told of a pause, a resume or a kill
-// must find it in any replica's list, so such a change is announced before save returns.
+// must find it in any replica's list, so such a change is announced before Save returns.
 func (m *Mirror) Save(ctx context.Context, r nomadvar.Row[lifecycle.Record]) (nomadvar.Row[lifecycle.Record], error) {
 	was := lifecycle.Running
 	if r.Stored != nil {
@@ -83,7 +85,7 @@ func (m *Mirror) Save(ctx context.Context, r nomadvar.Row[lifecycle.Record]) (no
 	return r, err
 }
 
-// SaveQuietly is save for a change that nobody waits for.
+// SaveQuietly is Save for a change that nobody waits for.
 func (m *Mirror) SaveQuietly(ctx context.Context, r nomadvar.Row[lifecycle.Record]) (nomadvar.Row[lifecycle.Record], error) {
 	r.Value = lifecycle.Accounted(r.Stored, r.Value, time.Now())
 	r, err := m.Table.Save(ctx, r)
@@ -93,6 +95,7 @@ func (m *Mirror) SaveQuietly(ctx context.Context, r nomadvar.Row[lifecycle.Recor
 	return r, err
 }
 
+// Erase deletes a record by check-and-set, and announces that shortly afterwards.
 func (m *Mirror) Erase(ctx context.Context, r nomadvar.Row[lifecycle.Record]) error {
 	err := m.Table.Erase(ctx, r)
 	if err == nil {
@@ -111,7 +114,7 @@ func (m *Mirror) Flush(ctx context.Context) {
 }
 
 // relist lists all records. It alone finds what no journal names: the writes of an older release,
-// of an operator, and of a replica that died in between.
+// of an operator, and of a replica that died before it announced them.
 func (m *Mirror) relist(ctx context.Context) (uint64, error) {
 	if _, err := m.Journals.Poll(ctx, 0); err != nil {
 		return 0, err
@@ -131,7 +134,7 @@ func (m *Mirror) relist(ctx context.Context) (uint64, error) {
 	return index, nil
 }
 
-// RelistDue reports whether a full list at that time is too long ago.
+// RelistDue reports whether it is time for another full list, if the one before was at last.
 func (m *Mirror) RelistDue(last time.Time) bool {
 	return time.Since(last) >= time.Duration(m.Size()-fewRecords)*relistPause
 }

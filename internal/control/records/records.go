@@ -15,8 +15,8 @@ import (
 	"github.com/yurt-sandbox/yurt/internal/telemetry"
 )
 
-// Suspect returns, from memory, the record of a sandbox whose node is down. No node has vouched
-// for it, so it is only for Silence and WriteOff.
+// Suspect returns, from memory, the record of a sandbox whose node is down. No node has confirmed that the sandbox
+// is this tenant's, so use the record only for Record.Silence and for a write-off.
 func (m *Mirror) Suspect(tenant, id string) (_ lifecycle.Record, found bool) {
 	r, found := m.Get(tenant, id)
 	if !found || r.Err != nil || !Living(r) || !r.Value.Suspect() {
@@ -25,7 +25,7 @@ func (m *Mirror) Suspect(tenant, id string) (_ lifecycle.Record, found bool) {
 	return *r.Value, true
 }
 
-// NoteDeadline keeps a new deadline for a recovery, which has no node to ask.
+// NoteDeadline copies a new deadline into a recoverable sandbox's record, since a recovery cannot ask the dead node for it.
 func (m *Mirror) NoteDeadline(ctx context.Context, r lifecycle.Record, deadline time.Time) error {
 	if r.Pool == "" || !r.Recoverable() {
 		return nil
@@ -38,7 +38,7 @@ func Living(r nomadvar.Row[lifecycle.Record]) bool {
 	return r.Value.State() != lifecycle.Ended && Belongs(r)
 }
 
-// Belongs reports whether a record is stored under its own tenant and id. A tenant's administrator can write any other.
+// Belongs reports whether a record is stored under its own tenant and id. A tenant's administrator can forge others.
 func Belongs(r nomadvar.Row[lifecycle.Record]) bool {
 	return r.Value.Tenant == r.Tenant && r.Value.ID == r.Name
 }

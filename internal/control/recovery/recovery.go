@@ -26,7 +26,7 @@ import (
 	"github.com/yurt-sandbox/yurt/internal/wait"
 )
 
-// Reconciler is the leader's, and for one goroutine. A new one begins each wait anew.
+// Reconciler recovers sandboxes for the leader, on one goroutine. It times leases in memory, so a new leader waits anew.
 type Reconciler struct {
 	Fences   *nomadvar.Table[Fence]
 	Records  *records.Mirror
@@ -46,10 +46,11 @@ const LostFor = 24 * time.Hour
 var recoveries = telemetry.API.Counter("yurt_recoveries_total",
 	"Sandboxes whose node went down, by what came of them: recovered, lost or found.", "tenant", "outcome")
 
-// Fence is the Variable that makes a node check each of a tenant's records. docs/internals/recovery.md has the protocol.
+// Fence is an empty Variable for one tenant and node. While it exists, the node renews a VM's lease only after reading that
+// sandbox's record. docs/internals/recovery.md has the protocol.
 type Fence struct{}
 
-// leaseWait is one wait for a lease to lapse. It begins anew if the fence was lowered meanwhile.
+// leaseWait identifies one wait for a lease to lapse. It has the fence's index, so the wait restarts if the fence was removed.
 type leaseWait struct {
 	id    string
 	since int64
@@ -100,7 +101,7 @@ func (rc *Reconciler) stranded(s *pool.Survey, r lifecycle.Record) bool {
 	return alloc == nil || alloc.ClientStatus == nomad.AllocClientStatusUnknown
 }
 
-// AwaitsRecovery keeps a record that has no allocation from being taken for an ended sandbox's.
+// AwaitsRecovery reports whether r may yet be recovered, so that the reaper does not end it for having no allocation.
 func (rc *Reconciler) AwaitsRecovery(s *pool.Survey, r lifecycle.Record) bool {
 	return r.Recoverable() && !r.Suspicion.Lost && (r.Suspect() || rc.stranded(s, r))
 }
@@ -133,7 +134,9 @@ func (rc *Reconciler) Step(ctx context.Context, s *pool.Survey, r lifecycle.Reco
 	return rc.suspect(ctx, r, lifecycle.Suspicion{Since: time.Now().UTC(), Lost: true}, "lost")
 }
 
-// awaitLapse tells the node to stop the VM, and gives the sandbox up once it must have, whether it has heard or not.
+// awaitLapse recovers a sandbox over several rounds. It writes the fence and then a Suspicion into the record, so that the node
+// stops renewing the VM's lease; a node that is cut off cannot renew it either. Once the lease must have lapsed, the VM is
+// frozen or dead, and the record becomes paused at the last saved state, for package drain to resume.
 func (rc *Reconciler) awaitLapse(ctx context.Context, r lifecycle.Record) error {
 	f, err := rc.Fences.Recall(ctx, r.Tenant, r.NodeID)
 	if err == nil && f.Index == 0 {
@@ -183,8 +186,8 @@ func (rc *Reconciler) apply(ctx context.Context, r lifecycle.Record, outcome str
 	return now, err
 }
 
-// PurgeStranded stops the jobs on nodes that are down, unless a record names them. A start that is
-// not settled names only its node, and any slot there may yet turn out to be its sandbox.
+// PurgeStranded stops the jobs on nodes that are down, unless a record names them. It skips a node that an unsettled start
+// names, since any slot there may turn out to be that start's VM.
 func (rc *Reconciler) PurgeStranded(ctx context.Context, s *pool.Survey, rows []nomadvar.Row[lifecycle.Record]) error {
 	var errs []error
 	for id, sl := range s.Slots {

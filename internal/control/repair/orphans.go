@@ -37,7 +37,7 @@ func orphanIn(ctx context.Context, shelf *snapshot.Shelf, tenant, id string) (_ 
 	}
 	snapshot.AddSnapshots(&t, history)
 	pause := t.Standing()
-	// Kept snapshots alone are what any sandbox leaves, long after its end is forgotten.
+	// Kept snapshots alone make no orphan: they outlast an ended sandbox, and the note of its end too.
 	lives := t.Pause.Snapshot != "" || slices.ContainsFunc(history, func(info snapshot.Info) bool { return !info.Kept })
 	var at snapshot.Info
 	for _, id := range []string{t.Newest.ID, pause.Snapshot} {

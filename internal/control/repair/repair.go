@@ -47,7 +47,7 @@ func (p *Repair) recorded(ctx context.Context) (ids []string, _ error) {
 	return ids, nomadcall.Failure(err, "list records")
 }
 
-// Orphans lists the tenant's, by id.
+// Orphans lists the tenant's sandboxes that Adopt would accept, by id.
 func (p *Repair) Orphans(ctx context.Context) (orphans []Orphan, _ error) {
 	stored, err := p.Shelf.Sandboxes(ctx)
 	if err != nil {
@@ -153,8 +153,8 @@ func (p *Repair) updateRecord(ctx context.Context, id string) (done string, _ er
 	case r.State() != lifecycle.Paused || t.Pause.Snapshot != "":
 		return "", nil
 	}
-	// The note of an end is not kept for ever. Only the record goes, so if the
-	// store's data turns up after all, it is kept and makes an orphan.
+	// The sandbox may have ended so long ago that the note of its end has expired. Erase only the record: if the store's data
+	// turns up after all, it is kept and shows as an orphan.
 	if _, err := p.Shelf.Get(ctx, stored.Value.Pause.Snapshot); fault.CodeOf(err) != fault.SnapshotNotFound {
 		return "", err
 	}

@@ -24,7 +24,7 @@ func (s *Service) Create(ctx context.Context, c auth.Caller, r CreateRequest) (C
 	if err := cmp.Or(r.Check(), c.CheckSecrets(ctx, r.Egress.Request)); err != nil {
 		return Created{}, err
 	}
-	if c.Restricted() && r.IdempotencyKey != "" { // it must neither learn of nor block another key's create
+	if c.Restricted() && r.IdempotencyKey != "" { // a restricted key must not see or block another key's create
 		r.IdempotencyKey = c.KeyID + "/" + r.IdempotencyKey
 	}
 	if (spec.Lifecycle{}).With(r.Lifecycle) != (spec.Lifecycle{}) {

@@ -53,8 +53,8 @@ func (s *Service) SetEgress(ctx context.Context, c auth.Caller, id string, e Egr
 	return describe(r, &live), err
 }
 
-// applyEgress gives the node a policy whose header sets are new. The record names them first,
-// since nothing else shows that a sandbox needs them once it is paused.
+// applyEgress sends the node a policy with newly stored header sets. It adds the sets to the record first: if the sandbox
+// pauses, only the record keeps the leader from deleting them.
 func (s *Service) applyEgress(ctx context.Context, c auth.Caller, sandbox Sandbox, request policy.Request, amend bool) (r lifecycle.Record, live node.Sandbox, err error) {
 	sets := setsOf(request.Headers)
 	changeSets := func(change func([]string) []string) error {
@@ -121,6 +121,7 @@ func setsOf(rules []policy.HeaderRule) (ids []string) {
 	return ids
 }
 
+// EgressRecord returns what a record keeps of a policy. Of one over spec.MaxPolicyBytes it keeps the digest, not the rules.
 func EgressRecord(p policy.Policy, note, keyID string) lifecycle.EgressRecord {
 	r := lifecycle.EgressRecord{Digest: digestOf(p), Note: note, HeaderSets: setsOf(p.Headers), KeyID: keyID}
 	if storedSize(p) <= spec.MaxPolicyBytes {

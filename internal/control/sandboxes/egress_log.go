@@ -60,7 +60,7 @@ func (s *Service) gatherLogs(ctx context.Context, query node.LogQuery) (logs nod
 	return logs, err
 }
 
-// joined makes one log of them. The record of a sandbox that has ended is the zero Record.
+// joined merges the nodes' parts by time, and adds a last entry if a part may be missing. r is zero for an ended sandbox.
 func (l nodeLogs) joined(r lifecycle.Record, now time.Time) []audit.Decision {
 	slices.SortStableFunc(l.decisions, func(a, b audit.Decision) int { return a.Time.Compare(b.Time) })
 	away := func(node string) bool { return node != "" && !slices.Contains(l.asked, node) }

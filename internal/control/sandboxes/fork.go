@@ -148,8 +148,11 @@ func (s *Service) forkOne(ctx context.Context, c auth.Caller, r ForkRequest, fro
 	return Created{Sandbox: describe(record, &claimed.Sandbox), ColdReason: claimed.ColdReason, DroppedHeaders: dropped}, nil
 }
 
-// dropHeaders takes from a new fork the header rules that it may not keep, and returns their hosts. The fork's record
-// is stored before the parent's is read, so whoever deletes a set that the parent names now will see that the fork does.
+// dropHeaders takes from a new fork the header rules that it may not keep, and returns their hosts.
+//
+// The parent may end or change its policy meanwhile, which deletes the header sets that no record names. So the fork's record
+// is stored before the parent's is read here. If the parent still names a set, any later deletion sees that the fork names it
+// too. If not, the set may be gone, and the rule is dropped.
 func (s *Service) dropHeaders(ctx context.Context, c auth.Caller, parentID string, r *lifecycle.Record, live *node.Sandbox) (hosts []string, _ error) {
 	if len(live.Egress.Headers) == 0 {
 		return nil, nil

@@ -57,8 +57,8 @@ func (s *Service) Kill(ctx context.Context, r lifecycle.Record) error {
 	}
 }
 
-// end makes the record say that the sandbox is over, so that no mark of a pause can bring it back.
-// It gives ErrChanged if a VM runs that the caller has not destroyed.
+// end makes the record say that the sandbox is over, so that no mark of a pause can bring it back. It gives nomadvar.ErrChanged
+// if a later generation has started, which Kill must then destroy too.
 func (s *Service) end(ctx context.Context, r lifecycle.Record, destroyed bool) (lifecycle.Record, error) {
 	ctx, cancel := nomadcall.Detach(ctx)
 	defer cancel()
@@ -69,7 +69,7 @@ func (s *Service) end(ctx context.Context, r lifecycle.Record, destroyed bool) (
 	case err == nil && now.Start.NodeID != "":
 		s.Nodes.Discard(ctx, now.Start.NodeID, r.ID)
 	case err != nil && destroyed && !errors.Is(err, nomadvar.ErrChanged):
-		// The leader ends the record of a VM that left no mark, by its node's report.
+		// The VM is gone, but the write failed. Unless the VM left a pause, the leader ends the record from the node's report.
 		if _, paused, unknown := s.Tracker.PauseOf(ctx, r); !paused {
 			return now, unknown
 		}

@@ -22,7 +22,7 @@ import (
 	"github.com/yurt-sandbox/yurt/vault"
 )
 
-// Service is safe for concurrent use. Its errors are those of package fault.
+// Service acts on sandboxes for a caller. It is safe for concurrent use, and its errors are those of package fault.
 type Service struct {
 	Records     *records.Mirror
 	Tracker     *tracker.Tracker

@@ -14,6 +14,7 @@ import (
 	"github.com/yurt-sandbox/yurt/internal/spec"
 )
 
+// Check refuses a request that is malformed or out of bounds. It looks at no pool, limit or right.
 func (r CreateRequest) Check() error {
 	if len(r.IdempotencyKey) > spec.MaxIdempotencyKeyBytes {
 		return fault.Invalidf("an idempotency key has at most %d bytes", spec.MaxIdempotencyKeyBytes)

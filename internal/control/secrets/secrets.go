@@ -13,7 +13,7 @@ import (
 	"github.com/yurt-sandbox/yurt/vault"
 )
 
-// Service is safe for concurrent use.
+// Service keeps the secrets of tenants, and those of single API keys. It is safe for concurrent use.
 type Service struct{ Vault *vault.API }
 
 // PutSecret makes or replaces one of the tenant's secrets, bound to the hosts that it may go to.

@@ -12,7 +12,7 @@ import (
 	"github.com/yurt-sandbox/yurt/internal/wait"
 )
 
-// askNow is Ask, but takes a sandbox that is between nodes for paused.
+// askNow is Ask without the wait: it reports a sandbox that is between nodes as paused.
 func askNow[T any](ctx context.Context, t *Tracker, r lifecycle.Record, question func(node.Node) (T, error)) (_ lifecycle.Record, answer T, err error) {
 	var none T
 	if r.State() == lifecycle.Paused {
@@ -84,7 +84,7 @@ func (t *Tracker) Describe(ctx context.Context, r lifecycle.Record) (lifecycle.R
 	return r, nil, err
 }
 
-// explainSilence replaces the failure to reach a sandbox's node, if the leader has said what follows from it.
+// explainSilence replaces the failure to reach a node with Record.Silence, once the leader has marked the sandbox suspect.
 func (t *Tracker) explainSilence(r lifecycle.Record, failure error) error {
 	if now := t.Records.Newest(r); now.Suspect() && (cluster.Unreachable(failure) || fault.CodeOf(failure) == fault.SandboxNotFound) {
 		return now.Silence()
@@ -122,7 +122,7 @@ func Ask[T any](ctx context.Context, t *Tracker, r lifecycle.Record, question fu
 // waitFor is how long to wait for a sandbox that has no VM.
 func (t *Tracker) waitFor(r lifecycle.Record) time.Duration {
 	switch {
-	case r.Building != "": // a builder's question may have used up what it sends
+	case r.Building != "": // a build's request may have consumed its input, and cannot be sent again
 		return 0
 	case r.InTransit(), r.State() == lifecycle.Running && (t.Nodes.Hosts.Cached()[r.NodeID].Closed || t.Records.Newest(r).Moving()):
 		return moveWait

@@ -39,7 +39,7 @@ func recordOf(tenant string, e snapshot.Ending) lifecycle.Record {
 	}, e.Ending())
 }
 
-// ReportOf finds out how the record's VM ended: from its node, or else from the store, where the node left the same.
+// ReportOf finds out how the record's VM ended: from its node, or else from the store, where the node left a copy.
 func (t *Tracker) ReportOf(ctx context.Context, r lifecycle.Record) (report snapshot.Report, found bool, err error) {
 	if t.Nodes.Hosts.Cached()[r.NodeID].Up {
 		asking, cancel := context.WithTimeout(ctx, explainWithin)
@@ -140,7 +140,7 @@ func (t *Tracker) History(ctx context.Context, tenant string, safe *snapshot.Saf
 	return history, err
 }
 
-// SparedUntil is KeptUntil for a sandbox that has ended, and zero for any other. It asks nobody about one that has a record.
+// SparedUntil is Ending.KeptUntil for a sandbox that has ended, and zero for any other. A cached record spares it any call.
 func (t *Tracker) SparedUntil(ctx context.Context, tenant, id string) time.Time {
 	if r, held := t.Records.Get(tenant, id); held && r.Err == nil {
 		return r.Value.Ending.KeptUntil

@@ -1,7 +1,7 @@
 // Package tracker answers "where is this sandbox now?"
 //
 // A record can be out of date, since a node pauses and ends VMs without asking the API. So the tracker asks the node that the
-// record names. If that does not have the VM, it looks in the store for the marker that a node leaves at each pause, and brings
+// record names. If that does not have the VM, it looks in the store for the mark that a node leaves at each pause, and brings
 // the record up to date. It calls a sandbox ended only on evidence, and never because nobody answers.
 package tracker
 
@@ -71,8 +71,8 @@ func plainRecord(inventory cluster.Inventory, id string) (lifecycle.Record, bool
 	return NewRecord(h.Sandbox, h.NodeID), ok && h.Pool == "" && h.State == node.Running
 }
 
-// Verified returns the record that the sandbox's node, or a node's mark in the store, agrees with. Whoever administers one
-// namespace can write Variables there, and must not gain another's sandbox by naming it.
+// Verified returns the record, among rows of one name, whose tenant the sandbox's node or a pause mark confirms.
+// Whoever administers one namespace can write Variables there, and must not gain another tenant's sandbox by naming it.
 func (t *Tracker) Verified(ctx context.Context, rows []nomadvar.Row[lifecycle.Record]) (lifecycle.Record, error) {
 	failure := lifecycle.NotFound(rows[0].Name)
 	for _, r := range rows {
@@ -137,9 +137,9 @@ func (o *owners) add(r lifecycle.Record) {
 }
 
 // Known returns the records in memory, of all tenants. With fresh, it first catches up with
-// Nomad and the nodes. Pass one to Find before serving it.
+// Nomad and the nodes. The records are not verified: pass an id to Find before serving its sandbox.
 func (t *Tracker) Known(ctx context.Context, fresh bool) ([]lifecycle.Record, error) {
-	if fresh { // a wrong signature asks for this
+	if fresh { // anybody can cause this, with a wrong signature
 		mayAsk, err := t.Lookups.Take(ctx, nomadcall.RelistCost)
 		if mayAsk {
 			_, err = t.CatchUp(ctx)
@@ -163,6 +163,7 @@ func (t *Tracker) Known(ctx context.Context, fresh bool) ([]lifecycle.Record, er
 	return known, nil
 }
 
+// CatchUp lists all tenants' records anew, and then asks every node what it runs. Its cost grows with the records.
 func (t *Tracker) CatchUp(ctx context.Context) (cluster.Inventory, error) {
 	if _, err := t.Records.Relists.Get(ctx); err != nil {
 		return cluster.Inventory{}, err

@@ -32,8 +32,8 @@ func (t *Tracker) Locate(ctx context.Context, id string) (lifecycle.Record, erro
 	return t.Find(ctx, id)
 }
 
-// LimitPaused comes before traffic is sent to a sandbox. Nomad is asked about each request for a paused one,
-// and its public ports need no key. Past the limit, this gives fault.SandboxPaused in Nomad's place.
+// LimitPaused is called before traffic is sent to a sandbox. Each request for a paused sandbox reloads its record from
+// Nomad, and public ports need no key, so Lookups limits those reads. Past the limit it gives fault.SandboxPaused from memory.
 func (t *Tracker) LimitPaused(ctx context.Context, r lifecycle.Record) error {
 	rests := func(r lifecycle.Record) bool {
 		return r.State() == lifecycle.Paused && !r.Lifecycle.WakeOnRequest && !r.Starting() && !r.InTransit()

@@ -31,7 +31,7 @@ func (t *Tracker) catchUpWith(ctx context.Context, tenant string) (cluster.Inven
 	if err != nil {
 		return cluster.Inventory{}, err
 	}
-	// A create answers before it announces its record.
+	// A create answers before it announces its record, so read the records of claimed VMs that the mirror lacks.
 	unknown := map[string]bool{}
 	for id, h := range r.Sandboxes {
 		if h.Tenant == tenant && h.Pool != "" && !h.Still && cluster.StageOf(h.State) == cluster.StageClaimed && !t.Records.Tagged(h.AllocID) {

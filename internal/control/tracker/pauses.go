@@ -49,7 +49,7 @@ func (t *Tracker) CheckStore(ctx context.Context, r lifecycle.Record) error {
 		"give `yurt api --store` and every plugin's snapshots block the same store, and check that it is mounted", r.ID, r.NodeID)
 }
 
-// PauseOf reports whether the record's generation ended in a pause. The mark is a later one's if r is stale.
+// PauseOf reports whether the record's generation ended in a pause. If r is stale, the mark is a later generation's.
 func (t *Tracker) PauseOf(ctx context.Context, r lifecycle.Record) (_ lifecycle.Pause, paused bool, _ error) {
 	pause, found, err := t.LastPause(ctx, r)
 	return pause, found && pause.Generation >= r.Generation, err
@@ -75,7 +75,7 @@ func (t *Tracker) NotePause(ctx context.Context, r lifecycle.Record, pause lifec
 	return now, nil
 }
 
-// HasPaused reports whether a pause is over although its node, which lets go after the mark, still shows it.
+// HasPaused reports whether a VM that is listed as pausing has paused: a node stores the mark before it unlists the VM.
 func (t *Tracker) HasPaused(ctx context.Context, r lifecycle.Record, live node.Sandbox) bool {
 	if live.State != node.Pausing {
 		return false
@@ -85,7 +85,7 @@ func (t *Tracker) HasPaused(ctx context.Context, r lifecycle.Record, live node.S
 	return paused
 }
 
-// PausedInTime notes a pause that the node has marked.
+// PausedInTime reports whether the node marked a pause of the record's generation, and if so notes it in the record.
 func (t *Tracker) PausedInTime(ctx context.Context, r lifecycle.Record) (bool, error) {
 	pause, paused, err := t.PauseOf(ctx, r)
 	if paused {
@@ -116,7 +116,7 @@ func (t *Tracker) LastState(ctx context.Context, r lifecycle.Record) (_ lifecycl
 	return lifecycle.Died(r.Generation, history[i].ID, history[i].Time, r.RunningSince()), true, nil
 }
 
-// MarkDied stores the mark that the sandbox's node could not. Replicas that have not seen the sandbox go by it.
+// MarkDied stores the mark that the sandbox's node could not. Other replicas need it to verify the record.
 func (t *Tracker) MarkDied(ctx context.Context, r lifecycle.Record) error {
 	if _, marked, err := t.PauseOf(ctx, r); marked || err != nil {
 		return err
@@ -125,7 +125,8 @@ func (t *Tracker) MarkDied(ctx context.Context, r lifecycle.Record) error {
 	if err != nil {
 		return err
 	}
-	// A mark proves whose a sandbox is, and a tenant's administrator can write any record. Only a node can store a snapshot.
+	// A mark proves whose a sandbox is, so it must not rest on the record alone, which a tenant's administrator can forge.
+	// The snapshot is the evidence, since only a node can store one.
 	if info, err := shelf.Get(ctx, r.Pause.Snapshot); err != nil {
 		return err
 	} else if info.Sandbox != r.ID {

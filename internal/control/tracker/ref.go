@@ -5,6 +5,7 @@ import (
 	"github.com/yurt-sandbox/yurt/internal/spec"
 )
 
+// RefOf returns the Ref of a record. FoundBy is left for the caller to set.
 func RefOf(r lifecycle.Record) Ref {
 	return Ref{ID: r.ID, Tenant: r.Tenant, NodeID: r.NodeID, Ingress: r.Ingress, Generation: r.Generation, Lifecycle: r.Lifecycle, Creator: r.KeyID}
 }
@@ -19,6 +20,6 @@ type Ref struct {
 	Generation int
 	Lifecycle  spec.Lifecycle
 
-	// Creator is the key that made it, and FoundBy that of the request, if it has one.
+	// Creator is the id of the API key that made the sandbox, and FoundBy that of the request's key, if it has one.
 	Creator, FoundBy string
 }

@@ -17,8 +17,8 @@ func isHealthProbe(request *http.Request, port int) bool {
 		(request.Method == http.MethodGet || request.Method == http.MethodHead)
 }
 
-// probeAgent answers a health probe without a connection to the guest, which its node would count as use.
-// The node's metrics are an answer of the same agent, and do not count.
+// probeAgent answers a health probe without connecting to the guest, which would keep an idle sandbox from pausing. It asks the
+// node for metrics instead: those come from the same agent, and do not count as use.
 func (ro *Router) probeAgent(ctx context.Context, ref tracker.Ref, request *http.Request) (*http.Response, error) {
 	_, err := reach(ctx, ro, ref, false, func(n node.Node) ([]node.Sample, error) { return n.Metrics(ctx, ref.ID) })
 	if err != nil {

@@ -26,7 +26,7 @@ import (
 	"github.com/yurt-sandbox/yurt/internal/spec"
 )
 
-// Router is safe for concurrent use.
+// Router connects to guests through their nodes, and keeps connections for reuse. It is safe for concurrent use.
 type Router struct {
 	Tracker   *tracker.Tracker
 	Pauser    *pause.Controller
@@ -175,7 +175,7 @@ func (r route) RoundTrip(request *http.Request) (*http.Response, error) {
 	return nil, cmp.Or(r.router.whyBroken(ctx, r.ref), err)
 }
 
-// whyBroken says what became of a VM, whose connections break without a word. It gives nil if that still runs.
+// whyBroken explains a broken connection by what became of the sandbox. It returns nil if the sandbox still runs.
 func (ro *Router) whyBroken(ctx context.Context, ref tracker.Ref) error {
 	sandbox, err := ro.Sandboxes.Get(ctx, auth.System(ref.Tenant), ref.ID)
 	switch {

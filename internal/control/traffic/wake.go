@@ -29,7 +29,8 @@ func (ro *Router) wake(ctx context.Context, ref tracker.Ref, r lifecycle.Record)
 	return r, err
 }
 
-// wakeAs is a resume by that key, as it stands now. Tokens outlive a key, and must not start VMs in its name.
+// wakeAs resumes a sandbox with the present rights and limits of the API key keyID. A sandbox's tokens outlive that key, and
+// must not start VMs in the name of one that is revoked.
 func (ro *Router) wakeAs(ctx context.Context, keyID string, r lifecycle.Record) (lifecycle.Record, error) {
 	key, valid, err := ro.Keys.ValidKey(ctx, r.Tenant, keyID)
 	if err != nil {
