@@ -9,12 +9,16 @@ import (
 
 	nomad "github.com/hashicorp/nomad/api"
 
+	"github.com/yurt-sandbox/yurt/internal/control/auth"
 	"github.com/yurt-sandbox/yurt/internal/control/chores"
 	"github.com/yurt-sandbox/yurt/internal/control/cluster"
 	"github.com/yurt-sandbox/yurt/internal/control/collect"
 	"github.com/yurt-sandbox/yurt/internal/control/leader"
+	"github.com/yurt-sandbox/yurt/internal/control/nomadcall"
+	"github.com/yurt-sandbox/yurt/internal/control/nomadvar"
 	"github.com/yurt-sandbox/yurt/internal/control/pool"
 	"github.com/yurt-sandbox/yurt/internal/control/quota"
+	"github.com/yurt-sandbox/yurt/internal/control/records"
 	"github.com/yurt-sandbox/yurt/internal/control/tracker"
 	"github.com/yurt-sandbox/yurt/internal/fault"
 	"github.com/yurt-sandbox/yurt/internal/hexid"
@@ -49,7 +53,7 @@ func TestPauseThatANodeMadeByItselfIsNoDeath(t *testing.T) {
 			return entries[slices.IndexFunc(entries, func(e tracker.Entry) bool { return e.ID == id })].State()
 		},
 		"the keeper": func(id string) lifecycle.State {
-			check(t, w.keeper(nil).Leader.Round(t.Context()))
+			check(t, w.keeper(nil).Round(t.Context()))
 			return must(w.replica().Records.Reload(t.Context(), w.name, id))(t).State()
 		},
 	} {
@@ -82,7 +86,7 @@ func TestNothingIsDeadInAnotherStore(t *testing.T) {
 	right := w.store.Bucket
 	w.store.Bucket = must(bucket.Open(t.Context(), t.TempDir()))(t)
 	check(t, snapshot.New(w.store).Shelf(w.name).NewKeyring().Check(t.Context(), plainKey{}))
-	wantFault(t, w.keeper(nil).Leader.Round(t.Context()), fault.Unavailable, "--store")
+	wantFault(t, w.keeper(nil).Round(t.Context()), fault.Unavailable, "--store")
 	_, err := w.look(paused.ID)
 	wantFault(t, err, fault.Unavailable, "--store")
 	_, _, err = w.replica().Pauser.Pause(t.Context(), running)
@@ -90,7 +94,7 @@ func TestNothingIsDeadInAnotherStore(t *testing.T) {
 	w.wantRunning(running.ID, "work")
 
 	w.store.Bucket = right
-	check(t, w.keeper(nil).Leader.Round(t.Context()))
+	check(t, w.keeper(nil).Round(t.Context()))
 	_, err = w.replica().Records.Reload(t.Context(), w.name, dead.ID)
 	wantFault(t, err, fault.SandboxNotFound, dead.ID)
 	must(w.replica().Pauser.Resume(t.Context(), quota.Unlimited(), paused, 0))(t)
@@ -104,7 +108,7 @@ func TestNothingIsDeadWhileTheStoreIsDown(t *testing.T) {
 	w.stopJob(dead.JobID)
 
 	w.store.down.Store(true)
-	if err := w.keeper(nil).Leader.Round(t.Context()); fault.CodeOf(err) != fault.Unavailable {
+	if err := w.keeper(nil).Round(t.Context()); fault.CodeOf(err) != fault.Unavailable {
 		t.Errorf("the keeper's round gave %v", err)
 	}
 	for _, r := range []lifecycle.Record{paused, dead} {
@@ -116,7 +120,7 @@ func TestNothingIsDeadWhileTheStoreIsDown(t *testing.T) {
 	wantFault(t, err, fault.SandboxNotFound, killed.ID)
 
 	w.store.down.Store(false)
-	check(t, w.keeper(nil).Leader.Round(t.Context()))
+	check(t, w.keeper(nil).Round(t.Context()))
 	if left := must(w.replica().Tracker.Known(t.Context(), true))(t); len(left) != 1 || left[0].ID != paused.ID || left[0].State() != lifecycle.Paused {
 		t.Errorf("left are %s", encode(left))
 	}
@@ -166,7 +170,7 @@ func TestKeeperSettlesTheResumeOfADeadReplica(t *testing.T) {
 		}
 		k := w.keeper(nil)
 		eventually(t, "the start to be settled", func() bool {
-			check(t, k.Leader.Round(t.Context()))
+			check(t, k.Round(t.Context()))
 			return !must(k.Records.Reload(t.Context(), w.name, r.ID))(t).Starting()
 		})
 		if started := must(w.replica().Pauser.Resume(t.Context(), quota.Unlimited(), r, 0))(t).Started; started != pausesAgain {
@@ -183,7 +187,7 @@ func TestKeeperStopsAStaleCopy(t *testing.T) {
 	w.pauseUnasked(r.ID)
 	must(w.replica().Pauser.Resume(t.Context(), quota.Unlimited(), r, 0))(t)
 	w.vms = append(w.vms, cluster.VM{Sandbox: first.Sandbox, NodeID: first.NodeID})
-	check(t, w.keeper(nil).Leader.Round(t.Context()))
+	check(t, w.keeper(nil).Round(t.Context()))
 	w.wantRunning(r.ID, "work")
 }
 
@@ -195,7 +199,7 @@ func TestKeeperStopsAStaleFirstGeneration(t *testing.T) {
 	must(w.replica().Pauser.Resume(t.Context(), quota.Unlimited(), r, 0))(t)
 	first.Stopped = time.Now()
 	w.vms = append(w.vms, first)
-	check(t, w.keeper(nil).Leader.Round(t.Context()))
+	check(t, w.keeper(nil).Round(t.Context()))
 	w.wantRunning(r.ID, "work")
 }
 
@@ -207,9 +211,25 @@ func TestHeaderSetGoesWithTheLastSandboxThatNamesIt(t *testing.T) {
 	check(t, c.Records.Update(t.Context(), w.name, fork.ID, func(r *lifecycle.Record) { r.Egress.HeaderSets = []string{"shared"} }))
 	for i, r := range []lifecycle.Record{parent, fork} {
 		check(t, c.Sandboxes.Kill(t.Context(), r))
-		if check(t, k.Leader.Round(t.Context())); !slices.Equal(sets.stored, []string{"shared"}[i:]) {
+		if check(t, k.Round(t.Context())); !slices.Equal(sets.stored, []string{"shared"}[i:]) {
 			t.Errorf("after %d kills Vault has %q", i+1, sets.stored)
 		}
+	}
+}
+
+func TestAnUnreadableRecordKeepsItsTenantsHeaderSets(t *testing.T) {
+	w := newWorld(t)
+	ctx, sets := t.Context(), &fakeSets{stored: []string{"shared"}}
+	c, k, parent := w.replica(), w.keeper(sets), w.create("work")
+	check(t, c.Records.Update(ctx, w.name, parent.ID, func(r *lifecycle.Record) { r.Egress.HeaderSets = []string{"shared"} }))
+	fork := &nomad.Variable{Path: records.Prefix + "i" + hexid.Random(10), Items: nomad.VariableItems{nomadvar.VersionItem: "2", nomadvar.ValueItem: "{}"}}
+	_, _, err := server.root.Variables().Create(fork, nomadcall.Write(ctx, w.name))
+	check(t, err)
+	check(t, c.Sandboxes.Kill(ctx, parent))
+	k.Keys.Table.Keep(nomadvar.Row[auth.Key]{Tenant: w.name, Name: "key", Index: 1, Value: &auth.Key{}}, time.Now()) // which makes it a tenant to sweep
+	k.Sweeper.Swept = time.Now().Add(-time.Hour)
+	if check(t, k.Round(ctx)); len(sets.stored) == 0 {
+		t.Error("the set was deleted")
 	}
 }
 
@@ -220,7 +240,7 @@ func TestCollectorDropsNoHoldWhileItCannotTell(t *testing.T) {
 	w.vms = append(w.vms, plain)
 	k := w.keeper(nil)
 	check(t, k.Sandboxes.Kill(t.Context(), killed))
-	check(t, k.Leader.Round(t.Context()))
+	check(t, k.Round(t.Context()))
 
 	living := func(c *collect.Collector, tenant string) []string {
 		runs := c.MayRun(t.Context(), tenant)
@@ -247,7 +267,7 @@ func TestDeleteOnAnyReplicaMakesTheTenantDue(t *testing.T) {
 	k := w.keeper(nil)
 	w.replica().Chores.CollectSoon(t.Context(), w.name)
 	must(k.Chores.Table.Poll(t.Context(), 0))(t)
-	check(t, k.Leader.Round(t.Context()))
+	check(t, k.Round(t.Context()))
 	if due := k.Collector.Due(w.name); !due || must(k.Chores.Table.Read(t.Context(), w.name, chores.Name))(t).Index != 0 {
 		t.Errorf("due: %v; or the chore is left", due)
 	}

@@ -1,11 +1,11 @@
 package leader
 
 import (
+	"cmp"
 	"time"
 
 	"github.com/yurt-sandbox/yurt/internal/control/cluster"
 	"github.com/yurt-sandbox/yurt/internal/control/pool"
-	"github.com/yurt-sandbox/yurt/internal/lifecycle"
 	"github.com/yurt-sandbox/yurt/internal/telemetry"
 )
 
@@ -55,15 +55,11 @@ func (l *Leader) measure(s *pool.Survey) {
 		}
 	})
 	recordLevels.Follow(func(add telemetry.Add) {
+		for _, r := range l.Records.Unreadable() {
+			add(1, r.Tenant, "unreadable")
+		}
 		for _, r := range l.Records.All() {
-			switch {
-			case r.Err != nil:
-				add(1, r.Tenant, "unreadable")
-			case r.Value.State() == lifecycle.Running:
-				add(1, r.Tenant, "running")
-			default:
-				add(1, r.Tenant, string(r.Value.State()))
-			}
+			add(1, r.Tenant, string(cmp.Or(r.Value.State(), "running")))
 		}
 	})
 	slotLevels.Follow(func(add telemetry.Add) {

@@ -140,6 +140,9 @@ func (sw *Sweeper) sweepHeaderSets(ctx context.Context, s *pool.Survey) error {
 			tenants[key.Tenant] = true
 		}
 	}
+	for _, r := range sw.Records.Unreadable() { // it may name any set
+		delete(tenants, r.Tenant)
+	}
 	var errs []error
 	for tenant := range tenants {
 		ids, err := sw.Vault.HeaderSetsBefore(ctx, tenant, time.Now().Add(-2*spec.MaxCreateTime))

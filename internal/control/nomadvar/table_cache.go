@@ -20,13 +20,18 @@ func (t *Table[T]) Tagged(tag string) bool {
 }
 
 // All returns the cached rows that can be read.
-func (t *Table[T]) All() []Row[T] {
+func (t *Table[T]) All() []Row[T] { return t.where(func(r Row[T]) bool { return r.Err == nil }) }
+
+// Unreadable returns the cached rows that All leaves out: those that are damaged, or of a later release.
+func (t *Table[T]) Unreadable() []Row[T] { return t.where(func(r Row[T]) bool { return r.Err != nil }) }
+
+func (t *Table[T]) where(wanted func(Row[T]) bool) []Row[T] {
 	t.mu.RLock()
 	defer t.mu.RUnlock()
 	all := make([]Row[T], 0, len(t.rows))
 	for _, rows := range t.rows {
 		for _, r := range rows {
-			if r.Err == nil {
+			if wanted(r) {
 				all = append(all, r)
 			}
 		}

@@ -111,13 +111,18 @@ func (m *Mirror) StoredRow(ctx context.Context, tenant, id string) (nomadvar.Row
 	return r, errors.Join(err, r.Err)
 }
 
-// UnusedHeaderSets returns those of ids that no living sandbox's record names.
+// UnusedHeaderSets returns those of ids that no living sandbox's record names. A record that cannot be read may name any.
 func (m *Mirror) UnusedHeaderSets(ctx context.Context, tenant string, ids []string) ([]string, error) {
 	if len(ids) == 0 {
 		return nil, nil
 	}
 	if _, err := m.Relists.Get(ctx); err != nil {
 		return nil, err
+	}
+	for _, r := range m.Unreadable() {
+		if r.Tenant == tenant {
+			return nil, nil
+		}
 	}
 	unused := slices.Clone(ids)
 	for _, r := range m.All() {
