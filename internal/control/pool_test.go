@@ -1,7 +1,9 @@
 package control
 
 import (
+	"context"
 	"testing"
+	"time"
 
 	nomad "github.com/hashicorp/nomad/api"
 
@@ -154,4 +156,16 @@ func TestCreateWithNowhereToRunSaysSoAndLeavesNoJob(t *testing.T) {
 	if left := n.slotJobs(); len(left) != 0 {
 		t.Errorf("jobs are left: %v", left)
 	}
+}
+
+func TestACreateDoesNotGetTheFailureOfAPoolThatWasJustMended(t *testing.T) {
+	w := newWorld(t)
+	c, broken := w.replica(), *w.pool
+	broken.Revision = brokenRevision
+	c.Pools.Current.Value = pool.Set{Pools: map[cluster.JobID]*pool.Pool{{Tenant: w.name, Name: broken.PoolName}: &broken}, Slots: map[cluster.JobID]*nomad.JobListStub{
+		{Tenant: w.name, Name: "n1"}: {Namespace: w.name, Meta: map[string]string{pool.PoolMeta: broken.PoolName, pool.RevisionMeta: brokenRevision}},
+	}}
+	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
+	defer cancel()
+	must(c.Claimer.Claim(ctx, pool.Order{Tenant: w.name, Timeout: time.Hour, Grant: quota.Unlimited()}))(t)
 }

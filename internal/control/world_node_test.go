@@ -23,6 +23,9 @@ type worldNode struct {
 	line *wire
 }
 
+// brokenRevision is that of a pool whose slots fail.
+const brokenRevision = "broken"
+
 var errNoReply = fault.Wrap(node.ErrUnreachable, fault.Unavailable, "the node cannot be reached")
 
 func (n *worldNode) with(id string, act func(i int) error) error {
@@ -53,6 +56,9 @@ func (n *worldNode) Claim(_ context.Context, claim node.Claim) (claimed node.Cla
 	err = n.with("", func(int) error {
 		if n.full == n.id {
 			return fault.New(node.NoSlot, "it has no slot")
+		}
+		if claim.Revision == brokenRevision {
+			return fault.New(fault.TemplateNotFound, "the slot did not start")
 		}
 		s := node.Sandbox{
 			ID: "i" + hexid.Random(10), Tenant: claim.Tenant, State: node.Running, Pool: claim.Pool, JobID: hexid.Random(8), AllocID: hexid.Random(8),

@@ -104,14 +104,21 @@ func (c *Claimer) Claim(ctx context.Context, o Order) (claimed Claimed, err erro
 		return Claimed{}, err
 	}
 	for attempt := 0; ; attempt++ {
-		p, err := c.Pools.Choose(ctx, o, attempt == 0)
-		if err == nil {
-			p, err = c.Templates.pinFor(ctx, p, o)
+		chosen, err := c.Pools.Choose(ctx, o, attempt == 0)
+		if err != nil {
+			return Claimed{}, err
 		}
+		p, err := c.Templates.pinFor(ctx, chosen, o)
 		if err != nil {
 			return Claimed{}, err
 		}
 		claimed, err := c.WithinQuota(ctx, p, o, func(o Order) (Claimed, error) { return (&search{claimer: c, pool: p, order: o}).run(ctx) })
+		if code := fault.CodeOf(err); attempt == 0 && (code == fault.StartFailed || code == fault.TemplateNotFound) {
+			// The first choice came from the cache. An operator who has just mended the pool must not get the old pool's failure.
+			if now, stale := c.Pools.Choose(ctx, o, false); stale == nil && now.Revision != chosen.Revision {
+				continue
+			}
+		}
 		if !errors.Is(err, errPoolChanged) || attempt == 3 {
 			return claimed, err
 		}
