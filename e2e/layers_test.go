@@ -37,8 +37,8 @@ var layers = []struct {
 	},
 	{
 		from:      []string{"internal/lifecycle", "internal/spec"},
-		forbidden: []string{"api", "driver", "plugin", "vault", "internal", "github.com/hashicorp"},
-		except:    []string{"internal/spec", "internal/fault", "internal/egress/policy", "internal/httpmatch"},
+		forbidden: []string{"api", "driver", "plugin", "vault", "internal", "github.com/hashicorp/nomad", "github.com/hashicorp/vault"},
+		except:    []string{"internal/spec", "internal/fault", "internal/egress/policy", "internal/egress/audit", "internal/httpmatch"},
 		why:       "the rules of a sandbox's life call nobody",
 	},
 	{

@@ -208,7 +208,7 @@ func (r poolRig) awaitNothingBut(slots int) {
 		variables, _, err := r.stack.Nomad.Variables().List(nil)
 		for _, v := range variables {
 			lasting := func(prefix string) bool { return strings.HasPrefix(v.Path, "yurt/"+prefix) }
-			if !slices.ContainsFunc([]string{"keys/", "journal/", "ledger/", "events/", "templates/", "spent-tickets/"}, lasting) {
+			if !slices.ContainsFunc([]string{"keys/", "journal/", "ledger/", "events/", "templates/", "snapshot-names/", "spent-tickets/"}, lasting) {
 				return fmt.Errorf("the variable %s is left", v.Path)
 			}
 		}

@@ -35,7 +35,7 @@ func TestTheKeeperReadsATagOnlyWhenItMayHaveMoved(t *testing.T) {
 	want("with no word of a move", first)
 
 	k.Chores.CollectSoon(ctx, w.name)
-	check(t, k.Leader.TakeChores(ctx))
+	check(t, k.TakeChores(ctx))
 	want("after a chore", second)
 
 	third := tag()

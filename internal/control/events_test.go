@@ -58,7 +58,7 @@ func (n *tenancy) ranFor(c *Plane, d time.Duration) lifecycle.Record {
 func publishAll(t testing.TB, k *keeper, tenant string) {
 	t.Helper()
 	eventually(t, "the events to be published", func() bool {
-		must(k.Leader.ReadRecords(t.Context()))(t)
+		must(k.ReadRecords(t.Context()))(t)
 		check(t, k.Publisher.Publish(t.Context()))
 		return len(k.Records.Unpublished(tenant)) == 0
 	})
@@ -73,7 +73,7 @@ func TestEventsTellASandboxsLifeAndOutliveItsRecord(t *testing.T) {
 	must(c.Pauser.Resume(ctx, quota.Unlimited(), r, time.Hour))(t)
 	rewound := must(c.Pauser.Rewind(ctx, quota.Unlimited(), r, snapshot.Info{ID: first.Pause.Snapshot, Time: first.Pause.Time}))(t)
 	check(t, c.Sandboxes.Kill(ctx, rewound.Record))
-	check(t, newKeeper(w.replica(), nil).Leader.Round(ctx))
+	check(t, newKeeper(w.replica(), nil).Round(ctx))
 
 	events := w.eventsAfter(0)
 	if got := typesOf(events); got != "created paused resumed paused rewound ended" {
@@ -101,7 +101,7 @@ func TestKeeperThatDiesBeforeItTrimsRepeatsNothing(t *testing.T) {
 			w := newWorld(t)
 			w.ranFor(w.replica(), time.Minute)
 			dying := newKeeper(w.replicaOn(&wire{mishap: mishap{write: 1, lands: lands, fatal: true}}), nil)
-			must(dying.Leader.ReadRecords(t.Context()))(t)
+			must(dying.ReadRecords(t.Context()))(t)
 			if dying.Publisher.Publish(t.Context()) == nil {
 				t.Fatal("the keeper lived")
 			}
@@ -122,7 +122,7 @@ func TestTwoKeepersAtOncePublishEachEventOnce(t *testing.T) {
 		k := newKeeper(n.replica(), nil)
 		stops = append(stops, n.background(func(ctx context.Context) {
 			for ctx.Err() == nil {
-				_, _ = k.Leader.ReadRecords(ctx)
+				_, _ = k.ReadRecords(ctx)
 				_ = k.Publisher.Publish(ctx)
 			}
 		}))
@@ -226,7 +226,7 @@ func TestPoolHasItsLastStarts(t *testing.T) {
 		check(t, c.Tracker.Insert(ctx, r))
 	}
 	k := newKeeper(c, nil)
-	check(t, k.Leader.Round(ctx))
+	check(t, k.Round(ctx))
 	publishAll(t, k, n.name)
 	pools := must(c.Monitor.Statuses(ctx, n.name))(t)
 	if len(pools) != 1 || pools[0].Wanted != 3 || pools[0].Unplaced != 3 || len(pools[0].Starts) != events.SegmentEvents+2 ||

@@ -117,18 +117,18 @@ func TestKeeperRemovesWhatAnEndedSandboxLeaves(t *testing.T) {
 		}
 	}
 
-	check(t, k.Leader.Round(ctx))
+	check(t, k.Round(ctx))
 	wantLeft(3, "used")
 
 	n.node.sandboxes.Clear()
 	sets.down = errors.New("sealed")
-	if err := k.Leader.Round(ctx); !errors.Is(err, sets.down) {
+	if err := k.Round(ctx); !errors.Is(err, sets.down) {
 		t.Errorf("round gave %v", err)
 	}
 	wantLeft(3, "used")
 
 	sets.down = nil
-	check(t, k.Leader.Round(ctx))
+	check(t, k.Round(ctx))
 	wantLeft(1)
 }
 

@@ -48,7 +48,7 @@ func TestListShowsWhatAnotherReplicaAcknowledgedWithoutAFullList(t *testing.T) {
 	check(t, writer.Sandboxes.Kill(ctx, must(writer.Records.Reload(ctx, w.name, b.ID))(t)))
 	w.wantListed(reader, map[string]lifecycle.State{a.ID: lifecycle.Running})
 
-	check(t, newKeeper(writer, nil).Leader.Round(ctx))
+	check(t, newKeeper(writer, nil).Round(ctx))
 	writer.Records.Flush(ctx)
 	must(reader.Records.Poll(ctx, 0))(t)
 	if rows := reader.Records.Cached(b.ID); len(rows) != 0 {

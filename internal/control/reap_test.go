@@ -42,11 +42,11 @@ func TestSandboxThatSeemsGoneKeepsWhatWasSaved(t *testing.T) {
 
 	// While the store or the node cannot say, nothing ends.
 	w.store.down.Store(true)
-	_ = k.Leader.Round(t.Context())
+	_ = k.Round(t.Context())
 	w.store.down.Store(false)
 	w.wantEnded(timedOut.ID, "")
 
-	check(t, k.Leader.Round(t.Context()))
+	check(t, k.Round(t.Context()))
 	w.wantEnded(timedOut.ID, lifecycle.Timeout)
 	w.wantEnded(unsaved.ID, lifecycle.Lost)
 	w.wantEnded(saved.ID, "")
@@ -67,7 +67,7 @@ func TestCrashedSandboxStaysForItsRetentionAndIgnoresTraffic(t *testing.T) {
 
 	k := w.keeper(nil)
 	for range 2 {
-		check(t, k.Leader.Round(t.Context()))
+		check(t, k.Round(t.Context()))
 	}
 	w.wantEnded(old.ID, lifecycle.Expired)
 	must(w.replica().Pauser.Wake(t.Context(), quota.Unlimited(), paused, 0))(t)

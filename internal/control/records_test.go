@@ -126,7 +126,7 @@ func TestRecordOfANewerReleaseIsRefusedAndKept(t *testing.T) {
 		t.Errorf("Find gave %v", err)
 	}
 	n.node.sandboxes.Clear()
-	check(t, newKeeper(c, nil).Leader.Round(ctx))
+	check(t, newKeeper(c, nil).Round(ctx))
 	_, _, err = server.root.Variables().Read(records.Prefix+r.ID, nomadcall.Query(ctx, n.name))
 	check(t, err)
 }
