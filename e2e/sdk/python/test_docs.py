@@ -73,7 +73,9 @@ def documented_calls() -> list[str]:
 def test_the_list_is_exactly_the_sdks() -> None:
     public, documented = public_calls(), documented_calls()
     assert {"Sandbox.kill", "Filesystem.read", "TemplateBuilder.run_cmd"} <= public
-    assert sorted(public - set(documented)) == [], "calls that docs/reference/e2b.md lacks"
+    assert sorted(public - set(documented)) == [], (
+        "calls that docs/reference/e2b.md lacks"
+    )
     assert sorted(set(documented) - public) == [], "calls that the SDK does not have"
     assert len(documented) == len(public), "a call is listed twice"
 
