@@ -22,7 +22,7 @@ import (
 	"github.com/yurt-sandbox/yurt/internal/auditlog"
 	"github.com/yurt-sandbox/yurt/internal/control"
 	"github.com/yurt-sandbox/yurt/internal/fault"
-	"github.com/yurt-sandbox/yurt/internal/node"
+	"github.com/yurt-sandbox/yurt/internal/nodeapi"
 	"github.com/yurt-sandbox/yurt/internal/tagindex"
 	"github.com/yurt-sandbox/yurt/internal/telemetry"
 	"github.com/yurt-sandbox/yurt/vault"
@@ -89,7 +89,7 @@ func Serve(ctx context.Context, config Config) error {
 	if err != nil {
 		return err
 	}
-	link, err := node.NewLink(files)
+	link, err := nodeapi.NewLink(files)
 	if err != nil {
 		return err
 	}
@@ -110,7 +110,7 @@ func Serve(ctx context.Context, config Config) error {
 	}
 
 	plane := control.New(control.Config{
-		Nomad: client, Dial: func(endpoint string) node.Node { return link.Node(endpoint) },
+		Nomad: client, Dial: func(endpoint string) nodeapi.Node { return link.Node(endpoint) },
 		Store: store, Index: index, Vault: config.Vault, Log: log, OperatorTenant: config.OperatorTenant,
 	})
 	probes := newProbes(ctx, plane.Ready, link.Usable)

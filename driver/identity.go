@@ -13,7 +13,7 @@ import (
 	"sync/atomic"
 
 	"github.com/yurt-sandbox/yurt/internal/atomicfile"
-	"github.com/yurt-sandbox/yurt/internal/node"
+	"github.com/yurt-sandbox/yurt/internal/nodeapi"
 	"github.com/yurt-sandbox/yurt/internal/snapshot/bucket"
 	"github.com/yurt-sandbox/yurt/vault"
 )
@@ -90,9 +90,9 @@ func (id *nodeIdentity) storeKeys(ctx context.Context) (bucket.Keys, error) {
 }
 
 // renewer tells report whenever issuing begins to fail, and when it first works or works again.
-func (id *nodeIdentity) renewer(report func(string)) node.Renewer {
+func (id *nodeIdentity) renewer(report func(string)) nodeapi.Renewer {
 	var last string
-	return node.Renewer{Dir: id.dir, Issue: func(ctx context.Context) (issued node.Certificate, err error) {
+	return nodeapi.Renewer{Dir: id.dir, Issue: func(ctx context.Context) (issued nodeapi.Certificate, err error) {
 		self, err := id.inVault()
 		if err == nil {
 			issued, err = self.IssueLink(ctx)
@@ -119,15 +119,15 @@ type unlinkedError struct{ cause error }
 func (e unlinkedError) Error() string { return "the API cannot reach this node: " + e.cause.Error() }
 
 // link returns the endpoint's files and the address to publish.
-func (id *nodeIdentity) link(e endpointConfig) (files node.TLSFiles, address string, err error) {
+func (id *nodeIdentity) link(e endpointConfig) (files nodeapi.TLSFiles, address string, err error) {
 	if e.hasFiles() {
-		return node.TLSFiles{CA: e.CAFile, Cert: e.CertFile, Key: e.KeyFile}, e.advertised(), nil
+		return nodeapi.TLSFiles{CA: e.CAFile, Cert: e.CertFile, Key: e.KeyFile}, e.advertised(), nil
 	}
 	g, err := id.grant()
 	if err != nil {
 		return files, "", unlinkedError{err}
 	}
-	held := node.Renewer{Dir: id.dir}
+	held := nodeapi.Renewer{Dir: id.dir}
 	if !held.Usable() {
 		cause := errors.New("it has no valid certificate; see the job " + vault.NodeJob)
 		if failure := id.failure.Load(); failure != nil && *failure != nil {

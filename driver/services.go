@@ -13,7 +13,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/yurt-sandbox/yurt/internal/egress/gatewayd"
-	"github.com/yurt-sandbox/yurt/internal/node"
+	"github.com/yurt-sandbox/yurt/internal/nodeapi"
 	"github.com/yurt-sandbox/yurt/internal/sandbox"
 	"github.com/yurt-sandbox/yurt/internal/snapshot"
 	"github.com/yurt-sandbox/yurt/internal/snapshot/bucket"
@@ -46,7 +46,7 @@ type nodeServices struct {
 	lock      *os.File
 	host      *sandbox.Host
 	identity  *nodeIdentity
-	endpoint  *node.Server
+	endpoint  *nodeapi.Server
 	monitor   monitor
 	adviser   adviser
 }
@@ -139,7 +139,7 @@ func (n *nodeServices) openEndpoint(host *sandbox.Host) (string, error) {
 		return "", err
 	}
 	if n.endpoint == nil {
-		if n.endpoint, err = node.Listen(e.Listen, files, host, n.log); err != nil {
+		if n.endpoint, err = nodeapi.Listen(e.Listen, files, host, n.log); err != nil {
 			return "", fmt.Errorf("the plugin's endpoint block: %w", err)
 		}
 	}

@@ -8,7 +8,7 @@ import (
 
 	"github.com/yurt-sandbox/yurt/api/model"
 	"github.com/yurt-sandbox/yurt/e2e/stack"
-	"github.com/yurt-sandbox/yurt/internal/node"
+	"github.com/yurt-sandbox/yurt/internal/nodeapi"
 )
 
 // awaitEnded waits until the history has the sandbox, and checks why it ended.
@@ -59,7 +59,7 @@ func TestAnEndKeepsWhatWasAskedFor(t *testing.T) {
 	pausing := make(chan error, 1)
 	go func() { _, err := r.api.Pause(t.Context(), id); pausing <- err }()
 	n := poolRigOn(t, r.stack).node
-	for live, err := n.Get(t.Context(), id); err == nil && live.State == node.Running && len(pausing) == 0; {
+	for live, err := n.Get(t.Context(), id); err == nil && live.State == nodeapi.Running && len(pausing) == 0; {
 		live, err = n.Get(t.Context(), id)
 	}
 	fork := r.own(r.started(r.fork(id, 1)[0]))

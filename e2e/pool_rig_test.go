@@ -19,7 +19,7 @@ import (
 	"github.com/yurt-sandbox/yurt/api/model"
 	"github.com/yurt-sandbox/yurt/e2e/stack"
 	"github.com/yurt-sandbox/yurt/internal/install"
-	"github.com/yurt-sandbox/yurt/internal/node"
+	"github.com/yurt-sandbox/yurt/internal/nodeapi"
 )
 
 // poolRig is a private stack as the tests of pools see it: through the API, and behind its back
@@ -28,7 +28,7 @@ type poolRig struct {
 	testing.TB
 	stack *stack.Stack
 	api   *client.Client
-	node  node.Node
+	node  nodeapi.Node
 }
 
 func newPoolRig(t testing.TB, options stack.Options) poolRig {
@@ -38,7 +38,7 @@ func newPoolRig(t testing.TB, options stack.Options) poolRig {
 func poolRigOn(t testing.TB, s *stack.Stack) poolRig {
 	r := poolRig{TB: t, stack: s}
 	r.api = r.clientOf(r.stack.Addr, r.stack.Key)
-	link, err := node.NewLink(r.linkFiles())
+	link, err := nodeapi.NewLink(r.linkFiles())
 	r.check(err)
 	t.Cleanup(link.Close)
 	nodes, _, err := r.stack.Nomad.Nodes().List(nil)
@@ -54,9 +54,9 @@ func (r poolRig) check(err error) {
 	}
 }
 
-func (r poolRig) linkFiles() node.TLSFiles {
+func (r poolRig) linkFiles() nodeapi.TLSFiles {
 	dir := filepath.Join(r.stack.DataDir, "tls")
-	return node.TLSFiles{CA: filepath.Join(dir, "ca.pem"), Cert: filepath.Join(dir, "api.pem"), Key: filepath.Join(dir, "api-key.pem")}
+	return nodeapi.TLSFiles{CA: filepath.Join(dir, "ca.pem"), Cert: filepath.Join(dir, "api.pem"), Key: filepath.Join(dir, "api-key.pem")}
 }
 
 func (r poolRig) clientOf(addr, key string) *client.Client {
@@ -187,9 +187,9 @@ func (r poolRig) awaitWarm(count int, template string) (ids []string) {
 		all, err := r.node.List(r.ctx())
 		ids = nil
 		for _, s := range all {
-			if s.State == node.Warm && s.Template == template {
+			if s.State == nodeapi.Warm && s.Template == template {
 				ids = append(ids, s.ID)
-			} else if s.State != node.Running {
+			} else if s.State != nodeapi.Running {
 				return fmt.Errorf("a slot of %s is %s", s.Template, s.State)
 			}
 		}

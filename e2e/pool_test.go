@@ -15,7 +15,7 @@ import (
 	"github.com/yurt-sandbox/yurt/api/model"
 	"github.com/yurt-sandbox/yurt/e2e/stack"
 	"github.com/yurt-sandbox/yurt/internal/control/auth"
-	"github.com/yurt-sandbox/yurt/internal/node"
+	"github.com/yurt-sandbox/yurt/internal/nodeapi"
 )
 
 // TestPool runs on a node with room for 8 of the smallest sandboxes. Each step sets the pool as it
@@ -247,7 +247,7 @@ func (r poolRig) testCancel() {
 	}()
 	stack.Eventually(r, "the create to hold a slot", func() error {
 		slots, err := r.node.List(ctx)
-		if !slices.ContainsFunc(slots, func(s node.Sandbox) bool { return s.State == node.Claiming }) {
+		if !slices.ContainsFunc(slots, func(s nodeapi.Sandbox) bool { return s.State == nodeapi.Claiming }) {
 			return errors.Join(errors.New("it holds none"), err)
 		}
 		return nil

@@ -14,7 +14,7 @@ import (
 
 	"github.com/yurt-sandbox/yurt/api/model"
 	"github.com/yurt-sandbox/yurt/e2e/stack"
-	"github.com/yurt-sandbox/yurt/internal/node"
+	"github.com/yurt-sandbox/yurt/internal/nodeapi"
 )
 
 // newBuildRig returns a new tenant of the shared stack, whose default pool has the smallest sandboxes.
@@ -67,9 +67,9 @@ func (r poolRig) slotsOf(pool string) (warm map[string]int, claimed int, _ error
 	for _, s := range all {
 		switch {
 		case s.Tenant != r.stack.Tenant || !strings.HasPrefix(s.JobID, pool+"/dispatch-"):
-		case s.State == node.Warm:
+		case s.State == nodeapi.Warm:
 			warm[s.Build]++
-		case s.State != node.Preparing:
+		case s.State != nodeapi.Preparing:
 			claimed++
 		}
 	}

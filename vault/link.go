@@ -8,7 +8,7 @@ import (
 
 	"github.com/hashicorp/vault/api"
 
-	"github.com/yurt-sandbox/yurt/internal/node"
+	"github.com/yurt-sandbox/yurt/internal/nodeapi"
 )
 
 // LinkTTL is how long a certificate for the link between the API and the nodes is valid.
@@ -23,10 +23,10 @@ const (
 	LinkAPI  LinkRole = "api"  // a client, named node.APIName
 )
 
-var linkNames = map[LinkRole]string{LinkNode: node.ServerName, LinkAPI: node.APIName}
+var linkNames = map[LinkRole]string{LinkNode: nodeapi.ServerName, LinkAPI: nodeapi.APIName}
 
 // LinkCertificate is what one end of the link needs, in PEM.
-type LinkCertificate = node.Certificate
+type LinkCertificate = nodeapi.Certificate
 
 // linkRole is the PKI role of one end. On an operator's own mount, its name says whose it is.
 func (l layout) linkRole(end LinkRole) string {

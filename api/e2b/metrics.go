@@ -8,7 +8,7 @@ import (
 	"time"
 
 	"github.com/yurt-sandbox/yurt/internal/fault"
-	"github.com/yurt-sandbox/yurt/internal/node"
+	"github.com/yurt-sandbox/yurt/internal/nodeapi"
 	"github.com/yurt-sandbox/yurt/internal/spec"
 )
 
@@ -24,7 +24,7 @@ type metric struct {
 	DiskTotal     int64     `json:"diskTotal"`
 }
 
-func metricOf(s node.Sample) metric {
+func metricOf(s nodeapi.Sample) metric {
 	return metric{
 		Timestamp: timestamp(s.Time), TimestampUnix: s.Time.Unix(), CPUCount: s.CPUs, CPUUsedPct: s.CPUPercent,
 		MemUsed: s.MemoryUsed, MemCache: s.MemoryCache, MemTotal: s.MemoryTotal, DiskUsed: s.DiskUsed, DiskTotal: s.DiskTotal,

@@ -14,7 +14,7 @@ import (
 	"github.com/yurt-sandbox/yurt/internal/control/snapshots"
 	"github.com/yurt-sandbox/yurt/internal/control/tracker"
 	"github.com/yurt-sandbox/yurt/internal/control/traffic"
-	"github.com/yurt-sandbox/yurt/internal/node"
+	"github.com/yurt-sandbox/yurt/internal/nodeapi"
 	"github.com/yurt-sandbox/yurt/internal/recipe"
 	"github.com/yurt-sandbox/yurt/internal/snapshot"
 )
@@ -48,8 +48,8 @@ type Sandboxes interface {
 	Extend(ctx context.Context, c auth.Caller, id string, timeout time.Duration) (sandboxes.Sandbox, error)
 	SetEgress(ctx context.Context, c auth.Caller, id string, e sandboxes.Egress) (sandboxes.Sandbox, error)
 	Destroy(ctx context.Context, c auth.Caller, id string) error
-	Metrics(ctx context.Context, c auth.Caller, id string) ([]node.Sample, error)
-	Logs(ctx context.Context, c auth.Caller, id string) ([]node.Event, error)
+	Metrics(ctx context.Context, c auth.Caller, id string) ([]nodeapi.Sample, error)
+	Logs(ctx context.Context, c auth.Caller, id string) ([]nodeapi.Event, error)
 	Pause(ctx context.Context, c auth.Caller, id string) (_ sandboxes.Sandbox, changed bool, err error)
 	Resume(ctx context.Context, c auth.Caller, id string, timeout time.Duration) (sandboxes.Resumed, error)
 	Fork(ctx context.Context, c auth.Caller, r sandboxes.ForkRequest) (sandboxes.Forked, error)

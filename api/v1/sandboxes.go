@@ -9,7 +9,7 @@ import (
 	"github.com/yurt-sandbox/yurt/api/model"
 	"github.com/yurt-sandbox/yurt/internal/control/sandboxes"
 	"github.com/yurt-sandbox/yurt/internal/fault"
-	"github.com/yurt-sandbox/yurt/internal/node"
+	"github.com/yurt-sandbox/yurt/internal/nodeapi"
 	"github.com/yurt-sandbox/yurt/internal/spec"
 )
 
@@ -166,7 +166,7 @@ func startOf(coldReason string) *model.Start {
 	return &model.Start{Warm: coldReason == "", ColdReason: coldReason}
 }
 
-func sampleOf(s node.Sample) model.Sample {
+func sampleOf(s nodeapi.Sample) model.Sample {
 	return model.Sample{
 		Time:             s.Time.UTC(),
 		CPUPercent:       s.CPUPercent,
@@ -179,6 +179,6 @@ func sampleOf(s node.Sample) model.Sample {
 	}
 }
 
-func logEntryOf(e node.Event) model.LogEntry {
+func logEntryOf(e nodeapi.Event) model.LogEntry {
 	return model.LogEntry{Time: e.Time.UTC(), Level: e.Level, Message: e.Message}
 }

@@ -23,7 +23,7 @@ import (
 	"github.com/yurt-sandbox/yurt/internal/fault"
 	"github.com/yurt-sandbox/yurt/internal/hexid"
 	"github.com/yurt-sandbox/yurt/internal/lifecycle"
-	"github.com/yurt-sandbox/yurt/internal/node"
+	"github.com/yurt-sandbox/yurt/internal/nodeapi"
 	"github.com/yurt-sandbox/yurt/internal/snapshot"
 	"github.com/yurt-sandbox/yurt/internal/snapshot/bucket"
 )
@@ -236,7 +236,7 @@ func TestAnUnreadableRecordKeepsItsTenantsHeaderSets(t *testing.T) {
 func TestCollectorDropsNoHoldWhileItCannotTell(t *testing.T) {
 	w := newWorld(t)
 	paused, killed, unknown := w.paused("work"), w.paused("work"), "i"+hexid.Random(10)
-	plain := cluster.VM{Sandbox: node.Sandbox{ID: "i" + hexid.Random(10), Tenant: w.name, State: node.Running}, NodeID: "n1"}
+	plain := cluster.VM{Sandbox: nodeapi.Sandbox{ID: "i" + hexid.Random(10), Tenant: w.name, State: nodeapi.Running}, NodeID: "n1"}
 	w.vms = append(w.vms, plain)
 	k := w.keeper(nil)
 	check(t, k.Sandboxes.Kill(t.Context(), killed))

@@ -14,7 +14,7 @@ import (
 	"github.com/yurt-sandbox/yurt/internal/control/pool"
 	"github.com/yurt-sandbox/yurt/internal/control/quota"
 	"github.com/yurt-sandbox/yurt/internal/lifecycle"
-	"github.com/yurt-sandbox/yurt/internal/node"
+	"github.com/yurt-sandbox/yurt/internal/nodeapi"
 )
 
 // slotPins notes to which nodes each job that is registered is held, or "any".
@@ -57,7 +57,7 @@ func TestSnapshotPrefersAKernelNoOlderThanItsOwn(t *testing.T) {
 	want := func(kernel, platform, nodeID string) {
 		t.Helper()
 		c.Claimer.Loads.Note("snapshot", "n1") // which has its data
-		order := pool.Order{Tenant: w.name, Grant: quota.Unlimited(), From: &node.Origin{Snapshot: "snapshot", Disk: platform == cluster.DiskPlatform}, Platform: platform, HostKernel: kernel}
+		order := pool.Order{Tenant: w.name, Grant: quota.Unlimited(), From: &nodeapi.Origin{Snapshot: "snapshot", Disk: platform == cluster.DiskPlatform}, Platform: platform, HostKernel: kernel}
 		if got := must(c.Claimer.Claim(t.Context(), order))(t); got.NodeID != nodeID {
 			t.Errorf("a snapshot of kernel %q started on %s, want %s", kernel, got.NodeID, nodeID)
 		}

@@ -23,7 +23,7 @@ import (
 	"github.com/yurt-sandbox/yurt/internal/control/tracker"
 	"github.com/yurt-sandbox/yurt/internal/hexid"
 	"github.com/yurt-sandbox/yurt/internal/lifecycle"
-	"github.com/yurt-sandbox/yurt/internal/node"
+	"github.com/yurt-sandbox/yurt/internal/nodeapi"
 	"github.com/yurt-sandbox/yurt/internal/snapshot"
 	"github.com/yurt-sandbox/yurt/internal/tagindex"
 	"github.com/yurt-sandbox/yurt/jobs"
@@ -162,7 +162,7 @@ func newTenancy(t *testing.T) *tenancy {
 // It believes in one node, "n1", which is the tenancy's fake.
 func (n *tenancy) replica() *Plane {
 	client := must(nomad.NewClient(&nomad.Config{Address: server.address, SecretID: n.token}))(n)
-	c := New(Config{Nomad: client, Index: tagindex.New(client, n.name), Dial: func(string) node.Node { return &n.node }, Log: slog.New(slog.DiscardHandler)})
+	c := New(Config{Nomad: client, Index: tagindex.New(client, n.name), Dial: func(string) nodeapi.Node { return &n.node }, Log: slog.New(slog.DiscardHandler)})
 	fromNomad := c.Nodes.Hosts.Fetch
 	c.Nodes.Hosts.Fetch = func(q *nomad.QueryOptions, previous map[string]cluster.Host) (map[string]cluster.Host, uint64, error) {
 		_, index, err := fromNomad(q, previous)
@@ -197,33 +197,33 @@ func (n *tenancy) register(job *nomad.Job) {
 
 // sandbox puts a running sandbox on the fake node, and returns a record that is not yet stored.
 func (n *tenancy) sandbox() lifecycle.Record {
-	s := node.Sandbox{ID: "i" + hexid.Random(10), Tenant: n.name, State: node.Running, Pool: "p", AllocID: hexid.Random(8)}
+	s := nodeapi.Sandbox{ID: "i" + hexid.Random(10), Tenant: n.name, State: nodeapi.Running, Pool: "p", AllocID: hexid.Random(8)}
 	n.node.sandboxes.Store(s.ID, s)
 	return tracker.NewRecord(s, "n1")
 }
 
 // fakeNode runs no VM. Slots need a real node, and are tested in e2e.
 type fakeNode struct {
-	node.Node
+	nodeapi.Node
 	sandboxes sync.Map
 	peers     atomic.Pointer[[]netip.Addr]
 }
 
-func (f *fakeNode) Get(_ context.Context, id string) (node.Sandbox, error) {
+func (f *fakeNode) Get(_ context.Context, id string) (nodeapi.Sandbox, error) {
 	if s, ok := f.sandboxes.Load(id); ok {
-		return s.(node.Sandbox), nil
+		return s.(nodeapi.Sandbox), nil
 	}
-	return node.Sandbox{}, lifecycle.NotFound(id)
+	return nodeapi.Sandbox{}, lifecycle.NotFound(id)
 }
 
-func (f *fakeNode) List(context.Context) (all []node.Sandbox, _ error) {
+func (f *fakeNode) List(context.Context) (all []nodeapi.Sandbox, _ error) {
 	for _, s := range f.sandboxes.Range {
-		all = append(all, s.(node.Sandbox))
+		all = append(all, s.(nodeapi.Sandbox))
 	}
 	return all, nil
 }
 
-func (f *fakeNode) Report(_ context.Context, query node.LogQuery) (snapshot.Report, error) {
+func (f *fakeNode) Report(_ context.Context, query nodeapi.LogQuery) (snapshot.Report, error) {
 	return snapshot.Report{}, lifecycle.NotFound(query.ID)
 }
 

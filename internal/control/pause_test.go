@@ -11,7 +11,7 @@ import (
 	"github.com/yurt-sandbox/yurt/internal/fault"
 	"github.com/yurt-sandbox/yurt/internal/hexid"
 	"github.com/yurt-sandbox/yurt/internal/lifecycle"
-	"github.com/yurt-sandbox/yurt/internal/node"
+	"github.com/yurt-sandbox/yurt/internal/nodeapi"
 	"github.com/yurt-sandbox/yurt/internal/snapshot"
 )
 
@@ -173,7 +173,7 @@ func TestClaimWhoseReplyIsLostIsNotRepeatedElsewhere(t *testing.T) {
 func TestFailedResumeLeavesItPaused(t *testing.T) {
 	w := newWorld(t)
 	r := w.paused("work")
-	w.refuse = func(node.Origin) error { return fault.New(fault.KeyRevoked, "revoked") }
+	w.refuse = func(nodeapi.Origin) error { return fault.New(fault.KeyRevoked, "revoked") }
 	_, err := w.replica().Pauser.Resume(t.Context(), quota.Unlimited(), r, 0)
 	wantFault(t, err, fault.KeyRevoked, "revoked")
 	if now := must(w.replica().Records.Reload(t.Context(), w.name, r.ID))(t); now.State() != lifecycle.Paused || now.Pause != r.Pause || now.Starting() {
@@ -209,7 +209,7 @@ func TestFailedRewindLeavesTheSandboxWhereItWas(t *testing.T) {
 	}
 
 	target := w.earlier(r, "then")
-	w.refuse = func(from node.Origin) error {
+	w.refuse = func(from nodeapi.Origin) error {
 		if from.Snapshot == target.ID {
 			return fault.New(fault.SnapshotDamaged, "no good")
 		}
@@ -241,7 +241,7 @@ func TestResumeOfASandboxThatItsNodeStillShowsStartsIt(t *testing.T) {
 	w := newWorld(t)
 	r := w.create("work")
 	pausing := w.copies(r.ID)[0]
-	pausing.State = node.Pausing
+	pausing.State = nodeapi.Pausing
 	w.pauseUnasked(r.ID)
 	w.vms = append(w.vms, pausing) // the node has stored its mark, and not yet let go
 	if listed := must(w.replica().Tracker.List(t.Context(), w.name))(t); listed[0].State() != lifecycle.Paused || must(w.look(r.ID))(t).State() != lifecycle.Paused {

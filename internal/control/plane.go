@@ -39,7 +39,7 @@ import (
 	"github.com/yurt-sandbox/yurt/internal/control/snapshots"
 	"github.com/yurt-sandbox/yurt/internal/control/tracker"
 	"github.com/yurt-sandbox/yurt/internal/control/traffic"
-	"github.com/yurt-sandbox/yurt/internal/node"
+	"github.com/yurt-sandbox/yurt/internal/nodeapi"
 	"github.com/yurt-sandbox/yurt/internal/snapshot"
 	"github.com/yurt-sandbox/yurt/internal/tagindex"
 	"github.com/yurt-sandbox/yurt/vault"
@@ -49,7 +49,7 @@ import (
 type Config struct {
 	Nomad *nomad.Client
 	// Dial returns the client of the node at an endpoint.
-	Dial  func(endpoint string) node.Node
+	Dial  func(endpoint string) nodeapi.Node
 	Store *snapshot.Store // nil if the API was given none
 	Index *tagindex.Index
 	Vault *vault.API

@@ -11,7 +11,7 @@ import (
 	"github.com/yurt-sandbox/yurt/internal/control/pool"
 	"github.com/yurt-sandbox/yurt/internal/control/quota"
 	"github.com/yurt-sandbox/yurt/internal/fault"
-	"github.com/yurt-sandbox/yurt/internal/node"
+	"github.com/yurt-sandbox/yurt/internal/nodeapi"
 	"github.com/yurt-sandbox/yurt/internal/spec"
 )
 
@@ -28,7 +28,7 @@ func TestSnapshotGetsASlotOfItsSize(t *testing.T) {
 		{"big", 1024, "big", ""}, {"gone", 1024, "big", ""}, {"gone", 512, pool.DefaultPool, ""},
 		{"big", 512, "big", "slim"}, {"gone", 256, pool.DefaultPool, "slim"},
 	} {
-		p := must(n.choose(pool.Order{Home: test.home, From: &node.Origin{}, Shape: spec.Shape{Template: "slim", VCPUs: 1, MemoryMiB: test.memory, DiskMiB: 4096}}))(t)
+		p := must(n.choose(pool.Order{Home: test.home, From: &nodeapi.Origin{}, Shape: spec.Shape{Template: "slim", VCPUs: 1, MemoryMiB: test.memory, DiskMiB: 4096}}))(t)
 		if p.PoolName != test.pool || p.Shape.MemoryMiB != test.memory || p.Custom != (test.template != "") || (p.Custom && p.Shape.Template != test.template) {
 			t.Errorf("%+v gets pool %s in the shape %+v", test, p.PoolName, p.Shape)
 		}
@@ -40,7 +40,7 @@ func TestSnapshotStartsOnlyOnANodeOfItsPlatform(t *testing.T) {
 	c := w.replica()
 	c.Nodes.Hosts.Value = map[string]cluster.Host{"n1": {Endpoint: "n1", Up: true, Platform: "old"}, "n2": {Endpoint: "n2", Up: true, Platform: "new"}}
 	claim := func(ctx context.Context, platform string) (pool.Claimed, error) {
-		return c.Claimer.Claim(ctx, pool.Order{Grant: quota.Unlimited(), Tenant: w.name, From: &node.Origin{}, Platform: platform})
+		return c.Claimer.Claim(ctx, pool.Order{Grant: quota.Unlimited(), Tenant: w.name, From: &nodeapi.Origin{}, Platform: platform})
 	}
 	for range 10 {
 		if got := must(claim(t.Context(), "new"))(t); got.NodeID != "n2" {

@@ -17,7 +17,7 @@ import (
 	"github.com/yurt-sandbox/yurt/internal/control/tracker"
 	"github.com/yurt-sandbox/yurt/internal/fault"
 	"github.com/yurt-sandbox/yurt/internal/lifecycle"
-	"github.com/yurt-sandbox/yurt/internal/node"
+	"github.com/yurt-sandbox/yurt/internal/nodeapi"
 	"github.com/yurt-sandbox/yurt/internal/snapshot"
 )
 
@@ -159,7 +159,7 @@ func TestARewindKeepsItsRoomOverTheLimit(t *testing.T) {
 func TestAClaimIsHeldToTheKeysPoolsAndSecrets(t *testing.T) {
 	w := newWorld(t)
 	c := w.replica()
-	for _, o := range []pool.Order{{}, {Pool: w.pool.PoolName}, {Home: w.pool.PoolName, From: &node.Origin{}}} {
+	for _, o := range []pool.Order{{}, {Pool: w.pool.PoolName}, {Home: w.pool.PoolName, From: &nodeapi.Origin{}}} {
 		_, err := w.createAs(c, auth.Rights{Role: auth.User, Pools: []string{"other"}}, o)
 		wantFault(t, err, fault.Forbidden, "other")
 	}

@@ -14,7 +14,7 @@ import (
 	"github.com/yurt-sandbox/yurt/internal/fault"
 	"github.com/yurt-sandbox/yurt/internal/hexid"
 	"github.com/yurt-sandbox/yurt/internal/lifecycle"
-	"github.com/yurt-sandbox/yurt/internal/node"
+	"github.com/yurt-sandbox/yurt/internal/nodeapi"
 )
 
 func wantFault(t testing.TB, err error, code fault.Code, text string) {
@@ -101,7 +101,7 @@ func TestKnownSandboxIsFoundWithoutNomadOrItsNode(t *testing.T) {
 func TestRecordCannotNameAnotherTenantsSandbox(t *testing.T) {
 	n := newTenancy(t)
 	r := n.sandbox()
-	n.node.sandboxes.Store(r.ID, node.Sandbox{ID: r.ID, Tenant: "other", Pool: "p", State: node.Running})
+	n.node.sandboxes.Store(r.ID, nodeapi.Sandbox{ID: r.ID, Tenant: "other", Pool: "p", State: nodeapi.Running})
 	for _, r.Tenant = range []string{n.name, "other"} {
 		_, _, err := server.root.Variables().Update(&nomad.Variable{
 			Path: records.Prefix + r.ID, Items: nomad.VariableItems{nomadvar.VersionItem: "1", nomadvar.ValueItem: string(encode(r))},

@@ -12,7 +12,7 @@ import (
 	"github.com/yurt-sandbox/yurt/internal/control/tracker"
 	"github.com/yurt-sandbox/yurt/internal/fault"
 	"github.com/yurt-sandbox/yurt/internal/lifecycle"
-	"github.com/yurt-sandbox/yurt/internal/node"
+	"github.com/yurt-sandbox/yurt/internal/nodeapi"
 	"github.com/yurt-sandbox/yurt/internal/snapshot"
 )
 
@@ -136,7 +136,7 @@ func TestTheKeeperMovesNoSandboxOnAForgedRecord(t *testing.T) {
 	w := newWorld(t)
 	_, own := w.rolling(1)
 	const victim = "i00000000000000000001"
-	w.vms = append(w.vms, cluster.VM{Sandbox: node.Sandbox{ID: victim, Tenant: "another", State: node.Running}, NodeID: "n1"})
+	w.vms = append(w.vms, cluster.VM{Sandbox: nodeapi.Sandbox{ID: victim, Tenant: "another", State: nodeapi.Running}, NodeID: "n1"})
 	for _, cause := range []lifecycle.Cause{lifecycle.CauseNodeDown, lifecycle.CauseDrain} {
 		c := w.replica()
 		stored := must(c.Records.Read(t.Context(), w.name, victim))(t)

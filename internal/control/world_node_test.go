@@ -10,14 +10,14 @@ import (
 	"github.com/yurt-sandbox/yurt/internal/fault"
 	"github.com/yurt-sandbox/yurt/internal/hexid"
 	"github.com/yurt-sandbox/yurt/internal/lifecycle"
-	"github.com/yurt-sandbox/yurt/internal/node"
+	"github.com/yurt-sandbox/yurt/internal/nodeapi"
 	"github.com/yurt-sandbox/yurt/internal/snapshot"
 	"github.com/yurt-sandbox/yurt/internal/spec"
 )
 
 // worldNode is one node as one replica reaches it.
 type worldNode struct {
-	node.Node
+	nodeapi.Node
 	*world
 	id   string
 	line *wire
@@ -26,7 +26,7 @@ type worldNode struct {
 // brokenRevision is that of a pool whose slots fail.
 const brokenRevision = "broken"
 
-var errNoReply = fault.Wrap(node.ErrUnreachable, fault.Unavailable, "the node cannot be reached")
+var errNoReply = fault.Wrap(nodeapi.ErrUnreachable, fault.Unavailable, "the node cannot be reached")
 
 func (n *worldNode) with(id string, act func(i int) error) error {
 	if n.line.fatal && n.line.struck() {
@@ -44,7 +44,7 @@ func (n *worldNode) with(id string, act func(i int) error) error {
 	return act(i)
 }
 
-func (n *worldNode) SafeKey(ctx context.Context, request node.SafeKeyRequest) (snapshot.SafeKey, error) {
+func (n *worldNode) SafeKey(ctx context.Context, request nodeapi.SafeKeyRequest) (snapshot.SafeKey, error) {
 	return n.keys.SafeKey(ctx, plainKey{}, request.DataKey)
 }
 
@@ -52,16 +52,16 @@ func noSafeKey(context.Context, string) (snapshot.SafeKey, error) {
 	return snapshot.SafeKey{}, fault.New(fault.Unsupported, "no node has the key")
 }
 
-func (n *worldNode) Claim(_ context.Context, claim node.Claim) (claimed node.Claimed, err error) {
+func (n *worldNode) Claim(_ context.Context, claim nodeapi.Claim) (claimed nodeapi.Claimed, err error) {
 	err = n.with("", func(int) error {
 		if n.full == n.id {
-			return fault.New(node.NoSlot, "it has no slot")
+			return fault.New(nodeapi.NoSlot, "it has no slot")
 		}
 		if claim.Revision == brokenRevision {
 			return fault.New(fault.TemplateNotFound, "the slot did not start")
 		}
-		s := node.Sandbox{
-			ID: "i" + hexid.Random(10), Tenant: claim.Tenant, State: node.Running, Pool: claim.Pool, JobID: hexid.Random(8), AllocID: hexid.Random(8),
+		s := nodeapi.Sandbox{
+			ID: "i" + hexid.Random(10), Tenant: claim.Tenant, State: nodeapi.Running, Pool: claim.Pool, JobID: hexid.Random(8), AllocID: hexid.Random(8),
 			Template: "base", VCPUs: 1, MemoryMB: 512, DiskMB: 4096, Deadline: time.Now().Add(claim.Timeout), DataKey: n.keys.Current(),
 			Lifecycle: spec.Lifecycle{}.With(claim.Lifecycle), RecoverAfter: time.Minute,
 		}
@@ -93,7 +93,7 @@ func (n *worldNode) Claim(_ context.Context, claim node.Claim) (claimed node.Cla
 	return claimed, err
 }
 
-func (n *worldNode) Pause(ctx context.Context, r node.PauseRequest) (p lifecycle.Pause, err error) {
+func (n *worldNode) Pause(ctx context.Context, r nodeapi.PauseRequest) (p lifecycle.Pause, err error) {
 	err = n.with(r.ID, func(i int) error {
 		p = lifecycle.Pause{Generation: n.vms[i].Generation, Snapshot: r.ID + "-" + hexid.Random(4), Time: time.Now().UTC()}
 		n.states[p.Snapshot], n.vms = n.states[r.ID], slices.Delete(n.vms, i, i+1)
@@ -102,7 +102,7 @@ func (n *worldNode) Pause(ctx context.Context, r node.PauseRequest) (p lifecycle
 	return p, err
 }
 
-func (n *worldNode) Bar(_ context.Context, bar node.Bar) error {
+func (n *worldNode) Bar(_ context.Context, bar nodeapi.Bar) error {
 	return n.with("", func(int) error { n.barred[n.id+bar.ID] = bar.Generation; return nil })
 }
 
@@ -113,12 +113,12 @@ func (n *worldNode) Abandon(_ context.Context, allocID string) error {
 	})
 }
 
-func (n *worldNode) Get(_ context.Context, id string) (s node.Sandbox, err error) {
+func (n *worldNode) Get(_ context.Context, id string) (s nodeapi.Sandbox, err error) {
 	err = n.with(id, func(i int) error { s = n.vms[i].Sandbox; return nil })
 	return s, err
 }
 
-func (n *worldNode) SetTimeout(_ context.Context, t node.Timeout) (s node.Sandbox, err error) {
+func (n *worldNode) SetTimeout(_ context.Context, t nodeapi.Timeout) (s nodeapi.Sandbox, err error) {
 	err = n.with(t.ID, func(i int) error { n.vms[i].Deadline = time.Now().Add(t.Timeout); s = n.vms[i].Sandbox; return nil })
 	return s, err
 }
@@ -127,7 +127,7 @@ func (n *worldNode) Destroy(_ context.Context, id string) error {
 	return n.with(id, func(i int) error { n.end(i, lifecycle.Killed); return nil })
 }
 
-func (n *worldNode) Report(_ context.Context, query node.LogQuery) (report snapshot.Report, err error) {
+func (n *worldNode) Report(_ context.Context, query nodeapi.LogQuery) (report snapshot.Report, err error) {
 	err = n.with("", func(int) error {
 		var found bool
 		if report, found = n.reports[query.ID]; !found {
@@ -138,7 +138,7 @@ func (n *worldNode) Report(_ context.Context, query node.LogQuery) (report snaps
 	return report, err
 }
 
-func (n *worldNode) List(context.Context) (all []node.Sandbox, err error) {
+func (n *worldNode) List(context.Context) (all []nodeapi.Sandbox, err error) {
 	err = n.with("", func(int) error {
 		for _, h := range n.vms {
 			if h.NodeID == n.id {
@@ -150,7 +150,7 @@ func (n *worldNode) List(context.Context) (all []node.Sandbox, err error) {
 	return all, err
 }
 
-func (n *worldNode) Readable(_ context.Context, r node.Readable) error {
+func (n *worldNode) Readable(_ context.Context, r nodeapi.Readable) error {
 	return n.with("", func(int) error {
 		if _, found := n.states[r.Snapshot]; !found {
 			return fault.New(fault.SnapshotDamaged, "snapshot %s is damaged", r.Snapshot)

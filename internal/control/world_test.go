@@ -22,7 +22,7 @@ import (
 	"github.com/yurt-sandbox/yurt/internal/control/records"
 	"github.com/yurt-sandbox/yurt/internal/control/tracker"
 	"github.com/yurt-sandbox/yurt/internal/lifecycle"
-	"github.com/yurt-sandbox/yurt/internal/node"
+	"github.com/yurt-sandbox/yurt/internal/nodeapi"
 	"github.com/yurt-sandbox/yurt/internal/snapshot"
 	"github.com/yurt-sandbox/yurt/internal/snapshot/bucket"
 	"github.com/yurt-sandbox/yurt/internal/tagindex"
@@ -41,13 +41,13 @@ type world struct {
 	mu      sync.Mutex
 	vms     []cluster.VM
 	states  map[string]string // what each snapshot holds, and under its id each running sandbox
-	claims  []node.Claim
+	claims  []nodeapi.Claim
 	reports map[string]snapshot.Report // by sandbox
 	barred  map[string]int             // by node and sandbox
 	cutOff  string                     // the node that is down
 	full    string                     // the node that has no slot
 	// refuse may fail a claim before it starts a VM, and loseReply one that has.
-	refuse    func(node.Origin) error
+	refuse    func(nodeapi.Origin) error
 	loseReply bool
 }
 
@@ -126,7 +126,7 @@ func (w *world) replica() *Plane { return w.replicaOn(&wire{}) }
 func (w *world) replicaOn(line *wire) *Plane {
 	client := must(nomad.NewClient(&nomad.Config{Address: server.address, SecretID: w.token, HttpClient: &http.Client{Transport: line}}))(w)
 	c := New(Config{
-		Nomad: client, Dial: func(endpoint string) node.Node { return &worldNode{world: w, id: endpoint, line: line} },
+		Nomad: client, Dial: func(endpoint string) nodeapi.Node { return &worldNode{world: w, id: endpoint, line: line} },
 		Store: snapshot.New(w.store), Index: tagindex.New(client, w.name), Log: slog.New(slog.DiscardHandler),
 	})
 	c.Nodes.Hosts.Fetch = func(*nomad.QueryOptions, map[string]cluster.Host) (map[string]cluster.Host, uint64, error) {
@@ -175,7 +175,7 @@ func (w *world) set(id, state string) {
 // pauseUnasked does what a node does at a timeout.
 func (w *world) pauseUnasked(id string) lifecycle.Pause {
 	n := &worldNode{world: w, id: w.copies(id)[0].NodeID, line: &wire{}}
-	return must(n.Pause(w.Context(), node.PauseRequest{ID: id}))(w)
+	return must(n.Pause(w.Context(), nodeapi.PauseRequest{ID: id}))(w)
 }
 
 // end removes a VM, and leaves its node's report. The caller holds mu, or is alone.

@@ -12,7 +12,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/yurt-sandbox/yurt/internal/fault"
-	"github.com/yurt-sandbox/yurt/internal/node"
+	"github.com/yurt-sandbox/yurt/internal/nodeapi"
 	"github.com/yurt-sandbox/yurt/internal/snapshot"
 )
 
@@ -24,7 +24,7 @@ const pauseWithin = 10 * time.Minute
 func (s *stack) pauseSandboxes(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), pauseWithin)
 	defer cancel()
-	link, err := node.NewLink(node.TLSFiles{CA: s.dir.path("tls", "ca.pem"), Cert: s.dir.path("tls", "api.pem"), Key: s.dir.path("tls", "api-key.pem")})
+	link, err := nodeapi.NewLink(nodeapi.TLSFiles{CA: s.dir.path("tls", "ca.pem"), Cert: s.dir.path("tls", "api.pem"), Key: s.dir.path("tls", "api-key.pem")})
 	if err != nil {
 		return err
 	}
@@ -36,17 +36,17 @@ func (s *stack) pauseSandboxes(ctx context.Context) error {
 	return nodes.Wait()
 }
 
-func (s *stack) pauseAll(ctx context.Context, n node.Node) error {
-	var hosted []node.Sandbox
+func (s *stack) pauseAll(ctx context.Context, n nodeapi.Node) error {
+	var hosted []nodeapi.Sandbox
 	// The plugin may just be restarting.
 	err := retry(ctx, stopGrace, func(ctx context.Context) (err error) { hosted, err = n.List(ctx); return err })
 	var paused []string
 	for _, sandbox := range hosted {
-		if sandbox.Pool == "" || sandbox.Still || sandbox.Unsavable || (sandbox.State != node.Running && sandbox.State != node.Pausing) {
+		if sandbox.Pool == "" || sandbox.Still || sandbox.Unsavable || (sandbox.State != nodeapi.Running && sandbox.State != nodeapi.Pausing) {
 			continue
 		}
 		s.say("pausing sandbox %s", sandbox.ID)
-		switch _, failure := n.Pause(ctx, node.PauseRequest{ID: sandbox.ID, Kind: snapshot.Pause}); fault.CodeOf(failure) {
+		switch _, failure := n.Pause(ctx, nodeapi.PauseRequest{ID: sandbox.ID, Kind: snapshot.Pause}); fault.CodeOf(failure) {
 		case "":
 			paused = append(paused, sandbox.ID)
 		case fault.SandboxNotFound: // it has just ended
@@ -60,7 +60,7 @@ func (s *stack) pauseAll(ctx context.Context, n node.Node) error {
 	// A node lists a paused sandbox until the store has its mark.
 	return retry(ctx, time.Minute, func(ctx context.Context) error {
 		hosted, err := n.List(ctx)
-		if slices.ContainsFunc(hosted, func(sandbox node.Sandbox) bool { return slices.Contains(paused, sandbox.ID) }) {
+		if slices.ContainsFunc(hosted, func(sandbox nodeapi.Sandbox) bool { return slices.Contains(paused, sandbox.ID) }) {
 			return errors.New("the store has not taken a pause's mark")
 		}
 		return err

@@ -13,7 +13,7 @@ import (
 
 	"github.com/yurt-sandbox/yurt/internal/atomicfile"
 	"github.com/yurt-sandbox/yurt/internal/fault"
-	"github.com/yurt-sandbox/yurt/internal/node"
+	"github.com/yurt-sandbox/yurt/internal/nodeapi"
 )
 
 const (
@@ -37,8 +37,8 @@ type bar struct {
 
 func barKey(tenant, id string) string { return tenant + "/" + id }
 
-// Bar implements node.Node.
-func (h *Host) Bar(_ context.Context, request node.Bar) error {
+// Bar implements nodeapi.Node.
+func (h *Host) Bar(_ context.Context, request nodeapi.Bar) error {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	if h.bars.Barred == nil {

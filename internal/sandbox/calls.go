@@ -11,7 +11,7 @@ import (
 	"github.com/yurt-sandbox/yurt/internal/egress/audit"
 	"github.com/yurt-sandbox/yurt/internal/fault"
 	"github.com/yurt-sandbox/yurt/internal/lifecycle"
-	"github.com/yurt-sandbox/yurt/internal/node"
+	"github.com/yurt-sandbox/yurt/internal/nodeapi"
 )
 
 func (h *Host) latestOf(id string) *Sandbox {
@@ -26,7 +26,7 @@ func (h *Host) living(id string) (*Sandbox, error) {
 	if s == nil {
 		return nil, errNotFound(id)
 	}
-	if state := s.current().State; state != node.Running && state != node.Pausing {
+	if state := s.current().State; state != nodeapi.Running && state != nodeapi.Pausing {
 		return nil, errNotFound(id)
 	}
 	return s, nil
@@ -50,9 +50,9 @@ func (h *Host) running(ctx context.Context, id string) (*Sandbox, error) {
 	return s, s.mustBeRunning()
 }
 
-// List implements node.Node.
-func (h *Host) List(context.Context) ([]node.Sandbox, error) {
-	var views []node.Sandbox
+// List implements nodeapi.Node.
+func (h *Host) List(context.Context) ([]nodeapi.Sandbox, error) {
+	var views []nodeapi.Sandbox
 	for _, s := range h.all() {
 		if view := s.view(); view.State != ended {
 			views = append(views, view)
@@ -61,26 +61,26 @@ func (h *Host) List(context.Context) ([]node.Sandbox, error) {
 	return views, nil
 }
 
-// Get implements node.Node.
-func (h *Host) Get(_ context.Context, id string) (node.Sandbox, error) {
+// Get implements nodeapi.Node.
+func (h *Host) Get(_ context.Context, id string) (nodeapi.Sandbox, error) {
 	s, err := h.living(id)
 	if err != nil {
-		return node.Sandbox{}, err
+		return nodeapi.Sandbox{}, err
 	}
 	return s.view(), nil
 }
 
-// SetTimeout implements node.Node.
-func (h *Host) SetTimeout(ctx context.Context, timeout node.Timeout) (node.Sandbox, error) {
+// SetTimeout implements nodeapi.Node.
+func (h *Host) SetTimeout(ctx context.Context, timeout nodeapi.Timeout) (nodeapi.Sandbox, error) {
 	s, err := h.running(ctx, timeout.ID)
 	if err != nil {
-		return node.Sandbox{}, err
+		return nodeapi.Sandbox{}, err
 	}
 	if s.spec.Pool == "" {
 		if timeout.OnlyLater {
 			return s.view(), nil
 		}
-		return node.Sandbox{}, fault.New(fault.Conflict, "sandbox %s lives as long as the Nomad job %q, so it has no timeout", s.id, s.spec.JobID)
+		return nodeapi.Sandbox{}, fault.New(fault.Conflict, "sandbox %s lives as long as the Nomad job %q, so it has no timeout", s.id, s.spec.JobID)
 	}
 	s.touch()
 	deadline := time.Now().Add(timeout.Timeout)
@@ -92,7 +92,7 @@ func (h *Host) SetTimeout(ctx context.Context, timeout node.Timeout) (node.Sandb
 	return s.view(), err
 }
 
-// Destroy implements node.Node.
+// Destroy implements nodeapi.Node.
 func (h *Host) Destroy(ctx context.Context, id string) error {
 	s, err := h.living(id)
 	if err != nil {
@@ -103,8 +103,8 @@ func (h *Host) Destroy(ctx context.Context, id string) error {
 	return err
 }
 
-// Metrics implements node.Node.
-func (h *Host) Metrics(ctx context.Context, id string) ([]node.Sample, error) {
+// Metrics implements nodeapi.Node.
+func (h *Host) Metrics(ctx context.Context, id string) ([]nodeapi.Sample, error) {
 	s, err := h.running(ctx, id)
 	if err != nil {
 		return nil, err
@@ -112,8 +112,8 @@ func (h *Host) Metrics(ctx context.Context, id string) ([]node.Sample, error) {
 	return s.metrics(ctx)
 }
 
-// Events implements node.Node.
-func (h *Host) Events(_ context.Context, id string) ([]node.Event, error) {
+// Events implements nodeapi.Node.
+func (h *Host) Events(_ context.Context, id string) ([]nodeapi.Event, error) {
 	s, err := h.living(id)
 	if err != nil {
 		return nil, err
@@ -123,17 +123,17 @@ func (h *Host) Events(_ context.Context, id string) ([]node.Event, error) {
 	return slices.Clone(s.record.Events), nil
 }
 
-// SetEgress implements node.Node.
-func (h *Host) SetEgress(ctx context.Context, change node.EgressChange) (node.Sandbox, error) {
+// SetEgress implements nodeapi.Node.
+func (h *Host) SetEgress(ctx context.Context, change nodeapi.EgressChange) (nodeapi.Sandbox, error) {
 	s, err := h.running(ctx, change.ID)
 	if err != nil {
-		return node.Sandbox{}, err
+		return nodeapi.Sandbox{}, err
 	}
 	return s.setEgress(ctx, change)
 }
 
-// EgressLog implements node.Node.
-func (h *Host) EgressLog(_ context.Context, query node.LogQuery) ([]audit.Decision, error) {
+// EgressLog implements nodeapi.Node.
+func (h *Host) EgressLog(_ context.Context, query nodeapi.LogQuery) ([]audit.Decision, error) {
 	path := h.auditPath(query.Tenant, query.ID)
 	if s, err := h.living(query.ID); !exists(path) && (err != nil || s.spec.Tenant != query.Tenant) {
 		return nil, errNotFound(query.ID)
@@ -148,8 +148,8 @@ func (h *Host) auditPath(tenant, id string) string {
 	return filepath.Join(h.auditDir(), url.QueryEscape(tenant)+"@"+url.QueryEscape(id)+".jsonl")
 }
 
-// Explain implements node.Node.
-func (h *Host) Explain(ctx context.Context, question node.Explain) (audit.Decision, error) {
+// Explain implements nodeapi.Node.
+func (h *Host) Explain(ctx context.Context, question nodeapi.Explain) (audit.Decision, error) {
 	s, err := h.running(ctx, question.ID)
 	if err != nil {
 		return audit.Decision{}, err
@@ -157,7 +157,7 @@ func (h *Host) Explain(ctx context.Context, question node.Explain) (audit.Decisi
 	return s.gateway.Explain(ctx, question.Method, question.URL)
 }
 
-// Dial implements node.Node.
+// Dial implements nodeapi.Node.
 func (h *Host) Dial(ctx context.Context, id string, port int) (net.Conn, error) {
 	s, err := h.running(ctx, id)
 	if err != nil {

@@ -7,18 +7,18 @@ import (
 
 	"github.com/yurt-sandbox/yurt/internal/egress/policy"
 	"github.com/yurt-sandbox/yurt/internal/fault"
-	"github.com/yurt-sandbox/yurt/internal/node"
+	"github.com/yurt-sandbox/yurt/internal/nodeapi"
 	"github.com/yurt-sandbox/yurt/internal/spec"
 	"github.com/yurt-sandbox/yurt/internal/telemetry"
 )
 
-// Claim implements node.Node.
-func (h *Host) Claim(ctx context.Context, claim node.Claim) (node.Claimed, error) {
+// Claim implements nodeapi.Node.
+func (h *Host) Claim(ctx context.Context, claim nodeapi.Claim) (nodeapi.Claimed, error) {
 	if claim.Pool == "" || claim.Timeout <= 0 {
-		return node.Claimed{}, fault.New(fault.Invalid, "a claim needs a pool and a timeout")
+		return nodeapi.Claimed{}, fault.New(fault.Invalid, "a claim needs a pool and a timeout")
 	}
 	if err := (spec.Lifecycle{}).With(claim.Lifecycle).Validate(); err != nil {
-		return node.Claimed{}, err
+		return nodeapi.Claimed{}, err
 	}
 	patience := time.NewTimer(claim.Patience)
 	defer patience.Stop()
@@ -33,19 +33,19 @@ func (h *Host) Claim(ctx context.Context, claim node.Claim) (node.Claimed, error
 		select {
 		case <-changed:
 		case <-patience.C:
-			return node.Claimed{}, fault.New(node.NoSlot, "this node has no free slot of pool %q", claim.Pool)
+			return nodeapi.Claimed{}, fault.New(nodeapi.NoSlot, "this node has no free slot of pool %q", claim.Pool)
 		case <-ctx.Done():
-			return node.Claimed{}, ctx.Err()
+			return nodeapi.Claimed{}, ctx.Err()
 		}
 	}
 }
 
 // holdSlot takes the oldest warm slot, else the oldest that is being prepared.
 // If there is none it returns a channel that is closed when there may be.
-func (h *Host) holdSlot(claim node.Claim) (slot *Sandbox, warm bool, changed <-chan struct{}) {
+func (h *Host) holdSlot(claim nodeapi.Claim) (slot *Sandbox, warm bool, changed <-chan struct{}) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	wanted := []node.State{node.Warm, node.Preparing}
+	wanted := []nodeapi.State{nodeapi.Warm, nodeapi.Preparing}
 	if claim.WarmOnly {
 		wanted = wanted[:1]
 	}
@@ -60,7 +60,7 @@ func (h *Host) holdSlot(claim node.Claim) (slot *Sandbox, warm bool, changed <-c
 	return nil, false, h.slotsChanged
 }
 
-func (s *Sandbox) hold(states []node.State) bool {
+func (s *Sandbox) hold(states []nodeapi.State) bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.held || !slices.Contains(states, s.record.State) {
@@ -87,35 +87,35 @@ func (h *Host) refreshSlots() {
 	h.slotsChanged = make(chan struct{})
 }
 
-func unclaimed(state node.State) bool { return state == node.Preparing || state == node.Warm }
+func unclaimed(state nodeapi.State) bool { return state == nodeapi.Preparing || state == nodeapi.Warm }
 
-func (s *Sandbox) claim(ctx context.Context, claim node.Claim) (node.Claimed, error) {
+func (s *Sandbox) claim(ctx context.Context, claim nodeapi.Claim) (nodeapi.Claimed, error) {
 	s.tag(ctx)
 	if err := s.admitClaim(ctx, claim); err != nil {
-		return node.Claimed{}, err
+		return nodeapi.Claimed{}, err
 	}
 	if claim.From != nil {
 		return s.host.claimFor(ctx, s, claim)
 	}
 	if err := s.vetFor(ctx, s.spec.Lifecycle.With(claim.Lifecycle)); err != nil {
-		return node.Claimed{}, err
+		return nodeapi.Claimed{}, err
 	}
 	narrowed, err := s.narrow(ctx, claim.Egress)
 	if err == nil {
 		err = narrowed.OnlySecrets(claim.Secrets)
 	}
 	if err != nil {
-		return node.Claimed{}, err
+		return nodeapi.Claimed{}, err
 	}
 	if err := s.wake(ctx, claim, narrowed); err != nil {
 		s.End(Outcome{Failed: ctx.Err() == nil, Reason: "its claim did not finish: " + err.Error()})
-		return node.Claimed{}, fault.Wrap(err, node.NoSlot, "the slot failed while it was being claimed")
+		return nodeapi.Claimed{}, fault.Wrap(err, nodeapi.NoSlot, "the slot failed while it was being claimed")
 	}
-	return node.Claimed{Sandbox: s.view()}, nil
+	return nodeapi.Claimed{Sandbox: s.view()}, nil
 }
 
 // admitClaim returns once the slot is warm. A request that is wrong need not wait for that to hear so.
-func (s *Sandbox) admitClaim(ctx context.Context, claim node.Claim) error {
+func (s *Sandbox) admitClaim(ctx context.Context, claim nodeapi.Claim) error {
 	if _, err := policy.Narrow(s.spec.Egress, claim.Egress); err != nil {
 		return err
 	}
@@ -130,19 +130,19 @@ func (s *Sandbox) admitClaim(ctx context.Context, claim node.Claim) error {
 		err = telemetry.Do(ctx, "await_slot", s.Ready)
 	}
 	if err != nil && s.Ended() && !s.current().Outcome.Failed {
-		return fault.Wrap(err, node.NoSlot, "the slot was stopped while it was being prepared")
+		return fault.Wrap(err, nodeapi.NoSlot, "the slot was stopped while it was being prepared")
 	}
 	return err
 }
 
-func (s *Sandbox) wake(ctx context.Context, claim node.Claim, narrowed policy.Policy) (err error) {
+func (s *Sandbox) wake(ctx context.Context, claim nodeapi.Claim, narrowed policy.Policy) (err error) {
 	ctx, end := telemetry.Phase(ctx, "record_claim")
 	defer end(&err)
 	ctx, cancel := s.bounded(ctx)
 	defer cancel()
 	// From here on the guest may hold the caller's environment. After a crash it must not pass for a fresh slot.
 	lifecycle := s.spec.Lifecycle.With(claim.Lifecycle)
-	if err := s.update(func(r *record) { r.State, r.Egress, r.Lifecycle = node.Claiming, narrowed, lifecycle }); err != nil {
+	if err := s.update(func(r *record) { r.State, r.Egress, r.Lifecycle = nodeapi.Claiming, narrowed, lifecycle }); err != nil {
 		return err
 	}
 	if err := addEnv(s.dir, claim.Env); err != nil {
@@ -166,14 +166,14 @@ func (s *Sandbox) wake(ctx context.Context, claim node.Claim, narrowed policy.Po
 // begin makes a sandbox that is being claimed its caller's.
 func (s *Sandbox) begin(timeout time.Duration) error {
 	now := time.Now()
-	if err := s.update(func(r *record) { r.State, r.StartedAt, r.Deadline = node.Running, now, now.Add(timeout) }); err != nil {
+	if err := s.update(func(r *record) { r.State, r.StartedAt, r.Deadline = nodeapi.Running, now, now.Add(timeout) }); err != nil {
 		return err
 	}
 	close(s.claimed)
 	return nil
 }
 
-// Retire implements node.Node.
+// Retire implements nodeapi.Node.
 func (h *Host) Retire(ctx context.Context, allocID string) error {
 	slot := h.find(func(s *Sandbox) bool { return s.spec.AllocID == allocID && s.spec.Pool != "" && !s.Ended() })
 	if slot == nil {
@@ -186,12 +186,12 @@ func (h *Host) Retire(ctx context.Context, allocID string) error {
 	return err
 }
 
-func (s *Sandbox) view() node.Sandbox {
+func (s *Sandbox) view() nodeapi.Sandbox {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	view := s.record.view()
 	if s.held && unclaimed(view.State) {
-		view.State = node.Claiming
+		view.State = nodeapi.Claiming
 	}
 	if view.Unsavable = s.timeline == nil; !view.Unsavable {
 		view.DataKey = s.timeline.tenant.keyring.Current()

@@ -6,7 +6,7 @@ import (
 	"time"
 
 	"github.com/yurt-sandbox/yurt/internal/lifecycle"
-	"github.com/yurt-sandbox/yurt/internal/node"
+	"github.com/yurt-sandbox/yurt/internal/nodeapi"
 )
 
 // The guest's root chooses all that is on its console. By lying there, it can only stop or reboot its own VM.
@@ -71,8 +71,8 @@ func (s *Sandbox) quote(level string, lines []string) {
 	defer s.mu.Unlock()
 	for _, line := range lines {
 		line = "console: " + strings.ToValidUTF8(line[:min(len(line), maxQuotedBytes)], "")
-		if !slices.ContainsFunc(s.record.Events, func(e node.Event) bool { return e.Message == line }) {
-			s.record.note(node.Event{Level: level, Message: line, FromGuest: true})
+		if !slices.ContainsFunc(s.record.Events, func(e nodeapi.Event) bool { return e.Message == line }) {
+			s.record.note(nodeapi.Event{Level: level, Message: line, FromGuest: true})
 		}
 	}
 }

@@ -6,7 +6,7 @@ import (
 	"slices"
 
 	"github.com/yurt-sandbox/yurt/internal/lifecycle"
-	"github.com/yurt-sandbox/yurt/internal/node"
+	"github.com/yurt-sandbox/yurt/internal/nodeapi"
 	"github.com/yurt-sandbox/yurt/internal/snapshot/layer"
 	"github.com/yurt-sandbox/yurt/internal/vmm"
 	"github.com/yurt-sandbox/yurt/internal/vmm/capture"
@@ -68,7 +68,7 @@ func (s *Sandbox) salvage(c crash) bool {
 	if !s.pausable() {
 		return false
 	}
-	s.record.State, s.record.Crash = node.Pausing, &c
+	s.record.State, s.record.Crash = nodeapi.Pausing, &c
 	s.closeTunnels()
 	s.tell("error", "The VM has stopped, because "+c.Reason+"; saving its disk")
 	if err := s.record.save(s.dir); err != nil {

@@ -10,7 +10,7 @@ import (
 	"github.com/yurt-sandbox/yurt/internal/egress/gatewayd"
 	"github.com/yurt-sandbox/yurt/internal/egress/policy"
 	"github.com/yurt-sandbox/yurt/internal/fault"
-	"github.com/yurt-sandbox/yurt/internal/node"
+	"github.com/yurt-sandbox/yurt/internal/nodeapi"
 )
 
 func (s *Sandbox) newGateway() *gatewayd.Gateway {
@@ -80,7 +80,7 @@ func (s *Sandbox) narrow(ctx context.Context, request policy.Request) (policy.Po
 	return narrowed, s.admit(ctx, narrowed)
 }
 
-func (s *Sandbox) setEgress(ctx context.Context, change node.EgressChange) (node.Sandbox, error) {
+func (s *Sandbox) setEgress(ctx context.Context, change nodeapi.EgressChange) (nodeapi.Sandbox, error) {
 	ctx, cancel := s.bounded(ctx)
 	defer cancel()
 	// Of an amendment only what it adds is checked, so that a deleted secret cannot keep a deny rule out.
@@ -95,13 +95,13 @@ func (s *Sandbox) setEgress(ctx context.Context, change node.EgressChange) (node
 		err = s.enforce(asked, change.Amend)
 	}
 	if err != nil {
-		return node.Sandbox{}, err
+		return nodeapi.Sandbox{}, err
 	}
 	s.event("Egress policy changed")
 	// The guest is asked last, so that one which does not answer cannot keep its old policy.
 	if env := withPlaceholders(nil, asked); len(env) > 0 {
 		if err := s.guest.AddEnv(ctx, env); err != nil {
-			return node.Sandbox{}, fault.Wrap(err, fault.Unavailable, "the policy is in force, but the guest did not take its placeholder variables")
+			return nodeapi.Sandbox{}, fault.Wrap(err, fault.Unavailable, "the policy is in force, but the guest did not take its placeholder variables")
 		}
 	}
 	return s.view(), nil

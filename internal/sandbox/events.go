@@ -4,7 +4,7 @@ import (
 	"fmt"
 
 	"github.com/yurt-sandbox/yurt/internal/fault"
-	"github.com/yurt-sandbox/yurt/internal/node"
+	"github.com/yurt-sandbox/yurt/internal/nodeapi"
 )
 
 // Announcer takes a sandbox's events as they happen. It must not block.
@@ -34,7 +34,7 @@ func (s *Sandbox) warn(what string, cause error) {
 
 // tell is event for a caller that holds mu.
 func (s *Sandbox) tell(level, message string) {
-	s.record.note(node.Event{Level: level, Message: message})
+	s.record.note(nodeapi.Event{Level: level, Message: message})
 	s.log.Info(message)
 	if s.announce != nil {
 		s.announce(s.id, message)

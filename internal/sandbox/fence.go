@@ -10,7 +10,7 @@ import (
 	"github.com/yurt-sandbox/yurt/internal/fault"
 	"github.com/yurt-sandbox/yurt/internal/fence"
 	"github.com/yurt-sandbox/yurt/internal/lifecycle"
-	"github.com/yurt-sandbox/yurt/internal/node"
+	"github.com/yurt-sandbox/yurt/internal/nodeapi"
 	"github.com/yurt-sandbox/yurt/internal/spec"
 	"github.com/yurt-sandbox/yurt/internal/telemetry"
 )
@@ -140,7 +140,7 @@ func (s *Sandbox) renew() (restored bool, _ error) {
 		s.record.Unconfirmed = false
 		_ = s.record.save(s.dir) // or a later process confirms it again
 	}
-	if s.record.State == node.Running && s.tunnels.Err() != nil {
+	if s.record.State == nodeapi.Running && s.tunnels.Err() != nil {
 		s.openTunnels()
 	}
 	s.mu.Unlock()
@@ -173,7 +173,7 @@ func (s *Sandbox) unfence() bool {
 		return false
 	}
 	defer s.timeline.turn.Release(1)
-	if s.current().State != node.Running || s.lease.lapsed() {
+	if s.current().State != nodeapi.Running || s.lease.lapsed() {
 		return false
 	}
 	s.thaw()

@@ -16,7 +16,7 @@ import (
 	"github.com/yurt-sandbox/yurt/internal/fence"
 	"github.com/yurt-sandbox/yurt/internal/guest"
 	"github.com/yurt-sandbox/yurt/internal/lifecycle"
-	"github.com/yurt-sandbox/yurt/internal/node"
+	"github.com/yurt-sandbox/yurt/internal/nodeapi"
 	"github.com/yurt-sandbox/yurt/internal/snapshot"
 	"github.com/yurt-sandbox/yurt/internal/spec"
 	"github.com/yurt-sandbox/yurt/internal/vmm"
@@ -81,7 +81,7 @@ func (m *freezable) Thaw(context.Context) error   { m.frozen.Store(false); retur
 
 // leased returns a running sandbox with rolling snapshots, whose claim has just granted its lease.
 func leased(t *testing.T, c *cluster, of *tenant) (*Sandbox, *freezable) {
-	s, vm := bare(t, node.Running), &freezable{}
+	s, vm := bare(t, nodeapi.Running), &freezable{}
 	if of == nil {
 		of = s.host.tenant("acme")
 	}
@@ -195,7 +195,7 @@ func TestConfirmationDoesNotThawAVMThatIsBeingPaused(t *testing.T) {
 		s, vm := leased(t, c, nil)
 		go s.keepLease()
 		pass(testLease)
-		check(t, s.update(func(r *record) { r.State = node.Pausing }))
+		check(t, s.update(func(r *record) { r.State = nodeapi.Pausing }))
 		c.set(clusterState{verdict: lifecycle.Confirmed})
 		if pass(testLease); !vm.frozen.Load() {
 			t.Fatal("it ran on past its pause's snapshot")
@@ -244,11 +244,11 @@ func TestSlotThatCannotRenewALeaseTakesNoRollingSnapshots(t *testing.T) {
 }
 
 func TestBarOutlivesThePlugin(t *testing.T) {
-	slot := bare(t, node.Warm)
+	slot := bare(t, nodeapi.Warm)
 	h, id := slot.host, newID()
-	check(t, h.Bar(t.Context(), node.Bar{Tenant: "acme", ID: id, Generation: 2}))
-	check(t, h.Bar(t.Context(), node.Bar{Tenant: "acme", ID: id, Generation: 1}))
-	check(t, h.Bar(t.Context(), node.Bar{Tenant: "other", ID: id, Generation: 9}))
+	check(t, h.Bar(t.Context(), nodeapi.Bar{Tenant: "acme", ID: id, Generation: 2}))
+	check(t, h.Bar(t.Context(), nodeapi.Bar{Tenant: "acme", ID: id, Generation: 1}))
+	check(t, h.Bar(t.Context(), nodeapi.Bar{Tenant: "other", ID: id, Generation: 9}))
 	var err error
 	h.bars, err = loadBars(h.dataDir)
 	check(t, err)

@@ -8,7 +8,7 @@ import (
 	"github.com/yurt-sandbox/yurt/internal/golden"
 	"github.com/yurt-sandbox/yurt/internal/guest"
 	"github.com/yurt-sandbox/yurt/internal/lifecycle"
-	"github.com/yurt-sandbox/yurt/internal/node"
+	"github.com/yurt-sandbox/yurt/internal/nodeapi"
 	"github.com/yurt-sandbox/yurt/internal/snapshot"
 	"github.com/yurt-sandbox/yurt/internal/spec"
 	"github.com/yurt-sandbox/yurt/internal/template"
@@ -28,13 +28,13 @@ func TestFormatOfTheRecord(t *testing.T) {
 			NodeID: "node", FromSnapshot: "origin", User: "user", LocalDir: "/alloc/local", Stdout: "/alloc/stdout", Stderr: "/alloc/stderr",
 		},
 		GuestMiB: 480, HasCommand: true, StartedAt: golden.Time(2), Deadline: golden.Time(3), Egress: egress,
-		Events: []node.Event{golden.From[node.Event](t, "../node", "event.json")}, Lifecycle: life, Build: "build", Still: true,
+		Events: []nodeapi.Event{golden.From[nodeapi.Event](t, "../node", "event.json")}, Lifecycle: life, Build: "build", Still: true,
 		Template: template.Snapshot{
 			Dir: "/cache/snapshot", BaseDisk: "/cache/root", ID: "template", ImageID: "image", TopDisk: "/cache/top", TopID: "top",
 			Settings: golden.From[guest.Settings](t, "../guest", "settings.json"), VMM: vmm.Info{Name: "firecracker", Version: "1.16.1", CPU: "model"},
 		},
 		Head: "head", Baseline: "baseline", HeadAt: golden.Time(4), Unconfirmed: true,
-		Outbound: golden.From[node.Outbound](t, "../egress/audit", "outbound.json"), Stopped: golden.Time(5), Revoked: true,
+		Outbound: golden.From[nodeapi.Outbound](t, "../egress/audit", "outbound.json"), Stopped: golden.Time(5), Revoked: true,
 		Crash: &crash{Code: lifecycle.Crashed, Reason: "it crashed"}, Paused: new(golden.From[lifecycle.Pause](t, "../snapshot", "paused.json")),
 		Marked: true, StdoutRead: 10, StderrRead: 11, LocalCopiedAt: golden.Time(6),
 		Outcome: Outcome{Exit: guest.Exit{Code: 137, Signal: 9, OOM: true}, Why: lifecycle.OutOfMemory, Reason: "out of memory", Failed: true},
@@ -44,8 +44,8 @@ func TestFormatOfTheRecord(t *testing.T) {
 
 	old := r
 	old.GuestMiB, old.Revoked, old.Crash, old.Outcome.Why, old.EndedAt, old.Reported = 0, false, nil, "", time.Time{}, false
-	old.Events = []node.Event{golden.From[node.Event](t, "../node", "28a3192/event.json")}
-	old.Outbound = golden.From[node.Outbound](t, "../egress/audit", "28a3192/outbound.json")
+	old.Events = []nodeapi.Event{golden.From[nodeapi.Event](t, "../node", "28a3192/event.json")}
+	old.Outbound = golden.From[nodeapi.Outbound](t, "../egress/audit", "28a3192/outbound.json")
 	golden.Opens(t, golden.Files{"28a3192/sandbox.json": old})
 
 	for name, want := range map[string]record{"sandbox.json": r, "28a3192/sandbox.json": old} {
@@ -62,13 +62,13 @@ func TestFormatOfASnapshotsState(t *testing.T) {
 		Egress:    golden.From[policy.Policy](t, "../egress/policy", "policy.json"),
 		Lifecycle: golden.From[spec.Lifecycle](t, "../node", "lifecycle.json"),
 		Names:     "yurt-names 1\n0 api.example.com\n", Env: map[string]string{"NAME": "value"},
-		Events:   []node.Event{golden.From[node.Event](t, "../node", "event.json")},
-		Outbound: golden.From[node.Outbound](t, "../egress/audit", "outbound.json"),
+		Events:   []nodeapi.Event{golden.From[nodeapi.Event](t, "../node", "event.json")},
+		Outbound: golden.From[nodeapi.Outbound](t, "../egress/audit", "outbound.json"),
 	}
 	golden.Complete(t, golden.Files{"state.json": state, "build.json": build})
 
 	old := state
-	old.Env, old.Events, old.Outbound = nil, nil, golden.From[node.Outbound](t, "../egress/audit", "28a3192/outbound.json")
+	old.Env, old.Events, old.Outbound = nil, nil, golden.From[nodeapi.Outbound](t, "../egress/audit", "28a3192/outbound.json")
 	golden.Opens(t, golden.Files{"28a3192/state.json": old})
 
 	for name, want := range map[string]saved{"state.json": state, "28a3192/state.json": old} {

@@ -10,7 +10,7 @@ import (
 
 	"github.com/yurt-sandbox/yurt/internal/atomicfile"
 	"github.com/yurt-sandbox/yurt/internal/lifecycle"
-	"github.com/yurt-sandbox/yurt/internal/node"
+	"github.com/yurt-sandbox/yurt/internal/nodeapi"
 	"github.com/yurt-sandbox/yurt/internal/snapshot"
 )
 
@@ -23,7 +23,7 @@ const (
 // pausable reports whether the sandbox is a pool's, is in use, and can be saved. The caller holds mu.
 func (s *Sandbox) pausable() bool {
 	r := &s.record
-	return r.Spec.Pool != "" && s.timeline != nil && !r.Still && (r.State == node.Running || r.State == node.Pausing)
+	return r.Spec.Pool != "" && s.timeline != nil && !r.Still && (r.State == nodeapi.Running || r.State == nodeapi.Pausing)
 }
 
 // stopOrHandOver is the stop of a pool's task. Nomad does not say why it stops one, and a drain or a preemption must
@@ -72,7 +72,7 @@ func (r record) markOf(snapshotID string, why lifecycle.Reason, reason string) l
 	return paused
 }
 
-// Abandon implements node.Node.
+// Abandon implements nodeapi.Node.
 func (h *Host) Abandon(_ context.Context, allocID string) error {
 	for _, s := range h.all() {
 		if s.spec.AllocID == allocID && s.spec.Pool != "" {
@@ -89,7 +89,7 @@ func (h *Host) Preparing() bool {
 	return errors.Is(err, fs.ErrNotExist)
 }
 
-// MarkPrepared implements node.Node.
+// MarkPrepared implements nodeapi.Node.
 func (h *Host) MarkPrepared(context.Context) error {
 	return atomicfile.WriteVolatile(filepath.Join(h.dataDir, preparedFile), nil, 0o600)
 }

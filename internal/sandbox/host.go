@@ -19,7 +19,7 @@ import (
 	"golang.org/x/sync/semaphore"
 
 	"github.com/yurt-sandbox/yurt/internal/egress/gatewayd"
-	"github.com/yurt-sandbox/yurt/internal/node"
+	"github.com/yurt-sandbox/yurt/internal/nodeapi"
 	"github.com/yurt-sandbox/yurt/internal/snapshot"
 	"github.com/yurt-sandbox/yurt/internal/template"
 	"github.com/yurt-sandbox/yurt/internal/vmm"
@@ -62,7 +62,7 @@ type HostConfig struct {
 	Log         *slog.Logger
 }
 
-// Host holds all the sandboxes of a node. It is the node.Node that the API calls.
+// Host holds all the sandboxes of a node. It is the nodeapi.Node that the API calls.
 type Host struct {
 	dataDir     string
 	vmm         vmm.VMM
@@ -95,7 +95,7 @@ type Host struct {
 	bars         bars
 }
 
-var _ node.Node = (*Host)(nil)
+var _ nodeapi.Node = (*Host)(nil)
 
 // OpenHost takes back the sandboxes that an earlier process left under the data directory.
 // The caller makes sure that no other process has it open. ctx ends only the host's housekeeping.
@@ -160,7 +160,7 @@ func (h *Host) Start(spec Spec, work Workload, announce Announcer) (*Sandbox, er
 	id := newID()
 	s := h.newSandbox(record{
 		Version: recordVersion, ID: id, VM: id, MadeAt: time.Now(), Spec: spec, VMM: h.vmmName, UID: h.freeUID(),
-		State: node.Preparing, Egress: spec.Egress, Lifecycle: spec.Lifecycle, GuestMiB: GuestMiB(spec.MemoryMB),
+		State: nodeapi.Preparing, Egress: spec.Egress, Lifecycle: spec.Lifecycle, GuestMiB: GuestMiB(spec.MemoryMB),
 	})
 	if s.timeline == nil && (!spec.Lifecycle.IsZero() || spec.FromSnapshot != "" || spec.RecoverAfter > 0) {
 		return nil, errNoIdentity
@@ -242,7 +242,7 @@ func (h *Host) newSandbox(r record) *Sandbox {
 	if r.needsLease() && !unclaimed(r.State) {
 		s.lease.restore(time.Time{}) // lapsed, until a claim grants it or the record confirms it
 	}
-	if r.Spec.Pool == "" || r.State == node.Running {
+	if r.Spec.Pool == "" || r.State == nodeapi.Running {
 		close(s.claimed)
 	}
 	return s

@@ -14,7 +14,7 @@ import (
 	"github.com/yurt-sandbox/yurt/internal/guest"
 	"github.com/yurt-sandbox/yurt/internal/image"
 	"github.com/yurt-sandbox/yurt/internal/image/reference"
-	"github.com/yurt-sandbox/yurt/internal/node"
+	"github.com/yurt-sandbox/yurt/internal/nodeapi"
 	"github.com/yurt-sandbox/yurt/internal/snapshot"
 	"github.com/yurt-sandbox/yurt/internal/template"
 )
@@ -90,11 +90,11 @@ func (s *Sandbox) flatten(ctx context.Context, from *image.Image) (template.Buil
 	return build, err
 }
 
-// Import implements node.Node.
-func (h *Host) Import(ctx context.Context, request node.Import, archive io.Reader) (node.Built, error) {
+// Import implements nodeapi.Node.
+func (h *Host) Import(ctx context.Context, request nodeapi.Import, archive io.Reader) (nodeapi.Built, error) {
 	s, err := h.running(ctx, request.ID)
 	if err != nil {
-		return node.Built{}, err
+		return nodeapi.Built{}, err
 	}
 	ctx, cancel := s.Within(ctx)
 	defer cancel()
@@ -104,20 +104,20 @@ func (h *Host) Import(ctx context.Context, request node.Import, archive io.Reade
 	} else {
 		var path string
 		if path, err = s.spool(ctx, archive); err != nil {
-			return node.Built{}, err
+			return nodeapi.Built{}, err
 		}
 		defer os.Remove(path)
 		from, err = image.OpenArchive(ctx, path)
 	}
 	if err != nil {
-		return node.Built{}, err
+		return nodeapi.Built{}, err
 	}
 	lineage, _, err := s.buildLineage(ctx, false)
 	if err != nil {
-		return node.Built{}, err
+		return nodeapi.Built{}, err
 	}
 	defer h.releaseHold(ctx, lineage)
-	built := node.Built{Build: snapshot.ImageBuildID(from.Key), Settings: from.Settings, Digest: from.Digest}
+	built := nodeapi.Built{Build: snapshot.ImageBuildID(from.Key), Settings: from.Settings, Digest: from.Digest}
 	if found, err := load(ctx, lineage, built.Build); found || err != nil {
 		return built, err
 	}

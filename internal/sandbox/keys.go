@@ -11,7 +11,7 @@ import (
 	"golang.org/x/sync/semaphore"
 
 	"github.com/yurt-sandbox/yurt/internal/fault"
-	"github.com/yurt-sandbox/yurt/internal/node"
+	"github.com/yurt-sandbox/yurt/internal/nodeapi"
 	"github.com/yurt-sandbox/yurt/internal/snapshot"
 	"github.com/yurt-sandbox/yurt/internal/wait"
 )
@@ -62,7 +62,7 @@ func (h *Host) borrowTimeline(tenant string) (*timeline, error) {
 	if timelines := h.timelines(tenant); len(timelines) > 0 {
 		return timelines[0], nil
 	}
-	return nil, fault.New(node.NoSlot, "this node has no slot or sandbox with the tenant's snapshot identity")
+	return nil, fault.New(nodeapi.NoSlot, "this node has no slot or sandbox with the tenant's snapshot identity")
 }
 
 // checkKey asks Vault now. If the key is revoked, it also stops the tenant's sandboxes.
@@ -130,7 +130,7 @@ func (h *Host) watchKey(ctx context.Context, name string) {
 	h.log.Debug("cannot tell whether a tenant's key is revoked", "tenant", name, "error", err)
 }
 
-// Rewrap implements node.Node.
+// Rewrap implements nodeapi.Node.
 func (h *Host) Rewrap(ctx context.Context, tenant string) (int, error) {
 	t, err := h.borrowTimeline(tenant)
 	if err != nil {
@@ -139,8 +139,8 @@ func (h *Host) Rewrap(ctx context.Context, tenant string) (int, error) {
 	return t.tenant.keyring.Rewrap(ctx, t.key)
 }
 
-// SafeKey implements node.Node.
-func (h *Host) SafeKey(ctx context.Context, request node.SafeKeyRequest) (snapshot.SafeKey, error) {
+// SafeKey implements nodeapi.Node.
+func (h *Host) SafeKey(ctx context.Context, request nodeapi.SafeKeyRequest) (snapshot.SafeKey, error) {
 	t, err := h.borrowTimeline(request.Tenant)
 	if err == nil {
 		err = h.checkKey(ctx, t)

@@ -17,7 +17,7 @@ import (
 
 	"github.com/yurt-sandbox/yurt/internal/fault"
 	"github.com/yurt-sandbox/yurt/internal/guest"
-	"github.com/yurt-sandbox/yurt/internal/node"
+	"github.com/yurt-sandbox/yurt/internal/nodeapi"
 	"github.com/yurt-sandbox/yurt/internal/snapshot"
 	"github.com/yurt-sandbox/yurt/internal/snapshot/bucket"
 	"github.com/yurt-sandbox/yurt/internal/template"
@@ -117,7 +117,7 @@ func newKeyRig(t *testing.T, pool string) *keyRig {
 	root := disks.path("acme", "image")
 	check(t, errors.Join(os.Mkdir(sandboxesDir(r.dataDir), 0o700), os.Mkdir(disks.dir, 0o700), os.WriteFile(root, rigRoot, 0o600)))
 	r.serve(record{
-		Version: recordVersion, ID: id, VM: id, State: node.Running,
+		Version: recordVersion, ID: id, VM: id, State: nodeapi.Running,
 		Spec:     Spec{Tenant: "acme", Pool: pool, KeyIdentityFile: "jwt", MemoryMB: OverheadMB + 1, DiskMB: 1},
 		Template: template.Snapshot{Dir: filepath.Join(r.dataDir, "pruned"), BaseDisk: root, ImageID: "image", VMM: vmm.Info{Name: "still"}},
 	})

@@ -7,7 +7,7 @@ import (
 	"time"
 
 	"github.com/yurt-sandbox/yurt/internal/fault"
-	"github.com/yurt-sandbox/yurt/internal/node"
+	"github.com/yurt-sandbox/yurt/internal/nodeapi"
 	"github.com/yurt-sandbox/yurt/internal/vmm"
 )
 
@@ -25,13 +25,13 @@ const (
 // sampler keeps the last hour's samples.
 type sampler struct {
 	mu       sync.Mutex
-	samples  []node.Sample
+	samples  []nodeapi.Sample
 	answered time.Time
 	cpu      time.Duration // the VM's, at that answer
 }
 
 // add takes the guest's answer, whose CPU figure covers all the time since the one before.
-func (m *sampler) add(sample node.Sample, cpu time.Duration) {
+func (m *sampler) add(sample nodeapi.Sample, cpu time.Duration) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	if n := len(m.samples); n > 0 && m.samples[n-1].Time.After(m.answered) {
@@ -56,11 +56,11 @@ func (m *sampler) repeat(now time.Time, usage vmm.Usage) bool {
 	return true
 }
 
-func (m *sampler) keep(sample node.Sample) {
+func (m *sampler) keep(sample nodeapi.Sample) {
 	m.samples = append(m.samples[max(0, len(m.samples)-maxSamples+1):], sample)
 }
 
-func (m *sampler) all() (_ []node.Sample, answered time.Time) {
+func (m *sampler) all() (_ []nodeapi.Sample, answered time.Time) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	return slices.Clone(m.samples), m.answered
@@ -86,7 +86,7 @@ func (s *Sandbox) sample(ctx context.Context) error {
 	usage, _ := s.machine.Usage() // zero tells the reader that it is not known
 	// The guest can claim anything. What it cannot have is cut off.
 	memory, disk := uint64(s.spec.MemoryMB)<<20, uint64(s.spec.DiskMB)<<20
-	s.sampler.add(node.Sample{
+	s.sampler.add(nodeapi.Sample{
 		Time: time.Now(), CPUs: s.spec.VCPUs, CPUPercent: max(0, min(m.CPUUsedPercent, 100)),
 		MemoryUsed: int64(min(m.MemoryUsed, memory)), MemoryCache: int64(min(m.MemoryCache, memory)), MemoryTotal: int64(min(m.MemoryTotal, memory)),
 		DiskUsed: int64(min(m.DiskUsed, disk)), DiskTotal: int64(min(m.DiskTotal, disk)), HostMemory: int64(usage.RSS),
@@ -94,7 +94,7 @@ func (s *Sandbox) sample(ctx context.Context) error {
 	return nil
 }
 
-func (s *Sandbox) metrics(ctx context.Context) ([]node.Sample, error) {
+func (s *Sandbox) metrics(ctx context.Context) ([]nodeapi.Sample, error) {
 	if samples, answered := s.sampler.all(); time.Since(answered) < freshFor && samples[len(samples)-1].Time.Equal(answered) {
 		return samples, nil
 	}

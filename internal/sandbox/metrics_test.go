@@ -4,7 +4,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/yurt-sandbox/yurt/internal/node"
+	"github.com/yurt-sandbox/yurt/internal/nodeapi"
 	"github.com/yurt-sandbox/yurt/internal/vmm"
 )
 
@@ -14,7 +14,7 @@ func TestOnlyARestingGuestIsSparedTheQuestion(t *testing.T) {
 	if m.repeat(began, vmm.Usage{CPU: time.Millisecond}) {
 		t.Fatal("it repeated a sample that it does not have")
 	}
-	m.add(node.Sample{Time: began, CPUPercent: 80, MemoryUsed: 7}, time.Second)
+	m.add(nodeapi.Sample{Time: began, CPUPercent: 80, MemoryUsed: 7}, time.Second)
 	for name, c := range map[string]struct{ after, cpu time.Duration }{
 		"has run":                  {sampleInterval, time.Second + restCPU},
 		"has long been left alone": {restFor, time.Second},
@@ -27,9 +27,9 @@ func TestOnlyARestingGuestIsSparedTheQuestion(t *testing.T) {
 
 	rested := began.Add(15 * time.Second)
 	m.repeat(rested, vmm.Usage{CPU: time.Second + time.Millisecond, RSS: 9})
-	m.add(node.Sample{Time: rested.Add(5 * time.Second), CPUPercent: 10}, 3*time.Second)
+	m.add(nodeapi.Sample{Time: rested.Add(5 * time.Second), CPUPercent: 10}, 3*time.Second)
 	samples, _ := m.all()
-	if len(samples) != 3 || samples[1] != (node.Sample{Time: rested, MemoryUsed: 7, HostMemory: 9}) || samples[2].CPUPercent != 40 {
+	if len(samples) != 3 || samples[1] != (nodeapi.Sample{Time: rested, MemoryUsed: 7, HostMemory: 9}) || samples[2].CPUPercent != 40 {
 		t.Errorf("want a repeat with no CPU, and then 2 seconds of work in 5: %+v", samples)
 	}
 }

@@ -6,7 +6,7 @@ import (
 	"path/filepath"
 
 	"github.com/yurt-sandbox/yurt/internal/lifecycle"
-	"github.com/yurt-sandbox/yurt/internal/node"
+	"github.com/yurt-sandbox/yurt/internal/nodeapi"
 	"github.com/yurt-sandbox/yurt/internal/snapshot"
 	"github.com/yurt-sandbox/yurt/internal/telemetry"
 	"github.com/yurt-sandbox/yurt/internal/vmm"
@@ -90,7 +90,7 @@ func removeVMs(dataDir string, hypervisor vmm.VMM) error {
 func (s *Sandbox) Disown(reason string) (spared bool) {
 	for ; s != nil; s = s.next() { // a slot's task goes on in its successor
 		wasLive := !s.Ended()
-		if !s.endIf(Outcome{Why: lifecycle.Stopped, Reason: reason}, func() bool { return !s.beginHandOver() && s.record.State != node.Pausing }) {
+		if !s.endIf(Outcome{Why: lifecycle.Stopped, Reason: reason}, func() bool { return !s.beginHandOver() && s.record.State != nodeapi.Pausing }) {
 			return true
 		}
 		if wasLive {

@@ -8,7 +8,7 @@ import (
 
 	"github.com/yurt-sandbox/yurt/internal/fault"
 	"github.com/yurt-sandbox/yurt/internal/lifecycle"
-	"github.com/yurt-sandbox/yurt/internal/node"
+	"github.com/yurt-sandbox/yurt/internal/nodeapi"
 	"github.com/yurt-sandbox/yurt/internal/snapshot"
 	"github.com/yurt-sandbox/yurt/internal/telemetry"
 	"github.com/yurt-sandbox/yurt/internal/vmm"
@@ -33,8 +33,8 @@ func (p *pause) wait(ctx context.Context) (lifecycle.Pause, error) {
 	}
 }
 
-// Pause implements node.Node.
-func (h *Host) Pause(ctx context.Context, request node.PauseRequest) (lifecycle.Pause, error) {
+// Pause implements nodeapi.Node.
+func (h *Host) Pause(ctx context.Context, request nodeapi.PauseRequest) (lifecycle.Pause, error) {
 	s, err := h.living(request.ID)
 	switch {
 	case err != nil:
@@ -64,13 +64,13 @@ func (s *Sandbox) pauseIf(kind snapshot.Kind, why lifecycle.Reason, reason strin
 	if s.pausing != nil {
 		return s.pausing
 	}
-	if c := s.record.Crash; c != nil && s.record.State == node.Pausing {
+	if c := s.record.Crash; c != nil && s.record.State == nodeapi.Pausing {
 		kind, why, reason = snapshot.Crash, c.Code, c.Reason
-	} else if s.record.State != node.Running || !condition() {
+	} else if s.record.State != nodeapi.Running || !condition() {
 		return nil
 	}
 	p := &pause{done: make(chan struct{})}
-	s.pausing, s.record.State = p, node.Pausing
+	s.pausing, s.record.State = p, nodeapi.Pausing
 	// The guest sees its clients leave now, so that the snapshot holds no stream that nobody will read.
 	s.closeTunnels()
 	go func() {
@@ -104,7 +104,7 @@ func (s *Sandbox) saveAndStop(kind snapshot.Kind, why lifecycle.Reason, reason s
 
 // stopAt is a pause's point of no return. Once it is recorded, a later process finishes what this one does not.
 func (s *Sandbox) stopAt(paused lifecycle.Pause) (lifecycle.Pause, error) {
-	if err := s.update(func(r *record) { r.State, r.Paused = node.Pausing, &paused }); err != nil {
+	if err := s.update(func(r *record) { r.State, r.Paused = nodeapi.Pausing, &paused }); err != nil {
 		return lifecycle.Pause{}, err
 	}
 	s.removeVM()
@@ -125,8 +125,8 @@ func (s *Sandbox) runOn(cause error) {
 	s.warn("The sandbox could not be paused", cause)
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.pausing = nil; s.record.State == node.Pausing && s.record.Paused == nil && s.record.Crash == nil {
-		s.record.State = node.Running
+	if s.pausing = nil; s.record.State == nodeapi.Pausing && s.record.Paused == nil && s.record.Crash == nil {
+		s.record.State = nodeapi.Running
 		s.openTunnels()
 		// A deadline that passed meanwhile was left to this pause.
 		if deadline := s.record.Deadline; time.Now().After(deadline) {
@@ -202,7 +202,7 @@ func (s *Sandbox) expire(deadline time.Time) {
 		return // it is as good as paused, and waits only for its save
 	}
 	const reason = "it reached its timeout"
-	due := func() bool { return s.record.State == node.Running && s.record.Deadline.Equal(deadline) }
+	due := func() bool { return s.record.State == nodeapi.Running && s.record.Deadline.Equal(deadline) }
 	if s.current().Lifecycle.PauseAtTimeout {
 		s.pauseIf(snapshot.Pause, lifecycle.Timeout, reason, due)
 	} else {

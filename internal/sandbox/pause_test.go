@@ -16,7 +16,7 @@ import (
 	"github.com/yurt-sandbox/yurt/internal/fault"
 	"github.com/yurt-sandbox/yurt/internal/guest"
 	"github.com/yurt-sandbox/yurt/internal/lifecycle"
-	"github.com/yurt-sandbox/yurt/internal/node"
+	"github.com/yurt-sandbox/yurt/internal/nodeapi"
 	"github.com/yurt-sandbox/yurt/internal/snapshot"
 	"github.com/yurt-sandbox/yurt/internal/vmm"
 )
@@ -40,7 +40,7 @@ func check(t *testing.T, err error) {
 }
 
 // bare returns a sandbox with no VM, whose allocation is gone.
-func bare(t *testing.T, state node.State) *Sandbox {
+func bare(t *testing.T, state nodeapi.State) *Sandbox {
 	dir := t.TempDir()
 	store, err := snapshot.Open(t.Context(), filepath.Join(dir, "store"))
 	check(t, errors.Join(err, os.Mkdir(sandboxesDir(dir), 0o700)))
@@ -61,14 +61,14 @@ func wantMark(t *testing.T, s *Sandbox, want string) {
 }
 
 func TestMarkThatComesLateSparesALaterGenerations(t *testing.T) {
-	s := bare(t, node.Pausing)
+	s := bare(t, nodeapi.Pausing)
 	check(t, s.host.store.Shelf("acme").MarkPaused(t.Context(), s.id, lifecycle.Pause{Generation: 1, Snapshot: "later"}))
 	s.markPaused(lifecycle.Pause{Snapshot: "earlier"})
 	wantMark(t, s, "later")
 }
 
 func TestTaskStoppedBeforeItsMarkIsStillPaused(t *testing.T) {
-	s := bare(t, node.Running)
+	s := bare(t, nodeapi.Running)
 	_, err := s.stopAt(lifecycle.Pause{Snapshot: "last"})
 	check(t, err)
 	s.Stop(0, 0)
@@ -77,14 +77,14 @@ func TestTaskStoppedBeforeItsMarkIsStillPaused(t *testing.T) {
 }
 
 func TestPolicyThatAPauseHasOvertakenIsRefused(t *testing.T) {
-	s := bare(t, node.Pausing)
+	s := bare(t, nodeapi.Pausing)
 	if err := s.enforce(policy.Policy{Inspect: true}, false); fault.CodeOf(err) != fault.SandboxPaused || s.current().Egress.Inspect {
 		t.Errorf("enforce gave %v, and left %+v", err, s.current().Egress)
 	}
 }
 
 func TestSweepSparesAResumedSandboxThatIsPausing(t *testing.T) {
-	slot, resumed := bare(t, ended), bare(t, node.Pausing)
+	slot, resumed := bare(t, ended), bare(t, nodeapi.Pausing)
 	slot.successor = resumed
 	close(slot.done)
 	close(resumed.done)
@@ -95,7 +95,7 @@ func TestSweepSparesAResumedSandboxThatIsPausing(t *testing.T) {
 
 func TestGuestThatNeverWakesIsAskedByOneCaller(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		s := bare(t, node.Running)
+		s := bare(t, nodeapi.Running)
 		var calls atomic.Int32
 		s.machine, s.guest = idleMachine{}, guest.NewClient(func(context.Context, int) (net.Conn, error) {
 			calls.Add(1)

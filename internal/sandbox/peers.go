@@ -5,7 +5,7 @@ import (
 	"net/netip"
 )
 
-// SetPeers implements node.Node.
+// SetPeers implements nodeapi.Node.
 func (h *Host) SetPeers(_ context.Context, addrs []netip.Addr) error {
 	return h.gateways.SetPeers(addrs)
 }

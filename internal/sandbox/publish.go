@@ -9,12 +9,12 @@ import (
 	"github.com/yurt-sandbox/yurt/internal/fault"
 	"github.com/yurt-sandbox/yurt/internal/guest"
 	"github.com/yurt-sandbox/yurt/internal/image"
-	"github.com/yurt-sandbox/yurt/internal/node"
+	"github.com/yurt-sandbox/yurt/internal/nodeapi"
 	"github.com/yurt-sandbox/yurt/internal/snapshot"
 	"github.com/yurt-sandbox/yurt/internal/template"
 )
 
-// Settings implements node.Node.
+// Settings implements nodeapi.Node.
 func (h *Host) Settings(_ context.Context, id string) (guest.Settings, error) {
 	s, err := h.living(id)
 	if err != nil {
@@ -23,34 +23,34 @@ func (h *Host) Settings(_ context.Context, id string) (guest.Settings, error) {
 	return s.current().Template.Settings, nil
 }
 
-// Publish implements node.Node.
-func (h *Host) Publish(ctx context.Context, request node.Publish) (node.Built, error) {
+// Publish implements nodeapi.Node.
+func (h *Host) Publish(ctx context.Context, request nodeapi.Publish) (nodeapi.Built, error) {
 	s, err := h.running(ctx, request.ID)
 	if err != nil {
-		return node.Built{}, err
+		return nodeapi.Built{}, err
 	}
 	if !snapshot.IsBuild(request.Build) {
-		return node.Built{}, fault.New(fault.Invalid, "%.100q is no build's id", request.Build)
+		return nodeapi.Built{}, fault.New(fault.Invalid, "%.100q is no build's id", request.Build)
 	}
 	ctx, cancel := s.limited(ctx, saveTimeout)
 	defer cancel()
 	lineage, owner, err := s.buildLineage(ctx, request.Shared)
 	if err != nil {
-		return node.Built{}, err
+		return nodeapi.Built{}, err
 	}
 	defer h.releaseHold(ctx, lineage)
 
 	from := s.current().Template
 	build := template.Build{Owner: owner, RootID: from.ImageID, Root: from.BaseDisk, Settings: request.Settings}
 	if build.TopID, err = s.export(ctx, owner); err != nil {
-		return node.Built{}, err
+		return nodeapi.Built{}, err
 	}
 	build.Top = h.disks.path(owner, build.TopID)
 	stored, err := s.storeBuild(ctx, lineage, request.Build, build)
 	if err != nil {
-		return node.Built{}, err
+		return nodeapi.Built{}, err
 	}
-	return node.Built{Build: request.Build, Settings: request.Settings, Manifest: lineage.Head().Digest(), Stored: stored}, nil
+	return nodeapi.Built{Build: request.Build, Settings: request.Settings, Manifest: lineage.Head().Digest(), Stored: stored}, nil
 }
 
 // export makes a disk of the files by which the guest differs from its root disk.

@@ -14,7 +14,7 @@ import (
 
 	"github.com/yurt-sandbox/yurt/internal/fault"
 	"github.com/yurt-sandbox/yurt/internal/image"
-	"github.com/yurt-sandbox/yurt/internal/node"
+	"github.com/yurt-sandbox/yurt/internal/nodeapi"
 	"github.com/yurt-sandbox/yurt/internal/template"
 )
 
@@ -29,7 +29,7 @@ type quotaRig struct {
 }
 
 func newQuotaRig(t *testing.T, mib int64) *quotaRig {
-	r := &quotaRig{T: t, Sandbox: bare(t, node.Running), snapshots: t.TempDir(), clock: time.Now().Add(-time.Hour)}
+	r := &quotaRig{T: t, Sandbox: bare(t, nodeapi.Running), snapshots: t.TempDir(), clock: time.Now().Add(-time.Hour)}
 	r.host.disks, r.host.templates = &disks{dir: t.TempDir()}, template.NewStore(template.Config{SnapshotDir: r.snapshots})
 	check(t, r.host.limitTenants(mib<<20))
 	return r

@@ -10,7 +10,7 @@ import (
 	"github.com/yurt-sandbox/yurt/internal/atomicfile"
 	"github.com/yurt-sandbox/yurt/internal/egress/policy"
 	"github.com/yurt-sandbox/yurt/internal/lifecycle"
-	"github.com/yurt-sandbox/yurt/internal/node"
+	"github.com/yurt-sandbox/yurt/internal/nodeapi"
 	"github.com/yurt-sandbox/yurt/internal/spec"
 	"github.com/yurt-sandbox/yurt/internal/template"
 )
@@ -22,29 +22,29 @@ const (
 )
 
 // ended is the last state. The API never sees it, since to the API such a sandbox is gone.
-const ended node.State = "ended"
+const ended nodeapi.State = "ended"
 
 // record is the stored part of a sandbox.
 type record struct {
 	Version int    `json:"version"`
 	ID      string `json:"id"`
 	// VM names the directory and the cgroup. A sandbox has a new one each time that it is resumed.
-	VM         string     `json:"vm"`
-	Generation int        `json:"generation,omitempty"`
-	MadeAt     time.Time  `json:"made_at"`
-	Spec       Spec       `json:"spec"`
-	VMM        string     `json:"vmm"`
-	UID        int        `json:"uid"`
-	State      node.State `json:"state"`
+	VM         string        `json:"vm"`
+	Generation int           `json:"generation,omitempty"`
+	MadeAt     time.Time     `json:"made_at"`
+	Spec       Spec          `json:"spec"`
+	VMM        string        `json:"vmm"`
+	UID        int           `json:"uid"`
+	State      nodeapi.State `json:"state"`
 
 	// GuestMiB is zero in the records of the first release.
 	GuestMiB int `json:"guest_mib,omitempty"`
 
-	HasCommand bool          `json:"has_command,omitempty"`
-	StartedAt  time.Time     `json:"started_at,omitzero"`
-	Deadline   time.Time     `json:"deadline,omitzero"`
-	Egress     policy.Policy `json:"egress"`
-	Events     []node.Event  `json:"events,omitempty"`
+	HasCommand bool            `json:"has_command,omitempty"`
+	StartedAt  time.Time       `json:"started_at,omitzero"`
+	Deadline   time.Time       `json:"deadline,omitzero"`
+	Egress     policy.Policy   `json:"egress"`
+	Events     []nodeapi.Event `json:"events,omitempty"`
 
 	Lifecycle spec.Lifecycle `json:"lifecycle,omitzero"`
 	// Build is the id of the template's build, unless it is a built-in one or an image.
@@ -59,7 +59,7 @@ type record struct {
 	// Unconfirmed marks a resumed VM that has not yet seen the API's record name it.
 	Unconfirmed bool `json:"unconfirmed,omitempty"`
 	// Outbound is what the sandbox sent before this VM.
-	Outbound node.Outbound `json:"outbound,omitzero"`
+	Outbound nodeapi.Outbound `json:"outbound,omitzero"`
 	// Stopped is when Nomad stopped the task of a sandbox that is to be paused first.
 	Stopped time.Time `json:"stopped,omitzero"`
 	// Revoked is set once the VM is frozen for good, since its tenant's key was revoked.
@@ -113,14 +113,14 @@ func loadRecord(dir string) (record, error) {
 	return r, err
 }
 
-func (r *record) note(e node.Event) {
+func (r *record) note(e nodeapi.Event) {
 	e.Time = time.Now()
 	r.Events = append(r.Events[max(0, len(r.Events)-maxEvents+1):], e)
 }
 
-func (r *record) view() node.Sandbox {
+func (r *record) view() nodeapi.Sandbox {
 	spec := r.Spec
-	return node.Sandbox{
+	return nodeapi.Sandbox{
 		ID: r.ID, Tenant: spec.Tenant, State: r.State,
 		Pool: spec.Pool, Revision: spec.Revision, JobID: spec.JobID, AllocID: spec.AllocID, Task: spec.Task,
 		Template: spec.Template, VMM: r.VMM, VCPUs: spec.VCPUs, MemoryMB: spec.MemoryMB, DiskMB: spec.DiskMB,

@@ -8,7 +8,7 @@ import (
 	"io/fs"
 
 	"github.com/yurt-sandbox/yurt/internal/lifecycle"
-	"github.com/yurt-sandbox/yurt/internal/node"
+	"github.com/yurt-sandbox/yurt/internal/nodeapi"
 	"github.com/yurt-sandbox/yurt/internal/vmm"
 	"github.com/yurt-sandbox/yurt/internal/vmm/volume"
 )
@@ -25,15 +25,15 @@ func (h *Host) recoverAll() error {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	for _, r := range records {
-		if r.State == node.Pausing && r.Paused == nil && r.Crash == nil {
-			r.State = node.Running // the pause has failed
+		if r.State == nodeapi.Pausing && r.Paused == nil && r.Crash == nil {
+			r.State = nodeapi.Running // the pause has failed
 		}
 		s := h.newSandbox(r)
 		h.add(s)
 		switch r.State {
 		case ended:
 			s.endLife()
-		case node.Claiming:
+		case nodeapi.Claiming:
 			s.fail(errors.New("the driver restarted while the slot was being claimed"))
 		}
 		steps := s.reattachSteps()
@@ -55,7 +55,7 @@ func (h *Host) recoverAll() error {
 
 // canFallBack reports whether the sandbox is to outlive its VM. The snapshot that a fork started from is another's, and does not count.
 func (r record) canFallBack() bool {
-	return (r.State == node.Running || r.State == node.Pausing) && r.recoverable() && (r.Generation > 0 || !r.HeadAt.IsZero())
+	return (r.State == nodeapi.Running || r.State == nodeapi.Pausing) && r.recoverable() && (r.Generation > 0 || !r.HeadAt.IsZero())
 }
 
 // fallBack leaves a sandbox whose VM did not survive the node's restart paused at its last snapshot. The keeper resumes it.
@@ -63,7 +63,7 @@ func (s *Sandbox) fallBack(ctx context.Context) error {
 	if err := s.update(func(r *record) {
 		paused := lifecycle.Died(r.Generation, r.Head, r.HeadAt, r.StartedAt)
 		paused.Deadline = r.Deadline.UTC()
-		r.State, r.Paused = node.Pausing, &paused
+		r.State, r.Paused = nodeapi.Pausing, &paused
 	}); err != nil {
 		return err
 	}
@@ -81,7 +81,7 @@ func (h *Host) loadRecords() ([]record, error) {
 		r, err := loadRecord(dir)
 		var damaged *json.SyntaxError // by a power cut, which the VM did not survive either
 		switch {
-		case errors.Is(err, fs.ErrNotExist), errors.As(err, &damaged), err == nil && r.State == node.Preparing:
+		case errors.Is(err, fs.ErrNotExist), errors.As(err, &damaged), err == nil && r.State == nodeapi.Preparing:
 			if err := h.removeOrphanDir(dir); err != nil {
 				h.log.Error("cannot remove a sandbox that never started", "error", err)
 			}

@@ -4,7 +4,7 @@ import (
 	"context"
 	"time"
 
-	"github.com/yurt-sandbox/yurt/internal/node"
+	"github.com/yurt-sandbox/yurt/internal/nodeapi"
 	"github.com/yurt-sandbox/yurt/internal/template"
 )
 
@@ -28,7 +28,7 @@ func (n *renewal) round(ctx context.Context) {
 	type pool struct{ tenant, name string }
 	pools := map[pool][]*Sandbox{}
 	for _, s := range n.all() {
-		if s.current().State == node.Warm {
+		if s.current().State == nodeapi.Warm {
 			key := pool{s.spec.Tenant, s.spec.Pool}
 			pools[key] = append(pools[key], s)
 		}
@@ -45,13 +45,13 @@ func (n *renewal) round(ctx context.Context) {
 				failed[old.Dir] = when
 			}
 			// An earlier slot's boot may have taken minutes, in which this one was claimed.
-			if _, resting := failed[old.Dir]; resting || s.current().State != node.Warm || quota == 0 || !outdated[old.Dir] {
+			if _, resting := failed[old.Dir]; resting || s.current().State != nodeapi.Warm || quota == 0 || !outdated[old.Dir] {
 				continue
 			}
 			if err := s.remakeTemplate(); err == nil {
 				quota--
-				s.endIf(Outcome{Reason: "its template has been made again"}, func() bool { return !s.held && s.record.State == node.Warm })
-			} else if s.current().State == node.Warm {
+				s.endIf(Outcome{Reason: "its template has been made again"}, func() bool { return !s.held && s.record.State == nodeapi.Warm })
+			} else if s.current().State == nodeapi.Warm {
 				s.warn("The slot's template could not be made again, so the slot stays as it is", err)
 				failed[old.Dir] = time.Now()
 			}

@@ -5,14 +5,14 @@ import (
 	"testing/synctest"
 
 	"github.com/yurt-sandbox/yurt/internal/cgroup"
-	"github.com/yurt-sandbox/yurt/internal/node"
+	"github.com/yurt-sandbox/yurt/internal/nodeapi"
 )
 
 func TestASlotLendsItsAllocationUntilItIsClaimed(t *testing.T) {
-	h := bare(t, node.Running).host
+	h := bare(t, nodeapi.Running).host
 	h.disks = &disks{}
 	synctest.Test(t, func(t *testing.T) {
-		slot := h.newSandbox(record{State: node.Warm, Spec: Spec{Pool: "pool", VCPUs: 2, CPUMHz: 700, Cores: "3", MemoryMB: 512}})
+		slot := h.newSandbox(record{State: nodeapi.Warm, Spec: Spec{Pool: "pool", VCPUs: 2, CPUMHz: 700, Cores: "3", MemoryMB: 512}})
 		defer slot.endLife()
 		ctx, cancel := slot.untilClaimed()
 		defer cancel()

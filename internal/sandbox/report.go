@@ -8,7 +8,7 @@ import (
 
 	"github.com/yurt-sandbox/yurt/internal/fault"
 	"github.com/yurt-sandbox/yurt/internal/lifecycle"
-	"github.com/yurt-sandbox/yurt/internal/node"
+	"github.com/yurt-sandbox/yurt/internal/nodeapi"
 	"github.com/yurt-sandbox/yurt/internal/snapshot"
 )
 
@@ -26,8 +26,8 @@ func (r record) report() (_ snapshot.Report, found bool) {
 	return report, r.State == ended && report.Code != "" && !r.Still && !r.StartedAt.IsZero()
 }
 
-// Report implements node.Node.
-func (h *Host) Report(_ context.Context, query node.LogQuery) (snapshot.Report, error) {
+// Report implements nodeapi.Node.
+func (h *Host) Report(_ context.Context, query nodeapi.LogQuery) (snapshot.Report, error) {
 	if s := h.latestOf(query.ID); s != nil && s.spec.Tenant == query.Tenant {
 		if report, found := s.current().report(); found {
 			return report, nil
@@ -79,8 +79,8 @@ func (s *Sandbox) markEnded() {
 	_ = s.record.save(s.dir) // or a later process reports it again
 }
 
-// StoredEvents implements node.Node.
-func (h *Host) StoredEvents(ctx context.Context, query node.LogQuery) (events []node.Event, _ error) {
+// StoredEvents implements nodeapi.Node.
+func (h *Host) StoredEvents(ctx context.Context, query nodeapi.LogQuery) (events []nodeapi.Event, _ error) {
 	t, err := h.borrowTimeline(query.Tenant)
 	if err == nil {
 		err = h.checkKey(ctx, t)

@@ -10,7 +10,7 @@ import (
 	"github.com/yurt-sandbox/yurt/internal/egress/policy"
 	"github.com/yurt-sandbox/yurt/internal/fault"
 	"github.com/yurt-sandbox/yurt/internal/guest"
-	"github.com/yurt-sandbox/yurt/internal/node"
+	"github.com/yurt-sandbox/yurt/internal/nodeapi"
 	"github.com/yurt-sandbox/yurt/internal/snapshot"
 	"github.com/yurt-sandbox/yurt/internal/spec"
 	"github.com/yurt-sandbox/yurt/internal/telemetry"
@@ -19,15 +19,15 @@ import (
 
 // claimFor gives a held slot's allocation to a sandbox that starts from a snapshot. All that
 // the caller can have got wrong is checked first, so that such a claim leaves the slot warm.
-func (h *Host) claimFor(ctx context.Context, slot *Sandbox, claim node.Claim) (node.Claimed, error) {
+func (h *Host) claimFor(ctx context.Context, slot *Sandbox, claim nodeapi.Claim) (nodeapi.Claimed, error) {
 	h.reviving.Add(1)
 	defer h.reviving.Add(-1)
 	origin := *claim.From
 	if origin.Sandbox != "" && !snapshot.ValidSandbox(origin.Sandbox) {
-		return node.Claimed{}, errNotFound(origin.Sandbox)
+		return nodeapi.Claimed{}, errNotFound(origin.Sandbox)
 	}
 	r := slot.current()
-	r.VM, r.Events, r.State, r.MadeAt = newID(), nil, node.Claiming, time.Now()
+	r.VM, r.Events, r.State, r.MadeAt = newID(), nil, nodeapi.Claiming, time.Now()
 	r.ID, r.Generation, r.Still = cmp.Or(origin.Sandbox, r.VM), origin.Generation, origin.Still
 
 	lineage := slot.timeline.tenant.keyring.Lineage(slot.timeline.key, h.cache, r.ID, r.VM)
@@ -54,19 +54,19 @@ func (h *Host) claimFor(ctx context.Context, slot *Sandbox, claim node.Claim) (n
 	}
 	if err != nil {
 		h.releaseHold(ctx, lineage)
-		return node.Claimed{}, err
+		return nodeapi.Claimed{}, err
 	}
 	if err := s.Ready(ctx); err != nil {
 		s.End(Outcome{Reason: "its claim did not finish: " + err.Error()})
 		<-s.ready
-		return node.Claimed{}, err
+		return nodeapi.Claimed{}, err
 	}
-	return node.Claimed{Sandbox: s.view(), Outbound: undone}, nil
+	return nodeapi.Claimed{Sandbox: s.view(), Outbound: undone}, nil
 }
 
 // inherit opens the claim's snapshot, and puts in r what the new sandbox takes from it.
 // It also returns the requests that a rewind cannot take back.
-func (s *Sandbox) inherit(ctx context.Context, lineage *snapshot.Lineage, claim node.Claim, r *record) (from *source, undone node.Outbound, err error) {
+func (s *Sandbox) inherit(ctx context.Context, lineage *snapshot.Lineage, claim nodeapi.Claim, r *record) (from *source, undone nodeapi.Outbound, err error) {
 	ctx, end := telemetry.Phase(ctx, "fetch_snapshot")
 	defer end(&err)
 	origin := *claim.From
@@ -144,7 +144,7 @@ func (h *Host) succeed(slot *Sandbox, r record, steps func(*Sandbox) []step) (*S
 		return true
 	})
 	if slot.next() != s {
-		return nil, fault.Wrap(os.RemoveAll(s.dir), node.NoSlot, "the slot was stopped while it was being claimed")
+		return nil, fault.Wrap(os.RemoveAll(s.dir), nodeapi.NoSlot, "the slot was stopped while it was being claimed")
 	}
 	all := steps(s)
 	if earlier != nil {
@@ -231,7 +231,7 @@ func (l *launch) wakeAnew(ctx context.Context) error {
 	return l.guest.Wake(ctx, &guest.Rebirth{Identity: l.identity(), Fork: l.fork, Env: l.env()})
 }
 
-// Inventory implements node.Node.
+// Inventory implements nodeapi.Node.
 func (h *Host) Inventory(ctx context.Context, id string) ([]guest.FileEntry, error) {
 	s, err := h.running(ctx, id)
 	if err != nil {

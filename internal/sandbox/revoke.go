@@ -7,7 +7,7 @@ import (
 
 	"github.com/yurt-sandbox/yurt/internal/fault"
 	"github.com/yurt-sandbox/yurt/internal/lifecycle"
-	"github.com/yurt-sandbox/yurt/internal/node"
+	"github.com/yurt-sandbox/yurt/internal/nodeapi"
 	"github.com/yurt-sandbox/yurt/internal/snapshot"
 )
 
@@ -22,7 +22,7 @@ func (h *Host) evict(t *tenant) {
 		case s.spec.Tenant != t.name:
 		case unclaimed(r.State) && (h.disks.owns(t.name, r.Template.BaseDisk) || h.disks.owns(t.name, r.Template.TopDisk)):
 			s.End(Outcome{Reason: reasonRevoked})
-		case (r.State == node.Running || r.State == node.Pausing) && !s.revoked.Swap(true):
+		case (r.State == nodeapi.Running || r.State == nodeapi.Pausing) && !s.revoked.Swap(true):
 			stopping.Go(s.stopRevoked)
 		}
 	}

@@ -11,7 +11,7 @@ import (
 	"github.com/yurt-sandbox/yurt/internal/fault"
 	"github.com/yurt-sandbox/yurt/internal/guest"
 	"github.com/yurt-sandbox/yurt/internal/guest/envd"
-	"github.com/yurt-sandbox/yurt/internal/node"
+	"github.com/yurt-sandbox/yurt/internal/nodeapi"
 	"github.com/yurt-sandbox/yurt/internal/tapnet"
 	"github.com/yurt-sandbox/yurt/internal/vmm"
 )
@@ -154,14 +154,14 @@ func (s *Sandbox) User() string { return s.spec.User }
 
 func (s *Sandbox) mustBeRunning() error {
 	switch s.current().State {
-	case node.Running:
+	case nodeapi.Running:
 		if s.revoked.Load() {
 			return s.errRevoked()
 		} else if s.lease.lapsed() {
 			return s.errFenced()
 		}
 		return nil
-	case ended, node.Pausing:
+	case ended, nodeapi.Pausing:
 		return s.errGone()
 	default:
 		return fault.New(fault.Conflict, "%s is a slot that nobody has claimed, and it is frozen; create a sandbox through yurt's API", s.id)
@@ -170,9 +170,9 @@ func (s *Sandbox) mustBeRunning() error {
 
 // errGone is the answer for a sandbox that has stopped running.
 func (s *Sandbox) errGone() error {
-	if r := s.current(); r.State == node.Pausing || r.Paused != nil {
+	if r := s.current(); r.State == nodeapi.Pausing || r.Paused != nil {
 		return fault.New(fault.SandboxPaused, "sandbox %s is paused; resume it first", s.id)
-	} else if r.State == node.Running && s.witness != nil {
+	} else if r.State == nodeapi.Running && s.witness != nil {
 		return s.errFenced()
 	}
 	return errNotFound(s.id)
@@ -210,7 +210,7 @@ func (s *Sandbox) update(change func(*record)) error {
 func (s *Sandbox) amend(change func(*record)) error {
 	pausing := false
 	err := s.update(func(r *record) {
-		if pausing = r.State == node.Pausing; !pausing {
+		if pausing = r.State == nodeapi.Pausing; !pausing {
 			change(r)
 		}
 	})

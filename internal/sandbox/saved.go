@@ -7,7 +7,7 @@ import (
 	"github.com/yurt-sandbox/yurt/internal/egress/policy"
 	"github.com/yurt-sandbox/yurt/internal/fault"
 	"github.com/yurt-sandbox/yurt/internal/guest"
-	"github.com/yurt-sandbox/yurt/internal/node"
+	"github.com/yurt-sandbox/yurt/internal/nodeapi"
 	"github.com/yurt-sandbox/yurt/internal/snapshot"
 	"github.com/yurt-sandbox/yurt/internal/spec"
 )
@@ -27,9 +27,9 @@ type saved struct {
 	Names string `json:"names,omitempty"`
 	// Env and Events are the sandbox's variables and its log.
 	Env    map[string]string `json:"env,omitempty"`
-	Events []node.Event      `json:"events,omitempty"`
+	Events []nodeapi.Event   `json:"events,omitempty"`
 	// Outbound is all that the sandbox has ever sent. It only grows, through rewinds too.
-	Outbound node.Outbound `json:"outbound,omitzero"`
+	Outbound nodeapi.Outbound `json:"outbound,omitzero"`
 }
 
 func savedIn(m *snapshot.Manifest) (saved, error) {

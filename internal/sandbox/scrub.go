@@ -6,7 +6,7 @@ import (
 	"time"
 
 	"github.com/yurt-sandbox/yurt/internal/fault"
-	"github.com/yurt-sandbox/yurt/internal/node"
+	"github.com/yurt-sandbox/yurt/internal/nodeapi"
 	"github.com/yurt-sandbox/yurt/internal/snapshot"
 	"github.com/yurt-sandbox/yurt/internal/telemetry"
 	"github.com/yurt-sandbox/yurt/internal/wait"
@@ -37,7 +37,7 @@ func (s *Sandbox) scrub(ctx context.Context) error {
 	head := s.current().Head
 	inUse := func() bool {
 		r := s.current()
-		return r.State == node.Running && r.Head == head && !r.Still && !s.revoked.Load()
+		return r.State == nodeapi.Running && r.Head == head && !r.Still && !s.revoked.Load()
 	}
 	if s.timeline == nil || head == "" || !inUse() {
 		return nil

@@ -7,7 +7,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/yurt-sandbox/yurt/internal/node"
+	"github.com/yurt-sandbox/yurt/internal/nodeapi"
 	"github.com/yurt-sandbox/yurt/internal/snapshot"
 )
 
@@ -57,7 +57,7 @@ func eachDamage(t *testing.T, test func(r *keyRig, damaged string, mendable bool
 
 func TestPauseDoesNotBuildOnDamage(t *testing.T) {
 	eachDamage(t, func(r *keyRig, _ string, _ bool) {
-		paused, err := r.host.Pause(r.Context(), node.PauseRequest{ID: r.id, Kind: snapshot.Pause})
+		paused, err := r.host.Pause(r.Context(), nodeapi.PauseRequest{ID: r.id, Kind: snapshot.Pause})
 		pass(0)
 		check(r.T, errors.Join(err, r.restore(paused.Snapshot)))
 	})

@@ -3,7 +3,7 @@ package sandbox
 import (
 	"context"
 
-	"github.com/yurt-sandbox/yurt/internal/node"
+	"github.com/yurt-sandbox/yurt/internal/nodeapi"
 	"github.com/yurt-sandbox/yurt/internal/snapshot"
 	"github.com/yurt-sandbox/yurt/internal/snapshot/layer"
 	"github.com/yurt-sandbox/yurt/internal/template"
@@ -73,8 +73,8 @@ func (s *source) close() {
 	}
 }
 
-// Readable implements node.Node.
-func (h *Host) Readable(ctx context.Context, question node.Readable) error {
+// Readable implements nodeapi.Node.
+func (h *Host) Readable(ctx context.Context, question nodeapi.Readable) error {
 	t, err := h.borrowTimeline(question.Tenant)
 	if err != nil {
 		return err

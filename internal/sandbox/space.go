@@ -6,7 +6,7 @@ import (
 	"sync/atomic"
 
 	"github.com/yurt-sandbox/yurt/internal/fault"
-	"github.com/yurt-sandbox/yurt/internal/node"
+	"github.com/yurt-sandbox/yurt/internal/nodeapi"
 	"github.com/yurt-sandbox/yurt/internal/telemetry"
 	"github.com/yurt-sandbox/yurt/internal/vmm/reserve"
 )
@@ -76,7 +76,7 @@ func (sp *space) holds(s *Sandbox) bool {
 		return false
 	}
 	// A slot is frozen already, a crashed VM is gone, and a still sandbox's processes never run.
-	if r := s.current(); r.Still || r.Paused != nil || r.Crash != nil || (r.State != node.Running && r.State != node.Pausing) {
+	if r := s.current(); r.Still || r.Paused != nil || r.Crash != nil || (r.State != nodeapi.Running && r.State != nodeapi.Pausing) {
 		return true
 	}
 	if _, held := sp.held.LoadOrStore(s, true); !held {

@@ -6,7 +6,7 @@ import (
 
 	"github.com/yurt-sandbox/yurt/internal/fault"
 	"github.com/yurt-sandbox/yurt/internal/lifecycle"
-	"github.com/yurt-sandbox/yurt/internal/node"
+	"github.com/yurt-sandbox/yurt/internal/nodeapi"
 	"github.com/yurt-sandbox/yurt/internal/snapshot"
 	"github.com/yurt-sandbox/yurt/internal/vmm"
 	"github.com/yurt-sandbox/yurt/internal/vmm/process"
@@ -74,7 +74,7 @@ func (s *Sandbox) goOnWithSpace() bool {
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.record.State == node.Running && s.tunnels.Err() != nil {
+	if s.record.State == nodeapi.Running && s.tunnels.Err() != nil {
 		s.openTunnels()
 	}
 	return true

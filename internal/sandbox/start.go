@@ -14,7 +14,7 @@ import (
 	"github.com/yurt-sandbox/yurt/internal/cgroup"
 	"github.com/yurt-sandbox/yurt/internal/guest"
 	"github.com/yurt-sandbox/yurt/internal/guest/envd"
-	"github.com/yurt-sandbox/yurt/internal/node"
+	"github.com/yurt-sandbox/yurt/internal/nodeapi"
 	"github.com/yurt-sandbox/yurt/internal/tapnet"
 	"github.com/yurt-sandbox/yurt/internal/template"
 	"github.com/yurt-sandbox/yurt/internal/vmm"
@@ -65,7 +65,7 @@ func (s *Sandbox) reattachSteps() []step {
 
 // goOn also undoes a freeze, for a snapshot or a full disk, that the earlier process did not live to undo.
 func (s *Sandbox) goOn(context.Context) error {
-	if r := s.current(); r.State == node.Running && !r.Still {
+	if r := s.current(); r.State == nodeapi.Running && !r.Still {
 		s.thaw()
 	}
 	s.mu.Lock()
@@ -189,7 +189,7 @@ func (l *launch) keepWarm(ctx context.Context) error {
 		return err
 	}
 	l.event("Slot %s is warm, on %s", l.id, l.host.vmmName)
-	return l.update(func(r *record) { r.State = node.Warm })
+	return l.update(func(r *record) { r.State = nodeapi.Warm })
 }
 
 func (l *launch) run(ctx context.Context) error {
@@ -201,7 +201,7 @@ func (l *launch) run(ctx context.Context) error {
 	l.event("Sandbox %s is running, on %s", l.id, l.host.vmmName)
 	command := l.command()
 	// The record comes first: after a crash here, a command that never ran is better than one that runs twice.
-	err := l.update(func(r *record) { r.State, r.StartedAt, r.HasCommand = node.Running, time.Now(), command != nil })
+	err := l.update(func(r *record) { r.State, r.StartedAt, r.HasCommand = nodeapi.Running, time.Now(), command != nil })
 	if err != nil || command == nil {
 		return err
 	}

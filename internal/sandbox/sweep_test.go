@@ -7,11 +7,11 @@ import (
 	"testing"
 	"time"
 
-	"github.com/yurt-sandbox/yurt/internal/node"
+	"github.com/yurt-sandbox/yurt/internal/nodeapi"
 )
 
 func TestSweepBoundsTheLogsOfEndedSandboxes(t *testing.T) {
-	s := bare(t, node.Running)
+	s := bare(t, nodeapi.Running)
 	h := s.host
 	check(t, os.Mkdir(h.auditDir(), 0o700))
 	logs := []struct {
@@ -39,7 +39,7 @@ func TestSweepBoundsTheLogsOfEndedSandboxes(t *testing.T) {
 }
 
 func TestSweepRemovesOnlyTheDirectoriesOfUnknownSandboxes(t *testing.T) {
-	s := bare(t, node.Preparing)
+	s := bare(t, nodeapi.Preparing)
 	stray, foreign := filepath.Join(filepath.Dir(s.dir), newID()), filepath.Join(filepath.Dir(s.dir), "lost+found")
 	check(t, errors.Join(os.Mkdir(stray, 0o700), os.Mkdir(foreign, 0o700)))
 	if err := s.host.sweepOrphans(); errors.Is(err, os.ErrPermission) {
@@ -53,7 +53,7 @@ func TestSweepRemovesOnlyTheDirectoriesOfUnknownSandboxes(t *testing.T) {
 }
 
 func TestDisowningASlotEndsItsSuccessor(t *testing.T) {
-	slot, resumed := bare(t, ended), bare(t, node.Running)
+	slot, resumed := bare(t, ended), bare(t, nodeapi.Running)
 	slot.successor = resumed
 	if spared := slot.Disown("nobody wants it"); spared || !resumed.Ended() {
 		t.Error("it runs on")

@@ -9,7 +9,7 @@ import (
 	"golang.org/x/sync/semaphore"
 
 	"github.com/yurt-sandbox/yurt/internal/fault"
-	"github.com/yurt-sandbox/yurt/internal/node"
+	"github.com/yurt-sandbox/yurt/internal/nodeapi"
 	"github.com/yurt-sandbox/yurt/internal/snapshot"
 	"github.com/yurt-sandbox/yurt/internal/telemetry"
 	"github.com/yurt-sandbox/yurt/internal/vmm"
@@ -33,14 +33,14 @@ type timeline struct {
 	lineage *snapshot.Lineage
 
 	// outbound is what the sandbox had sent when its VM was last captured.
-	outbound node.Outbound
+	outbound nodeapi.Outbound
 }
 
 var errNoIdentity = fault.New(fault.Invalid, `snapshots and a tenant's own templates need the plugin's vault block, and in the task: `+
 	`identity { name = "yurt_snapshots", aud = ["yurt-snapshots"], ttl = "1h", file = true }`)
 
-// Snapshot implements node.Node.
-func (h *Host) Snapshot(ctx context.Context, request node.SnapshotRequest) (snapshot.Info, error) {
+// Snapshot implements nodeapi.Node.
+func (h *Host) Snapshot(ctx context.Context, request nodeapi.SnapshotRequest) (snapshot.Info, error) {
 	s, err := h.running(ctx, request.ID)
 	if err != nil {
 		return snapshot.Info{}, err
@@ -62,7 +62,7 @@ func (h *Host) Snapshot(ctx context.Context, request node.SnapshotRequest) (snap
 func (s *Sandbox) rollSnapshots(interval time.Duration) {
 	failing := false
 	s.every(interval, func() {
-		if s.current().State != node.Running {
+		if s.current().State != nodeapi.Running {
 			return
 		}
 		ctx, end := telemetry.Trace(s.life, "rolling snapshot")
@@ -70,7 +70,7 @@ func (s *Sandbox) rollSnapshots(interval time.Duration) {
 		_, err := s.snapshot(ctx, snapshot.Info{Kind: snapshot.Rolling})
 		end(&err)
 		switch {
-		case s.Ended() || s.current().State != node.Running:
+		case s.Ended() || s.current().State != nodeapi.Running:
 			return
 		case err != nil && !failing:
 			s.warn("Rolling snapshots are failing", err)
@@ -104,7 +104,7 @@ func (s *Sandbox) save(ctx context.Context, info snapshot.Info, captured func())
 	}
 	defer t.turn.Release(1)
 	last := info.Kind == snapshot.Pause || info.Kind == snapshot.Undo || info.Kind == snapshot.Crash // after those the VM does nothing more
-	if !last && s.current().State != node.Running {
+	if !last && s.current().State != nodeapi.Running {
 		return snapshot.Info{}, s.errGone() // its thaw would let the guest run past the pause's snapshot
 	}
 	if s.lease.lapsed() && info.Kind != snapshot.Crash {

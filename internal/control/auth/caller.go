@@ -10,7 +10,7 @@ import (
 	"github.com/yurt-sandbox/yurt/internal/egress/policy"
 	"github.com/yurt-sandbox/yurt/internal/fault"
 	"github.com/yurt-sandbox/yurt/internal/lifecycle"
-	"github.com/yurt-sandbox/yurt/internal/node"
+	"github.com/yurt-sandbox/yurt/internal/nodeapi"
 	"github.com/yurt-sandbox/yurt/vault"
 )
 
@@ -94,8 +94,8 @@ func (c Caller) CheckSecrets(ctx context.Context, request policy.Request) error 
 }
 
 // MayRead takes what the guest printed out of a viewer's log, since a viewer reaches nothing inside a sandbox.
-func (c Caller) MayRead(events []node.Event) []node.Event {
-	return slices.DeleteFunc(events, func(e node.Event) bool { return e.FromGuest && !c.Has(User) })
+func (c Caller) MayRead(events []nodeapi.Event) []nodeapi.Event {
+	return slices.DeleteFunc(events, func(e nodeapi.Event) bool { return e.FromGuest && !c.Has(User) })
 }
 
 // Owner is the caller as the owner of secrets in Vault.

@@ -18,7 +18,7 @@ import (
 	"github.com/yurt-sandbox/yurt/internal/control/quota"
 	"github.com/yurt-sandbox/yurt/internal/control/snapshots"
 	"github.com/yurt-sandbox/yurt/internal/fault"
-	"github.com/yurt-sandbox/yurt/internal/node"
+	"github.com/yurt-sandbox/yurt/internal/nodeapi"
 	"github.com/yurt-sandbox/yurt/internal/recipe"
 	"github.com/yurt-sandbox/yurt/internal/snapshot"
 	"github.com/yurt-sandbox/yurt/internal/tagindex"
@@ -27,13 +27,13 @@ import (
 var ada, bob = auth.System("ada"), auth.System("bob")
 
 // keyHolder is a node that has both tenants' keys.
-type keyHolder struct{ node.Node }
+type keyHolder struct{ nodeapi.Node }
 
-func (keyHolder) List(context.Context) ([]node.Sandbox, error) {
-	return []node.Sandbox{{Tenant: ada.Tenant}, {Tenant: bob.Tenant}}, nil
+func (keyHolder) List(context.Context) ([]nodeapi.Sandbox, error) {
+	return []nodeapi.Sandbox{{Tenant: ada.Tenant}, {Tenant: bob.Tenant}}, nil
 }
 
-func (keyHolder) SafeKey(context.Context, node.SafeKeyRequest) (snapshot.SafeKey, error) {
+func (keyHolder) SafeKey(context.Context, nodeapi.SafeKeyRequest) (snapshot.SafeKey, error) {
 	return snapshot.SafeKey{DataKey: "first", Secret: make([]byte, 32)}, nil
 }
 
@@ -51,7 +51,7 @@ func storeOnly(t *testing.T) (*Service, *snapshot.Store) {
 		t.Fatal(err)
 	}
 	keys := &auth.TokenKeys{Fetch: func(_ context.Context, tenant string) ([]byte, error) { return []byte(strings.Repeat(tenant, 11)), nil }}
-	nodes := cluster.NewNodes(client, func(string) node.Node { return keyHolder{} }, log)
+	nodes := cluster.NewNodes(client, func(string) nodeapi.Node { return keyHolder{} }, log)
 	nodes.Hosts.Fetch = func(*nomad.QueryOptions, map[string]cluster.Host) (map[string]cluster.Host, uint64, error) {
 		return map[string]cluster.Host{"n1": {Up: true}}, 1, nil
 	}

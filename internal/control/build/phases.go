@@ -15,7 +15,7 @@ import (
 	"github.com/yurt-sandbox/yurt/internal/fault"
 	"github.com/yurt-sandbox/yurt/internal/guest"
 	"github.com/yurt-sandbox/yurt/internal/lifecycle"
-	"github.com/yurt-sandbox/yurt/internal/node"
+	"github.com/yurt-sandbox/yurt/internal/nodeapi"
 	"github.com/yurt-sandbox/yurt/internal/recipe"
 	"github.com/yurt-sandbox/yurt/internal/snapshot"
 	"github.com/yurt-sandbox/yurt/internal/spec"
@@ -53,7 +53,7 @@ func (b *builder) build(ctx context.Context) error {
 	b.scrap = append(b.scrap, func(ctx context.Context) error {
 		return errors.Join(b.scope.RemoveBuild(ctx, r.ID), b.shelf.DeleteBuild(ctx, r.ID))
 	})
-	built, err := b.publish(ctx, node.Publish{ID: from, Build: r.ID, Settings: b.report.Settings, Shared: b.shared})
+	built, err := b.publish(ctx, nodeapi.Publish{ID: from, Build: r.ID, Settings: b.report.Settings, Shared: b.shared})
 	if err == nil {
 		err = b.scope.MarkStored(ctx, r, built.Manifest)
 	}
@@ -86,7 +86,7 @@ func (b *builder) try(ctx context.Context, r snapshot.Record) error {
 		Tenant: r.Tenant, Pool: b.pool.Pool, Build: r.ID, Shape: spec.Shape{Template: r.Template}.Or(shapeOf(r)),
 		Egress: policy.Request{Allow: []string{}}, Grant: b.grant,
 	}
-	_, err := pool.Borrow(ctx, b.service.Claimer, order, func(node.Node, string) (struct{}, error) { return struct{}{}, nil })
+	_, err := pool.Borrow(ctx, b.service.Claimer, order, func(nodeapi.Node, string) (struct{}, error) { return struct{}{}, nil })
 	return err
 }
 
@@ -126,13 +126,13 @@ func (b *builder) baseFromSandbox(ctx context.Context, id string) (base pool.Ord
 	base.Build = snapshot.NewBuildID()
 	base.Shape.Template = base.Build
 	b.scrap = append(b.scrap, func(ctx context.Context) error { return own.DeleteBuild(ctx, base.Build) })
-	_, err = b.publish(ctx, node.Publish{ID: id, Build: base.Build, Settings: settings})
+	_, err = b.publish(ctx, nodeapi.Publish{ID: id, Build: base.Build, Settings: settings})
 	return base, err
 }
 
 // baseFromImage asks the registry at every build, so that a tag is current and the login still holds.
 func (b *builder) baseFromImage(ctx context.Context, base recipe.Base) (pool.Order, error) {
-	request, archive := node.Import{Reference: base.Image, Secret: cmp.Or(b.current().LoginSecret(), base.RegistrySecret)}, io.Reader(nil)
+	request, archive := nodeapi.Import{Reference: base.Image, Secret: cmp.Or(b.current().LoginSecret(), base.RegistrySecret)}, io.Reader(nil)
 	if base.Archive != "" {
 		archive = b.own.OpenUpload(ctx, b.uploads[base.Archive])
 	}
@@ -143,7 +143,7 @@ func (b *builder) baseFromImage(ctx context.Context, base recipe.Base) (pool.Ord
 	}
 	defer b.discard(ctx)
 	request.ID = b.vm().ID
-	_, built, err := tracker.Ask(ctx, b.service.Tracker, b.vm(), func(n node.Node) (node.Built, error) { return n.Import(ctx, request, archive) })
+	_, built, err := tracker.Ask(ctx, b.service.Tracker, b.vm(), func(n nodeapi.Node) (nodeapi.Built, error) { return n.Import(ctx, request, archive) })
 	if b.dropLogin(ctx); err != nil {
 		return pool.Order{}, err
 	}
@@ -157,7 +157,7 @@ func (b *builder) baseFromImage(ctx context.Context, base recipe.Base) (pool.Ord
 }
 
 func (b *builder) settingsOf(ctx context.Context, id string) (lifecycle.Record, guest.Settings, error) {
-	return tracker.AskAs(ctx, b.service.Tracker, b.caller, id, func(n node.Node) (guest.Settings, error) { return n.Settings(ctx, id) })
+	return tracker.AskAs(ctx, b.service.Tracker, b.caller, id, func(n nodeapi.Node) (guest.Settings, error) { return n.Settings(ctx, id) })
 }
 
 // beginIn returns the state before the first step, for the template that a sandbox began with.
@@ -166,8 +166,8 @@ func (b *builder) beginIn(ctx context.Context, id string) (*recipe.State, error)
 	return b.recipe.Begin(settings), err
 }
 
-func (b *builder) publish(ctx context.Context, request node.Publish) (node.Built, error) {
-	_, built, err := tracker.AskAs(ctx, b.service.Tracker, b.caller, request.ID, func(n node.Node) (node.Built, error) { return n.Publish(ctx, request) })
+func (b *builder) publish(ctx context.Context, request nodeapi.Publish) (nodeapi.Built, error) {
+	_, built, err := tracker.AskAs(ctx, b.service.Tracker, b.caller, request.ID, func(n nodeapi.Node) (nodeapi.Built, error) { return n.Publish(ctx, request) })
 	return built, err
 }
 

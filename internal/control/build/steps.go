@@ -12,7 +12,7 @@ import (
 	"github.com/yurt-sandbox/yurt/internal/control/tracker"
 	"github.com/yurt-sandbox/yurt/internal/fault"
 	"github.com/yurt-sandbox/yurt/internal/guest/envd"
-	"github.com/yurt-sandbox/yurt/internal/node"
+	"github.com/yurt-sandbox/yurt/internal/nodeapi"
 	"github.com/yurt-sandbox/yurt/internal/recipe"
 	"github.com/yurt-sandbox/yurt/internal/snapshot"
 )
@@ -87,8 +87,8 @@ func (b *builder) runSteps(ctx context.Context, base pool.Order) (*recipe.State,
 			continue
 		}
 		if changed {
-			_, info, err := tracker.Ask(ctx, b.service.Tracker, vm, func(n node.Node) (snapshot.Info, error) {
-				return n.Snapshot(ctx, node.SnapshotRequest{ID: vm.ID, Kind: snapshot.Step, Kept: true})
+			_, info, err := tracker.Ask(ctx, b.service.Tracker, vm, func(n nodeapi.Node) (snapshot.Info, error) {
+				return n.Snapshot(ctx, nodeapi.SnapshotRequest{ID: vm.ID, Kind: snapshot.Step, Kept: true})
 			})
 			if err != nil {
 				return nil, err

@@ -6,14 +6,14 @@ import (
 
 	"github.com/yurt-sandbox/yurt/internal/control/nomadcall"
 	"github.com/yurt-sandbox/yurt/internal/fault"
-	"github.com/yurt-sandbox/yurt/internal/node"
+	"github.com/yurt-sandbox/yurt/internal/nodeapi"
 )
 
 // Describe asks one node about a sandbox. Unlike the tracker, it does not follow a sandbox that has paused or moved.
-func (ns *Nodes) Describe(ctx context.Context, nodeID, id string) (node.Sandbox, error) {
+func (ns *Nodes) Describe(ctx context.Context, nodeID, id string) (nodeapi.Sandbox, error) {
 	n, err := ns.Client(ctx, nodeID)
 	if err != nil {
-		return node.Sandbox{}, err
+		return nodeapi.Sandbox{}, err
 	}
 	return n.Get(ctx, id)
 }
@@ -40,14 +40,14 @@ type Inventory struct {
 
 // VM is a slot or a sandbox, and where it is.
 type VM struct {
-	node.Sandbox
+	nodeapi.Sandbox
 	NodeID string
 }
 
 func (ns *Nodes) takeInventory(ctx context.Context) (Inventory, error) {
 	r := Inventory{Answered: map[string]bool{}, Sandboxes: map[string]VM{}, Allocs: map[string]VM{}}
 	var mu sync.Mutex
-	err := ns.Each(ctx, func(ctx context.Context, id string, n node.Node) {
+	err := ns.Each(ctx, func(ctx context.Context, id string, n nodeapi.Node) {
 		sandboxes, err := n.List(ctx)
 		if ns.logSilence(id, err); err != nil {
 			return

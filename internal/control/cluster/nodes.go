@@ -19,7 +19,7 @@ import (
 	"github.com/yurt-sandbox/yurt/internal/control/nomadcall"
 	"github.com/yurt-sandbox/yurt/internal/fault"
 	"github.com/yurt-sandbox/yurt/internal/fence"
-	"github.com/yurt-sandbox/yurt/internal/node"
+	"github.com/yurt-sandbox/yurt/internal/nodeapi"
 	"github.com/yurt-sandbox/yurt/internal/snapshot"
 )
 
@@ -33,14 +33,14 @@ type Nodes struct {
 	Outlast func(lease time.Duration) time.Duration
 
 	nomad   *nomad.Client
-	dial    func(endpoint string) node.Node
+	dial    func(endpoint string) nodeapi.Node
 	log     *slog.Logger
 	silent  sync.Map // the ids of the nodes whose last list failed
 	missing sync.Map // the id of a node that Nomad does not have, to when that was first seen
 }
 
 // NewNodes reaches Nomad through client, and each node through dial.
-func NewNodes(client *nomad.Client, dial func(endpoint string) node.Node, log *slog.Logger) *Nodes {
+func NewNodes(client *nomad.Client, dial func(endpoint string) nodeapi.Node, log *slog.Logger) *Nodes {
 	ns := &Nodes{nomad: client, dial: dial, log: log, Outlast: fence.Outlast}
 	ns.Hosts = &nomadcall.Feed[map[string]Host]{Fetch: ns.fetchHosts}
 	ns.Inventory = &coalesce.Latest[Inventory]{Compute: ns.takeInventory}
@@ -134,7 +134,7 @@ func platformOf(attributes map[string]string) string {
 }
 
 // Client returns the client of a node. It answers from memory for a node that it knows.
-func (ns *Nodes) Client(ctx context.Context, id string) (node.Node, error) {
+func (ns *Nodes) Client(ctx context.Context, id string) (nodeapi.Node, error) {
 	h, known := ns.Hosts.Cached()[id]
 	if !known {
 		hosts, err := ns.Hosts.Fresh(ctx)
@@ -142,14 +142,14 @@ func (ns *Nodes) Client(ctx context.Context, id string) (node.Node, error) {
 			return nil, err
 		}
 		if h, known = hosts[id]; !known {
-			return nil, fault.Wrap(node.ErrUnreachable, fault.Unavailable, "node %s publishes no endpoint for yurt; `nomad node status -verbose %.8s` shows its driver's health", id, id)
+			return nil, fault.Wrap(nodeapi.ErrUnreachable, fault.Unavailable, "node %s publishes no endpoint for yurt; `nomad node status -verbose %.8s` shows its driver's health", id, id)
 		}
 	}
 	return ns.dial(h.Endpoint), nil
 }
 
 // Each calls visit for every node that is up, several at once, and waits for them all.
-func (ns *Nodes) Each(ctx context.Context, visit func(ctx context.Context, id string, n node.Node)) error {
+func (ns *Nodes) Each(ctx context.Context, visit func(ctx context.Context, id string, n nodeapi.Node)) error {
 	hosts, err := ns.Hosts.Fresh(ctx)
 	if err != nil {
 		return err
@@ -180,7 +180,7 @@ func Templates(hosts map[string]Host) []string {
 }
 
 // Unreachable reports whether err means that a node gave no answer, as opposed to a refusal.
-func Unreachable(err error) bool { return errors.Is(err, node.ErrUnreachable) }
+func Unreachable(err error) bool { return errors.Is(err, nodeapi.ErrUnreachable) }
 
 // Open reports whether Nomad would place a slot on the node.
 func (h Host) Open() bool { return h.Up && !h.Closed && !h.unhealthy }

@@ -11,7 +11,7 @@ import (
 	nomad "github.com/hashicorp/nomad/api"
 
 	"github.com/yurt-sandbox/yurt/internal/control/nomadcall"
-	"github.com/yurt-sandbox/yurt/internal/node"
+	"github.com/yurt-sandbox/yurt/internal/nodeapi"
 	"github.com/yurt-sandbox/yurt/internal/wait"
 )
 
@@ -55,7 +55,7 @@ func (p *Peers) share(ctx context.Context) error {
 		p.addrs = addrs
 		p.told.Clear()
 	}
-	return p.Nodes.Each(ctx, func(ctx context.Context, id string, n node.Node) {
+	return p.Nodes.Each(ctx, func(ctx context.Context, id string, n nodeapi.Node) {
 		if at, told := p.told.Load(id); told && time.Since(at.(time.Time)) < retellEvery {
 			return
 		}

@@ -14,7 +14,7 @@ import (
 
 	nomad "github.com/hashicorp/nomad/api"
 
-	"github.com/yurt-sandbox/yurt/internal/node"
+	"github.com/yurt-sandbox/yurt/internal/nodeapi"
 )
 
 func TestNodesAreToldEveryAddressThatNomadKnows(t *testing.T) {
@@ -43,7 +43,7 @@ func TestNodesAreToldEveryAddressThatNomadKnows(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	nodes := NewNodes(client, func(string) node.Node { return &n1 }, slog.New(slog.DiscardHandler))
+	nodes := NewNodes(client, func(string) nodeapi.Node { return &n1 }, slog.New(slog.DiscardHandler))
 	nodes.Hosts.Fetch = func(*nomad.QueryOptions, map[string]Host) (map[string]Host, uint64, error) {
 		return map[string]Host{"n1": {Up: true}}, 1, nil
 	}
@@ -73,7 +73,7 @@ func TestNodesAreToldEveryAddressThatNomadKnows(t *testing.T) {
 }
 
 type toldNode struct {
-	node.Node
+	nodeapi.Node
 	peers atomic.Pointer[[]netip.Addr]
 }
 

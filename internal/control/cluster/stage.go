@@ -1,6 +1,6 @@
 package cluster
 
-import "github.com/yurt-sandbox/yurt/internal/node"
+import "github.com/yurt-sandbox/yurt/internal/nodeapi"
 
 // Stage is how far a slot has come. Up to StageWarm, a later stage is worth more.
 type Stage int
@@ -20,13 +20,13 @@ const (
 )
 
 // StageOf returns the stage of a slot that its node lists in that state.
-func StageOf(state node.State) Stage {
+func StageOf(state nodeapi.State) Stage {
 	switch state {
-	case node.Preparing:
+	case nodeapi.Preparing:
 		return StagePreparing
-	case node.Warm:
+	case nodeapi.Warm:
 		return StageWarm
-	case node.Running, node.Pausing:
+	case nodeapi.Running, nodeapi.Pausing:
 		return StageClaimed
 	default: // also a state from a newer node: such a slot is left alone
 		return StageClaiming

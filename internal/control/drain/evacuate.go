@@ -6,7 +6,7 @@ import (
 	"github.com/yurt-sandbox/yurt/internal/control/pool"
 	"github.com/yurt-sandbox/yurt/internal/fault"
 	"github.com/yurt-sandbox/yurt/internal/lifecycle"
-	"github.com/yurt-sandbox/yurt/internal/node"
+	"github.com/yurt-sandbox/yurt/internal/nodeapi"
 	"github.com/yurt-sandbox/yurt/internal/snapshot"
 )
 
@@ -28,11 +28,11 @@ func (m *Mover) sendAhead(ctx context.Context, r lifecycle.Record, room *pool.Re
 	if err != nil {
 		return err
 	}
-	info, err := source.Snapshot(ctx, node.SnapshotRequest{ID: r.ID, Kind: snapshot.Checkpoint})
+	info, err := source.Snapshot(ctx, nodeapi.SnapshotRequest{ID: r.ID, Kind: snapshot.Checkpoint})
 	if err != nil {
 		return err
 	}
-	err = target.Readable(ctx, node.Readable{Tenant: r.Tenant, Snapshot: info.ID})
+	err = target.Readable(ctx, nodeapi.Readable{Tenant: r.Tenant, Snapshot: info.ID})
 	if fault.CodeOf(err) == fault.SnapshotNotFound {
 		return errUnshared(room.NodeID)
 	}

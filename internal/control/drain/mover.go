@@ -21,7 +21,7 @@ import (
 	"github.com/yurt-sandbox/yurt/internal/fault"
 	"github.com/yurt-sandbox/yurt/internal/hexid"
 	"github.com/yurt-sandbox/yurt/internal/lifecycle"
-	"github.com/yurt-sandbox/yurt/internal/node"
+	"github.com/yurt-sandbox/yurt/internal/nodeapi"
 	"github.com/yurt-sandbox/yurt/internal/snapshot"
 	"github.com/yurt-sandbox/yurt/internal/spec"
 	"github.com/yurt-sandbox/yurt/internal/telemetry"
@@ -177,7 +177,7 @@ func (m *Mover) Try(r lifecycle.Record, revision string) (err error) {
 		return err
 	case live == nil && r.Moving():
 		return m.Pauser.FinishMove(ctx, r)
-	case live == nil || live.State != node.Running || !live.Stopped.IsZero():
+	case live == nil || live.State != nodeapi.Running || !live.Stopped.IsZero():
 		return errNotYet
 	case r.Moving(): // its pause failed, or was never asked for
 		if r, err = m.Pauser.CallOffMove(ctx, r); err != nil {
@@ -204,7 +204,7 @@ func (m *Mover) verifiedRecord(ctx context.Context, tenant, id string) (lifecycl
 }
 
 // evacuate reserves a slot on another node and sends most of the sandbox's data there, and only then pauses and moves it.
-func (m *Mover) evacuate(ctx context.Context, r lifecycle.Record, live node.Sandbox, revision string) error {
+func (m *Mover) evacuate(ctx context.Context, r lifecycle.Record, live nodeapi.Sandbox, revision string) error {
 	if err := m.checkShared(ctx, r); err != nil {
 		return err
 	}

@@ -6,7 +6,7 @@ import (
 
 	"github.com/yurt-sandbox/yurt/internal/control/cluster"
 	"github.com/yurt-sandbox/yurt/internal/fault"
-	"github.com/yurt-sandbox/yurt/internal/node"
+	"github.com/yurt-sandbox/yurt/internal/nodeapi"
 	"github.com/yurt-sandbox/yurt/internal/snapshot"
 )
 
@@ -26,7 +26,7 @@ func (rp *Reaper) safe(ctx context.Context, tenant string) (*snapshot.Safe, erro
 		return nil, err
 	}
 	safe := rp.Store.Shelf(tenant).Safe(key, func(ctx context.Context, dataKey string) (snapshot.SafeKey, error) {
-		return rp.safeKey(ctx, node.SafeKeyRequest{Tenant: tenant, DataKey: dataKey})
+		return rp.safeKey(ctx, nodeapi.SafeKeyRequest{Tenant: tenant, DataKey: dataKey})
 	})
 	rp.safes.Store(tenant, safe)
 	return safe, nil
@@ -34,7 +34,7 @@ func (rp *Reaper) safe(ctx context.Context, tenant string) (*snapshot.Safe, erro
 
 // safeKey asks the nodes that already host the tenant, and starts no VM for it. Every failure is fault.Unsupported, since a
 // sandbox must be able to end without its tenant's key.
-func (rp *Reaper) safeKey(ctx context.Context, request node.SafeKeyRequest) (snapshot.SafeKey, error) {
+func (rp *Reaper) safeKey(ctx context.Context, request nodeapi.SafeKeyRequest) (snapshot.SafeKey, error) {
 	ctx, cancel := context.WithTimeout(ctx, safeKeyWithin)
 	defer cancel()
 	asked := map[string]bool{}

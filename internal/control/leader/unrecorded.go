@@ -11,7 +11,7 @@ import (
 	"github.com/yurt-sandbox/yurt/internal/control/pool"
 	"github.com/yurt-sandbox/yurt/internal/control/tracker"
 	"github.com/yurt-sandbox/yurt/internal/fault"
-	"github.com/yurt-sandbox/yurt/internal/node"
+	"github.com/yurt-sandbox/yurt/internal/nodeapi"
 	"github.com/yurt-sandbox/yurt/internal/snapshot"
 )
 
@@ -23,7 +23,7 @@ const pauseAskedWithin = time.Second
 func (sw *Sweeper) StopUnrecorded(ctx context.Context, s *pool.Survey) error {
 	var errs []error
 	for _, h := range s.Inventory.Allocs {
-		if h.Pool == "" || h.Still || h.State != node.Running || sw.Records.Tagged(h.AllocID) ||
+		if h.Pool == "" || h.Still || h.State != nodeapi.Running || sw.Records.Tagged(h.AllocID) ||
 			sw.Refiller.Stages.Age(pool.SlotAtStage{Job: cluster.JobID{Tenant: h.Tenant, Name: h.JobID}, Stage: cluster.StageClaimed}) < tracker.RecordGrace {
 			continue
 		}
@@ -59,7 +59,7 @@ func (sw *Sweeper) pauseOrphan(ctx context.Context, h cluster.VM) error {
 	sw.Log.Warn("pausing a sandbox that has no record; `yurt store orphans` will list it", "tenant", h.Tenant, "sandbox", h.ID)
 	asking, cancel := context.WithTimeout(ctx, pauseAskedWithin)
 	defer cancel()
-	_, err = n.Pause(asking, node.PauseRequest{ID: h.ID, Kind: snapshot.Pause})
+	_, err = n.Pause(asking, nodeapi.PauseRequest{ID: h.ID, Kind: snapshot.Pause})
 	if code := fault.CodeOf(err); asking.Err() == nil && code != fault.SandboxNotFound && code != fault.SandboxPaused {
 		return err
 	}

@@ -11,7 +11,7 @@ import (
 	"github.com/yurt-sandbox/yurt/internal/control/quota"
 	"github.com/yurt-sandbox/yurt/internal/fault"
 	"github.com/yurt-sandbox/yurt/internal/lifecycle"
-	"github.com/yurt-sandbox/yurt/internal/node"
+	"github.com/yurt-sandbox/yurt/internal/nodeapi"
 	"github.com/yurt-sandbox/yurt/internal/snapshot"
 )
 
@@ -23,7 +23,7 @@ func (c *Controller) CallOffMove(ctx context.Context, r lifecycle.Record) (lifec
 
 // Move pauses a running sandbox and starts it again, in the reserved slot room if that is not nil. If the pause fails, the
 // sandbox runs on. After a later failure it is paused, and FinishMove can complete the move.
-func (c *Controller) Move(ctx context.Context, r lifecycle.Record, live node.Sandbox, room *pool.Reservation) error {
+func (c *Controller) Move(ctx context.Context, r lifecycle.Record, live nodeapi.Sandbox, room *pool.Reservation) error {
 	return c.withStart(ctx, quota.Unlimited(), r, func(ctx context.Context, s *start) error {
 		r, err := s.apply(ctx, lifecycle.BeginMove{Holder: s.holder, Deadline: live.Deadline})
 		if err != nil || !r.Moving() { // not Moving: the user has paused the sandbox meanwhile
@@ -94,7 +94,7 @@ func (s *start) keepDeadline(ctx context.Context, claimed *pool.Claimed) {
 	ctx, cancel := context.WithTimeout(ctx, nomadcall.Timeout)
 	defer cancel()
 	if n, err := s.controller.Nodes.Client(ctx, claimed.NodeID); err == nil {
-		if live, err := n.SetTimeout(ctx, node.Timeout{ID: claimed.ID, Timeout: s.timeLeft()}); err == nil {
+		if live, err := n.SetTimeout(ctx, nodeapi.Timeout{ID: claimed.ID, Timeout: s.timeLeft()}); err == nil {
 			claimed.Deadline = live.Deadline
 		}
 	}

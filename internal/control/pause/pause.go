@@ -25,7 +25,7 @@ import (
 	"github.com/yurt-sandbox/yurt/internal/control/tracker"
 	"github.com/yurt-sandbox/yurt/internal/fault"
 	"github.com/yurt-sandbox/yurt/internal/lifecycle"
-	"github.com/yurt-sandbox/yurt/internal/node"
+	"github.com/yurt-sandbox/yurt/internal/nodeapi"
 	"github.com/yurt-sandbox/yurt/internal/snapshot"
 	"github.com/yurt-sandbox/yurt/internal/telemetry"
 	"github.com/yurt-sandbox/yurt/internal/wait"
@@ -45,7 +45,7 @@ type Controller struct {
 }
 
 // steady waits until a pool's sandbox is neither pausing nor starting, and describes it. live is nil if it is paused.
-func (c *Controller) steady(ctx context.Context, r lifecycle.Record) (_ lifecycle.Record, live *node.Sandbox, err error) {
+func (c *Controller) steady(ctx context.Context, r lifecycle.Record) (_ lifecycle.Record, live *nodeapi.Sandbox, err error) {
 	if _, err := c.Store.TenantShelf(r.Tenant); err != nil {
 		return r, nil, err
 	}
@@ -60,7 +60,7 @@ func (c *Controller) steady(ctx context.Context, r lifecycle.Record) (_ lifecycl
 		if live != nil {
 			_, err = c.FollowLaterCopy(ctx, r, cluster.VM{Sandbox: *live, NodeID: r.NodeID})
 		}
-		if err != nil || (!r.Starting() && (live == nil || (live.State == node.Running && live.Generation == r.Generation))) {
+		if err != nil || (!r.Starting() && (live == nil || (live.State == nodeapi.Running && live.Generation == r.Generation))) {
 			return r, live, err
 		}
 		if err := wait.For(ctx, wait.Glance/4); err != nil {
@@ -73,8 +73,8 @@ func (c *Controller) pause(ctx context.Context, r lifecycle.Record, kind snapsho
 	if err := c.Tracker.CheckStore(ctx, r); err != nil {
 		return r, false, err
 	}
-	r, pause, err := tracker.Ask(ctx, c.Tracker, r, func(n node.Node) (lifecycle.Pause, error) {
-		return n.Pause(ctx, node.PauseRequest{ID: r.ID, Kind: kind})
+	r, pause, err := tracker.Ask(ctx, c.Tracker, r, func(n nodeapi.Node) (lifecycle.Pause, error) {
+		return n.Pause(ctx, nodeapi.PauseRequest{ID: r.ID, Kind: kind})
 	})
 	if fault.CodeOf(err) == fault.SandboxPaused && r.State() == lifecycle.Paused {
 		return r, false, nil
@@ -108,7 +108,7 @@ func (c *Controller) awaitMark(ctx context.Context, r lifecycle.Record) {
 func (c *Controller) Pause(ctx context.Context, r lifecycle.Record) (_ lifecycle.Record, changed bool, err error) {
 	ctx = tracker.WithoutWaiting(ctx)
 	for {
-		var live *node.Sandbox
+		var live *nodeapi.Sandbox
 		switch r, live, err = c.steady(ctx, r); {
 		case err != nil || (live == nil && !r.Moving()):
 			return r, changed, err

@@ -14,7 +14,7 @@ import (
 	"github.com/yurt-sandbox/yurt/internal/egress/policy"
 	"github.com/yurt-sandbox/yurt/internal/fault"
 	"github.com/yurt-sandbox/yurt/internal/lifecycle"
-	"github.com/yurt-sandbox/yurt/internal/node"
+	"github.com/yurt-sandbox/yurt/internal/nodeapi"
 	"github.com/yurt-sandbox/yurt/internal/snapshot"
 	"github.com/yurt-sandbox/yurt/internal/spec"
 )
@@ -53,7 +53,7 @@ func (c *Controller) ResumeFromDisk(ctx context.Context, grant *quota.Grant, r l
 
 func (c *Controller) resume(ctx context.Context, grant *quota.Grant, r lifecycle.Record, timeout time.Duration, mode resumeMode) (resumed Resumed, _ error) {
 	if r.Pool == "" {
-		r, live, err := tracker.Ask(ctx, c.Tracker, r, func(n node.Node) (node.Sandbox, error) { return n.Get(ctx, r.ID) })
+		r, live, err := tracker.Ask(ctx, c.Tracker, r, func(n nodeapi.Node) (nodeapi.Sandbox, error) { return n.Get(ctx, r.ID) })
 		return Resumed{Record: r, Claimed: pool.Claimed{Sandbox: live, NodeID: r.NodeID}}, err
 	}
 	for {
@@ -80,7 +80,7 @@ func (c *Controller) resume(ctx context.Context, grant *quota.Grant, r lifecycle
 // claim starts a paused sandbox at target, or at its pause if target is zero, and records the new VM. It gives errStarted if
 // the claim failed but its node started a VM all the same.
 func (s *start) claim(ctx context.Context, r lifecycle.Record, target snapshot.Info, timeout time.Duration) (Resumed, error) {
-	from := node.Origin{Sandbox: r.ID, Snapshot: cmp.Or(target.ID, r.Pause.Snapshot), Disk: s.fromDisk}
+	from := nodeapi.Origin{Sandbox: r.ID, Snapshot: cmp.Or(target.ID, r.Pause.Snapshot), Disk: s.fromDisk}
 	if err := r.CheckOwnSnapshot(from.Snapshot); err != nil {
 		return Resumed{}, err
 	}

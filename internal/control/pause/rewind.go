@@ -10,7 +10,7 @@ import (
 	"github.com/yurt-sandbox/yurt/internal/control/tracker"
 	"github.com/yurt-sandbox/yurt/internal/fault"
 	"github.com/yurt-sandbox/yurt/internal/lifecycle"
-	"github.com/yurt-sandbox/yurt/internal/node"
+	"github.com/yurt-sandbox/yurt/internal/nodeapi"
 	"github.com/yurt-sandbox/yurt/internal/snapshot"
 )
 
@@ -34,10 +34,10 @@ func (c *Controller) Rewind(ctx context.Context, grant *quota.Grant, r lifecycle
 		}
 		if live != nil {
 			// A target that cannot be read must not cost the sandbox its VM.
-			_, _, err := tracker.Ask(ctx, c.Tracker, r, func(n node.Node) (struct{}, error) {
-				return struct{}{}, n.Readable(ctx, node.Readable{Tenant: r.Tenant, Snapshot: target.ID})
+			_, _, err := tracker.Ask(ctx, c.Tracker, r, func(n nodeapi.Node) (struct{}, error) {
+				return struct{}{}, n.Readable(ctx, nodeapi.Readable{Tenant: r.Tenant, Snapshot: target.ID})
 			})
-			if code := fault.CodeOf(err); err != nil && code != node.NoSlot && code != fault.SandboxPaused {
+			if code := fault.CodeOf(err); err != nil && code != nodeapi.NoSlot && code != fault.SandboxPaused {
 				return Rewound{}, err
 			}
 		}
@@ -78,7 +78,7 @@ func (s *start) rewind(ctx context.Context, r lifecycle.Record, target snapshot.
 }
 
 // claimUntil is claim with the deadline that the sandbox had, if it was running.
-func (s *start) claimUntil(ctx context.Context, r lifecycle.Record, target snapshot.Info, was *node.Sandbox) (Resumed, error) {
+func (s *start) claimUntil(ctx context.Context, r lifecycle.Record, target snapshot.Info, was *nodeapi.Sandbox) (Resumed, error) {
 	if was == nil {
 		return s.claim(ctx, r, target, r.Timeout)
 	}
@@ -88,8 +88,8 @@ func (s *start) claimUntil(ctx context.Context, r lifecycle.Record, target snaps
 		return resumed, err
 	}
 	// The claim's own time was added to the deadline. If this fails, the sandbox only lives that much longer.
-	if _, live, err := tracker.Ask(ctx, s.controller.Tracker, resumed.Record, func(n node.Node) (node.Sandbox, error) {
-		return n.SetTimeout(ctx, node.Timeout{ID: r.ID, Timeout: left()})
+	if _, live, err := tracker.Ask(ctx, s.controller.Tracker, resumed.Record, func(n nodeapi.Node) (nodeapi.Sandbox, error) {
+		return n.SetTimeout(ctx, nodeapi.Timeout{ID: r.ID, Timeout: left()})
 	}); err == nil {
 		resumed.Sandbox = live
 	}

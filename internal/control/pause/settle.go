@@ -9,7 +9,7 @@ import (
 	"github.com/yurt-sandbox/yurt/internal/control/nomadvar"
 	"github.com/yurt-sandbox/yurt/internal/fault"
 	"github.com/yurt-sandbox/yurt/internal/lifecycle"
-	"github.com/yurt-sandbox/yurt/internal/node"
+	"github.com/yurt-sandbox/yurt/internal/nodeapi"
 	"github.com/yurt-sandbox/yurt/internal/wait"
 )
 
@@ -61,7 +61,7 @@ func (c *Controller) refuseLateClaim(ctx context.Context, r lifecycle.Record) er
 	if err != nil {
 		return err
 	}
-	return n.Bar(ctx, node.Bar{Tenant: r.Tenant, ID: r.ID, Generation: r.Issued})
+	return n.Bar(ctx, nodeapi.Bar{Tenant: r.Tenant, ID: r.ID, Generation: r.Issued})
 }
 
 // outcome finds out what came of a start's last claim.
@@ -69,7 +69,7 @@ func (c *Controller) outcome(ctx context.Context, r lifecycle.Record) (none life
 	if r.Start.NodeID == "" {
 		return none, nil
 	}
-	var hosted []node.Sandbox
+	var hosted []nodeapi.Sandbox
 	n, err := c.Nodes.Client(ctx, r.Start.NodeID)
 	if err == nil {
 		hosted, err = n.List(ctx) // which, unlike Get, shows a claim that is under way
@@ -98,7 +98,7 @@ func (c *Controller) outcome(ctx context.Context, r lifecycle.Record) (none life
 	return lifecycle.Outcome{Pause: &pause}, nil
 }
 
-func vmOf(s node.Sandbox) lifecycle.VM {
+func vmOf(s nodeapi.Sandbox) lifecycle.VM {
 	return lifecycle.VM{
 		Pool: s.Pool, JobID: s.JobID, AllocID: s.AllocID, VMM: s.VMM, Lifecycle: s.Lifecycle,
 		RecoverAfter: s.RecoverAfter, Deadline: s.Deadline, Snapshot: s.Head,

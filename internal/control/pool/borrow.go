@@ -8,17 +8,17 @@ import (
 
 	"github.com/yurt-sandbox/yurt/internal/control/quota"
 	"github.com/yurt-sandbox/yurt/internal/fault"
-	"github.com/yurt-sandbox/yurt/internal/node"
+	"github.com/yurt-sandbox/yurt/internal/nodeapi"
 	"github.com/yurt-sandbox/yurt/internal/spec"
 )
 
 // WithTenantKey puts a question that needs the tenant's encryption key. Only a node can use that key, and only with the
 // identity of one of the tenant's slots. So it asks a node that has such a slot, and borrows a VM if none has.
-func WithTenantKey[T any](ctx context.Context, c *Claimer, tenant string, question func(node.Node) (T, error)) (answer T, _ error) {
+func WithTenantKey[T any](ctx context.Context, c *Claimer, tenant string, question func(nodeapi.Node) (T, error)) (answer T, _ error) {
 	var nodes sync.Map
-	if err := c.Nodes.Each(ctx, func(ctx context.Context, id string, n node.Node) {
+	if err := c.Nodes.Each(ctx, func(ctx context.Context, id string, n nodeapi.Node) {
 		slots, _ := n.List(ctx) // a node that does not answer is passed over
-		if slices.ContainsFunc(slots, func(slot node.Sandbox) bool { return slot.Tenant == tenant }) {
+		if slices.ContainsFunc(slots, func(slot nodeapi.Sandbox) bool { return slot.Tenant == tenant }) {
 			nodes.Store(id, n)
 		}
 	}); err != nil {
@@ -26,17 +26,17 @@ func WithTenantKey[T any](ctx context.Context, c *Claimer, tenant string, questi
 	}
 	var tooOld error
 	for _, n := range nodes.Range {
-		if answer, err := question(n.(node.Node)); fault.CodeOf(err) == fault.Unsupported {
+		if answer, err := question(n.(nodeapi.Node)); fault.CodeOf(err) == fault.Unsupported {
 			tooOld = err
-		} else if fault.CodeOf(err) != node.NoSlot {
+		} else if fault.CodeOf(err) != nodeapi.NoSlot {
 			return answer, err
 		}
 	}
 	if tooOld != nil {
 		return answer, tooOld
 	}
-	answer, err := Borrow(ctx, c, Order{Tenant: tenant, Grant: quota.Unlimited()}, func(n node.Node, _ string) (T, error) { return question(n) })
-	if fault.CodeOf(err) == node.NoSlot {
+	answer, err := Borrow(ctx, c, Order{Tenant: tenant, Grant: quota.Unlimited()}, func(n nodeapi.Node, _ string) (T, error) { return question(n) })
+	if fault.CodeOf(err) == nodeapi.NoSlot {
 		err = fault.New(fault.Unsupported, "the tenant's pool has no identity named yurt_snapshots; add the one in jobs/pool.nomad.hcl")
 	}
 	return answer, err
@@ -53,7 +53,7 @@ func NoLifecycle() spec.LifecycleRequest {
 }
 
 // Borrow claims a VM for one question, and destroys it. It gets no record, so nobody else can see or reach it.
-func Borrow[T any](ctx context.Context, c *Claimer, order Order, question func(n node.Node, id string) (T, error)) (answer T, _ error) {
+func Borrow[T any](ctx context.Context, c *Claimer, order Order, question func(n nodeapi.Node, id string) (T, error)) (answer T, _ error) {
 	order.Timeout, order.Lifecycle = borrowFor, NoLifecycle()
 	claimed, err := c.Claim(ctx, order)
 	if err != nil {

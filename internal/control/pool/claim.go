@@ -14,7 +14,7 @@ import (
 	"github.com/yurt-sandbox/yurt/internal/control/records"
 	"github.com/yurt-sandbox/yurt/internal/egress/policy"
 	"github.com/yurt-sandbox/yurt/internal/fault"
-	"github.com/yurt-sandbox/yurt/internal/node"
+	"github.com/yurt-sandbox/yurt/internal/nodeapi"
 	"github.com/yurt-sandbox/yurt/internal/snapshot"
 	"github.com/yurt-sandbox/yurt/internal/spec"
 )
@@ -41,7 +41,7 @@ func (c *Claimer) Wait() { c.withdrawals.Wait() }
 func OrderFrom(tenant string, info snapshot.Info) Order {
 	m := info.Machine
 	return Order{
-		Tenant: tenant, Home: m.Pool, Platform: cluster.PlatformOf(info), HostKernel: m.HostKernel, From: &node.Origin{Snapshot: info.ID},
+		Tenant: tenant, Home: m.Pool, Platform: cluster.PlatformOf(info), HostKernel: m.HostKernel, From: &nodeapi.Origin{Snapshot: info.ID},
 		Shape: spec.Shape{Template: m.Template, VCPUs: m.VCPUs, MemoryMiB: m.MemoryMB, DiskMiB: m.DiskMB},
 	}
 }
@@ -65,7 +65,7 @@ type Order struct {
 	Egress    policy.Request
 	Lifecycle spec.LifecycleRequest
 	// From starts it from a snapshot, whose machine Shape must then be.
-	From *node.Origin
+	From *nodeapi.Origin
 	// Home is the pool to use if it is still there, when From is set and Pool is not.
 	Home string
 	// Platform is that of From's snapshot. If it is empty, the node that is asked refuses what it cannot load.
@@ -85,11 +85,11 @@ type Order struct {
 
 // Claimed is a sandbox that has no record yet. The leader stops it unless it soon gets one.
 type Claimed struct {
-	node.Sandbox
+	nodeapi.Sandbox
 	NodeID string
 	// ColdReason says why there was no warm slot, and is empty if there was.
 	ColdReason string
-	Outbound   node.Outbound
+	Outbound   nodeapi.Outbound
 }
 
 // Claim turns a slot into a sandbox. With a warm slot at hand that is one call to its node.

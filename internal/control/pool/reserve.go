@@ -12,7 +12,7 @@ import (
 	"github.com/yurt-sandbox/yurt/internal/control/quota"
 	"github.com/yurt-sandbox/yurt/internal/fault"
 	"github.com/yurt-sandbox/yurt/internal/lifecycle"
-	"github.com/yurt-sandbox/yurt/internal/node"
+	"github.com/yurt-sandbox/yurt/internal/nodeapi"
 	"github.com/yurt-sandbox/yurt/internal/spec"
 	"github.com/yurt-sandbox/yurt/internal/wait"
 )
@@ -30,7 +30,7 @@ func (s *Slot) reserved() bool { return strings.HasPrefix(s.Revision, ReservedPr
 
 // Reserve has a slot made for a running sandbox, and waits until that is warm. The leader removes it if it is not used.
 func (c *Claimer) Reserve(ctx context.Context, r lifecycle.Record, revision string) (*Reservation, error) {
-	o := Order{Tenant: r.Tenant, Home: r.Pool, Shape: spec.Shape{Template: r.Template, VCPUs: r.VCPUs, MemoryMiB: r.MemoryMiB, DiskMiB: r.DiskMiB}, From: &node.Origin{}, Grant: quota.Unlimited()}
+	o := Order{Tenant: r.Tenant, Home: r.Pool, Shape: spec.Shape{Template: r.Template, VCPUs: r.VCPUs, MemoryMiB: r.MemoryMiB, DiskMiB: r.DiskMiB}, From: &nodeapi.Origin{}, Grant: quota.Unlimited()}
 	p, err := c.Pools.Choose(ctx, o, false)
 	if err == nil {
 		p, err = c.Templates.pinFor(ctx, p, o)
@@ -88,15 +88,15 @@ func (h *search) stepToRoom(ctx context.Context) (*Reservation, error) {
 }
 
 func (h *search) lookAtRoom(ctx context.Context, alloc *nomad.AllocationListStub) (*Reservation, error) {
-	var slots []node.Sandbox
+	var slots []nodeapi.Sandbox
 	n, err := h.claimer.Nodes.Client(ctx, alloc.NodeID)
 	if err == nil {
 		asking, cancel := context.WithTimeout(ctx, cluster.AnswerTimeout)
 		defer cancel()
 		slots, err = n.List(asking)
 	}
-	switch i := slices.IndexFunc(slots, func(s node.Sandbox) bool { return s.AllocID == alloc.ID }); {
-	case i >= 0 && slots[i].State == node.Warm:
+	switch i := slices.IndexFunc(slots, func(s nodeapi.Sandbox) bool { return s.AllocID == alloc.ID }); {
+	case i >= 0 && slots[i].State == nodeapi.Warm:
 		return &Reservation{h.pool, cluster.VM{Sandbox: slots[i], NodeID: alloc.NodeID}}, nil
 	case i < 0 && time.Since(h.since) > cluster.StartTimeout:
 		return nil, fault.Wrap(err, fault.Unavailable, "node %s did not start a slot within %s", alloc.NodeName, cluster.StartTimeout)

@@ -15,7 +15,7 @@ import (
 	"github.com/yurt-sandbox/yurt/internal/control/cluster"
 	"github.com/yurt-sandbox/yurt/internal/control/nomadcall"
 	"github.com/yurt-sandbox/yurt/internal/fault"
-	"github.com/yurt-sandbox/yurt/internal/node"
+	"github.com/yurt-sandbox/yurt/internal/nodeapi"
 )
 
 // search is one create's search for a slot. Slots of a kind are interchangeable, so a search takes the first
@@ -130,7 +130,7 @@ func (h *search) claimAt(ctx context.Context, nodeID string, warmOnly bool, pati
 		defer time.AfterFunc(2*nomadcall.Timeout, cancel).Stop()
 	}
 
-	claimed, err := n.Claim(lingering, node.Claim{
+	claimed, err := n.Claim(lingering, nodeapi.Claim{
 		Tenant: h.pool.Tenant, Pool: h.pool.PoolName, Revision: h.pool.Revision,
 		Timeout: h.order.Timeout, Env: h.order.Env, Egress: h.order.Egress, Secrets: h.order.Grant.Rights.Secrets,
 		Lifecycle: h.order.Lifecycle, From: from, WarmOnly: warmOnly, Patience: patience,
@@ -141,7 +141,7 @@ func (h *search) claimAt(ctx context.Context, nodeID string, warmOnly bool, pati
 			h.claimer.Nodes.Discard(ctx, nodeID, claimed.ID)
 		}
 		return nil, ctx.Err()
-	case code == node.NoSlot || code == fault.SandboxNotFound: // the second: it was stopped under the claim
+	case code == nodeapi.NoSlot || code == fault.SandboxNotFound: // the second: it was stopped under the claim
 		return nil, nil
 	case err != nil:
 		return nil, err

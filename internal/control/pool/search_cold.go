@@ -12,7 +12,7 @@ import (
 	"github.com/yurt-sandbox/yurt/internal/control/cluster"
 	"github.com/yurt-sandbox/yurt/internal/control/nomadcall"
 	"github.com/yurt-sandbox/yurt/internal/fault"
-	"github.com/yurt-sandbox/yurt/internal/node"
+	"github.com/yurt-sandbox/yurt/internal/nodeapi"
 	"github.com/yurt-sandbox/yurt/internal/wait"
 )
 
@@ -92,7 +92,7 @@ func (h *search) taken(ctx context.Context, alloc *nomad.AllocationListStub) boo
 		return false
 	}
 	sandboxes, _ := n.List(ctx) // if this fails, the next step asks again
-	return slices.ContainsFunc(sandboxes, func(s node.Sandbox) bool {
+	return slices.ContainsFunc(sandboxes, func(s nodeapi.Sandbox) bool {
 		return s.AllocID == alloc.ID && cluster.StageOf(s.State) > cluster.StageWarm
 	})
 }

@@ -15,7 +15,7 @@ import (
 	"github.com/yurt-sandbox/yurt/internal/egress/policy"
 	"github.com/yurt-sandbox/yurt/internal/fault"
 	"github.com/yurt-sandbox/yurt/internal/lifecycle"
-	"github.com/yurt-sandbox/yurt/internal/node"
+	"github.com/yurt-sandbox/yurt/internal/nodeapi"
 	"github.com/yurt-sandbox/yurt/internal/spec"
 )
 
@@ -55,7 +55,7 @@ func (s *Service) SetEgress(ctx context.Context, c auth.Caller, id string, e Egr
 
 // applyEgress sends the node a policy with newly stored header sets. It adds the sets to the record first: if the sandbox
 // pauses, only the record keeps the leader from deleting them.
-func (s *Service) applyEgress(ctx context.Context, c auth.Caller, sandbox Sandbox, request policy.Request, amend bool) (r lifecycle.Record, live node.Sandbox, err error) {
+func (s *Service) applyEgress(ctx context.Context, c auth.Caller, sandbox Sandbox, request policy.Request, amend bool) (r lifecycle.Record, live nodeapi.Sandbox, err error) {
 	sets := setsOf(request.Headers)
 	changeSets := func(change func([]string) []string) error {
 		if len(sets) == 0 || sandbox.Pool == "" {
@@ -66,8 +66,8 @@ func (s *Service) applyEgress(ctx context.Context, c auth.Caller, sandbox Sandbo
 		})
 	}
 	if err = changeSets(func(ids []string) []string { return append(ids, sets...) }); err == nil {
-		r, live, err = tracker.AskAs(ctx, s.Tracker, c, sandbox.ID, func(n node.Node) (node.Sandbox, error) {
-			return n.SetEgress(ctx, node.EgressChange{ID: sandbox.ID, Egress: request, Amend: amend, Secrets: c.Secrets})
+		r, live, err = tracker.AskAs(ctx, s.Tracker, c, sandbox.ID, func(n nodeapi.Node) (nodeapi.Sandbox, error) {
+			return n.SetEgress(ctx, nodeapi.EgressChange{ID: sandbox.ID, Egress: request, Amend: amend, Secrets: c.Secrets})
 		})
 	}
 	// A node that did not answer may use the sets all the same.
@@ -82,8 +82,8 @@ func (s *Service) applyEgress(ctx context.Context, c auth.Caller, sandbox Sandbo
 
 // Explain says what the gateway would do with a request.
 func (s *Service) Explain(ctx context.Context, c auth.Caller, id, method, url string) (audit.Decision, error) {
-	_, decision, err := tracker.AskAs(ctx, s.Tracker, c, id, func(n node.Node) (audit.Decision, error) {
-		return n.Explain(ctx, node.Explain{ID: id, Method: method, URL: url})
+	_, decision, err := tracker.AskAs(ctx, s.Tracker, c, id, func(n nodeapi.Node) (audit.Decision, error) {
+		return n.Explain(ctx, nodeapi.Explain{ID: id, Method: method, URL: url})
 	})
 	return decision, err
 }

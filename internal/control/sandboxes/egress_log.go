@@ -12,15 +12,15 @@ import (
 	"github.com/yurt-sandbox/yurt/internal/egress/audit"
 	"github.com/yurt-sandbox/yurt/internal/fault"
 	"github.com/yurt-sandbox/yurt/internal/lifecycle"
-	"github.com/yurt-sandbox/yurt/internal/node"
+	"github.com/yurt-sandbox/yurt/internal/nodeapi"
 	"github.com/yurt-sandbox/yurt/internal/snapshot"
 )
 
 // EgressLog returns the gateway's decisions, oldest first. A node keeps them for a day after the sandbox has ended or paused.
 // If some node's part may be missing, a last entry says so.
 func (s *Service) EgressLog(ctx context.Context, c auth.Caller, id string) ([]audit.Decision, error) {
-	query := node.LogQuery{Tenant: c.Tenant, ID: id}
-	r, decisions, err := tracker.AskAs(ctx, s.Tracker, c, id, func(n node.Node) ([]audit.Decision, error) { return n.EgressLog(ctx, query) })
+	query := nodeapi.LogQuery{Tenant: c.Tenant, ID: id}
+	r, decisions, err := tracker.AskAs(ctx, s.Tracker, c, id, func(n nodeapi.Node) ([]audit.Decision, error) { return n.EgressLog(ctx, query) })
 	code := fault.CodeOf(err)
 	ended := code == fault.SandboxNotFound && snapshot.ValidSandbox(id) && c.SeesAll() // with no record, nothing says whose it was
 	if !ended && code != fault.SandboxPaused && (err != nil || r.Generation == 0) {
@@ -44,9 +44,9 @@ type nodeLogs struct {
 	failure   error
 }
 
-func (s *Service) gatherLogs(ctx context.Context, query node.LogQuery) (logs nodeLogs, err error) {
+func (s *Service) gatherLogs(ctx context.Context, query nodeapi.LogQuery) (logs nodeLogs, err error) {
 	var mu sync.Mutex
-	err = s.Nodes.Each(ctx, func(ctx context.Context, id string, n node.Node) {
+	err = s.Nodes.Each(ctx, func(ctx context.Context, id string, n nodeapi.Node) {
 		decisions, err := n.EgressLog(ctx, query)
 		mu.Lock()
 		defer mu.Unlock()

@@ -16,7 +16,7 @@ import (
 	"github.com/yurt-sandbox/yurt/internal/egress/policy"
 	"github.com/yurt-sandbox/yurt/internal/fault"
 	"github.com/yurt-sandbox/yurt/internal/lifecycle"
-	"github.com/yurt-sandbox/yurt/internal/node"
+	"github.com/yurt-sandbox/yurt/internal/nodeapi"
 	"github.com/yurt-sandbox/yurt/internal/snapshot"
 	"github.com/yurt-sandbox/yurt/internal/spec"
 )
@@ -153,7 +153,7 @@ func (s *Service) forkOne(ctx context.Context, c auth.Caller, r ForkRequest, fro
 // The parent may end or change its policy meanwhile, which deletes the header sets that no record names. So the fork's record
 // is stored before the parent's is read here. If the parent still names a set, any later deletion sees that the fork names it
 // too. If not, the set may be gone, and the rule is dropped.
-func (s *Service) dropHeaders(ctx context.Context, c auth.Caller, parentID string, r *lifecycle.Record, live *node.Sandbox) (hosts []string, _ error) {
+func (s *Service) dropHeaders(ctx context.Context, c auth.Caller, parentID string, r *lifecycle.Record, live *nodeapi.Sandbox) (hosts []string, _ error) {
 	if len(live.Egress.Headers) == 0 {
 		return nil, nil
 	}
@@ -173,8 +173,8 @@ func (s *Service) dropHeaders(ctx context.Context, c auth.Caller, parentID strin
 	if len(hosts) == 0 {
 		return nil, nil
 	}
-	if _, *live, err = tracker.Ask(ctx, s.Tracker, *r, func(n node.Node) (node.Sandbox, error) {
-		return n.SetEgress(ctx, node.EgressChange{ID: r.ID, Egress: request, Secrets: c.Secrets})
+	if _, *live, err = tracker.Ask(ctx, s.Tracker, *r, func(n nodeapi.Node) (nodeapi.Sandbox, error) {
+		return n.SetEgress(ctx, nodeapi.EgressChange{ID: r.ID, Egress: request, Secrets: c.Secrets})
 	}); err != nil {
 		return nil, err
 	}

@@ -6,7 +6,7 @@ import (
 	"github.com/yurt-sandbox/yurt/internal/control/auth"
 	"github.com/yurt-sandbox/yurt/internal/control/tracker"
 	"github.com/yurt-sandbox/yurt/internal/lifecycle"
-	"github.com/yurt-sandbox/yurt/internal/node"
+	"github.com/yurt-sandbox/yurt/internal/nodeapi"
 )
 
 // Get describes a sandbox as its node sees it now, or a paused one as its record does.
@@ -23,13 +23,13 @@ func (s *Service) Get(ctx context.Context, c auth.Caller, id string) (Sandbox, e
 }
 
 // Metrics returns a sandbox's recent samples, oldest first.
-func (s *Service) Metrics(ctx context.Context, c auth.Caller, id string) ([]node.Sample, error) {
-	_, samples, err := tracker.AskAs(ctx, s.Tracker, c, id, func(n node.Node) ([]node.Sample, error) { return n.Metrics(ctx, id) })
+func (s *Service) Metrics(ctx context.Context, c auth.Caller, id string) ([]nodeapi.Sample, error) {
+	_, samples, err := tracker.AskAs(ctx, s.Tracker, c, id, func(n nodeapi.Node) ([]nodeapi.Sample, error) { return n.Metrics(ctx, id) })
 	return samples, err
 }
 
 // describeFresh is describe with a record that is as new as the node's answer.
-func (s *Service) describeFresh(ctx context.Context, r lifecycle.Record, live *node.Sandbox) (_ Sandbox, err error) {
+func (s *Service) describeFresh(ctx context.Context, r lifecycle.Record, live *nodeapi.Sandbox) (_ Sandbox, err error) {
 	// Another replica may just have changed the policy, and the note with it.
 	if live != nil && r.Pool != "" && r.Egress.Digest != digestOf(live.Egress) {
 		if r, err = s.Records.Reload(ctx, r.Tenant, r.ID); err != nil {
@@ -40,7 +40,7 @@ func (s *Service) describeFresh(ctx context.Context, r lifecycle.Record, live *n
 }
 
 // describe joins a record with what the node says, which is nil if the sandbox is paused or the node did not answer.
-func describe(r lifecycle.Record, live *node.Sandbox) Sandbox {
+func describe(r lifecycle.Record, live *nodeapi.Sandbox) Sandbox {
 	sandbox := Sandbox{
 		Ref: tracker.RefOf(r), State: Running, Template: r.Template, Build: r.Build, Pool: r.Pool, Metadata: r.Metadata, StartedAt: r.StartedAt,
 		VCPUs: r.VCPUs, MemoryMiB: r.MemoryMiB, DiskMiB: r.DiskMiB, VMM: r.VMM, Origin: r.Origin, Moved: r.Moved, KeyID: r.KeyID,

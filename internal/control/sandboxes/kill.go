@@ -11,7 +11,7 @@ import (
 	"github.com/yurt-sandbox/yurt/internal/control/tracker"
 	"github.com/yurt-sandbox/yurt/internal/fault"
 	"github.com/yurt-sandbox/yurt/internal/lifecycle"
-	"github.com/yurt-sandbox/yurt/internal/node"
+	"github.com/yurt-sandbox/yurt/internal/nodeapi"
 )
 
 // Destroy ends a running or paused sandbox for good, and returns once its VM is gone.
@@ -37,7 +37,7 @@ func (s *Service) Destroy(ctx context.Context, c auth.Caller, id string) error {
 func (s *Service) Kill(ctx context.Context, r lifecycle.Record) error {
 	ctx = tracker.WithoutWaiting(ctx)
 	for destroyed := false; ; {
-		now, _, err := tracker.Ask(ctx, s.Tracker, r, func(n node.Node) (struct{}, error) { return struct{}{}, n.Destroy(ctx, r.ID) })
+		now, _, err := tracker.Ask(ctx, s.Tracker, r, func(n nodeapi.Node) (struct{}, error) { return struct{}{}, n.Destroy(ctx, r.ID) })
 		if code := fault.CodeOf(err); (code == fault.Unavailable || code == fault.SandboxLost) && r.Pool != "" && s.Nodes.Down(ctx, now.NodeID) {
 			// With its job stopped, the node ends it if it ever returns.
 			err = s.Jobs.Deregister(ctx, cluster.JobID{Tenant: r.Tenant, Name: now.JobID})

@@ -10,7 +10,7 @@ import (
 	"github.com/yurt-sandbox/yurt/internal/control/tracker"
 	"github.com/yurt-sandbox/yurt/internal/fault"
 	"github.com/yurt-sandbox/yurt/internal/lifecycle"
-	"github.com/yurt-sandbox/yurt/internal/node"
+	"github.com/yurt-sandbox/yurt/internal/nodeapi"
 	"github.com/yurt-sandbox/yurt/internal/wait"
 )
 
@@ -18,18 +18,18 @@ import (
 const logLag = 5 * time.Second
 
 // Logs returns what has lately happened to a running sandbox, oldest first.
-func (s *Service) Logs(ctx context.Context, c auth.Caller, id string) ([]node.Event, error) {
+func (s *Service) Logs(ctx context.Context, c auth.Caller, id string) ([]nodeapi.Event, error) {
 	_, events, err := s.liveLog(ctx, c, id)
 	return events, err
 }
 
-func (s *Service) liveLog(ctx context.Context, c auth.Caller, id string) (lifecycle.Record, []node.Event, error) {
-	r, events, err := tracker.AskAs(ctx, s.Tracker, c, id, func(n node.Node) ([]node.Event, error) { return n.Events(ctx, id) })
+func (s *Service) liveLog(ctx context.Context, c auth.Caller, id string) (lifecycle.Record, []nodeapi.Event, error) {
+	r, events, err := tracker.AskAs(ctx, s.Tracker, c, id, func(n nodeapi.Node) ([]nodeapi.Event, error) { return n.Events(ctx, id) })
 	return r, c.MayRead(events), err
 }
 
 // StoredLogs is Logs for a paused sandbox too, and with orEnded for one that has ended.
-func (s *Service) StoredLogs(ctx context.Context, c auth.Caller, id string, orEnded bool) ([]node.Event, error) {
+func (s *Service) StoredLogs(ctx context.Context, c auth.Caller, id string, orEnded bool) ([]nodeapi.Event, error) {
 	r, events, err := s.liveLog(ctx, c, id)
 	if code := fault.CodeOf(err); code == fault.SandboxNotFound && orEnded {
 		if r, err = s.Tracker.LookupEnded(ctx, c, id); err != nil {
@@ -50,13 +50,13 @@ func (s *Service) StoredLogs(ctx context.Context, c auth.Caller, id string, orEn
 		}
 	}
 	if report.Key != "" {
-		events, err = pool.WithTenantKey(ctx, s.Claimer, c.Tenant, func(n node.Node) ([]node.Event, error) {
-			return n.StoredEvents(ctx, node.LogQuery{Tenant: c.Tenant, ID: id})
+		events, err = pool.WithTenantKey(ctx, s.Claimer, c.Tenant, func(n nodeapi.Node) ([]nodeapi.Event, error) {
+			return n.StoredEvents(ctx, nodeapi.LogQuery{Tenant: c.Tenant, ID: id})
 		})
 	}
 	// No node saw the end of a sandbox that was paused by then.
 	if e := r.Ending; r.State() == lifecycle.Ended && (!found || report.Paused || report.Key == "") {
-		events = append(events, node.Event{Time: e.At, Level: "info", Message: "Sandbox ended: " + e.Reason})
+		events = append(events, nodeapi.Event{Time: e.At, Level: "info", Message: "Sandbox ended: " + e.Reason})
 	}
 	return c.MayRead(events), err
 }

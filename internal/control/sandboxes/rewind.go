@@ -9,7 +9,7 @@ import (
 	"github.com/yurt-sandbox/yurt/internal/control/snapshots"
 	"github.com/yurt-sandbox/yurt/internal/fault"
 	"github.com/yurt-sandbox/yurt/internal/lifecycle"
-	"github.com/yurt-sandbox/yurt/internal/node"
+	"github.com/yurt-sandbox/yurt/internal/nodeapi"
 )
 
 // RewindRequest names where to go back to, by exactly one of its fields.
@@ -28,7 +28,7 @@ type Rewound struct {
 	// Undo is the id of the snapshot of the state that it left. A rewind to that undoes this one.
 	Undo string
 	// Outbound is what it sent out between the two, which no rewind takes back.
-	Outbound node.Outbound
+	Outbound nodeapi.Outbound
 }
 
 // Rewind takes a sandbox back in place. It keeps its id, tokens, policy and deadline; a paused one

@@ -10,7 +10,7 @@ import (
 	"github.com/yurt-sandbox/yurt/internal/control/pool"
 	"github.com/yurt-sandbox/yurt/internal/fault"
 	"github.com/yurt-sandbox/yurt/internal/guest"
-	"github.com/yurt-sandbox/yurt/internal/node"
+	"github.com/yurt-sandbox/yurt/internal/nodeapi"
 	"github.com/yurt-sandbox/yurt/internal/snapshot"
 	"github.com/yurt-sandbox/yurt/internal/spec"
 )
@@ -69,7 +69,7 @@ func (s *Service) inventory(ctx context.Context, c auth.Caller, of snapshot.Info
 	defer grant.Release()
 	order := pool.OrderFrom(c.Tenant, of)
 	order.From.Still, order.Grant = true, grant
-	return pool.Borrow(ctx, s.Claimer, order, func(n node.Node, id string) ([]guest.FileEntry, error) { return n.Inventory(ctx, id) })
+	return pool.Borrow(ctx, s.Claimer, order, func(n nodeapi.Node, id string) ([]guest.FileEntry, error) { return n.Inventory(ctx, id) })
 }
 
 func firstChanges(changes []guest.FileChange) []guest.FileChange {

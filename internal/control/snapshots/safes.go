@@ -8,7 +8,7 @@ import (
 	"github.com/yurt-sandbox/yurt/internal/control/auth"
 	"github.com/yurt-sandbox/yurt/internal/control/pool"
 	"github.com/yurt-sandbox/yurt/internal/fault"
-	"github.com/yurt-sandbox/yurt/internal/node"
+	"github.com/yurt-sandbox/yurt/internal/nodeapi"
 	"github.com/yurt-sandbox/yurt/internal/snapshot"
 )
 
@@ -37,7 +37,7 @@ type safeKeyAnswer struct {
 }
 
 // get lets one caller at a time fetch a key, since that may take a VM.
-func (k *safeKeys) get(ctx context.Context, request node.SafeKeyRequest, fetch func() (snapshot.SafeKey, error)) (snapshot.SafeKey, error) {
+func (k *safeKeys) get(ctx context.Context, request nodeapi.SafeKeyRequest, fetch func() (snapshot.SafeKey, error)) (snapshot.SafeKey, error) {
 	for {
 		stored, found := k.answers.LoadOrStore(request, &safeKeyAnswer{done: make(chan struct{})})
 		answer := stored.(*safeKeyAnswer)
@@ -69,9 +69,9 @@ func (sf *Safes) On(ctx context.Context, c auth.Caller, shelf *snapshot.Shelf) (
 		return nil, err
 	}
 	return shelf.Safe(key, func(ctx context.Context, dataKey string) (snapshot.SafeKey, error) {
-		request := node.SafeKeyRequest{Tenant: c.Tenant, DataKey: dataKey}
+		request := nodeapi.SafeKeyRequest{Tenant: c.Tenant, DataKey: dataKey}
 		return sf.keys.get(ctx, request, func() (snapshot.SafeKey, error) {
-			return pool.WithTenantKey(ctx, sf.Claimer, c.Tenant, func(n node.Node) (snapshot.SafeKey, error) { return n.SafeKey(ctx, request) })
+			return pool.WithTenantKey(ctx, sf.Claimer, c.Tenant, func(n nodeapi.Node) (snapshot.SafeKey, error) { return n.SafeKey(ctx, request) })
 		})
 	}), nil
 }

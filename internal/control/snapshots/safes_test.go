@@ -6,7 +6,7 @@ import (
 	"time"
 
 	"github.com/yurt-sandbox/yurt/internal/fault"
-	"github.com/yurt-sandbox/yurt/internal/node"
+	"github.com/yurt-sandbox/yurt/internal/nodeapi"
 	"github.com/yurt-sandbox/yurt/internal/snapshot"
 )
 
@@ -15,7 +15,7 @@ func TestAReplicaForgetsASafeKey(t *testing.T) {
 		var keys safeKeys
 		var refusal error
 		get := func() fault.Code {
-			_, err := keys.get(t.Context(), node.SafeKeyRequest{Tenant: "ada"}, func() (snapshot.SafeKey, error) { return snapshot.SafeKey{}, refusal })
+			_, err := keys.get(t.Context(), nodeapi.SafeKeyRequest{Tenant: "ada"}, func() (snapshot.SafeKey, error) { return snapshot.SafeKey{}, refusal })
 			return fault.CodeOf(err)
 		}
 		get()

@@ -18,7 +18,7 @@ import (
 	"github.com/yurt-sandbox/yurt/internal/control/tracker"
 	"github.com/yurt-sandbox/yurt/internal/fault"
 	"github.com/yurt-sandbox/yurt/internal/lifecycle"
-	"github.com/yurt-sandbox/yurt/internal/node"
+	"github.com/yurt-sandbox/yurt/internal/nodeapi"
 	"github.com/yurt-sandbox/yurt/internal/snapshot"
 	"github.com/yurt-sandbox/yurt/internal/tagindex"
 )
@@ -189,5 +189,5 @@ func (s *Service) Rewrap(ctx context.Context, c auth.Caller) (int, error) {
 	if _, err := s.Store.TenantShelf(c.Tenant); err != nil {
 		return 0, err
 	}
-	return pool.WithTenantKey(ctx, s.Claimer, c.Tenant, func(n node.Node) (int, error) { return n.Rewrap(ctx, c.Tenant) })
+	return pool.WithTenantKey(ctx, s.Claimer, c.Tenant, func(n nodeapi.Node) (int, error) { return n.Rewrap(ctx, c.Tenant) })
 }

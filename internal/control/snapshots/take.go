@@ -10,7 +10,7 @@ import (
 	"github.com/yurt-sandbox/yurt/internal/control/tracker"
 	"github.com/yurt-sandbox/yurt/internal/fault"
 	"github.com/yurt-sandbox/yurt/internal/lifecycle"
-	"github.com/yurt-sandbox/yurt/internal/node"
+	"github.com/yurt-sandbox/yurt/internal/nodeapi"
 	"github.com/yurt-sandbox/yurt/internal/snapshot"
 	"github.com/yurt-sandbox/yurt/internal/spec"
 )
@@ -20,17 +20,17 @@ func (s *Service) Point(ctx context.Context, c auth.Caller, ref string, kind sna
 	if !snapshot.ValidSandbox(ref) {
 		return s.Get(ctx, c, ref)
 	}
-	info, err := s.present(ctx, c, node.SnapshotRequest{ID: ref, Kind: kind})
+	info, err := s.present(ctx, c, nodeapi.SnapshotRequest{ID: ref, Kind: kind})
 	return Snapshot{Info: info}, err
 }
 
 // present returns a snapshot of a sandbox as it is now. For a paused one that is the snapshot of its pause.
-func (s *Service) present(ctx context.Context, c auth.Caller, request node.SnapshotRequest) (snapshot.Info, error) {
+func (s *Service) present(ctx context.Context, c auth.Caller, request nodeapi.SnapshotRequest) (snapshot.Info, error) {
 	shelf, err := s.Store.TenantShelf(c.Tenant)
 	if err != nil {
 		return snapshot.Info{}, err
 	}
-	r, info, err := tracker.AskAs(ctx, s.Tracker, c, request.ID, func(n node.Node) (snapshot.Info, error) {
+	r, info, err := tracker.AskAs(ctx, s.Tracker, c, request.ID, func(n nodeapi.Node) (snapshot.Info, error) {
 		if err := s.Quotas.CheckStoreRoom(ctx, c); err != nil {
 			return snapshot.Info{}, err
 		}
@@ -78,7 +78,7 @@ func (s *Service) Take(ctx context.Context, c auth.Caller, id string, r Request)
 	if err != nil {
 		return Snapshot{}, err
 	}
-	info, err := s.present(ctx, c, node.SnapshotRequest{ID: id, Kind: snapshot.Manual, Kept: r.Kept || r.Name != "", Owner: c.SnapshotOwner()})
+	info, err := s.present(ctx, c, nodeapi.SnapshotRequest{ID: id, Kind: snapshot.Manual, Kept: r.Kept || r.Name != "", Owner: c.SnapshotOwner()})
 	if err != nil || r.Name == "" {
 		return Snapshot{Info: info}, err
 	}
@@ -103,6 +103,6 @@ func checkSnapshotName(name string) error {
 
 // Checkpoint saves a sandbox before a step that may have to be undone.
 func (s *Service) Checkpoint(ctx context.Context, c auth.Caller, id string) (Snapshot, error) {
-	info, err := s.present(ctx, c, node.SnapshotRequest{ID: id, Kind: snapshot.Checkpoint})
+	info, err := s.present(ctx, c, nodeapi.SnapshotRequest{ID: id, Kind: snapshot.Checkpoint})
 	return Snapshot{Info: info}, err
 }

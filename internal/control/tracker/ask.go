@@ -8,12 +8,12 @@ import (
 	"github.com/yurt-sandbox/yurt/internal/control/nomadcall"
 	"github.com/yurt-sandbox/yurt/internal/fault"
 	"github.com/yurt-sandbox/yurt/internal/lifecycle"
-	"github.com/yurt-sandbox/yurt/internal/node"
+	"github.com/yurt-sandbox/yurt/internal/nodeapi"
 	"github.com/yurt-sandbox/yurt/internal/wait"
 )
 
 // askNow is Ask without the wait: it reports a sandbox that is between nodes as paused.
-func askNow[T any](ctx context.Context, t *Tracker, r lifecycle.Record, question func(node.Node) (T, error)) (_ lifecycle.Record, answer T, err error) {
+func askNow[T any](ctx context.Context, t *Tracker, r lifecycle.Record, question func(nodeapi.Node) (T, error)) (_ lifecycle.Record, answer T, err error) {
 	var none T
 	if r.State() == lifecycle.Paused {
 		if r, err = t.Records.Reload(ctx, r.Tenant, r.ID); err != nil {
@@ -67,8 +67,8 @@ func (t *Tracker) trace(ctx context.Context, r lifecycle.Record, failure error) 
 }
 
 // Describe asks the sandbox's node about it. The answer is nil for a paused sandbox.
-func (t *Tracker) Describe(ctx context.Context, r lifecycle.Record) (lifecycle.Record, *node.Sandbox, error) {
-	r, live, err := Ask(ctx, t, r, func(n node.Node) (node.Sandbox, error) {
+func (t *Tracker) Describe(ctx context.Context, r lifecycle.Record) (lifecycle.Record, *nodeapi.Sandbox, error) {
+	r, live, err := Ask(ctx, t, r, func(n nodeapi.Node) (nodeapi.Sandbox, error) {
 		live, err := n.Get(ctx, r.ID)
 		if err == nil && t.HasPaused(ctx, r, live) {
 			err = lifecycle.ErrPaused(r.ID)
@@ -106,7 +106,7 @@ func WithoutWaiting(ctx context.Context) context.Context {
 // Ask puts a question to the node that runs a sandbox, which need not be the one that r names, and waits for
 // one that is pausing or between nodes. It returns the record that it went by. The error is fault.SandboxPaused if no
 // VM runs, and fault.SandboxNotFound only if the store shows that the sandbox did not pause.
-func Ask[T any](ctx context.Context, t *Tracker, r lifecycle.Record, question func(node.Node) (T, error)) (_ lifecycle.Record, answer T, err error) {
+func Ask[T any](ctx context.Context, t *Tracker, r lifecycle.Record, question func(nodeapi.Node) (T, error)) (_ lifecycle.Record, answer T, err error) {
 	for began := time.Now(); ; {
 		r, answer, err = askNow(ctx, t, r, question)
 		if fault.CodeOf(err) != fault.SandboxPaused || ctx.Value(withoutWaiting{}) != nil ||

@@ -9,7 +9,7 @@ import (
 	"github.com/yurt-sandbox/yurt/internal/control/records"
 	"github.com/yurt-sandbox/yurt/internal/fault"
 	"github.com/yurt-sandbox/yurt/internal/lifecycle"
-	"github.com/yurt-sandbox/yurt/internal/node"
+	"github.com/yurt-sandbox/yurt/internal/nodeapi"
 	"github.com/yurt-sandbox/yurt/internal/snapshot"
 	"github.com/yurt-sandbox/yurt/internal/spec"
 )
@@ -44,9 +44,9 @@ func (t *Tracker) ReportOf(ctx context.Context, r lifecycle.Record) (report snap
 	if t.Nodes.Hosts.Cached()[r.NodeID].Up {
 		asking, cancel := context.WithTimeout(ctx, explainWithin)
 		defer cancel()
-		var n node.Node
+		var n nodeapi.Node
 		if n, err = t.Nodes.Client(asking, r.NodeID); err == nil {
-			report, err = n.Report(asking, node.LogQuery{Tenant: r.Tenant, ID: r.ID})
+			report, err = n.Report(asking, nodeapi.LogQuery{Tenant: r.Tenant, ID: r.ID})
 		}
 		if err == nil && report.Generation == r.Generation {
 			return report, true, nil

@@ -18,7 +18,7 @@ import (
 	"github.com/yurt-sandbox/yurt/internal/control/records"
 	"github.com/yurt-sandbox/yurt/internal/fault"
 	"github.com/yurt-sandbox/yurt/internal/lifecycle"
-	"github.com/yurt-sandbox/yurt/internal/node"
+	"github.com/yurt-sandbox/yurt/internal/nodeapi"
 	"github.com/yurt-sandbox/yurt/internal/snapshot"
 )
 
@@ -68,7 +68,7 @@ func (t *Tracker) Find(ctx context.Context, id string) (lifecycle.Record, error)
 // plainRecord returns a record for the sandbox of a plain job.
 func plainRecord(inventory cluster.Inventory, id string) (lifecycle.Record, bool) {
 	h, ok := inventory.Sandboxes[id]
-	return NewRecord(h.Sandbox, h.NodeID), ok && h.Pool == "" && h.State == node.Running
+	return NewRecord(h.Sandbox, h.NodeID), ok && h.Pool == "" && h.State == nodeapi.Running
 }
 
 // Verified returns the record, among rows of one name, whose tenant the sandbox's node or a pause mark confirms.

@@ -7,14 +7,14 @@ import (
 	"github.com/yurt-sandbox/yurt/internal/control/cluster"
 	"github.com/yurt-sandbox/yurt/internal/control/records"
 	"github.com/yurt-sandbox/yurt/internal/lifecycle"
-	"github.com/yurt-sandbox/yurt/internal/node"
+	"github.com/yurt-sandbox/yurt/internal/nodeapi"
 )
 
 // Entry is a sandbox in a list.
 type Entry struct {
 	lifecycle.Record
 	// Live is what its node says. It is nil if the sandbox is paused, or if its node or the store did not answer.
-	Live *node.Sandbox
+	Live *nodeapi.Sandbox
 }
 
 // List returns a tenant's sandboxes, in no order. It leaves out those that their nodes have ended.

@@ -7,7 +7,7 @@ import (
 	"github.com/yurt-sandbox/yurt/internal/control/auth"
 	"github.com/yurt-sandbox/yurt/internal/fault"
 	"github.com/yurt-sandbox/yurt/internal/lifecycle"
-	"github.com/yurt-sandbox/yurt/internal/node"
+	"github.com/yurt-sandbox/yurt/internal/nodeapi"
 )
 
 // LookupEnded finds one of the caller's sandboxes that has ended.
@@ -38,7 +38,7 @@ func (t *Tracker) Lookup(ctx context.Context, c auth.Caller, id string) (lifecyc
 }
 
 // AskAs finds one of the caller's sandboxes, and puts a question to its node. It never wakes the sandbox.
-func AskAs[T any](ctx context.Context, t *Tracker, c auth.Caller, id string, question func(node.Node) (T, error)) (r lifecycle.Record, answer T, err error) {
+func AskAs[T any](ctx context.Context, t *Tracker, c auth.Caller, id string, question func(nodeapi.Node) (T, error)) (r lifecycle.Record, answer T, err error) {
 	if r, err = t.Lookup(ctx, c, id); err != nil {
 		return r, answer, err
 	}

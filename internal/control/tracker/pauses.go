@@ -11,7 +11,7 @@ import (
 	"github.com/yurt-sandbox/yurt/internal/control/nomadvar"
 	"github.com/yurt-sandbox/yurt/internal/fault"
 	"github.com/yurt-sandbox/yurt/internal/lifecycle"
-	"github.com/yurt-sandbox/yurt/internal/node"
+	"github.com/yurt-sandbox/yurt/internal/nodeapi"
 	"github.com/yurt-sandbox/yurt/internal/snapshot"
 )
 
@@ -76,8 +76,8 @@ func (t *Tracker) NotePause(ctx context.Context, r lifecycle.Record, pause lifec
 }
 
 // HasPaused reports whether a VM that is listed as pausing has paused: a node stores the mark before it unlists the VM.
-func (t *Tracker) HasPaused(ctx context.Context, r lifecycle.Record, live node.Sandbox) bool {
-	if live.State != node.Pausing {
+func (t *Tracker) HasPaused(ctx context.Context, r lifecycle.Record, live nodeapi.Sandbox) bool {
+	if live.State != nodeapi.Pausing {
 		return false
 	}
 	r.Generation = live.Generation

@@ -7,13 +7,13 @@ import (
 	"github.com/yurt-sandbox/yurt/internal/control/nomadcall"
 	"github.com/yurt-sandbox/yurt/internal/control/nomadvar"
 	"github.com/yurt-sandbox/yurt/internal/lifecycle"
-	"github.com/yurt-sandbox/yurt/internal/node"
+	"github.com/yurt-sandbox/yurt/internal/nodeapi"
 	"github.com/yurt-sandbox/yurt/internal/snapshot"
 	"github.com/yurt-sandbox/yurt/internal/telemetry"
 )
 
 // NewRecord starts the record of a sandbox on a node.
-func NewRecord(s node.Sandbox, nodeID string) lifecycle.Record {
+func NewRecord(s nodeapi.Sandbox, nodeID string) lifecycle.Record {
 	return lifecycle.Record{
 		ID: s.ID, Tenant: s.Tenant, Pool: s.Pool, JobID: s.JobID, AllocID: s.AllocID, NodeID: nodeID,
 		Template: snapshot.ShortReference(s.Template), Build: s.Build, StartedAt: s.StartedAt, Lifecycle: s.Lifecycle,

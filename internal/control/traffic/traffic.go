@@ -22,7 +22,7 @@ import (
 	"github.com/yurt-sandbox/yurt/internal/guest"
 	"github.com/yurt-sandbox/yurt/internal/guest/envd"
 	"github.com/yurt-sandbox/yurt/internal/lifecycle"
-	"github.com/yurt-sandbox/yurt/internal/node"
+	"github.com/yurt-sandbox/yurt/internal/nodeapi"
 	"github.com/yurt-sandbox/yurt/internal/spec"
 )
 
@@ -63,7 +63,7 @@ func (ro *Router) Dial(ctx context.Context, ref tracker.Ref, port int) (net.Conn
 		return nil, err
 	}
 	way, _ := ctx.Value(routeKey{}).(route)
-	return reach(ctx, ro, ref, !way.probing, func(n node.Node) (net.Conn, error) {
+	return reach(ctx, ro, ref, !way.probing, func(n nodeapi.Node) (net.Conn, error) {
 		within := connectWithin
 		if way.timeLimit > 0 {
 			within = min(within, way.timeLimit+envd.Grace)
@@ -79,7 +79,7 @@ func (ro *Router) Dial(ctx context.Context, ref tracker.Ref, port int) (net.Conn
 }
 
 // reach puts a question to the node of a sandbox. It waits for one that somebody is resuming or rewinding.
-func reach[T any](ctx context.Context, ro *Router, ref tracker.Ref, mayWake bool, question func(node.Node) (T, error)) (answer T, _ error) {
+func reach[T any](ctx context.Context, ro *Router, ref tracker.Ref, mayWake bool, question func(nodeapi.Node) (T, error)) (answer T, _ error) {
 	r, err := ro.Tracker.Lookup(ctx, auth.System(ref.Tenant), ref.ID)
 	if err == nil {
 		err = ro.Tracker.LimitPaused(ctx, r)

@@ -1,4 +1,4 @@
-package node
+package nodeapi
 
 import (
 	"github.com/yurt-sandbox/yurt/internal/egress/audit"

@@ -1,4 +1,4 @@
-package node
+package nodeapi
 
 import (
 	"crypto/tls"

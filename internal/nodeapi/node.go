@@ -1,6 +1,6 @@
-// Package node is the link from the API to a node's driver: JSON calls and raw
+// Package nodeapi is the link from the API to a node's driver: JSON calls and raw
 // tunnels into guests, over mutual TLS. It holds both ends, and no VM or Nomad code.
-package node
+package nodeapi
 
 import (
 	"context"
