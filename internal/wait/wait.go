@@ -4,6 +4,8 @@ package wait
 import (
 	"context"
 	"time"
+
+	"github.com/cenkalti/backoff/v5"
 )
 
 // Glance is the pause between two looks at something that is about to happen.
@@ -31,4 +33,9 @@ func Every(ctx context.Context, interval time.Duration, f func()) {
 			return
 		}
 	}
+}
+
+// Backoff gives pauses that double from first up to last.
+func Backoff(first, last time.Duration) backoff.BackOff {
+	return &backoff.ExponentialBackOff{InitialInterval: first, MaxInterval: last, Multiplier: 2}
 }
