@@ -35,7 +35,7 @@ func TestFormatOfARecord(t *testing.T) {
 		RecoverAfter: 3 * time.Minute, Deadline: golden.Time(5), ResumedAt: "resumed-at", DataKey: "data-key",
 		Pool: "pool", JobID: "job", AllocID: "alloc", NodeID: "node", Building: "building",
 		Template: "app", Build: "build", StartedAt: golden.Time(6), VCPUs: 2, MemoryMiB: 512, DiskMiB: 4096, VMM: "firecracker",
-		Timeout: time.Hour, Lifecycle: golden.From[spec.Lifecycle](t, "../node", "lifecycle.json"), Retention: new(24 * time.Hour),
+		Timeout: time.Hour, Lifecycle: golden.From[spec.Lifecycle](t, "../nodeapi", "lifecycle.json"), Retention: new(24 * time.Hour),
 		Reboots: []time.Time{golden.Time(7)}, Origin: "origin", Rewinds: []Jump{{At: golden.Time(8), To: golden.Time(9)}},
 		Metadata: map[string]string{"user": "ada"}, Ingress: spec.Ingress{Private: true, Host: "localhost:${PORT}", TLSPorts: []int{8443}},
 		Egress: EgressRecord{

@@ -16,7 +16,7 @@ import (
 )
 
 func TestFormatOfTheRecord(t *testing.T) {
-	egress, life := golden.From[policy.Policy](t, "../egress/policy", "policy.json"), golden.From[spec.Lifecycle](t, "../node", "lifecycle.json")
+	egress, life := golden.From[policy.Policy](t, "../egress/policy", "policy.json"), golden.From[spec.Lifecycle](t, "../nodeapi", "lifecycle.json")
 	r := record{
 		Version: recordVersion, ID: "i1", VM: "vm", Generation: 3, MadeAt: golden.Time(1), VMM: "firecracker", UID: 900001, State: ended,
 		Spec: Spec{
@@ -28,7 +28,7 @@ func TestFormatOfTheRecord(t *testing.T) {
 			NodeID: "node", FromSnapshot: "origin", User: "user", LocalDir: "/alloc/local", Stdout: "/alloc/stdout", Stderr: "/alloc/stderr",
 		},
 		GuestMiB: 480, HasCommand: true, StartedAt: golden.Time(2), Deadline: golden.Time(3), Egress: egress,
-		Events: []nodeapi.Event{golden.From[nodeapi.Event](t, "../node", "event.json")}, Lifecycle: life, Build: "build", Still: true,
+		Events: []nodeapi.Event{golden.From[nodeapi.Event](t, "../nodeapi", "event.json")}, Lifecycle: life, Build: "build", Still: true,
 		Template: template.Snapshot{
 			Dir: "/cache/snapshot", BaseDisk: "/cache/root", ID: "template", ImageID: "image", TopDisk: "/cache/top", TopID: "top",
 			Settings: golden.From[guest.Settings](t, "../guest", "settings.json"), VMM: vmm.Info{Name: "firecracker", Version: "1.16.1", CPU: "model"},
@@ -44,7 +44,7 @@ func TestFormatOfTheRecord(t *testing.T) {
 
 	old := r
 	old.GuestMiB, old.Revoked, old.Crash, old.Outcome.Why, old.EndedAt, old.Reported = 0, false, nil, "", time.Time{}, false
-	old.Events = []nodeapi.Event{golden.From[nodeapi.Event](t, "../node", "28a3192/event.json")}
+	old.Events = []nodeapi.Event{golden.From[nodeapi.Event](t, "../nodeapi", "28a3192/event.json")}
 	old.Outbound = golden.From[nodeapi.Outbound](t, "../egress/audit", "28a3192/outbound.json")
 	golden.Opens(t, golden.Files{"28a3192/sandbox.json": old})
 
@@ -60,9 +60,9 @@ func TestFormatOfASnapshotsState(t *testing.T) {
 	state := saved{
 		Version: savedVersion, diskIDs: disks, Build: "build", Settings: settings,
 		Egress:    golden.From[policy.Policy](t, "../egress/policy", "policy.json"),
-		Lifecycle: golden.From[spec.Lifecycle](t, "../node", "lifecycle.json"),
+		Lifecycle: golden.From[spec.Lifecycle](t, "../nodeapi", "lifecycle.json"),
 		Names:     "yurt-names 1\n0 api.example.com\n", Env: map[string]string{"NAME": "value"},
-		Events:   []nodeapi.Event{golden.From[nodeapi.Event](t, "../node", "event.json")},
+		Events:   []nodeapi.Event{golden.From[nodeapi.Event](t, "../nodeapi", "event.json")},
 		Outbound: golden.From[nodeapi.Outbound](t, "../egress/audit", "outbound.json"),
 	}
 	golden.Complete(t, golden.Files{"state.json": state, "build.json": build})
