@@ -19,8 +19,8 @@ type events struct {
 	decoder *json.Decoder
 }
 
-func (c *Client) openEvents(ctx context.Context, r request) (events, error) {
-	response, err := c.open(ctx, r)
+func (t *transport) openEvents(ctx context.Context, r request) (events, error) {
+	response, err := t.open(ctx, r)
 	if err != nil {
 		return events{}, err
 	}
@@ -51,13 +51,13 @@ func (c *Client) Start(ctx context.Context, id string, command model.CommandRequ
 	if command.Background {
 		return nil, errors.New("a background command cannot be followed from its start; use StartBackground")
 	}
-	return c.follow(ctx, request{method: http.MethodPost, path: sandboxPath(id, "/commands"), json: command})
+	return c.api.follow(ctx, request{method: http.MethodPost, path: sandboxPath(id, "/commands"), json: command})
 }
 
 // StartBackground runs a command and leaves it running.
 func (c *Client) StartBackground(ctx context.Context, id string, command model.CommandRequest) (model.Command, error) {
 	command.Background = true
-	return fetch[model.Command](ctx, c, request{method: http.MethodPost, path: sandboxPath(id, "/commands"), json: command})
+	return fetch[model.Command](ctx, c.api, request{method: http.MethodPost, path: sandboxPath(id, "/commands"), json: command})
 }
 
 // Run runs a command to its end. A status other than zero is no error.
@@ -69,13 +69,8 @@ func (c *Client) Run(ctx context.Context, id string, command model.CommandReques
 	return process.Wait(stdout, stderr)
 }
 
-// Attach follows a command from now on.
-func (c *Client) Attach(ctx context.Context, id string, pid int) (*Process, error) {
-	return c.follow(ctx, request{method: http.MethodGet, path: commandPath(id, pid, "/events")})
-}
-
-func (c *Client) follow(ctx context.Context, r request) (*Process, error) {
-	stream, err := c.openEvents(ctx, r)
+func (t *transport) follow(ctx context.Context, r request) (*Process, error) {
+	stream, err := t.openEvents(ctx, r)
 	if err != nil {
 		return nil, err
 	}
@@ -113,34 +108,48 @@ func (p *Process) Wait(stdout, stderr io.Writer) (model.Exit, error) {
 // Close stops following the command, which runs on.
 func (p *Process) Close() error { return p.events.body.Close() }
 
-func commandPath(id string, pid int, rest string) string {
-	return sandboxPath(id, "/commands/"+strconv.Itoa(pid)+rest)
+// Commands controls the commands that run in a sandbox, each by its PID.
+type Commands struct {
+	api *transport
+	id  string
 }
 
-// Commands lists the commands that are running.
-func (c *Client) Commands(ctx context.Context, id string) ([]model.Command, error) {
-	list, err := fetch[model.CommandList](ctx, c, request{method: http.MethodGet, path: sandboxPath(id, "/commands")})
+// Commands returns the calls on a sandbox's running commands.
+func (c *Client) Commands(id string) Commands { return Commands{c.api, id} }
+
+func (c Commands) path(pid int, rest string) string {
+	return sandboxPath(c.id, "/commands/"+strconv.Itoa(pid)+rest)
+}
+
+// List returns the commands that are running.
+func (c Commands) List(ctx context.Context) ([]model.Command, error) {
+	list, err := fetch[model.CommandList](ctx, c.api, request{method: http.MethodGet, path: sandboxPath(c.id, "/commands")})
 	return list.Commands, err
 }
 
 // SendInput writes to a command's standard input or terminal, and waits while that is full.
-func (c *Client) SendInput(ctx context.Context, id string, pid int, data []byte) error {
+func (c Commands) SendInput(ctx context.Context, pid int, data []byte) error {
 	// net/http may read a body after the call has returned, when the caller may be using data again.
 	body := bytes.NewReader(bytes.Clone(data))
-	return c.do(ctx, request{method: http.MethodPost, path: commandPath(id, pid, "/stdin"), body: body})
+	return c.api.do(ctx, request{method: http.MethodPost, path: c.path(pid, "/stdin"), body: body})
 }
 
 // CloseInput ends a command's input.
-func (c *Client) CloseInput(ctx context.Context, id string, pid int) error {
-	return c.do(ctx, request{method: http.MethodDelete, path: commandPath(id, pid, "/stdin")})
+func (c Commands) CloseInput(ctx context.Context, pid int) error {
+	return c.api.do(ctx, request{method: http.MethodDelete, path: c.path(pid, "/stdin")})
 }
 
 // Signal sends a signal, given as a name such as "TERM" or as a Linux number.
-func (c *Client) Signal(ctx context.Context, id string, pid int, signal string) error {
-	return c.do(ctx, request{method: http.MethodPost, path: commandPath(id, pid, "/signal"), json: model.SignalRequest{Signal: signal}})
+func (c Commands) Signal(ctx context.Context, pid int, signal string) error {
+	return c.api.do(ctx, request{method: http.MethodPost, path: c.path(pid, "/signal"), json: model.SignalRequest{Signal: signal}})
 }
 
 // Resize changes the size of a command's terminal.
-func (c *Client) Resize(ctx context.Context, id string, pid int, size model.Terminal) error {
-	return c.do(ctx, request{method: http.MethodPut, path: commandPath(id, pid, "/terminal"), json: size})
+func (c Commands) Resize(ctx context.Context, pid int, size model.Terminal) error {
+	return c.api.do(ctx, request{method: http.MethodPut, path: c.path(pid, "/terminal"), json: size})
+}
+
+// Attach follows a command from now on.
+func (c Commands) Attach(ctx context.Context, pid int) (*Process, error) {
+	return c.api.follow(ctx, request{method: http.MethodGet, path: c.path(pid, "/events")})
 }

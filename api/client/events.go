@@ -13,7 +13,10 @@ import (
 	"strings"
 	"time"
 
+	"github.com/cenkalti/backoff/v5"
+
 	"github.com/yurt-sandbox/yurt/api/model"
+	"github.com/yurt-sandbox/yurt/internal/wait"
 )
 
 // OldestEvent is the cursor before the oldest event that is kept.
@@ -40,32 +43,32 @@ type EventsRequest struct {
 // Events calls handle for each event in order, until that fails or ctx ends. Once the stream has opened, it goes on
 // from where it was after any break, so no event is missed or repeated. If it cannot, the code is model.CodeEventsExpired.
 func (c *Client) Events(ctx context.Context, r EventsRequest, handle func(model.SandboxEvent) error) error {
-	w := &eventWatch{client: c, EventsRequest: r, handle: handle}
+	w := &eventWatch{api: c.api, EventsRequest: r, handle: handle, retry: wait.Backoff(firstRetry, maxRetry)}
 	for {
 		err := w.connect(ctx)
 		if ctx.Err() != nil {
 			return context.Cause(ctx)
 		}
-		if code := Code(err); err == nil || w.failed || w.pause == 0 || (code != "" && code != model.CodeUnavailable && code != "limit_exceeded") {
+		if code := Code(err); err == nil || w.failed || !w.opened || (code != "" && code != model.CodeUnavailable && code != "limit_exceeded") {
 			return err
 		}
-		if r.Interrupted != nil && w.pause == firstRetry {
+		pause := w.retry.NextBackOff()
+		if r.Interrupted != nil && pause == firstRetry {
 			r.Interrupted(err)
 		}
-		select {
-		case <-time.After(w.pause):
-		case <-ctx.Done():
+		if wait.For(ctx, pause) != nil {
+			return context.Cause(ctx)
 		}
-		w.pause = min(2*w.pause, maxRetry)
 	}
 }
 
 type eventWatch struct {
 	EventsRequest
-	client *Client
+	api    *transport
 	handle func(model.SandboxEvent) error
-	pause  time.Duration // before the next try; zero until the stream has opened
-	failed bool          // in a way that another try would not mend
+	retry  backoff.BackOff
+	opened bool // at least once
+	failed bool // in a way that another try would not mend
 }
 
 func (w *eventWatch) connect(ctx context.Context) error {
@@ -73,7 +76,7 @@ func (w *eventWatch) connect(ctx context.Context) error {
 	defer cancel(nil)
 	silence := time.AfterFunc(silenceLimit, func() { cancel(fmt.Errorf("%w for %s", ErrUnreachable, silenceLimit)) })
 	defer silence.Stop()
-	response, err := w.client.open(ctx, request{
+	response, err := w.api.open(ctx, request{
 		method: http.MethodGet, path: "/v1/events",
 		query: queryOf("after", w.After, "sandbox", w.Sandbox, "follow", strconv.FormatBool(w.Follow)),
 	})
@@ -119,10 +122,10 @@ func (w *eventWatch) dispatch(fields map[string]string) error {
 	}
 	if id := fields["id"]; id != "" {
 		// A stream that opens and breaks at the same place must not be tried at full speed.
-		if id != w.After || w.pause == 0 {
-			w.pause = firstRetry
+		if id != w.After {
+			w.retry.Reset()
 		}
-		w.After = id
+		w.After, w.opened = id, true
 	}
 	return nil
 }

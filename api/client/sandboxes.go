@@ -16,12 +16,12 @@ func (c *Client) Create(ctx context.Context, create model.CreateRequest, idempot
 	if idempotencyKey != "" {
 		r.header = http.Header{"Idempotency-Key": {idempotencyKey}}
 	}
-	return fetch[model.Sandbox](ctx, c, r)
+	return fetch[model.Sandbox](ctx, c.api, r)
 }
 
 // Get describes a sandbox.
 func (c *Client) Get(ctx context.Context, id string) (model.Sandbox, error) {
-	return fetch[model.Sandbox](ctx, c, request{method: http.MethodGet, path: sandboxPath(id, "")})
+	return fetch[model.Sandbox](ctx, c.api, request{method: http.MethodGet, path: sandboxPath(id, "")})
 }
 
 // ListPage returns one page of the sandboxes that match.
@@ -37,32 +37,26 @@ func (c *Client) ListPage(ctx context.Context, params model.ListSandboxesParams)
 	if params.Limit != 0 {
 		query.Set("limit", strconv.Itoa(params.Limit))
 	}
-	return fetch[model.SandboxList](ctx, c, request{method: http.MethodGet, path: "/v1/sandboxes", query: query})
+	return fetch[model.SandboxList](ctx, c.api, request{method: http.MethodGet, path: "/v1/sandboxes", query: query})
 }
 
 // List returns every page of the sandboxes that match.
 func (c *Client) List(ctx context.Context, params model.ListSandboxesParams) ([]model.Sandbox, error) {
-	sandboxes := []model.Sandbox{}
-	for {
+	return allPages(params.Cursor, func(cursor string) ([]model.Sandbox, string, error) {
+		params.Cursor = cursor
 		page, err := c.ListPage(ctx, params)
-		if err != nil {
-			return nil, err
-		}
-		sandboxes = append(sandboxes, page.Sandboxes...)
-		if params.Cursor = page.NextCursor; params.Cursor == "" {
-			return sandboxes, nil
-		}
-	}
+		return page.Sandboxes, page.NextCursor, err
+	})
 }
 
 // Destroy ends a sandbox, and returns once its VM is gone.
 func (c *Client) Destroy(ctx context.Context, id string) error {
-	return c.do(ctx, request{method: http.MethodDelete, path: sandboxPath(id, "")})
+	return c.api.do(ctx, request{method: http.MethodDelete, path: sandboxPath(id, "")})
 }
 
 // SetTimeout sets how long from now a sandbox lives.
 func (c *Client) SetTimeout(ctx context.Context, id string, timeout model.TimeoutRequest) (model.Sandbox, error) {
-	return fetch[model.Sandbox](ctx, c, request{method: http.MethodPut, path: sandboxPath(id, "/timeout"), json: timeout})
+	return fetch[model.Sandbox](ctx, c.api, request{method: http.MethodPut, path: sandboxPath(id, "/timeout"), json: timeout})
 }
 
 // KeepAlive's lease starts short, so that a brief call hardly moves a sandbox's expiry,
@@ -98,31 +92,31 @@ func (c *Client) KeepAlive(ctx context.Context, id string) (stop func()) {
 
 // Metrics returns recent samples, oldest first.
 func (c *Client) Metrics(ctx context.Context, id string) ([]model.Sample, error) {
-	list, err := fetch[model.SampleList](ctx, c, request{method: http.MethodGet, path: sandboxPath(id, "/metrics")})
+	list, err := fetch[model.SampleList](ctx, c.api, request{method: http.MethodGet, path: sandboxPath(id, "/metrics")})
 	return list.Samples, err
 }
 
 // Logs returns what has lately happened to a sandbox, oldest first.
 func (c *Client) Logs(ctx context.Context, id string) ([]model.LogEntry, error) {
-	list, err := fetch[model.LogEntryList](ctx, c, request{method: http.MethodGet, path: sandboxPath(id, "/logs")})
+	list, err := fetch[model.LogEntryList](ctx, c.api, request{method: http.MethodGet, path: sandboxPath(id, "/logs")})
 	return list.Entries, err
 }
 
 // EndedLogs is Logs for a sandbox that may have ended.
 func (c *Client) EndedLogs(ctx context.Context, id string) ([]model.LogEntry, error) {
-	list, err := fetch[model.LogEntryList](ctx, c, request{method: http.MethodGet, path: sandboxPath(id, "/logs"), query: queryOf("ended", "true")})
+	list, err := fetch[model.LogEntryList](ctx, c.api, request{method: http.MethodGet, path: sandboxPath(id, "/logs"), query: queryOf("ended", "true")})
 	return list.Entries, err
 }
 
 // TrafficToken returns the token that opens a sandbox's private ports, and nothing else.
 func (c *Client) TrafficToken(ctx context.Context, id string) (string, error) {
-	reply, err := fetch[model.TrafficToken](ctx, c, request{method: http.MethodGet, path: sandboxPath(id, "/traffic-token")})
+	reply, err := fetch[model.TrafficToken](ctx, c.api, request{method: http.MethodGet, path: sandboxPath(id, "/traffic-token")})
 	return reply.Token, err
 }
 
 // Dial connects to a TCP port on the sandbox's localhost. The connection also has CloseWrite.
 func (c *Client) Dial(ctx context.Context, id string, port int) (io.ReadWriteCloser, error) {
-	response, err := c.open(ctx, request{
+	response, err := c.api.open(ctx, request{
 		method: http.MethodGet,
 		path:   sandboxPath(id, "/tunnels/"+strconv.Itoa(port)),
 		header: http.Header{"Connection": {"Upgrade"}, "Upgrade": {model.TunnelProtocol}},
@@ -133,7 +127,7 @@ func (c *Client) Dial(ctx context.Context, id string, port int) (io.ReadWriteClo
 	conn, ok := response.Body.(io.ReadWriteCloser)
 	if !ok {
 		defer response.Body.Close()
-		return nil, c.refusal(response)
+		return nil, c.api.refusal(response)
 	}
 	return conn, nil
 }

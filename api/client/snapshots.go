@@ -13,80 +13,63 @@ func snapshotPath(snapshot string) string { return "/v1/snapshots/" + segment(sn
 
 // Pause saves a sandbox and frees its resources. It succeeds on one that is already paused.
 func (c *Client) Pause(ctx context.Context, id string) (model.Sandbox, error) {
-	return fetch[model.Sandbox](ctx, c, request{method: http.MethodPost, path: sandboxPath(id, "/pause")})
+	return fetch[model.Sandbox](ctx, c.api, request{method: http.MethodPost, path: sandboxPath(id, "/pause")})
 }
 
 // Resume continues a paused sandbox. It succeeds on one that is already running.
 func (c *Client) Resume(ctx context.Context, id string, resume model.ResumeRequest) (model.Sandbox, error) {
-	return fetch[model.Sandbox](ctx, c, request{method: http.MethodPost, path: sandboxPath(id, "/resume"), json: resume})
+	return fetch[model.Sandbox](ctx, c.api, request{method: http.MethodPost, path: sandboxPath(id, "/resume"), json: resume})
 }
 
 // Snapshot saves a sandbox, and returns once the store has it. With a name, it stays until it is deleted.
 func (c *Client) Snapshot(ctx context.Context, id string, snapshot model.SnapshotRequest) (model.Snapshot, error) {
-	return fetch[model.Snapshot](ctx, c, request{method: http.MethodPost, path: sandboxPath(id, "/snapshots"), json: snapshot})
+	return fetch[model.Snapshot](ctx, c.api, request{method: http.MethodPost, path: sandboxPath(id, "/snapshots"), json: snapshot})
 }
 
 // GetSnapshot describes a snapshot.
 func (c *Client) GetSnapshot(ctx context.Context, snapshot string) (model.Snapshot, error) {
-	return fetch[model.Snapshot](ctx, c, request{method: http.MethodGet, path: snapshotPath(snapshot)})
+	return fetch[model.Snapshot](ctx, c.api, request{method: http.MethodGet, path: snapshotPath(snapshot)})
 }
 
-// SnapshotsPage returns one page of the snapshots that match, newest first.
-func (c *Client) SnapshotsPage(ctx context.Context, params model.ListSnapshotsParams) (model.SnapshotList, error) {
-	query := queryOf("sandbox", params.Sandbox, "cursor", params.Cursor)
-	if params.Kept {
-		query.Set("kept", "true")
-	}
-	if params.Unloadable {
-		query.Set("unloadable", "true")
-	}
-	if params.Limit != 0 {
-		query.Set("limit", strconv.Itoa(params.Limit))
-	}
-	return fetch[model.SnapshotList](ctx, c, request{method: http.MethodGet, path: "/v1/snapshots", query: query})
-}
-
-// Snapshots returns every page of the snapshots that match.
+// Snapshots returns every page of the snapshots that match, newest first.
 func (c *Client) Snapshots(ctx context.Context, params model.ListSnapshotsParams) ([]model.Snapshot, error) {
-	snapshots := []model.Snapshot{}
-	for {
-		page, err := c.SnapshotsPage(ctx, params)
-		if err != nil {
-			return nil, err
+	return allPages(params.Cursor, func(cursor string) ([]model.Snapshot, string, error) {
+		query := queryOf("sandbox", params.Sandbox, "cursor", cursor)
+		if params.Kept {
+			query.Set("kept", "true")
 		}
-		snapshots = append(snapshots, page.Snapshots...)
-		if params.Cursor = page.NextCursor; params.Cursor == "" {
-			return snapshots, nil
+		if params.Unloadable {
+			query.Set("unloadable", "true")
 		}
-	}
+		if params.Limit != 0 {
+			query.Set("limit", strconv.Itoa(params.Limit))
+		}
+		page, err := fetch[model.SnapshotList](ctx, c.api, request{method: http.MethodGet, path: "/v1/snapshots", query: query})
+		return page.Snapshots, page.NextCursor, err
+	})
 }
 
 // DeleteSnapshot deletes a snapshot, which harms nothing that came from it.
 func (c *Client) DeleteSnapshot(ctx context.Context, snapshot string) error {
-	return c.do(ctx, request{method: http.MethodDelete, path: snapshotPath(snapshot)})
+	return c.api.do(ctx, request{method: http.MethodDelete, path: snapshotPath(snapshot)})
 }
 
 // History returns the tree of a sandbox's snapshots.
 func (c *Client) History(ctx context.Context, id string) (model.History, error) {
-	return fetch[model.History](ctx, c, request{method: http.MethodGet, path: sandboxPath(id, "/history")})
+	return fetch[model.History](ctx, c.api, request{method: http.MethodGet, path: sandboxPath(id, "/history")})
 }
 
 // Rewind takes a sandbox back, after saving the state that it leaves.
 func (c *Client) Rewind(ctx context.Context, id string, to model.RewindRequest) (model.Rewound, error) {
-	return fetch[model.Rewound](ctx, c, request{method: http.MethodPost, path: sandboxPath(id, "/rewind"), json: to})
+	return fetch[model.Rewound](ctx, c.api, request{method: http.MethodPost, path: sandboxPath(id, "/rewind"), json: to})
 }
 
 // Fork copies a sandbox or a snapshot. It fails if no copy started; otherwise each result has a sandbox or an error.
 func (c *Client) Fork(ctx context.Context, fork model.ForkRequest) (model.ForkList, error) {
-	return fetch[model.ForkList](ctx, c, request{method: http.MethodPost, path: "/v1/fork", json: fork})
+	return fetch[model.ForkList](ctx, c.api, request{method: http.MethodPost, path: "/v1/fork", json: fork})
 }
 
 // Diff lists the files that differ between two points.
 func (c *Client) Diff(ctx context.Context, points model.DiffRequest) (model.Diff, error) {
-	return fetch[model.Diff](ctx, c, request{method: http.MethodPost, path: "/v1/diff", json: points})
-}
-
-// Rewrap wraps the tenant's data keys under the newest version of its key.
-func (c *Client) Rewrap(ctx context.Context) (model.Rewrapped, error) {
-	return fetch[model.Rewrapped](ctx, c, request{method: http.MethodPost, path: "/v1/rewrap"})
+	return fetch[model.Diff](ctx, c.api, request{method: http.MethodPost, path: "/v1/diff", json: points})
 }

@@ -30,7 +30,7 @@ func unchecked(name string, err error) finding {
 
 // replicaFindings are those of the API itself, which alone has the link's certificate and the store's credentials.
 func replicaFindings(ctx context.Context, c *client.Client) (findings []finding) {
-	checks, err := c.Checks(ctx)
+	checks, err := c.Admin().Checks(ctx)
 	if err != nil {
 		return []finding{unchecked("link and store", err)}
 	}

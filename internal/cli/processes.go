@@ -26,7 +26,7 @@ func psCommand(a *App) *cobra.Command {
 		Short: "List the commands that are running in a sandbox",
 		Args:  takes("ID"),
 		RunE: a.withClient(func(ctx context.Context, c *client.Client, args []string) error {
-			commands, err := c.Commands(ctx, args[0])
+			commands, err := c.Commands(args[0]).List(ctx)
 			if err != nil {
 				return err
 			}
@@ -56,7 +56,7 @@ func attachCommand(a *App) *cobra.Command {
 			signals, release := catchSignals()
 			defer release()
 			s.client, s.id, s.signals, s.input = c, args[0], signals, s.input || s.terminal
-			return s.run(ctx, func(ctx context.Context) (*client.Process, error) { return c.Attach(ctx, s.id, pid) })
+			return s.run(ctx, func(ctx context.Context) (*client.Process, error) { return c.Commands(s.id).Attach(ctx, pid) })
 		}),
 	}
 	cmd.Flags().BoolVarP(&s.input, "stdin", "i", false, "pass standard input on")
@@ -80,7 +80,7 @@ func signalCommand(a *App) *cobra.Command {
 			if len(args) > 2 {
 				signal = args[2]
 			}
-			return c.Signal(ctx, args[0], pid, signal)
+			return c.Commands(args[0]).Signal(ctx, pid, signal)
 		}),
 	}
 }

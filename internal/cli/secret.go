@@ -64,7 +64,7 @@ the line ends around it. Putting it again replaces the value and every setting.`
 			if request.Scheme == "bearer" && strings.HasPrefix(strings.ToLower(request.Value), "bearer ") {
 				return errors.New(`the value starts with "Bearer", which yurt adds itself: give the token alone`)
 			}
-			_, err = c.PutSecret(ctx, args[0], request)
+			_, err = c.Secrets().Put(ctx, args[0], request)
 			return err
 		}),
 	}
@@ -150,7 +150,7 @@ func secretListCommand(a *App) *cobra.Command {
 		Short:   "List secrets, without their values",
 		Args:    takes(),
 		RunE: a.withClient(func(ctx context.Context, c *client.Client, _ []string) error {
-			secrets, err := c.Secrets(ctx)
+			secrets, err := c.Secrets().List(ctx)
 			if err != nil {
 				return err
 			}
@@ -178,7 +178,7 @@ func secretRemoveCommand(a *App) *cobra.Command {
 		Short:   "Delete secrets, with every version",
 		Args:    takes("NAME..."),
 		RunE: a.withClient(func(ctx context.Context, c *client.Client, names []string) error {
-			return a.each(names, func(name string) error { return c.DeleteSecret(ctx, name) })
+			return a.each(names, func(name string) error { return c.Secrets().Delete(ctx, name) })
 		}),
 	}
 }

@@ -136,7 +136,7 @@ func (s *session) follow(ctx context.Context, open func(context.Context) (*clien
 		if s.pid != 0 {
 			for _, signal := range waiting {
 				// If this fails the command has ended or the link is down, and its stream says which.
-				go func() { _ = s.client.Signal(ctx, s.id, s.pid, passedSignals[signal]) }()
+				go func() { _ = s.client.Commands(s.id).Signal(ctx, s.pid, passedSignals[signal]) }()
 			}
 			waiting = nil
 		}
@@ -150,7 +150,7 @@ func (s *session) abandon(ctx context.Context, why error) error {
 	}
 	ctx, cancel := context.WithTimeout(ctx, cleanupTimeout)
 	defer cancel()
-	err := s.client.Signal(ctx, s.id, s.pid, "KILL")
+	err := s.client.Commands(s.id).Signal(ctx, s.pid, "KILL")
 	if code := client.Code(err); err != nil && code != model.CodeNotFound && code != model.CodeSandboxNotFound {
 		s.app.warnf("could not kill process %d of sandbox %s: %s", s.pid, s.id, err)
 	}
@@ -163,7 +163,7 @@ func (s *session) sendInput(ctx context.Context) error {
 	for {
 		n, readErr := s.app.In.Read(buffer)
 		if n > 0 {
-			if err := s.client.SendInput(ctx, s.id, s.pid, buffer[:n]); err != nil {
+			if err := s.client.Commands(s.id).SendInput(ctx, s.pid, buffer[:n]); err != nil {
 				return unlessUnwanted(err)
 			}
 		}
@@ -172,7 +172,7 @@ func (s *session) sendInput(ctx context.Context) error {
 			if !s.owned {
 				return nil
 			}
-			return unlessUnwanted(s.client.CloseInput(ctx, s.id, s.pid))
+			return unlessUnwanted(s.client.Commands(s.id).CloseInput(ctx, s.pid))
 		}
 		if readErr != nil {
 			return readErr
@@ -194,7 +194,7 @@ func (s *session) followSize(ctx context.Context) {
 	changes := sizeChanges(ctx)
 	var sent model.Terminal
 	for {
-		if size := s.app.terminalSize(); size != sent && s.client.Resize(ctx, s.id, s.pid, size) == nil {
+		if size := s.app.terminalSize(); size != sent && s.client.Commands(s.id).Resize(ctx, s.pid, size) == nil {
 			sent = size
 		}
 		select {

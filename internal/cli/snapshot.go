@@ -112,7 +112,7 @@ func snapshotRewrapCommand(a *App) *cobra.Command {
 rotating that key, and before retiring its older versions. No snapshot's data is rewritten.`,
 		Args: takes(),
 		RunE: a.withClient(func(ctx context.Context, c *client.Client, _ []string) error {
-			rewrapped, err := c.Rewrap(ctx)
+			rewrapped, err := c.Admin().Rewrap(ctx)
 			if err != nil {
 				return err
 			}

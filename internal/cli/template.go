@@ -31,7 +31,7 @@ func templateListCommand(a *App) *cobra.Command {
 		Short:   "List templates, with a row for each tag",
 		Args:    takes(),
 		RunE: a.withClient(func(ctx context.Context, c *client.Client, _ []string) error {
-			templates, err := c.Templates(ctx)
+			templates, err := c.Templates().List(ctx)
 			if err != nil {
 				return err
 			}
@@ -90,7 +90,7 @@ type inspected struct {
 
 // inspectTemplate takes a bare name for its tag "latest", or without that for its newest build.
 func inspectTemplate(ctx context.Context, c *client.Client, ref string) (inspected, error) {
-	t, err := c.Template(ctx, ref)
+	t, err := c.Templates().Get(ctx, ref)
 	if err != nil || len(t.Builds) == 0 {
 		return inspected{Template: t}, err
 	}
@@ -175,7 +175,7 @@ func templateTagCommand(a *App) *cobra.Command {
   yurt template tag $earlier latest       roll back`,
 		Args: takes("NAME", "TAG..."),
 		RunE: a.withClient(func(ctx context.Context, c *client.Client, args []string) error {
-			_, err := c.TagBuild(ctx, args[0], args[1:]...)
+			_, err := c.Templates().Tag(ctx, args[0], args[1:]...)
 			return err
 		}),
 	}
@@ -191,7 +191,7 @@ func templateRemoveCommand(a *App) *cobra.Command {
 What a pool or a running sandbox uses is refused. Snapshots and paused sandboxes are not harmed.`,
 		Args: takes("NAME..."),
 		RunE: a.withClient(func(ctx context.Context, c *client.Client, refs []string) error {
-			return a.each(refs, func(ref string) error { return c.RemoveTemplate(ctx, ref, params) })
+			return a.each(refs, func(ref string) error { return c.Templates().Remove(ctx, ref, params) })
 		}),
 	}
 	cmd.Flags().BoolVar(&params.Shared, "shared", false, "remove shared ones (for the operator's tenant)")

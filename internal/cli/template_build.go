@@ -72,7 +72,7 @@ The log goes to standard error. The tags move only if the build succeeds. Ctrl-C
 // send passes over what an earlier build has sent.
 func (a *App) send(ctx context.Context, c *client.Client, uploads []buildUpload) error {
 	for _, upload := range uploads {
-		if there, err := c.HasUpload(ctx, string(upload.name)); err != nil {
+		if there, err := c.Templates().HasUpload(ctx, string(upload.name)); err != nil {
 			return err
 		} else if there {
 			continue
@@ -82,7 +82,7 @@ func (a *App) send(ctx context.Context, c *client.Client, uploads []buildUpload)
 			return err
 		}
 		fmt.Fprintf(a.Err, "Sending %s for %s\n", formatBytes(upload.size), printable(upload.purpose))
-		err = c.Upload(ctx, string(upload.name), content)
+		err = c.Templates().Upload(ctx, string(upload.name), content)
 		content.Close()
 		if err != nil {
 			return fmt.Errorf("sending the files for %s: %w", upload.purpose, err)
