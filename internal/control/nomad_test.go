@@ -141,6 +141,9 @@ type tenancy struct {
 
 func newTenancy(t *testing.T) *tenancy {
 	t.Helper()
+	if testing.Short() {
+		t.Skip("this test starts a real Nomad, which -short leaves out")
+	}
 	if _, err := exec.LookPath("nomad"); err != nil {
 		t.Skip("nomad is not on PATH; `make test` installs it")
 	}

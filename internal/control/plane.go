@@ -37,6 +37,7 @@ import (
 	"github.com/yurt-sandbox/yurt/internal/control/sandboxes"
 	"github.com/yurt-sandbox/yurt/internal/control/secrets"
 	"github.com/yurt-sandbox/yurt/internal/control/snapshots"
+	"github.com/yurt-sandbox/yurt/internal/control/sorted"
 	"github.com/yurt-sandbox/yurt/internal/control/tracker"
 	"github.com/yurt-sandbox/yurt/internal/control/traffic"
 	"github.com/yurt-sandbox/yurt/internal/nodeapi"
@@ -155,7 +156,7 @@ func (p *Plane) addServices() {
 // Watch follows Nomad until ctx ends, then waits for what cancelled creates still have to undo.
 func (p *Plane) Watch(ctx context.Context) {
 	var watchers sync.WaitGroup
-	for name, poll := range map[string]nomadcall.Poller{
+	for name, poll := range sorted.Map(map[string]nomadcall.Poller{
 		"keys":        p.Records.Paced(p.Keys.Table.Poll),
 		"limits":      p.Records.Paced(p.Quotas.Table.Poll),
 		"records":     p.Records.Paced(p.Records.Poll),
@@ -164,7 +165,7 @@ func (p *Plane) Watch(ctx context.Context) {
 		"jobs":        p.Pools.Current.Poll,
 		"allocations": p.Jobs.Allocs.Poll,
 		"nodes":       p.Nodes.Hosts.Poll,
-	} {
+	}) {
 		watchers.Go(func() { nomadcall.Follow(ctx, p.Log.With("watching", name), poll, p.wakeLeader) })
 	}
 	watchers.Go(func() { p.Keys.CopyRevocations(ctx) })

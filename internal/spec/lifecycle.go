@@ -1,6 +1,7 @@
 package spec
 
 import (
+	"cmp"
 	"time"
 
 	"github.com/yurt-sandbox/yurt/internal/fault"
@@ -26,10 +27,12 @@ func (l Lifecycle) IsZero() bool { return l == Lifecycle{} }
 
 // Validate names the setting that is out of range.
 func (l Lifecycle) Validate() error {
-	for name, interval := range map[string]time.Duration{"the snapshot interval": l.SnapshotEvery, "the idle time before a pause": l.PauseAfterIdle} {
-		if interval != 0 && interval < MinInterval {
-			return fault.New(fault.Invalid, "%s is %s; give at least %s, or 0 to turn it off", name, interval, MinInterval)
-		}
+	return cmp.Or(checkInterval("the snapshot interval", l.SnapshotEvery), checkInterval("the idle time before a pause", l.PauseAfterIdle))
+}
+
+func checkInterval(name string, interval time.Duration) error {
+	if interval != 0 && interval < MinInterval {
+		return fault.New(fault.Invalid, "%s is %s; give at least %s, or 0 to turn it off", name, interval, MinInterval)
 	}
 	return nil
 }

@@ -33,6 +33,7 @@ type Keys struct {
 // NewKeys takes a nil store if the API has none.
 func NewKeys(client *nomad.Client, store *snapshot.Store, log *slog.Logger) *Keys {
 	ks := &Keys{Table: nomadvar.NewTable[Key](client, log, KeysPrefix, nil), nomad: client, store: store, log: log}
+	ks.revoked.pending = map[nomadvar.Path]string{}
 	ks.Table.Indexed, ks.Lookups = ks.revoked.observe, nomadcall.NewLimiter(ks.Table.Poll)
 	return ks
 }

@@ -8,6 +8,8 @@ import (
 	"sync"
 	"time"
 
+	"golang.org/x/sync/semaphore"
+
 	"github.com/yurt-sandbox/yurt/internal/control/auth"
 	"github.com/yurt-sandbox/yurt/internal/control/pool"
 	"github.com/yurt-sandbox/yurt/internal/control/quota"
@@ -56,9 +58,12 @@ type builder struct {
 	// scrap are the builds to delete at the end.
 	scrap []func(context.Context) error
 
+	// saving is held while the record is written, so that an older form cannot land on top of a newer one. It guards saved.
+	saving *semaphore.Weighted
+	saved  time.Time
+
 	mu      sync.Mutex // the fields below are shared with the beat
 	record  snapshot.Record
-	saved   time.Time
 	sandbox lifecycle.Record // zero while there is none
 }
 
@@ -73,7 +78,7 @@ func (s *Service) newBuilder(ctx context.Context, c auth.Caller, id string, r re
 	}
 	b := &builder{
 		service: s, grant: s.Quotas.NewGrant(c), caller: c, recipe: r, shared: build.Shared, shelf: shelf, scope: s.Index.Of(c.Tenant, build.Shared), record: build.Record,
-		report: Report{Recipe: &r}, phase: PhaseBase, uploads: map[recipe.Upload]snapshot.Upload{},
+		report: Report{Recipe: &r}, phase: PhaseBase, uploads: map[recipe.Upload]snapshot.Upload{}, saving: semaphore.NewWeighted(1),
 	}
 	if b.safe, err = s.Safes.On(ctx, c, shelf); err != nil {
 		return nil, err
@@ -120,7 +125,7 @@ func (b *builder) beat(ctx context.Context, stop context.CancelCauseFunc) {
 	// Do not cancel the write with ctx: it could still land, on top of the record that finish writes.
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), giveUpAfter)
 	defer cancel()
-	if err := b.save(ctx, nil); errors.Is(err, errLeaseLost) {
+	if err := b.save(ctx, func(*snapshot.Record) {}); errors.Is(err, errLeaseLost) {
 		stop(err)
 	}
 	if cancelled, _ := b.shelf.Cancelled(ctx, b.log.build); cancelled { // the next beat asks again
@@ -130,17 +135,15 @@ func (b *builder) beat(ctx context.Context, stop context.CancelCauseFunc) {
 
 // save changes the record and writes it. Once the lease is lost, it writes only that the build has ended.
 func (b *builder) save(ctx context.Context, change func(*snapshot.Record)) error {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	if change != nil {
-		change(&b.record)
+	if err := b.saving.Acquire(ctx, 1); err != nil {
+		return err
 	}
-	if !b.saved.IsZero() && time.Since(b.saved) > giveUpAfter && !b.record.Ended() {
+	defer b.saving.Release(1)
+	if ended := b.note(change).Ended(); !ended && !b.saved.IsZero() && time.Since(b.saved) > giveUpAfter {
 		return errLeaseLost
 	}
 	now := time.Now()
-	b.record.Beat = now.UTC()
-	err := b.shelf.PutRecord(ctx, b.record)
+	err := b.shelf.PutRecord(ctx, b.note(func(r *snapshot.Record) { r.Beat = now.UTC() }))
 	if err == nil {
 		b.saved = now
 	}

@@ -6,6 +6,7 @@ import (
 
 	"github.com/yurt-sandbox/yurt/internal/control/cluster"
 	"github.com/yurt-sandbox/yurt/internal/control/records"
+	"github.com/yurt-sandbox/yurt/internal/control/sorted"
 	"github.com/yurt-sandbox/yurt/internal/fault"
 	"github.com/yurt-sandbox/yurt/internal/lifecycle"
 	"github.com/yurt-sandbox/yurt/internal/snapshot"
@@ -40,7 +41,7 @@ func (s *Service) Uses(ctx context.Context) (uses []Use, complete bool, _ error)
 	if err != nil {
 		return nil, false, err
 	}
-	for id, p := range jobs.Pools {
+	for id, p := range cluster.ByJob(jobs.Pools) {
 		if s.Templates.KnownBuiltIn(p.Shape.Template) {
 			continue
 		}
@@ -50,7 +51,7 @@ func (s *Service) Uses(ctx context.Context) (uses []Use, complete bool, _ error)
 			return nil, false, err
 		}
 	}
-	for _, h := range inventory.Sandboxes {
+	for _, h := range sorted.Map(inventory.Sandboxes) {
 		if h.Build != "" && (h.Pool == "" || cluster.StageOf(h.State) > cluster.StageWarm) {
 			uses = append(uses, Use{Tenant: h.Tenant, Sandbox: h.ID, Template: snapshot.ShortReference(h.Template), Build: h.Build})
 		}

@@ -18,6 +18,7 @@ import (
 	"github.com/yurt-sandbox/yurt/internal/control/cluster"
 	"github.com/yurt-sandbox/yurt/internal/control/nomadcall"
 	"github.com/yurt-sandbox/yurt/internal/control/nomadvar"
+	"github.com/yurt-sandbox/yurt/internal/control/sorted"
 	"github.com/yurt-sandbox/yurt/internal/fault"
 )
 
@@ -151,7 +152,7 @@ func (ch *Checker) CheckStore(ctx context.Context, tenant string) (string, error
 		}
 	}
 	apart := map[string]bool{}
-	for key, nodes := range users {
+	for key, nodes := range sorted.Map(users) {
 		if shared, err := shelf.HasKey(ctx, key); err != nil {
 			return "", err
 		} else if !shared {

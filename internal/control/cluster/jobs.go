@@ -1,12 +1,15 @@
 package cluster
 
 import (
+	"cmp"
 	"context"
+	"iter"
 	"time"
 
 	nomad "github.com/hashicorp/nomad/api"
 
 	"github.com/yurt-sandbox/yurt/internal/control/nomadcall"
+	"github.com/yurt-sandbox/yurt/internal/control/sorted"
 	"github.com/yurt-sandbox/yurt/internal/fault"
 )
 
@@ -32,6 +35,11 @@ func NewJobs(client *nomad.Client, nodes *Nodes) *Jobs {
 
 // JobID names a job in the whole cluster.
 type JobID struct{ Tenant, Name string }
+
+// ByJob yields the entries of m in the order of their tenants and names.
+func ByJob[V any](m map[JobID]V) iter.Seq2[JobID, V] {
+	return sorted.MapFunc(m, func(a, b JobID) int { return cmp.Or(cmp.Compare(a.Tenant, b.Tenant), cmp.Compare(a.Name, b.Name)) })
+}
 
 // AllocOf returns the newest allocation of a job, even of a purged one, or nil.
 func (js *Jobs) AllocOf(ctx context.Context, id JobID) (*nomad.AllocationListStub, error) {

@@ -17,6 +17,7 @@ import (
 
 	"github.com/yurt-sandbox/yurt/internal/coalesce"
 	"github.com/yurt-sandbox/yurt/internal/control/nomadcall"
+	"github.com/yurt-sandbox/yurt/internal/control/sorted"
 	"github.com/yurt-sandbox/yurt/internal/fault"
 	"github.com/yurt-sandbox/yurt/internal/fence"
 	"github.com/yurt-sandbox/yurt/internal/nodeapi"
@@ -158,7 +159,7 @@ func (ns *Nodes) Each(ctx context.Context, visit func(ctx context.Context, id st
 	defer cancel()
 	var visits errgroup.Group
 	visits.SetLimit(64)
-	for id, h := range hosts {
+	for id, h := range sorted.Map(hosts) {
 		if h.Up {
 			visits.Go(func() error {
 				visit(ctx, id, ns.dial(h.Endpoint))

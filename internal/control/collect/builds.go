@@ -23,17 +23,17 @@ func (c *Collector) expireBuilds(ctx context.Context, tenants []string) error {
 	for _, use := range uses {
 		inUse[use.Build] = true
 	}
-	shelves := map[tagindex.Scope]*snapshot.Shelf{c.Index.Of("", true): c.Store.Shared()}
+	errs := []error{build.SweepTickets(ctx, c.Nomad, time.Now())}
+	expire := func(scope tagindex.Scope, shelf *snapshot.Shelf) {
+		if errs = append(errs, c.EndAbandoned(ctx, shelf)); complete {
+			errs = append(errs, c.ExpireShelf(ctx, scope, shelf, time.Now(), inUse))
+		}
+	}
+	expire(c.Index.Of("", true), c.Store.Shared())
 	for _, tenant := range tenants {
 		// Lists leave out a namespace that the API's token may not read, and so its pools.
 		if _, err := c.Chores.Table.Read(ctx, tenant, chores.Name); err == nil {
-			shelves[c.Index.Of(tenant, false)] = c.Store.Shelf(tenant)
-		}
-	}
-	errs := []error{build.SweepTickets(ctx, c.Nomad, time.Now())}
-	for scope, shelf := range shelves {
-		if errs = append(errs, c.EndAbandoned(ctx, shelf)); complete {
-			errs = append(errs, c.ExpireShelf(ctx, scope, shelf, time.Now(), inUse))
+			expire(c.Index.Of(tenant, false), c.Store.Shelf(tenant))
 		}
 	}
 	return errors.Join(errs...)

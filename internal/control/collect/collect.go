@@ -167,14 +167,18 @@ func (c *Collector) Round(ctx context.Context, all bool) error {
 }
 
 // MayRun returns the test by which snapshot.Collector asks whether a sandbox with an old hold may still run. The test says yes
-// whenever it cannot tell.
+// whenever it cannot tell. It is for one goroutine.
 func (c *Collector) MayRun(ctx context.Context, tenant string) func(id string) bool {
-	census := sync.OnceValues(func() (cluster.Inventory, bool) { return c.census(ctx, tenant) })
+	var inventory cluster.Inventory
+	var taken, complete bool
 	return func(id string) bool {
 		if _, recorded := c.Records.Get(tenant, id); recorded {
 			return true
 		}
-		inventory, complete := census()
+		if !taken {
+			inventory, complete = c.census(ctx, tenant)
+			taken = true
+		}
 		_, runs := inventory.Sandboxes[id]
 		_, recorded := c.Records.Get(tenant, id)
 		return !complete || runs || recorded

@@ -10,6 +10,7 @@ import (
 
 	"github.com/yurt-sandbox/yurt/internal/control/nomadcall"
 	"github.com/yurt-sandbox/yurt/internal/control/nomadvar"
+	"github.com/yurt-sandbox/yurt/internal/control/sorted"
 	"github.com/yurt-sandbox/yurt/internal/fault"
 )
 
@@ -52,7 +53,7 @@ func (m *Mover) publishHoldups(ctx context.Context) (err error) {
 		}
 	}
 	holdups := m.holdups()
-	for nodeID := range m.published {
+	for nodeID := range sorted.Map(m.published) {
 		if _, still := holdups[nodeID]; still {
 			continue
 		}
@@ -61,7 +62,7 @@ func (m *Mover) publishHoldups(ctx context.Context) (err error) {
 		}
 		delete(m.published, nodeID)
 	}
-	for nodeID, h := range holdups {
+	for nodeID, h := range sorted.Map(holdups) {
 		if m.published[nodeID] == h {
 			continue
 		}

@@ -17,6 +17,7 @@ import (
 	"github.com/yurt-sandbox/yurt/internal/control/pause"
 	"github.com/yurt-sandbox/yurt/internal/control/pool"
 	"github.com/yurt-sandbox/yurt/internal/control/records"
+	"github.com/yurt-sandbox/yurt/internal/control/sorted"
 	"github.com/yurt-sandbox/yurt/internal/control/tracker"
 	"github.com/yurt-sandbox/yurt/internal/fault"
 	"github.com/yurt-sandbox/yurt/internal/hexid"
@@ -265,7 +266,7 @@ func (m *Mover) noteStuck(tenant, id string, problem error) {
 // abandonStopped has nodes drop, unsaved, the sandboxes whose jobs were stopped.
 func (m *Mover) abandonStopped(ctx context.Context, s *pool.Survey) error {
 	var errs []error
-	for _, h := range s.Inventory.Allocs {
+	for _, h := range sorted.Map(s.Inventory.Allocs) {
 		alloc := s.Allocs[h.AllocID]
 		stopping := !h.Stopped.IsZero() || (alloc != nil && alloc.DesiredStatus != nomad.AllocDesiredStatusRun)
 		// The job of a VM that no record names may have been purged by the leader itself.

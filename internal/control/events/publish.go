@@ -12,6 +12,7 @@ import (
 
 	"github.com/yurt-sandbox/yurt/internal/control/nomadvar"
 	"github.com/yurt-sandbox/yurt/internal/control/records"
+	"github.com/yurt-sandbox/yurt/internal/control/sorted"
 	"github.com/yurt-sandbox/yurt/internal/lifecycle"
 	"github.com/yurt-sandbox/yurt/internal/snapshot"
 )
@@ -103,7 +104,7 @@ func (pb *Publisher) readOutboxes(ctx context.Context, tenant string, l *Ledger)
 	}
 	var rows []nomadvar.Row[lifecycle.Record]
 	taken := map[string]lifecycle.Tally{}
-	for id := range ids {
+	for id := range sorted.Map(ids) {
 		if r, _ := pb.Records.Get(tenant, id); records.HasOutbox(r) {
 			rows = append(rows, r)
 			if t, found := l.Taken[id]; found {

@@ -10,6 +10,7 @@ import (
 
 	"github.com/yurt-sandbox/yurt/internal/control/nomadcall"
 	"github.com/yurt-sandbox/yurt/internal/control/nomadvar"
+	"github.com/yurt-sandbox/yurt/internal/control/sorted"
 	"github.com/yurt-sandbox/yurt/internal/lifecycle"
 )
 
@@ -70,7 +71,7 @@ func (pb *Publisher) meter(tenant string, l *Ledger) {
 	for _, r := range slices.Concat(pb.Records.Awake(tenant), pb.Records.Unpublished(tenant)) {
 		byID[r.Name] = r.Value
 	}
-	for _, r := range byID {
+	for _, r := range sorted.Map(byID) {
 		ran := r.Account.Ran - l.publishedOf(r).Ran
 		if since := r.RunningSince(); !since.IsZero() {
 			ran += max(0, l.AsOf.Sub(since))

@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/yurt-sandbox/yurt/internal/control/cluster"
+	"github.com/yurt-sandbox/yurt/internal/control/sorted"
 	"github.com/yurt-sandbox/yurt/internal/fault"
 	"github.com/yurt-sandbox/yurt/internal/nodeapi"
 	"github.com/yurt-sandbox/yurt/internal/snapshot"
@@ -38,7 +39,7 @@ func (rp *Reaper) safeKey(ctx context.Context, request nodeapi.SafeKeyRequest) (
 	ctx, cancel := context.WithTimeout(ctx, safeKeyWithin)
 	defer cancel()
 	asked := map[string]bool{}
-	for _, h := range rp.Nodes.Inventory.Cached().Sandboxes {
+	for _, h := range sorted.Map(rp.Nodes.Inventory.Cached().Sandboxes) {
 		if h.Tenant != request.Tenant || asked[h.NodeID] {
 			continue
 		}
@@ -60,7 +61,7 @@ func (rp *Reaper) PrepareSafes(ctx context.Context, r cluster.Inventory) {
 	}
 	ctx, cancel := context.WithTimeout(ctx, safeKeyWithin)
 	defer cancel()
-	for _, h := range r.Sandboxes {
+	for _, h := range sorted.Map(r.Sandboxes) {
 		if h.DataKey == "" || ctx.Err() != nil || time.Since(rp.readied[h.Tenant]) < prepareSafeEvery {
 			continue
 		}

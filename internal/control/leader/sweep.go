@@ -13,6 +13,7 @@ import (
 	"github.com/yurt-sandbox/yurt/internal/control/pause"
 	"github.com/yurt-sandbox/yurt/internal/control/pool"
 	"github.com/yurt-sandbox/yurt/internal/control/records"
+	"github.com/yurt-sandbox/yurt/internal/control/sorted"
 	"github.com/yurt-sandbox/yurt/internal/lifecycle"
 	"github.com/yurt-sandbox/yurt/internal/snapshot"
 	"github.com/yurt-sandbox/yurt/internal/spec"
@@ -42,7 +43,7 @@ type Sweeper struct {
 
 func (sw *Sweeper) purgeDead(ctx context.Context, s *pool.Survey) error {
 	var errs []error
-	for id, sl := range s.Slots {
+	for id, sl := range cluster.ByJob(s.Slots) {
 		if sl.Stage == cluster.StageDead {
 			errs = append(errs, sw.Pools.Purge(ctx, id))
 		}
@@ -54,7 +55,7 @@ func (sw *Sweeper) purgeDead(ctx context.Context, s *pool.Survey) error {
 // one. It stops them by job, since the current VM has the same sandbox id.
 func (sw *Sweeper) StopStaleCopies(ctx context.Context, s *pool.Survey) error {
 	var errs []error
-	for _, h := range s.Inventory.Allocs {
+	for _, h := range sorted.Map(s.Inventory.Allocs) {
 		// A VM of generation 0 that no record names is as a rule a warm slot. But if its task is stopped, it may be the copy
 		// that a recovery left behind, whose node no longer has the identity to read the record and end the VM itself.
 		if (h.Generation == 0 && h.Stopped.IsZero()) || sw.Records.Tagged(h.AllocID) {
@@ -144,7 +145,7 @@ func (sw *Sweeper) sweepHeaderSets(ctx context.Context, s *pool.Survey) error {
 		delete(tenants, r.Tenant)
 	}
 	var errs []error
-	for tenant := range tenants {
+	for tenant := range sorted.Map(tenants) {
 		ids, err := sw.Vault.HeaderSetsBefore(ctx, tenant, time.Now().Add(-2*spec.MaxCreateTime))
 		errs = append(errs, err)
 		for _, id := range ids {

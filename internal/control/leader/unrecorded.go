@@ -9,6 +9,7 @@ import (
 	"github.com/yurt-sandbox/yurt/internal/control/cluster"
 	"github.com/yurt-sandbox/yurt/internal/control/nomadcall"
 	"github.com/yurt-sandbox/yurt/internal/control/pool"
+	"github.com/yurt-sandbox/yurt/internal/control/sorted"
 	"github.com/yurt-sandbox/yurt/internal/control/tracker"
 	"github.com/yurt-sandbox/yurt/internal/fault"
 	"github.com/yurt-sandbox/yurt/internal/nodeapi"
@@ -22,7 +23,7 @@ const pauseAskedWithin = time.Second
 // restore of Nomad's state it is somebody's work. So a VM is destroyed only if it cannot be saved, or has ended.
 func (sw *Sweeper) StopUnrecorded(ctx context.Context, s *pool.Survey) error {
 	var errs []error
-	for _, h := range s.Inventory.Allocs {
+	for _, h := range sorted.Map(s.Inventory.Allocs) {
 		if h.Pool == "" || h.Still || h.State != nodeapi.Running || sw.Records.Tagged(h.AllocID) ||
 			sw.Refiller.Stages.Age(pool.SlotAtStage{Job: cluster.JobID{Tenant: h.Tenant, Name: h.JobID}, Stage: cluster.StageClaimed}) < tracker.RecordGrace {
 			continue

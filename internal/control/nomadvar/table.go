@@ -82,13 +82,7 @@ func (t *Table[T]) Poll(ctx context.Context, after uint64) (uint64, error) {
 	if err != nil {
 		return 0, err
 	}
-	var known []Row[T]
-	t.mu.RLock()
-	for _, rows := range t.rows {
-		known = append(known, rows...)
-	}
-	t.mu.RUnlock()
-	t.DropUnlisted(known, listed, index)
+	t.DropUnlisted(t.where(func(Row[T]) bool { return true }), listed, index)
 
 	t.mu.Lock()
 	defer t.mu.Unlock()

@@ -1,6 +1,7 @@
 package nomadvar
 
 import (
+	"cmp"
 	"slices"
 	"time"
 )
@@ -25,10 +26,9 @@ func (t *Table[T]) All() []Row[T] { return t.where(func(r Row[T]) bool { return 
 // Unreadable returns the cached rows that All leaves out: those that are damaged, or of a later release.
 func (t *Table[T]) Unreadable() []Row[T] { return t.where(func(r Row[T]) bool { return r.Err != nil }) }
 
-func (t *Table[T]) where(wanted func(Row[T]) bool) []Row[T] {
+// where returns the wanted rows, by name and then by tenant.
+func (t *Table[T]) where(wanted func(Row[T]) bool) (all []Row[T]) {
 	t.mu.RLock()
-	defer t.mu.RUnlock()
-	all := make([]Row[T], 0, len(t.rows))
 	for _, rows := range t.rows {
 		for _, r := range rows {
 			if wanted(r) {
@@ -36,6 +36,8 @@ func (t *Table[T]) where(wanted func(Row[T]) bool) []Row[T] {
 			}
 		}
 	}
+	t.mu.RUnlock()
+	slices.SortFunc(all, func(a, b Row[T]) int { return cmp.Or(cmp.Compare(a.Name, b.Name), cmp.Compare(a.Tenant, b.Tenant)) })
 	return all
 }
 
@@ -69,7 +71,7 @@ func (t *Table[T]) Size() int {
 func (t *Table[T]) Keep(r Row[T], asked time.Time) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if gone := t.dropped[t.Path(r.Tenant, r.Name)]; r.Index <= gone.index && asked.Before(gone.at) {
+	if gone := t.dropped[t.Path(r.Tenant, r.Name)]; r.Index <= gone.index && !asked.After(gone.at) {
 		return
 	}
 	if old, removed := t.removeUpTo(r); removed {

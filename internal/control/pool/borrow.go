@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/yurt-sandbox/yurt/internal/control/quota"
+	"github.com/yurt-sandbox/yurt/internal/control/sorted"
 	"github.com/yurt-sandbox/yurt/internal/fault"
 	"github.com/yurt-sandbox/yurt/internal/nodeapi"
 	"github.com/yurt-sandbox/yurt/internal/spec"
@@ -15,18 +16,21 @@ import (
 // WithTenantKey puts a question that needs the tenant's encryption key. Only a node can use that key, and only with the
 // identity of one of the tenant's slots. So it asks a node that has such a slot, and borrows a VM if none has.
 func WithTenantKey[T any](ctx context.Context, c *Claimer, tenant string, question func(nodeapi.Node) (T, error)) (answer T, _ error) {
-	var nodes sync.Map
+	var mu sync.Mutex
+	nodes := map[string]nodeapi.Node{}
 	if err := c.Nodes.Each(ctx, func(ctx context.Context, id string, n nodeapi.Node) {
 		slots, _ := n.List(ctx) // a node that does not answer is passed over
 		if slices.ContainsFunc(slots, func(slot nodeapi.Sandbox) bool { return slot.Tenant == tenant }) {
-			nodes.Store(id, n)
+			mu.Lock()
+			defer mu.Unlock()
+			nodes[id] = n
 		}
 	}); err != nil {
 		return answer, err
 	}
 	var tooOld error
-	for _, n := range nodes.Range {
-		if answer, err := question(n.(nodeapi.Node)); fault.CodeOf(err) == fault.Unsupported {
+	for _, n := range sorted.Map(nodes) {
+		if answer, err := question(n); fault.CodeOf(err) == fault.Unsupported {
 			tooOld = err
 		} else if fault.CodeOf(err) != nodeapi.NoSlot {
 			return answer, err

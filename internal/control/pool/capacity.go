@@ -57,7 +57,7 @@ func (mo *Monitor) freeCapacity(ctx context.Context) (map[cluster.JobID]int, err
 	}
 	free := map[cluster.JobID]int{}
 	var errs []error
-	for id, p := range s.Pools {
+	for id, p := range cluster.ByJob(s.Pools) {
 		if p.Problem != "" {
 			continue
 		}

@@ -37,6 +37,11 @@ const (
 // Kind names the slots that can stand in for each other.
 type Kind struct{ Tenant, PoolName, Revision string }
 
+// Compare orders kinds by tenant, pool and revision.
+func (k Kind) Compare(other Kind) int {
+	return cmp.Or(cmp.Compare(k.Tenant, other.Tenant), cmp.Compare(k.PoolName, other.PoolName), cmp.Compare(k.Revision, other.Revision))
+}
+
 // Pool is one version of a pool's job, or a copy of it in another shape.
 type Pool struct {
 	Kind

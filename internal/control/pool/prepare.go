@@ -4,13 +4,13 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"maps"
 	"slices"
 	"strings"
 	"time"
 
 	"github.com/yurt-sandbox/yurt/internal/control/cluster"
 	"github.com/yurt-sandbox/yurt/internal/control/nomadcall"
+	"github.com/yurt-sandbox/yurt/internal/control/sorted"
 	"github.com/yurt-sandbox/yurt/internal/spec"
 )
 
@@ -26,7 +26,7 @@ func (s *Slot) primer() bool { return strings.HasPrefix(s.ID.Name, s.PoolName+"/
 // unprepared returns the new nodes that requests are kept from. It gives none if no prepared node is open.
 func unprepared(hosts map[string]cluster.Host) (nodes []string) {
 	others := false
-	for id, h := range hosts {
+	for id, h := range sorted.Map(hosts) {
 		if h.Open() && h.Preparing {
 			nodes = append(nodes, id)
 		}
@@ -60,7 +60,7 @@ func (rf *Refiller) prepareNodes(ctx context.Context, s *Survey) error {
 	hosts := rf.Nodes.Hosts.Cached()
 	unready, newcomers := unprepared(hosts), map[string]*newcomer{}
 	var errs []error
-	for id, h := range hosts {
+	for id, h := range sorted.Map(hosts) {
 		if !h.Preparing || !h.Open() {
 			continue
 		}
@@ -89,8 +89,7 @@ func (rf *Refiller) prime(ctx context.Context, s *Survey, nodeID string, n *newc
 		}
 	}
 	finished = true
-	for _, id := range slices.SortedFunc(maps.Keys(s.Pools), compareJobs) {
-		p := s.Pools[id]
+	for id, p := range cluster.ByJob(s.Pools) {
 		if _, sent := n.primers[id]; sent || p.Problem != "" {
 			continue
 		}
@@ -137,8 +136,4 @@ func (rf *Refiller) admit(ctx context.Context, nodeID string, n *newcomer) error
 		rf.Log.Info("a new node takes requests", "node", nodeID, "pools", len(n.primers), "took", time.Since(n.since))
 	}
 	return err
-}
-
-func compareJobs(a, b cluster.JobID) int {
-	return cmp.Or(cmp.Compare(a.Tenant, b.Tenant), cmp.Compare(a.Name, b.Name))
 }

@@ -9,6 +9,7 @@ import (
 
 	"github.com/yurt-sandbox/yurt/internal/control/cluster"
 	"github.com/yurt-sandbox/yurt/internal/control/nomadcall"
+	"github.com/yurt-sandbox/yurt/internal/control/sorted"
 	"github.com/yurt-sandbox/yurt/internal/fault"
 	"github.com/yurt-sandbox/yurt/internal/wait"
 )
@@ -64,7 +65,7 @@ func (rf *Refiller) Resize(ctx context.Context, s *Survey) error {
 			errs = append(errs, err)
 		}
 	}
-	for p, count := range refills {
+	for p, count := range sorted.MapFunc(refills, func(a, b *Pool) int { return a.Compare(b.Kind) }) {
 		errs = append(errs, rf.refill(ctx, p, count))
 	}
 	return errors.Join(errs...)
@@ -98,7 +99,7 @@ type backoff struct {
 func (rf *Refiller) plan(s *Survey) (surplus []*Slot, refills map[*Pool]int) {
 	free := map[Kind][]*Slot{}
 	waiting := map[string]bool{} // tenants with a create that waits for room
-	for _, sl := range s.Slots {
+	for _, sl := range cluster.ByJob(s.Slots) {
 		if !sl.free() {
 			continue
 		}
@@ -111,7 +112,7 @@ func (rf *Refiller) plan(s *Survey) (surplus []*Slot, refills map[*Pool]int) {
 	}
 	rf.spread.begin(free)
 	wanted, refills := map[Kind]int{}, map[*Pool]int{}
-	for _, p := range s.Pools {
+	for _, p := range cluster.ByJob(s.Pools) {
 		wanted[p.Kind] = p.Warm
 		rf.keepOutgoing(p, free, wanted)
 		lack := min(p.Warm-len(free[p.Kind]), maxRefills)
@@ -126,7 +127,7 @@ func (rf *Refiller) plan(s *Survey) (surplus []*Slot, refills map[*Pool]int) {
 			refills[p] = lack
 		}
 	}
-	for kind, slots := range free {
+	for kind, slots := range sorted.MapFunc(free, Kind.Compare) {
 		sortByWorth(slots)
 		keep := wanted[kind]
 		for _, sl := range slots {
@@ -164,7 +165,7 @@ func (rf *Refiller) refill(ctx context.Context, p *Pool, count int) error {
 // backoff of those that have a new slot which works.
 func (rf *Refiller) noteFailures(ctx context.Context, s *Survey) {
 	proven, failed := map[cluster.JobID]bool{}, map[Kind]*Slot{}
-	for id, sl := range s.Slots {
+	for id, sl := range cluster.ByJob(s.Slots) {
 		works := sl.Stage == cluster.StageWarm || sl.Stage == cluster.StageClaimed
 		if works && !rf.proven[id] {
 			delete(rf.backoffs, sl.Kind)
@@ -175,7 +176,7 @@ func (rf *Refiller) noteFailures(ctx context.Context, s *Survey) {
 		}
 	}
 	rf.proven = proven
-	for kind, sl := range failed {
+	for kind, sl := range sorted.MapFunc(failed, Kind.Compare) {
 		reason := "unknown"
 		if alloc, err := rf.Jobs.AllocOf(ctx, sl.ID); err == nil && alloc != nil {
 			reason = cluster.FailureOf(alloc)

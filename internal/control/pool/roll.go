@@ -50,7 +50,7 @@ func (h *search) claimOutgoing(ctx context.Context, capable []string) (*Claimed,
 		return nil, nil
 	}
 	tried := map[Kind]bool{}
-	for _, job := range h.claimer.Pools.Current.Cached().Slots {
+	for _, job := range cluster.ByJob(h.claimer.Pools.Current.Cached().Slots) {
 		if k := KindOf(job); h.pool.outgoing(k) && !tried[k] {
 			tried[k] = true
 			earlier := &search{claimer: h.claimer, pool: &Pool{Kind: k}, order: h.order}
@@ -72,7 +72,7 @@ func (rf *Refiller) pinAll(ctx context.Context, s *Survey) *Survey {
 	defer cancel()
 	pinned := *s
 	pinned.Pools = make(map[cluster.JobID]*Pool, len(s.Pools))
-	for id, p := range s.Pools {
+	for id, p := range cluster.ByJob(s.Pools) {
 		if pinned.Pools[id] = p; p.Problem != "" || rf.Templates.KnownBuiltIn(p.Shape.Template) {
 			continue
 		}

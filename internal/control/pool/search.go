@@ -3,9 +3,9 @@ package pool
 import (
 	"cmp"
 	"context"
+	"crypto/rand"
 	"fmt"
 	"maps"
-	"math/rand/v2"
 	"net/http"
 	"slices"
 	"time"
@@ -88,10 +88,12 @@ func (h *search) likelyNodes() []string {
 			free[alloc.NodeID]++
 		}
 	}
-	nodes := slices.Collect(maps.Keys(free))
-	// Replicas that guess alike would all ask the same node first.
-	rand.Shuffle(len(nodes), func(i, j int) { nodes[i], nodes[j] = nodes[j], nodes[i] })
-	slices.SortStableFunc(nodes, func(a, b string) int { return cmp.Compare(free[b], free[a]) })
+	// Ties are broken at random, or replicas that guess alike would all ask the same node first.
+	nodes, lots := slices.Sorted(maps.Keys(free)), map[string]string{}
+	for _, id := range nodes {
+		lots[id] = rand.Text()
+	}
+	slices.SortFunc(nodes, func(a, b string) int { return cmp.Or(cmp.Compare(free[b], free[a]), cmp.Compare(lots[a], lots[b])) })
 	return nodes
 }
 

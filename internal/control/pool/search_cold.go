@@ -158,7 +158,7 @@ func (s *Survey) nodesWith(k Kind) []string {
 			nodes[sl.NodeID] = true
 		}
 	}
-	return slices.Collect(maps.Keys(nodes))
+	return slices.Sorted(maps.Keys(nodes))
 }
 
 // unsettled reports whether a slot is about to appear or room about to be freed. A claimable slot of kind k counts too:

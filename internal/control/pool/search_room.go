@@ -33,7 +33,7 @@ func (h *search) clearRoom(ctx context.Context, s *Survey) (bool, error) {
 	}
 	spares := map[string][]*Slot{}
 	var rivals []*Slot
-	for _, sl := range s.Slots {
+	for _, sl := range cluster.ByJob(s.Slots) {
 		switch {
 		case sl.Tenant != h.pool.Tenant || sl.Kind == h.pool.Kind || sl.reserved() || h.claimer.Nodes.Hosts.Cached()[sl.NodeID].Closed:
 		case sl.Stage == cluster.StageWarm || (sl.Stage == cluster.StagePreparing && !sl.Ordered()):

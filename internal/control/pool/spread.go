@@ -105,7 +105,7 @@ func (s *spread) crowded(of Kind, hosts map[string]cluster.Host, unready []strin
 			crowded = append(crowded, id)
 		}
 	}
-	slices.SortFunc(crowded, func(a, b string) int { return cmp.Compare(counts[b], counts[a]) })
+	slices.SortFunc(crowded, func(a, b string) int { return cmp.Or(cmp.Compare(counts[b], counts[a]), cmp.Compare(a, b)) })
 	return crowded
 }
 

@@ -8,6 +8,7 @@ import (
 
 	"github.com/yurt-sandbox/yurt/internal/control/cluster"
 	"github.com/yurt-sandbox/yurt/internal/control/nomadcall"
+	"github.com/yurt-sandbox/yurt/internal/control/sorted"
 )
 
 // UnheardTenants returns the tenants that may have a sandbox which neither a record nor the inventory shows: that of
@@ -99,7 +100,7 @@ func newSurvey(jobs Set, allocs cluster.Allocs, hosts map[string]cluster.Host, r
 			s.Slots[id].Stage = cluster.StageDead
 		}
 	}
-	for _, alloc := range allocs {
+	for _, alloc := range sorted.Map(allocs) {
 		sl := s.Slots[cluster.JobID{Tenant: alloc.Namespace, Name: alloc.JobID}]
 		if sl == nil {
 			continue

@@ -2,13 +2,13 @@ package records
 
 import (
 	"cmp"
-	"maps"
 	"slices"
 	"strings"
 	"sync"
 	"time"
 
 	"github.com/yurt-sandbox/yurt/internal/control/nomadvar"
+	"github.com/yurt-sandbox/yurt/internal/control/sorted"
 	"github.com/yurt-sandbox/yurt/internal/lifecycle"
 )
 
@@ -141,14 +141,14 @@ func seek(records []*lifecycle.Record, p Position) (int, bool) {
 func (x *index) Awake(tenant string) []nomadvar.Row[lifecycle.Record] {
 	x.lock.RLock()
 	defer x.lock.RUnlock()
-	return slices.Collect(maps.Values(x.others[tenant]))
+	return sorted.Values(x.others[tenant])
 }
 
 // Unpublished returns a tenant's records that have events in their outboxes.
 func (x *index) Unpublished(tenant string) []nomadvar.Row[lifecycle.Record] {
 	x.lock.RLock()
 	defer x.lock.RUnlock()
-	return slices.Collect(maps.Values(x.waiting[tenant]))
+	return sorted.Values(x.waiting[tenant])
 }
 
 // TenantsAtWork returns the tenants that have, or have had, a record that is awake or unpublished.
@@ -171,7 +171,7 @@ func (x *index) Selected(tenant string, s Selection) (records []*lifecycle.Recor
 	if !s.NoPaused {
 		records = x.page(tenant, s)
 	}
-	for _, r := range x.others[tenant] {
+	for _, r := range sorted.Map(x.others[tenant]) {
 		records = append(records, r.Value)
 	}
 	return records

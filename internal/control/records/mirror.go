@@ -13,6 +13,7 @@ import (
 	"github.com/yurt-sandbox/yurt/internal/coalesce"
 	"github.com/yurt-sandbox/yurt/internal/control/nomadcall"
 	"github.com/yurt-sandbox/yurt/internal/control/nomadvar"
+	"github.com/yurt-sandbox/yurt/internal/control/sorted"
 	"github.com/yurt-sandbox/yurt/internal/lifecycle"
 	"github.com/yurt-sandbox/yurt/internal/snapshot"
 	"github.com/yurt-sandbox/yurt/internal/wait"
@@ -33,9 +34,10 @@ const (
 type Mirror struct {
 	*nomadvar.Table[lifecycle.Record]
 	*index
-	Journals *nomadvar.Table[journal]
-	Relists  coalesce.Latest[uint64]
-	tenants  sync.Map // name to *tenantMirror
+	Journals  *nomadvar.Table[journal]
+	Relists   coalesce.Latest[uint64]
+	tenantsMu sync.Mutex
+	tenants   map[string]*tenantMirror
 
 	progress sync.Mutex
 	places   map[string]journalPlace // by tenant: how far its changes have been read
@@ -54,6 +56,7 @@ func NewMirror(client *nomad.Client, log *slog.Logger) *Mirror {
 		Table:    nomadvar.NewTable(client, log, Prefix, func(r *lifecycle.Record) string { return r.AllocID }),
 		index:    newIndex(),
 		Journals: nomadvar.NewTable[journal](client, log, JournalPrefix, nil),
+		tenants:  map[string]*tenantMirror{},
 		places:   map[string]journalPlace{},
 	}
 	m.Indexed, m.Relists.Compute = m.update, m.relist
@@ -62,13 +65,15 @@ func NewMirror(client *nomad.Client, log *slog.Logger) *Mirror {
 
 // Of returns the state that is kept for one tenant's journal, and makes it at the first use.
 func (m *Mirror) Of(tenant string) *tenantMirror {
-	t, known := m.tenants.Load(tenant)
-	if !known {
-		made := &tenantMirror{announcer: newAnnouncer(m.Journals, tenant)}
-		made.syncs.Compute = func(ctx context.Context) (struct{}, error) { return struct{}{}, m.sync(ctx, tenant) }
-		t, _ = m.tenants.LoadOrStore(tenant, made)
+	m.tenantsMu.Lock()
+	defer m.tenantsMu.Unlock()
+	t := m.tenants[tenant]
+	if t == nil {
+		t = &tenantMirror{announcer: newAnnouncer(m.Journals, tenant)}
+		t.syncs.Compute = func(ctx context.Context) (struct{}, error) { return struct{}{}, m.sync(ctx, tenant) }
+		m.tenants[tenant] = t
 	}
-	return t.(*tenantMirror)
+	return t
 }
 
 // Save is the one way in which a record changes. Whoever was told of a pause, a resume or a kill
@@ -108,8 +113,11 @@ func (m *Mirror) Erase(ctx context.Context, r nomadvar.Row[lifecycle.Record]) er
 func (m *Mirror) Flush(ctx context.Context) {
 	ctx, cancel := nomadcall.Detach(ctx)
 	defer cancel()
-	for _, t := range m.tenants.Range {
-		t.(*tenantMirror).flush(ctx)
+	m.tenantsMu.Lock()
+	tenants := sorted.Values(m.tenants)
+	m.tenantsMu.Unlock()
+	for _, t := range tenants {
+		t.flush(ctx)
 	}
 }
 
@@ -226,7 +234,7 @@ func (m *Mirror) follow(ctx context.Context, j nomadvar.Row[journal]) error {
 func (m *Mirror) Refresh(ctx context.Context, tenant string, ids map[string]bool) error {
 	reads, ctx := errgroup.WithContext(ctx)
 	reads.SetLimit(nomadvar.ParallelReads)
-	for id := range ids {
+	for id := range sorted.Map(ids) {
 		reads.Go(func() error {
 			_, err := m.Read(ctx, tenant, id)
 			return err

@@ -190,7 +190,7 @@ func (rc *Reconciler) apply(ctx context.Context, r lifecycle.Record, outcome str
 // names, since any slot there may turn out to be that start's VM.
 func (rc *Reconciler) PurgeStranded(ctx context.Context, s *pool.Survey, rows []nomadvar.Row[lifecycle.Record]) error {
 	var errs []error
-	for id, sl := range s.Slots {
+	for id, sl := range cluster.ByJob(s.Slots) {
 		if sl.Stage != cluster.StageStranded || rc.Refiller.Age(sl) < tracker.RecordGrace || rc.Records.Tagged(sl.AllocID) {
 			continue
 		}

@@ -16,6 +16,7 @@ import (
 	"github.com/yurt-sandbox/yurt/internal/control/nomadvar"
 	"github.com/yurt-sandbox/yurt/internal/control/pause"
 	"github.com/yurt-sandbox/yurt/internal/control/records"
+	"github.com/yurt-sandbox/yurt/internal/control/sorted"
 	"github.com/yurt-sandbox/yurt/internal/control/tracker"
 	"github.com/yurt-sandbox/yurt/internal/fault"
 	"github.com/yurt-sandbox/yurt/internal/lifecycle"
@@ -104,7 +105,7 @@ func (p *Repair) RevokeAgain(ctx context.Context) (keys []auth.Key, _ error) {
 		return nil, err
 	}
 	byPath, unread := auth.StoredKeys(ctx, p.Nomad, p.Tenant)
-	for path, key := range byPath {
+	for path, key := range sorted.Map(byPath) {
 		if !revoked(key.ID) {
 			continue
 		}

@@ -7,6 +7,7 @@ import (
 
 	"github.com/yurt-sandbox/yurt/internal/control/cluster"
 	"github.com/yurt-sandbox/yurt/internal/control/records"
+	"github.com/yurt-sandbox/yurt/internal/control/sorted"
 	"github.com/yurt-sandbox/yurt/internal/fault"
 	"github.com/yurt-sandbox/yurt/internal/lifecycle"
 	"github.com/yurt-sandbox/yurt/internal/nodeapi"
@@ -129,7 +130,7 @@ func (t *Tracker) History(ctx context.Context, tenant string, safe *snapshot.Saf
 	for _, info := range snapshots {
 		leftSome[info.Sandbox] = leftSome[info.Sandbox] || !info.Kept
 	}
-	for _, r := range byID {
+	for _, r := range sorted.Map(byID) {
 		if !leftSome[r.ID] {
 			r.Ending.KeptUntil = time.Time{}
 		}

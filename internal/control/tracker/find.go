@@ -16,6 +16,7 @@ import (
 	"github.com/yurt-sandbox/yurt/internal/control/nomadvar"
 	"github.com/yurt-sandbox/yurt/internal/control/pool"
 	"github.com/yurt-sandbox/yurt/internal/control/records"
+	"github.com/yurt-sandbox/yurt/internal/control/sorted"
 	"github.com/yurt-sandbox/yurt/internal/fault"
 	"github.com/yurt-sandbox/yurt/internal/lifecycle"
 	"github.com/yurt-sandbox/yurt/internal/nodeapi"
@@ -155,7 +156,7 @@ func (t *Tracker) Known(ctx context.Context, fresh bool) ([]lifecycle.Record, er
 			known = append(known, *r.Value)
 		}
 	}
-	for id := range inventory.Sandboxes {
+	for id := range sorted.Map(inventory.Sandboxes) {
 		if r, ok := plainRecord(inventory, id); ok {
 			known = append(known, r)
 		}

@@ -6,6 +6,7 @@ import (
 
 	"github.com/yurt-sandbox/yurt/internal/control/cluster"
 	"github.com/yurt-sandbox/yurt/internal/control/records"
+	"github.com/yurt-sandbox/yurt/internal/control/sorted"
 	"github.com/yurt-sandbox/yurt/internal/lifecycle"
 	"github.com/yurt-sandbox/yurt/internal/nodeapi"
 )
@@ -58,7 +59,7 @@ func (t *Tracker) Select(ctx context.Context, tenant string, s records.Selection
 			entries = append(entries, entry)
 		}
 	}
-	for id, h := range inventory.Sandboxes {
+	for id, h := range sorted.Map(inventory.Sandboxes) {
 		if r, ok := plainRecord(inventory, id); ok && r.Tenant == tenant {
 			entries = append(entries, Entry{r, &h.Sandbox})
 		}
