@@ -15,6 +15,7 @@ const module = "github.com/yurt-sandbox/yurt/"
 // layers says what may not be imported, directly or not. A pattern covers the packages below it too.
 var layers = []struct {
 	from      []string
+	exempt    []string // those among from for which the rule does not hold
 	forbidden []string
 	except    []string
 	why       string
@@ -34,6 +35,12 @@ var layers = []struct {
 		forbidden: []string{"api", "driver", "plugin", "vault", "internal", "github.com/hashicorp"},
 		except:    []string{"internal/guest", "internal/fault", "internal/splice", "internal/atomicfile"},
 		why:       "the agent runs beside hostile code, and must know nothing of the host",
+	},
+	{
+		from:      []string{"api", "cmd", "driver", "internal", "plugin", "vault"},
+		exempt:    []string{"cmd/yurt-guest", "internal/guest/agent"},
+		forbidden: []string{"internal/guest/agent"},
+		why:       "the agent runs only inside a VM, and the host reaches it only through its protocol",
 	},
 	{
 		from:      []string{"internal/lifecycle", "internal/spec"},
@@ -95,7 +102,7 @@ func TestLayers(t *testing.T) {
 		for _, from := range layer.from {
 			checked := false
 			for pkg := range deps {
-				if !within(pkg, from) {
+				if !within(pkg, from) || within(pkg, layer.exempt...) {
 					continue
 				}
 				checked = true

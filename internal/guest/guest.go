@@ -3,6 +3,7 @@
 // addresses, ports and the messages of that service.
 //
 // The guest is hostile, so the client bounds every reply and trusts none of its text.
+// All that runs inside the VM is in the folder agent, which no code of the host imports.
 package guest
 
 // Every sandbox has the same link, alone in its own network namespace, so a

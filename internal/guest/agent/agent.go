@@ -18,9 +18,9 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/yurt-sandbox/yurt/internal/guest"
-	"github.com/yurt-sandbox/yurt/internal/guest/control"
-	"github.com/yurt-sandbox/yurt/internal/guest/envd/proc"
-	"github.com/yurt-sandbox/yurt/internal/guest/envd/server"
+	"github.com/yurt-sandbox/yurt/internal/guest/agent/control"
+	"github.com/yurt-sandbox/yurt/internal/guest/agent/proc"
+	"github.com/yurt-sandbox/yurt/internal/guest/agent/server"
 )
 
 // Main runs the guest. It never returns: on a failure it says why on the console and ends the VM.

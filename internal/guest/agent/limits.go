@@ -9,7 +9,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/yurt-sandbox/yurt/internal/guest/control"
+	"github.com/yurt-sandbox/yurt/internal/guest/agent/control"
 )
 
 const (

@@ -11,7 +11,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/yurt-sandbox/yurt/internal/guest"
-	"github.com/yurt-sandbox/yurt/internal/guest/control"
+	"github.com/yurt-sandbox/yurt/internal/guest/agent/control"
 )
 
 const device = "eth0"

@@ -4,7 +4,7 @@ import (
 	"errors"
 	"os"
 
-	"github.com/yurt-sandbox/yurt/internal/guest/control"
+	"github.com/yurt-sandbox/yurt/internal/guest/agent/control"
 )
 
 const commandsDir = "/usr/local/sbin/"

@@ -8,8 +8,8 @@ import (
 
 	"connectrpc.com/connect"
 
+	"github.com/yurt-sandbox/yurt/internal/guest/agent/proc"
 	"github.com/yurt-sandbox/yurt/internal/guest/envd/filesystempb"
-	"github.com/yurt-sandbox/yurt/internal/guest/envd/proc"
 )
 
 const (

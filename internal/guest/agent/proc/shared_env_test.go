@@ -6,7 +6,7 @@ import (
 	"strconv"
 	"testing"
 
-	"github.com/yurt-sandbox/yurt/internal/guest/envd/proc"
+	"github.com/yurt-sandbox/yurt/internal/guest/agent/proc"
 )
 
 func TestSharedEnvFollowsTheSandboxs(t *testing.T) {

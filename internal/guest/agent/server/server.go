@@ -14,8 +14,8 @@ import (
 
 	"connectrpc.com/connect"
 
+	"github.com/yurt-sandbox/yurt/internal/guest/agent/proc"
 	"github.com/yurt-sandbox/yurt/internal/guest/envd/filesystempb"
-	"github.com/yurt-sandbox/yurt/internal/guest/envd/proc"
 	"github.com/yurt-sandbox/yurt/internal/guest/envd/processpb"
 )
 

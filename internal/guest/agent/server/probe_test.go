@@ -13,7 +13,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/yurt-sandbox/yurt/internal/guest/envd/server"
+	"github.com/yurt-sandbox/yurt/internal/guest/agent/server"
 )
 
 func TestUploadEndsWhenItsPeerHasVanished(t *testing.T) {

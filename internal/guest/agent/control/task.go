@@ -15,8 +15,8 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/yurt-sandbox/yurt/internal/guest"
-	"github.com/yurt-sandbox/yurt/internal/guest/envd/proc"
-	"github.com/yurt-sandbox/yurt/internal/guest/launch"
+	"github.com/yurt-sandbox/yurt/internal/guest/agent/launch"
+	"github.com/yurt-sandbox/yurt/internal/guest/agent/proc"
 )
 
 const (

@@ -8,7 +8,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/yurt-sandbox/yurt/internal/guest/launch"
+	"github.com/yurt-sandbox/yurt/internal/guest/agent/launch"
 )
 
 // warmScript runs what most sandboxes run first. Pages that it loads end up in the

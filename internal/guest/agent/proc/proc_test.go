@@ -12,7 +12,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/yurt-sandbox/yurt/internal/guest/envd/proc"
+	"github.com/yurt-sandbox/yurt/internal/guest/agent/proc"
 )
 
 func must(t *testing.T, err error) {

@@ -11,7 +11,7 @@ import (
 	"time"
 
 	"github.com/yurt-sandbox/yurt/internal/guest"
-	"github.com/yurt-sandbox/yurt/internal/guest/envd/proc"
+	"github.com/yurt-sandbox/yurt/internal/guest/agent/proc"
 )
 
 const (

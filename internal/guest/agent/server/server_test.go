@@ -9,9 +9,9 @@ import (
 	"testing"
 	"time"
 
+	"github.com/yurt-sandbox/yurt/internal/guest/agent/proc"
+	"github.com/yurt-sandbox/yurt/internal/guest/agent/server"
 	"github.com/yurt-sandbox/yurt/internal/guest/envd"
-	"github.com/yurt-sandbox/yurt/internal/guest/envd/proc"
-	"github.com/yurt-sandbox/yurt/internal/guest/envd/server"
 )
 
 // agent is the real server, run on the host, and the real client of it.

@@ -14,8 +14,8 @@ import (
 
 	"github.com/yurt-sandbox/yurt/internal/fault"
 	"github.com/yurt-sandbox/yurt/internal/guest"
-	"github.com/yurt-sandbox/yurt/internal/guest/envd/proc"
-	"github.com/yurt-sandbox/yurt/internal/guest/launch"
+	"github.com/yurt-sandbox/yurt/internal/guest/agent/launch"
+	"github.com/yurt-sandbox/yurt/internal/guest/agent/proc"
 )
 
 func sh(script string) []string { return []string{"sh", "-c", script} }

@@ -13,7 +13,7 @@ import (
 	"slices"
 	"syscall"
 
-	"github.com/yurt-sandbox/yurt/internal/guest/envd/proc"
+	"github.com/yurt-sandbox/yurt/internal/guest/agent/proc"
 )
 
 // pack sends a directory's content, or one file, as a tar archive. A link that is named is

@@ -13,7 +13,7 @@ import (
 	"time"
 
 	"github.com/yurt-sandbox/yurt/internal/guest"
-	"github.com/yurt-sandbox/yurt/internal/guest/envd/proc"
+	"github.com/yurt-sandbox/yurt/internal/guest/agent/proc"
 )
 
 // maxRequest is twice what Linux lets a command's arguments and environment take.

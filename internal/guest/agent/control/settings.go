@@ -10,8 +10,8 @@ import (
 	"path/filepath"
 
 	"github.com/yurt-sandbox/yurt/internal/guest"
-	"github.com/yurt-sandbox/yurt/internal/guest/envd/proc"
-	"github.com/yurt-sandbox/yurt/internal/guest/launch"
+	"github.com/yurt-sandbox/yurt/internal/guest/agent/launch"
+	"github.com/yurt-sandbox/yurt/internal/guest/agent/proc"
 )
 
 const profileFile = "/etc/profile.d/00-yurt-path.sh"

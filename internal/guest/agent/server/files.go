@@ -15,8 +15,8 @@ import (
 
 	"connectrpc.com/connect"
 
+	"github.com/yurt-sandbox/yurt/internal/guest/agent/proc"
 	"github.com/yurt-sandbox/yurt/internal/guest/envd/filesystempb"
-	"github.com/yurt-sandbox/yurt/internal/guest/envd/proc"
 )
 
 // maxListing keeps a listing of "/" from taking the guest's memory.
