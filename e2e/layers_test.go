@@ -13,6 +13,7 @@ import (
 const module = "github.com/yurt-sandbox/yurt/"
 
 // layers says what may not be imported, directly or not. A pattern covers the packages below it too.
+// One that starts with std/ is of the standard library.
 var layers = []struct {
 	from      []string
 	exempt    []string // those among from for which the rule does not hold
@@ -43,9 +44,10 @@ var layers = []struct {
 		why:       "the agent runs only inside a VM, and the host reaches it only through its protocol",
 	},
 	{
-		from:      []string{"internal/lifecycle", "internal/spec"},
-		forbidden: []string{"api", "driver", "plugin", "vault", "internal", "github.com/hashicorp/nomad", "github.com/hashicorp/vault"},
-		except:    []string{"internal/spec", "internal/fault", "internal/egress/policy", "internal/egress/audit", "internal/httpmatch"},
+		from: []string{"internal/lifecycle", "internal/spec", "internal/egress/policy"},
+		// Package os cannot be forbidden here, since fmt imports it. TestLifecycleDoesNoIO covers it.
+		forbidden: []string{"api", "driver", "plugin", "vault", "internal", "github.com/hashicorp", "std/net"},
+		except:    []string{"internal/spec", "internal/fault", "internal/egress/policy", "internal/httpmatch", "std/net/netip", "std/net/url"},
 		why:       "the rules of a sandbox's life call nobody",
 	},
 	{
@@ -83,21 +85,7 @@ var layers = []struct {
 
 func TestLayers(t *testing.T) {
 	t.Parallel()
-	if _, err := os.Stat(stack.RepoPath("go.mod")); err != nil {
-		t.Skip("this test reads the source, which is not here")
-	}
-	list := exec.Command("go", "list", "-e", "-buildvcs=false", "-f", `{{.ImportPath}} {{join .Deps " "}}`, "./...")
-	list.Dir, list.Stderr = stack.RepoPath(), os.Stderr
-	out, err := list.Output()
-	if err != nil {
-		t.Fatal(err)
-	}
-	deps := map[string][]string{}
-	for line := range strings.Lines(string(out)) {
-		// The standard library has an internal/ too, so yurt's packages keep a mark.
-		fields := strings.Fields(strings.ReplaceAll(line, module, "./"))
-		deps[fields[0]] = fields[1:]
-	}
+	deps := listPackages(t, ".Deps", "./...")
 	for _, layer := range layers {
 		for _, from := range layer.from {
 			checked := false
@@ -119,9 +107,44 @@ func TestLayers(t *testing.T) {
 	}
 }
 
+// Neither lifecycle nor anything that it imports from outside the standard library opens a file or starts a process.
+func TestLifecycleDoesNoIO(t *testing.T) {
+	t.Parallel()
+	for pkg, imports := range listPackages(t, ".Imports", "-deps", "./internal/lifecycle") {
+		for _, imported := range imports {
+			if within(imported, "std/os", "std/io/fs", "std/io/ioutil", "std/path/filepath", "std/syscall") {
+				t.Errorf("%s imports %s, but the rules of a sandbox's life do no I/O", pkg, imported)
+			}
+		}
+	}
+}
+
+// listPackages returns a field of `go list` for each package that is not of the standard library.
+func listPackages(t *testing.T, field string, args ...string) map[string][]string {
+	if _, err := os.Stat(stack.RepoPath("go.mod")); err != nil {
+		t.Skip("this test reads the source, which is not here")
+	}
+	format := `{{if not .Standard}}{{.ImportPath}} {{join ` + field + ` " "}}{{end}}`
+	list := exec.Command("go", append([]string{"list", "-e", "-buildvcs=false", "-f", format}, args...)...)
+	list.Dir, list.Stderr = stack.RepoPath(), os.Stderr
+	out, err := list.Output()
+	if err != nil {
+		t.Fatal(err)
+	}
+	listed := map[string][]string{}
+	for line := range strings.Lines(string(out)) {
+		// The standard library has an internal/ too, so yurt's packages keep a mark.
+		fields := strings.Fields(strings.ReplaceAll(line, module, "./"))
+		listed[fields[0]] = fields[1:]
+	}
+	return listed
+}
+
 func within(pkg string, patterns ...string) bool {
 	return slices.ContainsFunc(patterns, func(pattern string) bool {
-		if !strings.HasPrefix(pattern, "github.com/") {
+		if standard, ok := strings.CutPrefix(pattern, "std/"); ok {
+			pattern = standard
+		} else if !strings.HasPrefix(pattern, "github.com/") {
 			pattern = "./" + pattern
 		}
 		return pkg == pattern || strings.HasPrefix(pkg, pattern+"/")

@@ -80,8 +80,9 @@ func neverMatches(pattern string) bool {
 }
 
 func allowsMethod(methods []string, req *http.Request) bool {
+	foreign := func(o httpmatch.Override) bool { return !slices.Contains(methods, strings.ToUpper(o.Value)) }
 	return slices.Contains(methods, cmp.Or(req.Method, http.MethodGet)) &&
-		!slices.ContainsFunc(httpmatch.MethodOverrides(req), func(o httpmatch.Override) bool { return !slices.Contains(methods, strings.ToUpper(o.Value)) })
+		!slices.ContainsFunc(httpmatch.MethodOverrides(req.Header, req.URL.RawQuery), foreign)
 }
 
 func allowsPath(patterns []string, req *http.Request) bool {

@@ -7,7 +7,6 @@ import (
 	"strings"
 
 	"github.com/yurt-sandbox/yurt/internal/control/sandboxes"
-	"github.com/yurt-sandbox/yurt/internal/egress/policy"
 	"github.com/yurt-sandbox/yurt/internal/fault"
 	"github.com/yurt-sandbox/yurt/internal/guest"
 	"github.com/yurt-sandbox/yurt/internal/spec"
@@ -87,7 +86,7 @@ func (n network) egress(internet *bool) (sandboxes.Egress, error) {
 	if internet == nil || isFalse(n.Internet) {
 		internet = n.Internet
 	}
-	request, err := policy.FromE2B(n.AllowOut, n.DenyOut, !isFalse(internet))
+	request, err := egressRequest(n.AllowOut, n.DenyOut, !isFalse(internet))
 	if err != nil {
 		return sandboxes.Egress{}, err
 	}

@@ -8,6 +8,7 @@ import (
 	"github.com/yurt-sandbox/yurt/api/model"
 	"github.com/yurt-sandbox/yurt/internal/control/sandboxes"
 	"github.com/yurt-sandbox/yurt/internal/egress/audit"
+	"github.com/yurt-sandbox/yurt/internal/egress/learn"
 	"github.com/yurt-sandbox/yurt/internal/egress/policy"
 	"github.com/yurt-sandbox/yurt/internal/fault"
 )
@@ -47,12 +48,12 @@ func (s *server) ExplainEgress(w http.ResponseWriter, r *http.Request, id model.
 
 func (s *server) LearnEgress(w http.ResponseWriter, r *http.Request, id model.ID) {
 	decisions, err := s.plane.Sandboxes.EgressLog(r.Context(), caller(r), id)
-	reply(w, r, learn(decisions), err)
+	reply(w, r, learnedEgress(decisions), err)
 }
 
-func learn(decisions []audit.Decision) model.LearnedEgress {
-	learned, leftOut := policy.Learn(decisions)
-	return model.LearnedEgress{Egress: egressOf(learned), HCL: learned.HCL(), LeftOut: leftOut, Incomplete: audit.Incomplete(decisions)}
+func learnedEgress(decisions []audit.Decision) model.LearnedEgress {
+	learned, leftOut := learn.Policy(decisions)
+	return model.LearnedEgress{Egress: egressOf(learned), HCL: learn.HCL(learned), LeftOut: leftOut, Incomplete: audit.Incomplete(decisions)}
 }
 
 func egressRequest(e model.Egress) sandboxes.Egress {

@@ -225,7 +225,7 @@ func TestAFileFromTheFarFutureStillEncodes(t *testing.T) {
 
 func TestAPolicyLearnedFromAFullLogSaysSo(t *testing.T) {
 	log := []audit.Decision{{Verdict: audit.Allow, Host: "a.test", Port: 443}, {Verdict: audit.Failed, Rule: audit.RuleFull}}
-	if before, after := learn(log[:1]), learn(log); before.Incomplete || !after.Incomplete {
+	if before, after := learnedEgress(log[:1]), learnedEgress(log); before.Incomplete || !after.Incomplete {
 		t.Errorf("learned %+v before the log filled up, and %+v after", before, after)
 	}
 }

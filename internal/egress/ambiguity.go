@@ -14,7 +14,7 @@ func hasStrayBody(r *http.Request) bool {
 
 // checkUnambiguous refuses a request that a server might take for other than its method and path say.
 func checkUnambiguous(m *policy.Matcher, site policy.Target, r *http.Request) *refusal {
-	overrides := httpmatch.MethodOverrides(r)
+	overrides := httpmatch.MethodOverrides(r.Header, r.URL.RawQuery)
 	if paths := httpmatch.PathOverrides(r.Header); len(paths) > 0 && m.LimitsPaths(site) {
 		overrides = append(overrides, paths...)
 	}

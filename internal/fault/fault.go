@@ -5,7 +5,6 @@ package fault
 import (
 	"errors"
 	"fmt"
-	"net/http"
 	"regexp"
 	"strings"
 )
@@ -39,33 +38,34 @@ const (
 	Internal         Code = "internal"
 )
 
-// Status is the HTTP status that reports the code.
+// Status is the HTTP status that reports the code. The statuses are plain numbers so that
+// packages which must stay free of net/http, such as lifecycle, can return faults.
 func (c Code) Status() int {
 	switch c {
 	case Invalid, Unsupported:
-		return http.StatusBadRequest
+		return 400
 	case Unauthenticated:
-		return http.StatusUnauthorized
+		return 401
 	case Forbidden, KeyRevoked:
-		return http.StatusForbidden
+		return 403
 	case NotFound, SandboxNotFound, TemplateNotFound, SnapshotNotFound:
-		return http.StatusNotFound
+		return 404
 	case Conflict, SandboxPaused:
-		return http.StatusConflict
+		return 409
 	case SandboxLost, EventsExpired:
-		return http.StatusGone
+		return 410
 	case LimitExceeded:
-		return http.StatusTooManyRequests
+		return 429
 	case TooLarge:
-		return http.StatusRequestEntityTooLarge
+		return 413
 	case DiskFull:
-		return http.StatusInsufficientStorage
+		return 507
 	case NoCapacity, Unavailable:
-		return http.StatusServiceUnavailable
+		return 503
 	case PortClosed:
-		return http.StatusBadGateway
+		return 502
 	default:
-		return http.StatusInternalServerError
+		return 500
 	}
 }
 

@@ -1,7 +1,6 @@
 package httpmatch
 
 import (
-	"net/http"
 	"slices"
 	"strings"
 )
@@ -23,10 +22,10 @@ var (
 )
 
 // MethodOverrides returns the methods that a server might take in place of the request's own.
-func MethodOverrides(r *http.Request) []Override {
-	found := headersAmong(methodHeaders, r.Header)
+func MethodOverrides(header map[string][]string, rawQuery string) []Override {
+	found := headersAmong(methodHeaders, header)
 	// url.ParseQuery would skip a pair with ";" or a broken escape, and the whole of a long query.
-	for pair := range strings.FieldsFuncSeq(r.URL.RawQuery, func(r rune) bool { return r == '&' || r == ';' }) {
+	for pair := range strings.FieldsFuncSeq(rawQuery, func(r rune) bool { return r == '&' || r == ';' }) {
 		name, value, _ := strings.Cut(pair, "=")
 		if name = paramName(name); slices.Contains(methodParams, name) {
 			found = append(found, Override{"the parameter " + name, unescapeAll(value)})
@@ -46,12 +45,12 @@ func paramName(escaped string) string {
 }
 
 // PathOverrides returns the headers that could make a server act on a path other than the request's.
-func PathOverrides(header http.Header) []Override { return headersAmong(pathHeaders, header) }
+func PathOverrides(header map[string][]string) []Override { return headersAmong(pathHeaders, header) }
 
 // OverridesHost reports whether a header could steer a request to another site at the same address.
 func OverridesHost(header string) bool { return isAmong(hostHeaders, header) }
 
-func headersAmong(names []string, header http.Header) (found []Override) {
+func headersAmong(names []string, header map[string][]string) (found []Override) {
 	for name, values := range header {
 		if isAmong(names, name) {
 			for _, value := range values {

@@ -16,8 +16,8 @@ import (
 	"github.com/yurt-sandbox/yurt/internal/httpmatch"
 )
 
-// maxRules bounds each list, and so the work of one decision.
-const maxRules = 1024
+// MaxRules bounds each list, and so the work of one decision.
+const MaxRules = 1024
 
 // Policy is what one sandbox may reach, and with which credentials. The zero Policy allows nothing.
 type Policy struct {
@@ -61,8 +61,8 @@ type layer struct {
 var envName = regexp.MustCompile(`^[A-Za-z_][A-Za-z0-9_]*$`)
 
 func compile(p Policy) (l layer, err error) {
-	if max(len(p.Allow), len(p.Deny), len(p.Credentials), len(p.Headers)) > maxRules {
-		return l, fault.New(fault.Invalid, "an egress policy holds at most %d rules of each kind", maxRules)
+	if max(len(p.Allow), len(p.Deny), len(p.Credentials), len(p.Headers)) > MaxRules {
+		return l, fault.New(fault.Invalid, "an egress policy holds at most %d rules of each kind", MaxRules)
 	}
 	if l.allow, err = parseRules(p.Allow); err != nil {
 		return l, err

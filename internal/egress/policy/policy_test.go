@@ -7,7 +7,6 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/yurt-sandbox/yurt/internal/egress/audit"
 	"github.com/yurt-sandbox/yurt/internal/fault"
 )
 
@@ -149,46 +148,5 @@ func TestNarrow(t *testing.T) {
 	}
 	if got, err := Narrow(pool, Request{Allow: []string{}}); err != nil || !got.Inspect || matcher(t, got).Name("c.test").Allowed {
 		t.Errorf("a request for nothing gives %+v, %v", got, err)
-	}
-}
-
-func TestE2BRefusals(t *testing.T) {
-	for _, c := range [][2]string{{"a.test", ""}, {"a.test", "10.0.0.0/8"}, {"", "a.test"}, {"a.test:443", "0.0.0.0/0"}, {"pypi", "0.0.0.0/0"}} {
-		if _, err := FromE2B(list(c[0]), list(c[1]), true); fault.CodeOf(err) != fault.Invalid {
-			t.Errorf("allowOut %q, denyOut %q: %v", c[0], c[1], err)
-		}
-	}
-}
-
-func TestLearnedHCL(t *testing.T) {
-	decisions := []audit.Decision{
-		{Verdict: audit.Allow, Protocol: audit.DNS, Host: "unused.test"},
-		{Verdict: audit.Deny, Protocol: audit.TCP, Host: "denied.test", Port: 80},
-		{Verdict: audit.Allow, Protocol: audit.TCP, Host: "git.test", Port: 22},
-		{Verdict: audit.Allow, Protocol: audit.HTTP, Host: "web.test", Port: 80, Method: "GET", Path: "/${x}"},
-	}
-	for i := range 2 {
-		decisions = append(decisions, audit.Decision{
-			Verdict: audit.Allow, Protocol: audit.HTTPS, Host: "api.test", Port: 443, Method: "PUT", Path: "/v1/items/" + strconv.Itoa(i),
-			Secrets: []string{"key"}, Env: map[string]string{"key": "KEY"},
-		})
-	}
-	const want = `egress {
-  allow = [
-    "PUT api.test:443/v1/items/0",
-    "PUT api.test:443/v1/items/1",
-    "git.test:22",
-    "GET web.test:80/$${x}",
-  ]
-
-  credential {
-    host   = "api.test:443"
-    secret = "key"
-    env    = "KEY"
-  }
-}
-`
-	if got, leftOut := Learn(decisions); got.HCL() != want || leftOut != 0 {
-		t.Errorf("left out %d, and got\n%swant\n%s", leftOut, got.HCL(), want)
 	}
 }

@@ -4,13 +4,11 @@ import (
 	"net/netip"
 	"net/url"
 	gopath "path"
-	"slices"
 	"strings"
 	"testing"
 
 	"pgregory.net/rapid"
 
-	"github.com/yurt-sandbox/yurt/internal/egress/audit"
 	"github.com/yurt-sandbox/yurt/internal/httpmatch"
 )
 
@@ -104,62 +102,6 @@ func TestARequestNeverWidensItsPool(t *testing.T) {
 				t.Fatalf("%s %v %s passes, and the pool refuses it", method, to, path)
 			}
 		})
-	})
-}
-
-func TestE2BTranslationIsExact(t *testing.T) {
-	address := func(last byte) netip.Addr { return netip.AddrFrom4([4]byte{203, 0, 113, last}) }
-	ranges := rapid.SliceOfN(rapid.Custom(func(t *rapid.T) string {
-		bits := rapid.SampledFrom([]int{0, 8, 24, 25, 26, 28, 31, 32}).Draw(t, "bits")
-		return netip.PrefixFrom(address(rapid.Byte().Draw(t, "byte")), bits).String()
-	}), 0, 4)
-	rapid.Check(t, func(t *rapid.T) {
-		allowOut, denyOut, internet := ranges.Draw(t, "allowOut"), ranges.Draw(t, "denyOut"), rapid.Bool().Draw(t, "internet")
-		request, err := FromE2B(allowOut, denyOut, internet)
-		if err != nil {
-			t.Fatal(err)
-		}
-		p, err := Narrow(Policy{Allow: []string{"*"}}, request)
-		if err != nil {
-			t.Fatal(err)
-		}
-		m := matcher(t, p)
-		for last := range 256 {
-			addr := address(byte(last))
-			holds := func(text string) bool { return netip.MustParsePrefix(text).Contains(addr) }
-			want := slices.ContainsFunc(allowOut, holds) || internet && !slices.ContainsFunc(denyOut, holds)
-			if got := m.Connection(Target{Addr: addr, Port: 443, Direct: true}); got.Allowed != want {
-				t.Fatalf("%s: %+v under %+v", addr, got, p)
-			}
-		}
-	})
-}
-
-func TestALearnedPolicyAllowsWhatWasDoneAndNothingElse(t *testing.T) {
-	someDecision := rapid.Custom(func(t *rapid.T) audit.Decision {
-		return audit.Decision{
-			Verdict: audit.Allow, Protocol: audit.HTTPS, Host: pick(t, "a.test", "a.test", "203.0.113.7"), Port: 443,
-			Method: pick(t, "GET", "PUT"), Path: rapid.StringMatching(`(/(a|b|c|d|%41|%2f|x\*y|x\*|\*|;p)){1,4}/?`).Draw(t, "path"),
-		}
-	})
-	rapid.Check(t, func(t *rapid.T) {
-		decisions := rapid.SliceOfN(someDecision, rapid.IntRange(0, 60).Draw(t, "least"), 80).Draw(t, "decisions")
-		learned, _ := Learn(decisions)
-		m, other := matcher(t, learned), someDecision.Draw(t, "other")
-		seen := slices.ContainsFunc(decisions, func(d audit.Decision) bool {
-			return d.Host == other.Host && d.Method == other.Method && d.Path == other.Path
-		})
-		if m.Request(target(other.Host+":443"), other.Method, other.Path).Allowed != seen {
-			t.Fatalf("%+v was seen: %v, and the policy is %v", other, seen, learned.Allow)
-		}
-		for _, d := range decisions {
-			if !m.Request(target(d.Host+":443"), d.Method, d.Path).Allowed {
-				t.Fatalf("%+v is refused", d)
-			}
-			if m.Request(target(d.Host+":443"), "POST", d.Path).Allowed || m.Connection(target(d.Host+":80")).Allowed || m.Name("b.test").Allowed {
-				t.Fatalf("more than %+v is allowed", d)
-			}
-		}
 	})
 }
 

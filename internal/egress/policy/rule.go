@@ -77,6 +77,12 @@ func parseRule(text string) (r rule, err error) {
 	return r, err
 }
 
+// ParseHosts parses a rule that names only hosts. It reports false for a preset, and for a rule with methods, ports or a path.
+func ParseHosts(text string) (httpmatch.Host, bool) {
+	r, err := parseRule(text)
+	return r.Host, err == nil && presets[text] == nil && !r.limited() && r.EveryPort()
+}
+
 // limited reports whether the rule can be judged only by reading HTTP requests.
 func (r rule) limited() bool { return r.methods != nil || !r.path.any() }
 

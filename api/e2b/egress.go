@@ -1,26 +1,27 @@
-package policy
+package e2b
 
 import (
 	"net/netip"
 	"slices"
 
+	"github.com/yurt-sandbox/yurt/internal/egress/policy"
 	"github.com/yurt-sandbox/yurt/internal/fault"
 	"github.com/yurt-sandbox/yurt/internal/httpmatch"
 )
 
-// FromE2B translates E2B's network settings, where all is open by default and allowOut beats denyOut,
+// egressRequest translates E2B's network settings, where all is open by default and allowOut beats denyOut,
 // into a request that lets the same traffic through. Pass internet as false for allow_internet_access=false.
 // "Open" means as open as the pool.
-func FromE2B(allowOut, denyOut []string, internet bool) (Request, error) {
-	if max(len(allowOut), len(denyOut)) > maxRules {
-		return Request{}, fault.New(fault.Invalid, "allowOut and denyOut each hold at most %d entries", maxRules)
+func egressRequest(allowOut, denyOut []string, internet bool) (policy.Request, error) {
+	if max(len(allowOut), len(denyOut)) > policy.MaxRules {
+		return policy.Request{}, fault.New(fault.Invalid, "allowOut and denyOut each hold at most %d entries", policy.MaxRules)
 	}
 	everything := netip.PrefixFrom(netip.IPv4Unspecified(), 0)
 	var denied []netip.Prefix
 	for _, text := range denyOut {
 		prefix, err := httpmatch.ParseRange(text)
 		if err != nil {
-			return Request{}, fault.New(fault.Invalid, "denyOut: %.100q is not an address or a CIDR range", text)
+			return policy.Request{}, fault.New(fault.Invalid, "denyOut: %.100q is not an address or a CIDR range", text)
 		}
 		denied = append(denied, prefix)
 	}
@@ -28,28 +29,28 @@ func FromE2B(allowOut, denyOut []string, internet bool) (Request, error) {
 
 	var open bool
 	for _, text := range allowOut {
-		r, err := parseRule(text)
-		if _, isPreset := presets[text]; err != nil || isPreset || r.limited() || !r.EveryPort() {
-			return Request{}, fault.New(fault.Invalid, "allowOut: %.100q is not an address, a CIDR range, a domain or *.domain", text)
+		r, ok := policy.ParseHosts(text)
+		if !ok {
+			return policy.Request{}, fault.New(fault.Invalid, "allowOut: %.100q is not an address, a CIDR range, a domain or *.domain", text)
 		}
 		if r.Kind != httpmatch.AddressRange && !closed {
-			return Request{}, fault.New(fault.Invalid,
+			return policy.Request{}, fault.New(fault.Invalid,
 				"allowOut names the domain %q, so denyOut must hold 0.0.0.0/0 (ALL_TRAFFIC) to block all else", text)
 		}
 		open = open || r.Kind == httpmatch.AnyHost || r.Range == everything
 		if r.Kind == httpmatch.AddressRange && !closed {
-			if denied = subtract(denied, r.Range); len(denied) > maxRules {
-				return Request{}, fault.New(fault.Invalid, "allowOut cuts denyOut into more than %d ranges; use fewer or wider ones", maxRules)
+			if denied = subtract(denied, r.Range); len(denied) > policy.MaxRules {
+				return policy.Request{}, fault.New(fault.Invalid, "allowOut cuts denyOut into more than %d ranges; use fewer or wider ones", policy.MaxRules)
 			}
 		}
 	}
 	switch {
 	case open:
-		return Request{}, nil
+		return policy.Request{}, nil
 	case closed:
-		return Request{Allow: append([]string{}, allowOut...)}, nil
+		return policy.Request{Allow: append([]string{}, allowOut...)}, nil
 	}
-	var request Request
+	var request policy.Request
 	for _, prefix := range denied {
 		request.Deny = append(request.Deny, prefix.String())
 	}

@@ -1,4 +1,4 @@
-package policy
+package learn
 
 import (
 	"fmt"
@@ -6,10 +6,12 @@ import (
 
 	"github.com/hashicorp/hcl/v2/hclwrite"
 	"github.com/zclconf/go-cty/cty"
+
+	"github.com/yurt-sandbox/yurt/internal/egress/policy"
 )
 
-// HCL returns the policy as the egress block of a task's config. A job cannot hold header rules, so they are left out.
-func (p Policy) HCL() string {
+// HCL returns a policy as the egress block of a task's config. A job cannot hold header rules, so they are left out.
+func HCL(p policy.Policy) string {
 	var out strings.Builder
 	out.WriteString("egress {\n")
 	writeList(&out, "allow", p.Allow)

@@ -1,4 +1,5 @@
-package policy
+// Package learn turns a sandbox's egress log into a policy, and writes that as HCL.
+package learn
 
 import (
 	"cmp"
@@ -9,13 +10,14 @@ import (
 	"strings"
 
 	"github.com/yurt-sandbox/yurt/internal/egress/audit"
+	"github.com/yurt-sandbox/yurt/internal/egress/policy"
 	"github.com/yurt-sandbox/yurt/internal/httpmatch"
 )
 
-// Learn returns a policy that allows the connections and requests that were allowed, and no others.
+// Policy returns a policy that allows the connections and requests that were allowed, and no others.
 // Where the gateway could read all of a host's requests, its rules have their methods and paths.
 // leftOut counts those that no rule can name exactly, or for which the policy has no room.
-func Learn(decisions []audit.Decision) (learned Policy, leftOut int) {
+func Policy(decisions []audit.Decision) (learned policy.Policy, leftOut int) {
 	sent := slices.DeleteFunc(slices.Clone(decisions), func(d audit.Decision) bool { return !d.Sent() })
 	hostOf := func(d audit.Decision) string { return net.JoinHostPort(d.Host, strconv.Itoa(d.Port)) }
 	unread := map[string]bool{}
@@ -30,15 +32,16 @@ func Learn(decisions []audit.Decision) (learned Policy, leftOut int) {
 		place, methods := host, []string(nil)
 		if !unread[host] {
 			path, err := httpmatch.ReadPath(d.Path)
-			if err != nil || d.PathIsCut() || !methodList.MatchString(d.Method) || strings.Contains(d.Method, ",") {
+			if err != nil || d.PathIsCut() || strings.Contains(d.Method, ",") {
 				leftOut += max(1, d.Omitted)
 				continue
 			}
 			place += path.Strict
-			methods = union(methodsAt[place], []string{d.Method})
+			methods = with(methodsAt[place], d.Method)
 		}
 		_, known := methodsAt[place]
-		if _, err := parseRule(ruleText(methods, place)); err != nil || !known && len(methodsAt) == maxRules {
+		alone := policy.Policy{Allow: []string{ruleText(methods, place)}}
+		if alone.Validate() != nil || !known && len(methodsAt) == policy.MaxRules {
 			leftOut += max(1, d.Omitted)
 			continue
 		}
@@ -46,19 +49,26 @@ func Learn(decisions []audit.Decision) (learned Policy, leftOut int) {
 		// Only now, since a credential whose host has no rule would allow all of that host.
 		for _, secret := range d.Secrets {
 			if secret == d.HeaderSet {
-				learned.Headers = union(learned.Headers, []HeaderRule{{Host: host, Secret: secret}})
+				learned.Headers = with(learned.Headers, policy.HeaderRule{Host: host, Secret: secret})
 			} else {
-				learned.Credentials = union(learned.Credentials, []Credential{{Host: host, Secret: secret, Env: d.Env[secret]}})
+				learned.Credentials = with(learned.Credentials, policy.Credential{Host: host, Secret: secret, Env: d.Env[secret]})
 			}
 		}
 	}
 	for _, place := range slices.Sorted(maps.Keys(methodsAt)) {
 		learned.Allow = append(learned.Allow, ruleText(methodsAt[place], place))
 	}
-	slices.SortFunc(learned.Credentials, func(a, b Credential) int {
+	slices.SortFunc(learned.Credentials, func(a, b policy.Credential) int {
 		return cmp.Or(strings.Compare(a.Host, b.Host), strings.Compare(a.Secret, b.Secret))
 	})
 	return learned, leftOut
+}
+
+func with[T comparable](set []T, item T) []T {
+	if slices.Contains(set, item) {
+		return set
+	}
+	return append(set, item)
 }
 
 func ruleText(methods []string, place string) string {
