@@ -52,7 +52,7 @@ func TestAReplicaRefusesAnotherInstallationsStore(t *testing.T) {
 	if err := store.SetInstallation(ctx, "00000000000000bb"); err != nil {
 		t.Fatal(err)
 	}
-	_, err = store.Shelf("acme").Probe(ctx)
+	_, err = store.Repository("acme").Probe(ctx)
 	wantRefusal("a write after a takeover", err)
 	_, err = open()
 	wantRefusal("a start after a takeover", err)
@@ -61,7 +61,7 @@ func TestAReplicaRefusesAnotherInstallationsStore(t *testing.T) {
 	if store, err = open(); err != nil {
 		t.Fatalf("a start while Nomad is down: %v", err)
 	}
-	if _, err = store.Shelf("acme").Probe(ctx); err == nil {
+	if _, err = store.Repository("acme").Probe(ctx); err == nil {
 		t.Error("a replica wrote to a store before it knew whose that is")
 	}
 	down.Store(false)

@@ -9,8 +9,8 @@ import (
 
 	"github.com/yurt-sandbox/yurt/api/model"
 	"github.com/yurt-sandbox/yurt/e2e/stack"
+	"github.com/yurt-sandbox/yurt/e2e/stack/snapshot"
 	"github.com/yurt-sandbox/yurt/internal/egress/credential"
-	"github.com/yurt-sandbox/yurt/internal/snapshot"
 )
 
 const perlServer = `use IO::Socket::INET;

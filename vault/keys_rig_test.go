@@ -45,7 +45,7 @@ func newKeyHolder(t *testing.T, s *vaulttest.Server, tenant string) *keyHolder {
 func (h *keyHolder) setJWT(jwt string) { ok(h.T, os.WriteFile(h.jwtFile, []byte(jwt+"\n"), 0o600)) }
 
 func (h *keyHolder) newNode() (*vault.Keys, *snapshot.Keyring) {
-	return h.server.Node(h.T).Keys(h.tenant, h.jwtFile), must(snapshot.Open(h.Context(), h.store))(h.T).Shelf(h.tenant).NewKeyring()
+	return h.server.Node(h.T).Keys(h.tenant, h.jwtFile), must(snapshot.Open(h.Context(), h.store))(h.T).Repository(h.tenant).NewKeyring()
 }
 
 // want checks the canary on the tenant's node, and reads the snapshot on a new one. With no code, both must work.

@@ -32,7 +32,7 @@ type buildInfo struct {
 
 func buildInfoOf(t build.Template, b build.Build) buildInfo {
 	info := buildInfo{
-		BuildID: e2bBuild(b.ID), Status: statusOf(b), Tags: []string{}, CreatedAt: b.Created, UpdatedAt: cmp.Or(b.Beat, b.Created),
+		BuildID: e2bBuild(b.ID), Status: statusOf(b), Tags: []string{}, CreatedAt: b.Created, UpdatedAt: cmp.Or(b.Heartbeat, b.Created),
 		CPUCount: b.VCPUs, MemoryMB: b.MemoryMiB, DiskSizeMB: b.DiskMiB, EnvdVersion: envd.Version,
 	}
 	if b.Ended() {

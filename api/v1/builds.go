@@ -102,7 +102,7 @@ func buildOf(b build.Build) model.Build {
 		Image:       b.Image,
 	}
 	if b.Ended() {
-		build.EndedAt = b.Beat.UTC()
+		build.EndedAt = b.Heartbeat.UTC()
 	}
 	if f := b.Failure; f != nil {
 		build.Failure = &model.BuildFailure{Phase: string(f.Phase), Step: f.Step, Code: string(f.Code), Message: f.Message, Output: f.Output}

@@ -92,7 +92,7 @@ its replicas do not start again. Its paused sandboxes are kept, as 'yurt store o
 			if before == "" && unreadable == nil {
 				// An empty store is never refused, so this is a mistyped location or a missing mount.
 				tenants, err := store.Tenants(ctx)
-				builds, failure := store.Shared().Records(ctx)
+				builds, failure := store.Shared().Builds.Records(ctx)
 				if err = errors.Join(err, failure); err != nil {
 					return err
 				} else if len(tenants)+len(builds) == 0 {

@@ -29,7 +29,7 @@ there, check the output of --dry-run first. With --tenant it leaves the shared t
 				return err
 			}
 			index := tagindex.New(c, where.namespace)
-			adopt := func(owner string, scope tagindex.Scope, shelf *snapshot.Shelf) error {
+			adopt := func(owner string, scope tagindex.Scope, shelf *snapshot.Repository) error {
 				changes, err := scope.Changes(ctx, shelf)
 				for i := 0; err == nil && i < len(changes); i++ {
 					if !dryRun {
@@ -42,7 +42,7 @@ there, check the output of --dry-run first. With --tenant it leaves the shared t
 				return err
 			}
 			err = a.eachTenant(ctx, c, *where, only, func(tenant string, _ *repair.Repair) error {
-				return adopt(tenant, index.Of(tenant, false), own.Store.Shelf(tenant))
+				return adopt(tenant, index.Of(tenant, false), own.Store.Repository(tenant))
 			})
 			if only == "" {
 				err = errors.Join(err, explainRefusal(adopt("shared templates", index.Of("", true), own.Store.Shared()), where.namespace))

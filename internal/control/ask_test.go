@@ -85,7 +85,7 @@ func TestNothingIsDeadInAnotherStore(t *testing.T) {
 	// The other store is in use too, as when each node has a directory of its own.
 	right := w.store.Bucket
 	w.store.Bucket = must(bucket.Open(t.Context(), t.TempDir()))(t)
-	check(t, snapshot.New(w.store).Shelf(w.name).NewKeyring().Check(t.Context(), plainKey{}))
+	check(t, snapshot.New(w.store).Repository(w.name).NewKeyring().Check(t.Context(), plainKey{}))
 	wantFault(t, w.keeper(nil).Round(t.Context()), fault.Unavailable, "--store")
 	_, err := w.look(paused.ID)
 	wantFault(t, err, fault.Unavailable, "--store")
@@ -152,7 +152,7 @@ func TestStaleRecordLeadsToTheSandboxWhereverItRuns(t *testing.T) {
 func TestPausedRecordCannotNameAnotherTenantsSandbox(t *testing.T) {
 	w := newWorld(t)
 	r := asPaused(lifecycle.Record{ID: "i" + hexid.Random(10), Tenant: w.name, Pool: "p", NodeID: "n1"})
-	check(t, snapshot.New(w.store).Shelf("other").MarkPaused(t.Context(), r.ID, lifecycle.Pause{}))
+	check(t, snapshot.New(w.store).Repository("other").Markers.MarkPaused(t.Context(), r.ID, lifecycle.Pause{}))
 	check(t, w.replica().Tracker.Insert(t.Context(), r))
 	_, err := w.replica().Tracker.Find(t.Context(), r.ID)
 	wantFault(t, err, fault.SandboxNotFound, r.ID)

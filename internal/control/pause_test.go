@@ -84,7 +84,7 @@ func TestRewindSurvivesAFaultAtEachWrite(t *testing.T) {
 		if err == nil {
 			w.wantRunning(r.ID, "then")
 			must(w.replica().Pauser.Rewind(t.Context(), quota.Unlimited(), r, snapshot.Info{ID: rewound.Undo}))(t)
-		} else if pause, found, _ := w.shelf.Paused(t.Context(), r.ID); found && line.fatal {
+		} else if pause, found, _ := w.shelf.Markers.Paused(t.Context(), r.ID); found && line.fatal {
 			w.wantRunning(r.ID, "now", "then")
 			must(w.replica().Pauser.Rewind(t.Context(), quota.Unlimited(), r, snapshot.Info{ID: pause.Snapshot}))(t)
 		}
@@ -260,7 +260,7 @@ func TestAPauseAtAnotherSandboxsSnapshotIsNotResumed(t *testing.T) {
 	w.vms = nil
 	w.mu.Unlock()
 	forged := lifecycle.Pause{Generation: r.Generation, Snapshot: "i" + hexid.Random(10) + "-0123abcd", Time: time.Now().UTC(), Code: lifecycle.Requested}
-	check(t, w.shelf.MarkPaused(t.Context(), r.ID, forged))
+	check(t, w.shelf.Markers.MarkPaused(t.Context(), r.ID, forged))
 	if wantFault(t, w.resumeAs(c, r), fault.SnapshotDamaged, "not its snapshot"); len(w.vms) > 0 {
 		t.Error("a VM was started")
 	}

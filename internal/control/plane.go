@@ -186,5 +186,5 @@ func (p *Plane) Close() {
 // NewRepair takes an installation that has passed CheckOwner.
 func NewRepair(i *installation.Installation, tenant string) *repair.Repair {
 	p := New(Config{Nomad: i.Nomad, Store: i.Store, Log: slog.New(slog.DiscardHandler)})
-	return &repair.Repair{Tenant: tenant, Shelf: i.Store.Shelf(tenant), Nomad: i.Nomad, Records: p.Records, Tracker: p.Tracker, Pauser: p.Pauser}
+	return &repair.Repair{Tenant: tenant, Repository: i.Store.Repository(tenant), Nomad: i.Nomad, Records: p.Records, Tracker: p.Tracker, Pauser: p.Pauser}
 }

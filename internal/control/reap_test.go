@@ -22,12 +22,12 @@ func (w *world) vmOf(id string) int {
 func (w *world) die(id string, why lifecycle.Reason, at time.Time) {
 	pause := w.pauseUnasked(id)
 	pause.Code, pause.Time = why, at
-	check(w, w.shelf.MarkPaused(w.Context(), id, pause))
+	check(w, w.shelf.Markers.MarkPaused(w.Context(), id, pause))
 }
 
 func (w *world) wantEnded(id string, why lifecycle.Reason) {
 	w.Helper()
-	if ending, found, err := w.shelf.Ended(w.Context(), id); ending.Code != why || found != (why != "") {
+	if ending, found, err := w.shelf.Markers.Ended(w.Context(), id); ending.Code != why || found != (why != "") {
 		w.Errorf("the store's ending is %+v, %v; want %q", ending, err, why)
 	}
 }

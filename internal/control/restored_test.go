@@ -122,7 +122,7 @@ func TestTheKeeperFollowsAVMThatIsAheadOfItsRecord(t *testing.T) {
 func TestAStartOnANodeThatNeverReturnsIsGivenUp(t *testing.T) {
 	w := newWorld(t)
 	r := w.paused("latest")
-	check(t, w.shelf.MarkIssued(t.Context(), r.ID, lifecycle.Issue{Generation: 3, NodeID: "0b0e5cbe-0000-4000-8000-000000000000"}))
+	check(t, w.shelf.Markers.MarkIssued(t.Context(), r.ID, lifecycle.Issue{Generation: 3, NodeID: "0b0e5cbe-0000-4000-8000-000000000000"}))
 	c := w.survivor()
 	_, err := c.Pauser.Resume(t.Context(), quota.Unlimited(), r, 0)
 	wantFault(t, err, fault.Unavailable, "0b0e5cbe")
@@ -171,7 +171,7 @@ func TestARestoredSandboxThatHasEndedStaysEnded(t *testing.T) {
 	r := w.pauseNow(w.goOn(w.paused("old"), "old"))
 	w.save(r, "old")
 	restore := w.backUp(r.ID)
-	check(t, w.shelf.MarkEnded(ctx, snapshot.Ending{Sandbox: r.ID, Code: lifecycle.Killed, Reason: lifecycle.KillUnreached.Reason}))
+	check(t, w.shelf.Markers.MarkEnded(ctx, snapshot.Ending{Sandbox: r.ID, Code: lifecycle.Killed, Reason: lifecycle.KillUnreached.Reason}))
 
 	_, err := w.replica().Pauser.Resume(ctx, quota.Unlimited(), restore(), 0)
 	wantFault(t, err, fault.SandboxNotFound, r.ID)
@@ -185,7 +185,7 @@ func TestARestoredSandboxThatHasEndedStaysEnded(t *testing.T) {
 	wantFault(t, w.repair().Adopt(ctx, r.ID), fault.NotFound, "no orphan")
 
 	must(w.shelf.Collect(ctx, time.Now(), func(string) bool { return false }))(t)
-	if left := must(w.shelf.Trail(ctx, r.ID))(t); left.Issue.Generation != 0 || len(w.copies(r.ID)) > 0 {
+	if left := must(w.shelf.Markers.Trail(ctx, r.ID))(t); left.Issue.Generation != 0 || len(w.copies(r.ID)) > 0 {
 		t.Errorf("it has left %+v and %+v", left, w.copies(r.ID))
 	}
 }

@@ -34,7 +34,7 @@ var errDown = errors.New("down")
 type world struct {
 	*tenancy
 	store *breakable
-	shelf *snapshot.Shelf
+	shelf *snapshot.Repository
 	keys  *snapshot.Keyring
 	pool  *pool.Pool
 
@@ -54,7 +54,7 @@ type world struct {
 func newWorld(t *testing.T) *world {
 	w := &world{tenancy: newTenancy(t), states: map[string]string{}, barred: map[string]int{}, reports: map[string]snapshot.Report{}}
 	w.store = &breakable{Bucket: must(bucket.Open(t.Context(), t.TempDir()))(t)}
-	w.shelf = snapshot.New(w.store.Bucket).Shelf(w.name)
+	w.shelf = snapshot.New(w.store.Bucket).Repository(w.name)
 	w.keys = w.shelf.NewKeyring()
 	check(t, w.keys.Check(t.Context(), plainKey{}))
 	check(t, tagindex.New(server.root, w.name).AdoptOnce(t.Context(), snapshot.New(w.store), slog.Default()))

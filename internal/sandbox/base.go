@@ -128,7 +128,7 @@ func baseID(buildID string) string {
 
 // load counts a damaged snapshot as missing, since the VM has all that it held.
 func load(ctx context.Context, lineage *snapshot.Lineage, id string) (found bool, err error) {
-	err = lineage.LoadWhole(ctx, id)
+	err = lineage.LoadVerified(ctx, id)
 	if code := fault.CodeOf(err); code == fault.SnapshotNotFound || code == fault.SnapshotDamaged {
 		return false, nil
 	}

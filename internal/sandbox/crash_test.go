@@ -96,7 +96,7 @@ func TestSpoiledDiskLeavesItsSandboxAtItsLastSnapshot(t *testing.T) {
 		r.salvage(crash{lifecycle.Rebooted, "its guest rebooted"})
 		pass(0)
 		// Lost makes a resume take the record's network policy, and not the snapshot's older one.
-		if mark, _, err := r.shelf().Paused(t.Context(), r.id); mark.Snapshot != last.ID || !mark.Code.Crash() || mark.Lost == 0 {
+		if mark, _, err := r.shelf().Markers.Paused(t.Context(), r.id); mark.Snapshot != last.ID || !mark.Code.Crash() || mark.Lost == 0 {
 			t.Errorf("the mark is %+v, %v", mark, err)
 		}
 	})

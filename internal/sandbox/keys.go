@@ -39,9 +39,9 @@ func (h *Host) tenant(name string) *tenant {
 		return known.(*tenant)
 	}
 	made, _ := h.tenants.LoadOrStore(name, &tenant{
-		name: name, keyring: h.store.Shelf(name).NewKeyring(), storingBase: semaphore.NewWeighted(1),
+		name: name, keyring: h.store.Repository(name).NewKeyring(), storingBase: semaphore.NewWeighted(1),
 		fence: fenceReading{turn: semaphore.NewWeighted(1)},
-		last:  lastKeys{shelf: h.store.Shelf(name), file: filepath.Join(h.dataDir, "public-keys", url.QueryEscape(name)+".json")},
+		last:  lastKeys{shelf: h.store.Repository(name), file: filepath.Join(h.dataDir, "public-keys", url.QueryEscape(name)+".json")},
 	})
 	return made.(*tenant)
 }

@@ -160,7 +160,7 @@ func (r *keyRig) checkKey() {
 	pass(0)
 }
 
-func (r *keyRig) shelf() *snapshot.Shelf { return snapshot.New(r.bucket).Shelf("acme") }
+func (r *keyRig) shelf() *snapshot.Repository { return snapshot.New(r.bucket).Repository("acme") }
 
 // restore reads a snapshot on another node, from the store alone.
 func (r *keyRig) restore(id string) error {
@@ -185,7 +185,7 @@ func (r *keyRig) restore(id string) error {
 // pausedAt returns the snapshot at which the store says that the sandbox is paused.
 func (r *keyRig) pausedAt() string {
 	r.Helper()
-	mark, found, err := r.shelf().Paused(r.Context(), r.id)
+	mark, found, err := r.shelf().Markers.Paused(r.Context(), r.id)
 	if !found {
 		r.Fatalf("the sandbox is not paused (%v): it is %s, %+v, after %+v", err, r.current().State, r.current().Outcome, r.current().Events)
 	}

@@ -22,7 +22,7 @@ const (
 
 // lastKeys is what a node can save a tenant's sandboxes under once its key is revoked.
 type lastKeys struct {
-	shelf *snapshot.Shelf
+	shelf *snapshot.Repository
 	// file has the tenant's public key, which outlives the process.
 	file string
 

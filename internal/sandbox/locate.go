@@ -11,7 +11,7 @@ type LocateBuild func(ctx context.Context, spec Spec, reference string) (snapsho
 
 // in spares the lookup for the id of a tenant's own build, whose manifest opens only under that id and the tenant's key.
 func (locate LocateBuild) in(ctx context.Context, store *snapshot.Store, spec Spec, reference string) (snapshot.Located, error) {
-	if own, err := store.Shelf(spec.Tenant).HasBuild(ctx, reference); own || err != nil {
+	if own, err := store.Repository(spec.Tenant).Builds.Has(ctx, reference); own || err != nil {
 		return snapshot.Located{Build: reference}, err
 	}
 	return locate(ctx, spec, reference)

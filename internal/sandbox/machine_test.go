@@ -11,7 +11,7 @@ func TestASnapshotRecordsTheHostsKernel(t *testing.T) {
 	r := newKeyRig(t, "pool")
 	taken, err := r.snapshot(t.Context(), snapshot.Info{Kind: snapshot.Rolling})
 	check(t, err)
-	stored, err := r.shelf().Get(t.Context(), taken.ID)
+	stored, err := r.shelf().Snapshots.Get(t.Context(), taken.ID)
 	check(t, err)
 	if want, err := exec.Command("uname", "-r").Output(); stored.Machine.HostKernel+"\n" != string(want) {
 		t.Errorf("got %q, want %q (%v)", stored.Machine.HostKernel, want, err)

@@ -155,13 +155,13 @@ func (s *Sandbox) markPaused(paused lifecycle.Pause) {
 
 // mark never replaces a later generation's mark, which another node may have written while this one could not.
 func (s *Sandbox) mark(ctx context.Context, paused lifecycle.Pause) error {
-	shelf := s.host.store.Shelf(s.spec.Tenant)
-	last, found, err := shelf.Paused(ctx, s.id)
+	shelf := s.host.store.Repository(s.spec.Tenant)
+	last, found, err := shelf.Markers.Paused(ctx, s.id)
 	if err != nil && fault.CodeOf(err) != fault.SnapshotDamaged {
 		return err
 	}
 	if !found || last.Generation <= paused.Generation {
-		if err := shelf.MarkPaused(ctx, s.id, paused); err != nil {
+		if err := shelf.Markers.MarkPaused(ctx, s.id, paused); err != nil {
 			return err
 		}
 	}

@@ -55,14 +55,14 @@ func bare(t *testing.T, state nodeapi.State) *Sandbox {
 
 func wantMark(t *testing.T, s *Sandbox, want string) {
 	t.Helper()
-	if mark, _, err := s.host.store.Shelf("acme").Paused(t.Context(), s.id); mark.Snapshot != want {
+	if mark, _, err := s.host.store.Repository("acme").Markers.Paused(t.Context(), s.id); mark.Snapshot != want {
 		t.Errorf("the mark is %+v, %v; want the snapshot %q", mark, err, want)
 	}
 }
 
 func TestMarkThatComesLateSparesALaterGenerations(t *testing.T) {
 	s := bare(t, nodeapi.Pausing)
-	check(t, s.host.store.Shelf("acme").MarkPaused(t.Context(), s.id, lifecycle.Pause{Generation: 1, Snapshot: "later"}))
+	check(t, s.host.store.Repository("acme").Markers.MarkPaused(t.Context(), s.id, lifecycle.Pause{Generation: 1, Snapshot: "later"}))
 	s.markPaused(lifecycle.Pause{Snapshot: "earlier"})
 	wantMark(t, s, "later")
 }

@@ -47,7 +47,7 @@ func (s *Sandbox) storeLog() {
 	defer cancel()
 	log, _ := json.Marshal(r.Events) // it cannot fail
 	sealed := s.timeline.tenant.keyring.SealReport(ctx, s.timeline.key, s.id, report, log)
-	if err := s.host.store.Shelf(s.spec.Tenant).PutReport(ctx, sealed); err != nil {
+	if err := s.host.store.Repository(s.spec.Tenant).Markers.PutReport(ctx, sealed); err != nil {
 		s.log.Warn("cannot store the sandbox's log", "error", err)
 	}
 }
@@ -64,7 +64,7 @@ func (s *Sandbox) markEnded() {
 		ctx, cancel := context.WithTimeout(context.Background(), reportTimeout)
 		defer cancel()
 		machine, _ := s.describe(ctx) // the VMM's name may be missing
-		if err := s.host.store.Shelf(s.spec.Tenant).MarkEnded(ctx, snapshot.Ending{
+		if err := s.host.store.Repository(s.spec.Tenant).Markers.MarkEnded(ctx, snapshot.Ending{
 			Sandbox: s.id, Time: report.Time, Code: report.Code, Reason: report.Reason,
 			KeptUntil: lifecycle.KeptUntil(report.Code, report.Time, lifecycle.DefaultRetention),
 			StartedAt: r.StartedAt.UTC(), Machine: machine, Build: r.Build,

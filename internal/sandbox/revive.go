@@ -196,7 +196,7 @@ func (l *launch) openSnapshot(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	info, err := l.host.store.Shelf(l.spec.Tenant).Get(ctx, id)
+	info, err := l.host.store.Repository(l.spec.Tenant).Snapshots.Get(ctx, id)
 	if err != nil {
 		return err
 	}

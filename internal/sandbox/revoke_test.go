@@ -77,7 +77,7 @@ func TestRevocationWaitsForTheStore(t *testing.T) {
 				r.wantLockedAway(r.pausedAt())
 				return
 			}
-			infos, err := r.shelf().List(t.Context(), r.id)
+			infos, err := r.shelf().Snapshots.List(t.Context(), r.id)
 			if len(infos) != 1 || !infos[0].Kept || !r.Ended() {
 				t.Fatalf("the job's sandbox left %+v, %v", infos, err)
 			}

@@ -7,6 +7,7 @@ import (
 	"encoding/base64"
 	"encoding/hex"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/yurt-sandbox/yurt/internal/fault"
@@ -15,9 +16,18 @@ import (
 const (
 	buildOwner = "build"
 	imageStart = buildOwner + "-image"
-	// sharedShelf is no tenant's, since a Nomad namespace has no underscore.
-	sharedShelf = "_shared"
+	// sharedTenant is no tenant's, since a Nomad namespace has no underscore.
+	sharedTenant = "_shared"
 )
+
+// Builds are a repository's builds of templates, with their records and the copies of their tags.
+type Builds struct {
+	objects   *objects
+	snapshots *Snapshots
+
+	mu    sync.Mutex
+	ended map[string]Record // by id; the record of a build that has ended never changes
+}
 
 // NewBuildID returns "build-" and the 32 hex digits of a random UUID, which is the form that E2B's clients want.
 func NewBuildID() string {
@@ -42,8 +52,8 @@ func IsBuild(text string) bool {
 // IsImageBuild reports whether text has the form of ImageBuildID's results.
 func IsImageBuild(text string) bool { return IsBuild(text) && strings.HasPrefix(text, imageStart) }
 
-// Shared returns the shelf of the operator's templates, which every tenant may run. Its Wrapper is NoKey.
-func (s *Store) Shared() *Shelf { return s.Shelf(sharedShelf) }
+// Shared returns the repository of the operator's templates, which every tenant may run. Its Wrapper is NoKey.
+func (s *Store) Shared() *Repository { return s.Repository(sharedTenant) }
 
 // NoKey is a Wrapper that hides nothing.
 var NoKey Wrapper = noKey{}
@@ -59,9 +69,9 @@ func (noKey) Unwrap(_ context.Context, wrapped, _ string) ([]byte, string, error
 	return key, "", err
 }
 
-// builds gives the time at which each build was stored, by id.
-func (s *Shelf) builds(ctx context.Context) (map[string]time.Time, error) {
-	copies, err := s.copies(ctx, buildOwner+"-")
+// storedAt gives the time at which each build was stored, by id.
+func (b *Builds) storedAt(ctx context.Context) (map[string]time.Time, error) {
+	copies, err := b.snapshots.copies(ctx, buildOwner+"-")
 	builds := map[string]time.Time{}
 	for _, c := range copies {
 		if id := idOf(c.Key); c.Modified.After(builds[id]) {
@@ -71,43 +81,43 @@ func (s *Shelf) builds(ctx context.Context) (map[string]time.Time, error) {
 	return builds, err
 }
 
-// HasBuild reports whether a build is stored, and not deleted.
-func (s *Shelf) HasBuild(ctx context.Context, id string) (bool, error) {
+// Has reports whether a build is stored, and not deleted.
+func (b *Builds) Has(ctx context.Context, id string) (bool, error) {
 	if !IsBuild(id) {
 		return false, nil
 	}
-	_, err := s.manifestName(ctx, id)
+	_, err := b.snapshots.manifestName(ctx, id)
 	if fault.CodeOf(err) == fault.SnapshotNotFound {
 		return false, nil
 	}
 	return err == nil, err
 }
 
-// UseBuild keeps a build from expiring for KeepUnused from now, or says that it is gone.
-func (s *Shelf) UseBuild(ctx context.Context, id string) error {
+// Use keeps a build from expiring for KeepUnused from now, or says that it is gone.
+func (b *Builds) Use(ctx context.Context, id string) error {
 	if !IsBuild(id) {
 		return NoTemplate(id)
 	}
 	// Expire deletes before it looks at the use once more, so one of the two sees the other.
-	if err := s.use(ctx, id); err != nil {
+	if err := b.use(ctx, id); err != nil {
 		return err
 	}
-	stored, err := s.HasBuild(ctx, id)
+	stored, err := b.Has(ctx, id)
 	if err == nil && !stored {
 		return NoTemplate(id)
 	}
 	return err
 }
 
-// DeleteBuild hides a build at once, and leaves its data to Collect. Snapshots of its sandboxes are not affected.
+// Delete hides a build at once, and leaves its data to Collect. Snapshots of its sandboxes are not affected.
 // It marks the copies and not the id, so that an image can be stored again.
-func (s *Shelf) DeleteBuild(ctx context.Context, id string) error {
+func (b *Builds) Delete(ctx context.Context, id string) error {
 	if !IsBuild(id) {
 		return errNotFound(id)
 	}
-	copies, err := s.copies(ctx, id+".")
+	copies, err := b.snapshots.copies(ctx, id+".")
 	for i := 0; err == nil && i < len(copies); i++ {
-		err = writeNote(ctx, s, deletedFolder+copies[i].Key, time.Now().UTC())
+		err = writeNote(ctx, b.objects, deletedFolder+copies[i].Key, time.Now().UTC())
 	}
 	return err
 }

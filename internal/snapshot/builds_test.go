@@ -21,7 +21,7 @@ func (r *rig) build(id string) state {
 	v := r.process().boot(len(r.in(packsFolder)) + 1).scribble(8)
 	must(v.save(r.Context(), Info{ID: id, Kind: Template, Kept: true}))(r.T)
 	ok(r.T, v.Close(r.Context()))
-	ok(r.T, v.shelf.PutRecord(r.Context(), Record{ID: id, Status: Ready, Created: time.Now()}))
+	ok(r.T, v.repo.Builds.PutRecord(r.Context(), Record{ID: id, Status: Ready, Created: time.Now()}))
 	return v.state
 }
 
@@ -43,10 +43,10 @@ func (r *rig) wantBuilds(want ...string) {
 	r.Helper()
 	slices.Sort(want)
 	var records []string
-	for _, record := range must(r.process().Records(r.Context()))(r.T) {
+	for _, record := range must(r.process().Builds.Records(r.Context()))(r.T) {
 		records = append(records, record.ID)
 	}
-	if slices.Sort(records); !slices.Equal(records, want) || len(must(r.process().builds(r.Context()))(r.T)) != len(want) {
+	if slices.Sort(records); !slices.Equal(records, want) || len(must(r.process().Builds.storedAt(r.Context()))(r.T)) != len(want) {
 		r.Fatalf("the store has %q and the records %q, want %q", r.in(manifestsFolder), records, want)
 	}
 }
@@ -58,9 +58,9 @@ func TestATagIsCopiedOnlyToTheShelfOfItsBuild(t *testing.T) {
 	lineage := store.Shared().NewKeyring().Lineage(NoKey, OpenCache(t.TempDir(), 1<<20), sandboxID(1), "vm")
 	must(lineage.Save(t.Context(), Info{ID: shared, Kind: Template}, nil))(t)
 	tag := Tag{Template: "web.v2", Tag: "latest", Build: shared}
-	ok(t, store.Shared().CopyTag(t.Context(), tag))
-	wantFault(t, store.Shelf(tenant).CopyTag(t.Context(), tag), fault.TemplateNotFound, shared)
-	if tags := must(store.Shared().Tags(t.Context()))(t); !slices.Equal(tags, []Tag{tag}) {
+	ok(t, store.Shared().Builds.CopyTag(t.Context(), tag))
+	wantFault(t, store.Repository(tenant).Builds.CopyTag(t.Context(), tag), fault.TemplateNotFound, shared)
+	if tags := must(store.Shared().Builds.Tags(t.Context()))(t); !slices.Equal(tags, []Tag{tag}) {
 		t.Errorf("the copies are %+v", tags)
 	}
 	if tenants := must(store.Tenants(t.Context()))(t); !slices.Equal(tenants, []string{tenant}) {
@@ -72,7 +72,7 @@ func TestOnlyBuildsThatNothingNeedsExpire(t *testing.T) {
 	r := newRig(t)
 	tagged, running, idle := NewBuildID(), NewBuildID(), NewBuildID()
 	want := map[string]state{tagged: r.build(tagged), running: r.build(running), idle: r.build(idle)}
-	ok(t, r.process().CopyTag(t.Context(), Tag{Template: "web", Tag: "latest", Build: tagged}))
+	ok(t, r.process().Builds.CopyTag(t.Context(), Tag{Template: "web", Tag: "latest", Build: tagged}))
 	v := must(r.process().start(t.Context(), 50, idle))(t)
 	snapshots := map[string]state{}
 	must(v.scribble(1).keep(t.Context(), snapshots))(t)
@@ -85,7 +85,7 @@ func TestOnlyBuildsThatNothingNeedsExpire(t *testing.T) {
 	r.wantRestores(snapshots)
 
 	// Each has its full time from the moment that it was last needed.
-	ok(t, r.process().RemoveTag(t.Context(), "web", "latest"))
+	ok(t, r.process().Builds.RemoveTag(t.Context(), "web", "latest"))
 	r.age(KeepUnused - time.Hour)
 	r.wantBuilds(tagged, running)
 	r.age(3 * KeepUnused)
@@ -97,7 +97,7 @@ func TestABuildThatIsTaggedAsItExpiresStays(t *testing.T) {
 	content, collector := r.build(id), r.process()
 	collector.link.intercept = func(verb, key string, apply func()) error {
 		if verb == "put" && strings.Contains(key, deletedFolder) {
-			ok(t, r.process().CopyTag(t.Context(), Tag{Template: "web", Tag: "latest", Build: id}))
+			ok(t, r.process().Builds.CopyTag(t.Context(), Tag{Template: "web", Tag: "latest", Build: id}))
 		}
 		apply()
 		return nil
@@ -110,7 +110,7 @@ func TestABuildThatIsTaggedAsItExpiresStays(t *testing.T) {
 func TestADeletedImageCanBeStoredAgain(t *testing.T) {
 	r, id := newRig(t), ImageBuildID("sha256:1")
 	r.build(id)
-	ok(t, r.process().DeleteBuild(t.Context(), id))
+	ok(t, r.process().Builds.Delete(t.Context(), id))
 	_, err := r.process().restore(t.Context(), id)
 	wantFault(t, err, fault.SnapshotNotFound, id)
 	again := r.build(id)
@@ -133,7 +133,7 @@ func TestCachedStepsAreHiddenAndExpire(t *testing.T) {
 		}
 	}
 	wantCached(safe, 1, "", "env", "other")
-	wantCached(New(api.link).Shelf("other").Safe(safeKey, r.safeKeys), 0, "", "env", "run")
+	wantCached(New(api.link).Repository("other").Safe(safeKey, r.safeKeys), 0, "", "env", "run")
 	_, err := api.Get(t.Context(), id)
 	wantFault(t, err, fault.SnapshotNotFound, id)
 	if listed := must(api.List(t.Context(), ""))(t); len(listed) > 0 {
@@ -226,7 +226,7 @@ func TestARemovedBuildsDataGoesWhileItsRootIsInUse(t *testing.T) {
 	must(top.scribble(2).save(t.Context(), Info{Kind: Base, ID: BaseID("00000top")}))(t)
 	must(top.save(t.Context(), Info{Kind: Template, ID: gone}))(t)
 	ok(t, top.Close(t.Context()))
-	ok(t, r.process().DeleteBuild(t.Context(), gone))
+	ok(t, r.process().Builds.Delete(t.Context(), gone))
 	r.collect(2*baseLifetime, nobody)
 	r.collect(2*baseLifetime, nobody)
 	if after := r.in(packsFolder); !slices.Equal(after, before) {

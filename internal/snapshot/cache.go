@@ -51,8 +51,8 @@ func (c *Cache) path(tenant, pack string) string {
 	return filepath.Join(c.dir, escape(tenant)+"@"+escape(pack))
 }
 
-func (c *Cache) has(shelf *Shelf, pack string) bool {
-	_, err := os.Stat(c.path(shelf.tenant, pack))
+func (c *Cache) has(repo *Repository, pack string) bool {
+	_, err := os.Stat(c.path(repo.objects.tenant, pack))
 	return err == nil
 }
 
@@ -74,14 +74,14 @@ func (c *Cache) DropTenant(tenant string) error {
 }
 
 // add keeps a pack that was just uploaded, if there is room.
-func (c *Cache) add(shelf *Shelf, pack string, data []byte) {
-	if file, err := c.write(c.path(shelf.tenant, pack), data); err == nil {
+func (c *Cache) add(repo *Repository, pack string, data []byte) {
+	if file, err := c.write(c.path(repo.objects.tenant, pack), data); err == nil {
 		_ = file.Close()
 	}
 }
 
-func (c *Cache) open(ctx context.Context, shelf *Shelf, name string, described pack) (*os.File, error) {
-	path := c.path(shelf.tenant, name)
+func (c *Cache) open(ctx context.Context, repo *Repository, name string, described pack) (*os.File, error) {
+	path := c.path(repo.objects.tenant, name)
 	if file, err := os.Open(path); err == nil {
 		if info, err := file.Stat(); err == nil && info.Size() == described.Size {
 			_ = os.Chtimes(path, time.Time{}, time.Now()) // at worst it is dropped early
@@ -89,7 +89,7 @@ func (c *Cache) open(ctx context.Context, shelf *Shelf, name string, described p
 		}
 		_ = file.Close()
 	}
-	object, err := shelf.bucket.Get(ctx, shelf.prefix+packsFolder+name)
+	object, err := repo.objects.bucket.Get(ctx, repo.objects.prefix+packsFolder+name)
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil, errMissing
 	} else if err != nil {
@@ -102,10 +102,10 @@ func (c *Cache) open(ctx context.Context, shelf *Shelf, name string, described p
 	}
 	// Each frame is checked as it is read, but a guest's page fault is too late to learn of damage.
 	if sum := sha256.Sum256(data.Bytes()); !bytes.Equal(sum[:], described.SHA256) {
-		c.verified.forget(shelf.prefix + packsFolder + name)
+		c.verified.forget(repo.objects.prefix + packsFolder + name)
 		return nil, layer.ErrDamaged
 	}
-	c.verified.add(shelf.prefix+packsFolder+name, bucket.Stamp(object))
+	c.verified.add(repo.objects.prefix+packsFolder+name, bucket.Stamp(object))
 	file, err := c.write(path, data.Bytes())
 	if err != nil {
 		return nil, fault.Wrap(err, fault.Unavailable, "the node cannot write to its snapshot cache; its disk may be full")

@@ -35,24 +35,24 @@ func TestCacheKeepsToItsLimit(t *testing.T) {
 }
 
 func TestCacheDropsWhatWasUsedLongestAgo(t *testing.T) {
-	shelf, cache := New(nil).Shelf(tenant), OpenCache(t.TempDir(), 350)
+	repo, cache := New(nil).Repository(tenant), OpenCache(t.TempDir(), 350)
 	for i, name := range []string{"a", "b", "c"} {
-		cache.add(shelf, name, make([]byte, 100))
+		cache.add(repo, name, make([]byte, 100))
 		ok(t, os.Chtimes(cache.path(tenant, name), time.Time{}, time.Unix(int64(i+1), 0)))
 	}
-	ok(t, must(cache.open(t.Context(), shelf, "a", pack{Size: 100}))(t).Close())
-	cache.add(shelf, "d", make([]byte, 100))
+	ok(t, must(cache.open(t.Context(), repo, "a", pack{Size: 100}))(t).Close())
+	cache.add(repo, "d", make([]byte, 100))
 	for name, want := range map[string]bool{"a": true, "b": false, "c": true, "d": true} {
-		if cache.has(shelf, name) != want {
+		if cache.has(repo, name) != want {
 			t.Errorf("that the cache has %s should be %v", name, want)
 		}
 	}
 }
 
 func TestCacheShedsOnlyWhatIsAskedFor(t *testing.T) {
-	shelf, cache := New(nil).Shelf(tenant), OpenCache(t.TempDir(), 1000)
+	repo, cache := New(nil).Repository(tenant), OpenCache(t.TempDir(), 1000)
 	for _, name := range []string{"a", "b", "c"} {
-		cache.add(shelf, name, make([]byte, 100))
+		cache.add(repo, name, make([]byte, 100))
 	}
 	for _, step := range [][2]int64{{0, 300}, {150, 100}, {5000, 0}} {
 		if cache.Shed(step[0]); cache.size(t) != step[1] {
@@ -64,10 +64,10 @@ func TestCacheShedsOnlyWhatIsAskedFor(t *testing.T) {
 func TestCacheDropsOneTenant(t *testing.T) {
 	store, cache := New(nil), OpenCache(t.TempDir()+"/new", 1000)
 	ok(t, cache.DropTenant("a"))
-	cache.add(store.Shelf("a"), "pack", []byte{1})
-	cache.add(store.Shelf("a-2"), "pack", []byte{1})
+	cache.add(store.Repository("a"), "pack", []byte{1})
+	cache.add(store.Repository("a-2"), "pack", []byte{1})
 	ok(t, cache.DropTenant("a"))
-	if cache.has(store.Shelf("a"), "pack") || !cache.has(store.Shelf("a-2"), "pack") {
+	if cache.has(store.Repository("a"), "pack") || !cache.has(store.Repository("a-2"), "pack") {
 		t.Error("the wrong packs are left")
 	}
 }

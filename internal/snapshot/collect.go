@@ -23,8 +23,8 @@ type Collected struct {
 // the data that nothing needs. It is safe beside saves and loads, but only one may run at a time.
 //
 // runs only decides whether an old hold is still in use, and never costs a snapshot. It must say yes whenever it cannot tell.
-func (s *Shelf) Collect(ctx context.Context, now time.Time, runs func(sandbox string) bool) (Collected, error) {
-	c := collection{Shelf: s, now: now, runs: runs, remaining: map[string]bool{}}
+func (r *Repository) Collect(ctx context.Context, now time.Time, runs func(sandbox string) bool) (Collected, error) {
+	c := collection{repo: r, now: now, runs: runs, remaining: map[string]bool{}}
 	for _, step := range []func(context.Context) error{c.listEndings, c.dropSnapshots, c.dropHistory, c.dropNames, c.dropPacks} {
 		if err := step(ctx); err != nil {
 			return c.Collected, err
@@ -34,7 +34,7 @@ func (s *Shelf) Collect(ctx context.Context, now time.Time, runs func(sandbox st
 }
 
 type collection struct {
-	*Shelf
+	repo *Repository
 	Collected
 	now  time.Time
 	runs func(string) bool
@@ -47,7 +47,7 @@ type collection struct {
 }
 
 func (c *collection) listEndings(ctx context.Context) (err error) {
-	c.endNotes, err = c.newestEndings(ctx)
+	c.endNotes, err = c.repo.Markers.newestEndings(ctx)
 	c.hasEnded = map[string]bool{}
 	for _, object := range c.endNotes {
 		c.hasEnded[object.Key] = true
@@ -57,15 +57,15 @@ func (c *collection) listEndings(ctx context.Context) (err error) {
 
 // dropSnapshots lists all that it may drop before it reads the holds and pauses, so those are newer than the list.
 func (c *collection) dropSnapshots(ctx context.Context) error {
-	asked, err := c.keysIn(ctx, askedFolder, "")
+	asked, err := c.repo.objects.keysIn(ctx, askedFolder, "")
 	if err != nil {
 		return err
 	}
-	marked, stored, err := c.manifests(ctx, "")
+	marked, stored, err := c.repo.Snapshots.manifests(ctx, "")
 	if err != nil {
 		return err
 	}
-	infos, err := c.describe(ctx, stored, marked)
+	infos, err := c.repo.Snapshots.describe(ctx, stored, marked)
 	if err != nil {
 		return err
 	}
@@ -79,7 +79,7 @@ func (c *collection) dropSnapshots(ctx context.Context) error {
 	}
 
 	doomed := slices.Collect(maps.Keys(marked))
-	for sandbox, history := range histories {
+	for sandbox, history := range sorted(histories) {
 		over, err := c.pastRetention(ctx, sandbox, history, asked)
 		if err != nil {
 			return err
@@ -90,13 +90,13 @@ func (c *collection) dropSnapshots(ctx context.Context) error {
 	for _, id := range slices.DeleteFunc(doomed, func(name string) bool { return needed[idOf(name)] }) {
 		// The mark goes last, so that a deleted snapshot never shows again.
 		if stored[id] {
-			if err = c.remove(ctx, manifestsFolder+id); err == nil {
+			if err = c.repo.objects.remove(ctx, manifestsFolder+id); err == nil {
 				c.Snapshots++
 				delete(stored, id)
 			}
 		}
 		if err == nil && marked[id] {
-			err = c.remove(ctx, deletedFolder+id)
+			err = c.repo.objects.remove(ctx, deletedFolder+id)
 		}
 		if err != nil {
 			return err
@@ -105,9 +105,9 @@ func (c *collection) dropSnapshots(ctx context.Context) error {
 	for _, info := range infos {
 		c.remaining[info.Sandbox] = c.remaining[info.Sandbox] || (stored[info.ID] && !info.Kept)
 	}
-	for id := range asked {
+	for id := range sorted(asked) {
 		if !stored[id] && err == nil {
-			err = c.remove(ctx, askedFolder+id)
+			err = c.repo.objects.remove(ctx, askedFolder+id)
 		}
 	}
 	return err
@@ -122,7 +122,7 @@ func (c *collection) pastRetention(ctx context.Context, sandbox string, history 
 	if len(unkept) == 0 {
 		return nil, nil
 	}
-	ending, found, err := c.Ended(ctx, sandbox)
+	ending, found, err := c.repo.Markers.Ended(ctx, sandbox)
 	if !found {
 		return nil, unlessDamaged(err) // a damaged note does not say what may go
 	}
@@ -146,16 +146,16 @@ func (c *collection) inUse(ctx context.Context) (map[string]bool, error) {
 		needed[h.Head], needed[h.Next], c.remaining[h.Sandbox] = true, true, true
 	}
 	// A pause is marked before its hold goes, so this listing has each whose hold was missed.
-	pauses, err := c.keysIn(ctx, pausedFolder, "")
+	pauses, err := c.repo.objects.keysIn(ctx, pausedFolder, "")
 	if err != nil {
 		return nil, err
 	}
-	for _, sandbox := range slices.Sorted(maps.Keys(pauses)) {
+	for sandbox := range sorted(pauses) {
 		var pause lifecycle.Pause
 		if c.hasEnded[sandbox] {
-			err = c.forgetProgress(ctx, sandbox)
+			err = c.repo.Markers.forgetProgress(ctx, sandbox)
 		} else {
-			pause, _, err = c.Paused(ctx, sandbox)
+			pause, _, err = c.repo.Markers.Paused(ctx, sandbox)
 			needed[pause.Snapshot], c.remaining[sandbox] = true, true
 		}
 		if err != nil {
@@ -167,7 +167,7 @@ func (c *collection) inUse(ctx context.Context) (map[string]bool, error) {
 
 // dropHistory bounds the endings and the logs. An ending stays for as long as there is something left for it to delete.
 func (c *collection) dropHistory(ctx context.Context) error {
-	logs, err := c.list(ctx, sandboxLogsFolder, "")
+	logs, err := c.repo.objects.list(ctx, sandboxLogsFolder, "")
 	if err != nil {
 		return err
 	}
@@ -184,7 +184,7 @@ func (c *collection) dropHistory(ctx context.Context) error {
 		}
 	}
 	for _, key := range doomed {
-		if err := c.remove(ctx, key); err != nil {
+		if err := c.repo.objects.remove(ctx, key); err != nil {
 			return err
 		}
 	}

@@ -45,8 +45,8 @@ func (b *bill) want(t *testing.T, when string, lists, gets, deletes int) {
 // storePause stores all that the collector sees of a pause, without the cost of a real save.
 func (r *rig) storePause(p *process, n, generation int) string {
 	id, pack := fmt.Sprintf("%s-%08d", sandboxID(n), generation), packPrefix(sandboxID(n), generation)+"0"
-	r.set(p.prefix+packsFolder+pack, []byte("data"))
-	r.set(p.prefix+manifestsFolder+id, checkedLine(fmt.Appendf(nil, `{"version":1,"id":%q,"sandbox":%q,"kind":"pause","time":%q,"packs":[%q]}`,
+	r.set(p.Repository.objects.prefix+packsFolder+pack, []byte("data"))
+	r.set(p.Repository.objects.prefix+manifestsFolder+id, checkedLine(fmt.Appendf(nil, `{"version":1,"id":%q,"sandbox":%q,"kind":"pause","time":%q,"packs":[%q]}`,
 		id, sandboxID(n), time.Now().Format(time.RFC3339), pack)))
 	ok(r.T, p.MarkPaused(r.Context(), sandboxID(n), lifecycle.Pause{Generation: generation, Snapshot: id}))
 	return id
@@ -114,7 +114,7 @@ func TestAnIdleTenantCostsOneListingInFiveMinutesAndItsRetentionIsOnTime(t *test
 			t.Error("a snapshot outlived its retention by a round")
 		}
 		if bytes, _ := collector.Size(); bytes != must(node.Size(t.Context()))(t) {
-			t.Errorf("the collector counts %d bytes, unlike the shelf", bytes)
+			t.Errorf("the collector counts %d bytes, unlike the repo", bytes)
 		}
 	})
 }

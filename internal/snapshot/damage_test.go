@@ -78,7 +78,7 @@ func TestObjectsCannotStandInForEachOther(t *testing.T) {
 		r.set("other"+key[len(tenant):], r.get(key).data)
 	}
 	other := r.process()
-	other.ring = New(other.link).Shelf("other").NewKeyring()
+	other.ring = New(other.link).Repository("other").NewKeyring()
 	_, err := other.restore(t.Context(), newer)
 	wantFault(t, err, fault.SnapshotDamaged, "integrity check")
 

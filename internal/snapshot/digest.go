@@ -29,20 +29,20 @@ func (m sealedManifest) digest() string { return digestOf(checkedLine(m.line), m
 // Digest is that of the object that Save wrote. It is empty for a manifest that was loaded.
 func (m *Manifest) Digest() string { return m.digest }
 
-// BuildDigest returns that of a build's manifest, as the store has it now.
-func (s *Shelf) BuildDigest(ctx context.Context, id string) (string, error) {
-	name, err := s.manifestName(ctx, id)
+// Digest returns that of a build's manifest, as the store has it now.
+func (b *Builds) Digest(ctx context.Context, id string) (string, error) {
+	name, err := b.snapshots.manifestName(ctx, id)
 	if err != nil {
 		return "", err
 	}
-	m, err := s.readManifest(ctx, name, true)
+	m, err := b.snapshots.readManifest(ctx, name, true)
 	if err != nil {
 		return "", err
 	}
 	return m.digest(), nil
 }
 
-// LoadBuild is Load for a build, and the only way to load from the shared shelf.
+// LoadBuild is Load for a build, and the only way to load from the shared repository.
 func (l *Lineage) LoadBuild(ctx context.Context, build Located) (*Manifest, error) {
 	l.trusted = build.Digest
 	m, err := l.Load(ctx, build.Build)
@@ -59,9 +59,9 @@ func MissingBuild(id string) error {
 }
 
 // checkTrusted refuses a shared manifest whose digest did not come from outside the store.
-// The shared shelf's keys are in clear, so whoever can write there can seal a manifest that opens.
+// The shared repository's keys are in clear, so whoever can write there can seal a manifest that opens.
 func (l *Lineage) checkTrusted(m sealedManifest) error {
-	if l.shelf.tenant != sharedShelf || m.digest() == l.trusted {
+	if l.repo.objects.tenant != sharedTenant || m.digest() == l.trusted {
 		return nil
 	}
 	return fault.New(fault.SnapshotDamaged, "the store's copy of shared build %s is not the one that was built; "+

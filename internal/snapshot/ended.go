@@ -9,7 +9,6 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/yurt-sandbox/yurt/internal/fault"
 	"github.com/yurt-sandbox/yurt/internal/lifecycle"
 	"github.com/yurt-sandbox/yurt/internal/snapshot/bucket"
 )
@@ -41,8 +40,8 @@ type Ending struct {
 }
 
 // MarkEnded stores an ending that has no metadata.
-func (s *Shelf) MarkEnded(ctx context.Context, e Ending) error {
-	return writeNote(ctx, s, endedFolder+escape(e.Sandbox), e)
+func (ms *Markers) MarkEnded(ctx context.Context, e Ending) error {
+	return writeNote(ctx, ms.objects, endedFolder+escape(e.Sandbox), e)
 }
 
 // MarkEnded stores an ending with its metadata.
@@ -52,19 +51,19 @@ func (s *Safe) MarkEnded(ctx context.Context, e Ending) error {
 }
 
 // Ended returns a sandbox's ending, without its metadata.
-func (s *Shelf) Ended(ctx context.Context, sandbox string) (e Ending, found bool, err error) {
-	return readNote[Ending](ctx, s, endedFolder+escape(sandbox))
+func (ms *Markers) Ended(ctx context.Context, sandbox string) (e Ending, found bool, err error) {
+	return readNote[Ending](ctx, ms.objects, endedFolder+escape(sandbox))
 }
 
-// Endings returns the tenant's history, in no order. It passes over damaged notes.
+// Endings returns the tenant's history, in the order of the ids. It passes over damaged notes.
 func (s *Safe) Endings(ctx context.Context) ([]Ending, error) {
-	notes, err := s.shelf.newestEndings(ctx)
+	notes, err := s.repo.Markers.newestEndings(ctx)
 	if err != nil {
 		return nil, err
 	}
-	s.shelf.mu.Lock()
-	before := s.shelf.endings
-	s.shelf.mu.Unlock()
+	s.repo.Markers.mu.Lock()
+	before := s.repo.Markers.endings
+	s.repo.Markers.mu.Unlock()
 
 	var adding sync.Mutex
 	now := map[string]sealedNote[Ending]{}
@@ -74,7 +73,7 @@ func (s *Safe) Endings(ctx context.Context) ([]Ending, error) {
 		reads.Go(func() (err error) {
 			n, found := before[object.Key]
 			if !found {
-				n, found, err = readSealed[Ending](reading, s.shelf, endedFolder+object.Key)
+				n, found, err = readSealed[Ending](reading, s.repo.objects, endedFolder+object.Key)
 			}
 			if found {
 				adding.Lock()
@@ -87,12 +86,12 @@ func (s *Safe) Endings(ctx context.Context) ([]Ending, error) {
 	if err := reads.Wait(); err != nil {
 		return nil, err
 	}
-	s.shelf.mu.Lock()
-	s.shelf.endings = now
-	s.shelf.mu.Unlock()
+	s.repo.Markers.mu.Lock()
+	s.repo.Markers.endings = now
+	s.repo.Markers.mu.Unlock()
 
 	var endings []Ending
-	for _, n := range now {
+	for _, n := range sorted(now) {
 		if e, err := s.openEnding(ctx, n); err == nil {
 			endings = append(endings, e)
 		} else if unlessDamaged(err) != nil {
@@ -113,31 +112,8 @@ func (s *Safe) openEnding(ctx context.Context, n sealedNote[Ending]) (Ending, er
 	return n.Value, err
 }
 
-func (s *Shelf) newestEndings(ctx context.Context) ([]bucket.Object, error) {
-	notes, err := s.list(ctx, endedFolder, "")
+func (ms *Markers) newestEndings(ctx context.Context) ([]bucket.Object, error) {
+	notes, err := ms.objects.list(ctx, endedFolder, "")
 	slices.SortStableFunc(notes, func(a, b bucket.Object) int { return b.Modified.Compare(a.Modified) })
 	return notes, err
-}
-
-// MarkAskedFor makes an automatic snapshot count as a manual one. A paused sandbox answers
-// a request for a snapshot with that of its pause, which must then outlive it like any other answer.
-func (s *Shelf) MarkAskedFor(ctx context.Context, id string) error {
-	if !ofSandbox(id) {
-		return errNotFound(id)
-	}
-	return writeNote(ctx, s, askedFolder+id, time.Now().UTC())
-}
-
-// DeleteUnkept deletes all the snapshots of a sandbox that are not kept, and counts them.
-func (s *Shelf) DeleteUnkept(ctx context.Context, sandbox string) (count int, _ error) {
-	if !ValidSandbox(sandbox) {
-		return 0, fault.New(fault.Invalid, "%.64q is not a sandbox's id", sandbox)
-	}
-	infos, err := s.List(ctx, sandbox)
-	for _, info := range infos {
-		if err == nil && !info.Kept {
-			err, count = s.Delete(ctx, info.ID), count+1
-		}
-	}
-	return count, err
 }

@@ -21,7 +21,7 @@ func oneOfEach(r *rig) map[string]string {
 	} {
 		ids[name] = must(v.scribble(2).save(r.Context(), info))(r.T)
 	}
-	ok(r.T, v.shelf.MarkAskedFor(r.Context(), ids["asked-for pause"]))
+	ok(r.T, v.repo.Snapshots.MarkAskedFor(r.Context(), ids["asked-for pause"]))
 	ids["pause"] = must(v.scribble(2).pause(r.Context(), time.Now()))(r.T)
 	return ids
 }

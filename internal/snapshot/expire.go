@@ -27,8 +27,8 @@ const (
 )
 
 // lastUses gives the time of each mark of use, by the name of a build, a step or an upload.
-func (s *Shelf) lastUses(ctx context.Context) (map[string]time.Time, error) {
-	marks, err := s.list(ctx, usedFolder, "")
+func (b *Builds) lastUses(ctx context.Context) (map[string]time.Time, error) {
+	marks, err := b.objects.list(ctx, usedFolder, "")
 	uses := map[string]time.Time{}
 	for _, mark := range marks {
 		uses[mark.Key] = mark.Modified
@@ -36,11 +36,11 @@ func (s *Shelf) lastUses(ctx context.Context) (map[string]time.Time, error) {
 	return uses, err
 }
 
-func (s *Shelf) use(ctx context.Context, names ...string) error {
-	uses, err := s.lastUses(ctx)
+func (b *Builds) use(ctx context.Context, names ...string) error {
+	uses, err := b.lastUses(ctx)
 	for _, name := range names {
 		if err == nil && time.Since(uses[name]) > useEvery {
-			err = writeNote(ctx, s, usedFolder+name, time.Now().UTC())
+			err = writeNote(ctx, b.objects, usedFolder+name, time.Now().UTC())
 		}
 	}
 	return err
@@ -48,10 +48,10 @@ func (s *Shelf) use(ctx context.Context, names ...string) error {
 
 // Expire deletes what builds have left and nobody uses, and leaves its data to Collect. Only one of the two may run
 // at a time. inUse has the builds of all pools and sandboxes. Those, and the ones that a tag leads to, count as used now.
-func (s *Shelf) Expire(ctx context.Context, now time.Time, inUse map[string]bool) error {
-	e := expiry{Shelf: s, now: now, inUse: inUse}
+func (r *Repository) Expire(ctx context.Context, now time.Time, inUse map[string]bool) error {
+	e := expiry{repo: r, now: now, inUse: inUse}
 	var err error
-	if e.uses, err = s.lastUses(ctx); err != nil {
+	if e.uses, err = r.Builds.lastUses(ctx); err != nil {
 		return err
 	}
 	for _, step := range []func(context.Context) error{e.dropBuilds, e.dropRecords, e.dropSteps, e.dropUploads} {
@@ -64,7 +64,7 @@ func (s *Shelf) Expire(ctx context.Context, now time.Time, inUse map[string]bool
 }
 
 type expiry struct {
-	*Shelf
+	repo  *Repository
 	now   time.Time
 	inUse map[string]bool
 	uses  map[string]time.Time
@@ -76,26 +76,26 @@ func (e *expiry) idle(name string, stored time.Time) time.Duration {
 }
 
 func (e *expiry) drop(ctx context.Context, folder string, doomed func(bucket.Object) bool) error {
-	objects, err := e.list(ctx, folder, "")
+	objects, err := e.repo.objects.list(ctx, folder, "")
 	for _, object := range objects {
 		if err == nil && doomed(object) {
-			err = e.remove(ctx, folder+object.Key)
+			err = e.repo.objects.remove(ctx, folder+object.Key)
 		}
 	}
 	return err
 }
 
 func (e *expiry) dropBuilds(ctx context.Context) error {
-	builds, err := e.builds(ctx)
+	builds, err := e.repo.Builds.storedAt(ctx)
 	if err != nil {
 		return err
 	}
-	tags, err := e.Tags(ctx)
+	tags, err := e.repo.Builds.Tags(ctx)
 	if err != nil {
 		return err
 	}
 	var needed []string
-	for id, stored := range builds {
+	for id, stored := range sorted(builds) {
 		if e.inUse[id] || slices.ContainsFunc(tags, func(t Tag) bool { return t.Build == id }) {
 			needed = append(needed, id)
 		} else if e.idle(id, stored) > KeepUnused {
@@ -104,15 +104,15 @@ func (e *expiry) dropBuilds(ctx context.Context) error {
 			}
 		}
 	}
-	return e.use(ctx, needed...)
+	return e.repo.Builds.use(ctx, needed...)
 }
 
-// dropBuild takes the deletion back if UseBuild was called meanwhile.
+// dropBuild takes the deletion back if Builds.Use was called meanwhile.
 func (e *expiry) dropBuild(ctx context.Context, id string) error {
-	if err := e.DeleteBuild(ctx, id); err != nil {
+	if err := e.repo.Builds.Delete(ctx, id); err != nil {
 		return err
 	}
-	uses, err := e.lastUses(ctx)
+	uses, err := e.repo.Builds.lastUses(ctx)
 	if err != nil || uses[id].Equal(e.uses[id]) {
 		return err
 	}
@@ -121,25 +121,25 @@ func (e *expiry) dropBuild(ctx context.Context, id string) error {
 
 // dropRecords removes those of builds that are gone or failed long ago, and all that belongs to no record.
 func (e *expiry) dropRecords(ctx context.Context) error {
-	records, err := e.Records(ctx)
+	records, err := e.repo.Builds.Records(ctx)
 	if err != nil {
 		return err
 	}
-	builds, err := e.builds(ctx) // later, since a build is stored before its record says so
+	builds, err := e.repo.Builds.storedAt(ctx) // later, since a build is stored before its record says so
 	if err != nil {
 		return err
 	}
 	kept := map[string]bool{}
 	for _, r := range records {
 		_, stored := builds[r.ID]
-		kept[r.ID] = stored || r.Login != "" || r.Status != Ready && min(e.now.Sub(r.Created), e.now.Sub(r.Beat)) <= KeepUnused
+		kept[r.ID] = stored || r.Login != "" || r.Status != Ready && min(e.now.Sub(r.Created), e.now.Sub(r.Heartbeat)) <= KeepUnused
 		if !kept[r.ID] {
-			if err := e.remove(ctx, recordsFolder+r.ID); err != nil {
+			if err := e.repo.objects.remove(ctx, recordsFolder+r.ID); err != nil {
 				return err
 			}
 		}
 	}
-	for folder, lifetime := range map[string]time.Duration{reportsFolder: 0, logsFolder: KeepLogs, cancelsFolder: StartWithin + MaxBuildTime} {
+	for folder, lifetime := range sorted(map[string]time.Duration{reportsFolder: 0, logsFolder: KeepLogs, cancelsFolder: StartWithin + MaxBuildTime}) {
 		err := e.drop(ctx, folder, func(o bucket.Object) bool {
 			age := e.now.Sub(o.Modified)
 			return !kept[idOf(o.Key)] && age > orphanGrace || lifetime > 0 && age > lifetime
@@ -153,7 +153,7 @@ func (e *expiry) dropRecords(ctx context.Context) error {
 
 // expireNotes removes the notes of a folder that are long unused or beyond the most, and returns the values of the others.
 func expireNotes[T any](ctx context.Context, e *expiry, folder string, most int) (values []T, _ error) {
-	notes, err := e.list(ctx, folder, "")
+	notes, err := e.repo.objects.list(ctx, folder, "")
 	if err != nil {
 		return nil, err
 	}
@@ -162,12 +162,12 @@ func expireNotes[T any](ctx context.Context, e *expiry, folder string, most int)
 		var value T
 		found := false
 		if i < most && e.idle(n.Key, n.Modified) <= KeepUnused {
-			value, found, err = readNote[T](ctx, e.Shelf, folder+n.Key)
+			value, found, err = readNote[T](ctx, e.repo.objects, folder+n.Key)
 		}
 		if found {
 			values = append(values, value)
 		} else if unlessDamaged(err) == nil {
-			err = e.remove(ctx, folder+n.Key)
+			err = e.repo.objects.remove(ctx, folder+n.Key)
 		}
 		if err != nil {
 			return nil, err
@@ -181,15 +181,15 @@ func (e *expiry) dropSteps(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	marked, stored, err := e.manifests(ctx, "")
+	marked, stored, err := e.repo.Snapshots.manifests(ctx, "")
 	if err != nil {
 		return err
 	}
 	maps.DeleteFunc(stored, func(id string, _ bool) bool { return slices.Contains(cached, id) })
-	infos, err := e.describe(ctx, stored, marked)
+	infos, err := e.repo.Snapshots.describe(ctx, stored, marked)
 	for _, info := range infos {
 		if err == nil && info.Kind == Step && e.now.Sub(info.Time) > orphanGrace {
-			err = e.Delete(ctx, info.ID)
+			err = e.repo.Snapshots.Delete(ctx, info.ID)
 		}
 	}
 	return err

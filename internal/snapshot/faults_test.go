@@ -219,7 +219,7 @@ func TestFailedCaptureLeavesTheHead(t *testing.T) {
 	}
 	must(v.scribble(5).keep(t.Context(), saved))(t)
 	r.wantRestores(saved)
-	if listed := must(v.shelf.List(t.Context(), ""))(t); len(listed) != 2 {
+	if listed := must(v.repo.Snapshots.List(t.Context(), ""))(t); len(listed) != 2 {
 		t.Errorf("the store lists %v", ids(listed))
 	}
 }

@@ -30,8 +30,7 @@ func TestReadsFormatVersion1(t *testing.T) {
 	dir := t.TempDir()
 	ok(t, os.CopyFS(dir, os.DirFS("testdata/v1")))
 	node := newRig(t).process()
-	node.Shelf = must(Open(t.Context(), dir))(t).Shelf(tenant)
-	node.ring = node.NewKeyring()
+	node.use(must(Open(t.Context(), dir))(t).Repository(tenant))
 
 	taken := time.Date(2026, 1, 2, 3, 4, 5, 0, time.UTC)
 	info := must(node.byName(t.Context(), "app/v1:good"))(t)

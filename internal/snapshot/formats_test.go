@@ -49,7 +49,7 @@ func TestFormats(t *testing.T) {
 		"28a3192/tag.json":             Tag{Template: "app", Tag: "v1", Build: "build", Time: golden.Time(1)},
 		"28a3192/build.json": Record{
 			ID: "build", Template: "app", Tags: []string{"v1"}, Status: Ready, Tenant: "acme", KeyID: "key", VCPUs: 2, MemoryMiB: 512, DiskMiB: 4096,
-			Created: golden.Time(1), Beat: golden.Time(2), Steps: 3, Cached: 4, Stored: 5, Login: "login",
+			Created: golden.Time(1), Heartbeat: golden.Time(2), Steps: 3, Cached: 4, Stored: 5, Login: "login",
 		},
 	})
 }

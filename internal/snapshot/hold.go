@@ -35,18 +35,18 @@ func writerOf(pack string) string {
 
 // holds reads the holds, and removes those that a dead sandbox left long ago.
 func (c *collection) holds(ctx context.Context) ([]hold, error) {
-	objects, err := c.list(ctx, holdsFolder, "")
+	objects, err := c.repo.objects.list(ctx, holdsFolder, "")
 	if err != nil {
 		return nil, err
 	}
 	var holds []hold
 	for _, object := range objects {
-		h, found, err := readNote[hold](ctx, c.Shelf, holdsFolder+object.Key)
+		h, found, err := readNote[hold](ctx, c.repo.objects, holdsFolder+object.Key)
 		if fault.CodeOf(err) == fault.SnapshotDamaged {
 			h.Sandbox, found = SandboxOf(object.Key), true
 		}
 		if found && c.now.Sub(object.Modified) > HoldGrace && (c.hasEnded[h.Sandbox] || !c.runs(h.Sandbox)) {
-			err = c.remove(ctx, holdsFolder+object.Key)
+			err = c.repo.objects.remove(ctx, holdsFolder+object.Key)
 		} else if found {
 			holds = append(holds, h)
 		}

@@ -5,21 +5,21 @@ import (
 	"time"
 )
 
-// installationKey is on the shared shelf.
+// installationKey is in the shared repository.
 const installationKey = "installation"
 
 // Installation returns the id of the installation that the store belongs to, or "" if it names none.
 func (s *Store) Installation(ctx context.Context) (string, error) {
-	id, _, err := readNote[string](ctx, s.Shared(), installationKey)
+	id, _, err := readNote[string](ctx, s.Shared().objects, installationKey)
 	return id, err
 }
 
 // SetInstallation gives the store to an installation, whoever had it.
 func (s *Store) SetInstallation(ctx context.Context, id string) error {
-	return writeNote(ctx, s.Shared(), installationKey, id)
+	return writeNote(ctx, s.Shared().objects, installationKey, id)
 }
 
-// Contents tells who may have used a shelf. It is made from listings alone.
+// Contents tells who may have used a repository. It is made from listings alone.
 type Contents struct {
 	// Sandboxes are those that have a snapshot.
 	Sandboxes map[string]bool
@@ -27,10 +27,10 @@ type Contents struct {
 	DataKeys map[string]time.Time
 }
 
-// Contents lists the shelf's sandboxes and data keys.
-func (s *Shelf) Contents(ctx context.Context) (Contents, error) {
+// Contents lists the repository's sandboxes and data keys.
+func (r *Repository) Contents(ctx context.Context) (Contents, error) {
 	c := Contents{Sandboxes: map[string]bool{}, DataKeys: map[string]time.Time{}}
-	manifests, err := s.keysIn(ctx, manifestsFolder, "")
+	manifests, err := r.objects.keysIn(ctx, manifestsFolder, "")
 	if err != nil {
 		return c, err
 	}
@@ -39,7 +39,7 @@ func (s *Shelf) Contents(ctx context.Context) (Contents, error) {
 			c.Sandboxes[SandboxOf(id)] = true
 		}
 	}
-	keys, err := s.list(ctx, keysFolder, "")
+	keys, err := r.objects.list(ctx, keysFolder, "")
 	for _, key := range keys {
 		c.DataKeys[key.Key] = key.Modified
 	}

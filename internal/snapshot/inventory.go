@@ -34,7 +34,7 @@ type listed struct {
 	head []byte // nil until it is read
 }
 
-// take lists everything under a shelf's prefix, and reads ahead what every collection needs.
+// take lists everything under a repository's prefix, and reads ahead what every collection needs.
 func (v *inventory) take(ctx context.Context, prefix string) error {
 	objects, err := v.Walk(ctx, prefix)
 	if err != nil {

@@ -9,7 +9,6 @@ import (
 	"crypto/sha256"
 	"encoding/hex"
 	"maps"
-	"slices"
 	"strings"
 	"sync"
 
@@ -36,7 +35,7 @@ type Wrapper interface {
 
 // Keyring holds a tenant's data keys in memory, once its Wrapper has opened them. It is safe for concurrent use.
 type Keyring struct {
-	shelf *Shelf
+	repo *Repository
 	// picking keeps slots that start together from each making a first key.
 	picking *semaphore.Weighted
 	// sealOnly is set by SealTo.
@@ -56,8 +55,8 @@ type dataKey struct {
 }
 
 // NewKeyring returns an empty keyring.
-func (s *Shelf) NewKeyring() *Keyring {
-	return &Keyring{shelf: s, picking: semaphore.NewWeighted(1), keys: map[string]dataKey{}}
+func (r *Repository) NewKeyring() *Keyring {
+	return &Keyring{repo: r, picking: semaphore.NewWeighted(1), keys: map[string]dataKey{}}
 }
 
 // Check asks the Wrapper, this very moment, to open the tenant's data key. If the key is revoked, the
@@ -109,10 +108,10 @@ func (k *Keyring) Current() string {
 }
 
 // HasKey reports whether a data key is stored here, whole or not. Its id is random and
-// it is never removed, so a shelf that lacks one is not the shelf that it came from.
-func (s *Shelf) HasKey(ctx context.Context, id string) (bool, error) {
+// it is never removed, so a repository that lacks one is not the repository that it came from.
+func (r *Repository) HasKey(ctx context.Context, id string) (bool, error) {
 	for _, folder := range []string{keysFolder, keyCopiesFolder} {
-		if keys, err := s.keysIn(ctx, folder, ""); keys[id] || err != nil {
+		if keys, err := r.objects.keysIn(ctx, folder, ""); keys[id] || err != nil {
 			return keys[id], err
 		}
 	}
@@ -130,21 +129,21 @@ func (k *Keyring) Forget() {
 func (k *Keyring) Copy() *Keyring {
 	k.mu.Lock()
 	defer k.mu.Unlock()
-	return &Keyring{shelf: k.shelf, picking: k.picking, sealOnly: k.sealOnly, keys: maps.Clone(k.keys), current: k.current}
+	return &Keyring{repo: k.repo, picking: k.picking, sealOnly: k.sealOnly, keys: maps.Clone(k.keys), current: k.current}
 }
 
 // Rewrap wraps each data key again under the newest version of the tenant's key. No data is rewritten.
 func (k *Keyring) Rewrap(ctx context.Context, w Wrapper) (count int, err error) {
-	ids, err := k.shelf.keysIn(ctx, keysFolder, "")
+	ids, err := k.repo.objects.keysIn(ctx, keysFolder, "")
 	if err != nil {
 		return 0, err
 	}
-	copies, err := k.shelf.keysIn(ctx, keyCopiesFolder, "")
+	copies, err := k.repo.objects.keysIn(ctx, keyCopiesFolder, "")
 	if err != nil {
 		return 0, err
 	}
 	maps.Copy(ids, copies)
-	for _, id := range slices.Sorted(maps.Keys(ids)) {
+	for id := range sorted(ids) {
 		key, err := k.fetch(ctx, w, id)
 		if err != nil {
 			return count, err
@@ -173,7 +172,7 @@ func (k *Keyring) pick(ctx context.Context, w Wrapper) (id string, err error) {
 		return "", errStore(err)
 	}
 	defer k.picking.Release(1)
-	objects, err := k.shelf.list(ctx, keysFolder, "")
+	objects, err := k.repo.objects.list(ctx, keysFolder, "")
 	if err != nil {
 		return "", err
 	}
@@ -210,14 +209,14 @@ func (k *Keyring) fetch(ctx context.Context, w Wrapper, id string) (dataKey, err
 
 // read returns a data key as the store has it, wrapped.
 func (k *Keyring) read(ctx context.Context, id string) (dataKey, error) {
-	wrapped, found, err := readNote[string](ctx, k.shelf, keysFolder+escape(id))
+	wrapped, found, err := readNote[string](ctx, k.repo.objects, keysFolder+escape(id))
 	if !found && (err == nil || fault.CodeOf(err) == fault.SnapshotDamaged) {
-		wrapped, found, err = readNote[string](ctx, k.shelf, keyCopiesFolder+escape(id))
+		wrapped, found, err = readNote[string](ctx, k.repo.objects, keyCopiesFolder+escape(id))
 	}
 	if !found {
-		return dataKey{}, cmp.Or(err, fault.New(fault.SnapshotDamaged, "the store has lost the data key %s%s%s; restore it from a backup", k.shelf.prefix, keysFolder, id))
+		return dataKey{}, cmp.Or(err, fault.New(fault.SnapshotDamaged, "the store has lost the data key %s%s%s; restore it from a backup", k.repo.objects.prefix, keysFolder, id))
 	}
-	by, _, err := readNote[string](ctx, k.shelf, wrapperNote(wrapped))
+	by, _, err := readNote[string](ctx, k.repo.objects, wrapperNote(wrapped))
 	if err != nil && fault.CodeOf(err) != fault.SnapshotDamaged { // a damaged one is written again
 		return dataKey{}, err
 	}
@@ -229,7 +228,7 @@ func (k *Keyring) unwrap(ctx context.Context, w Wrapper, key dataKey) (_ dataKey
 	if key.clear, key.by, err = w.Unwrap(ctx, key.wrapped, key.by); err != nil {
 		return dataKey{}, err
 	}
-	if key.by != key.noted && writeNote(ctx, k.shelf, wrapperNote(key.wrapped), key.by) == nil {
+	if key.by != key.noted && writeNote(ctx, k.repo.objects, wrapperNote(key.wrapped), key.by) == nil {
 		key.noted = key.by
 	}
 	return key, nil
@@ -263,7 +262,7 @@ func (k *Keyring) store(ctx context.Context, w Wrapper, id string, clear []byte)
 // write makes two copies, since all of a tenant's data depends on these few bytes.
 func (k *Keyring) write(ctx context.Context, id, wrapped string) error {
 	for _, folder := range []string{keyCopiesFolder, keysFolder} {
-		if err := writeNote(ctx, k.shelf, folder+escape(id), wrapped); err != nil {
+		if err := writeNote(ctx, k.repo.objects, folder+escape(id), wrapped); err != nil {
 			return err
 		}
 	}
@@ -299,5 +298,5 @@ func (k *Keyring) derive(ctx context.Context, w Wrapper, id, object string) ([]b
 	if err != nil {
 		return nil, err
 	}
-	return hkdf.Expand(sha256.New, key.clear, "yurt snapshot 1\n"+k.shelf.tenant+"\n"+object, keySize)
+	return hkdf.Expand(sha256.New, key.clear, "yurt snapshot 1\n"+k.repo.objects.tenant+"\n"+object, keySize)
 }

@@ -18,7 +18,7 @@ const transfers = 4
 // Lineage loads and saves the snapshots of one VM. While it is open, the collector keeps the
 // data of its head, even if that snapshot is deleted. It is not safe for concurrent use.
 type Lineage struct {
-	shelf   *Shelf
+	repo    *Repository
 	keys    *Keyring
 	wrapper Wrapper
 	cache   *Cache
@@ -37,7 +37,7 @@ type Lineage struct {
 // Lineage begins with no head. vm tells it from the sandbox's other VMs, and finds its hold again after a restart.
 func (k *Keyring) Lineage(w Wrapper, cache *Cache, sandbox, vm string) *Lineage {
 	return &Lineage{
-		shelf: k.shelf, keys: k, wrapper: w, cache: cache,
+		repo: k.repo, keys: k, wrapper: w, cache: cache,
 		sandbox: sandbox, hold: holdsFolder + escape(sandbox+"-"+vm), writer: random(26), packSize: defaultPackSize,
 	}
 }
@@ -49,10 +49,10 @@ func (l *Lineage) UseKeys(keys *Keyring) { l.keys = keys }
 func (l *Lineage) Head() *Manifest { return l.head }
 
 // Close lets the collector have what only this lineage was using.
-func (l *Lineage) Close(ctx context.Context) error { return l.shelf.remove(ctx, l.hold) }
+func (l *Lineage) Close(ctx context.Context) error { return l.repo.objects.remove(ctx, l.hold) }
 
 func (l *Lineage) holdOn(ctx context.Context, head *Manifest, next string) error {
-	return writeNote(ctx, l.shelf, l.hold, hold{
+	return writeNote(ctx, l.repo.objects, l.hold, hold{
 		Sandbox: l.sandbox, Head: head.ID, Next: next, Packs: head.packNames(), Writing: packPrefix(l.writer, l.saves),
 	})
 }
@@ -68,7 +68,7 @@ func (l *Lineage) Load(ctx context.Context, id string) (*Manifest, error) {
 		return nil, err
 	}
 	// The collector removes a manifest before it reads the holds. So if this one is still there, it will see the hold.
-	if _, err := l.shelf.readHeader(ctx, name); err != nil {
+	if _, err := l.repo.Snapshots.readHeader(ctx, name); err != nil {
 		return nil, err
 	}
 	l.head = m
@@ -77,10 +77,10 @@ func (l *Lineage) Load(ctx context.Context, id string) (*Manifest, error) {
 
 // read opens a snapshot's manifest, and also returns the name of its object.
 func (l *Lineage) read(ctx context.Context, id string) (_ *Manifest, name string, err error) {
-	if name, err = l.shelf.manifestName(ctx, id); err != nil {
+	if name, err = l.repo.Snapshots.manifestName(ctx, id); err != nil {
 		return nil, "", err
 	}
-	sealed, err := l.shelf.readManifest(ctx, name, true)
+	sealed, err := l.repo.Snapshots.readManifest(ctx, name, true)
 	if err == nil {
 		err = l.checkTrusted(sealed)
 	}
@@ -102,7 +102,7 @@ func (l *Lineage) read(ctx context.Context, id string) (_ *Manifest, name string
 func (l *Lineage) keyFor(ctx context.Context, id, keyID, object string) ([]byte, error) {
 	key, err := l.keys.derive(ctx, l.wrapper, keyID, object)
 	if fault.CodeOf(err) == fault.SnapshotDamaged {
-		return nil, errDamaged(id, fmt.Errorf("the store has no whole copy of %s%s%s", l.shelf.prefix, keysFolder, keyID))
+		return nil, errDamaged(id, fmt.Errorf("the store has no whole copy of %s%s%s", l.repo.objects.prefix, keysFolder, keyID))
 	}
 	return key, err
 }
@@ -150,12 +150,12 @@ func (l *Lineage) openPack(ctx context.Context, name string) (layer.Pack, error)
 	if err != nil {
 		return layer.Pack{}, err
 	}
-	file, err := l.cache.open(ctx, l.shelf, name, described)
+	file, err := l.cache.open(ctx, l.repo, name, described)
 	switch {
 	case errors.Is(err, errMissing):
-		return layer.Pack{}, errDamaged(l.head.ID, fmt.Errorf("the store lacks %s%s", l.shelf.prefix, key))
+		return layer.Pack{}, errDamaged(l.head.ID, fmt.Errorf("the store lacks %s%s", l.repo.objects.prefix, key))
 	case errors.Is(err, layer.ErrDamaged):
-		return layer.Pack{}, errDamaged(l.head.ID, fmt.Errorf("%s%s fails its integrity check", l.shelf.prefix, key))
+		return layer.Pack{}, errDamaged(l.head.ID, fmt.Errorf("%s%s fails its integrity check", l.repo.objects.prefix, key))
 	}
 	return layer.Pack{File: file, Key: secret}, err
 }
@@ -167,6 +167,6 @@ func (l *Lineage) Explain(err error) error {
 	if !isDamage {
 		return err
 	}
-	l.cache.Drop(l.shelf.tenant, damage.Pack)
+	l.cache.Drop(l.repo.objects.tenant, damage.Pack)
 	return fault.New(fault.SnapshotDamaged, "the node's copy of snapshot %s was damaged, and has been dropped; try again", l.head.ID)
 }

@@ -55,12 +55,6 @@ type Manifest struct {
 	digest string
 }
 
-// Neither constructor fails with fixed, valid options.
-var (
-	bodyCompressor, _   = zstd.NewWriter(nil, zstd.WithEncoderLevel(zstd.SpeedFastest), zstd.WithEncoderConcurrency(1), zstd.WithWindowSize(1<<20))
-	bodyDecompressor, _ = zstd.NewReader(nil, zstd.WithDecoderMaxMemory(4*maxObject))
-)
-
 func manifestCipher(key []byte) (cipher.AEAD, error) {
 	block, err := aes.NewCipher(key)
 	if err != nil {
@@ -71,7 +65,7 @@ func manifestCipher(key []byte) (cipher.AEAD, error) {
 
 func (m *Manifest) packNames() []string { return slices.Sorted(maps.Keys(m.packs)) }
 
-func (m *Manifest) seal(keyID string, key []byte) ([]byte, error) {
+func (m *Manifest) seal(compressor *zstd.Encoder, keyID string, key []byte) ([]byte, error) {
 	b := body{Packs: m.packs, Layers: map[string][]byte{}, Extra: m.Extra}
 	for name, l := range m.layers {
 		b.Layers[name], _ = l.MarshalBinary() // it cannot fail
@@ -82,7 +76,7 @@ func (m *Manifest) seal(keyID string, key []byte) ([]byte, error) {
 	if err = errors.Join(headerErr, bodyErr, err); err != nil {
 		return nil, err
 	}
-	return aead.Seal(checkedLine(line), nil, bodyCompressor.EncodeAll(clear, nil), line), nil
+	return aead.Seal(checkedLine(line), nil, compressor.EncodeAll(clear, nil), line), nil
 }
 
 // sealedManifest is a manifest of which all is checked that can be without a key.
@@ -92,9 +86,9 @@ type sealedManifest struct {
 }
 
 // readManifest takes the object's name. That is the snapshot's id, and for a base or a build also a dot and a random part.
-func (s *Shelf) readManifest(ctx context.Context, name string, withBody bool) (m sealedManifest, err error) {
+func (s *Snapshots) readManifest(ctx context.Context, name string, withBody bool) (m sealedManifest, err error) {
 	id := idOf(name)
-	m.line, m.body, err = s.read(ctx, manifestsFolder+name, &m.header, withBody)
+	m.line, m.body, err = s.objects.read(ctx, manifestsFolder+name, &m.header, withBody)
 	switch _, otherVersion := errors.AsType[versionError](err); {
 	case errors.Is(err, fs.ErrNotExist):
 		err = errNotFound(id)
@@ -115,14 +109,14 @@ func idOf(manifest string) string {
 	return id
 }
 
-func (s *Shelf) readHeader(ctx context.Context, name string) (header, error) {
+func (s *Snapshots) readHeader(ctx context.Context, name string) (header, error) {
 	m, err := s.readManifest(ctx, name, false)
 	return m.header, err
 }
 
 // manifestName finds the newest copy of a base or a build. Nodes that race to store one each write their own,
 // because the collector relies on manifests that never change.
-func (s *Shelf) manifestName(ctx context.Context, id string) (string, error) {
+func (s *Snapshots) manifestName(ctx context.Context, id string) (string, error) {
 	if ofSandbox(id) {
 		return id, nil
 	} else if !ValidID(id) {
@@ -136,14 +130,14 @@ func (s *Shelf) manifestName(ctx context.Context, id string) (string, error) {
 }
 
 // copies lists the manifests of bases or builds whose names start so, and that are not deleted.
-func (s *Shelf) copies(ctx context.Context, start string) (_ []bucket.Object, err error) {
+func (s *Snapshots) copies(ctx context.Context, start string) (_ []bucket.Object, err error) {
 	var marked map[string]bool
 	if SandboxOf(start) == buildOwner {
-		if marked, err = s.keysIn(ctx, deletedFolder, start); err != nil {
+		if marked, err = s.objects.keysIn(ctx, deletedFolder, start); err != nil {
 			return nil, err
 		}
 	}
-	copies, err := s.list(ctx, manifestsFolder, start)
+	copies, err := s.objects.list(ctx, manifestsFolder, start)
 	return slices.DeleteFunc(copies, func(o bucket.Object) bool { return marked[o.Key] }), err
 }
 
@@ -156,7 +150,8 @@ func (s sealedManifest) open(key []byte) (*Manifest, error) {
 	if err != nil {
 		return nil, errors.New("its manifest fails its integrity check")
 	}
-	clear, err := bodyDecompressor.DecodeAll(compressed, nil)
+	decompressor, _ := zstd.NewReader(nil, zstd.WithDecoderMaxMemory(4*maxObject), zstd.WithDecoderConcurrency(1)) // it fails only for invalid options
+	clear, err := decompressor.DecodeAll(compressed, nil)
 	if err != nil {
 		return nil, err
 	}

@@ -25,11 +25,11 @@ type naming struct {
 }
 
 // namings returns the history of a name, or with "" of each, oldest first.
-func (s *Shelf) namings(ctx context.Context, name string) (map[string][]naming, error) {
+func (s *Snapshots) namings(ctx context.Context, name string) (map[string][]naming, error) {
 	if name != "" {
 		name = nameToKey.Replace(name) + "@"
 	}
-	objects, err := s.list(ctx, namesFolder, name)
+	objects, err := s.objects.list(ctx, namesFolder, name)
 	histories := map[string][]naming{}
 	for _, object := range objects {
 		if parts := strings.Split(object.Key, "@"); len(parts) == 3 {
@@ -45,7 +45,7 @@ func (s *Shelf) namings(ctx context.Context, name string) (map[string][]naming, 
 }
 
 // lookUp returns the zero value for a name that leads nowhere.
-func (s *Shelf) lookUp(ctx context.Context, name string) (naming, error) {
+func (s *Snapshots) lookUp(ctx context.Context, name string) (naming, error) {
 	histories, err := s.namings(ctx, name)
 	if history := histories[name]; len(history) > 0 {
 		return history[len(history)-1], err
@@ -54,7 +54,7 @@ func (s *Shelf) lookUp(ctx context.Context, name string) (naming, error) {
 }
 
 // SetName stores the copy of a name that leads to a kept snapshot. One that had the name before stays, under its id.
-func (s *Shelf) SetName(ctx context.Context, name, id string) error {
+func (s *Snapshots) SetName(ctx context.Context, name, id string) error {
 	if err := CheckName(name); err != nil {
 		return err
 	}
@@ -65,11 +65,11 @@ func (s *Shelf) SetName(ctx context.Context, name, id string) error {
 	if err != nil {
 		return err
 	}
-	return writeNote(ctx, s, fmt.Sprintf("%s%s@%d@%s", namesFolder, nameToKey.Replace(name), last.serial+1, id), time.Now().UTC())
+	return writeNote(ctx, s.objects, fmt.Sprintf("%s%s@%d@%s", namesFolder, nameToKey.Replace(name), last.serial+1, id), time.Now().UTC())
 }
 
 // Names maps each snapshot's id to its names, in order. It may mention snapshots that are gone.
-func (s *Shelf) Names(ctx context.Context) (map[string][]string, error) {
+func (s *Snapshots) Names(ctx context.Context) (map[string][]string, error) {
 	histories, err := s.namings(ctx, "")
 	if err != nil {
 		return nil, err
@@ -86,20 +86,20 @@ func (s *Shelf) Names(ctx context.Context) (map[string][]string, error) {
 // dropNames removes each name's earlier objects before its last, so that an old meaning never comes back.
 func (c *collection) dropNames(ctx context.Context) error {
 	// A snapshot exists before its name does, so the later listing has all that the earlier one names.
-	histories, err := c.namings(ctx, "")
+	histories, err := c.repo.Snapshots.namings(ctx, "")
 	if err != nil || len(histories) == 0 {
 		return err
 	}
-	stored, err := c.keysIn(ctx, manifestsFolder, "")
+	stored, err := c.repo.objects.keysIn(ctx, manifestsFolder, "")
 	if err != nil {
 		return err
 	}
-	for _, history := range histories {
+	for _, history := range sorted(histories) {
 		if last := len(history) - 1; stored[history[last].id] {
 			history = history[:last]
 		}
 		for _, n := range history {
-			if err := c.remove(ctx, namesFolder+n.key); err != nil {
+			if err := c.repo.objects.remove(ctx, namesFolder+n.key); err != nil {
 				return err
 			}
 		}

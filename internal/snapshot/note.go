@@ -34,8 +34,8 @@ func (v versionError) Error() string {
 }
 
 // read decodes an object's first line into to. It fetches what follows the checksum only if withRest is set.
-func (s *Shelf) read(ctx context.Context, key string, to any, withRest bool) (line, rest []byte, err error) {
-	object, err := s.bucket.Get(ctx, s.prefix+key)
+func (o *objects) read(ctx context.Context, key string, to any, withRest bool) (line, rest []byte, err error) {
+	object, err := o.bucket.Get(ctx, o.prefix+key)
 	if err != nil {
 		return nil, nil, err
 	}
@@ -80,7 +80,7 @@ type note[T any] struct {
 	Value T      `json:"value"`
 }
 
-func writeNote[T any](ctx context.Context, s *Shelf, key string, value T) error {
+func writeNote[T any](ctx context.Context, s *objects, key string, value T) error {
 	line, err := json.Marshal(note[T]{Version: Version, Value: value})
 	if err != nil {
 		return err
@@ -88,7 +88,7 @@ func writeNote[T any](ctx context.Context, s *Shelf, key string, value T) error 
 	return errStore(s.bucket.Put(ctx, s.prefix+key, checkedLine(line)))
 }
 
-func readNote[T any](ctx context.Context, s *Shelf, key string) (value T, found bool, err error) {
+func readNote[T any](ctx context.Context, s *objects, key string) (value T, found bool, err error) {
 	var n note[T]
 	_, _, err = s.read(ctx, key, &n, false)
 	if errors.Is(err, fs.ErrNotExist) {
@@ -100,12 +100,12 @@ func readNote[T any](ctx context.Context, s *Shelf, key string) (value T, found 
 }
 
 // errNote explains why a note could not be read.
-func (s *Shelf) errNote(key string, err error) error {
+func (o *objects) errNote(key string, err error) error {
 	switch _, otherVersion := errors.AsType[versionError](err); {
 	case errors.Is(err, errChecksum):
-		return fault.New(fault.SnapshotDamaged, "the store's object %s%s fails its checksum; restore it from a backup", s.prefix, key)
+		return fault.New(fault.SnapshotDamaged, "the store's object %s%s fails its checksum; restore it from a backup", o.prefix, key)
 	case otherVersion:
-		return fault.New(fault.Unsupported, "the store's object %s%s cannot be read: %v", s.prefix, key, err)
+		return fault.New(fault.Unsupported, "the store's object %s%s cannot be read: %v", o.prefix, key, err)
 	}
 	return errStore(err)
 }

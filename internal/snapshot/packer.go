@@ -6,6 +6,7 @@ import (
 	"crypto/sha256"
 	"fmt"
 
+	"github.com/klauspost/compress/zstd"
 	"golang.org/x/sync/errgroup"
 
 	"github.com/yurt-sandbox/yurt/internal/snapshot/layer"
@@ -26,6 +27,7 @@ type packer struct {
 	keyID   string
 	prefix  string // starts the name of each pack
 
+	compressor *zstd.Encoder
 	written    map[string]pack
 	clearBytes int64
 
@@ -37,7 +39,7 @@ type packer struct {
 }
 
 func (l *Lineage) newPacker(ctx context.Context, keyID string) *packer {
-	p := &packer{lineage: l, keyID: keyID, prefix: packPrefix(l.writer, l.saves), written: map[string]pack{}}
+	p := &packer{lineage: l, keyID: keyID, prefix: packPrefix(l.writer, l.saves), compressor: layer.NewCompressor(), written: map[string]pack{}}
 	ctx, p.cancel = context.WithCancel(ctx)
 	p.uploads, p.ctx = errgroup.WithContext(ctx)
 	p.uploads.SetLimit(transfers)
@@ -112,7 +114,7 @@ func (p *packer) addFrame(clear []byte) (layer.Frame, error) {
 		}
 	}
 	start := len(p.data)
-	p.data = layer.AppendFrame(p.data, p.aead, clear)
+	p.data = layer.AppendFrame(p.data, p.compressor, p.aead, clear)
 	p.clear, p.clearBytes = p.clear+int64(len(clear)), p.clearBytes+int64(len(clear))
 	frame := layer.Frame{Pack: p.name, Offset: int64(start), Sealed: len(p.data) - start, Clear: len(clear)}
 	if len(p.data) >= p.lineage.packSize {
@@ -126,11 +128,11 @@ func (p *packer) upload() {
 	p.written[name] = pack{Key: p.keyID, Size: int64(len(data)), Clear: p.clear, SHA256: sum[:]}
 	p.name, p.data, p.clear = "", nil, 0
 	p.uploads.Go(func() error {
-		shelf := p.lineage.shelf
-		if err := shelf.bucket.Put(p.ctx, shelf.prefix+packsFolder+name, data); err != nil {
+		repo := p.lineage.repo
+		if err := repo.objects.bucket.Put(p.ctx, repo.objects.prefix+packsFolder+name, data); err != nil {
 			return errStore(err)
 		}
-		p.lineage.cache.add(shelf, name, data)
+		p.lineage.cache.add(repo, name, data)
 		return nil
 	})
 }

@@ -11,23 +11,23 @@ import (
 
 const probesFolder = "probes/"
 
-// Probe writes, lists, reads and deletes one small object on the shelf. If one of those fails, it says which.
-func (s *Shelf) Probe(ctx context.Context) (action string, err error) {
+// Probe writes, lists, reads and deletes one small object in the repository. If one of those fails, it says which.
+func (r *Repository) Probe(ctx context.Context) (action string, err error) {
 	name := rand.Text()
-	if err := s.bucket.Put(ctx, s.prefix+probesFolder+name, []byte(name)); err != nil {
+	if err := r.objects.bucket.Put(ctx, r.objects.prefix+probesFolder+name, []byte(name)); err != nil {
 		return "write to", errStore(err)
 	}
 	defer func() {
-		if failed := s.remove(context.WithoutCancel(ctx), probesFolder+name); err == nil && failed != nil {
+		if failed := r.objects.remove(context.WithoutCancel(ctx), probesFolder+name); err == nil && failed != nil {
 			action, err = "delete from", failed
 		}
 	}()
-	if listed, err := s.keysIn(ctx, probesFolder, name); err != nil {
+	if listed, err := r.objects.keysIn(ctx, probesFolder, name); err != nil {
 		return "list", err
 	} else if !listed[name] {
 		return "list", errStore(errors.New("a list lacks an object that was just written"))
 	}
-	reader, err := s.bucket.Get(ctx, s.prefix+probesFolder+name)
+	reader, err := r.objects.bucket.Get(ctx, r.objects.prefix+probesFolder+name)
 	if err != nil {
 		return "read from", errStore(err)
 	}

@@ -14,7 +14,6 @@ import (
 
 	"github.com/yurt-sandbox/yurt/internal/fault"
 	"github.com/yurt-sandbox/yurt/internal/lifecycle"
-	"github.com/yurt-sandbox/yurt/internal/snapshot/layer"
 )
 
 // interleave runs each actor as a process, and lets one call to the bucket through at a time. It stays with
@@ -149,10 +148,6 @@ var races = map[string]func(r *race) []func(*process){
 
 func TestCollectionBesideSavesAndLoads(t *testing.T) {
 	t.Parallel()
-	// The compressors make channels at first use, which must not belong to one bubble.
-	layer.AppendFrame(nil, must(layer.NewCipher(make([]byte, keySize)))(t), []byte{1})
-	bodyCompressor.EncodeAll([]byte{1}, nil)
-
 	for _, name := range slices.Sorted(maps.Keys(races)) {
 		for seed := range uint64(70) {
 			t.Run(fmt.Sprint(name, "/seed ", seed), func(t *testing.T) {

@@ -24,7 +24,7 @@ const (
 )
 
 const (
-	// BuildLease is how long a build may go without a new Beat before it counts as failed.
+	// BuildLease is how long a build may go without a new Heartbeat before it counts as failed.
 	BuildLease = time.Minute
 	// StartWithin is how long a build may wait for its start.
 	StartWithin = 6 * time.Hour
@@ -48,8 +48,8 @@ type Record struct {
 	DiskMiB   int `json:"disk_mib,omitempty"`
 
 	Created time.Time `json:"created"`
-	// Beat is when its replica last wrote this. For a build that has ended, it is the end.
-	Beat time.Time `json:"beat,omitzero"`
+	// Heartbeat is when its replica last wrote this. For a build that has ended, it is the end.
+	Heartbeat time.Time `json:"beat,omitzero"`
 	// Steps counts its steps, and Cached those of them that did not have to run.
 	Steps  int `json:"steps,omitempty"`
 	Cached int `json:"cached,omitempty"`
@@ -64,39 +64,39 @@ func (r Record) Ended() bool { return r.Status == Ready || r.Status == Failed }
 
 // Abandoned reports whether the build's replica has died, or nobody started it in time.
 func (r Record) Abandoned(now time.Time) bool {
-	return r.Status == Building && now.Sub(r.Beat) > BuildLease || r.Status == Waiting && now.Sub(r.Created) > StartWithin
+	return r.Status == Building && now.Sub(r.Heartbeat) > BuildLease || r.Status == Waiting && now.Sub(r.Created) > StartWithin
 }
 
 // PutRecord makes or replaces a record.
-func (s *Shelf) PutRecord(ctx context.Context, r Record) error {
-	return writeNote(ctx, s, recordsFolder+r.ID, r)
+func (b *Builds) PutRecord(ctx context.Context, r Record) error {
+	return writeNote(ctx, b.objects, recordsFolder+r.ID, r)
 }
 
 // Record returns a build's.
-func (s *Shelf) Record(ctx context.Context, id string) (_ Record, found bool, _ error) {
+func (b *Builds) Record(ctx context.Context, id string) (_ Record, found bool, _ error) {
 	if !IsBuild(id) {
 		return Record{}, false, nil
 	}
-	r, found, err := readNote[Record](ctx, s, recordsFolder+id)
+	r, found, err := readNote[Record](ctx, b.objects, recordsFolder+id)
 	if found && r.ID != id {
-		return Record{}, false, fault.New(fault.SnapshotDamaged, "the store's object %s%s%s is another build's record; restore it from a backup", s.prefix, recordsFolder, id)
+		return Record{}, false, fault.New(fault.SnapshotDamaged, "the store's object %s%s%s is another build's record; restore it from a backup", b.objects.prefix, recordsFolder, id)
 	}
 	return r, found, err
 }
 
 // Records returns all, newest first. It passes over damaged ones.
-func (s *Shelf) Records(ctx context.Context) (records []Record, _ error) {
-	ids, err := s.keysIn(ctx, recordsFolder, "")
+func (b *Builds) Records(ctx context.Context) (records []Record, _ error) {
+	ids, err := b.objects.keysIn(ctx, recordsFolder, "")
 	if err != nil {
 		return nil, err
 	}
-	s.mu.Lock()
-	known, ended := s.ended, map[string]Record{}
-	s.mu.Unlock()
-	for id := range ids {
+	b.mu.Lock()
+	known, ended := b.ended, map[string]Record{}
+	b.mu.Unlock()
+	for id := range sorted(ids) {
 		r, found := known[id]
 		if !found {
-			if r, found, err = s.Record(ctx, id); unlessDamaged(err) != nil {
+			if r, found, err = b.Record(ctx, id); unlessDamaged(err) != nil {
 				return nil, err
 			}
 		}
@@ -107,29 +107,29 @@ func (s *Shelf) Records(ctx context.Context) (records []Record, _ error) {
 			records = append(records, r)
 		}
 	}
-	s.mu.Lock()
-	s.ended = ended
-	s.mu.Unlock()
+	b.mu.Lock()
+	b.ended = ended
+	b.mu.Unlock()
 	slices.SortFunc(records, func(a, b Record) int { return cmp.Or(b.Created.Compare(a.Created), cmp.Compare(a.ID, b.ID)) })
 	return records, nil
 }
 
-// RemoveBuild deletes a build, and then its record. Its log and its report are left to Expire.
-func (s *Shelf) RemoveBuild(ctx context.Context, id string) error {
-	if err := s.DeleteBuild(ctx, id); err != nil {
+// Remove deletes a build, and then its record. Its log and its report are left to Expire.
+func (b *Builds) Remove(ctx context.Context, id string) error {
+	if err := b.Delete(ctx, id); err != nil {
 		return err
 	}
-	return s.remove(ctx, recordsFolder+id)
+	return b.objects.remove(ctx, recordsFolder+id)
 }
 
-// CancelBuild asks the replica that runs a build to stop it.
-func (s *Shelf) CancelBuild(ctx context.Context, id string) error {
-	return writeNote(ctx, s, cancelsFolder+escape(id), time.Now().UTC())
+// Cancel asks the replica that runs a build to stop it.
+func (b *Builds) Cancel(ctx context.Context, id string) error {
+	return writeNote(ctx, b.objects, cancelsFolder+escape(id), time.Now().UTC())
 }
 
-// Cancelled reports whether CancelBuild was called.
-func (s *Shelf) Cancelled(ctx context.Context, id string) (bool, error) {
-	_, found, err := readNote[time.Time](ctx, s, cancelsFolder+escape(id))
+// Cancelled reports whether Builds.Cancel was called.
+func (b *Builds) Cancelled(ctx context.Context, id string) (bool, error) {
+	_, found, err := readNote[time.Time](ctx, b.objects, cancelsFolder+escape(id))
 	return found, err
 }
 
@@ -162,7 +162,7 @@ func logKey(id string, offset int) string {
 
 // logOffsets returns where each piece of a log begins, in order.
 func (s *Safe) logOffsets(ctx context.Context, id string) (offsets []int, _ error) {
-	pieces, err := s.shelf.list(ctx, logsFolder, escape(id)+".")
+	pieces, err := s.repo.objects.list(ctx, logsFolder, escape(id)+".")
 	for _, piece := range pieces {
 		if offset, err := strconv.Atoi(piece.Key[strings.Index(piece.Key, ".")+1:]); err == nil {
 			offsets = append(offsets, offset)
@@ -184,7 +184,7 @@ func (s *Safe) CloseLog(ctx context.Context, id string, all []LogEntry) error {
 	}
 	offsets, err := s.logOffsets(ctx, id)
 	for i := 1; err == nil && i < len(offsets); i++ {
-		err = s.shelf.remove(ctx, logKey(id, offsets[i]))
+		err = s.repo.objects.remove(ctx, logKey(id, offsets[i]))
 	}
 	return err
 }

@@ -52,28 +52,28 @@ func (k *Keyring) SealReport(ctx context.Context, w Wrapper, sandbox string, r R
 }
 
 // PutReport stores a report, unless a later generation's is there.
-func (s *Shelf) PutReport(ctx context.Context, r SealedReport) error {
-	last, found, err := s.Report(ctx, r.sandbox)
+func (ms *Markers) PutReport(ctx context.Context, r SealedReport) error {
+	last, found, err := ms.Report(ctx, r.sandbox)
 	if unlessDamaged(err) != nil || (found && last.Generation > r.generation) {
 		return err
 	}
-	return errStore(s.bucket.Put(ctx, s.prefix+sandboxLogsFolder+escape(r.sandbox), r.object))
+	return errStore(ms.objects.bucket.Put(ctx, ms.objects.prefix+sandboxLogsFolder+escape(r.sandbox), r.object))
 }
 
 // Report returns the report of a sandbox's latest VM that has ended. It needs no key.
-func (s *Shelf) Report(ctx context.Context, sandbox string) (r Report, found bool, err error) {
-	return readNote[Report](ctx, s, sandboxLogsFolder+escape(sandbox))
+func (ms *Markers) Report(ctx context.Context, sandbox string) (r Report, found bool, err error) {
+	return readNote[Report](ctx, ms.objects, sandboxLogsFolder+escape(sandbox))
 }
 
 // OpenLog returns the log in a sandbox's report, or nil if there is none.
 func (k *Keyring) OpenLog(ctx context.Context, w Wrapper, sandbox string) ([]byte, error) {
 	object := sandboxLogsFolder + escape(sandbox)
 	var n note[Report]
-	line, sealed, err := k.shelf.read(ctx, object, &n, true)
+	line, sealed, err := k.repo.objects.read(ctx, object, &n, true)
 	if errors.Is(err, fs.ErrNotExist) || (err == nil && n.Value.Key == "") {
 		return nil, nil
 	} else if err != nil {
-		return nil, k.shelf.errNote(object, err)
+		return nil, k.repo.objects.errNote(object, err)
 	}
 	key, err := k.derive(ctx, w, n.Value.Key, object)
 	if err != nil {

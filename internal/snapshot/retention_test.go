@@ -68,7 +68,7 @@ func TestRetentionSparesWhatIsWanted(t *testing.T) {
 		want  []string
 	}{{0, everybody, want}, {10000 * time.Hour, everybody, []string{want[0], want[3]}}, {0, nobody, want[:1]}} {
 		r.collect(step.after, step.alive)
-		if got := ids(must(v.shelf.List(t.Context(), v.sandbox))(t)); !slices.Equal(got, step.want) {
+		if got := ids(must(v.repo.Snapshots.List(t.Context(), v.sandbox))(t)); !slices.Equal(got, step.want) {
 			t.Errorf("got %v, want %v", got, step.want)
 		}
 	}

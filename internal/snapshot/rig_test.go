@@ -63,7 +63,9 @@ func newRig(t *testing.T) *rig {
 
 // process is a node or the API. It starts with nothing remembered or cached.
 type process struct {
-	*Shelf
+	*Repository
+	*Snapshots
+	*Markers
 	link  *link
 	vault *transit
 	ring  *Keyring
@@ -72,8 +74,8 @@ type process struct {
 
 func (r *rig) process() *process {
 	way := &link{memory: r.memory}
-	shelf := New(way).Shelf(tenant)
-	return &process{shelf, way, r.vault, shelf.NewKeyring(), OpenCache(r.dir+"/"+random(8), 1<<30)}
+	repo := New(way).Repository(tenant)
+	return &process{repo, repo.Snapshots, repo.Markers, way, r.vault, repo.NewKeyring(), OpenCache(r.dir+"/"+random(8), 1<<30)}
 }
 
 // safeKeys answers as a node that has just started does.
@@ -270,7 +272,7 @@ func (v *vm) keep(ctx context.Context, saved map[string]state) (string, error) {
 func (v *vm) pause(ctx context.Context, at time.Time) (string, error) {
 	id, err := v.save(ctx, Info{Kind: Pause, Time: at})
 	if err == nil {
-		err = v.shelf.MarkPaused(ctx, v.sandbox, lifecycle.Pause{Snapshot: id})
+		err = v.repo.Markers.MarkPaused(ctx, v.sandbox, lifecycle.Pause{Snapshot: id})
 	}
 	if err == nil {
 		err = v.Close(ctx)
@@ -288,10 +290,15 @@ func ids(infos []Info) (ids []string) {
 }
 
 // byName describes the snapshot that the store's copy of a name leads to.
-func (s *Shelf) byName(ctx context.Context, name string) (Info, error) {
+func (s *Snapshots) byName(ctx context.Context, name string) (Info, error) {
 	named, err := s.lookUp(ctx, name)
 	if err != nil {
 		return Info{}, err
 	}
 	return s.Get(ctx, named.id)
+}
+
+// use moves a process to another repository.
+func (p *process) use(repo *Repository) {
+	p.Repository, p.Snapshots, p.Markers, p.ring = repo, repo.Snapshots, repo.Markers, repo.NewKeyring()
 }

@@ -14,10 +14,10 @@ import (
 	"sync/atomic"
 )
 
-// Safe is the part of a shelf that the API seals itself: what goes into builds, what they print, and ended sandboxes' metadata.
+// Safe is the part of a repository that the API seals itself: what goes into builds, what they print, and ended sandboxes' metadata.
 // An object takes two keys to open: the API's own for the tenant, and a SafeKey. Neither opens a snapshot or a build.
 type Safe struct {
-	shelf *Shelf
+	repo  *Repository
 	key   []byte
 	fetch FetchSafeKey
 
@@ -25,13 +25,13 @@ type Safe struct {
 }
 
 // Safe takes a secret key of the tenant's, from which it derives its own.
-func (s *Shelf) Safe(key []byte, fetch FetchSafeKey) *Safe {
-	return &Safe{shelf: s, key: key, fetch: fetch}
+func (r *Repository) Safe(key []byte, fetch FetchSafeKey) *Safe {
+	return &Safe{repo: r, key: key, fetch: fetch}
 }
 
 // cipherFor takes no sealed key for an object that is under the API's key alone.
 func (s *Safe) cipherFor(object string, sealedKey []byte) (cipher.AEAD, error) {
-	key, err := hkdf.Expand(sha256.New, slices.Concat(s.key, sealedKey), "yurt safe 1\n"+s.shelf.tenant+"\n"+object, keySize)
+	key, err := hkdf.Expand(sha256.New, slices.Concat(s.key, sealedKey), "yurt safe 1\n"+s.repo.objects.tenant+"\n"+object, keySize)
 	if err != nil {
 		return nil, err
 	}
@@ -60,7 +60,7 @@ func sealUnder[T any](ctx context.Context, s *Safe, object string, n note[T], se
 	if err = errors.Join(labelErr, err); err != nil {
 		return err
 	}
-	return errStore(s.shelf.bucket.Put(ctx, s.shelf.prefix+object, aead.Seal(checkedLine(line), nil, secret, line)))
+	return errStore(s.repo.objects.bucket.Put(ctx, s.repo.objects.prefix+object, aead.Seal(checkedLine(line), nil, secret, line)))
 }
 
 // sealedNote is an object of a Safe as it is stored.
@@ -70,7 +70,7 @@ type sealedNote[T any] struct {
 	line, secret []byte
 }
 
-func readSealed[T any](ctx context.Context, s *Shelf, object string) (n sealedNote[T], found bool, err error) {
+func readSealed[T any](ctx context.Context, s *objects, object string) (n sealedNote[T], found bool, err error) {
 	n.object = object
 	if n.line, n.secret, err = s.read(ctx, object, &n.note, true); errors.Is(err, fs.ErrNotExist) {
 		return n, false, nil
@@ -93,13 +93,13 @@ func (n sealedNote[T]) openWith(s *Safe, sealedKey []byte) ([]byte, error) {
 	}
 	secret, err := aead.Open(nil, nil, n.secret, n.line)
 	if err != nil {
-		return nil, s.shelf.errNote(n.object, errChecksum)
+		return nil, s.repo.objects.errNote(n.object, errChecksum)
 	}
 	return secret, nil
 }
 
 func unseal[T any](ctx context.Context, s *Safe, object string) (label T, secret []byte, found bool, err error) {
-	n, found, err := readSealed[T](ctx, s.shelf, object)
+	n, found, err := readSealed[T](ctx, s.repo.objects, object)
 	if found {
 		secret, err = n.open(ctx, s)
 	}

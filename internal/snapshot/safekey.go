@@ -35,14 +35,14 @@ func (k *Keyring) SafeKey(ctx context.Context, w Wrapper, id string) (_ SafeKey,
 	if err != nil {
 		return SafeKey{}, err
 	}
-	secret, err := hkdf.Expand(sha256.New, key.clear, "yurt safe key 1\n"+k.shelf.tenant, keySize)
+	secret, err := hkdf.Expand(sha256.New, key.clear, "yurt safe key 1\n"+k.repo.objects.tenant, keySize)
 	return SafeKey{DataKey: id, Secret: secret}, err
 }
 
 // keyring has a SafeKey in a data key's place, so that keys are sealed to it as they are for a last save.
 func (s *Safe) keyring(ctx context.Context, id string) (*Keyring, error) {
 	key, err := s.fetch(ctx, id)
-	k := s.shelf.NewKeyring()
+	k := s.repo.NewKeyring()
 	k.current, k.keys[key.DataKey] = key.DataKey, dataKey{clear: key.Secret}
 	k.sealOnly = true // it must never look for a data key
 	return k, err
@@ -61,14 +61,14 @@ func unlessUnsupported(err error) error {
 	return err
 }
 
-// Prepare finds the public key that new objects are sealed to, and stores it if the shelf has none.
+// Prepare finds the public key that new objects are sealed to, and stores it if the repository has none.
 // After that, a write needs neither a node nor Vault.
 func (s *Safe) Prepare(ctx context.Context) error {
 	if s.public.Load() != nil {
 		return nil
 	}
 	var public PublicKey
-	n, found, err := readSealed[struct{}](ctx, s.shelf, safePublicKey)
+	n, found, err := readSealed[struct{}](ctx, s.repo.objects, safePublicKey)
 	if unlessDamaged(err) != nil {
 		return err
 	}
@@ -95,7 +95,7 @@ func (s *Safe) newSealedKey(ctx context.Context) (id string, key []byte, _ error
 	if err := s.Prepare(ctx); err != nil || s.public.Load() == nil {
 		return "", nil, err
 	}
-	keys, err := s.shelf.SealTo(*s.public.Load())
+	keys, err := s.repo.SealTo(*s.public.Load())
 	if err != nil {
 		return "", nil, err
 	}

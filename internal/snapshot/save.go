@@ -77,27 +77,27 @@ func (l *Lineage) Save(ctx context.Context, info Info, extra json.RawMessage, ch
 			next.packs[name] = parent.packs[name]
 		}
 	}
-	if err := l.publish(ctx, next, keyID); err != nil {
+	if err := l.publish(ctx, next, packs); err != nil {
 		return nil, err
 	}
 	return next, nil
 }
 
 // publish leaves the hold as it is: the new head's packs are its parent's, or have the prefix that it names.
-func (l *Lineage) publish(ctx context.Context, m *Manifest, keyID string) error {
+func (l *Lineage) publish(ctx context.Context, m *Manifest, packs *packer) error {
 	object := manifestsFolder + m.ID
 	if !ofSandbox(m.ID) {
 		object += "." + random(8)
 	}
-	key, err := l.keys.derive(ctx, l.wrapper, keyID, object)
+	key, err := l.keys.derive(ctx, l.wrapper, packs.keyID, object)
 	if err != nil {
 		return err
 	}
-	sealed, err := m.seal(keyID, key)
+	sealed, err := m.seal(packs.compressor, packs.keyID, key)
 	if err != nil {
 		return err
 	}
-	if err := l.shelf.bucket.Put(ctx, l.shelf.prefix+object, sealed); err != nil {
+	if err := l.repo.objects.bucket.Put(ctx, l.repo.objects.prefix+object, sealed); err != nil {
 		return errStore(err)
 	}
 	m.digest, l.head = digestOf(sealed), m

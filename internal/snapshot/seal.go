@@ -32,10 +32,10 @@ var (
 	errSealOnly = fault.New(fault.SnapshotNotFound, "the node has only the tenant's public key, which opens no earlier snapshot")
 )
 
-func (s *Shelf) sealInfo() string { return "yurt seal 1\n" + s.tenant }
+func (r *Repository) sealInfo() string { return "yurt seal 1\n" + r.objects.tenant }
 
-func (s *Shelf) privateKey(dataKey []byte) (hpke.PrivateKey, error) {
-	seed, err := hkdf.Expand(sha256.New, dataKey, s.sealInfo(), keySize)
+func (r *Repository) privateKey(dataKey []byte) (hpke.PrivateKey, error) {
+	seed, err := hkdf.Expand(sha256.New, dataKey, r.sealInfo(), keySize)
 	if err != nil {
 		return nil, err
 	}
@@ -50,7 +50,7 @@ func (k *Keyring) PublicKey() (PublicKey, error) {
 	if id == "" {
 		return PublicKey{}, fault.New(fault.Unavailable, "the node holds no data key of the tenant")
 	}
-	private, err := k.shelf.privateKey(key.clear)
+	private, err := k.repo.privateKey(key.clear)
 	if err != nil {
 		return PublicKey{}, err
 	}
@@ -58,12 +58,12 @@ func (k *Keyring) PublicKey() (PublicKey, error) {
 }
 
 // SealTo returns a keyring with one new key, which opens only what the keyring itself saves. It never calls a Wrapper.
-func (s *Shelf) SealTo(public PublicKey) (*Keyring, error) {
+func (r *Repository) SealTo(public PublicKey) (*Keyring, error) {
 	recipient, err := kem.NewPublicKey(public.X25519)
 	if err != nil {
 		return nil, err
 	}
-	encapsulated, sender, err := hpke.NewSender(recipient, hpke.HKDFSHA256(), hpke.ExportOnly(), []byte(s.sealInfo()))
+	encapsulated, sender, err := hpke.NewSender(recipient, hpke.HKDFSHA256(), hpke.ExportOnly(), []byte(r.sealInfo()))
 	if err != nil {
 		return nil, err
 	}
@@ -71,7 +71,7 @@ func (s *Shelf) SealTo(public PublicKey) (*Keyring, error) {
 	if err != nil {
 		return nil, err
 	}
-	k := s.NewKeyring()
+	k := r.NewKeyring()
 	k.sealOnly, k.current = true, public.DataKey+sealedSeparator+base64.RawURLEncoding.EncodeToString(encapsulated)
 	k.keys[k.current] = dataKey{clear: clear}
 	return k, nil
@@ -83,14 +83,14 @@ func (k *Keyring) unseal(ctx context.Context, w Wrapper, dataKeyID, encoded stri
 	if err != nil {
 		return dataKey{}, err
 	}
-	private, err := k.shelf.privateKey(parent.clear)
+	private, err := k.repo.privateKey(parent.clear)
 	if err != nil {
 		return dataKey{}, err
 	}
 	encapsulated, err := base64.RawURLEncoding.DecodeString(encoded)
 	var recipient *hpke.Recipient
 	if err == nil {
-		recipient, err = hpke.NewRecipient(encapsulated, private, hpke.HKDFSHA256(), hpke.ExportOnly(), []byte(k.shelf.sealInfo()))
+		recipient, err = hpke.NewRecipient(encapsulated, private, hpke.HKDFSHA256(), hpke.ExportOnly(), []byte(k.repo.sealInfo()))
 	}
 	if err != nil {
 		return dataKey{}, fault.Wrap(fmt.Errorf("open a sealed key: %w", err), fault.SnapshotDamaged, "a snapshot names a malformed key")

@@ -1,7 +1,7 @@
 // Package snapshot is the encrypted, incremental store of sandboxes' memory and disks.
 // docs/internals/snapshot-format.md describes what it writes.
 //
-// A Shelf is one tenant's part of the store. With it alone the API lists, names and collects
+// A Repository is one tenant's part of the store. With it alone the API lists, names and collects
 // snapshots, and can read none. A node adds the tenant's Keyring, and saves and loads through a Lineage.
 package snapshot
 

@@ -24,11 +24,11 @@ func (s *Safe) CachedSteps(ctx context.Context, keys []string) (count int, last 
 		id, _, found, err := unseal[string](ctx, s, stepsFolder+names[count-1])
 		var h header
 		if found && id != "" {
-			h, err = s.shelf.readHeader(ctx, id)
+			h, err = s.repo.Snapshots.readHeader(ctx, id)
 		}
 		switch code := fault.CodeOf(err); {
 		case found && err == nil:
-			return count, h.Info, s.shelf.use(ctx, names[:count]...)
+			return count, h.Info, s.repo.Builds.use(ctx, names[:count]...)
 		case err != nil && code != fault.SnapshotNotFound && code != fault.SnapshotDamaged:
 			return 0, Info{}, err
 		}

@@ -6,10 +6,12 @@ import (
 	"strings"
 	"sync"
 
+	lru "github.com/hashicorp/golang-lru/v2"
+
 	"github.com/yurt-sandbox/yurt/internal/snapshot/bucket"
 )
 
-// The folders of a shelf.
+// The folders of a repository.
 const (
 	manifestsFolder = "snapshots/"
 	packsFolder     = "packs/"
@@ -37,8 +39,8 @@ const (
 
 // Store holds the snapshots of all tenants.
 type Store struct {
-	bucket  bucket.Bucket
-	shelves sync.Map // tenant to *Shelf
+	bucket       bucket.Bucket
+	repositories sync.Map // tenant to *Repository
 }
 
 // Open returns the store at an absolute path, or at s3://BUCKET/PREFIX.
@@ -51,61 +53,44 @@ func Open(ctx context.Context, location string) (*Store, error) {
 }
 
 // New returns the store in a bucket.
-func New(b bucket.Bucket) *Store { return &Store{bucket: bucket.Watched(b)} }
+func New(b bucket.Bucket) *Store { return &Store{bucket: bucket.Instrumented(b)} }
 
 // Tenants lists those that have stored anything.
 func (s *Store) Tenants(ctx context.Context) ([]string, error) {
 	folders, err := s.bucket.Folders(ctx)
 	var tenants []string
 	for _, folder := range folders {
-		if tenant, err := url.QueryUnescape(folder); err == nil && tenant != sharedShelf {
+		if tenant, err := url.QueryUnescape(folder); err == nil && tenant != sharedTenant {
 			tenants = append(tenants, tenant)
 		}
 	}
 	return tenants, errStore(err)
 }
 
-// Shelf returns one tenant's part of the store.
-func (s *Store) Shelf(tenant string) *Shelf {
-	shelf, _ := s.shelves.LoadOrStore(tenant, &Shelf{bucket: s.bucket, tenant: tenant, prefix: escape(tenant) + "/"})
-	return shelf.(*Shelf)
+// Repository returns one tenant's part of the store.
+func (s *Store) Repository(tenant string) *Repository {
+	repo, found := s.repositories.Load(tenant)
+	if !found {
+		repo, _ = s.repositories.LoadOrStore(tenant, newRepository(s.bucket, tenant))
+	}
+	return repo.(*Repository)
 }
 
 // escape makes any text one part of a key, and never "." or "..".
 func escape(text string) string { return strings.ReplaceAll(url.QueryEscape(text), ".", "%2E") }
 
-// Shelf is one tenant's snapshots. It is safe for concurrent use, and its errors are fault errors.
-type Shelf struct {
-	bucket         bucket.Bucket
-	tenant, prefix string
+// Repository is all that one tenant has in the store. It is safe for concurrent use, and its errors are fault errors.
+type Repository struct {
+	Snapshots *Snapshots
+	Markers   *Markers
+	Builds    *Builds
 
-	mu      sync.Mutex
-	infos   map[string]Info               // by id; a snapshot never changes
-	ended   map[string]Record             // by id; the record of a build that has ended never changes
-	endings map[string]sealedNote[Ending] // by sandbox, as of the last listing; still sealed, so that a revocation closes them
+	objects *objects
 }
 
-// list returns the objects in a folder whose names start so, with their names for keys.
-func (s *Shelf) list(ctx context.Context, folder, start string) ([]bucket.Object, error) {
-	objects, err := s.bucket.List(ctx, s.prefix+folder+start)
-	if err != nil {
-		return nil, errStore(err)
-	}
-	for i := range objects {
-		objects[i].Key = strings.TrimPrefix(objects[i].Key, s.prefix+folder)
-	}
-	return objects, nil
-}
-
-func (s *Shelf) keysIn(ctx context.Context, folder, start string) (map[string]bool, error) {
-	objects, err := s.list(ctx, folder, start)
-	keys := map[string]bool{}
-	for _, object := range objects {
-		keys[object.Key] = true
-	}
-	return keys, err
-}
-
-func (s *Shelf) remove(ctx context.Context, key string) error {
-	return errStore(s.bucket.Delete(ctx, s.prefix+key))
+func newRepository(b bucket.Bucket, tenant string) *Repository {
+	o := &objects{bucket: b, tenant: tenant, prefix: escape(tenant) + "/"}
+	infos, _ := lru.New[string, Info](maxKnownInfos) // it fails only for a size under 1
+	snapshots := &Snapshots{objects: o, infos: infos}
+	return &Repository{Snapshots: snapshots, Markers: &Markers{objects: o}, Builds: &Builds{objects: o, snapshots: snapshots}, objects: o}
 }

@@ -101,8 +101,7 @@ func TestUnusedBaseGoesWhileOthersStay(t *testing.T) {
 func TestNames(t *testing.T) {
 	r, saved := newRig(t), map[string]state{}
 	api := r.process()
-	api.Shelf = must(Open(t.Context(), t.TempDir()))(t).Shelf(tenant) // where a key must fit in a file's name
-	api.ring = api.NewKeyring()
+	api.use(must(Open(t.Context(), t.TempDir()))(t).Repository(tenant)) // where a key must fit in a file's name
 	v := api.boot(1)
 	first, second := must(v.keep(t.Context(), saved))(t), must(v.keep(t.Context(), saved))(t)
 	longest := "a" + strings.Repeat("/..:", 19) + "/.."
@@ -134,10 +133,10 @@ func TestTenantsAreApart(t *testing.T) {
 	store := must(Open(t.Context(), dir))(t)
 	tenants := []string{"..", "a", "a/paused"}
 	for i, name := range tenants {
-		ok(t, store.Shelf(name).MarkPaused(t.Context(), sandboxID(1), lifecycle.Pause{Generation: i}))
+		ok(t, store.Repository(name).Markers.MarkPaused(t.Context(), sandboxID(1), lifecycle.Pause{Generation: i}))
 	}
 	for i, name := range tenants {
-		if p, found, err := store.Shelf(name).Paused(t.Context(), sandboxID(1)); !found || p.Generation != i {
+		if p, found, err := store.Repository(name).Markers.Paused(t.Context(), sandboxID(1)); !found || p.Generation != i {
 			t.Errorf("%s has the pause %+v, %v", name, p, err)
 		}
 	}

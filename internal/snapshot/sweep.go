@@ -20,7 +20,7 @@ const baseLifetime = 24 * time.Hour
 // its first listing was announced by a hold before it was uploaded, and that hold gives it up only after a manifest
 // lists it. A lineage that begins later checks that its manifest exists, so the last listing has that too.
 func (c *collection) dropPacks(ctx context.Context) error {
-	packs, err := c.list(ctx, packsFolder, "")
+	packs, err := c.repo.objects.list(ctx, packsFolder, "")
 	if err != nil {
 		return err
 	}
@@ -33,7 +33,7 @@ func (c *collection) dropPacks(ctx context.Context) error {
 		needed.add(h.Packs)
 		writing[writerOf(h.Writing)] = h.Writing
 	}
-	manifests, err := c.list(ctx, manifestsFolder, "")
+	manifests, err := c.repo.objects.list(ctx, manifestsFolder, "")
 	if err != nil {
 		return err
 	}
@@ -47,7 +47,7 @@ func (c *collection) dropPacks(ctx context.Context) error {
 		if from, active := writing[writerOf(p.Key)]; needed[p.Key] || active && p.Key >= from {
 			continue
 		}
-		if err := c.remove(ctx, packsFolder+p.Key); err != nil {
+		if err := c.repo.objects.remove(ctx, packsFolder+p.Key); err != nil {
 			return err
 		}
 		c.Packs, c.Bytes = c.Packs+1, c.Bytes+p.Size
@@ -72,7 +72,7 @@ func (c *collection) addSnapshots(ctx context.Context, needed packSet, manifests
 			continue
 		}
 		reads.Go(func() error {
-			h, err := c.readHeader(ctx, manifest.Key)
+			h, err := c.repo.Snapshots.readHeader(ctx, manifest.Key)
 			if fault.CodeOf(err) == fault.SnapshotDamaged {
 				return fault.New(fault.SnapshotDamaged, "no data is collected while it is unknown what snapshot %s needs; restore its manifest or delete it", manifest.Key)
 			}
@@ -108,7 +108,7 @@ func (c *collection) addBases(ctx context.Context, needed packSet, manifests []b
 			needed.add(base.packs)
 			continue
 		}
-		if err := c.remove(ctx, manifestsFolder+base.Key); err != nil {
+		if err := c.repo.objects.remove(ctx, manifestsFolder+base.Key); err != nil {
 			return err
 		}
 		lingering = append(lingering, base.packs...)
@@ -129,9 +129,9 @@ func (c *collection) readBases(ctx context.Context, manifests []bucket.Object) (
 		if SandboxOf(base.Key) != baseOwner {
 			continue
 		}
-		h, err := c.readHeader(ctx, base.Key)
+		h, err := c.repo.Snapshots.readHeader(ctx, base.Key)
 		if fault.CodeOf(err) == fault.SnapshotDamaged {
-			err = cmp.Or(c.remove(ctx, manifestsFolder+base.Key),
+			err = cmp.Or(c.repo.objects.remove(ctx, manifestsFolder+base.Key),
 				fault.New(fault.SnapshotDamaged, "removed the damaged manifest %s, which the next snapshot of its template stores again", base.Key))
 		}
 		if err != nil {

@@ -49,31 +49,31 @@ func tagKey(name, tag string) string { return tagsFolder + escape(name) + "@" + 
 
 // CopyTag notes a tag in the store. Nothing starts by the copy: package tagindex has the tags that count,
 // and reads the copies only when it adopts a store.
-func (s *Shelf) CopyTag(ctx context.Context, tag Tag) error {
+func (b *Builds) CopyTag(ctx context.Context, tag Tag) error {
 	if _, _, err := ParseReference(tag.Template + ":" + tag.Tag); err != nil {
 		return err
 	}
-	if err := s.UseBuild(ctx, tag.Build); err != nil {
+	if err := b.Use(ctx, tag.Build); err != nil {
 		return err
 	}
-	return writeNote(ctx, s, tagKey(tag.Template, tag.Tag), tag)
+	return writeNote(ctx, b.objects, tagKey(tag.Template, tag.Tag), tag)
 }
 
 // RemoveTag removes a tag's copy, and succeeds if there is none.
-func (s *Shelf) RemoveTag(ctx context.Context, name, tag string) error {
-	return s.remove(ctx, tagKey(name, tag))
+func (b *Builds) RemoveTag(ctx context.Context, name, tag string) error {
+	return b.objects.remove(ctx, tagKey(name, tag))
 }
 
 // Tags lists the copies. It passes over those that are damaged or malformed.
-func (s *Shelf) Tags(ctx context.Context) ([]Tag, error) {
-	objects, err := s.list(ctx, tagsFolder, "")
+func (b *Builds) Tags(ctx context.Context) ([]Tag, error) {
+	objects, err := b.objects.list(ctx, tagsFolder, "")
 	if err != nil {
 		return nil, err
 	}
 	var tags []Tag
 	for _, object := range objects {
 		key := tagsFolder + object.Key
-		tag, _, err := readNote[Tag](ctx, s, key)
+		tag, _, err := readNote[Tag](ctx, b.objects, key)
 		if unlessDamaged(err) != nil {
 			return nil, err
 		}

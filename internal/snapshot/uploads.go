@@ -47,7 +47,7 @@ func (s *Safe) PutUpload(ctx context.Context, name, digest string, content io.Re
 		return u, seal(ctx, s, uploadsFolder+s.blind(name), u, []byte(u.Digest))
 	}
 	for n := range u.Parts {
-		if s.shelf.remove(context.WithoutCancel(ctx), u.part(n)) != nil {
+		if s.repo.objects.remove(context.WithoutCancel(ctx), u.part(n)) != nil {
 			break // the rest expire
 		}
 	}
@@ -55,7 +55,7 @@ func (s *Safe) PutUpload(ctx context.Context, name, digest string, content io.Re
 }
 
 func (s *Safe) putParts(ctx context.Context, u *Upload, content io.Reader) error {
-	others, err := s.shelf.list(ctx, partsFolder, "")
+	others, err := s.repo.objects.list(ctx, partsFolder, "")
 	if err != nil {
 		return err
 	}
@@ -103,7 +103,7 @@ func (s *Safe) FindUpload(ctx context.Context, name string) (_ Upload, found boo
 		return Upload{}, false, unlessDamaged(err)
 	}
 	u.Digest = string(digest)
-	return u, true, s.shelf.use(ctx, name)
+	return u, true, s.repo.Builds.use(ctx, name)
 }
 
 func unlessDamaged(err error) error {

@@ -29,9 +29,9 @@ const (
 // Pace is told how many bytes a scrub has just read, and waits for as long as keeps it to its rate.
 type Pace func(ctx context.Context, bytes int64) error
 
-// LoadWhole is Load for a lineage that is about to save, since a snapshot that built on damaged data could never be restored.
+// LoadVerified is Load for a lineage that is about to save, since a snapshot that built on damaged data could never be restored.
 // It reads each pack that this node has not lately found whole, and mends what it can. After an error there is no head.
-func (l *Lineage) LoadWhole(ctx context.Context, id string) (err error) {
+func (l *Lineage) LoadVerified(ctx context.Context, id string) (err error) {
 	defer func() {
 		if err != nil {
 			l.head = nil
@@ -46,7 +46,7 @@ func (l *Lineage) LoadWhole(ctx context.Context, id string) (err error) {
 	}
 	checks, ctx := errgroup.WithContext(ctx)
 	checks.SetLimit(4 * transfers)
-	for name := range m.packs {
+	for name := range sorted(m.packs) {
 		checks.Go(func() error {
 			_, _, err := l.verifyPack(ctx, m, name, trustFor)
 			return err
@@ -69,7 +69,7 @@ func (l *Lineage) Scrub(ctx context.Context, id string, pace Pace) (mended []str
 	}
 	var damage error
 	for _, name := range m.packNames() {
-		if _, recent := l.cache.verified.within(scrubAfter, l.shelf.prefix+packsFolder+name); recent {
+		if _, recent := l.cache.verified.within(scrubAfter, l.repo.objects.prefix+packsFolder+name); recent {
 			continue
 		}
 		read, wasMended, err := l.verifyPack(ctx, m, name, scrubAfter)
@@ -79,7 +79,7 @@ func (l *Lineage) Scrub(ctx context.Context, id string, pace Pace) (mended []str
 		case err != nil:
 			return mended, err
 		case wasMended:
-			mended = append(mended, l.shelf.prefix+packsFolder+name)
+			mended = append(mended, l.repo.objects.prefix+packsFolder+name)
 		}
 		if err := pace(ctx, read); err != nil {
 			return mended, err
@@ -90,9 +90,9 @@ func (l *Lineage) Scrub(ctx context.Context, id string, pace Pace) (mended []str
 
 // verifyPack makes sure that the store's pack is whole. If it is not and the cache's is, that takes its place, which mends every snapshot that lists it.
 func (l *Lineage) verifyPack(ctx context.Context, m *Manifest, name string, trust time.Duration) (read int64, mended bool, _ error) {
-	key, want := l.shelf.prefix+packsFolder+name, m.packs[name]
+	key, want := l.repo.objects.prefix+packsFolder+name, m.packs[name]
 	damage := fmt.Errorf("the store lacks %s", key)
-	if object, err := l.shelf.bucket.Get(ctx, key); err == nil {
+	if object, err := l.repo.objects.bucket.Get(ctx, key); err == nil {
 		defer object.Close()
 		stamp := bucket.Stamp(object)
 		if before, recent := l.cache.verified.within(trust, key); recent && before == stamp {
@@ -111,11 +111,11 @@ func (l *Lineage) verifyPack(ctx context.Context, m *Manifest, name string, trus
 		return 0, false, errStore(err)
 	}
 	l.cache.verified.forget(key)
-	data, err := os.ReadFile(l.cache.path(l.shelf.tenant, name))
+	data, err := os.ReadFile(l.cache.path(l.repo.objects.tenant, name))
 	if sum := sha256.Sum256(data); err != nil || !bytes.Equal(sum[:], want.SHA256) {
 		return read, false, errDamaged(m.ID, damage)
 	}
-	err = l.shelf.bucket.Put(ctx, key, data)
+	err = l.repo.objects.bucket.Put(ctx, key, data)
 	return read, err == nil, errStore(err)
 }
 
@@ -125,10 +125,10 @@ func (k *Keyring) mend(ctx context.Context) (mended []string, _ error) {
 	if k.sealOnly {
 		return nil, nil
 	}
-	for id, key := range k.Copy().keys {
+	for id, key := range sorted(k.Copy().keys) {
 		_, err := k.read(ctx, id)
 		if fault.CodeOf(err) == fault.SnapshotDamaged {
-			mended, err = append(mended, k.shelf.prefix+keysFolder+id), k.write(ctx, id, key.wrapped)
+			mended, err = append(mended, k.repo.objects.prefix+keysFolder+id), k.write(ctx, id, key.wrapped)
 		}
 		if err != nil {
 			return nil, err

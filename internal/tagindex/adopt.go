@@ -29,7 +29,7 @@ func (x *Index) AdoptOnce(ctx context.Context, store *snapshot.Store, log *slog.
 		return err
 	}
 	for _, tenant := range tenants {
-		if err := x.Of(tenant, false).adopt(ctx, store.Shelf(tenant)); refused(err) {
+		if err := x.Of(tenant, false).adopt(ctx, store.Repository(tenant)); refused(err) {
 			log.Warn("the store has templates of a tenant that the API does not serve; once it does, run `yurt store adopt-templates`", "tenant", tenant)
 		} else if err != nil {
 			return err
@@ -46,7 +46,7 @@ func (x *Index) AdoptOnce(ctx context.Context, store *snapshot.Store, log *slog.
 	return nil
 }
 
-func (s Scope) adopt(ctx context.Context, shelf *snapshot.Shelf) error {
+func (s Scope) adopt(ctx context.Context, shelf *snapshot.Repository) error {
 	changes, err := s.Changes(ctx, shelf)
 	if err != nil {
 		return err
@@ -65,7 +65,7 @@ func (s Scope) adopt(ctx context.Context, shelf *snapshot.Shelf) error {
 
 // Changes returns what makes the scope agree with a shelf, as after a restore of Nomad. They never give a stored build other content.
 // A tenant's scope also gives those for the names of its snapshots.
-func (s Scope) Changes(ctx context.Context, shelf *snapshot.Shelf) ([]Change, error) {
+func (s Scope) Changes(ctx context.Context, shelf *snapshot.Repository) ([]Change, error) {
 	changes, err := s.templateChanges(ctx, shelf)
 	if err != nil || s.shared() {
 		return changes, err
@@ -74,12 +74,12 @@ func (s Scope) Changes(ctx context.Context, shelf *snapshot.Shelf) ([]Change, er
 	return append(changes, ofNames...), err
 }
 
-func (s Scope) templateChanges(ctx context.Context, shelf *snapshot.Shelf) (changes []Change, _ error) {
-	records, err := shelf.Records(ctx)
+func (s Scope) templateChanges(ctx context.Context, shelf *snapshot.Repository) (changes []Change, _ error) {
+	records, err := shelf.Builds.Records(ctx)
 	if err != nil {
 		return nil, err
 	}
-	copies, err := shelf.Tags(ctx)
+	copies, err := shelf.Builds.Tags(ctx)
 	if err != nil || len(records)+len(copies) == 0 { // an empty shelf may be a missing mount, so it removes no tag
 		return nil, err
 	}
@@ -121,7 +121,7 @@ func (s Scope) tagChanges(ctx context.Context, copies []snapshot.Tag, label func
 }
 
 // adoptBuild returns no change for a build that the index has as it is, or of which nothing can be started.
-func (s Scope) adoptBuild(ctx context.Context, shelf *snapshot.Shelf, r snapshot.Record) (Change, error) {
+func (s Scope) adoptBuild(ctx context.Context, shelf *snapshot.Repository, r snapshot.Record) (Change, error) {
 	b, index, err := s.build(ctx, r.ID)
 	if err != nil || b.Stored || snapshot.IsImageBuild(r.ID) {
 		return Change{}, err
@@ -129,7 +129,7 @@ func (s Scope) adoptBuild(ctx context.Context, shelf *snapshot.Shelf, r snapshot
 	if index == 0 {
 		b = build{Template: r.Template, Tags: r.Tags, Started: r.Status != snapshot.Waiting}
 	}
-	switch digest, err := shelf.BuildDigest(ctx, r.ID); fault.CodeOf(err) {
+	switch digest, err := shelf.Builds.Digest(ctx, r.ID); fault.CodeOf(err) {
 	case "":
 		if b.Started, b.Stored = true, true; s.shared() {
 			b.Digest = digest

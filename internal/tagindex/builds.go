@@ -93,7 +93,7 @@ func (s Scope) RemoveBuild(ctx context.Context, id string) error {
 }
 
 // Expire removes the builds that have expired from the shelf. inUse must have those that a tag leads to.
-func (s Scope) Expire(ctx context.Context, shelf *snapshot.Shelf, now time.Time, inUse map[string]bool) error {
+func (s Scope) Expire(ctx context.Context, shelf *snapshot.Repository, now time.Time, inUse map[string]bool) error {
 	variables, err := s.list(ctx, s.buildPath(""))
 	for _, v := range variables {
 		id := strings.TrimPrefix(v.Path, s.buildPath(""))
@@ -101,7 +101,7 @@ func (s Scope) Expire(ctx context.Context, shelf *snapshot.Shelf, now time.Time,
 			continue
 		}
 		var recorded bool
-		if _, recorded, err = shelf.Record(ctx, id); err == nil && !recorded {
+		if _, recorded, err = shelf.Builds.Record(ctx, id); err == nil && !recorded {
 			err = s.RemoveBuild(ctx, id)
 		} else if fault.CodeOf(err) == fault.SnapshotDamaged {
 			err = nil

@@ -71,8 +71,8 @@ func (n Names) Forget(ctx context.Context, id string) error {
 }
 
 // changes returns what makes the names agree with the store's copies.
-func (n Names) changes(ctx context.Context, shelf *snapshot.Shelf) ([]Change, error) {
-	byID, err := shelf.Names(ctx)
+func (n Names) changes(ctx context.Context, shelf *snapshot.Repository) ([]Change, error) {
+	byID, err := shelf.Snapshots.Names(ctx)
 	var copies []snapshot.Tag
 	for id, names := range byID {
 		for _, name := range names {

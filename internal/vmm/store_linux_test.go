@@ -38,7 +38,7 @@ func newStore(t testing.TB, template string) *store {
 	dir := t.TempDir()
 	all, err := snapshot.Open(t.Context(), filepath.Join(dir, "store"))
 	check(t, err)
-	st := &store{keys: all.Shelf("tenant").NewKeyring(), cache: snapshot.OpenCache(t.TempDir(), 4<<30), template: template, base: snapshot.BaseID("00000000")}
+	st := &store{keys: all.Repository("tenant").NewKeyring(), cache: snapshot.OpenCache(t.TempDir(), 4<<30), template: template, base: snapshot.BaseID("00000000")}
 	check(t, st.keys.Check(t.Context(), hexWrapper{}))
 
 	memory, disk, err := files.OpenSnapshot(template)

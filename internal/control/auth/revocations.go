@@ -61,7 +61,7 @@ func (v *revocations) store(ctx context.Context, ks *Keys) (failure error) {
 		// A key also drops out of a list when the API loses the right to see it. A read is refused then.
 		index, err := nomadvar.Load(ctx, ks.nomad, at, new(Key))
 		if err == nil && index == 0 && ks.store != nil {
-			err = ks.store.Shelf(at.Namespace).MarkRevoked(ctx, id)
+			err = ks.store.Repository(at.Namespace).MarkRevoked(ctx, id)
 		}
 		if cancel(); err == nil || nomadcall.Status(err) == http.StatusForbidden {
 			v.mu.Lock()

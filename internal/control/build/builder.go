@@ -45,7 +45,7 @@ type builder struct {
 	recipe  recipe.Recipe
 	shared  bool
 	// shelf and safe are where the build goes. own has the uploads and the cache.
-	shelf     *snapshot.Shelf
+	shelf     *snapshot.Repository
 	safe, own *snapshot.Safe
 	scope     tagindex.Scope
 	uploads   map[recipe.Upload]snapshot.Upload
@@ -128,7 +128,7 @@ func (b *builder) beat(ctx context.Context, stop context.CancelCauseFunc) {
 	if err := b.save(ctx, func(*snapshot.Record) {}); errors.Is(err, errLeaseLost) {
 		stop(err)
 	}
-	if cancelled, _ := b.shelf.Cancelled(ctx, b.log.build); cancelled { // the next beat asks again
+	if cancelled, _ := b.shelf.Builds.Cancelled(ctx, b.log.build); cancelled { // the next beat asks again
 		stop(errCancelled)
 	}
 }
@@ -143,7 +143,7 @@ func (b *builder) save(ctx context.Context, change func(*snapshot.Record)) error
 		return errLeaseLost
 	}
 	now := time.Now()
-	err := b.shelf.PutRecord(ctx, b.note(func(r *snapshot.Record) { r.Beat = now.UTC() }))
+	err := b.shelf.Builds.PutRecord(ctx, b.note(func(r *snapshot.Record) { r.Heartbeat = now.UTC() }))
 	if err == nil {
 		b.saved = now
 	}

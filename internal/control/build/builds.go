@@ -123,7 +123,7 @@ func (s *Service) NewBuild(ctx context.Context, c auth.Caller, r Request) (Build
 	if err := s.Index.Of(c.Tenant, r.Shared).AddBuild(ctx, record); err != nil {
 		return Build{}, err
 	}
-	return Build{Record: record, Shared: r.Shared}, shelf.PutRecord(ctx, record)
+	return Build{Record: record, Shared: r.Shared}, shelf.Builds.PutRecord(ctx, record)
 }
 
 func checkTags(tags []string) ([]string, error) {
@@ -205,13 +205,13 @@ func (b *builder) begin(ctx context.Context, login *RegistryLogin) error {
 }
 
 // findBuild returns one of the caller's builds or a ready shared one, and its shelf.
-func (s *Service) findBuild(ctx context.Context, c auth.Caller, id string) (Build, *snapshot.Shelf, error) {
+func (s *Service) findBuild(ctx context.Context, c auth.Caller, id string) (Build, *snapshot.Repository, error) {
 	for _, shared := range []bool{false, true} {
 		shelf, err := s.shelf(c, shared)
 		if err != nil {
 			return Build{}, nil, err
 		}
-		record, found, err := shelf.Record(ctx, id)
+		record, found, err := shelf.Builds.Record(ctx, id)
 		if err != nil || found && (record.Tenant == c.Tenant || record.Status == snapshot.Ready) {
 			return buildOf(c, record, shared), shelf, err
 		}
@@ -248,7 +248,7 @@ func (b *Build) readReport(ctx context.Context, safe *snapshot.Safe) error {
 	case b.Status != snapshot.Failed:
 		b.Failure = nil // the report is written first
 	case b.Failure != nil:
-	case b.Beat.IsZero():
+	case b.Heartbeat.IsZero():
 		b.Failure = &Failure{Code: fault.Invalid, Message: fmt.Sprintf("the build was cancelled, or not started within %s", snapshot.StartWithin)}
 	default:
 		b.Failure = &Failure{Code: fault.Unavailable, Message: "the API replica that ran the build has died or lost the store; build again, and the steps that were done come from the cache"}
@@ -288,16 +288,16 @@ func (s *Service) CancelBuild(ctx context.Context, c auth.Caller, id string) err
 	} else if b.Ended() {
 		return fault.New(fault.Conflict, "build %s is already %s", id, b.Status)
 	}
-	if err := shelf.CancelBuild(ctx, id); err != nil || b.Status != snapshot.Waiting {
+	if err := shelf.Builds.Cancel(ctx, id); err != nil || b.Status != snapshot.Waiting {
 		return err
 	}
 	err = s.StartingBuild(ctx, c.Tenant, id, func() error {
-		record, _, err := shelf.Record(ctx, id)
+		record, _, err := shelf.Builds.Record(ctx, id)
 		if err != nil || record.Status != snapshot.Waiting {
 			return err
 		}
 		record.Status = snapshot.Failed
-		return shelf.PutRecord(ctx, record)
+		return shelf.Builds.PutRecord(ctx, record)
 	})
 	if fault.CodeOf(err) == fault.Conflict {
 		return nil // the build is being started, and its first beat will see the cancellation

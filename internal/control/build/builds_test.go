@@ -72,8 +72,8 @@ func storeOnly(t *testing.T) (*Service, *snapshot.Store) {
 func TestABuildWhoseReplicaDiedHasFailed(t *testing.T) {
 	s, store := storeOnly(t)
 	for age, want := range map[time.Duration]snapshot.Status{0: snapshot.Building, 2 * snapshot.BuildLease: snapshot.Failed} {
-		r := snapshot.Record{ID: snapshot.NewBuildID(), Tenant: ada.Tenant, Status: snapshot.Building, Beat: time.Now().Add(-age), Login: "name"}
-		if err := store.Shelf(ada.Tenant).PutRecord(t.Context(), r); err != nil {
+		r := snapshot.Record{ID: snapshot.NewBuildID(), Tenant: ada.Tenant, Status: snapshot.Building, Heartbeat: time.Now().Add(-age), Login: "name"}
+		if err := store.Repository(ada.Tenant).Builds.PutRecord(t.Context(), r); err != nil {
 			t.Fatal(err)
 		}
 		b, _, err := s.BuildLog(t.Context(), ada, r.ID, 0, 0)
@@ -88,11 +88,11 @@ func TestABuildWhoseReplicaDiedHasFailed(t *testing.T) {
 
 func TestAReplicaThatStalledDoesNotGoOn(t *testing.T) {
 	s, store := storeOnly(t)
-	b := &builder{service: s, shelf: store.Shelf(ada.Tenant), record: snapshot.Record{ID: snapshot.NewBuildID(), Status: snapshot.Building}}
+	b := &builder{service: s, shelf: store.Repository(ada.Tenant), record: snapshot.Record{ID: snapshot.NewBuildID(), Status: snapshot.Building}}
 	b.log, b.saved = &buildLog{build: b.record.ID}, time.Now().Add(-snapshot.BuildLease)
 	var stopped error
 	b.beat(t.Context(), func(cause error) { stopped = cause })
-	if _, revived, _ := b.shelf.Record(t.Context(), b.record.ID); fault.CodeOf(stopped) != fault.Unavailable || revived {
+	if _, revived, _ := b.shelf.Builds.Record(t.Context(), b.record.ID); fault.CodeOf(stopped) != fault.Unavailable || revived {
 		t.Errorf("it was stopped by %v, and wrote its record: %t", stopped, revived)
 	}
 }

@@ -51,7 +51,7 @@ func (b *builder) build(ctx context.Context) error {
 	b.log.say("info", "Storing the build")
 	scrap := b.scrap
 	b.scrap = append(b.scrap, func(ctx context.Context) error {
-		return errors.Join(b.scope.RemoveBuild(ctx, r.ID), b.shelf.DeleteBuild(ctx, r.ID))
+		return errors.Join(b.scope.RemoveBuild(ctx, r.ID), b.shelf.Builds.Delete(ctx, r.ID))
 	})
 	built, err := b.publish(ctx, nodeapi.Publish{ID: from, Build: r.ID, Settings: b.report.Settings, Shared: b.shared})
 	if err == nil {
@@ -119,13 +119,13 @@ func (b *builder) baseFromSandbox(ctx context.Context, id string) (base pool.Ord
 	if err != nil || len(b.recipe.Steps) == 0 {
 		return base, err
 	}
-	own, err := b.service.Store.TenantShelf(b.caller.Tenant)
+	own, err := b.service.Store.TenantRepository(b.caller.Tenant)
 	if err != nil {
 		return base, err
 	}
 	base.Build = snapshot.NewBuildID()
 	base.Shape.Template = base.Build
-	b.scrap = append(b.scrap, func(ctx context.Context) error { return own.DeleteBuild(ctx, base.Build) })
+	b.scrap = append(b.scrap, func(ctx context.Context) error { return own.Builds.Delete(ctx, base.Build) })
 	_, err = b.publish(ctx, nodeapi.Publish{ID: id, Build: base.Build, Settings: settings})
 	return base, err
 }
@@ -149,9 +149,9 @@ func (b *builder) baseFromImage(ctx context.Context, base recipe.Base) (pool.Ord
 	}
 	b.report.Image = built.Digest
 	b.log.say("info", "The image is %s", built.Digest)
-	own, err := b.service.Store.TenantShelf(b.caller.Tenant)
+	own, err := b.service.Store.TenantRepository(b.caller.Tenant)
 	if err == nil {
-		err = own.UseBuild(ctx, built.Build)
+		err = own.Builds.Use(ctx, built.Build)
 	}
 	return pool.Order{Build: built.Build, Shape: spec.Shape{Template: built.Build}}, err
 }

@@ -26,14 +26,14 @@ type Template struct {
 	Builds []Build
 }
 
-func (s *Service) shelf(c auth.Caller, shared bool) (*snapshot.Shelf, error) {
+func (s *Service) shelf(c auth.Caller, shared bool) (*snapshot.Repository, error) {
 	if shared {
-		return s.Store.SharedShelf()
+		return s.Store.SharedRepository()
 	}
-	return s.Store.TenantShelf(c.Tenant)
+	return s.Store.TenantRepository(c.Tenant)
 }
 
-func (s *Service) shelfToChange(c auth.Caller, shared bool) (*snapshot.Shelf, error) {
+func (s *Service) shelfToChange(c auth.Caller, shared bool) (*snapshot.Repository, error) {
 	if shared && (s.OperatorTenant == "" || c.Tenant != s.OperatorTenant) {
 		return nil, fault.New(fault.Forbidden, "only a key of the tenant that `yurt api --operator-tenant` names may build, tag or remove a shared template")
 	}
@@ -64,12 +64,12 @@ func (s *Service) ListTemplates(ctx context.Context, c auth.Caller) (all []Templ
 	return all, nil
 }
 
-func templatesOn(ctx context.Context, c auth.Caller, index *tagindex.Index, shelf *snapshot.Shelf, shared bool) (all []Template, _ error) {
+func templatesOn(ctx context.Context, c auth.Caller, index *tagindex.Index, shelf *snapshot.Repository, shared bool) (all []Template, _ error) {
 	tags, err := index.Of(c.Tenant, shared).Tags(ctx, "")
 	if err != nil {
 		return nil, err
 	}
-	records, err := shelf.Records(ctx)
+	records, err := shelf.Builds.Records(ctx)
 	places := map[string]int{}
 	named := func(name string) *Template {
 		if _, known := places[name]; !known {
@@ -135,13 +135,13 @@ func (s *Service) TagBuild(ctx context.Context, c auth.Caller, ref string, tags 
 	return buildOf(c, record, shared), err
 }
 
-func (s *Service) moveTags(ctx context.Context, c auth.Caller, shelf *snapshot.Shelf, shared bool, to snapshot.Record, tags []string) error {
+func (s *Service) moveTags(ctx context.Context, c auth.Caller, shelf *snapshot.Repository, shared bool, to snapshot.Record, tags []string) error {
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), spec.FinishTimeout)
 	defer cancel()
 	defer s.Chores.CollectSoon(ctx, c.Tenant) // which also wakes the leader, to roll the pools
 	for i, tag := range tags {
 		moved := snapshot.Tag{Template: to.Template, Tag: tag, Build: to.ID, Time: time.Now().UTC()}
-		err := shelf.CopyTag(ctx, moved) // first, since it fails if the build has expired or the store is another installation's
+		err := shelf.Builds.CopyTag(ctx, moved) // first, since it fails if the build has expired or the store is another installation's
 		if err == nil {
 			err = s.Index.Of(c.Tenant, shared).SetTag(ctx, moved)
 		}

@@ -39,10 +39,10 @@ func (s *Service) RemoveTemplate(ctx context.Context, c auth.Caller, ref string,
 	scope := s.Index.Of(c.Tenant, shared)
 	for _, tag := range doomed.Tags {
 		// The build's time without a tag starts now.
-		if err := shelf.UseBuild(ctx, tag.Build); err != nil && fault.CodeOf(err) != fault.TemplateNotFound {
+		if err := shelf.Builds.Use(ctx, tag.Build); err != nil && fault.CodeOf(err) != fault.TemplateNotFound {
 			return err
 		}
-		if err := shelf.RemoveTag(ctx, tag.Template, tag.Tag); err != nil {
+		if err := shelf.Builds.RemoveTag(ctx, tag.Template, tag.Tag); err != nil {
 			return err
 		}
 		if err := scope.RemoveTag(ctx, tag); err != nil {
@@ -60,13 +60,13 @@ func (s *Service) RemoveTemplate(ctx context.Context, c auth.Caller, ref string,
 }
 
 // removeBuild also deletes the login that a dead replica left, since only the record names it.
-func (s *Service) removeBuild(ctx context.Context, scope tagindex.Scope, shelf *snapshot.Shelf, id string) error {
-	record, _, err := shelf.Record(ctx, id)
+func (s *Service) removeBuild(ctx context.Context, scope tagindex.Scope, shelf *snapshot.Repository, id string) error {
+	record, _, err := shelf.Builds.Record(ctx, id)
 	if err == nil {
 		err = s.deleteLogin(ctx, record)
 	}
 	if err == nil {
-		err = shelf.RemoveBuild(ctx, id)
+		err = shelf.Builds.Remove(ctx, id)
 	}
 	if err != nil {
 		return err

@@ -36,13 +36,13 @@ func TestABuildStartsOnlyAsItWasAskedFor(t *testing.T) {
 				b := &builder{service: s, caller: ada, shelf: shelf, safe: safe, scope: s.Index.Of(ada.Tenant, found.Shared), record: found.Record}
 				return b.begin(ctx, nil)
 			}
-			r, shelf := asked.Record, store.Shelf(ada.Tenant)
+			r, shelf := asked.Record, store.Repository(ada.Tenant)
 			if c.tamper == nil {
 				err = begin()
 			} else if c.tamper(&r) {
-				err, shelf = shelf.RemoveBuild(ctx, r.ID), store.Shared()
+				err, shelf = shelf.Builds.Remove(ctx, r.ID), store.Shared()
 			}
-			if err = errors.Join(err, shelf.PutRecord(ctx, r)); err != nil {
+			if err = errors.Join(err, shelf.Builds.PutRecord(ctx, r)); err != nil {
 				t.Fatal(err)
 			}
 			if err := begin(); err == nil || !strings.Contains(err.Error(), c.want) {

@@ -132,7 +132,7 @@ func linkAdvice(err error) string {
 
 // CheckStore uses the tenant's shelf, and makes sure that the nodes with its slots and sandboxes write to the same store.
 func (ch *Checker) CheckStore(ctx context.Context, tenant string) (string, error) {
-	shelf, err := ch.Store.TenantShelf(tenant)
+	shelf, err := ch.Store.TenantRepository(tenant)
 	if err != nil {
 		return "", err
 	}

@@ -76,11 +76,11 @@ func loadableOn(hosts map[string]Host) func(snapshot.Info) bool {
 }
 
 // Unloadable lists, oldest first, those of a tenant's snapshots that no node which is up can load. It needs no running API.
-func Unloadable(ctx context.Context, client *nomad.Client, shelf *snapshot.Shelf) ([]snapshot.Info, error) {
+func Unloadable(ctx context.Context, client *nomad.Client, shelf *snapshot.Repository) ([]snapshot.Info, error) {
 	hosts, err := NewNodes(client, nil, nil).Hosts.Fresh(ctx)
 	if err != nil {
 		return nil, err
 	}
-	infos, err := shelf.List(ctx, "")
+	infos, err := shelf.Snapshots.List(ctx, "")
 	return slices.DeleteFunc(infos, loadableOn(hosts)), err
 }

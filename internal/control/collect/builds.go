@@ -24,7 +24,7 @@ func (c *Collector) expireBuilds(ctx context.Context, tenants []string) error {
 		inUse[use.Build] = true
 	}
 	errs := []error{build.SweepTickets(ctx, c.Nomad, time.Now())}
-	expire := func(scope tagindex.Scope, shelf *snapshot.Shelf) {
+	expire := func(scope tagindex.Scope, shelf *snapshot.Repository) {
 		if errs = append(errs, c.EndAbandoned(ctx, shelf)); complete {
 			errs = append(errs, c.ExpireShelf(ctx, scope, shelf, time.Now(), inUse))
 		}
@@ -33,7 +33,7 @@ func (c *Collector) expireBuilds(ctx context.Context, tenants []string) error {
 	for _, tenant := range tenants {
 		// Lists leave out a namespace that the API's token may not read, and so its pools.
 		if _, err := c.Chores.Table.Read(ctx, tenant, chores.Name); err == nil {
-			expire(c.Index.Of(tenant, false), c.Store.Shelf(tenant))
+			expire(c.Index.Of(tenant, false), c.Store.Repository(tenant))
 		}
 	}
 	return errors.Join(errs...)
@@ -41,7 +41,7 @@ func (c *Collector) expireBuilds(ctx context.Context, tenants []string) error {
 
 // ExpireShelf deletes a shelf's unused builds. It first adds to inUse the builds that scope has tagged, since the store's copy
 // of a tag may lead to another build.
-func (c *Collector) ExpireShelf(ctx context.Context, scope tagindex.Scope, shelf *snapshot.Shelf, now time.Time, inUse map[string]bool) error {
+func (c *Collector) ExpireShelf(ctx context.Context, scope tagindex.Scope, shelf *snapshot.Repository, now time.Time, inUse map[string]bool) error {
 	tags, err := scope.Tags(ctx, "")
 	if err != nil {
 		return err
@@ -57,7 +57,7 @@ func (c *Collector) ExpireShelf(ctx context.Context, scope tagindex.Scope, shelf
 
 // EndAbandoned marks the builds of dead replicas as failed, and deletes their registry logins and start locks. There is no
 // hurry, since readers already report an abandoned build as failed.
-func (c *Collector) EndAbandoned(ctx context.Context, shelf *snapshot.Shelf) error {
+func (c *Collector) EndAbandoned(ctx context.Context, shelf *snapshot.Repository) error {
 	records, err := c.of(shelf).Records(ctx, func(r snapshot.Record) bool { return r.Abandoned(time.Now()) || r.Ended() && r.Login != "" })
 	for _, r := range records {
 		var failure error
@@ -71,7 +71,7 @@ func (c *Collector) EndAbandoned(ctx context.Context, shelf *snapshot.Shelf) err
 			r.Status = snapshot.Failed
 		}
 		if failure == nil {
-			failure = shelf.PutRecord(ctx, r)
+			failure = shelf.Builds.PutRecord(ctx, r)
 		}
 		err = errors.Join(err, failure)
 	}

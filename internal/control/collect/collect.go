@@ -51,18 +51,18 @@ type Collector struct {
 
 	expired time.Time // when builds were last expired
 	asked   chan struct{}
-	shelves map[*snapshot.Shelf]*snapshot.Collector
+	shelves map[*snapshot.Repository]*snapshot.Collector
 
 	mu     sync.Mutex
-	due    map[string]bool               // by tenant
-	stored map[string]events.Stored      // by tenant
-	busy   map[*snapshot.Shelf]time.Time // until when each may have been written to
+	due    map[string]bool                    // by tenant
+	stored map[string]events.Stored           // by tenant
+	busy   map[*snapshot.Repository]time.Time // until when each may have been written to
 }
 
 // New completes a Collector whose exported fields are set.
 func New(c *Collector) *Collector {
-	c.asked, c.shelves = make(chan struct{}, 1), map[*snapshot.Shelf]*snapshot.Collector{}
-	c.due, c.stored, c.busy = map[string]bool{}, map[string]events.Stored{}, map[*snapshot.Shelf]time.Time{}
+	c.asked, c.shelves = make(chan struct{}, 1), map[*snapshot.Repository]*snapshot.Collector{}
+	c.due, c.stored, c.busy = map[string]bool{}, map[string]events.Stored{}, map[*snapshot.Repository]time.Time{}
 	return c
 }
 
@@ -73,7 +73,7 @@ func (c *Collector) Due(tenant string) bool {
 	return c.due[tenant]
 }
 
-func (c *Collector) of(shelf *snapshot.Shelf) *snapshot.Collector {
+func (c *Collector) of(shelf *snapshot.Repository) *snapshot.Collector {
 	if c.shelves[shelf] == nil {
 		c.shelves[shelf] = shelf.NewCollector()
 	}
@@ -89,7 +89,7 @@ func (c *Collector) NoteWriters(r cluster.Inventory) {
 	defer c.mu.Unlock()
 	for _, h := range r.Sandboxes {
 		if h.Pool == "" || cluster.StageOf(h.State) > cluster.StageWarm {
-			c.busy[c.Store.Shelf(h.Tenant)] = time.Now().Add(collectEvery) // a sandbox may save once more after its last sighting
+			c.busy[c.Store.Repository(h.Tenant)] = time.Now().Add(collectEvery) // a sandbox may save once more after its last sighting
 		}
 	}
 }
@@ -103,7 +103,7 @@ func (c *Collector) Soon(tenant string) {
 	defer c.mu.Unlock()
 	c.due[tenant] = true
 	until := time.Now().Add(collectEvery)
-	c.busy[c.Store.Shelf(tenant)], c.busy[c.Store.Shared()] = until, until // the tenant may be the operator's
+	c.busy[c.Store.Repository(tenant)], c.busy[c.Store.Shared()] = until, until // the tenant may be the operator's
 	select {
 	case c.asked <- struct{}{}:
 	default:
@@ -146,7 +146,7 @@ func (c *Collector) Round(ctx context.Context, all bool) error {
 		errs = append(errs, err)
 	}
 	for _, tenant := range tenants {
-		shelf := c.Store.Shelf(tenant)
+		shelf := c.Store.Repository(tenant)
 		if due[tenant] {
 			c.of(shelf).Ask()
 		} else if !all {
@@ -205,7 +205,7 @@ func (c *Collector) census(ctx context.Context, tenant string) (_ cluster.Invent
 
 // measure notes what a tenant stores, for the leader's next round.
 func (c *Collector) measure(ctx context.Context, tenant string) {
-	bytes, at := c.of(c.Store.Shelf(tenant)).Size()
+	bytes, at := c.of(c.Store.Repository(tenant)).Size()
 	// The store may have tenants that this installation does not serve.
 	if _, err := c.Ledgers.Read(ctx, tenant); at.IsZero() || nomadcall.Status(err) == http.StatusForbidden {
 		return

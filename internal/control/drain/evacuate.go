@@ -14,7 +14,7 @@ import (
 // sandbox, and the pause then has to save only what has changed since.
 func (m *Mover) sendAhead(ctx context.Context, r lifecycle.Record, room *pool.Reservation) error {
 	if room.DataKey != "" {
-		if same, err := m.Store.Shelf(r.Tenant).HasKey(ctx, room.DataKey); err != nil {
+		if same, err := m.Store.Repository(r.Tenant).HasKey(ctx, room.DataKey); err != nil {
 			return err
 		} else if !same {
 			return errUnshared(room.NodeID)
@@ -48,7 +48,7 @@ func (m *Mover) checkShared(ctx context.Context, r lifecycle.Record) error {
 		return fault.New(fault.Unsupported, "sandboxes of pool %q cannot move, because they cannot take snapshots; "+
 			"give the plugin its vault block, and the pool the yurt_snapshots identity of jobs/pool.nomad.hcl", r.Pool)
 	}
-	same, err := m.Store.Shelf(r.Tenant).HasKey(ctx, r.DataKey)
+	same, err := m.Store.Repository(r.Tenant).HasKey(ctx, r.DataKey)
 	if same || err != nil {
 		return err
 	}

@@ -23,18 +23,18 @@ func (i *Installation) mayTake(ctx context.Context) (bool, error) {
 	if err != nil {
 		return false, err
 	}
-	shared, err := i.Store.Shared().Records(ctx)
+	shared, err := i.Store.Shared().Builds.Records(ctx)
 	if err != nil {
 		return false, err
 	}
 	used := len(shared) > 0
 	for _, tenant := range tenants {
-		shelf := i.Store.Shelf(tenant)
+		shelf := i.Store.Repository(tenant)
 		contents, err := shelf.Contents(ctx)
 		if err != nil {
 			return false, err
 		}
-		builds, err := shelf.Records(ctx)
+		builds, err := shelf.Builds.Records(ctx)
 		if err != nil {
 			return false, err
 		}

@@ -154,9 +154,9 @@ func (rp *Reaper) remove(ctx context.Context, r nomadvar.Row[lifecycle.Record]) 
 
 // MarkEnded stores a sandbox's end, with its metadata under the tenant's key.
 func (rp *Reaper) MarkEnded(ctx context.Context, r lifecycle.Record) error {
-	shelf := rp.Store.Shelf(r.Tenant)
+	shelf := rp.Store.Repository(r.Tenant)
 	if len(r.Metadata) == 0 {
-		return shelf.MarkEnded(ctx, tracker.EndingNote(r))
+		return shelf.Markers.MarkEnded(ctx, tracker.EndingNote(r))
 	}
 	safe, err := rp.safe(ctx, r.Tenant)
 	if err != nil {

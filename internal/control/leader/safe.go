@@ -26,7 +26,7 @@ func (rp *Reaper) safe(ctx context.Context, tenant string) (*snapshot.Safe, erro
 	if err != nil {
 		return nil, err
 	}
-	safe := rp.Store.Shelf(tenant).Safe(key, func(ctx context.Context, dataKey string) (snapshot.SafeKey, error) {
+	safe := rp.Store.Repository(tenant).Safe(key, func(ctx context.Context, dataKey string) (snapshot.SafeKey, error) {
 		return rp.safeKey(ctx, nodeapi.SafeKeyRequest{Tenant: tenant, DataKey: dataKey})
 	})
 	rp.safes.Store(tenant, safe)

@@ -47,7 +47,7 @@ func (sw *Sweeper) pauseOrphan(ctx context.Context, h cluster.VM) error {
 	}
 	reading, cancel := context.WithTimeout(ctx, tracker.StoreTimeout)
 	defer cancel()
-	if _, ended, err := sw.Store.Shelf(h.Tenant).Ended(reading, h.ID); err != nil {
+	if _, ended, err := sw.Store.Repository(h.Tenant).Markers.Ended(reading, h.ID); err != nil {
 		return err
 	} else if ended || h.Unsavable {
 		sw.Nodes.Discard(ctx, h.NodeID, h.ID)

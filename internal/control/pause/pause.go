@@ -46,7 +46,7 @@ type Controller struct {
 
 // steady waits until a pool's sandbox is neither pausing nor starting, and describes it. live is nil if it is paused.
 func (c *Controller) steady(ctx context.Context, r lifecycle.Record) (_ lifecycle.Record, live *nodeapi.Sandbox, err error) {
-	if _, err := c.Store.TenantShelf(r.Tenant); err != nil {
+	if _, err := c.Store.TenantRepository(r.Tenant); err != nil {
 		return r, nil, err
 	}
 	if r.Pool == "" {

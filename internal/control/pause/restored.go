@@ -14,14 +14,14 @@ import (
 
 // ReadTrail reads what the store knows of r's sandbox. It also lists the snapshots, which costs more, unless the store's notes
 // show that the sandbox has ended or that r has the last generation issued.
-func ReadTrail(ctx context.Context, shelf *snapshot.Shelf, r lifecycle.Record) (t lifecycle.Trail, err error) {
-	if t, err = shelf.Trail(ctx, r.ID); err != nil {
+func ReadTrail(ctx context.Context, shelf *snapshot.Repository, r lifecycle.Record) (t lifecycle.Trail, err error) {
+	if t, err = shelf.Markers.Trail(ctx, r.ID); err != nil {
 		return t, err
 	}
 	if t.Ended() || (t.Issue.Generation > 0 && t.Issue.Generation == r.Issued && t.Pause.Generation <= r.Issued) {
 		return t, nil
 	}
-	history, err := shelf.List(ctx, r.ID)
+	history, err := shelf.Snapshots.List(ctx, r.ID)
 	snapshot.AddSnapshots(&t, history)
 	return t, err
 }
@@ -49,7 +49,7 @@ func (c *Controller) CheckCurrent(ctx context.Context, r lifecycle.Record, seen 
 		reading, cancel := context.WithTimeout(ctx, nomadcall.Timeout)
 		defer cancel()
 		var err error
-		if t, err = ReadTrail(reading, c.Store.Shelf(r.Tenant), r); err != nil {
+		if t, err = ReadTrail(reading, c.Store.Repository(r.Tenant), r); err != nil {
 			return err
 		}
 	}

@@ -95,7 +95,7 @@ func (s *start) claim(ctx context.Context, r lifecycle.Record, target snapshot.I
 	var platform, kernel string
 	if from.Disk {
 		platform = cluster.DiskPlatform
-	} else if info, err := s.controller.Store.Shelf(r.Tenant).Get(ctx, from.Snapshot); err == nil { // otherwise the node says what is wrong
+	} else if info, err := s.controller.Store.Repository(r.Tenant).Snapshots.Get(ctx, from.Snapshot); err == nil { // otherwise the node says what is wrong
 		platform, kernel = cluster.PlatformOf(info), info.Machine.HostKernel
 	}
 	claimed, err := s.controller.Claimer.Claim(ctx, pool.Order{

@@ -134,7 +134,7 @@ func (s *start) issue(ctx context.Context, nodeID string, left lifecycle.Pause, 
 		return 0, err
 	}
 	s.generation = r.Issued
-	if err := s.controller.Store.Shelf(s.tenant).MarkIssued(ctx, s.id, lifecycle.Issue{Generation: r.Issued, NodeID: nodeID}); err != nil {
+	if err := s.controller.Store.Repository(s.tenant).Markers.MarkIssued(ctx, s.id, lifecycle.Issue{Generation: r.Issued, NodeID: nodeID}); err != nil {
 		return 0, err
 	}
 	s.issuedTo = nodeID

@@ -39,11 +39,11 @@ func (ts *Templates) Build(ctx context.Context, tenant, template string) (_ snap
 
 // readyRecord returns the record of a build that the index has, after checking the record against the index.
 func (ts *Templates) readyRecord(ctx context.Context, tenant, template string, found Resolved) (snapshot.Record, error) {
-	shelf := ts.Store.Shelf(tenant)
+	shelf := ts.Store.Repository(tenant)
 	if found.shared {
 		shelf = ts.Store.Shared()
 	}
-	record, exists, err := shelf.Record(ctx, found.Build)
+	record, exists, err := shelf.Builds.Record(ctx, found.Build)
 	switch {
 	case err != nil:
 	case !exists:

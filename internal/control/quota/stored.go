@@ -33,7 +33,7 @@ func (q *Quotas) sizeOf(tenant string) *coalesce.Latest[measurement] {
 		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), maxSizeAge) // a large shelf takes longer than a call
 		defer cancel()
 		began := time.Now()
-		bytes, err := q.store.Shelf(tenant).Size(ctx)
+		bytes, err := q.store.Repository(tenant).Size(ctx)
 		return measurement{bytes, time.Now().Add(min(sizeAge*time.Since(began), maxSizeAge))}, err
 	}})
 	return scale.(*coalesce.Latest[measurement])

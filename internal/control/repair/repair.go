@@ -26,12 +26,12 @@ import (
 // Repair mends what Nomad holds of one tenant, from the store. It is for an
 // operator's commands, so it reaches no node. It is safe while the API runs.
 type Repair struct {
-	Tenant  string
-	Shelf   *snapshot.Shelf
-	Nomad   *nomad.Client
-	Records *records.Mirror
-	Tracker *tracker.Tracker
-	Pauser  *pause.Controller
+	Tenant     string
+	Repository *snapshot.Repository
+	Nomad      *nomad.Client
+	Records    *records.Mirror
+	Tracker    *tracker.Tracker
+	Pauser     *pause.Controller
 }
 
 // recorded returns the ids of the sandboxes that have a record, in order.
@@ -50,7 +50,7 @@ func (p *Repair) recorded(ctx context.Context) (ids []string, _ error) {
 
 // Orphans lists the tenant's sandboxes that Adopt would accept, by id.
 func (p *Repair) Orphans(ctx context.Context) (orphans []Orphan, _ error) {
-	stored, err := p.Shelf.Sandboxes(ctx)
+	stored, err := p.Repository.Sandboxes(ctx)
 	if err != nil {
 		return nil, err
 	}
@@ -62,7 +62,7 @@ func (p *Repair) Orphans(ctx context.Context) (orphans []Orphan, _ error) {
 		if _, has := slices.BinarySearch(recorded, id); has {
 			continue
 		}
-		if orphan, _, found, err := orphanIn(ctx, p.Shelf, p.Tenant, id); err != nil {
+		if orphan, _, found, err := orphanIn(ctx, p.Repository, p.Tenant, id); err != nil {
 			return nil, err
 		} else if found {
 			orphans = append(orphans, orphan)
@@ -83,7 +83,7 @@ func (p *Repair) Adopt(ctx context.Context, id string) error {
 	} else if existing.Index != 0 {
 		return hasRecord
 	}
-	_, r, found, err := orphanIn(ctx, p.Shelf, p.Tenant, id)
+	_, r, found, err := orphanIn(ctx, p.Repository, p.Tenant, id)
 	if err != nil || !found {
 		return cmp.Or(err, noOrphan)
 	}
@@ -100,7 +100,7 @@ func (p *Repair) Adopt(ctx context.Context, id string) error {
 
 // RevokeAgain deletes the API keys that the store knows to have been revoked, and returns them.
 func (p *Repair) RevokeAgain(ctx context.Context) (keys []auth.Key, _ error) {
-	revoked, err := p.Shelf.Revoked(ctx)
+	revoked, err := p.Repository.Revoked(ctx)
 	if err != nil {
 		return nil, err
 	}
@@ -138,7 +138,7 @@ func (p *Repair) updateRecord(ctx context.Context, id string) (done string, _ er
 	if err != nil {
 		return "", err
 	}
-	t, err := pause.ReadTrail(ctx, p.Shelf, *stored.Value)
+	t, err := pause.ReadTrail(ctx, p.Repository, *stored.Value)
 	if err != nil {
 		return "", err
 	}
@@ -156,7 +156,7 @@ func (p *Repair) updateRecord(ctx context.Context, id string) (done string, _ er
 	}
 	// The sandbox may have ended so long ago that the note of its end has expired. Erase only the record: if the store's data
 	// turns up after all, it is kept and shows as an orphan.
-	if _, err := p.Shelf.Get(ctx, stored.Value.Pause.Snapshot); fault.CodeOf(err) != fault.SnapshotNotFound {
+	if _, err := p.Repository.Snapshots.Get(ctx, stored.Value.Pause.Snapshot); fault.CodeOf(err) != fault.SnapshotNotFound {
 		return "", err
 	}
 	if err := p.Tracker.CheckStore(ctx, *stored.Value); err != nil {

@@ -28,7 +28,7 @@ func (s *Service) Create(ctx context.Context, c auth.Caller, r CreateRequest) (C
 		r.IdempotencyKey = c.KeyID + "/" + r.IdempotencyKey
 	}
 	if (spec.Lifecycle{}).With(r.Lifecycle) != (spec.Lifecycle{}) {
-		if _, err := s.Store.TenantShelf(c.Tenant); err != nil {
+		if _, err := s.Store.TenantRepository(c.Tenant); err != nil {
 			return Created{}, err
 		}
 	}

@@ -38,15 +38,15 @@ func (s *Service) StoredLogs(ctx context.Context, c auth.Caller, id string, orEn
 	} else if code != fault.SandboxPaused {
 		return events, err
 	}
-	shelf, err := s.Store.TenantShelf(c.Tenant)
+	shelf, err := s.Store.TenantRepository(c.Tenant)
 	if err != nil {
 		return nil, err
 	}
-	report, found, err := shelf.Report(ctx, id)
+	report, found, err := shelf.Markers.Report(ctx, id)
 	stopped := cmp.Or(r.Pause.Time, r.Ending.At)
 	for err == nil && (!found || report.Generation < r.Generation) && time.Since(stopped).Abs() < logLag {
 		if err = wait.For(ctx, logLag/50); err == nil {
-			report, found, err = shelf.Report(ctx, id)
+			report, found, err = shelf.Markers.Report(ctx, id)
 		}
 	}
 	if report.Key != "" {

@@ -63,7 +63,7 @@ func (k *safeKeys) get(ctx context.Context, request nodeapi.SafeKeyRequest, fetc
 }
 
 // On opens what the caller's tenant has sealed on a shelf.
-func (sf *Safes) On(ctx context.Context, c auth.Caller, shelf *snapshot.Shelf) (*snapshot.Safe, error) {
+func (sf *Safes) On(ctx context.Context, c auth.Caller, shelf *snapshot.Repository) (*snapshot.Safe, error) {
 	key, err := sf.TokenKeys.Of(ctx, c.Tenant)
 	if err != nil {
 		return nil, err
@@ -78,7 +78,7 @@ func (sf *Safes) On(ctx context.Context, c auth.Caller, shelf *snapshot.Shelf) (
 
 // Own opens the safe on the tenant's own shelf. That has its uploads and cached steps, also those for shared templates.
 func (sf *Safes) Own(ctx context.Context, c auth.Caller) (*snapshot.Safe, error) {
-	shelf, err := sf.Store.TenantShelf(c.Tenant)
+	shelf, err := sf.Store.TenantRepository(c.Tenant)
 	if err != nil {
 		return nil, err
 	}

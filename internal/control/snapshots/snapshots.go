@@ -60,7 +60,7 @@ type Snapshot struct {
 
 // Get describes a snapshot, given its id or its name.
 func (s *Service) Get(ctx context.Context, c auth.Caller, ref string) (Snapshot, error) {
-	shelf, err := s.Store.TenantShelf(c.Tenant)
+	shelf, err := s.Store.TenantRepository(c.Tenant)
 	if err != nil {
 		return Snapshot{}, err
 	}
@@ -78,7 +78,7 @@ func (s *Service) Get(ctx context.Context, c auth.Caller, ref string) (Snapshot,
 
 // Info is Get without the names and the expiry, which cost further reads.
 func (s *Service) Info(ctx context.Context, c auth.Caller, ref string) (snapshot.Info, error) {
-	shelf, err := s.Store.TenantShelf(c.Tenant)
+	shelf, err := s.Store.TenantRepository(c.Tenant)
 	if err != nil {
 		return snapshot.Info{}, err
 	}
@@ -87,11 +87,11 @@ func (s *Service) Info(ctx context.Context, c auth.Caller, ref string) (snapshot
 
 // OfSandbox returns a sandbox's snapshots, or with "" all that the caller sees, oldest first.
 func (s *Service) OfSandbox(ctx context.Context, c auth.Caller, sandbox string) ([]Snapshot, error) {
-	shelf, err := s.Store.TenantShelf(c.Tenant)
+	shelf, err := s.Store.TenantRepository(c.Tenant)
 	if err != nil {
 		return nil, err
 	}
-	infos, err := shelf.List(ctx, sandbox)
+	infos, err := shelf.Snapshots.List(ctx, sandbox)
 	if err == nil {
 		infos, err = s.visibleSnapshots(ctx, c, infos)
 	}
@@ -152,7 +152,7 @@ func (s *Service) List(ctx context.Context, c auth.Caller, r ListRequest) (Page,
 
 // Delete deletes a snapshot, given its id or its name. Sandboxes that started from it are not affected.
 func (s *Service) Delete(ctx context.Context, c auth.Caller, ref string) error {
-	shelf, err := s.Store.TenantShelf(c.Tenant)
+	shelf, err := s.Store.TenantRepository(c.Tenant)
 	if err != nil {
 		return err
 	}
@@ -173,7 +173,7 @@ func (s *Service) Delete(ctx context.Context, c auth.Caller, ref string) error {
 	case err == nil && owner.State() == lifecycle.Paused && owner.Pause.Snapshot == info.ID:
 		return fault.New(fault.Conflict, "sandbox %s is paused at snapshot %s; resume or kill it first", owner.ID, info.ID)
 	}
-	if err := shelf.Delete(ctx, info.ID); err != nil {
+	if err := shelf.Snapshots.Delete(ctx, info.ID); err != nil {
 		return err
 	}
 	s.Log.Info("deleted a snapshot", "snapshot", info.ID, "tenant", c.Tenant, "key", c.KeyID)
@@ -186,7 +186,7 @@ func (s *Service) Delete(ctx context.Context, c auth.Caller, ref string) error {
 
 // Rewrap wraps the tenant's data keys under the newest version of its key, and counts them.
 func (s *Service) Rewrap(ctx context.Context, c auth.Caller) (int, error) {
-	if _, err := s.Store.TenantShelf(c.Tenant); err != nil {
+	if _, err := s.Store.TenantRepository(c.Tenant); err != nil {
 		return 0, err
 	}
 	return pool.WithTenantKey(ctx, s.Claimer, c.Tenant, func(n nodeapi.Node) (int, error) { return n.Rewrap(ctx, c.Tenant) })

@@ -26,7 +26,7 @@ func (s *Service) Point(ctx context.Context, c auth.Caller, ref string, kind sna
 
 // present returns a snapshot of a sandbox as it is now. For a paused one that is the snapshot of its pause.
 func (s *Service) present(ctx context.Context, c auth.Caller, request nodeapi.SnapshotRequest) (snapshot.Info, error) {
-	shelf, err := s.Store.TenantShelf(c.Tenant)
+	shelf, err := s.Store.TenantRepository(c.Tenant)
 	if err != nil {
 		return snapshot.Info{}, err
 	}
@@ -54,11 +54,11 @@ func (s *Service) present(ctx context.Context, c auth.Caller, request nodeapi.Sn
 		return info, err
 	}
 	if request.Kind == snapshot.Manual || request.Kind == snapshot.Checkpoint {
-		if err := shelf.MarkAskedFor(ctx, r.Pause.Snapshot); err != nil {
+		if err := shelf.Snapshots.MarkAskedFor(ctx, r.Pause.Snapshot); err != nil {
 			return info, err
 		}
 	}
-	return shelf.Get(ctx, r.Pause.Snapshot)
+	return shelf.Snapshots.Get(ctx, r.Pause.Snapshot)
 }
 
 // Request asks for a snapshot.
@@ -71,7 +71,7 @@ type Request struct {
 
 // Take saves a sandbox, which runs on. A paused one gives the snapshot of its pause, and cannot give a kept one.
 func (s *Service) Take(ctx context.Context, c auth.Caller, id string, r Request) (Snapshot, error) {
-	shelf, err := s.Store.TenantShelf(c.Tenant)
+	shelf, err := s.Store.TenantRepository(c.Tenant)
 	if err == nil && r.Name != "" {
 		err = cmp.Or(checkSnapshotName(r.Name), s.mayTakeName(ctx, c, shelf, r.Name))
 	}
@@ -84,7 +84,7 @@ func (s *Service) Take(ctx context.Context, c auth.Caller, id string, r Request)
 	}
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), spec.FinishTimeout)
 	defer cancel()
-	if err = shelf.SetName(ctx, r.Name, info.ID); err == nil {
+	if err = shelf.Snapshots.SetName(ctx, r.Name, info.ID); err == nil {
 		err = s.Index.NamesOf(c.Tenant).Set(ctx, r.Name, info.ID)
 	}
 	if err != nil {

@@ -58,7 +58,7 @@ func (t *Tracker) ReportOf(ctx context.Context, r lifecycle.Record) (report snap
 	if t.Store == nil {
 		return report, false, err
 	}
-	report, found, unread := t.Store.Shelf(r.Tenant).Report(ctx, r.ID)
+	report, found, unread := t.Store.Repository(r.Tenant).Markers.Report(ctx, r.ID)
 	if found && report.Generation == r.Generation {
 		return report, true, nil
 	} else if fault.CodeOf(unread) == fault.SnapshotDamaged {
@@ -98,13 +98,13 @@ func (t *Tracker) FindEnded(ctx context.Context, tenant, id string) (_ lifecycle
 	}
 	ctx, cancel := context.WithTimeout(ctx, explainWithin)
 	defer cancel()
-	e, found, err := t.Store.Shelf(tenant).Ended(ctx, id)
+	e, found, err := t.Store.Repository(tenant).Markers.Ended(ctx, id)
 	return recordOf(tenant, e), found, err
 }
 
 // History returns a tenant's sandboxes that have lately ended, in no order. safe opens their metadata.
 func (t *Tracker) History(ctx context.Context, tenant string, safe *snapshot.Safe) (history []lifecycle.Record, _ error) {
-	shelf, err := t.Store.TenantShelf(tenant)
+	shelf, err := t.Store.TenantRepository(tenant)
 	if err == nil {
 		err = t.Records.SyncTenant(ctx, tenant)
 	}
@@ -125,7 +125,7 @@ func (t *Tracker) History(ctx context.Context, tenant string, safe *snapshot.Saf
 	for _, e := range endings {
 		byID[e.Sandbox] = recordOf(tenant, e)
 	}
-	snapshots, err := shelf.List(ctx, "")
+	snapshots, err := shelf.Snapshots.List(ctx, "")
 	leftSome := map[string]bool{}
 	for _, info := range snapshots {
 		leftSome[info.Sandbox] = leftSome[info.Sandbox] || !info.Kept

@@ -25,7 +25,7 @@ func (t *Tracker) LastPause(ctx context.Context, r lifecycle.Record) (_ lifecycl
 	case t.Store != nil:
 		ctx, cancel := context.WithTimeout(ctx, nomadcall.Timeout)
 		defer cancel()
-		pause, found, err := t.Store.Shelf(r.Tenant).Paused(ctx, r.ID)
+		pause, found, err := t.Store.Repository(r.Tenant).Markers.Paused(ctx, r.ID)
 		if !found && err == nil {
 			err = t.CheckStore(ctx, r)
 		}
@@ -41,7 +41,7 @@ func (t *Tracker) CheckStore(ctx context.Context, r lifecycle.Record) error {
 	if r.DataKey == "" {
 		return nil
 	}
-	same, err := t.Store.Shelf(r.Tenant).HasKey(ctx, r.DataKey)
+	same, err := t.Store.Repository(r.Tenant).HasKey(ctx, r.DataKey)
 	if same || err != nil {
 		return err
 	}
@@ -96,11 +96,11 @@ func (t *Tracker) PausedInTime(ctx context.Context, r lifecycle.Record) (bool, e
 
 // LastState returns the newest snapshot that the sandbox's VM took, or else the one that it was resumed from.
 func (t *Tracker) LastState(ctx context.Context, r lifecycle.Record) (_ lifecycle.Pause, found bool, _ error) {
-	shelf, err := t.Store.TenantShelf(r.Tenant)
+	shelf, err := t.Store.TenantRepository(r.Tenant)
 	if err != nil {
 		return lifecycle.Pause{}, false, nil //nolint:nilerr // Without a store it has none.
 	}
-	history, err := shelf.List(ctx, r.ID)
+	history, err := shelf.Snapshots.List(ctx, r.ID)
 	i := -1
 	for j, info := range history {
 		if info.Generation == r.Generation {
@@ -121,16 +121,16 @@ func (t *Tracker) MarkDied(ctx context.Context, r lifecycle.Record) error {
 	if _, marked, err := t.PauseOf(ctx, r); marked || err != nil {
 		return err
 	}
-	shelf, err := t.Store.TenantShelf(r.Tenant)
+	shelf, err := t.Store.TenantRepository(r.Tenant)
 	if err != nil {
 		return err
 	}
 	// A mark proves whose a sandbox is, so it must not rest on the record alone, which a tenant's administrator can forge.
 	// The snapshot is the evidence, since only a node can store one.
-	if info, err := shelf.Get(ctx, r.Pause.Snapshot); err != nil {
+	if info, err := shelf.Snapshots.Get(ctx, r.Pause.Snapshot); err != nil {
 		return err
 	} else if info.Sandbox != r.ID {
 		return lifecycle.NotFound(r.ID)
 	}
-	return shelf.MarkPaused(ctx, r.ID, r.Pause)
+	return shelf.Markers.MarkPaused(ctx, r.ID, r.Pause)
 }

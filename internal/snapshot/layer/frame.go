@@ -31,11 +31,15 @@ type Frame struct {
 	Clear  int    `json:"clear"`  // bytes once opened
 }
 
-// Neither constructor fails with fixed, valid options. The seal makes a checksum needless.
-var (
-	compressor, _   = zstd.NewWriter(nil, zstd.WithEncoderLevel(zstd.SpeedFastest), zstd.WithEncoderCRC(false), zstd.WithWindowSize(MaxFrame))
-	decompressor, _ = zstd.NewReader(nil, zstd.WithDecodeAllCapLimit(true), zstd.WithDecoderConcurrency(0))
-)
+// NewCompressor returns one for a single goroutine. The seal makes a checksum needless.
+//
+// zstd's encoders and decoders contain channels, and a channel that is made under testing/synctest may not be used
+// outside its bubble. So each save makes its own encoder and each Reader its own decoder, and none is global.
+func NewCompressor() *zstd.Encoder {
+	compressor, _ := zstd.NewWriter(nil, // it fails only for invalid options
+		zstd.WithEncoderLevel(zstd.SpeedFastest), zstd.WithEncoderCRC(false), zstd.WithWindowSize(MaxFrame), zstd.WithEncoderConcurrency(1))
+	return compressor
+}
 
 // NewCipher returns AES-256-GCM under one pack's key.
 func NewCipher(key []byte) (cipher.AEAD, error) {
@@ -51,14 +55,14 @@ func nonce(offset int64) []byte {
 }
 
 // AppendFrame adds clear to the end of a pack.
-func AppendFrame(pack []byte, aead cipher.AEAD, clear []byte) []byte {
+func AppendFrame(pack []byte, compressor *zstd.Encoder, aead cipher.AEAD, clear []byte) []byte {
 	start := len(pack)
 	pack = compressor.EncodeAll(clear, pack)
 	return aead.Seal(pack[:start], nonce(int64(start)), pack[start:], nil)
 }
 
 // open checks and expands a frame into the start of buffer. It overwrites sealed.
-func (f Frame) open(aead cipher.AEAD, sealed, buffer []byte) ([]byte, error) {
+func (f Frame) open(decompressor *zstd.Decoder, aead cipher.AEAD, sealed, buffer []byte) ([]byte, error) {
 	compressed, err := aead.Open(sealed[:0], nonce(f.Offset), sealed, nil)
 	if err != nil {
 		return nil, ErrDamaged

@@ -20,7 +20,7 @@ func drawLayer(t *rapid.T) (l Layer, pack, want []byte) {
 	l, want = Layer{Size: testSize}, make([]byte, testSize)
 	for range rapid.IntRange(0, 5).Draw(t, "rounds") {
 		clear, start := rapid.SliceOfN(rapid.Byte(), 40, 40).Draw(t, "frame"), len(pack)
-		pack = AppendFrame(pack, aead, clear)
+		pack = AppendFrame(pack, NewCompressor(), aead, clear)
 		frame := &Frame{Pack: "p", Offset: int64(start), Sealed: len(pack) - start, Clear: len(clear)}
 		var changes []Extent
 		for at := rapid.Int64Range(0, 60).Draw(t, "first"); at < testSize; {

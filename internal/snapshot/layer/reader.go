@@ -12,6 +12,7 @@ import (
 	"sync"
 	"sync/atomic"
 
+	"github.com/klauspost/compress/zstd"
 	"golang.org/x/sync/errgroup"
 )
 
@@ -30,6 +31,22 @@ type Reader struct {
 	Packs map[string]Pack
 
 	ciphers sync.Map // pack name to cipher.AEAD
+	decoder atomic.Pointer[zstd.Decoder]
+}
+
+// Part returns a Reader with no extents yet, which borrows r's packs and decoder. Close only r.
+func (r *Reader) Part() *Reader {
+	part := &Reader{Name: r.Name, Packs: r.Packs}
+	part.decoder.Store(r.decompressor())
+	return part
+}
+
+func (r *Reader) decompressor() *zstd.Decoder {
+	if r.decoder.Load() == nil {
+		made, _ := zstd.NewReader(nil, zstd.WithDecodeAllCapLimit(true), zstd.WithDecoderConcurrency(0)) // it fails only for invalid options
+		r.decoder.CompareAndSwap(nil, made)
+	}
+	return r.decoder.Load()
 }
 
 // buffers has room for one frame, sealed and clear. Incompressible data grows a little.
@@ -137,7 +154,7 @@ func (r *Reader) frame(f *Frame, b *buffers) ([]byte, error) {
 	} else if err != nil {
 		return nil, fmt.Errorf("%s: %w", r.Name, err)
 	}
-	content, err := f.open(aead, sealed, b.clear[:])
+	content, err := f.open(r.decompressor(), aead, sealed, b.clear[:])
 	if err != nil {
 		return nil, damaged()
 	}

@@ -42,7 +42,7 @@ func (p *pages) serve(to target, offset int64) error {
 	extents := p.memory.Layer.Extents
 	next := sort.Search(len(extents), func(i int) bool { return extents[i].End() > offset })
 	if next < len(extents) && extents[next].Offset <= offset {
-		part := &layer.Reader{Name: p.memory.Name, Packs: p.memory.Packs}
+		part := p.memory.Part()
 		for _, i := range p.byFrame[extents[next].Frame] {
 			part.Layer.Extents = append(part.Layer.Extents, extents[i])
 		}

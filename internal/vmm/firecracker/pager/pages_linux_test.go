@@ -42,7 +42,7 @@ func TestAFaultBringsInItsFrameOrHole(t *testing.T) {
 	aead, err := layer.NewCipher(key)
 	check(t, err)
 	content := append(bytes.Repeat([]byte{1}, page), bytes.Repeat([]byte{2}, 2*page)...)
-	pack := layer.AppendFrame(nil, aead, content)
+	pack := layer.AppendFrame(nil, layer.NewCompressor(), aead, content)
 	check(t, os.WriteFile(path, pack, 0o600))
 	file, err := os.Open(path)
 	check(t, err)
