@@ -5,10 +5,7 @@ package dev
 import (
 	"cmp"
 	"context"
-	"fmt"
 	"net"
-	"net/http"
-	"strconv"
 
 	"github.com/yurt-sandbox/yurt/internal/install"
 )
@@ -67,41 +64,10 @@ func (s *stack) startAPI(ctx context.Context, index int) error {
 		argv: argv,
 		env: []string{
 			"NOMAD_ADDR=" + s.nomadAddr(), "NOMAD_TOKEN=" + s.apiNomadToken, "NOMAD_NAMESPACE=" + install.DefaultNamespace,
-			"VAULT_ADDR=" + s.vaultAddr(), "VAULT_TOKEN=" + s.apiVaultToken,
+			"VAULT_ADDR=" + s.vault.addr(), "VAULT_TOKEN=" + s.apiVaultToken,
 		},
 		ready: func(ctx context.Context) error { return healthy(ctx, s.replicaAddr(index)+"/healthz") },
 	}, s.say)
 	s.finally(stop)
 	return err
-}
-
-func healthy(ctx context.Context, url string) error {
-	request, err := http.NewRequestWithContext(ctx, http.MethodGet, url, nil)
-	if err != nil {
-		return hopeless{err}
-	}
-	reply, err := (&http.Transport{DisableKeepAlives: true}).RoundTrip(request)
-	if err != nil {
-		return err
-	}
-	defer reply.Body.Close()
-	if reply.StatusCode != http.StatusOK {
-		return fmt.Errorf("its health check answers %s", reply.Status)
-	}
-	return nil
-}
-
-func dial(ctx context.Context, addr string) error {
-	conn, err := new(net.Dialer).DialContext(ctx, "tcp", addr)
-	if err != nil {
-		return err
-	}
-	return conn.Close()
-}
-
-// portOf returns 0 for an address that has no port.
-func portOf(addr string) int {
-	_, text, _ := net.SplitHostPort(addr)
-	port, _ := strconv.Atoi(text)
-	return port
 }

@@ -8,10 +8,12 @@ import (
 	"errors"
 	"io/fs"
 	"os"
+	"path/filepath"
 	"strconv"
 	"strings"
 	"text/template"
 
+	"github.com/yurt-sandbox/yurt/driver"
 	"github.com/yurt-sandbox/yurt/internal/atomicfile"
 )
 
@@ -42,11 +44,11 @@ func (s *stack) writeConfigs() error {
 	err := link(s.host.agent, s.dir.path("bin", "yurt-guest"))
 	for index, server := range data.Servers {
 		data.Server = server
-		err = errors.Join(err, s.writeConfig(partVault, suffix(index), data), s.writeConfig(partServer, suffix(index), data))
+		err = errors.Join(err, s.dir.writeConfig(partVault, suffix(index), data), s.dir.writeConfig(partServer, suffix(index), data))
 	}
 	for _, data.Node = range s.nodes() {
 		data.Addr, data.Ports.nodePorts = data.Node.Addr, data.Node.ports
-		err = errors.Join(err, s.writeConfig(partClient, data.Node.Suffix, data), s.furnishNode(data.Node))
+		err = errors.Join(err, s.dir.writeConfig(partClient, data.Node.Suffix, data), s.dir.prepareNode(data.Node, s.host.plugin))
 	}
 	if s.UpstreamCA != "" {
 		err = errors.Join(err, link(s.UpstreamCA, s.dir.path("tls", "upstream-ca.pem")))
@@ -54,20 +56,34 @@ func (s *stack) writeConfigs() error {
 	return err
 }
 
-func (s *stack) writeConfig(kind, suffix string, data configData) error {
+func (d *dataDir) writeConfig(kind, suffix string, data configData) error {
 	data.Part = kind + suffix
 	text := bytes.NewBufferString("# yurt dev writes this file at every start.\n\n")
 	if err := configs.ExecuteTemplate(text, kind+".hcl", data); err != nil {
 		return err
 	}
-	return atomicfile.WriteVolatile(s.configFile(data.Part), text.Bytes(), 0o600)
+	return atomicfile.WriteVolatile(d.configFile(data.Part), text.Bytes(), 0o600)
 }
-
-func (s *stack) configFile(part string) string { return s.dir.path("config", part+".hcl") }
 
 func link(target, path string) error {
 	if err := os.Remove(path); err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}
 	return os.Symlink(canonical(target), path)
+}
+
+// prepareNode links the plugin, and the first node's booted templates: one machine need not boot each once for every node.
+func (d *dataDir) prepareNode(n devNode, plugin string) error {
+	plugins := d.path("plugins" + n.Suffix)
+	if err := errors.Join(os.MkdirAll(plugins, 0o700), link(plugin, filepath.Join(plugins, "yurt"))); err != nil || n.Suffix == "" {
+		return err
+	}
+	shared, own := driver.SnapshotDir(d.nodeDir()), driver.SnapshotDir(d.nodeDir()+n.Suffix)
+	if err := errors.Join(os.MkdirAll(shared, 0o700), os.MkdirAll(filepath.Dir(own), 0o700)); err != nil {
+		return err
+	}
+	if err := os.Symlink(shared, own); !errors.Is(err, fs.ErrExist) {
+		return err
+	}
+	return nil
 }

@@ -4,6 +4,8 @@ package dev
 
 import (
 	"io"
+	"regexp"
+	"strings"
 	"time"
 )
 
@@ -54,4 +56,14 @@ type Prerequisite struct {
 	Found   string
 	Warning string // what is amiss, though a stack can run
 	Err     error  // what is missing, and the fix
+}
+
+var shellWord = regexp.MustCompile(`^[A-Za-z0-9_./:@,+-]+$`)
+
+// ShellQuote writes text as one word of a POSIX shell.
+func ShellQuote(text string) string {
+	if shellWord.MatchString(text) {
+		return text
+	}
+	return "'" + strings.ReplaceAll(text, "'", `'\''`) + "'"
 }

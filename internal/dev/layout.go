@@ -10,6 +10,7 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 	"syscall"
@@ -42,10 +43,11 @@ type dataDir struct {
 	lock *os.File
 }
 
-func (d *dataDir) path(elem ...string) string { return filepath.Join(d.root, filepath.Join(elem...)) }
-func (d *dataDir) logFile(part string) string { return filepath.Join(d.real, "logs", part+".log") }
-func (d *dataDir) pidFile(part string) string { return filepath.Join(d.real, "run", part+".pid") }
-func (d *dataDir) nodeDir() string            { return d.path("node") }
+func (d *dataDir) path(elem ...string) string    { return filepath.Join(d.root, filepath.Join(elem...)) }
+func (d *dataDir) logFile(part string) string    { return filepath.Join(d.real, "logs", part+".log") }
+func (d *dataDir) pidFile(part string) string    { return filepath.Join(d.real, "run", part+".pid") }
+func (d *dataDir) configFile(part string) string { return d.path("config", part+".hcl") }
+func (d *dataDir) nodeDir() string               { return d.path("node") }
 
 // downFile, while it exists, keeps a part that has died from being started again.
 func (d *dataDir) downFile(part string) string { return filepath.Join(d.real, "run", part+".down") }
@@ -73,13 +75,14 @@ func openDataDir(path string) (*dataDir, error) {
 	} else if err != nil {
 		return nil, err
 	}
-	if err := d.furnish(); err != nil {
+	if err := d.prepare(); err != nil {
 		return nil, errors.Join(err, d.lock.Close())
 	}
 	return d, nil
 }
 
-func (d *dataDir) furnish() error {
+// prepare makes the folders, and chooses root.
+func (d *dataDir) prepare() error {
 	for _, name := range []string{"bin", "config", "logs", "plugins", "run", "tls"} {
 		if err := os.MkdirAll(filepath.Join(d.real, name), 0o700); err != nil {
 			return err
@@ -187,10 +190,5 @@ func lockFile(path string, how int) (*os.File, error) {
 }
 
 func hasAnyPrefix(text string, prefixes ...string) bool {
-	for _, prefix := range prefixes {
-		if strings.HasPrefix(text, prefix) {
-			return true
-		}
-	}
-	return false
+	return slices.ContainsFunc(prefixes, func(prefix string) bool { return strings.HasPrefix(text, prefix) })
 }

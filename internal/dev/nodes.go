@@ -6,20 +6,15 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io/fs"
 	"net"
-	"net/netip"
-	"os"
-	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
 	"sync"
+	"time"
 
 	nomad "github.com/hashicorp/nomad/api"
 	"golang.org/x/sync/errgroup"
-
-	"github.com/yurt-sandbox/yurt/driver"
 )
 
 // devNode is one Nomad client with its plugin.
@@ -52,54 +47,25 @@ func (s *stack) nodes() []devNode {
 	return nodes
 }
 
-func (s *stack) checkNodeNetns() error {
-	if len(s.NodeNetns) > max(s.Nodes, 1) {
-		return errors.New("--node-netns is given more often than there are nodes")
-	}
-	for _, place := range s.NodeNetns {
-		text, path, _ := strings.Cut(place, "=")
-		if addr, err := netip.ParseAddr(text); err != nil || !addr.Is4() || !addr.IsLoopback() || !exists(path) {
-			return fmt.Errorf("--node-netns is %q; give a loopback address and a network namespace, such as 127.0.1.1=/run/netns/one", place)
-		}
-	}
-	return nil
-}
-
-// furnishNode links the plugin, and the first node's booted templates: one machine need not boot each once for every node.
-func (s *stack) furnishNode(n devNode) error {
-	plugins := s.dir.path("plugins" + n.Suffix)
-	if err := errors.Join(os.MkdirAll(plugins, 0o700), link(s.host.plugin, filepath.Join(plugins, "yurt"))); err != nil || n.Suffix == "" {
-		return err
-	}
-	shared, own := driver.SnapshotDir(s.dir.nodeDir()), driver.SnapshotDir(s.dir.nodeDir()+n.Suffix)
-	if err := errors.Join(os.MkdirAll(shared, 0o700), os.MkdirAll(filepath.Dir(own), 0o700)); err != nil {
-		return err
-	}
-	if err := os.Symlink(shared, own); !errors.Is(err, fs.ErrExist) {
-		return err
-	}
-	return nil
-}
-
 // startNodes starts the Nomad clients side by side.
 func (s *stack) startNodes(ctx context.Context) error {
-	if err := s.purgeAbsentNodes(ctx); err != nil {
+	g := &nodeGroup{nodes: s.nodes(), program: s.host.nomad, dir: s.dir, nomad: s.nomad, token: s.ownNomadToken, started: s.started, say: s.say}
+	if err := g.purgeAbsent(ctx); err != nil {
 		return fmt.Errorf("removing an earlier run's nodes from Nomad: %w", err)
 	}
-	nodes := s.nodes()
-	stops := make([]func(), len(nodes))
+	stops := make([]func(), len(g.nodes))
 	group, ctx := errgroup.WithContext(ctx)
-	for i, n := range nodes {
-		group.Go(func() (err error) { stops[i], err = s.startNode(ctx, n); return err })
+	for i, n := range g.nodes {
+		group.Go(func() (err error) { stops[i], err = g.start(ctx, n); return err })
 	}
 	err := group.Wait()
 	s.keepVMs = s.keepVMs || err == nil
 	s.onStop(func(ctx context.Context) error {
 		var unsaved error
 		if err == nil {
-			if unsaved = s.pauseSandboxes(ctx); unsaved == nil {
+			if unsaved = g.pauseSandboxes(ctx); unsaved == nil {
 				s.keepVMs = false
-				s.endSlots(context.WithoutCancel(ctx))
+				endSlots(context.WithoutCancel(ctx), s.nomad)
 			}
 		}
 		var stopping sync.WaitGroup
@@ -117,56 +83,67 @@ func (s *stack) startNodes(ctx context.Context) error {
 	return err
 }
 
-// purgeAbsentNodes keeps Nomad from placing sandboxes on the nodes that an earlier run had and this one lacks.
-func (s *stack) purgeAbsentNodes(ctx context.Context) error {
-	known, _, err := s.nomad.Nodes().List(query(ctx))
+// nodeGroup starts a stack's Nomad clients, and pauses their sandboxes before the clients stop.
+type nodeGroup struct {
+	nodes   []devNode
+	program string // nomad
+	dir     *dataDir
+	nomad   *nomad.Client
+	token   string    // that of nomad
+	started time.Time // what the server heard of a driver before this is from an earlier run
+	say     func(string, ...any)
+}
+
+// purgeAbsent keeps Nomad from placing sandboxes on the nodes that an earlier run had and this one lacks.
+func (g *nodeGroup) purgeAbsent(ctx context.Context) error {
+	known, _, err := g.nomad.Nodes().List(query(ctx))
 	if err != nil {
 		return err
 	}
 	for _, node := range known {
-		runs := slices.ContainsFunc(s.nodes(), func(n devNode) bool { return n.part() == node.Name })
+		runs := slices.ContainsFunc(g.nodes, func(n devNode) bool { return n.part() == node.Name })
 		if runs || !strings.HasPrefix(node.Name, partClient+"-") {
 			continue
 		}
-		if _, _, err := s.nomad.Nodes().Purge(node.ID, query(ctx)); err != nil {
+		if _, _, err := g.nomad.Nodes().Purge(node.ID, query(ctx)); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-func (s *stack) startNode(ctx context.Context, n devNode) (stop func(), err error) {
-	client, err := nomadClient("http://"+n.at(n.ports.ClientHTTP), s.ownNomadToken)
+func (g *nodeGroup) start(ctx context.Context, n devNode) (stop func(), err error) {
+	client, err := nomadClient("http://"+n.at(n.ports.ClientHTTP), g.token)
 	if err != nil {
 		return nil, err
 	}
-	agent := s.nomadAgent(n.part(), func(ctx context.Context) error { return s.nodeReady(ctx, client, n.at(n.ports.Node)) })
+	agent := nomadAgent(g.program, g.dir, n.part(), func(ctx context.Context) error { return g.ready(ctx, client, n.at(n.ports.Node)) })
 	agent.netns = n.netns
-	return supervise(ctx, s.dir, agent, s.say)
+	return supervise(ctx, g.dir, agent, g.say)
 }
 
-// nodeReady succeeds once the server can place sandboxes on the client that runs now.
-func (s *stack) nodeReady(ctx context.Context, client *nomad.Client, endpoint string) error {
+// ready succeeds once the server can place sandboxes on the client that runs now.
+func (g *nodeGroup) ready(ctx context.Context, client *nomad.Client, endpoint string) error {
 	// The server remembers the last run's client as ready, so this one has to answer first.
 	var self nomad.AgentSelf
 	if _, err := client.Raw().Query("/v1/agent/self", &self, query(ctx)); err != nil {
 		return err
 	}
-	node, _, err := s.nomad.Nodes().Info(self.Stats["client"]["node_id"], query(ctx))
+	node, _, err := g.nomad.Nodes().Info(self.Stats["client"]["node_id"], query(ctx))
 	if err != nil {
 		return err
 	}
 	switch driver := node.Drivers["yurt"]; {
 	case driver == nil:
-		return hopeless{errors.New("Nomad did not load the driver")}
-	case driver.Attributes["driver.yurt.disk_full"] == "true" && driver.UpdateTime.After(s.started):
-		// It must run, so that what fills its disk can be killed.
+		return permanentError{errors.New("Nomad did not load the driver")}
+	case driver.Attributes["driver.yurt.disk_full"] == "true" && driver.UpdateTime.After(g.started):
+		// The stack starts anyway, so that the user can kill the sandboxes that fill the disk.
 		if err := dial(ctx, endpoint); err != nil {
 			return err
 		}
-		s.say("warning: %s", driver.HealthDescription)
-	case !driver.Healthy && driver.UpdateTime.After(s.started):
-		return hopeless{fmt.Errorf("the driver is unhealthy: %s", driver.HealthDescription)}
+		g.say("warning: %s", driver.HealthDescription)
+	case !driver.Healthy && driver.UpdateTime.After(g.started):
+		return permanentError{fmt.Errorf("the driver is unhealthy: %s", driver.HealthDescription)}
 	case !driver.Healthy || node.Status != nomad.NodeStatusReady || driver.Attributes["driver.yurt.endpoint"] != endpoint:
 		return errors.New("the node has not registered")
 	}

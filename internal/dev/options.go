@@ -5,39 +5,55 @@ package dev
 import (
 	"context"
 	"crypto/tls"
+	"errors"
 	"fmt"
+	"net/netip"
 	"slices"
+	"strings"
 
 	"github.com/yurt-sandbox/yurt/internal/egress"
 	"github.com/yurt-sandbox/yurt/internal/template"
 )
 
-// checkOptions tries each option on the code that will use it. Left to a part, a mistake would show late, and only in its log.
-func (s *stack) checkOptions(context.Context) error {
-	if err := s.checkNodeNetns(); err != nil {
+// validate tries each option on the code that will use it. Left to a part, a mistake would show late, and only in its log.
+func (o Options) validate(context.Context) error {
+	if err := o.checkNodeNetns(); err != nil {
 		return err
 	}
-	if s.Template != "" {
-		if err := template.Check(s.Template); err != nil {
+	if o.Template != "" {
+		if err := template.Check(o.Template); err != nil {
 			return err
 		}
 	}
 	if _, err := egress.NewNode(egress.NodeConfig{
-		AllowPrivate: s.AllowPrivate, Resolvers: s.Resolvers, UpstreamCA: s.UpstreamCA, UpstreamProxy: s.UpstreamProxy,
+		AllowPrivate: o.AllowPrivate, Resolvers: o.Resolvers, UpstreamCA: o.UpstreamCA, UpstreamProxy: o.UpstreamProxy,
 	}); err != nil {
 		return err
 	}
-	if !quotable(s.UpstreamProxy) || slices.ContainsFunc(slices.Concat(s.AllowPrivate, s.Resolvers), func(text string) bool { return !quotable(text) }) {
+	if !quotable(o.UpstreamProxy) || slices.ContainsFunc(slices.Concat(o.AllowPrivate, o.Resolvers), func(text string) bool { return !quotable(text) }) {
 		return fmt.Errorf("an address cannot hold braces; in a URL, write them as %%7B and %%7D")
 	}
-	for _, addr := range []string{s.Listen, s.TLSListen} {
+	for _, addr := range []string{o.Listen, o.TLSListen} {
 		if addr != "" && portOf(addr) <= 0 {
 			return fmt.Errorf("%q is not an address with a port, such as 127.0.0.1:8080", addr)
 		}
 	}
-	if s.TLSListen != "" {
-		if _, err := tls.LoadX509KeyPair(s.TLSCert, s.TLSKey); err != nil {
+	if o.TLSListen != "" {
+		if _, err := tls.LoadX509KeyPair(o.TLSCert, o.TLSKey); err != nil {
 			return fmt.Errorf("loading --tls-cert and --tls-key: %w", err)
+		}
+	}
+	return nil
+}
+
+func (o Options) checkNodeNetns() error {
+	if len(o.NodeNetns) > max(o.Nodes, 1) {
+		return errors.New("--node-netns is given more often than there are nodes")
+	}
+	for _, place := range o.NodeNetns {
+		text, path, _ := strings.Cut(place, "=")
+		if addr, err := netip.ParseAddr(text); err != nil || !addr.Is4() || !addr.IsLoopback() || !exists(path) {
+			return fmt.Errorf("--node-netns is %q; give a loopback address and a network namespace, such as 127.0.1.1=/run/netns/one", place)
 		}
 	}
 	return nil

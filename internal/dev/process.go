@@ -24,7 +24,6 @@ import (
 const (
 	readyTimeout = 3 * time.Minute
 	stopGrace    = 10 * time.Second
-	firstPause   = 200 * time.Millisecond
 	maxLogSize   = 16 << 20
 )
 
@@ -76,9 +75,9 @@ func supervise(ctx context.Context, dir *dataDir, p part, say func(string, ...an
 
 // relaunch tries until the part is ready again. It returns nil if ctx ends first.
 func (p part) relaunch(ctx context.Context, dir *dataDir, say func(string, ...any)) *child {
-	for pause := firstPause; wait.For(ctx, pause) == nil; pause = min(4*pause, 30*time.Second) {
+	for pauses := wait.Backoff(200*time.Millisecond, 30*time.Second); wait.For(ctx, pauses.NextBackOff()) == nil; {
 		if exists(dir.downFile(p.name)) {
-			pause = firstPause / 4
+			pauses.Reset()
 			continue
 		}
 		c, err := p.launch(ctx, dir)
@@ -201,30 +200,4 @@ func tail(path string) string {
 	}
 	lines := strings.Split(strings.TrimSpace(string(text)), "\n")
 	return "  " + strings.Join(lines[max(0, len(lines)-12):], "\n  ")
-}
-
-// hopeless marks an error that trying again will not mend.
-type hopeless struct{ error }
-
-// retry calls try until it succeeds. After the timeout, it returns the last failure.
-func retry(ctx context.Context, timeout time.Duration, try func(context.Context) error) error {
-	bounded, cancel := context.WithTimeout(ctx, timeout)
-	defer cancel()
-	var last error
-	for {
-		err := try(bounded)
-		if _, final := errors.AsType[hopeless](err); err == nil || final {
-			return err
-		}
-		if last == nil || bounded.Err() == nil {
-			last = err
-		}
-		if wait.For(bounded, 50*time.Millisecond) == nil {
-			continue
-		}
-		if ctx.Err() != nil {
-			return context.Cause(ctx)
-		}
-		return fmt.Errorf("still, after %s: %w", timeout, last)
-	}
 }

@@ -106,5 +106,5 @@ In another terminal:
   yurt run -- uname -a
 
 Ctrl-C pauses the sandboxes and stops everything. The next start has them, with the secrets, jobs and API key.
-`, strings.Join(apis, "  "), s.nomadAddr(), s.vaultAddr(), s.dir.real, env)
+`, strings.Join(apis, "  "), s.nomadAddr(), s.vault.addr(), s.dir.real, env)
 }

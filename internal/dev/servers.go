@@ -40,7 +40,7 @@ func (s *stack) startServers(ctx context.Context) error {
 	group, starting := errgroup.WithContext(ctx)
 	group.Go(func() (err error) {
 		for index := 0; index < len(servers) && err == nil; index++ { // in turn, as the first makes the unseal key
-			stops[index], err = s.startVault(starting, index)
+			stops[index], err = s.vault.start(starting, index)
 		}
 		return err
 	})

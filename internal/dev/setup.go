@@ -6,11 +6,15 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"sync"
+	"time"
 
 	nomad "github.com/hashicorp/nomad/api"
+	vaultapi "github.com/hashicorp/vault/api"
 
 	"github.com/yurt-sandbox/yurt/internal/control/auth"
 	"github.com/yurt-sandbox/yurt/internal/install"
+	"github.com/yurt-sandbox/yurt/internal/wait"
 	"github.com/yurt-sandbox/yurt/vault"
 )
 
@@ -21,17 +25,17 @@ func (s *stack) setUp(ctx context.Context) (err error) {
 	if err != nil {
 		return err
 	}
-	root, err := s.rootVault(ctx)
+	root, err := s.vault.root(ctx)
 	if err != nil {
 		return fmt.Errorf("making a root token from Vault's unseal key: %w", err)
 	}
-	defer func() { err = errors.Join(err, s.revokeRoot(context.WithoutCancel(ctx), root)) }()
+	defer func() { err = errors.Join(err, s.vault.revokeRoot(context.WithoutCancel(ctx), root)) }()
 
 	// Variables are encrypted, and a server's keyring is ready a moment after the server is.
 	if err := retry(ctx, readyTimeout, func(ctx context.Context) error { return s.setUpAPIKey(ctx, manager) }); err != nil {
 		return fmt.Errorf("making the API key: %w", err)
 	}
-	cluster := install.Cluster{Nomad: manager, Vault: vault.Config{Address: s.vaultAddr()}, VaultToken: root.Token()}
+	cluster := install.Cluster{Nomad: manager, Vault: vault.Config{Address: s.vault.addr()}, VaultToken: root.Token()}
 	settings := install.Settings{JWKSURL: s.nomadAddr() + "/.well-known/jwks.json", Repoint: true, Store: s.store()}
 	if err := cluster.Install(ctx, settings); err != nil {
 		return err
@@ -94,4 +98,48 @@ func replaceNomadToken(ctx context.Context, manager *nomad.Client, name, role st
 		return "", err
 	}
 	return token.SecretID, nil
+}
+
+// makeVaultTokens makes the user's token, which lasts from run to run, and those of the API and of this process, which do not.
+func (s *stack) makeVaultTokens(ctx context.Context, root *vaultapi.Client) error {
+	user, err := s.vault.user(ctx, root)
+	if err != nil {
+		return err
+	}
+	admin, err := vault.NewAdmin(vault.Config{Address: s.vault.addr()}, root.Token())
+	if err != nil {
+		return err
+	}
+	if s.apiVaultToken, err = admin.APIToken(ctx); err != nil {
+		return err
+	}
+	// This process needs the policies of both ends of the link, since it issues their certificates.
+	own, err := s.vault.newToken(ctx, root, "yurt-dev", "yurt-api", "yurt-node")
+	if err != nil {
+		return err
+	}
+	s.onStop(func(ctx context.Context) error {
+		// Vault may be sealed. Nothing renews the tokens any more, so they expire anyway.
+		for _, token := range []string{s.apiVaultToken, own.Token()} {
+			_ = user.Auth().Token().RevokeTreeWithContext(ctx, token)
+		}
+		return nil
+	})
+
+	renew := func(ctx context.Context) error {
+		_, userErr := user.Auth().Token().RenewSelfWithContext(ctx, 0)
+		_, ownErr := own.Auth().Token().RenewSelfWithContext(ctx, 0)
+		return errors.Join(userErr, ownErr, s.vault.issueLink(ctx, own.Token()))
+	}
+	running, stop := context.WithCancel(context.WithoutCancel(ctx))
+	var renewing sync.WaitGroup
+	renewing.Go(func() {
+		wait.Every(running, time.Hour, func() {
+			if err := renew(running); err != nil && running.Err() == nil {
+				s.say("cannot renew the tokens and certificates from Vault: %v", err)
+			}
+		})
+	})
+	s.finally(func() { stop(); renewing.Wait() })
+	return renew(ctx)
 }

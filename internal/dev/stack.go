@@ -11,6 +11,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/google/uuid"
 	nomad "github.com/hashicorp/nomad/api"
 )
 
@@ -21,6 +22,7 @@ type stack struct {
 	host    host
 	dir     *dataDir
 	state   *state
+	vault   *vaultCluster
 	nomad   *nomad.Client // with ownNomadToken
 	pool    *nomad.Task
 
@@ -39,7 +41,7 @@ func (s *stack) start(ctx context.Context) error {
 		run   func(context.Context) error
 	}{
 		{"", s.checkHost},
-		{"", s.checkOptions},
+		{"", s.validate},
 		{"", s.checkStore},
 		{"", s.claim},
 		{"", s.startServers},
@@ -83,17 +85,6 @@ func (s *stack) finally(undo func()) {
 	}
 }
 
-// background runs work until the stack stops.
-func (s *stack) background(work func(context.Context)) {
-	ctx, cancel := context.WithCancel(context.Background())
-	done := make(chan struct{})
-	go func() {
-		defer close(done)
-		work(ctx)
-	}()
-	s.finally(func() { cancel(); <-done })
-}
-
 func (s *stack) say(format string, args ...any) {
 	fmt.Fprintf(s.Stderr, "yurt dev: %s\n", fmt.Sprintf(format, args...))
 }
@@ -123,6 +114,7 @@ func (s *stack) claim(context.Context) (err error) {
 	if s.state, err = loadState(s.dir.real); err != nil {
 		return err
 	}
+	s.vault = &vaultCluster{program: s.host.vault, ha: s.HA, dir: s.dir, state: s.state, say: s.say}
 	releaseCgroups, err := shareCgroups()
 	if err != nil {
 		return err
@@ -157,11 +149,11 @@ func (s *stack) claim(context.Context) (err error) {
 	}
 	s.finally(releasePorts)
 	if s.state.Ports.NomadRPC != last.NomadRPC {
-		if err := s.moveServer(); err != nil {
+		if err := s.dir.moveServer(s.state.Ports.NomadRPC); err != nil {
 			return err
 		}
 	}
-	s.state.NomadToken = cmp.Or(s.state.NomadToken, newUUID())
+	s.state.NomadToken = cmp.Or(s.state.NomadToken, uuid.NewString())
 	return errors.Join(s.state.save(), s.writeConfigs())
 }
 
@@ -189,7 +181,7 @@ func (s *stack) vars() map[string]string {
 		"NOMAD_ADDR":      s.nomadAddr(),
 		"NOMAD_TOKEN":     s.state.NomadToken,
 		"NOMAD_NAMESPACE": tenant,
-		"VAULT_ADDR":      s.vaultAddr(),
+		"VAULT_ADDR":      s.vault.addr(),
 		"VAULT_TOKEN":     s.state.AdminToken,
 	}
 }

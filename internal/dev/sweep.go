@@ -28,7 +28,7 @@ func Sweep(ctx context.Context, path string) error {
 	var dir *dataDir
 	err := retry(ctx, time.Minute, func(context.Context) (err error) {
 		if dir, err = openDataDir(path); err != nil && !errors.Is(err, errBusy) {
-			return hopeless{err}
+			return permanentError{err}
 		}
 		return err
 	})

@@ -19,30 +19,39 @@ const workloadRole = "nomad-workloads"
 // workloadPolicy opens only a corner of the KV engine, far from the secrets that gateways inject.
 const workloadPolicy = `path "secret/data/nomad/*" { capabilities = ["read"] }`
 
-func (s *stack) vaultAddr() string { return "http://" + loopback(s.state.Ports.Vault) }
+// vaultCluster is a stack's Vault: one server, or three behind a load balancer. Its keys are kept in state.
+type vaultCluster struct {
+	program string
+	ha      bool
+	dir     *dataDir
+	state   *state
+	say     func(string, ...any)
+}
 
-func (s *stack) startVault(ctx context.Context, index int) (stop func(), err error) {
+func (v *vaultCluster) addr() string { return "http://" + loopback(v.state.Ports.Vault) }
+
+func (v *vaultCluster) start(ctx context.Context, index int) (stop func(), err error) {
 	name := partVault + suffix(index)
 	// A start that died between initializing Vault and saving its key left storage that nothing can open.
-	if s.state.UnsealKey == "" {
-		if err := os.RemoveAll(s.dir.path(name)); err != nil {
+	if v.state.UnsealKey == "" {
+		if err := os.RemoveAll(v.dir.path(name)); err != nil {
 			return nil, err
 		}
 	}
-	client, err := vaultapi.NewClient(&vaultapi.Config{Address: "http://" + loopback(s.state.Ports.servers()[index].Vault)})
-	if err = errors.Join(err, os.MkdirAll(s.dir.path(name), 0o700)); err != nil {
+	client, err := vaultapi.NewClient(&vaultapi.Config{Address: "http://" + loopback(v.state.Ports.servers()[index].Vault)})
+	if err = errors.Join(err, os.MkdirAll(v.dir.path(name), 0o700)); err != nil {
 		return nil, err
 	}
 	client.ClearToken()
-	return supervise(ctx, s.dir, part{
+	return supervise(ctx, v.dir, part{
 		name:  name,
-		argv:  []string{s.host.vault, "server", "-config", s.configFile(name)},
-		ready: func(ctx context.Context) error { return s.unseal(ctx, client.Sys(), index == 0) },
-	}, s.say)
+		argv:  []string{v.program, "server", "-config", v.dir.configFile(name)},
+		ready: func(ctx context.Context) error { return v.unseal(ctx, client.Sys(), index == 0) },
+	}, v.say)
 }
 
 // unseal takes a Vault that has just started to where it serves. The first is initialized, and the others join it.
-func (s *stack) unseal(ctx context.Context, sys *vaultapi.Sys, first bool) error {
+func (v *vaultCluster) unseal(ctx context.Context, sys *vaultapi.Sys, first bool) error {
 	status, err := sys.SealStatusWithContext(ctx)
 	if err != nil {
 		return err
@@ -53,20 +62,20 @@ func (s *stack) unseal(ctx context.Context, sys *vaultapi.Sys, first bool) error
 	if !status.Initialized {
 		keys, err := sys.InitWithContext(ctx, &vaultapi.InitRequest{SecretShares: 1, SecretThreshold: 1})
 		if err != nil {
-			return hopeless{err}
+			return permanentError{err}
 		}
-		s.state.UnsealKey, s.state.RootToken = keys.KeysB64[0], keys.RootToken
-		if err := s.state.save(); err != nil {
-			return hopeless{err}
+		v.state.UnsealKey, v.state.RootToken = keys.KeysB64[0], keys.RootToken
+		if err := v.state.save(); err != nil {
+			return permanentError{err}
 		}
 	}
-	if _, err := sys.UnsealWithContext(ctx, s.state.UnsealKey); err != nil {
-		if s.HA {
+	if _, err := sys.UnsealWithContext(ctx, v.state.UnsealKey); err != nil {
+		if v.ha {
 			return err // A Vault that is joining refuses the key for a moment.
 		}
-		return hopeless{err}
+		return permanentError{err}
 	}
-	if s.HA {
+	if v.ha {
 		leader, err := sys.LeaderWithContext(ctx)
 		if err == nil && leader.LeaderAddress == "" {
 			return errors.New("it knows of no leader")
@@ -105,8 +114,9 @@ func setUpWorkloadRole(ctx context.Context, root *vaultapi.Client) error {
 	return err
 }
 
-func (s *stack) issueLink(ctx context.Context, token string) error {
-	admin, err := vault.NewAdmin(vault.Config{Address: s.vaultAddr()}, token)
+// issueLink writes new certificates for both ends of the link between the API and the nodes.
+func (v *vaultCluster) issueLink(ctx context.Context, token string) error {
+	admin, err := vault.NewAdmin(vault.Config{Address: v.addr()}, token)
 	if err != nil {
 		return err
 	}
@@ -116,9 +126,9 @@ func (s *stack) issueLink(ctx context.Context, token string) error {
 			return err
 		}
 		err = errors.Join(
-			atomicfile.WriteVolatile(s.dir.path("tls", "ca.pem"), issued.CA, 0o600),
-			atomicfile.WriteVolatile(s.dir.path("tls", string(role)+".pem"), issued.Certificate, 0o600),
-			atomicfile.WriteVolatile(s.dir.path("tls", string(role)+"-key.pem"), issued.Key, 0o600))
+			atomicfile.WriteVolatile(v.dir.path("tls", "ca.pem"), issued.CA, 0o600),
+			atomicfile.WriteVolatile(v.dir.path("tls", string(role)+".pem"), issued.Certificate, 0o600),
+			atomicfile.WriteVolatile(v.dir.path("tls", string(role)+"-key.pem"), issued.Key, 0o600))
 		if err != nil {
 			return err
 		}

@@ -12,9 +12,6 @@ import (
 	"time"
 
 	vaultapi "github.com/hashicorp/vault/api"
-
-	"github.com/yurt-sandbox/yurt/internal/wait"
-	"github.com/yurt-sandbox/yurt/vault"
 )
 
 const (
@@ -24,8 +21,8 @@ const (
 	tokenPeriod = 30 * 24 * time.Hour
 )
 
-func (s *stack) vaultClient(token string) (*vaultapi.Client, error) {
-	client, err := vaultapi.NewClient(&vaultapi.Config{Address: s.vaultAddr()})
+func (v *vaultCluster) client(token string) (*vaultapi.Client, error) {
+	client, err := vaultapi.NewClient(&vaultapi.Config{Address: v.addr()})
 	if err == nil {
 		client.SetToken(token)
 	}
@@ -37,19 +34,19 @@ func isValid(ctx context.Context, client *vaultapi.Client) bool {
 	return err == nil
 }
 
-// rootVault has a root token: a new Vault's first, one that a crashed set-up left, or else a new one.
+// root returns a client with a root token: a new Vault's first, one that a crashed set-up left, or else a new one.
 // The state keeps it until it is revoked, so that no crash leaves one that nobody knows of.
-func (s *stack) rootVault(ctx context.Context) (*vaultapi.Client, error) {
-	root, err := s.vaultClient(s.state.RootToken)
+func (v *vaultCluster) root(ctx context.Context) (*vaultapi.Client, error) {
+	root, err := v.client(v.state.RootToken)
 	if err != nil || isValid(ctx, root) {
 		return root, err
 	}
 	root.ClearToken()
-	if s.state.RootToken, err = generateRoot(ctx, root.Sys(), s.state.UnsealKey); err != nil {
+	if v.state.RootToken, err = generateRoot(ctx, root.Sys(), v.state.UnsealKey); err != nil {
 		return nil, err
 	}
-	root.SetToken(s.state.RootToken)
-	return root, s.state.save()
+	root.SetToken(v.state.RootToken)
+	return root, v.state.save()
 }
 
 func generateRoot(ctx context.Context, sys *vaultapi.Sys, unsealKey string) (string, error) {
@@ -72,56 +69,16 @@ func generateRoot(ctx context.Context, sys *vaultapi.Sys, unsealKey string) (str
 	return string(token), nil
 }
 
-func (s *stack) revokeRoot(ctx context.Context, root *vaultapi.Client) error {
+func (v *vaultCluster) revokeRoot(ctx context.Context, root *vaultapi.Client) error {
 	if err := root.Auth().Token().RevokeSelfWithContext(ctx, ""); err != nil {
 		return fmt.Errorf("revoking Vault's root token: %w", err)
 	}
-	s.state.RootToken = ""
-	return s.state.save()
+	v.state.RootToken = ""
+	return v.state.save()
 }
 
-// makeVaultTokens makes the user's token, which lasts from run to run, and those of the API and of this process, which do not.
-func (s *stack) makeVaultTokens(ctx context.Context, root *vaultapi.Client) error {
-	user, err := s.userVault(ctx, root)
-	if err != nil {
-		return err
-	}
-	admin, err := vault.NewAdmin(vault.Config{Address: s.vaultAddr()}, root.Token())
-	if err != nil {
-		return err
-	}
-	if s.apiVaultToken, err = admin.APIToken(ctx); err != nil {
-		return err
-	}
-	// It issues the certificates of both ends of the link.
-	own, err := s.newVaultToken(ctx, root, "yurt-dev", "yurt-api", "yurt-node")
-	if err != nil {
-		return err
-	}
-	s.onStop(func(ctx context.Context) error {
-		// Vault may be sealed. Nothing renews the tokens any more, so they expire anyway.
-		for _, token := range []string{s.apiVaultToken, own.Token()} {
-			_ = user.Auth().Token().RevokeTreeWithContext(ctx, token)
-		}
-		return nil
-	})
-
-	renew := func(ctx context.Context) error {
-		_, userErr := user.Auth().Token().RenewSelfWithContext(ctx, 0)
-		_, ownErr := own.Auth().Token().RenewSelfWithContext(ctx, 0)
-		return errors.Join(userErr, ownErr, s.issueLink(ctx, own.Token()))
-	}
-	s.background(func(ctx context.Context) {
-		for wait.For(ctx, time.Hour) == nil {
-			if err := renew(ctx); err != nil && ctx.Err() == nil {
-				s.say("cannot renew the tokens and certificates from Vault: %v", err)
-			}
-		}
-	})
-	return renew(ctx)
-}
-
-func (s *stack) userVault(ctx context.Context, root *vaultapi.Client) (*vaultapi.Client, error) {
+// user returns a client with the token of `yurt env`, and makes that token if it has expired.
+func (v *vaultCluster) user(ctx context.Context, root *vaultapi.Client) (*vaultapi.Client, error) {
 	var rules strings.Builder
 	if err := configs.ExecuteTemplate(&rules, "vault-admin.hcl", nil); err != nil {
 		return nil, err
@@ -129,22 +86,22 @@ func (s *stack) userVault(ctx context.Context, root *vaultapi.Client) (*vaultapi
 	if err := root.Sys().PutPolicyWithContext(ctx, adminPolicy, rules.String()); err != nil {
 		return nil, err
 	}
-	user, err := s.vaultClient(s.state.AdminToken)
+	user, err := v.client(v.state.AdminToken)
 	if err != nil || isValid(ctx, user) {
 		return user, err
 	}
-	if user, err = s.newVaultToken(ctx, root, adminPolicy, adminPolicy); err != nil {
+	if user, err = v.newToken(ctx, root, adminPolicy, adminPolicy); err != nil {
 		return nil, err
 	}
-	s.state.AdminToken = user.Token()
-	return user, s.state.save()
+	v.state.AdminToken = user.Token()
+	return user, v.state.save()
 }
 
-// newVaultToken makes an orphan, which outlives the root token.
-func (s *stack) newVaultToken(ctx context.Context, root *vaultapi.Client, name string, policies ...string) (*vaultapi.Client, error) {
+// newToken makes an orphan token, which outlives the root token.
+func (v *vaultCluster) newToken(ctx context.Context, root *vaultapi.Client, name string, policies ...string) (*vaultapi.Client, error) {
 	reply, err := root.Auth().Token().CreateOrphanWithContext(ctx, &vaultapi.TokenCreateRequest{DisplayName: name, Policies: policies, Period: tokenPeriod.String()})
 	if err != nil {
 		return nil, err
 	}
-	return s.vaultClient(reply.Auth.ClientToken)
+	return v.client(reply.Auth.ClientToken)
 }
