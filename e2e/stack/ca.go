@@ -25,16 +25,6 @@ type CA struct {
 	root tls.Certificate
 }
 
-// NewCA returns an authority that nothing trusts.
-func NewCA(t testing.TB) *CA {
-	t.Helper()
-	ca, err := newCA(t.TempDir())
-	if err != nil {
-		t.Fatal(err)
-	}
-	return ca
-}
-
 func newCA(dir string) (*CA, error) {
 	root, err := sign(&x509.Certificate{
 		Subject:  pkix.Name{CommonName: "yurt test CA " + rand.Text()[:8]},
@@ -52,9 +42,7 @@ func newCA(dir string) (*CA, error) {
 func (ca *CA) Issue(t testing.TB, hosts ...string) tls.Certificate {
 	t.Helper()
 	cert, err := ca.issue(hosts)
-	if err != nil {
-		t.Fatal(err)
-	}
+	must(t, err)
 	return cert
 }
 
@@ -62,9 +50,7 @@ func (ca *CA) Issue(t testing.TB, hosts ...string) tls.Certificate {
 func (ca *CA) IssueFiles(t testing.TB, hosts ...string) (certFile, keyFile string) {
 	t.Helper()
 	certFile, keyFile, err := ca.writeFiles(t.TempDir(), hosts...)
-	if err != nil {
-		t.Fatal(err)
-	}
+	must(t, err)
 	return certFile, keyFile
 }
 

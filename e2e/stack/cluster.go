@@ -2,11 +2,9 @@ package stack
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"maps"
-	"os"
 	"path/filepath"
 	"slices"
 	"sync"
@@ -71,7 +69,7 @@ func Cluster(t testing.TB) *Stack {
 			}
 		}()
 		if !t.Failed() {
-			s.reset(t)
+			resetCluster(t)
 			sound = true
 		}
 	})
@@ -84,12 +82,13 @@ func stopCluster() error {
 		return nil
 	}
 	defer s.dismantle()
-	return s.stop(syscall.SIGINT)
+	return s.dev.stop(syscall.SIGINT)
 }
 
-// reset undoes what a test did through Nomad and the API. The faults that the harness makes mend themselves before.
-func (s *Stack) reset(t testing.TB) {
+// resetCluster undoes what a test did through Nomad and the API. The faults that the harness makes mend themselves before.
+func resetCluster(t testing.TB) {
 	t.Helper()
+	s := cluster.stack
 	for _, node := range s.Nodes {
 		Eventually(t, node.Name+" to be ready", node.answers)
 		_, err := s.Nomad.Nodes().UpdateDrain(node.ID, nil, true, nil)
@@ -101,7 +100,7 @@ func (s *Stack) reset(t testing.TB) {
 	must(t, err)
 	api := s.Client(t)
 	Eventually(t, "the cluster to be empty", func() error {
-		err := errors.Join(destroyAll(api), s.purgeJobs())
+		err := errors.Join(destroyAll(api, model.ListSandboxesParams{}, Patience), purgeJobs(s.Nomad, s.Tenant))
 		for _, node := range s.Nodes {
 			if vms := node.VMs(); len(vms) > 0 {
 				err = errors.Join(err, fmt.Errorf("%s still runs %d VMs", node.Name, len(vms)))
@@ -111,22 +110,23 @@ func (s *Stack) reset(t testing.TB) {
 	})
 }
 
-func destroyAll(api *client.Client) error {
-	ctx, cancel := context.WithTimeout(context.Background(), Patience)
+// destroyAll fails only if it cannot list. A sandbox that is not destroyed ends with its job, or is paused with its stack.
+func destroyAll(api *client.Client, which model.ListSandboxesParams, within time.Duration) error {
+	ctx, cancel := context.WithTimeout(context.Background(), within)
 	defer cancel()
-	sandboxes, err := api.List(ctx, model.ListSandboxesParams{})
+	sandboxes, err := api.List(ctx, which)
 	for _, sandbox := range sandboxes {
-		_ = api.Destroy(ctx, sandbox.ID) // Purging its job ends one that cannot be destroyed.
+		_ = api.Destroy(ctx, sandbox.ID)
 	}
 	return err
 }
 
 // purgeJobs leaves the stock pool, and the jobs that serve the nodes.
-func (s *Stack) purgeJobs() error {
-	jobs, _, err := s.Nomad.Jobs().List(&nomad.QueryOptions{Namespace: nomad.AllNamespacesNamespace})
+func purgeJobs(api *nomad.Client, tenant string) error {
+	jobs, _, err := api.Jobs().List(&nomad.QueryOptions{Namespace: nomad.AllNamespacesNamespace})
 	for _, job := range jobs {
-		if job.Type != nomad.JobTypeSystem && (job.ID != dev.PoolJob || job.Namespace != s.Tenant) {
-			_, _, purgeErr := s.Nomad.Jobs().Deregister(job.ID, true, &nomad.WriteOptions{Namespace: job.Namespace})
+		if job.Type != nomad.JobTypeSystem && (job.ID != dev.PoolJob || job.Namespace != tenant) {
+			_, _, purgeErr := api.Jobs().Deregister(job.ID, true, &nomad.WriteOptions{Namespace: job.Namespace})
 			err = errors.Join(err, purgeErr)
 		}
 	}
@@ -182,10 +182,10 @@ func (s *Stack) furnish(internet *Internet, options Options) (err error) {
 		if node.site, err = newSite(internet); err != nil {
 			return fmt.Errorf("making the network of %s: %w", node.Name, err)
 		}
-		s.args = append(s.args, "--node-netns", node.site.addr.String()+"="+node.site.path())
+		s.dev.args = append(s.dev.args, "--node-netns", node.site.addr.String()+"="+node.site.path())
 	}
 	if options.StoreOnDisk {
-		s.args = append(s.args, "--store", filepath.Join(s.Nodes[0].Dir, "store"))
+		s.dev.args = append(s.dev.args, "--store", filepath.Join(s.Nodes[0].Dir, "store"))
 	}
 	if !options.S3 {
 		return nil
@@ -193,9 +193,9 @@ func (s *Stack) furnish(internet *Internet, options Options) (err error) {
 	if s.Store, err = newStore(); err != nil {
 		return err
 	}
-	s.args = append(s.args, "--store", s.Store.URL)
+	s.dev.args = append(s.dev.args, "--store", s.Store.URL)
 	for name, value := range storeVars {
-		s.env = append(s.env, name+"="+value)
+		s.dev.env = append(s.dev.env, name+"="+value)
 	}
 	return nil
 }
@@ -214,14 +214,8 @@ func (s *Stack) dismantle() {
 
 // findParts learns the ids of the nodes, and the addresses of the replicas.
 func (s *Stack) findParts() error {
-	var state struct {
-		Ports struct {
-			MoreAPIs []struct{ API int } `json:"more_apis"`
-			Servers  []serverPorts
-		}
-	}
-	text, err := os.ReadFile(filepath.Join(s.DataDir, "state.json"))
-	if err = errors.Join(err, json.Unmarshal(text, &state)); err != nil {
+	state, err := readState(s.DataDir)
+	if err != nil {
 		return err
 	}
 	s.Replicas[0], s.servers = s.Addr, state.Ports.Servers

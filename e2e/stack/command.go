@@ -12,6 +12,8 @@ import (
 	"strings"
 	"testing"
 	"time"
+
+	"github.com/yurt-sandbox/yurt/internal/wait"
 )
 
 // Patience bounds every wait. It is generous, since emulated guests on a busy machine are slow.
@@ -103,11 +105,10 @@ func Eventually(t testing.TB, what string, check func() error) {
 
 func poll(check func() error) error {
 	deadline := time.Now().Add(Patience)
-	for pause := 20 * time.Millisecond; ; pause = min(2*pause, 500*time.Millisecond) {
+	for pauses := wait.Backoff(20*time.Millisecond, 500*time.Millisecond); ; time.Sleep(pauses.NextBackOff()) {
 		if err := check(); err == nil || time.Now().After(deadline) {
 			return err
 		}
-		time.Sleep(pause)
 	}
 }
 

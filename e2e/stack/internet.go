@@ -77,9 +77,11 @@ func newInternet() (*Internet, error) {
 }
 
 // Do runs f inside the Internet. The sockets that it opens and the programs that it starts stay there.
-func (n *Internet) Do(f func() error) error {
+func (n *Internet) Do(f func() error) error { return inNamespace(n.namespace, f) }
+
+func inNamespace(namespace netns.NsHandle, f func() error) error {
 	return onOwnThread(func() error {
-		if err := netns.Set(n.namespace); err != nil {
+		if err := netns.Set(namespace); err != nil {
 			return err
 		}
 		return f()
@@ -121,13 +123,9 @@ func (n *Internet) Host(t testing.TB, names ...string) netip.Addr {
 func (n *Internet) HostAt(t testing.TB, addr netip.Addr, names ...string) {
 	t.Helper()
 	prefix := netip.PrefixFrom(addr, addr.BitLen())
-	if err := n.Do(func() error { return addAddr(internetLink, prefix) }); err != nil {
-		t.Fatal(err)
-	}
+	must(t, n.Do(func() error { return addAddr(internetLink, prefix) }))
 	link, err := netlink.LinkByName(nodeLink)
-	if err != nil {
-		t.Fatal(err)
-	}
+	must(t, err)
 	route := &netlink.Route{LinkIndex: link.Attrs().Index, Dst: ipNet(prefix), Scope: unix.RT_SCOPE_LINK}
 	if err := netlink.RouteReplace(route); err != nil {
 		t.Fatalf("routing %s: %v", addr, err)

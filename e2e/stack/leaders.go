@@ -11,18 +11,13 @@ import (
 	vault "github.com/hashicorp/vault/api"
 )
 
-type serverPorts struct {
-	Vault    int
-	NomadRPC int `json:"nomad_rpc"`
-}
-
 // Servers returns the three parts of a kind, Vault or NomadServer, in a stack with Options.HA. The leader is first.
 // It waits until all three vote, since only then can one be taken away.
 func (s *Stack) Servers(t testing.TB, kind Part) (parts []Part) {
 	t.Helper()
-	ask, port := s.askNomad, func(p serverPorts) int { return p.NomadRPC }
+	ask, port := func() (string, int, error) { return nomadLeader(s.Nomad) }, func(p serverPorts) int { return p.NomadRPC }
 	if kind == Vault {
-		ask, port = s.askVault, func(p serverPorts) int { return p.Vault }
+		ask, port = func() (string, int, error) { return vaultLeader(s.Vault, s.servers) }, func(p serverPorts) int { return p.Vault }
 	}
 	Eventually(t, "a leader of "+string(kind)+", and two that can follow it", func() error {
 		addr, spare, err := ask()
@@ -38,8 +33,8 @@ func (s *Stack) Servers(t testing.TB, kind Part) (parts []Part) {
 	return parts
 }
 
-func (s *Stack) askNomad() (leader string, spare int, err error) {
-	health, _, err := s.Nomad.Operator().AutopilotServerHealth(nil)
+func nomadLeader(api *nomad.Client) (leader string, spare int, err error) {
+	health, _, err := api.Operator().AutopilotServerHealth(nil)
 	if err != nil {
 		return "", 0, err
 	}
@@ -49,14 +44,14 @@ func (s *Stack) askNomad() (leader string, spare int, err error) {
 	return leader, health.FailureTolerance, nil
 }
 
-// askVault does not go by Vault's own failure tolerance, which can stay at 0 for minutes after a server's restart.
-func (s *Stack) askVault() (leader string, spare int, err error) {
-	state, err := s.Vault.Sys().RaftAutopilotState()
+// vaultLeader does not go by Vault's own failure tolerance, which can stay at 0 for minutes after a server's restart.
+func vaultLeader(api *vault.Client, servers []serverPorts) (leader string, spare int, err error) {
+	state, err := api.Sys().RaftAutopilotState()
 	if err != nil || state == nil {
 		return "", 0, err
 	}
-	for index := range s.servers {
-		direct, err := s.vaultServer(index)
+	for index, server := range servers {
+		direct, err := server.vault(api.Token())
 		if err != nil {
 			return "", 0, err
 		}
@@ -69,11 +64,11 @@ func (s *Stack) askVault() (leader string, spare int, err error) {
 	return leader, (len(state.Voters) - 1) / 2, nil
 }
 
-// vaultServer bypasses the load balancer.
-func (s *Stack) vaultServer(index int) (*vault.Client, error) {
-	direct, err := vault.NewClient(&vault.Config{Address: fmt.Sprint("http://127.0.0.1:", s.servers[index].Vault)})
+// vault returns a client that bypasses the load balancer.
+func (p serverPorts) vault(token string) (*vault.Client, error) {
+	direct, err := vault.NewClient(&vault.Config{Address: fmt.Sprint("http://127.0.0.1:", p.Vault)})
 	if err == nil {
-		direct.SetToken(s.Vault.Token())
+		direct.SetToken(token)
 	}
 	return direct, err
 }
@@ -84,7 +79,7 @@ func (s *Stack) SealLeader(t testing.TB) (sealed Part) {
 	Eventually(t, "Vault's leader to be sealed", func() error {
 		sealed = s.Servers(t, Vault)[0]
 		_, index := sealed.kind()
-		direct, err := s.vaultServer(index)
+		direct, err := s.servers[index].vault(s.Vault.Token())
 		must(t, err)
 		return direct.Sys().Seal()
 	})

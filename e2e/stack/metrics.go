@@ -1,12 +1,9 @@
 package stack
 
 import (
-	"encoding/json"
 	"fmt"
 	"io"
 	"net/http"
-	"os"
-	"path/filepath"
 	"strconv"
 	"strings"
 	"testing"
@@ -29,17 +26,8 @@ func (s *Stack) MetricsURL(t testing.TB) string { return s.ReplicaMetricsURL(t, 
 // ReplicaMetricsURL is MetricsURL for any replica.
 func (s *Stack) ReplicaMetricsURL(t testing.TB, replica int) string {
 	t.Helper()
-	var state struct {
-		Ports struct {
-			Metrics  int `json:"api_metrics"`
-			MoreAPIs []struct {
-				Metrics int `json:"api_metrics"`
-			} `json:"more_apis"`
-		}
-	}
-	text, err := os.ReadFile(filepath.Join(s.DataDir, "state.json"))
+	state, err := readState(s.DataDir)
 	must(t, err)
-	must(t, json.Unmarshal(text, &state))
 	if replica > 0 {
 		state.Ports.Metrics = state.Ports.MoreAPIs[replica-1].Metrics
 	}

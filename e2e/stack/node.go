@@ -70,20 +70,37 @@ func (n *Node) answers() error {
 }
 
 // VMs returns the processes of the node's sandboxes, by the name of each one's directory.
-func (n *Node) VMs() map[string][]int {
-	vms := map[string][]int{}
-	sandboxes, _ := os.ReadDir(filepath.Join(n.Dir, "sandboxes"))
-	processes, _ := filepath.Glob("/proc/[0-9]*")
-	for _, process := range processes {
-		cgroups, _ := os.ReadFile(process + "/cgroup")
-		for _, sandbox := range sandboxes {
-			if strings.Contains(string(cgroups), sandbox.Name()+"\n") {
-				pid, _ := strconv.Atoi(filepath.Base(process))
-				vms[sandbox.Name()] = append(vms[sandbox.Name()], pid)
+func (n *Node) VMs() map[string][]int { return processesOf(filepath.Join(n.Dir, "sandboxes")) }
+
+// Gateways returns the node's gateway processes, by tenant.
+func (n *Node) Gateways() map[string]int {
+	gateways := map[string]int{}
+	for _, pids := range processesOf(filepath.Join(n.Dir, "gateways")) {
+		for _, pid := range pids {
+			command, _ := os.ReadFile(fmt.Sprintf("/proc/%d/cmdline", pid))
+			if args := strings.Split(string(command), "\x00"); len(args) == 4 {
+				gateways[args[2]] = pid
 			}
 		}
 	}
-	return vms
+	return gateways
+}
+
+// processesOf returns, for each entry of dir, the processes in a cgroup that is named after the entry.
+func processesOf(dir string) map[string][]int {
+	found := map[string][]int{}
+	entries, _ := os.ReadDir(dir)
+	processes, _ := filepath.Glob("/proc/[0-9]*")
+	for _, process := range processes {
+		cgroups, _ := os.ReadFile(process + "/cgroup")
+		for _, entry := range entries {
+			if strings.Contains(string(cgroups), entry.Name()+"\n") {
+				pid, _ := strconv.Atoi(filepath.Base(process))
+				found[entry.Name()] = append(found[entry.Name()], pid)
+			}
+		}
+	}
+	return found
 }
 
 // Die ends the node's client, plugin, gateways and VMs at one instant, as a power cut would.

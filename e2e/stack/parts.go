@@ -2,7 +2,6 @@ package stack
 
 import (
 	"bytes"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"net"
@@ -56,7 +55,7 @@ func (s *Stack) PID(t testing.TB, part Part) (pid int) {
 
 func (s *Stack) pid(part Part) (int, error) {
 	if kind, index := part.kind(); kind == Plugin {
-		return s.pluginPID(index)
+		return pluginPID(filepath.Join(s.DataDir, "plugins"+suffix(index)))
 	}
 	text, err := os.ReadFile(filepath.Join(s.DataDir, "run", string(part)+".pid"))
 	if err != nil {
@@ -66,12 +65,12 @@ func (s *Stack) pid(part Part) (int, error) {
 }
 
 // pluginPID finds the one process that was started from a node's plugin directory.
-func (s *Stack) pluginPID(index int) (int, error) {
+func pluginPID(dir string) (int, error) {
 	var pids []int
 	commands, _ := filepath.Glob("/proc/[0-9]*/cmdline")
 	for _, path := range commands {
 		command, _ := os.ReadFile(path)
-		if bytes.Equal(command, []byte(filepath.Join(s.DataDir, "plugins"+suffix(index), "yurt")+"\x00")) {
+		if bytes.Equal(command, []byte(dir+"/yurt\x00")) {
 			pid, _ := strconv.Atoi(filepath.Base(filepath.Dir(path)))
 			pids = append(pids, pid)
 		}
@@ -87,9 +86,7 @@ func (s *Stack) pluginPID(index int) (int, error) {
 func (s *Stack) Kill(t testing.TB, part Part) {
 	t.Helper()
 	old := s.PID(t, part)
-	if err := syscall.Kill(old, syscall.SIGKILL); err != nil {
-		t.Fatal(err)
-	}
+	must(t, syscall.Kill(old, syscall.SIGKILL))
 	Eventually(t, string(part)+" to come back", func() error {
 		if pid, err := s.pid(part); err != nil || pid == old {
 			return errors.Join(errors.New("it has not been started again"), err)
@@ -102,9 +99,7 @@ func (s *Stack) Kill(t testing.TB, part Part) {
 func (s *Stack) Suspend(t testing.TB, part Part) (resume func()) {
 	t.Helper()
 	pid := s.PID(t, part)
-	if err := syscall.Kill(pid, syscall.SIGSTOP); err != nil {
-		t.Fatal(err)
-	}
+	must(t, syscall.Kill(pid, syscall.SIGSTOP))
 	resume = func() { _ = syscall.Kill(pid, syscall.SIGCONT) }
 	t.Cleanup(resume)
 	return resume
@@ -114,9 +109,7 @@ func (s *Stack) Suspend(t testing.TB, part Part) (resume func()) {
 func (s *Stack) Down(t testing.TB, part Part) {
 	t.Helper()
 	pid := s.PID(t, part)
-	if err := errors.Join(os.WriteFile(s.downFile(part), nil, 0o600), syscall.Kill(pid, syscall.SIGKILL)); err != nil {
-		t.Fatal(err)
-	}
+	must(t, errors.Join(os.WriteFile(s.downFile(part), nil, 0o600), syscall.Kill(pid, syscall.SIGKILL)))
 	t.Cleanup(func() { s.Up(t, part) })
 	awaitEnd(t, pid)
 }
@@ -177,24 +170,16 @@ func dial(addr string) error {
 // Seal seals Vault until Unseal is called or the test ends.
 func (s *Stack) Seal(t testing.TB) {
 	t.Helper()
-	if err := s.Vault.Sys().Seal(); err != nil {
-		t.Fatal(err)
-	}
+	must(t, s.Vault.Sys().Seal())
 	t.Cleanup(func() { s.Unseal(t) })
 }
 
 // Unseal unseals Vault and waits until it serves.
 func (s *Stack) Unseal(t testing.TB) {
 	t.Helper()
-	var state struct {
-		UnsealKey string `json:"vault_unseal_key"`
-	}
-	text, err := os.ReadFile(filepath.Join(s.DataDir, "state.json"))
-	if err = errors.Join(err, json.Unmarshal(text, &state)); err != nil {
-		t.Fatal(err)
-	}
-	if _, err := s.Vault.Sys().Unseal(state.UnsealKey); err != nil {
-		t.Fatal(err)
-	}
+	state, err := readState(s.DataDir)
+	must(t, err)
+	_, err = s.Vault.Sys().Unseal(state.UnsealKey)
+	must(t, err)
 	Eventually(t, "Vault to serve", func() error { return s.answers(Vault) })
 }

@@ -21,25 +21,9 @@ func (n *Internet) Listen(t testing.TB, addr netip.Addr, port uint16) (listener 
 		listener, err = net.Listen("tcp", netip.AddrPortFrom(addr, port).String())
 		return err
 	})
-	if err != nil {
-		t.Fatal(err)
-	}
+	must(t, err)
 	t.Cleanup(func() { _ = listener.Close() })
 	return listener
-}
-
-// ListenUDP opens a UDP port in the Internet until the test ends.
-func (n *Internet) ListenUDP(t testing.TB, addr netip.Addr, port uint16) (conn net.PacketConn) {
-	t.Helper()
-	err := n.Do(func() (err error) {
-		conn, err = net.ListenPacket("udp", netip.AddrPortFrom(addr, port).String())
-		return err
-	})
-	if err != nil {
-		t.Fatal(err)
-	}
-	t.Cleanup(func() { _ = conn.Close() })
-	return conn
 }
 
 // Serve puts a web site at a new public address: HTTP on port 80, and HTTPS
@@ -76,18 +60,14 @@ func (n *Internet) Client() *http.Client {
 func (n *Internet) Start(t testing.TB, cmd *exec.Cmd) {
 	t.Helper()
 	log, err := os.Create(filepath.Join(t.TempDir(), "output"))
-	if err != nil {
-		t.Fatal(err)
-	}
+	must(t, err)
 	defer log.Close()
 	cmd.Stdout, cmd.Stderr = log, log
 	if cmd.SysProcAttr == nil {
 		cmd.SysProcAttr = &syscall.SysProcAttr{}
 	}
 	cmd.SysProcAttr.Setpgid = true
-	if err := n.Do(cmd.Start); err != nil {
-		t.Fatal(err)
-	}
+	must(t, n.Do(cmd.Start))
 	t.Cleanup(func() {
 		group := -cmd.Process.Pid
 		_ = syscall.Kill(group, syscall.SIGINT)

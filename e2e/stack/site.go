@@ -50,7 +50,7 @@ func newSite(internet *Internet) (*site, error) {
 			veth := &netlink.Veth{LinkAttrs: netlink.LinkAttrs{Name: s.link}, PeerName: nodeLink, PeerNamespace: netlink.NsFd(s.namespace)}
 			return errors.Join(netlink.LinkAdd(veth), addRoute(s.link, netlink.Route{Dst: hostNet(public)}))
 		}),
-		s.do(func() error {
+		inNamespace(s.namespace, func() error {
 			return errors.Join(
 				s.ownLoopback(),
 				routeLoopback(s.link, s.addr, localhost),
@@ -61,15 +61,6 @@ func newSite(internet *Internet) (*site, error) {
 }
 
 func (s *site) path() string { return fmt.Sprintf("/proc/%d/fd/%d", os.Getpid(), int(s.namespace)) }
-
-func (s *site) do(f func() error) error {
-	return onOwnThread(func() error {
-		if err := netns.Set(s.namespace); err != nil {
-			return err
-		}
-		return f()
-	})
-}
 
 // ownLoopback leaves the site no loopback address but its own.
 func (s *site) ownLoopback() error {
@@ -90,7 +81,7 @@ func (s *site) connect(whole bool) error {
 	if !whole {
 		home, site = nobodyMAC, nobodyMAC
 	}
-	return errors.Join(setNeighbor(s.link, s.addr, site), s.do(func() error { return setNeighbor(s.link, localhost, home) }))
+	return errors.Join(setNeighbor(s.link, s.addr, site), inNamespace(s.namespace, func() error { return setNeighbor(s.link, localhost, home) }))
 }
 
 func routeLoopback(link string, from, to netip.Addr) error {

@@ -2,14 +2,12 @@ package stack
 
 import (
 	"cmp"
-	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"os"
 	"os/exec"
 	"path/filepath"
-	"runtime"
 	"slices"
 	"strconv"
 	"strings"
@@ -20,7 +18,7 @@ import (
 
 	nomad "github.com/hashicorp/nomad/api"
 	vault "github.com/hashicorp/vault/api"
-	"github.com/yurt-sandbox/yurt/api/client"
+
 	"github.com/yurt-sandbox/yurt/api/model"
 )
 
@@ -59,12 +57,7 @@ type Stack struct {
 	Store    *Store   // nil where the store is a directory
 
 	servers []serverPorts // with Options.HA
-
-	args   []string
-	env    []string
-	dev    *os.Process
-	exited chan struct{}
-	status error // set before exited is closed
+	dev     devProcess
 }
 
 var shared struct {
@@ -101,7 +94,7 @@ func stopShared(failed bool) error {
 	if failed {
 		fmt.Fprintf(os.Stderr, "e2e: the logs of the shared stack end with:\n%s", shared.stack.logTails())
 	}
-	return shared.stack.stop(syscall.SIGINT)
+	return shared.stack.dev.stop(syscall.SIGINT)
 }
 
 // Start runs a stack for this test alone.
@@ -115,7 +108,9 @@ func Start(t testing.TB, options Options) *Stack {
 		if t.Failed() {
 			t.Logf("the logs of the stack end with:\n%s", s.logTails())
 		}
-		s.killSandboxes()
+		if s.dev.running() { // Otherwise the stop would take the time to pause what the test has left.
+			_ = destroyAll(s.Client(t), model.ListSandboxesParams{State: model.StateRunning}, 30*time.Second)
+		}
 		s.Stop(t)
 		s.dismantle()
 	})
@@ -127,9 +122,7 @@ func NewDataDir(t testing.TB, suffix string) string {
 	t.Helper()
 	Require(t)
 	dir, err := newDataDir(suffix)
-	if err != nil {
-		t.Fatal(err)
-	}
+	must(t, err)
 	return dir
 }
 
@@ -142,7 +135,7 @@ func newDataDir(suffix string) (string, error) {
 }
 
 func start(internet *Internet, options Options) (s *Stack, err error) {
-	s = &Stack{DataDir: options.DataDir, env: options.Env}
+	s = &Stack{DataDir: options.DataDir, dev: devProcess{env: options.Env}}
 	if s.DataDir == "" {
 		if s.DataDir, err = newDataDir(""); err != nil {
 			return nil, err
@@ -151,7 +144,7 @@ func start(internet *Internet, options Options) (s *Stack, err error) {
 			return nil, err
 		}
 	}
-	s.args = append([]string{
+	s.dev.args = append([]string{
 		"dev", "--data-dir", s.DataDir, "--vmm", VMM(),
 		"--template", cmp.Or(options.Template, Template()),
 		"--warm", strconv.Itoa(options.Warm),
@@ -162,53 +155,31 @@ func start(internet *Internet, options Options) (s *Stack, err error) {
 		"--nodes", strconv.Itoa(max(options.Nodes, 1)), "--apis", strconv.Itoa(max(options.APIs, 1)),
 	}, options.Args...)
 	if options.HA {
-		s.args = append(s.args, "--ha")
+		s.dev.args = append(s.dev.args, "--ha")
 	}
 	if err := s.furnish(internet, options); err != nil {
 		return nil, err
 	}
 	if err := s.launch(); err != nil {
-		return nil, fmt.Errorf("%w\n%s", errors.Join(err, s.stop(syscall.SIGINT)), s.logTails())
+		return nil, fmt.Errorf("%w\n%s", errors.Join(err, s.dev.stop(syscall.SIGINT)), s.logTails())
 	}
 	return s, nil
 }
 
 // launch runs `yurt dev` and waits until `yurt env` finds it.
 func (s *Stack) launch() error {
-	if err := os.MkdirAll(filepath.Dir(s.LogFile("dev")), 0o700); err != nil {
+	if err := s.dev.start(s.LogFile("dev")); err != nil {
 		return err
 	}
-	log, err := os.OpenFile(s.LogFile("dev"), os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o600)
-	if err != nil {
-		return err
-	}
-	defer log.Close()
-	cmd := exec.Command(Binary("yurt"), s.args...)
-	cmd.Env, cmd.Stdout, cmd.Stderr = append(os.Environ(), s.env...), log, log
-	cmd.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGTERM}
-	started, exited := make(chan error), make(chan struct{})
-	go func() {
-		runtime.LockOSThread() // The death signal follows the thread that forked.
-		err := cmd.Start()
-		if started <- err; err == nil {
-			s.status = cmd.Wait()
-			close(exited)
-		}
-	}()
-	if err := <-started; err != nil {
-		return err
-	}
-	s.dev, s.exited = cmd.Process, exited
-
 	var vars []byte
-	err = poll(func() (err error) {
-		if !s.running() {
+	err := poll(func() (err error) {
+		if !s.dev.running() {
 			return nil
 		}
 		vars, err = exec.Command(Binary("yurt"), "env", "--json", "--data-dir", s.DataDir).Output()
 		return err
 	})
-	if err != nil || !s.running() {
+	if err != nil || !s.dev.running() {
 		return errors.New("yurt dev did not become ready")
 	}
 	if err := json.Unmarshal(vars, &s.Vars); err != nil {
@@ -233,19 +204,10 @@ func (s *Stack) connect() (err error) {
 	return nil
 }
 
-func (s *Stack) running() bool {
-	select {
-	case <-s.exited:
-		return false
-	default:
-		return s.dev != nil
-	}
-}
-
 // Stop ends `yurt dev` as Ctrl-C does, and expects a clean exit.
 func (s *Stack) Stop(t testing.TB) {
 	t.Helper()
-	if err := s.stop(syscall.SIGINT); err != nil {
+	if err := s.dev.stop(syscall.SIGINT); err != nil {
 		t.Errorf("%v\n%s", err, tail(s.LogFile("dev")))
 	}
 }
@@ -253,7 +215,7 @@ func (s *Stack) Stop(t testing.TB) {
 // Crash ends `yurt dev` itself with SIGKILL.
 func (s *Stack) Crash(t testing.TB) {
 	t.Helper()
-	if err := s.stop(syscall.SIGKILL); err == nil {
+	if err := s.dev.stop(syscall.SIGKILL); err == nil {
 		t.Fatal("yurt dev had already ended")
 	}
 }
@@ -261,27 +223,7 @@ func (s *Stack) Crash(t testing.TB) {
 // Restart runs `yurt dev` again on the same data, after Stop or Crash.
 func (s *Stack) Restart(t testing.TB) {
 	t.Helper()
-	if err := s.launch(); err != nil {
-		t.Fatal(err)
-	}
-}
-
-func (s *Stack) stop(signal syscall.Signal) error {
-	if !s.running() {
-		return nil
-	}
-	if err := s.dev.Signal(signal); err != nil {
-		return err
-	}
-	select {
-	case <-s.exited:
-	case <-time.After(Patience):
-		return errors.Join(errors.New("yurt dev did not stop"), s.dev.Kill())
-	}
-	if s.status != nil {
-		return fmt.Errorf("yurt dev: %w", s.status)
-	}
-	return nil
+	must(t, s.launch())
 }
 
 // LogFile returns the log of a Part, or of "dev". The plugin logs through the Nomad client.
@@ -305,18 +247,4 @@ func tail(path string) string {
 	}
 	lines := strings.Split(strings.TrimSpace(string(text)), "\n")
 	return strings.Join(lines[max(0, len(lines)-20):], "\n")
-}
-
-// killSandboxes spares a stack that stops for good the saving of what a test has left.
-func (s *Stack) killSandboxes() {
-	api, err := client.New(s.Addr, s.Key)
-	if err != nil || !s.running() {
-		return
-	}
-	ctx, cancel := context.WithTimeout(context.Background(), 30*time.Second)
-	defer cancel()
-	sandboxes, _ := api.List(ctx, model.ListSandboxesParams{State: model.StateRunning})
-	for _, sandbox := range sandboxes {
-		_ = api.Destroy(ctx, sandbox.ID) // or the stop pauses it
-	}
 }

@@ -19,22 +19,16 @@ import (
 // has a key, and a copy of this one's pool that keeps no slot warm.
 func (s *Stack) NewTenant(t testing.TB) *Stack {
 	t.Helper()
-	must := func(err error) {
-		t.Helper()
-		if err != nil {
-			t.Fatalf("making a tenant: %v", err)
-		}
-	}
 	name := "tenant-" + strings.ToLower(rand.Text()[:8])
 	installation := install.Cluster{Nomad: s.Nomad, Vault: vault.Config{Address: s.Vars["VAULT_ADDR"]}, VaultToken: s.Vars["VAULT_TOKEN"]}
-	must(installation.CreateTenant(t.Context(), name))
+	must(t, installation.CreateTenant(t.Context(), name))
 
 	pool, _, err := s.Nomad.Jobs().Info(dev.PoolJob, nil)
-	must(err)
+	must(t, err)
 	pool.Namespace = &name
 	pool.SetMeta("yurt_warm", "0")
 	_, _, err = s.Nomad.Jobs().Register(pool, &nomad.WriteOptions{Namespace: name})
-	must(err)
+	must(t, err)
 
 	tenant := s.view()
 	tenant.Vars["NOMAD_NAMESPACE"] = name
@@ -54,9 +48,7 @@ func (s *Stack) view() *Stack {
 
 func (s *Stack) withNewKey(t testing.TB) *Stack {
 	t.Helper()
-	if err := s.connect(); err != nil {
-		t.Fatal(err)
-	}
+	must(t, s.connect())
 	key, err := auth.CreateKey(t.Context(), s.Nomad, s.Tenant, t.Name())
 	if err != nil {
 		t.Fatalf("making a key: %v", err)
