@@ -13,6 +13,7 @@ import (
 
 	"github.com/yurt-sandbox/yurt/api/client"
 	"github.com/yurt-sandbox/yurt/api/model"
+	"github.com/yurt-sandbox/yurt/internal/wait"
 )
 
 // Label is the metadata key that marks a run's sandboxes. Its value is the run's id.
@@ -154,9 +155,7 @@ func (r *run) repeat(ctx context.Context, rounds int, gap time.Duration, round f
 		if r.Progress != nil {
 			r.Progress(r.measure, i+1, rounds)
 		}
-		select {
-		case <-time.After(gap):
-		case <-ctx.Done():
+		if wait.For(ctx, gap) != nil {
 			return context.Cause(ctx)
 		}
 		if err := round(); err != nil {

@@ -3,6 +3,7 @@
 package install
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"net/http"
@@ -10,6 +11,7 @@ import (
 
 	nomad "github.com/hashicorp/nomad/api"
 
+	"github.com/yurt-sandbox/yurt/internal/control/nomadcall"
 	"github.com/yurt-sandbox/yurt/internal/plan"
 	"github.com/yurt-sandbox/yurt/jobs"
 	"github.com/yurt-sandbox/yurt/vault"
@@ -71,7 +73,7 @@ func (c Cluster) Plan(ctx context.Context, s Settings) (plan.Plan, error) {
 	p.policy(OperatorRole, jobs.OperatorPolicy, c.system(), nil)
 	p.join(APIRole, APIRole)
 	p.join(OperatorRole, OperatorRole)
-	p.settings(s)
+	p.variable(settingsPath, s, "remembers these settings")
 	for _, tenant := range tenants {
 		p.tenant(admin, tenant)
 	}
@@ -88,12 +90,7 @@ func (c Cluster) Admin(s Settings) (*vault.Admin, error) {
 	return vault.NewAdmin(config, c.VaultToken)
 }
 
-func (c Cluster) system() string {
-	if c.Namespace == "" {
-		return DefaultNamespace
-	}
-	return c.Namespace
-}
+func (c Cluster) system() string { return cmp.Or(c.Namespace, DefaultNamespace) }
 
 func (c Cluster) apiJob() *nomad.JobACL {
 	return &nomad.JobACL{Namespace: c.system(), JobID: vault.APIJob}
@@ -119,7 +116,7 @@ func (p *planner) systemNamespace() {
 
 // explain adds the fix to Nomad's refusal.
 func explain(err error) error {
-	if slices.Contains([]int{http.StatusForbidden, http.StatusUnauthorized}, statusOf(err)) {
+	if slices.Contains([]int{http.StatusForbidden, http.StatusUnauthorized}, nomadcall.Status(err)) {
 		return fmt.Errorf("%w; only a management token in NOMAD_TOKEN can set up namespaces and ACLs", err)
 	}
 	return err

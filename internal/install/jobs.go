@@ -8,6 +8,7 @@ import (
 	nomad "github.com/hashicorp/nomad/api"
 	"github.com/zclconf/go-cty/cty"
 
+	"github.com/yurt-sandbox/yurt/internal/control/nomadcall"
 	"github.com/yurt-sandbox/yurt/internal/plan"
 	"github.com/yurt-sandbox/yurt/internal/version"
 	"github.com/yurt-sandbox/yurt/jobs"
@@ -30,7 +31,7 @@ func (j Job) HCL() string {
 	return string(file.Bytes())
 }
 
-// Jobs returns those that the settings leave to yurt.
+// Jobs returns the jobs that `yurt install` runs, which are all but those that the settings leave to the operator.
 func (c Cluster) Jobs(s Settings) (own []Job) {
 	if s.NodeJob {
 		own = append(own, c.NodeJob())
@@ -76,7 +77,7 @@ func (c Cluster) APIJob(s Settings) Job {
 // currentJob returns nil if there is none.
 func (p *planner) currentJob(namespace, name string) (job *nomad.Job) {
 	p.try("read the job "+name, func() (err error) {
-		job, _, err = p.Nomad.Jobs().Info(name, query(p.ctx, namespace))
+		job, _, err = p.Nomad.Jobs().Info(name, nomadcall.Query(p.ctx, namespace))
 		return err
 	})
 	return job
@@ -92,14 +93,14 @@ func (p *planner) job(own Job) {
 	have, same := p.currentJob(p.system(), own.Name), false
 	if have != nil {
 		p.try("compare the job "+own.Name, func() error {
-			reply, _, err := p.Nomad.Jobs().Plan(want, true, write(p.ctx, p.system()))
+			reply, _, err := p.Nomad.Jobs().Plan(want, true, nomadcall.Write(p.ctx, p.system()))
 			same = err == nil && reply.Diff.Type == "None"
 			return err
 		})
 	}
 	p.add(plan.Step{Action: plan.Decide(have != nil, same), Name: "job " + own.Name, Text: text, Apply: func(ctx context.Context) error {
 		options := &nomad.RegisterOptions{Submission: &nomad.JobSubmission{Source: text, Format: "hcl2"}}
-		_, _, err := p.Nomad.Jobs().RegisterOpts(want, options, write(ctx, p.system()))
+		_, _, err := p.Nomad.Jobs().RegisterOpts(want, options, nomadcall.Write(ctx, p.system()))
 		return err
 	}})
 }

@@ -2,7 +2,6 @@ package install
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"maps"
 	"net/http"
@@ -12,6 +11,7 @@ import (
 
 	nomad "github.com/hashicorp/nomad/api"
 
+	"github.com/yurt-sandbox/yurt/internal/control/nomadcall"
 	"github.com/yurt-sandbox/yurt/internal/plan"
 )
 
@@ -32,25 +32,12 @@ type planner struct {
 	err   error
 }
 
-func query(ctx context.Context, namespace string) *nomad.QueryOptions {
-	return (&nomad.QueryOptions{Namespace: namespace}).WithContext(ctx)
-}
-
-func write(ctx context.Context, namespace string) *nomad.WriteOptions {
-	return (&nomad.WriteOptions{Namespace: namespace}).WithContext(ctx)
-}
-
-func statusOf(err error) int {
-	reply, _ := errors.AsType[nomad.UnexpectedResponseError](err)
-	return reply.StatusCode()
-}
-
-// try takes "not found" for an answer.
+// try makes one call to Nomad, unless an earlier one has failed. "Not found" is an answer, and no failure.
 func (p *planner) try(action string, call func() error) {
 	if p.err != nil {
 		return
 	}
-	if err := call(); err != nil && statusOf(err) != http.StatusNotFound {
+	if err := call(); err != nil && nomadcall.Status(err) != http.StatusNotFound {
 		p.err = fmt.Errorf("%s in Nomad: %w", action, explain(err))
 	}
 }
@@ -69,7 +56,7 @@ func (p *planner) add(step plan.Step) {
 // namespace returns nil if there is none.
 func (p *planner) namespace(name string) (have *nomad.Namespace) {
 	p.try("read the namespace "+name, func() (err error) {
-		have, _, err = p.Nomad.Namespaces().Info(name, query(p.ctx, ""))
+		have, _, err = p.Nomad.Namespaces().Info(name, nomadcall.Query(p.ctx, ""))
 		return err
 	})
 	return have
@@ -80,35 +67,35 @@ func (p *planner) putNamespace(step plan.Step, want nomad.Namespace, role string
 	maps.Copy(meta, want.Meta)
 	meta[roleMeta], want.Meta = role, meta
 	step.Apply = func(ctx context.Context) error {
-		_, err := p.Nomad.Namespaces().Register(&want, write(ctx, ""))
+		_, err := p.Nomad.Namespaces().Register(&want, nomadcall.Write(ctx, ""))
 		return err
 	}
 	p.add(step)
 }
 
-// policy plans rules, which are written for the namespace "default", for another. If holder is
+// policy plans rules, which are written for the namespace "default", for another. If jobACL is
 // not nil, the workload identities of those jobs have the policy.
-func (p *planner) policy(name, rules, namespace string, holder *nomad.JobACL) {
+func (p *planner) policy(name, rules, namespace string, jobACL *nomad.JobACL) {
 	want := nomad.ACLPolicy{
-		Name: name, Description: madeByYurt, JobACL: holder,
+		Name: name, Description: madeByYurt, JobACL: jobACL,
 		Rules: strings.ReplaceAll(rules, `namespace "default"`, `namespace "`+namespace+`"`),
 	}
 	var have *nomad.ACLPolicy
 	p.try("read the ACL policy "+name, func() (err error) {
-		have, _, err = p.Nomad.ACLPolicies().Info(name, query(p.ctx, ""))
+		have, _, err = p.Nomad.ACLPolicies().Info(name, nomadcall.Query(p.ctx, ""))
 		return err
 	})
-	same := have != nil && have.Rules == want.Rules && reflect.DeepEqual(have.JobACL, holder)
+	same := have != nil && have.Rules == want.Rules && reflect.DeepEqual(have.JobACL, jobACL)
 	step := plan.Step{Action: plan.Decide(have != nil, same), Name: "ACL policy " + name, Text: want.Rules, Apply: func(ctx context.Context) error {
-		_, err := p.Nomad.ACLPolicies().Upsert(&want, write(ctx, ""))
+		_, err := p.Nomad.ACLPolicies().Upsert(&want, nomadcall.Write(ctx, ""))
 		return err
 	}}
 	switch {
-	case holder == nil:
-	case holder.JobID == "":
-		step.Note = "held by the jobs in " + holder.Namespace
+	case jobACL == nil:
+	case jobACL.JobID == "":
+		step.Note = "held by the jobs in " + jobACL.Namespace
 	default:
-		step.Note = "held by the job " + holder.JobID
+		step.Note = "held by the job " + jobACL.JobID
 	}
 	p.add(step)
 }
@@ -117,11 +104,11 @@ func (p *planner) policy(name, rules, namespace string, holder *nomad.JobACL) {
 func (p *planner) join(role, policy string) {
 	var have *nomad.ACLRole
 	p.try("read the ACL role "+role, func() (err error) {
-		have, _, err = p.Nomad.ACLRoles().GetByName(role, query(p.ctx, ""))
+		have, _, err = p.Nomad.ACLRoles().GetByName(role, nomadcall.Query(p.ctx, ""))
 		return err
 	})
 	step := plan.Step{
-		Action: plan.Decide(holds(have, policy), true), Name: "ACL role " + role + " with " + policy,
+		Action: plan.Decide(hasPolicy(have, policy), true), Name: "ACL role " + role + " with " + policy,
 		Apply: func(ctx context.Context) error { return p.addToRole(ctx, role, policy) },
 	}
 	if step.Action == plan.Create && have != nil && have.Description != madeByYurt {
@@ -130,7 +117,7 @@ func (p *planner) join(role, policy string) {
 	p.add(step)
 }
 
-func holds(role *nomad.ACLRole, policy string) bool {
+func hasPolicy(role *nomad.ACLRole, policy string) bool {
 	return role != nil && slices.ContainsFunc(role.Policies, func(link *nomad.ACLRolePolicyLink) bool { return link.Name == policy })
 }
 
@@ -138,21 +125,21 @@ func holds(role *nomad.ACLRole, policy string) bool {
 // policy that belongs there, and looks again: of two that race, the later one completes the role.
 func (c Cluster) addToRole(ctx context.Context, name, policy string) error {
 	for {
-		role, _, err := c.Nomad.ACLRoles().GetByName(name, query(ctx, ""))
-		if statusOf(err) == http.StatusNotFound {
+		role, _, err := c.Nomad.ACLRoles().GetByName(name, nomadcall.Query(ctx, ""))
+		if nomadcall.Status(err) == http.StatusNotFound {
 			role, err = &nomad.ACLRole{Name: name}, nil
 		}
 		if err != nil {
 			return err
 		}
-		all, _, err := c.Nomad.ACLPolicies().List(query(ctx, ""))
+		all, _, err := c.Nomad.ACLPolicies().List(nomadcall.Query(ctx, ""))
 		if err != nil {
 			return err
 		}
 		before := len(role.Policies)
 		for _, other := range all {
 			belongs := other.Name == policy || (strings.HasPrefix(other.Name, tenantPolicy(name, "")) && other.Description == madeByYurt)
-			if belongs && !holds(role, other.Name) {
+			if belongs && !hasPolicy(role, other.Name) {
 				role.Policies = append(role.Policies, &nomad.ACLRolePolicyLink{Name: other.Name})
 			}
 		}
@@ -164,9 +151,9 @@ func (c Cluster) addToRole(ctx context.Context, name, policy string) error {
 			return !slices.ContainsFunc(all, func(other *nomad.ACLPolicyListStub) bool { return other.Name == link.Name })
 		})
 		if role.Description = madeByYurt; role.ID == "" {
-			_, _, err = c.Nomad.ACLRoles().Create(role, write(ctx, ""))
+			_, _, err = c.Nomad.ACLRoles().Create(role, nomadcall.Write(ctx, ""))
 		} else {
-			_, _, err = c.Nomad.ACLRoles().Update(role, write(ctx, ""))
+			_, _, err = c.Nomad.ACLRoles().Update(role, nomadcall.Write(ctx, ""))
 		}
 		if err != nil {
 			return err

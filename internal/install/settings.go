@@ -12,6 +12,7 @@ import (
 
 	nomad "github.com/hashicorp/nomad/api"
 
+	"github.com/yurt-sandbox/yurt/internal/control/nomadcall"
 	"github.com/yurt-sandbox/yurt/internal/plan"
 	"github.com/yurt-sandbox/yurt/internal/snapshot/bucket"
 	"github.com/yurt-sandbox/yurt/vault"
@@ -101,7 +102,7 @@ var ErrNotInstalled = errors.New("yurt is not installed on this Nomad: run `yurt
 
 // Settings returns those of the last install.
 func (c Cluster) Settings(ctx context.Context) (s Settings, err error) {
-	v, _, err := c.Nomad.Variables().Peek(settingsPath, query(ctx, c.system()))
+	v, _, err := c.Nomad.Variables().Peek(settingsPath, nomadcall.Query(ctx, c.system()))
 	switch {
 	case err != nil:
 		return s, fmt.Errorf("read the installation's settings from Nomad: %w", err)
@@ -116,21 +117,19 @@ func (c Cluster) Settings(ctx context.Context) (s Settings, err error) {
 	return s, nil
 }
 
-func (p *planner) settings(s Settings) { p.variable(settingsPath, s, "remembers these settings") }
-
-// variable plans one in the namespace of yurt's own jobs.
+// variable plans a Variable in the namespace of yurt's own jobs.
 func (p *planner) variable(path string, value any, note string) {
 	text, _ := json.Marshal(value)
 	var have *nomad.Variable
 	p.try("read the Variable "+path, func() (err error) {
-		have, _, err = p.Nomad.Variables().Peek(path, query(p.ctx, p.system()))
+		have, _, err = p.Nomad.Variables().Peek(path, nomadcall.Query(p.ctx, p.system()))
 		return err
 	})
 	want := nomad.Variable{Namespace: p.system(), Path: path, Items: nomad.VariableItems{"version": formatVersion, "value": string(text)}}
 	p.add(plan.Step{
 		Action: plan.Decide(have != nil, have != nil && have.Items["value"] == string(text)), Name: "Variable " + path, Note: note,
 		Apply: func(ctx context.Context) error {
-			_, _, err := p.Nomad.Variables().Update(&want, write(ctx, p.system()))
+			_, _, err := p.Nomad.Variables().Update(&want, nomadcall.Write(ctx, p.system()))
 			return err
 		},
 	})

@@ -9,6 +9,7 @@ import (
 
 	nomad "github.com/hashicorp/nomad/api"
 
+	"github.com/yurt-sandbox/yurt/internal/control/nomadcall"
 	"github.com/yurt-sandbox/yurt/internal/plan"
 	"github.com/yurt-sandbox/yurt/jobs"
 	"github.com/yurt-sandbox/yurt/vault"
@@ -32,7 +33,7 @@ func tenantPolicy(role, tenant string) string { return role + "-" + tenant }
 
 // Tenants lists them by name.
 func (c Cluster) Tenants(ctx context.Context) ([]Tenant, error) {
-	marks, _, err := c.Nomad.Variables().PrefixList(tenantsPrefix, query(ctx, c.system()))
+	marks, _, err := c.Nomad.Variables().PrefixList(tenantsPrefix, nomadcall.Query(ctx, c.system()))
 	if err != nil {
 		return nil, fmt.Errorf("list the tenants: %w", err)
 	}
@@ -135,7 +136,7 @@ func (p *planner) tenantNamespace(name string) {
 func (p *planner) refuseOtherDrivers(namespace string) {
 	var stubs []*nomad.JobListStub
 	p.try("list the jobs of "+namespace, func() (err error) {
-		stubs, _, err = p.Nomad.Jobs().List(query(p.ctx, namespace))
+		stubs, _, err = p.Nomad.Jobs().List(nomadcall.Query(p.ctx, namespace))
 		return err
 	})
 	for _, stub := range stubs {

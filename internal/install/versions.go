@@ -7,6 +7,7 @@ import (
 
 	nomad "github.com/hashicorp/nomad/api"
 
+	"github.com/yurt-sandbox/yurt/internal/control/nomadcall"
 	"github.com/yurt-sandbox/yurt/vault"
 )
 
@@ -34,7 +35,7 @@ func (r release) String() string { return fmt.Sprintf("%d.%d.%d", r[0], r[1], r[
 
 // CheckNomad fails if one of the region's servers runs a release on which yurt cannot work.
 func CheckNomad(ctx context.Context, client *nomad.Client) error {
-	servers, err := client.Agent().MembersOpts(query(ctx, ""))
+	servers, err := client.Agent().MembersOpts(nomadcall.Query(ctx, ""))
 	if err != nil {
 		return fmt.Errorf("list Nomad's servers: %w", err)
 	}

@@ -41,14 +41,7 @@ type Step struct {
 // Plan is steps in the order in which they must be applied.
 type Plan []Step
 
-// ConflictError lists the steps that would overwrite something.
-type ConflictError struct{ Names []string }
-
-func (e *ConflictError) Error() string {
-	return "nothing was changed, because these exist and differ from what yurt would write:\n  " + strings.Join(e.Names, "\n  ")
-}
-
-// Conflicts returns a *ConflictError if any step is an Update.
+// Conflicts returns an error that names each step that is an Update, or nil if there is none.
 func (p Plan) Conflicts() error {
 	var names []string
 	for _, step := range p {
@@ -59,7 +52,7 @@ func (p Plan) Conflicts() error {
 	if names == nil {
 		return nil
 	}
-	return &ConflictError{names}
+	return fmt.Errorf("nothing was changed, because these exist and differ from what yurt would write:\n  %s", strings.Join(names, "\n  "))
 }
 
 // Apply carries out every step that changes something, and tells done of it, unless that is nil.
