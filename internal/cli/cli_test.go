@@ -12,10 +12,10 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
-	"time"
 	"unicode"
 
 	"github.com/yurt-sandbox/yurt/api/model"
+	"github.com/yurt-sandbox/yurt/internal/cli/cmdline"
 )
 
 // runAgainst runs a command line against a stand-in for the API, or with no variables set if that is nil.
@@ -28,8 +28,8 @@ func runAgainst(t *testing.T, api http.HandlerFunc, stdin string, args ...string
 		env = map[string]string{"YURT_ADDR": server.URL, "YURT_TOKEN": "key", "MINE": "copied"}
 	}
 	var out, errOut bytes.Buffer
-	app := &App{In: strings.NewReader(stdin), Out: &out, Err: &errOut, Getenv: func(name string) string { return env[name] }}
-	status = app.Run(t.Context(), args)
+	app := &cmdline.App{In: strings.NewReader(stdin), Out: &out, Err: &errOut, Getenv: func(name string) string { return env[name] }}
+	status = app.Run(t.Context(), Root(app), args)
 	return out.String(), errOut.String(), status
 }
 
@@ -90,7 +90,7 @@ func TestMistakesAreNamedBeforeAnyRequest(t *testing.T) {
 
 func TestWithNoAddressTheErrorSaysHowToStart(t *testing.T) {
 	_, stderr, status := runAgainst(t, nil, "", "run", "--", "true")
-	if status != statusYurtFailed || !strings.Contains(stderr, "yurt dev") || !strings.Contains(stderr, `eval "$(yurt env)"`) {
+	if status != 125 || !strings.Contains(stderr, "yurt dev") || !strings.Contains(stderr, `eval "$(yurt env)"`) {
 		t.Errorf("status %d, %q", status, stderr)
 	}
 }
@@ -120,28 +120,6 @@ func TestFlagsBecomeTheRequest(t *testing.T) {
 		}
 		if got := string(<-sent); got != test.want {
 			t.Errorf("%q sent\n%s, want\n%s", test.args, got, test.want)
-		}
-	}
-}
-
-func TestSizesAndDurationsAsPeopleTypeThem(t *testing.T) {
-	for text, want := range map[string]sizeFlag{"512": 512, "512m": 512, "512MiB": 512, "2G": 2048, "2 gb": 2048, "0.5Gi": 512, "1T": 1 << 20,
-		"": 0, "0": 0, "-1G": 0, "1K": 0, "512B": 0, "1e3": 0, "99999999T": 0} {
-		var got sizeFlag
-		if err := got.Set(text); got != want || (err != nil) != (want == 0) {
-			t.Errorf("size %q = %d, %v; want %d", text, got, err, want)
-		}
-	}
-	for text, want := range map[string]int{"90": 90, "90s": 90, "1.5m": 90, "1h30m": 5400, "1d": 86400, "1d2h": 93600, "1500ms": 2,
-		"": 0, "0": 0, "-5m": 0, "5 minutes": 0, "d": 0, "99999999999": 0} {
-		var got durationFlag
-		if err := got.Set(text); got.seconds() != want || (err != nil) != (want == 0) {
-			t.Errorf("duration %q = %d, %v; want %d", text, got.seconds(), err, want)
-		}
-	}
-	for seconds, want := range map[int]string{-3: "0s", 45: "45s", 270: "4m30s", 7200: "2h", 97200: "1d3h"} {
-		if got := formatDuration(time.Duration(seconds) * time.Second); got != want {
-			t.Errorf("%d seconds show as %q, want %q", seconds, got, want)
 		}
 	}
 }
@@ -185,7 +163,7 @@ func TestListFollowsEveryPage(t *testing.T) {
 
 func TestAStreamThatStopsEarlyIsNotSuccess(t *testing.T) {
 	_, stderr, status := runAgainst(t, answer(model.CommandEvent{Type: model.EventStart, PID: 7}), "", "exec", "i1", "true")
-	if status != statusYurtFailed || !strings.Contains(stderr, "lost the connection") {
+	if status != 125 || !strings.Contains(stderr, "lost the connection") {
 		t.Errorf("status %d, %q", status, stderr)
 	}
 }
@@ -241,20 +219,9 @@ func TestACopyThatBreaksOffLeavesTheOldFile(t *testing.T) {
 	}
 }
 
-func TestASecretIsTheSameHoweverItsFileWasSaved(t *testing.T) {
-	for _, file := range []string{"key", "key\n", "key\r\n", "key\r\n\r\n", "\nkey\n", "\ufeffkey\n", "\xff\xfek\x00e\x00y\x00\r\x00\n\x00"} {
-		if got, err := (&App{In: strings.NewReader(file)}).readSecret("s"); got != "key" || err != nil {
-			t.Errorf("%q gives %q, %v", file, got, err)
-		}
-	}
-	if _, err := (&App{In: strings.NewReader("k\xe9y")}).readSecret("s"); err == nil {
-		t.Error("Latin-1 was taken for UTF-8")
-	}
-}
-
 func TestAWholeHeaderIsNotTakenForAToken(t *testing.T) {
 	_, stderr, status := runAgainst(t, answer(model.Secret{}), "Bearer hunter2\n", "secret", "put", "s", "--host", "a.test")
-	if status != statusFailed || !strings.Contains(stderr, "token alone") || strings.Contains(stderr, "hunter2") {
+	if status != cmdline.StatusFailed || !strings.Contains(stderr, "token alone") || strings.Contains(stderr, "hunter2") {
 		t.Errorf("status %d, %q", status, stderr)
 	}
 }

@@ -12,6 +12,7 @@ import (
 	"testing"
 
 	"github.com/yurt-sandbox/yurt/api/model"
+	"github.com/yurt-sandbox/yurt/internal/cli/cmdline"
 )
 
 // buildAPI stands in for the API during one build, which ends as outcome. It is away for the second page of the log.
@@ -81,10 +82,10 @@ func TestAFailedBuildNamesItsStepAndPrintsNoID(t *testing.T) {
 	api := inProject(t)
 	api.outcome.Status, api.outcome.Failure = model.BuildFailed, &model.BuildFailure{Step: 2, Message: "step 2 (RUN make) failed"}
 	stdout, stderr, status := runAgainst(t, api.serve, "", "template", "build", "web")
-	if status != statusFailed || stdout != "" || !strings.HasSuffix(stderr, "yurt: step 2 (RUN make) failed\n") {
+	if status != cmdline.StatusFailed || stdout != "" || !strings.HasSuffix(stderr, "yurt: step 2 (RUN make) failed\n") {
 		t.Errorf("status %d, %q, %q", status, stdout, stderr)
 	}
-	if stdout, _, status = runAgainst(t, api.serve, "", "template", "build", "web", "--json"); status != statusFailed || !strings.Contains(stdout, `"step": 2`) {
+	if stdout, _, status = runAgainst(t, api.serve, "", "template", "build", "web", "--json"); status != cmdline.StatusFailed || !strings.Contains(stdout, `"step": 2`) {
 		t.Errorf("with --json: status %d, %q", status, stdout)
 	}
 }
@@ -165,12 +166,16 @@ func TestInspectShowsTheBuildThatACreateWouldRun(t *testing.T) {
 	}
 	for ref, want := range map[string]string{"web": "build-2", "web:v1": "build-1", "build-3": "build-3"} {
 		stdout, _, _ := runAgainst(t, api, "", "template", "inspect", ref, "--json")
-		var got inspected
+		var got struct {
+			Build  model.Build
+			Builds []model.Build
+		}
 		if err := json.Unmarshal([]byte(stdout), &got); err != nil || got.Build.ID != want || len(got.Builds) != 3 {
 			t.Errorf("%s: %s", ref, stdout)
 		}
 	}
-	if rows := tagRows(web); len(rows) != 3 || rows[0][1] != "-" || rows[0][4] != model.BuildFailed {
+	stdout, _, _ := runAgainst(t, answer(model.TemplateList{Templates: []model.Template{web}}), "", "template", "list")
+	if rows := strings.Split(strings.TrimSpace(stdout), "\n")[1:]; len(rows) != 3 || strings.Fields(rows[0])[1] != "-" || strings.Fields(rows[0])[4] != model.BuildFailed {
 		t.Errorf("the list hides the build that failed: %q", rows)
 	}
 }

@@ -7,13 +7,14 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/yurt-sandbox/yurt/internal/cli"
+	"github.com/yurt-sandbox/yurt/internal/cli/cmdline"
 )
 
 func flagsPage() string {
 	var page strings.Builder
 	page.WriteString("# Commands and flags\n\nEach command of `yurt` on Linux, with the flags that `--help` prints. [CLI](cli.md) says how to use them.\n")
-	app := &cli.App{Getenv: func(string) string { return "" }}
-	writeCommands(&page, app.Root())
+	app := &cmdline.App{Getenv: func(string) string { return "" }}
+	writeCommands(&page, cli.Root(app))
 	return page.String()
 }
 

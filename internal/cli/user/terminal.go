@@ -1,0 +1,58 @@
+package user
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"os"
+
+	"golang.org/x/term"
+
+	"github.com/yurt-sandbox/yurt/api/model"
+	"github.com/yurt-sandbox/yurt/internal/cli/cmdline"
+)
+
+// terminal returns the descriptor of a stream that is a terminal.
+func terminal(stream any) (fd int, ok bool) {
+	file, ok := stream.(*os.File)
+	if !ok {
+		return 0, false
+	}
+	fd = int(file.Fd())
+	return fd, term.IsTerminal(fd)
+}
+
+func terminalSize(a *cmdline.App) model.Terminal {
+	for _, stream := range []any{a.Out, a.In, a.Err} {
+		if fd, ok := terminal(stream); ok {
+			if cols, rows, err := term.GetSize(fd); err == nil && cols > 0 && rows > 0 {
+				return model.Terminal{Cols: cols, Rows: rows}
+			}
+		}
+	}
+	return model.Terminal{Cols: 80, Rows: 24}
+}
+
+// promptHidden reads in raw mode, where Ctrl-C is a key, so that it cannot leave the echo off.
+func promptHidden(a *cmdline.App, fd int, prompt string) ([]byte, error) {
+	before, err := term.MakeRaw(fd)
+	if err != nil {
+		return nil, err
+	}
+	defer func() { _ = term.Restore(fd, before) }()
+	line, err := term.NewTerminal(struct {
+		io.Reader
+		io.Writer
+	}{a.In, a.Err}, "").ReadPassword(prompt)
+	if errors.Is(err, io.EOF) {
+		fmt.Fprint(a.Err, "\r\n")
+		return nil, cmdline.ExitStatus(cmdline.StatusFailed)
+	}
+	if len(line) >= maxTypedLine {
+		return nil, errors.New("it is too long to type; pipe it in")
+	}
+	return []byte(line), err
+}
+
+// maxTypedLine is where package term silently stops taking keys.
+const maxTypedLine = 4096
