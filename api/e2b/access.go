@@ -15,42 +15,42 @@ import (
 
 var errBadSignature = fault.New(fault.Unauthenticated, "the URL's signature is wrong, or its sandbox has ended")
 
-// openAgent returns the sandbox whose agent r may reach, by its token or its signature. The request
-// named the sandbox id, or none.
-func (a *adapter) openAgent(r *http.Request, id string) (tracker.Ref, error) {
+// openAgent returns the sandbox whose agent r may reach, by its token or its signature. The id is
+// empty if the request named no sandbox.
+func (g guestProxy) openAgent(r *http.Request, id string) (tracker.Ref, error) {
 	ctx, token := r.Context(), r.Header.Get(accessTokenHeader)
 	switch {
 	case token == "" && r.URL.Path == "/files" && r.URL.Query().Has("signature"):
-		return a.openSigned(r, id)
+		return g.openSigned(r, id)
 	case token == "":
 		return tracker.Ref{}, fault.New(fault.Unauthenticated, "a sandbox's commands and files need its access token, in the header %s", accessTokenHeader)
 	case id == "":
-		return a.Traffic.LocateByToken(ctx, token)
+		return g.traffic.LocateByToken(ctx, token)
 	}
-	ref, err := a.Traffic.Locate(ctx, id)
+	ref, err := g.traffic.Locate(ctx, id)
 	if err != nil {
 		return ref, err
 	}
-	return ref, a.Traffic.CheckAccessToken(ctx, ref, token)
+	return ref, g.traffic.CheckAccessToken(ctx, ref, token)
 }
 
-func (a *adapter) openSigned(r *http.Request, id string) (tracker.Ref, error) {
+func (g guestProxy) openSigned(r *http.Request, id string) (tracker.Ref, error) {
 	signedWith, err := signatureCheck(r, time.Now())
 	if err != nil {
 		return tracker.Ref{}, err
 	}
 	if id == "" {
-		ref, err := a.Traffic.LocateBySignature(r.Context(), signedWith)
+		ref, err := g.traffic.LocateBySignature(r.Context(), signedWith)
 		if code := fault.CodeOf(err); code == fault.SandboxNotFound || code == fault.Unauthenticated {
 			err = errBadSignature
 		}
 		return ref, err
 	}
-	ref, err := a.Traffic.Locate(r.Context(), id)
+	ref, err := g.traffic.Locate(r.Context(), id)
 	if err != nil {
 		return ref, err
 	}
-	tokens, err := a.Traffic.Tokens(r.Context(), ref)
+	tokens, err := g.traffic.Tokens(r.Context(), ref)
 	if err == nil && !signedWith(tokens.Access) {
 		err = errBadSignature
 	}

@@ -8,6 +8,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/yurt-sandbox/yurt/api/internal/rest"
 	"github.com/yurt-sandbox/yurt/internal/auditlog"
 	"github.com/yurt-sandbox/yurt/internal/control/build"
 	"github.com/yurt-sandbox/yurt/internal/fault"
@@ -22,94 +23,84 @@ const (
 	roomForStepsMiB = 4096
 )
 
+// buildAPI serves the builds of templates, and the uploads that their steps copy.
+type buildAPI struct{ builds Builds }
+
 var errTeams = unsupported("teams; an API key is enough")
 
-func (a *adapter) requestBuild(c call) error {
-	var body struct {
-		Name          string   `json:"name"`
-		Alias         string   `json:"alias"`
-		Tags          []string `json:"tags"`
-		TeamID        string   `json:"teamID"`
-		CPUCount      int      `json:"cpuCount"`
-		MemoryMB      int      `json:"memoryMB"`
-		MaxCPUCount   int      `json:"maxCpuCount"`
-		MaxMemoryMB   int      `json:"maxMemoryMB"`
-		MinFreeDiskMB uint32   `json:"minFreeDiskMb"`
-	}
-	switch err := c.decode(&body); {
-	case err != nil:
-		return err
+type buildRequest struct {
+	Name          string   `json:"name"`
+	Alias         string   `json:"alias"`
+	Tags          []string `json:"tags"`
+	TeamID        string   `json:"teamID"`
+	CPUCount      int      `json:"cpuCount"`
+	MemoryMB      int      `json:"memoryMB"`
+	MaxCPUCount   int      `json:"maxCpuCount"`
+	MaxMemoryMB   int      `json:"maxMemoryMB"`
+	MinFreeDiskMB uint32   `json:"minFreeDiskMb"`
+}
+
+func (a buildAPI) request(c call, body buildRequest) error {
+	switch {
 	case body.TeamID != "":
 		return errTeams
 	case body.MaxCPUCount != 0 || body.MaxMemoryMB != 0:
 		return unsupported("a largest size for a template; a sandbox of any template may ask for any size")
 	}
 	request := build.Request{
-		Template: c.templateRef(cmp.Or(body.Name, body.Alias)), Tags: convert(body.Tags, yurtTag),
+		Template: c.templateRef(cmp.Or(body.Name, body.Alias)), Tags: rest.Map(body.Tags, yurtTag),
 		Size: recipe.Size{VCPUs: body.CPUCount, MemoryMiB: body.MemoryMB},
 	}
 	if body.MinFreeDiskMB > 0 {
 		request.Size.DiskMiB = int(body.MinFreeDiskMB) + roomForStepsMiB
 	}
-	b, err := a.Builds.NewBuild(c.Context(), c.caller, request)
-	if err != nil {
-		return err
-	}
+	b, err := a.builds.NewBuild(c.Context(), c.caller, request)
 	return c.reply(http.StatusAccepted, map[string]any{
 		"templateID": b.Template, "buildID": e2bBuild(b.ID), "public": false,
-		"names": c.namesOf(build.Template{Name: b.Template}), "aliases": []string{b.Template}, "tags": convert(b.Tags, e2bTag),
-	})
+		"names": c.namesOf(build.Template{Name: b.Template}), "aliases": []string{b.Template}, "tags": rest.Map(b.Tags, e2bTag),
+	}, err)
 }
 
 // uploadLink gives a URL also for files that are there, since the caller may want to replace them.
-func (a *adapter) uploadLink(c call) error {
+func (a buildAPI) uploadLink(c call) error {
 	upload, err := uploadOf(c.PathValue("hash"))
 	if err != nil {
 		return err
 	}
-	present, err := a.Builds.HasUpload(c.Context(), c.caller, upload)
+	present, err := a.builds.HasUpload(c.Context(), c.caller, upload)
 	if err != nil {
 		return err
 	}
-	ticket, err := a.Builds.UploadTicket(c.Context(), c.caller, upload)
-	if err != nil {
-		return err
-	}
+	ticket, err := a.builds.UploadTicket(c.Context(), c.caller, upload)
 	// The ticket is in the query, which no log of yurt's has.
-	link := url.URL{Scheme: "http", Host: c.Host, Path: uploadRoute, RawQuery: url.Values{"ticket": {ticket}}.Encode()}
-	if c.TLS != nil || c.Header.Get("X-Forwarded-Proto") == "https" {
-		link.Scheme = "https"
-	}
-	return c.reply(http.StatusCreated, map[string]any{"present": present, "url": link.String()})
+	link := rest.Link(c.Request, uploadRoute, url.Values{"ticket": {ticket}})
+	return c.reply(http.StatusCreated, map[string]any{"present": present, "url": link}, err)
 }
 
 // putUpload has no API key: the SDKs take the URL for a bucket's.
-func (a *adapter) putUpload(w http.ResponseWriter, r *http.Request) {
-	err := auditlog.Begin(r.Context(), "upload.put", "")
-	if err == nil {
-		err = a.Builds.PutUploadByTicket(r.Context(), r.URL.Query().Get("ticket"), r.Body)
+func (a buildAPI) putUpload(c call) error {
+	if err := auditlog.Begin(c.Context(), "upload.put", ""); err != nil {
+		return err
 	}
-	if err != nil {
-		a.fail(w, r, err)
-	}
+	return a.builds.PutUploadByTicket(c.Context(), c.URL.Query().Get("ticket"), c.Body)
 }
 
-func (a *adapter) startBuild(c call) error {
+func (a buildAPI) start(c call) error {
 	id := yurtBuild(c.PathValue("build"))
-	err := a.start(c, id)
+	err := a.submit(c, id)
 	if err == nil {
-		return c.reply(http.StatusAccepted, struct{}{})
+		return c.reply(http.StatusAccepted, struct{}{}, nil)
 	}
 	// No SDK tries again after a refusal, so the build would be listed as waiting for hours.
 	if fault.CodeOf(err).Status() < http.StatusInternalServerError && fault.CodeOf(err) != fault.Conflict {
-		if build, err := a.Builds.GetBuild(c.Context(), c.caller, id); err == nil && build.Status == snapshot.Waiting {
-			_ = a.Builds.RemoveTemplate(c.Context(), c.caller, id, false) // or it expires
+		if build, err := a.builds.GetBuild(c.Context(), c.caller, id); err == nil && build.Status == snapshot.Waiting {
+			_ = a.builds.RemoveTemplate(c.Context(), c.caller, id, false) // or it expires
 		}
 	}
 	return err
 }
 
-func (a *adapter) start(c call, id string) error {
+func (a buildAPI) submit(c call, id string) error {
 	var body definition
 	if err := c.decode(&body); err != nil {
 		return err
@@ -117,7 +108,7 @@ func (a *adapter) start(c call, id string) error {
 	plan, err := body.recipe(c)
 	login, loginErr := body.Registry.login()
 	if err = cmp.Or(err, loginErr); err == nil {
-		_, err = a.Builds.StartBuild(c.Context(), c.caller, id, plan, login)
+		_, err = a.builds.StartBuild(c.Context(), c.caller, id, plan, login)
 	}
 	return err
 }
@@ -133,7 +124,7 @@ type buildReason struct {
 	Step    string `json:"step,omitempty"`
 }
 
-func (a *adapter) buildStatus(c call) error {
+func (a buildAPI) status(c call) error {
 	offset, offsetErr := c.number("logsOffset", 0)
 	limit, limitErr := c.number("limit", 0)
 	if err := cmp.Or(offsetErr, limitErr); err != nil {
@@ -142,18 +133,18 @@ func (a *adapter) buildStatus(c call) error {
 	if level := c.URL.Query().Get("level"); level != "" && level != "debug" && level != "info" {
 		return unsupported("a build's log by level")
 	}
-	build, entries, err := a.Builds.BuildLog(c.Context(), c.caller, yurtBuild(c.PathValue("build")), int(offset), int(min(limit, build.MaxLogPage)))
+	build, entries, err := a.builds.BuildLog(c.Context(), c.caller, yurtBuild(c.PathValue("build")), int(offset), int(min(limit, build.MaxLogPage)))
 	if err != nil {
 		return err
 	}
 	body := map[string]any{
 		"templateID": build.Template, "buildID": e2bBuild(build.ID), "status": statusOf(build), "logs": []string{},
-		"logEntries": convert(entries, func(e snapshot.LogEntry) buildLogEntry { return buildLogEntry{e.Time, e.Level, e.Message} }),
+		"logEntries": rest.Map(entries, func(e snapshot.LogEntry) buildLogEntry { return buildLogEntry{e.Time, e.Level, e.Message} }),
 	}
 	if build.Failure != nil {
 		body["reason"] = reasonOf(build)
 	}
-	return c.reply(http.StatusOK, body)
+	return c.reply(http.StatusOK, body, nil)
 }
 
 func statusOf(b build.Build) string {
@@ -163,7 +154,7 @@ func statusOf(b build.Build) string {
 	return string(b.Status)
 }
 
-// reasonOf numbers the step as the SDK does, which finds by that the line of the program that asked for it.
+// reasonOf numbers the step as the SDK does, which uses the number to find the line of the user's program that added the step.
 // The message has the step's last output, since it is all that the exception shows.
 func reasonOf(b build.Build) buildReason {
 	f := b.Failure

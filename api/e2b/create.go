@@ -63,14 +63,10 @@ func (n newSandbox) checkSupported() error {
 	return nil
 }
 
-func (a *adapter) createV1(c call) error { return a.create(c, defaultTimeoutV1) }
-func (a *adapter) createV2(c call) error { return a.create(c, defaultTimeout) }
+func (a sandboxAPI) createV1(c call, n newSandbox) error { return a.create(c, n, defaultTimeoutV1) }
+func (a sandboxAPI) createV2(c call, n newSandbox) error { return a.create(c, n, defaultTimeout) }
 
-func (a *adapter) create(c call, timeout time.Duration) error {
-	var body newSandbox
-	if err := c.decode(&body); err != nil {
-		return err
-	}
+func (a sandboxAPI) create(c call, body newSandbox, timeout time.Duration) error {
 	if timeout = body.Timeout.or(timeout); timeout <= 0 {
 		return fault.New(fault.Invalid, "timeout must be at least one second")
 	}
@@ -89,4 +85,62 @@ func (a *adapter) create(c call, timeout time.Duration) error {
 		return err
 	}
 	return a.replyWithAccess(c, http.StatusCreated, created.Sandbox)
+}
+
+// createFromEither starts from the template or the snapshot that r.Template names, since E2B has one field for both. A template wins,
+// so that nobody can shadow it with a snapshot. Only for a full name, which is a named snapshot's id, does the snapshot win.
+func (a sandboxAPI) createFromEither(c call, r sandboxes.CreateRequest) (sandboxes.Created, error) {
+	name, fromSnapshot := r.Template, r
+	r.Template, fromSnapshot.Template, fromSnapshot.Snapshot = c.baseRef(name), "", c.snapshotRef(name)
+	isSnapshot := isSnapshotID(fromSnapshot.Snapshot)
+	if !isSnapshot && c.isFullName(name) {
+		var err error
+		if isSnapshot, err = a.snapshots.has(c, name); err != nil {
+			return sandboxes.Created{}, err
+		}
+	}
+	if !isSnapshot {
+		created, err := a.sandboxes.Create(c.Context(), c.caller, r)
+		// A repeat of a create from a snapshot finds its idempotency key taken by what looks like another request.
+		if code := fault.CodeOf(err); code != fault.TemplateNotFound && code != fault.Conflict {
+			return created, err
+		}
+		if found, failure := a.snapshots.has(c, name); !found {
+			return created, cmp.Or(failure, err)
+		}
+	}
+	return a.sandboxes.Create(c.Context(), c.caller, fromSnapshot)
+}
+
+type forkResult struct {
+	Sandbox *detail    `json:"sandbox,omitempty"`
+	Error   *errorBody `json:"error,omitempty"`
+}
+
+func (a sandboxAPI) fork(c call) error {
+	body := struct {
+		Timeout *seconds `json:"timeout"`
+		Count   int      `json:"count"`
+	}{Count: 1}
+	if err := c.decode(&body); err != nil {
+		return err
+	}
+	timeout := body.Timeout.or(defaultTimeoutV1)
+	if timeout <= 0 || body.Count < 1 {
+		return fault.New(fault.Invalid, "timeout and count must each be at least 1")
+	}
+	forked, err := a.sandboxes.Fork(c.Context(), c.caller, sandboxes.ForkRequest{Source: c.id(), Count: body.Count, Timeout: timeout})
+	if err != nil {
+		return err
+	}
+	results := make([]forkResult, len(forked.Children))
+	for i, child := range forked.Children {
+		if err = child.Err; err == nil {
+			results[i].Sandbox, err = a.detailOf(c, child.Sandbox)
+		}
+		if err != nil {
+			results[i].Error = new(c.errorOf(err))
+		}
+	}
+	return c.reply(http.StatusCreated, results, nil)
 }

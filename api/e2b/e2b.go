@@ -4,15 +4,14 @@
 package e2b
 
 import (
+	"cmp"
 	"log/slog"
 	"net/http"
 	"regexp"
 	"strconv"
 	"strings"
 
-	"github.com/yurt-sandbox/yurt/internal/fault"
 	"github.com/yurt-sandbox/yurt/internal/guest"
-	"github.com/yurt-sandbox/yurt/internal/interpreter"
 	"github.com/yurt-sandbox/yurt/internal/telemetry"
 )
 
@@ -32,51 +31,47 @@ type Config struct {
 	Logger *slog.Logger
 }
 
-type adapter struct {
-	Services
-	domain  string
-	log     *slog.Logger
+// router sends each request to a control route, to a guest, or on to next.
+type router struct {
 	control *http.ServeMux
+	guests  guestProxy
 	next    http.Handler
+	log     *slog.Logger
 }
 
 // New returns a handler that serves E2B's requests and hands all others to next.
 func New(services Services, config Config, next http.Handler) http.Handler {
-	a := &adapter{Services: services, domain: config.Domain, log: config.Logger, next: next}
-	if a.log == nil {
-		a.log = slog.Default()
-	}
-	a.control = a.controlRoutes()
-	return a
+	log := cmp.Or(config.Logger, slog.Default())
+	return &router{control: controlMux(services, config.Domain, log), guests: guestProxy{services.Traffic}, next: next, log: log}
 }
 
 // portHost matches PORT-ID.DOMAIN.
 var portHost = regexp.MustCompile(`^([0-9]+)-(i[a-z0-9]{20})(?:[.:]|$)`)
 
 // ServeHTTP tells apart the ways in which generations of SDKs address a sandbox on a single port.
-func (a *adapter) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+func (ro *router) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	if match := portHost.FindStringSubmatch(strings.ToLower(r.Host)); match != nil {
-		a.serveGuest(w, r, match[2], match[1])
+		ro.serveGuest(w, r, match[2], match[1])
 		return
 	}
 	id, port := r.Header.Get(sandboxIDHeader), r.Header.Get(sandboxPortHeader)
 	if port == "" {
 		port = strconv.Itoa(guest.EnvdPort)
 	}
-	_, controlRoute := a.control.Handler(r)
+	_, controlRoute := ro.control.Handler(r)
 	// Some SDKs put the agent's routing headers on calls to the control plane too.
 	strayHeaders := port == strconv.Itoa(guest.EnvdPort) && controlRoute != ""
 	switch {
 	case id != "" && !strayHeaders:
-		a.serveGuest(w, r, id, port)
+		ro.serveGuest(w, r, id, port)
 	case controlRoute != "":
 		if !answerPreflight(w, r) {
-			a.control.ServeHTTP(w, r)
+			ro.control.ServeHTTP(w, r)
 		}
 	case isAgentPath(r.URL.Path):
-		a.serveGuest(w, r, "", strconv.Itoa(guest.EnvdPort))
+		ro.serveGuest(w, r, "", strconv.Itoa(guest.EnvdPort))
 	default:
-		a.next.ServeHTTP(w, r)
+		ro.next.ServeHTTP(w, r)
 	}
 }
 
@@ -85,27 +80,17 @@ func isAgentPath(path string) bool {
 		strings.HasPrefix(path, "/process.Process/") || strings.HasPrefix(path, "/filesystem.Filesystem/")
 }
 
-func (a *adapter) serveGuest(w http.ResponseWriter, r *http.Request, id, port string) {
+func (ro *router) serveGuest(w http.ResponseWriter, r *http.Request, id, port string) {
 	target := "port"
 	if port == strconv.Itoa(guest.EnvdPort) {
 		target = "agent"
 	}
-	telemetry.Proxied(target, func(w http.ResponseWriter, r *http.Request) { a.serveSandbox(w, r, id, port) })(w, r)
-}
-
-func (a *adapter) serveSandbox(w http.ResponseWriter, r *http.Request, id, portText string) {
-	switch port, err := strconv.ParseUint(portText, 10, 16); {
-	case err != nil || port == 0:
-		a.fail(w, r, fault.New(fault.Invalid, "%.20q is not a port; a port is 1 to 65535", portText))
-	case port == guest.ControlPort:
-		a.fail(w, r, fault.New(fault.Forbidden, "port %d belongs to yurt's agent; use another", port))
-	case port == guest.EnvdPort:
-		a.serveAgent(w, r, id)
-	case port == interpreter.Port:
-		a.serveInterpreter(w, r, id)
-	default:
-		a.servePort(w, r, id, int(port))
-	}
+	telemetry.Proxied(target, func(w http.ResponseWriter, r *http.Request) {
+		c := call{Request: r, w: w, log: ro.log}
+		if err := ro.guests.serve(c, id, port); err != nil {
+			c.failProxy(err)
+		}
+	})(w, r)
 }
 
 // answerPreflight lets the SDK run in a browser. Any origin may call, since every call carries its

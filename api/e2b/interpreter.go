@@ -17,18 +17,17 @@ import (
 var managementPath = regexp.MustCompile(`^/(health|contexts(/[\w-]+(/restart)?)?)$`)
 
 // serveInterpreter guards the code interpreter's port. It does so in every sandbox, since any template may derive from the interpreter's.
-func (a *adapter) serveInterpreter(w http.ResponseWriter, r *http.Request, id string) {
-	if answerPreflight(w, r) {
-		return
+func (g guestProxy) serveInterpreter(c call, id string) error {
+	if answerPreflight(c.w, c.Request) {
+		return nil
 	}
-	if err := a.checkInterpreterToken(r, id); err != nil {
-		a.failProxy(w, r, err)
-		return
+	if err := g.checkInterpreterToken(c.Request, id); err != nil {
+		return err
 	}
-	a.servePort(w, r, id, interpreter.Port)
+	return g.servePort(c, id, interpreter.Port)
 }
 
-func (a *adapter) checkInterpreterToken(r *http.Request, id string) error {
+func (g guestProxy) checkInterpreterToken(r *http.Request, id string) error {
 	if err := auditlog.Begin(r.Context(), "interpreter.call", id); err != nil {
 		return err
 	}
@@ -36,14 +35,14 @@ func (a *adapter) checkInterpreterToken(r *http.Request, id string) error {
 	if token == "" && !managing {
 		return fault.New(fault.Unauthenticated, "port %d is the code interpreter's, and needs the sandbox's access token in the header %s", interpreter.Port, accessTokenHeader)
 	}
-	ref, err := a.Traffic.Locate(r.Context(), id)
+	ref, err := g.traffic.Locate(r.Context(), id)
 	if err != nil {
 		return err
 	}
 	if managing {
-		err = a.checkEitherToken(r, ref)
+		err = g.checkEitherToken(r, ref)
 	} else {
-		err = a.Traffic.CheckAccessToken(r.Context(), ref, token)
+		err = g.traffic.CheckAccessToken(r.Context(), ref, token)
 	}
 	if err != nil {
 		return err
@@ -53,12 +52,12 @@ func (a *adapter) checkInterpreterToken(r *http.Request, id string) error {
 }
 
 // checkEitherToken demands a token even if the sandbox's other ports are public, since every preview URL shows its id.
-func (a *adapter) checkEitherToken(r *http.Request, ref tracker.Ref) error {
+func (g guestProxy) checkEitherToken(r *http.Request, ref tracker.Ref) error {
 	traffic := r.Header.Get(trafficTokenHeader)
 	if ref.Ingress.Private {
-		return a.Traffic.CheckTrafficToken(r.Context(), ref, traffic)
+		return g.traffic.CheckTrafficToken(r.Context(), ref, traffic)
 	}
-	tokens, err := a.Traffic.Tokens(r.Context(), ref)
+	tokens, err := g.traffic.Tokens(r.Context(), ref)
 	if err != nil || hmac.Equal([]byte(traffic), []byte(tokens.Traffic)) || hmac.Equal([]byte(r.Header.Get(accessTokenHeader)), []byte(tokens.Access)) {
 		return err
 	}

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/yurt-sandbox/yurt/api/internal/rest"
 	"github.com/yurt-sandbox/yurt/internal/control/sandboxes"
 	"github.com/yurt-sandbox/yurt/internal/fault"
 	"github.com/yurt-sandbox/yurt/internal/spec"
@@ -14,7 +15,7 @@ import (
 
 const nextTokenHeader = "X-Next-Token"
 
-func (a *adapter) listPage(c call) error {
+func (a sandboxAPI) listPage(c call) error {
 	request, err := listRequest(c)
 	if err != nil {
 		return err
@@ -22,18 +23,12 @@ func (a *adapter) listPage(c call) error {
 	if request.State, err = parseState(c.words("state")); err != nil {
 		return err
 	}
-	page, err := a.Sandboxes.List(c.Context(), c.caller, request)
-	if err != nil {
-		return err
-	}
-	if page.Next != "" {
-		c.w.Header().Set(nextTokenHeader, page.Next)
-	}
-	return c.reply(http.StatusOK, summaries(page.Sandboxes))
+	page, err := a.sandboxes.List(c.Context(), c.caller, request)
+	return c.replyWithNext(rest.Map(page.Sandboxes, summaryOf), page.Next, err)
 }
 
 // listAll is the old route, which has no pages and no paused sandboxes.
-func (a *adapter) listAll(c call) error {
+func (a sandboxAPI) listAll(c call) error {
 	request, err := listRequest(c)
 	if err != nil {
 		return err
@@ -41,23 +36,15 @@ func (a *adapter) listAll(c call) error {
 	request.State = sandboxes.Running
 	var all []sandboxes.Sandbox
 	for {
-		page, err := a.Sandboxes.List(c.Context(), c.caller, request)
+		page, err := a.sandboxes.List(c.Context(), c.caller, request)
 		if err != nil {
 			return err
 		}
 		all = append(all, page.Sandboxes...)
 		if request.Cursor = page.Next; page.Next == "" {
-			return c.reply(http.StatusOK, summaries(all))
+			return c.reply(http.StatusOK, rest.Map(all, summaryOf), nil)
 		}
 	}
-}
-
-func summaries(sandboxes []sandboxes.Sandbox) []summary {
-	list := make([]summary, len(sandboxes))
-	for i, s := range sandboxes {
-		list[i] = summaryOf(s)
-	}
-	return list
 }
 
 func listRequest(c call) (sandboxes.ListRequest, error) {

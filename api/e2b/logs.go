@@ -9,6 +9,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/yurt-sandbox/yurt/api/internal/rest"
 	"github.com/yurt-sandbox/yurt/internal/fault"
 )
 
@@ -29,7 +30,7 @@ type logLine struct {
 }
 
 // logEntries returns the entries from a time in milliseconds, which the parameter named from holds.
-func (a *adapter) logEntries(c call, from string) ([]logEntry, error) {
+func (a sandboxAPI) logEntries(c call, from string) ([]logEntry, error) {
 	query := c.URL.Query()
 	direction, level := cmp.Or(query.Get("direction"), "forward"), slices.Index(levels, cmp.Or(query.Get("level"), "debug"))
 	if level < 0 || (direction != "forward" && direction != "backward") {
@@ -46,7 +47,7 @@ func (a *adapter) logEntries(c call, from string) ([]logEntry, error) {
 	if err := cmp.Or(fromErr, limitErr); err != nil {
 		return nil, err
 	}
-	events, err := a.Sandboxes.Logs(c.Context(), c.caller, c.PathValue("id"))
+	events, err := a.sandboxes.Logs(c.Context(), c.caller, c.id())
 	if err != nil {
 		return nil, err
 	}
@@ -63,26 +64,16 @@ func (a *adapter) logEntries(c call, from string) ([]logEntry, error) {
 	return entries[:min(int64(len(entries)), limit)], nil
 }
 
-func (a *adapter) logsV1(c call) error {
+func (a sandboxAPI) logsV1(c call) error {
 	entries, err := a.logEntries(c, "start")
-	if err != nil {
-		return err
-	}
-	lines := make([]logLine, len(entries))
-	for i, entry := range entries {
-		line, err := json.Marshal(map[string]string{"level": entry.Level, "message": entry.Message, "logger": "yurt"})
-		if err != nil {
-			return err
-		}
-		lines[i] = logLine{entry.Timestamp, string(line)}
-	}
-	return c.reply(http.StatusOK, map[string]any{"logs": lines, "logEntries": entries})
+	lines := rest.Map(entries, func(entry logEntry) logLine {
+		line, _ := json.Marshal(map[string]string{"level": entry.Level, "message": entry.Message, "logger": "yurt"}) // strings always encode
+		return logLine{entry.Timestamp, string(line)}
+	})
+	return c.reply(http.StatusOK, map[string]any{"logs": lines, "logEntries": entries}, err)
 }
 
-func (a *adapter) logsV2(c call) error {
+func (a sandboxAPI) logsV2(c call) error {
 	entries, err := a.logEntries(c, "cursor")
-	if err != nil {
-		return err
-	}
-	return c.reply(http.StatusOK, map[string]any{"logs": entries})
+	return c.reply(http.StatusOK, map[string]any{"logs": entries}, err)
 }

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"math"
 	"net/http"
-	"strings"
 	"time"
 
 	"github.com/yurt-sandbox/yurt/internal/fault"
@@ -31,13 +30,13 @@ func metricOf(s nodeapi.Sample) metric {
 	}
 }
 
-func (a *adapter) metrics(c call) error {
+func (a sandboxAPI) metrics(c call) error {
 	start, startErr := c.number("start", 0)
 	end, endErr := c.number("end", math.MaxInt64)
 	if err := cmp.Or(startErr, endErr); err != nil {
 		return err
 	}
-	samples, err := a.Sandboxes.Metrics(c.Context(), c.caller, c.PathValue("id"))
+	samples, err := a.sandboxes.Metrics(c.Context(), c.caller, c.id())
 	if err != nil && fault.CodeOf(err) != fault.SandboxPaused {
 		return err
 	}
@@ -47,18 +46,18 @@ func (a *adapter) metrics(c call) error {
 			list = append(list, metricOf(sample))
 		}
 	}
-	return c.reply(http.StatusOK, list)
+	return c.reply(http.StatusOK, list, nil)
 }
 
 // latestMetrics gives the newest sample of each of several sandboxes, and leaves out any that has ended or is paused.
-func (a *adapter) latestMetrics(c call) error {
-	ids := strings.FieldsFunc(strings.Join(c.URL.Query()["sandbox_ids"], ","), func(r rune) bool { return r == ',' })
+func (a sandboxAPI) latestMetrics(c call) error {
+	ids := c.words("sandbox_ids")
 	if len(ids) > spec.MaxPageSize {
 		return fault.New(fault.Invalid, "sandbox_ids can name at most %d sandboxes", spec.MaxPageSize)
 	}
 	latest := map[string]metric{}
 	for _, id := range ids {
-		samples, err := a.Sandboxes.Metrics(c.Context(), c.caller, id)
+		samples, err := a.sandboxes.Metrics(c.Context(), c.caller, id)
 		if err != nil && fault.CodeOf(unlessPaused(err)) != fault.SandboxNotFound {
 			return err
 		}
@@ -66,5 +65,5 @@ func (a *adapter) latestMetrics(c call) error {
 			latest[id] = metricOf(samples[len(samples)-1])
 		}
 	}
-	return c.reply(http.StatusOK, map[string]any{"sandboxes": latest})
+	return c.reply(http.StatusOK, map[string]any{"sandboxes": latest}, nil)
 }

@@ -68,12 +68,3 @@ func e2bBuild(id string) string {
 	parsed, _ := uuid.Parse(strings.TrimPrefix(id, buildPrefix))
 	return parsed.String()
 }
-
-// convert maps a list. An empty one stays [] in JSON, since the Python SDK fails on null.
-func convert[From, To any](list []From, one func(From) To) []To {
-	converted := make([]To, 0, len(list))
-	for _, item := range list {
-		converted = append(converted, one(item))
-	}
-	return converted
-}

@@ -134,17 +134,13 @@ func networkOf(s sandboxes.Sandbox) (shown network, internet *bool) {
 	return shown, internet
 }
 
-func (a *adapter) updateNetwork(c call) error {
-	var body network
-	if err := c.decode(&body); err != nil {
-		return err
-	}
+func (a sandboxAPI) updateNetwork(c call, body network) error {
 	if body.Public != nil || body.ExposeLocalhost != nil || body.MaskRequestHost != "" || body.HTTPSPorts != nil {
 		return unsupported("changing how a running sandbox's ports are reached")
 	}
 	egress, err := body.egress(nil)
 	if err == nil {
-		_, err = a.Sandboxes.SetEgress(c.Context(), c.caller, c.PathValue("id"), egress)
+		_, err = a.sandboxes.SetEgress(c.Context(), c.caller, c.id(), egress)
 	}
 	return c.done(err)
 }

@@ -39,26 +39,20 @@ func (l lifecycle) lifecycleRequest() (spec.LifecycleRequest, error) {
 var errRetention = unsupported("a limit on how long a sandbox stays paused; it stays until it is killed")
 
 // setPausedRetention takes only null, which is what every sandbox has.
-func (a *adapter) setPausedRetention(c call) error {
-	var body lifecycle
-	if err := c.decode(&body); err != nil {
-		return err
-	}
+func (a sandboxAPI) setPausedRetention(c call, body lifecycle) error {
 	if body.PausedRetention != nil {
 		return errRetention
 	}
-	_, err := a.Sandboxes.Get(c.Context(), c.caller, c.PathValue("id"))
+	_, err := a.sandboxes.Get(c.Context(), c.caller, c.id())
 	return c.done(err)
 }
 
-func (a *adapter) pause(c call) error {
-	var body struct {
-		Memory *bool `json:"memory"`
-		Strict bool  `json:"requireHealthyGuest"`
-	}
-	if err := c.decode(&body); err != nil {
-		return err
-	}
+type pauseRequest struct {
+	Memory *bool `json:"memory"`
+	Strict bool  `json:"requireHealthyGuest"`
+}
+
+func (a sandboxAPI) pause(c call, body pauseRequest) error {
 	if isFalse(body.Memory) {
 		return errNoMemory
 	}
@@ -67,7 +61,7 @@ func (a *adapter) pause(c call) error {
 			return err
 		}
 	}
-	s, changed, err := a.Sandboxes.Pause(c.Context(), c.caller, c.PathValue("id"))
+	s, changed, err := a.sandboxes.Pause(c.Context(), c.caller, c.id())
 	switch {
 	case err == nil && !changed:
 		return fault.New(fault.Conflict, "sandbox %s is already paused", s.ID)
@@ -78,8 +72,8 @@ func (a *adapter) pause(c call) error {
 }
 
 // checkHealthy fails if the sandbox runs and its agent does not answer.
-func (a *adapter) checkHealthy(c call) error {
-	s, err := a.Sandboxes.Get(c.Context(), c.caller, c.PathValue("id"))
+func (a sandboxAPI) checkHealthy(c call) error {
+	s, err := a.sandboxes.Get(c.Context(), c.caller, c.id())
 	if err != nil || s.State == sandboxes.Paused {
 		return err
 	}
@@ -89,7 +83,7 @@ func (a *adapter) checkHealthy(c call) error {
 	if err != nil {
 		return err
 	}
-	reply, err := a.Traffic.Transport(s.Ref, guest.EnvdPort).RoundTrip(request)
+	reply, err := a.traffic.Transport(s.Ref, guest.EnvdPort).RoundTrip(request)
 	if err == nil {
 		reply.Body.Close()
 	}
@@ -121,13 +115,9 @@ func (r resumption) change(s sandboxes.Sandbox) error {
 	return nil
 }
 
-func (a *adapter) ensureRunning(c call, timeout time.Duration) (sandboxes.Resumed, error) {
-	var body resumption
-	if err := c.decode(&body); err != nil {
-		return sandboxes.Resumed{}, err
-	}
+func (a sandboxAPI) ensureRunning(c call, body resumption, timeout time.Duration) (sandboxes.Resumed, error) {
 	if body != (resumption{Timeout: body.Timeout}) {
-		s, err := a.Sandboxes.Get(c.Context(), c.caller, c.PathValue("id"))
+		s, err := a.sandboxes.Get(c.Context(), c.caller, c.id())
 		if err == nil {
 			err = body.change(s)
 		}
@@ -135,11 +125,11 @@ func (a *adapter) ensureRunning(c call, timeout time.Duration) (sandboxes.Resume
 			return sandboxes.Resumed{}, err
 		}
 	}
-	return a.Sandboxes.Resume(c.Context(), c.caller, c.PathValue("id"), body.Timeout.or(timeout))
+	return a.sandboxes.Resume(c.Context(), c.caller, c.id(), body.Timeout.or(timeout))
 }
 
-func (a *adapter) connect(c call) error {
-	resumed, err := a.ensureRunning(c, defaultTimeout)
+func (a sandboxAPI) connect(c call, body resumption) error {
+	resumed, err := a.ensureRunning(c, body, defaultTimeout)
 	switch {
 	case err != nil:
 		return err
@@ -150,8 +140,8 @@ func (a *adapter) connect(c call) error {
 }
 
 // resume is how old SDKs connect: they take a conflict to mean that the sandbox is running.
-func (a *adapter) resume(c call) error {
-	resumed, err := a.ensureRunning(c, defaultTimeoutV1)
+func (a sandboxAPI) resume(c call, body resumption) error {
+	resumed, err := a.ensureRunning(c, body, defaultTimeoutV1)
 	switch {
 	case err != nil:
 		return err
@@ -162,18 +152,18 @@ func (a *adapter) resume(c call) error {
 }
 
 // expire does now what the sandbox's timeout would do.
-func (a *adapter) expire(c call) error {
-	s, err := a.Sandboxes.Get(c.Context(), c.caller, c.PathValue("id"))
+func (a sandboxAPI) expire(c call) error {
+	s, err := a.sandboxes.Get(c.Context(), c.caller, c.id())
 	switch {
 	case err != nil:
 		return err
 	case s.State == sandboxes.Paused:
 		return fault.New(fault.SandboxPaused, "sandbox %s is paused, and has no timeout", s.ID)
 	case s.Lifecycle.PauseAtTimeout:
-		_, _, err = a.Sandboxes.Pause(c.Context(), c.caller, s.ID)
+		_, _, err = a.sandboxes.Pause(c.Context(), c.caller, s.ID)
 		return err
 	}
-	return a.Sandboxes.Destroy(c.Context(), c.caller, s.ID)
+	return a.sandboxes.Destroy(c.Context(), c.caller, s.ID)
 }
 
 // unlessPaused reports a paused sandbox as missing, as E2B does where a call is about a running one's time.

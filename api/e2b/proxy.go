@@ -11,36 +11,56 @@ import (
 	"strings"
 	"sync"
 
+	"github.com/yurt-sandbox/yurt/api/internal/rest"
 	"github.com/yurt-sandbox/yurt/internal/auditlog"
 	"github.com/yurt-sandbox/yurt/internal/control/tracker"
 	"github.com/yurt-sandbox/yurt/internal/control/traffic"
 	"github.com/yurt-sandbox/yurt/internal/fault"
 	"github.com/yurt-sandbox/yurt/internal/guest"
 	"github.com/yurt-sandbox/yurt/internal/guest/envd"
+	"github.com/yurt-sandbox/yurt/internal/interpreter"
 )
 
 const proxyBufferBytes = 64 << 10
 
+// guestProxy checks a sandbox's tokens, and passes requests on to its ports.
+type guestProxy struct{ traffic Traffic }
+
+// serve proxies to a port of sandbox id. If serve returns an error, it has not replied.
+func (g guestProxy) serve(c call, id, portText string) error {
+	switch port, err := strconv.ParseUint(portText, 10, 16); {
+	case err != nil || port == 0:
+		return fault.New(fault.Invalid, "%.20q is not a port; a port is 1 to 65535", portText)
+	case port == guest.ControlPort:
+		return fault.New(fault.Forbidden, "port %d belongs to yurt's agent; use another", port)
+	case port == guest.EnvdPort:
+		return g.serveAgent(c, id)
+	case port == interpreter.Port:
+		return g.serveInterpreter(c, id)
+	default:
+		return g.servePort(c, id, int(port))
+	}
+}
+
 // serveAgent proxies a call for commands or files.
-func (a *adapter) serveAgent(w http.ResponseWriter, r *http.Request, id string) {
-	if answerPreflight(w, r) {
-		return
+func (g guestProxy) serveAgent(c call, id string) error {
+	if answerPreflight(c.w, c.Request) {
+		return nil
 	}
-	if err := auditlog.Begin(r.Context(), agentAction(r), id); err != nil {
-		a.fail(w, r, err)
-		return
+	if err := auditlog.Begin(c.Context(), agentAction(c.Request), id); err != nil {
+		c.fail(err) // not a 502, which would blame the sandbox
+		return nil
 	}
-	ref, err := a.openAgent(r, id)
+	ref, err := g.openAgent(c.Request, id)
 	if err != nil {
-		a.failProxy(w, r, err)
-		return
+		return err
 	}
-	traffic.NoteToken(r.Context(), ref)
-	if !portHost.MatchString(strings.ToLower(r.Host)) {
+	traffic.NoteToken(c.Context(), ref)
+	if !portHost.MatchString(strings.ToLower(c.Host)) {
 		// A browser that opens a signed URL must not run the guest's page in the API's origin.
-		w.Header().Set("Content-Security-Policy", "sandbox")
+		c.w.Header().Set("Content-Security-Policy", "sandbox")
 	}
-	a.proxy(w, r, ref, guest.EnvdPort, vetAgentReply, func(p *httputil.ProxyRequest) {
+	g.proxy(c, ref, guest.EnvdPort, vetAgentReply, func(p *httputil.ProxyRequest) {
 		for _, name := range []string{accessTokenHeader, "Cookie", "Upgrade", "Connection"} {
 			p.Out.Header.Del(name)
 		}
@@ -52,6 +72,7 @@ func (a *adapter) serveAgent(w http.ResponseWriter, r *http.Request, id string) 
 			p.Out.URL.RawQuery = query.Encode()
 		}
 	})
+	return nil
 }
 
 // agentHeaders are all that an honest agent sends and a client needs.
@@ -70,16 +91,15 @@ func vetAgentReply(reply *http.Response) error {
 }
 
 // servePort proxies to a server of the user's.
-func (a *adapter) servePort(w http.ResponseWriter, r *http.Request, id string, port int) {
-	ref, err := a.Traffic.Locate(r.Context(), id)
+func (g guestProxy) servePort(c call, id string, port int) error {
+	ref, err := g.traffic.Locate(c.Context(), id)
 	if err == nil {
-		err = a.Traffic.CheckTrafficToken(r.Context(), ref, r.Header.Get(trafficTokenHeader))
+		err = g.traffic.CheckTrafficToken(c.Context(), ref, c.Header.Get(trafficTokenHeader))
 	}
 	if err != nil {
-		a.failProxy(w, r, err)
-		return
+		return err
 	}
-	a.proxy(w, r, ref, port, vetPortReply, func(p *httputil.ProxyRequest) {
+	g.proxy(c, ref, port, vetPortReply, func(p *httputil.ProxyRequest) {
 		p.SetXForwarded()
 		p.Out.URL.RawQuery = p.In.URL.RawQuery // as it was sent, even if Go would not parse it
 		if mask := ref.Ingress.Host; mask != "" {
@@ -87,10 +107,11 @@ func (a *adapter) servePort(w http.ResponseWriter, r *http.Request, id string, p
 		}
 		// The user's server may have a token of its own under the same name.
 		if token := p.In.Header.Get(accessTokenHeader); token != "" &&
-			fault.CodeOf(a.Traffic.CheckAccessToken(r.Context(), ref, token)) != fault.Unauthenticated {
+			fault.CodeOf(g.traffic.CheckAccessToken(c.Context(), ref, token)) != fault.Unauthenticated {
 			p.Out.Header.Del(accessTokenHeader)
 		}
 	})
+	return nil
 }
 
 // vetPortReply keeps a cookie to the host that set it. With a Domain it would go to the API and to
@@ -109,18 +130,18 @@ func vetPortReply(reply *http.Response) error {
 }
 
 // proxy streams a request to a guest and its reply back, through buffers of a fixed size.
-func (a *adapter) proxy(w http.ResponseWriter, r *http.Request, ref tracker.Ref, port int, vet func(*http.Response) error, adjust func(*httputil.ProxyRequest)) {
+func (g guestProxy) proxy(c call, ref tracker.Ref, port int, vet func(*http.Response) error, adjust func(*httputil.ProxyRequest)) {
 	// Otherwise the first byte of a reply closes the request's body, while it may still be being sent on.
 	// HTTP/2 is always full duplex.
-	_ = http.NewResponseController(w).EnableFullDuplex()
-	defer r.Body.Close()
+	_ = http.NewResponseController(c.w).EnableFullDuplex()
+	defer c.Body.Close()
 	proxy := httputil.ReverseProxy{
-		Transport:      a.Traffic.Transport(ref, port),
+		Transport:      g.traffic.Transport(ref, port),
 		FlushInterval:  -1,
 		BufferPool:     proxyBuffers{},
 		ModifyResponse: vet,
 		// Its complaints are about guests and clients that went away, and a guest must not fill the log.
-		ErrorLog: slog.NewLogLogger(a.log.Handler(), slog.LevelDebug),
+		ErrorLog: slog.NewLogLogger(c.log.Handler(), slog.LevelDebug),
 		Rewrite: func(p *httputil.ProxyRequest) {
 			p.Out.URL.Scheme, p.Out.URL.Host = "http", "sandbox"
 			for _, name := range []string{trafficTokenHeader, sandboxIDHeader, sandboxPortHeader} {
@@ -133,14 +154,14 @@ func (a *adapter) proxy(w http.ResponseWriter, r *http.Request, ref tracker.Ref,
 			}
 			adjust(p)
 		},
-		ErrorHandler: func(w http.ResponseWriter, _ *http.Request, err error) {
+		ErrorHandler: func(_ http.ResponseWriter, _ *http.Request, err error) {
 			if fault.CodeOf(err) == fault.Internal {
 				err = fault.Wrap(err, fault.Unavailable, "the server on port %d closed the connection, or did not answer in HTTP", port)
 			}
-			a.failProxy(w, r, err)
+			c.failProxy(err)
 		},
 	}
-	proxy.ServeHTTP(w, r)
+	proxy.ServeHTTP(c.w, c.Request)
 }
 
 func isAPIKey(value string) bool {
@@ -148,8 +169,8 @@ func isAPIKey(value string) bool {
 }
 
 // failProxy answers as E2B's proxy does. The SDKs choose an exception by the words of a 502.
-func (a *adapter) failProxy(w http.ResponseWriter, r *http.Request, err error) {
-	auditlog.Fail(r.Context(), err)
+func (c call) failProxy(err error) {
+	auditlog.Fail(c.Context(), err)
 	public := fault.Public(err)
 	switch public.Code {
 	case fault.SandboxNotFound:
@@ -161,13 +182,13 @@ func (a *adapter) failProxy(w http.ResponseWriter, r *http.Request, err error) {
 	case fault.PortClosed:
 		public.Message = "The sandbox is running but port is not open: " + public.Message
 	case fault.Unavailable:
-		a.log.Debug("sandbox did not answer", "host", r.Host, "error", err)
+		c.log.Debug("sandbox did not answer", "host", c.Host, "error", err)
 		public.Message = "The sandbox did not answer: " + public.Message
 	default:
-		a.fail(w, r, err)
+		c.fail(err)
 		return
 	}
-	writeJSON(w, http.StatusBadGateway, errorBody{Code: http.StatusBadGateway, Message: public.Message, ErrorCode: public.Code})
+	rest.WriteJSON(c.w, http.StatusBadGateway, errorBody{Code: http.StatusBadGateway, Message: public.Message, ErrorCode: public.Code})
 }
 
 type proxyBuffers struct{}

@@ -13,6 +13,14 @@ import (
 	"github.com/yurt-sandbox/yurt/internal/guest/envd"
 )
 
+// sandboxAPI serves the control routes of sandboxes.
+type sandboxAPI struct {
+	sandboxes Sandboxes
+	traffic   Traffic
+	snapshots snapshotAPI // a create may name a snapshot in place of a template
+	domain    string
+}
+
 // summary is a sandbox in a list. The Python SDK fails on a missing key, and on a null list or map.
 type summary struct {
 	SandboxID       string            `json:"sandboxID"`
@@ -64,16 +72,13 @@ type detail struct {
 	} `json:"lifecycle"`
 }
 
-func (a *adapter) replyWithAccess(c call, status int, s sandboxes.Sandbox) error {
+func (a sandboxAPI) replyWithAccess(c call, status int, s sandboxes.Sandbox) error {
 	body, err := a.detailOf(c, s)
-	if err != nil {
-		return err
-	}
-	return c.reply(status, body)
+	return c.reply(status, body, err)
 }
 
-func (a *adapter) detailOf(c call, s sandboxes.Sandbox) (*detail, error) {
-	tokens, err := a.Traffic.Tokens(c.Context(), s.Ref)
+func (a sandboxAPI) detailOf(c call, s sandboxes.Sandbox) (*detail, error) {
+	tokens, err := a.traffic.Tokens(c.Context(), s.Ref)
 	if err != nil {
 		return nil, err
 	}
@@ -93,50 +98,43 @@ func (a *adapter) detailOf(c call, s sandboxes.Sandbox) (*detail, error) {
 	return body, nil
 }
 
-func (a *adapter) get(c call) error {
-	s, err := a.Sandboxes.Get(c.Context(), c.caller, c.PathValue("id"))
+func (a sandboxAPI) get(c call) error {
+	s, err := a.sandboxes.Get(c.Context(), c.caller, c.id())
 	if err != nil {
 		return err
 	}
 	return a.replyWithAccess(c, http.StatusOK, s)
 }
 
-func (a *adapter) extend(c call, timeout time.Duration) (sandboxes.Sandbox, error) {
-	if timeout == 0 {
-		return a.Sandboxes.Get(c.Context(), c.caller, c.PathValue("id"))
-	}
-	return a.Sandboxes.Extend(c.Context(), c.caller, c.PathValue("id"), timeout)
+type refreshRequest struct {
+	Duration *seconds `json:"duration"`
 }
 
-func (a *adapter) refresh(c call) error {
-	var body struct {
-		Duration *seconds `json:"duration"`
+func (a sandboxAPI) refresh(c call, body refreshRequest) (err error) {
+	if timeout := body.Duration.or(defaultTimeoutV1); timeout == 0 {
+		_, err = a.sandboxes.Get(c.Context(), c.caller, c.id())
+	} else {
+		_, err = a.sandboxes.Extend(c.Context(), c.caller, c.id(), timeout)
 	}
-	if err := c.decode(&body); err != nil {
-		return err
-	}
-	_, err := a.extend(c, body.Duration.or(defaultTimeoutV1))
 	return c.done(unlessPaused(err))
 }
 
-func (a *adapter) setTimeout(c call) error {
-	var body struct {
-		Timeout *seconds `json:"timeout"`
-	}
-	if err := c.decode(&body); err != nil {
-		return err
-	}
+type timeoutRequest struct {
+	Timeout *seconds `json:"timeout"`
+}
+
+func (a sandboxAPI) setTimeout(c call, body timeoutRequest) error {
 	switch timeout := body.Timeout.or(-1); {
 	case timeout < 0:
 		return fault.New(fault.Invalid, "timeout must be a number of seconds from now")
 	case timeout == 0:
 		return c.done(unlessPaused(a.expire(c)))
 	default:
-		_, err := a.Sandboxes.SetTimeout(c.Context(), c.caller, c.PathValue("id"), timeout)
+		_, err := a.sandboxes.SetTimeout(c.Context(), c.caller, c.id(), timeout)
 		return c.done(unlessPaused(err))
 	}
 }
 
-func (a *adapter) kill(c call) error {
-	return c.done(a.Sandboxes.Destroy(c.Context(), c.caller, c.PathValue("id")))
+func (a sandboxAPI) kill(c call) error {
+	return c.done(a.sandboxes.Destroy(c.Context(), c.caller, c.id()))
 }

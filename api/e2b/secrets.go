@@ -4,8 +4,13 @@ import (
 	"net/http"
 	"time"
 
+	"github.com/yurt-sandbox/yurt/api/internal/rest"
+	"github.com/yurt-sandbox/yurt/internal/control/secrets"
 	"github.com/yurt-sandbox/yurt/vault"
 )
+
+// secretAPI serves E2B's secrets, each of which belongs to the API key that made it.
+type secretAPI struct{ secrets *secrets.Service }
 
 type secretRequest struct {
 	Name       string            `json:"name"`
@@ -32,35 +37,21 @@ func secretOf(info vault.KeySecretInfo) secret {
 	}
 }
 
-func (a *adapter) createSecret(c call) error {
-	var body secretRequest
-	if err := c.decode(&body); err != nil {
-		return err
-	}
+func (a secretAPI) create(c call, body secretRequest) error {
 	if body.Randomized {
 		return unsupported("randomized placeholders; a secret can be used only with the API key that made it")
 	}
-	info, err := a.Secrets.CreateKeySecret(c.Context(), c.caller, body.Name, body.Value, body.Metadata)
-	if err != nil {
-		return err
-	}
-	return c.reply(http.StatusCreated, secretOf(info))
+	info, err := a.secrets.CreateKeySecret(c.Context(), c.caller, body.Name, body.Value, body.Metadata)
+	return c.reply(http.StatusCreated, secretOf(info), err)
 }
 
-func (a *adapter) updateSecret(c call) error {
-	var body secretRequest
-	if err := c.decode(&body); err != nil {
-		return err
-	}
-	info, err := a.Secrets.UpdateKeySecret(c.Context(), c.caller, c.PathValue("id"), body.Value, body.Metadata)
-	if err != nil {
-		return err
-	}
-	return c.reply(http.StatusOK, secretOf(info))
+func (a secretAPI) update(c call, body secretRequest) error {
+	info, err := a.secrets.UpdateKeySecret(c.Context(), c.caller, c.id(), body.Value, body.Metadata)
+	return c.reply(http.StatusOK, secretOf(info), err)
 }
 
-func (a *adapter) getSecret(c call) error {
-	info, err := a.Secrets.DescribeKeySecret(c.Context(), c.caller, c.PathValue("id"))
+func (a secretAPI) get(c call) error {
+	info, err := a.secrets.DescribeKeySecret(c.Context(), c.caller, c.id())
 	if err != nil {
 		return err
 	}
@@ -68,17 +59,17 @@ func (a *adapter) getSecret(c call) error {
 	if c.URL.Query().Get("includePlaceholder") == "false" {
 		body.Placeholder = ""
 	}
-	return c.reply(http.StatusOK, body)
+	return c.reply(http.StatusOK, body, nil)
 }
 
-func (a *adapter) listSecrets(c call) error {
-	all, err := a.Secrets.ListKeySecrets(c.Context(), c.caller)
+func (a secretAPI) list(c call) error {
+	all, err := a.secrets.ListKeySecrets(c.Context(), c.caller)
 	if err != nil {
 		return err
 	}
-	return replyWithPage(c, convert(all, secretOf), func(s secret) string { return s.Name })
+	return replyWithPage(c, rest.Map(all, secretOf), func(s secret) string { return s.Name })
 }
 
-func (a *adapter) deleteSecret(c call) error {
-	return c.done(a.Secrets.DeleteKeySecret(c.Context(), c.caller, c.PathValue("id")))
+func (a secretAPI) delete(c call) error {
+	return c.done(a.secrets.DeleteKeySecret(c.Context(), c.caller, c.id()))
 }

@@ -9,13 +9,18 @@ import (
 	"strings"
 	"time"
 
+	"github.com/yurt-sandbox/yurt/api/internal/rest"
 	"github.com/yurt-sandbox/yurt/internal/auditlog"
-	"github.com/yurt-sandbox/yurt/internal/control/auth"
 	"github.com/yurt-sandbox/yurt/internal/control/build"
 	"github.com/yurt-sandbox/yurt/internal/fault"
 	"github.com/yurt-sandbox/yurt/internal/guest/envd"
 	"github.com/yurt-sandbox/yurt/internal/snapshot"
 )
+
+type templateAPI struct {
+	builds    Builds
+	snapshots snapshotAPI // one route deletes either
+}
 
 type buildInfo struct {
 	BuildID     string    `json:"buildID"`
@@ -87,7 +92,7 @@ func (c call) templateInfo(t build.Template) templateInfo {
 	if len(t.Builds) == 0 {
 		return info
 	}
-	builds := convert(t.Builds, func(b build.Build) buildInfo { return buildInfoOf(t, b) })
+	builds := rest.Map(t.Builds, func(b build.Build) buildInfo { return buildInfoOf(t, b) })
 	info.CreatedAt, info.UpdatedAt, info.BuildStatus = builds[len(builds)-1].CreatedAt, builds[0].UpdatedAt, builds[0].Status
 	shown := builds[max(0, slices.IndexFunc(t.Builds, func(b build.Build) bool { return b.Status == snapshot.Ready }))]
 	if i := slices.IndexFunc(builds, func(b buildInfo) bool { return slices.Contains(b.Tags, defaultTag) }); i >= 0 {
@@ -97,73 +102,67 @@ func (c call) templateInfo(t build.Template) templateInfo {
 	return info
 }
 
-func (a *adapter) templates(c call) ([]templateInfo, error) {
+func (a templateAPI) all(c call) ([]templateInfo, error) {
 	if c.URL.Query().Get("teamID") != "" {
 		return nil, errTeams
 	}
-	all, err := a.Builds.ListTemplates(c.Context(), c.caller)
+	all, err := a.builds.ListTemplates(c.Context(), c.caller)
 	// A name is an id here, so it is listed once.
-	return convert(slices.CompactFunc(all, func(a, b build.Template) bool { return a.Name == b.Name }), c.templateInfo), err
+	return rest.Map(slices.CompactFunc(all, func(a, b build.Template) bool { return a.Name == b.Name }), c.templateInfo), err
 }
 
-func (a *adapter) listAllTemplates(c call) error {
-	all, err := a.templates(c)
-	if err != nil {
-		return err
-	}
-	return c.reply(http.StatusOK, all)
+func (a templateAPI) listAll(c call) error {
+	all, err := a.all(c)
+	return c.reply(http.StatusOK, all, err)
 }
 
-func (a *adapter) listTemplates(c call) error {
-	all, err := a.templates(c)
+func (a templateAPI) listPage(c call) error {
+	all, err := a.all(c)
 	if err != nil {
 		return err
 	}
 	return replyWithPage(c, all, func(t templateInfo) string { return t.TemplateID })
 }
 
-func (a *adapter) getTemplate(c call) error {
-	t, err := a.Builds.GetTemplate(c.Context(), c.caller, c.templateRef(c.PathValue("id")))
-	if err != nil {
-		return err
-	}
-	return c.reply(http.StatusOK, c.templateInfo(t))
+func (a templateAPI) get(c call) error {
+	t, err := a.builds.GetTemplate(c.Context(), c.caller, c.templateRef(c.id()))
+	return c.reply(http.StatusOK, c.templateInfo(t), err)
 }
 
-// templatePart serves three routes, which a ServeMux would find ambiguous.
-func (a *adapter) templatePart(c call) error {
-	id, part := c.PathValue("id"), c.PathValue("part")
+// part serves three routes, which a ServeMux would find ambiguous.
+func (a templateAPI) part(c call) error {
+	id, part := c.id(), c.PathValue("part")
 	if id == "aliases" {
-		return a.templateExists(c, part)
+		return a.exists(c, part)
 	} else if part != "tags" && part != "builds" {
 		return unsupported(c.Method + " " + c.URL.EscapedPath())
 	}
-	t, err := a.Builds.GetTemplate(c.Context(), c.caller, c.templateRef(id))
+	t, err := a.builds.GetTemplate(c.Context(), c.caller, c.templateRef(id))
 	if err != nil {
 		return err
 	} else if part == "builds" {
 		return listBuilds(c, t)
 	}
-	return c.reply(http.StatusOK, convert(t.Tags, func(tag snapshot.Tag) map[string]any {
+	return c.reply(http.StatusOK, rest.Map(t.Tags, func(tag snapshot.Tag) map[string]any {
 		return map[string]any{"tag": e2bTag(tag.Tag), "buildID": e2bBuild(tag.Build), "createdAt": tag.Time}
-	}))
+	}), nil)
 }
 
-// templateExists counts only what a sandbox can start from, since programs ask in order to skip a build.
-func (a *adapter) templateExists(c call, name string) error {
+// exists counts only what a sandbox can start from, since programs ask in order to skip a build.
+func (a templateAPI) exists(c call, name string) error {
 	ref := c.templateRef(name)
-	t, err := a.Builds.GetTemplate(c.Context(), c.caller, ref)
+	t, err := a.builds.GetTemplate(c.Context(), c.caller, ref)
 	if err != nil {
 		return err
 	} else if !t.BuiltIn && len(t.Tags) == 0 {
 		return fault.New(fault.TemplateNotFound, "template %s has no build that a tag leads to", t.Name)
 	}
-	return c.reply(http.StatusOK, map[string]any{"templateID": t.Name, "public": t.BuiltIn || t.Shared})
+	return c.reply(http.StatusOK, map[string]any{"templateID": t.Name, "public": t.BuiltIn || t.Shared}, nil)
 }
 
 func listBuilds(c call, t build.Template) error {
-	statuses, tags := c.words("statuses"), convert(c.words("tags"), func(tag string) string { return e2bTag(yurtTag(tag)) })
-	builds := slices.DeleteFunc(convert(t.Builds, func(b build.Build) buildInfo { return buildInfoOf(t, b) }), func(b buildInfo) bool {
+	statuses, tags := c.words("statuses"), rest.Map(c.words("tags"), func(tag string) string { return e2bTag(yurtTag(tag)) })
+	builds := slices.DeleteFunc(rest.Map(t.Builds, func(b build.Build) buildInfo { return buildInfoOf(t, b) }), func(b buildInfo) bool {
 		return len(statuses) > 0 && !slices.Contains(statuses, b.Status) ||
 			len(tags) > 0 && !slices.ContainsFunc(tags, func(tag string) bool { return slices.Contains(b.Tags, tag) })
 	})
@@ -172,59 +171,52 @@ func listBuilds(c call, t build.Template) error {
 	})
 }
 
-func (a *adapter) assignTags(c call) error {
-	var body struct {
-		Target string   `json:"target"`
-		Tags   []string `json:"tags"`
-	}
-	if err := c.decode(&body); err != nil {
-		return err
-	}
-	tags := convert(body.Tags, yurtTag)
-	build, err := a.Builds.TagBuild(c.Context(), c.caller, c.templateRef(body.Target), tags)
-	if err != nil {
-		return err
-	}
-	return c.reply(http.StatusCreated, map[string]any{"buildID": e2bBuild(build.ID), "tags": convert(tags, e2bTag)})
+type assignTagsRequest struct {
+	Target string   `json:"target"`
+	Tags   []string `json:"tags"`
 }
 
-func (a *adapter) removeTags(c call) error {
-	var body struct {
-		Name string   `json:"name"`
-		Tags []string `json:"tags"`
-	}
-	if err := c.decode(&body); err != nil {
-		return err
-	}
+func (a templateAPI) assignTags(c call, body assignTagsRequest) error {
+	tags := rest.Map(body.Tags, yurtTag)
+	build, err := a.builds.TagBuild(c.Context(), c.caller, c.templateRef(body.Target), tags)
+	return c.reply(http.StatusCreated, map[string]any{"buildID": e2bBuild(build.ID), "tags": rest.Map(tags, e2bTag)}, err)
+}
+
+type removeTagsRequest struct {
+	Name string   `json:"name"`
+	Tags []string `json:"tags"`
+}
+
+func (a templateAPI) removeTags(c call, body removeTagsRequest) error {
 	if strings.Contains(body.Name, ":") || len(body.Tags) == 0 {
 		return fault.New(fault.Invalid, "give a template's name without a tag, and the tags to remove")
 	}
-	t, err := a.Builds.GetTemplate(c.Context(), c.caller, c.templateRef(body.Name))
+	t, err := a.builds.GetTemplate(c.Context(), c.caller, c.templateRef(body.Name))
 	for _, tag := range t.Tags {
-		if err == nil && slices.Contains(convert(body.Tags, yurtTag), tag.Tag) {
-			err = a.Builds.RemoveTemplate(c.Context(), c.caller, t.Name+":"+tag.Tag, false)
+		if err == nil && slices.Contains(rest.Map(body.Tags, yurtTag), tag.Tag) {
+			err = a.builds.RemoveTemplate(c.Context(), c.caller, t.Name+":"+tag.Tag, false)
 		}
 	}
 	return c.done(err)
 }
 
 // deleteEither serves both Template.delete and delete_snapshot. It does not guess which is meant.
-func (a *adapter) deleteEither(c call) error {
-	name := c.PathValue("id")
+func (a templateAPI) deleteEither(c call) error {
+	name := c.id()
 	if c.isFullName(name) || isSnapshotID(c.snapshotRef(name)) {
-		return a.deleteSnapshot(c)
+		return a.snapshots.delete(c)
 	}
 	ref := c.templateRef(name)
-	if _, err := a.Builds.GetTemplate(c.Context(), c.caller, ref); fault.CodeOf(err) == fault.TemplateNotFound {
-		return a.deleteSnapshot(c)
+	if _, err := a.builds.GetTemplate(c.Context(), c.caller, ref); fault.CodeOf(err) == fault.TemplateNotFound {
+		return a.snapshots.delete(c)
 	} else if err != nil {
 		return err
 	}
-	removal := auth.Action{Name: "template.remove", Role: auth.Admin}
+	removal := rest.Admin("template.remove")
 	if err := cmp.Or(auditlog.Begin(c.Context(), removal.Name, name), c.caller.May(removal)); err != nil {
 		return err
 	}
-	switch found, err := a.hasSnapshot(c, name); {
+	switch found, err := a.snapshots.has(c, name); {
 	case err != nil:
 		return err
 	case found:
@@ -232,5 +224,5 @@ func (a *adapter) deleteEither(c call) error {
 	case strings.Contains(ref, ":"):
 		return fault.New(fault.Invalid, "%s is one tag of a template; remove it with remove_tags, or delete the template by its name alone", ref)
 	}
-	return c.done(a.Builds.RemoveTemplate(c.Context(), c.caller, ref, false))
+	return c.done(a.builds.RemoveTemplate(c.Context(), c.caller, ref, false))
 }

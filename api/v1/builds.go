@@ -2,62 +2,52 @@ package v1
 
 import (
 	"cmp"
-	"context"
 	"net/http"
 
+	"github.com/yurt-sandbox/yurt/api/internal/rest"
 	"github.com/yurt-sandbox/yurt/api/model"
-	"github.com/yurt-sandbox/yurt/internal/control/auth"
 	"github.com/yurt-sandbox/yurt/internal/control/build"
 	"github.com/yurt-sandbox/yurt/internal/fault"
 	"github.com/yurt-sandbox/yurt/internal/recipe"
 	"github.com/yurt-sandbox/yurt/internal/snapshot"
 )
 
-func (s *server) CheckUpload(w http.ResponseWriter, r *http.Request, name string) {
-	found, err := s.plane.Builds.HasUpload(r.Context(), caller(r), recipe.Upload(name))
+// buildAPI serves the builds of templates, and the uploads that their steps copy.
+type buildAPI struct{ builds *build.Service }
+
+func (a buildAPI) checkUpload(c call) error {
+	name := recipe.Upload(c.PathValue("upload"))
+	found, err := a.builds.HasUpload(c.Context(), c.caller, name)
 	if err == nil && !found {
 		err = fault.New(fault.NotFound, "there is no upload %s", name)
 	}
-	reply(w, r, nil, err)
+	return c.reply(nil, err)
 }
 
-func (s *server) PutUpload(w http.ResponseWriter, r *http.Request, name string) {
-	content, err := upload(r)
-	if err == nil {
-		err = s.plane.Builds.PutUpload(r.Context(), caller(r), recipe.Upload(name), content)
-	}
-	reply(w, r, nil, err)
-}
-
-func (s *server) StartBuild(w http.ResponseWriter, r *http.Request) {
-	var request model.BuildRequest
-	if !readJSON(w, r, &request) {
-		return
-	}
-	build, err := s.startBuild(r.Context(), caller(r), request)
+func (a buildAPI) putUpload(c call) error {
+	content, err := upload(c.Request)
 	if err != nil {
-		fail(w, r, err)
-		return
+		return err
 	}
-	w.Header().Set("Location", "/v1/builds/"+build.ID)
-	writeJSON(w, http.StatusAccepted, buildOf(build))
+	return c.reply(nil, a.builds.PutUpload(c.Context(), c.caller, recipe.Upload(c.PathValue("upload")), content))
 }
 
-func (s *server) startBuild(ctx context.Context, c auth.Caller, request model.BuildRequest) (build.Build, error) {
+func (a buildAPI) start(c call, request model.BuildRequest) error {
 	plan, err := recipeFor(request)
 	if err != nil {
-		return build.Build{}, err
+		return err
 	}
-	waiting, err := s.plane.Builds.NewBuild(ctx, c, build.Request{Template: request.Template, Tags: request.Tags, Shared: request.Shared, Size: plan.Size})
+	waiting, err := a.builds.NewBuild(c.Context(), c.caller, build.Request{Template: request.Template, Tags: request.Tags, Shared: request.Shared, Size: plan.Size})
 	if err != nil {
-		return build.Build{}, err
+		return err
 	}
-	started, err := s.plane.Builds.StartBuild(ctx, c, waiting.ID, plan, nil)
+	started, err := a.builds.StartBuild(c.Context(), c.caller, waiting.ID, plan, nil)
 	if err != nil {
 		// The caller never learns this id. If it stays, it expires.
-		_ = s.plane.Builds.RemoveTemplate(ctx, c, waiting.ID, waiting.Shared)
+		_ = a.builds.RemoveTemplate(c.Context(), c.caller, waiting.ID, waiting.Shared)
+		return err
 	}
-	return started, err
+	return c.replyAt(http.StatusAccepted, "/v1/builds/"+started.ID, buildOf(started))
 }
 
 func recipeFor(request model.BuildRequest) (recipe.Recipe, error) {
@@ -67,22 +57,20 @@ func recipeFor(request model.BuildRequest) (recipe.Recipe, error) {
 	return plan, cmp.Or(err, plan.Validate())
 }
 
-func (s *server) GetBuild(w http.ResponseWriter, r *http.Request, id model.BuildID) {
-	build, err := s.plane.Builds.GetBuild(r.Context(), caller(r), id)
-	reply(w, r, buildOf(build), err)
+func (a buildAPI) get(c call) error {
+	build, err := a.builds.GetBuild(c.Context(), c.caller, c.PathValue("build"))
+	return c.reply(buildOf(build), err)
 }
 
-func (s *server) GetBuildLog(w http.ResponseWriter, r *http.Request, id model.BuildID, params model.GetBuildLogParams) {
-	build, entries, err := s.plane.Builds.BuildLog(r.Context(), caller(r), id, params.Offset, 0)
-	reply(w, r, model.BuildLog{
-		Entries: convert(entries, buildLogEntryOf), NextOffset: params.Offset + len(entries), Done: build.Ended() && len(entries) == 0,
+func (a buildAPI) log(c call, params model.GetBuildLogParams) error {
+	build, entries, err := a.builds.BuildLog(c.Context(), c.caller, c.PathValue("build"), params.Offset, 0)
+	return c.reply(model.BuildLog{
+		Entries: rest.Map(entries, buildLogEntryOf), NextOffset: params.Offset + len(entries), Done: build.Ended() && len(entries) == 0,
 	}, err)
 }
 
-func (s *server) CancelBuild(w http.ResponseWriter, r *http.Request, id model.BuildID) {
-	if readJSON(w, r, &struct{}{}) {
-		reply(w, r, nil, s.plane.Builds.CancelBuild(r.Context(), caller(r), id))
-	}
+func (a buildAPI) cancel(c call, _ struct{}) error {
+	return c.reply(nil, a.builds.CancelBuild(c.Context(), c.caller, c.PathValue("build")))
 }
 
 func buildOf(b build.Build) model.Build {

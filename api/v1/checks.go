@@ -1,15 +1,16 @@
 package v1
 
 import (
-	"net/http"
-
+	"github.com/yurt-sandbox/yurt/api/internal/rest"
 	"github.com/yurt-sandbox/yurt/api/model"
 	"github.com/yurt-sandbox/yurt/internal/control/checks"
 )
 
-func (s *server) RunChecks(w http.ResponseWriter, r *http.Request) {
-	checks := convert(s.plane.Checker.Run(r.Context(), caller(r)), func(c checks.Check) model.Check {
-		return model.Check{Name: c.Name, Detail: c.Detail, Code: string(c.Code)}
+type checkAPI struct{ checker *checks.Checker }
+
+func (a checkAPI) run(c call) error {
+	checks := rest.Map(a.checker.Run(c.Context(), c.caller), func(check checks.Check) model.Check {
+		return model.Check{Name: check.Name, Detail: check.Detail, Code: string(check.Code)}
 	})
-	writeJSON(w, http.StatusOK, checks)
+	return c.reply(checks, nil)
 }

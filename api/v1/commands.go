@@ -2,7 +2,6 @@ package v1
 
 import (
 	"cmp"
-	"errors"
 	"io"
 	"math"
 	"net/http"
@@ -10,91 +9,40 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/yurt-sandbox/yurt/api/internal/rest"
 	"github.com/yurt-sandbox/yurt/api/model"
-	"github.com/yurt-sandbox/yurt/internal/control/sandboxes"
 	"github.com/yurt-sandbox/yurt/internal/control/snapshots"
 	"github.com/yurt-sandbox/yurt/internal/control/tracker"
 	"github.com/yurt-sandbox/yurt/internal/fault"
 	"github.com/yurt-sandbox/yurt/internal/guest/envd"
 )
 
-// inGuest runs call against one of the caller's sandboxes. If call returns an error, it must not have replied.
-func (s *server) inGuest(w http.ResponseWriter, r *http.Request, id string, call func(*envd.Client) error) {
-	s.inSandbox(w, r, id, func(ref tracker.Ref) error { return call(s.plane.Traffic.Envd(ref)) })
+type commandAPI struct {
+	guests    guests
+	snapshots *snapshots.Service
 }
 
-func (s *server) inSandbox(w http.ResponseWriter, r *http.Request, id string, call func(tracker.Ref) error) {
-	ref, err := s.plane.Traffic.Find(r.Context(), caller(r), id)
-	if err == nil {
-		err = s.diagnose(r, id, call(ref))
-	}
-	if err != nil {
-		fail(w, r, err)
-	}
-}
-
-// askGuest is inGuest for a call with a JSON reply, or with none.
-func (s *server) askGuest(w http.ResponseWriter, r *http.Request, id string, call func(*envd.Client) (any, error)) {
-	s.inGuest(w, r, id, func(guest *envd.Client) error {
-		value, err := call(guest)
-		if err == nil {
-			reply(w, r, value, nil)
-		}
-		return err
-	})
-}
-
-// diagnose tells a sandbox that has ended or paused from one that does not answer.
-func (s *server) diagnose(r *http.Request, id string, err error) error {
-	if fault.CodeOf(err) != fault.Unavailable || errors.Is(err, envd.ErrOverdue) {
-		return err
-	}
-	switch sandbox, gone := s.plane.Sandboxes.Get(r.Context(), caller(r), id); {
-	case fault.CodeOf(gone) == fault.SandboxNotFound:
-		return fault.New(fault.SandboxNotFound, "sandbox %s has ended: it was destroyed, reached its timeout or crashed", id)
-	case sandbox.State == sandboxes.Paused:
-		return fault.Wrap(err, fault.SandboxPaused, "sandbox %s is paused, which ends its connections but not its commands; resume it with `yurt resume %[1]s`", id)
-	}
-	return err
-}
-
-// tellCommand is askGuest for a call to a running command.
-func (s *server) tellCommand(w http.ResponseWriter, r *http.Request, id string, pid int, call func(*envd.Client) error) {
-	s.askGuest(w, r, id, func(guest *envd.Client) (any, error) {
-		if err := checkPID(pid); err != nil {
-			return nil, err
-		}
-		return nil, call(guest)
-	})
-}
-
-func checkPID(pid int) error { return inRange("pid", pid, 1, math.MaxInt32) }
-
-func (s *server) StartCommand(w http.ResponseWriter, r *http.Request, id model.ID) {
-	var request model.CommandRequest
-	if !readJSON(w, r, &request) {
-		return
-	}
-	s.inSandbox(w, r, id, func(ref tracker.Ref) error {
+func (a commandAPI) start(c call, request model.CommandRequest) error {
+	return a.guests.reach(c, func(ref tracker.Ref) error {
 		command, err := commandOf(request)
 		if err != nil {
 			return err
 		}
 		var checkpoint snapshots.Snapshot
 		if request.Checkpoint {
-			if checkpoint, err = s.plane.Snapshots.Checkpoint(r.Context(), caller(r), id); err != nil {
+			if checkpoint, err = a.snapshots.Checkpoint(c.Context(), c.caller, c.id()); err != nil {
 				return err
 			}
 		}
-		process, err := s.plane.Traffic.EnvdWithin(ref, command.Timeout).Start(r.Context(), command)
+		process, err := a.guests.traffic.EnvdWithin(ref, command.Timeout).Start(c.Context(), command)
 		if err != nil {
 			return err
 		}
 		defer process.Close()
 		if request.Background {
-			writeJSON(w, http.StatusCreated, model.Command{PID: process.PID, Command: request.Command, Cwd: request.Cwd, Checkpoint: checkpoint.ID})
+			rest.WriteJSON(c.w, http.StatusCreated, model.Command{PID: process.PID, Command: request.Command, Cwd: request.Cwd, Checkpoint: checkpoint.ID})
 		} else {
-			s.follow(w, r, id, process, checkpoint.ID)
+			a.follow(c, process, checkpoint.ID)
 		}
 		return nil
 	})
@@ -130,29 +78,40 @@ func sizeOf(t model.Terminal) (envd.Size, error) {
 		cmp.Or(inRange("cols", t.Cols, 1, math.MaxUint16), inRange("rows", t.Rows, 1, math.MaxUint16))
 }
 
-func (s *server) AttachCommand(w http.ResponseWriter, r *http.Request, id model.ID, pid model.PID) {
-	s.inGuest(w, r, id, func(guest *envd.Client) error {
-		if err := checkPID(pid); err != nil {
+// reach runs use on the running command that the path names.
+func (a commandAPI) reach(c call, use func(guest *envd.Client, pid int) error) error {
+	pid, err := c.pathNumber("pid")
+	if err != nil {
+		return err
+	}
+	return a.guests.reach(c, func(ref tracker.Ref) error {
+		if err := inRange("pid", pid, 1, math.MaxInt32); err != nil {
 			return err
 		}
-		process, err := guest.Attach(r.Context(), pid)
+		return use(a.guests.traffic.Envd(ref), pid)
+	})
+}
+
+func (a commandAPI) attach(c call) error {
+	return a.reach(c, func(guest *envd.Client, pid int) error {
+		process, err := guest.Attach(c.Context(), pid)
 		if err != nil {
 			return err
 		}
 		defer process.Close()
-		s.follow(w, r, id, process, "")
+		a.follow(c, process, "")
 		return nil
 	})
 }
 
 // follow relays one event at a time, so a slow caller slows the command and nothing piles up here.
-func (s *server) follow(w http.ResponseWriter, r *http.Request, id string, process *envd.Process, checkpoint string) {
-	events := startEvents(w, model.CommandEvent{Type: model.EventStart, PID: process.PID, Checkpoint: checkpoint})
+func (a commandAPI) follow(c call, process *envd.Process, checkpoint string) {
+	events := startEvents(c.w, model.CommandEvent{Type: model.EventStart, PID: process.PID, Checkpoint: checkpoint})
 	defer events.close()
 	for {
 		event, err := process.Next()
 		if err != nil {
-			events.send(model.CommandEvent{Type: model.EventError, Error: errorOf(r, s.diagnose(r, id, err))})
+			events.send(model.CommandEvent{Type: model.EventError, Error: c.errorOf(a.guests.diagnose(c, err))})
 			return
 		}
 		if !events.send(commandEventOf(event)) || event.Exit != nil {
@@ -175,24 +134,24 @@ func commandEventOf(event envd.Event) model.CommandEvent {
 	}
 }
 
-func (s *server) ListCommands(w http.ResponseWriter, r *http.Request, id model.ID) {
-	s.askGuest(w, r, id, func(guest *envd.Client) (any, error) {
-		processes, err := guest.Processes(r.Context())
-		return model.CommandList{Commands: convert(processes, func(p envd.ProcessInfo) model.Command {
+func (a commandAPI) list(c call) error {
+	return a.guests.reach(c, func(ref tracker.Ref) error {
+		processes, err := a.guests.traffic.Envd(ref).Processes(c.Context())
+		return c.reply(model.CommandList{Commands: rest.Map(processes, func(p envd.ProcessInfo) model.Command {
 			return model.Command{PID: p.PID, Command: append([]string{p.Program}, p.Args...), Cwd: p.Dir}
-		})}, err
+		})}, err)
 	})
 }
 
-func (s *server) SendInput(w http.ResponseWriter, r *http.Request, id model.ID, pid model.PID) {
-	s.tellCommand(w, r, id, pid, func(guest *envd.Client) error {
-		input, err := upload(r)
+func (a commandAPI) sendInput(c call) error {
+	return a.reach(c, func(guest *envd.Client, pid int) error {
+		input, err := upload(c.Request)
 		if err != nil {
 			return err
 		}
 		// Each read is sent at once, so that one long request can carry keystrokes.
-		_, err = io.Copy(writerFunc(func(data []byte) error { return guest.SendInput(r.Context(), pid, data) }), input)
-		return err
+		_, err = io.Copy(writerFunc(func(data []byte) error { return guest.SendInput(c.Context(), pid, data) }), input)
+		return c.reply(nil, err)
 	})
 }
 
@@ -205,35 +164,27 @@ func (f writerFunc) Write(data []byte) (int, error) {
 	return len(data), nil
 }
 
-func (s *server) CloseInput(w http.ResponseWriter, r *http.Request, id model.ID, pid model.PID) {
-	s.tellCommand(w, r, id, pid, func(guest *envd.Client) error { return guest.CloseStdin(r.Context(), pid) })
+func (a commandAPI) closeInput(c call) error {
+	return a.reach(c, func(guest *envd.Client, pid int) error { return c.reply(nil, guest.CloseStdin(c.Context(), pid)) })
 }
 
-func (s *server) ResizeTerminal(w http.ResponseWriter, r *http.Request, id model.ID, pid model.PID) {
-	var request model.Terminal
-	if !readJSON(w, r, &request) {
-		return
-	}
-	s.tellCommand(w, r, id, pid, func(guest *envd.Client) error {
+func (a commandAPI) resize(c call, request model.Terminal) error {
+	return a.reach(c, func(guest *envd.Client, pid int) error {
 		size, err := sizeOf(request)
 		if err != nil {
 			return err
 		}
-		return guest.Resize(r.Context(), pid, size)
+		return c.reply(nil, guest.Resize(c.Context(), pid, size))
 	})
 }
 
-func (s *server) SignalCommand(w http.ResponseWriter, r *http.Request, id model.ID, pid model.PID) {
-	var request model.SignalRequest
-	if !readJSON(w, r, &request) {
-		return
-	}
-	s.tellCommand(w, r, id, pid, func(guest *envd.Client) error {
+func (a commandAPI) signal(c call, request model.SignalRequest) error {
+	return a.reach(c, func(guest *envd.Client, pid int) error {
 		signal, err := signalNumber(request.Signal)
 		if err != nil {
 			return err
 		}
-		return guest.Signal(r.Context(), pid, signal)
+		return c.reply(nil, guest.Signal(c.Context(), pid, signal))
 	})
 }
 

@@ -5,6 +5,7 @@ import (
 	"maps"
 	"net/http"
 
+	"github.com/yurt-sandbox/yurt/api/internal/rest"
 	"github.com/yurt-sandbox/yurt/api/model"
 	"github.com/yurt-sandbox/yurt/internal/control/sandboxes"
 	"github.com/yurt-sandbox/yurt/internal/egress/audit"
@@ -13,42 +14,39 @@ import (
 	"github.com/yurt-sandbox/yurt/internal/fault"
 )
 
-func (s *server) GetEgress(w http.ResponseWriter, r *http.Request, id model.ID) {
-	sandbox, err := s.plane.Sandboxes.Get(r.Context(), caller(r), id)
+type egressAPI struct{ sandboxes *sandboxes.Service }
+
+func (a egressAPI) get(c call) error {
+	sandbox, err := a.sandboxes.Get(c.Context(), c.caller, c.id())
 	if sandbox.EgressUnknown {
-		err = fault.New(fault.SandboxPaused, "sandbox %s is paused, and its policy is too long to be shown until it is resumed", id)
+		err = fault.New(fault.SandboxPaused, "sandbox %s is paused, and its policy is too long to be shown until it is resumed", c.id())
 	}
-	reply(w, r, egressOf(sandbox.Egress), err)
+	return c.reply(egressOf(sandbox.Egress), err)
 }
 
-func (s *server) SetEgress(w http.ResponseWriter, r *http.Request, id model.ID) {
-	var request *model.Egress
-	if !readJSON(w, r, &request) {
-		return
-	}
+func (a egressAPI) set(c call, request *model.Egress) error {
 	if request == nil { // a body that was lost on the way must not open the network
-		fail(w, r, fault.New(fault.Invalid, "the body must be a policy; {} is the pool's"))
-		return
+		return fault.New(fault.Invalid, "the body must be a policy; {} is the pool's")
 	}
 	change := egressRequest(*request)
 	change.Amend = change.Amends()
-	sandbox, err := s.plane.Sandboxes.SetEgress(r.Context(), caller(r), id, change)
-	reply(w, r, egressOf(sandbox.Egress), err)
+	sandbox, err := a.sandboxes.SetEgress(c.Context(), c.caller, c.id(), change)
+	return c.reply(egressOf(sandbox.Egress), err)
 }
 
-func (s *server) GetEgressLog(w http.ResponseWriter, r *http.Request, id model.ID) {
-	decisions, err := s.plane.Sandboxes.EgressLog(r.Context(), caller(r), id)
-	reply(w, r, model.DecisionList{Decisions: convert(decisions, decisionOf), Incomplete: audit.Incomplete(decisions)}, err)
+func (a egressAPI) log(c call) error {
+	decisions, err := a.sandboxes.EgressLog(c.Context(), c.caller, c.id())
+	return c.reply(model.DecisionList{Decisions: rest.Map(decisions, decisionOf), Incomplete: audit.Incomplete(decisions)}, err)
 }
 
-func (s *server) ExplainEgress(w http.ResponseWriter, r *http.Request, id model.ID, params model.ExplainEgressParams) {
-	decision, err := s.plane.Sandboxes.Explain(r.Context(), caller(r), id, cmp.Or(params.Method, http.MethodGet), params.URL)
-	reply(w, r, decisionOf(decision), err)
+func (a egressAPI) explain(c call, params model.ExplainEgressParams) error {
+	decision, err := a.sandboxes.Explain(c.Context(), c.caller, c.id(), cmp.Or(params.Method, http.MethodGet), params.URL)
+	return c.reply(decisionOf(decision), err)
 }
 
-func (s *server) LearnEgress(w http.ResponseWriter, r *http.Request, id model.ID) {
-	decisions, err := s.plane.Sandboxes.EgressLog(r.Context(), caller(r), id)
-	reply(w, r, learnedEgress(decisions), err)
+func (a egressAPI) learn(c call) error {
+	decisions, err := a.sandboxes.EgressLog(c.Context(), c.caller, c.id())
+	return c.reply(learnedEgress(decisions), err)
 }
 
 func learnedEgress(decisions []audit.Decision) model.LearnedEgress {
@@ -76,7 +74,7 @@ func egressOf(p policy.Policy) model.Egress {
 func outboundOf(o audit.Outbound) model.Outbound {
 	hosts := map[string]int{}
 	maps.Copy(hosts, o.Hosts)
-	return model.Outbound{Count: o.Count, Hosts: hosts, Latest: convert(o.Latest, decisionOf), Open: o.Open, Incomplete: o.Incomplete()}
+	return model.Outbound{Count: o.Count, Hosts: hosts, Latest: rest.Map(o.Latest, decisionOf), Open: o.Open, Incomplete: o.Incomplete()}
 }
 
 func decisionOf(d audit.Decision) model.Decision {

@@ -14,22 +14,23 @@ import (
 	"github.com/yurt-sandbox/yurt/internal/lifecycle"
 )
 
+type eventAPI struct{ ledgers *events.Ledgers }
+
 // readWithin is how long a caller may leave its events unread. It can then go on from its cursor.
 const readWithin = time.Minute
 
-func (s *server) WatchEvents(w http.ResponseWriter, r *http.Request, params model.WatchEventsParams) {
-	ctx := r.Context()
+func (a eventAPI) watch(c call, params model.WatchEventsParams) error {
+	ctx := c.Context()
 	// A browser that reconnects repeats the query, and adds the header.
-	events, err := s.plane.Ledgers.Open(ctx, caller(r), events.Request{After: cmp.Or(params.LastEventID, params.After), Sandbox: params.Sandbox})
+	events, err := a.ledgers.Open(ctx, c.caller, events.Request{After: cmp.Or(params.LastEventID, params.After), Sandbox: params.Sandbox})
 	if err != nil {
-		fail(w, r, err)
-		return
+		return err
 	}
-	w.Header().Set("Content-Type", "text/event-stream")
-	w.Header().Set("Cache-Control", "no-store")
-	w.Header().Set("X-Accel-Buffering", "no")
-	out := &serverSent{w: w}
-	defer http.NewResponseController(w).SetWriteDeadline(time.Time{}) //nolint:errcheck // Only a kept connection needs it.
+	c.w.Header().Set("Content-Type", "text/event-stream")
+	c.w.Header().Set("Cache-Control", "no-store")
+	c.w.Header().Set("X-Accel-Buffering", "no")
+	out := &serverSent{w: c.w}
+	defer http.NewResponseController(c.w).SetWriteDeadline(time.Time{}) //nolint:errcheck // Only a kept connection needs it.
 	var batch []lifecycle.Event
 	for err == nil {
 		for _, e := range batch {
@@ -38,7 +39,7 @@ func (s *server) WatchEvents(w http.ResponseWriter, r *http.Request, params mode
 		// An id alone is the first cursor, a keepalive, and a step past the events that were left out.
 		fmt.Fprintf(out, "id: %d\n\n", events.Cursor())
 		if !out.flush() {
-			return
+			return nil
 		}
 		if batch, err = events.Next(ctx); len(batch) > 0 || err != nil {
 			continue
@@ -46,16 +47,17 @@ func (s *server) WatchEvents(w http.ResponseWriter, r *http.Request, params mode
 		if params.Follow != nil && !*params.Follow {
 			out.add(fmt.Sprintf("id: %d\nevent: end", events.Cursor()), struct{}{})
 			out.flush()
-			return
+			return nil
 		}
 		if err = events.Wait(ctx, keepaliveInterval); err == nil {
 			batch, err = events.Next(ctx)
 		}
 	}
 	if ctx.Err() == nil {
-		out.add("event: error", errorOf(r, err))
+		out.add("event: error", c.errorOf(err))
 		out.flush()
 	}
+	return nil
 }
 
 // serverSent gathers Server-Sent Events.

@@ -22,9 +22,9 @@ func TestFormatOfASignature(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	s := &server{plane: control.New(control.Config{Vault: keys, Log: slog.New(slog.DiscardHandler)})}
-	defer s.plane.Close()
-	signature, err := s.sign(t.Context(), tracker.Ref{ID: "i1", Tenant: "acme"}, grant{method: "GET", user: "user", path: "/a file", expires: 1767323045})
+	plane := control.New(control.Config{Vault: keys, Log: slog.New(slog.DiscardHandler)})
+	defer plane.Close()
+	signature, err := signedAPI{plane.Traffic}.sign(t.Context(), tracker.Ref{ID: "i1", Tenant: "acme"}, grant{method: "GET", user: "user", path: "/a file", expires: 1767323045})
 	if err != nil {
 		t.Fatal(err)
 	}

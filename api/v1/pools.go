@@ -1,22 +1,23 @@
 package v1
 
 import (
-	"net/http"
-
+	"github.com/yurt-sandbox/yurt/api/internal/rest"
 	"github.com/yurt-sandbox/yurt/api/model"
 	"github.com/yurt-sandbox/yurt/internal/control/pool"
 )
 
-func (s *server) ListPools(w http.ResponseWriter, r *http.Request) {
-	pools, err := s.plane.Monitor.List(r.Context(), caller(r))
-	reply(w, r, model.PoolList{Pools: convert(pools, poolOf)}, err)
+type poolAPI struct{ monitor *pool.Monitor }
+
+func (a poolAPI) list(c call) error {
+	pools, err := a.monitor.List(c.Context(), c.caller)
+	return c.reply(model.PoolList{Pools: rest.Map(pools, poolOf)}, err)
 }
 
-func (s *server) GetPool(w http.ResponseWriter, r *http.Request, name string) {
-	p, err := s.plane.Monitor.Get(r.Context(), caller(r), name)
+func (a poolAPI) get(c call) error {
+	p, err := a.monitor.Get(c.Context(), c.caller, c.PathValue("pool"))
 	pool := poolOf(p)
-	pool.RecentStarts = convert(p.Starts, eventOf)
-	reply(w, r, pool, err)
+	pool.RecentStarts = rest.Map(p.Starts, eventOf)
+	return c.reply(pool, err)
 }
 
 func poolOf(p pool.Status) model.Pool {

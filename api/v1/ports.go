@@ -21,37 +21,36 @@ import (
 
 const portRoute = "/v1/sandboxes/{id}/ports/{port}"
 
-func (s *server) findPort(r *http.Request, id string, port int) (ref tracker.Ref, err error) {
+type portAPI struct{ guests guests }
+
+func (a portAPI) find(c call, port int) (ref tracker.Ref, err error) {
 	if err := inRange("port", port, 1, math.MaxUint16); err != nil {
 		return ref, err
 	}
 	if port == guest.ControlPort || port == guest.EnvdPort {
 		return ref, fault.New(fault.Forbidden, "port %d belongs to the sandbox's agent", port)
 	}
-	return s.plane.Traffic.Find(r.Context(), caller(r), id)
+	return a.guests.traffic.Find(c.Context(), c.caller, c.id())
 }
 
-func (s *server) proxyPort(w http.ResponseWriter, r *http.Request) {
-	id := r.PathValue("id")
-	port, err := strconv.Atoi(r.PathValue("port"))
+func (a portAPI) proxy(c call) error {
+	port, err := strconv.Atoi(c.PathValue("port"))
 	if err != nil {
-		fail(w, r, fault.New(fault.Invalid, "%.50q is not a port", r.PathValue("port")))
-		return
+		return fault.New(fault.Invalid, "%.50q is not a port", c.PathValue("port"))
 	}
-	ref, err := s.findPort(r, id, port)
+	ref, err := a.find(c, port)
 	if err != nil {
-		fail(w, r, err)
-		return
+		return err
 	}
-	prefix := fmt.Sprintf("/v1/sandboxes/%s/ports/%d", id, port)
-	target := &url.URL{Scheme: "http", Host: fmt.Sprintf("localhost:%d", port), Path: "/" + r.PathValue("path"), RawQuery: r.URL.RawQuery}
-	if segments := strings.SplitN(r.URL.EscapedPath(), "/", strings.Count(portRoute, "/")+2); r.PathValue("path") != "" {
+	prefix := fmt.Sprintf("/v1/sandboxes/%s/ports/%d", c.id(), port)
+	target := &url.URL{Scheme: "http", Host: fmt.Sprintf("localhost:%d", port), Path: "/" + c.PathValue("path"), RawQuery: c.URL.RawQuery}
+	if segments := strings.SplitN(c.URL.EscapedPath(), "/", strings.Count(portRoute, "/")+2); c.PathValue("path") != "" {
 		target.RawPath = "/" + segments[len(segments)-1]
 	}
 	// A server may answer before it has read the request. HTTP/2 allows that anyway, and gives an error here.
-	_ = http.NewResponseController(w).EnableFullDuplex()
+	_ = http.NewResponseController(c.w).EnableFullDuplex()
 	proxy := httputil.ReverseProxy{
-		Transport:     s.plane.Traffic.Transport(ref, port),
+		Transport:     a.guests.traffic.Transport(ref, port),
 		FlushInterval: -1,
 		ErrorLog:      slog.NewLogLogger(slog.Default().Handler(), slog.LevelDebug), // the guest decides how much there is
 		Rewrite: func(p *httputil.ProxyRequest) {
@@ -62,18 +61,19 @@ func (s *server) proxyPort(w http.ResponseWriter, r *http.Request) {
 		},
 		ModifyResponse: func(response *http.Response) error {
 			confineRedirect(response.Header, target, prefix)
-			// The guest's pages come from the API's origin, and must get none of its standing.
+			// The guest's pages come from the API's origin, so the browser must not let them act as that origin.
 			response.Header.Add("Content-Security-Policy", "sandbox allow-scripts allow-forms")
 			return nil
 		},
-		ErrorHandler: func(w http.ResponseWriter, _ *http.Request, err error) {
+		ErrorHandler: func(_ http.ResponseWriter, _ *http.Request, err error) {
 			if fault.CodeOf(err) == fault.Internal {
 				err = fault.Wrap(err, fault.PortClosed, "the server on port %d gave no HTTP reply", port)
 			}
-			fail(w, r, s.diagnose(r, id, err))
+			c.fail(a.guests.diagnose(c, err))
 		},
 	}
-	proxy.ServeHTTP(w, r)
+	proxy.ServeHTTP(c.w, c.Request)
+	return nil
 }
 
 // confineRedirect keeps a redirect under the port's route. Clients repeat their key when they follow one,
@@ -94,42 +94,39 @@ func confineRedirect(header http.Header, requested *url.URL, prefix string) {
 	header.Set("Location", prefix+to.RequestURI())
 }
 
-func (s *server) GetTrafficToken(w http.ResponseWriter, r *http.Request, id model.ID) {
-	ref, err := s.plane.Traffic.Find(r.Context(), caller(r), id)
-	if err != nil {
-		fail(w, r, err)
-		return
-	}
-	tokens, err := s.plane.Traffic.Tokens(r.Context(), ref)
-	w.Header().Set("Cache-Control", "no-store")
-	reply(w, r, model.TrafficToken{Token: tokens.Traffic}, err)
-}
-
-func (s *server) OpenTunnel(w http.ResponseWriter, r *http.Request, id model.ID, port model.Port) {
-	if err := s.tunnel(w, r, id, port); err != nil {
-		fail(w, r, err)
-	}
-}
-
-func (s *server) tunnel(w http.ResponseWriter, r *http.Request, id string, port int) error {
-	ref, err := s.findPort(r, id, port)
+func (a portAPI) token(c call) error {
+	ref, err := a.guests.traffic.Find(c.Context(), c.caller, c.id())
 	if err != nil {
 		return err
 	}
-	if !strings.EqualFold(r.Header.Get("Upgrade"), model.TunnelProtocol) {
+	tokens, err := a.guests.traffic.Tokens(c.Context(), ref)
+	c.w.Header().Set("Cache-Control", "no-store")
+	return c.reply(model.TrafficToken{Token: tokens.Traffic}, err)
+}
+
+func (a portAPI) tunnel(c call) error {
+	port, err := c.pathNumber("port")
+	if err != nil {
+		return err
+	}
+	ref, err := a.find(c, port)
+	if err != nil {
+		return err
+	}
+	if !strings.EqualFold(c.Header.Get("Upgrade"), model.TunnelProtocol) {
 		return fault.New(fault.Invalid, `a tunnel needs HTTP/1.1 and the headers "Connection: Upgrade" and "Upgrade: %s"`, model.TunnelProtocol)
 	}
-	inside, err := s.plane.Traffic.Dial(r.Context(), ref, port)
+	inside, err := a.guests.traffic.Dial(c.Context(), ref, port)
 	if err != nil {
 		return err
 	}
 	defer inside.Close()
-	outside, buffered, err := http.NewResponseController(w).Hijack()
+	outside, buffered, err := http.NewResponseController(c.w).Hijack()
 	if err != nil {
 		return err
 	}
 	defer outside.Close()
-	defer context.AfterFunc(r.Context(), func() { _ = outside.Close(); _ = inside.Close() })()
+	defer context.AfterFunc(c.Context(), func() { _ = outside.Close(); _ = inside.Close() })()
 	// From here a failure can only close the connection, and shows in the copy.
 	fmt.Fprintf(outside, "HTTP/1.1 101 Switching Protocols\r\nConnection: Upgrade\r\nUpgrade: %s\r\n\r\n", model.TunnelProtocol)
 	if early, _ := buffered.Peek(buffered.Reader.Buffered()); len(early) > 0 {

@@ -11,6 +11,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/yurt-sandbox/yurt/api/internal/rest"
 	"github.com/yurt-sandbox/yurt/api/model"
 	"github.com/yurt-sandbox/yurt/internal/auditlog"
 	"github.com/yurt-sandbox/yurt/internal/fault"
@@ -25,29 +26,26 @@ const (
 // keepaliveInterval is below the idle timeout of common proxies.
 const keepaliveInterval = 15 * time.Second
 
-// writeJSON ignores a failed write: the caller has gone, and nobody is left to tell.
-func writeJSON(w http.ResponseWriter, status int, value any) {
-	w.Header().Set("Content-Type", "application/json")
-	w.Header().Set("X-Content-Type-Options", "nosniff")
-	w.WriteHeader(status)
-	encoder := json.NewEncoder(w)
-	encoder.SetEscapeHTML(false)
-	_ = encoder.Encode(value)
-}
-
-// reply sends err if there is one, else value, else no content.
-func reply(w http.ResponseWriter, r *http.Request, value any, err error) {
+// reply sends value, or no content if that is nil. If err is set, reply sends nothing and returns err.
+func (c call) reply(value any, err error) error {
 	switch {
 	case err != nil:
-		fail(w, r, err)
 	case value == nil:
-		w.WriteHeader(http.StatusNoContent)
+		c.w.WriteHeader(http.StatusNoContent)
 	default:
-		writeJSON(w, http.StatusOK, value)
+		rest.WriteJSON(c.w, http.StatusOK, value)
 	}
+	return err
 }
 
-func fail(w http.ResponseWriter, r *http.Request, err error) {
+// replyAt sends a resource that the call made, with its path.
+func (c call) replyAt(status int, location string, value any) error {
+	c.w.Header().Set("Location", location)
+	rest.WriteJSON(c.w, status, value)
+	return nil
+}
+
+func (c call) fail(err error) {
 	code := fault.CodeOf(err)
 	status := code.Status()
 	switch code {
@@ -56,23 +54,23 @@ func fail(w http.ResponseWriter, r *http.Request, err error) {
 	case codeBadRange:
 		status = http.StatusRequestedRangeNotSatisfiable
 	case fault.Unauthenticated:
-		w.Header().Set("WWW-Authenticate", "Bearer")
+		c.w.Header().Set("WWW-Authenticate", "Bearer")
 	case fault.LimitExceeded:
-		w.Header().Set("Retry-After", "1")
+		c.w.Header().Set("Retry-After", "1")
 	}
-	auditlog.Fail(r.Context(), err)
-	writeJSON(w, status, errorOf(r, err))
+	auditlog.Fail(c.Context(), err)
+	rest.WriteJSON(c.w, status, c.errorOf(err))
 }
 
 // errorOf returns what the caller may see of err, and logs what only the operator may.
-func errorOf(r *http.Request, err error) *model.Error {
+func (c call) errorOf(err error) *model.Error {
 	public := fault.Public(err)
-	if r.Context().Err() == nil {
+	if c.Context().Err() == nil {
 		switch public.Code {
 		case fault.Internal:
-			slog.ErrorContext(r.Context(), "request failed", "route", r.Pattern, "sandbox", r.PathValue("id"), "error", err)
+			slog.ErrorContext(c.Context(), "request failed", "route", c.Pattern, "sandbox", c.id(), "error", err)
 		case fault.Unavailable, fault.StartFailed:
-			slog.WarnContext(r.Context(), "request failed", "route", r.Pattern, "sandbox", r.PathValue("id"), "error", err)
+			slog.WarnContext(c.Context(), "request failed", "route", c.Pattern, "sandbox", c.id(), "error", err)
 		}
 	}
 	shown := &model.Error{Code: string(public.Code), Message: public.Message, Limit: public.Limit}
@@ -105,8 +103,8 @@ func download(w http.ResponseWriter, contentType string, content io.ReadCloser, 
 	}
 }
 
-// relay passes a stream on as it comes. A file it gathers: the node's link gives 16 KiB at a
-// time, and a write for each would wake the client as often.
+// relay passes a stream on as it comes, but buffers a file of known size: the link to the node gives
+// 16 KiB at a time, and a write for each would wake the client as often.
 func relay(w io.Writer, content io.Reader, size int64) error {
 	if size <= 0 {
 		_, err := io.Copy(w, content)
@@ -165,15 +163,6 @@ func (s *eventStream) send(event any) bool {
 func (s *eventStream) close() {
 	close(s.done)
 	s.pinger.Wait()
-}
-
-// convert maps a list. An empty one stays [] in JSON, and is never null.
-func convert[From, To any](list []From, one func(From) To) []To {
-	converted := make([]To, len(list))
-	for i, item := range list {
-		converted[i] = one(item)
-	}
-	return converted
 }
 
 func orEmpty(list []string) []string { return append([]string{}, list...) }

@@ -6,16 +6,12 @@ import (
 	"encoding/json"
 	"errors"
 	"io"
-	"maps"
 	"math"
 	"net/http"
-	"net/url"
 	"reflect"
-	"slices"
 	"strings"
 	"time"
 
-	"github.com/yurt-sandbox/yurt/api/model"
 	"github.com/yurt-sandbox/yurt/internal/fault"
 	"github.com/yurt-sandbox/yurt/internal/guest/envd"
 )
@@ -24,92 +20,6 @@ const (
 	maxJSONBytes    = 1 << 20
 	jsonReadTimeout = time.Minute
 )
-
-// queryOf gives the generated type of each route's query parameters. Any other route takes none.
-var queryOf = map[string]any{
-	"GET /v1/sandboxes":                     model.ListSandboxesParams{},
-	"GET /v1/sandboxes/{id}/logs":           model.GetLogsParams{},
-	"GET /v1/sandboxes/{id}/egress/explain": model.ExplainEgressParams{},
-	"GET /v1/sandboxes/{id}/files":          model.ReadFileParams{},
-	"PUT /v1/sandboxes/{id}/files":          model.WriteFileParams{},
-	"DELETE /v1/sandboxes/{id}/files":       model.RemoveFileParams{},
-	"GET /v1/sandboxes/{id}/files/archive":  model.ReadArchiveParams{},
-	"PUT /v1/sandboxes/{id}/files/archive":  model.WriteArchiveParams{},
-	"GET /v1/sandboxes/{id}/files/list":     model.ListFilesParams{},
-	"POST /v1/sandboxes/{id}/files/mkdir":   model.MakeDirectoryParams{},
-	"POST /v1/sandboxes/{id}/files/move":    model.MoveFileParams{},
-	"POST /v1/sandboxes/{id}/files/sign":    model.SignFileParams{},
-	"GET /v1/sandboxes/{id}/files/stat":     model.StatFileParams{},
-	"GET /v1/sandboxes/{id}/files/watch":    model.WatchFilesParams{},
-	"GET /v1/events":                        model.WatchEventsParams{},
-	"GET /v1/snapshots":                     model.ListSnapshotsParams{},
-	"GET /v1/builds/{build}/log":            model.GetBuildLogParams{},
-	"DELETE /v1/templates/{template}":       model.RemoveTemplateParams{},
-	"GET /v1/signed/{id}":                   model.ReadSignedFileParams{},
-	"PUT /v1/signed/{id}":                   model.WriteSignedFileParams{},
-}
-
-func queryNames(pattern string) []string {
-	params, ok := queryOf[pattern]
-	if !ok {
-		return nil
-	}
-	var names []string
-	for field := range reflect.TypeOf(params).Fields() {
-		if name, _, _ := strings.Cut(field.Tag.Get("form"), ","); name != "" { // a header has none
-			names = append(names, name)
-		}
-	}
-	slices.Sort(names)
-	return names
-}
-
-func withKnownQuery(pattern string, next http.HandlerFunc) http.HandlerFunc {
-	known := queryNames(pattern)
-	return func(w http.ResponseWriter, r *http.Request) {
-		if err := checkQuery(r.URL.RawQuery, known); err != nil {
-			fail(w, r, err)
-			return
-		}
-		next(w, r)
-	}
-}
-
-func checkQuery(raw string, known []string) error {
-	query, err := url.ParseQuery(raw)
-	if err != nil {
-		return fault.New(fault.Invalid, "the query is malformed: %v", err)
-	}
-	for _, name := range slices.Sorted(maps.Keys(query)) {
-		switch {
-		case known == nil:
-			return fault.New(fault.Invalid, "unknown parameter %.100q: this route takes none", name)
-		case !slices.Contains(known, name):
-			return fault.New(fault.Invalid, "unknown parameter %.100q: this route takes %s", name, strings.Join(known, ", "))
-		case (name == "path" || name == "to") && slices.Contains(query[name], ""):
-			// To the guest it is the home directory, which an unset variable should not remove.
-			return fault.New(fault.Invalid, `the parameter %q is empty; the home directory is "."`, name)
-		}
-	}
-	return nil
-}
-
-// badParameter reports what the generated code could not bind.
-func badParameter(w http.ResponseWriter, r *http.Request, err error) {
-	if missing, ok := errors.AsType[*RequiredParamError](err); ok {
-		fail(w, r, fault.New(fault.Invalid, "the parameter %q is required", missing.ParamName))
-		return
-	}
-	fail(w, r, fault.New(fault.Invalid, "%.300s", err))
-}
-
-// positive checks a query parameter that was given, and returns fallback for one that was not.
-func positive(r *http.Request, name string, value, fallback int) (int, error) {
-	if !r.URL.Query().Has(name) {
-		return fallback, nil
-	}
-	return value, inRange(name, value, 1, math.MaxInt32)
-}
 
 func inRange(name string, value, low, high int) error {
 	switch {
@@ -126,24 +36,19 @@ func seconds(name string, value, low int) (time.Duration, error) {
 	return time.Duration(value) * time.Second, inRange(name, value, low, math.MaxInt32)
 }
 
-// readJSON decodes the body into request, which keeps what the body leaves out. It reports a failure itself.
-func readJSON(w http.ResponseWriter, r *http.Request, request any) bool {
+// decode reads the JSON body into request, which keeps what the body leaves out.
+func (c call) decode(request any) error {
 	// A writer that cannot set deadlines only loses the guard against a stalled client.
-	control := http.NewResponseController(w)
+	control := http.NewResponseController(c.w)
 	_ = control.SetReadDeadline(time.Now().Add(jsonReadTimeout))
-	body, err := io.ReadAll(http.MaxBytesReader(w, r.Body, maxJSONBytes))
+	body, err := io.ReadAll(http.MaxBytesReader(c.w, c.Body, maxJSONBytes))
 	if _, tooLarge := errors.AsType[*http.MaxBytesError](err); tooLarge {
-		err = fault.New(fault.TooLarge, "the body is larger than the limit of %d bytes", maxJSONBytes)
+		return fault.New(fault.TooLarge, "the body is larger than the limit of %d bytes", maxJSONBytes)
 	} else if err != nil {
-		err = fault.Wrap(err, fault.Invalid, "the body did not arrive whole")
-	} else {
-		_ = control.SetReadDeadline(time.Time{})
-		err = decodeJSON(body, request)
+		return fault.Wrap(err, fault.Invalid, "the body did not arrive whole")
 	}
-	if err != nil {
-		fail(w, r, err)
-	}
-	return err == nil
+	_ = control.SetReadDeadline(time.Time{})
+	return decodeJSON(body, request)
 }
 
 func decodeJSON(body []byte, request any) error {

@@ -6,6 +6,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/yurt-sandbox/yurt/api/internal/rest"
 	"github.com/yurt-sandbox/yurt/api/model"
 	"github.com/yurt-sandbox/yurt/internal/control/sandboxes"
 	"github.com/yurt-sandbox/yurt/internal/fault"
@@ -13,18 +14,20 @@ import (
 	"github.com/yurt-sandbox/yurt/internal/spec"
 )
 
-func (s *server) CreateSandbox(w http.ResponseWriter, r *http.Request, params model.CreateSandboxParams) {
+// sandboxAPI serves the calls on a sandbox as a whole.
+type sandboxAPI struct{ sandboxes *sandboxes.Service }
+
+func (a sandboxAPI) create(c call, params model.CreateSandboxParams) error {
 	request := model.CreateRequest{TimeoutSeconds: int(spec.DefaultTimeout / time.Second)}
-	if !readJSON(w, r, &request) {
-		return
+	if err := c.decode(&request); err != nil {
+		return err
 	}
 	timeout, err := seconds("timeout_seconds", request.TimeoutSeconds, 1)
 	lifecycle, lifecycleErr := lifecycleRequest(request.Lifecycle)
 	if err := cmp.Or(err, lifecycleErr); err != nil {
-		fail(w, r, err)
-		return
+		return err
 	}
-	created, err := s.plane.Sandboxes.Create(r.Context(), caller(r), sandboxes.CreateRequest{
+	created, err := a.sandboxes.Create(c.Context(), c.caller, sandboxes.CreateRequest{
 		Template:       request.Template,
 		Pool:           request.Pool,
 		Timeout:        timeout,
@@ -41,33 +44,29 @@ func (s *server) CreateSandbox(w http.ResponseWriter, r *http.Request, params mo
 		IdempotencyKey: params.IdempotencyKey,
 	})
 	if err != nil {
-		fail(w, r, err)
-		return
+		return err
 	}
 	sandbox, status := sandboxOf(created.Sandbox), http.StatusOK
 	if !created.Replayed {
 		sandbox.Start, status = startOf(created.ColdReason), http.StatusCreated
 	}
-	w.Header().Set("Location", "/v1/sandboxes/"+sandbox.ID)
-	writeJSON(w, status, sandbox)
+	return c.replyAt(status, "/v1/sandboxes/"+sandbox.ID, sandbox)
 }
 
-func (s *server) ListSandboxes(w http.ResponseWriter, r *http.Request, params model.ListSandboxesParams) {
-	limit, err := positive(r, "limit", params.Limit, spec.MaxPageSize)
+func (a sandboxAPI) list(c call, params model.ListSandboxesParams) error {
+	limit, err := c.positive("limit", params.Limit, spec.MaxPageSize)
 	if err != nil {
-		fail(w, r, err)
-		return
+		return err
 	}
 	metadata := map[string]string{}
 	for _, pair := range params.Metadata {
 		key, value, ok := strings.Cut(pair, "=")
 		if _, repeated := metadata[key]; !ok || repeated {
-			fail(w, r, fault.New(fault.Invalid, "the metadata filter %.100q must be KEY=VALUE, with each key once", pair))
-			return
+			return fault.New(fault.Invalid, "the metadata filter %.100q must be KEY=VALUE, with each key once", pair)
 		}
 		metadata[key] = value
 	}
-	page, err := s.plane.Sandboxes.List(r.Context(), caller(r), sandboxes.ListRequest{
+	page, err := a.sandboxes.List(c.Context(), c.caller, sandboxes.ListRequest{
 		Metadata:     metadata,
 		Template:     params.Template,
 		Pool:         params.Pool,
@@ -77,44 +76,39 @@ func (s *server) ListSandboxes(w http.ResponseWriter, r *http.Request, params mo
 		Limit:        limit,
 		Cursor:       params.Cursor,
 	})
-	reply(w, r, model.SandboxList{Sandboxes: convert(page.Sandboxes, sandboxOf), NextCursor: page.Next}, err)
+	return c.reply(model.SandboxList{Sandboxes: rest.Map(page.Sandboxes, sandboxOf), NextCursor: page.Next}, err)
 }
 
-func (s *server) GetSandbox(w http.ResponseWriter, r *http.Request, id model.ID) {
-	sandbox, err := s.plane.Sandboxes.Get(r.Context(), caller(r), id)
-	reply(w, r, sandboxOf(sandbox), err)
+func (a sandboxAPI) get(c call) error {
+	sandbox, err := a.sandboxes.Get(c.Context(), c.caller, c.id())
+	return c.reply(sandboxOf(sandbox), err)
 }
 
-func (s *server) DestroySandbox(w http.ResponseWriter, r *http.Request, id model.ID) {
-	reply(w, r, nil, s.plane.Sandboxes.Destroy(r.Context(), caller(r), id))
+func (a sandboxAPI) destroy(c call) error {
+	return c.reply(nil, a.sandboxes.Destroy(c.Context(), c.caller, c.id()))
 }
 
-func (s *server) SetTimeout(w http.ResponseWriter, r *http.Request, id model.ID) {
-	var request model.TimeoutRequest
-	if !readJSON(w, r, &request) {
-		return
-	}
+func (a sandboxAPI) setTimeout(c call, request model.TimeoutRequest) error {
 	timeout, err := seconds("timeout_seconds", request.TimeoutSeconds, 1)
 	if err != nil {
-		fail(w, r, err)
-		return
+		return err
 	}
-	set := s.plane.Sandboxes.SetTimeout
+	set := a.sandboxes.SetTimeout
 	if request.ExtendOnly {
-		set = s.plane.Sandboxes.Extend
+		set = a.sandboxes.Extend
 	}
-	sandbox, err := set(r.Context(), caller(r), id, timeout)
-	reply(w, r, sandboxOf(sandbox), err)
+	sandbox, err := set(c.Context(), c.caller, c.id(), timeout)
+	return c.reply(sandboxOf(sandbox), err)
 }
 
-func (s *server) GetMetrics(w http.ResponseWriter, r *http.Request, id model.ID) {
-	samples, err := s.plane.Sandboxes.Metrics(r.Context(), caller(r), id)
-	reply(w, r, model.SampleList{Samples: convert(samples, sampleOf)}, err)
+func (a sandboxAPI) metrics(c call) error {
+	samples, err := a.sandboxes.Metrics(c.Context(), c.caller, c.id())
+	return c.reply(model.SampleList{Samples: rest.Map(samples, sampleOf)}, err)
 }
 
-func (s *server) GetLogs(w http.ResponseWriter, r *http.Request, id model.ID, params model.GetLogsParams) {
-	events, err := s.plane.Sandboxes.StoredLogs(r.Context(), caller(r), id, params.Ended)
-	reply(w, r, model.LogEntryList{Entries: convert(events, logEntryOf)}, err)
+func (a sandboxAPI) logs(c call, params model.GetLogsParams) error {
+	events, err := a.sandboxes.StoredLogs(c.Context(), c.caller, c.id(), params.Ended)
+	return c.reply(model.LogEntryList{Entries: rest.Map(events, logEntryOf)}, err)
 }
 
 func sandboxOf(s sandboxes.Sandbox) model.Sandbox {

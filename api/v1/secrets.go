@@ -1,18 +1,16 @@
 package v1
 
 import (
-	"net/http"
-
+	"github.com/yurt-sandbox/yurt/api/internal/rest"
 	"github.com/yurt-sandbox/yurt/api/model"
+	"github.com/yurt-sandbox/yurt/internal/control/secrets"
 	"github.com/yurt-sandbox/yurt/vault"
 )
 
-func (s *server) PutSecret(w http.ResponseWriter, r *http.Request, name string) {
-	var request model.SecretRequest
-	if !readJSON(w, r, &request) {
-		return
-	}
-	info, err := s.plane.Secrets.PutSecret(r.Context(), caller(r), name, vault.Value(request.Value), vault.Binding{
+type secretAPI struct{ secrets *secrets.Service }
+
+func (a secretAPI) put(c call, request model.SecretRequest) error {
+	info, err := a.secrets.PutSecret(c.Context(), c.caller, c.PathValue("name"), vault.Value(request.Value), vault.Binding{
 		Hosts:    request.Hosts,
 		Methods:  request.Methods,
 		Paths:    request.Paths,
@@ -23,21 +21,21 @@ func (s *server) PutSecret(w http.ResponseWriter, r *http.Request, name string) 
 		Region:   request.Region,
 		Service:  request.Service,
 	})
-	reply(w, r, secretOf(info), err)
+	return c.reply(secretOf(info), err)
 }
 
-func (s *server) GetSecret(w http.ResponseWriter, r *http.Request, name string) {
-	info, err := s.plane.Secrets.DescribeSecret(r.Context(), caller(r), name)
-	reply(w, r, secretOf(info), err)
+func (a secretAPI) get(c call) error {
+	info, err := a.secrets.DescribeSecret(c.Context(), c.caller, c.PathValue("name"))
+	return c.reply(secretOf(info), err)
 }
 
-func (s *server) ListSecrets(w http.ResponseWriter, r *http.Request) {
-	infos, err := s.plane.Secrets.ListSecrets(r.Context(), caller(r))
-	reply(w, r, model.SecretList{Secrets: convert(infos, secretOf)}, err)
+func (a secretAPI) list(c call) error {
+	infos, err := a.secrets.ListSecrets(c.Context(), c.caller)
+	return c.reply(model.SecretList{Secrets: rest.Map(infos, secretOf)}, err)
 }
 
-func (s *server) DeleteSecret(w http.ResponseWriter, r *http.Request, name string) {
-	reply(w, r, nil, s.plane.Secrets.DeleteSecret(r.Context(), caller(r), name))
+func (a secretAPI) delete(c call) error {
+	return c.reply(nil, a.secrets.DeleteSecret(c.Context(), c.caller, c.PathValue("name")))
 }
 
 func secretOf(info vault.SecretInfo) model.Secret {

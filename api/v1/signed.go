@@ -11,6 +11,7 @@ import (
 	"strconv"
 	"time"
 
+	"github.com/yurt-sandbox/yurt/api/internal/rest"
 	"github.com/yurt-sandbox/yurt/api/model"
 	"github.com/yurt-sandbox/yurt/internal/control/tracker"
 	"github.com/yurt-sandbox/yurt/internal/control/traffic"
@@ -23,6 +24,9 @@ const (
 	defaultSignedSeconds = 900
 )
 
+// signedAPI issues and serves URLs that read or write one file without an API key.
+type signedAPI struct{ traffic *traffic.Router }
+
 // grant is all that a signed URL allows.
 type grant struct {
 	method, user, path string
@@ -30,8 +34,8 @@ type grant struct {
 }
 
 // sign uses the sandbox's access token as its key, so any replica can check the result and none stores it.
-func (s *server) sign(ctx context.Context, ref tracker.Ref, g grant) (string, error) {
-	tokens, err := s.plane.Traffic.Tokens(ctx, ref)
+func (a signedAPI) sign(ctx context.Context, ref tracker.Ref, g grant) (string, error) {
+	tokens, err := a.traffic.Tokens(ctx, ref)
 	if err != nil {
 		return "", err
 	}
@@ -40,49 +44,37 @@ func (s *server) sign(ctx context.Context, ref tracker.Ref, g grant) (string, er
 	return base64.RawURLEncoding.EncodeToString(mac.Sum(nil)), nil
 }
 
-func (s *server) SignFile(w http.ResponseWriter, r *http.Request, id model.ID, params model.SignFileParams) {
-	signed, err := s.signedURL(r, id, params)
-	reply(w, r, signed, err)
-}
-
-func (s *server) signedURL(r *http.Request, id string, params model.SignFileParams) (*model.SignedURL, error) {
-	lifetime, err := positive(r, "expires_in_seconds", params.ExpiresInSeconds, defaultSignedSeconds)
+func (a signedAPI) issue(c call, params model.SignFileParams) error {
+	lifetime, err := c.positive("expires_in_seconds", params.ExpiresInSeconds, defaultSignedSeconds)
 	if err != nil {
-		return nil, err
+		return err
 	}
-	ref, err := s.plane.Traffic.Find(r.Context(), caller(r), id)
+	ref, err := a.traffic.Find(c.Context(), c.caller, c.id())
 	if err != nil {
-		return nil, err
+		return err
 	}
 	g := grant{http.MethodGet, params.User, params.Path, time.Now().Unix() + int64(lifetime)}
 	if params.Write {
 		g.method = http.MethodPut
 	}
-	signature, err := s.sign(r.Context(), ref, g)
-	if err != nil {
-		return nil, err
-	}
+	signature, err := a.sign(c.Context(), ref, g)
 	query := url.Values{"path": {g.path}, "expires": {strconv.FormatInt(g.expires, 10)}, "signature": {signature}}
 	if g.user != "" {
 		query.Set("user", g.user)
 	}
-	link := url.URL{Scheme: "http", Host: r.Host, Path: signedRoute + id, RawQuery: query.Encode()}
-	if r.TLS != nil || r.Header.Get("X-Forwarded-Proto") == "https" {
-		link.Scheme = "https"
-	}
-	return &model.SignedURL{URL: link.String(), Method: g.method, ExpiresAt: time.Unix(g.expires, 0).UTC()}, nil
+	return c.reply(model.SignedURL{URL: rest.Link(c.Request, signedRoute+c.id(), query), Method: g.method, ExpiresAt: time.Unix(g.expires, 0).UTC()}, err)
 }
 
 // redeem returns the guest if the signature is that of the grant.
-func (s *server) redeem(ctx context.Context, id string, g grant, signature string) (*envd.Client, error) {
+func (a signedAPI) redeem(ctx context.Context, id string, g grant, signature string) (*envd.Client, error) {
 	if time.Now().Unix() > g.expires {
 		return nil, fault.New(fault.Unauthenticated, "this signed URL has expired")
 	}
-	ref, err := s.plane.Traffic.Locate(ctx, id)
+	ref, err := a.traffic.Locate(ctx, id)
 	if err != nil {
 		return nil, err
 	}
-	want, err := s.sign(ctx, ref, g)
+	want, err := a.sign(ctx, ref, g)
 	if err != nil {
 		return nil, err
 	}
@@ -90,23 +82,21 @@ func (s *server) redeem(ctx context.Context, id string, g grant, signature strin
 		return nil, fault.New(fault.Unauthenticated, "the signature does not allow a %s of this URL", g.method)
 	}
 	traffic.NoteToken(ctx, ref)
-	return s.plane.Traffic.Envd(ref), nil
+	return a.traffic.Envd(ref), nil
 }
 
-func (s *server) ReadSignedFile(w http.ResponseWriter, r *http.Request, id model.ID, params model.ReadSignedFileParams) {
-	guest, err := s.redeem(r.Context(), id, grant{http.MethodGet, params.User, params.Path, params.Expires}, params.Signature)
-	if err == nil {
-		err = sendFile(w, r, guest, params.User, params.Path)
-	}
+func (a signedAPI) read(c call, params model.ReadSignedFileParams) error {
+	guest, err := a.redeem(c.Context(), c.id(), grant{http.MethodGet, params.User, params.Path, params.Expires}, params.Signature)
 	if err != nil {
-		fail(w, r, err)
+		return err
 	}
+	return readFile(c, guest, model.ReadFileParams{User: params.User, Path: params.Path})
 }
 
-func (s *server) WriteSignedFile(w http.ResponseWriter, r *http.Request, id model.ID, params model.WriteSignedFileParams) {
-	guest, err := s.redeem(r.Context(), id, grant{http.MethodPut, params.User, params.Path, params.Expires}, params.Signature)
-	if err == nil {
-		err = receive(r, guest.Write, params.User, params.Path)
+func (a signedAPI) write(c call, params model.WriteSignedFileParams) error {
+	guest, err := a.redeem(c.Context(), c.id(), grant{http.MethodPut, params.User, params.Path, params.Expires}, params.Signature)
+	if err != nil {
+		return err
 	}
-	reply(w, r, nil, err)
+	return writeFile(c, guest, model.WriteFileParams{User: params.User, Path: params.Path})
 }

@@ -3,121 +3,56 @@ package v1
 import (
 	"fmt"
 	"net/http"
-	"time"
 	"unicode/utf8"
 
+	"github.com/yurt-sandbox/yurt/api/internal/rest"
 	"github.com/yurt-sandbox/yurt/api/model"
-	"github.com/yurt-sandbox/yurt/internal/control/sandboxes"
 	"github.com/yurt-sandbox/yurt/internal/control/snapshots"
-	"github.com/yurt-sandbox/yurt/internal/fault"
 	"github.com/yurt-sandbox/yurt/internal/guest"
 	"github.com/yurt-sandbox/yurt/internal/spec"
 )
 
-func (s *server) CreateSnapshot(w http.ResponseWriter, r *http.Request, id model.ID) {
-	var request model.SnapshotRequest
-	if !readJSON(w, r, &request) {
-		return
-	}
-	snapshot, err := s.plane.Snapshots.Take(r.Context(), caller(r), id, snapshots.Request{Name: request.Name})
+type snapshotAPI struct{ snapshots *snapshots.Service }
+
+func (a snapshotAPI) create(c call, request model.SnapshotRequest) error {
+	snapshot, err := a.snapshots.Take(c.Context(), c.caller, c.id(), snapshots.Request{Name: request.Name})
 	if err != nil {
-		fail(w, r, err)
-		return
+		return err
 	}
-	w.Header().Set("Location", "/v1/snapshots/"+snapshot.ID)
-	writeJSON(w, http.StatusCreated, snapshotOf(snapshot))
+	return c.replyAt(http.StatusCreated, "/v1/snapshots/"+snapshot.ID, snapshotOf(snapshot))
 }
 
-func (s *server) ListSnapshots(w http.ResponseWriter, r *http.Request, params model.ListSnapshotsParams) {
-	limit, err := positive(r, "limit", params.Limit, spec.MaxPageSize)
+func (a snapshotAPI) list(c call, params model.ListSnapshotsParams) error {
+	limit, err := c.positive("limit", params.Limit, spec.MaxPageSize)
 	if err != nil {
-		fail(w, r, err)
-		return
+		return err
 	}
-	page, err := s.plane.Snapshots.List(r.Context(), caller(r), snapshots.ListRequest{
+	page, err := a.snapshots.List(c.Context(), c.caller, snapshots.ListRequest{
 		Sandbox: params.Sandbox, KeptOnly: params.Kept, Unloadable: params.Unloadable, Limit: limit, Cursor: params.Cursor,
 	})
-	reply(w, r, model.SnapshotList{Snapshots: convert(page.Snapshots, snapshotOf), NextCursor: page.Next}, err)
+	return c.reply(model.SnapshotList{Snapshots: rest.Map(page.Snapshots, snapshotOf), NextCursor: page.Next}, err)
 }
 
-func (s *server) GetSnapshot(w http.ResponseWriter, r *http.Request, ref model.SnapshotRef) {
-	snapshot, err := s.plane.Snapshots.Get(r.Context(), caller(r), ref)
-	reply(w, r, snapshotOf(snapshot), err)
+func (a snapshotAPI) get(c call) error {
+	snapshot, err := a.snapshots.Get(c.Context(), c.caller, c.PathValue("snapshot"))
+	return c.reply(snapshotOf(snapshot), err)
 }
 
-func (s *server) DeleteSnapshot(w http.ResponseWriter, r *http.Request, ref model.SnapshotRef) {
-	reply(w, r, nil, s.plane.Snapshots.Delete(r.Context(), caller(r), ref))
+func (a snapshotAPI) delete(c call) error {
+	return c.reply(nil, a.snapshots.Delete(c.Context(), c.caller, c.PathValue("snapshot")))
 }
 
-func (s *server) Rewrap(w http.ResponseWriter, r *http.Request) {
-	if !readJSON(w, r, &struct{}{}) {
-		return
-	}
-	keys, err := s.plane.Snapshots.Rewrap(r.Context(), caller(r))
-	reply(w, r, model.Rewrapped{Keys: keys}, err)
+func (a snapshotAPI) rewrap(c call, _ struct{}) error {
+	keys, err := a.snapshots.Rewrap(c.Context(), c.caller)
+	return c.reply(model.Rewrapped{Keys: keys}, err)
 }
 
-func (s *server) GetHistory(w http.ResponseWriter, r *http.Request, id model.ID) {
-	sandbox, err := s.plane.Sandboxes.Get(r.Context(), caller(r), id)
-	if err != nil {
-		fail(w, r, err)
-		return
-	}
-	history, err := s.plane.Sandboxes.History(r.Context(), caller(r), id)
-	reply(w, r, model.History{
-		Snapshots: convert(history.Snapshots, snapshotOf), Head: history.Head, Origin: history.Origin, State: string(sandbox.State),
-	}, err)
-}
-
-func (s *server) RewindSandbox(w http.ResponseWriter, r *http.Request, id model.ID) {
-	var request model.RewindRequest
-	if !readJSON(w, r, &request) {
-		return
-	}
-	target, err := rewindRequest(request, time.Now())
-	if err != nil {
-		fail(w, r, err)
-		return
-	}
-	rewound, err := s.plane.Sandboxes.Rewind(r.Context(), caller(r), id, target)
-	reply(w, r, model.Rewound{
-		Sandbox: sandboxOf(rewound.Sandbox), To: snapshotOf(rewound.To), Undo: rewound.Undo,
-		Outbound: outboundOf(rewound.Outbound),
-	}, err)
-}
-
-// clockSlack is how far ahead a caller's clock may be. A later time is a mistake, most often of time zones.
-const clockSlack = time.Minute
-
-func rewindRequest(request model.RewindRequest, now time.Time) (sandboxes.RewindRequest, error) {
-	switch request {
-	case model.RewindRequest{}:
-	case model.RewindRequest{Snapshot: request.Snapshot}:
-		return sandboxes.RewindRequest{Snapshot: request.Snapshot}, nil
-	case model.RewindRequest{SecondsAgo: request.SecondsAgo}:
-		ago, err := seconds("seconds_ago", request.SecondsAgo, 1)
-		return sandboxes.RewindRequest{Time: now.Add(-ago)}, err
-	case model.RewindRequest{Time: request.Time}:
-		if request.Time.After(now.Add(clockSlack)) {
-			return sandboxes.RewindRequest{}, fault.New(fault.Invalid, "%s is in the future; it is now %s",
-				request.Time.UTC().Format(time.RFC3339), now.UTC().Format(time.RFC3339))
-		}
-		return sandboxes.RewindRequest{Time: request.Time}, nil
-	}
-	return sandboxes.RewindRequest{}, fault.New(fault.Invalid, `give exactly one of "snapshot", "time" and "seconds_ago"`)
-}
-
-func (s *server) Diff(w http.ResponseWriter, r *http.Request) {
-	var request model.DiffRequest
-	if !readJSON(w, r, &request) {
-		return
-	}
+func (a snapshotAPI) diff(c call, request model.DiffRequest) error {
 	if err := checkFrom(request.From); err != nil {
-		fail(w, r, err)
-		return
+		return err
 	}
-	diff, err := s.plane.Snapshots.Diff(r.Context(), caller(r), request.From, request.To)
-	reply(w, r, model.Diff{From: diff.From.ID, To: diff.To.ID, Total: diff.Total, Changes: convert(diff.Changes, fileChangeOf)}, err)
+	diff, err := a.snapshots.Diff(c.Context(), c.caller, request.From, request.To)
+	return c.reply(model.Diff{From: diff.From.ID, To: diff.To.ID, Total: diff.Total, Changes: rest.Map(diff.Changes, fileChangeOf)}, err)
 }
 
 func snapshotOf(s snapshots.Snapshot) model.Snapshot {

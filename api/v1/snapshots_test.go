@@ -8,7 +8,6 @@ import (
 
 	"github.com/yurt-sandbox/yurt/api/model"
 	"github.com/yurt-sandbox/yurt/internal/guest"
-	"github.com/yurt-sandbox/yurt/internal/spec"
 )
 
 func TestARewindHasOneTargetInThePast(t *testing.T) {
@@ -35,21 +34,6 @@ func TestARewindHasOneTargetInThePast(t *testing.T) {
 		if !strings.Contains(got, want) {
 			t.Errorf("%s gave %q, want %q", body, got, want)
 		}
-	}
-}
-
-func TestALifecycleChangesOnlyWhatItNames(t *testing.T) {
-	var request model.LifecycleRequest
-	if err := decodeJSON([]byte(`{"snapshot_every_seconds": 0, "wake_on_request": true}`), &request); err != nil {
-		t.Fatal(err)
-	}
-	change, err := lifecycleRequest(request)
-	pool := spec.Lifecycle{SnapshotEvery: time.Minute, PauseAtTimeout: true, PauseAfterIdle: time.Hour}
-	if got := lifecycleOf(pool.With(change)); err != nil || got != (model.Lifecycle{PauseAtTimeout: true, PauseAfterIdleSeconds: 3600, WakeOnRequest: true}) {
-		t.Errorf("the lifecycle became %+v, %v", got, err)
-	}
-	if _, err := lifecycleRequest(model.LifecycleRequest{PauseAfterIdleSeconds: new(1 << 55)}); err == nil {
-		t.Error("a number of seconds that overflows to zero was taken")
 	}
 }
 

@@ -1,38 +1,35 @@
 package v1
 
 import (
-	"net/http"
-
+	"github.com/yurt-sandbox/yurt/api/internal/rest"
 	"github.com/yurt-sandbox/yurt/api/model"
 	"github.com/yurt-sandbox/yurt/internal/control/build"
 	"github.com/yurt-sandbox/yurt/internal/snapshot"
 )
 
-func (s *server) ListTemplates(w http.ResponseWriter, r *http.Request) {
-	templates, err := s.plane.Builds.ListTemplates(r.Context(), caller(r))
-	reply(w, r, model.TemplateList{Templates: convert(templates, templateOf)}, err)
+type templateAPI struct{ builds *build.Service }
+
+func (a templateAPI) list(c call) error {
+	templates, err := a.builds.ListTemplates(c.Context(), c.caller)
+	return c.reply(model.TemplateList{Templates: rest.Map(templates, templateOf)}, err)
 }
 
-func (s *server) GetTemplate(w http.ResponseWriter, r *http.Request, ref model.TemplateRef) {
-	template, err := s.plane.Builds.GetTemplate(r.Context(), caller(r), ref)
-	reply(w, r, templateOf(template), err)
+func (a templateAPI) get(c call) error {
+	template, err := a.builds.GetTemplate(c.Context(), c.caller, c.PathValue("template"))
+	return c.reply(templateOf(template), err)
 }
 
-func (s *server) RemoveTemplate(w http.ResponseWriter, r *http.Request, ref model.TemplateRef, params model.RemoveTemplateParams) {
-	reply(w, r, nil, s.plane.Builds.RemoveTemplate(r.Context(), caller(r), ref, params.Shared))
+func (a templateAPI) remove(c call, params model.RemoveTemplateParams) error {
+	return c.reply(nil, a.builds.RemoveTemplate(c.Context(), c.caller, c.PathValue("template"), params.Shared))
 }
 
-func (s *server) TagBuild(w http.ResponseWriter, r *http.Request, ref model.TemplateRef) {
-	var request model.TagRequest
-	if !readJSON(w, r, &request) {
-		return
-	}
-	build, err := s.plane.Builds.TagBuild(r.Context(), caller(r), ref, request.Tags)
-	reply(w, r, buildOf(build), err)
+func (a templateAPI) tag(c call, request model.TagRequest) error {
+	build, err := a.builds.TagBuild(c.Context(), c.caller, c.PathValue("template"), request.Tags)
+	return c.reply(buildOf(build), err)
 }
 
 func templateOf(t build.Template) model.Template {
-	return model.Template{Name: t.Name, BuiltIn: t.BuiltIn, Shared: t.Shared, Tags: convert(t.Tags, tagOf), Builds: convert(t.Builds, buildOf)}
+	return model.Template{Name: t.Name, BuiltIn: t.BuiltIn, Shared: t.Shared, Tags: rest.Map(t.Tags, tagOf), Builds: rest.Map(t.Builds, buildOf)}
 }
 
 func tagOf(t snapshot.Tag) model.Tag {

@@ -8,63 +8,91 @@ import (
 	"strings"
 
 	"github.com/yurt-sandbox/yurt/api/model"
+	"github.com/yurt-sandbox/yurt/internal/auditlog"
 	"github.com/yurt-sandbox/yurt/internal/control"
 	"github.com/yurt-sandbox/yurt/internal/control/auth"
 	"github.com/yurt-sandbox/yurt/internal/fault"
 	"github.com/yurt-sandbox/yurt/internal/telemetry"
 )
 
-type server struct {
-	plane *control.Plane
-	mux   *http.ServeMux
+// call is one request, with the caller whose API key it has.
+type call struct {
+	*http.Request
+	w      http.ResponseWriter
+	caller auth.Caller // has no rights on a route that takes no key
 }
+
+// id returns the sandbox that the path names.
+func (c call) id() string { return c.PathValue("id") }
 
 // New returns the handler of /v1. It answers any other path with a JSON error.
 func New(plane *control.Plane) http.Handler {
-	s := &server{plane: plane, mux: http.NewServeMux()}
-	HandlerWithOptions(s, StdHTTPServerOptions{BaseRouter: s, ErrorHandlerFunc: badParameter})
-	// The query of these belongs to the guest, so it is not checked.
-	proxy := telemetry.Proxied("port", audited(s.withKey(s.proxyPort)))
-	s.mux.HandleFunc(portRoute, proxy)
-	s.mux.HandleFunc(portRoute+"/{path...}", proxy)
-	s.mux.HandleFunc("/", telemetry.Route("other", s.noRoute))
-	return s
-}
-
-func (s *server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
-	s.mux.ServeHTTP(w, r)
-}
-
-// HandleFunc takes a route from the generated code, and puts before it the checks that all routes share.
-func (s *server) HandleFunc(pattern string, handler func(http.ResponseWriter, *http.Request)) {
-	checked := withKnownQuery(pattern, handler)
-	if !strings.HasSuffix(pattern, " "+signedRoute+"{id}") {
-		checked = s.withKey(checked)
+	mux := http.NewServeMux()
+	for pattern, to := range routes(plane) {
+		serve := func(w http.ResponseWriter, r *http.Request) { to.serveHTTP(call{Request: r, w: w}, plane.Gate) }
+		if strings.HasPrefix(pattern, portRoute) {
+			mux.HandleFunc(pattern, telemetry.Proxied("port", serve))
+		} else {
+			mux.HandleFunc(pattern, telemetry.Route(pattern, serve))
+		}
 	}
-	s.mux.HandleFunc(pattern, telemetry.Route(pattern, audited(checked)))
+	mux.HandleFunc("/", telemetry.Route("other", func(w http.ResponseWriter, r *http.Request) {
+		c := call{Request: r, w: w}
+		c.fail(noRoute(c, mux))
+	}))
+	return mux
 }
 
-func (s *server) noRoute(w http.ResponseWriter, r *http.Request) {
+// serveHTTP takes the steps that all routes share: the audit log, the API key, and the reply to an error.
+func (to route) serveHTTP(c call, gate *auth.Gate) {
+	err := auditlog.Begin(c.Context(), to.action.Name, auditlog.TargetOf(c.Request))
+	if err == nil && !to.handler.keyless {
+		var key string
+		if key, c.caller, err = authorize(c.Request, gate, to.action); err == nil {
+			ctx, stop := gate.WhileValid(c.Context(), key)
+			defer stop()
+			c.Request = c.WithContext(ctx)
+		}
+	}
+	if err == nil {
+		err = to.handler.serve(c)
+	}
+	if err != nil {
+		c.fail(err)
+	}
+}
+
+func authorize(r *http.Request, gate *auth.Gate, action auth.Action) (key string, caller auth.Caller, err error) {
+	scheme, key, _ := strings.Cut(r.Header.Get("Authorization"), " ")
+	if key = strings.TrimSpace(key); !strings.EqualFold(scheme, "Bearer") || key == "" {
+		return "", caller, fault.New(fault.Unauthenticated, `no API key: send the header "Authorization: Bearer KEY"`)
+	}
+	if caller, err = gate.Authenticate(r.Context(), key); err == nil {
+		err = caller.May(action)
+	}
+	return key, caller, err
+}
+
+func noRoute(c call, mux *http.ServeMux) error {
 	var allowed []string
 	for _, method := range []string{http.MethodGet, http.MethodPost, http.MethodPut, http.MethodDelete} {
-		probe := &http.Request{Method: method, URL: r.URL, Host: r.Host}
-		if _, pattern := s.mux.Handler(probe); pattern != "/" {
+		probe := &http.Request{Method: method, URL: c.URL, Host: c.Host}
+		if _, pattern := mux.Handler(probe); pattern != "/" {
 			allowed = append(allowed, method)
 		}
 	}
 	if allowed == nil {
-		fail(w, r, fault.New(fault.NotFound, "there is no route %.200q; yurt's API is under /v1", r.URL.Path))
-		return
+		return fault.New(fault.NotFound, "there is no route %.200q; yurt's API is under /v1", c.URL.Path)
 	}
 	methods := strings.Join(allowed, ", ")
-	w.Header().Set("Allow", methods)
-	fail(w, r, fault.New(codeMethodNotAllowed, "%.200q takes %s, not %s", r.URL.Path, methods, r.Method))
+	c.w.Header().Set("Allow", methods)
+	return fault.New(codeMethodNotAllowed, "%.200q takes %s, not %s", c.URL.Path, methods, c.Method)
 }
 
-func (s *server) Whoami(w http.ResponseWriter, r *http.Request) {
-	c := caller(r)
-	writeJSON(w, http.StatusOK, model.Caller{
-		Tenant: c.Tenant, KeyID: c.KeyID, KeyName: c.KeyName, Role: string(cmp.Or(c.Role, auth.Admin)),
-		ExpiresAt: c.ExpiresAt, Pools: c.Pools, Secrets: c.Secrets, Own: c.Own,
-	})
+func whoami(c call) error {
+	key := c.caller
+	return c.reply(model.Caller{
+		Tenant: key.Tenant, KeyID: key.KeyID, KeyName: key.KeyName, Role: string(cmp.Or(key.Role, auth.Admin)),
+		ExpiresAt: key.ExpiresAt, Pools: key.Pools, Secrets: key.Secrets, Own: key.Own,
+	}, nil)
 }

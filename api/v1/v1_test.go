@@ -19,6 +19,7 @@ import (
 	"github.com/getkin/kin-openapi/openapi3"
 
 	"github.com/yurt-sandbox/yurt/api/model"
+	"github.com/yurt-sandbox/yurt/internal/control"
 	"github.com/yurt-sandbox/yurt/internal/egress/audit"
 	"github.com/yurt-sandbox/yurt/internal/fault"
 	"github.com/yurt-sandbox/yurt/internal/guest/envd"
@@ -50,20 +51,12 @@ func eachOperation(t *testing.T, visit func(method, path string, operation *open
 func serve(t *testing.T, method, target string) (*httptest.ResponseRecorder, model.Error) {
 	t.Helper()
 	w := httptest.NewRecorder()
-	New(nil).ServeHTTP(w, httptest.NewRequest(method, target, nil))
+	New(new(control.Plane)).ServeHTTP(w, httptest.NewRequest(method, target, nil))
 	var refusal model.Error
 	if err := json.Unmarshal(w.Body.Bytes(), &refusal); err != nil {
 		t.Fatalf("%s %s: %d %q is no JSON error", method, target, w.Code, w.Body)
 	}
 	return w, refusal
-}
-
-func TestEachRouteTakesTheQueryOfTheSpecification(t *testing.T) {
-	eachOperation(t, func(method, path string, _ *openapi3.Operation, want []string) {
-		if got := queryNames(method + " " + path); !slices.Equal(got, want) {
-			t.Errorf("%s %s takes %q, and the specification says %q: update queryOf", method, path, got, want)
-		}
-	})
 }
 
 func TestEachRouteDemandsAKeyUnlessTheSpecificationSaysNot(t *testing.T) {
@@ -111,8 +104,11 @@ func TestBadBodiesAreRefusedByName(t *testing.T) {
 		`{"pool": "` + strings.Repeat("x", 1<<20) + `"}`: "too_large",
 	} {
 		w := httptest.NewRecorder()
-		ok := readJSON(w, httptest.NewRequest(http.MethodPost, "/", strings.NewReader(body)), new(model.CreateRequest))
-		if ok || !strings.Contains(w.Body.String(), want) {
+		c := call{Request: httptest.NewRequest(http.MethodPost, "/", strings.NewReader(body)), w: w}
+		if err := c.decode(new(model.CreateRequest)); err != nil {
+			c.fail(err)
+		}
+		if !strings.Contains(w.Body.String(), want) {
 			t.Errorf("%.40s: %s, want %s", body, w.Body, want)
 		}
 	}

@@ -5,16 +5,17 @@ import (
 	"encoding/json"
 	"errors"
 	"io"
+	"log/slog"
 	"net/http"
 	"slices"
 	"strconv"
 	"strings"
 
+	"github.com/yurt-sandbox/yurt/api/internal/rest"
 	"github.com/yurt-sandbox/yurt/internal/auditlog"
 	"github.com/yurt-sandbox/yurt/internal/control/auth"
 	"github.com/yurt-sandbox/yurt/internal/fault"
 	"github.com/yurt-sandbox/yurt/internal/spec"
-	"github.com/yurt-sandbox/yurt/internal/telemetry"
 )
 
 const (
@@ -22,37 +23,26 @@ const (
 	unsupportedPrefix = "not supported by yurt: "
 )
 
-// call is one authenticated request to the control plane.
+// call is one request to the control plane or to a guest.
 type call struct {
 	*http.Request
 	w      http.ResponseWriter
-	caller auth.Caller
+	log    *slog.Logger
+	caller auth.Caller // has no rights unless the route takes an API key
 }
 
-func (a *adapter) controlRoutes() *http.ServeMux {
-	mux := http.NewServeMux()
-	for pattern, to := range a.routes() {
-		mux.Handle(pattern, telemetry.Route(pattern, a.authenticated(to).ServeHTTP))
-	}
-	mux.HandleFunc("PUT "+uploadRoute, telemetry.Route("PUT "+uploadRoute, a.putUpload))
-	// A 404 would pass for "no such sandbox" or "no such template", so what is missing says so.
-	for feature, patterns := range map[string][]string{
-		"publishing a template; the operator builds shared ones": {"PATCH /templates/{id}", "PATCH /v2/templates/{id}"},
-		"volumes":                     {"/volumes", "/volumes/", "/volumecontent/"},
-		"teams; an API key is enough": {"/teams", "/teams/"},
-		"":                            {"/sandboxes", "/sandboxes/", "/secrets", "/secrets/", "/snapshots", "/templates", "/templates/", "/default-templates", "/v2/", "/v3/", "/unstable/", "/events/"},
-	} {
-		for _, pattern := range patterns {
-			mux.HandleFunc(pattern, telemetry.Route("other", func(w http.ResponseWriter, r *http.Request) {
-				if feature == "" {
-					a.fail(w, r, unsupported(r.Method+" "+r.URL.EscapedPath()))
-					return
-				}
-				a.fail(w, r, unsupported(feature))
-			}))
+// id returns the sandbox, template or secret that the path names.
+func (c call) id() string { return c.PathValue("id") }
+
+// withBody decodes the JSON body for serve.
+func withBody[Body any](serve func(call, Body) error) func(call) error {
+	return func(c call) error {
+		var body Body
+		if err := c.decode(&body); err != nil {
+			return err
 		}
+		return serve(c, body)
 	}
-	return mux
 }
 
 func unsupported(feature string) error {
@@ -96,7 +86,7 @@ func (c call) words(name string) []string {
 	return strings.FieldsFunc(strings.Join(c.URL.Query()[name], ","), func(r rune) bool { return r == ',' })
 }
 
-// replyWithPage takes all items, in the order of their keys. A page follows a key, so it is right even if items came or went since the last.
+// replyWithPage replies with one page of all, which is sorted by key. A page follows a key, so it is right even if items came or went since the last.
 func replyWithPage[Item any](c call, all []Item, key func(Item) string) error {
 	limit, err := c.number("limit", 0)
 	if err != nil {
@@ -106,15 +96,25 @@ func replyWithPage[Item any](c call, all []Item, key func(Item) string) error {
 	after := c.URL.Query().Get("nextToken")
 	all = slices.DeleteFunc(all, func(item Item) bool { return key(item) <= after })
 	if len(all) > int(limit) {
-		all = all[:limit]
-		c.w.Header().Set(nextTokenHeader, key(all[limit-1]))
+		return c.replyWithNext(all[:limit], key(all[limit-1]), nil)
 	}
-	return c.reply(http.StatusOK, all)
+	return c.replyWithNext(all, "", nil)
 }
 
-func (c call) reply(status int, body any) error {
-	writeJSON(c.w, status, body)
-	return nil
+// reply sends body. If err is set, reply sends nothing and returns err.
+func (c call) reply(status int, body any, err error) error {
+	if err == nil {
+		rest.WriteJSON(c.w, status, body)
+	}
+	return err
+}
+
+// replyWithNext is reply for one page of a list. next is the token of the next page, or "" on the last.
+func (c call) replyWithNext(items any, next string, err error) error {
+	if err == nil && next != "" {
+		c.w.Header().Set(nextTokenHeader, next)
+	}
+	return c.reply(http.StatusOK, items, err)
 }
 
 // done answers with no content unless err is set.
@@ -125,12 +125,6 @@ func (c call) done(err error) error {
 	return err
 }
 
-func writeJSON(w http.ResponseWriter, status int, body any) {
-	w.Header().Set("Content-Type", "application/json")
-	w.WriteHeader(status)
-	_ = json.NewEncoder(w).Encode(body) // it fails only when the client has left
-}
-
 type errorBody struct {
 	Code      int        `json:"code"`
 	Message   string     `json:"message"`
@@ -138,21 +132,21 @@ type errorBody struct {
 	Limit     string     `json:"limit,omitempty"`
 }
 
-func (a *adapter) fail(w http.ResponseWriter, r *http.Request, err error) {
-	auditlog.Fail(r.Context(), err)
-	body := a.errorOf(r, err)
+func (c call) fail(err error) {
+	auditlog.Fail(c.Context(), err)
+	body := c.errorOf(err)
 	if body.Limit != "" {
-		w.Header().Set("Retry-After", "1")
+		c.w.Header().Set("Retry-After", "1")
 	}
-	writeJSON(w, body.Code, body)
+	rest.WriteJSON(c.w, body.Code, body)
 }
 
 // errorOf returns what the caller may see of err, and logs what only the operator may.
-func (a *adapter) errorOf(r *http.Request, err error) errorBody {
+func (c call) errorOf(err error) errorBody {
 	public := fault.Public(err)
 	status := public.Code.Status()
-	if status >= http.StatusInternalServerError && public.Code != fault.NoCapacity && r.Context().Err() == nil {
-		a.log.Error("E2B request failed", "method", r.Method, "path", r.URL.Path, "error", err)
+	if status >= http.StatusInternalServerError && public.Code != fault.NoCapacity && c.Context().Err() == nil {
+		c.log.Error("E2B request failed", "method", c.Method, "path", c.URL.Path, "error", err)
 	}
 	if public.Code == fault.Unsupported && !strings.HasPrefix(public.Message, unsupportedPrefix) {
 		public.Message = unsupportedPrefix + public.Message
