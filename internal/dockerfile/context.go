@@ -61,12 +61,13 @@ func (c *buildContext) open(use func(view) error) error {
 		return invalid("cannot open the context: %v", err)
 	}
 	defer root.Close()
-	return use(view{c, root})
+	return use(view{root, c.ignore})
 }
 
+// view is an open context. Only List and resolve apply .dockerignore.
 type view struct {
-	*buildContext
-	root *os.Root
+	*os.Root
+	ignore *patternmatcher.PatternMatcher
 }
 
 // find returns what one source of a COPY names.
@@ -113,10 +114,10 @@ func (v view) glob(pattern string) ([]string, error) {
 		} else if err != nil {
 			return nil, err
 		}
-		if info, err := v.root.Stat(dir); err != nil || !info.IsDir() {
+		if info, err := v.Stat(dir); err != nil || !info.IsDir() {
 			continue
 		}
-		entries, err := v.list(dir)
+		entries, err := v.List(dir)
 		if err != nil {
 			return nil, err
 		}
@@ -139,7 +140,7 @@ func (v view) resolve(name string) (resolved string, err error) {
 		if next == ".." {
 			return "", invalid("%.100q leads out of the context through a link; put the files themselves there", name)
 		}
-		info, err := v.root.Lstat(next)
+		info, err := v.Lstat(next)
 		if errors.Is(err, syscall.ENOTDIR) {
 			return "", fs.ErrNotExist
 		} else if err != nil {
@@ -154,7 +155,7 @@ func (v view) resolve(name string) (resolved string, err error) {
 			resolved = next
 			continue
 		}
-		target, err := v.root.Readlink(next)
+		target, err := v.Readlink(next)
 		if err != nil {
 			return "", err
 		}
@@ -168,9 +169,9 @@ func (v view) resolve(name string) (resolved string, err error) {
 	return resolved, nil
 }
 
-// list returns what is not ignored in a directory, by name.
-func (v view) list(dir string) (visible []fs.DirEntry, err error) {
-	file, err := v.root.Open(dir)
+// List returns what is not ignored in a directory, by name.
+func (v view) List(dir string) (visible []fs.DirEntry, err error) {
+	file, err := v.Open(dir)
 	if err != nil {
 		return nil, err
 	}
@@ -202,7 +203,7 @@ func (v view) visible(name string, isDir bool) (bool, error) {
 	if !ignored || !isDir || !v.mayHoldException(name) {
 		return !ignored, nil
 	}
-	entries, err := v.list(name)
+	entries, err := v.List(name)
 	return len(entries) > 0, err
 }
 

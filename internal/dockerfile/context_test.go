@@ -122,3 +122,19 @@ func TestOnlyNamesModesAndContentChangeACopysKey(t *testing.T) {
 		}
 	}
 }
+
+// An upload's digest is in the cache keys of stored steps, so other bytes for the same files would empty every cache.
+func TestAnUploadsDigestIsTheSameInEveryRelease(t *testing.T) {
+	long := strings.Repeat("long/", 40) + "ä"
+	dir := contextOf(t, "a.txt=a", "src/empty", "src/sub/n.go=package n", "src/out->../../x", "src/"+long+"=deep")
+	check(filepath.WalkDir(dir, func(name string, entry os.DirEntry, _ error) error {
+		if entry.Type() == os.ModeSymlink {
+			return nil
+		}
+		return os.Chmod(name, 0o750) // whatever the umask
+	}))
+	plan := must(Parse(strings.NewReader("FROM x\nCOPY a.txt src <<EOF /d/\ntext\nEOF\n"), Options{Context: dir}))
+	if got := plan.Recipe.Steps[0].Copy.Upload; got != "sha256:2425b56ba3c8c92b45e2719353129569c26af6435a2785c6d2bdb82034b9565b" {
+		t.Errorf("the digest is %s", got)
+	}
+}

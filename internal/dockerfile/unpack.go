@@ -16,7 +16,7 @@ import (
 
 // unpack writes the entries of a tar archive under dir. As with Docker, a file is one by its content and not its name.
 func (p *packer) unpack(dir, from string) (isArchive bool, err error) {
-	file, err := p.root.Open(from)
+	file, err := p.tar.Files.Open(from)
 	if err != nil {
 		return false, err
 	}
@@ -25,7 +25,7 @@ func (p *packer) unpack(dir, from string) (isArchive bool, err error) {
 	if header == nil {
 		return false, nil
 	}
-	if err := p.put(&tar.Header{Typeflag: tar.TypeDir, Name: dir, Mode: 0o755, ModTime: fixedTime}, nil); err != nil {
+	if err := p.tar.Add(&tar.Header{Typeflag: tar.TypeDir, Name: dir, Mode: 0o755, ModTime: fixedTime}, nil); err != nil {
 		return true, err
 	}
 	for ; err == nil; header, err = archive.Next() {
@@ -59,7 +59,7 @@ func (p *packer) member(dir string, in *tar.Header, content io.Reader) error {
 		return nil
 	}
 	p.flattened = p.flattened || in.Uid != 0 || in.Gid != 0 || in.Mode&0o7000 != 0
-	return p.put(out, content)
+	return p.tar.Add(out, content)
 }
 
 // openArchive returns the first header too, or nil if the file is no archive.

@@ -8,13 +8,12 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
-	"path"
-	"path/filepath"
 	"runtime"
 	"strings"
 	"time"
 
 	"github.com/yurt-sandbox/yurt/internal/recipe"
+	"github.com/yurt-sandbox/yurt/internal/tarfile"
 )
 
 // everyItem matches the items of an upload, each of which is at NUMBER/NAME.
@@ -63,22 +62,21 @@ func (u *Upload) measure() (name recipe.Upload, flattened bool, err error) {
 
 // packer writes one upload.
 type packer struct {
-	view
-	out *tar.Writer
+	tar tarfile.Packer
 	// flattened says that an unpacked archive had owners or special bits, which a copy does not keep.
 	flattened bool
 }
 
 func (u *Upload) write(to io.Writer) (flattened bool, err error) {
-	p := &packer{out: tar.NewWriter(to)}
+	p := &packer{tar: tarfile.Packer{Out: tar.NewWriter(to), Edit: normalize, Other: refuseSpecial}}
 	packAll := func(v view) error {
-		p.view = v
+		p.tar.Files = v
 		for i, item := range u.items {
 			if err := p.item(fmt.Sprint(i), item); err != nil {
 				return err
 			}
 		}
-		return p.out.Close()
+		return p.tar.Out.Close()
 	}
 	if u.context == nil {
 		return false, packAll(view{})
@@ -90,9 +88,9 @@ func (u *Upload) write(to io.Writer) (flattened bool, err error) {
 func (p *packer) item(number string, i item) error {
 	name := number + "/" + i.name
 	if i.path == "" {
-		return p.put(&tar.Header{Typeflag: tar.TypeReg, Name: name, Mode: 0o644, Size: int64(len(i.text)), ModTime: fixedTime}, strings.NewReader(i.text))
+		return p.tar.Add(&tar.Header{Typeflag: tar.TypeReg, Name: name, Mode: 0o644, Size: int64(len(i.text)), ModTime: fixedTime}, strings.NewReader(i.text))
 	}
-	info, err := p.root.Lstat(i.path)
+	info, err := p.tar.Files.Lstat(i.path)
 	switch {
 	case err != nil:
 		return err
@@ -103,60 +101,22 @@ func (p *packer) item(number string, i item) error {
 			return err
 		}
 	}
-	return p.tree(name, i.path, info)
+	return p.tar.AddTree(name, i.path)
 }
 
-func (p *packer) tree(name, from string, info fs.FileInfo) error {
-	header := &tar.Header{Name: name, Mode: int64(info.Mode().Perm()), ModTime: fixedTime}
-	if runtime.GOOS == "windows" { // it has no such modes, and Docker gives this one
+// normalize takes out of a header what differs between two checkouts of the same files.
+func normalize(header *tar.Header) {
+	header.ModTime = fixedTime
+	if header.Typeflag == tar.TypeSymlink {
+		header.Mode = 0o777
+	} else if runtime.GOOS == "windows" { // it has no such modes, and Docker gives this one
 		header.Mode = 0o755
 	}
-	switch info.Mode().Type() {
-	case 0:
-		file, err := p.root.Open(from)
-		if err != nil {
-			return err
-		}
-		defer file.Close()
-		header.Typeflag, header.Size = tar.TypeReg, info.Size()
-		return p.put(header, file)
-	case fs.ModeSymlink:
-		target, err := p.root.Readlink(from)
-		header.Typeflag, header.Linkname, header.Mode = tar.TypeSymlink, filepath.ToSlash(target), 0o777
-		return cmp.Or(err, p.put(header, nil))
-	case fs.ModeDir:
-		header.Typeflag = tar.TypeDir
-		return p.directory(header, from)
-	case fs.ModeSocket: // as with Docker
+}
+
+func refuseSpecial(from string, kind fs.FileMode) error {
+	if kind == fs.ModeSocket { // Docker leaves those out too
 		return nil
 	}
 	return invalid("%.200q is not a file, a directory or a link; add it to .dockerignore", from)
-}
-
-func (p *packer) directory(header *tar.Header, from string) error {
-	entries, err := p.list(from)
-	if err := cmp.Or(err, p.put(header, nil)); err != nil {
-		return err
-	}
-	for _, entry := range entries {
-		child := path.Join(from, entry.Name())
-		info, err := p.root.Lstat(child)
-		if err != nil {
-			return err
-		}
-		if err := p.tree(header.Name+"/"+entry.Name(), child, info); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-func (p *packer) put(header *tar.Header, content io.Reader) error {
-	if err := p.out.WriteHeader(header); err != nil || header.Size == 0 {
-		return err
-	}
-	if _, err := io.CopyN(p.out, content, header.Size); err != nil {
-		return fmt.Errorf("cannot copy all of %q: %w", path.Base(header.Name), err)
-	}
-	return nil
 }

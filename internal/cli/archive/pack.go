@@ -4,13 +4,13 @@ package archive
 
 import (
 	"archive/tar"
-	"errors"
-	"fmt"
 	"io"
 	"io/fs"
 	"os"
 	"path"
 	"path/filepath"
+
+	"github.com/yurt-sandbox/yurt/internal/tarfile"
 )
 
 // Skipped is told of each entry that is neither a file, a directory nor a link, and so is left out.
@@ -23,62 +23,29 @@ func Pack(w io.Writer, source, name string, skipped Skipped) error {
 	if err != nil {
 		return err
 	}
-	tw := tar.NewWriter(w)
-	err = filepath.WalkDir(source, func(file string, entry fs.DirEntry, err error) error {
-		if err != nil {
-			return err
-		}
-		relative, err := filepath.Rel(source, file)
-		if err != nil {
-			return err
-		}
-		packedName := path.Join(name, filepath.ToSlash(relative))
-		if packedName == "." {
+	packer := tarfile.Packer{
+		Out: tar.NewWriter(w), Files: hostFiles{},
+		Edit: func(header *tar.Header) {
+			header.Format = tar.FormatPAX // which keeps times to the nanosecond
+			if header.Typeflag == tar.TypeDir {
+				header.Name += "/"
+			}
+		},
+		Other: func(from string, _ fs.FileMode) error {
+			skipped(filepath.FromSlash(from))
 			return nil
-		}
-		if entry.Type()&^(fs.ModeDir|fs.ModeSymlink) != 0 {
-			skipped(file)
-			return nil
-		}
-		return packEntry(tw, file, packedName, entry)
-	})
-	if err != nil {
+		},
+	}
+	if err := packer.AddTree(path.Clean(name), filepath.ToSlash(source)); err != nil {
 		return err
 	}
-	return tw.Close()
+	return packer.Out.Close()
 }
 
-func packEntry(tw *tar.Writer, file, name string, entry fs.DirEntry) error {
-	info, err := entry.Info()
-	if err != nil {
-		return err
-	}
-	// The header is built by hand so that this machine's user and group names stay here.
-	header := &tar.Header{Name: name, Mode: int64(info.Mode().Perm()), ModTime: info.ModTime(), Format: tar.FormatPAX}
-	switch {
-	case info.IsDir():
-		header.Typeflag, header.Name = tar.TypeDir, name+"/"
-		return tw.WriteHeader(header)
-	case info.Mode()&fs.ModeSymlink != 0:
-		target, err := os.Readlink(file)
-		if err != nil {
-			return err
-		}
-		header.Typeflag, header.Linkname = tar.TypeSymlink, filepath.ToSlash(target)
-		return tw.WriteHeader(header)
-	}
+// hostFiles is all of this machine's files.
+type hostFiles struct{}
 
-	content, err := os.Open(file)
-	if err != nil {
-		return err
-	}
-	defer content.Close()
-	header.Typeflag, header.Size = tar.TypeReg, info.Size()
-	if err := tw.WriteHeader(header); err != nil {
-		return err
-	}
-	if _, err = io.CopyN(tw, content, header.Size); errors.Is(err, io.EOF) {
-		return fmt.Errorf("%s shrank while it was being copied", file)
-	}
-	return err
-}
+func (hostFiles) Lstat(name string) (fs.FileInfo, error) { return os.Lstat(name) }
+func (hostFiles) Readlink(name string) (string, error)   { return os.Readlink(name) }
+func (hostFiles) Open(name string) (*os.File, error)     { return os.Open(name) }
+func (hostFiles) List(dir string) ([]fs.DirEntry, error) { return os.ReadDir(dir) }
