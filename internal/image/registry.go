@@ -51,7 +51,7 @@ func Pull(ctx context.Context, imageName string, access Access) (*Image, error) 
 		login = &authn.Basic{Username: access.User, Password: access.Password}
 	}
 	repository := parsed.Context()
-	retrying := transport.NewRetry(patient{guarded{access.Transport}},
+	retrying := transport.NewRetry(retryThrottled{guarded{access.Transport}},
 		transport.WithRetryStatusCodes(http.StatusInternalServerError, http.StatusBadGateway, http.StatusServiceUnavailable, http.StatusGatewayTimeout))
 	authorized, err := transport.NewWithContext(ctx, repository.Registry, login, retrying, []string{repository.Scope(transport.PullScope)})
 	if err != nil {

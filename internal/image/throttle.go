@@ -1,10 +1,11 @@
 package image
 
 import (
-	"math/rand/v2"
 	"net/http"
 	"strconv"
 	"time"
+
+	"github.com/cenkalti/backoff/v5"
 
 	"github.com/yurt-sandbox/yurt/internal/wait"
 )
@@ -12,18 +13,19 @@ import (
 // maxThrottleWait bounds the waiting for one request. A limit that lasts for hours is reported at once.
 const maxThrottleWait = time.Minute
 
-// patient repeats a request that got status 429. The library's retries would ignore Retry-After.
-type patient struct{ next http.RoundTripper }
+// retryThrottled repeats a request that got status 429. The library's retries would ignore Retry-After.
+type retryThrottled struct{ next http.RoundTripper }
 
-func (p patient) RoundTrip(request *http.Request) (*http.Response, error) {
+func (p retryThrottled) RoundTrip(request *http.Request) (*http.Response, error) {
 	deadline := time.Now().Add(maxThrottleWait)
-	for backoff := time.Second; ; backoff *= 2 {
+	// The random part keeps the nodes behind one address from all coming back together.
+	pauses := backoff.ExponentialBackOff{InitialInterval: 1250 * time.Millisecond, MaxInterval: maxThrottleWait, Multiplier: 2, RandomizationFactor: 0.2}
+	for {
 		response, err := p.next.RoundTrip(request)
 		if err != nil || response.StatusCode != http.StatusTooManyRequests || request.Body != nil {
 			return response, err
 		}
-		// The random part keeps the nodes behind one address from all coming back together.
-		delay := max(retryAfter(response.Header.Get("Retry-After")), backoff+rand.N(backoff/2))
+		delay := max(retryAfter(response.Header.Get("Retry-After")), pauses.NextBackOff())
 		if delay > time.Until(deadline) {
 			return response, nil
 		}

@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"io"
+	"io/fs"
 	"net/url"
 	"path/filepath"
 	"time"
@@ -54,4 +55,17 @@ func OpenWith(_ context.Context, location string, keys KeySource) (Bucket, error
 		return openS3(u, keys)
 	}
 	return nil, fmt.Errorf("the snapshot store %q is neither an absolute path nor s3://BUCKET/PREFIX", location)
+}
+
+// Stamp takes what Get returned, and gives a text that changes whenever the object is written to. It reads none of the content.
+func Stamp(object io.ReadCloser) string {
+	switch object := object.(type) {
+	case interface{ Stamp() string }:
+		return object.Stamp()
+	case fs.File:
+		if info, err := object.Stat(); err == nil {
+			return fmt.Sprint(info.Size(), info.ModTime().UnixNano())
+		}
+	}
+	return ""
 }

@@ -130,3 +130,9 @@ func (d dir) Delete(_ context.Context, key string) error {
 	// Data is deleted after what names it, and a power cut must not undo that order.
 	return atomicfile.SyncDir(filepath.Dir(d.path(key)))
 }
+
+// Dir returns the directory of a bucket that Open gave, or "" if it is not in one.
+func Dir(b Bucket) string {
+	d, _ := b.(dir)
+	return string(d)
+}

@@ -50,7 +50,8 @@ func openS3(u *url.URL, keys KeySource) (Bucket, error) {
 		return nil, fmt.Errorf("the snapshot store's endpoint: %w", err)
 	}
 	client.SetS3EnableDualstack(false)
-	return patient{&s3Bucket{client: minio.Core{Client: client}, name: u.Host, prefix: strings.TrimPrefix(strings.Trim(u.Path, "/")+"/", "/")}}, nil
+	s3 := &s3Bucket{client: minio.Core{Client: client}, name: u.Host, prefix: strings.TrimPrefix(strings.Trim(u.Path, "/")+"/", "/")}
+	return intercepted{s3, retryThrottled}, nil
 }
 
 func s3Options(query url.Values, keys KeySource) (endpoint string, _ *minio.Options, _ error) {

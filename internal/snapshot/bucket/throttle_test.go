@@ -36,6 +36,7 @@ func TestS3IsAskedAgainWhileItSaysSlowDown(t *testing.T) {
 		"put":     func() error { return b.Put(t.Context(), "a/b", []byte("data")) },
 		"get":     func() error { _, err := get(t, b, "a/b"); return err },
 		"list":    func() error { _, err := b.List(t.Context(), "a/"); return err },
+		"walk":    func() error { _, err := b.Walk(t.Context(), "a/"); return err },
 		"folders": func() error { _, err := b.Folders(t.Context()); return err },
 		"delete":  func() error { return b.Delete(t.Context(), "a/b") },
 	} {
