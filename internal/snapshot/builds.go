@@ -98,7 +98,8 @@ func (b *Builds) Use(ctx context.Context, id string) error {
 	if !IsBuild(id) {
 		return NoTemplate(id)
 	}
-	// Expire deletes before it looks at the use once more, so one of the two sees the other.
+	// Use notes the use and then looks for the build. Expire deletes the build and then looks for a new use.
+	// So if the two race, either Use reports that the build is gone, or Expire takes its deletion back.
 	if err := b.use(ctx, id); err != nil {
 		return err
 	}
@@ -113,11 +114,11 @@ func (b *Builds) Use(ctx context.Context, id string) error {
 // It marks the copies and not the id, so that an image can be stored again.
 func (b *Builds) Delete(ctx context.Context, id string) error {
 	if !IsBuild(id) {
-		return errNotFound(id)
+		return NotFound(id)
 	}
 	copies, err := b.snapshots.copies(ctx, id+".")
 	for i := 0; err == nil && i < len(copies); i++ {
-		err = writeNote(ctx, b.objects, deletedFolder+copies[i].Key, time.Now().UTC())
+		err = b.objects.mark(ctx, deletedFolder+copies[i].Key)
 	}
 	return err
 }

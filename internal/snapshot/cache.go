@@ -14,6 +14,8 @@ import (
 	"sync"
 	"time"
 
+	lru "github.com/hashicorp/golang-lru/v2"
+
 	"github.com/yurt-sandbox/yurt/internal/fault"
 	"github.com/yurt-sandbox/yurt/internal/snapshot/bucket"
 	"github.com/yurt-sandbox/yurt/internal/snapshot/layer"
@@ -33,12 +35,13 @@ type Cache struct {
 	used int64
 
 	// verified is about the store's packs, whether or not they are cached.
-	verified readings
+	verified *lru.Cache[string, verification]
 }
 
 // OpenCache returns the cache in dir, which no other process uses.
 func OpenCache(dir string, limit int64) *Cache {
 	c := &Cache{dir: dir, limit: limit}
+	c.verified, _ = lru.New[string, verification](maxVerified) // it fails only for a size under 1
 	unfinished, _ := fs.Glob(os.DirFS(dir), ".*")
 	for _, name := range unfinished {
 		_ = os.Remove(filepath.Join(dir, name))
@@ -51,8 +54,8 @@ func (c *Cache) path(tenant, pack string) string {
 	return filepath.Join(c.dir, escape(tenant)+"@"+escape(pack))
 }
 
-func (c *Cache) has(repo *Repository, pack string) bool {
-	_, err := os.Stat(c.path(repo.objects.tenant, pack))
+func (c *Cache) has(o *objects, pack string) bool {
+	_, err := os.Stat(c.path(o.tenant, pack))
 	return err == nil
 }
 
@@ -74,14 +77,14 @@ func (c *Cache) DropTenant(tenant string) error {
 }
 
 // add keeps a pack that was just uploaded, if there is room.
-func (c *Cache) add(repo *Repository, pack string, data []byte) {
-	if file, err := c.write(c.path(repo.objects.tenant, pack), data); err == nil {
+func (c *Cache) add(o *objects, pack string, data []byte) {
+	if file, err := c.write(c.path(o.tenant, pack), data); err == nil {
 		_ = file.Close()
 	}
 }
 
-func (c *Cache) open(ctx context.Context, repo *Repository, name string, described pack) (*os.File, error) {
-	path := c.path(repo.objects.tenant, name)
+func (c *Cache) open(ctx context.Context, o *objects, name string, described pack) (*os.File, error) {
+	path := c.path(o.tenant, name)
 	if file, err := os.Open(path); err == nil {
 		if info, err := file.Stat(); err == nil && info.Size() == described.Size {
 			_ = os.Chtimes(path, time.Time{}, time.Now()) // at worst it is dropped early
@@ -89,7 +92,8 @@ func (c *Cache) open(ctx context.Context, repo *Repository, name string, describ
 		}
 		_ = file.Close()
 	}
-	object, err := repo.objects.bucket.Get(ctx, repo.objects.prefix+packsFolder+name)
+	key := o.prefix + packsFolder + name
+	object, err := o.bucket.Get(ctx, key)
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil, errMissing
 	} else if err != nil {
@@ -102,10 +106,10 @@ func (c *Cache) open(ctx context.Context, repo *Repository, name string, describ
 	}
 	// Each frame is checked as it is read, but a guest's page fault is too late to learn of damage.
 	if sum := sha256.Sum256(data.Bytes()); !bytes.Equal(sum[:], described.SHA256) {
-		c.verified.forget(repo.objects.prefix + packsFolder + name)
+		c.verified.Remove(key)
 		return nil, layer.ErrDamaged
 	}
-	c.verified.add(repo.objects.prefix+packsFolder+name, bucket.Stamp(object))
+	c.verified.Add(key, verification{bucket.Stamp(object), time.Now()})
 	file, err := c.write(path, data.Bytes())
 	if err != nil {
 		return nil, fault.Wrap(err, fault.Unavailable, "the node cannot write to its snapshot cache; its disk may be full")

@@ -37,13 +37,13 @@ func TestCacheKeepsToItsLimit(t *testing.T) {
 func TestCacheDropsWhatWasUsedLongestAgo(t *testing.T) {
 	repo, cache := New(nil).Repository(tenant), OpenCache(t.TempDir(), 350)
 	for i, name := range []string{"a", "b", "c"} {
-		cache.add(repo, name, make([]byte, 100))
+		cache.add(repo.objects, name, make([]byte, 100))
 		ok(t, os.Chtimes(cache.path(tenant, name), time.Time{}, time.Unix(int64(i+1), 0)))
 	}
-	ok(t, must(cache.open(t.Context(), repo, "a", pack{Size: 100}))(t).Close())
-	cache.add(repo, "d", make([]byte, 100))
+	ok(t, must(cache.open(t.Context(), repo.objects, "a", pack{Size: 100}))(t).Close())
+	cache.add(repo.objects, "d", make([]byte, 100))
 	for name, want := range map[string]bool{"a": true, "b": false, "c": true, "d": true} {
-		if cache.has(repo, name) != want {
+		if cache.has(repo.objects, name) != want {
 			t.Errorf("that the cache has %s should be %v", name, want)
 		}
 	}
@@ -52,7 +52,7 @@ func TestCacheDropsWhatWasUsedLongestAgo(t *testing.T) {
 func TestCacheShedsOnlyWhatIsAskedFor(t *testing.T) {
 	repo, cache := New(nil).Repository(tenant), OpenCache(t.TempDir(), 1000)
 	for _, name := range []string{"a", "b", "c"} {
-		cache.add(repo, name, make([]byte, 100))
+		cache.add(repo.objects, name, make([]byte, 100))
 	}
 	for _, step := range [][2]int64{{0, 300}, {150, 100}, {5000, 0}} {
 		if cache.Shed(step[0]); cache.size(t) != step[1] {
@@ -64,10 +64,10 @@ func TestCacheShedsOnlyWhatIsAskedFor(t *testing.T) {
 func TestCacheDropsOneTenant(t *testing.T) {
 	store, cache := New(nil), OpenCache(t.TempDir()+"/new", 1000)
 	ok(t, cache.DropTenant("a"))
-	cache.add(store.Repository("a"), "pack", []byte{1})
-	cache.add(store.Repository("a-2"), "pack", []byte{1})
+	cache.add(store.Repository("a").objects, "pack", []byte{1})
+	cache.add(store.Repository("a-2").objects, "pack", []byte{1})
 	ok(t, cache.DropTenant("a"))
-	if cache.has(store.Repository("a"), "pack") || !cache.has(store.Repository("a-2"), "pack") {
+	if cache.has(store.Repository("a").objects, "pack") || !cache.has(store.Repository("a-2").objects, "pack") {
 		t.Error("the wrong packs are left")
 	}
 }

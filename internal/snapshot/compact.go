@@ -31,7 +31,7 @@ func (l *Lineage) compact(ctx context.Context, next *Manifest, packs *packer) er
 	for _, name := range slices.SortedFunc(maps.Keys(live), func(a, b string) int { return cmp.Or(cmp.Compare(live[a], live[b]), cmp.Compare(a, b)) }) {
 		old, inherited := l.head.packs[name]
 		// Tidying up is not worth a download.
-		if inherited && live[name] <= budget && (live[name] < old.Clear/2 || old.Clear < smallPack) && l.cache.has(l.repo, name) {
+		if inherited && live[name] <= budget && (live[name] < old.Clear/2 || old.Clear < smallPack) && l.cache.has(l.repo.objects, name) {
 			moving[name], budget = true, budget-live[name]
 		}
 	}

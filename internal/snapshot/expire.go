@@ -40,7 +40,7 @@ func (b *Builds) use(ctx context.Context, names ...string) error {
 	uses, err := b.lastUses(ctx)
 	for _, name := range names {
 		if err == nil && time.Since(uses[name]) > useEvery {
-			err = writeNote(ctx, b.objects, usedFolder+name, time.Now().UTC())
+			err = b.objects.mark(ctx, usedFolder+name)
 		}
 	}
 	return err

@@ -43,7 +43,7 @@ type Keyring struct {
 
 	mu   sync.Mutex
 	keys map[string]dataKey
-	// current is the key that new data is sealed under. It doubles as the canary.
+	// current is the key that new data is sealed under. Check opens this one to learn whether the tenant's key is revoked.
 	current string
 }
 
@@ -63,14 +63,14 @@ func (r *Repository) NewKeyring() *Keyring {
 // keyring forgets all that it holds. A tenant that has no data key yet gets its first.
 func (k *Keyring) Check(ctx context.Context, w Wrapper) (err error) {
 	k.mu.Lock()
-	id, canary := k.current, k.keys[k.current]
+	id, key := k.current, k.keys[k.current]
 	k.mu.Unlock()
 	if id == "" {
 		_, err = k.pick(ctx, w)
-	} else if canary, err = k.recheck(ctx, w, id, canary); err == nil {
+	} else if key, err = k.recheck(ctx, w, id, key); err == nil {
 		k.mu.Lock()
 		if k.current == id { // unless it was forgotten meanwhile
-			k.keys[id] = canary
+			k.keys[id] = key
 		}
 		k.mu.Unlock()
 	}
@@ -81,14 +81,14 @@ func (k *Keyring) Check(ctx context.Context, w Wrapper) (err error) {
 }
 
 // recheck opens a data key again. A failure counts only against the wrapping that is in the store, since another node may have rewrapped it.
-func (k *Keyring) recheck(ctx context.Context, w Wrapper, id string, held dataKey) (dataKey, error) {
-	key, failure := k.unwrap(ctx, w, held)
+func (k *Keyring) recheck(ctx context.Context, w Wrapper, id string, known dataKey) (dataKey, error) {
+	key, failure := k.unwrap(ctx, w, known)
 	if failure == nil {
 		return key, nil
 	}
 	stored, err := k.read(ctx, id)
 	switch {
-	case err == nil && stored.wrapped != held.wrapped:
+	case err == nil && stored.wrapped != known.wrapped:
 		return k.unwrap(ctx, w, stored)
 	case err == nil || fault.CodeOf(failure) != fault.KeyRevoked:
 		return dataKey{}, failure
@@ -157,10 +157,7 @@ func (k *Keyring) Rewrap(ctx context.Context, w Wrapper) (count int, err error) 
 }
 
 func (k *Keyring) currentID(ctx context.Context, w Wrapper) (string, error) {
-	k.mu.Lock()
-	id := k.current
-	k.mu.Unlock()
-	if id != "" {
+	if id := k.Current(); id != "" {
 		return id, nil
 	}
 	return k.pick(ctx, w)
@@ -190,7 +187,7 @@ func (k *Keyring) pick(ctx context.Context, w Wrapper) (id string, err error) {
 	}
 	k.mu.Lock()
 	defer k.mu.Unlock()
-	if _, held := k.keys[id]; held { // unless it was forgotten meanwhile
+	if _, known := k.keys[id]; known { // unless it was forgotten meanwhile
 		k.current = id
 	}
 	return id, nil
@@ -279,10 +276,10 @@ func (k *Keyring) remember(id string, key dataKey) dataKey {
 // key returns a data key, or a key that was sealed to one.
 func (k *Keyring) key(ctx context.Context, w Wrapper, id string) (dataKey, error) {
 	k.mu.Lock()
-	key, held := k.keys[id]
+	key, known := k.keys[id]
 	k.mu.Unlock()
 	switch dataKeyID, encapsulated, sealed := strings.Cut(id, sealedSeparator); {
-	case held:
+	case known:
 		return key, nil
 	case k.sealOnly:
 		return dataKey{}, errSealOnly

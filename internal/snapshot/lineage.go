@@ -150,7 +150,7 @@ func (l *Lineage) openPack(ctx context.Context, name string) (layer.Pack, error)
 	if err != nil {
 		return layer.Pack{}, err
 	}
-	file, err := l.cache.open(ctx, l.repo, name, described)
+	file, err := l.cache.open(ctx, l.repo.objects, name, described)
 	switch {
 	case errors.Is(err, errMissing):
 		return layer.Pack{}, errDamaged(l.head.ID, fmt.Errorf("the store lacks %s%s", l.repo.objects.prefix, key))

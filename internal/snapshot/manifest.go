@@ -3,8 +3,6 @@ package snapshot
 import (
 	"cmp"
 	"context"
-	"crypto/aes"
-	"crypto/cipher"
 	"encoding/json"
 	"errors"
 	"io/fs"
@@ -55,14 +53,6 @@ type Manifest struct {
 	digest string
 }
 
-func manifestCipher(key []byte) (cipher.AEAD, error) {
-	block, err := aes.NewCipher(key)
-	if err != nil {
-		return nil, err
-	}
-	return cipher.NewGCMWithRandomNonce(block)
-}
-
 func (m *Manifest) packNames() []string { return slices.Sorted(maps.Keys(m.packs)) }
 
 func (m *Manifest) seal(compressor *zstd.Encoder, keyID string, key []byte) ([]byte, error) {
@@ -70,13 +60,11 @@ func (m *Manifest) seal(compressor *zstd.Encoder, keyID string, key []byte) ([]b
 	for name, l := range m.layers {
 		b.Layers[name], _ = l.MarshalBinary() // it cannot fail
 	}
-	line, headerErr := json.Marshal(header{Version: Version, Info: m.Info, Key: keyID, Packs: m.packNames()})
-	clear, bodyErr := json.Marshal(b)
-	aead, err := manifestCipher(key)
-	if err = errors.Join(headerErr, bodyErr, err); err != nil {
+	clear, err := json.Marshal(b)
+	if err != nil {
 		return nil, err
 	}
-	return aead.Seal(checkedLine(line), nil, compressor.EncodeAll(clear, nil), line), nil
+	return sealObject(key, header{Version: Version, Info: m.Info, Key: keyID, Packs: m.packNames()}, compressor.EncodeAll(clear, nil))
 }
 
 // sealedManifest is a manifest of which all is checked that can be without a key.
@@ -91,7 +79,7 @@ func (s *Snapshots) readManifest(ctx context.Context, name string, withBody bool
 	m.line, m.body, err = s.objects.read(ctx, manifestsFolder+name, &m.header, withBody)
 	switch _, otherVersion := errors.AsType[versionError](err); {
 	case errors.Is(err, fs.ErrNotExist):
-		err = errNotFound(id)
+		err = NotFound(id)
 	case errors.Is(err, errChecksum):
 		err = errDamaged(id, errors.New("its manifest fails its checksum"))
 	case otherVersion:
@@ -120,11 +108,11 @@ func (s *Snapshots) manifestName(ctx context.Context, id string) (string, error)
 	if ofSandbox(id) {
 		return id, nil
 	} else if !ValidID(id) {
-		return "", errNotFound(id)
+		return "", NotFound(id)
 	}
 	copies, err := s.copies(ctx, id+".")
 	if len(copies) == 0 {
-		return "", cmp.Or(err, errNotFound(id))
+		return "", cmp.Or(err, NotFound(id))
 	}
 	return slices.MaxFunc(copies, func(a, b bucket.Object) int { return a.Modified.Compare(b.Modified) }).Key, nil
 }
@@ -142,12 +130,8 @@ func (s *Snapshots) copies(ctx context.Context, start string) (_ []bucket.Object
 }
 
 func (s sealedManifest) open(key []byte) (*Manifest, error) {
-	aead, err := manifestCipher(key)
-	if err != nil {
-		return nil, err
-	}
-	compressed, err := aead.Open(nil, nil, s.body, s.line)
-	if err != nil {
+	compressed, whole := openObject(key, s.line, s.body)
+	if !whole {
 		return nil, errors.New("its manifest fails its integrity check")
 	}
 	decompressor, _ := zstd.NewReader(nil, zstd.WithDecoderMaxMemory(4*maxObject), zstd.WithDecoderConcurrency(1)) // it fails only for invalid options

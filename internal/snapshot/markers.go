@@ -22,7 +22,8 @@ type Markers struct {
 	endings map[string]sealedNote[Ending] // by sandbox, as of the last listing; still sealed, so that a revocation closes them
 }
 
-// MarkPaused stores a node's word. Call it only once the VM is gone for good, and before its Lineage is closed.
+// MarkPaused stores the pause marker, which names the snapshot that the sandbox resumes from.
+// Call it only once the VM is gone for good, and before its Lineage is closed.
 func (ms *Markers) MarkPaused(ctx context.Context, sandbox string, p lifecycle.Pause) error {
 	return writeNote(ctx, ms.objects, pausedFolder+escape(sandbox), p)
 }
@@ -32,7 +33,7 @@ func (ms *Markers) Paused(ctx context.Context, sandbox string) (p lifecycle.Paus
 	return readNote[lifecycle.Pause](ctx, ms.objects, pausedFolder+escape(sandbox))
 }
 
-// MarkIssued stores an issue. Call it before the node is asked.
+// MarkIssued notes which generation of a sandbox is about to start, and on which node. Call it before the node is asked.
 func (ms *Markers) MarkIssued(ctx context.Context, sandbox string, issue lifecycle.Issue) error {
 	return writeNote(ctx, ms.objects, issuedFolder+escape(sandbox), issue)
 }
@@ -73,7 +74,8 @@ func (e Ending) Ending() lifecycle.Ending {
 	return lifecycle.Ending{At: e.Time, Code: e.Code, Reason: e.Reason, KeptUntil: e.KeptUntil}
 }
 
-// forgetProgress removes the notes of a sandbox that has ended. The pause goes last, since that is how the collector finds them.
+// forgetProgress removes the notes of a sandbox that has ended. The pause marker goes last,
+// since the collector finds such sandboxes by listing those markers.
 func (ms *Markers) forgetProgress(ctx context.Context, sandbox string) error {
 	if err := ms.objects.remove(ctx, issuedFolder+sandbox); err != nil {
 		return err

@@ -7,7 +7,6 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-	"time"
 )
 
 // The store has copies of names, from which package tagindex is filled again after a restore of Nomad.
@@ -59,13 +58,13 @@ func (s *Snapshots) SetName(ctx context.Context, name, id string) error {
 		return err
 	}
 	if !ofSandbox(id) {
-		return errNotFound(id)
+		return NotFound(id)
 	}
 	last, err := s.lookUp(ctx, name)
 	if err != nil {
 		return err
 	}
-	return writeNote(ctx, s.objects, fmt.Sprintf("%s%s@%d@%s", namesFolder, nameToKey.Replace(name), last.serial+1, id), time.Now().UTC())
+	return s.objects.mark(ctx, fmt.Sprintf("%s%s@%d@%s", namesFolder, nameToKey.Replace(name), last.serial+1, id))
 }
 
 // Names maps each snapshot's id to its names, in order. It may mention snapshots that are gone.

@@ -4,12 +4,15 @@ import (
 	"bufio"
 	"bytes"
 	"context"
+	"crypto/aes"
+	"crypto/cipher"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"hash/crc32"
 	"io"
 	"io/fs"
+	"time"
 
 	"github.com/yurt-sandbox/yurt/internal/fault"
 )
@@ -72,6 +75,11 @@ func readHead(content *bufio.Reader) (line, sum []byte, err error) {
 	return bytes.TrimSuffix(line, []byte("\n")), sum, err
 }
 
+// mark writes a note that counts by being there. Its value is the time.
+func (o *objects) mark(ctx context.Context, key string) error {
+	return writeNote(ctx, o, key, time.Now().UTC())
+}
+
 // note is the line of each small object.
 type note[T any] struct {
 	Version int `json:"version"`
@@ -80,21 +88,21 @@ type note[T any] struct {
 	Value T      `json:"value"`
 }
 
-func writeNote[T any](ctx context.Context, s *objects, key string, value T) error {
+func writeNote[T any](ctx context.Context, o *objects, key string, value T) error {
 	line, err := json.Marshal(note[T]{Version: Version, Value: value})
 	if err != nil {
 		return err
 	}
-	return errStore(s.bucket.Put(ctx, s.prefix+key, checkedLine(line)))
+	return o.put(ctx, key, checkedLine(line))
 }
 
-func readNote[T any](ctx context.Context, s *objects, key string) (value T, found bool, err error) {
+func readNote[T any](ctx context.Context, o *objects, key string) (value T, found bool, err error) {
 	var n note[T]
-	_, _, err = s.read(ctx, key, &n, false)
+	_, _, err = o.read(ctx, key, &n, false)
 	if errors.Is(err, fs.ErrNotExist) {
 		return value, false, nil
 	} else if err != nil {
-		return value, false, s.errNote(key, err)
+		return value, false, o.errNote(key, err)
 	}
 	return n.Value, true, nil
 }
@@ -108,4 +116,32 @@ func (o *objects) errNote(key string, err error) error {
 		return fault.New(fault.Unsupported, "the store's object %s%s cannot be read: %v", o.prefix, key, err)
 	}
 	return errStore(err)
+}
+
+func objectCipher(key []byte) (cipher.AEAD, error) {
+	block, err := aes.NewCipher(key)
+	if err != nil {
+		return nil, err
+	}
+	return cipher.NewGCMWithRandomNonce(block)
+}
+
+// sealObject returns a whole object: head as its first line, the checksum, and secret encrypted.
+// The seal also covers the line, so nobody can change the part in clear.
+func sealObject(key []byte, head any, secret []byte) ([]byte, error) {
+	line, headErr := json.Marshal(head)
+	aead, err := objectCipher(key)
+	if err = errors.Join(headErr, err); err != nil {
+		return nil, err
+	}
+	return aead.Seal(checkedLine(line), nil, secret, line), nil
+}
+
+// openObject takes the two parts that read returns of what sealObject made. It gives the secret, or false if either part was changed.
+func openObject(key, line, sealed []byte) (secret []byte, whole bool) {
+	aead, err := objectCipher(key)
+	if err == nil {
+		secret, err = aead.Open(nil, nil, sealed, line)
+	}
+	return secret, err == nil
 }

@@ -38,6 +38,10 @@ func (o *objects) keysIn(ctx context.Context, folder, start string) (map[string]
 	return keys, err
 }
 
+func (o *objects) put(ctx context.Context, key string, data []byte) error {
+	return errStore(o.bucket.Put(ctx, o.prefix+key, data))
+}
+
 func (o *objects) remove(ctx context.Context, key string) error {
 	return errStore(o.bucket.Delete(ctx, o.prefix+key))
 }

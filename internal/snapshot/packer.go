@@ -128,11 +128,11 @@ func (p *packer) upload() {
 	p.written[name] = pack{Key: p.keyID, Size: int64(len(data)), Clear: p.clear, SHA256: sum[:]}
 	p.name, p.data, p.clear = "", nil, 0
 	p.uploads.Go(func() error {
-		repo := p.lineage.repo
-		if err := repo.objects.bucket.Put(p.ctx, repo.objects.prefix+packsFolder+name, data); err != nil {
-			return errStore(err)
+		o := p.lineage.repo.objects
+		if err := o.put(p.ctx, packsFolder+name, data); err != nil {
+			return err
 		}
-		p.lineage.cache.add(repo, name, data)
+		p.lineage.cache.add(o, name, data)
 		return nil
 	})
 }

@@ -14,8 +14,8 @@ const probesFolder = "probes/"
 // Probe writes, lists, reads and deletes one small object in the repository. If one of those fails, it says which.
 func (r *Repository) Probe(ctx context.Context) (action string, err error) {
 	name := rand.Text()
-	if err := r.objects.bucket.Put(ctx, r.objects.prefix+probesFolder+name, []byte(name)); err != nil {
-		return "write to", errStore(err)
+	if err := r.objects.put(ctx, probesFolder+name, []byte(name)); err != nil {
+		return "write to", err
 	}
 	defer func() {
 		if failed := r.objects.remove(context.WithoutCancel(ctx), probesFolder+name); err == nil && failed != nil {

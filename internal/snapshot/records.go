@@ -124,7 +124,7 @@ func (b *Builds) Remove(ctx context.Context, id string) error {
 
 // Cancel asks the replica that runs a build to stop it.
 func (b *Builds) Cancel(ctx context.Context, id string) error {
-	return writeNote(ctx, b.objects, cancelsFolder+escape(id), time.Now().UTC())
+	return b.objects.mark(ctx, cancelsFolder+escape(id))
 }
 
 // Cancelled reports whether Builds.Cancel was called.

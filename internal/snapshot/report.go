@@ -3,8 +3,6 @@ package snapshot
 import (
 	"context"
 	"encoding/json"
-	"errors"
-	"io/fs"
 	"time"
 
 	"github.com/yurt-sandbox/yurt/internal/fault"
@@ -34,21 +32,19 @@ type SealedReport struct {
 
 // SealReport adds the log to a report. If the key is revoked or out of reach, it leaves the log out.
 func (k *Keyring) SealReport(ctx context.Context, w Wrapper, sandbox string, r Report, log []byte) SealedReport {
-	lineOf := func(r Report) []byte {
-		line, _ := json.Marshal(note[Report]{Version: Version, Value: r}) // it cannot fail
-		return line
-	}
-	sealed := SealedReport{sandbox: sandbox, generation: r.Generation, object: checkedLine(lineOf(r))}
-	var key []byte
+	line, _ := json.Marshal(note[Report]{Version: Version, Value: r}) // it cannot fail
+	var key, object []byte
 	var err error
 	if r.Key, err = k.currentID(ctx, w); err == nil {
 		key, err = k.derive(ctx, w, r.Key, sandboxLogsFolder+escape(sandbox))
 	}
-	if aead, badKey := manifestCipher(key); err == nil && badKey == nil {
-		line := lineOf(r)
-		sealed.object = aead.Seal(checkedLine(line), nil, log, line)
+	if err == nil {
+		object, err = sealObject(key, note[Report]{Version: Version, Value: r}, log)
 	}
-	return sealed
+	if err != nil {
+		object = checkedLine(line)
+	}
+	return SealedReport{sandbox: sandbox, generation: r.Generation, object: object}
 }
 
 // PutReport stores a report, unless a later generation's is there.
@@ -57,7 +53,7 @@ func (ms *Markers) PutReport(ctx context.Context, r SealedReport) error {
 	if unlessDamaged(err) != nil || (found && last.Generation > r.generation) {
 		return err
 	}
-	return errStore(ms.objects.bucket.Put(ctx, ms.objects.prefix+sandboxLogsFolder+escape(r.sandbox), r.object))
+	return ms.objects.put(ctx, sandboxLogsFolder+escape(r.sandbox), r.object)
 }
 
 // Report returns the report of a sandbox's latest VM that has ended. It needs no key.
@@ -67,24 +63,16 @@ func (ms *Markers) Report(ctx context.Context, sandbox string) (r Report, found 
 
 // OpenLog returns the log in a sandbox's report, or nil if there is none.
 func (k *Keyring) OpenLog(ctx context.Context, w Wrapper, sandbox string) ([]byte, error) {
-	object := sandboxLogsFolder + escape(sandbox)
-	var n note[Report]
-	line, sealed, err := k.repo.objects.read(ctx, object, &n, true)
-	if errors.Is(err, fs.ErrNotExist) || (err == nil && n.Value.Key == "") {
-		return nil, nil
-	} else if err != nil {
-		return nil, k.repo.objects.errNote(object, err)
+	n, found, err := readSealed[Report](ctx, k.repo.objects, sandboxLogsFolder+escape(sandbox))
+	if !found || n.Value.Key == "" {
+		return nil, err
 	}
-	key, err := k.derive(ctx, w, n.Value.Key, object)
+	key, err := k.derive(ctx, w, n.Value.Key, n.object)
 	if err != nil {
 		return nil, err
 	}
-	aead, err := manifestCipher(key)
-	if err != nil {
-		return nil, err
-	}
-	log, err := aead.Open(nil, nil, sealed, line)
-	if err != nil {
+	log, whole := openObject(key, n.line, n.secret)
+	if !whole {
 		return nil, fault.New(fault.SnapshotDamaged, "the stored log of sandbox %s fails its integrity check", sandbox)
 	}
 	return log, nil

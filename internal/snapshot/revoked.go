@@ -1,15 +1,12 @@
 package snapshot
 
-import (
-	"context"
-	"time"
-)
+import "context"
 
 const revokedFolder = "revoked-api-keys/"
 
 // MarkRevoked notes that the API key with that id was revoked. A restore of Nomad's state would bring the key back.
 func (r *Repository) MarkRevoked(ctx context.Context, keyID string) error {
-	return writeNote(ctx, r.objects, revokedFolder+escape(keyID), time.Now().UTC())
+	return r.objects.mark(ctx, revokedFolder+escape(keyID))
 }
 
 // Revoked returns the test of whether an API key's id was given to MarkRevoked.

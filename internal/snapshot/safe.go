@@ -2,7 +2,6 @@ package snapshot
 
 import (
 	"context"
-	"crypto/cipher"
 	"crypto/hkdf"
 	"crypto/hmac"
 	"crypto/sha256"
@@ -29,13 +28,9 @@ func (r *Repository) Safe(key []byte, fetch FetchSafeKey) *Safe {
 	return &Safe{repo: r, key: key, fetch: fetch}
 }
 
-// cipherFor takes no sealed key for an object that is under the API's key alone.
-func (s *Safe) cipherFor(object string, sealedKey []byte) (cipher.AEAD, error) {
-	key, err := hkdf.Expand(sha256.New, slices.Concat(s.key, sealedKey), "yurt safe 1\n"+s.repo.objects.tenant+"\n"+object, keySize)
-	if err != nil {
-		return nil, err
-	}
-	return manifestCipher(key)
+// keyFor derives one object's key. sealedKey is nil for an object that is under the API's key alone.
+func (s *Safe) keyFor(object string, sealedKey []byte) ([]byte, error) {
+	return hkdf.Expand(sha256.New, slices.Concat(s.key, sealedKey), "yurt safe 1\n"+s.repo.objects.tenant+"\n"+object, keySize)
 }
 
 // blind turns a digest into an object's name that does not give it away.
@@ -55,27 +50,30 @@ func seal[T any](ctx context.Context, s *Safe, object string, label T, secret []
 }
 
 func sealUnder[T any](ctx context.Context, s *Safe, object string, n note[T], sealedKey, secret []byte) error {
-	line, labelErr := json.Marshal(n)
-	aead, err := s.cipherFor(object, sealedKey)
-	if err = errors.Join(labelErr, err); err != nil {
+	key, err := s.keyFor(object, sealedKey)
+	if err != nil {
 		return err
 	}
-	return errStore(s.repo.objects.bucket.Put(ctx, s.repo.objects.prefix+object, aead.Seal(checkedLine(line), nil, secret, line)))
+	sealed, err := sealObject(key, n, secret)
+	if err != nil {
+		return err
+	}
+	return s.repo.objects.put(ctx, object, sealed)
 }
 
-// sealedNote is an object of a Safe as it is stored.
+// sealedNote is a note with a secret after it, as it is stored.
 type sealedNote[T any] struct {
 	note[T]
 	object       string
 	line, secret []byte
 }
 
-func readSealed[T any](ctx context.Context, s *objects, object string) (n sealedNote[T], found bool, err error) {
+func readSealed[T any](ctx context.Context, o *objects, object string) (n sealedNote[T], found bool, err error) {
 	n.object = object
-	if n.line, n.secret, err = s.read(ctx, object, &n.note, true); errors.Is(err, fs.ErrNotExist) {
+	if n.line, n.secret, err = o.read(ctx, object, &n.note, true); errors.Is(err, fs.ErrNotExist) {
 		return n, false, nil
 	}
-	return n, err == nil, s.errNote(object, err)
+	return n, err == nil, o.errNote(object, err)
 }
 
 func (n sealedNote[T]) open(ctx context.Context, s *Safe) ([]byte, error) {
@@ -87,12 +85,12 @@ func (n sealedNote[T]) open(ctx context.Context, s *Safe) ([]byte, error) {
 }
 
 func (n sealedNote[T]) openWith(s *Safe, sealedKey []byte) ([]byte, error) {
-	aead, err := s.cipherFor(n.object, sealedKey)
+	key, err := s.keyFor(n.object, sealedKey)
 	if err != nil {
 		return nil, err
 	}
-	secret, err := aead.Open(nil, nil, n.secret, n.line)
-	if err != nil {
+	secret, whole := openObject(key, n.line, n.secret)
+	if !whole {
 		return nil, s.repo.objects.errNote(n.object, errChecksum)
 	}
 	return secret, nil

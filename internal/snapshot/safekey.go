@@ -102,7 +102,8 @@ func (s *Safe) newSealedKey(ctx context.Context) (id string, key []byte, _ error
 	return keys.current, keys.keys[keys.current].clear, nil
 }
 
-// openSealedKey takes "" for an object that has none, as the first release's have. Only the check closes those.
+// openSealedKey takes "" for an object that is under the API's key alone, as the first release's are.
+// A revocation cannot make such an object unreadable, so Check refuses it instead.
 func (s *Safe) openSealedKey(ctx context.Context, id string) ([]byte, error) {
 	if id == "" {
 		return nil, s.Check(ctx)

@@ -97,8 +97,8 @@ func (l *Lineage) publish(ctx context.Context, m *Manifest, packs *packer) error
 	if err != nil {
 		return err
 	}
-	if err := l.repo.objects.bucket.Put(ctx, l.repo.objects.prefix+object, sealed); err != nil {
-		return errStore(err)
+	if err := l.repo.objects.put(ctx, object, sealed); err != nil {
+		return err
 	}
 	m.digest, l.head = digestOf(sealed), m
 	return nil

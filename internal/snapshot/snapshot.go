@@ -1,12 +1,17 @@
 // Package snapshot is the encrypted, incremental store of sandboxes' memory and disks.
 // docs/internals/snapshot-format.md describes what it writes.
 //
-// A Repository is one tenant's part of the store. With it alone the API lists, names and collects
-// snapshots, and can read none. A node adds the tenant's Keyring, and saves and loads through a Lineage.
+// A Repository is one tenant's part of the store: its Snapshots, the Markers of its sandboxes, and its Builds. With that alone
+// the API lists, names and collects snapshots, and can read none. A node adds the tenant's Keyring, and saves and loads
+// through a Lineage. The API encrypts what it stores itself, such as builds' logs, through a Safe.
+//
+// The package also runs under testing/synctest, where waiting for a sync.Mutex stops the clock. So no mutex is locked
+// during a call to the Bucket or the Wrapper.
 package snapshot
 
 import (
 	"crypto/rand"
+	"fmt"
 	"regexp"
 	"strings"
 	"time"
@@ -61,7 +66,7 @@ type Info struct {
 	Generation int `json:"generation,omitempty"`
 	// Kept snapshots stay until they are deleted. The others are thinned, and the sandbox's Ending says when they go.
 	Kept bool `json:"kept,omitempty"`
-	// Owner is the API key that asked for a kept snapshot, if that key is held to its own sandboxes.
+	// Owner is the API key that asked for a kept snapshot, if that key is limited to its own sandboxes.
 	Owner string `json:"owner,omitempty"`
 	// Stored is the bytes of data that this snapshot added to the store.
 	Stored  int64   `json:"stored"`
@@ -79,7 +84,7 @@ type Machine struct {
 	VMM        string `json:"vmm"`
 	VMMVersion string `json:"vmm_version"`
 	CPU        string `json:"cpu"`
-	// HostKernel is a preference and no need. The first release did not record it.
+	// HostKernel only makes a node preferred, since other kernels may load the snapshot too. The first release did not record it.
 	HostKernel string `json:"host_kernel,omitempty"`
 }
 
@@ -119,9 +124,7 @@ func ofSandbox(id string) bool { return ValidID(id) && SandboxOf(id) != baseOwne
 func random(length int) string { return strings.ToLower(rand.Text()[:length]) }
 
 // NotFound is the error for a snapshot that does not exist, or not for the caller.
-func NotFound(ref string) error { return errNotFound(ref) }
-
-func errNotFound(id string) error {
+func NotFound(id string) error {
 	return fault.New(fault.SnapshotNotFound, "there is no snapshot %.100q; it may have been deleted, thinned, or gone with its sandbox", id)
 }
 
@@ -134,4 +137,10 @@ func errStore(cause error) error {
 		return cause
 	}
 	return fault.Wrap(cause, fault.Unavailable, "the snapshot store is not available, or is full; try again once it is back")
+}
+
+// Platform names what a node must have to load the snapshot, and so is equal for two machines
+// that can load each other's. A VMM loads what its own patch releases saved.
+func (m Machine) Platform() string {
+	return fmt.Sprintf("%s %s on %s", m.VMM, m.VMMVersion[:max(0, strings.LastIndex(m.VMMVersion, "."))], m.CPU)
 }

@@ -22,18 +22,18 @@ type Snapshots struct {
 // Get describes a snapshot, given its id. Package tagindex resolves names.
 func (s *Snapshots) Get(ctx context.Context, id string) (Info, error) {
 	if !ofSandbox(id) {
-		return Info{}, errNotFound(id)
+		return Info{}, NotFound(id)
 	}
 	// A mark counts by being there, even if it is damaged.
 	_, deleted, err := readNote[time.Time](ctx, s.objects, deletedFolder+id)
 	if deleted || fault.CodeOf(err) == fault.SnapshotDamaged {
-		return Info{}, errNotFound(id)
+		return Info{}, NotFound(id)
 	} else if err != nil {
 		return Info{}, err
 	}
 	h, err := s.readHeader(ctx, id)
 	if h.Kind == Step {
-		return Info{}, errNotFound(id)
+		return Info{}, NotFound(id)
 	}
 	return h.Info, err
 }
@@ -51,7 +51,8 @@ func (s *Snapshots) List(ctx context.Context, sandbox string) ([]Info, error) {
 	return slices.DeleteFunc(infos, func(info Info) bool { return info.Kind == Step }), err
 }
 
-// manifests lists the marks of deletion first, because the collector removes them last.
+// manifests lists the marks of deletion, and then the manifests. The collector removes a manifest before its mark,
+// so in the other order a deleted snapshot could be listed without its mark, and show again.
 func (s *Snapshots) manifests(ctx context.Context, sandbox string) (marked, stored map[string]bool, err error) {
 	if marked, err = s.objects.keysIn(ctx, deletedFolder, sandbox); err == nil {
 		stored, err = s.objects.keysIn(ctx, manifestsFolder, sandbox)
@@ -91,18 +92,18 @@ func (s *Snapshots) info(ctx context.Context, id string) (Info, error) {
 // Delete hides a snapshot at once, and leaves its data to Collect. Sandboxes that started from it are not affected.
 func (s *Snapshots) Delete(ctx context.Context, id string) error {
 	if !ofSandbox(id) {
-		return errNotFound(id)
+		return NotFound(id)
 	}
-	return writeNote(ctx, s.objects, deletedFolder+id, time.Now().UTC())
+	return s.objects.mark(ctx, deletedFolder+id)
 }
 
 // MarkAskedFor makes an automatic snapshot count as a manual one. A paused sandbox answers
 // a request for a snapshot with that of its pause, which must then outlive it like any other answer.
 func (s *Snapshots) MarkAskedFor(ctx context.Context, id string) error {
 	if !ofSandbox(id) {
-		return errNotFound(id)
+		return NotFound(id)
 	}
-	return writeNote(ctx, s.objects, askedFolder+id, time.Now().UTC())
+	return s.objects.mark(ctx, askedFolder+id)
 }
 
 // DeleteUnkept deletes all the snapshots of a sandbox that are not kept, and counts them.

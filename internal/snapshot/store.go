@@ -8,6 +8,7 @@ import (
 
 	lru "github.com/hashicorp/golang-lru/v2"
 
+	"github.com/yurt-sandbox/yurt/internal/fault"
 	"github.com/yurt-sandbox/yurt/internal/snapshot/bucket"
 )
 
@@ -93,4 +94,32 @@ func newRepository(b bucket.Bucket, tenant string) *Repository {
 	infos, _ := lru.New[string, Info](maxKnownInfos) // it fails only for a size under 1
 	snapshots := &Snapshots{objects: o, infos: infos}
 	return &Repository{Snapshots: snapshots, Markers: &Markers{objects: o}, Builds: &Builds{objects: o, snapshots: snapshots}, objects: o}
+}
+
+// ErrNoStore says how to give the API a store. An API without one has a nil *Store.
+var ErrNoStore = fault.New(fault.Unsupported, "the API has no snapshot store; start `yurt api` with --store, and give it the location that the nodes have")
+
+// TenantRepository is Repository, but gives ErrNoStore for a nil store.
+func (s *Store) TenantRepository(tenant string) (*Repository, error) {
+	if s == nil {
+		return nil, ErrNoStore
+	}
+	return s.Repository(tenant), nil
+}
+
+// SharedRepository is Shared, but gives ErrNoStore for a nil store.
+func (s *Store) SharedRepository() (*Repository, error) {
+	if s == nil {
+		return nil, ErrNoStore
+	}
+	return s.Shared(), nil
+}
+
+// Size returns the bytes of all the tenant's objects, with those that are deleted and not yet collected. It lists them all.
+func (r *Repository) Size(ctx context.Context) (total int64, _ error) {
+	objects, err := r.objects.bucket.Walk(ctx, r.objects.prefix)
+	for _, object := range objects {
+		total += object.Size
+	}
+	return total, errStore(err)
 }

@@ -16,9 +16,12 @@ import (
 // baseLifetime is how long a template's base is offered to new sandboxes even if nothing uses its data.
 const baseLifetime = 24 * time.Hour
 
-// dropPacks relies on its order: packs, holds, manifests. No manifest goes or changes while it reads. A pack in
-// its first listing was announced by a hold before it was uploaded, and that hold gives it up only after a manifest
-// lists it. A lineage that begins later checks that its manifest exists, so the last listing has that too.
+// dropPacks removes the packs that no hold and no manifest needs. It must read in this order: packs, holds, manifests.
+//
+// A save writes a hold before it uploads a pack, and the hold covers the pack until a manifest lists it. So a pack in the
+// first listing that is still needed shows up in a hold or, if the hold has gone since, in the later listing of manifests.
+// A Lineage that writes its hold after the holds were read then checks that its manifest exists, so that manifest is
+// listed too. Only the collector removes manifests, and none ever changes.
 func (c *collection) dropPacks(ctx context.Context) error {
 	packs, err := c.repo.objects.list(ctx, packsFolder, "")
 	if err != nil {

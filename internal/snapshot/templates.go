@@ -88,3 +88,8 @@ func (b *Builds) Tags(ctx context.Context) ([]Tag, error) {
 func NoTemplate(ref string) error {
 	return fault.New(fault.TemplateNotFound, "there is no template %.100q; `yurt template list` shows those that there are", ref)
 }
+
+// ShortReference leaves out the default tag, so that equal references compare equal.
+func ShortReference(template string) string {
+	return strings.TrimSuffix(template, ":"+DefaultTag)
+}

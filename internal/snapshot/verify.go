@@ -8,9 +8,7 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
-	"maps"
 	"os"
-	"sync"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -24,6 +22,8 @@ const (
 	trustFor = 24 * time.Hour
 	// scrubAfter is when Scrub reads a pack again. It is well within trustFor, so that a save seldom has to.
 	scrubAfter = 6 * time.Hour
+	// maxVerified bounds the packs whose last reading a node remembers. One that is forgotten is read again.
+	maxVerified = 200_000
 )
 
 // Pace is told how many bytes a scrub has just read, and waits for as long as keeps it to its rate.
@@ -69,7 +69,7 @@ func (l *Lineage) Scrub(ctx context.Context, id string, pace Pace) (mended []str
 	}
 	var damage error
 	for _, name := range m.packNames() {
-		if _, recent := l.cache.verified.within(scrubAfter, l.repo.objects.prefix+packsFolder+name); recent {
+		if last, found := l.cache.verified.Get(l.repo.objects.prefix + packsFolder + name); found && time.Since(last.time) < scrubAfter {
 			continue
 		}
 		read, wasMended, err := l.verifyPack(ctx, m, name, scrubAfter)
@@ -95,7 +95,7 @@ func (l *Lineage) verifyPack(ctx context.Context, m *Manifest, name string, trus
 	if object, err := l.repo.objects.bucket.Get(ctx, key); err == nil {
 		defer object.Close()
 		stamp := bucket.Stamp(object)
-		if before, recent := l.cache.verified.within(trust, key); recent && before == stamp {
+		if last, found := l.cache.verified.Get(key); found && time.Since(last.time) < trust && last.stamp == stamp {
 			return 0, false, nil
 		}
 		sum := sha256.New()
@@ -103,14 +103,14 @@ func (l *Lineage) verifyPack(ctx context.Context, m *Manifest, name string, trus
 			return read, false, errStore(err)
 		}
 		if bytes.Equal(sum.Sum(nil), want.SHA256) {
-			l.cache.verified.add(key, stamp)
+			l.cache.verified.Add(key, verification{stamp, time.Now()})
 			return read, false, nil
 		}
 		damage = fmt.Errorf("%s fails its integrity check", key)
 	} else if !errors.Is(err, fs.ErrNotExist) {
 		return 0, false, errStore(err)
 	}
-	l.cache.verified.forget(key)
+	l.cache.verified.Remove(key)
 	data, err := os.ReadFile(l.cache.path(l.repo.objects.tenant, name))
 	if sum := sha256.Sum256(data); err != nil || !bytes.Equal(sum[:], want.SHA256) {
 		return read, false, errDamaged(m.ID, damage)
@@ -137,40 +137,8 @@ func (k *Keyring) mend(ctx context.Context) (mended []string, _ error) {
 	return mended, nil
 }
 
-// readings remembers when a node last found each pack whole in the store. The zero value is empty.
-type readings struct {
-	mu     sync.Mutex
-	byKey  map[string]reading
-	pruned time.Time
-}
-
-type reading struct {
+// verification is when a node last found a pack whole in the store, and the pack's bucket.Stamp then.
+type verification struct {
 	stamp string
 	time  time.Time
-}
-
-func (r *readings) within(age time.Duration, key string) (stamp string, found bool) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	last, found := r.byKey[key]
-	return last.stamp, found && time.Since(last.time) < age
-}
-
-func (r *readings) add(key, stamp string) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	if r.byKey == nil {
-		r.byKey = map[string]reading{}
-	}
-	if time.Since(r.pruned) > time.Hour {
-		maps.DeleteFunc(r.byKey, func(_ string, old reading) bool { return time.Since(old.time) > trustFor })
-		r.pruned = time.Now()
-	}
-	r.byKey[key] = reading{stamp, time.Now()}
-}
-
-func (r *readings) forget(key string) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	delete(r.byKey, key)
 }

@@ -46,8 +46,8 @@ func (x *Index) AdoptOnce(ctx context.Context, store *snapshot.Store, log *slog.
 	return nil
 }
 
-func (s Scope) adopt(ctx context.Context, shelf *snapshot.Repository) error {
-	changes, err := s.Changes(ctx, shelf)
+func (s Scope) adopt(ctx context.Context, repo *snapshot.Repository) error {
+	changes, err := s.Changes(ctx, repo)
 	if err != nil {
 		return err
 	}
@@ -63,28 +63,28 @@ func (s Scope) adopt(ctx context.Context, shelf *snapshot.Repository) error {
 	return nil
 }
 
-// Changes returns what makes the scope agree with a shelf, as after a restore of Nomad. They never give a stored build other content.
+// Changes returns what makes the scope agree with a repository, as after a restore of Nomad. They never give a stored build other content.
 // A tenant's scope also gives those for the names of its snapshots.
-func (s Scope) Changes(ctx context.Context, shelf *snapshot.Repository) ([]Change, error) {
-	changes, err := s.templateChanges(ctx, shelf)
+func (s Scope) Changes(ctx context.Context, repo *snapshot.Repository) ([]Change, error) {
+	changes, err := s.templateChanges(ctx, repo)
 	if err != nil || s.shared() {
 		return changes, err
 	}
-	ofNames, err := s.index.NamesOf(s.namespace).changes(ctx, shelf)
+	ofNames, err := s.index.NamesOf(s.namespace).changes(ctx, repo)
 	return append(changes, ofNames...), err
 }
 
-func (s Scope) templateChanges(ctx context.Context, shelf *snapshot.Repository) (changes []Change, _ error) {
-	records, err := shelf.Builds.Records(ctx)
+func (s Scope) templateChanges(ctx context.Context, repo *snapshot.Repository) (changes []Change, _ error) {
+	records, err := repo.Builds.Records(ctx)
 	if err != nil {
 		return nil, err
 	}
-	copies, err := shelf.Builds.Tags(ctx)
-	if err != nil || len(records)+len(copies) == 0 { // an empty shelf may be a missing mount, so it removes no tag
+	copies, err := repo.Builds.Tags(ctx)
+	if err != nil || len(records)+len(copies) == 0 { // an empty repository may be a missing mount, so it removes no tag
 		return nil, err
 	}
 	for _, r := range records {
-		change, err := s.adoptBuild(ctx, shelf, r)
+		change, err := s.adoptBuild(ctx, repo, r)
 		if err != nil {
 			return nil, err
 		} else if change.Apply != nil {
@@ -121,7 +121,7 @@ func (s Scope) tagChanges(ctx context.Context, copies []snapshot.Tag, label func
 }
 
 // adoptBuild returns no change for a build that the index has as it is, or of which nothing can be started.
-func (s Scope) adoptBuild(ctx context.Context, shelf *snapshot.Repository, r snapshot.Record) (Change, error) {
+func (s Scope) adoptBuild(ctx context.Context, repo *snapshot.Repository, r snapshot.Record) (Change, error) {
 	b, index, err := s.build(ctx, r.ID)
 	if err != nil || b.Stored || snapshot.IsImageBuild(r.ID) {
 		return Change{}, err
@@ -129,7 +129,7 @@ func (s Scope) adoptBuild(ctx context.Context, shelf *snapshot.Repository, r sna
 	if index == 0 {
 		b = build{Template: r.Template, Tags: r.Tags, Started: r.Status != snapshot.Waiting}
 	}
-	switch digest, err := shelf.Builds.Digest(ctx, r.ID); fault.CodeOf(err) {
+	switch digest, err := repo.Builds.Digest(ctx, r.ID); fault.CodeOf(err) {
 	case "":
 		if b.Started, b.Stored = true, true; s.shared() {
 			b.Digest = digest

@@ -92,8 +92,8 @@ func (s Scope) RemoveBuild(ctx context.Context, id string) error {
 	return s.remove(ctx, s.buildPath(id))
 }
 
-// Expire removes the builds that have expired from the shelf. inUse must have those that a tag leads to.
-func (s Scope) Expire(ctx context.Context, shelf *snapshot.Repository, now time.Time, inUse map[string]bool) error {
+// Expire removes the builds that have expired from the repository. inUse must have those that a tag leads to.
+func (s Scope) Expire(ctx context.Context, repo *snapshot.Repository, now time.Time, inUse map[string]bool) error {
 	variables, err := s.list(ctx, s.buildPath(""))
 	for _, v := range variables {
 		id := strings.TrimPrefix(v.Path, s.buildPath(""))
@@ -101,7 +101,7 @@ func (s Scope) Expire(ctx context.Context, shelf *snapshot.Repository, now time.
 			continue
 		}
 		var recorded bool
-		if _, recorded, err = shelf.Builds.Record(ctx, id); err == nil && !recorded {
+		if _, recorded, err = repo.Builds.Record(ctx, id); err == nil && !recorded {
 			err = s.RemoveBuild(ctx, id)
 		} else if fault.CodeOf(err) == fault.SnapshotDamaged {
 			err = nil

@@ -71,15 +71,15 @@ func (n Names) Forget(ctx context.Context, id string) error {
 }
 
 // changes returns what makes the names agree with the store's copies.
-func (n Names) changes(ctx context.Context, shelf *snapshot.Repository) ([]Change, error) {
-	byID, err := shelf.Snapshots.Names(ctx)
+func (n Names) changes(ctx context.Context, repo *snapshot.Repository) ([]Change, error) {
+	byID, err := repo.Snapshots.Names(ctx)
 	var copies []snapshot.Tag
 	for id, names := range byID {
 		for _, name := range names {
 			copies = append(copies, snapshot.Tag{Tag: name, Build: id})
 		}
 	}
-	if err != nil || len(copies) == 0 { // an empty shelf may be a missing mount, so it removes no name
+	if err != nil || len(copies) == 0 { // an empty repository may be a missing mount, so it removes no name
 		return nil, err
 	}
 	slices.SortFunc(copies, func(a, b snapshot.Tag) int { return strings.Compare(a.Tag, b.Tag) })

@@ -28,25 +28,17 @@ type aptSettings struct {
 	sources string
 }
 
-// hostAptSettings returns the host's proxy, CA, logins and, if it runs Debian, mirrors.
-func hostAptSettings(ctx context.Context) (aptSettings, error) {
+// writeAptSettings puts the host's proxy, CA, logins and, if it runs Debian, mirrors in dir, as apt.conf and sources.list.
+func writeAptSettings(ctx context.Context, dir string) error {
 	dump, err := exec.CommandContext(ctx, "apt-config", "dump").Output()
 	if err != nil {
-		return aptSettings{}, fmt.Errorf("apt-config dump: %w", err)
+		return fmt.Errorf("apt-config dump: %w", err)
 	}
 	targets, err := exec.CommandContext(ctx, "apt-get", "indextargets", "--format", "$(LABEL) $(REPO_URI)").Output()
 	if err != nil {
-		return aptSettings{}, fmt.Errorf("apt-get indextargets: %w", err)
+		return fmt.Errorf("apt-get indextargets: %w", err)
 	}
-	return parseAptSettings(string(dump), string(targets)), nil
-}
-
-// writeAptSettings puts the host's settings in dir, as apt.conf and sources.list.
-func writeAptSettings(ctx context.Context, dir string) error {
-	apt, err := hostAptSettings(ctx)
-	if err != nil {
-		return err
-	}
+	apt := parseAptSettings(string(dump), string(targets))
 	return errors.Join(
 		os.WriteFile(filepath.Join(dir, "apt.conf"), []byte(apt.options), 0o600),
 		os.WriteFile(filepath.Join(dir, "sources.list"), []byte(apt.sources), 0o600),

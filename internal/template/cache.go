@@ -14,6 +14,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/yurt-sandbox/yurt/internal/atomicfile"
+	"github.com/yurt-sandbox/yurt/internal/wait"
 )
 
 // formatVersion is the version of the layout of a cache's entries.
@@ -137,10 +138,8 @@ func (c cache) lock(ctx context.Context, name string, waiting func()) (unlock fu
 		if first {
 			waiting()
 		}
-		select {
-		case <-ctx.Done():
-			return nil, ctx.Err()
-		case <-time.After(lockPoll):
+		if err := wait.For(ctx, lockPoll); err != nil {
+			return nil, err
 		}
 	}
 }

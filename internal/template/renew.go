@@ -14,8 +14,8 @@ import (
 	"github.com/yurt-sandbox/yurt/internal/vmm"
 )
 
-// heldPrefix starts the entries that link to a root disk which a VM has.
-const heldPrefix = "held"
+// linkPrefix starts the names of the entries that have a hard link to the root disk of a running VM.
+const linkPrefix = "held"
 
 // release returns the VMM that makes snapshots now.
 func (s *Store) release(ctx context.Context) (vmm.Release, error) {
@@ -40,7 +40,7 @@ func (t Snapshot) Build() Build {
 // Outdated reports whether the snapshot would now be made with another VMM, kernel, agent or image. It builds nothing.
 func (s *Store) Outdated(ctx context.Context, old Snapshot, shape Shape) bool {
 	agentSum, agentErr := s.agent.sum()
-	info, vmmErr := s.VMMInfo(ctx)
+	release, vmmErr := s.release(ctx)
 	name := filepath.Base(old.Dir)
 	if agentErr != nil || vmmErr != nil || !entryPattern.MatchString(name) {
 		return false // no better one can be made
@@ -51,20 +51,20 @@ func (s *Store) Outdated(ctx context.Context, old Snapshot, shape Shape) bool {
 		image, err := s.images.use(imageEntry(prefix))
 		kernel, found, build = image, err == nil, Build{RootID: image.BuildID, Settings: settings[prefix]}
 	}
-	return !found || snapshotEntry(prefix, kernel, build, agentSum, info, shape) != name
+	return !found || snapshotEntry(prefix, kernel, build, agentSum, release.Info, shape) != name
 }
 
-// Keep spares what a VM was started from, since its first snapshot stores that. It is to be called every few minutes.
+// Keep stops Prune from removing the files that a VM was started from, which the VM's first snapshot must store. Call it every few minutes.
 // An image's root disk gets a second name, so that an operator can remove the image to have it built again.
 func (t Snapshot) Keep() {
-	held := heldDisk(t)
+	link := linkedDisk(t)
 	// Each of these may fail, as on a read-only disk, and RootDisk then says what is missing.
-	if _, err := os.Stat(held); err != nil && t.hasImage() && os.MkdirAll(filepath.Dir(held), 0o755) == nil {
-		if os.Link(t.BaseDisk, held) == nil && !t.hasImage() {
-			_ = os.Remove(held) // the image was replaced that instant
+	if _, err := os.Stat(link); err != nil && t.hasImage() && os.MkdirAll(filepath.Dir(link), 0o755) == nil {
+		if os.Link(t.BaseDisk, link) == nil && !t.hasImage() {
+			_ = os.Remove(link) // the image was replaced that instant
 		}
 	}
-	for _, dir := range []string{filepath.Dir(held), t.Dir} {
+	for _, dir := range []string{filepath.Dir(link), t.Dir} {
 		_ = os.Chtimes(dir, time.Time{}, time.Now())
 	}
 }
@@ -74,10 +74,10 @@ func (t Snapshot) RootDisk() (string, error) {
 	if !isImage(t.BaseDisk) || t.hasImage() {
 		return t.BaseDisk, nil
 	}
-	if _, err := os.Stat(heldDisk(t)); errors.Is(err, fs.ErrNotExist) {
+	if _, err := os.Stat(linkedDisk(t)); errors.Is(err, fs.ErrNotExist) {
 		return "", fmt.Errorf("the image %s was removed while the sandbox ran from it", filepath.Dir(t.BaseDisk))
 	}
-	return heldDisk(t), nil
+	return linkedDisk(t), nil
 }
 
 // isImage also knows the images of an earlier image_dir.
@@ -85,9 +85,9 @@ func isImage(disk string) bool {
 	return filepath.Base(disk) == rootFile && entryPattern.MatchString(filepath.Base(filepath.Dir(disk)))
 }
 
-// heldDisk is beside the image, since a hard link cannot leave its file system.
-func heldDisk(t Snapshot) string {
-	return filepath.Join(filepath.Dir(filepath.Dir(t.BaseDisk)), entryName(heldPrefix, t.ImageID), rootFile)
+// linkedDisk is beside the image, since a hard link cannot leave its file system.
+func linkedDisk(t Snapshot) string {
+	return filepath.Join(filepath.Dir(filepath.Dir(t.BaseDisk)), entryName(linkPrefix, t.ImageID), rootFile)
 }
 
 // hasImage reports whether BaseDisk belongs to an image, which is still the same build.

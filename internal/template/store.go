@@ -170,7 +170,7 @@ func (s *Store) checkBoot(ctx context.Context, shape Shape) error {
 	if _, err := s.agent.sum(); err != nil {
 		return err
 	}
-	_, err := s.VMMInfo(ctx)
+	_, err := s.release(ctx)
 	return err
 }
 
@@ -215,12 +215,6 @@ func (s *Store) bootable(ctx context.Context, image entry, agentSum [sha256.Size
 	}, nil
 }
 
-// VMMInfo says what snapshots made now depend on.
-func (s *Store) VMMInfo(ctx context.Context) (vmm.Info, error) {
-	release, err := s.release(ctx)
-	return release.Info, err
-}
-
 func about(name string, progress func(string)) func(string) {
 	return func(message string) {
 		if progress != nil {
@@ -228,12 +222,6 @@ func about(name string, progress func(string)) func(string) {
 		}
 	}
 }
-
-// Names lists the templates.
-func (*Store) Names() []string { return Names() }
-
-// Check fails if there is no template of that name.
-func (*Store) Check(name string) error { return Check(name) }
 
 // Prerequisites says what keeps the store from making every template, and how to mend that.
 // The tools that build images are needed only while one is missing.

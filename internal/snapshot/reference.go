@@ -1,8 +1,0 @@
-package snapshot
-
-import "strings"
-
-// ShortReference leaves out the default tag, so that equal references compare equal.
-func ShortReference(template string) string {
-	return strings.TrimSuffix(template, ":"+DefaultTag)
-}
