@@ -3,7 +3,7 @@ package v1
 import (
 	"github.com/yurt-sandbox/yurt/api/internal/rest"
 	"github.com/yurt-sandbox/yurt/api/model"
-	"github.com/yurt-sandbox/yurt/internal/control/pool"
+	"github.com/yurt-sandbox/yurt/internal/control/poolstatus"
 )
 
 type poolAPI struct{ monitor *pool.Monitor }
@@ -20,7 +20,7 @@ func (a poolAPI) get(c call) error {
 	return c.reply(pool, err)
 }
 
-func poolOf(p pool.Status) model.Pool {
+func poolOf(p poolstatus.Status) model.Pool {
 	pool := model.Pool{
 		Name: p.Name, Template: p.Shape.Template, VCPUs: p.Shape.VCPUs, MemoryMB: p.Shape.MemoryMiB, DiskMB: p.Shape.DiskMiB, Problem: p.Problem,
 		Wanted: p.Wanted, Warm: p.Warm, Starting: p.Starting, Unplaced: p.Unplaced, Unreachable: p.Unreachable, Claimed: p.Claimed,

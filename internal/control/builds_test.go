@@ -5,7 +5,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/yurt-sandbox/yurt/internal/control/pool"
+	"github.com/yurt-sandbox/yurt/internal/control/refill"
 	"github.com/yurt-sandbox/yurt/internal/fault"
 	"github.com/yurt-sandbox/yurt/internal/hexid"
 	"github.com/yurt-sandbox/yurt/internal/snapshot"
@@ -43,7 +43,7 @@ func TestTheKeeperReadsATagOnlyWhenItMayHaveMoved(t *testing.T) {
 	want("after a create", third)
 
 	fourth := tag()
-	k.turnBack(pool.PinLifetime + time.Second)
+	k.turnBack(refill.PinLifetime + time.Second)
 	want("in the end", fourth)
 }
 

@@ -10,6 +10,7 @@ import (
 
 	nomad "github.com/hashicorp/nomad/api"
 
+	"github.com/yurt-sandbox/yurt/internal/control/claim"
 	"github.com/yurt-sandbox/yurt/internal/control/cluster"
 	"github.com/yurt-sandbox/yurt/internal/control/pool"
 	"github.com/yurt-sandbox/yurt/internal/control/quota"
@@ -57,7 +58,7 @@ func TestSnapshotPrefersAKernelNoOlderThanItsOwn(t *testing.T) {
 	want := func(kernel, platform, nodeID string) {
 		t.Helper()
 		c.Claimer.Loads.Note("snapshot", "n1") // which has its data
-		order := pool.Order{Tenant: w.name, Grant: quota.Unlimited(), From: &nodeapi.Origin{Snapshot: "snapshot", Disk: platform == cluster.DiskPlatform}, Platform: platform, HostKernel: kernel}
+		order := claim.Order{Tenant: w.name, Grant: quota.Unlimited(), From: &nodeapi.Origin{Snapshot: "snapshot", Disk: platform == cluster.DiskPlatform}, Platform: platform, HostKernel: kernel}
 		if got := must(c.Claimer.Claim(t.Context(), order))(t); got.NodeID != nodeID {
 			t.Errorf("a snapshot of kernel %q started on %s, want %s", kernel, got.NodeID, nodeID)
 		}

@@ -8,8 +8,8 @@ import (
 	"github.com/yurt-sandbox/yurt/internal/control/events"
 	"github.com/yurt-sandbox/yurt/internal/control/leader"
 	"github.com/yurt-sandbox/yurt/internal/control/nomadvar"
-	"github.com/yurt-sandbox/yurt/internal/control/pool"
 	"github.com/yurt-sandbox/yurt/internal/control/recovery"
+	"github.com/yurt-sandbox/yurt/internal/control/refill"
 	"github.com/yurt-sandbox/yurt/internal/fence"
 )
 
@@ -34,7 +34,7 @@ func (p *Plane) newLeader(namespace string, secrets leader.Vault) *leader.Leader
 		Nomad: p.Nomad, Records: p.Records, Tracker: p.Tracker, Pauser: p.Pauser, Claimer: p.Claimer, Nodes: p.Nodes, Jobs: p.Jobs,
 		Store: p.Store, Log: p.Log, Namespace: namespace, Wake: p.wakeLeader,
 	})
-	l.Refiller = &pool.Refiller{Nodes: p.Nodes, Jobs: p.Jobs, Pools: p.Pools, Templates: p.Templates, Log: p.Log, Awaited: l.Mover.Awaits}
+	l.Refiller = &refill.Refiller{Nodes: p.Nodes, Jobs: p.Jobs, Pools: p.Pools, Templates: p.Templates, Log: p.Log, Awaited: l.Mover.Awaits}
 	l.Recovery = &recovery.Reconciler{
 		Fences:  nomadvar.NewTable[recovery.Fence](p.Nomad, p.Log, fence.Prefix, nil),
 		Records: p.Records, Tracker: p.Tracker, Pauser: p.Pauser, Nodes: p.Nodes, Pools: p.Pools, Refiller: l.Refiller, Log: p.Log,

@@ -13,6 +13,7 @@ import (
 	nomad "github.com/hashicorp/nomad/api"
 
 	"github.com/yurt-sandbox/yurt/internal/control/auth"
+	"github.com/yurt-sandbox/yurt/internal/control/claim"
 	"github.com/yurt-sandbox/yurt/internal/control/events"
 	"github.com/yurt-sandbox/yurt/internal/control/nomadcall"
 	"github.com/yurt-sandbox/yurt/internal/control/nomadvar"
@@ -32,7 +33,7 @@ func TestKeeperFollowsThePoolsJob(t *testing.T) {
 		size      int
 	}{{nil, 2}, {[]string{"size = 5"}, 5}, {[]string{"size = 1"}, 1}, {[]string{"size = 3", `template = "slim"`}, 3}} {
 		n.register(n.parsePool(test.variables...))
-		p := must(n.choose(pool.Order{}))(t)
+		p := must(n.choose(claim.Order{}))(t)
 		eventually(t, fmt.Sprint("the pool to follow ", test.variables), func() bool {
 			slots := n.slotJobs()
 			for _, job := range slots {
@@ -139,7 +140,7 @@ func TestKeeperDestroysAClaimThatNeverGotItsRecord(t *testing.T) {
 	recorded, orphan := n.sandbox(), n.sandbox()
 	// Another replica writes it, so that the leader has not seen it.
 	check(t, n.replica().Tracker.Insert(t.Context(), recorded))
-	s := must(k.Pools.Surveys.Get(t.Context()))(t)
+	s := must(k.Pools.Overview.Get(t.Context()))(t)
 	k.Refiller.Stages.Begin()
 	check(t, k.Sweeper.StopUnrecorded(t.Context(), s))
 	must(n.node.Get(t.Context(), orphan.ID))(t)

@@ -13,7 +13,7 @@ import (
 // pauseUnrecorded is the leader's look at the nodes, long after its first.
 func (w *world) pauseUnrecorded() {
 	k := newKeeper(w.replica(), nil)
-	s := must(k.Pools.Surveys.Get(w.Context()))(w)
+	s := must(k.Pools.Overview.Get(w.Context()))(w)
 	before := len(s.Inventory.Allocs)
 	k.Refiller.Stages.Begin()
 	check(w, k.Sweeper.StopUnrecorded(w.Context(), s))

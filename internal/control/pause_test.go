@@ -6,7 +6,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/yurt-sandbox/yurt/internal/control/pool"
+	"github.com/yurt-sandbox/yurt/internal/control/claim"
 	"github.com/yurt-sandbox/yurt/internal/control/quota"
 	"github.com/yurt-sandbox/yurt/internal/fault"
 	"github.com/yurt-sandbox/yurt/internal/hexid"
@@ -255,7 +255,7 @@ func TestResumeOfASandboxThatItsNodeStillShowsStartsIt(t *testing.T) {
 func TestAPauseAtAnotherSandboxsSnapshotIsNotResumed(t *testing.T) {
 	w := newWorld(t)
 	c := w.replica()
-	r := must(w.createAs(c, admin, pool.Order{}))(t)
+	r := must(w.createAs(c, admin, claim.Order{}))(t)
 	w.mu.Lock()
 	w.vms = nil
 	w.mu.Unlock()

@@ -1,11 +1,11 @@
 // Package control is the control plane: all that the API does, whichever protocol asks. It holds nothing that it cannot
 // rebuild from Nomad and the store, so any replica serves any request. This package only joins the parts, which are:
 //
-//	what callers do      sandboxes, snapshots, build, secrets, traffic, events, checks
+//	what callers do      sandboxes, snapshots, build, secrets, traffic, events, checks, poolstatus
 //	who may, how much    auth, quota, idempotency
-//	how it is done       pool gets a VM, pause ends one and starts the next, tracker finds where one is
-//	unasked, by one      leader, which runs drain, recovery, collect and the pools' refill
-//	Nomad                cluster, records, chores, nomadvar, nomadcall
+//	how it is done       claim gets a VM from a pool, pause ends one and starts the next, tracker finds where one is
+//	unasked, by one      leader, which runs drain, recovery, collect and refill
+//	Nomad                cluster, pool, templates, records, chores, nomadvar, nomadcall
 //	for operators        installation, repair
 //
 // The rules of a sandbox's life are in package lifecycle.
@@ -23,6 +23,7 @@ import (
 	"github.com/yurt-sandbox/yurt/internal/control/build"
 	"github.com/yurt-sandbox/yurt/internal/control/checks"
 	"github.com/yurt-sandbox/yurt/internal/control/chores"
+	"github.com/yurt-sandbox/yurt/internal/control/claim"
 	"github.com/yurt-sandbox/yurt/internal/control/cluster"
 	"github.com/yurt-sandbox/yurt/internal/control/events"
 	"github.com/yurt-sandbox/yurt/internal/control/idempotency"
@@ -31,6 +32,7 @@ import (
 	"github.com/yurt-sandbox/yurt/internal/control/nomadvar"
 	"github.com/yurt-sandbox/yurt/internal/control/pause"
 	"github.com/yurt-sandbox/yurt/internal/control/pool"
+	"github.com/yurt-sandbox/yurt/internal/control/poolstatus"
 	"github.com/yurt-sandbox/yurt/internal/control/quota"
 	"github.com/yurt-sandbox/yurt/internal/control/records"
 	"github.com/yurt-sandbox/yurt/internal/control/repair"
@@ -38,6 +40,7 @@ import (
 	"github.com/yurt-sandbox/yurt/internal/control/secrets"
 	"github.com/yurt-sandbox/yurt/internal/control/snapshots"
 	"github.com/yurt-sandbox/yurt/internal/control/sorted"
+	"github.com/yurt-sandbox/yurt/internal/control/templates"
 	"github.com/yurt-sandbox/yurt/internal/control/tracker"
 	"github.com/yurt-sandbox/yurt/internal/control/traffic"
 	"github.com/yurt-sandbox/yurt/internal/nodeapi"
@@ -71,7 +74,7 @@ type Plane struct {
 	Secrets   *secrets.Service
 	Traffic   *traffic.Router
 	Ledgers   *events.Ledgers
-	Monitor   *pool.Monitor
+	Monitor   *poolstatus.Monitor
 	Checker   *checks.Checker
 
 	// These serve the ones above, and the leader.
@@ -82,8 +85,8 @@ type Plane struct {
 	TokenKeys   *auth.TokenKeys
 	Quotas      *quota.Quotas
 	Pools       *pool.Pools
-	Templates   *pool.Templates
-	Claimer     *pool.Claimer
+	Templates   *templates.Resolver
+	Claimer     *claim.Claimer
 	Tracker     *tracker.Tracker
 	Pauser      *pause.Controller
 	Idempotency *idempotency.Keys
@@ -108,8 +111,8 @@ func New(c Config) *Plane {
 	p.Gate = &auth.Gate{Keys: p.Keys, CountRequest: p.Quotas.CountRequest}
 
 	p.Pools = pool.New(c.Nomad, p.Nodes, p.Jobs, p.Records, c.Log)
-	p.Templates = &pool.Templates{Nodes: p.Nodes, Pools: p.Pools, Index: c.Index, Store: c.Store}
-	p.Claimer = &pool.Claimer{
+	p.Templates = &templates.Resolver{Nodes: p.Nodes, Pools: p.Pools, Index: c.Index, Store: c.Store}
+	p.Claimer = &claim.Claimer{
 		Nomad: c.Nomad, Nodes: p.Nodes, Jobs: p.Jobs, Records: p.Records, Quotas: p.Quotas, Pools: p.Pools, Templates: p.Templates, Log: c.Log,
 	}
 	p.Tracker = &tracker.Tracker{Records: p.Records, Nodes: p.Nodes, Jobs: p.Jobs, Pools: p.Pools, Store: c.Store, Log: c.Log}
@@ -149,7 +152,7 @@ func (p *Plane) addServices() {
 		Keys: p.Keys, TokenKeys: p.TokenKeys, Chores: p.Chores, Index: p.Index, Store: p.Store, Vault: p.Vault, Log: p.Log,
 	})
 	p.Secrets = &secrets.Service{Vault: p.Vault}
-	p.Monitor = &pool.Monitor{Nomad: p.Nomad, Nodes: p.Nodes, Pools: p.Pools, Ledgers: p.Ledgers, Log: p.Log}
+	p.Monitor = &poolstatus.Monitor{Nomad: p.Nomad, Nodes: p.Nodes, Pools: p.Pools, Ledgers: p.Ledgers, Log: p.Log}
 	p.Checker = &checks.Checker{Nomad: p.Nomad, Nodes: p.Nodes, Store: p.Store, Vault: p.Vault, Log: p.Log}
 }
 

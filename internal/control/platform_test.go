@@ -6,6 +6,7 @@ import (
 
 	nomad "github.com/hashicorp/nomad/api"
 
+	"github.com/yurt-sandbox/yurt/internal/control/claim"
 	"github.com/yurt-sandbox/yurt/internal/control/cluster"
 	"github.com/yurt-sandbox/yurt/internal/control/nomadcall"
 	"github.com/yurt-sandbox/yurt/internal/control/pool"
@@ -28,7 +29,7 @@ func TestSnapshotGetsASlotOfItsSize(t *testing.T) {
 		{"big", 1024, "big", ""}, {"gone", 1024, "big", ""}, {"gone", 512, pool.DefaultPool, ""},
 		{"big", 512, "big", "slim"}, {"gone", 256, pool.DefaultPool, "slim"},
 	} {
-		p := must(n.choose(pool.Order{Home: test.home, From: &nodeapi.Origin{}, Shape: spec.Shape{Template: "slim", VCPUs: 1, MemoryMiB: test.memory, DiskMiB: 4096}}))(t)
+		p := must(n.choose(claim.Order{Home: test.home, From: &nodeapi.Origin{}, Shape: spec.Shape{Template: "slim", VCPUs: 1, MemoryMiB: test.memory, DiskMiB: 4096}}))(t)
 		if p.PoolName != test.pool || p.Shape.MemoryMiB != test.memory || p.Custom != (test.template != "") || (p.Custom && p.Shape.Template != test.template) {
 			t.Errorf("%+v gets pool %s in the shape %+v", test, p.PoolName, p.Shape)
 		}
@@ -39,15 +40,15 @@ func TestSnapshotStartsOnlyOnANodeOfItsPlatform(t *testing.T) {
 	w := newWorld(t)
 	c := w.replica()
 	c.Nodes.Hosts.Value = map[string]cluster.Host{"n1": {Endpoint: "n1", Up: true, Platform: "old"}, "n2": {Endpoint: "n2", Up: true, Platform: "new"}}
-	claim := func(ctx context.Context, platform string) (pool.Claimed, error) {
-		return c.Claimer.Claim(ctx, pool.Order{Grant: quota.Unlimited(), Tenant: w.name, From: &nodeapi.Origin{}, Platform: platform})
+	claimOn := func(ctx context.Context, platform string) (claim.Claimed, error) {
+		return c.Claimer.Claim(ctx, claim.Order{Grant: quota.Unlimited(), Tenant: w.name, From: &nodeapi.Origin{}, Platform: platform})
 	}
 	for range 10 {
-		if got := must(claim(t.Context(), "new"))(t); got.NodeID != "n2" {
+		if got := must(claimOn(t.Context(), "new"))(t); got.NodeID != "n2" {
 			t.Fatalf("it started on %s", got.NodeID)
 		}
 	}
-	_, err := claim(t.Context(), "other")
+	_, err := claimOn(t.Context(), "other")
 	wantFault(t, err, fault.NoCapacity, "needs a node with other, and those that are up have new, old")
 
 	id, _, err := c.Pools.MakeSlot(t.Context(), w.pool.Pin([]string{"n2", "n3"}), pool.ColdPrefix)

@@ -7,6 +7,7 @@ import (
 
 	nomad "github.com/hashicorp/nomad/api"
 
+	"github.com/yurt-sandbox/yurt/internal/control/claim"
 	"github.com/yurt-sandbox/yurt/internal/control/cluster"
 	"github.com/yurt-sandbox/yurt/internal/control/nomadcall"
 	"github.com/yurt-sandbox/yurt/internal/control/pool"
@@ -22,9 +23,9 @@ func TestTheInterpreterGetsEnoughMemory(t *testing.T) {
 	n.register(n.parsePool(`name = "big"`, "memory = 2048"))
 	expect := func(name string, asked, want int) {
 		t.Helper()
-		order := pool.Order{Tenant: n.name, Pool: name, Grant: quota.Unlimited(), Shape: spec.Shape{Template: interpreter.Template, MemoryMiB: asked}}
+		order := claim.Order{Tenant: n.name, Pool: name, Grant: quota.Unlimited(), Shape: spec.Shape{Template: interpreter.Template, MemoryMiB: asked}}
 		jobs := must(n.replica().Pools.Current.Fresh(t.Context()))(t)
-		if p := must(pool.ChoosePool(jobs, []string{interpreter.Template}, order))(t); p.Shape.MemoryMiB != want {
+		if p := must(claim.ChoosePool(jobs, []string{interpreter.Template}, order))(t); p.Shape.MemoryMiB != want {
 			t.Errorf("%+v gets %d MiB, want %d", order, p.Shape.MemoryMiB, want)
 		}
 	}
@@ -35,9 +36,9 @@ func TestTheInterpreterGetsEnoughMemory(t *testing.T) {
 	expect("", 0, 700)
 }
 
-func (n *tenancy) choose(o pool.Order) (*pool.Pool, error) {
+func (n *tenancy) choose(o claim.Order) (*pool.Pool, error) {
 	o.Tenant, o.Grant = n.name, quota.Unlimited()
-	return n.replica().Pools.Choose(n.Context(), o, true)
+	return n.replica().Claimer.Choose(n.Context(), o, true)
 }
 
 // slotJobs returns the tenancy's slots as Nomad has them.
@@ -49,7 +50,7 @@ func TestRevisionFollowsWhatMakesASlot(t *testing.T) {
 	n := newTenancy(t)
 	revision := func(variables ...string) string {
 		n.register(n.parsePool(variables...))
-		return must(n.choose(pool.Order{}))(t).Revision
+		return must(n.choose(claim.Order{}))(t).Revision
 	}
 	first := revision()
 	if revision("size = 9") != first {
@@ -69,7 +70,7 @@ func TestSlotsCarryTheirPoolsRevisionAndShape(t *testing.T) {
 	n := newTenancy(t)
 	n.register(n.parsePool())
 	slotOf := func(shape spec.Shape) (*pool.Pool, *nomad.Job) {
-		p := must(n.choose(pool.Order{Shape: shape}))(t)
+		p := must(n.choose(claim.Order{Shape: shape}))(t)
 		id, _, err := n.replica().Pools.MakeSlot(t.Context(), p, pool.ColdPrefix)
 		check(t, err)
 		if stub := n.slotJobs()[id]; pool.KindOf(stub) != p.Kind || !(&pool.Slot{Kind: p.Kind, ID: id}).Ordered() {
@@ -99,34 +100,34 @@ func TestSlotsCarryTheirPoolsRevisionAndShape(t *testing.T) {
 
 func TestChoiceOfPool(t *testing.T) {
 	n := newTenancy(t)
-	_, err := n.choose(pool.Order{})
+	_, err := n.choose(claim.Order{})
 	wantFault(t, err, fault.Unavailable, "has no pool")
 
 	n.register(n.parsePool())
 	n.register(n.parsePool(`name = "big"`, "memory = 2048"))
 	n.register(n.parsePool(`name = "web"`, `template = "node"`, "memory = 1024"))
 	for _, test := range []struct {
-		order  pool.Order
+		order  claim.Order
 		pool   string
 		custom bool
 	}{
-		{pool.Order{}, "yurt-base", false},
-		{pool.Order{Shape: spec.Shape{Template: "base"}}, "yurt-base", false},
-		{pool.Order{Shape: spec.Shape{MemoryMiB: 2048}}, "big", false},
-		{pool.Order{Shape: spec.Shape{MemoryMiB: 1024}}, "yurt-base", true},
-		{pool.Order{Shape: spec.Shape{Template: "node"}}, "web", false},
-		{pool.Order{Shape: spec.Shape{Template: "node", VCPUs: 2}}, "web", true},
-		{pool.Order{Shape: spec.Shape{Template: "slim"}}, "yurt-base", true},
-		{pool.Order{Pool: "web"}, "web", false},
-		{pool.Order{Pool: "big", Shape: spec.Shape{Template: "slim"}}, "big", true},
+		{claim.Order{}, "yurt-base", false},
+		{claim.Order{Shape: spec.Shape{Template: "base"}}, "yurt-base", false},
+		{claim.Order{Shape: spec.Shape{MemoryMiB: 2048}}, "big", false},
+		{claim.Order{Shape: spec.Shape{MemoryMiB: 1024}}, "yurt-base", true},
+		{claim.Order{Shape: spec.Shape{Template: "node"}}, "web", false},
+		{claim.Order{Shape: spec.Shape{Template: "node", VCPUs: 2}}, "web", true},
+		{claim.Order{Shape: spec.Shape{Template: "slim"}}, "yurt-base", true},
+		{claim.Order{Pool: "web"}, "web", false},
+		{claim.Order{Pool: "big", Shape: spec.Shape{Template: "slim"}}, "big", true},
 	} {
 		if p := must(n.choose(test.order))(t); p.PoolName != test.pool || p.Custom != test.custom {
 			t.Errorf("%+v chooses %s (custom: %v), want %s (%v)", test.order, p.PoolName, p.Custom, test.pool, test.custom)
 		}
 	}
-	_, err = n.choose(pool.Order{Shape: spec.Shape{Template: "${attr.kernel.name}"}})
+	_, err = n.choose(claim.Order{Shape: spec.Shape{Template: "${attr.kernel.name}"}})
 	wantFault(t, err, fault.TemplateNotFound, "base, node, slim")
-	_, err = n.choose(pool.Order{Pool: "nope"})
+	_, err = n.choose(claim.Order{Pool: "nope"})
 	wantFault(t, err, fault.NotFound, "big, web, yurt-base")
 }
 
@@ -141,7 +142,7 @@ func TestJobThatCannotBeAPoolSaysWhy(t *testing.T) {
 		job := n.parsePool()
 		spoil(job)
 		n.register(job)
-		_, err := n.choose(pool.Order{})
+		_, err := n.choose(claim.Order{})
 		wantFault(t, err, fault.StartFailed, text)
 	}
 }
@@ -150,7 +151,7 @@ func TestCreateWithNowhereToRunSaysSoAndLeavesNoJob(t *testing.T) {
 	n := newTenancy(t)
 	n.register(n.parsePool())
 	for _, shape := range []spec.Shape{{}, {MemoryMiB: 700}} {
-		_, err := n.replica().Claimer.Claim(t.Context(), pool.Order{Grant: quota.Unlimited(), Tenant: n.name, Shape: shape})
+		_, err := n.replica().Claimer.Claim(t.Context(), claim.Order{Grant: quota.Unlimited(), Tenant: n.name, Shape: shape})
 		wantFault(t, err, fault.NoCapacity, "no node in the pool's datacenters is ready")
 	}
 	if left := n.slotJobs(); len(left) != 0 {
@@ -167,5 +168,5 @@ func TestACreateDoesNotGetTheFailureOfAPoolThatWasJustMended(t *testing.T) {
 	}}
 	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
 	defer cancel()
-	must(c.Claimer.Claim(ctx, pool.Order{Tenant: w.name, Timeout: time.Hour, Grant: quota.Unlimited()}))(t)
+	must(c.Claimer.Claim(ctx, claim.Order{Tenant: w.name, Timeout: time.Hour, Grant: quota.Unlimited()}))(t)
 }

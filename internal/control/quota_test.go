@@ -11,8 +11,8 @@ import (
 	nomad "github.com/hashicorp/nomad/api"
 
 	"github.com/yurt-sandbox/yurt/internal/control/auth"
+	"github.com/yurt-sandbox/yurt/internal/control/claim"
 	"github.com/yurt-sandbox/yurt/internal/control/nomadcall"
-	"github.com/yurt-sandbox/yurt/internal/control/pool"
 	"github.com/yurt-sandbox/yurt/internal/control/quota"
 	"github.com/yurt-sandbox/yurt/internal/control/tracker"
 	"github.com/yurt-sandbox/yurt/internal/fault"
@@ -31,7 +31,7 @@ func (w *world) grant(c *Plane, rights auth.Rights) *quota.Grant {
 	return c.Quotas.NewGrant(auth.Caller{Tenant: w.name, Rights: rights})
 }
 
-func (w *world) createAs(c *Plane, rights auth.Rights, o pool.Order) (lifecycle.Record, error) {
+func (w *world) createAs(c *Plane, rights auth.Rights, o claim.Order) (lifecycle.Record, error) {
 	o.Tenant, o.Timeout, o.Grant = w.name, time.Hour, w.grant(c, rights)
 	defer o.Grant.Release()
 	claimed, err := c.Claimer.Claim(w.Context(), o)
@@ -53,7 +53,7 @@ func TestAClaimWithNoRightsIsRefused(t *testing.T) {
 	w := newWorld(t)
 	c := w.replica()
 	for _, grant := range []*quota.Grant{nil, w.grant(c, auth.Rights{}), w.grant(c, auth.Rights{Role: auth.Viewer})} {
-		_, err := c.Claimer.Claim(t.Context(), pool.Order{Tenant: w.name, Grant: grant})
+		_, err := c.Claimer.Claim(t.Context(), claim.Order{Tenant: w.name, Grant: grant})
 		if wantFault(t, err, fault.Forbidden, "role user"); len(w.vms) > 0 {
 			t.Fatal("a VM was started")
 		}
@@ -82,7 +82,7 @@ func (w *world) wantAdmitted(want int, limit string, tries ...func() error) {
 
 func (w *world) creates(c *Plane, count int) []func() error {
 	return slices.Repeat([]func() error{func() error {
-		_, err := w.createAs(c, admin, pool.Order{})
+		_, err := w.createAs(c, admin, claim.Order{})
 		return err
 	}}, count)
 }
@@ -102,7 +102,7 @@ func TestALimitCountsWhatOtherReplicasDo(t *testing.T) {
 	w := newWorld(t)
 	one, other, ctx := w.replica(), w.replica(), t.Context()
 	w.limit(quota.Limits{Sandboxes: new(int64(1))})
-	r := must(w.createAs(one, admin, pool.Order{}))(t)
+	r := must(w.createAs(one, admin, claim.Order{}))(t)
 	one.Records.Flush(ctx)
 	check(t, other.Records.SyncTenant(ctx, w.name))
 	w.wantAdmitted(0, quota.LimitSandboxes, w.creates(other, 1)...)
@@ -115,10 +115,10 @@ func TestRoomThatWentWhileAClaimWaitedIsNotUsedTwice(t *testing.T) {
 	slow, other := w.replica(), w.replica()
 	w.limit(quota.Limits{Sandboxes: new(int64(1))})
 	ctx := t.Context()
-	_, err := slow.Claimer.WithinQuota(ctx, w.pool, pool.Order{Tenant: w.name, Grant: w.grant(slow, admin)}, func(pool.Order) (pool.Claimed, error) {
-		must(w.createAs(other, admin, pool.Order{}))(t)
+	_, err := slow.Claimer.WithinQuota(ctx, w.pool, claim.Order{Tenant: w.name, Grant: w.grant(slow, admin)}, func(claim.Order) (claim.Claimed, error) {
+		must(w.createAs(other, admin, claim.Order{}))(t)
 		other.Records.Flush(ctx)
-		claimed, err := slow.Claimer.Claim(ctx, pool.Order{Tenant: w.name, Timeout: time.Hour, Grant: quota.Unlimited()})
+		claimed, err := slow.Claimer.Claim(ctx, claim.Order{Tenant: w.name, Timeout: time.Hour, Grant: quota.Unlimited()})
 		claimed.ColdReason = "it waited"
 		return claimed, err
 	})
@@ -159,12 +159,12 @@ func TestARewindKeepsItsRoomOverTheLimit(t *testing.T) {
 func TestAClaimIsHeldToTheKeysPoolsAndSecrets(t *testing.T) {
 	w := newWorld(t)
 	c := w.replica()
-	for _, o := range []pool.Order{{}, {Pool: w.pool.PoolName}, {Home: w.pool.PoolName, From: &nodeapi.Origin{}}} {
+	for _, o := range []claim.Order{{}, {Pool: w.pool.PoolName}, {Home: w.pool.PoolName, From: &nodeapi.Origin{}}} {
 		_, err := w.createAs(c, auth.Rights{Role: auth.User, Pools: []string{"other"}}, o)
 		wantFault(t, err, fault.Forbidden, "other")
 	}
-	must(w.createAs(c, auth.Rights{Role: auth.User, Pools: []string{"other", w.pool.PoolName}, Secrets: []string{}}, pool.Order{}))(t)
-	must(w.createAs(c, admin, pool.Order{}))(t)
+	must(w.createAs(c, auth.Rights{Role: auth.User, Pools: []string{"other", w.pool.PoolName}, Secrets: []string{}}, claim.Order{}))(t)
+	must(w.createAs(c, admin, claim.Order{}))(t)
 	if held, free := encode(w.claims[0]), encode(w.claims[1]); !strings.Contains(string(held), `"secrets":[]`) || strings.Contains(string(free), "secrets") {
 		t.Errorf("the node was sent %s and %s", held, free)
 	}
@@ -195,7 +195,7 @@ func TestLimitsThatCannotBeReadRefuse(t *testing.T) {
 	w := newWorld(t)
 	_, _, err := server.root.Variables().Create(&nomad.Variable{Path: quota.LimitsPrefix + w.name, Items: nomad.VariableItems{"sandboxes": "1"}}, nomadcall.Write(t.Context(), w.name))
 	check(t, err)
-	if _, err := w.createAs(w.replica(), admin, pool.Order{}); err == nil || len(w.vms) > 0 {
+	if _, err := w.createAs(w.replica(), admin, claim.Order{}); err == nil || len(w.vms) > 0 {
 		t.Error("a create took damaged limits for none")
 	}
 }

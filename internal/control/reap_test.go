@@ -85,7 +85,7 @@ func TestLostSandboxThatHasPausedIsNotWrittenOff(t *testing.T) {
 	for _, r := range []lifecycle.Record{paused, silent} {
 		r.Suspicion = lifecycle.Suspicion{Since: time.Now().UTC().Add(-recovery.LostFor - time.Minute), Lost: true}
 		check(t, k.Records.Update(t.Context(), w.name, r.ID, func(stored *lifecycle.Record) { stored.Suspicion = r.Suspicion }))
-		check(t, k.Recovery.Step(t.Context(), &pool.Survey{}, r))
+		check(t, k.Recovery.Step(t.Context(), &pool.Overview{}, r))
 	}
 	must(w.replica().Pauser.Resume(t.Context(), quota.Unlimited(), paused, 0))(t)
 	w.wantRunning(paused.ID, "work")

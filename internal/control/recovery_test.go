@@ -32,7 +32,7 @@ func (k watcher) look(id string) lifecycle.Record {
 	k.w.Helper()
 	ctx := k.w.Context()
 	must(k.Records.Relists.Get(ctx))(k.w)
-	s := must(k.Pools.Surveys.Get(ctx))(k.w)
+	s := must(k.Pools.Overview.Get(ctx))(k.w)
 	k.Refiller.Stages.Begin()
 	check(k.w, k.Recovery.Round(ctx, s, k.Records.All()))
 	return must(k.Records.Reload(ctx, k.w.name, id))(k.w)
@@ -118,7 +118,7 @@ func TestAStrandedSlotIsKeptWhileAStartMayHaveTakenIt(t *testing.T) {
 	line := &wire{}
 	k := newKeeper(w.replicaOn(line), nil)
 	line.stopJob = func(id string) { purged = append(purged, id) }
-	s := &pool.Survey{Slots: map[cluster.JobID]*pool.Slot{}}
+	s := &pool.Overview{Slots: map[cluster.JobID]*pool.Slot{}}
 	for _, nodeID := range []string{"n1", "n2"} {
 		id := cluster.JobID{Tenant: w.name, Name: "on-" + nodeID}
 		s.Slots[id] = &pool.Slot{ID: id, Stage: cluster.StageStranded, NodeID: nodeID, AllocID: nodeID}
@@ -157,7 +157,7 @@ func TestARecordStaysWhileItsStoppedTaskMayStillBeSaved(t *testing.T) {
 	r := w.create("")
 	k := w.watcher(0)
 	must(k.Records.Relists.Get(t.Context()))(t)
-	s := &pool.Survey{Allocs: cluster.Allocs{r.AllocID: {DesiredStatus: nomad.AllocDesiredStatusStop}}}
+	s := &pool.Overview{Allocs: cluster.Allocs{r.AllocID: {DesiredStatus: nomad.AllocDesiredStatusStop}}}
 	check(t, k.Reaper.RemoveRecords(t.Context(), s, k.Records.All()))
 	must(k.Records.Reload(t.Context(), w.name, r.ID))(t)
 }

@@ -115,7 +115,7 @@ func TestTheKeeperFollowsAVMThatIsAheadOfItsRecord(t *testing.T) {
 	restore()
 
 	k := newKeeper(w.replica(), nil)
-	check(t, k.Sweeper.StopStaleCopies(t.Context(), must(k.Pools.Surveys.Get(t.Context()))(t)))
+	check(t, k.Sweeper.StopStaleCopies(t.Context(), must(k.Pools.Overview.Get(t.Context()))(t)))
 	w.wantRunning(r.ID, "latest")
 }
 
@@ -160,7 +160,7 @@ func TestARestoredCrashDoesNotExpire(t *testing.T) {
 
 	k := newKeeper(w.replica(), nil)
 	must(k.Records.Relists.Get(t.Context()))(t)
-	check(t, k.Reaper.RemoveRecords(t.Context(), must(k.Pools.Surveys.Get(t.Context()))(t), k.Records.All()))
+	check(t, k.Reaper.RemoveRecords(t.Context(), must(k.Pools.Overview.Get(t.Context()))(t), k.Records.All()))
 	must(w.replica().Pauser.Resume(t.Context(), quota.Unlimited(), r, 0))(t)
 	w.wantRunning(r.ID, "latest")
 }

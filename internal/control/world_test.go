@@ -16,6 +16,7 @@ import (
 
 	nomad "github.com/hashicorp/nomad/api"
 
+	"github.com/yurt-sandbox/yurt/internal/control/claim"
 	"github.com/yurt-sandbox/yurt/internal/control/cluster"
 	"github.com/yurt-sandbox/yurt/internal/control/pool"
 	"github.com/yurt-sandbox/yurt/internal/control/quota"
@@ -59,7 +60,7 @@ func newWorld(t *testing.T) *world {
 	check(t, w.keys.Check(t.Context(), plainKey{}))
 	check(t, tagindex.New(server.root, w.name).AdoptOnce(t.Context(), snapshot.New(w.store), slog.Default()))
 	w.register(w.parsePool("size = 0"))
-	w.pool = must(w.choose(pool.Order{}))(t)
+	w.pool = must(w.choose(claim.Order{}))(t)
 	return w
 }
 
@@ -158,7 +159,7 @@ func (w *world) survivor() *Plane {
 // create returns a running sandbox that holds state.
 func (w *world) create(state string) lifecycle.Record {
 	c := w.replica()
-	claimed := must(c.Claimer.Claim(w.Context(), pool.Order{Grant: quota.Unlimited(), Tenant: w.name, Timeout: time.Hour}))(w)
+	claimed := must(c.Claimer.Claim(w.Context(), claim.Order{Grant: quota.Unlimited(), Tenant: w.name, Timeout: time.Hour}))(w)
 	r := tracker.NewRecord(claimed.Sandbox, claimed.NodeID)
 	r.Timeout = time.Hour
 	check(w, c.Tracker.Insert(w.Context(), r))

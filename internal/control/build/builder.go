@@ -11,6 +11,7 @@ import (
 	"golang.org/x/sync/semaphore"
 
 	"github.com/yurt-sandbox/yurt/internal/control/auth"
+	"github.com/yurt-sandbox/yurt/internal/control/claim"
 	"github.com/yurt-sandbox/yurt/internal/control/pool"
 	"github.com/yurt-sandbox/yurt/internal/control/quota"
 	"github.com/yurt-sandbox/yurt/internal/egress/policy"
@@ -49,7 +50,8 @@ type builder struct {
 	safe, own *snapshot.Safe
 	scope     tagindex.Scope
 	uploads   map[recipe.Upload]snapshot.Upload
-	pool      pool.BuildPool
+	pool      pool.Kind
+	poolShape spec.Shape
 
 	log    *buildLog
 	report Report
@@ -93,9 +95,11 @@ func (s *Service) newBuilder(ctx context.Context, c auth.Caller, id string, r re
 			return nil, cmp.Or(err, fault.Invalidf("the upload %s was never sent, or has expired; send it, and start the build again", name))
 		}
 	}
-	if b.pool, err = s.Pools.ForBuild(ctx, c.Tenant, r.Pool); err != nil {
+	p, err := s.Claimer.Choose(ctx, claim.Order{Tenant: c.Tenant, Pool: r.Pool, Grant: quota.Unlimited()}, false)
+	if err != nil {
 		return nil, err
 	}
+	b.pool, b.poolShape = p.Kind, p.Shape
 	return b, b.safe.Prepare(ctx) // this may wait for a VM, which the build's later writes must not
 }
 
@@ -241,5 +245,5 @@ func (b *builder) admit(ctx context.Context) error {
 	if err := b.service.Quotas.CheckStoreRoom(ctx, b.caller); err != nil {
 		return err
 	}
-	return b.grant.Reserve(ctx, cmp.Or(b.recipe.Size.MemoryMiB, b.record.MemoryMiB, b.pool.Shape.MemoryMiB))
+	return b.grant.Reserve(ctx, cmp.Or(b.recipe.Size.MemoryMiB, b.record.MemoryMiB, b.poolShape.MemoryMiB))
 }

@@ -18,12 +18,14 @@ import (
 	"github.com/yurt-sandbox/yurt/internal/auditlog"
 	"github.com/yurt-sandbox/yurt/internal/control/auth"
 	"github.com/yurt-sandbox/yurt/internal/control/chores"
+	"github.com/yurt-sandbox/yurt/internal/control/claim"
 	"github.com/yurt-sandbox/yurt/internal/control/cluster"
 	"github.com/yurt-sandbox/yurt/internal/control/pool"
 	"github.com/yurt-sandbox/yurt/internal/control/quota"
 	"github.com/yurt-sandbox/yurt/internal/control/records"
 	"github.com/yurt-sandbox/yurt/internal/control/sandboxes"
 	"github.com/yurt-sandbox/yurt/internal/control/snapshots"
+	"github.com/yurt-sandbox/yurt/internal/control/templates"
 	"github.com/yurt-sandbox/yurt/internal/control/tracker"
 	"github.com/yurt-sandbox/yurt/internal/control/traffic"
 	"github.com/yurt-sandbox/yurt/internal/fault"
@@ -45,8 +47,8 @@ type Service struct {
 	Tracker   *tracker.Tracker
 	Nodes     *cluster.Nodes
 	Pools     *pool.Pools
-	Templates *pool.Templates
-	Claimer   *pool.Claimer
+	Templates *templates.Resolver
+	Claimer   *claim.Claimer
 	Quotas    *quota.Quotas
 	Sandboxes *sandboxes.Service
 	Traffic   *traffic.Router

@@ -13,10 +13,11 @@ import (
 	nomad "github.com/hashicorp/nomad/api"
 
 	"github.com/yurt-sandbox/yurt/internal/control/auth"
+	"github.com/yurt-sandbox/yurt/internal/control/claim"
 	"github.com/yurt-sandbox/yurt/internal/control/cluster"
-	"github.com/yurt-sandbox/yurt/internal/control/pool"
 	"github.com/yurt-sandbox/yurt/internal/control/quota"
 	"github.com/yurt-sandbox/yurt/internal/control/snapshots"
+	"github.com/yurt-sandbox/yurt/internal/control/templates"
 	"github.com/yurt-sandbox/yurt/internal/fault"
 	"github.com/yurt-sandbox/yurt/internal/nodeapi"
 	"github.com/yurt-sandbox/yurt/internal/recipe"
@@ -57,8 +58,8 @@ func storeOnly(t *testing.T) (*Service, *snapshot.Store) {
 	}
 	s := New(&Service{
 		Nomad: client, Store: store, Log: log, TokenKeys: keys, Keys: auth.NewKeys(client, store, log), Quotas: quota.New(client, nil, store, log),
-		Safes:     &snapshots.Safes{TokenKeys: keys, Claimer: &pool.Claimer{Nodes: nodes}, Store: store},
-		Templates: &pool.Templates{Nodes: nodes}, Index: tagindex.New(client, nomad.DefaultNamespace),
+		Safes:     &snapshots.Safes{TokenKeys: keys, Claimer: &claim.Claimer{Nodes: nodes}, Store: store},
+		Templates: &templates.Resolver{Nodes: nodes}, Index: tagindex.New(client, nomad.DefaultNamespace),
 	})
 	if err := s.Index.AdoptOnce(t.Context(), store, log); err != nil {
 		t.Fatal(err)
@@ -124,7 +125,7 @@ func TestATicketSendsOneUploadOfOneTenant(t *testing.T) {
 func TestKeysShareNoCacheOfWhatASecretFetched(t *testing.T) {
 	r := recipe.Recipe{Steps: []recipe.Step{{Run: &recipe.Run{Shell: "fetch"}}}}
 	keyOf := func(keyID string) string {
-		return (&builder{caller: auth.Caller{KeyID: keyID}, recipe: r}).cacheKeys(pool.Order{})[0]
+		return (&builder{caller: auth.Caller{KeyID: keyID}, recipe: r}).cacheKeys(claim.Order{})[0]
 	}
 	if keyOf("one") != keyOf("two") {
 		t.Error("the keys of a tenant do not share a step that has no secret")

@@ -8,7 +8,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/yurt-sandbox/yurt/internal/control/pool"
+	"github.com/yurt-sandbox/yurt/internal/control/claim"
 	"github.com/yurt-sandbox/yurt/internal/control/sandboxes"
 	"github.com/yurt-sandbox/yurt/internal/control/tracker"
 	"github.com/yurt-sandbox/yurt/internal/egress/policy"
@@ -33,7 +33,7 @@ func (b *builder) build(ctx context.Context) error {
 	}
 	r := b.note(func(r *snapshot.Record) {
 		asked := spec.Shape{VCPUs: b.recipe.Size.VCPUs, MemoryMiB: b.recipe.Size.MemoryMiB, DiskMiB: b.recipe.Size.DiskMiB}
-		base.Shape = asked.Or(shapeOf(*r)).Or(base.Shape).Or(b.pool.Shape)
+		base.Shape = asked.Or(shapeOf(*r)).Or(base.Shape).Or(b.poolShape)
 		r.VCPUs, r.MemoryMiB, r.DiskMiB = base.Shape.VCPUs, base.Shape.MemoryMiB, base.Shape.DiskMiB
 	})
 	var state *recipe.State
@@ -82,16 +82,16 @@ func (b *builder) try(ctx context.Context, r snapshot.Record) error {
 	} else {
 		b.log.say("info", "Booting the build")
 	}
-	order := pool.Order{
-		Tenant: r.Tenant, Pool: b.pool.Pool, Build: r.ID, Shape: spec.Shape{Template: r.Template}.Or(shapeOf(r)),
+	order := claim.Order{
+		Tenant: r.Tenant, Pool: b.pool.PoolName, Build: r.ID, Shape: spec.Shape{Template: r.Template}.Or(shapeOf(r)),
 		Egress: policy.Request{Allow: []string{}}, Grant: b.grant,
 	}
-	_, err := pool.Borrow(ctx, b.service.Claimer, order, func(nodeapi.Node, string) (struct{}, error) { return struct{}{}, nil })
+	_, err := claim.WithTempVM(ctx, b.service.Claimer, order, func(nodeapi.Node, string) (struct{}, error) { return struct{}{}, nil })
 	return err
 }
 
 // findBase returns the template, the build and the size that the steps begin with.
-func (b *builder) findBase(ctx context.Context) (pool.Order, error) {
+func (b *builder) findBase(ctx context.Context) (claim.Order, error) {
 	switch base := b.recipe.Base; {
 	case base.Sandbox != "":
 		return b.baseFromSandbox(ctx, base.Sandbox)
@@ -102,17 +102,17 @@ func (b *builder) findBase(ctx context.Context) (pool.Order, error) {
 	}
 }
 
-func (b *builder) baseFromTemplate(ctx context.Context, ref string) (pool.Order, error) {
+func (b *builder) baseFromTemplate(ctx context.Context, ref string) (claim.Order, error) {
 	b.log.say("info", "Starting from template %s", ref)
 	if builtIn, err := b.service.Templates.BuiltIn(ctx); err != nil || slices.Contains(builtIn, ref) {
-		return pool.Order{Shape: spec.Shape{Template: ref}}, err
+		return claim.Order{Shape: spec.Shape{Template: ref}}, err
 	}
 	r, _, err := b.service.Templates.Build(ctx, b.caller.Tenant, ref)
-	return pool.Order{Build: r.ID, Shape: spec.Shape{Template: r.Template}.Or(shapeOf(r))}, err
+	return claim.Order{Build: r.ID, Shape: spec.Shape{Template: r.Template}.Or(shapeOf(r))}, err
 }
 
 // baseFromSandbox stores the sandbox's files as a build of their own, if there are steps. Those must not run in the user's sandbox.
-func (b *builder) baseFromSandbox(ctx context.Context, id string) (base pool.Order, _ error) {
+func (b *builder) baseFromSandbox(ctx context.Context, id string) (base claim.Order, _ error) {
 	b.log.say("info", "Starting from the files of sandbox %s", id)
 	r, settings, err := b.settingsOf(ctx, id)
 	base.Shape = spec.Shape{VCPUs: r.VCPUs, MemoryMiB: r.MemoryMiB, DiskMiB: r.DiskMiB}
@@ -131,21 +131,21 @@ func (b *builder) baseFromSandbox(ctx context.Context, id string) (base pool.Ord
 }
 
 // baseFromImage asks the registry at every build, so that a tag is current and the login still holds.
-func (b *builder) baseFromImage(ctx context.Context, base recipe.Base) (pool.Order, error) {
+func (b *builder) baseFromImage(ctx context.Context, base recipe.Base) (claim.Order, error) {
 	request, archive := nodeapi.Import{Reference: base.Image, Secret: cmp.Or(b.current().LoginSecret(), base.RegistrySecret)}, io.Reader(nil)
 	if base.Archive != "" {
 		archive = b.own.OpenUpload(ctx, b.uploads[base.Archive])
 	}
 	b.log.say("info", "Starting from %s", cmp.Or(base.Image, "an image's archive"))
 	// Any sandbox will do. It lends the pull its egress policy, and the store its identity.
-	if err := b.claim(ctx, pool.Order{}); err != nil {
-		return pool.Order{}, err
+	if err := b.claim(ctx, claim.Order{}); err != nil {
+		return claim.Order{}, err
 	}
 	defer b.discard(ctx)
 	request.ID = b.vm().ID
 	_, built, err := tracker.Ask(ctx, b.service.Tracker, b.vm(), func(n nodeapi.Node) (nodeapi.Built, error) { return n.Import(ctx, request, archive) })
 	if b.dropLogin(ctx); err != nil {
-		return pool.Order{}, err
+		return claim.Order{}, err
 	}
 	b.report.Image = built.Digest
 	b.log.say("info", "The image is %s", built.Digest)
@@ -153,7 +153,7 @@ func (b *builder) baseFromImage(ctx context.Context, base recipe.Base) (pool.Ord
 	if err == nil {
 		err = own.Builds.Use(ctx, built.Build)
 	}
-	return pool.Order{Build: built.Build, Shape: spec.Shape{Template: built.Build}}, err
+	return claim.Order{Build: built.Build, Shape: spec.Shape{Template: built.Build}}, err
 }
 
 func (b *builder) settingsOf(ctx context.Context, id string) (lifecycle.Record, guest.Settings, error) {
@@ -172,9 +172,9 @@ func (b *builder) publish(ctx context.Context, request nodeapi.Publish) (nodeapi
 }
 
 // claim gives the build a sandbox, under the recipe's policy. Its record keeps the leader from ending it.
-func (b *builder) claim(ctx context.Context, order pool.Order) error {
-	order.Tenant, order.Pool, order.Timeout = b.caller.Tenant, b.pool.Pool, buildTimeout
-	order.Egress, order.Lifecycle, order.Grant = b.recipe.Egress, pool.NoLifecycle(), b.grant
+func (b *builder) claim(ctx context.Context, order claim.Order) error {
+	order.Tenant, order.Pool, order.Timeout = b.caller.Tenant, b.pool.PoolName, buildTimeout
+	order.Egress, order.Lifecycle, order.Grant = b.recipe.Egress, claim.NoLifecycle(), b.grant
 	claimed, err := b.service.Claimer.Claim(ctx, order)
 	if err != nil {
 		return err

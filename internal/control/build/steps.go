@@ -8,7 +8,7 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/yurt-sandbox/yurt/internal/control/pool"
+	"github.com/yurt-sandbox/yurt/internal/control/claim"
 	"github.com/yurt-sandbox/yurt/internal/control/tracker"
 	"github.com/yurt-sandbox/yurt/internal/fault"
 	"github.com/yurt-sandbox/yurt/internal/guest/envd"
@@ -21,11 +21,11 @@ import (
 const superuser = "0"
 
 // cacheKeys returns each step's key in the cache. A build from a sandbox has none, since no later build has the same base.
-func (b *builder) cacheKeys(base pool.Order) []string {
+func (b *builder) cacheKeys(base claim.Order) []string {
 	if b.recipe.Base.Sandbox != "" {
 		return nil
 	}
-	origin := []any{base.Build, base.Shape, b.pool.Pool, b.pool.Revision}
+	origin := []any{base.Build, base.Shape, b.pool.PoolName, b.pool.Revision}
 	if len(b.recipe.Egress.Credentials) > 0 {
 		origin = append(origin, b.caller.KeyID) // what a secret fetched is for the key that used it
 	}
@@ -38,7 +38,7 @@ func (b *builder) cacheKeys(base pool.Order) []string {
 
 // resume gives the build a sandbox that has done as many steps as the cache has, and returns that number and its snapshot.
 // The node checks the policy's secrets as for any create, so a cache hit needs the same rights as a miss.
-func (b *builder) resume(ctx context.Context, base pool.Order, keys []string) (done int, head string, _ error) {
+func (b *builder) resume(ctx context.Context, base claim.Order, keys []string) (done int, head string, _ error) {
 	done, last, err := b.own.CachedSteps(ctx, keys[:min(len(keys), b.recipe.Cacheable())])
 	if err != nil {
 		return 0, "", err
@@ -46,7 +46,7 @@ func (b *builder) resume(ctx context.Context, base pool.Order, keys []string) (d
 	if last.ID == "" {
 		return done, "", b.claim(ctx, base)
 	}
-	order := pool.OrderFrom(b.caller.Tenant, last)
+	order := claim.OrderFrom(b.caller.Tenant, last)
 	order.From.Afresh = true
 	switch err := b.claim(ctx, order); fault.CodeOf(err) {
 	case fault.SnapshotNotFound, fault.SnapshotDamaged, fault.Conflict, fault.Unsupported, fault.NoCapacity:
@@ -58,7 +58,7 @@ func (b *builder) resume(ctx context.Context, base pool.Order, keys []string) (d
 }
 
 // runSteps leaves the build's sandbox as the last step does.
-func (b *builder) runSteps(ctx context.Context, base pool.Order) (*recipe.State, error) {
+func (b *builder) runSteps(ctx context.Context, base claim.Order) (*recipe.State, error) {
 	keys := b.cacheKeys(base)
 	cached, head, err := b.resume(ctx, base, keys)
 	if err != nil {

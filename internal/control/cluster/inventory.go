@@ -65,7 +65,7 @@ func (ns *Nodes) takeInventory(ctx context.Context) (Inventory, error) {
 	return r, err
 }
 
-// logSilence logs when a node stops answering and when it is back, and not at each survey in between.
+// logSilence logs when a node stops answering and when it is back, and not at each overview in between.
 func (ns *Nodes) logSilence(id string, err error) {
 	if err == nil {
 		if _, was := ns.silent.LoadAndDelete(id); was {

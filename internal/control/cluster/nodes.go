@@ -216,3 +216,18 @@ func (ns *Nodes) Forgotten(ctx context.Context, nodeID string) bool {
 	since, _ := ns.missing.LoadOrStore(nodeID, time.Now())
 	return time.Since(since.(time.Time)) >= ns.Outlast(registersWithin)
 }
+
+// Unprepared returns the new nodes that requests are kept from. It gives none if no prepared node is open.
+func Unprepared(hosts map[string]Host) (nodes []string) {
+	others := false
+	for id, h := range sorted.Map(hosts) {
+		if h.Open() && h.Preparing {
+			nodes = append(nodes, id)
+		}
+		others = others || (h.Open() && !h.Preparing)
+	}
+	if !others {
+		return nil
+	}
+	return nodes
+}

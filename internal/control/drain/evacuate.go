@@ -3,7 +3,7 @@ package drain
 import (
 	"context"
 
-	"github.com/yurt-sandbox/yurt/internal/control/pool"
+	"github.com/yurt-sandbox/yurt/internal/control/claim"
 	"github.com/yurt-sandbox/yurt/internal/fault"
 	"github.com/yurt-sandbox/yurt/internal/lifecycle"
 	"github.com/yurt-sandbox/yurt/internal/nodeapi"
@@ -12,7 +12,7 @@ import (
 
 // sendAhead has the reserved node fetch a checkpoint while the sandbox still runs. That proves that the node can load the
 // sandbox, and the pause then has to save only what has changed since.
-func (m *Mover) sendAhead(ctx context.Context, r lifecycle.Record, room *pool.Reservation) error {
+func (m *Mover) sendAhead(ctx context.Context, r lifecycle.Record, room *claim.Reservation) error {
 	if room.DataKey != "" {
 		if same, err := m.Store.Repository(r.Tenant).HasKey(ctx, room.DataKey); err != nil {
 			return err

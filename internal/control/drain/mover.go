@@ -11,6 +11,7 @@ import (
 
 	nomad "github.com/hashicorp/nomad/api"
 
+	"github.com/yurt-sandbox/yurt/internal/control/claim"
 	"github.com/yurt-sandbox/yurt/internal/control/cluster"
 	"github.com/yurt-sandbox/yurt/internal/control/nomadcall"
 	"github.com/yurt-sandbox/yurt/internal/control/nomadvar"
@@ -29,7 +30,7 @@ import (
 )
 
 // Round starts the moves that are due, without waiting for them, and stores a Holdup for each node whose moves are stuck.
-func (m *Mover) Round(ctx context.Context, s *pool.Survey, rows []nomadvar.Row[lifecycle.Record]) error {
+func (m *Mover) Round(ctx context.Context, s *pool.Overview, rows []nomadvar.Row[lifecycle.Record]) error {
 	m.begin(rows)
 	return errors.Join(m.abandonStopped(ctx, s), m.publishHoldups(ctx))
 }
@@ -57,7 +58,7 @@ type Mover struct {
 	Records *records.Mirror
 	Tracker *tracker.Tracker
 	Pauser  *pause.Controller
-	Claimer *pool.Claimer
+	Claimer *claim.Claimer
 	Nodes   *cluster.Nodes
 	Jobs    *cluster.Jobs
 	Store   *snapshot.Store
@@ -264,7 +265,7 @@ func (m *Mover) noteStuck(tenant, id string, problem error) {
 }
 
 // abandonStopped has nodes drop, unsaved, the sandboxes whose jobs were stopped.
-func (m *Mover) abandonStopped(ctx context.Context, s *pool.Survey) error {
+func (m *Mover) abandonStopped(ctx context.Context, s *pool.Overview) error {
 	var errs []error
 	for _, h := range sorted.Map(s.Inventory.Allocs) {
 		alloc := s.Allocs[h.AllocID]

@@ -17,8 +17,10 @@ import (
 	"github.com/yurt-sandbox/yurt/internal/control/idempotency"
 	"github.com/yurt-sandbox/yurt/internal/control/nomadvar"
 	"github.com/yurt-sandbox/yurt/internal/control/pool"
+	"github.com/yurt-sandbox/yurt/internal/control/poolstatus"
 	"github.com/yurt-sandbox/yurt/internal/control/records"
 	"github.com/yurt-sandbox/yurt/internal/control/recovery"
+	"github.com/yurt-sandbox/yurt/internal/control/refill"
 	"github.com/yurt-sandbox/yurt/internal/wait"
 )
 
@@ -34,8 +36,8 @@ type Leader struct {
 	Chores      *chores.Chores
 	Log         *slog.Logger
 
-	Refiller  *pool.Refiller
-	Monitor   *pool.Monitor
+	Refiller  *refill.Refiller
+	Monitor   *poolstatus.Monitor
 	Mover     *drain.Mover
 	Recovery  *recovery.Reconciler
 	Sweeper   *Sweeper
@@ -68,7 +70,7 @@ func (l *Leader) Run(ctx context.Context, changed <-chan struct{}) {
 		select {
 		case <-ctx.Done():
 		case <-changed:
-		case <-time.After(pool.LookEvery):
+		case <-time.After(refill.LookEvery):
 		}
 		_ = wait.For(ctx, max(settleFor, min(took, time.Second)))
 	}
@@ -100,7 +102,7 @@ func (l *Leader) Round(ctx context.Context) error {
 		return err
 	}
 	rows := l.Records.All()
-	s, err := l.Pools.Surveys.Get(ctx)
+	s, err := l.Pools.Overview.Get(ctx)
 	if err != nil {
 		return err
 	}

@@ -39,7 +39,7 @@ func measureRound(took time.Duration, err error) {
 }
 
 // measure publishes what a round has seen. Counting is left to a scrape, which comes far less often than a round.
-func (l *Leader) measure(s *pool.Survey) {
+func (l *Leader) measure(s *pool.Overview) {
 	nodeLevels.Follow(func(add telemetry.Add) {
 		for _, state := range []string{"up", "silent", "down"} {
 			add(0, state)

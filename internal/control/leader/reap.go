@@ -41,7 +41,7 @@ type Reaper struct {
 }
 
 // RemoveRecords brings up to date the records whose VMs are gone, and removes those that have ended.
-func (rp *Reaper) RemoveRecords(ctx context.Context, s *pool.Survey, rows []nomadvar.Row[lifecycle.Record]) error {
+func (rp *Reaper) RemoveRecords(ctx context.Context, s *pool.Overview, rows []nomadvar.Row[lifecycle.Record]) error {
 	reading, cancel := context.WithTimeout(ctx, tracker.StoreTimeout)
 	defer cancel()
 	var errs []error
@@ -69,7 +69,7 @@ func (rp *Reaper) RemoveRecords(ctx context.Context, s *pool.Survey, rows []noma
 
 // conclude finds out what became of a running sandbox whose allocation is over. It ends the sandbox only if the node has
 // reported its end, or if nothing was saved. A sandbox that has merely vanished is paused at its last saved state.
-func (rp *Reaper) conclude(ctx context.Context, s *pool.Survey, stored nomadvar.Row[lifecycle.Record]) error {
+func (rp *Reaper) conclude(ctx context.Context, s *pool.Overview, stored nomadvar.Row[lifecycle.Record]) error {
 	r := *stored.Value
 	if paused, err := rp.Tracker.PausedInTime(ctx, r); paused || err != nil {
 		return err

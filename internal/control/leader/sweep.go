@@ -13,6 +13,7 @@ import (
 	"github.com/yurt-sandbox/yurt/internal/control/pause"
 	"github.com/yurt-sandbox/yurt/internal/control/pool"
 	"github.com/yurt-sandbox/yurt/internal/control/records"
+	"github.com/yurt-sandbox/yurt/internal/control/refill"
 	"github.com/yurt-sandbox/yurt/internal/control/sorted"
 	"github.com/yurt-sandbox/yurt/internal/lifecycle"
 	"github.com/yurt-sandbox/yurt/internal/snapshot"
@@ -28,7 +29,7 @@ type Sweeper struct {
 	Pauser      *pause.Controller
 	Nodes       *cluster.Nodes
 	Pools       *pool.Pools
-	Refiller    *pool.Refiller
+	Refiller    *refill.Refiller
 	Idempotency *idempotency.Keys
 	Keys        *auth.Keys
 	Store       *snapshot.Store
@@ -41,7 +42,7 @@ type Sweeper struct {
 	starts  wait.Ages[lifecycle.Start]
 }
 
-func (sw *Sweeper) purgeDead(ctx context.Context, s *pool.Survey) error {
+func (sw *Sweeper) purgeDead(ctx context.Context, s *pool.Overview) error {
 	var errs []error
 	for id, sl := range cluster.ByJob(s.Slots) {
 		if sl.Stage == cluster.StageDead {
@@ -53,7 +54,7 @@ func (sw *Sweeper) purgeDead(ctx context.Context, s *pool.Survey) error {
 
 // StopStaleCopies stops the VMs of generations that their records have given up. A replica that stalled in a resume can leave
 // one. It stops them by job, since the current VM has the same sandbox id.
-func (sw *Sweeper) StopStaleCopies(ctx context.Context, s *pool.Survey) error {
+func (sw *Sweeper) StopStaleCopies(ctx context.Context, s *pool.Overview) error {
 	var errs []error
 	for _, h := range sorted.Map(s.Inventory.Allocs) {
 		// A VM of generation 0 that no record names is as a rule a warm slot. But if its task is stopped, it may be the copy
@@ -112,7 +113,7 @@ func (sw *Sweeper) removeRequests(ctx context.Context, requests []nomadvar.Row[i
 
 // sweepHeaderSets now and then deletes the sets that no record names and no sandbox uses: those
 // of a create whose API died, and those of a plain job's sandbox.
-func (sw *Sweeper) sweepHeaderSets(ctx context.Context, s *pool.Survey) error {
+func (sw *Sweeper) sweepHeaderSets(ctx context.Context, s *pool.Overview) error {
 	if sw.Swept.IsZero() {
 		sw.Swept = time.Now()
 	}

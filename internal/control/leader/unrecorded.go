@@ -9,6 +9,7 @@ import (
 	"github.com/yurt-sandbox/yurt/internal/control/cluster"
 	"github.com/yurt-sandbox/yurt/internal/control/nomadcall"
 	"github.com/yurt-sandbox/yurt/internal/control/pool"
+	"github.com/yurt-sandbox/yurt/internal/control/refill"
 	"github.com/yurt-sandbox/yurt/internal/control/sorted"
 	"github.com/yurt-sandbox/yurt/internal/control/tracker"
 	"github.com/yurt-sandbox/yurt/internal/fault"
@@ -21,11 +22,11 @@ const pauseAskedWithin = time.Second
 
 // StopUnrecorded pauses the VMs that no record names. If the API died in the create, nobody wants such a sandbox; but after a
 // restore of Nomad's state it is somebody's work. So a VM is destroyed only if it cannot be saved, or has ended.
-func (sw *Sweeper) StopUnrecorded(ctx context.Context, s *pool.Survey) error {
+func (sw *Sweeper) StopUnrecorded(ctx context.Context, s *pool.Overview) error {
 	var errs []error
 	for _, h := range sorted.Map(s.Inventory.Allocs) {
 		if h.Pool == "" || h.Still || h.State != nodeapi.Running || sw.Records.Tagged(h.AllocID) ||
-			sw.Refiller.Stages.Age(pool.SlotAtStage{Job: cluster.JobID{Tenant: h.Tenant, Name: h.JobID}, Stage: cluster.StageClaimed}) < tracker.RecordGrace {
+			sw.Refiller.Stages.Age(refill.SlotAtStage{Job: cluster.JobID{Tenant: h.Tenant, Name: h.JobID}, Stage: cluster.StageClaimed}) < tracker.RecordGrace {
 			continue
 		}
 		r, err := sw.Records.Read(ctx, h.Tenant, h.ID)

@@ -5,9 +5,9 @@ import (
 	"errors"
 	"time"
 
+	"github.com/yurt-sandbox/yurt/internal/control/claim"
 	"github.com/yurt-sandbox/yurt/internal/control/cluster"
 	"github.com/yurt-sandbox/yurt/internal/control/nomadcall"
-	"github.com/yurt-sandbox/yurt/internal/control/pool"
 	"github.com/yurt-sandbox/yurt/internal/control/quota"
 	"github.com/yurt-sandbox/yurt/internal/fault"
 	"github.com/yurt-sandbox/yurt/internal/lifecycle"
@@ -23,7 +23,7 @@ func (c *Controller) CallOffMove(ctx context.Context, r lifecycle.Record) (lifec
 
 // Move pauses a running sandbox and starts it again, in the reserved slot room if that is not nil. If the pause fails, the
 // sandbox runs on. After a later failure it is paused, and FinishMove can complete the move.
-func (c *Controller) Move(ctx context.Context, r lifecycle.Record, live nodeapi.Sandbox, room *pool.Reservation) error {
+func (c *Controller) Move(ctx context.Context, r lifecycle.Record, live nodeapi.Sandbox, room *claim.Reservation) error {
 	return c.withStart(ctx, quota.Unlimited(), r, func(ctx context.Context, s *start) error {
 		r, err := s.apply(ctx, lifecycle.BeginMove{Holder: s.holder, Deadline: live.Deadline})
 		if err != nil || !r.Moving() { // not Moving: the user has paused the sandbox meanwhile
@@ -87,7 +87,7 @@ func (s *start) timeLeft() time.Duration { return max(time.Until(s.deadline), le
 
 // keepDeadline sets a moved sandbox's deadline back to s.deadline, since the claim added its own duration. It runs before the
 // record names the new VM, so it cannot undo a user's SetTimeout. If it fails, the sandbox only lives that much longer.
-func (s *start) keepDeadline(ctx context.Context, claimed *pool.Claimed) {
+func (s *start) keepDeadline(ctx context.Context, claimed *claim.Claimed) {
 	if s.deadline.IsZero() {
 		return
 	}

@@ -17,6 +17,7 @@ import (
 	"log/slog"
 	"time"
 
+	"github.com/yurt-sandbox/yurt/internal/control/claim"
 	"github.com/yurt-sandbox/yurt/internal/control/cluster"
 	"github.com/yurt-sandbox/yurt/internal/control/nomadcall"
 	"github.com/yurt-sandbox/yurt/internal/control/nomadvar"
@@ -37,7 +38,7 @@ type Controller struct {
 	Tracker *tracker.Tracker
 	Nodes   *cluster.Nodes
 	Pools   *pool.Pools
-	Claimer *pool.Claimer
+	Claimer *claim.Claimer
 	Store   *snapshot.Store
 	Log     *slog.Logger
 	// Lease is how long the holder of a start may show no sign of life, before another replica settles it.

@@ -6,9 +6,9 @@ import (
 	"errors"
 	"time"
 
+	"github.com/yurt-sandbox/yurt/internal/control/claim"
 	"github.com/yurt-sandbox/yurt/internal/control/cluster"
 	"github.com/yurt-sandbox/yurt/internal/control/nomadvar"
-	"github.com/yurt-sandbox/yurt/internal/control/pool"
 	"github.com/yurt-sandbox/yurt/internal/control/quota"
 	"github.com/yurt-sandbox/yurt/internal/control/tracker"
 	"github.com/yurt-sandbox/yurt/internal/egress/policy"
@@ -22,7 +22,7 @@ import (
 // Resumed is a sandbox that runs.
 type Resumed struct {
 	Record lifecycle.Record
-	pool.Claimed
+	claim.Claimed
 	// Started is false if it ran already, or another request resumed it.
 	Started bool
 }
@@ -54,7 +54,7 @@ func (c *Controller) ResumeFromDisk(ctx context.Context, grant *quota.Grant, r l
 func (c *Controller) resume(ctx context.Context, grant *quota.Grant, r lifecycle.Record, timeout time.Duration, mode resumeMode) (resumed Resumed, _ error) {
 	if r.Pool == "" {
 		r, live, err := tracker.Ask(ctx, c.Tracker, r, func(n nodeapi.Node) (nodeapi.Sandbox, error) { return n.Get(ctx, r.ID) })
-		return Resumed{Record: r, Claimed: pool.Claimed{Sandbox: live, NodeID: r.NodeID}}, err
+		return Resumed{Record: r, Claimed: claim.Claimed{Sandbox: live, NodeID: r.NodeID}}, err
 	}
 	for {
 		r, live, err := c.steady(ctx, r)
@@ -62,7 +62,7 @@ func (c *Controller) resume(ctx context.Context, grant *quota.Grant, r lifecycle
 		case err != nil:
 			return Resumed{}, err
 		case live != nil:
-			return Resumed{Record: r, Claimed: pool.Claimed{Sandbox: *live, NodeID: r.NodeID}}, nil
+			return Resumed{Record: r, Claimed: claim.Claimed{Sandbox: *live, NodeID: r.NodeID}}, nil
 		case mode == unlessCrashed && r.Pause.Code.Crash():
 			return Resumed{Record: r}, r.ErrPaused()
 		}
@@ -98,7 +98,7 @@ func (s *start) claim(ctx context.Context, r lifecycle.Record, target snapshot.I
 	} else if info, err := s.controller.Store.Repository(r.Tenant).Snapshots.Get(ctx, from.Snapshot); err == nil { // otherwise the node says what is wrong
 		platform, kernel = cluster.PlatformOf(info), info.Machine.HostKernel
 	}
-	claimed, err := s.controller.Claimer.Claim(ctx, pool.Order{
+	claimed, err := s.controller.Claimer.Claim(ctx, claim.Order{
 		Tenant: r.Tenant, Home: r.Pool, Platform: platform, HostKernel: kernel, Shape: spec.Shape{Template: r.Template, VCPUs: r.VCPUs, MemoryMiB: r.MemoryMiB, DiskMiB: r.DiskMiB},
 		Timeout: timeout, From: &from, Grant: s.grant, Reserved: s.room,
 		Issue: func(ctx context.Context, nodeID string) (int, error) {

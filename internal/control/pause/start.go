@@ -7,10 +7,10 @@ import (
 	"sync"
 	"time"
 
+	"github.com/yurt-sandbox/yurt/internal/control/claim"
 	"github.com/yurt-sandbox/yurt/internal/control/cluster"
 	"github.com/yurt-sandbox/yurt/internal/control/nomadcall"
 	"github.com/yurt-sandbox/yurt/internal/control/nomadvar"
-	"github.com/yurt-sandbox/yurt/internal/control/pool"
 	"github.com/yurt-sandbox/yurt/internal/control/quota"
 	"github.com/yurt-sandbox/yurt/internal/control/tracker"
 	"github.com/yurt-sandbox/yurt/internal/fault"
@@ -46,7 +46,7 @@ type start struct {
 	// unsure is set if that claim failed, and its node could not say whether it left a VM.
 	unsure bool
 	// room and deadline are set for a move.
-	room     *pool.Reservation
+	room     *claim.Reservation
 	deadline time.Time
 	// fromDisk boots the snapshot's files afresh.
 	fromDisk bool

@@ -29,12 +29,12 @@ func TestFormatOfASlotsMeta(t *testing.T) {
 	if p.Problem != "" || p.Warm != 2 || p.Retention == nil || *p.Retention != 48*time.Hour || p.Shape != (spec.Shape{Template: "app", VCPUs: 2, MemoryMiB: 512, DiskMiB: 2048}) {
 		t.Errorf("the pool is %+v", p)
 	}
-	p.build = "build"
+	p.Build = "build"
 	if _, _, err := New(client, nil, nil, nil, nil).MakeSlot(t.Context(), p, ColdPrefix); err != nil {
 		t.Fatal(err)
 	}
 	golden.Complete(t, golden.Files{
 		"slot-meta.json":     dispatched.Meta,
-		"slot-prefixes.json": []string{ColdPrefix, customPrefix, slotPrefix, primerPrefix, ReservedPrefix},
+		"slot-prefixes.json": []string{ColdPrefix, customPrefix, slotPrefix, PrimerPrefix, ReservedPrefix},
 	})
 }

@@ -10,6 +10,7 @@ import (
 	nomad "github.com/hashicorp/nomad/api"
 
 	"github.com/yurt-sandbox/yurt/internal/control/cluster"
+	"github.com/yurt-sandbox/yurt/internal/fault"
 	"github.com/yurt-sandbox/yurt/internal/lifecycle"
 	"github.com/yurt-sandbox/yurt/internal/snapshot"
 	"github.com/yurt-sandbox/yurt/internal/spec"
@@ -21,16 +22,17 @@ const (
 	retentionMeta = "yurt_retention"
 	PoolMeta      = "yurt_pool"
 	RevisionMeta  = "yurt_revision"
-	buildMeta     = "yurt_build"
+	BuildMeta     = "yurt_build"
 )
 
 const (
 	// DefaultPool wins among pools that fit an order equally well.
 	DefaultPool = "yurt-base"
-	maxWarm     = 1000
+	// MaxWarm bounds a pool's size.
+	MaxWarm = 1000
 
-	// What the driver assumes where a task does not say.
-	defaultTemplate = "base"
+	// DefaultTemplate and defaultDiskMiB are what the driver assumes where a task does not say.
+	DefaultTemplate = "base"
 	defaultDiskMiB  = 4096
 )
 
@@ -45,21 +47,21 @@ func (k Kind) Compare(other Kind) int {
 // Pool is one version of a pool's job, or a copy of it in another shape.
 type Pool struct {
 	Kind
-	job     *nomad.Job
+	Job     *nomad.Job // shared, and never changed in place
 	Warm    int
 	Shape   spec.Shape
-	build   string // the build that its slots are pinned to; see ofBuild
+	Build   string // the build that its slots are pinned to; see OfBuild
 	Custom  bool   // a copy, which is registered and not dispatched
 	steered bool   // its job also says where the slot is to go; see placed
 	Problem string // why the job cannot serve as a pool
 	// Retention is nil if the job does not give one.
 	Retention *time.Duration
-	// unresolved is set while the store cannot say which build the template leads to.
-	unresolved bool
+	// Unresolved is set while the store cannot say which build the template leads to.
+	Unresolved bool
 }
 
 func readPool(job *nomad.Job) *Pool {
-	p := &Pool{Kind: Kind{*job.Namespace, *job.ID, RevisionOf(job)}, job: job}
+	p := &Pool{Kind: Kind{*job.Namespace, *job.ID, RevisionOf(job)}, Job: job}
 	task := VMTask(job)
 	if task == nil {
 		p.Problem = "it must have one group, with a count of 1 and one task whose driver is yurt"
@@ -67,7 +69,7 @@ func readPool(job *nomad.Job) *Pool {
 	}
 	template, _ := task.Config["template"].(string)
 	p.Shape = spec.Shape{
-		Template:  cmp.Or(snapshot.ShortReference(template), defaultTemplate),
+		Template:  cmp.Or(snapshot.ShortReference(template), DefaultTemplate),
 		VCPUs:     Number(task.Config["vcpus"]),
 		MemoryMiB: *task.Resources.MemoryMB,
 		DiskMiB:   cmp.Or(Number(task.Config["disk_mb"]), defaultDiskMiB),
@@ -82,8 +84,8 @@ func readPool(job *nomad.Job) *Pool {
 		}
 	}
 	switch warm, err := strconv.Atoi(job.Meta[WarmMeta]); {
-	case err != nil || warm < 0 || warm > maxWarm:
-		p.Problem = fmt.Sprintf("its meta %s is %q and must be a number from 0 to %d", WarmMeta, job.Meta[WarmMeta], maxWarm)
+	case err != nil || warm < 0 || warm > MaxWarm:
+		p.Problem = fmt.Sprintf("its meta %s is %q and must be a number from 0 to %d", WarmMeta, job.Meta[WarmMeta], MaxWarm)
 	case !slices.Contains(accepted, PoolMeta) || !slices.Contains(accepted, RevisionMeta):
 		p.Problem = fmt.Sprintf("its parameterized block must have meta_required = [%q, %q]", PoolMeta, RevisionMeta)
 	case badRetention != nil:
@@ -114,17 +116,9 @@ func Number(value any) int {
 	return int(n)
 }
 
-// reshape returns the pool itself if it has the shape, and otherwise a copy that has.
-func (p *Pool) reshape(want spec.Shape) *Pool {
-	shape := want.Or(p.Shape)
-	if shape == p.Shape {
-		return p
-	}
-	return p.copyIn(shape)
-}
-
-func (p *Pool) copyIn(shape spec.Shape) *Pool {
-	job := convert[*nomad.Job](p.job)
+// CopyIn returns a copy of the pool in a shape, with a revision of its own.
+func (p *Pool) CopyIn(shape spec.Shape) *Pool {
+	job := p.CopyJob()
 	job.ParameterizedJob = nil
 	task := VMTask(job)
 	if task.Config == nil {
@@ -139,5 +133,19 @@ func (p *Pool) copyIn(shape spec.Shape) *Pool {
 	if shape.MemoryMiB != p.Shape.MemoryMiB {
 		task.Resources.MemoryMB, task.Resources.MemoryMaxMB = &shape.MemoryMiB, nil
 	}
-	return &Pool{Kind: Kind{p.Tenant, p.PoolName, RevisionOf(job)}, job: job, Shape: shape, Custom: true}
+	return &Pool{Kind: Kind{p.Tenant, p.PoolName, RevisionOf(job)}, Job: job, Shape: shape, Custom: true}
 }
+
+// Serve returns the pool in a shape, or the reason why its job cannot serve as a pool.
+func (p *Pool) Serve(want spec.Shape) (*Pool, error) {
+	if p.Problem != "" {
+		return nil, fault.New(fault.StartFailed, "job %q cannot serve as a pool: %s", p.PoolName, p.Problem)
+	}
+	if shape := want.Or(p.Shape); shape != p.Shape {
+		return p.CopyIn(shape), nil
+	}
+	return p, nil
+}
+
+// CopyJob returns a deep copy of the job.
+func (p *Pool) CopyJob() *nomad.Job { return convert[*nomad.Job](p.Job) }

@@ -1,11 +1,12 @@
-// Package pool gets a VM for each create, resume and fork.
+// Package pool is the pools and their slots, as Nomad has them.
 //
-// A pool is a parameterized Nomad job. A slot is one job made from it, whose VM waits to be claimed. The Claimer turns a
-// slot into a sandbox, and makes a slot if none is warm. The Refiller, which runs only on the leader, keeps each pool at
-// its size. What is in memory here is only a guess at where a slot is: the slot's node has the last word.
+// A pool is a parameterized Nomad job. A slot is one job made from it, whose VM waits to be claimed. Package claim turns a
+// slot into a sandbox, and package refill keeps each pool at its size. What is in memory here is only a guess at where a
+// slot is: the slot's node has the last word.
 package pool
 
 import (
+	"context"
 	"log/slog"
 	"net/http"
 	"strconv"
@@ -21,8 +22,8 @@ import (
 // Pools is the pools' jobs and their slots. It is safe for concurrent use.
 type Pools struct {
 	Current *nomadcall.Feed[Set]
-	// Surveys joins Current with the allocations and the nodes' inventory.
-	Surveys *coalesce.Latest[*Survey]
+	// Overview joins Current with the allocations and the nodes' inventory.
+	Overview *coalesce.Latest[*Overview]
 
 	nomad   *nomad.Client
 	nodes   *cluster.Nodes
@@ -35,7 +36,7 @@ type Pools struct {
 func New(client *nomad.Client, nodes *cluster.Nodes, jobs *cluster.Jobs, mirror *records.Mirror, log *slog.Logger) *Pools {
 	ps := &Pools{nomad: client, nodes: nodes, jobs: jobs, records: mirror, log: log}
 	ps.Current = &nomadcall.Feed[Set]{Fetch: ps.fetchJobs}
-	ps.Surveys = &coalesce.Latest[*Survey]{Compute: ps.takeSurvey}
+	ps.Overview = &coalesce.Latest[*Overview]{Compute: ps.takeOverview}
 	return ps
 }
 
@@ -61,7 +62,7 @@ func (ps *Pools) fetchJobs(q *nomad.QueryOptions, previous Set) (Set, uint64, er
 				set.Slots[id] = stub
 			}
 		case stub.Stop:
-		case known != nil && *known.job.JobModifyIndex == stub.JobModifyIndex:
+		case known != nil && *known.Job.JobModifyIndex == stub.JobModifyIndex:
 			set.Pools[id] = known
 		default:
 			job, _, err := ps.nomad.Jobs().Info(id.Name, nomadcall.Query(q.Context(), id.Tenant))
@@ -78,4 +79,21 @@ func (ps *Pools) fetchJobs(q *nomad.QueryOptions, previous Set) (Set, uint64, er
 		}
 	}
 	return set, meta.LastIndex, nil
+}
+
+// SlotsByNode counts the slots of all pools, by node id. It asks Nomad alone.
+func SlotsByNode(ctx context.Context, client *nomad.Client) (map[string]int, error) {
+	ps := New(client, nil, cluster.NewJobs(client, nil), nil, slog.New(slog.DiscardHandler))
+	jobs, err := ps.Current.Fresh(ctx)
+	if err != nil {
+		return nil, err
+	}
+	allocs, err := ps.jobs.Allocs.Fresh(ctx)
+	counts := map[string]int{}
+	for _, alloc := range allocs {
+		if jobs.Slots[cluster.JobID{Tenant: alloc.Namespace, Name: alloc.JobID}] != nil {
+			counts[alloc.NodeID]++
+		}
+	}
+	return counts, err
 }

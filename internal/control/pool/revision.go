@@ -3,6 +3,8 @@ package pool
 import (
 	"encoding/json"
 	"maps"
+	"slices"
+	"strings"
 
 	nomad "github.com/hashicorp/nomad/api"
 
@@ -12,7 +14,7 @@ import (
 // RevisionOf hashes all of a job that makes a slot what it is. A dispatched child has its parent's revision.
 func RevisionOf(job *nomad.Job) string {
 	meta := maps.Clone(job.Meta)
-	for _, key := range []string{WarmMeta, retentionMeta, PoolMeta, RevisionMeta, buildMeta} {
+	for _, key := range []string{WarmMeta, retentionMeta, PoolMeta, RevisionMeta, BuildMeta} {
 		delete(meta, key)
 	}
 	parts := convert[any](map[string]any{
@@ -65,4 +67,35 @@ func encode(value any) []byte {
 		panic(err)
 	}
 	return text
+}
+
+// A pool rolls when its template's tag moves to a new build. So that a node needs to know nothing of that, the slots of a
+// template that is not built in have the revision JOB_REVISION + mark + BUILD, which makes each build a Kind of its own.
+const (
+	poolMark = "@"
+	copyMark = "="
+)
+
+// OfBuild returns the pool pinned to one build of its template.
+func (p *Pool) OfBuild(build string) *Pool {
+	pinned := *p
+	pinned.Build, pinned.Revision = build, p.Revision+poolMark+build
+	switch {
+	case p.Custom:
+		pinned.Revision = p.Revision + copyMark + build
+	case p.Problem == "" && !slices.Contains(p.Job.ParameterizedJob.MetaOptional, BuildMeta):
+		pinned.Warm, pinned.Problem = 0, `for a template that is not built in, its parameterized block must have meta_optional = ["`+BuildMeta+`"]`
+	}
+	return &pinned
+}
+
+// JobRevision is the revision without its build.
+func (k Kind) JobRevision() string {
+	revision, _, _ := strings.Cut(k.Revision, poolMark)
+	return revision
+}
+
+// Outgoing reports whether slots of a kind differ from the pool's own only in their build.
+func (p *Pool) Outgoing(k Kind) bool {
+	return !p.Custom && k != p.Kind && k.Tenant == p.Tenant && k.PoolName == p.PoolName && strings.HasPrefix(k.Revision, p.JobRevision()+poolMark)
 }

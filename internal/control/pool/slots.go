@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"time"
 
 	nomad "github.com/hashicorp/nomad/api"
 
@@ -24,7 +25,15 @@ const (
 	ColdPrefix   = "cold"
 	customPrefix = "custom"
 	slotPrefix   = "slot"
+	// PrimerPrefix marks a slot that is made so that a new node fetches and boots its template.
+	PrimerPrefix = "prepare"
 )
+
+// ReservedPrefix begins the revision of a slot that is kept for one move. No other claim asks for that revision.
+const ReservedPrefix = "move-"
+
+// RoomPatience is how long a create's slot may wait for room in a full cluster.
+const RoomPatience = 45 * time.Second
 
 // MakeSlot submits the job of one slot, and returns it with the evaluation that will place it.
 func (ps *Pools) MakeSlot(ctx context.Context, p *Pool, prefix string) (id cluster.JobID, evalID string, err error) {
@@ -32,8 +41,8 @@ func (ps *Pools) MakeSlot(ctx context.Context, p *Pool, prefix string) (id clust
 	ctx, cancel := nomadcall.Detach(ctx)
 	defer cancel()
 	meta := map[string]string{PoolMeta: p.PoolName, RevisionMeta: p.Revision}
-	if p.build != "" {
-		meta[buildMeta] = p.build
+	if p.Build != "" {
+		meta[BuildMeta] = p.Build
 	}
 	if !p.Custom && !p.steered {
 		reply, _, err := ps.nomad.Jobs().DispatchOpts(&nomad.DispatchOptions{JobID: p.PoolName, Meta: meta, IdPrefixTemplate: prefix}, nomadcall.Write(ctx, p.Tenant))
@@ -45,7 +54,7 @@ func (ps *Pools) MakeSlot(ctx context.Context, p *Pool, prefix string) (id clust
 	if prefix == ColdPrefix {
 		prefix = customPrefix
 	}
-	job, name := *p.job, fmt.Sprintf("%s/%s-%s", p.PoolName, cmp.Or(prefix, slotPrefix), hexid.Random(8))
+	job, name := *p.Job, fmt.Sprintf("%s/%s-%s", p.PoolName, cmp.Or(prefix, slotPrefix), hexid.Random(8))
 	job.ID, job.Name, job.Meta, job.ParameterizedJob = &name, &name, maps.Clone(job.Meta), nil
 	maps.Copy(job.Meta, meta)
 	reply, _, err := ps.nomad.Jobs().Register(&job, nomadcall.Write(ctx, p.Tenant))

@@ -19,6 +19,7 @@ import (
 	"github.com/yurt-sandbox/yurt/internal/control/pause"
 	"github.com/yurt-sandbox/yurt/internal/control/pool"
 	"github.com/yurt-sandbox/yurt/internal/control/records"
+	"github.com/yurt-sandbox/yurt/internal/control/refill"
 	"github.com/yurt-sandbox/yurt/internal/control/tracker"
 	"github.com/yurt-sandbox/yurt/internal/fault"
 	"github.com/yurt-sandbox/yurt/internal/lifecycle"
@@ -34,7 +35,7 @@ type Reconciler struct {
 	Pauser   *pause.Controller
 	Nodes    *cluster.Nodes
 	Pools    *pool.Pools
-	Refiller *pool.Refiller
+	Refiller *refill.Refiller
 	Log      *slog.Logger
 
 	waits wait.Ages[leaseWait]
@@ -58,7 +59,7 @@ type leaseWait struct {
 }
 
 // Round takes each running sandbox whose node is down one step towards another node, or back to its own.
-func (rc *Reconciler) Round(ctx context.Context, s *pool.Survey, rows []nomadvar.Row[lifecycle.Record]) error {
+func (rc *Reconciler) Round(ctx context.Context, s *pool.Overview, rows []nomadvar.Row[lifecycle.Record]) error {
 	if !rc.Fences.Trusted() {
 		if _, err := rc.Fences.Poll(ctx, 0); err != nil {
 			return err
@@ -93,7 +94,7 @@ func (rc *Reconciler) Round(ctx context.Context, s *pool.Survey, rows []nomadvar
 }
 
 // stranded reports whether Nomad has given up the sandbox's node, or has forgotten it.
-func (rc *Reconciler) stranded(s *pool.Survey, r lifecycle.Record) bool {
+func (rc *Reconciler) stranded(s *pool.Overview, r lifecycle.Record) bool {
 	if h, known := rc.Nodes.Hosts.Cached()[r.NodeID]; known {
 		return !h.Up
 	}
@@ -102,12 +103,12 @@ func (rc *Reconciler) stranded(s *pool.Survey, r lifecycle.Record) bool {
 }
 
 // AwaitsRecovery reports whether r may yet be recovered, so that the reaper does not end it for having no allocation.
-func (rc *Reconciler) AwaitsRecovery(s *pool.Survey, r lifecycle.Record) bool {
+func (rc *Reconciler) AwaitsRecovery(s *pool.Overview, r lifecycle.Record) bool {
 	return r.Recoverable() && !r.Suspicion.Lost && (r.Suspect() || rc.stranded(s, r))
 }
 
 // Step takes one sandbox whose node is down, or was, one step further.
-func (rc *Reconciler) Step(ctx context.Context, s *pool.Survey, r lifecycle.Record) error {
+func (rc *Reconciler) Step(ctx context.Context, s *pool.Overview, r lifecycle.Record) error {
 	if h, listed := s.Inventory.Allocs[r.AllocID]; listed && h.ID == r.ID {
 		return rc.suspect(ctx, r, lifecycle.Suspicion{}, "found")
 	}
@@ -188,7 +189,7 @@ func (rc *Reconciler) apply(ctx context.Context, r lifecycle.Record, outcome str
 
 // PurgeStranded stops the jobs on nodes that are down, unless a record names them. It skips a node that an unsettled start
 // names, since any slot there may turn out to be that start's VM.
-func (rc *Reconciler) PurgeStranded(ctx context.Context, s *pool.Survey, rows []nomadvar.Row[lifecycle.Record]) error {
+func (rc *Reconciler) PurgeStranded(ctx context.Context, s *pool.Overview, rows []nomadvar.Row[lifecycle.Record]) error {
 	var errs []error
 	for id, sl := range cluster.ByJob(s.Slots) {
 		if sl.Stage != cluster.StageStranded || rc.Refiller.Age(sl) < tracker.RecordGrace || rc.Records.Tagged(sl.AllocID) {

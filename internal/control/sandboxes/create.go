@@ -9,8 +9,8 @@ import (
 
 	"github.com/yurt-sandbox/yurt/internal/auditlog"
 	"github.com/yurt-sandbox/yurt/internal/control/auth"
+	"github.com/yurt-sandbox/yurt/internal/control/claim"
 	"github.com/yurt-sandbox/yurt/internal/control/cluster"
-	"github.com/yurt-sandbox/yurt/internal/control/pool"
 	"github.com/yurt-sandbox/yurt/internal/control/tracker"
 	"github.com/yurt-sandbox/yurt/internal/fault"
 	"github.com/yurt-sandbox/yurt/internal/lifecycle"
@@ -112,9 +112,9 @@ func (s *Service) create(ctx context.Context, c auth.Caller, r CreateRequest, re
 }
 
 // order turns a request into an order that lacks only its policy.
-func (s *Service) order(ctx context.Context, c auth.Caller, r CreateRequest) (pool.Order, error) {
+func (s *Service) order(ctx context.Context, c auth.Caller, r CreateRequest) (claim.Order, error) {
 	asked := spec.Shape{Template: r.Template, VCPUs: r.VCPUs, MemoryMiB: r.MemoryMiB, DiskMiB: r.DiskMiB}
-	order := pool.Order{Tenant: c.Tenant, Shape: asked}
+	order := claim.Order{Tenant: c.Tenant, Shape: asked}
 	if r.FromDisk && r.Snapshot == "" {
 		return order, fault.Invalidf("only a snapshot can be booted from its disk; name one")
 	}
@@ -123,7 +123,7 @@ func (s *Service) order(ctx context.Context, c auth.Caller, r CreateRequest) (po
 		if err != nil {
 			return order, err
 		}
-		order = pool.OrderFrom(c.Tenant, info)
+		order = claim.OrderFrom(c.Tenant, info)
 		order.From.Afresh = true
 		if r.FromDisk {
 			order.From.Disk, order.Platform = true, cluster.DiskPlatform

@@ -10,7 +10,7 @@ import (
 
 	"github.com/yurt-sandbox/yurt/internal/auditlog"
 	"github.com/yurt-sandbox/yurt/internal/control/auth"
-	"github.com/yurt-sandbox/yurt/internal/control/pool"
+	"github.com/yurt-sandbox/yurt/internal/control/claim"
 	"github.com/yurt-sandbox/yurt/internal/control/snapshots"
 	"github.com/yurt-sandbox/yurt/internal/control/tracker"
 	"github.com/yurt-sandbox/yurt/internal/egress/policy"
@@ -120,7 +120,7 @@ func overlay(below, above map[string]string) map[string]string {
 func (s *Service) forkOne(ctx context.Context, c auth.Caller, r ForkRequest, from snapshot.Info, parent lifecycle.Record) (Created, error) {
 	grant := s.Quotas.NewGrant(c)
 	defer grant.Release()
-	order := pool.OrderFrom(c.Tenant, from)
+	order := claim.OrderFrom(c.Tenant, from)
 	order.Timeout, order.Lifecycle, order.Grant = r.Timeout, r.Lifecycle, grant
 	claimed, err := s.Claimer.Claim(ctx, order)
 	if err != nil {

@@ -6,7 +6,7 @@ import (
 	"time"
 
 	"github.com/yurt-sandbox/yurt/internal/control/auth"
-	"github.com/yurt-sandbox/yurt/internal/control/pool"
+	"github.com/yurt-sandbox/yurt/internal/control/claim"
 	"github.com/yurt-sandbox/yurt/internal/control/tracker"
 	"github.com/yurt-sandbox/yurt/internal/fault"
 	"github.com/yurt-sandbox/yurt/internal/lifecycle"
@@ -50,7 +50,7 @@ func (s *Service) StoredLogs(ctx context.Context, c auth.Caller, id string, orEn
 		}
 	}
 	if report.Key != "" {
-		events, err = pool.WithTenantKey(ctx, s.Claimer, c.Tenant, func(n nodeapi.Node) ([]nodeapi.Event, error) {
+		events, err = claim.WithTenantKey(ctx, s.Claimer, c.Tenant, func(n nodeapi.Node) ([]nodeapi.Event, error) {
 			return n.StoredEvents(ctx, nodeapi.LogQuery{Tenant: c.Tenant, ID: id})
 		})
 	}

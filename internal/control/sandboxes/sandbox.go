@@ -8,10 +8,10 @@ import (
 
 	"github.com/yurt-sandbox/yurt/internal/control/auth"
 	"github.com/yurt-sandbox/yurt/internal/control/chores"
+	"github.com/yurt-sandbox/yurt/internal/control/claim"
 	"github.com/yurt-sandbox/yurt/internal/control/cluster"
 	"github.com/yurt-sandbox/yurt/internal/control/idempotency"
 	"github.com/yurt-sandbox/yurt/internal/control/pause"
-	"github.com/yurt-sandbox/yurt/internal/control/pool"
 	"github.com/yurt-sandbox/yurt/internal/control/quota"
 	"github.com/yurt-sandbox/yurt/internal/control/records"
 	"github.com/yurt-sandbox/yurt/internal/control/snapshots"
@@ -27,7 +27,7 @@ type Service struct {
 	Records     *records.Mirror
 	Tracker     *tracker.Tracker
 	Pauser      *pause.Controller
-	Claimer     *pool.Claimer
+	Claimer     *claim.Claimer
 	Nodes       *cluster.Nodes
 	Jobs        *cluster.Jobs
 	Quotas      *quota.Quotas

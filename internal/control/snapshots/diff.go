@@ -7,7 +7,7 @@ import (
 
 	"github.com/yurt-sandbox/yurt/internal/auditlog"
 	"github.com/yurt-sandbox/yurt/internal/control/auth"
-	"github.com/yurt-sandbox/yurt/internal/control/pool"
+	"github.com/yurt-sandbox/yurt/internal/control/claim"
 	"github.com/yurt-sandbox/yurt/internal/fault"
 	"github.com/yurt-sandbox/yurt/internal/guest"
 	"github.com/yurt-sandbox/yurt/internal/nodeapi"
@@ -67,9 +67,9 @@ func (s *Service) Diff(ctx context.Context, c auth.Caller, from, to string) (d D
 func (s *Service) inventory(ctx context.Context, c auth.Caller, of snapshot.Info) ([]guest.FileEntry, error) {
 	grant := s.Quotas.NewGrant(c)
 	defer grant.Release()
-	order := pool.OrderFrom(c.Tenant, of)
+	order := claim.OrderFrom(c.Tenant, of)
 	order.From.Still, order.Grant = true, grant
-	return pool.Borrow(ctx, s.Claimer, order, func(n nodeapi.Node, id string) ([]guest.FileEntry, error) { return n.Inventory(ctx, id) })
+	return claim.WithTempVM(ctx, s.Claimer, order, func(n nodeapi.Node, id string) ([]guest.FileEntry, error) { return n.Inventory(ctx, id) })
 }
 
 func firstChanges(changes []guest.FileChange) []guest.FileChange {

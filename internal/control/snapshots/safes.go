@@ -6,7 +6,7 @@ import (
 	"time"
 
 	"github.com/yurt-sandbox/yurt/internal/control/auth"
-	"github.com/yurt-sandbox/yurt/internal/control/pool"
+	"github.com/yurt-sandbox/yurt/internal/control/claim"
 	"github.com/yurt-sandbox/yurt/internal/fault"
 	"github.com/yurt-sandbox/yurt/internal/nodeapi"
 	"github.com/yurt-sandbox/yurt/internal/snapshot"
@@ -15,7 +15,7 @@ import (
 // Safes opens what the API has sealed under a tenant's key: builds' logs, uploads and the metadata of ended sandboxes.
 type Safes struct {
 	TokenKeys *auth.TokenKeys
-	Claimer   *pool.Claimer
+	Claimer   *claim.Claimer
 	Store     *snapshot.Store
 
 	keys safeKeys
@@ -71,7 +71,7 @@ func (sf *Safes) On(ctx context.Context, c auth.Caller, shelf *snapshot.Reposito
 	return shelf.Safe(key, func(ctx context.Context, dataKey string) (snapshot.SafeKey, error) {
 		request := nodeapi.SafeKeyRequest{Tenant: c.Tenant, DataKey: dataKey}
 		return sf.keys.get(ctx, request, func() (snapshot.SafeKey, error) {
-			return pool.WithTenantKey(ctx, sf.Claimer, c.Tenant, func(n nodeapi.Node) (snapshot.SafeKey, error) { return n.SafeKey(ctx, request) })
+			return claim.WithTenantKey(ctx, sf.Claimer, c.Tenant, func(n nodeapi.Node) (snapshot.SafeKey, error) { return n.SafeKey(ctx, request) })
 		})
 	}), nil
 }

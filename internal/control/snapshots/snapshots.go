@@ -10,10 +10,10 @@ import (
 
 	"github.com/yurt-sandbox/yurt/internal/control/auth"
 	"github.com/yurt-sandbox/yurt/internal/control/chores"
+	"github.com/yurt-sandbox/yurt/internal/control/claim"
 	"github.com/yurt-sandbox/yurt/internal/control/cluster"
 	"github.com/yurt-sandbox/yurt/internal/control/paging"
 	"github.com/yurt-sandbox/yurt/internal/control/pause"
-	"github.com/yurt-sandbox/yurt/internal/control/pool"
 	"github.com/yurt-sandbox/yurt/internal/control/quota"
 	"github.com/yurt-sandbox/yurt/internal/control/tracker"
 	"github.com/yurt-sandbox/yurt/internal/fault"
@@ -27,7 +27,7 @@ import (
 type Service struct {
 	Tracker *tracker.Tracker
 	Pauser  *pause.Controller
-	Claimer *pool.Claimer
+	Claimer *claim.Claimer
 	Nodes   *cluster.Nodes
 	Quotas  *quota.Quotas
 	Chores  *chores.Chores
@@ -189,5 +189,5 @@ func (s *Service) Rewrap(ctx context.Context, c auth.Caller) (int, error) {
 	if _, err := s.Store.TenantRepository(c.Tenant); err != nil {
 		return 0, err
 	}
-	return pool.WithTenantKey(ctx, s.Claimer, c.Tenant, func(n nodeapi.Node) (int, error) { return n.Rewrap(ctx, c.Tenant) })
+	return claim.WithTenantKey(ctx, s.Claimer, c.Tenant, func(n nodeapi.Node) (int, error) { return n.Rewrap(ctx, c.Tenant) })
 }

@@ -1,4 +1,4 @@
-package pool
+package claim
 
 import (
 	"cmp"
@@ -14,6 +14,7 @@ import (
 
 	"github.com/yurt-sandbox/yurt/internal/control/cluster"
 	"github.com/yurt-sandbox/yurt/internal/control/nomadcall"
+	"github.com/yurt-sandbox/yurt/internal/control/pool"
 	"github.com/yurt-sandbox/yurt/internal/fault"
 	"github.com/yurt-sandbox/yurt/internal/nodeapi"
 )
@@ -22,7 +23,7 @@ import (
 // that it can get, whoever made it, and another create may take the slot that this search made.
 type search struct {
 	claimer *Claimer
-	pool    *Pool
+	pool    *pool.Pool
 	order   Order
 
 	job       cluster.JobID  // the slot that it made; zero if there is none
@@ -32,20 +33,20 @@ type search struct {
 	clearings int
 }
 
-func (h *search) run(ctx context.Context) (Claimed, error) {
-	capable, err := cluster.CapableNodes(h.claimer.Nodes.Hosts.Cached(), h.order.Platform)
+func (s *search) run(ctx context.Context) (Claimed, error) {
+	capable, err := cluster.CapableNodes(s.claimer.Nodes.Hosts.Cached(), s.order.Platform)
 	if err != nil {
 		return Claimed{}, err
 	}
-	if claimed, err := h.claimPreferred(ctx, capable); claimed != nil {
+	if claimed, err := s.claimPreferred(ctx, capable); claimed != nil {
 		return *claimed, nil
 	} else if err != nil && fault.CodeOf(err) != fault.StartFailed {
 		return Claimed{}, err
 	}
-	nodes := h.likelyAmong(capable)
-	claimed, err := h.claimAny(ctx, nodes, true)
+	nodes := s.likelyAmong(capable)
+	claimed, err := s.claimAny(ctx, nodes, true)
 	if claimed == nil && err == nil {
-		claimed, err = h.claimOutgoing(ctx, capable)
+		claimed, err = s.claimOutgoing(ctx, capable)
 	}
 	if claimed != nil {
 		return *claimed, nil
@@ -54,23 +55,23 @@ func (h *search) run(ctx context.Context) (Claimed, error) {
 	if code := fault.CodeOf(err); err != nil && (ctx.Err() != nil || (code != fault.StartFailed && code != fault.Internal)) {
 		return Claimed{}, err
 	} else if err != nil {
-		h.claimer.Log.Warn("a warm slot could not be claimed", "pool", h.pool.PoolName, "error", err)
+		s.claimer.Log.Warn("a warm slot could not be claimed", "pool", s.pool.PoolName, "error", err)
 	}
 
-	claimed, err = h.claimAny(ctx, h.withoutUnprepared(nodes), false)
-	reason := h.coldReason()
+	claimed, err = s.claimAny(ctx, s.withoutUnprepared(nodes), false)
+	reason := s.coldReason()
 	if claimed == nil && capable != nil {
-		h.pool = h.pool.Pin(capable)
+		s.pool = s.pool.Pin(capable)
 	}
 	for claimed == nil && err == nil {
-		claimed, err = h.step(ctx)
+		claimed, err = s.step(ctx)
 	}
-	h.leave(ctx, claimed)
+	s.leave(ctx, claimed)
 	if err != nil {
 		return Claimed{}, err
 	}
-	if err := h.confirm(ctx, claimed); err != nil {
-		h.claimer.Nodes.Discard(ctx, claimed.NodeID, claimed.ID)
+	if err := s.confirm(ctx, claimed); err != nil {
+		s.claimer.Nodes.Discard(ctx, claimed.NodeID, claimed.ID)
 		return Claimed{}, err
 	}
 	claimed.ColdReason = reason
@@ -78,13 +79,13 @@ func (h *search) run(ctx context.Context) (Claimed, error) {
 }
 
 // likelyNodes guesses from memory which nodes have a slot to give, the likeliest first.
-func (h *search) likelyNodes() []string {
-	slots, hosts := h.claimer.Pools.Current.Cached().Slots, h.claimer.Nodes.Hosts.Cached()
+func (s *search) likelyNodes() []string {
+	slots, hosts := s.claimer.Pools.Current.Cached().Slots, s.claimer.Nodes.Hosts.Cached()
 	free := map[string]int{}
-	for _, alloc := range h.claimer.Jobs.Allocs.Cached() {
+	for _, alloc := range s.claimer.Jobs.Allocs.Cached() {
 		job := slots[cluster.JobID{Tenant: alloc.Namespace, Name: alloc.JobID}]
-		if job != nil && KindOf(job) == h.pool.Kind && alloc.DesiredStatus == nomad.AllocDesiredStatusRun &&
-			hosts[alloc.NodeID].Up && !hosts[alloc.NodeID].Closed && !h.claimer.Records.Tagged(alloc.ID) {
+		if job != nil && pool.KindOf(job) == s.pool.Kind && alloc.DesiredStatus == nomad.AllocDesiredStatusRun &&
+			hosts[alloc.NodeID].Up && !hosts[alloc.NodeID].Closed && !s.claimer.Records.Tagged(alloc.ID) {
 			free[alloc.NodeID]++
 		}
 	}
@@ -98,9 +99,9 @@ func (h *search) likelyNodes() []string {
 }
 
 // claimAny asks the nodes in turn. It returns nil and no error if none gave a slot.
-func (h *search) claimAny(ctx context.Context, nodes []string, warmOnly bool) (*Claimed, error) {
+func (s *search) claimAny(ctx context.Context, nodes []string, warmOnly bool) (*Claimed, error) {
 	for _, nodeID := range nodes {
-		claimed, err := h.claimAt(ctx, nodeID, warmOnly, 0)
+		claimed, err := s.claimAt(ctx, nodeID, warmOnly, 0)
 		if claimed != nil || passOver(err) != nil {
 			return claimed, err
 		}
@@ -109,18 +110,18 @@ func (h *search) claimAny(ctx context.Context, nodes []string, warmOnly bool) (*
 }
 
 // claimAt asks one node. It returns nil and no error if that has no slot.
-func (h *search) claimAt(ctx context.Context, nodeID string, warmOnly bool, patience time.Duration) (*Claimed, error) {
+func (s *search) claimAt(ctx context.Context, nodeID string, warmOnly bool, patience time.Duration) (*Claimed, error) {
 	if err := ctx.Err(); err != nil {
 		return nil, err
 	}
-	n, err := h.claimer.Nodes.Client(ctx, nodeID)
+	n, err := s.claimer.Nodes.Client(ctx, nodeID)
 	if err != nil {
 		return nil, err
 	}
-	from := h.order.From
-	if h.order.Issue != nil {
+	from := s.order.From
+	if s.order.Issue != nil {
 		from = new(*from)
-		if from.Generation, err = h.order.Issue(ctx, nodeID); err != nil {
+		if from.Generation, err = s.order.Issue(ctx, nodeID); err != nil {
 			return nil, err
 		}
 	}
@@ -133,14 +134,14 @@ func (h *search) claimAt(ctx context.Context, nodeID string, warmOnly bool, pati
 	}
 
 	claimed, err := n.Claim(lingering, nodeapi.Claim{
-		Tenant: h.pool.Tenant, Pool: h.pool.PoolName, Revision: h.pool.Revision,
-		Timeout: h.order.Timeout, Env: h.order.Env, Egress: h.order.Egress, Secrets: h.order.Grant.Rights.Secrets,
-		Lifecycle: h.order.Lifecycle, From: from, WarmOnly: warmOnly, Patience: patience,
+		Tenant: s.pool.Tenant, Pool: s.pool.PoolName, Revision: s.pool.Revision,
+		Timeout: s.order.Timeout, Env: s.order.Env, Egress: s.order.Egress, Secrets: s.order.Grant.Rights.Secrets,
+		Lifecycle: s.order.Lifecycle, From: from, WarmOnly: warmOnly, Patience: patience,
 	})
 	switch code := fault.CodeOf(err); {
 	case ctx.Err() != nil:
 		if err == nil {
-			h.claimer.Nodes.Discard(ctx, nodeID, claimed.ID)
+			s.claimer.Nodes.Discard(ctx, nodeID, claimed.ID)
 		}
 		return nil, ctx.Err()
 	case code == nodeapi.NoSlot || code == fault.SandboxNotFound: // the second: it was stopped under the claim
@@ -149,7 +150,7 @@ func (h *search) claimAt(ctx context.Context, nodeID string, warmOnly bool, pati
 		return nil, err
 	}
 	if from != nil {
-		h.claimer.Loads.Note(from.Snapshot, nodeID)
+		s.claimer.Loads.Note(from.Snapshot, nodeID)
 	}
 	return &Claimed{Sandbox: claimed.Sandbox, NodeID: nodeID, Outbound: claimed.Outbound}, nil
 }
@@ -157,21 +158,21 @@ func (h *search) claimAt(ctx context.Context, nodeID string, warmOnly bool, pati
 // confirm checks the job of a slot that was claimed while it was new, and gives errPoolChanged after either of two races.
 // In one, Withdraw sees no allocation, Nomad places the job, and Withdraw purges it, so Nomad will stop the claimed VM.
 // In the other, an operator changes the pool between Choose and the dispatch, so the slot is not what its meta says.
-func (h *search) confirm(ctx context.Context, claimed *Claimed) error {
-	job, _, err := h.claimer.Nomad.Jobs().Info(claimed.JobID, nomadcall.Query(ctx, claimed.Tenant))
+func (s *search) confirm(ctx context.Context, claimed *Claimed) error {
+	job, _, err := s.claimer.Nomad.Jobs().Info(claimed.JobID, nomadcall.Query(ctx, claimed.Tenant))
 	switch {
 	case nomadcall.Status(err) == http.StatusNotFound:
 		return errPoolChanged
 	case err != nil:
 		return nomadcall.Failure(err, "read job "+claimed.JobID)
-	case *job.Stop || (!h.pool.Custom && job.Dispatched && RevisionOf(job) != h.pool.jobRevision()):
+	case *job.Stop || (!s.pool.Custom && job.Dispatched && pool.RevisionOf(job) != s.pool.JobRevision()):
 		return errPoolChanged
 	}
 	return nil
 }
 
-func (h *search) coldReason() string {
-	switch p := h.pool; {
+func (s *search) coldReason() string {
+	switch p := s.pool; {
 	case p.Custom:
 		return fmt.Sprintf("no pool keeps template %q warm in this size", p.Shape.Template)
 	case p.Warm == 0:
@@ -182,6 +183,34 @@ func (h *search) coldReason() string {
 }
 
 // likelyAmong is likelyNodes within the result of CapableNodes.
-func (h *search) likelyAmong(capable []string) []string {
-	return slices.DeleteFunc(h.likelyNodes(), func(id string) bool { return capable != nil && !slices.Contains(capable, id) })
+func (s *search) likelyAmong(capable []string) []string {
+	return slices.DeleteFunc(s.likelyNodes(), func(id string) bool { return capable != nil && !slices.Contains(capable, id) })
+}
+
+// withoutUnprepared drops the nodes on which a claim might wait for a template to be fetched.
+func (s *search) withoutUnprepared(nodes []string) []string {
+	unready := cluster.Unprepared(s.claimer.Nodes.Hosts.Cached())
+	return slices.DeleteFunc(slices.Clone(nodes), func(id string) bool { return slices.Contains(unready, id) })
+}
+
+// claimOutgoing takes a warm slot of an earlier build, while the pool rolls and has no warm slot of the new one.
+func (s *search) claimOutgoing(ctx context.Context, capable []string) (*Claimed, error) {
+	if s.pool.Build == "" || s.order.Build != "" {
+		return nil, nil
+	}
+	tried := map[pool.Kind]bool{}
+	for _, job := range cluster.ByJob(s.claimer.Pools.Current.Cached().Slots) {
+		if k := pool.KindOf(job); s.pool.Outgoing(k) && !tried[k] {
+			tried[k] = true
+			earlier := &search{claimer: s.claimer, pool: &pool.Pool{Kind: k}, order: s.order}
+			if claimed, err := earlier.claimAny(ctx, earlier.likelyAmong(capable), true); claimed != nil || err != nil {
+				return claimed, err
+			}
+		}
+	}
+	if len(tried) == 0 {
+		return nil, nil
+	}
+	// The last old slot may have gone just now, because a new one turned warm.
+	return s.claimAny(ctx, s.likelyAmong(capable), true)
 }

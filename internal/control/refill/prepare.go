@@ -1,48 +1,21 @@
-package pool
+package refill
 
 import (
 	"cmp"
 	"context"
 	"errors"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/yurt-sandbox/yurt/internal/control/cluster"
 	"github.com/yurt-sandbox/yurt/internal/control/nomadcall"
+	"github.com/yurt-sandbox/yurt/internal/control/pool"
 	"github.com/yurt-sandbox/yurt/internal/control/sorted"
 	"github.com/yurt-sandbox/yurt/internal/spec"
 )
 
-const (
-	// primerPrefix marks a slot that is made so that a new node fetches and boots its template.
-	primerPrefix = "prepare"
-	// primersAtOnce bounds the templates that one node fetches side by side.
-	primersAtOnce = 2
-)
-
-func (s *Slot) primer() bool { return strings.HasPrefix(s.ID.Name, s.PoolName+"/"+primerPrefix+"-") }
-
-// unprepared returns the new nodes that requests are kept from. It gives none if no prepared node is open.
-func unprepared(hosts map[string]cluster.Host) (nodes []string) {
-	others := false
-	for id, h := range sorted.Map(hosts) {
-		if h.Open() && h.Preparing {
-			nodes = append(nodes, id)
-		}
-		others = others || (h.Open() && !h.Preparing)
-	}
-	if !others {
-		return nil
-	}
-	return nodes
-}
-
-// withoutUnprepared drops the nodes on which a claim might wait for a template to be fetched.
-func (h *search) withoutUnprepared(nodes []string) []string {
-	unready := unprepared(h.claimer.Nodes.Hosts.Cached())
-	return slices.DeleteFunc(slices.Clone(nodes), func(id string) bool { return slices.Contains(unready, id) })
-}
+// primersAtOnce bounds the templates that one node fetches side by side.
+const primersAtOnce = 2
 
 // newcomer is the leader's progress with a node that says that it is new.
 type newcomer struct {
@@ -56,9 +29,9 @@ func (n *newcomer) done() bool { return n != nil && !n.told.IsZero() }
 
 // prepareNodes puts one slot of every pool, a primer, on each new node that can run it, and then marks the node prepared.
 // It takes a slot to fetch a template, since only an allocation has the identity to read a tenant's template.
-func (rf *Refiller) prepareNodes(ctx context.Context, s *Survey) error {
+func (rf *Refiller) prepareNodes(ctx context.Context, s *pool.Overview) error {
 	hosts := rf.Nodes.Hosts.Cached()
-	unready, newcomers := unprepared(hosts), map[string]*newcomer{}
+	unready, newcomers := cluster.Unprepared(hosts), map[string]*newcomer{}
 	var errs []error
 	for id, h := range sorted.Map(hosts) {
 		if !h.Preparing || !h.Open() {
@@ -81,7 +54,7 @@ func (rf *Refiller) prepareNodes(ctx context.Context, s *Survey) error {
 }
 
 // prime sends a node its next primers, and reports whether none is left to wait for. A failed primer counts as done.
-func (rf *Refiller) prime(ctx context.Context, s *Survey, nodeID string, n *newcomer) (finished bool, _ error) {
+func (rf *Refiller) prime(ctx context.Context, s *pool.Overview, nodeID string, n *newcomer) (finished bool, _ error) {
 	waiting := 0
 	for _, id := range n.primers {
 		if sl := s.Slots[id]; sl != nil && sl.Stage < cluster.StageWarm {
@@ -93,7 +66,7 @@ func (rf *Refiller) prime(ctx context.Context, s *Survey, nodeID string, n *newc
 		if _, sent := n.primers[id]; sent || p.Problem != "" {
 			continue
 		}
-		if p.unresolved || waiting >= primersAtOnce {
+		if p.Unresolved || waiting >= primersAtOnce {
 			finished = false
 			continue
 		}
@@ -109,10 +82,10 @@ func (rf *Refiller) prime(ctx context.Context, s *Survey, nodeID string, n *newc
 }
 
 // sendPrimer returns no job if the pool cannot run on the node.
-func (rf *Refiller) sendPrimer(ctx context.Context, p *Pool, nodeID string) (cluster.JobID, error) {
+func (rf *Refiller) sendPrimer(ctx context.Context, p *pool.Pool, nodeID string) (cluster.JobID, error) {
 	ctx, cancel := context.WithTimeout(ctx, nomadcall.Timeout)
 	defer cancel()
-	id, evalID, err := rf.Pools.MakeSlot(ctx, p.on(nodeID), primerPrefix)
+	id, evalID, err := rf.Pools.MakeSlot(ctx, p.On(nodeID), pool.PrimerPrefix)
 	if err != nil {
 		return cluster.JobID{}, err
 	}

@@ -1,23 +1,22 @@
-package pool
+package refill
 
 import (
 	"slices"
-	"strings"
 	"testing"
 	"time"
 
 	nomad "github.com/hashicorp/nomad/api"
 
 	"github.com/yurt-sandbox/yurt/internal/control/cluster"
-	"github.com/yurt-sandbox/yurt/internal/spec"
+	"github.com/yurt-sandbox/yurt/internal/control/pool"
 )
 
 // rolling returns a pool of 2 that leads to build "new". A slot's name is its build and a digit.
-func rolling(stages map[string]cluster.Stage) (*Survey, *Pool) {
-	plain := &Pool{Kind: Kind{"t", "p", "job"}, Warm: 2, job: &nomad.Job{ParameterizedJob: &nomad.ParameterizedJobConfig{MetaOptional: []string{buildMeta}}}}
-	s := &Survey{Pools: map[cluster.JobID]*Pool{{Tenant: "t", Name: "p"}: plain.ofBuild("new")}, Slots: map[cluster.JobID]*Slot{}}
+func rolling(stages map[string]cluster.Stage) (*pool.Overview, *pool.Pool) {
+	plain := &pool.Pool{Kind: pool.Kind{Tenant: "t", PoolName: "p", Revision: "job"}, Warm: 2, Job: &nomad.Job{ParameterizedJob: &nomad.ParameterizedJobConfig{MetaOptional: []string{pool.BuildMeta}}}}
+	s := &pool.Overview{Pools: map[cluster.JobID]*pool.Pool{{Tenant: "t", Name: "p"}: plain.OfBuild("new")}, Slots: map[cluster.JobID]*pool.Slot{}}
 	for name, stage := range stages {
-		sl := &Slot{Kind: plain.ofBuild(name[:3]).Kind, ID: cluster.JobID{Tenant: "t", Name: "p/" + name}, Stage: stage, job: &nomad.JobListStub{CreateIndex: uint64(name[3])}}
+		sl := &pool.Slot{Kind: plain.OfBuild(name[:3]).Kind, ID: cluster.JobID{Tenant: "t", Name: "p/" + name}, Stage: stage, Job: &nomad.JobListStub{CreateIndex: uint64(name[3])}}
 		s.Slots[sl.ID] = sl
 	}
 	return s, s.Pools[cluster.JobID{Tenant: "t", Name: "p"}]
@@ -59,17 +58,10 @@ func TestOldSlotsMakeWayOneAtATimeInAFullCluster(t *testing.T) {
 
 func TestSlotsStayWhileTheStoreIsAway(t *testing.T) {
 	s, p := rolling(map[string]cluster.Stage{"old1": cluster.StageWarm})
-	p.Revision, p.build, p.unresolved = p.jobRevision(), "", true
+	p.Revision, p.Build, p.Unresolved = p.JobRevision(), "", true
 	k := idleRefiller()
 	k.Stages.Begin()
 	if surplus, refills := k.plan(s); len(surplus)+len(refills) > 0 {
 		t.Errorf("surplus %v and refills %v", surplus, refills)
-	}
-}
-
-func TestAPoolMustAcceptTheBuildsMeta(t *testing.T) {
-	p := &Pool{Warm: 2, job: &nomad.Job{ParameterizedJob: &nomad.ParameterizedJobConfig{}}}
-	if _, err := p.ofBuild("new").serve(spec.Shape{}); err == nil || !strings.Contains(err.Error(), `meta_optional = ["yurt_build"]`) {
-		t.Errorf("got %v", err)
 	}
 }

@@ -1,4 +1,5 @@
-package pool
+// Package claim gets a VM for each create, resume and fork. It chooses a pool, takes a warm slot, and makes one if none is warm.
+package claim
 
 import (
 	"context"
@@ -10,8 +11,10 @@ import (
 	nomad "github.com/hashicorp/nomad/api"
 
 	"github.com/yurt-sandbox/yurt/internal/control/cluster"
+	"github.com/yurt-sandbox/yurt/internal/control/pool"
 	"github.com/yurt-sandbox/yurt/internal/control/quota"
 	"github.com/yurt-sandbox/yurt/internal/control/records"
+	"github.com/yurt-sandbox/yurt/internal/control/templates"
 	"github.com/yurt-sandbox/yurt/internal/egress/policy"
 	"github.com/yurt-sandbox/yurt/internal/fault"
 	"github.com/yurt-sandbox/yurt/internal/nodeapi"
@@ -26,8 +29,8 @@ type Claimer struct {
 	Jobs      *cluster.Jobs
 	Records   *records.Mirror
 	Quotas    *quota.Quotas
-	Pools     *Pools
-	Templates *Templates
+	Pools     *pool.Pools
+	Templates *templates.Resolver
 	Log       *slog.Logger
 
 	Loads       loads
@@ -76,7 +79,7 @@ type Order struct {
 	// Grant has the rights and the limits under which it is claimed. Without one it is refused.
 	Grant *quota.Grant
 	// latest is the build that Shape.Template leads to, if Build is not set.
-	latest Resolved
+	latest templates.Resolved
 	// Reserved is the slot that Reserve made for this move, if any.
 	Reserved *Reservation
 	// Issue is called before each node is asked for a slot, and returns the generation to claim there.
@@ -98,24 +101,24 @@ func (c *Claimer) Claim(ctx context.Context, o Order) (claimed Claimed, err erro
 	ctx, end := watchClaim(ctx, o.Tenant)
 	defer end(&claimed, &err)
 	if err = o.checkRights(); err == nil {
-		o, err = c.Templates.locate(ctx, o)
+		o, err = c.locate(ctx, o)
 	}
 	if err != nil {
 		return Claimed{}, err
 	}
 	for attempt := 0; ; attempt++ {
-		chosen, err := c.Pools.Choose(ctx, o, attempt == 0)
+		chosen, err := c.Choose(ctx, o, attempt == 0)
 		if err != nil {
 			return Claimed{}, err
 		}
-		p, err := c.Templates.pinFor(ctx, chosen, o)
+		p, err := c.pinFor(ctx, chosen, o)
 		if err != nil {
 			return Claimed{}, err
 		}
 		claimed, err := c.WithinQuota(ctx, p, o, func(o Order) (Claimed, error) { return (&search{claimer: c, pool: p, order: o}).run(ctx) })
 		if code := fault.CodeOf(err); attempt == 0 && (code == fault.StartFailed || code == fault.TemplateNotFound) {
 			// The first choice came from the cache. An operator who has just mended the pool must not get the old pool's failure.
-			if now, stale := c.Pools.Choose(ctx, o, false); stale == nil && now.Revision != chosen.Revision {
+			if now, stale := c.Choose(ctx, o, false); stale == nil && now.Revision != chosen.Revision {
 				continue
 			}
 		}

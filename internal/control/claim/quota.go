@@ -1,10 +1,11 @@
-package pool
+package claim
 
 import (
 	"context"
 	"slices"
 
 	"github.com/yurt-sandbox/yurt/internal/control/auth"
+	"github.com/yurt-sandbox/yurt/internal/control/pool"
 	"github.com/yurt-sandbox/yurt/internal/control/quota"
 	"github.com/yurt-sandbox/yurt/internal/fault"
 	"github.com/yurt-sandbox/yurt/internal/spec"
@@ -21,8 +22,8 @@ func (o Order) checkRights() error {
 }
 
 // usablePools returns those of pools that the order's key may use.
-func (o Order) usablePools(pools []*Pool) ([]*Pool, error) {
-	pools = slices.DeleteFunc(pools, func(p *Pool) bool { return !o.Grant.Rights.HasPool(p.PoolName) })
+func (o Order) usablePools(pools []*pool.Pool) ([]*pool.Pool, error) {
+	pools = slices.DeleteFunc(pools, func(p *pool.Pool) bool { return !o.Grant.Rights.HasPool(p.PoolName) })
 	if len(pools) == 0 && o.Grant.Rights.Pools != nil {
 		return nil, fault.New(fault.Forbidden, "this API key is held to pools that do not exist: %s; make one of them, or use another key", fault.List(o.Grant.Rights.Pools))
 	}
@@ -32,7 +33,7 @@ func (o Order) usablePools(pools []*Pool) ([]*Pool, error) {
 // WithinQuota runs claim if the tenant's limits leave room. A claim can wait long for its slot, while other replicas take
 // that room. So the limits are checked again at the last moment when a refusal loses nothing: for an order with Issue,
 // just before a generation is issued, and for any other after the claim, when the new VM can still be discarded.
-func (c *Claimer) WithinQuota(ctx context.Context, p *Pool, o Order, claim func(Order) (Claimed, error)) (Claimed, error) {
+func (c *Claimer) WithinQuota(ctx context.Context, p *pool.Pool, o Order, claim func(Order) (Claimed, error)) (Claimed, error) {
 	if !o.Grant.Counts() {
 		return claim(o)
 	}

@@ -1,4 +1,5 @@
-package pool
+// Package refill keeps the pools warm. It runs only on the leader.
+package refill
 
 import (
 	"context"
@@ -9,7 +10,9 @@ import (
 
 	"github.com/yurt-sandbox/yurt/internal/control/cluster"
 	"github.com/yurt-sandbox/yurt/internal/control/nomadcall"
+	"github.com/yurt-sandbox/yurt/internal/control/pool"
 	"github.com/yurt-sandbox/yurt/internal/control/sorted"
+	"github.com/yurt-sandbox/yurt/internal/control/templates"
 	"github.com/yurt-sandbox/yurt/internal/fault"
 	"github.com/yurt-sandbox/yurt/internal/wait"
 )
@@ -18,7 +21,7 @@ const (
 	// LookEvery is how often the leader looks unprompted, since nodes announce nothing by themselves.
 	LookEvery = 5 * time.Second
 	// orderGrace is how long a slot that a create made is left for that create, at each stage.
-	orderGrace = roomPatience + nomadcall.Timeout
+	orderGrace = pool.RoomPatience + nomadcall.Timeout
 	// maxRefills bounds one pool's dispatches in one round, so that it does not hold up the others.
 	maxRefills = 32
 
@@ -31,24 +34,24 @@ const (
 type Refiller struct {
 	Nodes     *cluster.Nodes
 	Jobs      *cluster.Jobs
-	Pools     *Pools
-	Templates *Templates
+	Pools     *pool.Pools
+	Templates *templates.Resolver
 	Log       *slog.Logger
 	// Awaited reports whether a move still needs the slot that was reserved for it.
-	Awaited func(*Slot) bool
+	Awaited func(*pool.Slot) bool
 	// Stages times how long each slot has been at its stage.
 	Stages wait.Ages[SlotAtStage]
 
 	spread    spread
 	newcomers map[string]*newcomer   // by node id
 	proven    map[cluster.JobID]bool // slots that were seen to work
-	backoffs  map[Kind]backoff
+	backoffs  map[pool.Kind]backoff
 	pins      pins
 	madeWay   time.Time // when a rolling pool last gave up a slot for want of room
 }
 
-// Begin starts a round. It returns the survey with each pool pinned to its template's build.
-func (rf *Refiller) Begin(ctx context.Context, s *Survey) *Survey {
+// Begin starts a round. It returns the overview with each pool pinned to its template's build.
+func (rf *Refiller) Begin(ctx context.Context, s *pool.Overview) *pool.Overview {
 	s = rf.pinAll(ctx, s)
 	rf.Stages.Begin()
 	rf.noteFailures(ctx, s)
@@ -56,23 +59,23 @@ func (rf *Refiller) Begin(ctx context.Context, s *Survey) *Survey {
 }
 
 // Resize withdraws the slots that no pool wants, and makes those that are lacking.
-func (rf *Refiller) Resize(ctx context.Context, s *Survey) error {
+func (rf *Refiller) Resize(ctx context.Context, s *pool.Overview) error {
 	errs := []error{rf.prepareNodes(ctx, s)}
 	surplus, refills := rf.plan(s)
 	for _, sl := range surplus {
-		// The slot may have been claimed since the survey, or be unknown to its node as yet.
+		// The slot may have been claimed since the overview, or be unknown to its node as yet.
 		if err := rf.Pools.Withdraw(ctx, sl.ID); !slices.Contains([]fault.Code{fault.Conflict, fault.NotFound, fault.SandboxNotFound}, fault.CodeOf(err)) {
 			errs = append(errs, err)
 		}
 	}
-	for p, count := range sorted.MapFunc(refills, func(a, b *Pool) int { return a.Compare(b.Kind) }) {
+	for p, count := range sorted.MapFunc(refills, func(a, b *pool.Pool) int { return a.Compare(b.Kind) }) {
 		errs = append(errs, rf.refill(ctx, p, count))
 	}
 	return errors.Join(errs...)
 }
 
 // Failing reports whether the pool's slots have lately failed to start.
-func (rf *Refiller) Failing(p *Pool) bool {
+func (rf *Refiller) Failing(p *pool.Pool) bool {
 	_, failing := rf.backoffs[p.Kind]
 	return failing
 }
@@ -87,7 +90,9 @@ type SlotAtStage struct {
 }
 
 // Age is how long the slot has been at its stage.
-func (rf *Refiller) Age(sl *Slot) time.Duration { return rf.Stages.Age(SlotAtStage{sl.ID, sl.Stage}) }
+func (rf *Refiller) Age(sl *pool.Slot) time.Duration {
+	return rf.Stages.Age(SlotAtStage{sl.ID, sl.Stage})
+}
 
 // backoff holds back a pool whose slots fail.
 type backoff struct {
@@ -96,11 +101,11 @@ type backoff struct {
 }
 
 // plan returns the unclaimed slots that no pool wants, and how many each pool lacks.
-func (rf *Refiller) plan(s *Survey) (surplus []*Slot, refills map[*Pool]int) {
-	free := map[Kind][]*Slot{}
+func (rf *Refiller) plan(s *pool.Overview) (surplus []*pool.Slot, refills map[*pool.Pool]int) {
+	free := map[pool.Kind][]*pool.Slot{}
 	waiting := map[string]bool{} // tenants with a create that waits for room
 	for _, sl := range cluster.ByJob(s.Slots) {
-		if !sl.free() {
+		if !sl.Free() {
 			continue
 		}
 		waiting[sl.Tenant] = waiting[sl.Tenant] || (sl.Stage == cluster.StageUnplaced && sl.Ordered())
@@ -111,23 +116,23 @@ func (rf *Refiller) plan(s *Survey) (surplus []*Slot, refills map[*Pool]int) {
 		}
 	}
 	rf.spread.begin(free)
-	wanted, refills := map[Kind]int{}, map[*Pool]int{}
+	wanted, refills := map[pool.Kind]int{}, map[*pool.Pool]int{}
 	for _, p := range cluster.ByJob(s.Pools) {
 		wanted[p.Kind] = p.Warm
 		rf.keepOutgoing(p, free, wanted)
 		lack := min(p.Warm-len(free[p.Kind]), maxRefills)
 		if b, failing := rf.backoffs[p.Kind]; failing {
 			// One at a time, until one works.
-			trying := slices.ContainsFunc(free[p.Kind], func(sl *Slot) bool { return sl.Stage != cluster.StageWarm })
+			trying := slices.ContainsFunc(free[p.Kind], func(sl *pool.Slot) bool { return sl.Stage != cluster.StageWarm })
 			if lack = min(lack, 1); trying || time.Now().Before(b.until) {
 				lack = 0
 			}
 		}
-		if lack > 0 && !waiting[p.Tenant] && !p.unresolved {
+		if lack > 0 && !waiting[p.Tenant] && !p.Unresolved {
 			refills[p] = lack
 		}
 	}
-	for kind, slots := range sorted.MapFunc(free, Kind.Compare) {
+	for kind, slots := range sorted.MapFunc(free, pool.Kind.Compare) {
 		sortByWorth(slots)
 		keep := wanted[kind]
 		for _, sl := range slots {
@@ -144,14 +149,14 @@ func (rf *Refiller) plan(s *Survey) (surplus []*Slot, refills map[*Pool]int) {
 }
 
 // graceFor is how long an ordered slot may stay at its stage before it counts as abandoned.
-func (rf *Refiller) graceFor(sl *Slot) time.Duration {
-	if sl.claimable() {
+func (rf *Refiller) graceFor(sl *pool.Slot) time.Duration {
+	if sl.Claimable() {
 		return LookEvery // its create asks the node several times a second
 	}
 	return orderGrace
 }
 
-func (rf *Refiller) refill(ctx context.Context, p *Pool, count int) error {
+func (rf *Refiller) refill(ctx context.Context, p *pool.Pool, count int) error {
 	for range count {
 		if err := rf.addSlot(ctx, p); err != nil {
 			rf.backOff(p.Kind)
@@ -163,8 +168,8 @@ func (rf *Refiller) refill(ctx context.Context, p *Pool, count int) error {
 
 // noteFailures backs off the pools whose slots died before they were ready, and ends the
 // backoff of those that have a new slot which works.
-func (rf *Refiller) noteFailures(ctx context.Context, s *Survey) {
-	proven, failed := map[cluster.JobID]bool{}, map[Kind]*Slot{}
+func (rf *Refiller) noteFailures(ctx context.Context, s *pool.Overview) {
+	proven, failed := map[cluster.JobID]bool{}, map[pool.Kind]*pool.Slot{}
 	for id, sl := range cluster.ByJob(s.Slots) {
 		works := sl.Stage == cluster.StageWarm || sl.Stage == cluster.StageClaimed
 		if works && !rf.proven[id] {
@@ -176,7 +181,7 @@ func (rf *Refiller) noteFailures(ctx context.Context, s *Survey) {
 		}
 	}
 	rf.proven = proven
-	for kind, sl := range sorted.MapFunc(failed, Kind.Compare) {
+	for kind, sl := range sorted.MapFunc(failed, pool.Kind.Compare) {
 		reason := "unknown"
 		if alloc, err := rf.Jobs.AllocOf(ctx, sl.ID); err == nil && alloc != nil {
 			reason = cluster.FailureOf(alloc)
@@ -190,18 +195,18 @@ func (rf *Refiller) noteFailures(ctx context.Context, s *Survey) {
 	}
 }
 
-func (rf *Refiller) backOff(of Kind) time.Duration {
+func (rf *Refiller) backOff(of pool.Kind) time.Duration {
 	pause := min(max(2*rf.backoffs[of].pause, firstBackoff), maxBackoff)
 	if rf.backoffs == nil {
-		rf.backoffs = map[Kind]backoff{}
+		rf.backoffs = map[pool.Kind]backoff{}
 	}
 	rf.backoffs[of] = backoff{pause, time.Now().Add(pause)}
 	return pause
 }
 
-func hasFailed(sl *Slot) bool {
-	if sl.job.JobSummary != nil {
-		for _, group := range sl.job.JobSummary.Summary {
+func hasFailed(sl *pool.Slot) bool {
+	if sl.Job.JobSummary != nil {
+		for _, group := range sl.Job.JobSummary.Summary {
 			if group.Failed > 0 {
 				return true
 			}

@@ -1,14 +1,14 @@
-package pool
+package claim
 
 import (
 	"context"
 	"slices"
-	"strings"
 	"time"
 
 	nomad "github.com/hashicorp/nomad/api"
 
 	"github.com/yurt-sandbox/yurt/internal/control/cluster"
+	"github.com/yurt-sandbox/yurt/internal/control/pool"
 	"github.com/yurt-sandbox/yurt/internal/control/quota"
 	"github.com/yurt-sandbox/yurt/internal/fault"
 	"github.com/yurt-sandbox/yurt/internal/lifecycle"
@@ -17,23 +17,18 @@ import (
 	"github.com/yurt-sandbox/yurt/internal/wait"
 )
 
-// ReservedPrefix begins the revision of a slot that is kept for one move. No other claim asks for that revision.
-const ReservedPrefix = "move-"
-
 // Reservation is a warm slot that waits for one sandbox.
 type Reservation struct {
-	pool *Pool
+	pool *pool.Pool
 	cluster.VM
 }
-
-func (s *Slot) reserved() bool { return strings.HasPrefix(s.Revision, ReservedPrefix) }
 
 // Reserve has a slot made for a running sandbox, and waits until that is warm. The leader removes it if it is not used.
 func (c *Claimer) Reserve(ctx context.Context, r lifecycle.Record, revision string) (*Reservation, error) {
 	o := Order{Tenant: r.Tenant, Home: r.Pool, Shape: spec.Shape{Template: r.Template, VCPUs: r.VCPUs, MemoryMiB: r.MemoryMiB, DiskMiB: r.DiskMiB}, From: &nodeapi.Origin{}, Grant: quota.Unlimited()}
-	p, err := c.Pools.Choose(ctx, o, false)
+	p, err := c.Choose(ctx, o, false)
 	if err == nil {
-		p, err = c.Templates.pinFor(ctx, p, o)
+		p, err = c.pinFor(ctx, p, o)
 	}
 	if err != nil {
 		return nil, err
@@ -54,14 +49,14 @@ func (c *Claimer) Reserve(ctx context.Context, r lifecycle.Record, revision stri
 	return c.awaitRoom(ctx, p, o, revision)
 }
 
-func (c *Claimer) awaitRoom(ctx context.Context, p *Pool, o Order, revision string) (*Reservation, error) {
+func (c *Claimer) awaitRoom(ctx context.Context, p *pool.Pool, o Order, revision string) (*Reservation, error) {
 	p = new(*p)
 	p.Revision, p.Custom = revision, true
 
-	h := &search{claimer: c, pool: p, order: o}
+	s := &search{claimer: c, pool: p, order: o}
 	for {
-		if room, err := h.stepToRoom(ctx); err != nil {
-			h.leave(ctx, nil)
+		if room, err := s.stepToRoom(ctx); err != nil {
+			s.leave(ctx, nil)
 			return nil, err
 		} else if room != nil {
 			return room, nil
@@ -70,45 +65,45 @@ func (c *Claimer) awaitRoom(ctx context.Context, p *Pool, o Order, revision stri
 }
 
 // stepToRoom is step for a slot that is not to be claimed yet.
-func (h *search) stepToRoom(ctx context.Context) (*Reservation, error) {
-	switch eval, alloc, err := h.place(ctx); {
+func (s *search) stepToRoom(ctx context.Context) (*Reservation, error) {
+	switch eval, alloc, err := s.place(ctx); {
 	case err != nil:
 		return nil, err
 	case alloc == nil:
-		_, err := h.seekRoom(ctx, eval)
+		_, err := s.seekRoom(ctx, eval)
 		return nil, err
 	case alloc.ClientStatus == nomad.AllocClientStatusFailed:
-		return nil, StartFailed(h.pool, cluster.FailureOf(alloc))
+		return nil, pool.StartFailed(s.pool, cluster.FailureOf(alloc))
 	case cluster.AllocEnded(alloc) || alloc.DesiredStatus != nomad.AllocDesiredStatusRun:
-		h.job = cluster.JobID{}
+		s.job = cluster.JobID{}
 		return nil, nil
 	default:
-		return h.lookAtRoom(ctx, alloc)
+		return s.lookAtRoom(ctx, alloc)
 	}
 }
 
-func (h *search) lookAtRoom(ctx context.Context, alloc *nomad.AllocationListStub) (*Reservation, error) {
+func (s *search) lookAtRoom(ctx context.Context, alloc *nomad.AllocationListStub) (*Reservation, error) {
 	var slots []nodeapi.Sandbox
-	n, err := h.claimer.Nodes.Client(ctx, alloc.NodeID)
+	n, err := s.claimer.Nodes.Client(ctx, alloc.NodeID)
 	if err == nil {
 		asking, cancel := context.WithTimeout(ctx, cluster.AnswerTimeout)
 		defer cancel()
 		slots, err = n.List(asking)
 	}
-	switch i := slices.IndexFunc(slots, func(s nodeapi.Sandbox) bool { return s.AllocID == alloc.ID }); {
+	switch i := slices.IndexFunc(slots, func(vm nodeapi.Sandbox) bool { return vm.AllocID == alloc.ID }); {
 	case i >= 0 && slots[i].State == nodeapi.Warm:
-		return &Reservation{h.pool, cluster.VM{Sandbox: slots[i], NodeID: alloc.NodeID}}, nil
-	case i < 0 && time.Since(h.since) > cluster.StartTimeout:
+		return &Reservation{s.pool, cluster.VM{Sandbox: slots[i], NodeID: alloc.NodeID}}, nil
+	case i < 0 && time.Since(s.since) > cluster.StartTimeout:
 		return nil, fault.Wrap(err, fault.Unavailable, "node %s did not start a slot within %s", alloc.NodeName, cluster.StartTimeout)
 	}
 	return nil, wait.For(ctx, 2*wait.Glance)
 }
 
 // claimReserved claims the order's reserved slot. It returns nil and no error if there is none, or the slot has gone.
-func (h *search) claimReserved(ctx context.Context) (*Claimed, error) {
-	room := h.order.Reserved
-	if room == nil || h.claimer.Nodes.Hosts.Cached()[room.NodeID].Closed {
+func (s *search) claimReserved(ctx context.Context) (*Claimed, error) {
+	room := s.order.Reserved
+	if room == nil || s.claimer.Nodes.Hosts.Cached()[room.NodeID].Closed {
 		return nil, nil
 	}
-	return (&search{claimer: h.claimer, pool: room.pool, order: h.order}).claimAny(ctx, []string{room.NodeID}, false)
+	return (&search{claimer: s.claimer, pool: room.pool, order: s.order}).claimAny(ctx, []string{room.NodeID}, false)
 }

@@ -1,4 +1,4 @@
-package pool
+package refill
 
 import (
 	"slices"
@@ -8,15 +8,16 @@ import (
 	nomad "github.com/hashicorp/nomad/api"
 
 	"github.com/yurt-sandbox/yurt/internal/control/cluster"
+	"github.com/yurt-sandbox/yurt/internal/control/pool"
 )
 
-var testPool = &Pool{Kind: Kind{"t", "p", "new"}, Warm: 2}
+var testPool = &pool.Pool{Kind: pool.Kind{Tenant: "t", PoolName: "p", Revision: "new"}, Warm: 2}
 
-// surveyOf returns testPool with slots of the given stages. A name says who made the slot.
-func surveyOf(stages map[string]cluster.Stage) *Survey {
-	s := &Survey{Pools: map[cluster.JobID]*Pool{{Tenant: "t", Name: "p"}: testPool}, Slots: map[cluster.JobID]*Slot{}}
+// overviewOf returns testPool with slots of the given stages. A name says who made the slot.
+func overviewOf(stages map[string]cluster.Stage) *pool.Overview {
+	s := &pool.Overview{Pools: map[cluster.JobID]*pool.Pool{{Tenant: "t", Name: "p"}: testPool}, Slots: map[cluster.JobID]*pool.Slot{}}
 	for name, stage := range stages {
-		sl := &Slot{Kind: testPool.Kind, ID: cluster.JobID{Tenant: "t", Name: "p/" + name}, Stage: stage, job: &nomad.JobListStub{}}
+		sl := &pool.Slot{Kind: testPool.Kind, ID: cluster.JobID{Tenant: "t", Name: "p/" + name}, Stage: stage, Job: &nomad.JobListStub{}}
 		if name[0] != 'd' {
 			sl.Revision = "other"
 		}
@@ -25,7 +26,7 @@ func surveyOf(stages map[string]cluster.Stage) *Survey {
 	return s
 }
 
-func planOf(k *Refiller, s *Survey) (surplus []string, refills int) {
+func planOf(k *Refiller, s *pool.Overview) (surplus []string, refills int) {
 	k.Stages.Begin()
 	slots, counts := k.plan(s)
 	for _, sl := range slots {
@@ -51,7 +52,7 @@ func TestPlan(t *testing.T) {
 			map[string]cluster.Stage{"d1": cluster.StageWarm, "d2": cluster.StageWarm, "dispatch-cold-1": cluster.StageStarting, "custom-1": cluster.StagePreparing}, nil, 0},
 		"a create that waits for room comes first": {map[string]cluster.Stage{"custom-1": cluster.StageUnplaced}, nil, 0},
 	} {
-		surplus, refills := planOf(idleRefiller(), surveyOf(test.slots))
+		surplus, refills := planOf(idleRefiller(), overviewOf(test.slots))
 		if !slices.Equal(surplus, test.surplus) || refills != test.refills {
 			t.Errorf("%s: surplus %q and %d refills, want %q and %d", name, surplus, refills, test.surplus, test.refills)
 		}
@@ -59,7 +60,7 @@ func TestPlan(t *testing.T) {
 }
 
 func TestSlotsOfADeadCreateAreRemovedInTheEnd(t *testing.T) {
-	k, s := idleRefiller(), surveyOf(map[string]cluster.Stage{"custom-1": cluster.StageUnplaced, "custom-2": cluster.StageWarm})
+	k, s := idleRefiller(), overviewOf(map[string]cluster.Stage{"custom-1": cluster.StageUnplaced, "custom-2": cluster.StageWarm})
 	planOf(k, s)
 	turnBack(k, orderGrace)
 	if surplus, _ := planOf(k, s); len(surplus) != 2 {
@@ -78,7 +79,7 @@ func TestFailingPoolBacksOffUntilASlotWorks(t *testing.T) {
 	}
 	wantRefills := func(when string, slots map[string]cluster.Stage, want int) {
 		t.Helper()
-		s := surveyOf(slots)
+		s := overviewOf(slots)
 		k.noteFailures(t.Context(), s)
 		if _, got := planOf(k, s); got != want {
 			t.Errorf("%s: %d refills, want %d", when, got, want)
@@ -89,16 +90,6 @@ func TestFailingPoolBacksOffUntilASlotWorks(t *testing.T) {
 	wantRefills("after the pause", nil, 1)
 	wantRefills("during the trial", map[string]cluster.Stage{"d1": cluster.StagePreparing}, 0)
 	wantRefills("after a slot worked", map[string]cluster.Stage{"d1": cluster.StageClaimed}, 2)
-}
-
-func TestWarmSlotsAreGivenUpOnlyIfThatIsEnough(t *testing.T) {
-	spares := []*Slot{{AllocID: "a"}, {AllocID: "b"}, {AllocID: "c"}}
-	held := map[string]size{"a": {200, 512}, "b": {200, 512}, "c": {200, 1024}}
-	for need, want := range map[size]int{{100, 100}: 0, {200, 1100}: 1, {200, 1200}: 2, {700, 200}: 3, {200, 2200}: 0} {
-		if got := pickVictims(spares, held, size{100, 100}, need); len(got) != want {
-			t.Errorf("for %+v, %d slots are given up, want %d", need, len(got), want)
-		}
-	}
 }
 
 // idleRefiller knows of nothing, and has nobody to ask.

@@ -39,7 +39,7 @@ func tenantsOnSilentNodes(nodes []*nomad.NodeListStub, allocs cluster.Allocs, r 
 type Slot struct {
 	Kind
 	ID      cluster.JobID
-	job     *nomad.JobListStub
+	Job     *nomad.JobListStub
 	Stage   cluster.Stage
 	AllocID string // empty while unplaced
 	NodeID  string
@@ -47,11 +47,11 @@ type Slot struct {
 	SandboxID string
 }
 
-// free reports whether the slot could still be claimed, now or later.
-func (s *Slot) free() bool { return s.Stage <= cluster.StageWarm }
+// Free reports whether the slot could still be claimed, now or later.
+func (s *Slot) Free() bool { return s.Stage <= cluster.StageWarm }
 
-// claimable reports whether its node would give the slot to a claim now.
-func (s *Slot) claimable() bool {
+// Claimable reports whether its node would give the slot to a claim now.
+func (s *Slot) Claimable() bool {
 	return s.Stage == cluster.StagePreparing || s.Stage == cluster.StageWarm
 }
 
@@ -66,17 +66,17 @@ func KindOf(job *nomad.JobListStub) Kind {
 	return Kind{job.Namespace, job.Meta[PoolMeta], job.Meta[RevisionMeta]}
 }
 
-// Survey is a look at every pool and slot. It is read only.
-type Survey struct {
+// Overview is a look at every pool and slot. It is read only.
+type Overview struct {
 	Pools     map[cluster.JobID]*Pool
 	Slots     map[cluster.JobID]*Slot
 	Allocs    cluster.Allocs
 	Inventory cluster.Inventory
 }
 
-// takeSurvey reads in the order in which a slot comes to be: job, allocation, VM. So a slot that
+// takeOverview reads in the order in which a slot comes to be: job, allocation, VM. So a slot that
 // moves on meanwhile is seen at a stage that it really had.
-func (ps *Pools) takeSurvey(ctx context.Context) (*Survey, error) {
+func (ps *Pools) takeOverview(ctx context.Context) (*Overview, error) {
 	jobs, err := ps.Current.Fresh(ctx)
 	if err != nil {
 		return nil, err
@@ -89,13 +89,13 @@ func (ps *Pools) takeSurvey(ctx context.Context) (*Survey, error) {
 	if err != nil {
 		return nil, err
 	}
-	return newSurvey(jobs, allocs, ps.nodes.Hosts.Cached(), r, ps.records.Tagged), nil
+	return newOverview(jobs, allocs, ps.nodes.Hosts.Cached(), r, ps.records.Tagged), nil
 }
 
-func newSurvey(jobs Set, allocs cluster.Allocs, hosts map[string]cluster.Host, r cluster.Inventory, recorded func(allocID string) bool) *Survey {
-	s := &Survey{Pools: jobs.Pools, Slots: make(map[cluster.JobID]*Slot, len(jobs.Slots)), Allocs: allocs, Inventory: r}
+func newOverview(jobs Set, allocs cluster.Allocs, hosts map[string]cluster.Host, r cluster.Inventory, recorded func(allocID string) bool) *Overview {
+	s := &Overview{Pools: jobs.Pools, Slots: make(map[cluster.JobID]*Slot, len(jobs.Slots)), Allocs: allocs, Inventory: r}
 	for id, job := range jobs.Slots {
-		s.Slots[id] = &Slot{Kind: KindOf(job), ID: id, job: job}
+		s.Slots[id] = &Slot{Kind: KindOf(job), ID: id, Job: job}
 		if job.Status == "dead" {
 			s.Slots[id].Stage = cluster.StageDead
 		}
@@ -130,3 +130,9 @@ func newSurvey(jobs Set, allocs cluster.Allocs, hosts map[string]cluster.Host, r
 	}
 	return s
 }
+
+// Primer reports whether the slot was made so that a new node fetches its template.
+func (s *Slot) Primer() bool { return strings.HasPrefix(s.ID.Name, s.PoolName+"/"+PrimerPrefix+"-") }
+
+// Reserved reports whether the slot is kept for one move.
+func (s *Slot) Reserved() bool { return strings.HasPrefix(s.Revision, ReservedPrefix) }

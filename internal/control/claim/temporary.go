@@ -1,4 +1,4 @@
-package pool
+package claim
 
 import (
 	"context"
@@ -14,7 +14,7 @@ import (
 )
 
 // WithTenantKey puts a question that needs the tenant's encryption key. Only a node can use that key, and only with the
-// identity of one of the tenant's slots. So it asks a node that has such a slot, and borrows a VM if none has.
+// identity of one of the tenant's slots. So it asks a node that has such a slot, and starts a temporary VM if none has.
 func WithTenantKey[T any](ctx context.Context, c *Claimer, tenant string, question func(nodeapi.Node) (T, error)) (answer T, _ error) {
 	var mu sync.Mutex
 	nodes := map[string]nodeapi.Node{}
@@ -39,15 +39,15 @@ func WithTenantKey[T any](ctx context.Context, c *Claimer, tenant string, questi
 	if tooOld != nil {
 		return answer, tooOld
 	}
-	answer, err := Borrow(ctx, c, Order{Tenant: tenant, Grant: quota.Unlimited()}, func(n nodeapi.Node, _ string) (T, error) { return question(n) })
+	answer, err := WithTempVM(ctx, c, Order{Tenant: tenant, Grant: quota.Unlimited()}, func(n nodeapi.Node, _ string) (T, error) { return question(n) })
 	if fault.CodeOf(err) == nodeapi.NoSlot {
 		err = fault.New(fault.Unsupported, "the tenant's pool has no identity named yurt_snapshots; add the one in jobs/pool.nomad.hcl")
 	}
 	return answer, err
 }
 
-// borrowFor is how long a borrowed VM lives if its replica dies.
-const borrowFor = 5 * time.Minute
+// tempVMTimeout is how long a temporary VM lives if its replica dies.
+const tempVMTimeout = 5 * time.Minute
 
 // NoLifecycle turns off all that a pool has its nodes do unasked.
 func NoLifecycle() spec.LifecycleRequest {
@@ -56,9 +56,9 @@ func NoLifecycle() spec.LifecycleRequest {
 	}
 }
 
-// Borrow claims a VM for one question, and destroys it. It gets no record, so nobody else can see or reach it.
-func Borrow[T any](ctx context.Context, c *Claimer, order Order, question func(n nodeapi.Node, id string) (T, error)) (answer T, _ error) {
-	order.Timeout, order.Lifecycle = borrowFor, NoLifecycle()
+// WithTempVM claims a VM for one question, and destroys it. It gets no record, so nobody else can see or reach it.
+func WithTempVM[T any](ctx context.Context, c *Claimer, order Order, question func(n nodeapi.Node, id string) (T, error)) (answer T, _ error) {
+	order.Timeout, order.Lifecycle = tempVMTimeout, NoLifecycle()
 	claimed, err := c.Claim(ctx, order)
 	if err != nil {
 		return answer, err

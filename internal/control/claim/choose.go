@@ -1,4 +1,4 @@
-package pool
+package claim
 
 import (
 	"cmp"
@@ -6,42 +6,25 @@ import (
 	"slices"
 
 	"github.com/yurt-sandbox/yurt/internal/control/cluster"
-	"github.com/yurt-sandbox/yurt/internal/control/quota"
+	"github.com/yurt-sandbox/yurt/internal/control/pool"
 	"github.com/yurt-sandbox/yurt/internal/fault"
 	"github.com/yurt-sandbox/yurt/internal/interpreter"
 	"github.com/yurt-sandbox/yurt/internal/spec"
 )
 
-// BuildPool is where a build's sandboxes run.
-type BuildPool struct {
-	Pool string
-	// Revision changes whenever the pool changes in a way that a build step could notice.
-	Revision string
-	Shape    spec.Shape
-}
-
-// ForBuild returns the pool of that name, or with "" the tenant's default pool.
-func (ps *Pools) ForBuild(ctx context.Context, tenant, name string) (BuildPool, error) {
-	p, err := ps.Choose(ctx, Order{Tenant: tenant, Pool: name, Grant: quota.Unlimited()}, false)
-	if err != nil {
-		return BuildPool{}, err
-	}
-	return BuildPool{Pool: p.PoolName, Revision: p.Revision, Shape: p.Shape}, nil
-}
-
 // Choose returns the pool that serves an order. It believes the cache only when that has a pool
 // which fits exactly, so a pool that was registered a moment ago is found.
-func (ps *Pools) Choose(ctx context.Context, o Order, trustCache bool) (*Pool, error) {
+func (c *Claimer) Choose(ctx context.Context, o Order, trustCache bool) (*pool.Pool, error) {
 	if trustCache {
-		if p, err := ChoosePool(ps.Current.Cached(), nil, o); err == nil && !p.Custom && (o.Home == "" || o.Home == p.PoolName) {
+		if p, err := ChoosePool(c.Pools.Current.Cached(), nil, o); err == nil && !p.Custom && (o.Home == "" || o.Home == p.PoolName) {
 			return p, nil
 		}
 	}
-	jobs, err := ps.Current.Fresh(ctx)
+	jobs, err := c.Pools.Current.Fresh(ctx)
 	if err != nil {
 		return nil, err
 	}
-	hosts, err := ps.nodes.Hosts.Fresh(ctx)
+	hosts, err := c.Nodes.Hosts.Fresh(ctx)
 	if err != nil {
 		return nil, err
 	}
@@ -50,8 +33,8 @@ func (ps *Pools) Choose(ctx context.Context, o Order, trustCache bool) (*Pool, e
 
 // ChoosePool picks the tenant's pool that comes closest to the order, and returns a copy in the order's shape if it is no
 // exact fit. offered is the nodes' built-in templates. It makes no call.
-func ChoosePool(jobs Set, offered []string, o Order) (*Pool, error) {
-	var pools []*Pool
+func ChoosePool(jobs pool.Set, offered []string, o Order) (*pool.Pool, error) {
+	var pools []*pool.Pool
 	var names []string
 	known := slices.Clone(offered)
 	for id, p := range jobs.Pools {
@@ -91,44 +74,37 @@ func ChoosePool(jobs Set, offered []string, o Order) (*Pool, error) {
 	if want.Template == interpreter.Template && p.Shape.Template != want.Template && want.MemoryMiB == 0 {
 		want.MemoryMiB = max(p.Shape.MemoryMiB, interpreter.MemoryMiB)
 	}
-	return p.serve(want)
+	return p.Serve(want)
 }
 
 // poolForSnapshot chooses by size, since a snapshot brings its own template.
-func poolForSnapshot(pools []*Pool, templates []string, o Order) (*Pool, error) {
+func poolForSnapshot(pools []*pool.Pool, templates []string, o Order) (*pool.Pool, error) {
 	size := o.Shape
 	size.Template = ""
 	p := best(pools, size)
-	if home := slices.IndexFunc(pools, func(p *Pool) bool { return p.PoolName == o.Home }); home >= 0 {
+	if home := slices.IndexFunc(pools, func(p *pool.Pool) bool { return p.PoolName == o.Home }); home >= 0 {
 		p = pools[home]
 	}
 	// A slot restores its own template before it loads the snapshot. In a size that is not the pool's, the nodes are
 	// known to have only the snapshot's template, so the slot gets that one.
 	if size.Or(p.Shape) != p.Shape && slices.Contains(templates, o.Shape.Template) {
-		return p.serve(o.Shape)
+		return p.Serve(o.Shape)
 	}
-	return p.serve(size)
-}
-
-func (p *Pool) serve(want spec.Shape) (*Pool, error) {
-	if p.Problem != "" {
-		return nil, fault.New(fault.StartFailed, "job %q cannot serve as a pool: %s", p.PoolName, p.Problem)
-	}
-	return p.reshape(want), nil
+	return p.Serve(size)
 }
 
 // best returns the pool that comes closest to a shape.
-func best(pools []*Pool, want spec.Shape) *Pool {
-	merits := func(p *Pool) []bool {
+func best(pools []*pool.Pool, want spec.Shape) *pool.Pool {
+	merits := func(p *pool.Pool) []bool {
 		return []bool{
 			want.Template == "" || p.Shape.Template == want.Template,
 			want.Or(p.Shape) == p.Shape,
-			p.PoolName == DefaultPool,
+			p.PoolName == pool.DefaultPool,
 			p.Problem == "",
-			p.Shape.Template == defaultTemplate,
+			p.Shape.Template == pool.DefaultTemplate,
 		}
 	}
-	return slices.MinFunc(pools, func(a, b *Pool) int {
+	return slices.MinFunc(pools, func(a, b *pool.Pool) int {
 		return cmp.Or(slices.CompareFunc(merits(a), merits(b), trueFirst), cmp.Compare(a.PoolName, b.PoolName))
 	})
 }

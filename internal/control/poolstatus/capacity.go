@@ -1,14 +1,13 @@
-package pool
+package poolstatus
 
 import (
 	"context"
 	"errors"
 	"time"
 
-	nomad "github.com/hashicorp/nomad/api"
-
 	"github.com/yurt-sandbox/yurt/internal/control/cluster"
 	"github.com/yurt-sandbox/yurt/internal/control/nomadcall"
+	"github.com/yurt-sandbox/yurt/internal/control/pool"
 	"github.com/yurt-sandbox/yurt/internal/telemetry"
 	"github.com/yurt-sandbox/yurt/internal/wait"
 )
@@ -45,13 +44,13 @@ func (mo *Monitor) MeasureRoom(ctx context.Context) {
 
 // freeCapacity counts, for each pool, how many sandboxes could start if no other pool's did.
 func (mo *Monitor) freeCapacity(ctx context.Context) (map[cluster.JobID]int, error) {
-	s, err := mo.Pools.Surveys.Get(ctx)
+	s, err := mo.Pools.Overview.Get(ctx)
 	if err != nil {
 		return nil, err
 	}
 	slots, hosts := map[cluster.JobID]int{}, mo.Nodes.Hosts.Cached()
 	for _, sl := range s.Slots {
-		if sl.free() && !sl.Ordered() && hosts[sl.NodeID].Open() {
+		if sl.Free() && !sl.Ordered() && hosts[sl.NodeID].Open() {
 			slots[cluster.JobID{Tenant: sl.Tenant, Name: sl.PoolName}]++
 		}
 	}
@@ -71,10 +70,10 @@ func (mo *Monitor) freeCapacity(ctx context.Context) (map[cluster.JobID]int, err
 
 // roomFor asks Nomad's scheduler, in a dry run, how many of a pool's slots it could place. Only the scheduler
 // knows constraints, quotas, and the allocations of namespaces that the API may not read.
-func (mo *Monitor) roomFor(ctx context.Context, p *Pool) (int, error) {
+func (mo *Monitor) roomFor(ctx context.Context, p *pool.Pool) (int, error) {
 	ctx, cancel := context.WithTimeout(ctx, 2*nomadcall.Timeout)
 	defer cancel()
-	job, name := convert[*nomad.Job](p.job), p.PoolName+"/capacity"
+	job, name := p.CopyJob(), p.PoolName+"/capacity"
 	group := job.TaskGroups[0]
 	job.ID, job.Name, job.ParameterizedJob, group.Count = &name, &name, nil, new(maxRoom)
 	// These change no count, and make the scheduler score every node for each placement.

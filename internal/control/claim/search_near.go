@@ -1,16 +1,14 @@
-package pool
+package claim
 
 import (
 	"context"
 	"fmt"
 	"slices"
-	"strings"
 	"sync"
 	"time"
 
-	nomad "github.com/hashicorp/nomad/api"
-
 	"github.com/yurt-sandbox/yurt/internal/control/cluster"
+	"github.com/yurt-sandbox/yurt/internal/control/pool"
 	"github.com/yurt-sandbox/yurt/internal/fault"
 	"github.com/yurt-sandbox/yurt/internal/lifecycle"
 	"github.com/yurt-sandbox/yurt/internal/snapshot"
@@ -18,19 +16,16 @@ import (
 
 // claimAmong starts a snapshot on one of the preferred nodes, even if that takes a new slot.
 // It returns nil and no error if they have no room.
-func (h *search) claimAmong(ctx context.Context, preferred []string) (*Claimed, error) {
-	claimed, err := h.claimNear(ctx, preferred)
+func (s *search) claimAmong(ctx context.Context, preferred []string) (*Claimed, error) {
+	claimed, err := s.claimNear(ctx, preferred)
 	if claimed == nil && err == nil {
-		claimed, err = h.claimAny(ctx, h.likelyAmong(preferred), true)
+		claimed, err = s.claimAny(ctx, s.likelyAmong(preferred), true)
 	}
 	// A warm slot that turns out to be broken is no reason to fail.
 	if code := fault.CodeOf(err); claimed != nil || (err != nil && code != fault.StartFailed && code != fault.Internal) {
 		return claimed, err
 	}
-	there := h.pool.placed(func(job *nomad.Job) {
-		job.Constrain(nomad.NewConstraint(NodeIDAttribute, nomad.ConstraintSetContainsAny, strings.Join(preferred, ",")))
-	})
-	return h.claimNew(ctx, there, fmt.Sprintf("pool %q had no warm sandbox on a node with the snapshot's kernel or a newer one", h.pool.PoolName))
+	return s.claimNew(ctx, s.pool.Among(preferred), fmt.Sprintf("pool %q had no warm sandbox on a node with the snapshot's kernel or a newer one", s.pool.PoolName))
 }
 
 const (
@@ -67,18 +62,18 @@ func (l *loads) of(snapshotID string) lastLoad {
 }
 
 // nodeWithData returns an open node that has had the data of the order's snapshot, and when it last used that.
-func (h *search) nodeWithData() lastLoad {
-	if h.order.From == nil {
+func (s *search) nodeWithData() lastLoad {
+	if s.order.From == nil {
 		return lastLoad{}
 	}
-	r := h.claimer.Records.Newest(lifecycle.Record{Tenant: h.order.Tenant, ID: snapshot.SandboxOf(h.order.From.Snapshot)})
+	r := s.claimer.Records.Newest(lifecycle.Record{Tenant: s.order.Tenant, ID: snapshot.SandboxOf(s.order.From.Snapshot)})
 	own := lastLoad{r.NodeID, time.Now()}
 	if r.State() != lifecycle.Running {
 		own.at = r.Pause.Time
 	}
 	var best lastLoad
-	for _, l := range []lastLoad{own, h.claimer.Loads.of(h.order.From.Snapshot)} {
-		if silent := h.claimer.Nodes.Silent(l.nodeID); !silent && h.claimer.Nodes.Hosts.Cached()[l.nodeID].Open() && l.at.After(best.at) {
+	for _, l := range []lastLoad{own, s.claimer.Loads.of(s.order.From.Snapshot)} {
+		if silent := s.claimer.Nodes.Silent(l.nodeID); !silent && s.claimer.Nodes.Hosts.Cached()[l.nodeID].Open() && l.at.After(best.at) {
 			best = l
 		}
 	}
@@ -88,28 +83,28 @@ func (h *search) nodeWithData() lastLoad {
 // claimNear starts a snapshot on the node that has its data cached. Making a slot there is quicker than fetching
 // the data elsewhere, so while that node has room, a new slot there beats a warm slot on another node.
 // It returns nil and no error if the search is to go on in the usual way.
-func (h *search) claimNear(ctx context.Context, capable []string) (*Claimed, error) {
-	near := h.nodeWithData()
-	if near.nodeID == "" || cluster.CountOpen(h.claimer.Nodes.Hosts.Cached()) < 2 || (capable != nil && !slices.Contains(capable, near.nodeID)) {
+func (s *search) claimNear(ctx context.Context, capable []string) (*Claimed, error) {
+	near := s.nodeWithData()
+	if near.nodeID == "" || cluster.CountOpen(s.claimer.Nodes.Hosts.Cached()) < 2 || (capable != nil && !slices.Contains(capable, near.nodeID)) {
 		return nil, nil
 	}
-	claimed, err := h.claimAt(ctx, near.nodeID, true, 0)
+	claimed, err := s.claimAt(ctx, near.nodeID, true, 0)
 	if claimed != nil || err != nil || time.Since(near.at) > cachedFor {
 		return claimed, passOver(err)
 	}
-	return h.claimNew(ctx, h.pool.on(near.nodeID), fmt.Sprintf("pool %q had no warm sandbox on the node that has the snapshot's data", h.pool.PoolName))
+	return s.claimNew(ctx, s.pool.On(near.nodeID), fmt.Sprintf("pool %q had no warm sandbox on the node that has the snapshot's data", s.pool.PoolName))
 }
 
 // claimNew claims a new slot of a pool that is held to some nodes. It returns nil and no error if they have no room.
-func (h *search) claimNew(ctx context.Context, placed *Pool, coldReason string) (*Claimed, error) {
-	there := &search{claimer: h.claimer, pool: placed, order: h.order}
+func (s *search) claimNew(ctx context.Context, placed *pool.Pool, coldReason string) (*Claimed, error) {
+	there := &search{claimer: s.claimer, pool: placed, order: s.order}
 	claimed, err := there.claimIfPlaced(ctx)
 	there.leave(ctx, claimed)
 	if claimed == nil {
 		return nil, passOver(err)
 	}
 	if err := there.confirm(ctx, claimed); err != nil {
-		h.claimer.Nodes.Discard(ctx, claimed.NodeID, claimed.ID)
+		s.claimer.Nodes.Discard(ctx, claimed.NodeID, claimed.ID)
 		return nil, err
 	}
 	claimed.ColdReason = coldReason
@@ -117,19 +112,19 @@ func (h *search) claimNew(ctx context.Context, placed *Pool, coldReason string) 
 }
 
 // claimIfPlaced makes a slot and claims it, and waits neither for room nor for a node that does not answer.
-func (h *search) claimIfPlaced(ctx context.Context) (*Claimed, error) {
-	if err := h.submit(ctx); err != nil {
+func (s *search) claimIfPlaced(ctx context.Context) (*Claimed, error) {
+	if err := s.submit(ctx); err != nil {
 		return nil, err
 	}
-	if _, err := h.claimer.Jobs.AwaitEvaluation(ctx, h.job.Tenant, h.evalID, h.since); err != nil {
+	if _, err := s.claimer.Jobs.AwaitEvaluation(ctx, s.job.Tenant, s.evalID, s.since); err != nil {
 		return nil, err
 	}
-	for h.job != (cluster.JobID{}) {
-		alloc, err := h.claimer.Jobs.AllocOf(ctx, h.job)
-		if alloc == nil || !h.claimer.Nodes.Hosts.Cached()[alloc.NodeID].Open() {
+	for s.job != (cluster.JobID{}) {
+		alloc, err := s.claimer.Jobs.AllocOf(ctx, s.job)
+		if alloc == nil || !s.claimer.Nodes.Hosts.Cached()[alloc.NodeID].Open() {
 			return nil, err
 		}
-		if claimed, err := h.followPlaced(ctx, alloc); claimed != nil || err != nil {
+		if claimed, err := s.followPlaced(ctx, alloc); claimed != nil || err != nil {
 			return claimed, err
 		}
 	}
@@ -145,17 +140,17 @@ func passOver(err error) error {
 }
 
 // claimPreferred tries the places that are better for the order than any warm slot, if there are any.
-func (h *search) claimPreferred(ctx context.Context, capable []string) (*Claimed, error) {
-	if claimed, err := h.claimReserved(ctx); claimed != nil || err != nil {
+func (s *search) claimPreferred(ctx context.Context, capable []string) (*Claimed, error) {
+	if claimed, err := s.claimReserved(ctx); claimed != nil || err != nil {
 		return claimed, err
 	}
-	if preferred := cluster.PreferredNodes(h.claimer.Nodes.Hosts.Cached(), capable, h.order.HostKernel); preferred != nil && h.order.Platform != cluster.DiskPlatform {
-		if claimed, err := h.claimAmong(ctx, preferred); claimed != nil || err != nil {
+	if preferred := cluster.PreferredNodes(s.claimer.Nodes.Hosts.Cached(), capable, s.order.HostKernel); preferred != nil && s.order.Platform != cluster.DiskPlatform {
+		if claimed, err := s.claimAmong(ctx, preferred); claimed != nil || err != nil {
 			return claimed, err
 		}
 	}
-	if h.order.Reserved != nil { // a move: the node with the data is the one that the sandbox is leaving
+	if s.order.Reserved != nil { // a move: the node with the data is the one that the sandbox is leaving
 		return nil, nil
 	}
-	return h.claimNear(ctx, capable)
+	return s.claimNear(ctx, capable)
 }

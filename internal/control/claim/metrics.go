@@ -1,4 +1,4 @@
-package pool
+package claim
 
 import (
 	"context"

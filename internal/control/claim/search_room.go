@@ -1,4 +1,4 @@
-package pool
+package claim
 
 import (
 	"cmp"
@@ -10,6 +10,7 @@ import (
 
 	"github.com/yurt-sandbox/yurt/internal/control/cluster"
 	"github.com/yurt-sandbox/yurt/internal/control/nomadcall"
+	"github.com/yurt-sandbox/yurt/internal/control/pool"
 )
 
 // maxClearings bounds how often one create gives up warm slots. Its sums can be wrong, since it
@@ -27,15 +28,15 @@ func (s size) covers(o size) bool { return s.mhz >= o.mhz && s.mib >= o.mib }
 
 // clearRoom retires warm slots of the same tenant if they are all that keeps the search's job from
 // being placed, and reports whether it tried. A create that waits now matters more than a slot kept for later.
-func (h *search) clearRoom(ctx context.Context, s *Survey) (bool, error) {
-	if h.clearings == maxClearings {
+func (s *search) clearRoom(ctx context.Context, view *pool.Overview) (bool, error) {
+	if s.clearings == maxClearings {
 		return false, nil
 	}
-	spares := map[string][]*Slot{}
-	var rivals []*Slot
-	for _, sl := range cluster.ByJob(s.Slots) {
+	spares := map[string][]*pool.Slot{}
+	var rivals []*pool.Slot
+	for _, sl := range cluster.ByJob(view.Slots) {
 		switch {
-		case sl.Tenant != h.pool.Tenant || sl.Kind == h.pool.Kind || sl.reserved() || h.claimer.Nodes.Hosts.Cached()[sl.NodeID].Closed:
+		case sl.Tenant != s.pool.Tenant || sl.Kind == s.pool.Kind || sl.Reserved() || s.claimer.Nodes.Hosts.Cached()[sl.NodeID].Closed:
 		case sl.Stage == cluster.StageWarm || (sl.Stage == cluster.StagePreparing && !sl.Ordered()):
 			spares[sl.NodeID] = append(spares[sl.NodeID], sl)
 		case sl.Stage == cluster.StageUnplaced && !sl.Ordered():
@@ -43,22 +44,22 @@ func (h *search) clearRoom(ctx context.Context, s *Survey) (bool, error) {
 		}
 	}
 	for _, nodeID := range slices.Sorted(maps.Keys(spares)) {
-		free, held, err := h.claimer.roomOn(ctx, nodeID)
+		free, held, err := s.claimer.roomOn(ctx, nodeID)
 		if err != nil {
 			return false, err
 		}
-		victims := pickVictims(spares[nodeID], held, free, sizeOf(h.pool.job))
+		victims := pickVictims(spares[nodeID], held, free, sizeOf(s.pool.Job))
 		if len(victims) == 0 {
 			continue
 		}
-		h.clearings++
+		s.clearings++
 		// Refills that wait for room would take it first. The leader adds none while this job waits.
 		for _, sl := range slices.Concat(rivals, victims) {
-			if err := h.claimer.Pools.Withdraw(ctx, sl.ID); err != nil {
-				h.claimer.Log.Debug("a slot could not be given up", "job", sl.ID.Name, "error", err)
+			if err := s.claimer.Pools.Withdraw(ctx, sl.ID); err != nil {
+				s.claimer.Log.Debug("a slot could not be given up", "job", sl.ID.Name, "error", err)
 			}
 		}
-		h.claimer.Log.Info("gave up warm slots to make room", "tenant", h.pool.Tenant, "slots", len(victims), "for", h.job.Name)
+		s.claimer.Log.Info("gave up warm slots to make room", "tenant", s.pool.Tenant, "slots", len(victims), "for", s.job.Name)
 		return true, nil
 	}
 	return false, nil
@@ -66,8 +67,8 @@ func (h *search) clearRoom(ctx context.Context, s *Survey) (bool, error) {
 
 // pickVictims returns few spares whose room, with what is free, covers need. It returns none if
 // all of them are not enough, or if something other than room must be the obstacle.
-func pickVictims(spares []*Slot, held map[string]size, free, need size) []*Slot {
-	slices.SortFunc(spares, func(a, b *Slot) int {
+func pickVictims(spares []*pool.Slot, held map[string]size, free, need size) []*pool.Slot {
+	slices.SortFunc(spares, func(a, b *pool.Slot) int {
 		return cmp.Or(cmp.Compare(a.Stage, b.Stage), cmp.Compare(held[b.AllocID].mib, held[a.AllocID].mib), cmp.Compare(a.ID.Name, b.ID.Name))
 	})
 	for count := 0; count <= len(spares); count++ {

@@ -1,7 +1,7 @@
-package pool
+// Package poolstatus reports how full the pools are, and how much more would fit.
+package poolstatus
 
 import (
-	"cmp"
 	"context"
 	"log/slog"
 	"slices"
@@ -11,6 +11,8 @@ import (
 	"github.com/yurt-sandbox/yurt/internal/control/auth"
 	"github.com/yurt-sandbox/yurt/internal/control/cluster"
 	"github.com/yurt-sandbox/yurt/internal/control/events"
+	"github.com/yurt-sandbox/yurt/internal/control/pool"
+	"github.com/yurt-sandbox/yurt/internal/control/sorted"
 	"github.com/yurt-sandbox/yurt/internal/fault"
 	"github.com/yurt-sandbox/yurt/internal/lifecycle"
 	"github.com/yurt-sandbox/yurt/internal/spec"
@@ -20,7 +22,7 @@ import (
 type Monitor struct {
 	Nomad   *nomad.Client
 	Nodes   *cluster.Nodes
-	Pools   *Pools
+	Pools   *pool.Pools
 	Ledgers *events.Ledgers
 	Log     *slog.Logger
 }
@@ -47,23 +49,6 @@ func (mo *Monitor) Get(ctx context.Context, c auth.Caller, name string) (Status,
 	return Status{}, fault.New(fault.NotFound, "there is no pool %.100q; `yurt pool list` shows the pools", name)
 }
 
-// SlotsByNode counts the slots of all pools, by node id. It asks Nomad alone.
-func SlotsByNode(ctx context.Context, client *nomad.Client) (map[string]int, error) {
-	ps := New(client, nil, cluster.NewJobs(client, nil), nil, slog.New(slog.DiscardHandler))
-	jobs, err := ps.Current.Fresh(ctx)
-	if err != nil {
-		return nil, err
-	}
-	allocs, err := ps.jobs.Allocs.Fresh(ctx)
-	counts := map[string]int{}
-	for _, alloc := range allocs {
-		if jobs.Slots[cluster.JobID{Tenant: alloc.Namespace, Name: alloc.JobID}] != nil {
-			counts[alloc.NodeID]++
-		}
-	}
-	return counts, err
-}
-
 const (
 	// A pool's hit rate covers its last recentStarts starts, as far as the tenant's last recentSegments of events hold them.
 	recentStarts   = 100
@@ -85,23 +70,22 @@ type Status struct {
 
 // Statuses returns a tenant's pools, by name.
 func (mo *Monitor) Statuses(ctx context.Context, tenant string) ([]Status, error) {
-	s, err := mo.Pools.Surveys.Get(ctx)
+	s, err := mo.Pools.Overview.Get(ctx)
 	if err != nil {
 		return nil, err
 	}
-	pools := s.statusOf(tenant)
+	pools := statusOf(s, tenant)
 	if err := mo.addStarts(ctx, tenant, pools); err != nil {
 		return nil, err
 	}
-	var sorted []Status
-	for _, p := range pools {
-		sorted = append(sorted, *p)
+	var all []Status
+	for _, p := range sorted.Map(pools) {
+		all = append(all, *p)
 	}
-	slices.SortFunc(sorted, func(a, b Status) int { return cmp.Compare(a.Name, b.Name) })
-	return sorted, nil
+	return all, nil
 }
 
-func (s *Survey) statusOf(tenant string) map[string]*Status {
+func statusOf(s *pool.Overview, tenant string) map[string]*Status {
 	pools := map[string]*Status{}
 	for id, p := range s.Pools {
 		if id.Tenant == tenant {
@@ -114,7 +98,7 @@ func (s *Survey) statusOf(tenant string) map[string]*Status {
 			continue
 		}
 		// A slot of another size or of an earlier revision is of no use to the pool's next create.
-		own := (&Pool{Kind: sl.Kind}).jobRevision() == s.Pools[cluster.JobID{Tenant: tenant, Name: sl.PoolName}].Revision
+		own := sl.JobRevision() == s.Pools[cluster.JobID{Tenant: tenant, Name: sl.PoolName}].Revision
 		switch {
 		case sl.Stage == cluster.StageClaiming || sl.Stage == cluster.StageClaimed:
 			status.Claimed++
