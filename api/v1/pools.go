@@ -6,7 +6,7 @@ import (
 	"github.com/yurt-sandbox/yurt/internal/control/poolstatus"
 )
 
-type poolAPI struct{ monitor *pool.Monitor }
+type poolAPI struct{ monitor *poolstatus.Monitor }
 
 func (a poolAPI) list(c call) error {
 	pools, err := a.monitor.List(c.Context(), c.caller)

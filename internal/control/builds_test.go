@@ -64,17 +64,17 @@ func TestOneReplicaStartsABuild(t *testing.T) {
 func TestKeeperDeletesTheLoginOfADeadReplicasBuild(t *testing.T) {
 	const ofDead, ofAlive, forged = snapshot.LoginPrefix + "dead", snapshot.LoginPrefix + "alive", "github"
 	n, sets := newTenancy(t), &fakeSets{stored: []string{ofDead, ofAlive, forged}}
-	shelf := must(snapshot.Open(t.Context(), t.TempDir()))(t).Repository(n.name)
+	repo := must(snapshot.Open(t.Context(), t.TempDir()))(t).Repository(n.name)
 	ids := map[string]string{}
 	for login, age := range map[string]time.Duration{ofDead: 2 * snapshot.BuildLease, ofAlive: 0, forged: 2 * snapshot.BuildLease} {
 		ids[login] = snapshot.NewBuildID()
-		check(t, shelf.Builds.PutRecord(t.Context(), snapshot.Record{ID: ids[login], Tenant: n.name, Status: snapshot.Building, Login: login, Heartbeat: time.Now().Add(-age)}))
+		check(t, repo.Builds.PutRecord(t.Context(), snapshot.Record{ID: ids[login], Tenant: n.name, Status: snapshot.Building, Login: login, Heartbeat: time.Now().Add(-age)}))
 	}
 	c := newKeeper(n.replica(), nil).Collector
 	c.Vault = sets
-	check(t, c.EndAbandoned(t.Context(), shelf))
-	dead, _, _ := shelf.Builds.Record(t.Context(), ids[ofDead])
-	alive, _, _ := shelf.Builds.Record(t.Context(), ids[ofAlive])
+	check(t, c.EndAbandoned(t.Context(), repo))
+	dead, _, _ := repo.Builds.Record(t.Context(), ids[ofDead])
+	alive, _, _ := repo.Builds.Record(t.Context(), ids[ofAlive])
 	if !slices.Equal(sets.stored, []string{ofAlive, forged}) || dead.Status != snapshot.Failed || dead.Login != "" || alive.Status != snapshot.Building {
 		t.Errorf("it left %q, %+v and %+v", sets.stored, dead, alive)
 	}

@@ -10,6 +10,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/yurt-sandbox/yurt/internal/control/auth"
 	"github.com/yurt-sandbox/yurt/internal/control/events"
 	"github.com/yurt-sandbox/yurt/internal/control/nomadvar"
 	"github.com/yurt-sandbox/yurt/internal/control/pool"
@@ -23,8 +24,8 @@ import (
 
 func (n *tenancy) eventsAfter(after uint64) (all []lifecycle.Event) {
 	n.Helper()
-	stream := must(n.replica().Ledgers.OpenStream(n.Context(), n.name))(n)
-	for stream.After = after; ; {
+	stream := must(n.replica().Ledgers.Open(n.Context(), auth.System(n.name), events.Request{After: fmt.Sprint(after)}))(n)
+	for {
 		events := must(stream.Next(n.Context()))(n)
 		if len(events) == 0 {
 			return all
@@ -167,14 +168,15 @@ func TestCursorThatWouldLeaveAGapIsRefused(t *testing.T) {
 		t.Fatalf("across the overwritten segment come %+v", events)
 	}
 
-	stream := must(c.Ledgers.OpenStream(ctx, n.name))(t)
 	for after, text := range map[uint64]string{5 * events.SegmentEvents: "are gone", 8 * events.SegmentEvents: "are gone", latest + 3: "no event"} {
-		stream.After = after
-		_, err := stream.Next(ctx)
+		stream, err := c.Ledgers.Open(ctx, auth.System(n.name), events.Request{After: fmt.Sprint(after)})
+		if err == nil {
+			_, err = stream.Next(ctx)
+		}
 		wantFault(t, err, fault.EventsExpired, text)
 	}
-	if stream.Rewind(); stream.Check() != nil || stream.After != 7*events.SegmentEvents {
-		t.Errorf("the oldest cursor is %d", stream.After)
+	if stream := must(c.Ledgers.Open(ctx, auth.System(n.name), events.Request{After: events.OldestEvent}))(t); stream.Cursor() != 7*events.SegmentEvents {
+		t.Errorf("the oldest cursor is %d", stream.Cursor())
 	}
 }
 
@@ -182,7 +184,7 @@ func TestStreamOnAnotherReplicaWakes(t *testing.T) {
 	n := newTenancy(t)
 	reader, writer := n.replica(), n.replica()
 	n.background(reader.Watch)
-	stream := must(reader.Ledgers.OpenStream(t.Context(), n.name))(t)
+	stream := must(reader.Ledgers.Open(t.Context(), auth.System(n.name), events.Request{}))(t)
 	n.ranFor(writer, time.Second)
 	publishAll(t, newKeeper(writer, nil), n.name)
 	check(t, stream.Wait(t.Context(), 2*time.Minute))
@@ -201,7 +203,7 @@ func TestUsageCountsRunningSandboxesBuildsAndTheStore(t *testing.T) {
 	check(t, k.Collector.Round(ctx, true))
 	publishAll(t, k, w.name)
 	usage, used := must(events.ReadUsage(ctx, server.root, w.name))(t), w.used()
-	if size := must(w.shelf.Size(ctx))(t); usage.Running != 1 || size == 0 || usage.Stored.Bytes != size ||
+	if size := must(w.repo.Size(ctx))(t); usage.Running != 1 || size == 0 || usage.Stored.Bytes != size ||
 		math.Abs(used.VCPUSeconds-usage.AsOf.Sub(began).Seconds()) > 1e-3 || math.Abs(used.GiBSeconds-2*used.VCPUSeconds) > 1e-3 {
 		t.Errorf("the usage is %+v", usage)
 	}

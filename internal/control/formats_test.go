@@ -30,7 +30,7 @@ func TestFormatsOfVariables(t *testing.T) {
 		"request.json": idempotency.Request{Fingerprint: "fingerprint", SandboxID: "i1", Beat: "beat"},
 		"limits.json":  quota.Limits{Sandboxes: new(int64(1)), MemoryMiB: new(int64(2)), StoredBytes: new(int64(3)), RequestsPerSecond: new(int64(0))},
 		"chore.json":   chores.Chore{Nonce: "nonce"},
-		"drain.json":   drain.Holdup{Sandboxes: 2, Code: fault.Unavailable, Problem: "the store is down"},
+		"drain.json":   drain.Blocker{Sandboxes: 2, Code: fault.Unavailable, Problem: "the store is down"},
 		"fence.json":   recovery.Fence{},
 		"key.json": auth.Key{
 			ID: "key", Name: "ci", CreatedAt: golden.Time(1), ExpiresAt: golden.Time(2),
@@ -48,7 +48,7 @@ func TestFormatsOfVariables(t *testing.T) {
 func TestFormatOfPathsAndItems(t *testing.T) {
 	paths := map[string]string{
 		"key": auth.KeysPrefix + auth.NamesOf("e2b_key")[0], "restricted key": auth.KeysPrefix + auth.NamesOf("e2b_key")[1],
-		"segment 513": events.SegmentAt("acme", 513).Name, "drain": drain.HoldupsPrefix + "node", "build's start": build.StartsPrefix + "build",
+		"segment 513": events.SegmentAt("acme", 513).Name, "drain": drain.BlockersPrefix + "node", "build's start": build.StartsPrefix + "build",
 	}
 	written := map[string]nomad.VariableItems{}
 	mock := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {

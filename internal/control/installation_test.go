@@ -111,7 +111,7 @@ func TestAStoreWithoutAnIDGoesToWhoeverUsedIt(t *testing.T) {
 		"a template": func(w *world) {
 			_, key, err := auth.IssueKey(w.Context(), server.root, w.name, auth.Key{})
 			check(w, err)
-			check(w, w.shelf.Builds.PutRecord(w.Context(), snapshot.Record{ID: snapshot.NewBuildID(), KeyID: key.ID}))
+			check(w, w.repo.Builds.PutRecord(w.Context(), snapshot.Record{ID: snapshot.NewBuildID(), KeyID: key.ID}))
 		},
 		"a warm slot": func(w *world) {
 			must(nomadvar.Save(w.Context(), server.root, nomadvar.Path{Namespace: w.name, Name: auth.KeysPrefix + "old"}, 0, auth.Key{ID: "old", CreatedAt: time.Now().Add(-time.Hour)}))(w)
@@ -134,22 +134,22 @@ func TestAnOwnerChangesNothingAfterATakeover(t *testing.T) {
 	ctx := t.Context()
 	_, id := w.rolling(1)
 	own, stranger := w.installation(), w.stranger()
-	shelf := snapshot.New(bucket.Guarded(w.store, own.CheckOwner)).Repository(w.name)
+	repo := snapshot.New(bucket.Guarded(w.store, own.CheckOwner)).Repository(w.name)
 	build := snapshot.Record{ID: snapshot.NewBuildID(), Status: snapshot.Failed}
-	check(t, shelf.Builds.PutRecord(ctx, build))
-	expire := func() error { return shelf.Expire(ctx, time.Now().AddDate(1, 0, 0), nil) }
+	check(t, repo.Builds.PutRecord(ctx, build))
+	expire := func() error { return repo.Expire(ctx, time.Now().AddDate(1, 0, 0), nil) }
 
 	check(t, stranger.Store.SetInstallation(ctx, must(stranger.ID(ctx))(t)))
 	check(t, stranger.CheckOwner(ctx))
-	wantFault(t, shelf.Snapshots.Delete(ctx, id), fault.Forbidden, "another installation")
+	wantFault(t, repo.Snapshots.Delete(ctx, id), fault.Forbidden, "another installation")
 	wantFault(t, expire(), fault.Forbidden, "another installation")
-	must(w.shelf.Snapshots.Get(ctx, id))(t)
-	if len(must(w.shelf.Builds.Records(ctx))(t)) != 1 {
+	must(w.repo.Snapshots.Get(ctx, id))(t)
+	if len(must(w.repo.Builds.Records(ctx))(t)) != 1 {
 		t.Error("the former owner has expired a build")
 	}
 
 	check(t, own.Store.SetInstallation(ctx, must(own.ID(ctx))(t)))
-	if check(t, expire()); len(must(w.shelf.Builds.Records(ctx))(t)) != 0 {
+	if check(t, expire()); len(must(w.repo.Builds.Records(ctx))(t)) != 0 {
 		t.Error("the owner has not expired the build")
 	}
 }

@@ -41,3 +41,11 @@ func encode(value any) []byte {
 	}
 	return text
 }
+
+// forge changes a stored record in a way that no lifecycle.Change would.
+func (w *world) forge(c *Plane, id string, change func(*lifecycle.Record)) {
+	row := must(c.Records.StoredRow(w.Context(), w.name, id))(w)
+	row.Value = new(*row.Value)
+	change(row.Value)
+	must(c.Records.Save(w.Context(), row))(w)
+}

@@ -55,23 +55,22 @@ func TestSnapshotPrefersAKernelNoOlderThanItsOwn(t *testing.T) {
 	c.Nodes.Hosts.Value, c.Nodes.Hosts.Fetch = hosts, func(*nomad.QueryOptions, map[string]cluster.Host) (map[string]cluster.Host, uint64, error) {
 		return hosts, 1, nil
 	}
-	want := func(kernel, platform, nodeID string) {
+	want := func(kernel, nodeID string) {
 		t.Helper()
-		c.Claimer.Loads.Note("snapshot", "n1") // which has its data
-		order := claim.Order{Tenant: w.name, Grant: quota.Unlimited(), From: &nodeapi.Origin{Snapshot: "snapshot", Disk: platform == cluster.DiskPlatform}, Platform: platform, HostKernel: kernel}
+		c.Claimer.NoteLoad("snapshot", "n1") // which has its data
+		order := claim.Order{Tenant: w.name, Grant: quota.Unlimited(), From: &nodeapi.Origin{Snapshot: "snapshot"}, HostKernel: kernel}
 		if got := must(c.Claimer.Claim(t.Context(), order))(t); got.NodeID != nodeID {
 			t.Errorf("a snapshot of kernel %q started on %s, want %s", kernel, got.NodeID, nodeID)
 		}
 	}
-	want("6.1.0", "", "n2")
-	want("", "", "n1")
-	want("5.10.0", "", "n1")
-	want("7.0.0", "", "n1")
-	want("6.1.0", cluster.DiskPlatform, "n1")
+	want("6.1.0", "n2")
+	want("", "n1")
+	want("5.10.0", "n1")
+	want("7.0.0", "n1")
 
 	// This Nomad has no clients, and so no room for a new slot.
 	w.full = "n2"
-	if want("6.1.0", "", "n1"); !slices.Equal(pins.seen, []string{"n2"}) {
+	if want("6.1.0", "n1"); !slices.Equal(pins.seen, []string{"n2"}) {
 		t.Errorf("before it took the older node, it tried slots on %q", pins.seen)
 	}
 	*pins = slotPins{refuse: true}

@@ -49,7 +49,7 @@ func TestAFloodWithoutKeysSharesItsCallsToNomad(t *testing.T) {
 		"a paused sandbox": {func(ctx context.Context, _ int) error {
 			err := c.Tracker.LimitPaused(ctx, paused)
 			if err == nil {
-				_, _, err = tracker.Ask[struct{}](ctx, c.Tracker, paused, nil)
+				_, _, err = tracker.Call[struct{}](ctx, c.Tracker, paused, nil)
 			}
 			return err
 		}, fault.SandboxPaused},

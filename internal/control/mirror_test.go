@@ -22,7 +22,7 @@ func asIfCrowded(t testing.TB, c *Plane) {
 func (n *tenancy) wantListed(c *Plane, want map[string]lifecycle.State) {
 	n.Helper()
 	got := map[string]lifecycle.State{}
-	for _, e := range must(c.Tracker.List(n.Context(), n.name))(n) {
+	for _, e := range must(c.Tracker.Select(n.Context(), n.name, records.Selection{}))(n) {
 		got[e.ID] = e.State()
 	}
 	if fmt.Sprint(got) != fmt.Sprint(want) {
@@ -70,7 +70,7 @@ func TestWhatNoJournalNamesIsFoundByAFullList(t *testing.T) {
 	}
 	announce := func(changes int) {
 		for range changes {
-			writer.Records.Of(n.name).Note(records.RecordChange{ID: "i" + hexid.Random(10)})
+			writer.Records.Announce(n.name, records.RecordChange{ID: "i" + hexid.Random(10)})
 		}
 		writer.Records.Flush(ctx)
 	}

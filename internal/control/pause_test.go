@@ -8,6 +8,7 @@ import (
 
 	"github.com/yurt-sandbox/yurt/internal/control/claim"
 	"github.com/yurt-sandbox/yurt/internal/control/quota"
+	"github.com/yurt-sandbox/yurt/internal/control/records"
 	"github.com/yurt-sandbox/yurt/internal/fault"
 	"github.com/yurt-sandbox/yurt/internal/hexid"
 	"github.com/yurt-sandbox/yurt/internal/lifecycle"
@@ -84,7 +85,7 @@ func TestRewindSurvivesAFaultAtEachWrite(t *testing.T) {
 		if err == nil {
 			w.wantRunning(r.ID, "then")
 			must(w.replica().Pauser.Rewind(t.Context(), quota.Unlimited(), r, snapshot.Info{ID: rewound.Undo}))(t)
-		} else if pause, found, _ := w.shelf.Markers.Paused(t.Context(), r.ID); found && line.fatal {
+		} else if pause, found, _ := w.repo.Markers.Paused(t.Context(), r.ID); found && line.fatal {
 			w.wantRunning(r.ID, "now", "then")
 			must(w.replica().Pauser.Rewind(t.Context(), quota.Unlimited(), r, snapshot.Info{ID: pause.Snapshot}))(t)
 		}
@@ -188,7 +189,7 @@ func TestRewindKeepsTheDeadlineAndThePolicy(t *testing.T) {
 	w := newWorld(t)
 	r := w.create("now")
 	r.Timeout = time.Minute
-	check(t, w.replica().Records.Update(t.Context(), w.name, r.ID, func(stored *lifecycle.Record) { *stored = r }))
+	w.forge(w.replica(), r.ID, func(stored *lifecycle.Record) { *stored = r })
 	deadline, target := w.copies(r.ID)[0].Deadline, w.earlier(r, "then")
 	rewound := must(w.replica().Pauser.Rewind(t.Context(), quota.Unlimited(), r, target))(t)
 	w.wantRunning(r.ID, "then")
@@ -244,7 +245,7 @@ func TestResumeOfASandboxThatItsNodeStillShowsStartsIt(t *testing.T) {
 	pausing.State = nodeapi.Pausing
 	w.pauseUnasked(r.ID)
 	w.vms = append(w.vms, pausing) // the node has stored its mark, and not yet let go
-	if listed := must(w.replica().Tracker.List(t.Context(), w.name))(t); listed[0].State() != lifecycle.Paused || must(w.look(r.ID))(t).State() != lifecycle.Paused {
+	if listed := must(w.replica().Tracker.Select(t.Context(), w.name, records.Selection{}))(t); listed[0].State() != lifecycle.Paused || must(w.look(r.ID))(t).State() != lifecycle.Paused {
 		t.Errorf("it passes for running: %s", encode(listed))
 	}
 	if !must(w.replica().Pauser.Resume(t.Context(), quota.Unlimited(), r, 0))(t).Started {
@@ -260,7 +261,7 @@ func TestAPauseAtAnotherSandboxsSnapshotIsNotResumed(t *testing.T) {
 	w.vms = nil
 	w.mu.Unlock()
 	forged := lifecycle.Pause{Generation: r.Generation, Snapshot: "i" + hexid.Random(10) + "-0123abcd", Time: time.Now().UTC(), Code: lifecycle.Requested}
-	check(t, w.shelf.Markers.MarkPaused(t.Context(), r.ID, forged))
+	check(t, w.repo.Markers.MarkPaused(t.Context(), r.ID, forged))
 	if wantFault(t, w.resumeAs(c, r), fault.SnapshotDamaged, "not its snapshot"); len(w.vms) > 0 {
 		t.Error("a VM was started")
 	}

@@ -112,11 +112,10 @@ func New(c Config) *Plane {
 
 	p.Pools = pool.New(c.Nomad, p.Nodes, p.Jobs, p.Records, c.Log)
 	p.Templates = &templates.Resolver{Nodes: p.Nodes, Pools: p.Pools, Index: c.Index, Store: c.Store}
-	p.Claimer = &claim.Claimer{
+	p.Claimer = claim.New(&claim.Claimer{
 		Nomad: c.Nomad, Nodes: p.Nodes, Jobs: p.Jobs, Records: p.Records, Quotas: p.Quotas, Pools: p.Pools, Templates: p.Templates, Log: c.Log,
-	}
-	p.Tracker = &tracker.Tracker{Records: p.Records, Nodes: p.Nodes, Jobs: p.Jobs, Pools: p.Pools, Store: c.Store, Log: c.Log}
-	p.Tracker.Lookups = nomadcall.NewLimiter(p.Tracker.Refresh)
+	})
+	p.Tracker = tracker.New(&tracker.Tracker{Records: p.Records, Nodes: p.Nodes, Jobs: p.Jobs, Pools: p.Pools, Store: c.Store, Log: c.Log})
 	p.Pauser = &pause.Controller{
 		Records: p.Records, Tracker: p.Tracker, Nodes: p.Nodes, Pools: p.Pools, Claimer: p.Claimer, Store: c.Store, Log: c.Log, Lease: lease,
 	}

@@ -172,7 +172,7 @@ func TestAClaimIsHeldToTheKeysPoolsAndSecrets(t *testing.T) {
 
 func TestStoredBytes(t *testing.T) {
 	w := newWorld(t)
-	ctx, safe := t.Context(), w.shelf.Safe(make([]byte, 32), noSafeKey)
+	ctx, safe := t.Context(), w.repo.Safe(make([]byte, 32), noSafeKey)
 	w.limit(quota.Limits{StoredBytes: new(int64(100_000))})
 	upload := func(size int) error {
 		content, err := w.replica().Quotas.WithinStoreRoom(ctx, w.name, strings.NewReader(strings.Repeat("x", size)))

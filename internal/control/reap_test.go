@@ -22,12 +22,12 @@ func (w *world) vmOf(id string) int {
 func (w *world) die(id string, why lifecycle.Reason, at time.Time) {
 	pause := w.pauseUnasked(id)
 	pause.Code, pause.Time = why, at
-	check(w, w.shelf.Markers.MarkPaused(w.Context(), id, pause))
+	check(w, w.repo.Markers.MarkPaused(w.Context(), id, pause))
 }
 
 func (w *world) wantEnded(id string, why lifecycle.Reason) {
 	w.Helper()
-	if ending, found, err := w.shelf.Markers.Ended(w.Context(), id); ending.Code != why || found != (why != "") {
+	if ending, found, err := w.repo.Markers.Ended(w.Context(), id); ending.Code != why || found != (why != "") {
 		w.Errorf("the store's ending is %+v, %v; want %q", ending, err, why)
 	}
 }
@@ -84,7 +84,7 @@ func TestLostSandboxThatHasPausedIsNotWrittenOff(t *testing.T) {
 	k := w.watcher(0)
 	for _, r := range []lifecycle.Record{paused, silent} {
 		r.Suspicion = lifecycle.Suspicion{Since: time.Now().UTC().Add(-recovery.LostFor - time.Minute), Lost: true}
-		check(t, k.Records.Update(t.Context(), w.name, r.ID, func(stored *lifecycle.Record) { stored.Suspicion = r.Suspicion }))
+		w.forge(k.Plane, r.ID, func(stored *lifecycle.Record) { stored.Suspicion = r.Suspicion })
 		check(t, k.Recovery.Step(t.Context(), &pool.Overview{}, r))
 	}
 	must(w.replica().Pauser.Resume(t.Context(), quota.Unlimited(), paused, 0))(t)

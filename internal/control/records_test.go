@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"strings"
 	"testing"
+	"time"
 
 	nomad "github.com/hashicorp/nomad/api"
 
@@ -73,15 +74,15 @@ func TestAnotherReplicaFindsAndListsANewSandbox(t *testing.T) {
 	if got := must(reader.Tracker.Find(ctx, r.ID))(t); got.Metadata["a"] != "b" {
 		t.Errorf("Find = %+v", got)
 	}
-	if got := must(n.replica().Tracker.List(ctx, n.name))(t); len(got) != 1 || got[0].Live == nil {
+	if got := must(n.replica().Tracker.Select(ctx, n.name, records.Selection{}))(t); len(got) != 1 || got[0].Live == nil {
 		t.Errorf("List = %+v, want the sandbox", got)
 	}
-	if got := must(reader.Tracker.List(ctx, "other"))(t); len(got) != 0 {
+	if got := must(reader.Tracker.Select(ctx, "other", records.Selection{}))(t); len(got) != 0 {
 		t.Errorf("another tenant's list = %+v", got)
 	}
 
 	check(t, n.node.Destroy(ctx, r.ID))
-	if got := must(reader.Tracker.List(ctx, n.name))(t); len(got) != 0 {
+	if got := must(reader.Tracker.Select(ctx, n.name, records.Selection{}))(t); len(got) != 0 {
 		t.Errorf("List = %+v, though the node has ended it", got)
 	}
 }
@@ -109,7 +110,7 @@ func TestRecordCannotNameAnotherTenantsSandbox(t *testing.T) {
 		check(t, err)
 		_, err = n.replica().Tracker.Find(t.Context(), r.ID)
 		wantFault(t, err, fault.SandboxNotFound, r.ID)
-		if got := must(n.replica().Tracker.List(t.Context(), n.name))(t); len(got) != 0 {
+		if got := must(n.replica().Tracker.Select(t.Context(), n.name, records.Selection{}))(t); len(got) != 0 {
 			t.Errorf("List = %+v", got)
 		}
 	}
@@ -139,5 +140,13 @@ func TestRecordOfVersion1StaysReadable(t *testing.T) {
 	check(t, nomadvar.Decode(&nomad.Variable{Items: nomad.VariableItems{"version": "1", "value": stored}}, &r))
 	if again := must(json.Marshal(r))(t); string(again) != stored {
 		t.Errorf("the record reads back as\n%s", again)
+	}
+}
+
+func TestAnUpdateCannotChangeARecordsPhase(t *testing.T) {
+	w := newWorld(t)
+	r := w.create("state")
+	if w.replica().Records.Update(t.Context(), w.name, r.ID, func(r *lifecycle.Record) { r.Suspicion.Since = time.Now() }) == nil {
+		t.Error("the update was stored")
 	}
 }

@@ -146,7 +146,7 @@ func TestTheKeeperMovesNoSandboxOnAForgedRecord(t *testing.T) {
 		}))
 		must(c.Records.Save(t.Context(), stored))(t)
 		err := newKeeper(c, nil).Mover.Try(*stored.Value, "")
-		if _, marked, _ := w.shelf.Markers.Paused(t.Context(), victim); fault.CodeOf(err) != fault.SandboxNotFound || marked || len(w.copies(victim)) != 1 {
+		if _, marked, _ := w.repo.Markers.Paused(t.Context(), victim); fault.CodeOf(err) != fault.SandboxNotFound || marked || len(w.copies(victim)) != 1 {
 			t.Errorf("a move for %s gave %v, left a mark (%t), and the VMs are %+v", cause, err, marked, w.copies(victim))
 		}
 	}

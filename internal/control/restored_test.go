@@ -122,7 +122,7 @@ func TestTheKeeperFollowsAVMThatIsAheadOfItsRecord(t *testing.T) {
 func TestAStartOnANodeThatNeverReturnsIsGivenUp(t *testing.T) {
 	w := newWorld(t)
 	r := w.paused("latest")
-	check(t, w.shelf.Markers.MarkIssued(t.Context(), r.ID, lifecycle.Issue{Generation: 3, NodeID: "0b0e5cbe-0000-4000-8000-000000000000"}))
+	check(t, w.repo.Markers.MarkIssued(t.Context(), r.ID, lifecycle.Issue{Generation: 3, NodeID: "0b0e5cbe-0000-4000-8000-000000000000"}))
 	c := w.survivor()
 	_, err := c.Pauser.Resume(t.Context(), quota.Unlimited(), r, 0)
 	wantFault(t, err, fault.Unavailable, "0b0e5cbe")
@@ -138,7 +138,7 @@ func TestARestoredDeadlineEndsNothing(t *testing.T) {
 	w := newWorld(t)
 	r := w.paused("old")
 	move := func(m lifecycle.Move) {
-		check(t, w.replica().Records.Update(t.Context(), w.name, r.ID, func(r *lifecycle.Record) { r.Move = m }))
+		w.forge(w.replica(), r.ID, func(r *lifecycle.Record) { r.Move = m })
 	}
 	move(lifecycle.Move{From: "n1", Cause: lifecycle.CauseDrain, Deadline: time.Now().Add(-time.Hour)})
 	restore := w.backUp(r.ID)
@@ -153,7 +153,7 @@ func TestARestoredDeadlineEndsNothing(t *testing.T) {
 func TestARestoredCrashDoesNotExpire(t *testing.T) {
 	w := newWorld(t)
 	r := w.paused("old")
-	check(t, w.replica().Records.Update(t.Context(), w.name, r.ID, func(r *lifecycle.Record) { r.Pause.Code, r.Retention = lifecycle.Crashed, new(time.Duration) }))
+	w.forge(w.replica(), r.ID, func(r *lifecycle.Record) { r.Pause.Code, r.Retention = lifecycle.Crashed, new(time.Duration) })
 	restore := w.backUp(r.ID)
 	w.pauseNow(w.goOn(r, "latest"))
 	restore()
@@ -171,7 +171,7 @@ func TestARestoredSandboxThatHasEndedStaysEnded(t *testing.T) {
 	r := w.pauseNow(w.goOn(w.paused("old"), "old"))
 	w.save(r, "old")
 	restore := w.backUp(r.ID)
-	check(t, w.shelf.Markers.MarkEnded(ctx, snapshot.Ending{Sandbox: r.ID, Code: lifecycle.Killed, Reason: lifecycle.KillUnreached.Reason}))
+	check(t, w.repo.Markers.MarkEnded(ctx, snapshot.Ending{Sandbox: r.ID, Code: lifecycle.Killed, Reason: lifecycle.KillUnreached.Reason}))
 
 	_, err := w.replica().Pauser.Resume(ctx, quota.Unlimited(), restore(), 0)
 	wantFault(t, err, fault.SandboxNotFound, r.ID)
@@ -184,8 +184,8 @@ func TestARestoredSandboxThatHasEndedStaysEnded(t *testing.T) {
 	w.forget(r.ID)
 	wantFault(t, w.repair().Adopt(ctx, r.ID), fault.NotFound, "no orphan")
 
-	must(w.shelf.Collect(ctx, time.Now(), func(string) bool { return false }))(t)
-	if left := must(w.shelf.Markers.Trail(ctx, r.ID))(t); left.Issue.Generation != 0 || len(w.copies(r.ID)) > 0 {
+	must(w.repo.Collect(ctx, time.Now(), func(string) bool { return false }))(t)
+	if left := must(w.repo.Markers.Trail(ctx, r.ID))(t); left.Issue.Generation != 0 || len(w.copies(r.ID)) > 0 {
 		t.Errorf("it has left %+v and %+v", left, w.copies(r.ID))
 	}
 }
@@ -239,7 +239,7 @@ func TestARestoredKeyIsRevokedAgain(t *testing.T) {
 	w.background(c.Watch)
 
 	check(t, auth.RevokeKeyByID(ctx, server.root, w.name, key.ID))
-	eventually(t, "the store to hear of it", func() bool { return must(w.shelf.Revoked(ctx))(t)(key.ID) })
+	eventually(t, "the store to hear of it", func() bool { return must(w.repo.Revoked(ctx))(t)(key.ID) })
 	_, _, err = server.root.Variables().Update(backup, nomadcall.Write(ctx, w.name))
 	check(t, err)
 

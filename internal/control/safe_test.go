@@ -16,10 +16,10 @@ func TestTheLastSandboxsMetadataIsUnderTheTenantsKey(t *testing.T) {
 	// This leader knows of no node that has the tenant.
 	r.Metadata = map[string]string{"user": "canary"}
 	check(t, newKeeper(w.replica(), &fakeSets{}).Reaper.MarkEnded(ctx, r))
-	if endings, err := w.shelf.Safe(make([]byte, 32), noSafeKey).Endings(ctx); err == nil {
+	if endings, err := w.repo.Safe(make([]byte, 32), noSafeKey).Endings(ctx); err == nil {
 		t.Errorf("the API's own key opens %+v", endings)
 	}
-	endings := must(w.shelf.Safe(make([]byte, 32), func(ctx context.Context, id string) (snapshot.SafeKey, error) {
+	endings := must(w.repo.Safe(make([]byte, 32), func(ctx context.Context, id string) (snapshot.SafeKey, error) {
 		return w.keys.SafeKey(ctx, plainKey{}, id)
 	}).Endings(ctx))(t)
 	if len(endings) != 1 || endings[0].Metadata["user"] != "canary" {

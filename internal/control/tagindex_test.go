@@ -40,11 +40,11 @@ func newIndexWorld(t *testing.T) *indexWorld {
 	return w
 }
 
-func (w *indexWorld) shelfOf(shared bool) *snapshot.Repository {
+func (w *indexWorld) repoOf(shared bool) *snapshot.Repository {
 	if shared {
 		return w.api.Store.Shared()
 	}
-	return w.shelf
+	return w.repo
 }
 
 func (w *indexWorld) lineage(shared bool) *snapshot.Lineage {
@@ -52,17 +52,17 @@ func (w *indexWorld) lineage(shared bool) *snapshot.Lineage {
 	if shared {
 		key = snapshot.NoKey
 	}
-	return w.shelfOf(shared).NewKeyring().Lineage(key, snapshot.OpenCache(w.TempDir(), 0), "i"+hexid.Random(10), "vm")
+	return w.repoOf(shared).NewKeyring().Lineage(key, snapshot.OpenCache(w.TempDir(), 0), "i"+hexid.Random(10), "vm")
 }
 
 func (w *indexWorld) storeBuild(shared bool, id string) string {
 	must(w.lineage(shared).Save(w.Context(), snapshot.Info{ID: id, Kind: snapshot.Template, Time: time.Now()}, nil))(w)
-	check(w, w.shelfOf(shared).Builds.PutRecord(w.Context(), snapshot.Record{ID: id, Template: "web", Tags: []string{"latest"}, Status: snapshot.Ready}))
+	check(w, w.repoOf(shared).Builds.PutRecord(w.Context(), snapshot.Record{ID: id, Template: "web", Tags: []string{"latest"}, Status: snapshot.Ready}))
 	return id
 }
 
 func (w *indexWorld) copyTag(shared bool, name, build string) {
-	check(w, w.shelfOf(shared).Builds.CopyTag(w.Context(), snapshot.Tag{Template: name, Tag: "latest", Build: build}))
+	check(w, w.repoOf(shared).Builds.CopyTag(w.Context(), snapshot.Tag{Template: name, Tag: "latest", Build: build}))
 }
 
 // start is what each new replica does.
@@ -139,15 +139,15 @@ func TestAWriterOfTheStoreCannotChangeWhatANameStarts(t *testing.T) {
 			return "tools.v2", w.sharedID, w.sharedID
 		},
 		"delete a tag": func(w *indexWorld) (string, string, string) {
-			check(w, w.shelf.Builds.RemoveTag(w.Context(), "web", "latest"))
+			check(w, w.repo.Builds.RemoveTag(w.Context(), "web", "latest"))
 			return "web", w.own, w.own
 		},
 		"replace a shared build": func(w *indexWorld) (string, string, string) {
-			check(w, w.shelfOf(true).Builds.Delete(w.Context(), w.sharedID))
+			check(w, w.repoOf(true).Builds.Delete(w.Context(), w.sharedID))
 			return "tools.v2", w.storeBuild(true, w.sharedID), "is not the one that was built"
 		},
 		"put a shared build in place of the tenant's": func(w *indexWorld) (string, string, string) {
-			check(w, w.shelf.Builds.Remove(w.Context(), w.own))
+			check(w, w.repo.Builds.Remove(w.Context(), w.own))
 			w.storeBuild(true, w.own)
 			_, _, err := w.api.Templates.Build(w.Context(), w.name, "web")
 			wantFault(w.T, err, fault.SnapshotDamaged, missing)
@@ -157,7 +157,7 @@ func TestAWriterOfTheStoreCannotChangeWhatANameStarts(t *testing.T) {
 			return w.storeBuild(true, snapshot.NewBuildID()), "there is no template", "there is no template"
 		},
 		"give a build to another template": func(w *indexWorld) (string, string, string) {
-			check(w, w.shelf.Builds.PutRecord(w.Context(), snapshot.Record{ID: w.old, Template: "prod", Tags: []string{"latest"}, Status: snapshot.Ready}))
+			check(w, w.repo.Builds.PutRecord(w.Context(), snapshot.Record{ID: w.old, Template: "prod", Tags: []string{"latest"}, Status: snapshot.Ready}))
 			return w.old, changed, w.old
 		},
 		"swap a record": func(w *indexWorld) (string, string, string) {
@@ -182,14 +182,14 @@ func TestAnOperatorBringsBackTheTemplatesThatNomadForgot(t *testing.T) {
 	w.start()
 	newer := w.storeBuild(false, snapshot.NewBuildID())
 	w.copyTag(false, "web", newer)
-	check(t, w.shelfOf(true).Builds.RemoveTag(t.Context(), "tools.v2", "latest"))
-	check(t, w.shelfOf(true).Builds.Delete(t.Context(), w.sharedID))
+	check(t, w.repoOf(true).Builds.RemoveTag(t.Context(), "tools.v2", "latest"))
+	check(t, w.repoOf(true).Builds.Delete(t.Context(), w.sharedID))
 	w.storeBuild(true, w.sharedID)
 
 	operator := tagindex.New(w.nodeWith(jobs.OperatorPolicy, jobs.TenantOperatorPolicy), w.name)
 	var done []string
 	for _, shared := range []bool{false, true, false, true} {
-		for _, change := range must(operator.Of(w.name, shared).Changes(t.Context(), w.shelfOf(shared)))(t) {
+		for _, change := range must(operator.Of(w.name, shared).Changes(t.Context(), w.repoOf(shared)))(t) {
 			check(t, change.Apply(t.Context()))
 			done = append(done, change.Text)
 		}
@@ -206,9 +206,9 @@ func TestAnOperatorBringsBackTheTemplatesThatNomadForgot(t *testing.T) {
 func TestABuildExpiresByTheTagsInNomad(t *testing.T) {
 	w := newIndexWorld(t)
 	w.start()
-	check(t, w.shelf.Builds.RemoveTag(t.Context(), "web", "latest"))
+	check(t, w.repo.Builds.RemoveTag(t.Context(), "web", "latest"))
 	later := time.Now().Add(3 * snapshot.KeepUnused)
-	check(t, newKeeper(w.api, nil).Collector.ExpireShelf(t.Context(), w.api.Index.Of(w.name, false), w.shelf, later, map[string]bool{}))
+	check(t, newKeeper(w.api, nil).Collector.ExpireRepo(t.Context(), w.api.Index.Of(w.name, false), w.repo, later, map[string]bool{}))
 	w.wantBoth("web", w.own)
 	w.wantBoth(w.old, "there is no template")
 }
@@ -238,10 +238,10 @@ func TestAWriterOfTheStoreCannotChangeWhatASnapshotsNameStarts(t *testing.T) {
 		return must(w.lineage(false).Save(ctx, snapshot.Info{Kind: snapshot.Manual, Kept: true, Time: time.Now()}, nil))(t).ID
 	}
 	good, evil := save(), save()
-	check(t, w.shelf.Snapshots.SetName(ctx, "app/v1:good", good)) // as the first release did
+	check(t, w.repo.Snapshots.SetName(ctx, "app/v1:good", good)) // as the first release did
 	w.start()
-	check(t, w.shelf.Snapshots.SetName(ctx, "app/v1:good", evil))
-	check(t, w.shelf.Snapshots.SetName(ctx, "web", evil))
+	check(t, w.repo.Snapshots.SetName(ctx, "app/v1:good", evil))
+	check(t, w.repo.Snapshots.SetName(ctx, "web", evil))
 
 	ofNode := must(tagindex.Find(ctx, w.nodeWith(jobs.SandboxPolicy, jobs.SandboxSharedPolicy)))(t).NamesOf(w.name)
 	found := must(w.api.Snapshots.Get(ctx, caller, "app/v1:good"))(t)

@@ -97,7 +97,7 @@ func (n *worldNode) Pause(ctx context.Context, r nodeapi.PauseRequest) (p lifecy
 	err = n.with(r.ID, func(i int) error {
 		p = lifecycle.Pause{Generation: n.vms[i].Generation, Snapshot: r.ID + "-" + hexid.Random(4), Time: time.Now().UTC()}
 		n.states[p.Snapshot], n.vms = n.states[r.ID], slices.Delete(n.vms, i, i+1)
-		return n.shelf.Markers.MarkPaused(ctx, r.ID, p)
+		return n.repo.Markers.MarkPaused(ctx, r.ID, p)
 	})
 	return p, err
 }

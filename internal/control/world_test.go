@@ -35,7 +35,7 @@ var errDown = errors.New("down")
 type world struct {
 	*tenancy
 	store *breakable
-	shelf *snapshot.Repository
+	repo  *snapshot.Repository
 	keys  *snapshot.Keyring
 	pool  *pool.Pool
 
@@ -55,8 +55,8 @@ type world struct {
 func newWorld(t *testing.T) *world {
 	w := &world{tenancy: newTenancy(t), states: map[string]string{}, barred: map[string]int{}, reports: map[string]snapshot.Report{}}
 	w.store = &breakable{Bucket: must(bucket.Open(t.Context(), t.TempDir()))(t)}
-	w.shelf = snapshot.New(w.store.Bucket).Repository(w.name)
-	w.keys = w.shelf.NewKeyring()
+	w.repo = snapshot.New(w.store.Bucket).Repository(w.name)
+	w.keys = w.repo.NewKeyring()
 	check(t, w.keys.Check(t.Context(), plainKey{}))
 	check(t, tagindex.New(server.root, w.name).AdoptOnce(t.Context(), snapshot.New(w.store), slog.Default()))
 	w.register(w.parsePool("size = 0"))

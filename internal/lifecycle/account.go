@@ -35,7 +35,7 @@ func Accounted(old, r *Record, now time.Time) *Record {
 	a := &next.Account
 	if old != nil {
 		*a = old.Account
-		a.Since, a.Outbox = old.RunningSince(), slices.Clone(a.Outbox)
+		a.Outbox = slices.Clone(a.Outbox)
 	}
 	for _, e := range events {
 		if !a.Since.IsZero() {
@@ -54,14 +54,6 @@ func Accounted(old, r *Record, now time.Time) *Record {
 		a.Outbox = a.Outbox[1:]
 	}
 	return &next
-}
-
-// RunningSince is Account.Since, also for a record that a release without accounts wrote.
-func (r *Record) RunningSince() time.Time {
-	if r.Account.Events == 0 && r.state == Running && r.Generation == 0 {
-		return r.StartedAt
-	}
-	return r.Account.Since
 }
 
 // eventsBetween is the one place that says what a change to a record means.

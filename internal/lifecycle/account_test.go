@@ -49,7 +49,5 @@ func TestWhatChangesToARecordMean(t *testing.T) {
 	// The node's clock is behind the API's.
 	newLife().then(func(r *Record) { r.state, r.Pause.Time = Paused, r.StartedAt.Add(-time.Hour) }).want(t, "created paused", 0)
 
-	old := newLife()
-	old.Account = Account{}
-	old.then(pauses).then(resumes).then(ends).want(t, "paused resumed ended", 2)
+	newLife().then(pauses).then(resumes).then(ends).want(t, "created paused resumed ended", 2)
 }

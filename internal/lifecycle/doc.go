@@ -10,7 +10,7 @@
 //	   v                      ^
 //	suspect  -----------------+ Recover
 //	   |
-//	   v SetSuspicion                    Kill ends a sandbox in any phase. NoteEnd, WriteOff,
+//	   v SetSuspicion                    Kill ends a sandbox in any phase. NoteEnd, ForceEnd,
 //	  lost                               Expire and TimeOutMove end it in some.
 //
 // Two rules hold everywhere.

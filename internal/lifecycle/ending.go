@@ -28,7 +28,7 @@ func (c Kill) apply(r *Record, now time.Time) error {
 }
 
 // KillUnreached is the kill of a sandbox whose node is down.
-var KillUnreached = WriteOff{Killed, reasonKilled}
+var KillUnreached = ForceEnd{Killed, reasonKilled}
 
 // NoteEnd records that the VM has ended, and left no snapshot to go on from.
 type NoteEnd struct {

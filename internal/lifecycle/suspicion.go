@@ -65,13 +65,13 @@ func (r Record) stillUnder(generation int, s Suspicion) bool {
 	return r.Generation == generation && r.Suspicion.Since.Equal(s.Since)
 }
 
-// WriteOff ends a sandbox without a word to its node, which stops the VM if it ever returns.
-type WriteOff struct {
+// ForceEnd ends a sandbox without a word to its node, which stops the VM if it ever returns.
+type ForceEnd struct {
 	Code   Reason
 	Reason string
 }
 
-func (c WriteOff) apply(r *Record, now time.Time) error {
+func (c ForceEnd) apply(r *Record, now time.Time) error {
 	r.end(now, c.Code, c.Reason)
 	return nil
 }

@@ -33,7 +33,7 @@ type Rule struct {
 // Transitions is the one table of them. docs/reference/states.md is generated from it.
 var Transitions = []Rule{
 	{[]Change{NotePause{}, NoteEnd{}, SetSuspicion{}}, withVM},
-	{[]Change{Recover{}, WriteOff{}}, unreached},
+	{[]Change{Recover{}, ForceEnd{}}, unreached},
 	{[]Change{TakeStart{}, CancelMove{}}, slices.Concat(withVM, atRest)},
 	{[]Change{RenewStart{}, BeginMove{}, AbortMove{}, IssueGeneration{}, FinishStart{}, SettleStart{}}, startsNow},
 	{[]Change{MarkMoveStuck{}}, []Phase{PhaseMoving, PhaseStarting}},

@@ -107,7 +107,7 @@ func followDrain(ctx context.Context, a *cmdline.App, c *nomad.Client, id string
 		case n.Slots == 0 && n.State == "ineligible": // Nomad's word too, since the token may not see every tenant
 			_, err := fmt.Fprintf(a.Out, "%s has no sandboxes left. `yurt node drain --undo %.8s` lets it take them again.\n", n.Name, id)
 			return err
-		case n.Holdup != nil && n.Holdup.Code == fault.Unsupported:
+		case n.Blocker != nil && n.Blocker.Code == fault.Unsupported:
 			return fmt.Errorf("%s\nThey run on where they are. `yurt node drain --undo %.8s` ends the drain", n.Problem, id)
 		case n.State != "draining" && n.State != "ineligible":
 			return fmt.Errorf("%s is now %s, with %d slots left", n.Name, n.State, n.Slots)

@@ -13,6 +13,7 @@ import (
 
 	"github.com/yurt-sandbox/yurt/internal/control/nomadcall"
 	"github.com/yurt-sandbox/yurt/internal/control/nomadvar"
+	"github.com/yurt-sandbox/yurt/internal/control/sorted"
 	"github.com/yurt-sandbox/yurt/internal/fault"
 	"github.com/yurt-sandbox/yurt/internal/hexid"
 )
@@ -42,10 +43,7 @@ func IssueKey(ctx context.Context, client *nomad.Client, tenant string, key Key)
 // ListKeys returns a tenant's keys, oldest first, with those that have expired.
 func ListKeys(ctx context.Context, client *nomad.Client, tenant string) ([]Key, error) {
 	byPath, err := StoredKeys(ctx, client, tenant)
-	keys := []Key{}
-	for _, key := range byPath {
-		keys = append(keys, key)
-	}
+	keys := sorted.Values(byPath)
 	slices.SortFunc(keys, func(a, b Key) int { return cmp.Or(a.CreatedAt.Compare(b.CreatedAt), cmp.Compare(a.ID, b.ID)) })
 	return keys, err
 }

@@ -45,8 +45,8 @@ type builder struct {
 	caller  auth.Caller
 	recipe  recipe.Recipe
 	shared  bool
-	// shelf and safe are where the build goes. own has the uploads and the cache.
-	shelf     *snapshot.Repository
+	// repo and safe are where the build goes. own has the uploads and the cache.
+	repo      *snapshot.Repository
 	safe, own *snapshot.Safe
 	scope     tagindex.Scope
 	uploads   map[recipe.Upload]snapshot.Upload
@@ -57,8 +57,8 @@ type builder struct {
 	report Report
 	phase  Phase
 	step   int
-	// scrap are the builds to delete at the end.
-	scrap []func(context.Context) error
+	// cleanups delete, at the end, the builds that were only a means to this one, or this one if it failed.
+	cleanups []func(context.Context) error
 
 	// saving is held while the record is written, so that an older form cannot land on top of a newer one. It guards saved.
 	saving *semaphore.Weighted
@@ -71,18 +71,18 @@ type builder struct {
 
 // newBuilder refuses all that can be seen to be wrong before the build starts.
 func (s *Service) newBuilder(ctx context.Context, c auth.Caller, id string, r recipe.Recipe) (_ *builder, err error) {
-	build, shelf, err := s.findBuild(ctx, c, id)
+	build, repo, err := s.findBuild(ctx, c, id)
 	if err == nil {
-		_, err = s.shelfToChange(c, build.Shared)
+		_, err = s.repoToChange(c, build.Shared)
 	}
 	if err != nil {
 		return nil, err
 	}
 	b := &builder{
-		service: s, grant: s.Quotas.NewGrant(c), caller: c, recipe: r, shared: build.Shared, shelf: shelf, scope: s.Index.Of(c.Tenant, build.Shared), record: build.Record,
+		service: s, grant: s.Quotas.NewGrant(c), caller: c, recipe: r, shared: build.Shared, repo: repo, scope: s.Index.Of(c.Tenant, build.Shared), record: build.Record,
 		report: Report{Recipe: &r}, phase: PhaseBase, uploads: map[recipe.Upload]snapshot.Upload{}, saving: semaphore.NewWeighted(1),
 	}
-	if b.safe, err = s.Safes.On(ctx, c, shelf); err != nil {
+	if b.safe, err = s.Safes.On(ctx, c, repo); err != nil {
 		return nil, err
 	}
 	b.log = &buildLog{safe: b.safe, build: id}
@@ -132,7 +132,7 @@ func (b *builder) beat(ctx context.Context, stop context.CancelCauseFunc) {
 	if err := b.save(ctx, func(*snapshot.Record) {}); errors.Is(err, errLeaseLost) {
 		stop(err)
 	}
-	if cancelled, _ := b.shelf.Builds.Cancelled(ctx, b.log.build); cancelled { // the next beat asks again
+	if cancelled, _ := b.repo.Builds.Cancelled(ctx, b.log.build); cancelled { // the next beat asks again
 		stop(errCancelled)
 	}
 }
@@ -147,7 +147,7 @@ func (b *builder) save(ctx context.Context, change func(*snapshot.Record)) error
 		return errLeaseLost
 	}
 	now := time.Now()
-	err := b.shelf.Builds.PutRecord(ctx, b.note(func(r *snapshot.Record) { r.Heartbeat = now.UTC() }))
+	err := b.repo.Builds.PutRecord(ctx, b.note(func(r *snapshot.Record) { r.Heartbeat = now.UTC() }))
 	if err == nil {
 		b.saved = now
 	}
@@ -209,7 +209,7 @@ func (b *builder) finish(ctx context.Context, outcome error) {
 			}
 		}
 	}
-	for _, remove := range b.scrap {
+	for _, remove := range b.cleanups {
 		_ = remove(ctx) // or it expires
 	}
 }

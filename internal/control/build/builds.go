@@ -92,7 +92,7 @@ func checkBuildSize(size recipe.Size) error {
 // NewBuild gives out a build's id. The build waits for StartBuild.
 func (s *Service) NewBuild(ctx context.Context, c auth.Caller, r Request) (Build, error) {
 	auditlog.NoteTarget(ctx, r.Template)
-	shelf, err := s.shelfToChange(c, r.Shared)
+	repo, err := s.repoToChange(c, r.Shared)
 	if err == nil {
 		err = s.Quotas.CheckStoreRoom(ctx, c)
 	}
@@ -125,7 +125,7 @@ func (s *Service) NewBuild(ctx context.Context, c auth.Caller, r Request) (Build
 	if err := s.Index.Of(c.Tenant, r.Shared).AddBuild(ctx, record); err != nil {
 		return Build{}, err
 	}
-	return Build{Record: record, Shared: r.Shared}, shelf.Builds.PutRecord(ctx, record)
+	return Build{Record: record, Shared: r.Shared}, repo.Builds.PutRecord(ctx, record)
 }
 
 func checkTags(tags []string) ([]string, error) {
@@ -206,16 +206,16 @@ func (b *builder) begin(ctx context.Context, login *RegistryLogin) error {
 	return err
 }
 
-// findBuild returns one of the caller's builds or a ready shared one, and its shelf.
+// findBuild returns one of the caller's builds or a ready shared one, and its repository.
 func (s *Service) findBuild(ctx context.Context, c auth.Caller, id string) (Build, *snapshot.Repository, error) {
 	for _, shared := range []bool{false, true} {
-		shelf, err := s.shelf(c, shared)
+		repo, err := s.repo(c, shared)
 		if err != nil {
 			return Build{}, nil, err
 		}
-		record, found, err := shelf.Builds.Record(ctx, id)
+		record, found, err := repo.Builds.Record(ctx, id)
 		if err != nil || found && (record.Tenant == c.Tenant || record.Status == snapshot.Ready) {
-			return buildOf(c, record, shared), shelf, err
+			return buildOf(c, record, shared), repo, err
 		}
 	}
 	return Build{}, nil, fault.New(fault.TemplateNotFound, "there is no build %.100q; it may have been removed, or have expired", id)
@@ -233,11 +233,11 @@ func buildOf(c auth.Caller, r snapshot.Record, shared bool) Build {
 
 // GetBuild describes a build, with its report.
 func (s *Service) GetBuild(ctx context.Context, c auth.Caller, id string) (Build, error) {
-	b, shelf, err := s.findBuild(ctx, c, id)
+	b, repo, err := s.findBuild(ctx, c, id)
 	if err != nil || b.Tenant != c.Tenant {
 		return b, err
 	}
-	safe, err := s.Safes.On(ctx, c, shelf)
+	safe, err := s.Safes.On(ctx, c, repo)
 	if err == nil {
 		err = b.readReport(ctx, safe)
 	}
@@ -261,7 +261,7 @@ func (b *Build) readReport(ctx context.Context, safe *snapshot.Safe) error {
 // BuildLog returns the entries that follow the first offset ones, and the build as it was just before: once that has ended, an
 // empty page is the log's end. The build has its report only if it failed. A limit of 0 means MaxLogPage.
 func (s *Service) BuildLog(ctx context.Context, c auth.Caller, id string, offset, limit int) (Build, []snapshot.LogEntry, error) {
-	b, shelf, err := s.findBuild(ctx, c, id)
+	b, repo, err := s.findBuild(ctx, c, id)
 	switch {
 	case offset < 0:
 		err = fault.Invalidf("a log's offset cannot be negative")
@@ -271,7 +271,7 @@ func (s *Service) BuildLog(ctx context.Context, c auth.Caller, id string, offset
 	if err = cmp.Or(spec.CheckSize("the size of a page", limit, 1, MaxLogPage), err); err != nil {
 		return Build{}, nil, err
 	}
-	safe, err := s.Safes.On(ctx, c, shelf)
+	safe, err := s.Safes.On(ctx, c, repo)
 	if err == nil && b.Status == snapshot.Failed {
 		err = b.readReport(ctx, safe)
 	}
@@ -284,22 +284,22 @@ func (s *Service) BuildLog(ctx context.Context, c auth.Caller, id string, offset
 
 // CancelBuild makes a build fail within seconds, unless it is just finishing.
 func (s *Service) CancelBuild(ctx context.Context, c auth.Caller, id string) error {
-	b, shelf, err := s.findBuild(ctx, c, id)
+	b, repo, err := s.findBuild(ctx, c, id)
 	if err != nil {
 		return err
 	} else if b.Ended() {
 		return fault.New(fault.Conflict, "build %s is already %s", id, b.Status)
 	}
-	if err := shelf.Builds.Cancel(ctx, id); err != nil || b.Status != snapshot.Waiting {
+	if err := repo.Builds.Cancel(ctx, id); err != nil || b.Status != snapshot.Waiting {
 		return err
 	}
 	err = s.StartingBuild(ctx, c.Tenant, id, func() error {
-		record, _, err := shelf.Builds.Record(ctx, id)
+		record, _, err := repo.Builds.Record(ctx, id)
 		if err != nil || record.Status != snapshot.Waiting {
 			return err
 		}
 		record.Status = snapshot.Failed
-		return shelf.Builds.PutRecord(ctx, record)
+		return repo.Builds.PutRecord(ctx, record)
 	})
 	if fault.CodeOf(err) == fault.Conflict {
 		return nil // the build is being started, and its first beat will see the cancellation

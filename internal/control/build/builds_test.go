@@ -11,6 +11,7 @@ import (
 	"time"
 
 	nomad "github.com/hashicorp/nomad/api"
+	"golang.org/x/sync/semaphore"
 
 	"github.com/yurt-sandbox/yurt/internal/control/auth"
 	"github.com/yurt-sandbox/yurt/internal/control/claim"
@@ -89,11 +90,11 @@ func TestABuildWhoseReplicaDiedHasFailed(t *testing.T) {
 
 func TestAReplicaThatStalledDoesNotGoOn(t *testing.T) {
 	s, store := storeOnly(t)
-	b := &builder{service: s, shelf: store.Repository(ada.Tenant), record: snapshot.Record{ID: snapshot.NewBuildID(), Status: snapshot.Building}}
+	b := &builder{saving: semaphore.NewWeighted(1), service: s, repo: store.Repository(ada.Tenant), record: snapshot.Record{ID: snapshot.NewBuildID(), Status: snapshot.Building}}
 	b.log, b.saved = &buildLog{build: b.record.ID}, time.Now().Add(-snapshot.BuildLease)
 	var stopped error
 	b.beat(t.Context(), func(cause error) { stopped = cause })
-	if _, revived, _ := b.shelf.Builds.Record(t.Context(), b.record.ID); fault.CodeOf(stopped) != fault.Unavailable || revived {
+	if _, revived, _ := b.repo.Builds.Record(t.Context(), b.record.ID); fault.CodeOf(stopped) != fault.Unavailable || revived {
 		t.Errorf("it was stopped by %v, and wrote its record: %t", stopped, revived)
 	}
 }
@@ -101,11 +102,11 @@ func TestAReplicaThatStalledDoesNotGoOn(t *testing.T) {
 func TestATicketSendsOneUploadOfOneTenant(t *testing.T) {
 	s, _ := storeOnly(t)
 	const name recipe.Upload = "key:0123abcd"
-	ticket, err := s.UploadTicket(t.Context(), ada, name)
+	ticket, err := s.UploadTicket(t.Context(), withKey(t, s, ada), name)
 	if err != nil {
 		t.Fatal(err)
 	}
-	others, _ := s.UploadTicket(t.Context(), bob, name)
+	others, _ := s.UploadTicket(t.Context(), withKey(t, s, bob), name)
 	revoked, _ := s.UploadTicket(t.Context(), auth.Caller{Tenant: ada.Tenant, KeyID: "gone"}, name)
 	for _, forged := range []string{"", revoked, ticket + "0", others[:len(others)-64] + ticket[len(ticket)-64:]} {
 		if err := s.PutUploadByTicket(t.Context(), forged, strings.NewReader("x")); fault.CodeOf(err) != fault.Unauthenticated {
@@ -163,4 +164,13 @@ func TestAPasswordInAnImagesNameIsRefusedBeforeItIsStored(t *testing.T) {
 			t.Errorf("%s gives %v", name, err)
 		}
 	}
+}
+
+// withKey returns a caller of c's tenant that has an API key, as the maker of a ticket always does.
+func withKey(t *testing.T, s *Service, c auth.Caller) auth.Caller {
+	_, key, err := auth.IssueKey(t.Context(), s.Nomad, c.Tenant, auth.Key{})
+	if err != nil {
+		t.Fatal(err)
+	}
+	return auth.CallerOf(c.Tenant, key)
 }

@@ -43,27 +43,27 @@ type buildLog struct {
 }
 
 // enter begins a step, or with 0 ends the last.
-func (j *buildLog) enter(step int) {
-	j.mu.Lock()
-	defer j.mu.Unlock()
-	j.step, j.last = step, nil
+func (l *buildLog) enter(step int) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.step, l.last = step, nil
 }
 
-func (j *buildLog) tail() []string {
-	j.mu.Lock()
-	defer j.mu.Unlock()
-	return slices.Clone(j.last)
+func (l *buildLog) tail() []string {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return slices.Clone(l.last)
 }
 
-func (j *buildLog) say(level, format string, args ...any) {
-	j.mu.Lock()
-	defer j.mu.Unlock()
-	j.add(snapshot.LogEntry{Level: level, Message: printable(fmt.Sprintf(format, args...))})
+func (l *buildLog) say(level, format string, args ...any) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.add(snapshot.LogEntry{Level: level, Message: printable(fmt.Sprintf(format, args...))})
 }
 
-func (j *buildLog) add(entry snapshot.LogEntry) {
-	entry.Time, entry.Step = time.Now().UTC(), j.step
-	j.entries = append(j.entries, entry)
+func (l *buildLog) add(entry snapshot.LogEntry) {
+	entry.Time, entry.Step = time.Now().UTC(), l.step
+	l.entries = append(l.entries, entry)
 }
 
 // printable leaves nothing that could steer the terminal which shows the log.
@@ -76,26 +76,26 @@ func printable(text string) string {
 	}, terminalCodes.ReplaceAllString(text, ""))
 }
 
-func (j *buildLog) print(raw []byte) {
+func (l *buildLog) print(raw []byte) {
 	// Of a line that a progress bar has drawn again and again, the last form counts.
 	raw = bytes.TrimRight(raw, "\r")
 	line := printable(string(raw[bytes.LastIndexByte(raw, '\r')+1:]))
-	j.mu.Lock()
-	defer j.mu.Unlock()
-	j.last = append(j.last[max(0, len(j.last)-tailLines+1):], line)
-	if j.full {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.last = append(l.last[max(0, len(l.last)-tailLines+1):], line)
+	if l.full {
 		return
 	}
-	j.bytes, j.lines = j.bytes+len(line), j.lines+1
-	if j.full = j.bytes > maxOutputBytes || j.lines > maxOutputLines; j.full {
-		j.add(snapshot.LogEntry{Level: "warn", Message: "The steps have printed too much; the rest of their output is left out"})
+	l.bytes, l.lines = l.bytes+len(line), l.lines+1
+	if l.full = l.bytes > maxOutputBytes || l.lines > maxOutputLines; l.full {
+		l.add(snapshot.LogEntry{Level: "warn", Message: "The steps have printed too much; the rest of their output is left out"})
 	} else {
-		j.add(snapshot.LogEntry{Level: "info", Output: true, Message: line})
+		l.add(snapshot.LogEntry{Level: "info", Output: true, Message: line})
 	}
 }
 
 // output returns a writer for one stream of a command. Close ends its last line.
-func (j *buildLog) output() io.WriteCloser { return &lineWriter{print: j.print} }
+func (l *buildLog) output() io.WriteCloser { return &lineWriter{print: l.print} }
 
 type lineWriter struct {
 	print func([]byte)
@@ -122,23 +122,23 @@ func (w *lineWriter) Close() error {
 	return nil
 }
 
-func (j *buildLog) all() []snapshot.LogEntry {
-	j.mu.Lock()
-	defer j.mu.Unlock()
-	return j.entries // which only grow
+func (l *buildLog) all() []snapshot.LogEntry {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.entries // which only grow
 }
 
 // stream stores new entries until ctx ends. It slows down as it goes, so that a long build's log stays few objects.
-func (j *buildLog) stream(ctx context.Context) {
+func (l *buildLog) stream(ctx context.Context) {
 	stored, pieces := 0, 0
 	for wait.For(ctx, max(flushEvery, time.Duration(pieces)*flushEvery/25)) == nil {
 		// Do not cancel the write with ctx: it could still land, after close has stored the whole log.
 		writing, cancel := context.WithTimeout(context.WithoutCancel(ctx), spec.FinishTimeout)
-		if all := j.all(); len(all) > stored && j.safe.AppendLog(writing, j.build, stored, all[stored:]) == nil {
+		if all := l.all(); len(all) > stored && l.safe.AppendLog(writing, l.build, stored, all[stored:]) == nil {
 			stored, pieces = len(all), pieces+1
 		}
 		cancel()
 	}
 }
 
-func (j *buildLog) close(ctx context.Context) error { return j.safe.CloseLog(ctx, j.build, j.all()) }
+func (l *buildLog) close(ctx context.Context) error { return l.safe.CloseLog(ctx, l.build, l.all()) }

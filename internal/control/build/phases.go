@@ -49,9 +49,9 @@ func (b *builder) build(ctx context.Context) error {
 	b.phase, b.report.Settings = PhaseFinalize, state.Final()
 	b.log.enter(0)
 	b.log.say("info", "Storing the build")
-	scrap := b.scrap
-	b.scrap = append(b.scrap, func(ctx context.Context) error {
-		return errors.Join(b.scope.RemoveBuild(ctx, r.ID), b.shelf.Builds.Delete(ctx, r.ID))
+	cleanups := b.cleanups
+	b.cleanups = append(b.cleanups, func(ctx context.Context) error {
+		return errors.Join(b.scope.RemoveBuild(ctx, r.ID), b.repo.Builds.Delete(ctx, r.ID))
 	})
 	built, err := b.publish(ctx, nodeapi.Publish{ID: from, Build: r.ID, Settings: b.report.Settings, Shared: b.shared})
 	if err == nil {
@@ -67,8 +67,8 @@ func (b *builder) build(ctx context.Context) error {
 	if err := cmp.Or(b.save(ctx, func(r *snapshot.Record) { r.Stored = built.Stored }), ctx.Err()); err != nil {
 		return err
 	}
-	b.scrap = scrap // keep the build from here on: a tag may lead to it even if moveTags fails
-	return b.service.moveTags(ctx, b.caller, b.shelf, b.shared, r, r.Tags)
+	b.cleanups = cleanups // keep the build from here on: a tag may lead to it even if moveTags fails
+	return b.service.moveTags(ctx, b.caller, b.repo, b.shared, r, r.Tags)
 }
 
 func shapeOf(r snapshot.Record) spec.Shape {
@@ -125,7 +125,7 @@ func (b *builder) baseFromSandbox(ctx context.Context, id string) (base claim.Or
 	}
 	base.Build = snapshot.NewBuildID()
 	base.Shape.Template = base.Build
-	b.scrap = append(b.scrap, func(ctx context.Context) error { return own.Builds.Delete(ctx, base.Build) })
+	b.cleanups = append(b.cleanups, func(ctx context.Context) error { return own.Builds.Delete(ctx, base.Build) })
 	_, err = b.publish(ctx, nodeapi.Publish{ID: id, Build: base.Build, Settings: settings})
 	return base, err
 }
@@ -143,7 +143,7 @@ func (b *builder) baseFromImage(ctx context.Context, base recipe.Base) (claim.Or
 	}
 	defer b.discard(ctx)
 	request.ID = b.vm().ID
-	_, built, err := tracker.Ask(ctx, b.service.Tracker, b.vm(), func(n nodeapi.Node) (nodeapi.Built, error) { return n.Import(ctx, request, archive) })
+	_, built, err := tracker.Call(ctx, b.service.Tracker, b.vm(), func(n nodeapi.Node) (nodeapi.Built, error) { return n.Import(ctx, request, archive) })
 	if b.dropLogin(ctx); err != nil {
 		return claim.Order{}, err
 	}
@@ -157,7 +157,7 @@ func (b *builder) baseFromImage(ctx context.Context, base recipe.Base) (claim.Or
 }
 
 func (b *builder) settingsOf(ctx context.Context, id string) (lifecycle.Record, guest.Settings, error) {
-	return tracker.AskAs(ctx, b.service.Tracker, b.caller, id, func(n nodeapi.Node) (guest.Settings, error) { return n.Settings(ctx, id) })
+	return tracker.CallAs(ctx, b.service.Tracker, b.caller, id, func(n nodeapi.Node) (guest.Settings, error) { return n.Settings(ctx, id) })
 }
 
 // beginIn returns the state before the first step, for the template that a sandbox began with.
@@ -167,7 +167,7 @@ func (b *builder) beginIn(ctx context.Context, id string) (*recipe.State, error)
 }
 
 func (b *builder) publish(ctx context.Context, request nodeapi.Publish) (nodeapi.Built, error) {
-	_, built, err := tracker.AskAs(ctx, b.service.Tracker, b.caller, request.ID, func(n nodeapi.Node) (nodeapi.Built, error) { return n.Publish(ctx, request) })
+	_, built, err := tracker.CallAs(ctx, b.service.Tracker, b.caller, request.ID, func(n nodeapi.Node) (nodeapi.Built, error) { return n.Publish(ctx, request) })
 	return built, err
 }
 

@@ -87,7 +87,7 @@ func (b *builder) runSteps(ctx context.Context, base claim.Order) (*recipe.State
 			continue
 		}
 		if changed {
-			_, info, err := tracker.Ask(ctx, b.service.Tracker, vm, func(n nodeapi.Node) (snapshot.Info, error) {
+			_, info, err := tracker.Call(ctx, b.service.Tracker, vm, func(n nodeapi.Node) (snapshot.Info, error) {
 				return n.Snapshot(ctx, nodeapi.SnapshotRequest{ID: vm.ID, Kind: snapshot.Step, Kept: true})
 			})
 			if err != nil {
@@ -120,7 +120,7 @@ func (w *stepRunner) do(ctx context.Context, step recipe.Step, done bool) (chang
 		if isDir, err := w.isDir(ctx, w.WorkDir); isDir || err != nil {
 			return false, err
 		}
-		return true, w.writeEntries(ctx, w.User, w.WorkDir)
+		return true, w.makeDir(ctx, w.User, w.WorkDir)
 	case step.User != nil:
 		if w.User, err = w.Expand(step.User.Name); err == nil && w.User == "" {
 			err = fault.Invalidf("the user's name is empty once its variables are expanded")

@@ -26,18 +26,18 @@ type Template struct {
 	Builds []Build
 }
 
-func (s *Service) shelf(c auth.Caller, shared bool) (*snapshot.Repository, error) {
+func (s *Service) repo(c auth.Caller, shared bool) (*snapshot.Repository, error) {
 	if shared {
 		return s.Store.SharedRepository()
 	}
 	return s.Store.TenantRepository(c.Tenant)
 }
 
-func (s *Service) shelfToChange(c auth.Caller, shared bool) (*snapshot.Repository, error) {
+func (s *Service) repoToChange(c auth.Caller, shared bool) (*snapshot.Repository, error) {
 	if shared && (s.OperatorTenant == "" || c.Tenant != s.OperatorTenant) {
 		return nil, fault.New(fault.Forbidden, "only a key of the tenant that `yurt api --operator-tenant` names may build, tag or remove a shared template")
 	}
-	return s.shelf(c, shared)
+	return s.repo(c, shared)
 }
 
 // ListTemplates returns all that the caller can use, by name. Of two with one name, the tenant's own comes first.
@@ -50,11 +50,11 @@ func (s *Service) ListTemplates(ctx context.Context, c auth.Caller) (all []Templ
 		all = append(all, Template{Name: name, BuiltIn: true})
 	}
 	for _, shared := range []bool{false, true} {
-		shelf, err := s.shelf(c, shared)
+		repo, err := s.repo(c, shared)
 		if err != nil {
 			break // an API without a store has only the built-in ones
 		}
-		stored, err := templatesOn(ctx, c, s.Index, shelf, shared)
+		stored, err := templatesOn(ctx, c, s.Index, repo, shared)
 		if err != nil {
 			return nil, err
 		}
@@ -64,12 +64,12 @@ func (s *Service) ListTemplates(ctx context.Context, c auth.Caller) (all []Templ
 	return all, nil
 }
 
-func templatesOn(ctx context.Context, c auth.Caller, index *tagindex.Index, shelf *snapshot.Repository, shared bool) (all []Template, _ error) {
+func templatesOn(ctx context.Context, c auth.Caller, index *tagindex.Index, repo *snapshot.Repository, shared bool) (all []Template, _ error) {
 	tags, err := index.Of(c.Tenant, shared).Tags(ctx, "")
 	if err != nil {
 		return nil, err
 	}
-	records, err := shelf.Builds.Records(ctx)
+	records, err := repo.Builds.Records(ctx)
 	places := map[string]int{}
 	named := func(name string) *Template {
 		if _, known := places[name]; !known {
@@ -109,15 +109,6 @@ func (t Template) has(ref string) bool {
 		slices.ContainsFunc(t.Tags, func(tag snapshot.Tag) bool { return t.Name+":"+tag.Tag == ref })
 }
 
-// ResolveTemplate returns the build that a create with NAME[:TAG] or a build's id would run, with its report.
-func (s *Service) ResolveTemplate(ctx context.Context, c auth.Caller, ref string) (Build, error) {
-	record, _, err := s.Templates.Build(ctx, c.Tenant, ref)
-	if err != nil {
-		return Build{}, err
-	}
-	return s.GetBuild(ctx, c, record.ID)
-}
-
 // TagBuild makes tags of its own template lead to the build that NAME[:TAG] or an id stands for. Pools follow.
 func (s *Service) TagBuild(ctx context.Context, c auth.Caller, ref string, tags []string) (Build, error) {
 	tags, err := checkTags(tags)
@@ -128,20 +119,20 @@ func (s *Service) TagBuild(ctx context.Context, c auth.Caller, ref string, tags 
 	if err != nil {
 		return Build{}, err
 	}
-	shelf, err := s.shelfToChange(c, shared)
+	repo, err := s.repoToChange(c, shared)
 	if err == nil {
-		err = s.moveTags(ctx, c, shelf, shared, record, tags)
+		err = s.moveTags(ctx, c, repo, shared, record, tags)
 	}
 	return buildOf(c, record, shared), err
 }
 
-func (s *Service) moveTags(ctx context.Context, c auth.Caller, shelf *snapshot.Repository, shared bool, to snapshot.Record, tags []string) error {
+func (s *Service) moveTags(ctx context.Context, c auth.Caller, repo *snapshot.Repository, shared bool, to snapshot.Record, tags []string) error {
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), spec.FinishTimeout)
 	defer cancel()
 	defer s.Chores.CollectSoon(ctx, c.Tenant) // which also wakes the leader, to roll the pools
 	for i, tag := range tags {
 		moved := snapshot.Tag{Template: to.Template, Tag: tag, Build: to.ID, Time: time.Now().UTC()}
-		err := shelf.Builds.CopyTag(ctx, moved) // first, since it fails if the build has expired or the store is another installation's
+		err := repo.Builds.CopyTag(ctx, moved) // first, since it fails if the build has expired or the store is another installation's
 		if err == nil {
 			err = s.Index.Of(c.Tenant, shared).SetTag(ctx, moved)
 		}

@@ -15,11 +15,11 @@ import (
 // RemoveTemplate takes NAME and removes all its tags and builds, NAME:TAG and removes that tag alone, or the id of a build
 // that no tag leads to. It refuses with fault.Conflict what is in use. Snapshots and paused sandboxes are not affected.
 func (s *Service) RemoveTemplate(ctx context.Context, c auth.Caller, ref string, shared bool) error {
-	shelf, err := s.shelfToChange(c, shared)
+	repo, err := s.repoToChange(c, shared)
 	if err != nil {
 		return err
 	}
-	all, err := templatesOn(ctx, c, s.Index, shelf, shared)
+	all, err := templatesOn(ctx, c, s.Index, repo, shared)
 	if err != nil {
 		return err
 	}
@@ -39,10 +39,10 @@ func (s *Service) RemoveTemplate(ctx context.Context, c auth.Caller, ref string,
 	scope := s.Index.Of(c.Tenant, shared)
 	for _, tag := range doomed.Tags {
 		// The build's time without a tag starts now.
-		if err := shelf.Builds.Use(ctx, tag.Build); err != nil && fault.CodeOf(err) != fault.TemplateNotFound {
+		if err := repo.Builds.Use(ctx, tag.Build); err != nil && fault.CodeOf(err) != fault.TemplateNotFound {
 			return err
 		}
-		if err := shelf.Builds.RemoveTag(ctx, tag.Template, tag.Tag); err != nil {
+		if err := repo.Builds.RemoveTag(ctx, tag.Template, tag.Tag); err != nil {
 			return err
 		}
 		if err := scope.RemoveTag(ctx, tag); err != nil {
@@ -50,7 +50,7 @@ func (s *Service) RemoveTemplate(ctx context.Context, c auth.Caller, ref string,
 		}
 	}
 	for _, b := range doomed.Builds {
-		if err := s.removeBuild(ctx, scope, shelf, b.ID); err != nil {
+		if err := s.removeBuild(ctx, scope, repo, b.ID); err != nil {
 			return err
 		}
 	}
@@ -60,13 +60,13 @@ func (s *Service) RemoveTemplate(ctx context.Context, c auth.Caller, ref string,
 }
 
 // removeBuild also deletes the login that a dead replica left, since only the record names it.
-func (s *Service) removeBuild(ctx context.Context, scope tagindex.Scope, shelf *snapshot.Repository, id string) error {
-	record, _, err := shelf.Builds.Record(ctx, id)
+func (s *Service) removeBuild(ctx context.Context, scope tagindex.Scope, repo *snapshot.Repository, id string) error {
+	record, _, err := repo.Builds.Record(ctx, id)
 	if err == nil {
 		err = s.deleteLogin(ctx, record)
 	}
 	if err == nil {
-		err = shelf.Builds.Remove(ctx, id)
+		err = repo.Builds.Remove(ctx, id)
 	}
 	if err != nil {
 		return err

@@ -3,8 +3,6 @@ package build
 import (
 	"cmp"
 	"context"
-	"crypto/sha256"
-	"encoding/hex"
 	"errors"
 	"io"
 	"time"
@@ -38,8 +36,7 @@ type Ticket struct {
 
 // Ticket returns the Ticket for a signed text. The caller must have checked the signature.
 func (s *Service) Ticket(tenant, text string, expires time.Time) Ticket {
-	sum := sha256.Sum256([]byte(text))
-	return Ticket{s.Nomad, nomadvar.Path{Namespace: tenant, Name: ticketsPrefix + hex.EncodeToString(sum[:16])}, expires}
+	return Ticket{s.Nomad, nomadvar.Path{Namespace: tenant, Name: ticketsPrefix + hexid.Digest(text)[:32]}, expires}
 }
 
 // Use passes content to put, which must store nothing until it has read to the end. The ticket is spent when put reaches that

@@ -98,10 +98,8 @@ func (s *Service) PutUploadByTicket(ctx context.Context, signed string, content 
 	auditlog.Note(ctx, func(e *auditlog.Entry) {
 		e.Tenant, e.KeyID, e.Via, e.Target = t.Tenant, t.KeyID, auditlog.ViaToken, string(t.Upload)
 	})
-	if t.KeyID != "" { // an older replica's ticket names no key
-		if _, valid, err := s.Keys.ValidKey(ctx, t.Tenant, t.KeyID); !valid {
-			return cmp.Or(err, errTicket)
-		}
+	if _, valid, err := s.Keys.ValidKey(ctx, t.Tenant, t.KeyID); !valid {
+		return cmp.Or(err, errTicket)
 	}
 	return s.Ticket(t.Tenant, signed, time.Unix(t.Expires, 0)).Use(ctx, content, func(content io.Reader) error {
 		return s.PutUpload(ctx, auth.System(t.Tenant), t.Upload, content)

@@ -15,8 +15,9 @@ import (
 func TestATicketIsGoodForOneFinishedUpload(t *testing.T) {
 	s, _ := storeOnly(t)
 	ctx := t.Context()
+	caller := withKey(t, s, ada)
 	ticket := func(name recipe.Upload) string {
-		text, err := s.UploadTicket(ctx, ada, name)
+		text, err := s.UploadTicket(ctx, caller, name)
 		if err != nil {
 			t.Fatal(err)
 		}

@@ -98,29 +98,25 @@ func (w *stepRunner) addUser(ctx context.Context, user string) (added bool, _ er
 	if err := w.guest.Write(ctx, superuser, "/etc/passwd", users.plus(account)); err != nil {
 		return false, err
 	}
-	return true, cmp.Or(
-		w.writeEntries(ctx, superuser, "/home"), w.writeEntries(ctx, name, "/home/"+name),
-		w.writeEntries(ctx, superuser, "/etc/sudoers.d", file{name, name + " ALL=(ALL:ALL) NOPASSWD: ALL\n"}),
-	)
+	return true, cmp.Or(w.makeDir(ctx, superuser, "/home"), w.makeDir(ctx, name, "/home/"+name), w.allowSudo(ctx, name))
 }
 
-// file is one that only its owner and its group may read.
-type file struct{ name, content string }
-
-// writeEntries makes a directory for a user, with those files in it.
-func (w *stepRunner) writeEntries(ctx context.Context, user, dir string, files ...file) error {
+// makeDir makes a directory for a user, by unpacking an empty archive there.
+func (w *stepRunner) makeDir(ctx context.Context, user, dir string) error {
 	var archive bytes.Buffer
-	out := tar.NewWriter(&archive)
-	for _, f := range files {
-		if err := out.WriteHeader(&tar.Header{Name: f.name, Mode: 0o440, Size: int64(len(f.content))}); err != nil {
-			return err
-		}
-		if _, err := io.WriteString(out, f.content); err != nil {
-			return err
-		}
+	return cmp.Or(tar.NewWriter(&archive).Close(), w.guest.WriteArchive(ctx, user, dir, &archive))
+}
+
+// allowSudo sends the rule in an archive, since a plain write cannot give the file the mode that sudo demands.
+func (w *stepRunner) allowSudo(ctx context.Context, name string) error {
+	var archive bytes.Buffer
+	out, rule := tar.NewWriter(&archive), name+" ALL=(ALL:ALL) NOPASSWD: ALL\n"
+	err := out.WriteHeader(&tar.Header{Name: name, Mode: 0o440, Size: int64(len(rule))})
+	if err == nil {
+		_, err = io.WriteString(out, rule)
 	}
-	if err := out.Close(); err != nil {
+	if err = cmp.Or(err, out.Close()); err != nil {
 		return err
 	}
-	return w.guest.WriteArchive(ctx, user, dir, &archive)
+	return w.guest.WriteArchive(ctx, superuser, "/etc/sudoers.d", &archive)
 }

@@ -44,9 +44,9 @@ func (ch *Checker) Run(ctx context.Context, c auth.Caller) []Check {
 		name string
 		try  func(context.Context, string) (string, error)
 	}{
-		{"api to nomad", ch.CheckRights},
+		{"api to nomad", ch.checkRights},
 		{"api to vault", ch.checkVault},
-		{"link", func(ctx context.Context, _ string) (string, error) { return ch.CheckLink(ctx) }},
+		{"link", func(ctx context.Context, _ string) (string, error) { return ch.checkLink(ctx) }},
 		{"store", ch.CheckStore},
 	}
 	checks := make([]Check, len(tries))

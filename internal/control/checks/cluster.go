@@ -30,8 +30,8 @@ const (
 	maxNamed = 5
 )
 
-// CheckRights tries each right that the API needs in a tenant's namespace, and changes nothing.
-func (ch *Checker) CheckRights(ctx context.Context, tenant string) (string, error) {
+// checkRights tries each right that the API needs in a tenant's namespace, and changes nothing.
+func (ch *Checker) checkRights(ctx context.Context, tenant string) (string, error) {
 	q, w := nomadcall.Query(ctx, tenant), nomadcall.Write(ctx, tenant)
 	probe := &nomad.Variable{Namespace: tenant, Path: probePath, Items: nomad.VariableItems{nomadvar.VersionItem: "1"}, ModifyIndex: 1}
 	none := nomadcall.Query(ctx, tenant)
@@ -68,8 +68,8 @@ func (ch *Checker) CheckRights(ctx context.Context, tenant string) (string, erro
 
 func third[A, B any](_ A, _ B, err error) error { return err }
 
-// CheckLink asks every node that is up what it runs.
-func (ch *Checker) CheckLink(ctx context.Context) (string, error) {
+// checkLink asks every node that is up what it runs.
+func (ch *Checker) checkLink(ctx context.Context) (string, error) {
 	r, err := ch.Nodes.Inventory.Get(ctx)
 	if err != nil {
 		return "", err
@@ -84,10 +84,7 @@ func (ch *Checker) CheckLink(ctx context.Context) (string, error) {
 	// The inventory keeps no error, so ask again. The first node's error is likely to explain the others too.
 	for i, id := range silent {
 		asking, cancel := context.WithTimeout(ctx, cluster.AnswerTimeout)
-		n, err := ch.Nodes.Client(asking, id)
-		if err == nil {
-			_, err = n.List(asking)
-		}
+		_, err := ch.Nodes.List(asking, id)
 		if cancel(); err != nil {
 			return "", fault.Wrap(err, fault.Unavailable, "no answer from %s: %s", nameNodes(silent[i:]), linkAdvice(err))
 		}
@@ -130,13 +127,13 @@ func linkAdvice(err error) string {
 	return fault.Public(err).Message
 }
 
-// CheckStore uses the tenant's shelf, and makes sure that the nodes with its slots and sandboxes write to the same store.
+// CheckStore uses the tenant's repository, and makes sure that the nodes with its slots and sandboxes write to the same store.
 func (ch *Checker) CheckStore(ctx context.Context, tenant string) (string, error) {
-	shelf, err := ch.Store.TenantRepository(tenant)
+	repo, err := ch.Store.TenantRepository(tenant)
 	if err != nil {
 		return "", err
 	}
-	if action, err := shelf.Probe(ctx); fault.CodeOf(err) == fault.Forbidden { // it is another installation's
+	if action, err := repo.Probe(ctx); fault.CodeOf(err) == fault.Forbidden { // it is another installation's
 		return "", err
 	} else if err != nil {
 		return "", fault.Wrap(err, fault.Unavailable, "the API cannot %s the store; see that it is up and has room, and check `yurt api --store` and its credentials", action)
@@ -153,7 +150,7 @@ func (ch *Checker) CheckStore(ctx context.Context, tenant string) (string, error
 	}
 	apart := map[string]bool{}
 	for key, nodes := range sorted.Map(users) {
-		if shared, err := shelf.HasKey(ctx, key); err != nil {
+		if shared, err := repo.HasKey(ctx, key); err != nil {
 			return "", err
 		} else if !shared {
 			for _, id := range nodes {

@@ -8,6 +8,7 @@ import (
 	"sync"
 	"time"
 
+	lru "github.com/hashicorp/golang-lru/v2"
 	nomad "github.com/hashicorp/nomad/api"
 
 	"github.com/yurt-sandbox/yurt/internal/control/cluster"
@@ -33,8 +34,15 @@ type Claimer struct {
 	Templates *templates.Resolver
 	Log       *slog.Logger
 
-	Loads       loads
+	// loads has where this replica last started each snapshot, for snapshots whose own sandbox has gone.
+	loads       *lru.Cache[string, lastLoad]
 	withdrawals sync.WaitGroup
+}
+
+// New completes a Claimer whose exported fields are set.
+func New(c *Claimer) *Claimer {
+	c.loads, _ = lru.New[string, lastLoad](maxLoaded) // it fails only for a size below 1
+	return c
 }
 
 // Wait returns once the slots of cancelled claims are withdrawn.
@@ -43,8 +51,9 @@ func (c *Claimer) Wait() { c.withdrawals.Wait() }
 // OrderFrom asks for a slot that fits a snapshot.
 func OrderFrom(tenant string, info snapshot.Info) Order {
 	m := info.Machine
+	platform, kernel := cluster.NeedsOf(info)
 	return Order{
-		Tenant: tenant, Home: m.Pool, Platform: cluster.PlatformOf(info), HostKernel: m.HostKernel, From: &nodeapi.Origin{Snapshot: info.ID},
+		Tenant: tenant, Home: m.Pool, Platform: platform, HostKernel: kernel, From: &nodeapi.Origin{Snapshot: info.ID},
 		Shape: spec.Shape{Template: m.Template, VCPUs: m.VCPUs, MemoryMiB: m.MemoryMB, DiskMiB: m.DiskMB},
 	}
 }

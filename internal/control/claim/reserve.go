@@ -83,13 +83,9 @@ func (s *search) stepToRoom(ctx context.Context) (*Reservation, error) {
 }
 
 func (s *search) lookAtRoom(ctx context.Context, alloc *nomad.AllocationListStub) (*Reservation, error) {
-	var slots []nodeapi.Sandbox
-	n, err := s.claimer.Nodes.Client(ctx, alloc.NodeID)
-	if err == nil {
-		asking, cancel := context.WithTimeout(ctx, cluster.AnswerTimeout)
-		defer cancel()
-		slots, err = n.List(asking)
-	}
+	asking, cancel := context.WithTimeout(ctx, cluster.AnswerTimeout)
+	defer cancel()
+	slots, err := s.claimer.Nodes.List(asking, alloc.NodeID)
 	switch i := slices.IndexFunc(slots, func(vm nodeapi.Sandbox) bool { return vm.AllocID == alloc.ID }); {
 	case i >= 0 && slots[i].State == nodeapi.Warm:
 		return &Reservation{s.pool, cluster.VM{Sandbox: slots[i], NodeID: alloc.NodeID}}, nil

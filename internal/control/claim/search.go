@@ -150,7 +150,7 @@ func (s *search) claimAt(ctx context.Context, nodeID string, warmOnly bool, pati
 		return nil, err
 	}
 	if from != nil {
-		s.claimer.Loads.Note(from.Snapshot, nodeID)
+		s.claimer.NoteLoad(from.Snapshot, nodeID)
 	}
 	return &Claimed{Sandbox: claimed.Sandbox, NodeID: nodeID, Outbound: claimed.Outbound}, nil
 }

@@ -83,11 +83,7 @@ func (s *search) followPlaced(ctx context.Context, alloc *nomad.AllocationListSt
 
 // taken reports whether another create has the allocation's slot.
 func (s *search) taken(ctx context.Context, alloc *nomad.AllocationListStub) bool {
-	n, err := s.claimer.Nodes.Client(ctx, alloc.NodeID)
-	if err != nil {
-		return false
-	}
-	sandboxes, _ := n.List(ctx) // if this fails, the next step asks again
+	sandboxes, _ := s.claimer.Nodes.List(ctx, alloc.NodeID) // if this fails, the next step asks again
 	return slices.ContainsFunc(sandboxes, func(s nodeapi.Sandbox) bool {
 		return s.AllocID == alloc.ID && cluster.StageOf(s.State) > cluster.StageWarm
 	})

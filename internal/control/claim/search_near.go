@@ -4,7 +4,6 @@ import (
 	"context"
 	"fmt"
 	"slices"
-	"sync"
 	"time"
 
 	"github.com/yurt-sandbox/yurt/internal/control/cluster"
@@ -35,30 +34,10 @@ const (
 	maxLoaded = 10_000
 )
 
-// loads remembers where this replica last started each snapshot, for snapshots whose own sandbox has gone.
-type loads struct {
-	mu   sync.Mutex
-	last map[string]lastLoad
-}
-
+// lastLoad is where and when a node last used a snapshot's data.
 type lastLoad struct {
 	nodeID string
 	at     time.Time
-}
-
-func (l *loads) Note(snapshotID, nodeID string) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	if l.last == nil || len(l.last) >= maxLoaded {
-		l.last = map[string]lastLoad{}
-	}
-	l.last[snapshotID] = lastLoad{nodeID, time.Now()}
-}
-
-func (l *loads) of(snapshotID string) lastLoad {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	return l.last[snapshotID]
 }
 
 // nodeWithData returns an open node that has had the data of the order's snapshot, and when it last used that.
@@ -72,7 +51,8 @@ func (s *search) nodeWithData() lastLoad {
 		own.at = r.Pause.Time
 	}
 	var best lastLoad
-	for _, l := range []lastLoad{own, s.claimer.Loads.of(s.order.From.Snapshot)} {
+	loaded, _ := s.claimer.loads.Get(s.order.From.Snapshot)
+	for _, l := range []lastLoad{own, loaded} {
 		if silent := s.claimer.Nodes.Silent(l.nodeID); !silent && s.claimer.Nodes.Hosts.Cached()[l.nodeID].Open() && l.at.After(best.at) {
 			best = l
 		}
@@ -144,7 +124,7 @@ func (s *search) claimPreferred(ctx context.Context, capable []string) (*Claimed
 	if claimed, err := s.claimReserved(ctx); claimed != nil || err != nil {
 		return claimed, err
 	}
-	if preferred := cluster.PreferredNodes(s.claimer.Nodes.Hosts.Cached(), capable, s.order.HostKernel); preferred != nil && s.order.Platform != cluster.DiskPlatform {
+	if preferred := cluster.PreferredNodes(s.claimer.Nodes.Hosts.Cached(), capable, s.order.HostKernel); preferred != nil {
 		if claimed, err := s.claimAmong(ctx, preferred); claimed != nil || err != nil {
 			return claimed, err
 		}
@@ -153,4 +133,9 @@ func (s *search) claimPreferred(ctx context.Context, capable []string) (*Claimed
 		return nil, nil
 	}
 	return s.claimNear(ctx, capable)
+}
+
+// NoteLoad remembers that a node has started a snapshot, and so has its data.
+func (c *Claimer) NoteLoad(snapshotID, nodeID string) {
+	c.loads.Add(snapshotID, lastLoad{nodeID, time.Now()})
 }

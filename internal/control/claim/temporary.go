@@ -13,9 +13,9 @@ import (
 	"github.com/yurt-sandbox/yurt/internal/spec"
 )
 
-// WithTenantKey puts a question that needs the tenant's encryption key. Only a node can use that key, and only with the
+// WithTenantKey makes a call that needs the tenant's encryption key. Only a node can use that key, and only with the
 // identity of one of the tenant's slots. So it asks a node that has such a slot, and starts a temporary VM if none has.
-func WithTenantKey[T any](ctx context.Context, c *Claimer, tenant string, question func(nodeapi.Node) (T, error)) (answer T, _ error) {
+func WithTenantKey[T any](ctx context.Context, c *Claimer, tenant string, call func(nodeapi.Node) (T, error)) (answer T, _ error) {
 	var mu sync.Mutex
 	nodes := map[string]nodeapi.Node{}
 	if err := c.Nodes.Each(ctx, func(ctx context.Context, id string, n nodeapi.Node) {
@@ -30,7 +30,7 @@ func WithTenantKey[T any](ctx context.Context, c *Claimer, tenant string, questi
 	}
 	var tooOld error
 	for _, n := range sorted.Map(nodes) {
-		if answer, err := question(n); fault.CodeOf(err) == fault.Unsupported {
+		if answer, err := call(n); fault.CodeOf(err) == fault.Unsupported {
 			tooOld = err
 		} else if fault.CodeOf(err) != nodeapi.NoSlot {
 			return answer, err
@@ -39,7 +39,7 @@ func WithTenantKey[T any](ctx context.Context, c *Claimer, tenant string, questi
 	if tooOld != nil {
 		return answer, tooOld
 	}
-	answer, err := WithTempVM(ctx, c, Order{Tenant: tenant, Grant: quota.Unlimited()}, func(n nodeapi.Node, _ string) (T, error) { return question(n) })
+	answer, err := WithTempVM(ctx, c, Order{Tenant: tenant, Grant: quota.Unlimited()}, func(n nodeapi.Node, _ string) (T, error) { return call(n) })
 	if fault.CodeOf(err) == nodeapi.NoSlot {
 		err = fault.New(fault.Unsupported, "the tenant's pool has no identity named yurt_snapshots; add the one in jobs/pool.nomad.hcl")
 	}
@@ -56,8 +56,8 @@ func NoLifecycle() spec.LifecycleRequest {
 	}
 }
 
-// WithTempVM claims a VM for one question, and destroys it. It gets no record, so nobody else can see or reach it.
-func WithTempVM[T any](ctx context.Context, c *Claimer, order Order, question func(n nodeapi.Node, id string) (T, error)) (answer T, _ error) {
+// WithTempVM claims a VM for one call, and destroys it. It gets no record, so nobody else can see or reach it.
+func WithTempVM[T any](ctx context.Context, c *Claimer, order Order, call func(n nodeapi.Node, id string) (T, error)) (answer T, _ error) {
 	order.Timeout, order.Lifecycle = tempVMTimeout, NoLifecycle()
 	claimed, err := c.Claim(ctx, order)
 	if err != nil {
@@ -68,7 +68,7 @@ func WithTempVM[T any](ctx context.Context, c *Claimer, order Order, question fu
 	if err != nil {
 		return answer, err
 	}
-	if answer, err = question(n, claimed.ID); fault.CodeOf(err) == fault.SandboxNotFound {
+	if answer, err = call(n, claimed.ID); fault.CodeOf(err) == fault.SandboxNotFound {
 		err = fault.Wrap(err, fault.Unavailable, "the VM that was started for this request ended before it had answered; try again")
 	}
 	return answer, err

@@ -18,6 +18,15 @@ func (ns *Nodes) Describe(ctx context.Context, nodeID, id string) (nodeapi.Sandb
 	return n.Get(ctx, id)
 }
 
+// List asks one node for its slots and sandboxes.
+func (ns *Nodes) List(ctx context.Context, nodeID string) ([]nodeapi.Sandbox, error) {
+	n, err := ns.Client(ctx, nodeID)
+	if err != nil {
+		return nil, err
+	}
+	return n.List(ctx)
+}
+
 // Discard destroys a sandbox that its creator does not want after all, even if ctx has ended.
 func (ns *Nodes) Discard(ctx context.Context, nodeID, id string) {
 	ctx, cancel := nomadcall.Detach(ctx)
@@ -65,7 +74,7 @@ func (ns *Nodes) takeInventory(ctx context.Context) (Inventory, error) {
 	return r, err
 }
 
-// logSilence logs when a node stops answering and when it is back, and not at each overview in between.
+// logSilence logs when a node stops answering and when it is back, and not at each inventory in between.
 func (ns *Nodes) logSilence(id string, err error) {
 	if err == nil {
 		if _, was := ns.silent.LoadAndDelete(id); was {

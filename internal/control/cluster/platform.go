@@ -5,8 +5,6 @@ import (
 	"slices"
 	"strings"
 
-	nomad "github.com/hashicorp/nomad/api"
-
 	"github.com/yurt-sandbox/yurt/internal/fault"
 	"github.com/yurt-sandbox/yurt/internal/snapshot"
 )
@@ -17,7 +15,7 @@ func CapableNodes(hosts map[string]Host, platform string) (capable []string, _ e
 	for id, h := range hosts {
 		switch {
 		case platform == "" || h.Platform == "" || !h.Up:
-		case h.canLoad(platform):
+		case h.Platform == platform || slices.Contains(h.loads, platform):
 			capable = append(capable, id)
 		default:
 			others = append(others, h.Platform)
@@ -32,31 +30,21 @@ func CapableNodes(hosts map[string]Host, platform string) (capable []string, _ e
 	return slices.Sorted(slices.Values(capable)), nil
 }
 
-// DiskPlatform is the platform of a snapshot that is booted from its disk. Only an old plugin lacks it.
-const DiskPlatform = "a plugin that boots snapshots from their disk"
-
-// loadsOf returns the platforms of all the VMM's releases on a node. An old plugin names none.
+// loadsOf returns the platforms of all the VMM's releases on a node.
 func loadsOf(attributes map[string]string) (platforms []string) {
-	versions := attributes["driver.yurt.vmm_versions"]
-	if versions == "" {
-		return nil
-	}
-	for version := range strings.SplitSeq(versions, ",") {
+	for version := range strings.FieldsFuncSeq(attributes["driver.yurt.vmm_versions"], func(r rune) bool { return r == ',' }) {
 		platforms = append(platforms, snapshot.Machine{VMM: attributes["driver.yurt.vmm"], VMMVersion: version, CPU: attributes["driver.yurt.cpu"]}.Platform())
 	}
-	return append(platforms, DiskPlatform)
+	return platforms
 }
 
-// PlatformOf is what a node must have to start a snapshot.
-func PlatformOf(info snapshot.Info) string {
+// NeedsOf returns the platform that a node must have to start a snapshot, and the least kernel that it should have.
+// Both are empty for a snapshot that is booted from its disk, which any node can do.
+func NeedsOf(info snapshot.Info) (platform, kernel string) {
 	if info.Kind == snapshot.Crash {
-		return DiskPlatform
+		return "", ""
 	}
-	return info.Machine.Platform()
-}
-
-func (h Host) canLoad(platform string) bool {
-	return h.Platform == platform || slices.Contains(h.loads, platform)
+	return info.Machine.Platform(), info.Machine.HostKernel
 }
 
 // Loadable returns a test of whether some node that is up can load a snapshot.
@@ -68,19 +56,13 @@ func (ns *Nodes) Loadable(ctx context.Context) (func(snapshot.Info) bool, error)
 func loadableOn(hosts map[string]Host) func(snapshot.Info) bool {
 	platforms := map[string]bool{}
 	for _, h := range hosts {
-		for _, platform := range slices.Concat(h.loads, []string{h.Platform}) {
+		for _, platform := range h.loads {
 			platforms[platform] = platforms[platform] || h.Up
+			platforms[""] = platforms[""] || h.Up
 		}
 	}
-	return func(info snapshot.Info) bool { return platforms[PlatformOf(info)] }
-}
-
-// Unloadable lists, oldest first, those of a tenant's snapshots that no node which is up can load. It needs no running API.
-func Unloadable(ctx context.Context, client *nomad.Client, shelf *snapshot.Repository) ([]snapshot.Info, error) {
-	hosts, err := NewNodes(client, nil, nil).Hosts.Fresh(ctx)
-	if err != nil {
-		return nil, err
+	return func(info snapshot.Info) bool {
+		platform, _ := NeedsOf(info)
+		return platforms[platform]
 	}
-	infos, err := shelf.Snapshots.List(ctx, "")
-	return slices.DeleteFunc(infos, loadableOn(hosts)), err
 }

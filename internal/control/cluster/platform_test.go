@@ -13,16 +13,23 @@ func TestANodeLoadsThePlatformsOfAllItsReleases(t *testing.T) {
 		return Host{Up: up, Platform: platformOf(attributes), loads: loadsOf(attributes)}
 	}
 	hosts := map[string]Host{
-		"both": nodeWith(true, "1.16.1", "1.16.1,1.14.0"), "old plugin": nodeWith(true, "1.14.2", ""), "down": nodeWith(false, "1.13.0", "1.13.0"),
+		"both": nodeWith(true, "1.16.1", "1.16.1,1.14.0"), "one": nodeWith(true, "1.14.2", "1.14.2"), "down": nodeWith(false, "1.13.0", "1.13.0"),
 	}
 	for version, want := range map[string]bool{"1.16.0": true, "1.14.9": true, "1.13.0": false, "1.15.0": false} {
 		if got := loadableOn(hosts)(snapshot.Info{Machine: snapshot.Machine{VMM: "fc", VMMVersion: version, CPU: "x"}}); got != want {
 			t.Errorf("a snapshot of %s is loadable: %t", version, got)
 		}
 	}
-	for platform, want := range map[string][]string{"fc 1.14 on x": nil, "fc 1.16 on x": {"both"}, DiskPlatform: {"both"}} {
+	for platform, want := range map[string][]string{"fc 1.14 on x": nil, "fc 1.16 on x": {"both"}, "": nil} {
 		if got, err := CapableNodes(hosts, platform); err != nil || !slices.Equal(got, want) {
 			t.Errorf("%s goes to %v, %v; want %v", platform, got, err, want)
 		}
+	}
+}
+
+func TestASnapshotThatIsBootedFromItsDiskNeedsNothingOfItsNode(t *testing.T) {
+	info := snapshot.Info{Kind: snapshot.Crash, Machine: snapshot.Machine{VMM: "fc", VMMVersion: "1.14.0", CPU: "x", HostKernel: "6.1.0"}}
+	if platform, kernel := NeedsOf(info); platform != "" || kernel != "" {
+		t.Errorf("it needs %q and kernel %q", platform, kernel)
 	}
 }

@@ -24,9 +24,9 @@ func (c *Collector) expireBuilds(ctx context.Context, tenants []string) error {
 		inUse[use.Build] = true
 	}
 	errs := []error{build.SweepTickets(ctx, c.Nomad, time.Now())}
-	expire := func(scope tagindex.Scope, shelf *snapshot.Repository) {
-		if errs = append(errs, c.EndAbandoned(ctx, shelf)); complete {
-			errs = append(errs, c.ExpireShelf(ctx, scope, shelf, time.Now(), inUse))
+	expire := func(scope tagindex.Scope, repo *snapshot.Repository) {
+		if errs = append(errs, c.EndAbandoned(ctx, repo)); complete {
+			errs = append(errs, c.ExpireRepo(ctx, scope, repo, time.Now(), inUse))
 		}
 	}
 	expire(c.Index.Of("", true), c.Store.Shared())
@@ -39,9 +39,9 @@ func (c *Collector) expireBuilds(ctx context.Context, tenants []string) error {
 	return errors.Join(errs...)
 }
 
-// ExpireShelf deletes a shelf's unused builds. It first adds to inUse the builds that scope has tagged, since the store's copy
+// ExpireRepo deletes a repository's unused builds. It first adds to inUse the builds that scope has tagged, since the store's copy
 // of a tag may lead to another build.
-func (c *Collector) ExpireShelf(ctx context.Context, scope tagindex.Scope, shelf *snapshot.Repository, now time.Time, inUse map[string]bool) error {
+func (c *Collector) ExpireRepo(ctx context.Context, scope tagindex.Scope, repo *snapshot.Repository, now time.Time, inUse map[string]bool) error {
 	tags, err := scope.Tags(ctx, "")
 	if err != nil {
 		return err
@@ -49,16 +49,16 @@ func (c *Collector) ExpireShelf(ctx context.Context, scope tagindex.Scope, shelf
 	for _, tag := range tags {
 		inUse[tag.Build] = true
 	}
-	if err := c.of(shelf).Expire(ctx, now, inUse); err != nil {
+	if err := c.of(repo).Expire(ctx, now, inUse); err != nil {
 		return err
 	}
-	return scope.Expire(ctx, shelf, now, inUse)
+	return scope.Expire(ctx, repo, now, inUse)
 }
 
 // EndAbandoned marks the builds of dead replicas as failed, and deletes their registry logins and start locks. There is no
 // hurry, since readers already report an abandoned build as failed.
-func (c *Collector) EndAbandoned(ctx context.Context, shelf *snapshot.Repository) error {
-	records, err := c.of(shelf).Records(ctx, func(r snapshot.Record) bool { return r.Abandoned(time.Now()) || r.Ended() && r.Login != "" })
+func (c *Collector) EndAbandoned(ctx context.Context, repo *snapshot.Repository) error {
+	records, err := c.of(repo).Records(ctx, func(r snapshot.Record) bool { return r.Abandoned(time.Now()) || r.Ended() && r.Login != "" })
 	for _, r := range records {
 		var failure error
 		if r.LoginSecret() != "" {
@@ -71,7 +71,7 @@ func (c *Collector) EndAbandoned(ctx context.Context, shelf *snapshot.Repository
 			r.Status = snapshot.Failed
 		}
 		if failure == nil {
-			failure = shelf.Builds.PutRecord(ctx, r)
+			failure = repo.Builds.PutRecord(ctx, r)
 		}
 		err = errors.Join(err, failure)
 	}

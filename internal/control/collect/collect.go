@@ -49,9 +49,9 @@ type Collector struct {
 		DeleteSecret(ctx context.Context, tenant, name string) error
 	}
 
-	expired time.Time // when builds were last expired
-	asked   chan struct{}
-	shelves map[*snapshot.Repository]*snapshot.Collector
+	expired    time.Time // when builds were last expired
+	asked      chan struct{}
+	collectors map[*snapshot.Repository]*snapshot.Collector
 
 	mu     sync.Mutex
 	due    map[string]bool                    // by tenant
@@ -61,7 +61,7 @@ type Collector struct {
 
 // New completes a Collector whose exported fields are set.
 func New(c *Collector) *Collector {
-	c.asked, c.shelves = make(chan struct{}, 1), map[*snapshot.Repository]*snapshot.Collector{}
+	c.asked, c.collectors = make(chan struct{}, 1), map[*snapshot.Repository]*snapshot.Collector{}
 	c.due, c.stored, c.busy = map[string]bool{}, map[string]events.Stored{}, map[*snapshot.Repository]time.Time{}
 	return c
 }
@@ -73,11 +73,11 @@ func (c *Collector) Due(tenant string) bool {
 	return c.due[tenant]
 }
 
-func (c *Collector) of(shelf *snapshot.Repository) *snapshot.Collector {
-	if c.shelves[shelf] == nil {
-		c.shelves[shelf] = shelf.NewCollector()
+func (c *Collector) of(repo *snapshot.Repository) *snapshot.Collector {
+	if c.collectors[repo] == nil {
+		c.collectors[repo] = repo.NewCollector()
 	}
-	return c.shelves[shelf]
+	return c.collectors[repo]
 }
 
 // NoteWriters counts as busy the tenants that run a sandbox. A warm slot saves nothing.
@@ -87,14 +87,14 @@ func (c *Collector) NoteWriters(r cluster.Inventory) {
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	for _, h := range r.Sandboxes {
-		if h.Pool == "" || cluster.StageOf(h.State) > cluster.StageWarm {
-			c.busy[c.Store.Repository(h.Tenant)] = time.Now().Add(collectEvery) // a sandbox may save once more after its last sighting
+	for _, vm := range r.Sandboxes {
+		if vm.Pool == "" || cluster.StageOf(vm.State) > cluster.StageWarm {
+			c.busy[c.Store.Repository(vm.Tenant)] = time.Now().Add(collectEvery) // a sandbox may save once more after its last sighting
 		}
 	}
 }
 
-// Soon has the tenant's shelf collected without waiting for collectEvery. It does not block.
+// Soon has the tenant's repository collected without waiting for collectEvery. It does not block.
 func (c *Collector) Soon(tenant string) {
 	if c.Store == nil {
 		return
@@ -146,13 +146,13 @@ func (c *Collector) Round(ctx context.Context, all bool) error {
 		errs = append(errs, err)
 	}
 	for _, tenant := range tenants {
-		shelf := c.Store.Repository(tenant)
+		repo := c.Store.Repository(tenant)
 		if due[tenant] {
-			c.of(shelf).Ask()
+			c.of(repo).Ask()
 		} else if !all {
 			continue
 		}
-		freed, err := c.of(shelf).Collect(ctx, time.Now(), busy[shelf], c.MayRun(ctx, tenant))
+		freed, err := c.of(repo).Collect(ctx, time.Now(), busy[repo], c.MayRun(ctx, tenant))
 		if errs = append(errs, err); freed.Snapshots+freed.Packs > 0 {
 			c.Log.Info("collected snapshots", "tenant", tenant, "snapshots", freed.Snapshots, "bytes", freed.Bytes)
 		}
@@ -176,7 +176,7 @@ func (c *Collector) MayRun(ctx context.Context, tenant string) func(id string) b
 			return true
 		}
 		if !taken {
-			inventory, complete = c.census(ctx, tenant)
+			inventory, complete = c.takeInventory(ctx, tenant)
 			taken = true
 		}
 		_, runs := inventory.Sandboxes[id]
@@ -185,8 +185,8 @@ func (c *Collector) MayRun(ctx context.Context, tenant string) func(id string) b
 	}
 }
 
-// census brings the records up to date, and returns what the nodes run. It reports whether the two show all of the tenant's sandboxes.
-func (c *Collector) census(ctx context.Context, tenant string) (_ cluster.Inventory, complete bool) {
+// takeInventory brings the records up to date, and returns what the nodes run. It reports whether the two show all of the tenant's sandboxes.
+func (c *Collector) takeInventory(ctx context.Context, tenant string) (_ cluster.Inventory, complete bool) {
 	// A list silently leaves out a namespace that the API's token may not read, whereas a read fails. So try a read first.
 	if _, err := c.Chores.Table.Read(ctx, tenant, chores.Name); err != nil {
 		return cluster.Inventory{}, false

@@ -9,6 +9,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/cenkalti/backoff/v5"
 	nomad "github.com/hashicorp/nomad/api"
 
 	"github.com/yurt-sandbox/yurt/internal/control/claim"
@@ -27,12 +28,13 @@ import (
 	"github.com/yurt-sandbox/yurt/internal/snapshot"
 	"github.com/yurt-sandbox/yurt/internal/spec"
 	"github.com/yurt-sandbox/yurt/internal/telemetry"
+	"github.com/yurt-sandbox/yurt/internal/wait"
 )
 
-// Round starts the moves that are due, without waiting for them, and stores a Holdup for each node whose moves are stuck.
+// Round starts the moves that are due, without waiting for them, and stores a Blocker for each node whose moves are stuck.
 func (m *Mover) Round(ctx context.Context, s *pool.Overview, rows []nomadvar.Row[lifecycle.Record]) error {
 	m.begin(rows)
-	return errors.Join(m.abandonStopped(ctx, s), m.publishHoldups(ctx))
+	return errors.Join(m.abandonStopped(ctx, s), m.publishBlockers(ctx))
 }
 
 const (
@@ -63,7 +65,7 @@ type Mover struct {
 	Jobs    *cluster.Jobs
 	Store   *snapshot.Store
 	Log     *slog.Logger
-	// Namespace is that of the leader's lock, where the holdups are stored. With none they are not.
+	// Namespace is that of the leader's lock, where the blockers are stored. With none they are not.
 	Namespace string
 	// Wake asks the leader for a round.
 	Wake func()
@@ -71,7 +73,7 @@ type Mover struct {
 	life      context.Context
 	end       context.CancelFunc
 	working   sync.WaitGroup
-	published map[string]Holdup // by node id; nil until read
+	published map[string]Blocker // by node id; nil until read
 
 	mu    sync.Mutex
 	moves map[string]*move // by sandbox id
@@ -90,6 +92,7 @@ type move struct {
 	revision string
 	paused   bool
 	failures int
+	pauses   backoff.BackOff
 	next     time.Time
 	// problem is set once the failure is not likely to pass by itself.
 	problem error
@@ -135,7 +138,7 @@ func (m *Mover) begin(rows []nomadvar.Row[lifecycle.Record]) {
 		}
 		e, paused := m.moves[r.ID], r.State() == lifecycle.Paused
 		if e == nil || e.paused != paused || e.nodeID != r.NodeID {
-			e = &move{tenant: r.Tenant, nodeID: r.NodeID, paused: paused}
+			e = &move{tenant: r.Tenant, nodeID: r.NodeID, paused: paused, pauses: wait.Backoff(time.Second, maxMovePause)}
 		}
 		moves[r.ID] = e
 		if r.Starting() || time.Now().Before(e.next) || busy[paused] >= maxMoves || (!paused && perNode[r.NodeID] >= movesPerNode) {
@@ -197,7 +200,7 @@ func (m *Mover) Try(r lifecycle.Record, revision string) (err error) {
 func (m *Mover) verifiedRecord(ctx context.Context, tenant, id string) (lifecycle.Record, error) {
 	stored, err := m.Records.StoredRow(ctx, tenant, id)
 	if err == nil && records.Living(stored) && stored.Value.State() == lifecycle.Paused && stored.Value.Move.Cause == lifecycle.CauseNodeDown {
-		err = m.Tracker.MarkDied(ctx, *stored.Value)
+		err = m.Tracker.MarkDied(ctx, *stored.Value, stored.Value.Pause)
 	}
 	if err != nil {
 		return lifecycle.Record{}, err
@@ -235,7 +238,7 @@ func (m *Mover) conclude(id string, e *move, err error) {
 	pause := time.Second
 	if err != nil && !overtaken {
 		e.failures++
-		pause = min(time.Second<<min(e.failures-1, 8), maxMovePause)
+		pause = e.pauses.NextBackOff()
 		if e.problem == nil || e.problem.Error() != err.Error() {
 			m.Log.Warn("a sandbox cannot be moved yet", "tenant", e.tenant, "sandbox", id, "node", e.nodeID, "error", err)
 		}
@@ -267,16 +270,16 @@ func (m *Mover) noteStuck(tenant, id string, problem error) {
 // abandonStopped has nodes drop, unsaved, the sandboxes whose jobs were stopped.
 func (m *Mover) abandonStopped(ctx context.Context, s *pool.Overview) error {
 	var errs []error
-	for _, h := range sorted.Map(s.Inventory.Allocs) {
-		alloc := s.Allocs[h.AllocID]
-		stopping := !h.Stopped.IsZero() || (alloc != nil && alloc.DesiredStatus != nomad.AllocDesiredStatusRun)
+	for _, vm := range sorted.Map(s.Inventory.Allocs) {
+		alloc := s.Allocs[vm.AllocID]
+		stopping := !vm.Stopped.IsZero() || (alloc != nil && alloc.DesiredStatus != nomad.AllocDesiredStatusRun)
 		// The job of a VM that no record names may have been purged by the leader itself.
-		if !stopping || cluster.StageOf(h.State) != cluster.StageClaimed || !m.Records.Tagged(h.AllocID) {
+		if !stopping || cluster.StageOf(vm.State) != cluster.StageClaimed || !m.Records.Tagged(vm.AllocID) {
 			continue
 		}
-		why, err := m.Jobs.WhyStopped(ctx, cluster.JobID{Tenant: h.Tenant, Name: h.JobID}, h.AllocID, h.NodeID, time.Now())
+		why, err := m.Jobs.WhyStopped(ctx, cluster.JobID{Tenant: vm.Tenant, Name: vm.JobID}, vm.AllocID, vm.NodeID, time.Now())
 		if errs = append(errs, err); why == lifecycle.JobStopped {
-			m.Nodes.Abandon(ctx, h.NodeID, h.AllocID)
+			m.Nodes.Abandon(ctx, vm.NodeID, vm.AllocID)
 		}
 	}
 	return errors.Join(errs...)

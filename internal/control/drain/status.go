@@ -23,8 +23,8 @@ type NodeStatus struct {
 	// Slots counts the pools' allocations there, warm or in use.
 	Slots int `json:"slots"`
 	// Problem is why it is unhealthy, or what holds up its drain.
-	Problem string  `json:"problem,omitempty"`
-	Holdup  *Holdup `json:"holdup,omitempty"`
+	Problem string   `json:"problem,omitempty"`
+	Blocker *Blocker `json:"holdup,omitempty"`
 }
 
 // ListNodes asks Nomad alone, so it also works while no API runs.
@@ -37,7 +37,7 @@ func ListNodes(ctx context.Context, client *nomad.Client) ([]NodeStatus, error) 
 	if err != nil {
 		return nil, err
 	}
-	holdups, err := readHoldups(ctx, client, nomad.AllNamespacesNamespace)
+	blockers, err := readBlockers(ctx, client, nomad.AllNamespacesNamespace)
 	if err != nil {
 		return nil, err
 	}
@@ -51,8 +51,8 @@ func ListNodes(ctx context.Context, client *nomad.Client) ([]NodeStatus, error) 
 			ID: stub.ID, Name: stub.Name, State: stateOf(stub, driver), Slots: slots[stub.ID], Version: driver.Attributes["driver.yurt.version"],
 			VMM: driver.Attributes["driver.yurt.vmm"] + " " + driver.Attributes["driver.yurt.vmm_version"],
 		}
-		if holdup, held := holdups[stub.ID]; held {
-			n.Holdup, n.Problem = &holdup, holdup.Problem
+		if blocker, blocked := blockers[stub.ID]; blocked {
+			n.Blocker, n.Problem = &blocker, blocker.Problem
 		} else if !driver.Healthy {
 			n.Problem = driver.HealthDescription
 		} else if driver.Attributes[cluster.StoreFullAttribute] == "true" {

@@ -3,7 +3,6 @@ package events
 import (
 	"cmp"
 	"context"
-	"errors"
 	"maps"
 	"slices"
 	"time"
@@ -37,10 +36,8 @@ func (pb *Publisher) Publish(ctx context.Context) error {
 		tenants.Go(func() error {
 			for {
 				err := pb.publishBatch(ctx, tenant)
-				if errors.Is(err, nomadvar.ErrChanged) {
-					return nil
-				} else if err != nil || len(pb.Records.Unpublished(tenant)) == 0 || time.Now().After(until) {
-					return err
+				if err != nil || len(pb.Records.Unpublished(tenant)) == 0 || time.Now().After(until) {
+					return nomadvar.IgnoreChanged(err)
 				}
 			}
 		})
@@ -168,10 +165,8 @@ func (pb *Publisher) trim(ctx context.Context, r nomadvar.Row[lifecycle.Record],
 		return nil
 	}
 	r.Value = &trimmed
-	if _, err := pb.Records.Table.Save(ctx, r); !errors.Is(err, nomadvar.ErrChanged) {
-		return err
-	}
-	return nil
+	_, err := pb.Records.Table.Save(ctx, r)
+	return nomadvar.IgnoreChanged(err)
 }
 
 // TenantsToPublish returns those with events that wait, and those whose usage is to be brought up to date.
@@ -187,8 +182,8 @@ func (pb *Publisher) TenantsToPublish() (due []string) {
 	for _, tenant := range slices.Sorted(maps.Keys(tenants)) {
 		head, _ := pb.Ledgers.Table.Get(tenant, LedgerName)
 		l := cmp.Or(head.Value, new(Ledger))
-		weight, weighed := stored[tenant]
-		if len(pb.Records.Unpublished(tenant)) > 0 || (weighed && (weight.Bytes != l.Stored.Bytes || l.Stored.At.IsZero())) ||
+		size, measured := stored[tenant]
+		if len(pb.Records.Unpublished(tenant)) > 0 || (measured && (size.Bytes != l.Stored.Bytes || l.Stored.At.IsZero())) ||
 			(time.Since(l.AsOf).Abs() > meterEvery && (l.Running > 0 || slices.ContainsFunc(pb.Records.Awake(tenant), hasVM))) {
 			due = append(due, tenant)
 		}
@@ -196,4 +191,4 @@ func (pb *Publisher) TenantsToPublish() (due []string) {
 	return due
 }
 
-func hasVM(r nomadvar.Row[lifecycle.Record]) bool { return !r.Value.RunningSince().IsZero() }
+func hasVM(r nomadvar.Row[lifecycle.Record]) bool { return !r.Value.Account.Since.IsZero() }

@@ -73,14 +73,14 @@ func (pb *Publisher) meter(tenant string, l *Ledger) {
 	}
 	for _, r := range sorted.Map(byID) {
 		ran := r.Account.Ran - l.publishedOf(r).Ran
-		if since := r.RunningSince(); !since.IsZero() {
+		if since := r.Account.Since; !since.IsZero() {
 			ran += max(0, l.AsOf.Sub(since))
 			l.Running++
 		}
 		l.Open.add(r, l.AsOf, ran)
 	}
-	if weight, weighed := pb.Stored()[tenant]; weighed {
-		l.Stored = weight
+	if size, measured := pb.Stored()[tenant]; measured {
+		l.Stored = size
 	}
 }
 

@@ -8,6 +8,7 @@ import (
 	"encoding/hex"
 	"errors"
 	"log/slog"
+	"sync"
 	"time"
 
 	"github.com/yurt-sandbox/yurt/internal/control/cluster"
@@ -32,10 +33,8 @@ type Keys struct {
 	Lease time.Duration
 }
 
-const (
-	// Prefix and the digest of a key are the path of its Variable.
-	Prefix = "yurt/requests/"
-)
+// Prefix and the digest of a key are the path of its Variable.
+const Prefix = "yurt/requests/"
 
 // Request is the Variable of an idempotency key. Its name is the key's SHA-256.
 type Request struct {
@@ -206,24 +205,19 @@ func (ks *Keys) createUnder(ctx context.Context, held nomadvar.Row[Request], cre
 
 // beat rewrites the row now and then until stop is called, which returns the row as it stands.
 func (ks *Keys) beat(ctx context.Context, held nomadvar.Row[Request]) (stop func() nomadvar.Row[Request]) {
-	quit, done := make(chan struct{}), make(chan struct{})
-	go func() {
-		defer close(done)
-		for {
-			select {
-			case <-quit:
-				return
-			case <-time.After(ks.Lease / 5):
-			}
+	beating, quit := context.WithCancel(context.WithoutCancel(ctx))
+	var done sync.WaitGroup
+	done.Go(func() {
+		for wait.For(beating, ks.Lease/5) == nil {
 			held.Value = &Request{Fingerprint: held.Value.Fingerprint, Beat: hexid.Random(8)}
 			ctx, cancel := nomadcall.Detach(ctx)
 			held, _ = ks.Table.Save(ctx, held) // losing the key shows when it is settled
 			cancel()
 		}
-	}()
+	})
 	return func() nomadvar.Row[Request] {
-		close(quit)
-		<-done
+		quit()
+		done.Wait()
 		return held
 	}
 }

@@ -29,17 +29,17 @@ func (i *Installation) mayTake(ctx context.Context) (bool, error) {
 	}
 	used := len(shared) > 0
 	for _, tenant := range tenants {
-		shelf := i.Store.Repository(tenant)
-		contents, err := shelf.Contents(ctx)
+		repo := i.Store.Repository(tenant)
+		contents, err := repo.Contents(ctx)
 		if err != nil {
 			return false, err
 		}
-		builds, err := shelf.Builds.Records(ctx)
+		builds, err := repo.Builds.Records(ctx)
 		if err != nil {
 			return false, err
 		}
 		used = used || len(contents.DataKeys)+len(contents.Sandboxes)+len(builds) > 0
-		known, err := knowsShelf(ctx, i.Nomad, tenant, contents, append(builds, shared...))
+		known, err := knowsRepo(ctx, i.Nomad, tenant, contents, append(builds, shared...))
 		if known || (err != nil && nomadcall.Status(err) != http.StatusForbidden) { // a tenant that it may not read is not its own
 			return known, err
 		}
@@ -47,9 +47,9 @@ func (i *Installation) mayTake(ctx context.Context) (bool, error) {
 	return !used, nil
 }
 
-// knowsShelf looks through a tenant's Variables for a random id that the shelf has too:
+// knowsRepo looks through a tenant's Variables for a random id that the repository has too:
 // a data key's in a record, a sandbox's in an event, or an API key's in a build.
-func knowsShelf(ctx context.Context, client *nomad.Client, tenant string, contents snapshot.Contents, builds []snapshot.Record) (bool, error) {
+func knowsRepo(ctx context.Context, client *nomad.Client, tenant string, contents snapshot.Contents, builds []snapshot.Record) (bool, error) {
 	variables, _, err := client.Variables().PrefixList("yurt/", nomadcall.Query(ctx, tenant))
 	if err != nil {
 		return false, nomadcall.Failure(err, "list yurt/ in namespace "+tenant)

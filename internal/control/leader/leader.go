@@ -81,9 +81,7 @@ func (l *Leader) Run(ctx context.Context, changed <-chan struct{}) {
 func (l *Leader) TakeChores(ctx context.Context) error {
 	var errs []error
 	for _, r := range l.Chores.Table.All() {
-		if err := l.Chores.Table.Erase(ctx, r); !errors.Is(err, nomadvar.ErrChanged) {
-			errs = append(errs, err)
-		}
+		errs = append(errs, nomadvar.IgnoreChanged(l.Chores.Table.Erase(ctx, r)))
 		l.Collector.Soon(r.Tenant)
 		l.Refiller.ForgetTags()
 	}

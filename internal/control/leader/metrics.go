@@ -45,9 +45,9 @@ func (l *Leader) measure(s *pool.Overview) {
 			add(0, state)
 		}
 		for id, h := range l.Nodes.Hosts.Cached() {
-			if silent := l.Nodes.Silent(id); !h.Up {
+			if !h.Up {
 				add(1, "down")
-			} else if silent {
+			} else if l.Nodes.Silent(id) {
 				add(1, "silent")
 			} else {
 				add(1, "up")

@@ -37,7 +37,7 @@ type Reaper struct {
 
 	unremoved []nomadvar.Row[lifecycle.Record] // ended in this round, with events that are yet to be published
 	safes     sync.Map                         // tenant to *snapshot.Safe
-	readied   map[string]time.Time             // by tenant, when its safe was last prepared
+	prepared  map[string]time.Time             // by tenant, when its safe was last prepared
 }
 
 // RemoveRecords brings up to date the records whose VMs are gone, and removes those that have ended.
@@ -96,8 +96,7 @@ func (rp *Reaper) conclude(ctx context.Context, s *pool.Overview, stored nomadva
 	if pause.Code, pause.Reason = lifecycle.Lost, reason; reported { // it was paused, and only the mark is missing
 		pause.Code, pause.Reason, pause.Lost = report.Code, report.Reason, report.Lost
 	}
-	r.Pause = pause
-	if err := rp.Tracker.MarkDied(ctx, r); err != nil {
+	if err := rp.Tracker.MarkDied(ctx, r, pause); err != nil {
 		return err
 	}
 	_, err = rp.Tracker.NotePause(ctx, r, pause)
@@ -154,9 +153,9 @@ func (rp *Reaper) remove(ctx context.Context, r nomadvar.Row[lifecycle.Record]) 
 
 // MarkEnded stores a sandbox's end, with its metadata under the tenant's key.
 func (rp *Reaper) MarkEnded(ctx context.Context, r lifecycle.Record) error {
-	shelf := rp.Store.Repository(r.Tenant)
+	repo := rp.Store.Repository(r.Tenant)
 	if len(r.Metadata) == 0 {
-		return shelf.Markers.MarkEnded(ctx, tracker.EndingNote(r))
+		return repo.Markers.MarkEnded(ctx, tracker.EndingNote(r))
 	}
 	safe, err := rp.safe(ctx, r.Tenant)
 	if err != nil {
@@ -175,12 +174,7 @@ func (rp *Reaper) removePublished(ctx context.Context) error {
 	removals.SetLimit(nomadvar.ParallelReads)
 	for _, r := range ended {
 		if r, found := rp.Records.Get(r.Tenant, r.Name); found && r.Err == nil && len(r.Value.Account.Outbox) == 0 {
-			removals.Go(func() error {
-				if err := rp.remove(ctx, r); !errors.Is(err, nomadvar.ErrChanged) {
-					return err
-				}
-				return nil
-			})
+			removals.Go(func() error { return nomadvar.IgnoreChanged(rp.remove(ctx, r)) })
 		}
 	}
 	return removals.Wait()

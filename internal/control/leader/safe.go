@@ -39,12 +39,12 @@ func (rp *Reaper) safeKey(ctx context.Context, request nodeapi.SafeKeyRequest) (
 	ctx, cancel := context.WithTimeout(ctx, safeKeyWithin)
 	defer cancel()
 	asked := map[string]bool{}
-	for _, h := range sorted.Map(rp.Nodes.Inventory.Cached().Sandboxes) {
-		if h.Tenant != request.Tenant || asked[h.NodeID] {
+	for _, vm := range sorted.Map(rp.Nodes.Inventory.Cached().Sandboxes) {
+		if vm.Tenant != request.Tenant || asked[vm.NodeID] {
 			continue
 		}
-		asked[h.NodeID] = true
-		if n, err := rp.Nodes.Client(ctx, h.NodeID); err != nil {
+		asked[vm.NodeID] = true
+		if n, err := rp.Nodes.Client(ctx, vm.NodeID); err != nil {
 			continue
 		} else if key, err := n.SafeKey(ctx, request); err == nil {
 			return key, nil
@@ -61,20 +61,20 @@ func (rp *Reaper) PrepareSafes(ctx context.Context, r cluster.Inventory) {
 	}
 	ctx, cancel := context.WithTimeout(ctx, safeKeyWithin)
 	defer cancel()
-	for _, h := range sorted.Map(r.Sandboxes) {
-		if h.DataKey == "" || ctx.Err() != nil || time.Since(rp.readied[h.Tenant]) < prepareSafeEvery {
+	for _, vm := range sorted.Map(r.Sandboxes) {
+		if vm.DataKey == "" || ctx.Err() != nil || time.Since(rp.prepared[vm.Tenant]) < prepareSafeEvery {
 			continue
 		}
-		if rp.readied == nil {
-			rp.readied = map[string]time.Time{}
+		if rp.prepared == nil {
+			rp.prepared = map[string]time.Time{}
 		}
-		rp.readied[h.Tenant] = time.Now()
-		safe, err := rp.safe(ctx, h.Tenant)
+		rp.prepared[vm.Tenant] = time.Now()
+		safe, err := rp.safe(ctx, vm.Tenant)
 		if err == nil {
 			err = safe.Prepare(ctx)
 		}
 		if err != nil {
-			rp.Log.Debug("cannot store a tenant's public key yet", "tenant", h.Tenant, "error", err)
+			rp.Log.Debug("cannot store a tenant's public key yet", "tenant", vm.Tenant, "error", err)
 		}
 	}
 }

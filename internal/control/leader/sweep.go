@@ -56,23 +56,23 @@ func (sw *Sweeper) purgeDead(ctx context.Context, s *pool.Overview) error {
 // one. It stops them by job, since the current VM has the same sandbox id.
 func (sw *Sweeper) StopStaleCopies(ctx context.Context, s *pool.Overview) error {
 	var errs []error
-	for _, h := range sorted.Map(s.Inventory.Allocs) {
+	for _, vm := range sorted.Map(s.Inventory.Allocs) {
 		// A VM of generation 0 that no record names is as a rule a warm slot. But if its task is stopped, it may be the copy
 		// that a recovery left behind, whose node no longer has the identity to read the record and end the VM itself.
-		if (h.Generation == 0 && h.Stopped.IsZero()) || sw.Records.Tagged(h.AllocID) {
+		if (vm.Generation == 0 && vm.Stopped.IsZero()) || sw.Records.Tagged(vm.AllocID) {
 			continue
 		}
-		r, err := sw.Records.Read(ctx, h.Tenant, h.ID)
-		if errs = append(errs, err); err != nil || r.Err != nil || r.Index == 0 || r.Value.Owns(h.Generation) {
+		r, err := sw.Records.Read(ctx, vm.Tenant, vm.ID)
+		if errs = append(errs, err); err != nil || r.Err != nil || r.Index == 0 || r.Value.Owns(vm.Generation) {
 			continue
 		}
-		if later, err := sw.Pauser.FollowLaterCopy(ctx, *r.Value, h); later {
+		if later, err := sw.Pauser.FollowLaterCopy(ctx, *r.Value, vm); later {
 			errs = append(errs, err)
 			continue
 		}
-		sw.Log.Warn("stopping a stale copy of a sandbox", "tenant", h.Tenant, "sandbox", h.ID, "generation", h.Generation)
-		sw.Nodes.Abandon(ctx, h.NodeID, h.AllocID)
-		errs = append(errs, sw.Pools.Purge(ctx, cluster.JobID{Tenant: h.Tenant, Name: h.JobID}))
+		sw.Log.Warn("stopping a stale copy of a sandbox", "tenant", vm.Tenant, "sandbox", vm.ID, "generation", vm.Generation)
+		sw.Nodes.Abandon(ctx, vm.NodeID, vm.AllocID)
+		errs = append(errs, sw.Pools.Purge(ctx, cluster.JobID{Tenant: vm.Tenant, Name: vm.JobID}))
 	}
 	return errors.Join(errs...)
 }
@@ -104,9 +104,7 @@ func (sw *Sweeper) removeRequests(ctx context.Context, requests []nomadvar.Row[i
 		if inUse[sw.Idempotency.Table.Path(r.Tenant, r.Name)] || (r.Value.SandboxID == "" && sw.pending.Age(r.Index) < 2*sw.Idempotency.Lease) {
 			continue
 		}
-		if err := sw.Idempotency.Table.Erase(ctx, r); !errors.Is(err, nomadvar.ErrChanged) {
-			errs = append(errs, err)
-		}
+		errs = append(errs, nomadvar.IgnoreChanged(sw.Idempotency.Table.Erase(ctx, r)))
 	}
 	return errors.Join(errs...)
 }

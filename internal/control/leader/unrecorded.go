@@ -24,14 +24,14 @@ const pauseAskedWithin = time.Second
 // restore of Nomad's state it is somebody's work. So a VM is destroyed only if it cannot be saved, or has ended.
 func (sw *Sweeper) StopUnrecorded(ctx context.Context, s *pool.Overview) error {
 	var errs []error
-	for _, h := range sorted.Map(s.Inventory.Allocs) {
-		if h.Pool == "" || h.Still || h.State != nodeapi.Running || sw.Records.Tagged(h.AllocID) ||
-			sw.Refiller.Stages.Age(refill.SlotAtStage{Job: cluster.JobID{Tenant: h.Tenant, Name: h.JobID}, Stage: cluster.StageClaimed}) < tracker.RecordGrace {
+	for _, vm := range sorted.Map(s.Inventory.Allocs) {
+		if vm.Pool == "" || vm.Still || vm.State != nodeapi.Running || sw.Records.Tagged(vm.AllocID) ||
+			sw.Refiller.Stages.Age(refill.SlotAtStage{Job: cluster.JobID{Tenant: vm.Tenant, Name: vm.JobID}, Stage: cluster.StageClaimed}) < tracker.RecordGrace {
 			continue
 		}
-		r, err := sw.Records.Read(ctx, h.Tenant, h.ID)
+		r, err := sw.Records.Read(ctx, vm.Tenant, vm.ID)
 		if err == nil && r.Err == nil && (r.Index == 0 || sw.Store != nil && r.Value.JustAdopted()) {
-			err = sw.pauseOrphan(ctx, h)
+			err = sw.pauseOrphan(ctx, vm)
 		}
 		if nomadcall.Status(err) != http.StatusForbidden { // a tenant that the API does not serve
 			errs = append(errs, err)
@@ -40,28 +40,28 @@ func (sw *Sweeper) StopUnrecorded(ctx context.Context, s *pool.Overview) error {
 	return errors.Join(errs...)
 }
 
-func (sw *Sweeper) pauseOrphan(ctx context.Context, h cluster.VM) error {
+func (sw *Sweeper) pauseOrphan(ctx context.Context, vm cluster.VM) error {
 	if sw.Store == nil {
-		sw.Log.Warn("destroying a sandbox whose create never finished", "tenant", h.Tenant, "sandbox", h.ID)
-		sw.Nodes.Discard(ctx, h.NodeID, h.ID)
+		sw.Log.Warn("destroying a sandbox whose create never finished", "tenant", vm.Tenant, "sandbox", vm.ID)
+		sw.Nodes.Discard(ctx, vm.NodeID, vm.ID)
 		return nil
 	}
 	reading, cancel := context.WithTimeout(ctx, tracker.StoreTimeout)
 	defer cancel()
-	if _, ended, err := sw.Store.Repository(h.Tenant).Markers.Ended(reading, h.ID); err != nil {
+	if _, ended, err := sw.Store.Repository(vm.Tenant).Markers.Ended(reading, vm.ID); err != nil {
 		return err
-	} else if ended || h.Unsavable {
-		sw.Nodes.Discard(ctx, h.NodeID, h.ID)
+	} else if ended || vm.Unsavable {
+		sw.Nodes.Discard(ctx, vm.NodeID, vm.ID)
 		return nil
 	}
-	n, err := sw.Nodes.Client(ctx, h.NodeID)
+	n, err := sw.Nodes.Client(ctx, vm.NodeID)
 	if err != nil {
 		return err
 	}
-	sw.Log.Warn("pausing a sandbox that has no record; `yurt store orphans` will list it", "tenant", h.Tenant, "sandbox", h.ID)
+	sw.Log.Warn("pausing a sandbox that has no record; `yurt store orphans` will list it", "tenant", vm.Tenant, "sandbox", vm.ID)
 	asking, cancel := context.WithTimeout(ctx, pauseAskedWithin)
 	defer cancel()
-	_, err = n.Pause(asking, nodeapi.PauseRequest{ID: h.ID, Kind: snapshot.Pause})
+	_, err = n.Pause(asking, nodeapi.PauseRequest{ID: vm.ID, Kind: snapshot.Pause})
 	if code := fault.CodeOf(err); asking.Err() == nil && code != fault.SandboxNotFound && code != fault.SandboxPaused {
 		return err
 	}

@@ -5,6 +5,7 @@ import (
 	"log/slog"
 	"net/http"
 	"strconv"
+	"sync"
 	"time"
 
 	nomad "github.com/hashicorp/nomad/api"
@@ -117,11 +118,8 @@ func (l *Lock) Renew(ctx context.Context) error {
 func (l *Lock) hold(ctx context.Context, work func(context.Context)) {
 	l.Log.Info("this replica keeps the pools")
 	workCtx, stop := context.WithCancel(ctx)
-	done := make(chan struct{})
-	go func() {
-		defer close(done)
-		work(workCtx)
-	}()
+	var working sync.WaitGroup
+	working.Go(func() { work(workCtx) })
 
 	for renewed := time.Now(); wait.For(ctx, LockTTL/4) == nil; {
 		asked := time.Now()
@@ -133,7 +131,7 @@ func (l *Lock) hold(ctx context.Context, work func(context.Context)) {
 		}
 	}
 	stop()
-	<-done
+	working.Wait()
 
 	releaseCtx, cancel := context.WithTimeout(context.WithoutCancel(ctx), LockTTL/2)
 	defer cancel()

@@ -2,7 +2,6 @@ package nomadvar
 
 import (
 	"context"
-	"errors"
 	"log/slog"
 	"maps"
 	"strings"
@@ -129,7 +128,7 @@ func (t *Table[T]) Read(ctx context.Context, tenant, name string) (Row[T], error
 	asked := time.Now()
 	var err error
 	r.Index, err = Load(ctx, t.Nomad, t.Path(tenant, name), r.Value)
-	if _, unreadable := errors.AsType[*FormatError](err); unreadable {
+	if Unreadable(err) {
 		t.Log.Error("passing over a variable", "error", err)
 		r.Value, r.Err, err = nil, err, nil
 	}

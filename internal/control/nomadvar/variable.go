@@ -16,7 +16,7 @@ import (
 
 // Unreadable reports whether err is of a Variable in a format that this release does not know.
 func Unreadable(err error) bool {
-	_, is := errors.AsType[*FormatError](err)
+	_, is := errors.AsType[*formatError](err)
 	return is
 }
 
@@ -70,23 +70,23 @@ func Load(ctx context.Context, client *nomad.Client, at Path, value any) (uint64
 	return v.ModifyIndex, Decode(v, value)
 }
 
-// FormatError reports a Variable that this release cannot read. Such a Variable is left alone.
-type FormatError struct {
+// formatError reports a Variable that this release cannot read. Such a Variable is left alone.
+type formatError struct {
 	at     Path
 	reason string
 }
 
 // Error names the Variable, and says whether it is damaged or of another version.
-func (e *FormatError) Error() string { return fmt.Sprintf("variable %s %s", e.at, e.reason) }
+func (e *formatError) Error() string { return fmt.Sprintf("variable %s %s", e.at, e.reason) }
 
-// Decode reads a Variable that Save wrote into value. It gives a *FormatError for another version or for bad JSON.
+// Decode reads a Variable that Save wrote into value. It gives a *formatError for another version or for bad JSON.
 func Decode(v *nomad.Variable, value any) error {
 	at := Path{v.Namespace, v.Path}
 	if version := v.Items[VersionItem]; version != strconv.Itoa(formatVersion) {
-		return &FormatError{at, fmt.Sprintf("has format version %q, and this release of yurt reads version %d", version, formatVersion)}
+		return &formatError{at, fmt.Sprintf("has format version %q, and this release of yurt reads version %d", version, formatVersion)}
 	}
 	if err := json.Unmarshal([]byte(v.Items[ValueItem]), value); err != nil {
-		return &FormatError{at, "is damaged: " + err.Error()}
+		return &formatError{at, "is damaged: " + err.Error()}
 	}
 	return nil
 }
@@ -96,4 +96,12 @@ func casFailure(err error, action string) error {
 		return ErrChanged
 	}
 	return nomadcall.Failure(err, action)
+}
+
+// IgnoreChanged drops ErrChanged, for a writer that has nothing left to do once another has been first.
+func IgnoreChanged(err error) error {
+	if errors.Is(err, ErrChanged) {
+		return nil
+	}
+	return err
 }

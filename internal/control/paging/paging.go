@@ -44,11 +44,16 @@ type Position struct {
 	ID      string
 }
 
+// Compare orders the older first.
+func (p Position) Compare(other Position) int {
+	return cmp.Or(cmp.Compare(p.Started, other.Started), cmp.Compare(p.ID, other.ID))
+}
+
 func (r Request) compare(a, b Position) int {
 	if !r.OldestFirst {
 		a, b = b, a
 	}
-	return cmp.Or(cmp.Compare(a.Started, b.Started), cmp.Compare(a.ID, b.ID))
+	return a.Compare(b)
 }
 
 const cursorFormat = "v1 %d %s"

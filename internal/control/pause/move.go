@@ -70,11 +70,8 @@ func (c *Controller) FinishMove(ctx context.Context, r lifecycle.Record) error {
 
 // resumeMoved starts a paused sandbox where it stood, with the deadline that it had.
 func (s *start) resumeMoved(ctx context.Context, r lifecycle.Record) error {
-	timeout := r.Timeout
-	if s.deadline = r.MoveDeadline(); !s.deadline.IsZero() {
-		timeout = s.timeLeft()
-	}
-	resumed, err := s.claim(ctx, r, snapshot.Info{}, timeout)
+	s.deadline = r.MoveDeadline()
+	resumed, err := s.claim(ctx, r, snapshot.Info{}, r.Timeout)
 	if err == nil {
 		s.controller.Log.Info("moved a sandbox", "tenant", r.Tenant, "sandbox", r.ID, "from", r.Move.From, "to", resumed.NodeID, "cause", r.Move.Cause)
 	} else if errors.Is(err, errStarted) {
@@ -85,7 +82,7 @@ func (s *start) resumeMoved(ctx context.Context, r lifecycle.Record) error {
 
 func (s *start) timeLeft() time.Duration { return max(time.Until(s.deadline), leastTimeout) }
 
-// keepDeadline sets a moved sandbox's deadline back to s.deadline, since the claim added its own duration. It runs before the
+// keepDeadline sets a sandbox's deadline back to s.deadline, since the claim added its own duration. It runs before the
 // record names the new VM, so it cannot undo a user's SetTimeout. If it fails, the sandbox only lives that much longer.
 func (s *start) keepDeadline(ctx context.Context, claimed *claim.Claimed) {
 	if s.deadline.IsZero() {

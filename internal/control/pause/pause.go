@@ -74,7 +74,7 @@ func (c *Controller) pause(ctx context.Context, r lifecycle.Record, kind snapsho
 	if err := c.Tracker.CheckStore(ctx, r); err != nil {
 		return r, false, err
 	}
-	r, pause, err := tracker.Ask(ctx, c.Tracker, r, func(n nodeapi.Node) (lifecycle.Pause, error) {
+	r, pause, err := tracker.Call(ctx, c.Tracker, r, func(n nodeapi.Node) (lifecycle.Pause, error) {
 		return n.Pause(ctx, nodeapi.PauseRequest{ID: r.ID, Kind: kind})
 	})
 	if fault.CodeOf(err) == fault.SandboxPaused && r.State() == lifecycle.Paused {
@@ -97,7 +97,7 @@ func (c *Controller) awaitMark(ctx context.Context, r lifecycle.Record) {
 	defer end(nil)
 	ctx, cancel := context.WithTimeout(ctx, nomadcall.Timeout)
 	defer cancel()
-	for pause := time.Millisecond; wait.For(ctx, pause) == nil; pause = min(2*pause, wait.Glance) {
+	for pauses := wait.Backoff(time.Millisecond, wait.Glance); wait.For(ctx, pauses.NextBackOff()) == nil; {
 		if _, marked, _ := c.Tracker.PauseOf(ctx, r); marked {
 			return
 		}
@@ -125,4 +125,14 @@ func (c *Controller) Pause(ctx context.Context, r lifecycle.Record) (_ lifecycle
 			}
 		}
 	}
+}
+
+// ForceEnd ends a sandbox whose node is down, and stops its job.
+func (c *Controller) ForceEnd(ctx context.Context, r lifecycle.Record, why lifecycle.ForceEnd) error {
+	if _, err := c.Records.Apply(ctx, r.Tenant, r.ID, why); errors.Is(err, nomadvar.ErrChanged) {
+		return fault.New(fault.Unavailable, "sandbox %s has just come back; try again", r.ID)
+	} else if err != nil {
+		return err
+	}
+	return c.Pools.Purge(ctx, cluster.JobID{Tenant: r.Tenant, Name: r.JobID})
 }

@@ -14,14 +14,14 @@ import (
 
 // ReadTrail reads what the store knows of r's sandbox. It also lists the snapshots, which costs more, unless the store's notes
 // show that the sandbox has ended or that r has the last generation issued.
-func ReadTrail(ctx context.Context, shelf *snapshot.Repository, r lifecycle.Record) (t lifecycle.Trail, err error) {
-	if t, err = shelf.Markers.Trail(ctx, r.ID); err != nil {
+func ReadTrail(ctx context.Context, repo *snapshot.Repository, r lifecycle.Record) (t lifecycle.Trail, err error) {
+	if t, err = repo.Markers.Trail(ctx, r.ID); err != nil {
 		return t, err
 	}
 	if t.Ended() || (t.Issue.Generation > 0 && t.Issue.Generation == r.Issued && t.Pause.Generation <= r.Issued) {
 		return t, nil
 	}
-	history, err := shelf.Snapshots.List(ctx, r.ID)
+	history, err := repo.Snapshots.List(ctx, r.ID)
 	snapshot.AddSnapshots(&t, history)
 	return t, err
 }
@@ -32,12 +32,10 @@ func (c *Controller) ApplyTrail(ctx context.Context, r lifecycle.Record, t lifec
 		return r, false, nil
 	}
 	r, err := c.Records.Apply(ctx, r.Tenant, r.ID, lifecycle.Restore{Trail: t})
-	if errors.Is(err, nomadvar.ErrChanged) {
-		return r, false, nil
-	} else if err == nil {
+	if err == nil {
 		c.Log.Warn("a record was behind the store, as after a restore of Nomad's state", "tenant", r.Tenant, "sandbox", r.ID, "generation", r.Issued)
 	}
-	return r, err == nil, err
+	return r, err == nil, nomadvar.IgnoreChanged(err)
 }
 
 // CheckCurrent must precede any action that trusts a record's state, since a restore of Nomad can put records back in time. If
@@ -66,22 +64,13 @@ func (c *Controller) CheckCurrent(ctx context.Context, r lifecycle.Record, seen 
 	return err
 }
 
-// Outdated reports whether a record was behind the store. It has then been brought up to date.
-func (c *Controller) Outdated(ctx context.Context, r lifecycle.Record) (bool, error) {
-	err := c.CheckCurrent(ctx, r, lifecycle.Issue{})
-	if errors.Is(err, nomadvar.ErrChanged) {
-		return true, nil
-	}
-	return false, err
-}
-
-// FollowLaterCopy reports whether h has a generation that r never issued, as after a restore of Nomad's state. If so, it
+// FollowLaterCopy reports whether vm has a generation that r never issued, as after a restore of Nomad's state. If so, it
 // updates the record to follow that VM.
-func (c *Controller) FollowLaterCopy(ctx context.Context, r lifecycle.Record, h cluster.VM) (later bool, _ error) {
-	if r.State() == lifecycle.Ended || h.Generation <= r.Issued {
+func (c *Controller) FollowLaterCopy(ctx context.Context, r lifecycle.Record, vm cluster.VM) (later bool, _ error) {
+	if r.State() == lifecycle.Ended || vm.Generation <= r.Issued {
 		return false, nil
 	}
-	if err := c.CheckCurrent(ctx, r, lifecycle.Issue{Generation: h.Generation, NodeID: h.NodeID}); !errors.Is(err, nomadvar.ErrChanged) && fault.CodeOf(err) != fault.SandboxNotFound {
+	if err := c.CheckCurrent(ctx, r, lifecycle.Issue{Generation: vm.Generation, NodeID: vm.NodeID}); !errors.Is(err, nomadvar.ErrChanged) && fault.CodeOf(err) != fault.SandboxNotFound {
 		return true, err
 	}
 	return true, nil

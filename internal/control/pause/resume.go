@@ -53,7 +53,7 @@ func (c *Controller) ResumeFromDisk(ctx context.Context, grant *quota.Grant, r l
 
 func (c *Controller) resume(ctx context.Context, grant *quota.Grant, r lifecycle.Record, timeout time.Duration, mode resumeMode) (resumed Resumed, _ error) {
 	if r.Pool == "" {
-		r, live, err := tracker.Ask(ctx, c.Tracker, r, func(n nodeapi.Node) (nodeapi.Sandbox, error) { return n.Get(ctx, r.ID) })
+		r, live, err := tracker.Call(ctx, c.Tracker, r, func(n nodeapi.Node) (nodeapi.Sandbox, error) { return n.Get(ctx, r.ID) })
 		return Resumed{Record: r, Claimed: claim.Claimed{Sandbox: live, NodeID: r.NodeID}}, err
 	}
 	for {
@@ -78,7 +78,7 @@ func (c *Controller) resume(ctx context.Context, grant *quota.Grant, r lifecycle
 }
 
 // claim starts a paused sandbox at target, or at its pause if target is zero, and records the new VM. It gives errStarted if
-// the claim failed but its node started a VM all the same.
+// the claim failed but its node started a VM all the same. s.deadline, if set, overrides timeout.
 func (s *start) claim(ctx context.Context, r lifecycle.Record, target snapshot.Info, timeout time.Duration) (Resumed, error) {
 	from := nodeapi.Origin{Sandbox: r.ID, Snapshot: cmp.Or(target.ID, r.Pause.Snapshot), Disk: s.fromDisk}
 	if err := r.CheckOwnSnapshot(from.Snapshot); err != nil {
@@ -91,12 +91,15 @@ func (s *start) claim(ctx context.Context, r lifecycle.Record, target snapshot.I
 		// The policy may have been narrowed since the snapshot. One that is too long for the record allows nothing.
 		from.Egress = cmp.Or(r.Egress.Policy, &policy.Policy{})
 	}
+	if !s.deadline.IsZero() {
+		timeout = s.timeLeft()
+	}
 	s.issuedTo = ""
 	var platform, kernel string
-	if from.Disk {
-		platform = cluster.DiskPlatform
-	} else if info, err := s.controller.Store.Repository(r.Tenant).Snapshots.Get(ctx, from.Snapshot); err == nil { // otherwise the node says what is wrong
-		platform, kernel = cluster.PlatformOf(info), info.Machine.HostKernel
+	if !from.Disk { // any node can boot a disk
+		if info, err := s.controller.Store.Repository(r.Tenant).Snapshots.Get(ctx, from.Snapshot); err == nil { // otherwise the node says what is wrong
+			platform, kernel = cluster.NeedsOf(info)
+		}
 	}
 	claimed, err := s.controller.Claimer.Claim(ctx, claim.Order{
 		Tenant: r.Tenant, Home: r.Pool, Platform: platform, HostKernel: kernel, Shape: spec.Shape{Template: r.Template, VCPUs: r.VCPUs, MemoryMiB: r.MemoryMiB, DiskMiB: r.DiskMiB},

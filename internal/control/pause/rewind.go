@@ -14,7 +14,7 @@ import (
 	"github.com/yurt-sandbox/yurt/internal/snapshot"
 )
 
-// leastTimeout is what a sandbox gets whose deadline passed while it was being rewound.
+// leastTimeout is what a sandbox gets whose deadline passed while it was being rewound or moved.
 const leastTimeout = time.Second
 
 // Rewound is a sandbox that has gone back.
@@ -34,7 +34,7 @@ func (c *Controller) Rewind(ctx context.Context, grant *quota.Grant, r lifecycle
 		}
 		if live != nil {
 			// A target that cannot be read must not cost the sandbox its VM.
-			_, _, err := tracker.Ask(ctx, c.Tracker, r, func(n nodeapi.Node) (struct{}, error) {
+			_, _, err := tracker.Call(ctx, c.Tracker, r, func(n nodeapi.Node) (struct{}, error) {
 				return struct{}{}, n.Readable(ctx, nodeapi.Readable{Tenant: r.Tenant, Snapshot: target.ID})
 			})
 			if code := fault.CodeOf(err); err != nil && code != nodeapi.NoSlot && code != fault.SandboxPaused {
@@ -59,7 +59,10 @@ func (s *start) rewind(ctx context.Context, r lifecycle.Record, target snapshot.
 	if err != nil {
 		return Rewound{}, err
 	}
-	resumed, err := s.claimUntil(ctx, r, target, live)
+	if live != nil {
+		s.deadline = live.Deadline
+	}
+	resumed, err := s.claim(ctx, r, target, r.Timeout)
 	switch {
 	case err == nil:
 		return Rewound{Resumed: resumed, Undo: r.Pause.Snapshot}, nil
@@ -69,29 +72,10 @@ func (s *start) rewind(ctx context.Context, r lifecycle.Record, target snapshot.
 		return Rewound{}, err
 	}
 	standing := "it runs on where it was"
-	if _, err := s.claimUntil(ctx, r, snapshot.Info{}, live); err != nil {
+	if _, err := s.claim(ctx, r, snapshot.Info{}, r.Timeout); err != nil {
 		s.controller.Log.Warn("a sandbox was not resumed after a failed rewind", "sandbox", r.ID, "error", err)
 		standing = "nothing is lost, but it may be left paused"
 	}
 	failure := fault.Public(err)
 	return Rewound{}, fault.Wrap(err, failure.Code, "sandbox %s was not rewound, and %s: %s", r.ID, standing, failure.Message)
-}
-
-// claimUntil is claim with the deadline that the sandbox had, if it was running.
-func (s *start) claimUntil(ctx context.Context, r lifecycle.Record, target snapshot.Info, was *nodeapi.Sandbox) (Resumed, error) {
-	if was == nil {
-		return s.claim(ctx, r, target, r.Timeout)
-	}
-	left := func() time.Duration { return max(time.Until(was.Deadline), leastTimeout) }
-	resumed, err := s.claim(ctx, r, target, left())
-	if err != nil {
-		return resumed, err
-	}
-	// The claim's own time was added to the deadline. If this fails, the sandbox only lives that much longer.
-	if _, live, err := tracker.Ask(ctx, s.controller.Tracker, resumed.Record, func(n nodeapi.Node) (nodeapi.Sandbox, error) {
-		return n.SetTimeout(ctx, nodeapi.Timeout{ID: r.ID, Timeout: left()})
-	}); err == nil {
-		resumed.Sandbox = live
-	}
-	return resumed, nil
 }

@@ -69,11 +69,7 @@ func (c *Controller) outcome(ctx context.Context, r lifecycle.Record) (none life
 	if r.Start.NodeID == "" {
 		return none, nil
 	}
-	var hosted []nodeapi.Sandbox
-	n, err := c.Nodes.Client(ctx, r.Start.NodeID)
-	if err == nil {
-		hosted, err = n.List(ctx) // which, unlike Get, shows a claim that is under way
-	}
+	hosted, err := c.Nodes.List(ctx, r.Start.NodeID) // which, unlike Describe, shows a claim that is under way
 	if err != nil && c.Nodes.Down(ctx, r.Start.NodeID) {
 		err = c.Nodes.OutlastStart(r.Start.NodeID)
 	} else if err != nil && c.Nodes.Forgotten(ctx, r.Start.NodeID) {

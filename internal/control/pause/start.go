@@ -3,7 +3,6 @@ package pause
 import (
 	"context"
 	"errors"
-	"slices"
 	"sync"
 	"time"
 
@@ -26,8 +25,8 @@ func (c *Controller) checkNotRunning(ctx context.Context, r lifecycle.Record) er
 		return nil
 	}
 	inventory, err := c.Nodes.Inventory.Get(ctx)
-	if h, runs := inventory.Sandboxes[r.ID]; runs && h.Tenant == r.Tenant && h.Generation <= r.Generation && !c.Tracker.HasPaused(ctx, r, h.Sandbox) {
-		return fault.New(fault.Unavailable, "sandbox %s was adopted while it was still running on node %.8s, and is about to be paused there; try again in a minute", r.ID, h.NodeID)
+	if vm, runs := inventory.Sandboxes[r.ID]; runs && vm.Tenant == r.Tenant && vm.Generation <= r.Generation && !c.Tracker.HasPaused(ctx, r, vm.Sandbox) {
+		return fault.New(fault.Unavailable, "sandbox %s was adopted while it was still running on node %.8s, and is about to be paused there; try again in a minute", r.ID, vm.NodeID)
 	}
 	return err
 }
@@ -45,8 +44,9 @@ type start struct {
 	generation int
 	// unsure is set if that claim failed, and its node could not say whether it left a VM.
 	unsure bool
-	// room and deadline are set for a move.
-	room     *claim.Reservation
+	// room is set for a move.
+	room *claim.Reservation
+	// deadline is the one that a moved or rewound sandbox had, and keeps.
 	deadline time.Time
 	// fromDisk boots the snapshot's files afresh.
 	fromDisk bool
@@ -93,10 +93,8 @@ func (s *start) apply(ctx context.Context, change lifecycle.Change) (lifecycle.R
 func (s *start) release(ctx context.Context) {
 	ctx, cancel := nomadcall.Detach(ctx)
 	defer cancel()
-	rows := s.controller.Records.Cached(s.id)
-	if s.unsure || slices.ContainsFunc(rows, func(r nomadvar.Row[lifecycle.Record]) bool {
-		return r.Err == nil && r.Tenant == s.tenant && s.generation > 0 && r.Value.Generation >= s.generation
-	}) {
+	known, _ := s.controller.Records.Get(s.tenant, s.id)
+	if s.unsure || (known.Value != nil && s.generation > 0 && known.Value.Generation >= s.generation) {
 		return
 	}
 	r, err := s.controller.Records.Reload(ctx, s.tenant, s.id)

@@ -74,7 +74,7 @@ func (ps *Pools) Withdraw(ctx context.Context, id cluster.JobID) error {
 	}
 	if alloc == nil || cluster.AllocEnded(alloc) {
 		// Nomad may place the job between that read and this write, and a create may
-		// then wait for the slot. That create checks the job afterwards: see search.confirm.
+		// then wait for the slot. That create checks the job afterwards: see search.confirm in package claim.
 		return ps.Purge(ctx, id)
 	}
 	n, err := ps.nodes.Client(ctx, alloc.NodeID)

@@ -50,6 +50,9 @@ func (g *Grant) ofTenant() *grants {
 
 // Release gives up the grant's room. Call it once the sandbox's record is written, or the VM is gone.
 func (g *Grant) Release() {
+	if !g.Counts() {
+		return
+	}
 	s := g.ofTenant()
 	s.Lock()
 	defer s.Unlock()
@@ -58,6 +61,9 @@ func (g *Grant) Release() {
 
 // Keep holds the room of a running sandbox while its VM is replaced, even if the tenant is over a limit.
 func (g *Grant) Keep(r lifecycle.Record) {
+	if !g.Counts() {
+		return
+	}
 	s := g.ofTenant()
 	s.Lock()
 	defer s.Unlock()
@@ -73,6 +79,9 @@ func (g *Grant) Reserve(ctx context.Context, memoryMiB int) error {
 // Take holds room for a VM, or gives fault.LimitExceeded. sandbox is its id, if known, and firm says that it runs or is
 // about to. Take makes no call while there is room, and refuses only once it has caught up with the other replicas.
 func (g *Grant) Take(ctx context.Context, sandbox string, memoryMiB int, firm bool) error {
+	if !g.Counts() {
+		return nil
+	}
 	limits, err := g.quotas.Limits(ctx, g.Tenant)
 	if err != nil || !limits.CountsVMs() {
 		return err
@@ -105,11 +114,11 @@ func (g *Grant) tryTake(limits Limits, sandbox string, memoryMiB int, firm bool)
 		return nil
 	case limits.Sandboxes != nil && count >= *limits.Sandboxes:
 		return func() error {
-			return Exceeded(g.Tenant, LimitSandboxes, *limits.Sandboxes, "it has %d running or starting; kill or pause one", count)
+			return exceeded(g.Tenant, LimitSandboxes, *limits.Sandboxes, "it has %d running or starting; kill or pause one", count)
 		}
 	case limits.MemoryMiB != nil && memory+int64(memoryMiB) > *limits.MemoryMiB:
 		return func() error {
-			return Exceeded(g.Tenant, LimitMemory, *limits.MemoryMiB, "its sandboxes have %d, which leaves no room for %d more; kill or pause one, or ask for less", memory, memoryMiB)
+			return exceeded(g.Tenant, LimitMemory, *limits.MemoryMiB, "its sandboxes have %d, which leaves no room for %d more; kill or pause one, or ask for less", memory, memoryMiB)
 		}
 	}
 	g.memoryMiB, g.firm, s.held[g] = memoryMiB, firm, true

@@ -2,6 +2,7 @@
 package quota
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -9,6 +10,7 @@ import (
 	"sync"
 
 	nomad "github.com/hashicorp/nomad/api"
+	"golang.org/x/time/rate"
 
 	"github.com/yurt-sandbox/yurt/internal/control/nomadvar"
 	"github.com/yurt-sandbox/yurt/internal/control/records"
@@ -28,12 +30,12 @@ type Quotas struct {
 	sizes   sync.Map // tenant to *coalesce.Latest[measurement]
 
 	bucketsMu sync.Mutex
-	buckets   map[string]bucket // by tenant
+	buckets   map[string]*rate.Limiter // by tenant; each holds a second's requests
 }
 
 // New takes a nil store if the API has none.
 func New(client *nomad.Client, mirror *records.Mirror, store *snapshot.Store, log *slog.Logger) *Quotas {
-	return &Quotas{Table: nomadvar.NewTable[Limits](client, log, LimitsPrefix, nil), nomad: client, records: mirror, store: store, buckets: map[string]bucket{}}
+	return &Quotas{Table: nomadvar.NewTable[Limits](client, log, LimitsPrefix, nil), nomad: client, records: mirror, store: store, buckets: map[string]*rate.Limiter{}}
 }
 
 // LimitsPrefix and the tenant's name are the path of its limits, in its own namespace.
@@ -57,8 +59,8 @@ type Limits struct {
 
 var refusals = telemetry.API.Counter("yurt_limit_refusals_total", "Requests that a tenant's limit refused.", "tenant", "limit")
 
-// Exceeded counts a refusal, and returns its error.
-func Exceeded(tenant, limit string, allowed int64, format string, args ...any) error {
+// exceeded counts a refusal, and returns its error.
+func exceeded(tenant, limit string, allowed int64, format string, args ...any) error {
 	refusals.WithLabelValues(tenant, limit).Inc()
 	return &fault.Error{
 		Code: fault.LimitExceeded, Limit: limit,
@@ -93,14 +95,6 @@ func (q *Quotas) Limits(ctx context.Context, tenant string) (Limits, error) {
 	if !q.Table.Trusted() {
 		return ReadLimits(ctx, q.nomad, tenant)
 	}
-	for _, r := range q.Table.Cached(tenant) {
-		switch {
-		case r.Tenant != tenant: // another namespace's administrator wrote it
-		case r.Err != nil:
-			return Limits{}, r.Err
-		default:
-			return *r.Value, nil
-		}
-	}
-	return Limits{}, nil
+	r, _ := q.Table.Get(tenant, tenant)
+	return *cmp.Or(r.Value, &Limits{}), r.Err
 }

@@ -22,21 +22,21 @@ const (
 	maxSizeAge = 5 * time.Minute
 )
 
-// measurement is the size of a tenant's shelf.
+// measurement is the size of a tenant's repository.
 type measurement struct {
 	bytes int64
 	until time.Time
 }
 
 func (q *Quotas) sizeOf(tenant string) *coalesce.Latest[measurement] {
-	scale, _ := q.sizes.LoadOrStore(tenant, &coalesce.Latest[measurement]{Compute: func(ctx context.Context) (measurement, error) {
-		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), maxSizeAge) // a large shelf takes longer than a call
+	sizes, _ := q.sizes.LoadOrStore(tenant, &coalesce.Latest[measurement]{Compute: func(ctx context.Context) (measurement, error) {
+		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), maxSizeAge) // a large repository takes longer than a call
 		defer cancel()
 		began := time.Now()
 		bytes, err := q.store.Repository(tenant).Size(ctx)
 		return measurement{bytes, time.Now().Add(min(sizeAge*time.Since(began), maxSizeAge))}, err
 	}})
-	return scale.(*coalesce.Latest[measurement])
+	return sizes.(*coalesce.Latest[measurement])
 }
 
 // StoreRoom returns how many more bytes the tenant may store, or fault.LimitExceeded if that is none.
@@ -45,15 +45,15 @@ func (q *Quotas) StoreRoom(ctx context.Context, tenant string) (int64, error) {
 	if err != nil || limits.StoredBytes == nil || q.store == nil {
 		return math.MaxInt64, err
 	}
-	scale := q.sizeOf(tenant)
-	size := scale.Cached()
+	sizes := q.sizeOf(tenant)
+	size := sizes.Cached()
 	if time.Now().After(size.until) {
-		if size, err = scale.Get(ctx); err != nil {
+		if size, err = sizes.Get(ctx); err != nil {
 			return 0, err
 		}
 	}
 	if size.bytes >= *limits.StoredBytes {
-		return 0, Exceeded(tenant, LimitStored, *limits.StoredBytes, "it has stored %d; delete snapshots or templates, or kill paused sandboxes", size.bytes)
+		return 0, exceeded(tenant, LimitStored, *limits.StoredBytes, "it has stored %d; delete snapshots or templates, or kill paused sandboxes", size.bytes)
 	}
 	return *limits.StoredBytes - size.bytes, nil
 }
@@ -63,14 +63,14 @@ func (q *Quotas) CheckStoredLately(ctx context.Context, tenant string, limits Li
 	if limits.StoredBytes == nil || q.store == nil {
 		return nil
 	}
-	scale := q.sizeOf(tenant)
-	size := scale.Cached()
+	sizes := q.sizeOf(tenant)
+	size := sizes.Cached()
 	if size.bytes >= *limits.StoredBytes {
 		_, err := q.StoreRoom(ctx, tenant)
 		return err
 	}
 	if time.Now().After(size.until) {
-		go scale.Get(context.WithoutCancel(ctx)) //nolint:errcheck // The next create asks again.
+		go sizes.Get(context.WithoutCancel(ctx)) //nolint:errcheck // The next create asks again.
 	}
 	return nil
 }
@@ -83,7 +83,7 @@ func (q *Quotas) WithinStoreRoom(ctx context.Context, tenant string, content io.
 	}
 	room, err := q.StoreRoom(ctx, tenant)
 	return &boundedReader{Reader: content, room: room, refuse: func() error {
-		return Exceeded(tenant, LimitStored, *limits.StoredBytes, "the upload is larger than the %d that are left; delete snapshots or templates", room)
+		return exceeded(tenant, LimitStored, *limits.StoredBytes, "the upload is larger than the %d that are left; delete snapshots or templates", room)
 	}}, err
 }
 

@@ -8,22 +8,14 @@ import (
 	"time"
 
 	"github.com/yurt-sandbox/yurt/internal/control/nomadvar"
+	"github.com/yurt-sandbox/yurt/internal/control/paging"
 	"github.com/yurt-sandbox/yurt/internal/control/sorted"
 	"github.com/yurt-sandbox/yurt/internal/lifecycle"
 )
 
-// Position is a sandbox's place in the order of a list.
-type Position struct {
-	Started int64 // in nanoseconds since 1970
-	ID      string
-}
-
 // PositionOf returns the record's place in a list.
-func PositionOf(r *lifecycle.Record) Position { return Position{r.StartedAt.UnixNano(), r.ID} }
-
-// Compare orders the older first.
-func (p Position) Compare(other Position) int {
-	return cmp.Or(cmp.Compare(p.Started, other.Started), cmp.Compare(p.ID, other.ID))
+func PositionOf(r *lifecycle.Record) paging.Position {
+	return paging.Position{Started: r.StartedAt.UnixNano(), ID: r.ID}
 }
 
 // Selection says which paused sandboxes a page of a list could show. The zero value selects all.
@@ -40,7 +32,7 @@ type Selection struct {
 	NoPaused    bool
 	OldestFirst bool
 	// After is the position at which the page before ended.
-	After *Position
+	After *paging.Position
 	Limit int
 }
 
@@ -99,7 +91,7 @@ func (x *index) update(old, now nomadvar.Row[lifecycle.Record]) {
 
 // HasOutbox reports whether a record has events to publish, and is stored under its own tenant and id.
 func HasOutbox(r nomadvar.Row[lifecycle.Record]) bool {
-	return r.Value != nil && len(r.Value.Account.Outbox) > 0 && r.Value.Tenant == r.Tenant && r.Value.ID == r.Name
+	return r.Value != nil && len(r.Value.Account.Outbox) > 0 && Belongs(r)
 }
 
 func file(byTenant map[string]map[string]nomadvar.Row[lifecycle.Record], r nomadvar.Row[lifecycle.Record]) {
@@ -133,8 +125,8 @@ func (x *index) remove(r nomadvar.Row[lifecycle.Record]) {
 	}
 }
 
-func seek(records []*lifecycle.Record, p Position) (int, bool) {
-	return slices.BinarySearchFunc(records, p, func(r *lifecycle.Record, p Position) int { return PositionOf(r).Compare(p) })
+func seek(records []*lifecycle.Record, p paging.Position) (int, bool) {
+	return slices.BinarySearchFunc(records, p, func(r *lifecycle.Record, p paging.Position) int { return PositionOf(r).Compare(p) })
 }
 
 // Awake returns a tenant's living records that do not say that they are paused.

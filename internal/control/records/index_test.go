@@ -10,6 +10,7 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/yurt-sandbox/yurt/internal/control/nomadvar"
+	"github.com/yurt-sandbox/yurt/internal/control/paging"
 	"github.com/yurt-sandbox/yurt/internal/lifecycle"
 )
 
@@ -34,13 +35,13 @@ func TestIndexSelectsWhatAWalkWould(t *testing.T) {
 		}
 		s := Selection{
 			Pool: pick("", "p"), Template: pick("", "", "x:1", "z"), Metadata: map[string]string{"k": pick("", "1")}, StartedAfter: moment().Add(-2 * time.Second),
-			OldestFirst: rapid.Bool().Draw(t, "oldest first"), Limit: rapid.IntRange(1, 4).Draw(t, "limit"), After: &Position{moment().UnixNano(), pick("c", "dd")},
+			OldestFirst: rapid.Bool().Draw(t, "oldest first"), Limit: rapid.IntRange(1, 4).Draw(t, "limit"), After: &paging.Position{Started: moment().UnixNano(), ID: pick("c", "dd")},
 		}
 		s.Match = func(r lifecycle.Record) bool {
 			return (s.Pool == "" || s.Pool == r.Pool) && slices.Contains([]string{"", r.Template, r.Build}, s.Template) &&
 				r.Metadata["k"] == s.Metadata["k"] && r.StartedAt.After(s.StartedAfter)
 		}
-		order := func(a, b Position) int {
+		order := func(a, b paging.Position) int {
 			if !s.OldestFirst {
 				a, b = b, a
 			}

@@ -75,8 +75,8 @@ func newAnnouncer(journals *nomadvar.Table[journal], tenant string) *announcer {
 	return a
 }
 
-// Note announces a change shortly.
-func (a *announcer) Note(change RecordChange) {
+// note announces a change shortly.
+func (a *announcer) note(change RecordChange) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	if a.pending = append(a.pending, change); len(a.pending) == 1 {

@@ -63,8 +63,8 @@ func NewMirror(client *nomad.Client, log *slog.Logger) *Mirror {
 	return m
 }
 
-// Of returns the state that is kept for one tenant's journal, and makes it at the first use.
-func (m *Mirror) Of(tenant string) *tenantMirror {
+// of returns the state that is kept for one tenant's journal, and makes it at the first use.
+func (m *Mirror) of(tenant string) *tenantMirror {
 	m.tenantsMu.Lock()
 	defer m.tenantsMu.Unlock()
 	t := m.tenants[tenant]
@@ -85,7 +85,7 @@ func (m *Mirror) Save(ctx context.Context, r nomadvar.Row[lifecycle.Record]) (no
 	}
 	r, err := m.SaveQuietly(ctx, r)
 	if err == nil && r.Value.State() != was {
-		m.Of(r.Tenant).flush(ctx)
+		m.of(r.Tenant).flush(ctx)
 	}
 	return r, err
 }
@@ -95,7 +95,7 @@ func (m *Mirror) SaveQuietly(ctx context.Context, r nomadvar.Row[lifecycle.Recor
 	r.Value = lifecycle.Accounted(r.Stored, r.Value, time.Now())
 	r, err := m.Table.Save(ctx, r)
 	if err == nil {
-		m.Of(r.Tenant).Note(RecordChange{r.Name, r.Index})
+		m.Announce(r.Tenant, RecordChange{r.Name, r.Index})
 	}
 	return r, err
 }
@@ -104,10 +104,13 @@ func (m *Mirror) SaveQuietly(ctx context.Context, r nomadvar.Row[lifecycle.Recor
 func (m *Mirror) Erase(ctx context.Context, r nomadvar.Row[lifecycle.Record]) error {
 	err := m.Table.Erase(ctx, r)
 	if err == nil {
-		m.Of(r.Tenant).Note(RecordChange{ID: r.Name})
+		m.Announce(r.Tenant, RecordChange{ID: r.Name})
 	}
 	return err
 }
+
+// Announce adds a change to the tenant's journal shortly.
+func (m *Mirror) Announce(tenant string, change RecordChange) { m.of(tenant).note(change) }
 
 // Flush announces all that is pending, before the replica stops.
 func (m *Mirror) Flush(ctx context.Context) {
@@ -121,8 +124,8 @@ func (m *Mirror) Flush(ctx context.Context) {
 	}
 }
 
-// relist lists all records. It alone finds what no journal names: the writes of an older release,
-// of an operator, and of a replica that died before it announced them.
+// relist lists all records. It alone finds what no journal names: the writes of an operator,
+// and of a replica that died before it announced them.
 func (m *Mirror) relist(ctx context.Context) (uint64, error) {
 	if _, err := m.Journals.Poll(ctx, 0); err != nil {
 		return 0, err
@@ -181,7 +184,7 @@ func (m *Mirror) Paced(poll nomadcall.Poller) nomadcall.Poller {
 // SyncTenant catches up with the pauses, resumes and kills that any replica has acknowledged,
 // and with other changes that are more than a moment old. As a rule it is one call to Nomad.
 func (m *Mirror) SyncTenant(ctx context.Context, tenant string) error {
-	_, err := m.Of(tenant).syncs.Get(ctx)
+	_, err := m.of(tenant).syncs.Get(ctx)
 	return err
 }
 

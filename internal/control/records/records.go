@@ -5,6 +5,7 @@ package records
 import (
 	"context"
 	"errors"
+	"fmt"
 	"slices"
 	"time"
 
@@ -16,7 +17,7 @@ import (
 )
 
 // Suspect returns, from memory, the record of a sandbox whose node is down. No node has confirmed that the sandbox
-// is this tenant's, so use the record only for Record.Silence and for a write-off.
+// is this tenant's, so use the record only for Record.Silence and for lifecycle.ForceEnd.
 func (m *Mirror) Suspect(tenant, id string) (_ lifecycle.Record, found bool) {
 	r, found := m.Get(tenant, id)
 	if !found || r.Err != nil || !Living(r) || !r.Value.Suspect() {
@@ -60,7 +61,10 @@ func (m *Mirror) Apply(ctx context.Context, tenant, id string, change lifecycle.
 // Update changes what is no part of a record's phase, such as its policy. It is by check-and-set, so change may be called more than once.
 func (m *Mirror) Update(ctx context.Context, tenant, id string, change func(*lifecycle.Record)) error {
 	_, err := m.amend(ctx, tenant, id, func(r *lifecycle.Record) error {
-		change(r)
+		phase := r.Phase()
+		if change(r); r.Phase() != phase {
+			return fmt.Errorf("only a lifecycle.Change may take sandbox %s from phase %s to %s", id, phase, r.Phase())
+		}
 		return nil
 	})
 	return err
@@ -119,10 +123,8 @@ func (m *Mirror) UnusedHeaderSets(ctx context.Context, tenant string, ids []stri
 	if _, err := m.Relists.Get(ctx); err != nil {
 		return nil, err
 	}
-	for _, r := range m.Unreadable() {
-		if r.Tenant == tenant {
-			return nil, nil
-		}
+	if slices.ContainsFunc(m.Unreadable(), func(r nomadvar.Row[lifecycle.Record]) bool { return r.Tenant == tenant }) {
+		return nil, nil
 	}
 	unused := slices.Clone(ids)
 	for _, r := range m.All() {
@@ -135,10 +137,8 @@ func (m *Mirror) UnusedHeaderSets(ctx context.Context, tenant string, ids []stri
 
 // Newest returns the newest form of a record that is in memory.
 func (m *Mirror) Newest(r lifecycle.Record) lifecycle.Record {
-	for _, known := range m.Cached(r.ID) {
-		if known.Err == nil && known.Tenant == r.Tenant {
-			return *known.Value
-		}
+	if known, _ := m.Get(r.Tenant, r.ID); known.Value != nil {
+		return *known.Value
 	}
 	return r
 }

@@ -86,9 +86,7 @@ func (rc *Reconciler) Round(ctx context.Context, s *pool.Overview, rows []nomadv
 		if needed[rc.Fences.Path(f.Tenant, f.Name)] {
 			continue
 		}
-		if err := rc.Fences.Erase(ctx, f); !errors.Is(err, nomadvar.ErrChanged) {
-			errs = append(errs, err)
-		}
+		errs = append(errs, nomadvar.IgnoreChanged(rc.Fences.Erase(ctx, f)))
 	}
 	return errors.Join(append(errs, rc.PurgeStranded(ctx, s, rows))...)
 }
@@ -109,7 +107,7 @@ func (rc *Reconciler) AwaitsRecovery(s *pool.Overview, r lifecycle.Record) bool 
 
 // Step takes one sandbox whose node is down, or was, one step further.
 func (rc *Reconciler) Step(ctx context.Context, s *pool.Overview, r lifecycle.Record) error {
-	if h, listed := s.Inventory.Allocs[r.AllocID]; listed && h.ID == r.ID {
+	if vm, listed := s.Inventory.Allocs[r.AllocID]; listed && vm.ID == r.ID {
 		return rc.suspect(ctx, r, lifecycle.Suspicion{}, "found")
 	}
 	switch {
@@ -123,7 +121,7 @@ func (rc *Reconciler) Step(ctx context.Context, s *pool.Overview, r lifecycle.Re
 		if err := rc.Pauser.CheckCurrent(ctx, r, lifecycle.Issue{}); err != nil {
 			return err
 		}
-		return rc.Pauser.WriteOff(ctx, r, lifecycle.WriteOff{Code: lifecycle.NodeDown, Reason: "its node did not come back"})
+		return rc.Pauser.ForceEnd(ctx, r, lifecycle.ForceEnd{Code: lifecycle.NodeDown, Reason: "its node did not come back"})
 	case r.Lost():
 		return nil
 	case r.Recoverable():
@@ -166,7 +164,7 @@ func (rc *Reconciler) awaitLapse(ctx context.Context, r lifecycle.Record) error 
 	if r, err = rc.apply(ctx, r, "recovered", lifecycle.Recover{Generation: r.Generation, Was: r.Suspicion, Pause: pause}); err != nil {
 		return err
 	}
-	return errors.Join(rc.Tracker.MarkDied(ctx, r), rc.Pools.Purge(ctx, cluster.JobID{Tenant: r.Tenant, Name: r.JobID}))
+	return errors.Join(rc.Tracker.MarkDied(ctx, r, r.Pause), rc.Pools.Purge(ctx, cluster.JobID{Tenant: r.Tenant, Name: r.JobID}))
 }
 
 func (rc *Reconciler) suspect(ctx context.Context, r lifecycle.Record, to lifecycle.Suspicion, outcome string) error {

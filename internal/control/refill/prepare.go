@@ -17,28 +17,28 @@ import (
 // primersAtOnce bounds the templates that one node fetches side by side.
 const primersAtOnce = 2
 
-// newcomer is the leader's progress with a node that says that it is new.
-type newcomer struct {
+// newNode is the leader's progress with a node that says that it is new.
+type newNode struct {
 	since time.Time
 	// primers has, by pool, the slot that was sent there.
 	primers map[cluster.JobID]cluster.JobID
 	told    time.Time
 }
 
-func (n *newcomer) done() bool { return n != nil && !n.told.IsZero() }
+func (n *newNode) done() bool { return n != nil && !n.told.IsZero() }
 
 // prepareNodes puts one slot of every pool, a primer, on each new node that can run it, and then marks the node prepared.
 // It takes a slot to fetch a template, since only an allocation has the identity to read a tenant's template.
 func (rf *Refiller) prepareNodes(ctx context.Context, s *pool.Overview) error {
 	hosts := rf.Nodes.Hosts.Cached()
-	unready, newcomers := cluster.Unprepared(hosts), map[string]*newcomer{}
+	unready, newNodes := cluster.Unprepared(hosts), map[string]*newNode{}
 	var errs []error
 	for id, h := range sorted.Map(hosts) {
 		if !h.Preparing || !h.Open() {
 			continue
 		}
-		n := cmp.Or(rf.newcomers[id], &newcomer{since: time.Now(), primers: map[cluster.JobID]cluster.JobID{}})
-		if newcomers[id] = n; !s.Inventory.Answered[id] || time.Since(n.told) < time.Minute { // its fingerprint takes a while
+		n := cmp.Or(rf.newNodes[id], &newNode{since: time.Now(), primers: map[cluster.JobID]cluster.JobID{}})
+		if newNodes[id] = n; !s.Inventory.Answered[id] || time.Since(n.told) < time.Minute { // its fingerprint takes a while
 			continue
 		}
 		if !n.done() && slices.Contains(unready, id) && time.Since(n.since) < spec.MaxCreateTime {
@@ -49,12 +49,12 @@ func (rf *Refiller) prepareNodes(ctx context.Context, s *pool.Overview) error {
 		}
 		errs = append(errs, rf.admit(ctx, id, n))
 	}
-	rf.newcomers = newcomers
+	rf.newNodes = newNodes
 	return errors.Join(errs...)
 }
 
 // prime sends a node its next primers, and reports whether none is left to wait for. A failed primer counts as done.
-func (rf *Refiller) prime(ctx context.Context, s *pool.Overview, nodeID string, n *newcomer) (finished bool, _ error) {
+func (rf *Refiller) prime(ctx context.Context, s *pool.Overview, nodeID string, n *newNode) (finished bool, _ error) {
 	waiting := 0
 	for _, id := range n.primers {
 		if sl := s.Slots[id]; sl != nil && sl.Stage < cluster.StageWarm {
@@ -97,7 +97,7 @@ func (rf *Refiller) sendPrimer(ctx context.Context, p *pool.Pool, nodeID string)
 	return id, nil
 }
 
-func (rf *Refiller) admit(ctx context.Context, nodeID string, n *newcomer) error {
+func (rf *Refiller) admit(ctx context.Context, nodeID string, n *newNode) error {
 	ctx, cancel := context.WithTimeout(ctx, cluster.AnswerTimeout)
 	defer cancel()
 	client, err := rf.Nodes.Client(ctx, nodeID)

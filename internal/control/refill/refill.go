@@ -2,11 +2,15 @@
 package refill
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"log/slog"
+	"maps"
 	"slices"
 	"time"
+
+	"github.com/cenkalti/backoff/v5"
 
 	"github.com/yurt-sandbox/yurt/internal/control/cluster"
 	"github.com/yurt-sandbox/yurt/internal/control/nomadcall"
@@ -42,12 +46,12 @@ type Refiller struct {
 	// Stages times how long each slot has been at its stage.
 	Stages wait.Ages[SlotAtStage]
 
-	spread    spread
-	newcomers map[string]*newcomer   // by node id
-	proven    map[cluster.JobID]bool // slots that were seen to work
-	backoffs  map[pool.Kind]backoff
-	pins      pins
-	madeWay   time.Time // when a rolling pool last gave up a slot for want of room
+	spread   spread
+	newNodes map[string]*newNode    // by node id
+	proven   map[cluster.JobID]bool // slots that were seen to work
+	backoffs map[pool.Kind]retry
+	pins     pins
+	madeWay  time.Time // when a rolling pool last gave up a slot for want of room
 }
 
 // Begin starts a round. It returns the overview with each pool pinned to its template's build.
@@ -94,10 +98,10 @@ func (rf *Refiller) Age(sl *pool.Slot) time.Duration {
 	return rf.Stages.Age(SlotAtStage{sl.ID, sl.Stage})
 }
 
-// backoff holds back a pool whose slots fail.
-type backoff struct {
-	pause time.Duration
-	until time.Time
+// retry delays the next slot of a pool whose slots fail.
+type retry struct {
+	pauses backoff.BackOff
+	until  time.Time
 }
 
 // plan returns the unclaimed slots that no pool wants, and how many each pool lacks.
@@ -188,19 +192,19 @@ func (rf *Refiller) noteFailures(ctx context.Context, s *pool.Overview) {
 		}
 		rf.Log.Error("a slot failed to start", "tenant", kind.Tenant, "pool", kind.PoolName, "reason", reason, "pause", rf.backOff(kind))
 	}
-	for kind := range rf.backoffs {
-		if p := s.Pools[cluster.JobID{Tenant: kind.Tenant, Name: kind.PoolName}]; p == nil || p.Kind != kind {
-			delete(rf.backoffs, kind)
-		}
-	}
+	maps.DeleteFunc(rf.backoffs, func(kind pool.Kind, _ retry) bool {
+		p := s.Pools[cluster.JobID{Tenant: kind.Tenant, Name: kind.PoolName}]
+		return p == nil || p.Kind != kind
+	})
 }
 
 func (rf *Refiller) backOff(of pool.Kind) time.Duration {
-	pause := min(max(2*rf.backoffs[of].pause, firstBackoff), maxBackoff)
 	if rf.backoffs == nil {
-		rf.backoffs = map[pool.Kind]backoff{}
+		rf.backoffs = map[pool.Kind]retry{}
 	}
-	rf.backoffs[of] = backoff{pause, time.Now().Add(pause)}
+	pauses := cmp.Or(rf.backoffs[of].pauses, wait.Backoff(firstBackoff, maxBackoff))
+	pause := pauses.NextBackOff()
+	rf.backoffs[of] = retry{pauses, time.Now().Add(pause)}
 	return pause
 }
 

@@ -86,7 +86,7 @@ func TestFailingPoolBacksOffUntilASlotWorks(t *testing.T) {
 		}
 	}
 	wantRefills("during the pause", nil, 0)
-	k.backoffs[testPool.Kind] = backoff{pause: maxBackoff}
+	k.backoffs[testPool.Kind] = retry{}
 	wantRefills("after the pause", nil, 1)
 	wantRefills("during the trial", map[string]cluster.Stage{"d1": cluster.StagePreparing}, 0)
 	wantRefills("after a slot worked", map[string]cluster.Stage{"d1": cluster.StageClaimed}, 2)

@@ -74,7 +74,7 @@ func (s *spread) crowded(of pool.Kind, hosts map[string]cluster.Host, unready []
 // addSlot makes one slot of a pool, on a node that has few of them.
 func (rf *Refiller) addSlot(ctx context.Context, p *pool.Pool) error {
 	hosts := rf.Nodes.Hosts.Cached()
-	unready := slices.DeleteFunc(cluster.Unprepared(hosts), func(id string) bool { return rf.newcomers[id].done() })
+	unready := slices.DeleteFunc(cluster.Unprepared(hosts), func(id string) bool { return rf.newNodes[id].done() })
 	crowded := rf.spread.crowded(p.Kind, hosts, unready)
 	id, evalID, err := rf.Pools.MakeSlot(ctx, p.Avoiding(slices.Concat(unready, crowded)), "")
 	if err != nil || cluster.CountOpen(hosts) < 2 {

@@ -26,12 +26,12 @@ type Orphan struct {
 }
 
 // orphanIn judges a sandbox that has no record. It returns the record that would adopt it.
-func orphanIn(ctx context.Context, shelf *snapshot.Repository, tenant, id string) (_ Orphan, _ lifecycle.Record, found bool, err error) {
+func orphanIn(ctx context.Context, repo *snapshot.Repository, tenant, id string) (_ Orphan, _ lifecycle.Record, found bool, err error) {
 	var t lifecycle.Trail
-	if t, err = shelf.Markers.Trail(ctx, id); err != nil || t.Ended() {
+	if t, err = repo.Markers.Trail(ctx, id); err != nil || t.Ended() {
 		return Orphan{}, lifecycle.Record{}, false, err
 	}
-	history, err := shelf.Snapshots.List(ctx, id)
+	history, err := repo.Snapshots.List(ctx, id)
 	if err != nil {
 		return Orphan{}, lifecycle.Record{}, false, err
 	}

@@ -87,8 +87,8 @@ func (p *Repair) Adopt(ctx context.Context, id string) error {
 	if err != nil || !found {
 		return cmp.Or(err, noOrphan)
 	}
-	// The API serves a record only if a mark in the tenant's own shelf vouches for it.
-	if err := p.Tracker.MarkDied(ctx, r); err != nil {
+	// The API serves a record only if a mark in the tenant's own repository vouches for it.
+	if err := p.Tracker.MarkDied(ctx, r, r.Pause); err != nil {
 		return err
 	}
 	defer p.Records.Flush(ctx)

@@ -10,7 +10,6 @@ import (
 	"github.com/yurt-sandbox/yurt/internal/auditlog"
 	"github.com/yurt-sandbox/yurt/internal/control/auth"
 	"github.com/yurt-sandbox/yurt/internal/control/claim"
-	"github.com/yurt-sandbox/yurt/internal/control/cluster"
 	"github.com/yurt-sandbox/yurt/internal/control/tracker"
 	"github.com/yurt-sandbox/yurt/internal/fault"
 	"github.com/yurt-sandbox/yurt/internal/lifecycle"
@@ -126,7 +125,7 @@ func (s *Service) order(ctx context.Context, c auth.Caller, r CreateRequest) (cl
 		order = claim.OrderFrom(c.Tenant, info)
 		order.From.Afresh = true
 		if r.FromDisk {
-			order.From.Disk, order.Platform = true, cluster.DiskPlatform
+			order.From.Disk, order.Platform, order.HostKernel = true, "", "" // any node can boot a disk
 		}
 		if has := order.Shape; asked.Or(has) != has {
 			return order, fault.Invalidf("snapshot %s has template %q, %d CPUs, %d MiB of memory and %d MiB of disk, and so has a sandbox that starts from it; ask for no others",
@@ -157,7 +156,7 @@ type CreateRequest struct {
 	Lifecycle spec.LifecycleRequest
 	// Snapshot is the id or name of a snapshot to start from, with its processes running. It fixes the template and the size.
 	Snapshot string
-	// FromDisk boots the snapshot's files afresh. Unset, it leaves the request's digest as older replicas have it.
+	// FromDisk boots the snapshot's files afresh. It is left out when false, as in the fingerprints of requests that are stored.
 	FromDisk bool `json:",omitempty"`
 
 	// IdempotencyKey makes a repeat of this request return the same sandbox, for as long as it lives.

@@ -3,8 +3,6 @@ package sandboxes
 import (
 	"cmp"
 	"context"
-	"crypto/sha256"
-	"encoding/hex"
 	"encoding/json"
 	"maps"
 	"slices"
@@ -14,6 +12,7 @@ import (
 	"github.com/yurt-sandbox/yurt/internal/egress/audit"
 	"github.com/yurt-sandbox/yurt/internal/egress/policy"
 	"github.com/yurt-sandbox/yurt/internal/fault"
+	"github.com/yurt-sandbox/yurt/internal/hexid"
 	"github.com/yurt-sandbox/yurt/internal/lifecycle"
 	"github.com/yurt-sandbox/yurt/internal/nodeapi"
 	"github.com/yurt-sandbox/yurt/internal/spec"
@@ -66,7 +65,7 @@ func (s *Service) applyEgress(ctx context.Context, c auth.Caller, sandbox Sandbo
 		})
 	}
 	if err = changeSets(func(ids []string) []string { return append(ids, sets...) }); err == nil {
-		r, live, err = tracker.AskAs(ctx, s.Tracker, c, sandbox.ID, func(n nodeapi.Node) (nodeapi.Sandbox, error) {
+		r, live, err = tracker.CallAs(ctx, s.Tracker, c, sandbox.ID, func(n nodeapi.Node) (nodeapi.Sandbox, error) {
 			return n.SetEgress(ctx, nodeapi.EgressChange{ID: sandbox.ID, Egress: request, Amend: amend, Secrets: c.Secrets})
 		})
 	}
@@ -82,7 +81,7 @@ func (s *Service) applyEgress(ctx context.Context, c auth.Caller, sandbox Sandbo
 
 // Explain says what the gateway would do with a request.
 func (s *Service) Explain(ctx context.Context, c auth.Caller, id, method, url string) (audit.Decision, error) {
-	_, decision, err := tracker.AskAs(ctx, s.Tracker, c, id, func(n nodeapi.Node) (audit.Decision, error) {
+	_, decision, err := tracker.CallAs(ctx, s.Tracker, c, id, func(n nodeapi.Node) (audit.Decision, error) {
 		return n.Explain(ctx, nodeapi.Explain{ID: id, Method: method, URL: url})
 	})
 	return decision, err
@@ -132,8 +131,7 @@ func EgressRecord(p policy.Policy, note, keyID string) lifecycle.EgressRecord {
 
 func digestOf(p policy.Policy) string {
 	text, _ := json.Marshal(p) // a policy is strings and a flag, which always encode
-	sum := sha256.Sum256(text)
-	return hex.EncodeToString(sum[:16])
+	return hexid.Digest(string(text))[:32]
 }
 
 // Egress is the network policy that a caller asks for. It can only narrow the pool's.

@@ -20,7 +20,7 @@ import (
 // If some node's part may be missing, a last entry says so.
 func (s *Service) EgressLog(ctx context.Context, c auth.Caller, id string) ([]audit.Decision, error) {
 	query := nodeapi.LogQuery{Tenant: c.Tenant, ID: id}
-	r, decisions, err := tracker.AskAs(ctx, s.Tracker, c, id, func(n nodeapi.Node) ([]audit.Decision, error) { return n.EgressLog(ctx, query) })
+	r, decisions, err := tracker.CallAs(ctx, s.Tracker, c, id, func(n nodeapi.Node) ([]audit.Decision, error) { return n.EgressLog(ctx, query) })
 	code := fault.CodeOf(err)
 	ended := code == fault.SandboxNotFound && snapshot.ValidSandbox(id) && c.SeesAll() // with no record, nothing says whose it was
 	if !ended && code != fault.SandboxPaused && (err != nil || r.Generation == 0) {

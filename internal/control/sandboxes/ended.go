@@ -26,11 +26,11 @@ func (s *Service) listEnded(ctx context.Context, c auth.Caller, r ListRequest) (
 // deleteRemains deletes the snapshots that a sandbox's end has spared. If there are none, it returns notFound.
 func (s *Service) deleteRemains(ctx context.Context, c auth.Caller, id string, notFound error) error {
 	r, err := s.Tracker.LookupEnded(ctx, c, id)
-	shelf, noStore := s.Store.TenantRepository(c.Tenant)
+	repo, noStore := s.Store.TenantRepository(c.Tenant)
 	if err != nil || noStore != nil || r.KeptUntil().IsZero() {
 		return notFound
 	}
-	count, err := shelf.Snapshots.DeleteUnkept(ctx, id)
+	count, err := repo.Snapshots.DeleteUnkept(ctx, id)
 	if count == 0 && err == nil {
 		return notFound
 	}

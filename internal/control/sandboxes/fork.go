@@ -173,7 +173,7 @@ func (s *Service) dropHeaders(ctx context.Context, c auth.Caller, parentID strin
 	if len(hosts) == 0 {
 		return nil, nil
 	}
-	if _, *live, err = tracker.Ask(ctx, s.Tracker, *r, func(n nodeapi.Node) (nodeapi.Sandbox, error) {
+	if _, *live, err = tracker.Call(ctx, s.Tracker, *r, func(n nodeapi.Node) (nodeapi.Sandbox, error) {
 		return n.SetEgress(ctx, nodeapi.EgressChange{ID: r.ID, Egress: request, Secrets: c.Secrets})
 	}); err != nil {
 		return nil, err

@@ -24,7 +24,7 @@ func (s *Service) Get(ctx context.Context, c auth.Caller, id string) (Sandbox, e
 
 // Metrics returns a sandbox's recent samples, oldest first.
 func (s *Service) Metrics(ctx context.Context, c auth.Caller, id string) ([]nodeapi.Sample, error) {
-	_, samples, err := tracker.AskAs(ctx, s.Tracker, c, id, func(n nodeapi.Node) ([]nodeapi.Sample, error) { return n.Metrics(ctx, id) })
+	_, samples, err := tracker.CallAs(ctx, s.Tracker, c, id, func(n nodeapi.Node) ([]nodeapi.Sample, error) { return n.Metrics(ctx, id) })
 	return samples, err
 }
 

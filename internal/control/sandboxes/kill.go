@@ -23,7 +23,7 @@ func (s *Service) Destroy(ctx context.Context, c auth.Caller, id string) error {
 		err = s.Kill(ctx, r)
 	}
 	if suspect, found := s.Records.Suspect(c.Tenant, id); err != nil && found && c.Reaches(suspect) == nil {
-		err = s.Pauser.WriteOff(ctx, suspect, lifecycle.KillUnreached)
+		err = s.Pauser.ForceEnd(ctx, suspect, lifecycle.KillUnreached)
 	} else if fault.CodeOf(err) == fault.SandboxNotFound {
 		err = s.deleteRemains(ctx, c, id, err)
 	}
@@ -37,7 +37,7 @@ func (s *Service) Destroy(ctx context.Context, c auth.Caller, id string) error {
 func (s *Service) Kill(ctx context.Context, r lifecycle.Record) error {
 	ctx = tracker.WithoutWaiting(ctx)
 	for destroyed := false; ; {
-		now, _, err := tracker.Ask(ctx, s.Tracker, r, func(n nodeapi.Node) (struct{}, error) { return struct{}{}, n.Destroy(ctx, r.ID) })
+		now, _, err := tracker.Call(ctx, s.Tracker, r, func(n nodeapi.Node) (struct{}, error) { return struct{}{}, n.Destroy(ctx, r.ID) })
 		if code := fault.CodeOf(err); (code == fault.Unavailable || code == fault.SandboxLost) && r.Pool != "" && s.Nodes.Down(ctx, now.NodeID) {
 			// With its job stopped, the node ends it if it ever returns.
 			err = s.Jobs.Deregister(ctx, cluster.JobID{Tenant: r.Tenant, Name: now.JobID})

@@ -55,7 +55,7 @@ func (r ListRequest) selection(c auth.Caller) (records.Selection, error) {
 		if err != nil {
 			return s, err
 		}
-		s.After = &records.Position{Started: last.Started, ID: last.ID}
+		s.After = &last
 	}
 	return s, spec.CheckSize("the size of a page", r.Limit, 1, spec.MaxPageSize)
 }
@@ -66,7 +66,7 @@ func (r ListRequest) page(entries []tracker.Entry) (page Page, err error) {
 	}
 	entries = slices.DeleteFunc(entries, func(e tracker.Entry) bool { return !r.matches(e.Record) })
 	entries, page.Next, err = paging.Cut(entries, paging.Request{OldestFirst: r.OldestFirst, Limit: r.Limit, Cursor: r.Cursor}, func(e tracker.Entry) paging.Position {
-		return paging.Position{Started: e.StartedAt.UnixNano(), ID: e.ID}
+		return records.PositionOf(&e.Record)
 	})
 	for _, e := range entries {
 		page.Sandboxes = append(page.Sandboxes, describe(e.Record, e.Live))

@@ -24,7 +24,7 @@ func (s *Service) Logs(ctx context.Context, c auth.Caller, id string) ([]nodeapi
 }
 
 func (s *Service) liveLog(ctx context.Context, c auth.Caller, id string) (lifecycle.Record, []nodeapi.Event, error) {
-	r, events, err := tracker.AskAs(ctx, s.Tracker, c, id, func(n nodeapi.Node) ([]nodeapi.Event, error) { return n.Events(ctx, id) })
+	r, events, err := tracker.CallAs(ctx, s.Tracker, c, id, func(n nodeapi.Node) ([]nodeapi.Event, error) { return n.Events(ctx, id) })
 	return r, c.MayRead(events), err
 }
 
@@ -38,15 +38,15 @@ func (s *Service) StoredLogs(ctx context.Context, c auth.Caller, id string, orEn
 	} else if code != fault.SandboxPaused {
 		return events, err
 	}
-	shelf, err := s.Store.TenantRepository(c.Tenant)
+	repo, err := s.Store.TenantRepository(c.Tenant)
 	if err != nil {
 		return nil, err
 	}
-	report, found, err := shelf.Markers.Report(ctx, id)
+	report, found, err := repo.Markers.Report(ctx, id)
 	stopped := cmp.Or(r.Pause.Time, r.Ending.At)
 	for err == nil && (!found || report.Generation < r.Generation) && time.Since(stopped).Abs() < logLag {
 		if err = wait.For(ctx, logLag/50); err == nil {
-			report, found, err = shelf.Markers.Report(ctx, id)
+			report, found, err = repo.Markers.Report(ctx, id)
 		}
 	}
 	if report.Key != "" {

@@ -24,7 +24,7 @@ func (s *Service) moveDeadline(ctx context.Context, c auth.Caller, t nodeapi.Tim
 	if err := spec.CheckTimeout(t.Timeout); err != nil {
 		return Sandbox{}, err
 	}
-	r, live, err := tracker.AskAs(ctx, s.Tracker, c, t.ID, func(n nodeapi.Node) (nodeapi.Sandbox, error) { return n.SetTimeout(ctx, t) })
+	r, live, err := tracker.CallAs(ctx, s.Tracker, c, t.ID, func(n nodeapi.Node) (nodeapi.Sandbox, error) { return n.SetTimeout(ctx, t) })
 	if err == nil {
 		err = s.Records.NoteDeadline(ctx, r, live.Deadline)
 	}

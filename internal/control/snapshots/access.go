@@ -10,12 +10,12 @@ import (
 )
 
 // byRef describes the snapshot with that id or name, whoever may see it.
-func (s *Service) byRef(ctx context.Context, tenant string, shelf *snapshot.Repository, ref string) (snapshot.Info, error) {
+func (s *Service) byRef(ctx context.Context, tenant string, repo *snapshot.Repository, ref string) (snapshot.Info, error) {
 	id, err := s.Index.NamesOf(tenant).Resolve(ctx, ref)
 	if err != nil {
 		return snapshot.Info{}, err
 	}
-	info, err := shelf.Snapshots.Get(ctx, id)
+	info, err := repo.Snapshots.Get(ctx, id)
 	if fault.CodeOf(err) == fault.SnapshotNotFound {
 		err = snapshot.NotFound(ref)
 	}
@@ -23,8 +23,8 @@ func (s *Service) byRef(ctx context.Context, tenant string, shelf *snapshot.Repo
 }
 
 // find finds one of the caller's snapshots. One that it does not see looks like one that does not exist.
-func (s *Service) find(ctx context.Context, c auth.Caller, shelf *snapshot.Repository, ref string) (snapshot.Info, error) {
-	info, err := s.byRef(ctx, c.Tenant, shelf, ref)
+func (s *Service) find(ctx context.Context, c auth.Caller, repo *snapshot.Repository, ref string) (snapshot.Info, error) {
+	info, err := s.byRef(ctx, c.Tenant, repo, ref)
 	switch {
 	case c.SeesAll() && (err != nil || c.Has(auth.Admin)):
 		return info, err
@@ -81,11 +81,11 @@ func (s *Service) visibleSnapshots(ctx context.Context, c auth.Caller, all []sna
 
 // mayTakeName refuses a name that belongs to a snapshot which c does not see. Otherwise a restricted key could take over the
 // name, and lead other keys to its own snapshot.
-func (s *Service) mayTakeName(ctx context.Context, c auth.Caller, shelf *snapshot.Repository, name string) error {
+func (s *Service) mayTakeName(ctx context.Context, c auth.Caller, repo *snapshot.Repository, name string) error {
 	if c.SeesAll() {
 		return nil
 	}
-	info, err := s.byRef(ctx, c.Tenant, shelf, name)
+	info, err := s.byRef(ctx, c.Tenant, repo, name)
 	if fault.CodeOf(err) == fault.SnapshotNotFound {
 		return nil
 	} else if err != nil {

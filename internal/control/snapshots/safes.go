@@ -26,7 +26,7 @@ const safeKeyLifetime = 30 * time.Second
 
 // safeKeys holds what the nodes have lately answered. The zero value is ready.
 type safeKeys struct {
-	answers sync.Map // node.SafeKeyRequest to *safeKeyAnswer
+	answers sync.Map // nodeapi.SafeKeyRequest to *safeKeyAnswer
 }
 
 type safeKeyAnswer struct {
@@ -62,13 +62,13 @@ func (k *safeKeys) get(ctx context.Context, request nodeapi.SafeKeyRequest, fetc
 	}
 }
 
-// On opens what the caller's tenant has sealed on a shelf.
-func (sf *Safes) On(ctx context.Context, c auth.Caller, shelf *snapshot.Repository) (*snapshot.Safe, error) {
+// On opens what the caller's tenant has sealed on a repository.
+func (sf *Safes) On(ctx context.Context, c auth.Caller, repo *snapshot.Repository) (*snapshot.Safe, error) {
 	key, err := sf.TokenKeys.Of(ctx, c.Tenant)
 	if err != nil {
 		return nil, err
 	}
-	return shelf.Safe(key, func(ctx context.Context, dataKey string) (snapshot.SafeKey, error) {
+	return repo.Safe(key, func(ctx context.Context, dataKey string) (snapshot.SafeKey, error) {
 		request := nodeapi.SafeKeyRequest{Tenant: c.Tenant, DataKey: dataKey}
 		return sf.keys.get(ctx, request, func() (snapshot.SafeKey, error) {
 			return claim.WithTenantKey(ctx, sf.Claimer, c.Tenant, func(n nodeapi.Node) (snapshot.SafeKey, error) { return n.SafeKey(ctx, request) })
@@ -76,11 +76,11 @@ func (sf *Safes) On(ctx context.Context, c auth.Caller, shelf *snapshot.Reposito
 	}), nil
 }
 
-// Own opens the safe on the tenant's own shelf. That has its uploads and cached steps, also those for shared templates.
+// Own opens the safe on the tenant's own repository. That has its uploads and cached steps, also those for shared templates.
 func (sf *Safes) Own(ctx context.Context, c auth.Caller) (*snapshot.Safe, error) {
-	shelf, err := sf.Store.TenantRepository(c.Tenant)
+	repo, err := sf.Store.TenantRepository(c.Tenant)
 	if err != nil {
 		return nil, err
 	}
-	return sf.On(ctx, c, shelf)
+	return sf.On(ctx, c, repo)
 }

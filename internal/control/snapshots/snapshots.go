@@ -60,11 +60,7 @@ type Snapshot struct {
 
 // Get describes a snapshot, given its id or its name.
 func (s *Service) Get(ctx context.Context, c auth.Caller, ref string) (Snapshot, error) {
-	shelf, err := s.Store.TenantRepository(c.Tenant)
-	if err != nil {
-		return Snapshot{}, err
-	}
-	info, err := s.find(ctx, c, shelf, ref)
+	info, err := s.Info(ctx, c, ref)
 	if err != nil {
 		return Snapshot{}, err
 	} else if !info.Kept {
@@ -78,20 +74,20 @@ func (s *Service) Get(ctx context.Context, c auth.Caller, ref string) (Snapshot,
 
 // Info is Get without the names and the expiry, which cost further reads.
 func (s *Service) Info(ctx context.Context, c auth.Caller, ref string) (snapshot.Info, error) {
-	shelf, err := s.Store.TenantRepository(c.Tenant)
+	repo, err := s.Store.TenantRepository(c.Tenant)
 	if err != nil {
 		return snapshot.Info{}, err
 	}
-	return s.find(ctx, c, shelf, ref)
+	return s.find(ctx, c, repo, ref)
 }
 
 // OfSandbox returns a sandbox's snapshots, or with "" all that the caller sees, oldest first.
 func (s *Service) OfSandbox(ctx context.Context, c auth.Caller, sandbox string) ([]Snapshot, error) {
-	shelf, err := s.Store.TenantRepository(c.Tenant)
+	repo, err := s.Store.TenantRepository(c.Tenant)
 	if err != nil {
 		return nil, err
 	}
-	infos, err := shelf.Snapshots.List(ctx, sandbox)
+	infos, err := repo.Snapshots.List(ctx, sandbox)
 	if err == nil {
 		infos, err = s.visibleSnapshots(ctx, c, infos)
 	}
@@ -152,11 +148,11 @@ func (s *Service) List(ctx context.Context, c auth.Caller, r ListRequest) (Page,
 
 // Delete deletes a snapshot, given its id or its name. Sandboxes that started from it are not affected.
 func (s *Service) Delete(ctx context.Context, c auth.Caller, ref string) error {
-	shelf, err := s.Store.TenantRepository(c.Tenant)
+	repo, err := s.Store.TenantRepository(c.Tenant)
 	if err != nil {
 		return err
 	}
-	info, err := s.find(ctx, c, shelf, ref)
+	info, err := s.find(ctx, c, repo, ref)
 	if fault.CodeOf(err) == fault.SnapshotDamaged && snapshot.ValidID(ref) {
 		info, err = snapshot.Info{ID: ref}, nil
 	}
@@ -173,7 +169,7 @@ func (s *Service) Delete(ctx context.Context, c auth.Caller, ref string) error {
 	case err == nil && owner.State() == lifecycle.Paused && owner.Pause.Snapshot == info.ID:
 		return fault.New(fault.Conflict, "sandbox %s is paused at snapshot %s; resume or kill it first", owner.ID, info.ID)
 	}
-	if err := shelf.Snapshots.Delete(ctx, info.ID); err != nil {
+	if err := repo.Snapshots.Delete(ctx, info.ID); err != nil {
 		return err
 	}
 	s.Log.Info("deleted a snapshot", "snapshot", info.ID, "tenant", c.Tenant, "key", c.KeyID)

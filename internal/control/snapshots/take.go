@@ -3,10 +3,12 @@ package snapshots
 import (
 	"cmp"
 	"context"
+	"errors"
 	"time"
 
 	"github.com/yurt-sandbox/yurt/internal/auditlog"
 	"github.com/yurt-sandbox/yurt/internal/control/auth"
+	"github.com/yurt-sandbox/yurt/internal/control/nomadvar"
 	"github.com/yurt-sandbox/yurt/internal/control/tracker"
 	"github.com/yurt-sandbox/yurt/internal/fault"
 	"github.com/yurt-sandbox/yurt/internal/lifecycle"
@@ -26,11 +28,11 @@ func (s *Service) Point(ctx context.Context, c auth.Caller, ref string, kind sna
 
 // present returns a snapshot of a sandbox as it is now. For a paused one that is the snapshot of its pause.
 func (s *Service) present(ctx context.Context, c auth.Caller, request nodeapi.SnapshotRequest) (snapshot.Info, error) {
-	shelf, err := s.Store.TenantRepository(c.Tenant)
+	repo, err := s.Store.TenantRepository(c.Tenant)
 	if err != nil {
 		return snapshot.Info{}, err
 	}
-	r, info, err := tracker.AskAs(ctx, s.Tracker, c, request.ID, func(n nodeapi.Node) (snapshot.Info, error) {
+	r, info, err := tracker.CallAs(ctx, s.Tracker, c, request.ID, func(n nodeapi.Node) (snapshot.Info, error) {
 		if err := s.Quotas.CheckStoreRoom(ctx, c); err != nil {
 			return snapshot.Info{}, err
 		}
@@ -45,20 +47,20 @@ func (s *Service) present(ctx context.Context, c auth.Caller, request nodeapi.Sn
 	case request.Kept:
 		return info, fault.New(fault.SandboxPaused, "sandbox %s is paused, and only a running one can take a snapshot that outlives it; resume it first", r.ID)
 	}
-	if outdated, err := s.Pauser.Outdated(ctx, r); err != nil {
-		return info, err
-	} else if outdated {
+	if err := s.Pauser.CheckCurrent(ctx, r, lifecycle.Issue{}); errors.Is(err, nomadvar.ErrChanged) {
 		return s.present(ctx, c, request)
+	} else if err != nil {
+		return info, err
 	}
 	if err := r.CheckOwnSnapshot(r.Pause.Snapshot); err != nil {
 		return info, err
 	}
 	if request.Kind == snapshot.Manual || request.Kind == snapshot.Checkpoint {
-		if err := shelf.Snapshots.MarkAskedFor(ctx, r.Pause.Snapshot); err != nil {
+		if err := repo.Snapshots.MarkAskedFor(ctx, r.Pause.Snapshot); err != nil {
 			return info, err
 		}
 	}
-	return shelf.Snapshots.Get(ctx, r.Pause.Snapshot)
+	return repo.Snapshots.Get(ctx, r.Pause.Snapshot)
 }
 
 // Request asks for a snapshot.
@@ -71,9 +73,9 @@ type Request struct {
 
 // Take saves a sandbox, which runs on. A paused one gives the snapshot of its pause, and cannot give a kept one.
 func (s *Service) Take(ctx context.Context, c auth.Caller, id string, r Request) (Snapshot, error) {
-	shelf, err := s.Store.TenantRepository(c.Tenant)
+	repo, err := s.Store.TenantRepository(c.Tenant)
 	if err == nil && r.Name != "" {
-		err = cmp.Or(checkSnapshotName(r.Name), s.mayTakeName(ctx, c, shelf, r.Name))
+		err = cmp.Or(checkSnapshotName(r.Name), s.mayTakeName(ctx, c, repo, r.Name))
 	}
 	if err != nil {
 		return Snapshot{}, err
@@ -84,7 +86,7 @@ func (s *Service) Take(ctx context.Context, c auth.Caller, id string, r Request)
 	}
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), spec.FinishTimeout)
 	defer cancel()
-	if err = shelf.Snapshots.SetName(ctx, r.Name, info.ID); err == nil {
+	if err = repo.Snapshots.SetName(ctx, r.Name, info.ID); err == nil {
 		err = s.Index.NamesOf(c.Tenant).Set(ctx, r.Name, info.ID)
 	}
 	if err != nil {

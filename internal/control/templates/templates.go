@@ -40,11 +40,11 @@ func (ts *Resolver) Build(ctx context.Context, tenant, template string) (_ snaps
 
 // ReadyRecord returns the record of a build that the index has, after checking the record against the index.
 func (ts *Resolver) ReadyRecord(ctx context.Context, tenant, template string, found Resolved) (snapshot.Record, error) {
-	shelf := ts.Store.Repository(tenant)
+	repo := ts.Store.Repository(tenant)
 	if found.shared {
-		shelf = ts.Store.Shared()
+		repo = ts.Store.Shared()
 	}
-	record, exists, err := shelf.Builds.Record(ctx, found.Build)
+	record, exists, err := repo.Builds.Record(ctx, found.Build)
 	switch {
 	case err != nil:
 	case !exists:

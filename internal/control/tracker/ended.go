@@ -15,10 +15,8 @@ import (
 	"github.com/yurt-sandbox/yurt/internal/spec"
 )
 
-const (
-	// explainWithin bounds the search for why a sandbox ended, which only improves an error's text.
-	explainWithin = 2 * time.Second
-)
+// explainWithin bounds the search for why a sandbox ended, which only improves an error's text.
+const explainWithin = 2 * time.Second
 
 // EndingNote is what the store keeps of an ended record.
 func EndingNote(r lifecycle.Record) snapshot.Ending {
@@ -79,8 +77,8 @@ func (t *Tracker) asEnded(ctx context.Context, r lifecycle.Record) (_ lifecycle.
 	return r, err == nil
 }
 
-// FindEnded returns what is known of one of a tenant's sandboxes that has ended. It may lack the metadata.
-func (t *Tracker) FindEnded(ctx context.Context, tenant, id string) (_ lifecycle.Record, found bool, _ error) {
+// findEnded returns what is known of one of a tenant's sandboxes that has ended. It may lack the metadata.
+func (t *Tracker) findEnded(ctx context.Context, tenant, id string) (_ lifecycle.Record, found bool, _ error) {
 	if !snapshot.ValidSandbox(id) {
 		return lifecycle.Record{}, false, nil
 	}
@@ -104,7 +102,7 @@ func (t *Tracker) FindEnded(ctx context.Context, tenant, id string) (_ lifecycle
 
 // History returns a tenant's sandboxes that have lately ended, in no order. safe opens their metadata.
 func (t *Tracker) History(ctx context.Context, tenant string, safe *snapshot.Safe) (history []lifecycle.Record, _ error) {
-	shelf, err := t.Store.TenantRepository(tenant)
+	repo, err := t.Store.TenantRepository(tenant)
 	if err == nil {
 		err = t.Records.SyncTenant(ctx, tenant)
 	}
@@ -125,7 +123,7 @@ func (t *Tracker) History(ctx context.Context, tenant string, safe *snapshot.Saf
 	for _, e := range endings {
 		byID[e.Sandbox] = recordOf(tenant, e)
 	}
-	snapshots, err := shelf.Snapshots.List(ctx, "")
+	snapshots, err := repo.Snapshots.List(ctx, "")
 	leftSome := map[string]bool{}
 	for _, info := range snapshots {
 		leftSome[info.Sandbox] = leftSome[info.Sandbox] || !info.Kept
@@ -146,6 +144,6 @@ func (t *Tracker) SparedUntil(ctx context.Context, tenant, id string) time.Time 
 	if r, held := t.Records.Get(tenant, id); held && r.Err == nil {
 		return r.Value.Ending.KeptUntil
 	}
-	r, _, _ := t.FindEnded(ctx, tenant, id) // if the store cannot say, no date is shown
+	r, _, _ := t.findEnded(ctx, tenant, id) // if the store cannot say, no date is shown
 	return r.Ending.KeptUntil
 }

@@ -9,7 +9,8 @@ import (
 	"cmp"
 	"context"
 	"log/slog"
-	"sync"
+
+	lru "github.com/hashicorp/golang-lru/v2"
 
 	"github.com/yurt-sandbox/yurt/internal/control/cluster"
 	"github.com/yurt-sandbox/yurt/internal/control/nomadcall"
@@ -31,10 +32,20 @@ type Tracker struct {
 	Pools   *pool.Pools
 	Store   *snapshot.Store
 	Log     *slog.Logger
-	// Lookups limits the calls to Nomad that requests without a key cause. Its refresh is Refresh.
+	// Lookups limits the calls to Nomad that requests without a key cause.
 	Lookups *nomadcall.Limiter
 
-	vouched owners
+	// owners has, by sandbox id, the tenant that a node has confirmed. A miss costs one call to a node.
+	owners *lru.Cache[string, string]
+}
+
+const maxOwners = 100_000
+
+// New completes a Tracker whose exported fields, other than Lookups, are set.
+func New(t *Tracker) *Tracker {
+	t.Lookups = nomadcall.NewLimiter(t.refresh)
+	t.owners, _ = lru.New[string, string](maxOwners) // it fails only for a size below 1
+	return t
 }
 
 // Find returns the record of a sandbox of any tenant. For a sandbox that this replica has served
@@ -68,8 +79,8 @@ func (t *Tracker) Find(ctx context.Context, id string) (lifecycle.Record, error)
 
 // plainRecord returns a record for the sandbox of a plain job.
 func plainRecord(inventory cluster.Inventory, id string) (lifecycle.Record, bool) {
-	h, ok := inventory.Sandboxes[id]
-	return NewRecord(h.Sandbox, h.NodeID), ok && h.Pool == "" && h.State == nodeapi.Running
+	vm, ok := inventory.Sandboxes[id]
+	return NewRecord(vm.Sandbox, vm.NodeID), ok && vm.Pool == "" && vm.State == nodeapi.Running
 }
 
 // Verified returns the record, among rows of one name, whose tenant the sandbox's node or a pause mark confirms.
@@ -84,11 +95,11 @@ func (t *Tracker) Verified(ctx context.Context, rows []nomadvar.Row[lifecycle.Re
 		if !records.Living(r) {
 			continue
 		}
-		if t.vouched.has(*r.Value) {
+		if owner, known := t.owners.Get(r.Name); known && owner == r.Tenant {
 			return *r.Value, nil
 		}
 		if err := t.verify(ctx, *r.Value); err == nil {
-			t.vouched.add(*r.Value)
+			t.owners.Add(r.Name, r.Tenant)
 			return *r.Value, nil
 		} else if fault.CodeOf(err) != fault.SandboxNotFound {
 			failure = err
@@ -111,30 +122,6 @@ func (t *Tracker) verify(ctx context.Context, r lifecycle.Record) error {
 		return cmp.Or(unknown, lifecycle.NotFound(r.ID))
 	}
 	return err
-}
-
-// owners remembers which tenant a node has named for a sandbox. It forgets when it grows large,
-// which costs one call to a node for each sandbox that is still in use.
-type owners struct {
-	mu      sync.RWMutex
-	tenants map[string]string
-}
-
-const maxOwners = 100_000
-
-func (o *owners) has(r lifecycle.Record) bool {
-	o.mu.RLock()
-	defer o.mu.RUnlock()
-	return o.tenants[r.ID] == r.Tenant
-}
-
-func (o *owners) add(r lifecycle.Record) {
-	o.mu.Lock()
-	defer o.mu.Unlock()
-	if o.tenants == nil || len(o.tenants) >= maxOwners {
-		o.tenants = map[string]string{}
-	}
-	o.tenants[r.ID] = r.Tenant
 }
 
 // Known returns the records in memory, of all tenants. With fresh, it first catches up with
@@ -179,7 +166,7 @@ func (t *Tracker) Creator(ctx context.Context, tenant, id string) (string, error
 	}
 	r, err := t.Records.Reload(ctx, tenant, id)
 	if fault.CodeOf(err) == fault.SandboxNotFound {
-		r, _, err = t.FindEnded(ctx, tenant, id)
+		r, _, err = t.findEnded(ctx, tenant, id)
 	}
 	return r.KeyID, err
 }

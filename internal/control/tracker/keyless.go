@@ -7,8 +7,8 @@ import (
 	"github.com/yurt-sandbox/yurt/internal/snapshot"
 )
 
-// Refresh takes in the records that have changed, and the sandboxes of plain jobs, which have none.
-func (t *Tracker) Refresh(ctx context.Context, after uint64) (uint64, error) {
+// refresh takes in the records that have changed, and the sandboxes of plain jobs, which have none.
+func (t *Tracker) refresh(ctx context.Context, after uint64) (uint64, error) {
 	index, err := t.Records.Poll(ctx, after)
 	if err == nil {
 		_, err = t.Nodes.Inventory.Get(ctx)

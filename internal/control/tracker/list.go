@@ -18,11 +18,6 @@ type Entry struct {
 	Live *nodeapi.Sandbox
 }
 
-// List returns a tenant's sandboxes, in no order. It leaves out those that their nodes have ended.
-func (t *Tracker) List(ctx context.Context, tenant string) ([]Entry, error) {
-	return t.Select(ctx, tenant, records.Selection{})
-}
-
 // catchUpWith is CatchUp for one tenant, at a cost that does not grow with its paused sandboxes.
 func (t *Tracker) catchUpWith(ctx context.Context, tenant string) (cluster.Inventory, error) {
 	if err := t.Records.SyncTenant(ctx, tenant); err != nil {
@@ -34,15 +29,16 @@ func (t *Tracker) catchUpWith(ctx context.Context, tenant string) (cluster.Inven
 	}
 	// A create answers before it announces its record, so read the records of claimed VMs that the mirror lacks.
 	unknown := map[string]bool{}
-	for id, h := range r.Sandboxes {
-		if h.Tenant == tenant && h.Pool != "" && !h.Still && cluster.StageOf(h.State) == cluster.StageClaimed && !t.Records.Tagged(h.AllocID) {
+	for id, vm := range r.Sandboxes {
+		if vm.Tenant == tenant && vm.Pool != "" && !vm.Still && cluster.StageOf(vm.State) == cluster.StageClaimed && !t.Records.Tagged(vm.AllocID) {
 			unknown[id] = true
 		}
 	}
 	return r, t.Records.Refresh(ctx, tenant, unknown)
 }
 
-// Select is List without the paused sandboxes that s rules out. The caller filters and orders the rest.
+// Select returns a tenant's sandboxes, without those that have ended and the paused ones that s rules out.
+// The caller filters and orders the rest.
 func (t *Tracker) Select(ctx context.Context, tenant string, s records.Selection) ([]Entry, error) {
 	inventory, err := t.catchUpWith(ctx, tenant)
 	if err != nil {
@@ -59,9 +55,9 @@ func (t *Tracker) Select(ctx context.Context, tenant string, s records.Selection
 			entries = append(entries, entry)
 		}
 	}
-	for id, h := range sorted.Map(inventory.Sandboxes) {
+	for id, vm := range sorted.Map(inventory.Sandboxes) {
 		if r, ok := plainRecord(inventory, id); ok && r.Tenant == tenant {
-			entries = append(entries, Entry{r, &h.Sandbox})
+			entries = append(entries, Entry{r, &vm.Sandbox})
 		}
 	}
 	return entries, nil
@@ -71,8 +67,8 @@ func (t *Tracker) entry(ctx context.Context, r lifecycle.Record, inventory clust
 	if r.State() == lifecycle.Paused {
 		return Entry{Record: r}, true
 	}
-	if h, ok := inventory.Sandboxes[r.ID]; ok && h.Tenant == r.Tenant && h.Pool != "" && cluster.StageOf(h.State) == cluster.StageClaimed && !t.HasPaused(ctx, r, h.Sandbox) {
-		return Entry{r, &h.Sandbox}, true
+	if vm, ok := inventory.Sandboxes[r.ID]; ok && vm.Tenant == r.Tenant && vm.Pool != "" && cluster.StageOf(vm.State) == cluster.StageClaimed && !t.HasPaused(ctx, r, vm.Sandbox) {
+		return Entry{r, &vm.Sandbox}, true
 	}
 	pause, paused, err := t.PauseOf(ctx, r)
 	if paused {

@@ -12,7 +12,7 @@ import (
 
 // LookupEnded finds one of the caller's sandboxes that has ended.
 func (t *Tracker) LookupEnded(ctx context.Context, c auth.Caller, id string) (lifecycle.Record, error) {
-	r, found, err := t.FindEnded(ctx, c.Tenant, id)
+	r, found, err := t.findEnded(ctx, c.Tenant, id)
 	if err == nil && (!found || !c.Sees(r.KeyID, r.Pool) || r.Building != "") {
 		return lifecycle.Record{}, lifecycle.NotFound(id)
 	}
@@ -37,10 +37,10 @@ func (t *Tracker) Lookup(ctx context.Context, c auth.Caller, id string) (lifecyc
 	return r, nil
 }
 
-// AskAs finds one of the caller's sandboxes, and puts a question to its node. It never wakes the sandbox.
-func AskAs[T any](ctx context.Context, t *Tracker, c auth.Caller, id string, question func(nodeapi.Node) (T, error)) (r lifecycle.Record, answer T, err error) {
+// CallAs finds one of the caller's sandboxes, and makes a call to its node. It never wakes the sandbox.
+func CallAs[T any](ctx context.Context, t *Tracker, c auth.Caller, id string, call func(nodeapi.Node) (T, error)) (r lifecycle.Record, answer T, err error) {
 	if r, err = t.Lookup(ctx, c, id); err != nil {
 		return r, answer, err
 	}
-	return Ask(ctx, t, r, question)
+	return Call(ctx, t, r, call)
 }

@@ -80,9 +80,8 @@ func (t *Tracker) HasPaused(ctx context.Context, r lifecycle.Record, live nodeap
 	if live.State != nodeapi.Pausing {
 		return false
 	}
-	r.Generation = live.Generation
-	_, paused, _ := t.PauseOf(ctx, r) // if the store cannot say, the node's word stands
-	return paused
+	pause, found, _ := t.LastPause(ctx, r) // if the store cannot say, the node's word stands
+	return found && pause.Generation >= live.Generation
 }
 
 // PausedInTime reports whether the node marked a pause of the record's generation, and if so notes it in the record.
@@ -96,11 +95,11 @@ func (t *Tracker) PausedInTime(ctx context.Context, r lifecycle.Record) (bool, e
 
 // LastState returns the newest snapshot that the sandbox's VM took, or else the one that it was resumed from.
 func (t *Tracker) LastState(ctx context.Context, r lifecycle.Record) (_ lifecycle.Pause, found bool, _ error) {
-	shelf, err := t.Store.TenantRepository(r.Tenant)
+	repo, err := t.Store.TenantRepository(r.Tenant)
 	if err != nil {
 		return lifecycle.Pause{}, false, nil //nolint:nilerr // Without a store it has none.
 	}
-	history, err := shelf.Snapshots.List(ctx, r.ID)
+	history, err := repo.Snapshots.List(ctx, r.ID)
 	i := -1
 	for j, info := range history {
 		if info.Generation == r.Generation {
@@ -113,24 +112,24 @@ func (t *Tracker) LastState(ctx context.Context, r lifecycle.Record) (_ lifecycl
 	if i < 0 || err != nil {
 		return lifecycle.Pause{}, false, err
 	}
-	return lifecycle.Died(r.Generation, history[i].ID, history[i].Time, r.RunningSince()), true, nil
+	return lifecycle.Died(r.Generation, history[i].ID, history[i].Time, r.Account.Since), true, nil
 }
 
 // MarkDied stores the mark that the sandbox's node could not. Other replicas need it to verify the record.
-func (t *Tracker) MarkDied(ctx context.Context, r lifecycle.Record) error {
+func (t *Tracker) MarkDied(ctx context.Context, r lifecycle.Record, pause lifecycle.Pause) error {
 	if _, marked, err := t.PauseOf(ctx, r); marked || err != nil {
 		return err
 	}
-	shelf, err := t.Store.TenantRepository(r.Tenant)
+	repo, err := t.Store.TenantRepository(r.Tenant)
 	if err != nil {
 		return err
 	}
 	// A mark proves whose a sandbox is, so it must not rest on the record alone, which a tenant's administrator can forge.
 	// The snapshot is the evidence, since only a node can store one.
-	if info, err := shelf.Snapshots.Get(ctx, r.Pause.Snapshot); err != nil {
+	if info, err := repo.Snapshots.Get(ctx, pause.Snapshot); err != nil {
 		return err
 	} else if info.Sandbox != r.ID {
 		return lifecycle.NotFound(r.ID)
 	}
-	return shelf.Markers.MarkPaused(ctx, r.ID, r.Pause)
+	return repo.Markers.MarkPaused(ctx, r.ID, pause)
 }

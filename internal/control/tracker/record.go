@@ -28,7 +28,7 @@ func (t *Tracker) Insert(ctx context.Context, r lifecycle.Record) (err error) {
 	defer end(&err)
 	ctx, cancel := nomadcall.Detach(ctx)
 	defer cancel()
-	t.vouched.add(r)
+	t.owners.Add(r.ID, r.Tenant)
 	if p := t.Pools.Current.Cached().Pools[cluster.JobID{Tenant: r.Tenant, Name: r.Pool}]; p != nil {
 		r.Retention = p.Retention
 	}
@@ -36,7 +36,5 @@ func (t *Tracker) Insert(ctx context.Context, r lifecycle.Record) (err error) {
 	return err
 }
 
-const (
-	// RecordGrace is how long a claimed slot may lack a record. Insert gives up well before.
-	RecordGrace = 2 * nomadcall.Timeout
-)
+// RecordGrace is how long a claimed slot may lack a record. Insert gives up well before.
+const RecordGrace = 2 * nomadcall.Timeout

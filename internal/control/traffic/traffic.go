@@ -78,14 +78,14 @@ func (ro *Router) Dial(ctx context.Context, ref tracker.Ref, port int) (net.Conn
 	})
 }
 
-// reach puts a question to the node of a sandbox. It waits for one that somebody is resuming or rewinding.
-func reach[T any](ctx context.Context, ro *Router, ref tracker.Ref, mayWake bool, question func(nodeapi.Node) (T, error)) (answer T, _ error) {
+// reach makes a call to the node of a sandbox. It waits for one that somebody is resuming or rewinding.
+func reach[T any](ctx context.Context, ro *Router, ref tracker.Ref, mayWake bool, call func(nodeapi.Node) (T, error)) (answer T, _ error) {
 	r, err := ro.Tracker.Lookup(ctx, auth.System(ref.Tenant), ref.ID)
 	if err == nil {
 		err = ro.Tracker.LimitPaused(ctx, r)
 	}
 	for tries := 1; err == nil; tries++ {
-		r, answer, err = tracker.Ask(ctx, ro.Tracker, r, question)
+		r, answer, err = tracker.Call(ctx, ro.Tracker, r, call)
 		switch {
 		case fault.CodeOf(err) != fault.SandboxPaused || tries == maxDials:
 			return answer, err

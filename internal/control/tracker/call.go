@@ -12,8 +12,8 @@ import (
 	"github.com/yurt-sandbox/yurt/internal/wait"
 )
 
-// askNow is Ask without the wait: it reports a sandbox that is between nodes as paused.
-func askNow[T any](ctx context.Context, t *Tracker, r lifecycle.Record, question func(nodeapi.Node) (T, error)) (_ lifecycle.Record, answer T, err error) {
+// callNow is Call without the wait: it reports a sandbox that is between nodes as paused.
+func callNow[T any](ctx context.Context, t *Tracker, r lifecycle.Record, call func(nodeapi.Node) (T, error)) (_ lifecycle.Record, answer T, err error) {
 	var none T
 	if r.State() == lifecycle.Paused {
 		if r, err = t.Records.Reload(ctx, r.Tenant, r.ID); err != nil {
@@ -23,7 +23,7 @@ func askNow[T any](ctx context.Context, t *Tracker, r lifecycle.Record, question
 	for r.State() == lifecycle.Running {
 		n, err := t.Nodes.Client(ctx, r.NodeID)
 		if err == nil {
-			answer, err = question(n)
+			answer, err = call(n)
 		}
 		code := fault.CodeOf(err)
 		if code != fault.SandboxNotFound && code != fault.SandboxPaused && !cluster.Unreachable(err) && n != nil {
@@ -68,7 +68,7 @@ func (t *Tracker) trace(ctx context.Context, r lifecycle.Record, failure error) 
 
 // Describe asks the sandbox's node about it. The answer is nil for a paused sandbox.
 func (t *Tracker) Describe(ctx context.Context, r lifecycle.Record) (lifecycle.Record, *nodeapi.Sandbox, error) {
-	r, live, err := Ask(ctx, t, r, func(n nodeapi.Node) (nodeapi.Sandbox, error) {
+	r, live, err := Call(ctx, t, r, func(n nodeapi.Node) (nodeapi.Sandbox, error) {
 		live, err := n.Get(ctx, r.ID)
 		if err == nil && t.HasPaused(ctx, r, live) {
 			err = lifecycle.ErrPaused(r.ID)
@@ -97,18 +97,18 @@ const moveWait = 2 * time.Minute
 
 type withoutWaiting struct{}
 
-// WithoutWaiting returns a context in which Ask does not wait for a move to finish. It is for the move
+// WithoutWaiting returns a context in which Call does not wait for a move to finish. It is for the move
 // itself, and for a pause or a kill that takes the move's place: those would wait for themselves.
 func WithoutWaiting(ctx context.Context) context.Context {
 	return context.WithValue(ctx, withoutWaiting{}, true)
 }
 
-// Ask puts a question to the node that runs a sandbox, which need not be the one that r names, and waits for
+// Call makes a call to the node that runs a sandbox, which need not be the one that r names, and waits for
 // one that is pausing or between nodes. It returns the record that it went by. The error is fault.SandboxPaused if no
 // VM runs, and fault.SandboxNotFound only if the store shows that the sandbox did not pause.
-func Ask[T any](ctx context.Context, t *Tracker, r lifecycle.Record, question func(nodeapi.Node) (T, error)) (_ lifecycle.Record, answer T, err error) {
+func Call[T any](ctx context.Context, t *Tracker, r lifecycle.Record, call func(nodeapi.Node) (T, error)) (_ lifecycle.Record, answer T, err error) {
 	for began := time.Now(); ; {
-		r, answer, err = askNow(ctx, t, r, question)
+		r, answer, err = callNow(ctx, t, r, call)
 		if fault.CodeOf(err) != fault.SandboxPaused || ctx.Value(withoutWaiting{}) != nil ||
 			time.Since(began) >= t.waitFor(r) {
 			return r, answer, err

@@ -49,7 +49,7 @@ func TestPauseThatANodeMadeByItselfIsNoDeath(t *testing.T) {
 	for name, learn := range map[string]func(id string) lifecycle.State{
 		"a lookup": func(id string) lifecycle.State { return must(w.look(id))(t).State() },
 		"a list": func(id string) lifecycle.State {
-			entries := must(w.replica().Tracker.List(t.Context(), w.name))(t)
+			entries := must(w.replica().Tracker.Select(t.Context(), w.name, records.Selection{}))(t)
 			return entries[slices.IndexFunc(entries, func(e tracker.Entry) bool { return e.ID == id })].State()
 		},
 		"the keeper": func(id string) lifecycle.State {
