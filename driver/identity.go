@@ -13,6 +13,7 @@ import (
 	"sync/atomic"
 
 	"github.com/yurt-sandbox/yurt/internal/atomicfile"
+	"github.com/yurt-sandbox/yurt/internal/linkcert"
 	"github.com/yurt-sandbox/yurt/internal/nodeapi"
 	"github.com/yurt-sandbox/yurt/internal/snapshot/bucket"
 	"github.com/yurt-sandbox/yurt/vault"
@@ -92,7 +93,7 @@ func (id *nodeIdentity) storeKeys(ctx context.Context) (bucket.Keys, error) {
 // renewer tells report whenever issuing begins to fail, and when it first works or works again.
 func (id *nodeIdentity) renewer(report func(string)) nodeapi.Renewer {
 	var last string
-	return nodeapi.Renewer{Dir: id.dir, Issue: func(ctx context.Context) (issued nodeapi.Certificate, err error) {
+	return nodeapi.Renewer{Dir: id.dir, Issue: func(ctx context.Context) (issued linkcert.PEM, err error) {
 		self, err := id.inVault()
 		if err == nil {
 			issued, err = self.IssueLink(ctx)

@@ -61,6 +61,15 @@ var layers = []struct {
 		why:       "both vault and the gateway's policy build on it",
 	},
 	{
+		from:      []string{"vault"},
+		forbidden: []string{"api", "driver", "plugin", "internal"},
+		except: []string{
+			"internal/atomicfile", "internal/fault", "internal/httpmatch", "internal/linkcert", "internal/plan",
+			"internal/snapshot/bucket", "internal/telemetry", "internal/wait",
+		},
+		why: "it only calls Vault, for the API and the nodes alike",
+	},
+	{
 		from:      []string{"plugin"},
 		forbidden: []string{"api", "driver", "vault", "internal"},
 		why:       "it is Nomad's wire protocol, and knows nothing of VMs",

@@ -115,21 +115,13 @@ func (a *Admin) APIToken(ctx context.Context) (string, error) {
 }
 
 func gatewayRole(tenant string) object {
-	return object{
-		"role_type":       "jwt",
-		"user_claim":      sharedClaim,
-		"bound_audiences": []string{IdentityAudience},
-		// A job may give the identity of its vault block any audience, but not this name, which
-		// ends the subject. So Nomad never holds such a token, and no template reads with one.
-		"bound_claims_type": "glob",
-		"bound_claims":      object{"nomad_namespace": tenant, "sub": "*:" + IdentityName},
-		"claim_mappings":    noMappings,
+	return jwtRole(IdentityName, IdentityAudience, object{"nomad_namespace": tenant}, object{
+		"user_claim": sharedClaim,
 		// The second policy belongs to the owners of offered secrets. It need not exist.
-		"token_policies":          []string{egressRole(tenant), offersPolicy(tenant)},
-		"token_no_default_policy": true,
-		"token_type":              "service",
-		"token_period":            seconds(sessionPeriod),
-	}
+		"token_policies": []string{egressRole(tenant), offersPolicy(tenant)},
+		"token_type":     "service",
+		"token_period":   seconds(sessionPeriod),
+	})
 }
 
 // seconds is a duration as Vault reports it.

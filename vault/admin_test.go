@@ -16,7 +16,7 @@ import (
 	"github.com/hashicorp/vault/api"
 
 	"github.com/yurt-sandbox/yurt/internal/fault"
-	"github.com/yurt-sandbox/yurt/internal/nodeapi"
+	"github.com/yurt-sandbox/yurt/internal/linkcert"
 	"github.com/yurt-sandbox/yurt/vault"
 	"github.com/yurt-sandbox/yurt/vault/vaulttest"
 )
@@ -77,8 +77,8 @@ func testLink(t *testing.T, s *vaulttest.Server) {
 		name  string
 		usage x509.ExtKeyUsage
 	}{
-		vault.LinkNode: {nodeapi.ServerName, x509.ExtKeyUsageServerAuth},
-		vault.LinkAPI:  {nodeapi.APIName, x509.ExtKeyUsageClientAuth},
+		vault.LinkNode: {linkcert.NodeName, x509.ExtKeyUsageServerAuth},
+		vault.LinkAPI:  {linkcert.APIName, x509.ExtKeyUsageClientAuth},
 	} {
 		issued := must(s.Admin.IssueLink(t.Context(), role))(t)
 		leaf := must(tls.X509KeyPair(issued.Certificate, issued.Key))(t).Leaf

@@ -13,6 +13,7 @@ import (
 	"github.com/hashicorp/vault/api"
 
 	"github.com/yurt-sandbox/yurt/internal/fault"
+	"github.com/yurt-sandbox/yurt/internal/wait"
 )
 
 // API is what yurt's API does in Vault. Its errors carry fault codes.
@@ -40,7 +41,7 @@ func (a *API) KeepAlive(ctx context.Context, log *slog.Logger) {
 		return
 	}
 	for {
-		wait := time.Minute
+		pause := time.Minute
 		reply, err := a.vault.WriteWithContext(ctx, "auth/token/renew-self", nil)
 		switch {
 		case ctx.Err() != nil || mentions(err, "not renewable"):
@@ -48,12 +49,10 @@ func (a *API) KeepAlive(ctx context.Context, log *slog.Logger) {
 		case err != nil:
 			log.Warn("cannot renew the API's Vault token", "error", err)
 		case reply != nil && reply.Auth != nil:
-			wait = max(time.Duration(reply.Auth.LeaseDuration)*time.Second/3, time.Second)
+			pause = max(time.Duration(reply.Auth.LeaseDuration)*time.Second/3, time.Second)
 		}
-		select {
-		case <-ctx.Done():
+		if wait.For(ctx, pause) != nil {
 			return
-		case <-time.After(wait):
 		}
 	}
 }

@@ -7,6 +7,8 @@ import (
 	"time"
 
 	"github.com/hashicorp/vault/api"
+
+	"github.com/yurt-sandbox/yurt/internal/wait"
 )
 
 const (
@@ -45,14 +47,12 @@ func (id *apiIdentity) refresh(ctx context.Context) error {
 
 func (id *apiIdentity) keepAlive(ctx context.Context, log *slog.Logger) {
 	for failing := false; ; {
-		wait := min(loginEvery, time.Duration(id.auth.Load().LeaseDuration)*time.Second/3)
-		if failing || wait == 0 {
-			wait = loginRetry
+		pause := min(loginEvery, time.Duration(id.auth.Load().LeaseDuration)*time.Second/3)
+		if failing || pause == 0 {
+			pause = loginRetry
 		}
-		select {
-		case <-ctx.Done():
+		if wait.For(ctx, pause) != nil {
 			return
-		case <-time.After(wait):
 		}
 		err := id.refresh(ctx)
 		if err != nil && !failing && ctx.Err() == nil {

@@ -82,7 +82,7 @@ func TestPermit(t *testing.T) {
 		if len(words) > 2 {
 			req.Header.Set(words[2], words[3])
 		}
-		if err := b.permit("s", req); (err == nil) != want {
+		if err := b.check("s", req); (err == nil) != want {
 			t.Errorf("%s: got %v", request, err)
 		}
 	}

@@ -9,14 +9,6 @@ import (
 	"time"
 )
 
-// sharedClaim is the user_claim of the roles that sandboxes log in with. Vault keeps an entity for good for each value
-// of that claim, and the subject names the job, of which a sandbox may have its own. The audience has one value for all.
-// The namespace would do too, but could name the entity of a job that another role of the same method admits.
-const sharedClaim = "aud"
-
-// noMappings is the claim_mappings of every role. A mapped claim that differs among allocations makes each login rewrite its entity.
-var noMappings = object{}
-
 const (
 	// entityListTimeout allows for a million entities, which Vault lists in one reply.
 	entityListTimeout = 30 * time.Minute

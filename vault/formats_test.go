@@ -75,7 +75,7 @@ func TestFormatOfAKeysSetting(t *testing.T) {
 	keys := &Keys{node: new(Node), tenant: "acme"}
 	own, err := keys.parseLocation(golden.From[object](t, ".", "key-setting.json"))
 	golden.Equal(t, own, err, keyLocation{
-		door: door{address: "https://vault.example.com/", caCert: "certificate", namespace: "team", jwtMount: "jwt", role: "role"}, mount: "mount", key: "key",
+		authRole: authRole{address: "https://vault.example.com/", caCert: "certificate", namespace: "team", jwtMount: "jwt", role: "role"}, mount: "mount", key: "key",
 	})
 	operators, err := keys.parseLocation(nil)
 	if err != nil {

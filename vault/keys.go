@@ -4,10 +4,7 @@ import (
 	"context"
 	"encoding/base64"
 	"errors"
-	"io/fs"
 	"net/http"
-	"os"
-	"strings"
 	"time"
 
 	"github.com/hashicorp/vault/api"
@@ -37,12 +34,12 @@ type Keys struct {
 
 	// busy guards the rest. A waiter can give up, unlike on a mutex.
 	busy     *semaphore.Weighted
-	logins   map[door]keysLogin // nil once closed
+	logins   map[authRole]keysToken // nil once closed
 	location keyLocation
 	located  time.Time
 }
 
-type keysLogin struct {
+type keysToken struct {
 	vault *api.Logical
 	// stored is set unless it is a batch token, which cannot be revoked.
 	stored bool
@@ -50,7 +47,7 @@ type keysLogin struct {
 
 // Keys makes no call to Vault. jwtFile is read at each login, since Nomad rewrites it.
 func (n *Node) Keys(tenant, jwtFile string) *Keys {
-	return &Keys{node: n, tenant: tenant, jwtFile: jwtFile, busy: semaphore.NewWeighted(1), logins: map[door]keysLogin{}}
+	return &Keys{node: n, tenant: tenant, jwtFile: jwtFile, busy: semaphore.NewWeighted(1), logins: map[authRole]keysToken{}}
 }
 
 // Wrap encrypts a data key under the newest version of the tenant's key.
@@ -98,8 +95,8 @@ func (k *Keys) Close(ctx context.Context) error {
 	}
 	defer k.busy.Release(1)
 	var err error
-	for d := range k.logins {
-		err = errors.Join(err, k.logout(ctx, d))
+	for auth := range k.logins {
+		err = errors.Join(err, k.logout(ctx, auth))
 	}
 	k.logins = nil
 	return outage(err, "end the login for the tenant's key")
@@ -170,7 +167,7 @@ func (k *Keys) decrypt(ctx context.Context, at keyLocation, wrapped string) ([]b
 
 // transit returns one field of the reply.
 func (k *Keys) transit(ctx context.Context, at keyLocation, operation string, request object, field string) (string, error) {
-	reply, err := k.call(ctx, at.door, func(vault *api.Logical) (*api.Secret, error) {
+	reply, err := k.call(ctx, at.authRole, func(vault *api.Logical) (*api.Secret, error) {
 		return vault.WriteWithContext(ctx, at.mount+"/"+operation+"/"+at.key, request)
 	})
 	if isRefusal(err) {
@@ -193,48 +190,42 @@ func isRefusal(err error) bool {
 }
 
 // call gives a refusal only if it was made to a new token, since an expired one is refused in the same words.
-func (k *Keys) call(ctx context.Context, d door, request func(*api.Logical) (*api.Secret, error)) (*api.Secret, error) {
-	if login, ok := k.logins[d]; ok {
+func (k *Keys) call(ctx context.Context, auth authRole, request func(*api.Logical) (*api.Secret, error)) (*api.Secret, error) {
+	if login, ok := k.logins[auth]; ok {
 		if reply, err := request(login.vault); !isRefusal(err) {
 			return reply, err
 		}
-		_ = k.logout(ctx, d) // at worst it expires
+		_ = k.logout(ctx, auth) // at worst it expires
 	}
-	login, err := k.login(ctx, d)
+	login, err := k.login(ctx, auth)
 	if err != nil {
 		return nil, outage(err, "log in for the tenant's key")
 	}
-	k.logins[d] = login
+	k.logins[auth] = login
 	return firstUse(ctx, login.vault, request)
 }
 
-func (k *Keys) login(ctx context.Context, d door) (keysLogin, error) {
-	jwt, err := os.ReadFile(k.jwtFile)
-	if errors.Is(err, fs.ErrNotExist) {
-		return keysLogin{}, errNoKeysIdentity
-	} else if err != nil {
-		return keysLogin{}, fault.Wrap(err, fault.Unavailable, "cannot read the sandbox's workload identity")
-	}
-	client, err := k.node.clientFor(d)
+func (k *Keys) login(ctx context.Context, auth authRole) (keysToken, error) {
+	jwt, err := readIdentity(k.jwtFile, errNoKeysIdentity)
 	if err != nil {
-		return keysLogin{}, err
+		return keysToken{}, err
 	}
-	reply, err := client.Logical().WriteWithContext(ctx, "auth/"+d.jwtMount+"/login", object{"role": d.role, "jwt": strings.TrimSpace(string(jwt))})
-	switch {
-	case isRefusal(err):
-		return keysLogin{}, fault.Wrap(err, fault.Unavailable, "Vault refused the sandbox's workload identity for the role %s: "+
-			"check that the tenant is set up, and that the identity has aud = [%q]", d.role, KeysIdentityAudience)
-	case err != nil:
-		return keysLogin{}, err
-	case reply == nil || reply.Auth == nil:
-		return keysLogin{}, errors.New("the login returned no token")
+	client, err := k.node.clientFor(auth)
+	if err != nil {
+		return keysToken{}, err
 	}
-	return keysLogin{vault: as(client, reply.Auth.ClientToken), stored: reply.Auth.Accessor != ""}, nil
+	reply, err := loginJWT(ctx, client, auth.jwtMount, auth.role, jwt)
+	if isRefusal(err) {
+		return keysToken{}, identityRefused(err, fault.Unavailable, auth.role, KeysIdentityAudience)
+	} else if err != nil {
+		return keysToken{}, err
+	}
+	return keysToken{vault: as(client, reply.Auth.ClientToken), stored: reply.Auth.Accessor != ""}, nil
 }
 
-func (k *Keys) logout(ctx context.Context, d door) error {
-	login := k.logins[d]
-	delete(k.logins, d)
+func (k *Keys) logout(ctx context.Context, auth authRole) error {
+	login := k.logins[auth]
+	delete(k.logins, auth)
 	if !login.stored {
 		return nil
 	}

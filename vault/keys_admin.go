@@ -28,18 +28,11 @@ func (p *planner) snapshotKey(tenant string) {
 	p.policy(name, "snapshots.hcl", tenant)
 	unlessRevoked()
 	p.policy(locationPolicy(tenant), "key-location.hcl", tenant)
-	p.role(name, object{
-		"role_type":       "jwt",
-		"user_claim":      sharedClaim,
-		"bound_audiences": []string{KeysIdentityAudience},
-		// As for the gateways' role, the name in the subject keeps out a job's vault block and its templates.
-		"bound_claims_type":       "glob",
-		"bound_claims":            object{"nomad_namespace": tenant, "sub": "*:" + KeysIdentityName},
-		"claim_mappings":          noMappings,
-		"token_policies":          []string{name, locationPolicy(tenant)},
-		"token_no_default_policy": true,
+	p.role(name, jwtRole(KeysIdentityName, KeysIdentityAudience, object{"nomad_namespace": tenant}, object{
+		"user_claim":     sharedClaim,
+		"token_policies": []string{name, locationPolicy(tenant)},
 		// Vault stores nothing for a batch token, so a login for each slot and each refusal leaves nothing behind.
 		"token_type": "batch",
 		"token_ttl":  seconds(keysTokenTTL),
-	})
+	}))
 }

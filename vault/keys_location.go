@@ -23,7 +23,7 @@ const (
 
 // keyLocation is a Transit key, in the operator's Vault or in the tenant's own.
 type keyLocation struct {
-	door
+	authRole
 	mount, key string
 }
 
@@ -36,20 +36,20 @@ func (l keyLocation) name() string {
 	return strings.TrimRight(l.address, "/") + "/" + name
 }
 
-// door is a way to log in to a Vault. It has no address if that is the operator's.
-type door struct {
+// authRole is a role of a JWT auth method in some Vault. The address is empty for the operator's Vault.
+type authRole struct {
 	address, caCert, namespace string
 	jwtMount, role             string
 }
 
-func (k *Keys) operatorDoor() door {
-	return door{jwtMount: k.node.jwtMount, role: snapshotsRole(k.tenant)}
+func (k *Keys) operatorLogin() authRole {
+	return authRole{jwtMount: k.node.jwtMount, role: snapshotsRole(k.tenant)}
 }
 
 // locate reads one of the settings.
 func (k *Keys) locate(ctx context.Context, setting string) (keyLocation, error) {
 	place := entry{k.node.kvMount, "yurt-keys/" + k.tenant + "/" + setting}
-	reply, err := k.call(ctx, k.operatorDoor(), func(vault *api.Logical) (*api.Secret, error) {
+	reply, err := k.call(ctx, k.operatorLogin(), func(vault *api.Logical) (*api.Secret, error) {
 		return vault.ReadWithContext(ctx, place.data())
 	})
 	if err != nil {
@@ -84,7 +84,7 @@ func (k *Keys) parseLocation(fields object) (keyLocation, error) {
 		if l != (keyLocation{key: l.key}) || !strings.HasPrefix(cmp.Or(l.key, own)+".", own+".") {
 			return l, fmt.Errorf("without an address it takes only a key, named %s or %[1]s.NAME", own)
 		}
-		l = keyLocation{k.operatorDoor(), transitMount, cmp.Or(l.key, own)}
+		l = keyLocation{k.operatorLogin(), transitMount, cmp.Or(l.key, own)}
 	} else if !isPrivateChannel(l.address) {
 		return l, fmt.Errorf("the address must start with https://, since data keys travel to it")
 	}
@@ -103,11 +103,11 @@ func isPrivateChannel(address string) bool {
 }
 
 // clientFor shares connections among all the allocations that use a Vault.
-func (n *Node) clientFor(d door) (*api.Client, error) {
-	if d.address == "" {
+func (n *Node) clientFor(auth authRole) (*api.Client, error) {
+	if auth.address == "" {
 		return n.client, nil
 	}
-	cfg := Config{Address: d.address, Namespace: d.namespace, caPEM: d.caCert, ofTenant: true}
+	cfg := Config{Address: auth.address, Namespace: auth.namespace, caPEM: auth.caCert, ofTenant: true}
 	if known, ok := n.tenantVaults.Load(cfg); ok {
 		return known.(*api.Client), nil
 	}

@@ -8,7 +8,7 @@ import (
 
 	"github.com/hashicorp/vault/api"
 
-	"github.com/yurt-sandbox/yurt/internal/nodeapi"
+	"github.com/yurt-sandbox/yurt/internal/linkcert"
 )
 
 // LinkTTL is how long a certificate for the link between the API and the nodes is valid.
@@ -19,14 +19,11 @@ type LinkRole string
 
 // The two ends.
 const (
-	LinkNode LinkRole = "node" // a server, named node.ServerName
-	LinkAPI  LinkRole = "api"  // a client, named node.APIName
+	LinkNode LinkRole = "node" // a server, named linkcert.NodeName
+	LinkAPI  LinkRole = "api"  // a client, named linkcert.APIName
 )
 
-var linkNames = map[LinkRole]string{LinkNode: nodeapi.ServerName, LinkAPI: nodeapi.APIName}
-
-// LinkCertificate is what one end of the link needs, in PEM.
-type LinkCertificate = nodeapi.Certificate
+var linkNames = map[LinkRole]string{LinkNode: linkcert.NodeName, LinkAPI: linkcert.APIName}
 
 // linkRole is the PKI role of one end. On an operator's own mount, its name says whose it is.
 func (l layout) linkRole(end LinkRole) string {
@@ -39,16 +36,16 @@ func (l layout) linkRole(end LinkRole) string {
 func (l layout) linkIssuer(end LinkRole) string { return l.pkiMount + "/issue/" + l.linkRole(end) }
 
 // IssueLink makes a new key and certificate for one end of the link.
-func (a *Admin) IssueLink(ctx context.Context, role LinkRole) (LinkCertificate, error) {
+func (a *Admin) IssueLink(ctx context.Context, role LinkRole) (linkcert.PEM, error) {
 	return a.issueLink(ctx, a.client.Logical(), role)
 }
 
 // IssueLink makes a new key and certificate for the API's end of the link.
-func (a *API) IssueLink(ctx context.Context) (LinkCertificate, error) {
+func (a *API) IssueLink(ctx context.Context) (linkcert.PEM, error) {
 	return a.issueLink(ctx, a.vault, LinkAPI)
 }
 
-func (l layout) issueLink(ctx context.Context, vault *api.Logical, role LinkRole) (LinkCertificate, error) {
+func (l layout) issueLink(ctx context.Context, vault *api.Logical, role LinkRole) (linkcert.PEM, error) {
 	var issued struct {
 		Certificate string `json:"certificate"`
 		Key         string `json:"private_key"`
@@ -58,13 +55,13 @@ func (l layout) issueLink(ctx context.Context, vault *api.Logical, role LinkRole
 		err = decode(reply, &issued)
 	}
 	if err != nil {
-		return LinkCertificate{}, fmt.Errorf("issue the %s certificate: %w", role, err)
+		return linkcert.PEM{}, fmt.Errorf("issue the %s certificate: %w", role, err)
 	}
 	cas, err := l.linkCAs(ctx, vault)
 	if err != nil {
-		return LinkCertificate{}, fmt.Errorf("read the link's CAs: %w", err)
+		return linkcert.PEM{}, fmt.Errorf("read the link's CAs: %w", err)
 	}
-	return LinkCertificate{CA: cas, Certificate: []byte(issued.Certificate + "\n"), Key: []byte(issued.Key + "\n")}, nil
+	return linkcert.PEM{CA: cas, Certificate: []byte(issued.Certificate + "\n"), Key: []byte(issued.Key + "\n")}, nil
 }
 
 // linkCAs returns every CA that the mount can sign with, so that both ends know the next one before

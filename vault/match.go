@@ -56,8 +56,8 @@ func mayBeBoundTo(patterns []string, host string) bool {
 	return anyHost(patterns, host, httpmatch.Host.Overlaps)
 }
 
-// permit says why the secret of that name may not be sent with req, if it may not.
-func (b Binding) permit(name string, req *http.Request) error {
+// check says why the secret of that name may not be sent with req, if it may not.
+func (b Binding) check(name string, req *http.Request) error {
 	refuse := func(format string, args ...any) error {
 		return fault.New(fault.Forbidden, "secret %q "+format, append([]any{name}, args...)...)
 	}

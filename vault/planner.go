@@ -21,7 +21,8 @@ var policies = template.Must(template.ParseFS(policyFiles, "policies/*.hcl"))
 
 // planner compares Vault with what yurt needs. After its first error it reads no more.
 type planner struct {
-	*Admin
+	client *api.Client
+	layout
 	ctx    context.Context
 	mounts map[string]*api.MountOutput
 	steps  plan.Plan
@@ -29,7 +30,7 @@ type planner struct {
 }
 
 func (a *Admin) planner(ctx context.Context) *planner {
-	p := &planner{Admin: a, ctx: ctx}
+	p := &planner{client: a.client, layout: a.layout, ctx: ctx}
 	p.try("list Vault's engines", func() (err error) {
 		p.mounts, err = a.client.Sys().ListMountsWithContext(ctx)
 		return err
@@ -81,9 +82,9 @@ func (p *planner) list(path string) []string {
 	return list.Keys
 }
 
-func (a *Admin) writer(path string, data object) func(context.Context) error {
+func (p *planner) writer(path string, data object) func(context.Context) error {
 	return func(ctx context.Context) error {
-		_, err := a.client.Logical().WriteWithContext(ctx, path, data)
+		_, err := p.client.Logical().WriteWithContext(ctx, path, data)
 		return err
 	}
 }

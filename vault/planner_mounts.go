@@ -14,6 +14,7 @@ import (
 	"github.com/hashicorp/vault/api"
 
 	"github.com/yurt-sandbox/yurt/internal/plan"
+	"github.com/yurt-sandbox/yurt/internal/wait"
 )
 
 // madeByYurt is the description of the mounts that yurt enables.
@@ -63,16 +64,14 @@ func (p *planner) kv() {
 }
 
 // awaitKV waits while a new engine refuses requests, to upgrade its empty storage.
-func (a *Admin) awaitKV(ctx context.Context) error {
+func (p *planner) awaitKV(ctx context.Context) error {
 	for {
-		_, err := a.client.Logical().ReadWithContext(ctx, a.kvMount+"/config")
+		_, err := p.client.Logical().ReadWithContext(ctx, p.kvMount+"/config")
 		if !hasStatus(err, http.StatusBadRequest) || !mentions(err, "Upgrading") {
 			return err
 		}
-		select {
-		case <-ctx.Done():
-			return ctx.Err()
-		case <-time.After(20 * time.Millisecond):
+		if err := wait.For(ctx, 20*time.Millisecond); err != nil {
+			return err
 		}
 	}
 }

@@ -145,7 +145,7 @@ func (s *Secret) PermitHost(host string) error {
 // Permit returns a Forbidden fault that names the limit, if the owner does not allow req.
 func (s *Secret) Permit(req *http.Request) error {
 	for _, b := range s.bindings {
-		if err := b.permit(s.name, req); err != nil {
+		if err := b.check(s.name, req); err != nil {
 			return err
 		}
 	}

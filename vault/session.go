@@ -1,12 +1,12 @@
 package vault
 
 import (
+	"cmp"
 	"context"
 	"crypto/x509"
 	"encoding/pem"
 	"errors"
 	"fmt"
-	"io/fs"
 	"log/slog"
 	"net/http"
 	"os"
@@ -65,9 +65,7 @@ var (
 
 // Session makes no call to Vault.
 func (n *Node) Session(cfg SessionConfig) *Session {
-	if cfg.Logger == nil {
-		cfg.Logger = slog.Default()
-	}
+	cfg.Logger = cmp.Or(cfg.Logger, slog.Default())
 	return &Session{node: n, cfg: cfg, busy: semaphore.NewWeighted(1)}
 }
 
@@ -78,20 +76,13 @@ func (s *Session) CheckIdentity() error {
 }
 
 func (s *Session) identity() (string, error) {
-	if s.cfg.JWT != nil {
-		if jwt := strings.TrimSpace(s.cfg.JWT()); jwt != "" {
-			return jwt, nil
-		}
-		return "", errNoIdentity
+	if s.cfg.JWT == nil {
+		return readIdentity(s.cfg.JWTFile, errNoIdentity)
 	}
-	jwt, err := os.ReadFile(s.cfg.JWTFile)
-	if errors.Is(err, fs.ErrNotExist) {
-		return "", errNoIdentity
+	if jwt := strings.TrimSpace(s.cfg.JWT()); jwt != "" {
+		return jwt, nil
 	}
-	if err != nil {
-		return "", fault.Wrap(err, fault.Unavailable, "cannot read the sandbox's workload identity")
-	}
-	return strings.TrimSpace(string(jwt)), nil
+	return "", errNoIdentity
 }
 
 // do makes a call with a live token. If Vault has revoked the token, it logs in and calls again.
@@ -180,16 +171,11 @@ func (s *Session) login(ctx context.Context) (*token, error) {
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), nodeTimeout)
 	defer cancel()
 	role := egressRole(s.cfg.Tenant)
-	reply, err := s.node.client.Logical().WriteWithContext(ctx, "auth/"+s.node.jwtMount+"/login", object{"role": role, "jwt": jwt})
-	if hasStatus(err, http.StatusBadRequest, http.StatusForbidden) {
-		return nil, fault.Wrap(err, fault.Forbidden, "Vault refused the sandbox's workload identity for the role %s: "+
-			"check that the tenant is set up, and that the identity has aud = [%q]", role, IdentityAudience)
-	}
-	if err != nil {
+	reply, err := loginJWT(ctx, s.node.client, s.node.jwtMount, role, jwt)
+	if isRefusal(err) {
+		return nil, identityRefused(err, fault.Forbidden, role, IdentityAudience)
+	} else if err != nil {
 		return nil, err
-	}
-	if reply == nil || reply.Auth == nil {
-		return nil, errors.New("the login returned no token")
 	}
 	t := &token{as(s.node.client, reply.Auth.ClientToken), renewTime(reply), new(sync.Map)}
 	if err := s.revokeSaved(ctx, t); err != nil {

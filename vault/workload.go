@@ -2,13 +2,13 @@ package vault
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"os"
-	"strings"
 	"time"
 
 	"github.com/hashicorp/vault/api"
+
+	"github.com/yurt-sandbox/yurt/internal/linkcert"
 )
 
 // Where yurt's own jobs run in Nomad. Each one's name is also its Vault role's, and its identity's audience.
@@ -33,18 +33,12 @@ var (
 
 // role admits that job alone. Only operators can submit jobs to its namespace.
 func (j ownJob) role(namespace string) object {
-	return object{
-		"role_type":               "jwt",
-		"user_claim":              "sub",
-		"bound_audiences":         []string{j.name},
-		"bound_claims_type":       "glob",
-		"bound_claims":            object{"nomad_namespace": namespace, "nomad_job_id": j.name, "sub": "*:" + j.identity},
-		"claim_mappings":          noMappings,
-		"token_policies":          []string{j.policy},
-		"token_no_default_policy": true,
-		"token_type":              "batch",
-		"token_ttl":               seconds(workloadTokenTTL),
-	}
+	return jwtRole(j.identity, j.name, object{"nomad_namespace": namespace, "nomad_job_id": j.name}, object{
+		"user_claim":     "sub",
+		"token_policies": []string{j.policy},
+		"token_type":     "batch",
+		"token_ttl":      seconds(workloadTokenTTL),
+	})
 }
 
 // workload logs in as one of yurt's own jobs.
@@ -60,10 +54,7 @@ func (w workload) login(ctx context.Context) (*api.SecretAuth, error) {
 	if err != nil {
 		return nil, fmt.Errorf("read the workload identity %s: %w", w.job.identity, err)
 	}
-	reply, err := w.client.Logical().WriteWithContext(ctx, "auth/"+w.jwtMount+"/login", object{"role": w.job.name, "jwt": strings.TrimSpace(string(jwt))})
-	if err == nil && (reply == nil || reply.Auth == nil) {
-		err = errors.New("the reply holds no token")
-	}
+	reply, err := loginJWT(ctx, w.client, w.jwtMount, w.job.name, string(jwt))
 	if err != nil {
 		return nil, fmt.Errorf("log in to Vault with the role %s, which `yurt install` makes: %w", w.job.name, err)
 	}
@@ -79,10 +70,10 @@ func (n *Node) Identity(jwtFile string) NodeIdentity {
 }
 
 // IssueLink makes a new key and certificate for the node's end of the link.
-func (n NodeIdentity) IssueLink(ctx context.Context) (LinkCertificate, error) {
+func (n NodeIdentity) IssueLink(ctx context.Context) (linkcert.PEM, error) {
 	auth, err := n.login(ctx)
 	if err != nil {
-		return LinkCertificate{}, err
+		return linkcert.PEM{}, err
 	}
 	return n.issueLink(ctx, as(n.client, auth.ClientToken), LinkNode)
 }

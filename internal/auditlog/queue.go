@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/yurt-sandbox/yurt/internal/telemetry"
+	"github.com/yurt-sandbox/yurt/internal/wait"
 )
 
 const (
@@ -110,10 +111,7 @@ func (q *queue) send(ctx context.Context) {
 		if failing = true; last {
 			return
 		}
-		select {
-		case <-time.After(retryEvery):
-		case <-ctx.Done():
-		}
+		_ = wait.For(ctx, retryEvery) // after ctx has ended there is one more try
 	}
 }
 

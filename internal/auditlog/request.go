@@ -1,15 +1,14 @@
 package auditlog
 
 import (
-	"bufio"
 	"context"
-	"net"
 	"net/http"
 	"regexp"
 	"strings"
 	"sync"
 
 	"github.com/yurt-sandbox/yurt/internal/fault"
+	"github.com/yurt-sandbox/yurt/internal/telemetry"
 )
 
 var errBlocked = fault.New(fault.Unavailable, "the audit log cannot be written, so requests are refused until its sink is back; the API's log names the sink")
@@ -17,7 +16,6 @@ var errBlocked = fault.New(fault.Unavailable, "the audit log cannot be written, 
 // request gathers an entry while its request is served. The entry is written when the reply
 // begins, so a stream that lasts for hours is in the log from its start.
 type request struct {
-	http.ResponseWriter
 	log *Log
 
 	mu      sync.Mutex
@@ -33,10 +31,10 @@ func (l *Log) Handler(next http.Handler) http.Handler {
 		return next
 	}
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		pending := &request{ResponseWriter: w, log: l, entry: Entry{Client: r.RemoteAddr, ForwardedFor: r.Header.Get("X-Forwarded-For")}}
+		pending := &request{log: l, entry: Entry{Client: r.RemoteAddr, ForwardedFor: r.Header.Get("X-Forwarded-For")}}
 		status := http.StatusInternalServerError // if it panics
 		defer func() { pending.finish(status) }()
-		next.ServeHTTP(pending, r.WithContext(context.WithValue(r.Context(), requestKey{}, pending)))
+		next.ServeHTTP(telemetry.OnStatus(w, pending.finish), r.WithContext(context.WithValue(r.Context(), requestKey{}, pending)))
 		status = http.StatusOK
 	})
 }
@@ -119,25 +117,3 @@ func (r *request) finish(status int) {
 	}
 	r.log.add(r.entry)
 }
-
-func (r *request) WriteHeader(status int) {
-	if status >= http.StatusOK {
-		r.finish(status)
-	}
-	r.ResponseWriter.WriteHeader(status)
-}
-
-func (r *request) Write(p []byte) (int, error) {
-	r.finish(http.StatusOK)
-	return r.ResponseWriter.Write(p)
-}
-
-func (r *request) Hijack() (net.Conn, *bufio.ReadWriter, error) {
-	conn, buffered, err := http.NewResponseController(r.ResponseWriter).Hijack()
-	if err == nil {
-		r.finish(http.StatusSwitchingProtocols)
-	}
-	return conn, buffered, err
-}
-
-func (r *request) Unwrap() http.ResponseWriter { return r.ResponseWriter }

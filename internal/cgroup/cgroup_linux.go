@@ -14,6 +14,8 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/yurt-sandbox/yurt/internal/wait"
 )
 
 const (
@@ -143,7 +145,7 @@ func (g Group) OpenProcess(pid int) (int, error) {
 func (g Group) Remove() error {
 	g.stopSharing()
 	deadline := time.Now().Add(removeTimeout)
-	for pause := time.Millisecond; ; pause = min(2*pause, 100*time.Millisecond) {
+	for pauses := wait.Backoff(time.Millisecond, 100*time.Millisecond); ; time.Sleep(pauses.NextBackOff()) {
 		if err := g.killMembers(); err != nil {
 			return fmt.Errorf("empty cgroup %s: %w", g.name, err)
 		}
@@ -151,7 +153,6 @@ func (g Group) Remove() error {
 		if !errors.Is(err, unix.EBUSY) || time.Now().After(deadline) {
 			return err
 		}
-		time.Sleep(pause)
 	}
 }
 

@@ -62,7 +62,7 @@ func classify(addr netip.Addr) class {
 	return reserved
 }
 
-// isOwn asks the kernel, since a node's addresses change while it runs. In doubt it says yes.
+// isOwn asks the kernel, since a node's addresses change while it runs. If the kernel does not answer, the address counts as the node's own.
 func isOwn(addr netip.Addr) bool {
 	routes, err := netlink.RouteGet(addr.AsSlice())
 	if err != nil {

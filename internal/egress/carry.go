@@ -41,8 +41,8 @@ func (g *Gateway) Sent() audit.Outbound {
 	defer g.mu.Unlock()
 	sent := g.audit.Sent()
 	sent.Open = nil
-	for p := range g.permits {
-		sent.Open = append(sent.Open, audit.Decision{Host: p.decision.Host, Port: p.decision.Port}.Destination())
+	for f := range g.flows {
+		sent.Open = append(sent.Open, audit.Decision{Host: f.decision.Host, Port: f.decision.Port}.Destination())
 	}
 	slices.Sort(sent.Open)
 	sent.Open = slices.Compact(sent.Open)
@@ -53,5 +53,5 @@ func (g *Gateway) Sent() audit.Outbound {
 func (g *Gateway) Busy() bool {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	return len(g.permits) > 0
+	return len(g.flows) > 0
 }

@@ -11,9 +11,9 @@ func (g *Gateway) fenced() bool { return g.isFenced != nil && g.isFenced() }
 func (g *Gateway) Cut() {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	for held := range g.permits {
-		held.cut()
-		delete(g.permits, held)
-		g.refuse(held.decision, errFencedOff)
+	for f := range g.flows {
+		f.cut()
+		delete(g.flows, f)
+		g.refuse(f.decision, errFencedOff)
 	}
 }

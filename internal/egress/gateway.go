@@ -59,7 +59,7 @@ type Gateway struct {
 	// mu orders a change of policy against the start of traffic, so that none slips between.
 	mu      sync.Mutex
 	matcher atomic.Pointer[policy.Matcher]
-	permits map[*permit]struct{}
+	flows   map[*flow]struct{}
 
 	stop    context.CancelFunc
 	running sync.WaitGroup
@@ -86,7 +86,7 @@ func (n *Node) Open(config Config, files Files) (_ *Gateway, err error) {
 		bandwidth:        rate.NewLimiter(rate.Limit(limits.BytesPerSecond), max(limits.BytesPerSecond/10, largeBuffer)),
 		queryFloodNotice: rate.Sometimes{Interval: 10 * time.Second},
 		failureNotice:    rate.Sometimes{Interval: time.Minute},
-		permits:          map[*permit]struct{}{},
+		flows:            map[*flow]struct{}{},
 	}
 	if err := g.SetPolicy(config.Policy); err != nil {
 		return nil, err
@@ -165,8 +165,8 @@ func (g *Gateway) Close() (err error) {
 	return err
 }
 
-// permit is traffic under way that a new policy must judge again.
-type permit struct {
+// flow is a connection or request under way, which a new policy must judge again.
+type flow struct {
 	decision audit.Decision
 	check    func(*policy.Matcher) *refusal
 	cut      func()
@@ -184,31 +184,31 @@ func (g *Gateway) SetPolicy(p policy.Policy) error {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	g.matcher.Store(matcher)
-	for held := range g.permits {
-		if why := held.check(matcher); why != nil {
-			held.cut()
-			delete(g.permits, held)
-			g.refuse(held.decision, deny(ruleChanged, "cut by rule %q: %s", why.rule, why.reason))
+	for f := range g.flows {
+		if why := f.check(matcher); why != nil {
+			f.cut()
+			delete(g.flows, f)
+			g.refuse(f.decision, deny(ruleChanged, "cut by rule %q: %s", why.rule, why.reason))
 		}
 	}
 	return nil
 }
 
-// hold checks traffic against the present policy, and against each later one until it is released.
-func (g *Gateway) hold(p *permit) (release func(), why *refusal) {
+// track checks traffic against the present policy, and against each later one until it is released.
+func (g *Gateway) track(f *flow) (release func(), why *refusal) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	if g.fenced() {
 		return nil, errFencedOff
 	}
-	if why := p.check(g.matcher.Load()); why != nil {
+	if why := f.check(g.matcher.Load()); why != nil {
 		return nil, why
 	}
-	g.permits[p] = struct{}{}
+	g.flows[f] = struct{}{}
 	return func() {
 		g.mu.Lock()
 		defer g.mu.Unlock()
-		delete(g.permits, p)
+		delete(g.flows, f)
 	}, nil
 }
 

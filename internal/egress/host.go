@@ -49,7 +49,7 @@ func (g *Gateway) sendForHost(r *http.Request, target policy.Target) (*http.Resp
 
 	ctx, cut := context.WithCancel(r.Context())
 	var verdict atomic.Pointer[policy.Verdict]
-	release, why := g.hold(&permit{decision: record, cut: cut, check: func(m *policy.Matcher) *refusal {
+	release, why := g.track(&flow{decision: record, cut: cut, check: func(m *policy.Matcher) *refusal {
 		for _, addr := range addrs { // any of them may be the one that answers
 			at := target
 			at.Addr = addr

@@ -21,7 +21,7 @@ import (
 
 // httpProxy handles the requests of one session.
 type httpProxy struct {
-	*session
+	session      *session
 	protocol     audit.Protocol
 	http1, http2 *http.Transport
 	// unserved says that a request has begun and not reached ServeHTTP. net/http refuses a broken one without a word.
@@ -36,7 +36,8 @@ func (p *httpProxy) noteState(_ net.Conn, state http.ConnState) {
 
 // exchange is one request and its response.
 type exchange struct {
-	*httpProxy
+	proxy  *httpProxy
+	g      *Gateway
 	in     *http.Request
 	site   policy.Target
 	record audit.Decision
@@ -48,18 +49,18 @@ type exchange struct {
 
 func (p *httpProxy) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	p.unserved.Store(false)
-	x := &exchange{httpProxy: p, in: r, record: p.decision(p.protocol)}
+	x := &exchange{proxy: p, g: p.session.g, in: r, record: p.session.decision(p.protocol)}
 	x.record.Method, x.record.Path = r.Method, cmp.Or(r.URL.EscapedPath(), "/")
-	if !p.g.requests.TryAcquire(1) {
-		x.fail(w, tooMany("requests under way", p.g.node.limits.Connections))
+	if !x.g.requests.TryAcquire(1) {
+		x.fail(w, tooMany("requests under way", x.g.node.limits.Connections))
 		return
 	}
-	defer p.g.requests.Release(1)
+	defer x.g.requests.Release(1)
 	if why := x.checkHost(); why != nil {
 		x.fail(w, why)
 		return
 	}
-	release, why := p.g.hold(&permit{decision: x.record, check: x.check, cut: p.cut})
+	release, why := x.g.track(&flow{decision: x.record, check: x.check, cut: p.session.cut})
 	if why != nil {
 		x.fail(w, why)
 		return
@@ -100,14 +101,15 @@ func (x *exchange) checkHost() (why *refusal) {
 	if x.in.URL.Opaque != "" {
 		return uncheckable("the request's target is not a path")
 	}
-	host := cmp.Or(x.in.Host, siteOf(x.target)) // HTTP/1.0 needs none
+	dialled := x.proxy.session.target
+	host := cmp.Or(x.in.Host, siteOf(dialled)) // HTTP/1.0 needs none
 	if name, port, err := net.SplitHostPort(host); err == nil {
-		if port != strconv.Itoa(int(x.target.Port)) {
-			return deny(ruleMismatch, "the Host header is %.255q, but the connection is to port %d", host, x.target.Port)
+		if port != strconv.Itoa(int(dialled.Port)) {
+			return deny(ruleMismatch, "the Host header is %.255q, but the connection is to port %d", host, dialled.Port)
 		}
 		host = name
 	}
-	if x.site, why = claim(x.target, host, "the Host header"); why == nil && x.protocol == audit.HTTPS && x.site != x.target {
+	if x.site, why = claim(dialled, host, "the Host header"); why == nil && x.proxy.protocol == audit.HTTPS && x.site != dialled {
 		return deny(ruleMismatch, "the Host header is %.255q, but the TLS hello named no server", host)
 	}
 	return why
@@ -125,7 +127,7 @@ func (x *exchange) check(m *policy.Matcher) *refusal {
 		}
 	}
 	var secrets []credential.Rule
-	if x.protocol == audit.HTTPS {
+	if x.proxy.protocol == audit.HTTPS {
 		secrets = secretRules(m, x.site)
 	}
 	if x.matcher == nil {
@@ -139,7 +141,7 @@ func (x *exchange) check(m *policy.Matcher) *refusal {
 // rewrite addresses the outgoing request.
 func (x *exchange) rewrite(r *httputil.ProxyRequest) {
 	out := r.Out
-	out.URL.Scheme, out.URL.User, out.URL.RawQuery = string(x.protocol), nil, r.In.URL.RawQuery
+	out.URL.Scheme, out.URL.User, out.URL.RawQuery = string(x.proxy.protocol), nil, r.In.URL.RawQuery
 	out.URL.Host = siteOf(x.site)
 	if strconv.Itoa(int(x.site.Port)) != schemePorts[out.URL.Scheme] {
 		out.URL.Host = net.JoinHostPort(out.URL.Host, strconv.Itoa(int(x.site.Port)))
@@ -156,9 +158,9 @@ func (x *exchange) rewrite(r *httputil.ProxyRequest) {
 
 // RoundTrip records the request and sends it. One that carries a secret goes only once its line is written.
 func (x *exchange) RoundTrip(out *http.Request) (*http.Response, error) {
-	transport := x.http1
-	if x.protocol == audit.HTTP && x.in.ProtoMajor == 2 {
-		transport = x.http2
+	transport := x.proxy.http1
+	if x.proxy.protocol == audit.HTTP && x.in.ProtoMajor == 2 {
+		transport = x.proxy.http2
 	}
 	if len(x.secrets) == 0 {
 		_ = x.g.allow(x.record, x.verdict)

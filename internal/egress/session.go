@@ -145,7 +145,7 @@ func (s *session) cut() {
 
 // whileAllowed runs work, and cuts the session if a new policy fails check meanwhile.
 func (s *session) whileAllowed(protocol audit.Protocol, check func(*policy.Matcher) *refusal, work func()) {
-	release, why := s.g.hold(&permit{decision: s.decision(protocol), check: check, cut: s.cut})
+	release, why := s.g.track(&flow{decision: s.decision(protocol), check: check, cut: s.cut})
 	if why != nil {
 		s.refuse(protocol, why)
 		s.cut()

@@ -10,5 +10,5 @@ const (
 	RepairLoader  = "loader"
 )
 
-// Flush writes the guest's changed files from its memory to its writable disk. An older agent refuses it.
+// Flush writes the guest's changed files from its memory to its writable disk.
 func (c *Client) Flush(ctx context.Context) error { return c.call(ctx, RouteFlush, struct{}{}, nil) }

@@ -17,6 +17,7 @@ import (
 	"time"
 
 	"github.com/yurt-sandbox/yurt/internal/fault"
+	"github.com/yurt-sandbox/yurt/internal/linkcert"
 )
 
 type authority struct {
@@ -93,9 +94,9 @@ func startNode(t *testing.T, files TLSFiles) string {
 
 func TestOnlyTheAPIAndANodeMayTalk(t *testing.T) {
 	ca := newAuthority()
-	endpoint := startNode(t, ca.issue(t, t.TempDir(), ServerName))
-	api := ca.issue(t, t.TempDir(), APIName)
-	stranger := newAuthority().issue(t, t.TempDir(), APIName)
+	endpoint := startNode(t, ca.issue(t, t.TempDir(), linkcert.NodeName))
+	api := ca.issue(t, t.TempDir(), linkcert.APIName)
+	stranger := newAuthority().issue(t, t.TempDir(), linkcert.APIName)
 	stranger.CA = api.CA
 	for name, c := range map[string]struct {
 		client   TLSFiles
@@ -103,9 +104,9 @@ func TestOnlyTheAPIAndANodeMayTalk(t *testing.T) {
 		want     fault.Code
 	}{
 		"the API":                  {api, endpoint, ""},
-		"another node":             {ca.issue(t, t.TempDir(), ServerName), endpoint, fault.Unavailable},
+		"another node":             {ca.issue(t, t.TempDir(), linkcert.NodeName), endpoint, fault.Unavailable},
 		"another authority's API":  {stranger, endpoint, fault.Unavailable},
-		"a server that is no node": {api, startNode(t, ca.issue(t, t.TempDir(), APIName)), fault.Unavailable},
+		"a server that is no node": {api, startNode(t, ca.issue(t, t.TempDir(), linkcert.APIName)), fault.Unavailable},
 	} {
 		if _, err := must(NewLink(c.client)).Node(c.endpoint).Get(t.Context(), "known"); fault.CodeOf(err) != c.want {
 			t.Errorf("%s: got %v, want code %q", name, err, c.want)
@@ -115,12 +116,12 @@ func TestOnlyTheAPIAndANodeMayTalk(t *testing.T) {
 
 func TestRenewedCertificatesNeedNoRestart(t *testing.T) {
 	nodeDir, renewed := t.TempDir(), newAuthority()
-	endpoint := startNode(t, newAuthority().issue(t, nodeDir, ServerName))
-	client := must(NewLink(renewed.issue(t, t.TempDir(), APIName))).Node(endpoint)
+	endpoint := startNode(t, newAuthority().issue(t, nodeDir, linkcert.NodeName))
+	client := must(NewLink(renewed.issue(t, t.TempDir(), linkcert.APIName))).Node(endpoint)
 	if _, err := client.Get(t.Context(), "known"); err == nil {
 		t.Fatal("the node took a certificate that it cannot know yet")
 	}
-	files := renewed.issue(t, nodeDir, ServerName)
+	files := renewed.issue(t, nodeDir, linkcert.NodeName)
 	if err := os.Chtimes(files.Cert, time.Time{}, time.Now().Add(time.Minute)); err != nil { // file times are coarse
 		t.Fatal(err)
 	}
@@ -131,7 +132,7 @@ func TestRenewedCertificatesNeedNoRestart(t *testing.T) {
 
 func TestTunnelsAndErrorsCrossTheLink(t *testing.T) {
 	ca := newAuthority()
-	client := must(NewLink(ca.issue(t, t.TempDir(), APIName))).Node(startNode(t, ca.issue(t, t.TempDir(), ServerName)))
+	client := must(NewLink(ca.issue(t, t.TempDir(), linkcert.APIName))).Node(startNode(t, ca.issue(t, t.TempDir(), linkcert.NodeName)))
 
 	conn := must(client.Dial(t.Context(), "known", 80))
 	defer conn.Close()

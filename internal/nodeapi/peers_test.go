@@ -8,6 +8,8 @@ import (
 	"net/netip"
 	"slices"
 	"testing"
+
+	"github.com/yurt-sandbox/yurt/internal/linkcert"
 )
 
 type peerKeeper struct {
@@ -22,7 +24,7 @@ func (k peerKeeper) SetPeers(_ context.Context, addrs []netip.Addr) error {
 
 func TestPeersReachANodeAndAnOlderOneIsNoFailure(t *testing.T) {
 	ca := newAuthority()
-	files, link := ca.issue(t, t.TempDir(), ServerName), must(NewLink(ca.issue(t, t.TempDir(), APIName)))
+	files, link := ca.issue(t, t.TempDir(), linkcert.NodeName), must(NewLink(ca.issue(t, t.TempDir(), linkcert.APIName)))
 	addrs := []netip.Addr{netip.MustParseAddr("192.0.2.1"), netip.MustParseAddr("2001:db8::1")}
 
 	keeper := peerKeeper{got: make(chan []netip.Addr, 1)}

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/yurt-sandbox/yurt/internal/atomicfile"
+	"github.com/yurt-sandbox/yurt/internal/linkcert"
 )
 
 const (
@@ -21,15 +22,10 @@ const (
 	lastRetry  = time.Minute
 )
 
-// Certificate is what one end of the link needs, in PEM.
-type Certificate struct {
-	CA, Certificate, Key []byte
-}
-
 // Renewer keeps one end's certificate current in a directory.
 type Renewer struct {
 	Dir   string
-	Issue func(context.Context) (Certificate, error)
+	Issue func(context.Context) (linkcert.PEM, error)
 }
 
 // Files are for Listen or NewLink. The certificate and its key share one, so they change together.

@@ -8,13 +8,8 @@ import (
 	"os"
 	"sync"
 	"time"
-)
 
-// The names in the link's certificates. Separate Vault roles issue them, and each
-// end checks the other's, so that one node's certificate commands no other node.
-const (
-	ServerName = "node.yurt.internal"
-	APIName    = "api.yurt.internal"
+	"github.com/yurt-sandbox/yurt/internal/linkcert"
 )
 
 // TLSFiles are one end's PEM files. They are read again whenever they change.
@@ -76,7 +71,7 @@ func (id *identity) current() (*x509.CertPool, []tls.Certificate) {
 
 func (id *identity) clientConfig() *tls.Config {
 	roots, certs := id.current()
-	return &tls.Config{MinVersion: tls.VersionTLS13, RootCAs: roots, Certificates: certs, ServerName: ServerName}
+	return &tls.Config{MinVersion: tls.VersionTLS13, RootCAs: roots, Certificates: certs, ServerName: linkcert.NodeName}
 }
 
 func (id *identity) serverConfig(*tls.ClientHelloInfo) (*tls.Config, error) {
@@ -87,8 +82,8 @@ func (id *identity) serverConfig(*tls.ClientHelloInfo) (*tls.Config, error) {
 		ClientCAs:    roots,
 		ClientAuth:   tls.RequireAndVerifyClientCert,
 		VerifyConnection: func(state tls.ConnectionState) error {
-			if state.PeerCertificates[0].VerifyHostname(APIName) != nil {
-				return errors.New("the client's certificate is not for " + APIName)
+			if state.PeerCertificates[0].VerifyHostname(linkcert.APIName) != nil {
+				return errors.New("the client's certificate is not for " + linkcert.APIName)
 			}
 			return nil
 		},

@@ -43,12 +43,12 @@ func AnswerAPI(call string, next http.HandlerFunc) http.HandlerFunc {
 			ctx, end = start(ctx, "node "+call, trace.SpanKindServer)
 		}
 		defer end(nil)
-		next(&statusWriter{ResponseWriter: w, answered: func(status int) {
+		next(OnStatus(w, func(status int) {
 			w.Header().Set(TimingHeader, timings.Header())
 			if status >= http.StatusInternalServerError {
 				trace.SpanFromContext(ctx).SetStatus(codes.Error, "")
 			}
-		}}, r.WithContext(ctx))
+		}), r.WithContext(ctx))
 	}
 }
 

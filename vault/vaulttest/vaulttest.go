@@ -21,6 +21,7 @@ import (
 	"github.com/go-jose/go-jose/v4/jwt"
 	"github.com/hashicorp/vault/api"
 
+	"github.com/yurt-sandbox/yurt/internal/wait"
 	"github.com/yurt-sandbox/yurt/vault"
 )
 
@@ -186,10 +187,8 @@ func Eventually(t testing.TB, what string, done func() bool) {
 	ctx, cancel := context.WithTimeout(t.Context(), 2*time.Minute)
 	defer cancel()
 	for !done() {
-		select {
-		case <-ctx.Done():
+		if wait.For(ctx, 50*time.Millisecond) != nil {
 			t.Fatalf("timed out waiting until %s", what)
-		case <-time.After(50 * time.Millisecond):
 		}
 	}
 }

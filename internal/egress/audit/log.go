@@ -51,20 +51,8 @@ type Start struct {
 	Sent Outbound
 }
 
-// Open continues the log at path, which holds at most limit bytes besides one notice and the counters.
-func Open(path, sandbox string, limit int64, start Start) (*Writer, error) {
-	file, err := os.OpenFile(path, os.O_RDWR|os.O_CREATE, 0o600)
-	if err != nil {
-		return nil, err
-	}
-	w, err := Continue(file, sandbox, limit, start)
-	if err != nil {
-		return nil, errors.Join(err, file.Close())
-	}
-	return w, nil
-}
-
-// Continue is Open for a file that is open already. If it succeeds, the file is the Writer's to close.
+// Continue goes on with the log in file, which holds at most limit bytes besides one notice and the counters.
+// If it succeeds, the file is the Writer's to close.
 func Continue(file *os.File, sandbox string, limit int64, start Start) (*Writer, error) {
 	w := &Writer{
 		sandbox: sandbox, limit: limit, file: file,

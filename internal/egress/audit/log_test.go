@@ -9,9 +9,18 @@ import (
 	"testing"
 )
 
+func openFile(t *testing.T, path string) *os.File {
+	t.Helper()
+	file, err := os.OpenFile(path, os.O_RDWR|os.O_CREATE, 0o600)
+	if err != nil {
+		t.Fatal(err)
+	}
+	return file
+}
+
 func open(t *testing.T, path string, limit int64) *Writer {
 	t.Helper()
-	w, err := Open(path, "box", limit, Start{})
+	w, err := Continue(openFile(t, path), "box", limit, Start{})
 	if err != nil {
 		t.Fatal(err)
 	}

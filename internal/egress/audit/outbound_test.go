@@ -30,7 +30,7 @@ func refusals(i int) Decision {
 
 func openAt(t *testing.T, path string, start Start) *Writer {
 	t.Helper()
-	w, err := Open(path, "box", smallLog, start)
+	w, err := Continue(openFile(t, path), "box", smallLog, start)
 	if err != nil {
 		t.Fatal(err)
 	}

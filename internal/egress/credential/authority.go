@@ -9,10 +9,10 @@ import (
 	"crypto/x509"
 	"fmt"
 	"net"
-	"sync"
 	"sync/atomic"
 	"time"
 
+	lru "github.com/hashicorp/golang-lru/v2"
 	"golang.org/x/sync/singleflight"
 )
 
@@ -70,8 +70,7 @@ type intermediate struct {
 	halfLife     time.Time
 	key, leafKey *ecdsa.PrivateKey
 
-	mu     sync.Mutex
-	leaves map[string]*tls.Certificate
+	leaves *lru.Cache[string, *tls.Certificate]
 }
 
 func newIntermediate(ctx context.Context, ca signer) (*intermediate, error) {
@@ -91,21 +90,19 @@ func newIntermediate(ctx context.Context, ca signer) (*intermediate, error) {
 	if err != nil {
 		return nil, err
 	}
+	leaves, _ := lru.New[string, *tls.Certificate](maxLeaves) // fails only for a size below 1
 	return &intermediate{
 		cert:     cert,
 		halfLife: time.Now().Add(time.Until(cert.NotAfter) / 2),
 		key:      key,
 		leafKey:  leafKey,
-		leaves:   map[string]*tls.Certificate{},
+		leaves:   leaves,
 	}, nil
 }
 
 // leaf returns a certificate for host, which lasts as long as the intermediate.
 func (i *intermediate) leaf(host string) (*tls.Certificate, error) {
-	i.mu.Lock()
-	cached := i.leaves[host]
-	i.mu.Unlock()
-	if cached != nil {
+	if cached, ok := i.leaves.Get(host); ok {
 		return cached, nil
 	}
 
@@ -131,12 +128,6 @@ func (i *intermediate) leaf(host string) (*tls.Certificate, error) {
 		return nil, fmt.Errorf("make a certificate for %q: %w", host, err)
 	}
 	leaf := &tls.Certificate{Certificate: [][]byte{der, i.cert.Raw}, PrivateKey: i.leafKey, Leaf: parsed}
-
-	i.mu.Lock()
-	defer i.mu.Unlock()
-	if len(i.leaves) >= maxLeaves {
-		clear(i.leaves)
-	}
-	i.leaves[host] = leaf
+	i.leaves.Add(host, leaf)
 	return leaf, nil
 }

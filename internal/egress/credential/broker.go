@@ -3,8 +3,6 @@ package credential
 import (
 	"context"
 	"crypto/tls"
-	"log/slog"
-	"os"
 	"sync"
 
 	"golang.org/x/sync/semaphore"
@@ -23,18 +21,6 @@ type Brokers struct {
 // NewBrokers makes no call to Vault.
 func NewBrokers(node *vault.Node) *Brokers { return &Brokers{vault: node} }
 
-// Config describes one sandbox.
-type Config struct {
-	Tenant   string
-	JWTFile  string // the allocation's workload identity; a job that has none can use no credential
-	StateDir string // the sandbox's own directory; the same one after a restart
-	Logger   *slog.Logger
-
-	// These stand in for JWTFile and StateDir, as in vault.SessionConfig.
-	JWT   func() string
-	State *os.File
-}
-
 // Sandbox is one sandbox's Broker.
 type Sandbox struct {
 	session   *vault.Session
@@ -46,13 +32,10 @@ type Sandbox struct {
 var _ Broker = (*Sandbox)(nil)
 
 // Open makes no call to Vault: the sandbox logs in when it first needs to.
-func (b *Brokers) Open(cfg Config) *Sandbox {
-	if cfg.Logger == nil {
-		cfg.Logger = slog.Default()
-	}
+func (b *Brokers) Open(cfg vault.SessionConfig) *Sandbox {
 	shared, _ := b.authorities.LoadOrStore(cfg.Tenant, &authority{})
 	return &Sandbox{
-		session:   b.vault.Session(vault.SessionConfig(cfg)),
+		session:   b.vault.Session(cfg),
 		authority: shared.(*authority),
 		bodies:    semaphore.NewWeighted(maxHeldBytes),
 	}

@@ -47,7 +47,7 @@ type fixture struct {
 }
 
 func (f *fixture) open(t *testing.T, brokers *credential.Brokers, tenant string) *credential.Sandbox {
-	return brokers.Open(credential.Config(f.Sandbox(t, tenant)))
+	return brokers.Open(f.Sandbox(t, tenant))
 }
 
 // request takes "METHOD URL", then headers as "Name: value", then perhaps a body.
@@ -310,7 +310,7 @@ func (f *fixture) testCheck(t *testing.T) {
 	wantFault(t, f.broker.Check(t.Context(), with("other.test", "s")), fault.Forbidden, "only to api.test")
 	wantFault(t, f.broker.Check(t.Context(), with("api.test", "missing")), fault.Invalid, "yurt secret put missing --host api.test")
 
-	anonymous := credential.NewBrokers(f.Node(t)).Open(credential.Config{Tenant: vaulttest.Tenant, StateDir: t.TempDir()})
+	anonymous := credential.NewBrokers(f.Node(t)).Open(vault.SessionConfig{Tenant: vaulttest.Tenant, StateDir: t.TempDir()})
 	wantFault(t, anonymous.Check(t.Context(), policy.Policy{Inspect: true}), fault.Invalid, "yurt_egress")
 	if err := anonymous.Check(t.Context(), policy.Policy{Allow: hosts}); err != nil {
 		t.Error(err)

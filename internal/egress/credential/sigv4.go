@@ -6,6 +6,7 @@ import (
 	"crypto/sha256"
 	"encoding/hex"
 	"io"
+	"maps"
 	"net/http"
 	"strings"
 	"time"
@@ -60,9 +61,7 @@ func signV4(ctx context.Context, req *http.Request, c vault.Credential, held *se
 		return "", err
 	}
 	req.Host = signed.Host
-	for name, values := range signed.Header {
-		req.Header[name] = values
-	}
+	maps.Copy(req.Header, signed.Header)
 	_, signature, _ := strings.Cut(req.Header.Get("Authorization"), "Signature=")
 	return signature, nil
 }

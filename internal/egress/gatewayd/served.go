@@ -12,6 +12,7 @@ import (
 	"github.com/yurt-sandbox/yurt/internal/egress/audit"
 	"github.com/yurt-sandbox/yurt/internal/egress/credential"
 	"github.com/yurt-sandbox/yurt/internal/egress/policy"
+	"github.com/yurt-sandbox/yurt/vault"
 )
 
 // served is one sandbox inside the gateway process.
@@ -39,7 +40,7 @@ func (b *served) put(want state, files []*os.File) (needsFiles bool, _ error) {
 		}
 		b.session, files[0] = files[0], nil
 		if want.Broker {
-			b.broker.Store(b.server.brokers.Open(credential.Config{
+			b.broker.Store(b.server.brokers.Open(vault.SessionConfig{
 				Tenant: b.server.tenant, JWT: func() string { return *b.jwt.Load() }, State: b.session, Logger: b.server.log.With("sandbox", want.ID),
 			}))
 		}

@@ -1,10 +1,5 @@
 package policy
 
-import (
-	"maps"
-	"slices"
-)
-
 // presets name the hosts that a tool needs, those that its downloads are redirected to included.
 var presets = map[string][]string{
 	"pypi": {"pypi.org:443", "pypi.python.org:443", "files.pythonhosted.org:443"},
@@ -19,6 +14,3 @@ var presets = map[string][]string{
 		"cdn-fastly.deb.debian.org:80", "cdn-fastly.deb.debian.org:443",
 	},
 }
-
-// Presets returns the names that stand for lists of rules, in order.
-func Presets() []string { return slices.Sorted(maps.Keys(presets)) }

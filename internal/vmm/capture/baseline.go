@@ -40,20 +40,22 @@ type record struct {
 	Usable bool `json:"usable"`
 }
 
-// shelf is the directory of one VM's baseline.
-type shelf string
+// baselineDir is the directory of one VM's baseline.
+type baselineDir string
 
-func shelfOf(spec vmm.Spec) shelf { return shelf(filepath.Join(process.Dir(spec), "capture")) }
+func dirOf(spec vmm.Spec) baselineDir {
+	return baselineDir(filepath.Join(process.Dir(spec), "capture"))
+}
 
-func (s shelf) path(generation int, file string) string {
-	return filepath.Join(string(s), fmt.Sprintf("%d.%s", generation, file))
+func (d baselineDir) path(generation int, file string) string {
+	return filepath.Join(string(d), fmt.Sprintf("%d.%s", generation, file))
 }
 
 // read makes the directory if need be. A record that cannot be understood costs one whole capture.
-func (s shelf) read() (record, error) {
-	data, err := os.ReadFile(filepath.Join(string(s), recordFile))
+func (d baselineDir) read() (record, error) {
+	data, err := os.ReadFile(filepath.Join(string(d), recordFile))
 	if errors.Is(err, fs.ErrNotExist) {
-		if err = os.Mkdir(string(s), 0o700); errors.Is(err, fs.ErrExist) {
+		if err = os.Mkdir(string(d), 0o700); errors.Is(err, fs.ErrExist) {
 			err = nil
 		}
 		return record{}, err
@@ -65,21 +67,21 @@ func (s shelf) read() (record, error) {
 	return r, nil
 }
 
-func (s shelf) write(r record) error {
+func (d baselineDir) write(r record) error {
 	r.Version = recordVersion
 	data, err := json.Marshal(r)
 	if err != nil {
 		return err
 	}
-	return atomicfile.WriteVolatile(filepath.Join(string(s), recordFile), data, 0o600)
+	return atomicfile.WriteVolatile(filepath.Join(string(d), recordFile), data, 0o600)
 }
 
 // sweep erases the files that the baseline of a generation does not need. Cleanup gets those that it misses.
-func (s shelf) sweep(generation int) {
-	entries, _ := os.ReadDir(string(s))
+func (d baselineDir) sweep(generation int) {
+	entries, _ := os.ReadDir(string(d))
 	for _, entry := range entries {
-		path := filepath.Join(string(s), entry.Name())
-		if entry.Name() != recordFile && path != s.path(generation, diskFile) && path != s.path(generation, notesFile) {
+		path := filepath.Join(string(d), entry.Name())
+		if entry.Name() != recordFile && path != d.path(generation, diskFile) && path != d.path(generation, notesFile) {
 			_ = files.Erase(path)
 		}
 	}
@@ -87,15 +89,15 @@ func (s shelf) sweep(generation int) {
 
 // Begin makes the writable disk, which no guest has used yet, part of the baseline that has no name.
 func Begin(ctx context.Context, spec vmm.Spec) error {
-	s := shelfOf(spec)
-	if err := os.Mkdir(string(s), 0o700); err != nil {
+	d := dirOf(spec)
+	if err := os.Mkdir(string(d), 0o700); err != nil {
 		return err
 	}
-	if err := files.Clone(ctx, s.path(0, diskFile), process.Disk(spec), spec.DiskBytes()); err != nil {
+	if err := files.Clone(ctx, d.path(0, diskFile), process.Disk(spec), spec.DiskBytes()); err != nil {
 		return err
 	}
-	if err := os.WriteFile(s.path(0, notesFile), nil, 0o600); err != nil {
+	if err := os.WriteFile(d.path(0, notesFile), nil, 0o600); err != nil {
 		return err
 	}
-	return s.write(record{Usable: true})
+	return d.write(record{Usable: true})
 }

@@ -46,7 +46,7 @@ func (t *Tracker) Checked(f func() error) error {
 func (c *instant) checkPages() error {
 	err := files.WriteError(c.pages)
 	if err != nil {
-		err = errors.Join(err, files.Erase(string(c.shelf)))
+		err = errors.Join(err, files.Erase(string(c.tracker.dir)))
 	}
 	return err
 }

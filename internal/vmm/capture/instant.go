@@ -17,7 +17,7 @@ import (
 
 // instant implements vmm.Capture.
 type instant struct {
-	*Tracker
+	tracker    *Tracker
 	generation int
 	whole      bool
 	pages      *os.File
@@ -26,7 +26,7 @@ type instant struct {
 	committed, closed bool
 }
 
-func (c *instant) path(file string) string { return c.shelf.path(c.generation, file) }
+func (c *instant) path(file string) string { return c.tracker.dir.path(c.generation, file) }
 
 func (c *instant) Devices() []byte { return c.dump.Devices }
 
@@ -49,7 +49,7 @@ func (c *instant) Memory(ctx context.Context, write files.Writer) (err error) {
 	if c.dump.Beneath == nil {
 		return files.ReadSpans(ctx, c.pages, spans, write)
 	}
-	beneath, err := files.DataSpans(c.dump.Beneath, c.spec.MemoryBytes())
+	beneath, err := files.DataSpans(c.dump.Beneath, c.tracker.spec.MemoryBytes())
 	if err != nil {
 		return err
 	}
@@ -82,18 +82,18 @@ func (c *instant) Disk(ctx context.Context, write files.Writer) (err error) {
 	}
 	defer func() { err = errors.Join(err, files.WriteError(now), now.Close()) }()
 	if c.whole {
-		spans, err := files.DataSpans(now, c.spec.DiskBytes())
+		spans, err := files.DataSpans(now, c.tracker.spec.DiskBytes())
 		if err != nil {
 			return err
 		}
 		return files.ReadSpans(ctx, now, spans, files.NonZero(write))
 	}
-	before, err := os.Open(c.shelf.path(c.generation-1, diskFile))
+	before, err := os.Open(c.tracker.dir.path(c.generation-1, diskFile))
 	if err != nil {
 		return err
 	}
 	defer func() { _ = before.Close() }()
-	return files.Changes(ctx, before, now, c.spec.DiskBytes(), write)
+	return files.Changes(ctx, before, now, c.tracker.spec.DiskBytes(), write)
 }
 
 func (c *instant) Commit(name string) error {
@@ -106,7 +106,7 @@ func (c *instant) Commit(name string) error {
 	if err := os.WriteFile(c.path(notesFile), c.dump.Notes, 0o600); err != nil {
 		return err
 	}
-	if err := c.shelf.write(record{Generation: c.generation, Name: name, Usable: true}); err != nil {
+	if err := c.tracker.dir.write(record{Generation: c.generation, Name: name, Usable: true}); err != nil {
 		return err
 	}
 	c.committed = true
@@ -118,9 +118,9 @@ func (c *instant) Close() (err error) {
 		return nil
 	}
 	c.closed = true
-	defer c.busy.Store(false)
+	defer c.tracker.busy.Store(false)
 	if c.committed {
-		c.shelf.sweep(c.generation)
+		c.tracker.dir.sweep(c.generation)
 	} else {
 		err = files.Erase(c.path(diskFile))
 	}

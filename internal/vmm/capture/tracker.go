@@ -15,15 +15,15 @@ import (
 
 // Tracker takes the captures of one VM.
 type Tracker struct {
-	spec  vmm.Spec
-	shelf shelf
-	busy  atomic.Bool
+	spec vmm.Spec
+	dir  baselineDir
+	busy atomic.Bool
 	// spoiled is set once a write to the disk has failed.
 	spoiled atomic.Bool
 }
 
 // NewTracker returns the tracker of a VM that has been started.
-func NewTracker(spec vmm.Spec) *Tracker { return &Tracker{spec: spec, shelf: shelfOf(spec)} }
+func NewTracker(spec vmm.Spec) *Tracker { return &Tracker{spec: spec, dir: dirOf(spec)} }
 
 // Request asks a VMM for its part of a capture.
 type Request struct {
@@ -54,12 +54,12 @@ func (t *Tracker) Take(ctx context.Context, since string, dump func(Request) (Du
 	if !t.busy.CompareAndSwap(false, true) {
 		return nil, errBusy
 	}
-	base, err := t.shelf.read()
+	base, err := t.dir.read()
 	if err != nil {
 		t.busy.Store(false)
 		return nil, err
 	}
-	c := &instant{Tracker: t, generation: base.Generation + 1, whole: !base.Usable || base.Name != since}
+	c := &instant{tracker: t, generation: base.Generation + 1, whole: !base.Usable || base.Name != since}
 	if err := t.Checked(func() error { return c.take(ctx, dump) }); err != nil {
 		return nil, errors.Join(err, c.Close())
 	}
@@ -70,12 +70,12 @@ func (c *instant) take(ctx context.Context, dump func(Request) (Dump, error)) (e
 	if c.pages, err = os.OpenFile(c.path(pagesFile), os.O_RDWR|os.O_CREATE, 0o600); err != nil {
 		return err
 	}
-	if err := c.pages.Truncate(c.spec.MemoryBytes()); err != nil {
+	if err := c.pages.Truncate(c.tracker.spec.MemoryBytes()); err != nil {
 		return err
 	}
 	request := Request{Whole: c.whole, Pages: c.pages}
 	if !c.whole {
-		if request.Notes, err = os.ReadFile(c.shelf.path(c.generation-1, notesFile)); err != nil {
+		if request.Notes, err = os.ReadFile(c.tracker.dir.path(c.generation-1, notesFile)); err != nil {
 			return err
 		}
 	}
@@ -85,7 +85,7 @@ func (c *instant) take(ctx context.Context, dump func(Request) (Dump, error)) (e
 	if err := files.Erase(c.path(diskFile)); err != nil { // that of a process that died
 		return err
 	}
-	return files.Clone(ctx, c.path(diskFile), process.Disk(c.spec), c.spec.DiskBytes())
+	return files.Clone(ctx, c.path(diskFile), process.Disk(c.tracker.spec), c.tracker.spec.DiskBytes())
 }
 
 // Risk runs f, which makes the VMM forget what has changed. Unless f succeeds, and
@@ -98,7 +98,7 @@ func (t *Tracker) Risk(f func() error) error {
 	if err := f(); err != nil {
 		return err
 	}
-	return t.shelf.write(base)
+	return t.dir.write(base)
 }
 
 // Forget makes captures whole until the next commit.
@@ -111,9 +111,9 @@ func (t *Tracker) Forget() error {
 }
 
 func (t *Tracker) lose() (record, error) {
-	base, err := t.shelf.read()
+	base, err := t.dir.read()
 	if err != nil {
 		return base, err
 	}
-	return base, t.shelf.write(record{Generation: base.Generation})
+	return base, t.dir.write(record{Generation: base.Generation})
 }

@@ -56,7 +56,7 @@ func TestWhichCapturesAreWhole(t *testing.T) {
 	expect("d", true, "")
 	expect("", true, "e")
 
-	if entries, err := os.ReadDir(string(shelfOf(spec))); err != nil || len(entries) != 3 {
+	if entries, err := os.ReadDir(string(dirOf(spec))); err != nil || len(entries) != 3 {
 		t.Errorf("want only the record, a disk and notes, and found %v (error %v)", entries, err)
 	}
 }

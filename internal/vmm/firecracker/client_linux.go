@@ -13,9 +13,11 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/yurt-sandbox/yurt/internal/fault"
 	"github.com/yurt-sandbox/yurt/internal/telemetry"
 	"github.com/yurt-sandbox/yurt/internal/vmm"
 	"github.com/yurt-sandbox/yurt/internal/vmm/process"
+	"github.com/yurt-sandbox/yurt/internal/wait"
 )
 
 const maxReply = 8 << 10
@@ -44,10 +46,8 @@ func (c client) await(ctx context.Context) error {
 		if !errors.Is(err, fs.ErrNotExist) && !errors.Is(err, syscall.ECONNREFUSED) {
 			return err
 		}
-		select {
-		case <-ctx.Done():
-			return fmt.Errorf("wait for Firecracker's API: %w", ctx.Err())
-		case <-time.After(pause):
+		if err := wait.For(ctx, pause); err != nil {
+			return fmt.Errorf("wait for Firecracker's API: %w", err)
 		}
 	}
 }

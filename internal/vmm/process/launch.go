@@ -85,12 +85,12 @@ func reserve(spec vmm.Spec) (cgroup.Group, error) {
 		return group, err
 	}
 	if err = os.Mkdir(Dir(spec), 0o700); err == nil {
-		var enrolled bool
-		if enrolled, err = enrol(spec); err == nil {
+		var registered bool
+		if registered, err = register(spec); err == nil {
 			err = group.Create(spec.Limits)
 		}
-		if err != nil && enrolled {
-			_ = strike(spec)
+		if err != nil && registered {
+			_ = unregister(spec)
 		}
 		if err != nil {
 			_ = os.Remove(Dir(spec))
@@ -223,7 +223,6 @@ func Reattach(spec vmm.Spec, name string) (*Process, error) {
 		_ = syscall.Close(pidfd)
 		return nil, fmt.Errorf("VM %s runs on %s, not %s", spec.ID, r.VMM, name)
 	}
-	_, _ = enrol(spec) // for a VM from before the ledger, which is better served than not
 	console, err := openConsole(Dir(spec))
 	if err != nil {
 		_ = syscall.Close(pidfd)
@@ -241,7 +240,7 @@ func Cleanup(spec vmm.Spec) error {
 	if err := group.Remove(); err != nil {
 		return err
 	}
-	if err := strike(spec); err != nil {
+	if err := unregister(spec); err != nil {
 		return err
 	}
 	if _, err := os.Lstat(Dir(spec)); errors.Is(err, fs.ErrNotExist) {

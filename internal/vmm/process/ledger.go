@@ -16,8 +16,8 @@ import (
 // parent, so only this tells whose a VM is once its directory is gone. Like a VM, it lasts until the host restarts.
 const ledgerDir = "/run/yurt/vms"
 
-// enrol must come before the VM's cgroup is made. It reports false if the id is in the ledger already.
-func enrol(spec vmm.Spec) (added bool, _ error) {
+// register must come before the VM's cgroup is made. It reports false if the id is in the ledger already.
+func register(spec vmm.Spec) (added bool, _ error) {
 	if err := os.MkdirAll(ledgerDir, 0o700); err != nil {
 		return false, err
 	}
@@ -28,8 +28,8 @@ func enrol(spec vmm.Spec) (added bool, _ error) {
 	return err == nil, err
 }
 
-// strike must come after the VM's cgroup is removed.
-func strike(spec vmm.Spec) error {
+// unregister must come after the VM's cgroup is removed.
+func unregister(spec vmm.Spec) error {
 	if err := os.Remove(filepath.Join(ledgerDir, spec.ID)); !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}

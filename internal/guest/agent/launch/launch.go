@@ -104,7 +104,7 @@ func inBackground(runner *proc.Runner, argv []string, env map[string]string) *ba
 		case <-drained:
 		case <-time.After(readyPause): // a daemon has the pipes
 		}
-		b.end(guest.Exit{Code: exit.Code, Signal: exit.Signal, OOM: exit.OOM})
+		b.end(guest.Exit(exit))
 	}()
 	return b
 }

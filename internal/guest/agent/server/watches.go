@@ -23,22 +23,22 @@ const (
 // watches holds every watch, streamed or polled.
 type watches struct {
 	mu   sync.Mutex
-	byID map[string]*heldWatch
+	byID map[string]*listedWatch
 }
 
-type heldWatch struct {
+type listedWatch struct {
 	*watch
 	polled time.Time // zero for one that is streamed
 }
 
-func newWatches() *watches { return &watches{byID: map[string]*heldWatch{}} }
+func newWatches() *watches { return &watches{byID: map[string]*listedWatch{}} }
 
-func (ws *watches) hold(w *watch, polled time.Time) (id string, err error) {
+func (ws *watches) add(w *watch, polled time.Time) (id string, err error) {
 	ws.mu.Lock()
 	defer ws.mu.Unlock()
-	for id, held := range ws.byID {
-		if len(ws.byID) >= maxWatches && !held.polled.IsZero() && time.Since(held.polled) > abandonedAfter {
-			held.stop()
+	for id, listed := range ws.byID {
+		if len(ws.byID) >= maxWatches && !listed.polled.IsZero() && time.Since(listed.polled) > abandonedAfter {
+			listed.stop()
 			delete(ws.byID, id)
 		}
 	}
@@ -47,26 +47,26 @@ func (ws *watches) hold(w *watch, polled time.Time) (id string, err error) {
 		return "", refuse(connect.CodeOutOfRange, "the sandbox has %d watches, which is the limit; stop one", maxWatches)
 	}
 	id = rand.Text()
-	ws.byID[id] = &heldWatch{w, polled}
+	ws.byID[id] = &listedWatch{w, polled}
 	return id, nil
 }
 
 func (ws *watches) poll(id string) (*watch, error) {
 	ws.mu.Lock()
 	defer ws.mu.Unlock()
-	held, ok := ws.byID[id]
+	listed, ok := ws.byID[id]
 	if !ok {
 		return nil, refuse(connect.CodeNotFound, "watcher %q not found", id)
 	}
-	held.polled = time.Now()
-	return held.watch, nil
+	listed.polled = time.Now()
+	return listed.watch, nil
 }
 
-func (ws *watches) release(id string) {
+func (ws *watches) remove(id string) {
 	ws.mu.Lock()
 	defer ws.mu.Unlock()
-	if held, ok := ws.byID[id]; ok {
-		held.stop()
+	if listed, ok := ws.byID[id]; ok {
+		listed.stop()
 		delete(ws.byID, id)
 	}
 }
@@ -76,7 +76,7 @@ func (s *files) watch(ctx context.Context, request *filesystempb.WatchRequest, p
 	if err != nil {
 		return "", nil, err
 	}
-	id, err = s.watches.hold(w, polled)
+	id, err = s.watches.add(w, polled)
 	return id, w, err
 }
 
@@ -85,7 +85,7 @@ func (s *files) WatchDir(ctx context.Context, request *filesystempb.WatchRequest
 	if err != nil {
 		return err
 	}
-	defer s.watches.release(id)
+	defer s.watches.remove(id)
 	if err := stream.Send(&filesystempb.WatchDirResponse{Kind: &filesystempb.WatchDirResponse_Start{Start: &filesystempb.Empty{}}}); err != nil {
 		return err
 	}
@@ -133,6 +133,6 @@ func (s *files) RemoveWatcher(_ context.Context, request *filesystempb.Watcher) 
 	if _, err := s.watches.poll(request.GetWatcherId()); err != nil {
 		return nil, err
 	}
-	s.watches.release(request.GetWatcherId())
+	s.watches.remove(request.GetWatcherId())
 	return &filesystempb.Empty{}, nil
 }
