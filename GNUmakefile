@@ -12,7 +12,7 @@ GO := env go
 # Tests compile as you and run as root, since they make namespaces and VMs.
 GO_TEST := YURT_TEST_BIN="$(CURDIR)/bin" $(GO) test -exec "'$(CURDIR)/scripts/as-root'" -count=1
 
-.PHONY: help run build release test test-slow test-firecracker bench generate lint setup setup-tests
+.PHONY: help run build release test test-unit test-slow test-firecracker bench generate lint setup setup-tests
 .NOTPARALLEL:
 
 help: ## List these targets
@@ -31,6 +31,11 @@ release: ## Write an archive, a .deb and their checksums into dist/; VERSION and
 
 test: setup-tests build ## Run the tests; PKG=./e2e and RUN=TestName narrow it
 	$(GO_TEST) -timeout 60m -run '$(RUN)' $(PKG)
+
+# By default the race detector would sleep for a second as each package's tests end.
+test-unit: ## Run the quick tests under the race detector, with no root, Nomad, Vault or VM
+	@scripts/setup go gcc
+	CGO_ENABLED=1 GORACE=atexit_sleep_ms=0 $(GO) test -short -race -vet=off -timeout 10m -run '$(RUN)' $$($(GO) list $(PKG) | grep -Ev '/e2e(/|$$)')
 
 test-slow: setup-tests build ## Run the few tests that CI has no time for
 	YURT_TEST_SLOW=1 $(GO_TEST) -timeout 60m -run '^TestSlow' ./e2e

@@ -64,8 +64,8 @@ var layers = []struct {
 		from:      []string{"vault"},
 		forbidden: []string{"api", "driver", "plugin", "internal"},
 		except: []string{
-			"internal/atomicfile", "internal/fault", "internal/httpmatch", "internal/linkcert", "internal/plan",
-			"internal/snapshot/bucket", "internal/telemetry", "internal/wait",
+			"internal/atomicfile", "internal/fault", "internal/httpmatch", "internal/linkcert", "internal/needs",
+			"internal/plan", "internal/snapshot/bucket", "internal/telemetry", "internal/wait",
 		},
 		why: "it only calls Vault, for the API and the nodes alike",
 	},

@@ -19,6 +19,7 @@ import (
 	"golang.org/x/time/rate"
 
 	"github.com/yurt-sandbox/yurt/internal/fault"
+	"github.com/yurt-sandbox/yurt/internal/needs"
 	"github.com/yurt-sandbox/yurt/vault"
 	"github.com/yurt-sandbox/yurt/vault/vaulttest"
 )
@@ -83,6 +84,7 @@ func (l *muteFirst) Accept() (net.Conn, error) {
 }
 
 func TestSilentConnectionIsGivenUp(t *testing.T) {
+	needs.Long(t, "waits 10 seconds for a ping")
 	t.Parallel()
 	server := httptest.NewUnstartedServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		fmt.Fprintf(w, `{"initialized": true, "version": %q}`, r.Proto)

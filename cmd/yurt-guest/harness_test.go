@@ -17,6 +17,7 @@ import (
 
 	"github.com/yurt-sandbox/yurt/internal/guest"
 	"github.com/yurt-sandbox/yurt/internal/guest/envd"
+	"github.com/yurt-sandbox/yurt/internal/needs"
 	"github.com/yurt-sandbox/yurt/internal/tapnet"
 	"github.com/yurt-sandbox/yurt/internal/template"
 	"github.com/yurt-sandbox/yurt/internal/vmm"
@@ -101,9 +102,7 @@ func eventually(t *testing.T, what string, holds func() bool) {
 // newStore shares the host's images, and keeps snapshots for this run.
 func newStore(t testing.TB) *template.Store {
 	t.Helper()
-	if os.Geteuid() != 0 {
-		t.Skip("running a guest needs root")
-	}
+	needs.Root(t, "to run a guest")
 	if _, err := hypervisor.Probe(t.Context()); errors.Is(err, vmm.ErrAbsent) {
 		t.Skip(err)
 	}

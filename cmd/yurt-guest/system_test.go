@@ -11,10 +11,12 @@ import (
 	"time"
 
 	"github.com/yurt-sandbox/yurt/internal/guest"
+	"github.com/yurt-sandbox/yurt/internal/needs"
 	"github.com/yurt-sandbox/yurt/internal/vmm"
 )
 
 func TestRefusesToRunOnAHost(t *testing.T) {
+	needs.Long(t, "builds the agent")
 	t.Parallel()
 	output, err := exec.Command(must(buildAgent())(t)).CombinedOutput()
 	if exit, ok := errors.AsType[*exec.ExitError](err); !ok || exit.ExitCode() != 2 || !strings.Contains(string(output), "only inside a sandbox") {

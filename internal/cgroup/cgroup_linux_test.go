@@ -12,6 +12,8 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/yurt-sandbox/yurt/internal/needs"
 )
 
 // These tests use whichever version the host has. scripts/test-firecracker also
@@ -19,6 +21,7 @@ import (
 
 func create(t *testing.T, limits Limits) Group {
 	t.Helper()
+	needs.Root(t, "to make cgroups")
 	if err := Check(); err != nil {
 		t.Skip(err)
 	}

@@ -10,9 +10,12 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/yurt-sandbox/yurt/internal/needs"
 )
 
 func TestGroupLeavesReservedCoresAlone(t *testing.T) {
+	needs.Root(t, "to make cgroups")
 	if err := Check(); err != nil {
 		t.Skip(err)
 	}

@@ -9,6 +9,8 @@ import (
 	"testing"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/yurt-sandbox/yurt/internal/needs"
 )
 
 func TestFind(t *testing.T) {
@@ -53,9 +55,7 @@ func TestFind(t *testing.T) {
 }
 
 func TestOnlyTheUserWhoRanSudoReadsTheTokens(t *testing.T) {
-	if os.Geteuid() != 0 {
-		t.Skip("giving a file away needs root")
-	}
+	needs.Root(t, "to give a file away")
 	t.Setenv("SUDO_UID", "4321")
 	registry := filepath.Join(t.TempDir(), "running")
 	withdraw, err := announce(registry, "/srv/a", nil)

@@ -5,6 +5,7 @@ import (
 	"crypto/tls"
 	"crypto/x509"
 	"errors"
+	"flag"
 	"fmt"
 	"io"
 	"log/slog"
@@ -28,6 +29,7 @@ import (
 	"github.com/yurt-sandbox/yurt/internal/egress/audit"
 	"github.com/yurt-sandbox/yurt/internal/egress/policy"
 	"github.com/yurt-sandbox/yurt/internal/guest"
+	"github.com/yurt-sandbox/yurt/internal/needs"
 	"github.com/yurt-sandbox/yurt/internal/tapnet"
 )
 
@@ -40,7 +42,8 @@ const (
 
 // TestMain runs the tests in a network namespace with no route out.
 func TestMain(m *testing.M) {
-	if os.Geteuid() != 0 || os.Getenv(insideVar) != "" {
+	flag.Parse()
+	if testing.Short() || os.Geteuid() != 0 || os.Getenv(insideVar) != "" {
 		os.Exit(m.Run())
 	}
 	runtime.LockOSThread() // the death signal follows the thread that forked
@@ -83,8 +86,9 @@ func check(err error) {
 func allowing(rules ...string) policy.Policy { return policy.Policy{Allow: rules} }
 
 func newRig(t testing.TB, p policy.Policy, adjust ...func(*rig, *NodeConfig)) *rig {
+	needs.Root(t, "to make network namespaces")
 	if os.Getenv(insideVar) == "" {
-		t.Skip("needs root, to make network namespaces")
+		t.Fatal("the test is not in TestMain's network namespace")
 	}
 	r := &rig{TB: t, worldCA: newCA(t), brokerCA: newCA(t)}
 	r.world = r.namespace()

@@ -15,6 +15,7 @@ import (
 	"github.com/Microsoft/hcsshim/ext4/tar2ext4"
 
 	"github.com/yurt-sandbox/yurt/internal/fault"
+	"github.com/yurt-sandbox/yurt/internal/needs"
 )
 
 func liveHeap() int64 {
@@ -26,6 +27,7 @@ func liveHeap() int64 {
 
 // Each shape fills a hundredth of the limits, with what costs the most memory.
 func TestAnImageWithinTheLimitsFitsTheReadersMemory(t *testing.T) {
+	needs.Long(t, "reads large images")
 	const scale, entries = 100, maxEntries/100 - 20
 	long := strings.Repeat("d", maxName) + "/"
 	for name, shape := range map[string]struct {

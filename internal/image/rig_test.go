@@ -20,6 +20,7 @@ import (
 
 	"github.com/yurt-sandbox/yurt/internal/cgroup"
 	"github.com/yurt-sandbox/yurt/internal/fault"
+	"github.com/yurt-sandbox/yurt/internal/needs"
 )
 
 const testLimit = 16 << 20
@@ -36,6 +37,7 @@ func check(err error) {
 }
 
 func needRoot(t *testing.T) {
+	needs.Root(t, "to confine a reader")
 	if err := cgroup.Check(); err != nil {
 		t.Skip("confining a reader needs root: ", err)
 	}

@@ -10,6 +10,8 @@ import (
 	"path"
 	"strings"
 	"testing"
+
+	"github.com/yurt-sandbox/yurt/internal/needs"
 )
 
 // archiveOf takes "dir/", "name=>hard link", "name->link", and names of files that hold their own name.
@@ -101,6 +103,7 @@ func TestCopyRefusesABadUpload(t *testing.T) {
 }
 
 func TestAnUploadsNamesAreBounded(t *testing.T) {
+	needs.Long(t, "reads a large archive")
 	var entry bytes.Buffer
 	if err := tar.NewWriter(&entry).WriteHeader(&tar.Header{Name: strings.Repeat("a", maxPathBytes), Format: tar.FormatGNU}); err != nil {
 		t.Fatal(err)

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/yurt-sandbox/yurt/internal/lifecycle"
+	"github.com/yurt-sandbox/yurt/internal/needs"
 )
 
 // bill counts requests as S3 does, for which each 1,000 objects of a listing are one.
@@ -53,6 +54,7 @@ func (r *rig) storePause(p *process, n, generation int) string {
 }
 
 func TestRequestsFollowWhatChangedAmong10000PausedSandboxes(t *testing.T) {
+	needs.Long(t, "fills a store with 10,000 sandboxes")
 	const paused = 10_000
 	r := newRig(t)
 	node := r.process()

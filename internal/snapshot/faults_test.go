@@ -12,6 +12,7 @@ import (
 
 	"github.com/yurt-sandbox/yurt/internal/fault"
 	"github.com/yurt-sandbox/yurt/internal/lifecycle"
+	"github.com/yurt-sandbox/yurt/internal/needs"
 )
 
 // mishap is what becomes of each call from the chosen one, which is first, to the end of its step.
@@ -150,6 +151,7 @@ func (s *story) check() {
 }
 
 func TestNoFaultLosesAnAcknowledgedSnapshot(t *testing.T) {
+	needs.Long(t, "fails each write in turn, which takes a minute under -race")
 	t.Parallel()
 	for _, m := range mishaps {
 		t.Run(m.name, func(t *testing.T) {

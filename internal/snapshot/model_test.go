@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/yurt-sandbox/yurt/internal/fault"
+	"github.com/yurt-sandbox/yurt/internal/needs"
 )
 
 // model is what the store should hold, as whole copies in memory.
@@ -27,6 +28,7 @@ type model struct {
 }
 
 func TestStoreAgreesWithAModel(t *testing.T) {
+	needs.Long(t, "plays twelve long random histories")
 	t.Parallel()
 	for seed := range uint64(12) {
 		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {

@@ -14,6 +14,7 @@ import (
 
 	"github.com/yurt-sandbox/yurt/internal/fault"
 	"github.com/yurt-sandbox/yurt/internal/lifecycle"
+	"github.com/yurt-sandbox/yurt/internal/needs"
 )
 
 // interleave runs each actor as a process, and lets one call to the bucket through at a time. It stays with
@@ -147,6 +148,7 @@ var races = map[string]func(r *race) []func(*process){
 }
 
 func TestCollectionBesideSavesAndLoads(t *testing.T) {
+	needs.Long(t, "collects for many rounds")
 	t.Parallel()
 	for _, name := range slices.Sorted(maps.Keys(races)) {
 		for seed := range uint64(70) {

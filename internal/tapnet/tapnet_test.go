@@ -18,14 +18,13 @@ import (
 	"github.com/vishvananda/netlink"
 
 	"github.com/yurt-sandbox/yurt/internal/guest"
+	"github.com/yurt-sandbox/yurt/internal/needs"
 	"github.com/yurt-sandbox/yurt/internal/tapnet"
 )
 
 func create(t *testing.T) *tapnet.Namespace {
 	t.Helper()
-	if os.Geteuid() != 0 {
-		t.Skip("network namespaces need root; `make test` uses sudo")
-	}
+	needs.Root(t, "to make network namespaces")
 	path := filepath.Join(t.TempDir(), "netns")
 	namespace, err := tapnet.Create(path, 12345)
 	check(t, err)

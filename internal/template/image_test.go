@@ -11,6 +11,8 @@ import (
 	"strings"
 	"testing"
 	"testing/fstest"
+
+	"github.com/yurt-sandbox/yurt/internal/needs"
 )
 
 func TestOnlyAptsTransportSettingsAreTaken(t *testing.T) {
@@ -87,9 +89,7 @@ func TestModulesFollowWhatTheyNeed(t *testing.T) {
 }
 
 func TestCancelledBuildLeavesNoMountOrProcess(t *testing.T) {
-	if os.Geteuid() != 0 {
-		t.Skip("making namespaces needs root")
-	}
+	needs.Root(t, "to make namespaces")
 	dir := t.TempDir()
 	ctx, cancel := context.WithCancel(t.Context())
 	defer cancel()
@@ -104,9 +104,7 @@ func TestCancelledBuildLeavesNoMountOrProcess(t *testing.T) {
 }
 
 func TestBuildErrorsHoldNoSecret(t *testing.T) {
-	if os.Geteuid() != 0 {
-		t.Skip("making namespaces needs root")
-	}
+	needs.Root(t, "to make namespaces")
 	t.Setenv("VAULT_TOKEN", "hunter2")
 	err := runContained(t.Context(), t.TempDir(), func(string) {}, "sh", "-c", `echo "E: http://me:hunter2@proxy.example/ [$VAULT_TOKEN]"; exit 3`)
 	wantError(t, err, "exit status 3:\nE: http://proxy.example/ []")

@@ -3,12 +3,12 @@ package template
 import (
 	"context"
 	"errors"
-	"os"
 	"strings"
 	"sync/atomic"
 	"testing"
 
 	"github.com/yurt-sandbox/yurt/internal/cgroup"
+	"github.com/yurt-sandbox/yurt/internal/needs"
 	"github.com/yurt-sandbox/yurt/internal/vmm"
 )
 
@@ -35,9 +35,7 @@ func (v *stuck) Boot(ctx context.Context, spec vmm.Spec, _ vmm.Image) (vmm.Machi
 func (v *stuck) Cleanup(vmm.Spec) error { v.vms.Store(0); return nil }
 
 func TestATemplateBootsInTheRoomOfOneWhoWaits(t *testing.T) {
-	if os.Geteuid() != 0 {
-		t.Skip("the VM's network namespace needs root")
-	}
+	needs.Root(t, "for the VM's network namespace")
 	s, hypervisor := storeWithImage(t), &stuck{booted: make(chan vmm.Spec)}
 	s.vmm, s.diskRate = hypervisor, vmm.DiskRate{BytesPerSecond: 1, OpsPerSecond: 2}
 	build, waiting := Build{Owner: "a", RootID: "1"}, make(chan struct{}, 1)

@@ -19,6 +19,7 @@ import (
 	"github.com/yurt-sandbox/yurt/internal/cgroup"
 	"github.com/yurt-sandbox/yurt/internal/guest"
 	"github.com/yurt-sandbox/yurt/internal/guest/envd"
+	"github.com/yurt-sandbox/yurt/internal/needs"
 	"github.com/yurt-sandbox/yurt/internal/tapnet"
 	"github.com/yurt-sandbox/yurt/internal/template"
 	"github.com/yurt-sandbox/yurt/internal/vmm"
@@ -77,6 +78,7 @@ type suite struct {
 
 // newSuite skips a VMM that the host lacks, unless YURT_TEST_VMM demands it.
 func newSuite(t testing.TB, name string) *suite {
+	needs.Long(t, "boots VMs")
 	skip := t.Skipf
 	if os.Getenv("YURT_TEST_VMM") == name {
 		skip = t.Fatalf

@@ -21,6 +21,7 @@ import (
 	"github.com/go-jose/go-jose/v4/jwt"
 	"github.com/hashicorp/vault/api"
 
+	"github.com/yurt-sandbox/yurt/internal/needs"
 	"github.com/yurt-sandbox/yurt/internal/wait"
 	"github.com/yurt-sandbox/yurt/vault"
 )
@@ -39,7 +40,7 @@ type Server struct {
 	signer    jose.Signer
 }
 
-// Start skips the test if vault is not on PATH.
+// Start skips the test under -short, or if vault is not on PATH.
 func Start(t testing.TB) *Server {
 	t.Helper()
 	s := &Server{Config: vault.Config{Address: launch(t)}}
@@ -71,10 +72,7 @@ func Start(t testing.TB) *Server {
 // launch starts the server and returns its address.
 func launch(t testing.TB) string {
 	t.Helper()
-	binary, err := exec.LookPath("vault")
-	if err != nil {
-		t.Skip("vault is not on PATH: `make test` installs it")
-	}
+	binary := needs.Server(t, "vault")
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
 	must(t, err)
 	address := listener.Addr().String()

@@ -8,6 +8,8 @@ import (
 	"testing"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/yurt-sandbox/yurt/internal/needs"
 )
 
 const outsideVar = "YURT_TEST_GATEWAYD_OUTSIDE"
@@ -39,9 +41,7 @@ func TestMain(m *testing.M) {
 }
 
 func TestAConfinedProcessHasOnlyWhatAGatewayNeeds(t *testing.T) {
-	if os.Geteuid() != 0 {
-		t.Skip("needs root, to give it up")
-	}
+	needs.Root(t, "in order to give it up")
 	cmd := exec.Command("/proc/self/exe")
 	cmd.Dir, cmd.Env = t.TempDir(), []string{outsideVar + "=" + filepath.Join(t.TempDir(), "outside")}
 	if err := os.Chmod(cmd.Dir, 0o755); err != nil {

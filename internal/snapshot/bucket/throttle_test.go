@@ -6,6 +6,8 @@ import (
 	"net/http/httptest"
 	"sync/atomic"
 	"testing"
+
+	"github.com/yurt-sandbox/yurt/internal/needs"
 )
 
 // throttling answers the first requests with an error of S3's, and counts them all.
@@ -28,6 +30,7 @@ func throttling(t *testing.T, refusals int32, status int, code string) (location
 }
 
 func TestS3IsAskedAgainWhileItSaysSlowDown(t *testing.T) {
+	needs.Long(t, "waits for several retries")
 	t.Setenv("AWS_ACCESS_KEY_ID", "id")
 	t.Setenv("AWS_SECRET_ACCESS_KEY", "secret")
 	location, requests := throttling(t, 4, http.StatusServiceUnavailable, "SlowDown")

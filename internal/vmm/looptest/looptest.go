@@ -12,6 +12,8 @@ import (
 	"testing"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/yurt-sandbox/yurt/internal/needs"
 )
 
 // Mount puts a new file system, "ext4" or "xfs", on dir. Its image is a sparse file beside dir that has no name.
@@ -34,9 +36,7 @@ func Mount(dir, kind string, size int64) error {
 // New returns the root of a file system that lasts as long as the test.
 func New(t testing.TB, kind string, size int64) string {
 	t.Helper()
-	if os.Geteuid() != 0 {
-		t.Skip("mounting needs root; `make test` uses sudo")
-	}
+	needs.Root(t, "to mount a file system")
 	dir := filepath.Join(t.TempDir(), kind)
 	if err := Mount(dir, kind, size); err != nil {
 		t.Fatal(err)

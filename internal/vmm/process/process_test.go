@@ -17,12 +17,14 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/yurt-sandbox/yurt/internal/cgroup"
+	"github.com/yurt-sandbox/yurt/internal/needs"
 	"github.com/yurt-sandbox/yurt/internal/vmm"
 )
 
 // A shell stands in for the VMM here, to do what no real one does on request.
 
 func newSpec(t *testing.T) vmm.Spec {
+	needs.Root(t, "to make cgroups")
 	if err := cgroup.Check(); err != nil {
 		t.Skip(err)
 	}

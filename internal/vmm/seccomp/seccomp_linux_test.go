@@ -10,6 +10,8 @@ import (
 
 	"golang.org/x/net/bpf"
 	"golang.org/x/sys/unix"
+
+	"github.com/yurt-sandbox/yurt/internal/needs"
 )
 
 var (
@@ -70,8 +72,9 @@ func must(err error) {
 }
 
 func TestAFilterThatAllowsEverythingConfinesNothing(t *testing.T) {
-	if mode, _ := unix.PrctlRetInt(unix.PR_GET_SECCOMP, 0, 0, 0, 0); os.Geteuid() != 0 || mode != 0 || runtime.GOARCH != "amd64" {
-		t.Skip("reading a filter needs root on x86-64, outside a container that has one")
+	needs.Root(t, "to read a filter")
+	if mode, _ := unix.PrctlRetInt(unix.PR_GET_SECCOMP, 0, 0, 0, 0); mode != 0 || runtime.GOARCH != "amd64" {
+		t.Skip("reading a filter works only on x86-64, outside a container that has one")
 	}
 	stub := exec.Command(os.Args[0])
 	stub.Env, stub.Stderr = append(os.Environ(), "SECCOMP_STUB=1"), os.Stderr

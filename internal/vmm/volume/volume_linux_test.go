@@ -12,6 +12,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/yurt-sandbox/yurt/internal/needs"
 	"github.com/yurt-sandbox/yurt/internal/vmm"
 	"github.com/yurt-sandbox/yurt/internal/vmm/files"
 	"github.com/yurt-sandbox/yurt/internal/vmm/process"
@@ -20,9 +21,7 @@ import (
 
 // newVolume returns a directory that is an image's mount point.
 func newVolume(t *testing.T) (dir, image string) {
-	if os.Geteuid() != 0 {
-		t.Skip("mounting needs root; `make test` uses sudo")
-	}
+	needs.Root(t, "to mount an image")
 	dir = filepath.Join(t.TempDir(), "a b")
 	check(t, volume.Ensure(dir))
 	t.Cleanup(func() { check(t, volume.Release(dir)) })

@@ -10,6 +10,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/yurt-sandbox/yurt/internal/guest"
+	"github.com/yurt-sandbox/yurt/internal/needs"
 )
 
 func check(t *testing.T, err error) {
@@ -22,9 +23,7 @@ func check(t *testing.T, err error) {
 // mountOverlay runs a script that fills lower/ and top/, and lays upper/ over both at merged/.
 func mountOverlay(t *testing.T, script string) (o overlay, sh func(string)) {
 	t.Helper()
-	if os.Geteuid() != 0 {
-		t.Skip("mounting an overlay needs root")
-	}
+	needs.Root(t, "to mount an overlay")
 	dir := t.TempDir()
 	sh = func(script string) {
 		t.Helper()

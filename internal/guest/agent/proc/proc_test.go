@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/yurt-sandbox/yurt/internal/guest/agent/proc"
+	"github.com/yurt-sandbox/yurt/internal/needs"
 )
 
 func must(t *testing.T, err error) {
@@ -33,6 +34,7 @@ func eventually(t *testing.T, what string, holds func() bool) {
 
 func newCgroup(t *testing.T) string {
 	t.Helper()
+	needs.Long(t, "makes a cgroup")
 	for _, root := range []string{"/sys/fs/cgroup", "/sys/fs/cgroup/unified"} {
 		if _, err := os.Stat(root + "/cgroup.controllers"); err != nil {
 			continue
@@ -68,9 +70,7 @@ func TestDaemonSurvivesExitButNotKill(t *testing.T) {
 }
 
 func TestCommandRunsAsItsUserWithoutTheAgentsEnvironment(t *testing.T) {
-	if os.Geteuid() != 0 {
-		t.Skip("needs root to change user")
-	}
+	needs.Root(t, "to change user")
 	t.Setenv("AGENT_ONLY", "leaked")
 	runner, err := proc.New(proc.Config{User: "nobody"})
 	must(t, err)

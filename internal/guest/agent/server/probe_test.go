@@ -14,9 +14,11 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/yurt-sandbox/yurt/internal/guest/agent/server"
+	"github.com/yurt-sandbox/yurt/internal/needs"
 )
 
 func TestUploadEndsWhenItsPeerHasVanished(t *testing.T) {
+	needs.Root(t, "to close a socket without a packet")
 	var begun, ended atomic.Bool
 	guest := httptest.NewUnstartedServer(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) {
 		begun.Store(true)

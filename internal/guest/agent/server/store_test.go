@@ -22,6 +22,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/yurt-sandbox/yurt/internal/fault"
+	"github.com/yurt-sandbox/yurt/internal/needs"
 )
 
 const large = 2 << 20 // more than the agent reads before it touches the disk
@@ -47,6 +48,7 @@ func (a agent) stall(path, content string) (finish func(error) int) {
 
 func mount(t *testing.T, source, target, kind string, flags uintptr, options string) {
 	t.Helper()
+	needs.Root(t, "to mount")
 	if err := syscall.Mount(source, target, kind, flags, options); err != nil {
 		t.Skip("this needs the right to mount:", err)
 	}

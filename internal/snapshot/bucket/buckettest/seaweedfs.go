@@ -17,6 +17,8 @@ import (
 
 	"github.com/minio/minio-go/v7"
 	"github.com/minio/minio-go/v7/pkg/credentials"
+
+	"github.com/yurt-sandbox/yurt/internal/needs"
 )
 
 // Server is SeaweedFS on loopback, with one bucket and one pair of keys. It ends with the test.
@@ -31,13 +33,10 @@ func (s *Server) URL(prefix string) string {
 	return fmt.Sprintf("s3://%s/%s?endpoint=%s", s.Bucket, prefix, s.Endpoint)
 }
 
-// Start skips the test if weed is not on PATH. Writes may wait until the server is 15 seconds old, so start it early.
+// Start skips the test under -short, or if weed is not on PATH. Writes may wait until the server is 15 seconds old, so start it early.
 func Start(t testing.TB) *Server {
 	t.Helper()
-	weed, err := exec.LookPath("weed")
-	if err != nil {
-		t.Skip("weed is not on PATH: `make test` installs it")
-	}
+	weed := needs.Server(t, "weed")
 	s, dir := &Server{Bucket: "snapshots", KeyID: "test", Key: rand.Text()}, t.TempDir()
 	identities := fmt.Sprintf(`{"identities": [{"name": "test", "actions": ["Admin"], "credentials": [{"accessKey": %q, "secretKey": %q}]}]}`, s.KeyID, s.Key)
 	must(t, os.WriteFile(filepath.Join(dir, "s3.json"), []byte(identities), 0o600))

@@ -10,6 +10,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/yurt-sandbox/yurt/internal/needs"
 	"github.com/yurt-sandbox/yurt/internal/snapshot/layer"
 )
 
@@ -17,6 +18,7 @@ const page = layer.PageSize
 
 // newGuest stands in for Firecracker, with two regions of this process's memory, the second at the lower address.
 func newGuest(t *testing.T, half int64) (guest *guestMemory, second, first []byte) {
+	needs.Long(t, "needs root for a userfaultfd")
 	fd, _, errno := unix.Syscall(unix.SYS_USERFAULTFD, unix.O_CLOEXEC|unix.O_NONBLOCK, 0, 0)
 	if errno != 0 {
 		t.Skipf("userfaultfd is not to be had; `make test` uses sudo: %v", errno)
