@@ -76,11 +76,11 @@ func (d *Driver) attendTask(taskID string) (leave func()) {
 
 // disownLost ends the sandboxes that Nomad has lost track of. Their files go with their allocations' directories.
 func (d *Driver) disownLost(ctx context.Context) {
-	host, err := d.node.openHost()
+	n, err := d.services.openNode()
 	if err != nil {
 		return
 	}
-	sandboxes, _ := host.List(ctx) // it cannot fail
+	sandboxes, _ := n.List(ctx) // it cannot fail
 	var live []taskKey
 	for _, s := range sandboxes {
 		live = append(live, taskKey{s.AllocID, s.Task})
@@ -89,8 +89,8 @@ func (d *Driver) disownLost(ctx context.Context) {
 	unreadable := len(d.unreadable) > 0 // a newer plugin may come back for them
 	d.mu.Unlock()
 	for _, task := range d.attendance.roll(live) {
-		if s := host.Find(task.allocID, task.name); s != nil && !unreadable {
-			s.Disown("Nomad has not asked for its task in " + disownAfter.String())
+		if !unreadable {
+			n.Disown(task.allocID, task.name, "Nomad has not asked for its task in "+disownAfter.String())
 		}
 	}
 }

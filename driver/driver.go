@@ -1,4 +1,4 @@
-// Package driver runs Nomad tasks as sandboxes. It translates and checks; package sandbox does the work.
+// Package driver runs Nomad tasks as sandboxes. It translates and checks; package node does the work.
 package driver
 
 import (
@@ -15,7 +15,8 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/yurt-sandbox/yurt/internal/fault"
-	"github.com/yurt-sandbox/yurt/internal/sandbox"
+	"github.com/yurt-sandbox/yurt/internal/node/logfifo"
+	"github.com/yurt-sandbox/yurt/internal/node/sandbox"
 	release "github.com/yurt-sandbox/yurt/internal/version"
 	"github.com/yurt-sandbox/yurt/plugin"
 )
@@ -37,9 +38,9 @@ func version() string { return release.String() }
 
 // Driver implements plugin.Driver.
 type Driver struct {
-	log    *slog.Logger
-	events chan plugin.Event
-	node   *nodeServices
+	log      *slog.Logger
+	events   chan plugin.Event
+	services *nodeServices
 
 	attendance attendance
 
@@ -54,7 +55,7 @@ type Driver struct {
 // New returns a driver that has opened nothing yet.
 func New(log *slog.Logger) *Driver {
 	return &Driver{
-		log: log, events: make(chan plugin.Event, eventBuffer), node: &nodeServices{log: log},
+		log: log, events: make(chan plugin.Event, eventBuffer), services: &nodeServices{log: log},
 		tasks: map[string]plugin.Task{}, unreadable: map[string]int{}, nodeTasks: map[string]*nodeTask{},
 	}
 }
@@ -65,7 +66,7 @@ func (d *Driver) Configure(raw plugin.Config, machine plugin.Node) error {
 	if err != nil {
 		return err
 	}
-	d.node.configure(config)
+	d.services.configure(config)
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	d.machine = machine
@@ -90,13 +91,13 @@ func (d *Driver) Start(ctx context.Context, task plugin.Task) (err error) {
 	defer d.attendance.attend(taskKey{task.AllocID, task.Name})()
 	defer func() {
 		if err != nil && ctx.Err() == nil { // else Nomad waits two seconds for each stream before it reports the failure
-			sandbox.EndLogs(task.Stdout, task.Stderr)
+			logfifo.End(task.Stdout, task.Stderr)
 		}
 	}()
 	if isNodeTask(task) {
 		return d.startNodeTask(task)
 	}
-	host, err := d.node.openHost()
+	n, err := d.services.openNode()
 	if err != nil {
 		return err
 	}
@@ -108,7 +109,7 @@ func (d *Driver) Start(ctx context.Context, task plugin.Task) (err error) {
 		return err
 	}
 	task.Env, task.Config = nil, nil // they may hold tokens, and have served
-	s, err := host.Start(spec, work, d.announcer(task))
+	s, err := n.Start(spec, work, d.announcer(task))
 	if err != nil {
 		return err
 	}
@@ -161,11 +162,11 @@ func (d *Driver) sandbox(taskID string) (*sandbox.Sandbox, error) {
 	if version != 0 {
 		return nil, fmt.Errorf("the task's handle has version %d and this plugin reads up to %d; install the newer plugin again", version, handleVersion)
 	}
-	host, err := d.node.openHost()
+	n, err := d.services.openNode()
 	if err != nil {
 		return nil, fmt.Errorf("%w: %w", errClosed, err)
 	}
-	if s := host.Find(task.AllocID, task.Name); s != nil {
+	if s := n.Find(task.AllocID, task.Name); s != nil {
 		return s, nil
 	}
 	return nil, errLost
@@ -255,7 +256,7 @@ func (d *Driver) Signal(ctx context.Context, taskID, name string) error {
 	if err != nil {
 		return err
 	}
-	return s.Signal(ctx, signal)
+	return s.Task.Signal(ctx, signal)
 }
 
 func parseSignal(name string) (syscall.Signal, error) {

@@ -20,7 +20,7 @@ func (d *Driver) Exec(ctx context.Context, taskID string, command plugin.Command
 	if err != nil {
 		return plugin.Exit{}, err
 	}
-	guest, err := s.Envd()
+	guest, err := s.Ports.Envd()
 	if err != nil {
 		return plugin.Exit{}, err
 	}
@@ -30,9 +30,9 @@ func (d *Driver) Exec(ctx context.Context, taskID string, command plugin.Command
 	ctx, cancel := s.Within(ctx)
 	defer cancel()
 	// A template block's script expects to find the file that was just rendered.
-	s.RefreshLocal(ctx)
+	s.Task.RefreshLocal(ctx)
 
-	start := envd.Command{Program: command.Argv[0], Args: command.Argv[1:], User: s.User(), Stdin: !command.Terminal}
+	start := envd.Command{Program: command.Argv[0], Args: command.Argv[1:], User: s.Spec().User, Stdin: !command.Terminal}
 	if command.Terminal {
 		start.Terminal = firstSize(command.Resize)
 	}

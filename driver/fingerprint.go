@@ -8,7 +8,7 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/yurt-sandbox/yurt/internal/sandbox"
+	"github.com/yurt-sandbox/yurt/internal/node/space"
 	"github.com/yurt-sandbox/yurt/internal/template"
 	"github.com/yurt-sandbox/yurt/internal/vmm"
 	"github.com/yurt-sandbox/yurt/internal/vmm/qemu"
@@ -21,7 +21,7 @@ func (d *Driver) Fingerprint(ctx context.Context) plugin.Fingerprint {
 		return plugin.Fingerprint{Health: plugin.Undetected, Description: "yurt needs root to make namespaces and cgroups; run the Nomad client as root"}
 	}
 	defer d.disownLost(ctx)
-	return fingerprint(d.node.inspect(ctx))
+	return fingerprint(d.services.inspect(ctx))
 }
 
 // findings is what a node says of itself. Running sandboxes are served even where no new one can start.
@@ -36,7 +36,7 @@ type findings struct {
 	metrics    string
 	// advice is for `yurt doctor`, by topic.
 	advice map[string]string
-	disk   sandbox.DiskStatus
+	disk   space.Status
 	// problem is the first thing that keeps sandboxes from starting.
 	problem error
 	// unlinked is why the endpoint is closed, on a node that is otherwise fit for the job that opens it.
@@ -46,7 +46,7 @@ type findings struct {
 func (n *nodeServices) inspect(ctx context.Context) (found findings) {
 	found.metrics = n.openMonitor()
 	defer func() { n.monitor.problem.Store(new(cmp.Or(found.problem, found.disk.Full, found.unlinked))) }()
-	host, err := n.openHost()
+	host, err := n.openNode()
 	if err == nil {
 		found.preparing, found.disk = host.Preparing(), host.DiskStatus()
 		found.endpoint, err = n.openEndpoint(host)

@@ -54,7 +54,7 @@ func checkNodeTask(task plugin.Task, systemNamespace string) (grant, error) {
 
 // startNodeTask does not wait for Vault: Nomad would not try a failed start again.
 func (d *Driver) startNodeTask(task plugin.Task) error {
-	identity, config, err := d.node.ownIdentity()
+	identity, config, err := d.services.ownIdentity()
 	if err != nil {
 		return err
 	}
@@ -73,7 +73,7 @@ func (d *Driver) startNodeTask(task plugin.Task) error {
 // recoverNodeTask reports whether the task is the node job's. After a reboot it is taken
 // for lost, so that Nomad starts it again with the address that the node has by then.
 func (d *Driver) recoverNodeTask(task plugin.Task) bool {
-	identity, config, err := d.node.ownIdentity()
+	identity, config, err := d.services.ownIdentity()
 	if err != nil {
 		return false
 	}

@@ -7,7 +7,8 @@ import (
 	"path/filepath"
 
 	"github.com/yurt-sandbox/yurt/internal/fence"
-	"github.com/yurt-sandbox/yurt/internal/sandbox"
+	"github.com/yurt-sandbox/yurt/internal/node/lease"
+	"github.com/yurt-sandbox/yurt/internal/node/sandbox"
 	"github.com/yurt-sandbox/yurt/internal/spec"
 	"github.com/yurt-sandbox/yurt/plugin"
 )
@@ -30,6 +31,6 @@ func (c taskConfig) recovery(task plugin.Task, s *sandbox.Spec) error {
 	return nil
 }
 
-func witnessFor(s sandbox.Spec) sandbox.Witness {
-	return fence.NewWitness(s.SecretsDir, s.Tenant, s.NodeID)
+func readerFor(s sandbox.Spec) lease.Reader {
+	return fence.NewReader(s.SecretsDir, s.Tenant, s.NodeID)
 }

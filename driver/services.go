@@ -13,8 +13,11 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/yurt-sandbox/yurt/internal/egress/gatewayd"
+	"github.com/yurt-sandbox/yurt/internal/node"
+	"github.com/yurt-sandbox/yurt/internal/node/host"
+	"github.com/yurt-sandbox/yurt/internal/node/keys"
+	"github.com/yurt-sandbox/yurt/internal/node/sandbox"
 	"github.com/yurt-sandbox/yurt/internal/nodeapi"
-	"github.com/yurt-sandbox/yurt/internal/sandbox"
 	"github.com/yurt-sandbox/yurt/internal/snapshot"
 	"github.com/yurt-sandbox/yurt/internal/snapshot/bucket"
 	"github.com/yurt-sandbox/yurt/internal/template"
@@ -28,7 +31,7 @@ func RemoveAll(dataDir string) error {
 	hypervisor := qemu.New(qemu.Config{}) // either one removes the other's VMs too
 	templates := template.NewStore(template.Config{SnapshotDir: SnapshotDir(dataDir), VMM: hypervisor})
 	// The gateways go first, since they have files open on the sandboxes' volume.
-	return errors.Join(gatewayd.RemoveAll(dataDir), sandbox.RemoveAll(dataDir, hypervisor), templates.Sweep())
+	return errors.Join(gatewayd.RemoveAll(dataDir), node.RemoveAll(dataDir, hypervisor), templates.Sweep())
 }
 
 // SnapshotDir is where a node keeps the snapshots of its templates.
@@ -44,7 +47,7 @@ type nodeServices struct {
 	vmm       *vmm.Releases
 	templates *template.Store
 	lock      *os.File
-	host      *sandbox.Host
+	node      *node.Node
 	identity  *nodeIdentity
 	endpoint  *nodeapi.Server
 	monitor   monitor
@@ -55,18 +58,18 @@ type nodeServices struct {
 func (n *nodeServices) configure(config pluginConfig) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	if n.host == nil {
+	if n.node == nil {
 		n.config, n.vmm, n.identity = config, config.releases(), nil
 	} else if !reflect.DeepEqual(n.config, config) {
 		n.log.Warn("the plugin outlived its agent and keeps its old config; stop Nomad cleanly and start it again")
 	}
 }
 
-func (n *nodeServices) openHost() (*sandbox.Host, error) {
+func (n *nodeServices) openNode() (*node.Node, error) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	if n.host != nil {
-		return n.host, nil
+	if n.node != nil {
+		return n.node, nil
 	}
 	if n.vmm == nil {
 		return nil, errors.New("the plugin has not been configured")
@@ -79,35 +82,36 @@ func (n *nodeServices) openHost() (*sandbox.Host, error) {
 		ImageDir: n.config.ImageDir, SnapshotDir: SnapshotDir(n.config.DataDir),
 		Agent: agent, VMM: n.vmm, UID: sandbox.TemplateUID, DiskRate: n.config.Disk.rate(),
 	})
-	config := sandbox.HostConfig{DataDir: n.config.DataDir, VMM: n.vmm, VMMName: n.config.VMM, Templates: n.templates, Log: n.log}
+	config := sandbox.Config{DataDir: n.config.DataDir, VMM: n.vmm, VMMName: n.config.VMM, Templates: n.templates, Log: n.log}
 	if err := n.openIdentity(); err != nil {
 		return nil, err
 	}
-	if config.Gateways, err = gatewayd.New(context.Background(), n.config.DataDir, n.config.gatewayProcesses(), n.log); err != nil {
+	linux := host.Linux{Log: n.log}
+	if linux.Supervisor, err = gatewayd.New(context.Background(), n.config.DataDir, n.config.gatewayProcesses(), n.log); err != nil {
 		return nil, fmt.Errorf("the plugin's egress block: %w", err)
 	}
-	if config.Vault = n.identity.vault; config.Vault != nil {
-		config.Key = func(tenant, jwtFile string) sandbox.TenantKey { return config.Vault.Keys(tenant, jwtFile) }
+	if vault := n.identity.vault; vault != nil {
+		config.CA, config.Key = vault.CA, func(tenant, jwtFile string) keys.Key { return vault.Keys(tenant, jwtFile) }
 	}
-	config.Locate, config.ResolveName = locateBuild, resolveName
-	config.Witness, config.DiskRate = witnessFor, n.config.Disk.rate()
+	config.LocateBuild, config.ResolveName = locateBuild, resolveName
+	config.Nomad, config.DiskRate = readerFor, n.config.Disk.rate()
 	config.CacheBytes = int64(n.config.Snapshots.CacheMB) << 20
 	config.TenantQuota = int64(n.config.Disk.TenantQuotaMB) << 20
 	objects, err := bucket.OpenWith(context.Background(), n.config.Snapshots.Store, n.identity.storeKeys)
 	if err != nil {
 		return nil, fmt.Errorf("the plugin's snapshots block: %w", err)
 	}
-	config.StoreDir = reserve.StoreDir(bucket.Dir(objects))
-	config.Store = snapshot.New(config.StoreDir.Guarded(objects))
+	linux.StoreDir = reserve.StoreDir(bucket.Dir(objects))
+	config.Host, config.Store = linux, snapshot.New(linux.StoreDir.Guarded(objects))
 	if n.lock == nil {
 		if n.lock, err = lockDataDir(n.config.DataDir); err != nil {
 			return nil, err
 		}
 	}
-	if n.host, err = sandbox.OpenHost(context.Background(), config); err == nil {
-		n.host.Measure()
+	if n.node, err = node.Open(context.Background(), config); err == nil {
+		n.node.Measure()
 	}
-	return n.host, err
+	return n.node, err
 }
 
 // lockDataDir keeps a second plugin from taking over the sandboxes of this one.
@@ -127,7 +131,7 @@ func lockDataDir(dir string) (*os.File, error) {
 }
 
 // openEndpoint returns the address at which the API reaches this node, or "" if it has none.
-func (n *nodeServices) openEndpoint(host *sandbox.Host) (string, error) {
+func (n *nodeServices) openEndpoint(served *node.Node) (string, error) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	e := n.config.Endpoint
@@ -139,7 +143,7 @@ func (n *nodeServices) openEndpoint(host *sandbox.Host) (string, error) {
 		return "", err
 	}
 	if n.endpoint == nil {
-		if n.endpoint, err = nodeapi.Listen(e.Listen, files, host, n.log); err != nil {
+		if n.endpoint, err = nodeapi.Listen(e.Listen, files, served, n.log); err != nil {
 			return "", fmt.Errorf("the plugin's endpoint block: %w", err)
 		}
 	}

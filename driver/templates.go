@@ -14,7 +14,7 @@ import (
 
 	"github.com/yurt-sandbox/yurt/internal/fault"
 	"github.com/yurt-sandbox/yurt/internal/fence"
-	"github.com/yurt-sandbox/yurt/internal/sandbox"
+	"github.com/yurt-sandbox/yurt/internal/node/sandbox"
 	"github.com/yurt-sandbox/yurt/internal/snapshot"
 	"github.com/yurt-sandbox/yurt/internal/tagindex"
 	"github.com/yurt-sandbox/yurt/internal/template"

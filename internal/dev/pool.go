@@ -15,7 +15,7 @@ import (
 
 	"github.com/yurt-sandbox/yurt/driver"
 	"github.com/yurt-sandbox/yurt/internal/control/nomadcall"
-	"github.com/yurt-sandbox/yurt/internal/sandbox"
+	"github.com/yurt-sandbox/yurt/internal/node/sandbox"
 	"github.com/yurt-sandbox/yurt/internal/template"
 	"github.com/yurt-sandbox/yurt/jobs"
 )

@@ -21,7 +21,7 @@ import (
 )
 
 const (
-	// Prefix and a node's id name the Variable that exists while the keeper doubts any of the tenant's sandboxes there.
+	// Prefix and a node's id name the Variable that exists while the keeper suspects any of the tenant's sandboxes there.
 	Prefix = "yurt/fences/"
 	// RecordsPrefix and a sandbox's id name its record.
 	RecordsPrefix = "yurt/sandboxes/"
@@ -42,15 +42,15 @@ const (
 // It allows for clocks that differ in speed, and for a Nomad leader that has not yet noticed its successor.
 func Outlast(lease time.Duration) time.Duration { return lease + lease/10 + 2*time.Second }
 
-// Witness reads one tenant's Variables for one node. Every read goes to Nomad's leader.
-type Witness struct {
+// Reader reads one tenant's Variables for one node. Every read goes to Nomad's leader.
+type Reader struct {
 	secrets, tenant, nodeID string
 	transport               *http.Transport
 }
 
-// NewWitness takes the secrets directory of a task, which has the task's token and its socket to Nomad.
-func NewWitness(secrets, tenant, nodeID string) *Witness {
-	return &Witness{secrets: secrets, tenant: tenant, nodeID: nodeID, transport: &http.Transport{
+// NewReader takes the secrets directory of a task, which has the task's token and its socket to Nomad.
+func NewReader(secrets, tenant, nodeID string) *Reader {
+	return &Reader{secrets: secrets, tenant: tenant, nodeID: nodeID, transport: &http.Transport{
 		DisableKeepAlives: true,
 		DialContext: func(ctx context.Context, _, _ string) (net.Conn, error) {
 			return new(net.Dialer).DialContext(ctx, "unix", filepath.Join(secrets, SocketFile))
@@ -59,14 +59,14 @@ func NewWitness(secrets, tenant, nodeID string) *Witness {
 }
 
 // Raised reports whether the node's fence exists.
-func (w *Witness) Raised(ctx context.Context) (bool, error) {
-	items, err := w.read(ctx, Prefix+w.nodeID)
+func (f *Reader) Raised(ctx context.Context) (bool, error) {
+	items, err := f.read(ctx, Prefix+f.nodeID)
 	return items != nil, err
 }
 
 // Verdict reads a sandbox's record, and judges the VM of one generation by it.
-func (w *Witness) Verdict(ctx context.Context, id string, generation int) (lifecycle.Verdict, error) {
-	items, err := w.read(ctx, RecordsPrefix+id)
+func (f *Reader) Verdict(ctx context.Context, id string, generation int) (lifecycle.Verdict, error) {
+	items, err := f.read(ctx, RecordsPrefix+id)
 	if items == nil {
 		return lifecycle.Undecided, err
 	}
@@ -78,19 +78,19 @@ func (w *Witness) Verdict(ctx context.Context, id string, generation int) (lifec
 }
 
 // read returns a Variable's items, or nil if there is no such Variable.
-func (w *Witness) read(ctx context.Context, path string) (map[string]string, error) {
-	token, err := os.ReadFile(filepath.Join(w.secrets, TokenFile))
+func (f *Reader) read(ctx context.Context, path string) (map[string]string, error) {
+	token, err := os.ReadFile(filepath.Join(f.secrets, TokenFile))
 	if err != nil {
 		return nil, errNoAnswer(err)
 	}
-	request, err := http.NewRequestWithContext(ctx, http.MethodGet, "http://nomad/v1/var/"+path+"?namespace="+url.QueryEscape(w.tenant), nil)
+	request, err := http.NewRequestWithContext(ctx, http.MethodGet, "http://nomad/v1/var/"+path+"?namespace="+url.QueryEscape(f.tenant), nil)
 	if err != nil {
 		return nil, err
 	}
 	request.Header.Set("X-Nomad-Token", strings.TrimSpace(string(token)))
-	reply, err := w.transport.RoundTrip(request)
+	reply, err := f.transport.RoundTrip(request)
 	if err != nil {
-		return nil, w.explain(err)
+		return nil, f.explain(err)
 	}
 	defer reply.Body.Close()
 	switch reply.StatusCode {
@@ -99,7 +99,7 @@ func (w *Witness) read(ctx context.Context, path string) (map[string]string, err
 		return nil, nil
 	case http.StatusUnauthorized, http.StatusForbidden:
 		return nil, fault.New(fault.Forbidden, "Nomad does not let the pool's tasks read %s, which snapshots.recover_after needs; "+
-			"run `yurt tenant create %s` to give them the policy", path, w.tenant)
+			"run `yurt tenant create %s` to give them the policy", path, f.tenant)
 	default:
 		return nil, errNoAnswer(fmt.Errorf("read %s: %s", path, reply.Status))
 	}
@@ -113,8 +113,8 @@ func (w *Witness) read(ctx context.Context, path string) (map[string]string, err
 // MaxSocketPath is Linux's limit. Past it Nomad makes no socket, and tells only its log.
 const MaxSocketPath = 107
 
-func (w *Witness) explain(err error) error {
-	if over := len(filepath.Join(w.secrets, SocketFile)) - MaxSocketPath; over > 0 {
+func (f *Reader) explain(err error) error {
+	if over := len(filepath.Join(f.secrets, SocketFile)) - MaxSocketPath; over > 0 {
 		return fault.New(fault.Unsupported, "the task has no socket to Nomad, which snapshots.recover_after needs, "+
 			"since its path is too long; shorten the Nomad client's alloc_dir by %d characters", over)
 	}

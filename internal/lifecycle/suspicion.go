@@ -4,6 +4,7 @@ import (
 	"time"
 
 	"github.com/yurt-sandbox/yurt/internal/fault"
+	"github.com/yurt-sandbox/yurt/internal/spec"
 )
 
 // Suspicion marks a running sandbox whose node Nomad has given up. The node reads it, and keeps the VM frozen while it stands.
@@ -20,7 +21,12 @@ func (r Record) Suspect() bool { return r.state == Running && !r.Suspicion.Since
 func (r Record) Lost() bool { return r.Suspect() && r.Suspicion.Lost }
 
 // Recoverable reports whether the VM freezes itself when its node is cut off, so that another may take its place.
-func (r Record) Recoverable() bool { return r.RecoverAfter > 0 && r.Lifecycle.SnapshotEvery > 0 }
+func (r Record) Recoverable() bool { return Recoverable(r.RecoverAfter, r.Lifecycle) }
+
+// Recoverable is Record.Recoverable for a node, which must come to the same answer.
+func Recoverable(after time.Duration, life spec.Lifecycle) bool {
+	return after > 0 && life.SnapshotEvery > 0
+}
 
 // Silence is the error for a request to a suspect sandbox whose node did not answer.
 func (r Record) Silence() error {

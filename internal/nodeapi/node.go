@@ -85,25 +85,20 @@ type Node interface {
 	Dial(ctx context.Context, id string, port int) (net.Conn, error)
 }
 
-// State is where a sandbox stands in its life.
-type State string
-
-// A slot goes through the states in this order. A job's own sandbox is never warm.
+// The states of a VM that the API can see. A slot that a claim is waiting for shows as Claiming.
 const (
-	Preparing State = "preparing"
-	Warm      State = "warm"
-	// Claiming is a slot that a claim holds and is waiting for.
-	Claiming State = "claiming"
-	Running  State = "running"
-	// Pausing leads to the allocation's end, or back to Running if the snapshot fails.
-	Pausing State = "pausing"
+	Preparing = lifecycle.VMPreparing
+	Warm      = lifecycle.VMWarm
+	Claiming  = lifecycle.VMClaiming
+	Running   = lifecycle.VMRunning
+	Pausing   = lifecycle.VMPausing
 )
 
 // Sandbox is a node's view of one slot or sandbox.
 type Sandbox struct {
-	ID     string `json:"id"`
-	Tenant string `json:"tenant"`
-	State  State  `json:"state"`
+	ID     string            `json:"id"`
+	Tenant string            `json:"tenant"`
+	State  lifecycle.VMState `json:"state"`
 
 	// Pool is empty for a job's own sandbox.
 	Pool     string `json:"pool,omitempty"`

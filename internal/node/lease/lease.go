@@ -1,0 +1,100 @@
+// Package lease is the node's half of fencing. A sandbox that the API could recover on another node may run only
+// while it has a lease, which its node renews by reading Nomad. docs/internals/recovery.md has the protocol.
+package lease
+
+import (
+	"context"
+	"sync"
+	"time"
+)
+
+// Lease is the time for which a VM may act. The zero value is that of a VM which needs none.
+// Once it has lapsed only Restore brings it back, whatever a clock says later.
+type Lease struct {
+	mu    sync.Mutex
+	until time.Time
+	// valid ends when the lease lapses. It is nil while no lease is needed.
+	valid context.Context
+	lapse context.CancelFunc
+}
+
+// Restore grants the lease, lapsed or not, and reports which it was.
+func (l *Lease) Restore(until time.Time) (hadLapsed bool) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if hadLapsed = l.lapsedLocked(); hadLapsed || l.valid == nil {
+		l.valid, l.lapse = context.WithCancel(context.Background())
+	}
+	l.until = until
+	return hadLapsed
+}
+
+// Extend reports false, and does nothing, if the lease has lapsed.
+func (l *Lease) Extend(until time.Time) bool {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.lapsedLocked() {
+		return false
+	}
+	if until.After(l.until) {
+		l.until = until
+	}
+	return true
+}
+
+// Waive lets the VM act with no lease from now on.
+func (l *Lease) Waive() {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.valid = nil
+}
+
+// End returns when the lease runs out, which is the zero time once it has lapsed.
+func (l *Lease) End() (_ time.Time, needed bool) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.lapsedLocked() {
+		return time.Time{}, true
+	}
+	return l.until, l.valid != nil
+}
+
+// Lapsed reports whether the VM must be frozen.
+func (l *Lease) Lapsed() bool {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.lapsedLocked()
+}
+
+func (l *Lease) lapsedLocked() bool {
+	if l.valid == nil {
+		return false
+	}
+	// The monotonic clock stands still while a machine is suspended, and the wall clock can be set back.
+	if now := time.Now(); !now.Before(l.until) || !now.Round(0).Before(l.until) {
+		l.lapse()
+	}
+	return l.valid.Err() != nil
+}
+
+// AtMost shortens a wait so that it ends when the lease does.
+func (l *Lease) AtMost(wait time.Duration) time.Duration {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.valid == nil || l.lapsedLocked() {
+		return wait
+	}
+	return min(wait, time.Until(l.until))
+}
+
+// Within derives a context that also ends when the lease lapses.
+func (l *Lease) Within(ctx context.Context) (context.Context, context.CancelFunc) {
+	ctx, cancel := context.WithCancel(ctx)
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.valid == nil {
+		return ctx, cancel
+	}
+	stop := context.AfterFunc(l.valid, cancel)
+	return ctx, func() { stop(); cancel() }
+}
