@@ -18,7 +18,8 @@ type keeper struct {
 type itsReplica struct{ *Plane }
 
 func newKeeper(p *Plane, secrets leader.Vault) *keeper {
-	k := &keeper{Leader: p.newLeader("", secrets), itsReplica: itsReplica{p}}
+	p.LeaderVault = secrets
+	k := &keeper{Leader: p.newLeader(""), itsReplica: itsReplica{p}}
 	k.Refiller.Stages.Now = func() time.Time { return time.Now().Add(k.ahead) }
 	return k
 }

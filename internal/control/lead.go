@@ -16,7 +16,7 @@ import (
 // Lead does the leader's work whenever this replica holds the lock in namespace, until ctx ends.
 func (p *Plane) Lead(ctx context.Context, namespace string) {
 	nomadvar.NewLock(p.Nomad, p.Log, namespace).Run(ctx, func(ctx context.Context) {
-		p.newLeader(namespace, p.Vault).Run(ctx, p.changed)
+		p.newLeader(namespace).Run(ctx, p.changed)
 	})
 }
 
@@ -28,7 +28,7 @@ func (p *Plane) wakeLeader() {
 }
 
 // newLeader makes the reconcilers anew for each term, so that none acts on what it saw before another replica led.
-func (p *Plane) newLeader(namespace string, secrets leader.Vault) *leader.Leader {
+func (p *Plane) newLeader(namespace string) *leader.Leader {
 	l := &leader.Leader{Records: p.Records, Nodes: p.Nodes, Pools: p.Pools, Idempotency: p.Idempotency, Chores: p.Chores, Monitor: p.Monitor, Log: p.Log}
 	l.Mover = drain.New(&drain.Mover{
 		Nomad: p.Nomad, Records: p.Records, Tracker: p.Tracker, Pauser: p.Pauser, Claimer: p.Claimer, Nodes: p.Nodes, Jobs: p.Jobs,
@@ -41,16 +41,16 @@ func (p *Plane) newLeader(namespace string, secrets leader.Vault) *leader.Leader
 	}
 	l.Collector = collect.New(&collect.Collector{
 		Nomad: p.Nomad, Records: p.Records, Tracker: p.Tracker, Jobs: p.Jobs, Pools: p.Pools, Builds: p.Builds, Ledgers: p.Ledgers,
-		Chores: p.Chores, Index: p.Index, Store: p.Store, Vault: secrets, Log: p.Log,
+		Chores: p.Chores, Index: p.Index, Store: p.Store, Vault: p.LeaderVault, Log: p.Log,
 	})
 	l.Publisher = &events.Publisher{Records: p.Records, Ledgers: p.Ledgers, Stored: l.Collector.Sizes}
 	l.Sweeper = &leader.Sweeper{
 		Records: p.Records, Pauser: p.Pauser, Nodes: p.Nodes, Pools: p.Pools, Refiller: l.Refiller, Idempotency: p.Idempotency,
-		Keys: p.Keys, Store: p.Store, Vault: secrets, Log: p.Log,
+		Keys: p.Keys, Store: p.Store, Vault: p.LeaderVault, Log: p.Log,
 	}
 	l.Reaper = &leader.Reaper{
 		Records: p.Records, Tracker: p.Tracker, Pauser: p.Pauser, Nodes: p.Nodes, Recovery: l.Recovery, Collector: l.Collector,
-		Store: p.Store, Vault: secrets, Log: p.Log,
+		Store: p.Store, Vault: p.LeaderVault, Log: p.Log,
 	}
 	return l
 }

@@ -28,6 +28,7 @@ import (
 	"github.com/yurt-sandbox/yurt/internal/control/events"
 	"github.com/yurt-sandbox/yurt/internal/control/idempotency"
 	"github.com/yurt-sandbox/yurt/internal/control/installation"
+	"github.com/yurt-sandbox/yurt/internal/control/leader"
 	"github.com/yurt-sandbox/yurt/internal/control/nomadcall"
 	"github.com/yurt-sandbox/yurt/internal/control/nomadvar"
 	"github.com/yurt-sandbox/yurt/internal/control/pause"
@@ -92,13 +93,15 @@ type Plane struct {
 	Idempotency *idempotency.Keys
 	Safes       *snapshots.Safes
 	Chores      *chores.Chores
+	// LeaderVault is Config.Vault, unless a test has a fake.
+	LeaderVault leader.Vault
 
 	changed chan struct{} // wakes the leader
 }
 
 // New joins the parts, from the bottom up. Call Watch to keep their caches current.
 func New(c Config) *Plane {
-	p := &Plane{Config: c, changed: make(chan struct{}, 1)}
+	p := &Plane{Config: c, LeaderVault: c.Vault, changed: make(chan struct{}, 1)}
 	p.Records = records.NewMirror(c.Nomad, c.Log)
 	p.Nodes = cluster.NewNodes(c.Nomad, c.Dial, c.Log)
 	p.Jobs = cluster.NewJobs(c.Nomad, p.Nodes)

@@ -70,6 +70,11 @@ func (f *Reader) Verdict(ctx context.Context, id string, generation int) (lifecy
 	if items == nil {
 		return lifecycle.Undecided, err
 	}
+	return Judge(id, items, generation)
+}
+
+// Judge is Reader.Verdict for the items of the record's Variable.
+func Judge(id string, items map[string]string, generation int) (lifecycle.Verdict, error) {
 	var r lifecycle.Record
 	if items["version"] != formatVersion || json.Unmarshal([]byte(items["value"]), &r) != nil {
 		return lifecycle.Undecided, fault.New(fault.Unsupported, "this node cannot read the record of sandbox %s; upgrade its plugin", id)

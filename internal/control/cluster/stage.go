@@ -1,6 +1,9 @@
 package cluster
 
-import "github.com/yurt-sandbox/yurt/internal/nodeapi"
+import (
+	"github.com/yurt-sandbox/yurt/internal/lifecycle"
+	"github.com/yurt-sandbox/yurt/internal/nodeapi"
+)
 
 // Stage is how far a slot has come. Up to StageWarm, a later stage is worth more.
 type Stage int
@@ -20,7 +23,7 @@ const (
 )
 
 // StageOf returns the stage of a slot that its node lists in that state.
-func StageOf(state nodeapi.State) Stage {
+func StageOf(state lifecycle.VMState) Stage {
 	switch state {
 	case nodeapi.Preparing:
 		return StagePreparing

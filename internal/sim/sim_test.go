@@ -1,0 +1,65 @@
+package sim
+
+import (
+	"flag"
+	"io"
+	"maps"
+	"os"
+	"runtime"
+	"runtime/debug"
+	"slices"
+	"testing"
+	"testing/synctest"
+)
+
+var (
+	firstSeed = flag.Uint64("first", 1, "the first seed")
+	seedCount = flag.Uint64("seeds", 20, "how many seeds to play")
+	show      = flag.Bool("show", false, "print every call and log line")
+)
+
+func TestMain(m *testing.M) {
+	// With one processor, the goroutines that wake at one instant run in the same order each time.
+	runtime.GOMAXPROCS(1)
+	debug.SetGCPercent(1000)
+	m.Run()
+}
+
+func play(t *testing.T, seed uint64) (result Result) {
+	var out io.Writer
+	if *show {
+		out = os.Stdout
+	}
+	// The nodes sync their files, which costs nothing in memory.
+	dir, err := os.MkdirTemp("/dev/shm", "yurt-sim")
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer os.RemoveAll(dir)
+	synctest.Test(t, func(*testing.T) { result = Run(seed, dir, out) })
+	return result
+}
+
+func TestSeeds(t *testing.T) {
+	counts := map[string]int{}
+	for seed := *firstSeed; seed < *firstSeed+*seedCount; seed++ {
+		result := play(t, seed)
+		if len(result.Failures) > 0 {
+			t.Errorf("seed %d: %s", seed, result.Failures[0])
+		}
+		for kind, count := range result.Counts {
+			counts[kind] += count
+		}
+	}
+	for _, kind := range slices.Sorted(maps.Keys(counts)) {
+		t.Logf("%9d %s", counts[kind], kind)
+	}
+}
+
+func TestASeedReplays(t *testing.T) {
+	for seed := *firstSeed; seed < *firstSeed+*seedCount; seed++ {
+		if first, second := play(t, seed), play(t, seed); first.Course != second.Course {
+			t.Errorf("seed %d took another course", seed)
+		}
+	}
+}
