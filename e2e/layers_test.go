@@ -23,11 +23,11 @@ var layers = []struct {
 }{
 	{
 		from:      []string{"api", "internal/control"},
-		forbidden: []string{"driver", "plugin", "internal/sandbox", "internal/vmm", "internal/tapnet", "internal/cgroup", "internal/template", "internal/dev"},
+		forbidden: []string{"driver", "plugin", "internal/node", "internal/vmm", "internal/tapnet", "internal/cgroup", "internal/template", "internal/dev"},
 		why:       "the API runs anywhere, and reaches VMs only through a node's endpoint",
 	},
 	{
-		from:      []string{"internal/sandbox", "internal/vmm", "internal/template", "internal/egress"},
+		from:      []string{"internal/node", "internal/vmm", "internal/template", "internal/egress"},
 		forbidden: []string{"driver", "plugin", "api", "internal/control", "github.com/hashicorp/nomad"},
 		why:       "a sandbox's life on a node does not depend on who scheduled it",
 	},
