@@ -9,6 +9,7 @@ import (
 
 	"github.com/yurt-sandbox/yurt/internal/control/sandboxes"
 	"github.com/yurt-sandbox/yurt/internal/fault"
+	"github.com/yurt-sandbox/yurt/internal/spec"
 )
 
 // The SDKs leave these to the server, so programs rely on E2B's.
@@ -77,8 +78,8 @@ func (a sandboxAPI) create(c call, body newSandbox, timeout time.Duration) error
 		return err
 	}
 	created, err := a.createFromEither(c, sandboxes.CreateRequest{
-		Template: body.TemplateID, Timeout: timeout, Metadata: body.Metadata, Env: body.EnvVars,
-		VCPUs: body.CPUCount, MemoryMiB: body.MemoryMB, Ingress: ingress, Egress: egress, Lifecycle: lifecycle,
+		Template: body.TemplateID, Options: spec.Options{Timeout: timeout, Env: body.EnvVars, Lifecycle: lifecycle}, Metadata: body.Metadata,
+		VCPUs: body.CPUCount, MemoryMiB: body.MemoryMB, Ingress: ingress, Egress: egress,
 		IdempotencyKey: c.Header.Get("Idempotency-Key"),
 	})
 	if err != nil {

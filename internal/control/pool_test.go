@@ -168,5 +168,5 @@ func TestACreateDoesNotGetTheFailureOfAPoolThatWasJustMended(t *testing.T) {
 	}}
 	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
 	defer cancel()
-	must(c.Claimer.Claim(ctx, claim.Order{Tenant: w.name, Timeout: time.Hour, Grant: quota.Unlimited()}))(t)
+	must(c.Claimer.Claim(ctx, claim.Order{Tenant: w.name, Options: spec.Options{Timeout: time.Hour}, Grant: quota.Unlimited()}))(t)
 }

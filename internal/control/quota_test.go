@@ -19,6 +19,7 @@ import (
 	"github.com/yurt-sandbox/yurt/internal/lifecycle"
 	"github.com/yurt-sandbox/yurt/internal/nodeapi"
 	"github.com/yurt-sandbox/yurt/internal/snapshot"
+	"github.com/yurt-sandbox/yurt/internal/spec"
 )
 
 func (w *world) limit(limits quota.Limits) {
@@ -118,7 +119,7 @@ func TestRoomThatWentWhileAClaimWaitedIsNotUsedTwice(t *testing.T) {
 	_, err := slow.Claimer.WithinQuota(ctx, w.pool, claim.Order{Tenant: w.name, Grant: w.grant(slow, admin)}, func(claim.Order) (claim.Claimed, error) {
 		must(w.createAs(other, admin, claim.Order{}))(t)
 		other.Records.Flush(ctx)
-		claimed, err := slow.Claimer.Claim(ctx, claim.Order{Tenant: w.name, Timeout: time.Hour, Grant: quota.Unlimited()})
+		claimed, err := slow.Claimer.Claim(ctx, claim.Order{Tenant: w.name, Options: spec.Options{Timeout: time.Hour}, Grant: quota.Unlimited()})
 		claimed.ColdReason = "it waited"
 		return claimed, err
 	})

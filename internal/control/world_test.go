@@ -26,6 +26,7 @@ import (
 	"github.com/yurt-sandbox/yurt/internal/nodeapi"
 	"github.com/yurt-sandbox/yurt/internal/snapshot"
 	"github.com/yurt-sandbox/yurt/internal/snapshot/bucket"
+	"github.com/yurt-sandbox/yurt/internal/spec"
 	"github.com/yurt-sandbox/yurt/internal/tagindex"
 )
 
@@ -159,7 +160,7 @@ func (w *world) survivor() *Plane {
 // create returns a running sandbox that holds state.
 func (w *world) create(state string) lifecycle.Record {
 	c := w.replica()
-	claimed := must(c.Claimer.Claim(w.Context(), claim.Order{Grant: quota.Unlimited(), Tenant: w.name, Timeout: time.Hour}))(w)
+	claimed := must(c.Claimer.Claim(w.Context(), claim.Order{Grant: quota.Unlimited(), Tenant: w.name, Options: spec.Options{Timeout: time.Hour}}))(w)
 	r := tracker.NewRecord(claimed.Sandbox, claimed.NodeID)
 	r.Timeout = time.Hour
 	check(w, c.Tracker.Insert(w.Context(), r))

@@ -38,7 +38,7 @@ func TestAVMThatIsAheadOfItsRecordIsNotStale(t *testing.T) {
 		})}}
 		server.Start()
 		t.Cleanup(server.Close)
-		if got, err := NewWitness(secrets, "acme", "n1").Verdict(t.Context(), "i1", 2); got != want || err != nil {
+		if got, err := NewReader(secrets, "acme", "n1").Verdict(t.Context(), "i1", 2); got != want || err != nil {
 			t.Errorf("generation 2 by the record %s: %d, %v; want %d", record, got, err, want)
 		}
 	}

@@ -30,7 +30,7 @@ func TestFormatOfTheRecordsThatANodeReads(t *testing.T) {
 			_ = json.NewEncoder(w).Encode(map[string]any{"Items": map[string]string{"version": "1", "value": string(record)}})
 		}))
 		t.Cleanup(mock.Close)
-		w := NewWitness(t.TempDir(), "acme", "node")
+		w := NewReader(t.TempDir(), "acme", "node")
 		w.transport.DialContext = func(ctx context.Context, _, _ string) (net.Conn, error) {
 			return new(net.Dialer).DialContext(ctx, "tcp", mock.Listener.Addr().String())
 		}

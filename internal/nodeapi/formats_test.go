@@ -10,6 +10,7 @@ import (
 	"github.com/yurt-sandbox/yurt/internal/fault"
 	"github.com/yurt-sandbox/yurt/internal/golden"
 	"github.com/yurt-sandbox/yurt/internal/guest"
+	"github.com/yurt-sandbox/yurt/internal/lifecycle"
 	"github.com/yurt-sandbox/yurt/internal/snapshot"
 	"github.com/yurt-sandbox/yurt/internal/spec"
 )
@@ -18,12 +19,12 @@ import (
 func TestFormats(t *testing.T) {
 	egress, request := golden.From[policy.Policy](t, "../egress/policy", "policy.json"), golden.From[policy.Request](t, "../egress/policy", "request.json")
 	settings := golden.From[guest.Settings](t, "../guest", "settings.json")
-	lifecycle := spec.Lifecycle{SnapshotEvery: time.Minute, PauseAtTimeout: true, PauseAfterIdle: 2 * time.Minute, WakeOnRequest: true}
+	life := spec.Lifecycle{SnapshotEvery: time.Minute, PauseAtTimeout: true, PauseAfterIdle: 2 * time.Minute, WakeOnRequest: true}
 	claimed := Claimed{
 		Sandbox: Sandbox{
 			ID: "i1", Tenant: "acme", State: Running, Pool: "pool", Revision: "revision", JobID: "job", AllocID: "alloc", Task: "vm",
 			Template: "app", Build: "build", VMM: "firecracker", VCPUs: 2, MemoryMB: 512, DiskMB: 4096,
-			StartedAt: golden.Time(1), Deadline: golden.Time(2), Egress: egress, Generation: 3, Lifecycle: lifecycle,
+			StartedAt: golden.Time(1), Deadline: golden.Time(2), Egress: egress, Generation: 3, Lifecycle: life,
 			RecoverAfter: 3 * time.Minute, Head: "head", Stopped: golden.Time(3), Still: true, Unsavable: true, DataKey: "data-key",
 		},
 		Waited: true, Outbound: golden.From[Outbound](t, "../egress/audit", "outbound.json"),
@@ -32,16 +33,15 @@ func TestFormats(t *testing.T) {
 	event := Event{Time: golden.Time(1), Level: "info", Message: "started", FromGuest: true}
 	golden.Complete(t, golden.Files{
 		"claim.json": Claim{
-			Tenant: "acme", Pool: "pool", Revision: "revision", Timeout: time.Hour, Env: map[string]string{"NAME": "value"},
+			Tenant: "acme", Pool: "pool", Revision: "revision", Options: spec.Options{Timeout: time.Hour, Env: map[string]string{"NAME": "value"}, Lifecycle: spec.LifecycleRequest{SnapshotEvery: new(time.Minute), PauseAtTimeout: new(true), PauseAfterIdle: new(time.Duration(0)), WakeOnRequest: new(false)}},
 			Egress: request, Secrets: []string{"token"}, WarmOnly: true, Patience: time.Second,
-			Lifecycle: spec.LifecycleRequest{SnapshotEvery: new(time.Minute), PauseAtTimeout: new(true), PauseAfterIdle: new(time.Duration(0)), WakeOnRequest: new(false)},
-			From:      &Origin{Snapshot: "snapshot", Sandbox: "i1", Generation: 3, Left: "left", Egress: &egress, Afresh: true, Still: true, Disk: true},
+			From: &Origin{Snapshot: "snapshot", Sandbox: "i1", Generation: 3, Left: "left", Egress: &egress, Afresh: true, Still: true, Disk: true},
 		},
 		"claimed.json":       claimed,
-		"lifecycle.json":     lifecycle,
+		"lifecycle.json":     life,
 		"egress-change.json": change,
 		"event.json":         event,
-		"states.json":        []State{Preparing, Warm, Claiming, Running, Pausing},
+		"states.json":        []lifecycle.VMState{Preparing, Warm, Claiming, Running, Pausing},
 		"timeout.json":       Timeout{ID: "i1", Timeout: time.Hour, OnlyLater: true},
 		"log-query.json":     LogQuery{Tenant: "acme", ID: "i1"},
 		"explain.json":       Explain{ID: "i1", Method: "GET", URL: "https://api.example.com/"},

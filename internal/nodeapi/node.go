@@ -141,18 +141,14 @@ type Sandbox struct {
 
 // Claim asks for a slot of one revision of a pool.
 type Claim struct {
-	Tenant   string        `json:"tenant"`
-	Pool     string        `json:"pool"`
-	Revision string        `json:"revision"`
-	Timeout  time.Duration `json:"timeout"`
-	// Env goes to the guest and its snapshots, and into no record.
-	Env    map[string]string `json:"env,omitempty"`
-	Egress policy.Request    `json:"egress"`
+	Tenant   string `json:"tenant"`
+	Pool     string `json:"pool"`
+	Revision string `json:"revision"`
+	spec.Options
+	Egress policy.Request `json:"egress"`
 	// Secrets are the only ones that the sandbox's policy may have, whether from the request, the pool or a snapshot. Nil is all.
 	Secrets []string `json:"secrets,omitzero"`
-	// Lifecycle changes the pool's.
-	Lifecycle spec.LifecycleRequest `json:"lifecycle,omitzero"`
-	From      *Origin               `json:"from,omitempty"`
+	From    *Origin  `json:"from,omitempty"`
 	// WarmOnly passes over slots that are still being prepared.
 	WarmOnly bool `json:"warm_only,omitempty"`
 	// Patience is how long to wait for a slot to appear before giving NoSlot.

@@ -131,7 +131,7 @@ func (u *user) ask(what string, ask func(context.Context, *control.Plane) error)
 }
 
 func (u *user) create() {
-	request := sandboxes.CreateRequest{Timeout: time.Hour, IdempotencyKey: []string{"", "key"}[u.dice.IntN(2)]}
+	request := sandboxes.CreateRequest{Options: spec.Options{Timeout: time.Hour}, IdempotencyKey: []string{"", "key"}[u.dice.IntN(2)]}
 	if u.dice.IntN(2) == 0 {
 		request.Lifecycle.SnapshotEvery = new(2 * spec.MinInterval)
 	}

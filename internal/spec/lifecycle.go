@@ -59,3 +59,10 @@ func or[T any](given *T, otherwise T) T {
 	}
 	return otherwise
 }
+
+// NoLifecycle turns off all that a pool has its nodes do unasked.
+func NoLifecycle() LifecycleRequest {
+	return LifecycleRequest{
+		SnapshotEvery: new(time.Duration), PauseAtTimeout: new(bool), PauseAfterIdle: new(time.Duration), WakeOnRequest: new(bool),
+	}
+}

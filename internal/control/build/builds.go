@@ -86,7 +86,7 @@ const (
 )
 
 func checkBuildSize(size recipe.Size) error {
-	return sandboxes.CreateRequest{Timeout: spec.DefaultTimeout, VCPUs: size.VCPUs, MemoryMiB: size.MemoryMiB, DiskMiB: size.DiskMiB}.Check()
+	return sandboxes.CreateRequest{Options: spec.Options{Timeout: spec.DefaultTimeout}, VCPUs: size.VCPUs, MemoryMiB: size.MemoryMiB, DiskMiB: size.DiskMiB}.Check()
 }
 
 // NewBuild gives out a build's id. The build waits for StartBuild.

@@ -174,7 +174,7 @@ func (b *builder) publish(ctx context.Context, request nodeapi.Publish) (nodeapi
 // claim gives the build a sandbox, under the recipe's policy. Its record keeps the leader from ending it.
 func (b *builder) claim(ctx context.Context, order claim.Order) error {
 	order.Tenant, order.Pool, order.Timeout = b.caller.Tenant, b.pool.PoolName, buildTimeout
-	order.Egress, order.Lifecycle, order.Grant = b.recipe.Egress, claim.NoLifecycle(), b.grant
+	order.Egress, order.Lifecycle, order.Grant = b.recipe.Egress, spec.NoLifecycle(), b.grant
 	claimed, err := b.service.Claimer.Claim(ctx, order)
 	if err != nil {
 		return err

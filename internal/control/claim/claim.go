@@ -71,11 +71,9 @@ type Order struct {
 	Pool   string // empty to choose by Shape
 	Shape  spec.Shape
 	// Build is the one to run, in place of the one that Shape.Template leads to. The caller has checked both.
-	Build     string
-	Timeout   time.Duration
-	Env       map[string]string
-	Egress    policy.Request
-	Lifecycle spec.LifecycleRequest
+	Build string
+	spec.Options
+	Egress policy.Request
 	// From starts it from a snapshot, whose machine Shape must then be.
 	From *nodeapi.Origin
 	// Home is the pool to use if it is still there, when From is set and Pool is not.

@@ -135,8 +135,8 @@ func (s *search) claimAt(ctx context.Context, nodeID string, warmOnly bool, pati
 
 	claimed, err := n.Claim(lingering, nodeapi.Claim{
 		Tenant: s.pool.Tenant, Pool: s.pool.PoolName, Revision: s.pool.Revision,
-		Timeout: s.order.Timeout, Env: s.order.Env, Egress: s.order.Egress, Secrets: s.order.Grant.Rights.Secrets,
-		Lifecycle: s.order.Lifecycle, From: from, WarmOnly: warmOnly, Patience: patience,
+		Options: s.order.Options, Egress: s.order.Egress, Secrets: s.order.Grant.Rights.Secrets,
+		From: from, WarmOnly: warmOnly, Patience: patience,
 	})
 	switch code := fault.CodeOf(err); {
 	case ctx.Err() != nil:

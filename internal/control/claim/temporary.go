@@ -49,16 +49,9 @@ func WithTenantKey[T any](ctx context.Context, c *Claimer, tenant string, call f
 // tempVMTimeout is how long a temporary VM lives if its replica dies.
 const tempVMTimeout = 5 * time.Minute
 
-// NoLifecycle turns off all that a pool has its nodes do unasked.
-func NoLifecycle() spec.LifecycleRequest {
-	return spec.LifecycleRequest{
-		SnapshotEvery: new(time.Duration), PauseAtTimeout: new(bool), PauseAfterIdle: new(time.Duration), WakeOnRequest: new(bool),
-	}
-}
-
 // WithTempVM claims a VM for one call, and destroys it. It gets no record, so nobody else can see or reach it.
 func WithTempVM[T any](ctx context.Context, c *Claimer, order Order, call func(n nodeapi.Node, id string) (T, error)) (answer T, _ error) {
-	order.Timeout, order.Lifecycle = tempVMTimeout, NoLifecycle()
+	order.Timeout, order.Lifecycle = tempVMTimeout, spec.NoLifecycle()
 	claimed, err := c.Claim(ctx, order)
 	if err != nil {
 		return answer, err

@@ -103,7 +103,7 @@ func (s *start) claim(ctx context.Context, r lifecycle.Record, target snapshot.I
 	}
 	claimed, err := s.controller.Claimer.Claim(ctx, claim.Order{
 		Tenant: r.Tenant, Home: r.Pool, Platform: platform, HostKernel: kernel, Shape: spec.Shape{Template: r.Template, VCPUs: r.VCPUs, MemoryMiB: r.MemoryMiB, DiskMiB: r.DiskMiB},
-		Timeout: timeout, From: &from, Grant: s.grant, Reserved: s.room,
+		Options: spec.Options{Timeout: timeout}, From: &from, Grant: s.grant, Reserved: s.room,
 		Issue: func(ctx context.Context, nodeID string) (int, error) {
 			return s.issue(ctx, nodeID, r.Pause, target.Time)
 		},

@@ -49,7 +49,7 @@ func (s *Service) createOnce(ctx context.Context, c auth.Caller, r CreateRequest
 		_, created, err := s.create(ctx, c, r, "")
 		return created, err
 	}
-	body, err := json.Marshal(r)
+	body, err := r.fingerprinted()
 	if err != nil {
 		return Created{}, err
 	}
@@ -132,7 +132,7 @@ func (s *Service) order(ctx context.Context, c auth.Caller, r CreateRequest) (cl
 				info.ID, has.Template, has.VCPUs, has.MemoryMiB, has.DiskMiB)
 		}
 	}
-	order.Pool, order.Timeout, order.Env, order.Lifecycle = r.Pool, r.Timeout, r.Env, r.Lifecycle
+	order.Pool, order.Options = r.Pool, r.Options
 	return order, nil
 }
 
@@ -141,9 +141,8 @@ type CreateRequest struct {
 	// Template is a built-in one, NAME[:TAG] or a build's id. Where no pool has it, the default size is its build's.
 	Template string
 	Pool     string
-	Timeout  time.Duration
 	Metadata map[string]string
-	Env      map[string]string
+	spec.Options
 
 	VCPUs     int
 	MemoryMiB int
@@ -152,8 +151,6 @@ type CreateRequest struct {
 	Ingress spec.Ingress
 	Egress  Egress
 
-	// Lifecycle changes the pool's.
-	Lifecycle spec.LifecycleRequest
 	// Snapshot is the id or name of a snapshot to start from, with its processes running. It fixes the template and the size.
 	Snapshot string
 	// FromDisk boots the snapshot's files afresh. It is left out when false, as in the fingerprints of requests that are stored.
@@ -161,6 +158,23 @@ type CreateRequest struct {
 
 	// IdempotencyKey makes a repeat of this request return the same sandbox, for as long as it lives.
 	IdempotencyKey string
+}
+
+// fingerprinted is the text whose HMAC is stored with an idempotency key, to tell a retry from another request.
+// So it is a stored format. The fields that are named here keep their order, and all others follow, if they are set.
+func (r CreateRequest) fingerprinted() ([]byte, error) {
+	others := r
+	others.Timeout, others.Env, others.Lifecycle = 0, nil, spec.LifecycleRequest{}
+	return json.Marshal(struct {
+		Template, Pool            string
+		Timeout                   time.Duration
+		Metadata, Env             map[string]string
+		VCPUs, MemoryMiB, DiskMiB int
+		Ingress                   spec.Ingress
+		Egress                    Egress
+		Lifecycle                 spec.LifecycleRequest
+		CreateRequest
+	}{r.Template, r.Pool, r.Timeout, r.Metadata, r.Env, r.VCPUs, r.MemoryMiB, r.DiskMiB, r.Ingress, r.Egress, r.Lifecycle, others})
 }
 
 // Created is a new sandbox, and how it came to be.

@@ -21,22 +21,24 @@ import (
 // new one that is not omitted when empty, change the format: a retry across that upgrade would be refused as a conflict.
 func TestFormatOfACreatesFingerprint(t *testing.T) {
 	full := CreateRequest{
-		Template: "app", Pool: "pool", Timeout: time.Hour, Metadata: map[string]string{"user": "ada"}, Env: map[string]string{"NAME": "value"},
+		Template: "app", Pool: "pool", Options: spec.Options{Timeout: time.Hour, Env: map[string]string{"NAME": "value"}, Lifecycle: spec.LifecycleRequest{SnapshotEvery: new(time.Minute), PauseAtTimeout: new(true), PauseAfterIdle: new(time.Duration(0)), WakeOnRequest: new(false)}}, Metadata: map[string]string{"user": "ada"},
 		VCPUs: 2, MemoryMiB: 512, DiskMiB: 4096, Ingress: spec.Ingress{Private: true, Host: "localhost:${PORT}", TLSPorts: []int{8443}},
 		Egress: Egress{
 			Request:    golden.From[policy.Request](t, "../../egress/policy", "request.json"),
 			HeaderSets: map[string]map[string]string{"www.example.com": {"X-Key": "value"}}, Note: "note", Amend: true,
 		},
-		Lifecycle: spec.LifecycleRequest{SnapshotEvery: new(time.Minute), PauseAtTimeout: new(true), PauseAfterIdle: new(time.Duration(0)), WakeOnRequest: new(false)},
-		Snapshot:  "snapshot", FromDisk: true, IdempotencyKey: "once",
+		Snapshot: "snapshot", FromDisk: true, IdempotencyKey: "once",
 	}
-	golden.Complete(t, golden.Files{"create.json": full})
-	golden.Written(t, golden.Files{"fingerprint.json": fingerprintOf(t, full)})
+	var fields map[string]any
+	if body, err := full.fingerprinted(); err != nil || json.Unmarshal(body, &fields) != nil {
+		t.Fatal(err)
+	}
+	golden.Written(t, golden.Files{"create.json": fields, "fingerprint.json": fingerprintOf(t, full)})
 }
 
 func TestFormatOfTheFirstReleasesFingerprint(t *testing.T) {
 	r := CreateRequest{IdempotencyKey: "once"}
-	body, err := json.Marshal(r)
+	body, err := r.fingerprinted()
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -209,7 +209,7 @@ func TestResumedVMNeedsItsRecordOnce(t *testing.T) {
 func TestSlotThatCannotRenewALeaseTakesNoRollingSnapshots(t *testing.T) {
 	c := &cluster{state: clusterState{refusal: fault.New(fault.Forbidden, "no policy")}}
 	s, _ := leased(t, c)
-	rolling := nodeapi.Claim{Lifecycle: spec.LifecycleRequest{SnapshotEvery: new(time.Minute)}}
+	rolling := nodeapi.Claim{Options: spec.Options{Lifecycle: spec.LifecycleRequest{SnapshotEvery: new(time.Minute)}}}
 	if err := s.Slot.Claim(t.Context(), rolling); fault.CodeOf(err) != fault.Forbidden {
 		t.Fatalf("the claim gave %v", err)
 	}
