@@ -9,8 +9,8 @@ import (
 
 	"github.com/yurt-sandbox/yurt/api/model"
 	"github.com/yurt-sandbox/yurt/e2e/stack"
-	"github.com/yurt-sandbox/yurt/e2e/stack/snapshot"
 	"github.com/yurt-sandbox/yurt/internal/egress/credential"
+	"github.com/yurt-sandbox/yurt/internal/snapshot"
 )
 
 const perlServer = `use IO::Socket::INET;
@@ -92,7 +92,7 @@ func TestTemplateIsBuiltRebuiltAndRolled(t *testing.T) {
 	// A tag that is rolled back in the store moves neither for a job nor, below, for a create.
 	store, err := snapshot.Open(t.Context(), filepath.Join(r.stack.DataDir, "store"))
 	r.check(err)
-	r.check(store.Shelf(r.stack.Tenant).CopyTag(t.Context(), snapshot.Tag{Template: "web", Tag: "latest", Build: one.ID}))
+	r.check(store.Repository(r.stack.Tenant).Builds.CopyTag(t.Context(), snapshot.Tag{Template: "web", Tag: "latest", Build: one.ID}))
 	job := runJob(t, r.stack, "web-job", "", nomadIdentity+snapshotIdentity+
 		shellConfig("cat /srv/app/version", fmt.Sprintf("template = \"web\"\ndisk_mb = %d", meanwhile.DiskMB))+"resources {\ncpu = 100\nmemory = 256\n}")
 	if got := job.awaitLog(t, "stdout", "\n"); got != "two\n" {
