@@ -10,8 +10,8 @@ type Room struct {
 	// UID runs the VM, so that it shares no user with another tenant's. 0 is the store's.
 	UID    int
 	Limits cgroup.Limits
-	// Hold, if set, is told the snapshot's directory before that is looked for or made.
-	Hold func(dir string)
+	// Pin, if set, is told the snapshot's directory before that is looked for or made.
+	Pin func(dir string)
 	// Admit, if set, can refuse a new snapshot, which SnapshotsOf already lists as unfinished.
 	Admit func() error
 }

@@ -43,8 +43,8 @@ func (s *Store) ensureSnapshot(ctx context.Context, prefix string, kernel entry,
 	}
 	waiting := func() { progress("waiting for its snapshot, which another sandbox is making") }
 	name := snapshotEntry(prefix, kernel, build, agentSum, release.Info, shape)
-	if room.Hold != nil {
-		room.Hold(filepath.Join(s.snapshots.dir, name))
+	if room.Pin != nil {
+		room.Pin(filepath.Join(s.snapshots.dir, name))
 	}
 	snapshot, err := s.snapshots.ensure(ctx, name, waiting, func(out, scratch string) error {
 		s.pruneSnapshots()

@@ -85,7 +85,7 @@ func (d *Cache) Owns(owner string, t template.Snapshot) bool {
 func (d *Cache) Room(ctx context.Context, owner string, in vmm.Spec) template.Room {
 	return template.Room{
 		UID: in.UID, Limits: in.Limits,
-		Hold:  func(dir string) { d.quota.pin(ctx, owner, dir) },
+		Pin:   func(dir string) { d.quota.pin(ctx, owner, dir) },
 		Admit: func() error { return d.quota.enforce(owner) },
 	}
 }

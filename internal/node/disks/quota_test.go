@@ -142,7 +142,7 @@ func TestAQuotaCountsABootedSnapshotBeforeItIsKept(t *testing.T) {
 	r := newQuotaRig(t, 2)
 	room := r.Room(t.Context(), "acme", vmm.Spec{})
 	found, unused := r.booted("%s", 0), r.disk("acme", "unused")
-	room.Hold(found)
+	room.Pin(found)
 	r.booted(".build-%s/out", 1)
 	check(t, room.Admit())
 	r.want(false, unused)
