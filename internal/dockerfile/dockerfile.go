@@ -38,7 +38,6 @@ type Plan struct {
 	Notices []string
 }
 
-// translator goes through one Dockerfile.
 type translator struct {
 	Plan
 	options Options

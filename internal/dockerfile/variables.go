@@ -1,6 +1,7 @@
 package dockerfile
 
 import (
+	"cmp"
 	"maps"
 	"slices"
 	"strings"
@@ -126,10 +127,7 @@ func (t *translator) env() error {
 
 // arg makes a step of each argument that has a value, since each sees the one before it.
 func (t *translator) arg() (err error) {
-	s := t.stage
-	if s == nil {
-		s = t.global
-	}
+	s := cmp.Or(t.stage, t.global)
 	for _, word := range t.now.words {
 		name, word, hasDefault := strings.Cut(word, "=")
 		if name == "" {

@@ -22,10 +22,8 @@ const (
 	maxAllDocuments = 16 * maxDocument
 )
 
-// archive is a tar file that holds an image.
-type archive struct {
-	members map[string]member
-}
+// archive is the members of a tar file that has an image, by path.
+type archive map[string]member
 
 type member struct {
 	offset, size int64 // in the decompressed archive
@@ -37,7 +35,7 @@ func blobPath(digest v1.Hash) string { return path.Join("blobs", digest.Algorith
 
 // readArchive finds the image in an archive, and where its layers are.
 func readArchive(file *os.File) (d *description, err error) {
-	a := &archive{members: map[string]member{}}
+	a := archive{}
 	if err := a.scan(file); err != nil {
 		return nil, within("the image's archive", err)
 	}
@@ -62,7 +60,7 @@ func readArchive(file *os.File) (d *description, err error) {
 }
 
 // scan notes where each member is, and keeps the documents.
-func (a *archive) scan(file io.Reader) error {
+func (a archive) scan(file io.Reader) error {
 	plain, err := decompress(file)
 	if err != nil {
 		return err
@@ -93,7 +91,7 @@ func (a *archive) scan(file io.Reader) error {
 				return err
 			}
 		}
-		a.members[name] = m
+		a[name] = m
 	}
 	return fault.New(fault.TooLarge, "it has over %d files; make it with `docker save` of one image, and not `docker export`", maxMembers)
 }
@@ -106,10 +104,10 @@ func readDocument(r io.Reader, room *budget) ([]byte, error) {
 	return data, room.take(int64(len(data)))
 }
 
-func (a *archive) find(name string) (m member, found bool) {
+func (a archive) find(name string) (m member, found bool) {
 	m.link = path.Join("/", name)
 	for range maxSymlinks {
-		if m, found = a.members[m.link]; m.link == "" {
+		if m, found = a[m.link]; m.link == "" {
 			return m, found
 		}
 	}
@@ -120,7 +118,7 @@ func missing(name string) error {
 	return invalid("the archive lacks %.100q, which its image needs; save the image again, for linux/amd64", name)
 }
 
-func (a *archive) document(which v1.Descriptor) ([]byte, error) {
+func (a archive) document(which v1.Descriptor) ([]byte, error) {
 	if m, _ := a.find(blobPath(which.Digest)); m.document != nil {
 		return m.document, nil
 	}
@@ -129,7 +127,7 @@ func (a *archive) document(which v1.Descriptor) ([]byte, error) {
 
 var digestInName = regexp.MustCompile(`[0-9a-f]{64}`)
 
-func (a *archive) savedImage(rawManifest []byte) (*description, error) {
+func (a archive) savedImage(rawManifest []byte) (*description, error) {
 	var saved []struct {
 		Config string
 		Layers []string

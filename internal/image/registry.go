@@ -195,19 +195,32 @@ func (r *registry) refused(status int) error {
 	return fault.New(fault.Unavailable, "cannot pull %s: %s answered with status %d; try again later", r.reference, host, status)
 }
 
-// guarded keeps the library from falling back to HTTP, and bounds every reply but a layer, which has its own budget.
-type guarded struct{ next http.RoundTripper }
+// Cache keeps one tenant's manifests and configurations, so that a registry need not send them again.
+// It may lose or damage an entry, since each is checked against its digest.
+type Cache interface {
+	// Get returns nil if it has nothing under key.
+	Get(key string) []byte
+	Put(key string, document []byte)
+}
 
-func (g guarded) RoundTrip(request *http.Request) (*http.Response, error) {
-	if request.URL.Scheme != "https" {
-		if request.Response == nil && request.URL.Path == "/v2/" {
-			return nil, errors.New("no fallback to HTTP") // not a fault, so that the failure of HTTPS is the one shown
-		}
-		return nil, fault.New(fault.Forbidden, "the registry points to an address without TLS, and only HTTPS is used")
+// cacheKey includes the repository, so that a registry cannot get another's image run by only naming its digest.
+func (r *registry) cacheKey(digest string) string {
+	return digestOf([]byte(r.reference.Context().Name() + "@" + digest))
+}
+
+// cached returns the document with that digest, or nil.
+func (r *registry) cached(digest string) []byte {
+	if r.cache == nil {
+		return nil
 	}
-	response, err := g.next.RoundTrip(request)
-	if err == nil && (request.Header.Get("Accept") != acceptLayer || response.StatusCode != http.StatusOK) {
-		response.Body = http.MaxBytesReader(nil, response.Body, maxDocument)
+	if document := r.cache.Get(r.cacheKey(digest)); document != nil && digestOf(document) == digest {
+		return document
 	}
-	return response, err
+	return nil
+}
+
+func (r *registry) remember(document []byte) {
+	if r.cache != nil {
+		r.cache.Put(r.cacheKey(digestOf(document)), document)
+	}
 }

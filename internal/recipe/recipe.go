@@ -4,8 +4,12 @@ package recipe
 
 import (
 	"cmp"
+	"crypto/sha256"
+	"encoding/hex"
+	"encoding/json"
 	"fmt"
 	"io/fs"
+	"slices"
 	"strings"
 
 	"github.com/yurt-sandbox/yurt/internal/egress/policy"
@@ -38,7 +42,6 @@ type Recipe struct {
 	Force bool `json:"force,omitempty"`
 }
 
-// Size is a sandbox's.
 type Size struct {
 	VCPUs     int `json:"vcpus,omitempty"`
 	MemoryMiB int `json:"memory_mib,omitempty"`
@@ -84,7 +87,6 @@ type Run struct {
 	User string `json:"user,omitempty"`
 }
 
-// Command is the program and its arguments.
 func (r Run) Command() []string {
 	if r.Shell != "" {
 		return Shell(r.Shell)
@@ -161,7 +163,6 @@ func namesOf(variables []Variable) string {
 	return strings.Join(names, " ")
 }
 
-// Uploads lists those that the recipe needs.
 func (r Recipe) Uploads() (uploads []Upload) {
 	if r.Base.Archive != "" {
 		uploads = append(uploads, r.Base.Archive)
@@ -172,4 +173,57 @@ func (r Recipe) Uploads() (uploads []Upload) {
 		}
 	}
 	return uploads
+}
+
+// keyVersion changes whenever the same step would make other files.
+const keyVersion = 1
+
+// Keys returns the cache key of each step. It covers the step, all steps before it, the egress policy, and
+// origin, which must tell apart all else that a step can see: the base's content, the size and whose secrets it has.
+// digests gives each upload's real digest, since a name may have been given to other files.
+func (r Recipe) Keys(origin any, digests map[Upload]string) []string {
+	key := hash(keyVersion, origin, r.Escape, r.Egress)
+	keys := make([]string, len(r.Steps))
+	for i, step := range r.Steps {
+		step.Text, step.Force = "", false
+		if step.Copy != nil {
+			step.Copy = new(*step.Copy)
+			step.Copy.Upload = Upload(digests[step.Copy.Upload])
+		}
+		key = hash(key, step)
+		keys[i] = key
+	}
+	return keys
+}
+
+// Cacheable is the number of steps, from the first, that may come from the cache.
+func (r Recipe) Cacheable() int {
+	if r.Force {
+		return 0
+	}
+	if forced := slices.IndexFunc(r.Steps, func(s Step) bool { return s.Force }); forced >= 0 {
+		return forced
+	}
+	return len(r.Steps)
+}
+
+func hash(parts ...any) string {
+	text, err := json.Marshal(parts)
+	if err != nil {
+		panic(err) // the caller's origin is not plain data
+	}
+	sum := sha256.Sum256(text)
+	return hex.EncodeToString(sum[:])
+}
+
+// Recast copies between a Recipe and its public form, which has the same JSON but for the size, the pool, the policy and Force.
+func Recast[To any](from any) (to To, _ error) {
+	text, err := json.Marshal(from)
+	if err == nil {
+		err = json.Unmarshal(text, &to)
+	}
+	if err != nil {
+		return to, invalid("the recipe is malformed: %.200s", err)
+	}
+	return to, nil
 }

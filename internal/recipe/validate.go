@@ -11,7 +11,6 @@ import (
 	"github.com/yurt-sandbox/yurt/internal/fault"
 )
 
-// The limits of a recipe.
 const (
 	MaxSteps = 200
 	MaxBytes = 1 << 20 // as JSON
@@ -27,7 +26,6 @@ type Upload string
 
 var uploadForm = regexp.MustCompile(`^(sha256:[0-9a-f]{64}|key:[0-9a-f]{8,128})$`)
 
-// Validate says why the text cannot name an upload.
 func (u Upload) Validate() error {
 	if !uploadForm.MatchString(string(u)) {
 		return invalid("%.100q cannot name an upload; use sha256: and the 64 hex digits of its digest", string(u))

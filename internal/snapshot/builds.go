@@ -6,8 +6,9 @@ import (
 	"crypto/sha256"
 	"encoding/base64"
 	"encoding/hex"
+	"fmt"
 	"strings"
-	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/yurt-sandbox/yurt/internal/fault"
@@ -24,9 +25,8 @@ const (
 type Builds struct {
 	objects   *objects
 	snapshots *Snapshots
-
-	mu    sync.Mutex
-	ended map[string]Record // by id; the record of a build that has ended never changes
+	// ended is a map[string]Record by id. The record of a build that has ended never changes.
+	ended atomic.Value
 }
 
 // NewBuildID returns "build-" and the 32 hex digits of a random UUID, which is the form that E2B's clients want.
@@ -121,4 +121,58 @@ func (b *Builds) Delete(ctx context.Context, id string) error {
 		err = b.objects.mark(ctx, deletedFolder+copies[i].Key)
 	}
 	return err
+}
+
+// Located is a build as the tag index describes it.
+type Located struct {
+	Build  string
+	Shared bool
+	// Digest is that of a shared build's manifest, which in turn has the digest of each pack.
+	Digest string
+}
+
+func digestOf(object []byte) string { return fmt.Sprintf("sha256:%x", sha256.Sum256(object)) }
+
+func (m sealedManifest) digest() string { return digestOf(append(checkedLine(m.line), m.body...)) }
+
+// Digest is that of the object that Save wrote. It is empty for a manifest that was loaded.
+func (m *Manifest) Digest() string { return m.digest }
+
+// Digest returns that of a build's manifest, as the store has it now.
+func (b *Builds) Digest(ctx context.Context, id string) (string, error) {
+	name, err := b.snapshots.manifestName(ctx, id)
+	if err != nil {
+		return "", err
+	}
+	m, err := b.snapshots.readManifest(ctx, name, true)
+	if err != nil {
+		return "", err
+	}
+	return m.digest(), nil
+}
+
+// LoadBuild is Load for a build, and the only way to load from the shared repository.
+func (l *Lineage) LoadBuild(ctx context.Context, build Located) (*Manifest, error) {
+	l.trusted = build.Digest
+	m, err := l.Load(ctx, build.Build)
+	if fault.CodeOf(err) == fault.SnapshotNotFound {
+		err = MissingBuild(build.Build)
+	}
+	return m, err
+}
+
+// MissingBuild is the error for a build that should be in the store. It is not fault.TemplateNotFound,
+// after which E2B's create would go on to a snapshot of the same name.
+func MissingBuild(id string) error {
+	return fault.New(fault.SnapshotDamaged, "build %s is missing from the store; build the template again, or restore the store from a backup", id)
+}
+
+// checkTrusted refuses a shared manifest whose digest did not come from outside the store.
+// The shared repository's keys are in clear, so whoever can write there can seal a manifest that opens.
+func (l *Lineage) checkTrusted(m sealedManifest) error {
+	if l.repo.objects.tenant != sharedTenant || m.digest() == l.trusted {
+		return nil
+	}
+	return fault.New(fault.SnapshotDamaged, "the store's copy of shared build %s is not the one that was built; "+
+		"find out who can write to the store, and build the template again", m.ID)
 }

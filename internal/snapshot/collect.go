@@ -6,6 +6,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/yurt-sandbox/yurt/internal/fault"
 	"github.com/yurt-sandbox/yurt/internal/lifecycle"
 	"github.com/yurt-sandbox/yurt/internal/snapshot/bucket"
 )
@@ -153,7 +154,8 @@ func (c *collection) inUse(ctx context.Context) (map[string]bool, error) {
 	for sandbox := range sorted(pauses) {
 		var pause lifecycle.Pause
 		if c.hasEnded[sandbox] {
-			err = c.repo.Markers.forgetProgress(ctx, sandbox)
+			// The pause marker goes last, since this loop finds the sandbox by it.
+			err = c.repo.objects.remove(ctx, issuedFolder+sandbox, pausedFolder+sandbox)
 		} else {
 			pause, _, err = c.repo.Markers.Paused(ctx, sandbox)
 			needed[pause.Snapshot], c.remaining[sandbox] = true, true
@@ -183,10 +185,69 @@ func (c *collection) dropHistory(ctx context.Context) error {
 			doomed = append(doomed, sandboxLogsFolder+log.Key)
 		}
 	}
-	for _, key := range doomed {
-		if err := c.repo.objects.remove(ctx, key); err != nil {
-			return err
+	return c.repo.objects.remove(ctx, doomed...)
+}
+
+// holds reads the holds, and removes those that a dead sandbox left long ago.
+func (c *collection) holds(ctx context.Context) ([]hold, error) {
+	objects, err := c.repo.objects.list(ctx, holdsFolder, "")
+	if err != nil {
+		return nil, err
+	}
+	var holds []hold
+	for _, object := range objects {
+		h, found, err := readNote[hold](ctx, c.repo.objects, holdsFolder+object.Key)
+		if fault.CodeOf(err) == fault.SnapshotDamaged {
+			h.Sandbox, found = SandboxOf(object.Key), true
+		}
+		if found && c.now.Sub(object.Modified) > HoldGrace && (c.hasEnded[h.Sandbox] || !c.runs(h.Sandbox)) {
+			err = c.repo.objects.remove(ctx, holdsFolder+object.Key)
+		} else if found {
+			holds = append(holds, h)
+		}
+		if err != nil {
+			return nil, err
 		}
 	}
-	return nil
+	return holds, nil
+}
+
+// tiers say how closely snapshots are kept at each age. Past the last, only the newest stays.
+var tiers = []struct{ upTo, oneEvery time.Duration }{
+	{15 * time.Minute, 0},
+	{2 * time.Hour, time.Minute},
+	{24 * time.Hour, 15 * time.Minute},
+	{7 * 24 * time.Hour, 4 * time.Hour},
+	{30 * 24 * time.Hour, 24 * time.Hour},
+}
+
+// deliberateFor is how long a snapshot that somebody asked for, such as a checkpoint, escapes thinning.
+const deliberateFor = 24 * time.Hour
+
+// thin returns the ids to drop among one living sandbox's snapshots, which are oldest first.
+// Each period keeps its first, so what is kept now was also kept at every time before.
+func thin(history []Info, now time.Time) (drop []string) {
+	type period struct {
+		length time.Duration
+		start  int64
+	}
+	taken := map[period]bool{}
+	for i, info := range history {
+		age := now.Sub(info.Time)
+		if info.Kept || i == len(history)-1 || info.Kind != Rolling && age < deliberateFor {
+			continue
+		}
+		keep := false
+		for _, tier := range tiers {
+			if age < tier.upTo {
+				p := period{tier.oneEvery, info.Time.Truncate(tier.oneEvery).UnixNano()}
+				keep, taken[p] = tier.oneEvery == 0 || !taken[p], true
+				break
+			}
+		}
+		if !keep {
+			drop = append(drop, info.ID)
+		}
+	}
+	return drop
 }

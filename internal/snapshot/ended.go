@@ -61,9 +61,7 @@ func (s *Safe) Endings(ctx context.Context) ([]Ending, error) {
 	if err != nil {
 		return nil, err
 	}
-	s.repo.Markers.mu.Lock()
-	before := s.repo.Markers.endings
-	s.repo.Markers.mu.Unlock()
+	before, _ := s.repo.Markers.endings.Load().(map[string]sealedNote[Ending])
 
 	var adding sync.Mutex
 	now := map[string]sealedNote[Ending]{}
@@ -86,9 +84,7 @@ func (s *Safe) Endings(ctx context.Context) ([]Ending, error) {
 	if err := reads.Wait(); err != nil {
 		return nil, err
 	}
-	s.repo.Markers.mu.Lock()
-	s.repo.Markers.endings = now
-	s.repo.Markers.mu.Unlock()
+	s.repo.Markers.endings.Store(now)
 
 	var endings []Ending
 	for _, n := range sorted(now) {

@@ -54,7 +54,6 @@ type dataKey struct {
 	by, noted string
 }
 
-// NewKeyring returns an empty keyring.
 func (r *Repository) NewKeyring() *Keyring {
 	return &Keyring{repo: r, picking: semaphore.NewWeighted(1), keys: map[string]dataKey{}}
 }
@@ -118,7 +117,6 @@ func (r *Repository) HasKey(ctx context.Context, id string) (bool, error) {
 	return false, nil
 }
 
-// Forget drops the keys.
 func (k *Keyring) Forget() {
 	k.mu.Lock()
 	defer k.mu.Unlock()
@@ -201,20 +199,21 @@ func (k *Keyring) fetch(ctx context.Context, w Wrapper, id string) (dataKey, err
 	if err != nil {
 		return dataKey{}, err
 	}
-	return k.remember(id, key), nil
+	k.remember(id, key)
+	return key, nil
 }
 
 // read returns a data key as the store has it, wrapped.
 func (k *Keyring) read(ctx context.Context, id string) (dataKey, error) {
 	wrapped, found, err := readNote[string](ctx, k.repo.objects, keysFolder+escape(id))
-	if !found && (err == nil || fault.CodeOf(err) == fault.SnapshotDamaged) {
+	if !found && unlessDamaged(err) == nil {
 		wrapped, found, err = readNote[string](ctx, k.repo.objects, keyCopiesFolder+escape(id))
 	}
 	if !found {
 		return dataKey{}, cmp.Or(err, fault.New(fault.SnapshotDamaged, "the store has lost the data key %s%s%s; restore it from a backup", k.repo.objects.prefix, keysFolder, id))
 	}
 	by, _, err := readNote[string](ctx, k.repo.objects, wrapperNote(wrapped))
-	if err != nil && fault.CodeOf(err) != fault.SnapshotDamaged { // a damaged one is written again
+	if unlessDamaged(err) != nil { // a damaged one is written again
 		return dataKey{}, err
 	}
 	return dataKey{wrapped: wrapped, by: by, noted: by}, nil
@@ -266,11 +265,10 @@ func (k *Keyring) write(ctx context.Context, id, wrapped string) error {
 	return nil
 }
 
-func (k *Keyring) remember(id string, key dataKey) dataKey {
+func (k *Keyring) remember(id string, key dataKey) {
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	k.keys[id] = key
-	return key
 }
 
 // key returns a data key, or a key that was sealed to one.

@@ -4,7 +4,9 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"strings"
 	"sync"
+	"time"
 
 	"golang.org/x/sync/errgroup"
 
@@ -42,7 +44,6 @@ func (k *Keyring) Lineage(w Wrapper, cache *Cache, sandbox, vm string) *Lineage 
 	}
 }
 
-// UseKeys replaces the keyring.
 func (l *Lineage) UseKeys(keys *Keyring) { l.keys = keys }
 
 // Head is the snapshot last loaded or saved, or nil.
@@ -169,4 +170,28 @@ func (l *Lineage) Explain(err error) error {
 	}
 	l.cache.Drop(l.repo.objects.tenant, damage.Pack)
 	return fault.New(fault.SnapshotDamaged, "the node's copy of snapshot %s was damaged, and has been dropped; try again", l.head.ID)
+}
+
+// HoldGrace covers a sandbox that holds a snapshot and has no record yet, such as a fork that is starting.
+const HoldGrace = time.Hour
+
+// hold tells the collector what a lineage is using.
+type hold struct {
+	Sandbox string `json:"sandbox"`
+	// Head and Next are snapshots to keep: the one that the lineage builds on, and the one that it saves or has saved.
+	Head string `json:"head,omitempty"`
+	Next string `json:"next,omitempty"`
+	// Packs are the head's, in case it is deleted all the same.
+	Packs []string `json:"packs,omitempty"`
+	// Writing is the start of the names of the next save's packs. It also covers every later save of the same
+	// writer, so a hold whose write timed out does no harm if it lands on top of a newer one.
+	Writing string `json:"writing"`
+}
+
+// packPrefix sorts in the order of a writer's saves.
+func packPrefix(writer string, save int) string { return fmt.Sprintf("%s-%010d-", writer, save) }
+
+func writerOf(pack string) string {
+	writer, _, _ := strings.Cut(pack, "-")
+	return writer
 }

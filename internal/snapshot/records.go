@@ -59,7 +59,6 @@ type Record struct {
 	Login string `json:"login,omitempty"`
 }
 
-// Ended reports whether the status is final.
 func (r Record) Ended() bool { return r.Status == Ready || r.Status == Failed }
 
 // Abandoned reports whether the build's replica has died, or nobody started it in time.
@@ -67,12 +66,10 @@ func (r Record) Abandoned(now time.Time) bool {
 	return r.Status == Building && now.Sub(r.Heartbeat) > BuildLease || r.Status == Waiting && now.Sub(r.Created) > StartWithin
 }
 
-// PutRecord makes or replaces a record.
 func (b *Builds) PutRecord(ctx context.Context, r Record) error {
 	return writeNote(ctx, b.objects, recordsFolder+r.ID, r)
 }
 
-// Record returns a build's.
 func (b *Builds) Record(ctx context.Context, id string) (_ Record, found bool, _ error) {
 	if !IsBuild(id) {
 		return Record{}, false, nil
@@ -90,9 +87,8 @@ func (b *Builds) Records(ctx context.Context) (records []Record, _ error) {
 	if err != nil {
 		return nil, err
 	}
-	b.mu.Lock()
-	known, ended := b.ended, map[string]Record{}
-	b.mu.Unlock()
+	known, _ := b.ended.Load().(map[string]Record)
+	ended := map[string]Record{}
 	for id := range sorted(ids) {
 		r, found := known[id]
 		if !found {
@@ -107,9 +103,7 @@ func (b *Builds) Records(ctx context.Context) (records []Record, _ error) {
 			records = append(records, r)
 		}
 	}
-	b.mu.Lock()
-	b.ended = ended
-	b.mu.Unlock()
+	b.ended.Store(ended)
 	slices.SortFunc(records, func(a, b Record) int { return cmp.Or(b.Created.Compare(a.Created), cmp.Compare(a.ID, b.ID)) })
 	return records, nil
 }
@@ -127,7 +121,6 @@ func (b *Builds) Cancel(ctx context.Context, id string) error {
 	return b.objects.mark(ctx, cancelsFolder+escape(id))
 }
 
-// Cancelled reports whether Builds.Cancel was called.
 func (b *Builds) Cancelled(ctx context.Context, id string) (bool, error) {
 	_, found, err := readNote[time.Time](ctx, b.objects, cancelsFolder+escape(id))
 	return found, err
@@ -140,8 +133,7 @@ func (s *Safe) PutReport(ctx context.Context, id string, report any) error {
 
 // Report leaves to as it is if the build has no report yet.
 func (s *Safe) Report(ctx context.Context, id string, to any) error {
-	_, err := unsealJSON(ctx, s, reportsFolder+escape(id), to)
-	return err
+	return unsealJSON(ctx, s, reportsFolder+escape(id), to)
 }
 
 // LogEntry is one line of a build's log.
@@ -203,7 +195,7 @@ func (s *Safe) Log(ctx context.Context, id string, offset, limit int) (entries [
 		var piece []LogEntry
 		if start > next || len(entries) >= limit {
 			break
-		} else if _, err := unsealJSON(ctx, s, logKey(id, start), &piece); err != nil {
+		} else if err := unsealJSON(ctx, s, logKey(id, start), &piece); err != nil {
 			return nil, err
 		}
 		entries = append(entries, piece[min(next-start, len(piece)):]...)

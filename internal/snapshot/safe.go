@@ -11,6 +11,8 @@ import (
 	"io/fs"
 	"slices"
 	"sync/atomic"
+
+	"github.com/yurt-sandbox/yurt/internal/fault"
 )
 
 // Safe is the part of a repository that the API seals itself: what goes into builds, what they print, and ended sandboxes' metadata.
@@ -29,8 +31,10 @@ func (r *Repository) Safe(key []byte, fetch FetchSafeKey) *Safe {
 }
 
 // keyFor derives one object's key. sealedKey is nil for an object that is under the API's key alone.
-func (s *Safe) keyFor(object string, sealedKey []byte) ([]byte, error) {
-	return hkdf.Expand(sha256.New, slices.Concat(s.key, sealedKey), "yurt safe 1\n"+s.repo.objects.tenant+"\n"+object, keySize)
+func (s *Safe) keyFor(object string, sealedKey []byte) []byte {
+	// This fails only for a length that is too large, and no cipher takes a nil key.
+	key, _ := hkdf.Expand(sha256.New, slices.Concat(s.key, sealedKey), "yurt safe 1\n"+s.repo.objects.tenant+"\n"+object, keySize)
+	return key
 }
 
 // blind turns a digest into an object's name that does not give it away.
@@ -50,11 +54,7 @@ func seal[T any](ctx context.Context, s *Safe, object string, label T, secret []
 }
 
 func sealUnder[T any](ctx context.Context, s *Safe, object string, n note[T], sealedKey, secret []byte) error {
-	key, err := s.keyFor(object, sealedKey)
-	if err != nil {
-		return err
-	}
-	sealed, err := sealObject(key, n, secret)
+	sealed, err := sealObject(s.keyFor(object, sealedKey), n, secret)
 	if err != nil {
 		return err
 	}
@@ -85,11 +85,7 @@ func (n sealedNote[T]) open(ctx context.Context, s *Safe) ([]byte, error) {
 }
 
 func (n sealedNote[T]) openWith(s *Safe, sealedKey []byte) ([]byte, error) {
-	key, err := s.keyFor(n.object, sealedKey)
-	if err != nil {
-		return nil, err
-	}
-	secret, whole := openObject(key, n.line, n.secret)
+	secret, whole := openObject(s.keyFor(n.object, sealedKey), n.line, n.secret)
 	if !whole {
 		return nil, s.repo.objects.errNote(n.object, errChecksum)
 	}
@@ -112,10 +108,41 @@ func sealJSON(ctx context.Context, s *Safe, object string, value any) error {
 	return seal(ctx, s, object, struct{}{}, text)
 }
 
-func unsealJSON(ctx context.Context, s *Safe, object string, to any) (found bool, err error) {
+// unsealJSON leaves to as it is if there is no such object.
+func unsealJSON(ctx context.Context, s *Safe, object string, to any) error {
 	_, text, found, err := unseal[struct{}](ctx, s, object)
 	if !found {
-		return false, err
+		return err
 	}
-	return true, json.Unmarshal(text, to)
+	return json.Unmarshal(text, to)
+}
+
+// CacheStep notes that a build's files, after the step with that key, are those of a snapshot of kind Step.
+// An empty id stands for the build's base, which no step has changed yet.
+func (s *Safe) CacheStep(ctx context.Context, key, id string) error {
+	// The seal keeps whoever can write to the store from leading a key to another snapshot.
+	return seal(ctx, s, stepsFolder+s.blind(key), id, nil)
+}
+
+// CachedSteps returns how many of a build's steps, from the first, the cache has, and the snapshot after the last of them, if any.
+// They count as used.
+func (s *Safe) CachedSteps(ctx context.Context, keys []string) (count int, last Info, err error) {
+	names := make([]string, len(keys))
+	for i, key := range keys {
+		names[i] = s.blind(key)
+	}
+	for count = len(keys); count > 0; count-- {
+		id, _, found, err := unseal[string](ctx, s, stepsFolder+names[count-1])
+		var h header
+		if found && id != "" {
+			h, err = s.repo.Snapshots.readHeader(ctx, id)
+		}
+		switch code := fault.CodeOf(err); {
+		case found && err == nil:
+			return count, h.Info, s.repo.Builds.use(ctx, names[:count]...)
+		case err != nil && code != fault.SnapshotNotFound && code != fault.SnapshotDamaged:
+			return 0, Info{}, err
+		}
+	}
+	return 0, Info{}, nil
 }

@@ -25,7 +25,6 @@ const Version = 1
 // Kind says why a snapshot was taken.
 type Kind string
 
-// The kinds of snapshot.
 const (
 	Manual     Kind = "manual"
 	Rolling    Kind = "rolling"
@@ -101,10 +100,8 @@ var (
 // ValidID reports whether text has the form of a snapshot's id: its sandbox's, a hyphen and a random part.
 func ValidID(text string) bool { return idForm.MatchString(text) }
 
-// ValidSandbox reports whether text has the form of a sandbox's id.
 func ValidSandbox(text string) bool { return sandboxForm.MatchString(text) }
 
-// CheckName says why text cannot be a snapshot's name.
 func CheckName(text string) error {
 	if !nameForm.MatchString(text) || ValidID(text) {
 		return fault.New(fault.Invalid, "%.100q cannot name a snapshot; use up to 80 lower-case letters, digits and . _ : / -, and not the form of an id", text)
@@ -143,4 +140,11 @@ func errStore(cause error) error {
 // that can load each other's. A VMM loads what its own patch releases saved.
 func (m Machine) Platform() string {
 	return fmt.Sprintf("%s %s on %s", m.VMM, m.VMMVersion[:max(0, strings.LastIndex(m.VMMVersion, "."))], m.CPU)
+}
+
+func unlessDamaged(err error) error {
+	if fault.CodeOf(err) == fault.SnapshotDamaged {
+		return nil
+	}
+	return err
 }

@@ -1,10 +1,16 @@
 package snapshot
 
 import (
+	"bytes"
 	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"io"
 	"net/url"
 	"strings"
 	"sync"
+	"time"
 
 	lru "github.com/hashicorp/golang-lru/v2"
 
@@ -24,6 +30,9 @@ const (
 	pausedFolder    = "paused/"
 	endedFolder     = "ended/"
 	askedFolder     = "asked/"
+	issuedFolder    = "issued/"
+	revokedFolder   = "revoked-api-keys/"
+	probesFolder    = "probes/"
 
 	sandboxLogsFolder = "sandbox-logs/"
 
@@ -53,7 +62,6 @@ func Open(ctx context.Context, location string) (*Store, error) {
 	return New(b), nil
 }
 
-// New returns the store in a bucket.
 func New(b bucket.Bucket) *Store { return &Store{bucket: bucket.Instrumented(b)} }
 
 // Tenants lists those that have stored anything.
@@ -68,7 +76,6 @@ func (s *Store) Tenants(ctx context.Context) ([]string, error) {
 	return tenants, errStore(err)
 }
 
-// Repository returns one tenant's part of the store.
 func (s *Store) Repository(tenant string) *Repository {
 	repo, found := s.repositories.Load(tenant)
 	if !found {
@@ -108,12 +115,7 @@ func (s *Store) TenantRepository(tenant string) (*Repository, error) {
 }
 
 // SharedRepository is Shared, but gives ErrNoStore for a nil store.
-func (s *Store) SharedRepository() (*Repository, error) {
-	if s == nil {
-		return nil, ErrNoStore
-	}
-	return s.Shared(), nil
-}
+func (s *Store) SharedRepository() (*Repository, error) { return s.TenantRepository(sharedTenant) }
 
 // Size returns the bytes of all the tenant's objects, with those that are deleted and not yet collected. It lists them all.
 func (r *Repository) Size(ctx context.Context) (total int64, _ error) {
@@ -122,4 +124,84 @@ func (r *Repository) Size(ctx context.Context) (total int64, _ error) {
 		total += object.Size
 	}
 	return total, errStore(err)
+}
+
+// installationKey is in the shared repository.
+const installationKey = "installation"
+
+// Installation returns the id of the installation that the store belongs to, or "" if it names none.
+func (s *Store) Installation(ctx context.Context) (string, error) {
+	id, _, err := readNote[string](ctx, s.Shared().objects, installationKey)
+	return id, err
+}
+
+// SetInstallation gives the store to an installation, whoever had it.
+func (s *Store) SetInstallation(ctx context.Context, id string) error {
+	return writeNote(ctx, s.Shared().objects, installationKey, id)
+}
+
+// Contents tells who may have used a repository. It is made from listings alone.
+type Contents struct {
+	// Sandboxes are those that have a snapshot.
+	Sandboxes map[string]bool
+	// DataKeys has the time at which each was stored, by its id.
+	DataKeys map[string]time.Time
+}
+
+func (r *Repository) Contents(ctx context.Context) (Contents, error) {
+	c := Contents{Sandboxes: map[string]bool{}, DataKeys: map[string]time.Time{}}
+	manifests, err := r.objects.keysIn(ctx, manifestsFolder, "")
+	if err != nil {
+		return c, err
+	}
+	for id := range manifests {
+		if ofSandbox(id) {
+			c.Sandboxes[SandboxOf(id)] = true
+		}
+	}
+	keys, err := r.objects.list(ctx, keysFolder, "")
+	for _, key := range keys {
+		c.DataKeys[key.Key] = key.Modified
+	}
+	return c, err
+}
+
+// MarkRevoked notes that the API key with that id was revoked. A restore of Nomad's state would bring the key back.
+func (r *Repository) MarkRevoked(ctx context.Context, keyID string) error {
+	return r.objects.mark(ctx, revokedFolder+escape(keyID))
+}
+
+// Revoked returns the test of whether an API key's id was given to MarkRevoked.
+func (r *Repository) Revoked(ctx context.Context) (func(keyID string) bool, error) {
+	ids, err := r.objects.keysIn(ctx, revokedFolder, "")
+	return func(keyID string) bool { return ids[escape(keyID)] }, err
+}
+
+// Probe writes, lists, reads and deletes one small object in the repository. If one of those fails, it says which.
+func (r *Repository) Probe(ctx context.Context) (action string, err error) {
+	name := rand.Text()
+	if err := r.objects.put(ctx, probesFolder+name, []byte(name)); err != nil {
+		return "write to", err
+	}
+	defer func() {
+		if failed := r.objects.remove(context.WithoutCancel(ctx), probesFolder+name); err == nil && failed != nil {
+			action, err = "delete from", failed
+		}
+	}()
+	if listed, err := r.objects.keysIn(ctx, probesFolder, name); err != nil {
+		return "list", err
+	} else if !listed[name] {
+		return "list", errStore(errors.New("a list lacks an object that was just written"))
+	}
+	reader, err := r.objects.bucket.Get(ctx, r.objects.prefix+probesFolder+name)
+	if err != nil {
+		return "read from", errStore(err)
+	}
+	defer reader.Close()
+	if read, err := io.ReadAll(io.LimitReader(reader, 1<<10)); err != nil {
+		return "read from", errStore(err)
+	} else if !bytes.Equal(read, []byte(name)) {
+		return "read from", errStore(fmt.Errorf("an object of %d bytes came back changed", len(name)))
+	}
+	return "", nil
 }

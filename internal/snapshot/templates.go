@@ -37,7 +37,6 @@ func ParseReference(text string) (name, tag string, err error) {
 	return name, tag, err
 }
 
-// CheckTag says why text cannot be a tag.
 func CheckTag(text string) error {
 	if !tagForm.MatchString(text) {
 		return fault.New(fault.Invalid, "%.100q cannot be a tag; use up to 63 lower-case letters, digits and . _ -", text)

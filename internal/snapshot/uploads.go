@@ -12,7 +12,6 @@ import (
 	"github.com/yurt-sandbox/yurt/internal/fault"
 )
 
-// The limits of uploads.
 const (
 	MaxUploadBytes = 8 << 30
 	// MaxUploadsBytes is for all of a tenant's together.
@@ -104,13 +103,6 @@ func (s *Safe) FindUpload(ctx context.Context, name string) (_ Upload, found boo
 	}
 	u.Digest = string(digest)
 	return u, true, s.repo.Builds.use(ctx, name)
-}
-
-func unlessDamaged(err error) error {
-	if fault.CodeOf(err) == fault.SnapshotDamaged {
-		return nil
-	}
-	return err
 }
 
 // OpenUpload reads one part at a time.

@@ -15,7 +15,6 @@ const namesPrefix = "yurt/snapshot-names/"
 // Names is the names of one tenant's snapshots. Each is kept as a tag of no template, which leads to a snapshot in place of a build.
 type Names struct{ scope Scope }
 
-// NamesOf returns the tenant's.
 func (x *Index) NamesOf(tenant string) Names { return Names{Scope{x, tenant, namesPrefix}} }
 
 // Set makes name lead to a snapshot. One that had the name before loses it.

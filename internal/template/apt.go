@@ -22,12 +22,6 @@ const (
 // would let an unsigned archive through are left out on purpose.
 var transportOption = regexp.MustCompile(`(?i)^Acquire::(https?::\S+|Check-Date|Check-Valid-Until|ForceIPv[46]|Retries) "`)
 
-// aptSettings is how a build reaches Debian's archive.
-type aptSettings struct {
-	options string // may hold a proxy's password
-	sources string
-}
-
 // writeAptSettings puts the host's proxy, CA, logins and, if it runs Debian, mirrors in dir, as apt.conf and sources.list.
 func writeAptSettings(ctx context.Context, dir string) error {
 	dump, err := exec.CommandContext(ctx, "apt-config", "dump").Output()
@@ -38,22 +32,23 @@ func writeAptSettings(ctx context.Context, dir string) error {
 	if err != nil {
 		return fmt.Errorf("apt-get indextargets: %w", err)
 	}
-	apt := parseAptSettings(string(dump), string(targets))
+	options, sources := parseAptSettings(string(dump), string(targets))
 	return errors.Join(
-		os.WriteFile(filepath.Join(dir, "apt.conf"), []byte(apt.options), 0o600),
-		os.WriteFile(filepath.Join(dir, "sources.list"), []byte(apt.sources), 0o600),
+		os.WriteFile(filepath.Join(dir, "apt.conf"), []byte(options), 0o600),
+		os.WriteFile(filepath.Join(dir, "sources.list"), []byte(sources), 0o600),
 	)
 }
 
-func parseAptSettings(dump, targets string) aptSettings {
-	var options strings.Builder
-	options.WriteString(`Acquire::Retries "3";
+// parseAptSettings returns how a build reaches Debian's archive. The options may have a proxy's password.
+func parseAptSettings(dump, targets string) (options, sources string) {
+	var conf strings.Builder
+	conf.WriteString(`Acquire::Retries "3";
 Dir::Etc::netrc "/etc/apt/auth.conf";
 Dir::Etc::netrcparts "/etc/apt/auth.conf.d";
 `)
 	for line := range strings.Lines(dump) {
 		if transportOption.MatchString(line) {
-			options.WriteString(line)
+			conf.WriteString(line)
 		}
 	}
 	mirrors := map[string]string{}
@@ -63,10 +58,7 @@ Dir::Etc::netrcparts "/etc/apt/auth.conf.d";
 			mirrors[label] = uri
 		}
 	}
-	return aptSettings{
-		options: options.String(),
-		sources: aptSources(cmp.Or(mirrors["Debian"], publicMirror), cmp.Or(mirrors["Debian-Security"], publicSecurity)),
-	}
+	return conf.String(), aptSources(cmp.Or(mirrors["Debian"], publicMirror), cmp.Or(mirrors["Debian-Security"], publicSecurity))
 }
 
 func aptSources(mirror, security string) string {

@@ -95,10 +95,7 @@ func (c cache) build(name string, build buildFunc) error {
 	if err := build(out, scratch); err != nil {
 		return err
 	}
-	manifest, err := json.Marshal(entry{Version: formatVersion, BuildID: rand.Text()})
-	if err != nil {
-		return err
-	}
+	manifest, _ := json.Marshal(entry{Version: formatVersion, BuildID: rand.Text()}) // it cannot fail
 	if err := atomicfile.Write(filepath.Join(out, manifestFile), manifest, 0o644); err != nil {
 		return err
 	}
@@ -176,10 +173,6 @@ func syncTree(dir string) error {
 		if err != nil {
 			return err
 		}
-		file, err := os.Open(path)
-		if err != nil {
-			return err
-		}
-		return errors.Join(file.Sync(), file.Close())
+		return atomicfile.SyncDir(path) // it syncs a file just as well
 	})
 }

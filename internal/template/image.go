@@ -125,10 +125,7 @@ func forgetHost(root string) error {
 		"etc/hostname", "etc/hosts", "etc/machine-id", "etc/resolv.conf", "var/lib/dbus/machine-id",
 		"var/log/apt/*", "var/log/*.log", "var/cache/debconf/*-old",
 	} {
-		paths, err := fs.Glob(os.DirFS(root), pattern)
-		if err != nil {
-			return err
-		}
+		paths, _ := fs.Glob(os.DirFS(root), pattern) // it fails only for a malformed pattern
 		for _, path := range paths {
 			if err := os.Remove(filepath.Join(root, path)); err != nil {
 				return err

@@ -17,15 +17,15 @@ import (
 
 func TestOnlyAptsTransportSettingsAreTaken(t *testing.T) {
 	const proxy = `Acquire::http::Proxy "http://proxy.example:3128";` + "\n"
-	apt := parseAptSettings(proxy+`Acquire::AllowInsecureRepositories "1";
+	options, sources := parseAptSettings(proxy+`Acquire::AllowInsecureRepositories "1";
 APT::Get::AllowUnauthenticated "true";
 DPkg::Post-Invoke:: "true";
 `, "Ubuntu http://ubuntu.example/\nDebian cdrom://[Disc]/\nDebian http://mirror.example/debian/\n")
-	if !strings.Contains(apt.options, proxy) || strings.Contains(apt.options, "Allow") || strings.Contains(apt.options, "Invoke") {
-		t.Errorf("options:\n%s", apt.options)
+	if !strings.Contains(options, proxy) || strings.Contains(options, "Allow") || strings.Contains(options, "Invoke") {
+		t.Errorf("options:\n%s", options)
 	}
-	if apt.sources != aptSources("http://mirror.example/debian/", publicSecurity) {
-		t.Errorf("sources:\n%s", apt.sources)
+	if sources != aptSources("http://mirror.example/debian/", publicSecurity) {
+		t.Errorf("sources:\n%s", sources)
 	}
 }
 

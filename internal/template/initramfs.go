@@ -16,7 +16,10 @@ import (
 	"github.com/yurt-sandbox/yurt/internal/guest"
 )
 
-const initramfsFile = "initramfs.cpio"
+const (
+	initramfsPrefix = "initramfs"
+	initramfsFile   = "initramfs.cpio"
+)
 
 // machines are the architectures that templates are built for. Go and Debian name them alike.
 var machines = map[string]elf.Machine{"amd64": elf.EM_X86_64, "arm64": elf.EM_AARCH64}

@@ -30,10 +30,6 @@ func interpreterPackagesEntry() string {
 	return entryName("jupyter", imageEntry("base"), recipes[interpreter.Template], extendScript)
 }
 
-func interpreterEntry() string {
-	return entryName(interpreter.Template, interpreterPackagesEntry(), installScript, interpreter.Digest())
-}
-
 func (s *Store) buildInterpreter(ctx context.Context, out, scratch string, progress func(string)) error {
 	waiting := func() { progress("waiting for its packages, which are being installed") }
 	packages, err := s.images.ensure(ctx, interpreterPackagesEntry(), waiting, func(out, scratch string) error {

@@ -81,12 +81,7 @@ func decompress(data []byte) ([]byte, error) {
 	case bytes.HasPrefix(data, []byte("\xfd7zXZ")):
 		reader, err = xz.ReaderConfig{SingleStream: true}.NewReader(bytes.NewReader(data))
 	case bytes.HasPrefix(data, []byte("\x28\xb5\x2f\xfd")):
-		decoder, err := zstd.NewReader(nil)
-		if err != nil {
-			return nil, err
-		}
-		defer decoder.Close()
-		return decoder.DecodeAll(data, nil)
+		reader, err = zstd.NewReader(bytes.NewReader(data), zstd.WithDecoderConcurrency(1)) // no goroutine, so nothing to close
 	default:
 		err = errors.New("unknown compression")
 	}

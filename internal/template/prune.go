@@ -14,8 +14,6 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-const initramfsPrefix = "initramfs"
-
 // Each build first makes room. Removing a file never harms a running VM, which holds it open.
 const (
 	// maxIdle is how long an entry stays unused.
@@ -112,4 +110,13 @@ func (c cache) unlessBusy(name string, do func() error) error {
 	}
 	defer unlock()
 	return do()
+}
+
+// Prune removes the images and snapshots that have long been unused. A build does that too.
+func (s *Store) Prune() {
+	for dir, prune := range map[string]func(){s.images.dir: s.pruneImages, s.snapshots.dir: s.pruneSnapshots} {
+		if _, err := os.Stat(dir); err == nil {
+			prune()
+		}
+	}
 }

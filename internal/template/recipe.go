@@ -68,7 +68,6 @@ var settings = map[string]guest.Settings{
 // Names lists the built-in templates.
 func Names() []string { return slices.Sorted(maps.Keys(recipes)) }
 
-// Check fails if there is no template of that name.
 func Check(name string) error {
 	if _, ok := recipes[name]; !ok {
 		return fault.New(fault.TemplateNotFound, "unknown template %q; the templates are %s", name, strings.Join(Names(), ", "))
@@ -79,7 +78,7 @@ func Check(name string) error {
 // imageEntry names the image that the template's recipe gives.
 func imageEntry(name string) string {
 	if name == interpreter.Template {
-		return interpreterEntry()
+		return entryName(name, interpreterPackagesEntry(), installScript, interpreter.Digest())
 	}
 	return entryName(name, runtime.GOARCH, suite, recipes[name], dpkgOptions, customizeScript, bootModules)
 }

@@ -96,12 +96,3 @@ func (t Snapshot) hasImage() bool {
 	data, err := os.ReadFile(filepath.Join(filepath.Dir(t.BaseDisk), manifestFile))
 	return err == nil && json.Unmarshal(data, &found) == nil && found.BuildID == t.ImageID
 }
-
-// Prune removes the images and snapshots that have long been unused. A build does that too.
-func (s *Store) Prune() {
-	for dir, prune := range map[string]func(){s.images.dir: s.pruneImages, s.snapshots.dir: s.pruneSnapshots} {
-		if _, err := os.Stat(dir); err == nil {
-			prune()
-		}
-	}
-}

@@ -30,7 +30,6 @@ const DefaultImageDir = "/var/cache/yurt"
 // Huge pages are on request only, since one write to one would copy 2 MiB out of a shared snapshot.
 const kernelArgs = "loglevel=4 audit=0 nowatchdog rcupdate.rcu_cpu_stall_suppress=1 transparent_hugepage=madvise cryptomgr.notests"
 
-// Config sets up a Store.
 type Config struct {
 	// ImageDir holds kernels and root disks. Several nodes on one host may share it.
 	ImageDir string

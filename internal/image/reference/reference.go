@@ -9,7 +9,6 @@ import (
 	"github.com/yurt-sandbox/yurt/internal/fault"
 )
 
-// Parse splits an image's name.
 func Parse(reference string) (name.Reference, error) {
 	// Neither error repeats the text, which may be a URL with a password.
 	if strings.Contains(reference, "://") {

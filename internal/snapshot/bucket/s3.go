@@ -10,12 +10,15 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
+	"log/slog"
 	"net/http"
 	"net/url"
 	"os"
 	"strings"
+	"sync"
 	"time"
 
+	"github.com/cenkalti/backoff/v5"
 	"github.com/minio/minio-go/v7"
 	"github.com/minio/minio-go/v7/pkg/credentials"
 	"github.com/minio/minio-go/v7/pkg/s3utils"
@@ -164,4 +167,76 @@ func (b *s3Bucket) Delete(ctx context.Context, key string) error {
 	ctx, cancel := context.WithTimeout(ctx, s3Timeout)
 	defer cancel()
 	return b.client.RemoveObject(ctx, b.name, b.prefix+key, minio.RemoveObjectOptions{})
+}
+
+// maxThrottleWait is how long a call outwaits S3, which throttles a prefix until it has added capacity for it.
+const maxThrottleWait = time.Minute
+
+// retryThrottled repeats a call that S3 throttles. The client's own retries stay few, so that a store that is down fails fast.
+func retryThrottled(ctx context.Context, _ string, call func() error) error {
+	pauses := &backoff.ExponentialBackOff{InitialInterval: 375 * time.Millisecond, MaxInterval: 6 * time.Second, Multiplier: 2, RandomizationFactor: 1.0 / 3}
+	_, err := backoff.Retry(ctx, func() (struct{}, error) {
+		err := call()
+		reply := minio.ToErrorResponse(err)
+		if reply.Code == "SlowDown" || reply.Code == "SlowDownRead" || reply.Code == "SlowDownWrite" || reply.StatusCode == http.StatusTooManyRequests {
+			return struct{}{}, err
+		}
+		return struct{}{}, backoff.Permanent(err)
+	}, backoff.WithBackOff(pauses), backoff.WithMaxElapsedTime(maxThrottleWait))
+	return err
+}
+
+const (
+	// keysMaxAge is how long a rotation of the keys takes to arrive.
+	keysMaxAge = time.Minute
+	// Requests wait for the source, and only briefly if there are keys to fall back on.
+	firstKeysTimeout, keysTimeout = 10 * time.Second, 2 * time.Second
+)
+
+type Keys struct{ ID, Secret, Session string }
+
+// KeySource reads the keys of a store whose URL says credentials=vault.
+type KeySource func(context.Context) (Keys, error)
+
+var errNoKeySource = errors.New("the snapshot store's URL has credentials=vault, and this part of yurt was given no way to Vault")
+
+// keyCache is a credentials.Provider that keeps the last keys while their source is away.
+type keyCache struct {
+	source KeySource
+	maxAge time.Duration
+
+	mu    sync.Mutex
+	keys  Keys
+	asked time.Time
+}
+
+func (c *keyCache) IsExpired() bool { return true } // so that every request asks Retrieve
+
+func (c *keyCache) RetrieveWithCredContext(*credentials.CredContext) (credentials.Value, error) {
+	return c.Retrieve()
+}
+
+func (c *keyCache) Retrieve() (credentials.Value, error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if known := c.keys != (Keys{}); !known {
+		if err := c.fetch(firstKeysTimeout); err != nil {
+			return credentials.Value{}, err
+		}
+	} else if time.Since(c.asked) >= c.maxAge {
+		if err := c.fetch(keysTimeout); err != nil {
+			slog.Warn("keeping the store's last credentials", "error", err)
+		}
+	}
+	return credentials.Value{AccessKeyID: c.keys.ID, SecretAccessKey: c.keys.Secret, SessionToken: c.keys.Session, SignerType: credentials.SignatureV4}, nil
+}
+
+func (c *keyCache) fetch(timeout time.Duration) error {
+	ctx, cancel := context.WithTimeout(context.Background(), timeout)
+	defer cancel()
+	keys, err := c.source(ctx)
+	if c.asked = time.Now(); err == nil {
+		c.keys = keys
+	}
+	return err
 }

@@ -57,10 +57,8 @@ type buffers struct {
 
 var bufferPool = sync.Pool{New: func() any { return new(buffers) }}
 
-// Size is the layer's length in bytes.
 func (r *Reader) Size() int64 { return r.Layer.Size }
 
-// Close closes the packs.
 func (r *Reader) Close() (err error) {
 	for _, pack := range r.Packs {
 		err = errors.Join(err, pack.File.Close())
@@ -68,7 +66,6 @@ func (r *Reader) Close() (err error) {
 	return err
 }
 
-// ReadAt implements io.ReaderAt.
 func (r *Reader) ReadAt(p []byte, offset int64) (int, error) {
 	if offset < 0 || offset >= r.Layer.Size {
 		return 0, io.EOF

@@ -1,12 +1,14 @@
 package image
 
 import (
+	"errors"
 	"net/http"
 	"strconv"
 	"time"
 
 	"github.com/cenkalti/backoff/v5"
 
+	"github.com/yurt-sandbox/yurt/internal/fault"
 	"github.com/yurt-sandbox/yurt/internal/wait"
 )
 
@@ -43,4 +45,21 @@ func retryAfter(text string) time.Duration {
 	}
 	seconds, _ := strconv.ParseUint(text, 10, 31) // too large a number gives the largest
 	return time.Duration(seconds) * time.Second
+}
+
+// guarded keeps the library from falling back to HTTP, and bounds every reply but a layer, which has its own budget.
+type guarded struct{ next http.RoundTripper }
+
+func (g guarded) RoundTrip(request *http.Request) (*http.Response, error) {
+	if request.URL.Scheme != "https" {
+		if request.Response == nil && request.URL.Path == "/v2/" {
+			return nil, errors.New("no fallback to HTTP") // not a fault, so that the failure of HTTPS is the one shown
+		}
+		return nil, fault.New(fault.Forbidden, "the registry points to an address without TLS, and only HTTPS is used")
+	}
+	response, err := g.next.RoundTrip(request)
+	if err == nil && (request.Header.Get("Accept") != acceptLayer || response.StatusCode != http.StatusOK) {
+		response.Body = http.MaxBytesReader(nil, response.Body, maxDocument)
+	}
+	return response, err
 }
