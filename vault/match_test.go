@@ -56,7 +56,7 @@ func TestWhatAHostPatternMeansToASecretAndToAPolicy(t *testing.T) {
 		b := Binding{Hosts: []string{c.pattern}}
 		if got := matches(b.Validate(), func(target string) bool {
 			permitted := b.check("s", &http.Request{URL: &url.URL{Host: target}}) == nil
-			if err := (&Secret{bindings: []Binding{b}}).PermitHost(target); (err == nil) != permitted {
+			if err := (&Secret{bindings: []Binding{b}}).CheckHost(target); (err == nil) != permitted {
 				t.Errorf("%q: a credential for %s gives %v, unlike a request", c.pattern, target, err)
 			}
 			return permitted

@@ -132,8 +132,8 @@ func unusable(name, format string, args ...any) error {
 	return fault.New(fault.Invalid, "secret %q cannot be used: "+format, append([]any{name}, args...)...)
 }
 
-// PermitHost says why no request to a host, or to a pattern of hosts, could carry the secret.
-func (s *Secret) PermitHost(host string) error {
+// CheckHost says why no request to a host, or to a pattern of hosts, could carry the secret.
+func (s *Secret) CheckHost(host string) error {
 	for _, b := range s.bindings {
 		if !mayBeBoundTo(b.Hosts, host) {
 			return fault.New(fault.Forbidden, "secret %q is not bound to %s, only to %s", s.name, host, strings.Join(b.Hosts, ", "))
@@ -142,8 +142,8 @@ func (s *Secret) PermitHost(host string) error {
 	return nil
 }
 
-// Permit returns a Forbidden fault that names the limit, if the owner does not allow req.
-func (s *Secret) Permit(req *http.Request) error {
+// CheckRequest returns a Forbidden fault that names the limit, if the owner does not allow req.
+func (s *Secret) CheckRequest(req *http.Request) error {
 	for _, b := range s.bindings {
 		if err := b.check(s.name, req); err != nil {
 			return err
@@ -155,7 +155,7 @@ func (s *Secret) Permit(req *http.Request) error {
 // For returns the credential to send with req, if the owner allows that. For an offered path it
 // reads the path, or uses the lease that it took there.
 func (s *Secret) For(ctx context.Context, req *http.Request) (Credential, error) {
-	if err := s.Permit(req); err != nil {
+	if err := s.CheckRequest(req); err != nil {
 		return Credential{}, err
 	}
 	c := Credential{Binding: s.bindings[0], Value: s.data["value"], SessionToken: s.data["session_token"]}

@@ -8,6 +8,8 @@ import (
 	"log/slog"
 	"net"
 	"os"
+	"path/filepath"
+	"strconv"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -18,7 +20,7 @@ import (
 	"github.com/yurt-sandbox/yurt/internal/egress/audit"
 	"github.com/yurt-sandbox/yurt/internal/egress/credential"
 	"github.com/yurt-sandbox/yurt/internal/egress/policy"
-	"github.com/yurt-sandbox/yurt/internal/fault"
+	"github.com/yurt-sandbox/yurt/internal/guest"
 )
 
 // Config describes one sandbox's gateway.
@@ -91,7 +93,10 @@ func (n *Node) Open(config Config, files Files) (_ *Gateway, err error) {
 	if err := g.SetPolicy(config.Policy); err != nil {
 		return nil, err
 	}
-	if err := g.readFiles(config, files); err != nil {
+	if g.names, err = openNameTable(files.Names); err == nil {
+		g.audit, err = audit.Continue(files.Log, config.SandboxID, limits.AuditBytes, config.Start)
+	}
+	if err != nil {
 		return nil, fmt.Errorf("open the egress gateway's files: %w", err)
 	}
 	if err := g.takeSockets(files); err != nil {
@@ -102,14 +107,6 @@ func (n *Node) Open(config Config, files Files) (_ *Gateway, err error) {
 	g.running.Go(g.serveDNS)
 	g.running.Go(func() { g.accept(ctx) })
 	return g, nil
-}
-
-func (g *Gateway) readFiles(config Config, files Files) (err error) {
-	if g.names, err = openNameTable(files.Names); err != nil {
-		return err
-	}
-	g.audit, err = audit.Continue(files.Log, config.SandboxID, g.node.limits.AuditBytes, config.Start)
-	return err
 }
 
 func (g *Gateway) takeSockets(files Files) error {
@@ -165,53 +162,6 @@ func (g *Gateway) Close() (err error) {
 	return err
 }
 
-// flow is a connection or request under way, which a new policy must judge again.
-type flow struct {
-	decision audit.Decision
-	check    func(*policy.Matcher) *refusal
-	cut      func()
-}
-
-// SetPolicy replaces the sandbox's policy. What the new one does not allow has been cut when it returns.
-func (g *Gateway) SetPolicy(p policy.Policy) error {
-	matcher, err := policy.NewMatcher(g.pool, p)
-	if err != nil {
-		return err
-	}
-	if g.broker == nil && (matcher.Inspect() || len(p.Credentials)+len(p.Headers) > 0) {
-		return fault.New(fault.Invalid, "credentials and inspect need Vault: give the job the yurt_egress identity, and the plugin a vault block")
-	}
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	g.matcher.Store(matcher)
-	for f := range g.flows {
-		if why := f.check(matcher); why != nil {
-			f.cut()
-			delete(g.flows, f)
-			g.refuse(f.decision, deny(ruleChanged, "cut by rule %q: %s", why.rule, why.reason))
-		}
-	}
-	return nil
-}
-
-// track checks traffic against the present policy, and against each later one until it is released.
-func (g *Gateway) track(f *flow) (release func(), why *refusal) {
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	if g.fenced() {
-		return nil, errFencedOff
-	}
-	if why := f.check(g.matcher.Load()); why != nil {
-		return nil, why
-	}
-	g.flows[f] = struct{}{}
-	return func() {
-		g.mu.Lock()
-		defer g.mu.Unlock()
-		delete(g.flows, f)
-	}, nil
-}
-
 func (g *Gateway) allow(d audit.Decision, verdict policy.Verdict) error {
 	d.Verdict, d.Rule = audit.Allow, verdict.Rule
 	return g.record(d)
@@ -234,3 +184,48 @@ func (g *Gateway) record(d audit.Decision) error {
 func (g *Gateway) warn(what string, err error) {
 	g.failureNotice.Do(func() { g.log.Warn(what, "error", err) })
 }
+
+// Namespace is a sandbox's network namespace, such as a *tapnet.Namespace.
+type Namespace interface {
+	Fd() int
+	Do(func() error) error
+}
+
+// Files is all that a gateway needs root to open: the egress log, the names that DNS has
+// given out, and the two sockets in the sandbox's namespace to which the firewall leads.
+type Files struct{ Log, Names, TCP, UDP *os.File }
+
+// OpenFiles reads nothing from the sockets. It fails while another gateway has them.
+func OpenFiles(stateDir, auditPath string, namespace Namespace) (Files, error) {
+	var f Files
+	var errs [3]error
+	f.Log, errs[0] = os.OpenFile(auditPath, os.O_RDWR|os.O_CREATE, 0o600)
+	f.Names, errs[1] = os.OpenFile(filepath.Join(stateDir, namesFile), os.O_RDWR|os.O_CREATE, 0o600)
+	errs[2] = namespace.Do(f.listen)
+	if err := errors.Join(errs[:]...); err != nil {
+		f.Close()
+		return Files{}, fmt.Errorf("open the egress gateway's files: %w", err)
+	}
+	return f, nil
+}
+
+func (f *Files) listen() error {
+	var config net.ListenConfig
+	config.SetMultipathTCP(false)
+	tcp, err := config.Listen(context.Background(), "tcp4", net.JoinHostPort(guest.HostAddr, strconv.Itoa(tcpPort)))
+	if err != nil {
+		return err
+	}
+	defer tcp.Close()
+	udp, err := net.ListenPacket("udp4", net.JoinHostPort(guest.HostAddr, strconv.Itoa(dnsPort)))
+	if err != nil {
+		return err
+	}
+	defer udp.Close()
+	if f.TCP, err = tcp.(*net.TCPListener).File(); err == nil {
+		f.UDP, err = udp.(*net.UDPConn).File()
+	}
+	return err
+}
+
+func (f Files) Close() { _, _, _, _ = f.Log.Close(), f.Names.Close(), f.TCP.Close(), f.UDP.Close() }

@@ -53,14 +53,10 @@ func (g *Gateway) sendForHost(r *http.Request, target policy.Target) (*http.Resp
 		for _, addr := range addrs { // any of them may be the one that answers
 			at := target
 			at.Addr = addr
-			v := m.Request(at, record.Method, record.Path)
-			if verdict.CompareAndSwap(nil, &v); !v.Allowed {
-				return denied(v)
-			}
-			if v.Limited {
-				if why := checkUnambiguous(m, at, r); why != nil {
-					return why
-				}
+			v, why := checkRequest(m, at, r, record.Path)
+			verdict.CompareAndSwap(nil, &v)
+			if why != nil {
+				return why
 			}
 		}
 		return nil

@@ -2,11 +2,14 @@ package egress
 
 import (
 	"encoding/binary"
+	"errors"
 	"fmt"
 	"io"
+	"io/fs"
 	"maps"
 	"net/netip"
 	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 	"sync"
@@ -20,6 +23,7 @@ const (
 	maxNames     = 4096
 	// maxNamesBytes has room for twice maxNames of the longest names.
 	maxNamesBytes = 3 << 20
+	namesFile     = "dns-names"
 	namesHeader   = "yurt-names 1\n"
 )
 
@@ -113,4 +117,26 @@ func (t *nameTable) name(addr netip.Addr) (name string, known bool) {
 	defer t.mu.Unlock()
 	name, known = t.names[addr]
 	return name, known
+}
+
+// Names returns the stand-in addresses that the guest of the gateway with stateDir has been given.
+// A snapshot of the guest must carry them, since its programs remember what they looked up.
+func Names(stateDir string) (string, error) {
+	file, err := os.Open(filepath.Join(stateDir, namesFile))
+	if errors.Is(err, fs.ErrNotExist) {
+		return "", nil
+	} else if err != nil {
+		return "", err
+	}
+	defer file.Close()
+	text, err := io.ReadAll(io.LimitReader(file, maxNamesBytes))
+	return string(text), err
+}
+
+// RestoreNames hands what Names returned to the gateway that will open with stateDir.
+func RestoreNames(stateDir, names string) error {
+	if names == "" {
+		return nil
+	}
+	return os.WriteFile(filepath.Join(stateDir, namesFile), []byte(names), 0o600)
 }

@@ -1,4 +1,4 @@
-// Package egress is a sandbox's only way out: a gateway that holds against a guest with root.
+// Package egress is a sandbox's only way out: a gateway that a guest with root cannot get round.
 //
 // The guest's namespace has no route. nftables hands its DNS queries and TCP connections to sockets that
 // were opened there for the gateway, and drops all else. DNS gives each allowed name a stand-in address and asks

@@ -25,6 +25,7 @@ const (
 	ruleUpstream     = builtin + "upstream"
 	ruleConnLimit    = builtin + "connection-limit"
 	ruleDNSLimit     = builtin + "dns-limit"
+	ruleFenced       = builtin + "fenced"
 	ruleChanged      = builtin + "policy-changed"
 )
 

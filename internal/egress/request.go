@@ -17,6 +17,7 @@ import (
 	"github.com/yurt-sandbox/yurt/internal/egress/credential"
 	"github.com/yurt-sandbox/yurt/internal/egress/policy"
 	"github.com/yurt-sandbox/yurt/internal/fault"
+	"github.com/yurt-sandbox/yurt/internal/httpmatch"
 )
 
 // httpProxy handles the requests of one session.
@@ -117,14 +118,9 @@ func (x *exchange) checkHost() (why *refusal) {
 
 // check judges the request: first to admit it, and then by each new policy while it lasts.
 func (x *exchange) check(m *policy.Matcher) *refusal {
-	verdict := m.Request(x.site, x.in.Method, x.record.Path)
-	if !verdict.Allowed {
-		return denied(verdict)
-	}
-	if verdict.Limited {
-		if why := checkUnambiguous(m, x.site, x.in); why != nil {
-			return why
-		}
+	verdict, why := checkRequest(m, x.site, x.in, x.record.Path)
+	if why != nil {
+		return why
 	}
 	var secrets []credential.Rule
 	if x.proxy.protocol == audit.HTTPS {
@@ -204,3 +200,48 @@ var copyBuffers = bufferPool{sync.Pool{New: func() any { return new([copyBuffer]
 
 func (b *bufferPool) Get() []byte       { return b.pool.Get().(*[copyBuffer]byte)[:] }
 func (b *bufferPool) Put(buffer []byte) { b.pool.Put((*[copyBuffer]byte)(buffer)) }
+
+// hasStrayBody reports whether the request has a body that some servers leave unread, and then take for the next request.
+func hasStrayBody(r *http.Request) bool {
+	return (r.Method == http.MethodGet || r.Method == http.MethodHead) && r.ContentLength != 0
+}
+
+// checkRequest judges one HTTP request to site, whose escaped path is given.
+func checkRequest(m *policy.Matcher, site policy.Target, r *http.Request, path string) (policy.Verdict, *refusal) {
+	verdict := m.Request(site, r.Method, path)
+	switch {
+	case !verdict.Allowed:
+		return verdict, denied(verdict)
+	case verdict.Limited:
+		return verdict, checkUnambiguous(m, site, r)
+	}
+	return verdict, nil
+}
+
+// checkUnambiguous refuses a request that a server might take for other than its method and path say.
+func checkUnambiguous(m *policy.Matcher, site policy.Target, r *http.Request) *refusal {
+	overrides := httpmatch.MethodOverrides(r.Header, r.URL.RawQuery)
+	if paths := httpmatch.PathOverrides(r.Header); len(paths) > 0 && m.LimitsPaths(site) {
+		overrides = append(overrides, paths...)
+	}
+	if len(overrides) > 0 {
+		return uncheckable("the host has method or path rules, and " + overrides[0].Where + " could get round them")
+	}
+	if hasStrayBody(r) {
+		return uncheckable("the host has method or path rules, and a server could take the body of a " + r.Method + " for a second request")
+	}
+	return nil
+}
+
+// keepToSite takes from an outgoing request what could steer it to another site at the same address.
+func keepToSite(out *http.Request) {
+	for name := range out.Header {
+		if httpmatch.OverridesHost(name) {
+			delete(out.Header, name)
+		}
+	}
+	// Elasticsearch's clients send such bodies, so they pass. In chunks they start with a size, which is no request line.
+	if hasStrayBody(out) {
+		out.ContentLength, out.TransferEncoding = -1, []string{"chunked"}
+	}
+}

@@ -45,7 +45,11 @@ func (s *session) serveTLS() {
 		return
 	}
 	if mustEndTLS(matcher, target, first) {
-		s.intercept()
+		if conn, why := s.endTLS(); why != nil {
+			s.refuse(audit.TLS, why)
+		} else {
+			s.serveHTTP(conn, audit.HTTPS)
+		}
 		return
 	}
 	s.carry(audit.TLS, func(m *policy.Matcher) *refusal {
@@ -109,16 +113,6 @@ func (s *session) passHellos(first hello) bool {
 func (s *session) refuseTLS(why *refusal) {
 	s.refuse(audit.TLS, why)
 	_, _ = s.guest.Write(accessDenied)
-}
-
-// intercept ends the guest's TLS and serves the requests inside.
-func (s *session) intercept() {
-	conn, why := s.endTLS()
-	if why != nil {
-		s.refuse(audit.TLS, why)
-		return
-	}
-	s.serveHTTP(conn, audit.HTTPS)
 }
 
 func (s *session) endTLS() (*tls.Conn, *refusal) {

@@ -24,7 +24,7 @@ const (
 var ErrNoTask = errors.New("the guest has no task")
 
 // Client calls one guest's agent. It is safe for concurrent use. No call has a
-// time limit of its own: a frozen or hostile guest holds it until its context ends.
+// time limit of its own: a frozen or hostile guest blocks it until its context ends.
 type Client struct {
 	dial      func(ctx context.Context, port int) (net.Conn, error)
 	transport *http.Transport
@@ -92,7 +92,6 @@ func (c *Client) Wake(ctx context.Context, rebirth *Rebirth) error {
 	return c.call(ctx, RouteWake, WakeRequest{Now: time.Now(), Rebirth: rebirth}, nil)
 }
 
-// Metrics asks the guest for its load.
 func (c *Client) Metrics(ctx context.Context) (Metrics, error) {
 	var metrics Metrics
 	err := c.call(ctx, RouteMetrics, struct{}{}, &metrics)
@@ -116,12 +115,12 @@ func (c *Client) SignalTask(ctx context.Context, signal int) error {
 // task wait when it holds too much. A reader that lost its place may go back by MaxTaskChunk
 // from the offsets that it last sent; an offset older than that is an error.
 func (c *Client) ReadTask(ctx context.Context, stdoutOffset, stderrOffset int64) (TaskOutput, error) {
-	body, err := c.post(ctx, RouteReadTask, ReadRequest{StdoutOffset: stdoutOffset, StderrOffset: stderrOffset})
+	response, err := c.send(ctx, RouteReadTask, ReadRequest{StdoutOffset: stdoutOffset, StderrOffset: stderrOffset})
 	if err != nil {
 		return TaskOutput{}, err
 	}
-	defer func() { _ = body.Close() }()
-	output, err := decodeOutput(body)
+	defer response.Body.Close()
+	output, err := decodeOutput(response.Body)
 	if err != nil {
 		return TaskOutput{}, fmt.Errorf("guest %s: %w", RouteReadTask, err)
 	}
@@ -151,12 +150,12 @@ func decodeOutput(body io.Reader) (TaskOutput, error) {
 
 // call posts request and decodes the answer into reply, unless that is nil.
 func (c *Client) call(ctx context.Context, route string, request, reply any) error {
-	body, err := c.post(ctx, route, request)
+	response, err := c.send(ctx, route, request)
 	if err != nil {
 		return err
 	}
-	defer func() { _ = body.Close() }()
-	data, err := io.ReadAll(io.LimitReader(body, maxReply))
+	defer response.Body.Close()
+	data, err := io.ReadAll(io.LimitReader(response.Body, maxReply))
 	if err == nil && reply != nil {
 		err = json.Unmarshal(data, reply)
 	}
@@ -164,14 +163,6 @@ func (c *Client) call(ctx context.Context, route string, request, reply any) err
 		return fmt.Errorf("guest %s: %w", route, err)
 	}
 	return nil
-}
-
-func (c *Client) post(ctx context.Context, route string, message any) (io.ReadCloser, error) {
-	response, err := c.send(ctx, route, message)
-	if err != nil {
-		return nil, err
-	}
-	return response.Body, nil
 }
 
 func (c *Client) send(ctx context.Context, route string, message any) (*http.Response, error) {
@@ -219,4 +210,66 @@ func printable(text string) string {
 		}
 		return ' '
 	}, text[:min(len(text), maxErrorText)]))
+}
+
+// Flush writes the guest's changed files from its memory to its writable disk.
+func (c *Client) Flush(ctx context.Context) error { return c.call(ctx, RouteFlush, struct{}{}, nil) }
+
+// ErrPortClosed means that nothing in the guest listens on the port.
+var ErrPortClosed = errors.New("the port is not open in the guest")
+
+// Dial connects to a port on the guest's localhost, which reaches servers that are bound to it alone.
+// The connection has a CloseWrite method. The agent refuses its own ports. ctx bounds only the dialling.
+func (c *Client) Dial(ctx context.Context, port int) (net.Conn, error) {
+	request, err := newRequest(ctx, RouteDial, DialRequest{Port: port})
+	if err != nil {
+		return nil, err
+	}
+	conn, err := c.dial(ctx, ControlPort)
+	if err != nil {
+		return nil, fmt.Errorf("guest %s: %w", RouteDial, err)
+	}
+	stop := context.AfterFunc(ctx, func() { _ = conn.Close() })
+	early, err := upgrade(conn, request)
+	if !stop() {
+		err = fmt.Errorf("guest %s: %w", RouteDial, ctx.Err())
+	}
+	if err != nil {
+		_ = conn.Close()
+		return nil, err
+	}
+	return &tunnel{Conn: conn, reader: io.MultiReader(bytes.NewReader(early), conn)}, nil
+}
+
+// upgrade sends the request and returns the bytes that arrived behind the agent's consent.
+func upgrade(conn net.Conn, request *http.Request) ([]byte, error) {
+	if err := request.Write(conn); err != nil {
+		return nil, fmt.Errorf("guest %s: %w", RouteDial, err)
+	}
+	reader := bufio.NewReader(io.LimitReader(conn, maxReply))
+	response, err := http.ReadResponse(reader, request)
+	if err != nil {
+		return nil, fmt.Errorf("guest %s: %w", RouteDial, err)
+	}
+	defer func() { _ = response.Body.Close() }()
+	if response.StatusCode != http.StatusSwitchingProtocols {
+		return nil, refusal(RouteDial, response)
+	}
+	return reader.Peek(reader.Buffered())
+}
+
+// tunnel is a connection whose first bytes were already read.
+type tunnel struct {
+	net.Conn
+	reader io.Reader // those bytes, and then Conn
+}
+
+func (t *tunnel) Read(p []byte) (int, error) { return t.reader.Read(p) }
+
+// CloseWrite tells the guest's server that no more bytes will come.
+func (t *tunnel) CloseWrite() error {
+	if conn, ok := t.Conn.(interface{ CloseWrite() error }); ok {
+		return conn.CloseWrite()
+	}
+	return errors.ErrUnsupported
 }

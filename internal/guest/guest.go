@@ -31,7 +31,6 @@ const (
 	EnvdPort = 49983
 )
 
-// IsAgentPort reports whether the port is one of the agent's own.
 func IsAgentPort(port int) bool { return port == ControlPort || port == EnvdPort }
 
 // DefaultUser runs the commands of a template that has this account and names no other.
@@ -43,3 +42,11 @@ const EnvFile = "/dev/yurt/env.json"
 
 // ModulesDir is where the initramfs holds the kernel modules that the agent loads, in the order of their names.
 const ModulesDir = "/yurt-modules"
+
+// An initramfs with RepairDir has the agent check the writable disk before it mounts it.
+const (
+	// RepairDir holds RepairProgram and, unless that is static, RepairLoader and its libraries.
+	RepairDir     = "/yurt-repair"
+	RepairProgram = "e2fsck"
+	RepairLoader  = "loader"
+)

@@ -79,7 +79,6 @@ type TaskOutput struct {
 	Exit *Exit `json:"exit,omitempty"`
 }
 
-// Exit is how a task ended.
 type Exit struct {
 	Code   int  `json:"code"`             // 128 plus Signal if a signal ended it
 	Signal int  `json:"signal,omitempty"` // 0 if it exited by itself

@@ -11,7 +11,6 @@ import (
 // HostKind is the form of a host pattern.
 type HostKind int
 
-// The forms of a host pattern.
 const (
 	NoHost       HostKind = iota
 	AnyHost               // *
@@ -93,7 +92,6 @@ func (h Host) OrHTTPS() Host {
 // EveryPort reports whether h leaves out no port.
 func (h Host) EveryPort() bool { return h.low == 1 && h.high == math.MaxUint16 }
 
-// HasPort reports whether h matches a port.
 func (h Host) HasPort(port uint16) bool { return h.low <= port && port <= h.high }
 
 // HasName reports whether h matches a name, which must be in normal form.
@@ -101,7 +99,6 @@ func (h Host) HasName(name string) bool {
 	return h.Kind == AnyHost || h.Kind == ExactName && name == h.name || h.Kind == Subdomains && strings.HasSuffix(name, h.name)
 }
 
-// HasAddr reports whether h matches an address.
 func (h Host) HasAddr(addr netip.Addr) bool {
 	return h.Kind == AnyHost || h.Kind == AddressRange && h.Range.Contains(addr.Unmap().WithZone(""))
 }
@@ -128,4 +125,33 @@ func (h Host) Covers(other Host) bool {
 // Overlaps reports whether some host and port match both.
 func (h Host) Overlaps(other Host) bool {
 	return (h.CoversHosts(other) || other.CoversHosts(h)) && h.low <= other.high && other.low <= h.high
+}
+
+// NormalName returns the one spelling of a host name that rules are matched against: lower case, with no final dot.
+// It refuses whatever some resolver might read as an address, such as "0x7f.1" or "2130706433".
+func NormalName(name string) (string, error) {
+	name = strings.TrimSuffix(name, ".")
+	if name == "" || len(name) > 253 {
+		return "", errors.New("a host name has 1 to 253 characters")
+	}
+	var last string
+	for label := range strings.SplitSeq(name, ".") {
+		if label == "" || len(label) > 63 {
+			return "", errors.New("each part of a host name has 1 to 63 characters")
+		}
+		if strings.ContainsFunc(label, notInName) {
+			return "", errors.New("a host name holds only letters, digits, '-' and '_' (write an international name in its xn-- form)")
+		}
+		last = strings.ToLower(label)
+	}
+	if hex, ok := strings.CutPrefix(last, "0x"); ok && strings.Trim(hex, "0123456789abcdef") == "" || strings.Trim(last, "0123456789") == "" {
+		return "", errors.New("a host name cannot end in a number; write an address as four decimal numbers")
+	}
+	return strings.ToLower(name), nil
+}
+
+func notInName(r rune) bool { return !isAlphanumeric(r) && r != '-' && r != '_' }
+
+func isAlphanumeric(r rune) bool {
+	return 'a' <= r && r <= 'z' || 'A' <= r && r <= 'Z' || '0' <= r && r <= '9'
 }

@@ -52,33 +52,27 @@ type Start struct {
 }
 
 // Continue goes on with the log in file, which holds at most limit bytes besides one notice and the counters.
-// If it succeeds, the file is the Writer's to close.
+// It counts what an earlier process wrote for the VM that began at start. If it succeeds, the file is the Writer's to close.
 func Continue(file *os.File, sandbox string, limit int64, start Start) (*Writer, error) {
-	w := &Writer{
-		sandbox: sandbox, limit: limit, file: file,
-		counters: map[counterKey]*counter{}, unsaved: map[*counter]bool{},
-	}
-	if err := w.resume(start); err != nil {
+	info, err := file.Stat()
+	if err != nil {
 		return nil, err
 	}
-	return w, nil
-}
-
-// resume finds the end of the log, and counts what an earlier process wrote for the VM that began at start.
-func (w *Writer) resume(start Start) error {
-	info, err := w.file.Stat()
+	size, err := endOfLastLine(file)
 	if err != nil {
-		return err
+		return nil, err
 	}
-	if w.size, err = endOfLastLine(w.file); err != nil {
-		return err
+	w := &Writer{
+		sandbox: sandbox, limit: limit, file: file, size: size, sent: sum(file, info, start),
+		counters: map[counterKey]*counter{}, unsaved: map[*counter]bool{},
 	}
-	w.dropping = w.size > w.commonLimit()
-	w.sent = sum(w.file, info, start)
-	if w.size == info.Size() {
-		return nil
+	w.dropping = size > w.commonLimit()
+	if size != info.Size() {
+		if err := file.Truncate(size); err != nil {
+			return nil, err
+		}
 	}
-	return w.file.Truncate(w.size)
+	return w, nil
 }
 
 // Sum returns what the log at path says that the sandbox has sent. It changes nothing, so a Writer may have the file.
@@ -195,7 +189,6 @@ func (w *Writer) append(line []byte) error {
 	return nil
 }
 
-// Close closes the file.
 func (w *Writer) Close() error {
 	w.mu.Lock()
 	defer w.mu.Unlock()

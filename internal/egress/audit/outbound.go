@@ -72,3 +72,18 @@ func (o Outbound) Incomplete() bool { return o.Gaps > 0 || o.Version < outboundV
 
 // Fork returns what a new sandbox begins with, which starts from a snapshot with o: it has sent nothing.
 func (o Outbound) Fork() Outbound { return Outbound{Version: o.Version} }
+
+// Bounded returns the sum within the sizes that a snapshot allows for, and safe to print.
+func (o Outbound) Bounded() Outbound {
+	bounded := Outbound{Version: min(o.Version, outboundVersion), Count: max(0, o.Count), Gaps: max(0, o.Gaps), Open: printable(o.Open, maxHosts)}
+	for _, host := range slices.Sorted(maps.Keys(o.Hosts))[:min(len(o.Hosts), maxHosts)] {
+		if bounded.Hosts == nil {
+			bounded.Hosts = map[string]int{}
+		}
+		bounded.Hosts[Printable(host, maxText)] = max(0, o.Hosts[host])
+	}
+	for _, d := range o.Latest[max(0, len(o.Latest)-MaxLatest):] {
+		bounded.Latest = append(bounded.Latest, d.Bounded())
+	}
+	return bounded
+}

@@ -39,13 +39,13 @@ func Narrow(pool Policy, request Request) (Policy, error) {
 	}
 	for _, host := range asked.credentials {
 		// The pool's policy is enforced as well, so it is enough that it has some of the host.
-		if host.EveryPort() && anyOverlaps(limit.allow, host.Host) || anyOverlaps(limit.allow, host.OrHTTPS()) {
-			if err := limit.notDenied([]rule{host}); err != nil {
-				return Policy{}, err
-			}
-			continue
+		overlaps := host.EveryPort() && anyOverlaps(limit.allow, host.Host) || anyOverlaps(limit.allow, host.OrHTTPS())
+		if !overlaps {
+			return Policy{}, errWidens(host)
 		}
-		return Policy{}, errWidens(host)
+		if err := limit.notDenied([]rule{host}); err != nil {
+			return Policy{}, err
+		}
 	}
 
 	narrowed := Policy{

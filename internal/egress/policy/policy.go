@@ -10,6 +10,7 @@ package policy
 
 import (
 	"regexp"
+	"slices"
 	"strings"
 
 	"github.com/yurt-sandbox/yurt/internal/fault"
@@ -30,7 +31,7 @@ type Policy struct {
 }
 
 // Credential adds a secret to HTTPS requests for a host. It allows that host,
-// unless an allow rule already speaks of it: then that rule's limits hold.
+// unless an allow rule already speaks of it: then that rule's limits apply.
 type Credential struct {
 	// Host is a name, a wildcard or an address, with or without a port.
 	Host   string `json:"host"`
@@ -115,4 +116,15 @@ func parseSecretHost(host, secret string) (rule, error) {
 	}
 	r.text = "credential " + host
 	return r, nil
+}
+
+// OnlySecrets fails if a credential uses a secret that is not in an API key's list. A nil list allows every secret.
+func (p Policy) OnlySecrets(allowed []string) error {
+	for _, c := range p.Credentials {
+		if allowed != nil && !slices.Contains(allowed, c.Secret) {
+			return fault.New(fault.Forbidden, "the sandbox's policy has the secret %.100q for %.100s, which this API key may not use; "+
+				"leave that credential or its host out, or use a key that has the secret", c.Secret, c.Host)
+		}
+	}
+	return nil
 }

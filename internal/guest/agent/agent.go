@@ -5,6 +5,7 @@
 package agent
 
 import (
+	"errors"
 	"fmt"
 	"log/slog"
 	"net/http"
@@ -100,4 +101,20 @@ func protectAgent() {
 	signal.Notify(make(chan os.Signal, 1), syscall.SIGHUP, syscall.SIGINT, syscall.SIGQUIT, syscall.SIGABRT, syscall.SIGTERM)
 	// A fork holds a Go processor until the child has run, which in a crowded guest takes a while.
 	runtime.GOMAXPROCS(max(2, runtime.NumCPU()))
+}
+
+const commandsDir = "/usr/local/sbin/"
+
+// addPowerCommands gives the guest reboot, poweroff and halt. An image's own would ask an init system, and there is none.
+// A guest boots without them, as on a full disk.
+func addPowerCommands(own *control.OwnFiles) {
+	if _, err := os.Stat(commandsDir); err != nil {
+		return
+	}
+	for name, sysrq := range map[string]string{"reboot": "b", "poweroff": "o", "halt": "o"} {
+		script := "#!/bin/sh\nsync && echo " + sysrq + " >/proc/sysrq-trigger && exec sleep 60\n"
+		if was, err := os.ReadFile(commandsDir + name); errors.Is(err, os.ErrNotExist) || string(was) == script {
+			_ = own.Replace(commandsDir+name, 0o755, script)
+		}
+	}
 }

@@ -28,10 +28,7 @@ func configureNetwork(own *control.OwnFiles) error {
 	if err != nil {
 		return err
 	}
-	hostMAC, err := net.ParseMAC(guest.HostMAC)
-	if err != nil {
-		return err
-	}
+	hostMAC, _ := net.ParseMAC(guest.HostMAC) // a constant
 	host, index := net.ParseIP(guest.HostAddr), link.Attrs().Index
 	return errors.Join(
 		netlink.AddrAdd(link, &netlink.Addr{IPNet: &net.IPNet{IP: net.ParseIP(guest.Addr), Mask: net.CIDRMask(guest.PrefixLen, 32)}}),

@@ -6,9 +6,8 @@
 // user's home.
 package envd
 
-//go:generate buf generate
-
 import (
+	"cmp"
 	"context"
 	"encoding/base64"
 	"errors"
@@ -22,6 +21,8 @@ import (
 	"github.com/yurt-sandbox/yurt/internal/guest/envd/filesystempb"
 	"github.com/yurt-sandbox/yurt/internal/guest/envd/processpb"
 )
+
+//go:generate buf generate
 
 // Version is the release of envd whose behaviour the agent has. The SDKs choose features by it.
 const Version = "0.6.13"
@@ -82,6 +83,16 @@ func as(ctx context.Context, user string) context.Context {
 	return ctx
 }
 
+var rpcFaults = map[connect.Code]fault.Code{
+	connect.CodeInvalidArgument:    fault.Invalid,
+	connect.CodeUnauthenticated:    fault.Invalid, // an unknown user
+	connect.CodeNotFound:           fault.NotFound,
+	connect.CodeAlreadyExists:      fault.Conflict,
+	connect.CodeFailedPrecondition: fault.Conflict,
+	connect.CodePermissionDenied:   fault.Forbidden,
+	connect.CodeOutOfRange:         fault.TooLarge,
+}
+
 // rpcError turns a refusal by the guest into a fault, and leaves a failure to reach it as it is.
 func rpcError(err error) error {
 	refusal, ok := errors.AsType[*connect.Error](err)
@@ -97,20 +108,7 @@ func rpcError(err error) error {
 	case ReasonDiskFull:
 		return fault.New(fault.DiskFull, "%s", message)
 	}
-	code := fault.Unavailable
-	switch refusal.Code() {
-	case connect.CodeInvalidArgument, connect.CodeUnauthenticated: // the latter is an unknown user
-		code = fault.Invalid
-	case connect.CodeNotFound:
-		code = fault.NotFound
-	case connect.CodeAlreadyExists, connect.CodeFailedPrecondition:
-		code = fault.Conflict
-	case connect.CodePermissionDenied:
-		code = fault.Forbidden
-	case connect.CodeOutOfRange:
-		code = fault.TooLarge
-	}
-	return fault.New(code, "%s", message)
+	return fault.New(cmp.Or(rpcFaults[refusal.Code()], fault.Unavailable), "%s", message)
 }
 
 // unreachable describes a broken link to the guest, unless the transport already has.

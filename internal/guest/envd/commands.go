@@ -37,7 +37,6 @@ type Event struct {
 	Exit           *Exit
 }
 
-// Exit says how a command ended.
 type Exit struct {
 	Code     int  // as a shell reports it: 128 plus the signal, if there was one
 	Signal   int  // the Linux number of the signal that ended it, or zero
@@ -220,7 +219,6 @@ func (c *Client) Signal(ctx context.Context, pid, signal int) error {
 	return rpcError(err)
 }
 
-// Resize changes the size of a command's terminal.
 func (c *Client) Resize(ctx context.Context, pid int, size Size) error {
 	_, err := c.processes.Update(ctx, &processpb.UpdateRequest{Process: byPID(pid), Pty: size.message()})
 	return rpcError(err)

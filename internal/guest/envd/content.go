@@ -1,6 +1,7 @@
 package envd
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"io"
@@ -34,14 +35,7 @@ var ErrBadRange = fault.New(fault.Invalid, "the range is malformed, or starts pa
 
 // ReadRange is Read for the value of a Range header. A file whose size the guest cannot know comes whole.
 func (c *Client) ReadRange(ctx context.Context, user, path, byteRange string) (Part, error) {
-	request, err := c.request(ctx, http.MethodGet, "/files", user, path, nil)
-	if err != nil {
-		return Part{}, err
-	}
-	if byteRange != "" {
-		request.Header.Set("Range", byteRange)
-	}
-	response, err := c.send(request)
+	response, err := c.do(ctx, http.MethodGet, "/files", user, path, byteRange, nil)
 	if err != nil {
 		return Part{}, err
 	}
@@ -67,7 +61,7 @@ func (c *Client) Write(ctx context.Context, user, path string, content io.Reader
 // directory's entries are relative to it; anything else is one entry under its base name.
 // The guest chooses those names and links, so whoever unpacks them must confine them.
 func (c *Client) ReadArchive(ctx context.Context, user, path string) (io.ReadCloser, error) {
-	response, err := c.do(ctx, http.MethodGet, "/archive", user, path, nil)
+	response, err := c.do(ctx, http.MethodGet, "/archive", user, path, "", nil)
 	if err != nil {
 		return nil, err
 	}
@@ -80,7 +74,7 @@ func (c *Client) WriteArchive(ctx context.Context, user, dir string, archive io.
 }
 
 func (c *Client) post(ctx context.Context, route, user, path string, body io.Reader) error {
-	response, err := c.do(ctx, http.MethodPost, route, user, path, body)
+	response, err := c.do(ctx, http.MethodPost, route, user, path, "", body)
 	if err != nil {
 		return err
 	}
@@ -88,15 +82,7 @@ func (c *Client) post(ctx context.Context, route, user, path string, body io.Rea
 	return response.Body.Close()
 }
 
-func (c *Client) do(ctx context.Context, method, route, user, path string, body io.Reader) (*http.Response, error) {
-	request, err := c.request(ctx, method, route, user, path, body)
-	if err != nil {
-		return nil, err
-	}
-	return c.send(request)
-}
-
-func (c *Client) request(ctx context.Context, method, route, user, path string, body io.Reader) (*http.Request, error) {
+func (c *Client) do(ctx context.Context, method, route, user, path, byteRange string, body io.Reader) (*http.Response, error) {
 	query := url.Values{"path": {path}}
 	if user != "" {
 		query.Set("username", user)
@@ -116,10 +102,9 @@ func (c *Client) request(ctx context.Context, method, route, user, path string, 
 	if body != nil {
 		request.Header.Set("Content-Type", "application/octet-stream")
 	}
-	return request, nil
-}
-
-func (c *Client) send(request *http.Request) (*http.Response, error) {
+	if byteRange != "" {
+		request.Header.Set("Range", byteRange)
+	}
 	response, err := c.http.Do(request)
 	if err != nil {
 		return nil, unreachable(err)
@@ -131,6 +116,15 @@ func (c *Client) send(request *http.Request) (*http.Response, error) {
 	return response, nil
 }
 
+var httpFaults = map[int]fault.Code{
+	http.StatusBadRequest:          fault.Invalid,
+	http.StatusUnauthorized:        fault.Invalid, // an unknown user
+	http.StatusForbidden:           fault.Forbidden,
+	http.StatusNotFound:            fault.NotFound,
+	http.StatusConflict:            fault.Conflict,
+	http.StatusInsufficientStorage: fault.DiskFull,
+}
+
 func httpError(response *http.Response) error {
 	if response.StatusCode == http.StatusRequestedRangeNotSatisfiable {
 		return ErrBadRange
@@ -139,18 +133,5 @@ func httpError(response *http.Response) error {
 	if json.NewDecoder(io.LimitReader(response.Body, maxEventBytes)).Decode(&body) != nil || body.Message == "" {
 		return protocolError("status %d without a message", response.StatusCode)
 	}
-	code := fault.Unavailable
-	switch response.StatusCode {
-	case http.StatusBadRequest, http.StatusUnauthorized: // the latter is an unknown user
-		code = fault.Invalid
-	case http.StatusForbidden:
-		code = fault.Forbidden
-	case http.StatusNotFound:
-		code = fault.NotFound
-	case http.StatusConflict:
-		code = fault.Conflict
-	case http.StatusInsufficientStorage:
-		code = fault.DiskFull
-	}
-	return fault.New(code, "%s", guestText(body.Message))
+	return fault.New(cmp.Or(httpFaults[response.StatusCode], fault.Unavailable), "%s", guestText(body.Message))
 }

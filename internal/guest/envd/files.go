@@ -21,7 +21,6 @@ const (
 	Symlink   FileType = "symlink"
 )
 
-// Entry describes a file.
 type Entry struct {
 	Name, Path   string
 	Type         FileType
@@ -53,7 +52,6 @@ func entryReply(reply *filesystempb.EntryResponse, err error) (Entry, error) {
 	return entryOf(reply.GetEntry()), nil
 }
 
-// Stat describes a path.
 func (c *Client) Stat(ctx context.Context, user, path string) (Entry, error) {
 	return entryReply(c.files.Stat(as(ctx, user), &filesystempb.PathRequest{Path: path}))
 }
@@ -125,7 +123,6 @@ func (w *Watcher) receive() (*filesystempb.Event, error) {
 	return nil, protocolError("a watch ended without a reason")
 }
 
-// Next waits for the next change.
 func (w *Watcher) Next() (Change, error) {
 	for {
 		event, err := w.receive()
@@ -138,7 +135,6 @@ func (w *Watcher) Next() (Change, error) {
 	}
 }
 
-// Close ends the watch.
 func (w *Watcher) Close() {
 	w.cancel()
 	_ = w.stream.Close() // it can only report the cancellation

@@ -31,7 +31,7 @@ const (
 func (s *service) export(w http.ResponseWriter, _ *http.Request, _ struct{}) (err error) {
 	s.preparing.Lock()
 	defer s.preparing.Unlock()
-	if s.thaw == nil { // else whoever froze them wakes them
+	if s.thaw == nil { // if the processes are frozen already, the call that froze them also wakes them
 		if err := s.freeze(); err != nil {
 			return err
 		}

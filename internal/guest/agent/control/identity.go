@@ -104,3 +104,22 @@ func (s *service) rename(hostname string) error {
 		s.system.Own.Replace(machineIDFile, 0o444, fmt.Sprintf("%x\n", id)),
 	)
 }
+
+// makeRoomForIdentity puts the files that prepare writes on the writable disk, so that a clone has only
+// to overwrite them. Creating them took half of its start. What fails here, prepare tries again and reports.
+func (s *service) makeRoomForIdentity() {
+	s.preparing.Lock()
+	defer s.preparing.Unlock()
+	own := s.system.Own
+	hostname, _ := os.Hostname()
+	_ = own.Replace(hostnameFile, 0o644, hostname+"\n")
+	_ = own.Replace(machineIDFile, 0o444, "uninitialized\n") // as machine-id(5) has it
+	_ = own.Add(trustEnvFile)
+	_ = own.Replace(sudoersFile, 0o440, "")
+	if _, err := os.Lstat(caFile); err != nil {
+		s.caFileIsSpare = own.Replace(caFile, 0o644, "") == nil
+	}
+	if bundle, public := s.findBundle(); public {
+		_ = own.Add(bundle)
+	}
+}

@@ -37,7 +37,6 @@ func (s *service) metrics() (guest.Metrics, error) {
 // Memory is the guest's memory in bytes.
 type Memory struct{ Total, Available, Cached uint64 }
 
-// ReadMemory asks the kernel.
 func ReadMemory() (Memory, error) {
 	text, err := os.ReadFile("/proc/meminfo")
 	if err != nil {

@@ -7,6 +7,8 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
+	"strings"
 	"syscall"
 
 	"golang.org/x/sys/unix"
@@ -106,10 +108,7 @@ func (o *OwnFiles) put(path string, mode fs.FileMode, keep keeping, parts ...str
 	if err != nil {
 		return err
 	}
-	var content []byte
-	for _, part := range parts {
-		content = append(content, part...)
-	}
+	content := []byte(strings.Join(parts, ""))
 	if info, err = overwrite(path, append(content, rest...), mode); err != nil {
 		return err
 	}
@@ -120,12 +119,9 @@ func (o *OwnFiles) put(path string, mode fs.FileMode, keep keeping, parts ...str
 }
 
 func (o *OwnFiles) changed(path string) bool {
-	for _, layer := range o.changes {
-		if unix.Fstatat(int(layer.Fd()), "."+path, new(unix.Stat_t), unix.AT_SYMLINK_NOFOLLOW) == nil {
-			return true
-		}
-	}
-	return false
+	return slices.ContainsFunc(o.changes, func(layer *os.File) bool {
+		return unix.Fstatat(int(layer.Fd()), "."+path, new(unix.Stat_t), unix.AT_SYMLINK_NOFOLLOW) == nil
+	})
 }
 
 func (o *OwnFiles) fingerprint(content []byte, info fs.FileInfo) fingerprint {

@@ -61,7 +61,7 @@ func (t *task) collect() {
 	_ = t.process.Stdout.SetReadDeadline(deadline)
 	_ = t.process.Stderr.SetReadDeadline(deadline)
 	pumps.Wait()
-	t.output.end(guest.Exit(exit))
+	t.output.end(exit)
 }
 
 // pump copies a pipe to its end or, once its deadline has passed, what it then holds.

@@ -58,9 +58,12 @@ func Template(ctx context.Context, runner *proc.Runner, request guest.LaunchRequ
 // Once runs a command until it or ctx ends, and leaves nothing of it running.
 func Once(ctx context.Context, runner *proc.Runner, argv ...string) guest.Outcome {
 	command := inBackground(runner, argv, nil)
-	defer command.kill()
 	command.wait(ctx)
-	return command.outcome()
+	outcome := command.outcome()
+	if command.process != nil && command.process.Alive() {
+		_ = command.process.Kill()
+	}
+	return outcome
 }
 
 // Failure is how a shell reports a command that could not start.
@@ -104,7 +107,7 @@ func inBackground(runner *proc.Runner, argv []string, env map[string]string) *ba
 		case <-drained:
 		case <-time.After(readyPause): // a daemon has the pipes
 		}
-		b.end(guest.Exit(exit))
+		b.end(exit)
 	}()
 	return b
 }
@@ -128,13 +131,6 @@ func (b *background) wait(ctx context.Context) {
 	select {
 	case <-b.done:
 	case <-ctx.Done():
-	}
-}
-
-// kill ends the command and all that it started.
-func (b *background) kill() {
-	if b.process != nil && b.process.Alive() {
-		_ = b.process.Kill()
 	}
 }
 

@@ -12,6 +12,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/yurt-sandbox/yurt/internal/guest"
 	"github.com/yurt-sandbox/yurt/internal/guest/agent/proc"
 	"github.com/yurt-sandbox/yurt/internal/needs"
 )
@@ -62,7 +63,7 @@ func TestDaemonSurvivesExitButNotKill(t *testing.T) {
 	output := bufio.NewReader(p.Stdout)
 	_, err = output.ReadString('\n')
 	must(t, err)
-	if exit := p.Wait(); exit != (proc.Exit{}) || !p.Alive() {
+	if exit := p.Wait(); exit != (guest.Exit{}) || !p.Alive() {
 		t.Errorf("exit %+v, daemon alive %v", exit, p.Alive())
 	}
 	must(t, p.Kill())

@@ -4,17 +4,12 @@ import (
 	"errors"
 	"os"
 	"syscall"
+
+	"github.com/yurt-sandbox/yurt/internal/guest"
 )
 
 // OOMMessage tells the user why a command whose Exit has OOM failed.
 const OOMMessage = "yurt: the sandbox ran out of memory, and the kernel killed a process of this command"
-
-// Exit says how a command ended.
-type Exit struct {
-	Code   int  // as a shell reports it: 128 plus the signal, if there was one
-	Signal int  // the signal that ended it, or zero
-	OOM    bool // it failed, and the kernel had killed it or one of its children for memory
-}
 
 // Process is a started command, and all that it starts in turn.
 type Process struct {
@@ -24,7 +19,7 @@ type Process struct {
 	Stdin, Stdout, Stderr, Terminal *os.File
 
 	cgroup *cgroup
-	exit   Exit
+	exit   guest.Exit
 	done   chan struct{}
 }
 
@@ -43,13 +38,11 @@ func (p *Process) exited(status syscall.WaitStatus) {
 // Done is closed when the command itself has exited. Its background children run on.
 func (p *Process) Done() <-chan struct{} { return p.done }
 
-// Wait waits for Done.
-func (p *Process) Wait() Exit {
+func (p *Process) Wait() guest.Exit {
 	<-p.done
 	return p.exit
 }
 
-// Exited reports whether Done is closed.
 func (p *Process) Exited() bool {
 	select {
 	case <-p.done:

@@ -14,7 +14,7 @@ import (
 type reaper struct {
 	work     chan func()
 	children map[int]func(syscall.WaitStatus)
-	sweeps   []func()
+	sweeps   []func() // called whenever a process that was not a command has been reaped
 }
 
 // theReaper is shared by all Runners, since wait(2) takes any child of the process.
@@ -61,11 +61,6 @@ func (r *reaper) fork(program string, argv []string, attr *syscall.ProcAttr, exi
 		}
 	})
 	return pid, err
-}
-
-// afterOrphans has sweep called whenever a process that was not a command has been reaped.
-func (r *reaper) afterOrphans(sweep func()) {
-	r.do(func() { r.sweeps = append(r.sweeps, sweep) })
 }
 
 func (r *reaper) reap() {

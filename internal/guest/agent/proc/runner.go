@@ -4,6 +4,7 @@
 package proc
 
 import (
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -15,6 +16,8 @@ import (
 	"sync"
 	"sync/atomic"
 	"syscall"
+
+	"github.com/yurt-sandbox/yurt/internal/atomicfile"
 )
 
 // defaultPath is Debian's for root, so that a command finds the same programs whoever runs it.
@@ -28,7 +31,6 @@ var (
 	ErrInvalid       = errors.New("invalid command")
 )
 
-// Config sets up a Runner.
 type Config struct {
 	// Cgroup is the cgroup v2 directory, with its limits, under which each command gets its own.
 	// Without one, Kill reaches only the command's process group and memory is not watched.
@@ -57,7 +59,8 @@ func New(config Config) (*Runner, error) {
 	if err != nil {
 		return nil, err
 	}
-	theReaper().afterOrphans(groups.sweep)
+	reaper := theReaper()
+	reaper.do(func() { reaper.sweeps = append(reaper.sweeps, groups.sweep) })
 	return &Runner{user: config.User, cgroups: groups, env: map[string]string{}}, nil
 }
 
@@ -206,4 +209,80 @@ func execError(command, dir string, err error) error {
 		return fmt.Errorf("cannot start %s: the sandbox is out of memory: %w", command, err)
 	}
 	return fmt.Errorf("cannot start %s: %w", command, err)
+}
+
+// ShareEnv keeps the sandbox's environment in a file from now on, as a JSON object, for the processes
+// that started before it was known. It makes the file's directory, which only the default user's group may enter.
+func (r *Runner) ShareEnv(path string) error {
+	user, err := r.LookupUser("")
+	if err != nil {
+		return err
+	}
+	dir := filepath.Dir(path)
+	if err := errors.Join(os.MkdirAll(dir, 0o750), os.Chown(dir, -1, user.GID)); err != nil {
+		return err
+	}
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.envFile = path
+	return r.writeEnv()
+}
+
+// writeEnv needs mu.
+func (r *Runner) writeEnv() error {
+	if r.envFile == "" {
+		return nil
+	}
+	text, err := json.Marshal(r.env)
+	if err == nil {
+		err = atomicfile.WriteVolatile(r.envFile, text, 0o644)
+	}
+	// Root may have removed the directory, which must not keep the sandbox from resuming.
+	if err != nil && !errors.Is(err, os.ErrNotExist) {
+		return fmt.Errorf("sharing the environment: %w", err)
+	}
+	return nil
+}
+
+// LoginPath carries a command's PATH past an image's /etc/profile, which sets its own. ProfileScript puts it back.
+const (
+	LoginPath     = "YURT_LOGIN_PATH"
+	ProfileScript = `if [ -n "${` + LoginPath + `-}" ]; then PATH=$` + LoginPath + `; fi; unset ` + LoginPath + "\n"
+)
+
+// KeepLoginPath has login shells get LoginPath from now on.
+func (r *Runner) KeepLoginPath() { r.keepLoginPath.Store(true) }
+
+// loginFlag finds, among a command's arguments, the one that makes it a login shell as E2B's SDKs and `yurt shell` ask for one.
+func loginFlag(spec Spec) (index int, found bool) {
+	if spec.Command != "/bin/bash" && spec.Command != "bash" {
+		return 0, false
+	}
+	if len(spec.Args) > 0 && spec.Args[0] == "-i" {
+		index++
+	}
+	return index, index < len(spec.Args) && (spec.Args[index] == "-l" || spec.Args[index] == "--login")
+}
+
+// loginShell gives a login shell the best that the image has. Clients ask for bash whatever the image is.
+func (r *Runner) loginShell(spec Spec, env map[string]string) (Spec, error) {
+	flag, found := loginFlag(spec)
+	if !found {
+		return spec, nil
+	}
+	if r.keepLoginPath.Load() {
+		env[LoginPath] = env["PATH"]
+	}
+	for _, shell := range []string{spec.Command, "bash", "/bin/sh", "sh"} {
+		program, err := findProgram(shell, "/", env["PATH"])
+		if err == nil {
+			_, err = os.Stat(program)
+		}
+		if err == nil {
+			spec.Command, spec.Args = shell, slices.Clone(spec.Args)
+			spec.Args[flag] = "-l" // every shell knows this form
+			return spec, nil
+		}
+	}
+	return spec, fmt.Errorf("%s: %w: the template has no shell, so name a program, as `yurt exec` does", spec.Command, ErrNotFound)
 }

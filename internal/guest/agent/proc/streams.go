@@ -75,7 +75,6 @@ func (p *Process) openTerminal(size Size, user User) (tty *os.File, err error) {
 	return os.NewFile(uintptr(fd), name), cmp.Or(unix.Fchown(fd, user.UID, -1), p.Resize(size))
 }
 
-// Resize changes the size of the command's terminal.
 func (p *Process) Resize(size Size) error {
 	if p.Terminal == nil {
 		return ErrNoTerminal

@@ -2,6 +2,7 @@ package server
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -14,6 +15,7 @@ import (
 
 	"connectrpc.com/connect"
 
+	"github.com/yurt-sandbox/yurt/internal/guest"
 	"github.com/yurt-sandbox/yurt/internal/guest/agent/proc"
 	"github.com/yurt-sandbox/yurt/internal/guest/envd/processpb"
 )
@@ -151,7 +153,7 @@ func (c *command) pumpTerminal() {
 	}
 }
 
-func endEvent(exit proc.Exit, timedOut bool) *processpb.Ended {
+func endEvent(exit guest.Exit, timedOut bool) *processpb.Ended {
 	end := &processpb.Ended{
 		ExitCode: int32(exit.Code), Exited: true, Status: fmt.Sprintf("exit status %d", exit.Code),
 		OutOfMemory: exit.OOM, TimedOut: timedOut,
@@ -181,9 +183,9 @@ func (c *command) running() bool { return !c.killed.Load() && c.ended() == nil &
 
 // write sends input, and waits while the command does not take it.
 func (c *command) write(ctx context.Context, data []byte) error {
-	to, err := c.input()
-	if err != nil {
-		return err
+	to := cmp.Or(c.Terminal, c.Stdin)
+	if to == nil {
+		return refuse(connect.CodeFailedPrecondition, "process %d takes no input; start it with stdin turned on", c.PID)
 	}
 	select {
 	case c.inputTurn <- struct{}{}:
@@ -196,7 +198,7 @@ func (c *command) write(ctx context.Context, data []byte) error {
 		defer close(interrupted)
 		_ = to.SetWriteDeadline(time.Unix(1, 0)) // a closed file interrupts the write by itself
 	})
-	_, err = to.Write(data)
+	_, err := to.Write(data)
 	if !stop() {
 		<-interrupted
 		return errors.Join(ctx.Err(), to.SetWriteDeadline(time.Time{}))
@@ -205,16 +207,6 @@ func (c *command) write(ctx context.Context, data []byte) error {
 		return refuse(connect.CodeFailedPrecondition, "the standard input of process %d is closed", c.PID)
 	}
 	return nil
-}
-
-func (c *command) input() (*os.File, error) {
-	switch {
-	case c.Terminal != nil:
-		return c.Terminal, nil
-	case c.Stdin != nil:
-		return c.Stdin, nil
-	}
-	return nil, refuse(connect.CodeFailedPrecondition, "process %d takes no input; start it with stdin turned on", c.PID)
 }
 
 func (c *command) closeInput(ctx context.Context) error {

@@ -1,6 +1,7 @@
 package server
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -63,22 +64,18 @@ func classify(err error) *connect.Error {
 	return refuse(connect.CodeInternal, "%v", err)
 }
 
+var statuses = map[connect.Code]int{
+	connect.CodeInvalidArgument:  http.StatusBadRequest,
+	connect.CodeUnauthenticated:  http.StatusUnauthorized,
+	connect.CodePermissionDenied: http.StatusForbidden,
+	connect.CodeNotFound:         http.StatusNotFound,
+	connect.CodeAlreadyExists:    http.StatusConflict,
+}
+
 // writeError answers a call that is plain HTTP.
 func writeError(w http.ResponseWriter, err error) {
 	refusal := classify(err)
-	body := envd.ErrorBody{Code: http.StatusInternalServerError, Message: refusal.Message()}
-	switch refusal.Code() {
-	case connect.CodeInvalidArgument:
-		body.Code = http.StatusBadRequest
-	case connect.CodeUnauthenticated:
-		body.Code = http.StatusUnauthorized
-	case connect.CodePermissionDenied:
-		body.Code = http.StatusForbidden
-	case connect.CodeNotFound:
-		body.Code = http.StatusNotFound
-	case connect.CodeAlreadyExists:
-		body.Code = http.StatusConflict
-	}
+	body := envd.ErrorBody{Code: cmp.Or(statuses[refusal.Code()], http.StatusInternalServerError), Message: refusal.Message()}
 	if refusal.Meta().Get(envd.ReasonHeader) == envd.ReasonDiskFull {
 		body = envd.ErrorBody{Code: http.StatusInsufficientStorage, Message: "the sandbox's disk is full: " + body.Message}
 	}

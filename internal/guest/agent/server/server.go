@@ -7,6 +7,7 @@ package server
 import (
 	"context"
 	"encoding/json"
+	"net"
 	"net/http"
 	"strconv"
 	"strings"
@@ -30,7 +31,7 @@ func New(runner *proc.Runner) http.Handler {
 		connect.WithReadMaxBytes(maxRequestBytes),
 		connect.WithCompression("gzip", nil, nil), // the guest's CPU is scarcer than the link to it
 	)
-	files := &files{runner: runner, watches: newWatches()}
+	files := &files{runner: runner, watches: &watches{byID: map[string]*listedWatch{}}}
 	mux := http.NewServeMux()
 	mux.Handle(processpb.NewProcessHandler(&commands{runner: runner}, options))
 	mux.Handle(filesystempb.NewFilesystemHandler(files, options))
@@ -98,5 +99,27 @@ func relay[T any](ctx context.Context, from <-chan T, keepalive T, send func(T) 
 			return err
 		}
 		idle.Reset(interval)
+	}
+}
+
+// ProbeDuringCalls returns a hook for http.Server.ConnState that keeps TCP keepalive on while a call is under way.
+//
+// A copy of the guest, made from a snapshot, holds connections that the host no longer has, and nothing
+// tells it so. Without a probe, an upload would wait for ever and hold its disk space. Between calls,
+// probes would only wake an idle guest.
+func ProbeDuringCalls(every time.Duration) func(net.Conn, http.ConnState) {
+	return func(conn net.Conn, state http.ConnState) {
+		tcp, ok := conn.(*net.TCPConn)
+		if !ok {
+			return
+		}
+		// These fail only on a connection that has closed.
+		switch state {
+		case http.StateNew:
+			_ = tcp.SetKeepAliveConfig(net.KeepAliveConfig{Idle: every, Interval: every})
+		case http.StateActive, http.StateIdle:
+			_ = tcp.SetKeepAlive(state == http.StateActive)
+		default:
+		}
 	}
 }

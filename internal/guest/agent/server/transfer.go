@@ -41,13 +41,11 @@ func download(w http.ResponseWriter, r *http.Request, user proc.User) error {
 	}
 	// Its size means nothing, and some, such as /proc/kmsg, never end.
 	defer context.AfterFunc(r.Context(), func() { _ = file.Close() })()
-	if sent, err := io.Copy(struct{ io.Writer }{w}, struct{ io.Reader }{file}); err != nil {
-		if sent > 0 {
-			panic(http.ErrAbortHandler) // a clean end would pass for the whole file
-		}
-		return err
+	sent, err := io.Copy(struct{ io.Writer }{w}, struct{ io.Reader }{file})
+	if err != nil && sent > 0 {
+		panic(http.ErrAbortHandler) // a clean end would pass for the whole file
 	}
-	return nil
+	return err
 }
 
 // isVirtual reports whether the kernel makes up the file's content, as under /proc and /sys.

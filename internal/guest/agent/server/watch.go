@@ -4,6 +4,7 @@ import (
 	"errors"
 	"io/fs"
 	"path/filepath"
+	"slices"
 	"strings"
 	"syscall"
 
@@ -74,16 +75,11 @@ func startWatch(path string, request *filesystempb.WatchRequest) (*watch, error)
 	return w, nil
 }
 
+var networkMagics = []int64{unix.NFS_SUPER_MAGIC, unix.CIFS_SUPER_MAGIC, unix.SMB_SUPER_MAGIC, unix.SMB2_SUPER_MAGIC, unix.FUSE_SUPER_MAGIC}
+
 func isNetworkMount(path string) bool {
 	var stat unix.Statfs_t
-	if unix.Statfs(path, &stat) != nil {
-		return false
-	}
-	switch stat.Type {
-	case unix.NFS_SUPER_MAGIC, unix.CIFS_SUPER_MAGIC, unix.SMB_SUPER_MAGIC, unix.SMB2_SUPER_MAGIC, unix.FUSE_SUPER_MAGIC:
-		return true
-	}
-	return false
+	return unix.Statfs(path, &stat) == nil && slices.Contains(networkMagics, stat.Type)
 }
 
 func (w *watch) stop() { _ = w.notify.Close() } // closing an inotify descriptor cannot fail

@@ -31,8 +31,6 @@ type listedWatch struct {
 	polled time.Time // zero for one that is streamed
 }
 
-func newWatches() *watches { return &watches{byID: map[string]*listedWatch{}} }
-
 func (ws *watches) add(w *watch, polled time.Time) (id string, err error) {
 	ws.mu.Lock()
 	defer ws.mu.Unlock()

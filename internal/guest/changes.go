@@ -4,9 +4,11 @@ import (
 	"cmp"
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"io"
 	"maps"
+	"net/http"
 	"slices"
 
 	"github.com/yurt-sandbox/yurt/internal/fault"
@@ -38,12 +40,12 @@ type FileEntry struct {
 // Inventory lists the paths on the guest's root file system that may differ from its template's.
 // On the wire each is a JSON value, and an entry without a path ends them.
 func (c *Client) Inventory(ctx context.Context) ([]FileEntry, error) {
-	body, err := c.post(ctx, RouteInventory, struct{}{})
+	response, err := c.send(ctx, RouteInventory, struct{}{})
 	if err != nil {
 		return nil, err
 	}
-	defer func() { _ = body.Close() }()
-	limited := &io.LimitedReader{R: body, N: maxInventory}
+	defer response.Body.Close()
+	limited := &io.LimitedReader{R: response.Body, N: maxInventory}
 	var entries []FileEntry
 	for decoder := json.NewDecoder(limited); ; {
 		var entry FileEntry
@@ -89,3 +91,32 @@ func Compare(before, after []FileEntry) []FileChange {
 	maps.DeleteFunc(changes, func(_ string, c FileChange) bool { return c.Before == c.After })
 	return slices.SortedFunc(maps.Values(changes), func(a, b FileChange) int { return cmp.Compare(a.Path, b.Path) })
 }
+
+// ExportFailure is the trailer in which the reply to RouteExport says why its archive stops short.
+const ExportFailure = "Yurt-Failure"
+
+// Export returns a tar, with OCI whiteouts, of every difference between the guest's files and its root disk.
+// It lacks what the agent wrote for this one sandbox. The processes are frozen until the tar is read or closed.
+// The guest chooses all of it, so the reader must bound it.
+func (c *Client) Export(ctx context.Context) (io.ReadCloser, error) {
+	response, err := c.send(ctx, RouteExport, struct{}{})
+	if err != nil {
+		return nil, err
+	}
+	return exported{response}, nil
+}
+
+// exported turns the end of a failed export into an error, since a tar that stops between two files looks whole.
+type exported struct{ response *http.Response }
+
+func (e exported) Read(buffer []byte) (int, error) {
+	n, err := e.response.Body.Read(buffer)
+	if errors.Is(err, io.EOF) {
+		if failure := e.response.Trailer.Get(ExportFailure); failure != "" {
+			return n, fmt.Errorf("guest %s: %s", RouteExport, printable(failure))
+		}
+	}
+	return n, err
+}
+
+func (e exported) Close() error { return e.response.Body.Close() }
