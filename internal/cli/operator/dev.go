@@ -18,7 +18,7 @@ func Dev(a *cmdline.App) *cobra.Command {
 		Use:   "dev [flags] [-- COMMAND...]",
 		Short: "Run Nomad, Vault and yurt on this machine",
 		Long: `Run Nomad, Vault and yurt's API on loopback until Ctrl-C. It needs Linux and root.
-Secrets, jobs and the API key last from one run to the next; sandboxes do not.
+Ctrl-C pauses the sandboxes. The next run has them, with the secrets, jobs and API key.
 
 With a command, run that with the variables of 'yurt env' and with yurt, nomad and
 vault on its PATH, then stop everything and exit with the command's status.`,
