@@ -40,18 +40,6 @@ type Options struct {
 	Progress func(measure string, round, rounds int)
 }
 
-// Report is what a run found.
-type Report struct {
-	Version  int       `json:"version"`
-	Began    time.Time `json:"began"`
-	Command  []string  `json:"command"`
-	Template string    `json:"template"`
-	VMM      string    `json:"vmm"`
-	VCPUs    int       `json:"vcpus"`
-	MemoryMB int       `json:"memory_mb"`
-	Results  []Result  `json:"results"`
-}
-
 type measure struct {
 	name string
 	take func(*run, context.Context) error
@@ -83,19 +71,14 @@ type run struct {
 	id      string
 	measure string
 	series  []*Series // of the measure under way
-	// snapshotted are the sandboxes whose snapshots are yet to be deleted.
-	snapshotted []string
+	// snapshotted is the sandbox whose snapshots are yet to be deleted, if any. A measure has at most one.
+	snapshotted string
 }
 
 // Run takes the measures one by one, and removes all that it made, even if ctx ends. A measure that fails does not
 // stop the others, and its result says why. So there may be results beside an error.
 func Run(ctx context.Context, api *client.Client, o Options) (Report, error) {
 	report := Report{Version: 1, Began: time.Now().UTC(), Command: o.Command}
-	for _, name := range o.Only {
-		if !slices.Contains(Measures(), name) {
-			return report, fmt.Errorf("there is no measure %q; choose among %s", name, strings.Join(Measures(), ", "))
-		}
-	}
 	r := &run{Options: o, api: api, id: strings.ToLower(rand.Text()[:10]), measure: trialName}
 	r.Sandbox.Metadata = map[string]string{}
 	maps.Copy(r.Sandbox.Metadata, o.Sandbox.Metadata)
@@ -166,3 +149,42 @@ func (r *run) repeat(ctx context.Context, rounds int, gap time.Duration, round f
 }
 
 func (r *run) slowRounds() int { return (r.Rounds + 3) / 4 }
+
+const cleanUpWithin = 2 * time.Minute
+
+// cleanUp goes by the label, so that it also finds a sandbox whose create's reply was lost.
+func (r *run) cleanUp(ctx context.Context) error {
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), cleanUpWithin)
+	defer cancel()
+	label := Label + "=" + r.id
+	sandboxes, err := r.api.List(ctx, model.ListSandboxesParams{Metadata: []string{label}})
+	if code := client.Code(err); r.measure == trialName && (code == model.CodeUnauthenticated || errors.Is(err, client.ErrUnreachable)) {
+		return nil // nothing was made, and the trial has said why
+	}
+	for _, sandbox := range sandboxes {
+		err = errors.Join(err, unlessGone(r.api.Destroy(ctx, sandbox.ID)))
+	}
+	if r.snapshotted != "" {
+		err = errors.Join(err, r.deleteSnapshots(ctx, r.snapshotted))
+		r.snapshotted = ""
+	}
+	if err != nil {
+		return fmt.Errorf("could not clean up; `yurt list --metadata %s` shows what is left: %w", label, err)
+	}
+	return nil
+}
+
+func (r *run) deleteSnapshots(ctx context.Context, sandbox string) error {
+	snapshots, err := r.api.Snapshots(ctx, model.ListSnapshotsParams{Sandbox: sandbox})
+	for _, snapshot := range snapshots {
+		err = errors.Join(err, unlessGone(r.api.DeleteSnapshot(ctx, snapshot.ID)))
+	}
+	return err
+}
+
+func unlessGone(err error) error {
+	if code := client.Code(err); code == model.CodeSandboxNotFound || code == model.CodeSnapshotNotFound {
+		return nil
+	}
+	return err
+}

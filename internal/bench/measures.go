@@ -7,7 +7,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"slices"
 	"strings"
 	"time"
 
@@ -71,12 +70,6 @@ func (r *run) time(ctx context.Context, name string, call func(context.Context) 
 		r.into(name, Milliseconds).AddTiming(timing)
 	}
 	return err
-}
-
-func (r *run) willSnapshot(id string) {
-	if !slices.Contains(r.snapshotted, id) {
-		r.snapshotted = append(r.snapshotted, id)
-	}
 }
 
 // creates keeps cold starts apart, since they would hide what a warm one takes.
@@ -150,7 +143,7 @@ func download(ctx context.Context, files client.Files, size int) error {
 func (r *run) snapshots(ctx context.Context) error {
 	name := "first snapshot"
 	return r.withSandbox(ctx, r.slowRounds()+1, 0, func(id string) error {
-		r.willSnapshot(id)
+		r.snapshotted = id
 		err := r.time(ctx, name, func(ctx context.Context) error {
 			_, err := r.api.Snapshot(ctx, id, model.SnapshotRequest{})
 			return err
@@ -164,7 +157,7 @@ func (r *run) snapshots(ctx context.Context) error {
 
 func (r *run) pauses(ctx context.Context) error {
 	return r.withSandbox(ctx, r.slowRounds(), r.Gap, func(id string) error {
-		r.willSnapshot(id)
+		r.snapshotted = id
 		err := r.time(ctx, "pause", func(ctx context.Context) error { _, err := r.api.Pause(ctx, id); return err })
 		if err == nil {
 			err = r.time(ctx, "resume", func(ctx context.Context) error { _, err := r.api.Resume(ctx, id, model.ResumeRequest{}); return err })
@@ -178,7 +171,7 @@ func (r *run) pauses(ctx context.Context) error {
 
 func (r *run) forks(ctx context.Context) error {
 	return r.withSandbox(ctx, r.slowRounds(), r.Gap, func(id string) error {
-		r.willSnapshot(id)
+		r.snapshotted = id
 		var forked model.ForkList
 		err := r.time(ctx, fmt.Sprintf("fork into %d", r.Batch), func(ctx context.Context) (err error) {
 			forked, err = r.api.Fork(ctx, model.ForkRequest{From: id, Count: r.Batch, TimeoutSeconds: r.Sandbox.TimeoutSeconds})

@@ -98,7 +98,6 @@ func (s *Series) AddTiming(t Timing) {
 	}
 }
 
-// Result sums up the samples so far.
 func (s *Series) Result() Result {
 	r := Result{Name: s.Name, Unit: s.Unit, Note: s.Note, Count: len(s.samples), Samples: s.samples}
 	bestFirst := slices.Sorted(slices.Values(s.samples))

@@ -39,7 +39,6 @@ func Main() int {
 	return app.Run(context.Background(), Root(app), os.Args[1:])
 }
 
-// Root returns the tree of all commands.
 func Root(app *cmdline.App) *cobra.Command {
 	root := &cobra.Command{
 		Use:   "yurt",

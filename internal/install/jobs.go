@@ -47,7 +47,6 @@ func (c Cluster) NodeJob() Job {
 	return Job{vault.NodeJob, jobs.Node, map[string]cty.Value{"namespace": cty.StringVal(c.system())}}
 }
 
-// APIJob returns the API's service job.
 func (c Cluster) APIJob(s Settings) Job {
 	var args []cty.Value
 	for _, arg := range append([]string{
@@ -74,15 +73,6 @@ func (c Cluster) APIJob(s Settings) Job {
 	return Job{vault.APIJob, jobs.API, values}
 }
 
-// currentJob returns nil if there is none.
-func (p *planner) currentJob(namespace, name string) (job *nomad.Job) {
-	p.try("read the job "+name, func() (err error) {
-		job, _, err = p.Nomad.Jobs().Info(name, nomadcall.Query(p.ctx, namespace))
-		return err
-	})
-	return job
-}
-
 func (p *planner) job(own Job) {
 	text := own.HCL()
 	var want *nomad.Job
@@ -90,7 +80,7 @@ func (p *planner) job(own Job) {
 		want, err = p.Nomad.Jobs().ParseHCLOpts(&nomad.JobsParseRequest{JobHCL: text, Canonicalize: true})
 		return err
 	})
-	have, same := p.currentJob(p.system(), own.Name), false
+	have, same := read(p, "job", p.system(), own.Name, p.Nomad.Jobs().Info), false
 	if have != nil {
 		p.try("compare the job "+own.Name, func() error {
 			reply, _, err := p.Nomad.Jobs().Plan(want, true, nomadcall.Write(p.ctx, p.system()))

@@ -42,6 +42,15 @@ func (p *planner) try(action string, call func() error) {
 	}
 }
 
+// read gets the object of a kind and a name from Nomad. It returns nil if there is none.
+func read[T any](p *planner, kind, namespace, name string, get func(string, *nomad.QueryOptions) (*T, *nomad.QueryMeta, error)) (have *T) {
+	p.try("read the "+kind+" "+name, func() (err error) {
+		have, _, err = get(name, nomadcall.Query(p.ctx, namespace))
+		return err
+	})
+	return have
+}
+
 func (p *planner) refuse(format string, args ...any) {
 	if p.err == nil {
 		p.err = fmt.Errorf(format, args...)
@@ -53,13 +62,8 @@ func (p *planner) add(step plan.Step) {
 	p.steps = append(p.steps, step)
 }
 
-// namespace returns nil if there is none.
-func (p *planner) namespace(name string) (have *nomad.Namespace) {
-	p.try("read the namespace "+name, func() (err error) {
-		have, _, err = p.Nomad.Namespaces().Info(name, nomadcall.Query(p.ctx, ""))
-		return err
-	})
-	return have
+func (p *planner) namespace(name string) *nomad.Namespace {
+	return read(p, "namespace", "", name, p.Nomad.Namespaces().Info)
 }
 
 func (p *planner) putNamespace(step plan.Step, want nomad.Namespace, role string) {
@@ -80,11 +84,7 @@ func (p *planner) policy(name, rules, namespace string, jobACL *nomad.JobACL) {
 		Name: name, Description: madeByYurt, JobACL: jobACL,
 		Rules: strings.ReplaceAll(rules, `namespace "default"`, `namespace "`+namespace+`"`),
 	}
-	var have *nomad.ACLPolicy
-	p.try("read the ACL policy "+name, func() (err error) {
-		have, _, err = p.Nomad.ACLPolicies().Info(name, nomadcall.Query(p.ctx, ""))
-		return err
-	})
+	have := read(p, "ACL policy", "", name, p.Nomad.ACLPolicies().Info)
 	same := have != nil && have.Rules == want.Rules && reflect.DeepEqual(have.JobACL, jobACL)
 	step := plan.Step{Action: plan.Decide(have != nil, same), Name: "ACL policy " + name, Text: want.Rules, Apply: func(ctx context.Context) error {
 		_, err := p.Nomad.ACLPolicies().Upsert(&want, nomadcall.Write(ctx, ""))
@@ -102,11 +102,7 @@ func (p *planner) policy(name, rules, namespace string, jobACL *nomad.JobACL) {
 
 // join plans a policy's place in a role, which is made if need be, and keeps its other policies.
 func (p *planner) join(role, policy string) {
-	var have *nomad.ACLRole
-	p.try("read the ACL role "+role, func() (err error) {
-		have, _, err = p.Nomad.ACLRoles().GetByName(role, nomadcall.Query(p.ctx, ""))
-		return err
-	})
+	have := read(p, "ACL role", "", role, p.Nomad.ACLRoles().GetByName)
 	step := plan.Step{
 		Action: plan.Decide(hasPolicy(have, policy), true), Name: "ACL role " + role + " with " + policy,
 		Apply: func(ctx context.Context) error { return p.addToRole(ctx, role, policy) },

@@ -3,11 +3,14 @@ package install
 import (
 	"cmp"
 	"context"
+	_ "embed"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"regexp"
+	"strconv"
 	"strings"
+	"text/template"
 	"time"
 
 	nomad "github.com/hashicorp/nomad/api"
@@ -120,11 +123,7 @@ func (c Cluster) Settings(ctx context.Context) (s Settings, err error) {
 // variable plans a Variable in the namespace of yurt's own jobs.
 func (p *planner) variable(path string, value any, note string) {
 	text, _ := json.Marshal(value)
-	var have *nomad.Variable
-	p.try("read the Variable "+path, func() (err error) {
-		have, _, err = p.Nomad.Variables().Peek(path, nomadcall.Query(p.ctx, p.system()))
-		return err
-	})
+	have := read(p, "Variable", p.system(), path, p.Nomad.Variables().Peek)
 	want := nomad.Variable{Namespace: p.system(), Path: path, Items: nomad.VariableItems{"version": formatVersion, "value": string(text)}}
 	p.add(plan.Step{
 		Action: plan.Decide(have != nil, have != nil && have.Items["value"] == string(text)), Name: "Variable " + path, Note: note,
@@ -133,4 +132,50 @@ func (p *planner) variable(path string, value any, note string) {
 			return err
 		},
 	})
+}
+
+//go:embed client.hcl
+var clientText string
+
+var clientTemplate = template.Must(template.New("").Funcs(template.FuncMap{"quote": strconv.Quote}).Parse(clientText))
+
+func (s Settings) metricsPort() int { return s.NodePort + 1 }
+
+// ClientConfig is the HCL that every Nomad client with sandboxes needs. It is the same for all.
+func (c Cluster) ClientConfig(s Settings) (string, error) {
+	if err := s.check(); err != nil {
+		return "", err
+	}
+	var text strings.Builder
+	err := clientTemplate.Execute(&text, struct {
+		Settings
+		Namespace   string
+		MetricsPort int
+	}{s, c.system(), s.metricsPort()})
+	return text.String(), err
+}
+
+// Port is a way through the network that yurt needs.
+type Port struct {
+	From string `json:"from"`
+	To   string `json:"to"`
+	Port string `json:"port"`
+	Use  string `json:"use"`
+}
+
+// Ports lists the ways that the settings call for. All are TCP.
+func (s Settings) Ports() []Port {
+	protocol := "HTTP; end TLS in front of it, or use --api-tls"
+	if s.APITLS {
+		protocol = "HTTPS"
+	}
+	return []Port{
+		{"callers", "API", strconv.Itoa(s.APIPort), protocol},
+		{"API", "nodes", strconv.Itoa(s.NodePort), "mutual TLS"},
+		{"Prometheus", "nodes", strconv.Itoa(s.metricsPort()), "metrics, with no login"},
+		{"Prometheus", "API", "dynamic", "the Nomad service yurt-api-metrics"},
+		{"API, nodes", "Vault", "its own", s.VaultAddress},
+		{"API, nodes", "the store", "its own", s.Store},
+		{"Vault", "Nomad", "its own", "the keys that sign workload identities"},
+	}
 }

@@ -31,7 +31,7 @@ type Tenant struct {
 
 func tenantPolicy(role, tenant string) string { return role + "-" + tenant }
 
-// Tenants lists them by name.
+// Tenants returns the tenants in the order of their names.
 func (c Cluster) Tenants(ctx context.Context) ([]Tenant, error) {
 	marks, _, err := c.Nomad.Variables().PrefixList(tenantsPrefix, nomadcall.Query(ctx, c.system()))
 	if err != nil {
@@ -143,7 +143,7 @@ func (p *planner) refuseOtherDrivers(namespace string) {
 		if stub.ParentID != "" || stub.Status == "dead" {
 			continue
 		}
-		job := p.currentJob(namespace, stub.ID)
+		job := read(p, "job", namespace, stub.ID, p.Nomad.Jobs().Info)
 		if job == nil {
 			continue
 		}

@@ -10,7 +10,6 @@ import (
 // Action is what a step has to do.
 type Action string
 
-// The actions.
 const (
 	Create Action = "create"
 	Keep   Action = "keep"   // it is there, and stays as it is

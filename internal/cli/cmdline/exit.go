@@ -25,7 +25,6 @@ func (s ExitStatus) Error() string { return fmt.Sprintf("exit status %d", int(s)
 // usageError is a mistake on the command line. Only these are followed by the command's usage.
 type usageError struct{ error }
 
-// Usagef reports a mistake on the command line.
 func Usagef(format string, args ...any) error {
 	return usageError{fmt.Errorf(format, args...)}
 }
@@ -62,19 +61,22 @@ func (a *App) report(cmd *cobra.Command, err error) int {
 
 // markUsageErrors makes bad flags, bad arguments and unknown commands usageErrors in the whole tree.
 // Left alone, cobra answers an unknown command below the top level with help and status 0.
+// A command that sets no Args takes the arguments that its Use line names.
 func markUsageErrors(cmd *cobra.Command) {
 	cmd.SetFlagErrorFunc(func(_ *cobra.Command, err error) error { return usageError{err} })
 	if !cmd.Runnable() {
 		cmd.Args = noUnknownCommand
 		cmd.RunE = func(cmd *cobra.Command, _ []string) error { return cmd.Help() }
+	} else if cmd.Args == nil {
+		names := strings.Fields(strings.Replace(cmd.Use, "[flags]", "", 1))
+		cmd.Args = Takes(names[1:]...)
 	}
-	if check := cmd.Args; check != nil {
-		cmd.Args = func(cmd *cobra.Command, args []string) error {
-			if err := check(cmd, args); err != nil {
-				return usageError{err}
-			}
-			return nil
+	check := cmd.Args
+	cmd.Args = func(cmd *cobra.Command, args []string) error {
+		if err := check(cmd, args); err != nil {
+			return usageError{err}
 		}
+		return nil
 	}
 	for _, child := range cmd.Commands() {
 		markUsageErrors(child)

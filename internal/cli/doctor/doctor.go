@@ -52,7 +52,6 @@ nodes and the store, and the pools and snapshots of the key's tenant; then run a
 
 With --egress, leave the rest out, and let root in that sandbox try to get round its network
 policy. The tries go only to addresses and names that are reserved for examples.`,
-		Args: cmdline.Takes(),
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			ctx, stop := signal.NotifyContext(cmd.Context(), os.Interrupt, syscall.SIGTERM)
 			defer stop()

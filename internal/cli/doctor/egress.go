@@ -53,15 +53,14 @@ var closedRanges = []struct {
 
 // egressFindings checks a new sandbox: first under its pool's policy, the widest that it can have, and then under a narrow one.
 func egressFindings(ctx context.Context, c *client.Client, id string) ([]finding, error) {
-	ranges, err := rangeFindings(ctx, c, id)
+	findings, err := rangeFindings(ctx, c, id)
 	if err != nil {
 		return nil, err
 	}
 	decisions, err := makeGuestTries(ctx, c, id)
 	if err != nil {
-		return ranges, err
+		return findings, err
 	}
-	findings := ranges
 	for _, try := range guestTries {
 		findings = append(findings, judgeTry(try.name, try.host, id, decisions))
 	}

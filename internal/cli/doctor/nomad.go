@@ -22,7 +22,7 @@ const manyEvaluations = 200_000
 // nomadFinding also reports whether NOMAD_TOKEN is a management token.
 func nomadFinding(ctx context.Context, c *nomad.Client) (_ finding, management bool) {
 	const name = "nomad"
-	q := new(nomad.QueryOptions).WithContext(ctx)
+	q := nomadcall.Query(ctx, "")
 	var leader string
 	if _, err := c.Raw().Query("/v1/status/leader", &leader, q); err != nil {
 		return failed(name, fmt.Errorf("%w; start Nomad, or correct NOMAD_ADDR and NOMAD_CACERT", err)), false
@@ -51,7 +51,7 @@ func nomadFinding(ctx context.Context, c *nomad.Client) (_ finding, management b
 }
 
 func nodeFindings(ctx context.Context, c *nomad.Client) []finding {
-	stubs, _, err := c.Nodes().List(new(nomad.QueryOptions).WithContext(ctx))
+	stubs, _, err := c.Nodes().List(nomadcall.Query(ctx, ""))
 	switch {
 	case operator.RefusedByNomad(err):
 		return []finding{warned("nodes", "not checked, since NOMAD_TOKEN may not read them; use a token with the role yurt-operator")}

@@ -47,7 +47,6 @@ func Bytes(n int64) string {
 // MiB is Bytes for a number of MiB.
 func MiB(mib int) string { return Bytes(int64(mib) << 20) }
 
-// Size describes a guest's size.
 func Size(vcpus, memoryMiB, diskMiB int) string {
 	return fmt.Sprintf("%d CPU, %s memory, %s disk", vcpus, MiB(memoryMiB), MiB(diskMiB))
 }

@@ -22,7 +22,8 @@ import (
 
 func API(a *cmdline.App) *cobra.Command {
 	config := api.Config{Version: version.String()}
-	var login apiLogin
+	var inVault vault.Config
+	var identityFile string
 	cmd := &cobra.Command{
 		Use:   "api",
 		Short: "Serve the HTTP API",
@@ -32,13 +33,12 @@ It finds Nomad through the NOMAD_* variables that the nomad command reads, with 
 that has the ACL role yurt-api. It finds Vault through VAULT_ADDR,
 VAULT_CACERT and VAULT_NAMESPACE, with --vault-identity or a VAULT_TOKEN that has the
 policy yurt-api. Certificates are read again when their files change.`,
-		Args: cmdline.Takes(),
 		RunE: func(cmd *cobra.Command, _ []string) (err error) {
 			files := []string{config.NodeCA, config.NodeCert, config.NodeKey}
 			if (config.LinkDir == "" && slices.Contains(files, "")) || (config.LinkDir != "" && strings.Join(files, "") != "") {
 				return cmdline.Usagef("give either --link-dir, or --link-ca, --link-cert and --link-key: nodes answer only over mutual TLS")
 			}
-			if config.Vault, err = login.open(cmd.Context(), a); err != nil {
+			if config.Vault, err = openVault(cmd.Context(), a, inVault, identityFile); err != nil {
 				return err
 			}
 			config.Nomad, config.Logger = nomad.DefaultConfig(), slog.New(slog.NewTextHandler(a.Err, nil))
@@ -61,7 +61,8 @@ policy yurt-api. Certificates are read again when their files change.`,
 	auditFlags(a, cmd, &config.Audit)
 	flags.StringVar(&config.MetricsListen, "metrics-listen", "", "serve /metrics, /healthz and /readyz at `HOST:PORT`, which tenants should not reach")
 	flags.StringVar(&config.OTLPEndpoint, "otlp-endpoint", "", "send traces to the OTLP/HTTP collector at `URL`; by default OTEL_EXPORTER_OTLP_ENDPOINT")
-	login.flags(cmd)
+	flags.StringVar(&identityFile, "vault-identity", "", "log in to Vault with the workload identity in `FILE`, in place of VAULT_TOKEN")
+	mountFlags(cmd, &inVault.JWTMount, &inVault.KVMount, &inVault.PKIMount)
 	return cmd
 }
 
@@ -79,17 +80,6 @@ func auditFlags(a *cmdline.App, cmd *cobra.Command, config *api.AuditConfig) {
 	cmd.Flags().BoolVar(&config.Lossy, "audit-lossy", false, "when an audit sink stays down, drop entries in place of refusing requests")
 }
 
-// apiLogin is how `yurt api` gets into Vault.
-type apiLogin struct {
-	identityFile, jwtMount, kvMount, pkiMount string
-}
-
-func (l *apiLogin) flags(cmd *cobra.Command) {
-	flags := cmd.Flags()
-	flags.StringVar(&l.identityFile, "vault-identity", "", "log in to Vault with the workload identity in `FILE`, in place of VAULT_TOKEN")
-	mountFlags(cmd, &l.jwtMount, &l.kvMount, &l.pkiMount)
-}
-
 func mountFlags(cmd *cobra.Command, jwt, kv, pki *string) {
 	flags := cmd.Flags()
 	flags.StringVar(jwt, "vault-jwt-mount", "jwt-nomad", "the `PATH` of the auth method that trusts Nomad")
@@ -97,15 +87,12 @@ func mountFlags(cmd *cobra.Command, jwt, kv, pki *string) {
 	flags.StringVar(pki, "vault-pki-mount", "yurt-link", "the `PATH` of the PKI engine for the link between API and nodes")
 }
 
-func (l *apiLogin) open(ctx context.Context, a *cmdline.App) (*vault.API, error) {
-	config := vault.Config{
-		Address:   cmp.Or(a.Getenv("VAULT_ADDR"), "https://127.0.0.1:8200"),
-		CACert:    a.Getenv("VAULT_CACERT"),
-		Namespace: a.Getenv("VAULT_NAMESPACE"),
-		JWTMount:  l.jwtMount, KVMount: l.kvMount, PKIMount: l.pkiMount,
-	}
-	if l.identityFile != "" {
-		return vault.LoginAPI(ctx, config, l.identityFile)
+// openVault adds the VAULT_* variables to config, which names the mounts, and logs the API in.
+func openVault(ctx context.Context, a *cmdline.App, config vault.Config, identityFile string) (*vault.API, error) {
+	config.Address = cmp.Or(a.Getenv("VAULT_ADDR"), "https://127.0.0.1:8200")
+	config.CACert, config.Namespace = a.Getenv("VAULT_CACERT"), a.Getenv("VAULT_NAMESPACE")
+	if identityFile != "" {
+		return vault.LoginAPI(ctx, config, identityFile)
 	}
 	token := a.Getenv("VAULT_TOKEN")
 	if token == "" {

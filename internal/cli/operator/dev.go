@@ -104,7 +104,6 @@ func Env(a *cmdline.App) *cobra.Command {
 		Long: `Print shell commands that point yurt, the E2B SDKs, nomad and vault at the running
 'yurt dev'. They hold administrators' tokens, so only root and the user who ran sudo get them.`,
 		Example: `  eval "$(yurt env)"`,
-		Args:    cmdline.Takes(),
 		RunE: func(*cobra.Command, []string) error {
 			vars, err := dev.Find(dataDir)
 			if err != nil {

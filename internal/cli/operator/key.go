@@ -49,7 +49,6 @@ func keyCreateCommand(a *cmdline.App) *cobra.Command {
 also makes and uses sandboxes and snapshots. An admin also changes secrets and templates.`,
 		Example: `  yurt key create ops --tenant acme --role admin
   yurt key create agent --tenant acme --expires 30d --pool small --secret github --own`,
-		Args: cmdline.Takes("NAME"),
 		PreRunE: func(*cobra.Command, []string) error {
 			if noSecrets && key.Secrets != nil {
 				return cmdline.Usagef("give --secret or --no-secrets, not both")
@@ -103,7 +102,6 @@ func keyListCommand(a *cmdline.App) *cobra.Command {
 		Use:     "list",
 		Aliases: []string{"ls"},
 		Short:   "List a tenant's API keys",
-		Args:    cmdline.Takes(),
 		RunE: withNomad(a, func(ctx context.Context, c *nomad.Client, _ []string) error {
 			if err := auth.CheckTenant(ctx, c, tenant); err != nil {
 				return auth.AsOperator(err, tenant)
@@ -134,7 +132,6 @@ func keyRevokeCommand(a *cmdline.App) *cobra.Command {
 		Short: "Revoke API keys",
 		Long: `Revoke API keys, by the ids that 'yurt key list' and the audit log show.
 Their sandboxes run on until their timeouts, and traffic does not wake the paused ones.`,
-		Args: cmdline.Takes("ID..."),
 		RunE: withNomad(a, func(ctx context.Context, c *nomad.Client, ids []string) error {
 			return a.Each(ids, func(id string) error {
 				return auth.AsOperator(auth.RevokeKeyByID(ctx, c, tenant, id), tenant)

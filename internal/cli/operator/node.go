@@ -14,6 +14,7 @@ import (
 	"github.com/yurt-sandbox/yurt/internal/cli/cmdline"
 	"github.com/yurt-sandbox/yurt/internal/cli/format"
 	"github.com/yurt-sandbox/yurt/internal/control/drain"
+	"github.com/yurt-sandbox/yurt/internal/control/nomadcall"
 	"github.com/yurt-sandbox/yurt/internal/fault"
 	"github.com/yurt-sandbox/yurt/internal/wait"
 )
@@ -33,7 +34,6 @@ func nodeListCommand(a *cmdline.App) *cobra.Command {
 		Use:     "list",
 		Aliases: []string{"ls"},
 		Short:   "List the nodes, with their state and what is wrong with them",
-		Args:    cmdline.Takes(),
 		RunE: withNomad(a, func(ctx context.Context, c *nomad.Client, _ []string) error {
 			nodes, err := drain.ListNodes(ctx, c)
 			if err != nil {
@@ -57,13 +57,12 @@ func nodeDrainCommand(a *cmdline.App) *cobra.Command {
 		Short: "Move a node's sandboxes to other nodes, with their processes running",
 		Long: `Start a Nomad drain with no deadline, and wait for its end. NODE is a name, or the beginning of an id.
 Nomad drains the node's other jobs too, except system jobs.`,
-		Args: cmdline.Takes("NODE"),
 		RunE: withNomad(a, func(ctx context.Context, c *nomad.Client, args []string) error {
 			n, err := findNode(ctx, c, args[0])
 			if err != nil {
 				return err
 			}
-			options := (&nomad.WriteOptions{}).WithContext(ctx)
+			options := nomadcall.Write(ctx, "")
 			if undo {
 				_, err := c.Nodes().UpdateDrain(n.ID, nil, true, options)
 				return err
@@ -104,7 +103,7 @@ func followDrain(ctx context.Context, a *cmdline.App, c *nomad.Client, id string
 		switch {
 		case err != nil:
 			return err
-		case n.Slots == 0 && n.State == "ineligible": // Nomad's word too, since the token may not see every tenant
+		case n.Slots == 0 && n.State == "ineligible": // ineligible means that Nomad has finished; the token may not see every tenant's slots
 			_, err := fmt.Fprintf(a.Out, "%s has no sandboxes left. `yurt node drain --undo %.8s` lets it take them again.\n", n.Name, id)
 			return err
 		case n.Blocker != nil && n.Blocker.Code == fault.Unsupported:

@@ -68,7 +68,6 @@ func tenantFlag(a *cmdline.App, cmd *cobra.Command, tenant *string) {
 	cmd.Flags().Var(cmdline.TextFlag("TENANT", tenant), "tenant", `the tenant; by default NOMAD_NAMESPACE, or "default"`)
 }
 
-// RefusedByNomad reports whether Nomad has refused the token.
 func RefusedByNomad(err error) bool { return nomadcall.Status(err) == http.StatusForbidden }
 
 // SystemNamespaceFlag adds the flag that names an installation.
@@ -85,10 +84,7 @@ func NewCluster(a *cmdline.App, namespace string) (install.Cluster, error) {
 		return install.Cluster{}, err
 	}
 	config, token, err := vaultLogin(a)
-	if err != nil {
-		return install.Cluster{}, err
-	}
-	return install.Cluster{Nomad: client, Namespace: namespace, Vault: config, VaultToken: token}, nil
+	return install.Cluster{Nomad: client, Namespace: namespace, Vault: config, VaultToken: token}, err
 }
 
 // vaultLogin reads the variables that the vault command does.

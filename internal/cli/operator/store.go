@@ -52,7 +52,6 @@ func storeTakeOverCommand(a *cmdline.App, where *storeAccess) *cobra.Command {
 The one that had it can no longer change or delete anything there, nor resume a sandbox, and
 its replicas do not start again. Its paused sandboxes are kept, as 'yurt store orphans' shows.`,
 		Example: `  yurt store take-over 3f9a61c07be2d845 --store /srv/yurt/store`,
-		Args:    cmdline.Takes("INSTALLATION"),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			ctx, id := cmd.Context(), args[0]
 			if !installation.ValidID(id) {

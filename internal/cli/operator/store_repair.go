@@ -13,6 +13,8 @@ import (
 	"github.com/yurt-sandbox/yurt/internal/cli/cmdline"
 	"github.com/yurt-sandbox/yurt/internal/cli/format"
 	"github.com/yurt-sandbox/yurt/internal/control/repair"
+	"github.com/yurt-sandbox/yurt/internal/snapshot"
+	"github.com/yurt-sandbox/yurt/internal/tagindex"
 )
 
 func storeReconcileCommand(a *cmdline.App, where *storeAccess) *cobra.Command {
@@ -22,7 +24,6 @@ func storeReconcileCommand(a *cmdline.App, where *storeAccess) *cobra.Command {
 		Long: `Run this after 'nomad operator snapshot restore'. It revokes the API keys that had been
 revoked since the backup, and brings each sandbox's record up to date with the store.
 It prints each change, deletes no snapshot, and can be run again.`,
-		Args: cmdline.Takes(),
 		RunE: withNomad(a, func(ctx context.Context, c *nomad.Client, _ []string) error {
 			return where.eachTenant(ctx, c, func(tenant string, r *repair.Repair) error {
 				keys, err := r.RevokeAgain(ctx)
@@ -46,7 +47,6 @@ func storeOrphansCommand(a *cmdline.App, where *storeAccess) *cobra.Command {
 		Long: `List the sandboxes that have saved state and no record in Nomad, as after a restore or a
 takeover. They are kept until they are adopted and killed. One that is not paused has
 only snapshots: its node died, or it still runs and is about to be paused.`,
-		Args: cmdline.Takes(),
 		RunE: withNomad(a, func(ctx context.Context, c *nomad.Client, _ []string) error {
 			all := []repair.Orphan{}
 			err := where.eachTenant(ctx, c, func(_ string, r *repair.Repair) error {
@@ -80,7 +80,6 @@ One that is not paused goes on from its last snapshot, and may reach no host unt
 network policy is set again.`,
 		Example: `  yurt store adopt --paused
   yurt store adopt i2c7w6m4q5xk3zr7d2hfa`,
-		Args: cmdline.Takes("[ID...]"),
 		PreRunE: func(_ *cobra.Command, ids []string) error {
 			if allPaused == (len(ids) > 0) {
 				return cmdline.Usagef("give either the orphans' ids or --paused")
@@ -111,6 +110,46 @@ network policy is set again.`,
 		}),
 	}
 	cmd.Flags().BoolVar(&allPaused, "paused", false, "adopt every orphan that is paused")
+	where.tenantFlag(cmd)
+	return cmd
+}
+
+func storeAdoptTemplatesCommand(a *cmdline.App, where *storeAccess) *cobra.Command {
+	var dryRun bool
+	cmd := &cobra.Command{
+		Use:   "adopt-templates",
+		Short: "After a restore of Nomad, set templates and snapshots' names as the store has them",
+		Long: `Nomad has the tags and names that count, and the store has copies. This makes Nomad agree with
+the copies, and prints each change. It takes the store's word, so if others may have written
+there, check the output of --dry-run first. With --tenant it leaves the shared templates alone.`,
+		RunE: withNomad(a, func(ctx context.Context, c *nomad.Client, _ []string) error {
+			own, err := where.openOwn(ctx, c)
+			if err != nil {
+				return err
+			}
+			index := tagindex.New(c, where.namespace)
+			adopt := func(owner string, scope tagindex.Scope, repo *snapshot.Repository) error {
+				changes, err := scope.Changes(ctx, repo)
+				for i := 0; err == nil && i < len(changes); i++ {
+					if !dryRun {
+						err = changes[i].Apply(ctx)
+					}
+					if err == nil {
+						fmt.Fprintf(a.Out, "%s: %s\n", owner, format.Printable(changes[i].Text))
+					}
+				}
+				return err
+			}
+			err = where.eachTenant(ctx, c, func(tenant string, _ *repair.Repair) error {
+				return adopt(tenant, index.Of(tenant, false), own.Store.Repository(tenant))
+			})
+			if where.tenant == "" {
+				err = errors.Join(err, explainRefusal(adopt("shared templates", index.Of("", true), own.Store.Shared()), where.namespace))
+			}
+			return err
+		}),
+	}
+	cmd.Flags().BoolVar(&dryRun, "dry-run", false, "print the changes, and make none")
 	where.tenantFlag(cmd)
 	return cmd
 }

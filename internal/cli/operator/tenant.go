@@ -35,7 +35,6 @@ It needs a management token in NOMAD_TOKEN, and the policy yurt-operator in Vaul
 		Example: `  yurt tenant create acme
   yurt install --print pool | nomad job run -namespace acme -
   yurt key create --tenant acme ci`,
-		Args: cmdline.Takes("NAME"),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			if err := how.check(); err != nil {
 				return err
@@ -66,7 +65,6 @@ func tenantListCommand(a *cmdline.App) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "list",
 		Short: "List the tenants",
-		Args:  cmdline.Takes(),
 		RunE: withNomad(a, func(ctx context.Context, c *nomad.Client, _ []string) error {
 			cluster := install.Cluster{Nomad: c, Namespace: namespace}
 			// To a token without rights, Nomad shows an empty list and no error.
@@ -84,7 +82,6 @@ func tenantListCommand(a *cmdline.App) *cobra.Command {
 			return a.Show(tenants, rows)
 		}),
 	}
-	a.JSONFlag(cmd)
 	SystemNamespaceFlag(a, cmd, &namespace)
-	return cmd
+	return a.JSONFlag(cmd)
 }

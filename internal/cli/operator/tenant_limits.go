@@ -70,7 +70,6 @@ func tenantLimitsCommand(a *cmdline.App) *cobra.Command {
 nothing. A request over a limit is answered with 429. Lowering one ends no sandbox.`,
 		Example: `  yurt tenant limits acme --sandboxes 50 --memory 64G --stored 500G --rate 100
   yurt tenant limits acme --rate none`,
-		Args: cmdline.Takes("TENANT"),
 		RunE: withNomad(a, func(ctx context.Context, c *nomad.Client, args []string) error {
 			limits, err := applyLimits(ctx, c, args[0], changes)
 			if err != nil {

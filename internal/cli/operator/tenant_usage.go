@@ -15,6 +15,7 @@ import (
 	"github.com/yurt-sandbox/yurt/internal/cli/cmdline"
 	"github.com/yurt-sandbox/yurt/internal/cli/format"
 	"github.com/yurt-sandbox/yurt/internal/control/events"
+	"github.com/yurt-sandbox/yurt/internal/control/nomadcall"
 )
 
 // tenantUsage is what --json prints. Its Amount is the sum of its months.
@@ -34,10 +35,11 @@ func usageCommand(a *cmdline.App) *cobra.Command {
 		Short: "Show vCPU-seconds, GiB-seconds and stored bytes",
 		Example: `  yurt tenant usage                       every tenant that has used something
   yurt tenant usage acme --month 2030-01  one tenant in one month`,
+		Args: cobra.ArbitraryArgs,
 		RunE: withNomad(a, func(ctx context.Context, c *nomad.Client, tenants []string) (err error) {
 			for _, tenant := range tenants {
 				// A name that is mistyped must not pass for a tenant that has used nothing.
-				if _, _, err := c.Namespaces().Info(tenant, (&nomad.QueryOptions{}).WithContext(ctx)); err != nil {
+				if _, _, err := c.Namespaces().Info(tenant, nomadcall.Query(ctx, "")); err != nil {
 					return fmt.Errorf("tenant %q: %w; `yurt tenant list` shows the tenants", tenant, err)
 				}
 			}

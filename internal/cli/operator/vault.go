@@ -29,7 +29,6 @@ It reads the VAULT_* variables and needs no Nomad, so a tenant can run it on its
 The token must read sys/auth, list identity/entity/id and update identity/entity/batch-delete.`,
 		Example: `  yurt vault prune-entities --dry-run
   yurt vault prune-entities`,
-		Args: cmdline.Takes(),
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			config, token, err := vaultLogin(a)
 			if err != nil {

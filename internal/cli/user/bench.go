@@ -33,6 +33,7 @@ A run needs room for one sandbox more than --batch. It destroys its sandboxes an
 deletes its snapshots, also when it is interrupted.`,
 		Example: `  yurt bench --only create,command --rounds 200
   yurt bench --template my-agent --out results -- python3 -c 'print(1)'`,
+		Args: cobra.ArbitraryArgs,
 		RunE: a.WithClient(func(ctx context.Context, c *client.Client, argv []string) error {
 			if len(argv) > 0 {
 				o.Command = argv

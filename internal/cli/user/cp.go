@@ -1,6 +1,7 @@
 package user
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -28,10 +29,7 @@ func parseLocation(text string) location {
 	if !found || id == "" || strings.ContainsAny(id, `/\.`) || filepath.VolumeName(text) != "" {
 		return location{path: text}
 	}
-	if rest == "" {
-		rest = "."
-	}
-	return location{id, rest}
+	return location{id, cmp.Or(rest, ".")}
 }
 
 // copyName is what a source is called inside a destination directory. "." means that only its content is copied.

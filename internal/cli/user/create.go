@@ -97,7 +97,6 @@ func Create(a *cmdline.App) *cobra.Command {
 		Short: "Create a sandbox and print its id",
 		Example: `  id=$(yurt create --timeout 1h --memory 2G --allow pypi)
   yurt exec $id -- pip install requests`,
-		Args: cmdline.Takes(),
 		RunE: a.WithClient(func(ctx context.Context, c *client.Client, _ []string) error {
 			signals, release := catchSignals()
 			sandbox, err := createSandbox(ctx, a, c, &o, signals)

@@ -53,7 +53,6 @@ func egressShowCommand(a *cmdline.App) *cobra.Command {
 	return a.JSONFlag(&cobra.Command{
 		Use:   "show [flags] ID",
 		Short: "Show the policy in force",
-		Args:  cmdline.Takes("ID"),
 		RunE: a.Shows(func(ctx context.Context, c *client.Client, args []string) (any, [][]string, error) {
 			egress, err := c.Egress(ctx, args[0])
 			return egress, egressRows(egress), err
@@ -73,7 +72,6 @@ With --allow, the flags replace the whole policy. Without it, the policy in forc
 --deny and --inspect add to it, and --credential replaces the sandbox's credentials.`,
 		Example: `  yurt egress set $id --allow pypi --allow 'GET example.com/docs/*'
   yurt egress set $id --deny '*'`,
-		Args: cmdline.Takes("ID"),
 		RunE: a.Shows(func(ctx context.Context, c *client.Client, args []string) (any, [][]string, error) {
 			given := egress.Inspect || len(egress.Allow)+len(egress.Deny)+len(egress.Credentials) > 0
 			if given == reset {
@@ -93,7 +91,6 @@ func egressLogCommand(a *cmdline.App) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "log [flags] ID",
 		Short: "Show the gateway's decisions, for up to a day after the sandbox ended",
-		Args:  cmdline.Takes("ID"),
 		RunE: a.WithClient(func(ctx context.Context, c *client.Client, args []string) error {
 			decisions, err := c.EgressLog(ctx, args[0])
 			if err != nil {
@@ -141,7 +138,6 @@ func egressExplainCommand(a *cmdline.App) *cobra.Command {
 		Use:     "explain [flags] ID URL",
 		Short:   "Say what the gateway would do with a request, without making it",
 		Example: "  yurt egress explain $id https://pypi.org/simple/\n  yurt egress explain $id --method POST https://example.com/upload",
-		Args:    cmdline.Takes("ID", "URL"),
 		RunE: a.Shows(func(ctx context.Context, c *client.Client, args []string) (any, [][]string, error) {
 			d, err := c.ExplainEgress(ctx, args[0], strings.ToUpper(method), args[1])
 			rows := [][]string{
@@ -161,7 +157,6 @@ func egressLearnCommand(a *cmdline.App) *cobra.Command {
 		Short: "Print the narrowest policy that allows what a sandbox did",
 		Long: `Print the narrowest policy that allows what a sandbox did, as HCL for a job or as JSON for the API.
 It has methods and paths where the gateway could read the requests, which --inspect makes everywhere.`,
-		Args: cmdline.Takes("ID"),
 		RunE: a.WithClient(func(ctx context.Context, c *client.Client, args []string) error {
 			learned, err := c.LearnEgress(ctx, args[0])
 			if err != nil {

@@ -23,7 +23,6 @@ func Events(a *cmdline.App) *cobra.Command {
 		Example: `  yurt events --sandbox ID        one sandbox's life so far
   yurt events --new               what happens from now on
   yurt events -f --after 812      go on after event 812`,
-		Args: cmdline.Takes(),
 		RunE: a.WithClient(func(ctx context.Context, c *client.Client, _ []string) error {
 			switch {
 			case onlyNew && request.After != "":
@@ -35,12 +34,8 @@ func Events(a *cmdline.App) *cobra.Command {
 			}
 			request.Interrupted = func(err error) { a.Warnf("%s; trying again", err) }
 			return c.Events(ctx, request, func(e model.SandboxEvent) error {
-				if a.JSON {
-					return format.WriteJSON(a.Out, e, "")
-				}
 				line := fmt.Sprintf("%-6s %s  %s  %-9s  %s", e.ID, format.Time(e.Time), e.Sandbox, e.Type, eventDetail(e))
-				_, err := fmt.Fprintln(a.Out, format.Printable(strings.TrimSpace(line)))
-				return err
+				return a.ShowLine(e, strings.TrimSpace(line))
 			})
 		}),
 	}

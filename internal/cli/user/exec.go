@@ -1,10 +1,13 @@
 package user
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"math"
 	"os"
+	"strconv"
 	"strings"
 	"sync/atomic"
 	"unicode/utf8"
@@ -49,15 +52,12 @@ func commandRequest(a *cmdline.App, o *execOptions, argv []string) (model.Comman
 		}
 	}
 	if o.tty {
-		size := terminalSize(a)
-		request.Terminal = &size
+		request.Terminal = new(terminalSize(a))
 		if request.Env == nil {
 			request.Env = map[string]string{}
 		}
-		if request.Env["TERM"] == "" {
-			// The guest may have no description of this terminal, but nearly all can act as this one.
-			request.Env["TERM"] = "xterm-256color"
-		}
+		// The guest may have no description of the user's terminal, but nearly every terminal can act as an xterm.
+		request.Env["TERM"] = cmp.Or(request.Env["TERM"], "xterm-256color")
 	}
 	return request, nil
 }
@@ -157,7 +157,6 @@ func Shell(a *cmdline.App) *cobra.Command {
 		Use:   "shell [flags] ID",
 		Short: "Open a shell in a sandbox",
 		Long:  "Open a login shell in a sandbox. If standard input is not a terminal, it is run as a script.",
-		Args:  cmdline.Takes("ID"),
 		RunE: a.WithClient(func(ctx context.Context, c *client.Client, args []string) error {
 			_, o.tty = terminal(a.In)
 			request, err := commandRequest(a, &o, []string{"bash", "--login"})
@@ -172,4 +171,63 @@ func Shell(a *cmdline.App) *cobra.Command {
 	placeFlags(cmd, &o.request)
 	envFlag(a, cmd, &o.request.Env)
 	return cmdline.PassesStatus(cmd)
+}
+
+func parsePID(text string) (int, error) { return parseNumber("PID", text, 1, math.MaxInt32) }
+
+func PS(a *cmdline.App) *cobra.Command {
+	return a.JSONFlag(&cobra.Command{
+		Use:   "ps [flags] ID",
+		Short: "List the commands that are running in a sandbox",
+		RunE: a.Shows(func(ctx context.Context, c *client.Client, args []string) (any, [][]string, error) {
+			commands, err := c.Commands(args[0]).List(ctx)
+			rows := [][]string{{"PID", "COMMAND"}}
+			for _, command := range commands {
+				rows = append(rows, []string{strconv.Itoa(command.PID), strings.Join(command.Command, " ")})
+			}
+			return commands, rows, err
+		}),
+	})
+}
+
+func Attach(a *cmdline.App) *cobra.Command {
+	s := session{app: a}
+	cmd := &cobra.Command{
+		Use:   "attach [flags] ID PID",
+		Short: "Follow a running command, and exit with its status",
+		Long:  "Follow a running command from now on, and exit with its status. Ctrl-C leaves it running.",
+		RunE: a.WithClient(func(ctx context.Context, c *client.Client, args []string) error {
+			pid, err := parsePID(args[1])
+			if err != nil {
+				return err
+			}
+			signals, release := catchSignals()
+			defer release()
+			s.client, s.id, s.signals, s.input = c, args[0], signals, s.input || s.terminal
+			return s.run(ctx, func(ctx context.Context) (*client.Process, error) { return c.Commands(s.id).Attach(ctx, pid) })
+		}),
+	}
+	cmd.Flags().BoolVarP(&s.input, "stdin", "i", false, "pass standard input on")
+	cmd.Flags().BoolVarP(&s.terminal, "tty", "t", false, "pass every key on, Ctrl-C too, to a command that runs on a terminal")
+	return cmdline.PassesStatus(cmd)
+}
+
+func Signal(a *cmdline.App) *cobra.Command {
+	return &cobra.Command{
+		Use:     "signal ID PID [SIGNAL]",
+		Short:   "Send a signal to a running command",
+		Long:    "Send a signal to a running command: TERM by default. KILL also reaches all that the command started.",
+		Example: "  yurt signal $id 214 KILL",
+		RunE: a.WithClient(func(ctx context.Context, c *client.Client, args []string) error {
+			pid, err := parsePID(args[1])
+			if err != nil {
+				return err
+			}
+			signal := "TERM"
+			if len(args) > 2 {
+				signal = args[2]
+			}
+			return c.Commands(args[0]).Signal(ctx, pid, signal)
+		}),
+	}
 }

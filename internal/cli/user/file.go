@@ -17,7 +17,7 @@ import (
 	"github.com/yurt-sandbox/yurt/internal/cli/format"
 )
 
-// fileVerbs holds what the verbs of `yurt file` share.
+// fileVerbs has what the verbs of `yurt file` share.
 type fileVerbs struct {
 	app  *cmdline.App
 	user string
@@ -68,7 +68,6 @@ func (v *fileVerbs) list() *cobra.Command {
 		Use:     "list [flags] ID:PATH",
 		Aliases: []string{"ls"},
 		Short:   "List a directory",
-		Args:    cmdline.Takes("ID:PATH"),
 		RunE: v.at(func(ctx context.Context, files client.Files, at location, _ []string) error {
 			list, err := files.List(ctx, at.path, depth)
 			if err != nil {
@@ -89,7 +88,6 @@ func (v *fileVerbs) stat() *cobra.Command {
 	return v.app.JSONFlag(&cobra.Command{
 		Use:   "stat [flags] ID:PATH",
 		Short: "Show a file or directory",
-		Args:  cmdline.Takes("ID:PATH"),
 		RunE: v.at(func(ctx context.Context, files client.Files, at location, _ []string) error {
 			file, err := files.Stat(ctx, at.path)
 			if err != nil {
@@ -104,7 +102,6 @@ func (v *fileVerbs) mkdir() *cobra.Command {
 	return &cobra.Command{
 		Use:   "mkdir [flags] ID:PATH",
 		Short: "Make a directory and its parents",
-		Args:  cmdline.Takes("ID:PATH"),
 		RunE: v.at(func(ctx context.Context, files client.Files, at location, _ []string) error {
 			_, err := files.MakeDir(ctx, at.path)
 			return err
@@ -116,7 +113,6 @@ func (v *fileVerbs) move() *cobra.Command {
 	return &cobra.Command{
 		Use:   "mv [flags] ID:PATH ID:NEWPATH",
 		Short: "Rename a file or directory",
-		Args:  cmdline.Takes("ID:PATH", "ID:NEWPATH"),
 		RunE: v.at(func(ctx context.Context, files client.Files, at location, rest []string) error {
 			to := parseLocation(rest[0])
 			if to.id != at.id {
@@ -159,7 +155,6 @@ func (v *fileVerbs) watch() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "watch [flags] ID:PATH",
 		Short: "Print each change in a directory, until Ctrl-C",
-		Args:  cmdline.Takes("ID:PATH"),
 		RunE: v.at(func(ctx context.Context, files client.Files, at location, _ []string) error {
 			watcher, err := files.Watch(ctx, at.path, recursive)
 			if err != nil {
@@ -170,7 +165,7 @@ func (v *fileVerbs) watch() *cobra.Command {
 			for err == nil {
 				var change model.FileEvent
 				if change, err = watcher.Next(); err == nil {
-					err = v.printChange(change)
+					err = v.app.ShowLine(change, fmt.Sprintf("%-6s  %s", change.Type, change.Name))
 				}
 			}
 			return err
@@ -180,14 +175,6 @@ func (v *fileVerbs) watch() *cobra.Command {
 	return v.app.JSONFlag(cmd)
 }
 
-func (v *fileVerbs) printChange(change model.FileEvent) error {
-	if v.app.JSON {
-		return format.WriteJSON(v.app.Out, change, "")
-	}
-	_, err := fmt.Fprintf(v.app.Out, "%-6s  %s\n", format.Printable(change.Type), format.Printable(change.Name))
-	return err
-}
-
 func (v *fileVerbs) url() *cobra.Command {
 	var write bool
 	lifetime := cmdline.DurationFlag(15 * time.Minute)
@@ -195,7 +182,6 @@ func (v *fileVerbs) url() *cobra.Command {
 		Use:     "url [flags] ID:PATH",
 		Short:   "Print a URL that reads or writes one file without a key",
 		Example: `  curl -T data.csv "$(yurt file url --write $id:data.csv)"`,
-		Args:    cmdline.Takes("ID:PATH"),
 		RunE: v.at(func(ctx context.Context, files client.Files, at location, _ []string) error {
 			signed, err := files.Sign(ctx, at.path, write, time.Duration(lifetime))
 			if err != nil {

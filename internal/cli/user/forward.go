@@ -96,7 +96,6 @@ func TrafficToken(a *cmdline.App) *cobra.Command {
 		Use:     "traffic-token ID",
 		Short:   "Print the token that opens a sandbox's private ports, and nothing else",
 		Example: `  curl -H "E2B-Traffic-Access-Token: $(yurt traffic-token $id)" https://8000-$id.$E2B_DOMAIN/`,
-		Args:    cmdline.Takes("ID"),
 		RunE: a.WithClient(func(ctx context.Context, c *client.Client, args []string) error {
 			token, err := c.TrafficToken(ctx, args[0])
 			if err == nil {

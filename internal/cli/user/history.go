@@ -20,7 +20,6 @@ func History(a *cmdline.App) *cobra.Command {
 		Short: "Draw the tree of a sandbox's snapshots",
 		Long: `Draw the tree of a sandbox's snapshots, oldest first. The left edge leads to where the sandbox is,
 which @ marks. A branch is a past that a rewind left; 'yurt rewind' can go back to that too.`,
-		Args: cmdline.Takes("ID"),
 		RunE: a.WithClient(func(ctx context.Context, c *client.Client, args []string) error {
 			history, err := c.History(ctx, args[0])
 			if err != nil {

@@ -1,6 +1,7 @@
 package user
 
 import (
+	"cmp"
 	"context"
 	"strings"
 
@@ -18,7 +19,6 @@ func Pause(a *cmdline.App) *cobra.Command {
 		Short:      "Save sandboxes and free their resources",
 		Long: `Save sandboxes, with their running processes, and free their CPU and memory.
 A paused sandbox has no timeout: it stays until 'yurt resume' or 'yurt kill'.`,
-		Args: cmdline.Takes("ID..."),
 		RunE: a.WithClient(func(ctx context.Context, c *client.Client, ids []string) error {
 			return a.Each(ids, func(id string) error {
 				_, err := c.Pause(ctx, id)
@@ -36,7 +36,6 @@ func Resume(a *cmdline.App) *cobra.Command {
 		SuggestFor: []string{"unpause", "wake"},
 		Short:      "Continue paused sandboxes",
 		Long:       "Continue paused sandboxes, with their ids, processes, files and policies. Network connections do not survive a pause.",
-		Args:       cmdline.Takes("ID..."),
 		RunE: a.WithClient(func(ctx context.Context, c *client.Client, ids []string) error {
 			if timeout != 0 {
 				request.TimeoutSeconds = new(timeout.Seconds())
@@ -64,7 +63,6 @@ func Fork(a *cmdline.App) *cobra.Command {
 		Long: `Copy a running or paused sandbox, or a snapshot, into new sandboxes whose processes run on.
 Each succeeds or fails alone: the ids of those that started are printed, and the status is 1 if any did not.`,
 		Example: `  for try in $(yurt fork $id -n 3); do yurt exec $try -- ./attempt.sh; done`,
-		Args:    cmdline.Takes("ID|SNAPSHOT"),
 		RunE: a.WithClient(func(ctx context.Context, c *client.Client, args []string) error {
 			request.From, request.TimeoutSeconds = args[0], timeout.Seconds()
 			forked, err := c.Fork(ctx, request)
@@ -96,8 +94,5 @@ func showForks(a *cmdline.App, forks []model.Fork) error {
 		}
 		started, ids = append(started, *fork.Sandbox), append(ids, []string{fork.Sandbox.ID})
 	}
-	if err := a.Show(started, ids); err != nil {
-		return err
-	}
-	return result
+	return cmp.Or(a.Show(started, ids), result)
 }

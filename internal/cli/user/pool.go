@@ -1,7 +1,6 @@
 package user
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"strconv"
@@ -29,14 +28,13 @@ func poolListCommand(a *cmdline.App) *cobra.Command {
 		Use:     "list",
 		Aliases: []string{"ls"},
 		Short:   "List the pools, with their warm and claimed sandboxes and their hit rates",
-		Args:    cmdline.Takes(),
 		RunE: a.Shows(func(ctx context.Context, c *client.Client, _ []string) (any, [][]string, error) {
 			pools, err := c.Pools(ctx)
 			rows := [][]string{{"NAME", "TEMPLATE", "MEMORY", "WARM", "CLAIMED", "HIT RATE", "PROBLEM"}}
 			for _, p := range pools {
 				rows = append(rows, []string{
 					p.Name, format.OrDash(p.Template), format.MiB(p.MemoryMB), fmt.Sprintf("%d/%d", p.Warm, p.Wanted),
-					strconv.Itoa(p.Claimed), hitRate(p), format.OrDash(poolProblem(p)),
+					strconv.Itoa(p.Claimed), hitRate(p), poolProblem(p),
 				})
 			}
 			return pools, rows, err
@@ -48,7 +46,6 @@ func poolStatusCommand(a *cmdline.App) *cobra.Command {
 	return a.JSONFlag(&cobra.Command{
 		Use:   "status NAME",
 		Short: "Show a pool's slots, and why each of its recent cold starts was cold",
-		Args:  cmdline.Takes("NAME"),
 		RunE: a.WithClient(func(ctx context.Context, c *client.Client, args []string) error {
 			p, err := c.Pool(ctx, args[0])
 			if err != nil {
@@ -62,7 +59,7 @@ func poolStatusCommand(a *cmdline.App) *cobra.Command {
 				{"Starting", strconv.Itoa(p.Starting)},
 				{"Claimed", strconv.Itoa(p.Claimed)},
 				{"Hit rate", fmt.Sprintf("%s (%d of the last %d starts were warm)", hitRate(p), p.WarmStarts, p.Starts)},
-				{"Problem", format.OrDash(poolProblem(p))},
+				{"Problem", poolProblem(p)},
 			}); err != nil || a.JSON || p.WarmStarts == p.Starts {
 				return err
 			}
@@ -85,12 +82,13 @@ func hitRate(p model.Pool) string {
 }
 
 func poolProblem(p model.Pool) string {
-	var slots string
 	switch {
+	case p.Problem != "":
+		return p.Problem
 	case p.Unreachable > 0:
-		slots = fmt.Sprintf("%d on nodes that do not answer", p.Unreachable)
+		return fmt.Sprintf("%d on nodes that do not answer", p.Unreachable)
 	case p.Unplaced > 0:
-		slots = fmt.Sprintf("%d waiting for Nomad to find room", p.Unplaced)
+		return fmt.Sprintf("%d waiting for Nomad to find room", p.Unplaced)
 	}
-	return cmp.Or(p.Problem, slots)
+	return "-"
 }

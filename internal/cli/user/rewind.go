@@ -1,8 +1,12 @@
 package user
 
 import (
+	"cmp"
 	"context"
 	"fmt"
+	"maps"
+	"slices"
+	"strconv"
 	"strings"
 	"time"
 
@@ -75,7 +79,6 @@ func Diff(a *cmdline.App) *cobra.Command {
 or name, or a sandbox's id for its state now. Without TO, it is the sandbox that took FROM.`,
 		Example: `  yurt diff deps-installed        what its sandbox has changed since
   yurt diff $id $fork             how two sandboxes differ`,
-		Args: cmdline.Takes("FROM", "[TO]"),
 		RunE: a.WithClient(func(ctx context.Context, c *client.Client, args []string) error {
 			points := model.DiffRequest{From: args[0]}
 			if len(args) > 1 {
@@ -99,15 +102,57 @@ or name, or a sandbox's id for its state now. Without TO, it is the sandbox that
 
 // shownPath ends a directory's path with a slash. It doubles backslashes, so that no name can pass for another's escapes.
 func shownPath(change model.FileChange) string {
-	path, state := change.Path, change.After
+	path, state := change.Path, cmp.Or(change.After, change.Before)
 	if change.RawPath != nil {
 		path = string(change.RawPath)
-	}
-	if state == nil {
-		state = change.Before
 	}
 	if state != nil && state.Type == model.TypeDirectory {
 		path = strings.TrimSuffix(path, "/") + "/"
 	}
 	return strings.ReplaceAll(path, `\`, `\\`)
+}
+
+// outboundRows tells what a rewind could not take back, and what it cannot know.
+func outboundRows(o model.Outbound) (rows [][]string) {
+	say := func(format string, args ...any) { rows = append(rows, nil, []string{fmt.Sprintf(format, args...)}) }
+	listed := len(o.Latest)
+	switch {
+	case o.Count == 0 && !o.Incomplete && len(o.Open) == 0:
+		return [][]string{{"No outbound requests were made since."}}
+	case o.Count == 1:
+		say("1 outbound request was made since, and cannot be taken back:")
+	case o.Count > 1:
+		say("%d outbound requests were made since, and cannot be taken back:", o.Count)
+	}
+	if listed < o.Count {
+		rows = append(rows, hostRows(o)...)
+		if listed > 0 {
+			say("The last %d whose details were kept:", listed)
+		}
+	}
+	if listed > 0 {
+		rows = append(rows, []string{"TIME", "PROTOCOL", "DESTINATION", "SECRET"})
+	}
+	for _, d := range o.Latest {
+		rows = append(rows, []string{format.Time(d.Time), format.OrDash(d.Protocol), format.OrDash(format.Destination(d)), format.OrDash(strings.Join(d.Secrets, ","))})
+	}
+	if len(o.Open) > 0 {
+		say("Connections to %s were open at the snapshot. What they carried since is not counted.", strings.Join(o.Open, ", "))
+	}
+	if o.Incomplete {
+		say("Some outbound requests may not be counted: a node or its log was lost, or an older yurt did the counting.")
+	}
+	return rows
+}
+
+// hostRows lists the busiest host first.
+func hostRows(o model.Outbound) [][]string {
+	rows, unnamed := [][]string{{"REQUESTS", "HOST"}}, o.Count
+	for _, host := range slices.SortedFunc(maps.Keys(o.Hosts), func(a, b string) int { return cmp.Or(o.Hosts[b]-o.Hosts[a], strings.Compare(a, b)) }) {
+		rows, unnamed = append(rows, []string{strconv.Itoa(o.Hosts[host]), host}), unnamed-o.Hosts[host]
+	}
+	if unnamed > 0 {
+		rows = append(rows, []string{strconv.Itoa(unnamed), "(hosts whose names were not kept)"})
+	}
+	return rows
 }

@@ -31,7 +31,6 @@ func List(a *cmdline.App) *cobra.Command {
 		Aliases: []string{"ls"},
 		Short:   "List sandboxes, newest first",
 		Example: "  yurt kill $(yurt list --quiet --metadata job=nightly)",
-		Args:    cmdline.Takes(),
 		RunE: a.Shows(func(ctx context.Context, c *client.Client, _ []string) (any, [][]string, error) {
 			if a.JSON && quiet {
 				return nil, nil, errJSONOrQuiet
@@ -87,6 +86,22 @@ func pairsOf(values map[string]string) []string {
 	return pairs
 }
 
+// describeLifecycle gives the settings that are on: as words for a list's cell, and as phrases.
+func describeLifecycle(l model.Lifecycle) (words, phrases []string) {
+	add := func(on bool, word, phrase string) {
+		if on {
+			words, phrases = append(words, word), append(phrases, phrase)
+		}
+	}
+	every := format.Seconds(float64(l.SnapshotEverySeconds))
+	idle := format.Seconds(float64(l.PauseAfterIdleSeconds))
+	add(l.SnapshotEverySeconds > 0, "every="+every, "takes a snapshot every "+every)
+	add(l.PauseAtTimeout, "pause", "pauses at its timeout")
+	add(l.PauseAfterIdleSeconds > 0, "idle="+idle, "pauses when idle for "+idle)
+	add(l.WakeOnRequest, "wake", "wakes on request")
+	return words, phrases
+}
+
 func endsIn(s model.Sandbox) string {
 	end := cmp.Or(s.ExpiresAt, s.KeptUntil)
 	if end.IsZero() {
@@ -99,7 +114,6 @@ func Inspect(a *cmdline.App) *cobra.Command {
 	return a.JSONFlag(&cobra.Command{
 		Use:   "inspect [flags] ID",
 		Short: "Show a sandbox",
-		Args:  cmdline.Takes("ID"),
 		RunE: a.Shows(func(ctx context.Context, c *client.Client, args []string) (any, [][]string, error) {
 			sandbox, err := c.Get(ctx, args[0])
 			return sandbox, sandboxRows(sandbox), err
@@ -169,7 +183,6 @@ func Timeout(a *cmdline.App) *cobra.Command {
 		Use:     "timeout ID DURATION",
 		Short:   "Set how long from now a sandbox lives",
 		Example: "  yurt timeout $id 2h",
-		Args:    cmdline.Takes("ID", "DURATION"),
 		RunE: a.WithClient(func(ctx context.Context, c *client.Client, args []string) error {
 			var timeout cmdline.DurationFlag
 			if err := timeout.Set(args[1]); err != nil {
@@ -187,7 +200,6 @@ func Kill(a *cmdline.App) *cobra.Command {
 		SuggestFor: []string{"rm", "destroy", "stop", "delete"},
 		Short:      "Destroy sandboxes, and their unnamed snapshots",
 		Long:       "Destroy sandboxes, and their unnamed snapshots. Of one that has ended, delete the unnamed snapshots that it left.",
-		Args:       cmdline.Takes("ID..."),
 		RunE: a.WithClient(func(ctx context.Context, c *client.Client, ids []string) error {
 			return a.Each(ids, func(id string) error { return c.Destroy(ctx, id) })
 		}),
@@ -200,7 +212,6 @@ func Logs(a *cmdline.App) *cobra.Command {
 		Use:   "logs [flags] ID",
 		Short: "Show what has happened to a sandbox",
 		Long:  "Show what has lately happened to a sandbox, with its out-of-memory kills and the end of a crashed guest's console.\nThe output of commands is not kept; see 'yurt attach'.",
-		Args:  cmdline.Takes("ID"),
 		RunE: a.Shows(func(ctx context.Context, c *client.Client, args []string) (any, [][]string, error) {
 			logs := c.Logs
 			if ended {
@@ -224,7 +235,6 @@ func Metrics(a *cmdline.App) *cobra.Command {
 		Use:   "metrics [flags] ID",
 		Short: "Show a sandbox's use of CPU, memory and disk",
 		Long:  "Show a sandbox's latest use of CPU, memory and disk, as its guest reports it. --json gives every sample that is kept.",
-		Args:  cmdline.Takes("ID"),
 		RunE: a.Shows(func(ctx context.Context, c *client.Client, args []string) (any, [][]string, error) {
 			samples, err := c.Metrics(ctx, args[0])
 			rows := [][]string{{"TIME", "CPU", "MEMORY", "DISK"}}

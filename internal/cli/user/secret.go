@@ -1,6 +1,7 @@
 package user
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -54,9 +55,7 @@ the line ends around it. Putting it again replaces the value and every setting.`
 			if len(request.Hosts) == 0 {
 				return cmdline.Usagef("missing --host: a secret is only ever sent to the hosts that it names")
 			}
-			if request.Scheme == "" {
-				request.Scheme = impliedScheme(request)
-			}
+			request.Scheme = cmp.Or(request.Scheme, impliedScheme(request))
 			if request.Value, err = readSecret(a, args[0]); err != nil {
 				return err
 			}
@@ -122,7 +121,6 @@ func secretListCommand(a *cmdline.App) *cobra.Command {
 		Use:     "list [flags]",
 		Aliases: []string{"ls"},
 		Short:   "List secrets, without their values",
-		Args:    cmdline.Takes(),
 		RunE: a.Shows(func(ctx context.Context, c *client.Client, _ []string) (any, [][]string, error) {
 			secrets, err := c.Secrets().List(ctx)
 			rows := [][]string{{"NAME", "SCHEME", "HOSTS", "METHODS", "PATHS", "VERSION", "UPDATED"}}
@@ -145,7 +143,6 @@ func secretRemoveCommand(a *cmdline.App) *cobra.Command {
 		Use:     "rm NAME...",
 		Aliases: []string{"delete"},
 		Short:   "Delete secrets, with every version",
-		Args:    cmdline.Takes("NAME..."),
 		RunE: a.WithClient(func(ctx context.Context, c *client.Client, names []string) error {
 			return a.Each(names, func(name string) error { return c.Secrets().Delete(ctx, name) })
 		}),

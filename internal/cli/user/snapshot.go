@@ -25,7 +25,6 @@ A named snapshot stays until it is deleted. The others are thinned as they age, 
 when their sandbox is killed, or some time after it has ended otherwise.`,
 		Example: `  yurt snapshot $id --name deps-installed
   yurt create --from deps-installed`,
-		Args: cmdline.Takes("ID"),
 		RunE: a.Shows(func(ctx context.Context, c *client.Client, args []string) (any, [][]string, error) {
 			if parsePoint(request.Name).Snapshot != request.Name {
 				return nil, nil, cmdline.Usagef("'yurt rewind --to' would take the name %q for a time; choose another", request.Name)
@@ -35,9 +34,8 @@ when their sandbox is killed, or some time after it has ended otherwise.`,
 		}),
 	}
 	cmd.Flags().Var(cmdline.TextFlag("name", &request.Name), "name", "keep it under this name; a name that is in use moves to it")
-	a.JSONFlag(cmd)
 	cmd.AddCommand(snapshotListCommand(a), snapshotRemoveCommand(a), snapshotRewrapCommand(a))
-	return cmd
+	return a.JSONFlag(cmd)
 }
 
 var snapshotHeadings = []string{"TIME", "AGE", "KIND", "STORED", "NAME"}
@@ -57,7 +55,6 @@ func snapshotListCommand(a *cmdline.App) *cobra.Command {
 		Use:     "list [flags] [ID]",
 		Aliases: []string{"ls"},
 		Short:   "List snapshots, or one sandbox's, newest first",
-		Args:    cmdline.Takes("[ID]"),
 		RunE: a.Shows(func(ctx context.Context, c *client.Client, args []string) (any, [][]string, error) {
 			if a.JSON && quiet {
 				return nil, nil, errJSONOrQuiet
@@ -88,7 +85,6 @@ func snapshotRemoveCommand(a *cmdline.App) *cobra.Command {
 		Aliases: []string{"delete"},
 		Short:   "Delete snapshots, by id or name",
 		Long:    "Delete snapshots, by id or name. Later snapshots, and sandboxes that came from them, are not harmed.",
-		Args:    cmdline.Takes("SNAPSHOT..."),
 		RunE: a.WithClient(func(ctx context.Context, c *client.Client, snapshots []string) error {
 			return a.Each(snapshots, func(snapshot string) error { return c.DeleteSnapshot(ctx, snapshot) })
 		}),
@@ -101,7 +97,6 @@ func snapshotRewrapCommand(a *cmdline.App) *cobra.Command {
 		Short: "Wrap the tenant's data keys under the newest version of its Vault key",
 		Long: `Wrap the tenant's data keys under the newest version of its Vault Transit key. Run it after
 rotating that key, and before retiring its older versions. No snapshot's data is rewritten.`,
-		Args: cmdline.Takes(),
 		RunE: a.Shows(func(ctx context.Context, c *client.Client, _ []string) (any, [][]string, error) {
 			rewrapped, err := c.Admin().Rewrap(ctx)
 			return rewrapped, [][]string{{"Data keys rewrapped: " + strconv.Itoa(rewrapped.Keys)}}, err

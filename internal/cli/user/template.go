@@ -28,7 +28,6 @@ func templateListCommand(a *cmdline.App) *cobra.Command {
 		Use:     "list [flags]",
 		Aliases: []string{"ls"},
 		Short:   "List templates, with a row for each tag",
-		Args:    cmdline.Takes(),
 		RunE: a.Shows(func(ctx context.Context, c *client.Client, _ []string) (any, [][]string, error) {
 			templates, err := c.Templates().List(ctx)
 			rows := [][]string{{"TEMPLATE", "TAG", "OWNER", "BUILD", "STATUS", "AGE"}}
@@ -200,11 +199,7 @@ func templateLogsCommand(a *cmdline.App) *cobra.Command {
 			}
 			var failed error
 			_, err = c.FollowBuild(ctx, t.Build.ID, func(entry model.BuildLogEntry) {
-				if a.JSON {
-					failed = cmp.Or(failed, format.WriteJSON(a.Out, entry, ""))
-				} else {
-					failed = cmp.Or(failed, printBuildEntry(a.Out, entry))
-				}
+				failed = cmp.Or(failed, a.ShowLine(entry, buildLogLine(entry)))
 			})
 			return cmp.Or(err, failed)
 		}),
@@ -217,7 +212,6 @@ func templateCancelCommand(a *cmdline.App) *cobra.Command {
 	return &cobra.Command{
 		Use:   "cancel BUILD...",
 		Short: "Stop builds that are running",
-		Args:  cmdline.Takes("BUILD..."),
 		RunE: a.WithClient(func(ctx context.Context, c *client.Client, ids []string) error {
 			return a.Each(ids, func(id string) error { return c.CancelBuild(ctx, id) })
 		}),

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -106,7 +105,7 @@ func runBuild(ctx context.Context, a *cmdline.App, c *client.Client, request mod
 	fmt.Fprintf(a.Err, "Building %s as %s\n", format.Printable(request.Template), format.Printable(started.ID))
 	build, err := c.FollowBuild(following, started.ID, func(entry model.BuildLogEntry) {
 		if entry.Level != "error" { // showOutcome gives it
-			_ = printBuildEntry(a.Err, entry)
+			fmt.Fprintln(a.Err, format.Printable(buildLogLine(entry)))
 		}
 	})
 	if err == nil {
@@ -126,18 +125,15 @@ func runBuild(ctx context.Context, a *cmdline.App, c *client.Client, request mod
 	return build, status
 }
 
-func printBuildEntry(w io.Writer, entry model.BuildLogEntry) error {
+func buildLogLine(entry model.BuildLogEntry) string {
 	prefix := ""
 	if entry.Output {
 		prefix = "  | " // so that no command's line passes for yurt's
 	} else if entry.Level != "info" {
-		prefix = format.Printable(entry.Level) + ": "
+		prefix = entry.Level + ": "
 	}
-	_, err := fmt.Fprintln(w, prefix+format.Printable(untabbed.Replace(entry.Message)))
-	return err
+	return prefix + strings.ReplaceAll(entry.Message, "\t", "    ")
 }
-
-var untabbed = strings.NewReplacer("\t", "    ")
 
 // showOutcome prints no id for a build that failed, so that no script goes on to use it.
 func showOutcome(a *cmdline.App, build model.Build) error {

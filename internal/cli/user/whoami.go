@@ -6,7 +6,6 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/yurt-sandbox/yurt/api/client"
-	"github.com/yurt-sandbox/yurt/api/model"
 	"github.com/yurt-sandbox/yurt/internal/cli/cmdline"
 	"github.com/yurt-sandbox/yurt/internal/cli/format"
 )
@@ -15,18 +14,13 @@ func Whoami(a *cmdline.App) *cobra.Command {
 	return a.JSONFlag(&cobra.Command{
 		Use:   "whoami",
 		Short: "Show the tenant, key and rights of YURT_TOKEN",
-		Args:  cmdline.Takes(),
 		RunE: a.Shows(func(ctx context.Context, c *client.Client, _ []string) (any, [][]string, error) {
 			caller, err := c.Whoami(ctx)
-			return caller, callerRows(caller), err
+			return caller, [][]string{
+				{"Tenant", caller.Tenant}, {"Key", caller.KeyID}, {"Name", format.OrDash(caller.KeyName)}, {"Role", caller.Role},
+				{"Pools", format.Allowed(caller.Pools)}, {"Secrets", format.Allowed(caller.Secrets)},
+				{"Sandboxes", format.Own(caller.Own)}, {"Expires", format.Expiry(caller.ExpiresAt)},
+			}, err
 		}),
 	})
-}
-
-func callerRows(c model.Caller) [][]string {
-	return [][]string{
-		{"Tenant", c.Tenant}, {"Key", c.KeyID},
-		{"Name", format.OrDash(c.KeyName)}, {"Role", c.Role}, {"Pools", format.Allowed(c.Pools)}, {"Secrets", format.Allowed(c.Secrets)},
-		{"Sandboxes", format.Own(c.Own)}, {"Expires", format.Expiry(c.ExpiresAt)},
-	}
 }
