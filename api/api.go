@@ -56,7 +56,7 @@ type Config struct {
 	OperatorTenant string
 
 	// Audit says where the audit log goes. With no sink there is none.
-	Audit AuditConfig
+	Audit auditlog.Config
 
 	// MetricsListen is the address of /metrics, which is not for tenants to see. It may be empty.
 	MetricsListen string
@@ -69,9 +69,6 @@ type Config struct {
 }
 
 func (c Config) namespace() string { return cmp.Or(c.Nomad.Namespace, nomad.DefaultNamespace) }
-
-// AuditConfig names the sinks of the audit log.
-type AuditConfig = auditlog.Config
 
 // Serve runs a replica until ctx ends, and then stops it gracefully.
 func Serve(ctx context.Context, config Config) error {
@@ -172,4 +169,18 @@ func newNomadClient(config nomad.Config) (*nomad.Client, error) {
 	}
 	config.HttpClient.Transport = telemetry.Transport("nomad", transport)
 	return nomad.NewClient(&config)
+}
+
+// linkFiles returns the API's end of the link to the nodes, and what keeps it current until its context ends.
+func linkFiles(ctx context.Context, config Config, log *slog.Logger) (nodeapi.TLSFiles, func(context.Context), error) {
+	if config.LinkDir == "" {
+		return nodeapi.TLSFiles{CA: config.NodeCA, Cert: config.NodeCert, Key: config.NodeKey}, func(context.Context) {}, nil
+	}
+	renewer := nodeapi.Renewer{Dir: config.LinkDir, Issue: config.Vault.IssueLink}
+	if !renewer.Usable() {
+		if err := renewer.Renew(ctx); err != nil {
+			return nodeapi.TLSFiles{}, nil, fmt.Errorf("get a certificate for the link to the nodes: %w", err)
+		}
+	}
+	return renewer.Files(), func(ctx context.Context) { renewer.Keep(ctx, log) }, nil
 }

@@ -1,6 +1,7 @@
 package driver
 
 import (
+	"cmp"
 	"context"
 	"sync"
 	"time"
@@ -21,7 +22,7 @@ type attendance struct {
 	mu         sync.Mutex
 	calls      map[taskKey]int
 	unattended map[taskKey]time.Time
-	lastRoll   time.Time
+	lastCheck  time.Time
 }
 
 // attend notes a call of Nomad's, until leave.
@@ -42,23 +43,20 @@ func (a *attendance) attend(task taskKey) (leave func()) {
 	}
 }
 
-// roll is called whenever the client shows itself. It returns those of the live tasks that it has long ignored.
-func (a *attendance) roll(live []taskKey) (lost []taskKey) {
+// findLost is called whenever the client shows itself. It returns those of the live tasks that it has long ignored.
+func (a *attendance) findLost(live []taskKey) (lost []taskKey) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	before, now := a.unattended, time.Now()
-	if now.Sub(a.lastRoll) > absentAfter {
+	if now.Sub(a.lastCheck) > absentAfter {
 		before = nil
 	}
-	a.unattended, a.lastRoll = map[taskKey]time.Time{}, now
+	a.unattended, a.lastCheck = map[taskKey]time.Time{}, now
 	for _, task := range live {
 		if a.calls[task] > 0 {
 			continue
 		}
-		since, seen := before[task]
-		if !seen {
-			since = now
-		}
+		since := cmp.Or(before[task], now)
 		if a.unattended[task] = since; now.Sub(since) >= disownAfter {
 			lost = append(lost, task)
 		}
@@ -88,7 +86,7 @@ func (d *Driver) disownLost(ctx context.Context) {
 	d.mu.Lock()
 	unreadable := len(d.unreadable) > 0 // a newer plugin may come back for them
 	d.mu.Unlock()
-	for _, task := range d.attendance.roll(live) {
+	for _, task := range d.attendance.findLost(live) {
 		if !unreadable {
 			n.Disown(task.allocID, task.name, "Nomad has not asked for its task in "+disownAfter.String())
 		}

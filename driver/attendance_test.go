@@ -14,9 +14,9 @@ func TestOnlyATaskThatAPresentClientIgnoresIsLost(t *testing.T) {
 		wantLostAfter := func(duration time.Duration, want ...taskKey) {
 			t.Helper()
 			for end := time.Now().Add(duration); time.Now().Before(end); time.Sleep(30 * time.Second) {
-				a.roll([]taskKey{waited, ignored})
+				a.findLost([]taskKey{waited, ignored})
 			}
-			if got := a.roll([]taskKey{waited, ignored}); !slices.Equal(got, want) {
+			if got := a.findLost([]taskKey{waited, ignored}); !slices.Equal(got, want) {
 				t.Errorf("lost are %v, want %v", got, want)
 			}
 		}

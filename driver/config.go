@@ -15,6 +15,7 @@ import (
 	"github.com/yurt-sandbox/yurt/internal/template"
 	"github.com/yurt-sandbox/yurt/internal/vmm"
 	"github.com/yurt-sandbox/yurt/internal/vmm/firecracker"
+	"github.com/yurt-sandbox/yurt/internal/vmm/qemu"
 	"github.com/yurt-sandbox/yurt/plugin"
 	"github.com/yurt-sandbox/yurt/vault"
 )
@@ -166,14 +167,6 @@ func (v vaultConfig) client() vault.Config {
 }
 
 func (c pluginConfig) gatewayProcesses() gatewayd.Settings {
-	settings := gatewayd.Settings{Node: c.gateways(), CPUs: c.Egress.GatewayCPUs, MemoryMiB: c.Egress.GatewayMemoryMB}
-	if c.Vault != nil {
-		settings.Vault = new(c.Vault.client())
-	}
-	return settings
-}
-
-func (c pluginConfig) gateways() egress.NodeConfig {
 	g := c.Egress
 	config := egress.NodeConfig{
 		AllowPrivate: g.AllowPrivate, Resolvers: g.Resolvers, UpstreamCA: g.UpstreamCAFile, UpstreamProxy: g.UpstreamProxy,
@@ -187,10 +180,14 @@ func (c pluginConfig) gateways() egress.NodeConfig {
 		number, _ := strconv.ParseUint(port, 10, 16)
 		config.ClosedPorts = []uint16{uint16(number)}
 	}
-	if c.Telemetry != nil && c.Telemetry.port() != 0 {
+	if c.Telemetry.port() != 0 {
 		config.ClosedPorts = append(config.ClosedPorts, c.Telemetry.port())
 	}
-	return config
+	settings := gatewayd.Settings{Node: config, CPUs: g.GatewayCPUs, MemoryMiB: g.GatewayMemoryMB}
+	if c.Vault != nil {
+		settings.Vault = new(c.Vault.client())
+	}
+	return settings
 }
 
 // guestAgent finds the binary that becomes each guest's first process.
@@ -206,4 +203,20 @@ func (c pluginConfig) guestAgent() (string, error) {
 		}
 	}
 	return "", fmt.Errorf("%s was not found; install %s on PATH, or set guest_agent to its path", candidates[len(candidates)-1], guestAgentName)
+}
+
+// vmms has the VMMs that the driver knows. A program's name that is joined to no directory is looked up on PATH.
+var vmms = map[string]vmm.Kind{
+	firecracker.Name: {
+		Programs: []string{"firecracker", "jailer"},
+		Open: func(dir string) vmm.VMM {
+			return firecracker.New(firecracker.Config{Binary: filepath.Join(dir, "firecracker"), Jailer: filepath.Join(dir, "jailer")})
+		},
+	},
+	qemu.Name: {
+		Programs: []string{"qemu-system-x86_64"},
+		Open: func(dir string) vmm.VMM {
+			return qemu.New(qemu.Config{Binary: filepath.Join(dir, "qemu-system-x86_64")})
+		},
+	},
 }

@@ -17,7 +17,7 @@ import (
 	"github.com/yurt-sandbox/yurt/internal/fault"
 	"github.com/yurt-sandbox/yurt/internal/node/logfifo"
 	"github.com/yurt-sandbox/yurt/internal/node/sandbox"
-	release "github.com/yurt-sandbox/yurt/internal/version"
+	"github.com/yurt-sandbox/yurt/internal/version"
 	"github.com/yurt-sandbox/yurt/plugin"
 )
 
@@ -31,10 +31,8 @@ const (
 
 // About describes the driver to Nomad.
 func About() plugin.About {
-	return plugin.About{Name: "yurt", Version: version(), HandleVersion: handleVersion, PluginConfig: pluginConfig{}, TaskConfig: taskConfig{}}
+	return plugin.About{Name: "yurt", Version: version.String(), HandleVersion: handleVersion, PluginConfig: pluginConfig{}, TaskConfig: taskConfig{}}
 }
-
-func version() string { return release.String() }
 
 // Driver implements plugin.Driver.
 type Driver struct {
@@ -60,7 +58,6 @@ func New(log *slog.Logger) *Driver {
 	}
 }
 
-// Configure implements plugin.Driver.
 func (d *Driver) Configure(raw plugin.Config, machine plugin.Node) error {
 	config, err := parsePluginConfig(raw)
 	if err != nil {
@@ -73,20 +70,22 @@ func (d *Driver) Configure(raw plugin.Config, machine plugin.Node) error {
 	return nil
 }
 
-// Events implements plugin.Driver.
 func (d *Driver) Events() <-chan plugin.Event { return d.events }
 
-// announcer drops events while nobody reads them, rather than hold up a sandbox.
-func (d *Driver) announcer(task plugin.Task) func(sandboxID, message string) {
-	return func(sandboxID, message string) {
-		select {
-		case d.events <- plugin.Event{Task: task, Message: message, Annotations: map[string]string{"sandbox_id": sandboxID}}:
-		default:
-		}
+// emit drops events while nobody reads them, rather than block a sandbox.
+func (d *Driver) emit(event plugin.Event) {
+	select {
+	case d.events <- event:
+	default:
 	}
 }
 
-// Start implements plugin.Driver.
+func (d *Driver) announcer(task plugin.Task) func(sandboxID, message string) {
+	return func(sandboxID, message string) {
+		d.emit(plugin.Event{Task: task, Message: message, Annotations: map[string]string{"sandbox_id": sandboxID}})
+	}
+}
+
 func (d *Driver) Start(ctx context.Context, task plugin.Task) (err error) {
 	defer d.attendance.attend(taskKey{task.AllocID, task.Name})()
 	defer func() {
@@ -94,8 +93,9 @@ func (d *Driver) Start(ctx context.Context, task plugin.Task) (err error) {
 			logfifo.End(task.Stdout, task.Stderr)
 		}
 	}()
-	if isNodeTask(task) {
-		return d.startNodeTask(task)
+	var config taskConfig
+	if task.Config.Decode(&config) == nil && config.Node != nil {
+		return d.startNodeTask(task, config)
 	}
 	n, err := d.services.openNode()
 	if err != nil {
@@ -130,7 +130,6 @@ func (d *Driver) Start(ctx context.Context, task plugin.Task) (err error) {
 	return nil
 }
 
-// Recover implements plugin.Driver.
 func (d *Driver) Recover(task plugin.Task, version int) {
 	if d.recoverNodeTask(task) {
 		return
@@ -175,7 +174,6 @@ func (d *Driver) sandbox(taskID string) (*sandbox.Sandbox, error) {
 // errClosed means that the node's sandboxes are out of reach for now. Their VMs may well be running.
 var errClosed = errors.New("cannot reach the node's sandboxes")
 
-// Wait implements plugin.Driver.
 func (d *Driver) Wait(ctx context.Context, taskID string) (plugin.Exit, error) {
 	if t := d.nodeTask(taskID); t != nil {
 		return plugin.Exit{}, t.wait(ctx)
@@ -197,7 +195,6 @@ func (d *Driver) Wait(ctx context.Context, taskID string) (plugin.Exit, error) {
 	return plugin.Exit{Code: outcome.Code, Signal: outcome.Signal, OutOfMemory: outcome.OOM}, err
 }
 
-// Stop implements plugin.Driver.
 func (d *Driver) Stop(ctx context.Context, taskID, signalName string, timeout time.Duration) error {
 	if t := d.nodeTask(taskID); t != nil {
 		t.stop()
@@ -219,7 +216,6 @@ func (d *Driver) Stop(ctx context.Context, taskID, signalName string, timeout ti
 	return err
 }
 
-// Destroy implements plugin.Driver.
 func (d *Driver) Destroy(ctx context.Context, taskID string, force bool) error {
 	if t := d.nodeTask(taskID); t != nil {
 		return d.destroyNodeTask(ctx, taskID, t)
@@ -246,7 +242,6 @@ func (d *Driver) Destroy(ctx context.Context, taskID string, force bool) error {
 	return nil
 }
 
-// Signal implements plugin.Driver.
 func (d *Driver) Signal(ctx context.Context, taskID, name string) error {
 	s, err := d.sandbox(taskID)
 	if err != nil {
@@ -266,7 +261,6 @@ func parseSignal(name string) (syscall.Signal, error) {
 	return 0, fmt.Errorf("%q is not a signal; use a name such as SIGHUP", name)
 }
 
-// Usage implements plugin.Driver.
 func (d *Driver) Usage(taskID string) (plugin.Usage, error) {
 	if d.nodeTask(taskID) != nil {
 		return plugin.Usage{}, nil

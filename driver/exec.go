@@ -14,7 +14,6 @@ import (
 
 const hangUpTimeout = 30 * time.Second
 
-// Exec implements plugin.Driver.
 func (d *Driver) Exec(ctx context.Context, taskID string, command plugin.Command) (plugin.Exit, error) {
 	s, err := d.sandbox(taskID)
 	if err != nil {

@@ -5,17 +5,21 @@ import (
 	"context"
 	"errors"
 	"os"
+	"slices"
 	"strconv"
 	"strings"
+	"sync"
 
 	"github.com/yurt-sandbox/yurt/internal/node/space"
 	"github.com/yurt-sandbox/yurt/internal/template"
+	"github.com/yurt-sandbox/yurt/internal/version"
 	"github.com/yurt-sandbox/yurt/internal/vmm"
+	"github.com/yurt-sandbox/yurt/internal/vmm/firecracker"
 	"github.com/yurt-sandbox/yurt/internal/vmm/qemu"
 	"github.com/yurt-sandbox/yurt/plugin"
 )
 
-// Fingerprint implements plugin.Driver. The first call also takes back the node's sandboxes.
+// Fingerprint also takes back the node's sandboxes, at its first call.
 func (d *Driver) Fingerprint(ctx context.Context) plugin.Fingerprint {
 	if os.Geteuid() != 0 {
 		return plugin.Fingerprint{Health: plugin.Undetected, Description: "yurt needs root to make namespaces and cgroups; run the Nomad client as root"}
@@ -69,7 +73,7 @@ func (n *nodeServices) inspect(ctx context.Context) (found findings) {
 }
 
 func fingerprint(found findings) plugin.Fingerprint {
-	attributes := map[string]string{"driver.yurt.version": version()}
+	attributes := map[string]string{"driver.yurt.version": version.String()}
 	if found.endpoint != "" {
 		attributes["driver.yurt.endpoint"] = found.endpoint
 		attributes["driver.yurt.preparing"] = strconv.FormatBool(found.preparing)
@@ -114,4 +118,47 @@ func fingerprint(found findings) plugin.Fingerprint {
 		Health: plugin.Healthy, Description: description, Attributes: attributes,
 		Unsettled: found.unlinked != nil || (found.preparing && found.endpoint != "") || found.disk.StoreFull, Outdated: found.disk.Filled,
 	}
+}
+
+// listReleases adds to the findings all the versions whose snapshots the node can load.
+func (found *findings) listReleases(ctx context.Context, releases *vmm.Releases) {
+	all, _ := releases.All(ctx) // the probe has said why there are none
+	for _, release := range all {
+		found.versions = append(found.versions, release.Info.Version)
+	}
+	found.versions, found.passedOver = slices.Compact(found.versions), releases.Problems()
+}
+
+// adviser finds what `yurt doctor` is to say of a host that runs Firecracker.
+type adviser struct {
+	// filters has the verdict on each release's programs, by their stamp, since finding that starts a process.
+	filters sync.Map
+}
+
+func (a *adviser) advise(ctx context.Context, releases *vmm.Releases) map[string]string {
+	all, _ := releases.All(ctx) // the probe has said why there are none
+	var advice map[string]string
+	for _, release := range all {
+		program, isFirecracker := release.VMM.(*firecracker.VMM)
+		if !isFirecracker {
+			return nil
+		}
+		if advice == nil {
+			advice = firecracker.HostAdvice(os.DirFS("/"))
+		}
+		known, checked := a.filters.Load(release.Stamp)
+		err, _ := known.(error)
+		if !checked {
+			err = program.CheckFilters(ctx)
+		}
+		switch {
+		case errors.Is(err, firecracker.ErrUnfiltered):
+			advice["seccomp"] = err.Error()
+		case err != nil:
+			advice["seccomp_unknown"] = "Firecracker's seccomp filters could not be checked: " + err.Error()
+			continue
+		}
+		a.filters.Store(release.Stamp, err)
+	}
+	return advice
 }

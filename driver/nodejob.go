@@ -27,17 +27,8 @@ type nodeTask struct {
 	ended chan struct{}
 }
 
-func isNodeTask(task plugin.Task) bool {
-	var config taskConfig
-	return task.Config.Decode(&config) == nil && config.Node != nil
-}
-
 // checkNodeTask trusts only what Nomad says of a task, and that no tenant can choose.
-func checkNodeTask(task plugin.Task, systemNamespace string) (grant, error) {
-	var config taskConfig
-	if err := task.Config.Decode(&config); err != nil {
-		return grant{}, err
-	}
+func checkNodeTask(task plugin.Task, config taskConfig, systemNamespace string) (grant, error) {
 	g := grant{TaskID: task.ID, IdentityFile: ifExists(filepath.Join(task.Dir(), nodeIdentityFile)), Address: config.Node.Address}
 	switch {
 	case task.Namespace != systemNamespace || task.JobID != vault.NodeJob:
@@ -53,12 +44,12 @@ func checkNodeTask(task plugin.Task, systemNamespace string) (grant, error) {
 }
 
 // startNodeTask does not wait for Vault: Nomad would not try a failed start again.
-func (d *Driver) startNodeTask(task plugin.Task) error {
+func (d *Driver) startNodeTask(task plugin.Task, own taskConfig) error {
 	identity, config, err := d.services.ownIdentity()
 	if err != nil {
 		return err
 	}
-	g, err := checkNodeTask(task, config.SystemNamespace)
+	g, err := checkNodeTask(task, own, config.SystemNamespace)
 	if err != nil {
 		return err
 	}
@@ -99,12 +90,8 @@ func (d *Driver) runNodeTask(task plugin.Task, identity *nodeIdentity, config pl
 			<-ctx.Done() // only the store's credentials may be needed, and those are read on demand
 			return
 		}
-		identity.renewer(func(message string) {
-			select {
-			case d.events <- plugin.Event{Task: task, Message: message}:
-			default:
-			}
-		}).Keep(ctx, d.log)
+		report := func(message string) { d.emit(plugin.Event{Task: task, Message: message}) }
+		identity.renewer(report).Keep(ctx, d.log)
 	}()
 }
 

@@ -59,7 +59,8 @@ func (n *nodeServices) configure(config pluginConfig) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	if n.node == nil {
-		n.config, n.vmm, n.identity = config, config.releases(), nil
+		n.config, n.identity = config, nil
+		n.vmm = vmm.NewReleases(vmms[config.VMM], config.VMMDir, config.VMMVersion)
 	} else if !reflect.DeepEqual(n.config, config) {
 		n.log.Warn("the plugin outlived its agent and keeps its old config; stop Nomad cleanly and start it again")
 	}

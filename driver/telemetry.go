@@ -11,6 +11,7 @@ import (
 
 	"github.com/yurt-sandbox/yurt/internal/telemetry"
 	"github.com/yurt-sandbox/yurt/internal/telemetry/otlp"
+	"github.com/yurt-sandbox/yurt/internal/version"
 )
 
 var (
@@ -72,7 +73,7 @@ func (n *nodeServices) openMonitor() string {
 	}
 	var traceErr, listenErr error
 	if !m.tracing {
-		_, traceErr = otlp.Start("yurt-node", version(), config.OTLPEndpoint, n.log)
+		_, traceErr = otlp.Start("yurt-node", version.String(), config.OTLPEndpoint, n.log)
 		m.tracing = traceErr == nil
 	}
 	if !m.serving && config.Listen != "" {
@@ -91,7 +92,7 @@ func (n *nodeServices) openMonitor() string {
 }
 
 func (m *monitor) measure(dataDir string) {
-	telemetry.Announce("node", version())
+	telemetry.Announce("node", version.String())
 	readyLevel.Follow(func(add telemetry.Add) { add(telemetry.Bool(m.ready() == nil)) })
 	for level, blocks := range map[*telemetry.Levels]func(unix.Statfs_t) uint64{
 		freeLevel: func(fs unix.Statfs_t) uint64 { return fs.Bavail },

@@ -3,7 +3,6 @@ package driver
 import (
 	"context"
 	"fmt"
-	"net"
 	"net/http"
 	"os"
 	"path/filepath"
@@ -49,19 +48,13 @@ func indexOfTask(ctx context.Context, spec sandbox.Spec, why string) (*tagindex.
 	if err != nil {
 		return nil, fault.Wrap(err, fault.Invalid, "%s, and looking it up needs the task's Nomad token; add to the task: identity { file = true }", why)
 	}
-	socket := filepath.Join(secrets, fence.SocketFile)
-	if over := len(socket) - fence.MaxSocketPath; over > 0 {
+	if over := fence.SocketPathExcess(secrets); over > 0 {
 		return nil, fault.New(fault.Unsupported, "%s, and looking it up needs the task's socket to Nomad, "+
 			"whose path is too long; shorten the task's name or the Nomad client's alloc_dir by %d characters", why, over)
 	}
 	client, err := nomad.NewClient(&nomad.Config{
 		Address: "http://nomad", SecretID: strings.TrimSpace(string(token)),
-		HttpClient: &http.Client{Transport: &http.Transport{
-			DisableKeepAlives: true,
-			DialContext: func(ctx context.Context, _, _ string) (net.Conn, error) {
-				return new(net.Dialer).DialContext(ctx, "unix", socket)
-			},
-		}},
+		HttpClient: &http.Client{Transport: fence.Transport(secrets)},
 	})
 	if err != nil {
 		return nil, err

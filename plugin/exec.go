@@ -26,9 +26,9 @@ func (s *server) ExecTask(ctx context.Context, script *wire.Script) (*wire.Scrip
 	}
 	result := &wire.ScriptResult{}
 	keepHead := func(head *[]byte) writerFunc {
-		return func(p []byte) error {
+		return func(p []byte) (int, error) {
 			*head = append(*head, p[:min(len(p), maxScriptOutput-len(*head))]...)
-			return nil
+			return len(p), nil
 		}
 	}
 	exit, err := s.driver.Exec(ctx, script.GetId(), Command{
@@ -61,8 +61,8 @@ func (s *server) ExecTaskStreaming(stream execStream) error {
 	}
 	exit, err := s.driver.Exec(stream.Context(), setup.GetId(), Command{
 		Argv: setup.GetArgv(), Terminal: setup.GetTerminal(), Stdin: stdin, Resize: resize,
-		Stdout: writerFunc(func(p []byte) error { return send(&wire.ExecOutput{Stdout: &wire.Chunk{Data: p}}) }),
-		Stderr: writerFunc(func(p []byte) error { return send(&wire.ExecOutput{Stderr: &wire.Chunk{Data: p}}) }),
+		Stdout: writerFunc(func(p []byte) (int, error) { return len(p), send(&wire.ExecOutput{Stdout: &wire.Chunk{Data: p}}) }),
+		Stderr: writerFunc(func(p []byte) (int, error) { return len(p), send(&wire.ExecOutput{Stderr: &wire.Chunk{Data: p}}) }),
 	})
 	if err != nil {
 		return err
@@ -93,11 +93,6 @@ func receiveInput(stream execStream, stdin *io.PipeWriter, resize chan Size) {
 	}
 }
 
-type writerFunc func([]byte) error
+type writerFunc func([]byte) (int, error)
 
-func (f writerFunc) Write(p []byte) (int, error) {
-	if err := f(p); err != nil {
-		return 0, err
-	}
-	return len(p), nil
-}
+func (f writerFunc) Write(p []byte) (int, error) { return f(p) }

@@ -1,16 +1,19 @@
 package plugin
 
 import (
+	"cmp"
 	"context"
 	"errors"
+	"io"
+	"log/slog"
 	"os"
 	"os/signal"
 	"reflect"
+	"strings"
 	"sync/atomic"
 	"syscall"
 	"time"
 
-	"github.com/hashicorp/go-hclog"
 	goplugin "github.com/hashicorp/go-plugin"
 	"google.golang.org/grpc"
 	"google.golang.org/protobuf/types/known/emptypb"
@@ -92,20 +95,11 @@ func (s *server) TaskConfigSchema(context.Context, *emptypb.Empty) (*wire.Schema
 func (s *server) SetConfig(_ context.Context, settings *wire.Settings) (*emptypb.Empty, error) {
 	var node Node
 	for _, core := range settings.GetAgent().GetClient().GetTopology().GetCores() {
-		node.CoreMHz = max(node.CoreMHz, speedOf(core))
+		mhz := cmp.Or(core.GetBaseMhz(), core.GetMaxMhz(), core.GetGuessedMhz()) // as Nomad's scheduler picks
+		node.CoreMHz = max(node.CoreMHz, int(mhz))
 	}
 	s.coreMHz.Store(int64(node.CoreMHz))
 	return &emptypb.Empty{}, s.driver.Configure(settings.GetMsgpack(), node)
-}
-
-// speedOf picks among a core's speeds as Nomad's scheduler does.
-func speedOf(core *wire.Settings_Core) int {
-	for _, mhz := range []uint64{core.GetBaseMhz(), core.GetMaxMhz()} {
-		if mhz > 0 {
-			return int(mhz)
-		}
-	}
-	return int(core.GetGuessedMhz())
 }
 
 func (s *server) Capabilities(context.Context, *emptypb.Empty) (*wire.Abilities, error) {
@@ -152,4 +146,24 @@ func (s *server) TaskEvents(_ *emptypb.Empty, stream grpc.ServerStreamingServer[
 			return nil
 		}
 	}
+}
+
+// Logger writes lines in the form that Nomad merges into its own log. Give it the
+// standard error that the process began with: go-plugin replaces os.Stderr when it serves.
+func Logger(stderr io.Writer) *slog.Logger {
+	return slog.New(slog.NewJSONHandler(stderr, &slog.HandlerOptions{
+		ReplaceAttr: func(groups []string, a slog.Attr) slog.Attr {
+			switch {
+			case len(groups) > 0:
+				return a
+			case a.Key == slog.TimeKey && a.Value.Kind() == slog.KindTime:
+				return slog.String("@timestamp", a.Value.Time().Format("2006-01-02T15:04:05.000000Z07:00"))
+			case a.Key == slog.LevelKey:
+				return slog.String("@level", strings.ToLower(a.Value.String()))
+			case a.Key == slog.MessageKey:
+				return slog.String("@message", a.Value.String())
+			}
+			return a
+		},
+	}))
 }

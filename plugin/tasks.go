@@ -61,8 +61,7 @@ func (s *server) SignalTask(ctx context.Context, signal *wire.Signal) (*emptypb.
 }
 
 func (s *server) TaskStats(query *wire.StatsQuery, stream grpc.ServerStreamingServer[wire.Stats]) error {
-	ticker := time.NewTicker(max(query.GetInterval().AsDuration(), 100*time.Millisecond))
-	defer ticker.Stop()
+	ticks := time.Tick(max(query.GetInterval().AsDuration(), 100*time.Millisecond))
 	var last Usage
 	var lastAt time.Time
 	for {
@@ -84,7 +83,7 @@ func (s *server) TaskStats(query *wire.StatsQuery, stream grpc.ServerStreamingSe
 			return err
 		}
 		select {
-		case <-ticker.C:
+		case <-ticks:
 		case <-stream.Context().Done():
 			return nil
 		}

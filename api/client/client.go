@@ -61,3 +61,30 @@ func Code(err error) string {
 func (c *Client) Whoami(ctx context.Context) (model.Caller, error) {
 	return fetch[model.Caller](ctx, c.api, request{method: http.MethodGet, path: "/v1/whoami"})
 }
+
+// Pools lists the pools that the key may use.
+func (c *Client) Pools(ctx context.Context) ([]model.Pool, error) {
+	list, err := fetch[model.PoolList](ctx, c.api, request{method: http.MethodGet, path: "/v1/pools"})
+	return list.Pools, err
+}
+
+// Pool returns one pool, with its recent starts.
+func (c *Client) Pool(ctx context.Context, name string) (model.Pool, error) {
+	return fetch[model.Pool](ctx, c.api, request{method: http.MethodGet, path: "/v1/pools/" + segment(name)})
+}
+
+// Admin has an operator's calls, which take an admin key.
+type Admin struct{ api *transport }
+
+// Admin returns an operator's calls.
+func (c *Client) Admin() Admin { return Admin{c.api} }
+
+// Checks has the replica that answers try Nomad, Vault, the nodes and the store.
+func (a Admin) Checks(ctx context.Context) ([]model.Check, error) {
+	return fetch[[]model.Check](ctx, a.api, request{method: http.MethodPost, path: "/v1/checks"})
+}
+
+// Rewrap wraps the tenant's data keys under the newest version of its key.
+func (a Admin) Rewrap(ctx context.Context) (model.Rewrapped, error) {
+	return fetch[model.Rewrapped](ctx, a.api, request{method: http.MethodPost, path: "/v1/rewrap"})
+}

@@ -19,7 +19,7 @@ type Files struct {
 // Files returns a sandbox's files. What is made belongs to user, or if that is empty to the template's.
 func (c *Client) Files(id, user string) Files { return Files{c.api, id, user} }
 
-func (f Files) request(method, route, path string, more ...string) request {
+func (f Files) request(method, route, path string, more ...any) request {
 	query := queryOf(append(more, "user", f.user)...)
 	query.Set("path", path)
 	return request{method: method, path: sandboxPath(f.id, "/files"+route), query: query}

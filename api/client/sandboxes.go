@@ -26,16 +26,11 @@ func (c *Client) Get(ctx context.Context, id string) (model.Sandbox, error) {
 
 // ListPage returns one page of the sandboxes that match.
 func (c *Client) ListPage(ctx context.Context, params model.ListSandboxesParams) (model.SandboxList, error) {
-	query := queryOf("template", params.Template, "pool", params.Pool, "state", params.State, "cursor", params.Cursor)
+	query := queryOf("template", params.Template, "pool", params.Pool, "state", params.State,
+		"oldest_first", params.OldestFirst, "limit", params.Limit, "cursor", params.Cursor)
 	query["metadata"] = params.Metadata
 	if !params.StartedAfter.IsZero() {
 		query.Set("started_after", params.StartedAfter.Format(time.RFC3339Nano))
-	}
-	if params.OldestFirst {
-		query.Set("oldest_first", "true")
-	}
-	if params.Limit != 0 {
-		query.Set("limit", strconv.Itoa(params.Limit))
 	}
 	return fetch[model.SandboxList](ctx, c.api, request{method: http.MethodGet, path: "/v1/sandboxes", query: query})
 }

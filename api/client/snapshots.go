@@ -3,7 +3,6 @@ package client
 import (
 	"context"
 	"net/http"
-	"strconv"
 
 	"github.com/yurt-sandbox/yurt/api/model"
 )
@@ -34,16 +33,7 @@ func (c *Client) GetSnapshot(ctx context.Context, snapshot string) (model.Snapsh
 // Snapshots returns every page of the snapshots that match, newest first.
 func (c *Client) Snapshots(ctx context.Context, params model.ListSnapshotsParams) ([]model.Snapshot, error) {
 	return allPages(params.Cursor, func(cursor string) ([]model.Snapshot, string, error) {
-		query := queryOf("sandbox", params.Sandbox, "cursor", cursor)
-		if params.Kept {
-			query.Set("kept", "true")
-		}
-		if params.Unloadable {
-			query.Set("unloadable", "true")
-		}
-		if params.Limit != 0 {
-			query.Set("limit", strconv.Itoa(params.Limit))
-		}
+		query := queryOf("sandbox", params.Sandbox, "kept", params.Kept, "unloadable", params.Unloadable, "limit", params.Limit, "cursor", cursor)
 		page, err := fetch[model.SnapshotList](ctx, c.api, request{method: http.MethodGet, path: "/v1/snapshots", query: query})
 		return page.Snapshots, page.NextCursor, err
 	})

@@ -7,8 +7,10 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"maps"
 	"net/http"
 	"net/url"
+	"reflect"
 	"strings"
 
 	"github.com/yurt-sandbox/yurt/api/model"
@@ -62,9 +64,7 @@ func (t *transport) open(ctx context.Context, r request) (*http.Response, error)
 	if r.body != nil {
 		req.Header.Set("Content-Type", contentType)
 	}
-	for name, values := range r.header {
-		req.Header[name] = values
-	}
+	maps.Copy(req.Header, r.header)
 	response, err := t.http.Do(req)
 	if err != nil {
 		if failed, ok := errors.AsType[sourceError](err); ok {
@@ -130,12 +130,12 @@ func fetch[Reply any](ctx context.Context, t *transport, r request) (reply Reply
 	return reply, nil
 }
 
-// queryOf makes a query from names and values, and leaves out the empty values.
-func queryOf(pairs ...string) url.Values {
+// queryOf makes a query from names and values, and leaves out the zero values.
+func queryOf(pairs ...any) url.Values {
 	query := url.Values{}
 	for i := 0; i < len(pairs); i += 2 {
-		if pairs[i+1] != "" {
-			query.Set(pairs[i], pairs[i+1])
+		if !reflect.ValueOf(pairs[i+1]).IsZero() {
+			query.Set(pairs[i].(string), fmt.Sprint(pairs[i+1]))
 		}
 	}
 	return query

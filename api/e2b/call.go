@@ -87,9 +87,9 @@ func (c call) words(name string) []string {
 }
 
 // replyWithPage replies with one page of all, which is sorted by key. A page follows a key, so it is right even if items came or went since the last.
-func replyWithPage[Item any](c call, all []Item, key func(Item) string) error {
-	limit, err := c.number("limit", 0)
-	if err != nil {
+func replyWithPage[Item any](c call, all []Item, key func(Item) string, err error) error {
+	limit, limitErr := c.number("limit", 0)
+	if err := cmp.Or(err, limitErr); err != nil {
 		return err
 	}
 	limit = min(cmp.Or(limit, spec.MaxPageSize), spec.MaxPageSize)

@@ -45,6 +45,8 @@ func New(services Services, config Config, next http.Handler) http.Handler {
 	return &router{control: controlMux(services, config.Domain, log), guests: guestProxy{services.Traffic}, next: next, log: log}
 }
 
+var agentPort = strconv.Itoa(guest.EnvdPort)
+
 // portHost matches PORT-ID.DOMAIN.
 var portHost = regexp.MustCompile(`^([0-9]+)-(i[a-z0-9]{20})(?:[.:]|$)`)
 
@@ -54,13 +56,10 @@ func (ro *router) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		ro.serveGuest(w, r, match[2], match[1])
 		return
 	}
-	id, port := r.Header.Get(sandboxIDHeader), r.Header.Get(sandboxPortHeader)
-	if port == "" {
-		port = strconv.Itoa(guest.EnvdPort)
-	}
+	id, port := r.Header.Get(sandboxIDHeader), cmp.Or(r.Header.Get(sandboxPortHeader), agentPort)
 	_, controlRoute := ro.control.Handler(r)
 	// Some SDKs put the agent's routing headers on calls to the control plane too.
-	strayHeaders := port == strconv.Itoa(guest.EnvdPort) && controlRoute != ""
+	strayHeaders := port == agentPort && controlRoute != ""
 	switch {
 	case id != "" && !strayHeaders:
 		ro.serveGuest(w, r, id, port)
@@ -69,7 +68,7 @@ func (ro *router) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 			ro.control.ServeHTTP(w, r)
 		}
 	case isAgentPath(r.URL.Path):
-		ro.serveGuest(w, r, "", strconv.Itoa(guest.EnvdPort))
+		ro.serveGuest(w, r, "", agentPort)
 	default:
 		ro.next.ServeHTTP(w, r)
 	}
@@ -82,7 +81,7 @@ func isAgentPath(path string) bool {
 
 func (ro *router) serveGuest(w http.ResponseWriter, r *http.Request, id, port string) {
 	target := "port"
-	if port == strconv.Itoa(guest.EnvdPort) {
+	if port == agentPort {
 		target = "agent"
 	}
 	telemetry.Proxied(target, func(w http.ResponseWriter, r *http.Request) {

@@ -6,6 +6,7 @@ import (
 	"maps"
 	"net/http"
 	"net/http/httputil"
+	"path"
 	"slices"
 	"strconv"
 	"strings"
@@ -197,3 +198,34 @@ var bufferPool = sync.Pool{New: func() any { return new([proxyBufferBytes]byte) 
 
 func (proxyBuffers) Get() []byte       { return bufferPool.Get().(*[proxyBufferBytes]byte)[:] }
 func (proxyBuffers) Put(buffer []byte) { bufferPool.Put((*[proxyBufferBytes]byte)(buffer)) }
+
+// agentActions gives the agent's calls the names that /v1's have in the audit log.
+var agentActions = map[string]string{
+	"/process.Process/Start":          "command.start",
+	"/process.Process/List":           "command.list",
+	"/process.Process/Connect":        "command.attach",
+	"/process.Process/SendInput":      "command.input",
+	"/process.Process/StreamInput":    "command.input",
+	"/process.Process/CloseStdin":     "command.close",
+	"/process.Process/SendSignal":     "command.signal",
+	"/process.Process/Update":         "command.resize",
+	"/filesystem.Filesystem/Stat":     "file.stat",
+	"/filesystem.Filesystem/ListDir":  "file.list",
+	"/filesystem.Filesystem/MakeDir":  "file.mkdir",
+	"/filesystem.Filesystem/Move":     "file.move",
+	"/filesystem.Filesystem/Remove":   "file.remove",
+	"/filesystem.Filesystem/WatchDir": "file.watch",
+}
+
+func agentAction(r *http.Request) string {
+	switch name, known := agentActions[r.URL.Path]; {
+	case known:
+		return name
+	case r.URL.Path != "/files":
+		return "agent." + strings.ToLower(path.Base(r.URL.Path))
+	case r.Method == http.MethodGet || r.Method == http.MethodHead:
+		return "file.read"
+	default:
+		return "file.write"
+	}
+}

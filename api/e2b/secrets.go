@@ -52,22 +52,16 @@ func (a secretAPI) update(c call, body secretRequest) error {
 
 func (a secretAPI) get(c call) error {
 	info, err := a.secrets.DescribeKeySecret(c.Context(), c.caller, c.id())
-	if err != nil {
-		return err
-	}
 	body := secretOf(info)
 	if c.URL.Query().Get("includePlaceholder") == "false" {
 		body.Placeholder = ""
 	}
-	return c.reply(http.StatusOK, body, nil)
+	return c.reply(http.StatusOK, body, err)
 }
 
 func (a secretAPI) list(c call) error {
 	all, err := a.secrets.ListKeySecrets(c.Context(), c.caller)
-	if err != nil {
-		return err
-	}
-	return replyWithPage(c, rest.Map(all, secretOf), func(s secret) string { return s.Name })
+	return replyWithPage(c, rest.Map(all, secretOf), func(s secret) string { return s.Name }, err)
 }
 
 func (a secretAPI) delete(c call) error {

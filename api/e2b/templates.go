@@ -118,10 +118,7 @@ func (a templateAPI) listAll(c call) error {
 
 func (a templateAPI) listPage(c call) error {
 	all, err := a.all(c)
-	if err != nil {
-		return err
-	}
-	return replyWithPage(c, all, func(t templateInfo) string { return t.TemplateID })
+	return replyWithPage(c, all, func(t templateInfo) string { return t.TemplateID }, err)
 }
 
 func (a templateAPI) get(c call) error {
@@ -168,7 +165,7 @@ func listBuilds(c call, t build.Template) error {
 	})
 	return replyWithPage(c, builds, func(b buildInfo) string {
 		return fmt.Sprintf("%019d%s", math.MaxInt64-b.CreatedAt.UnixNano(), b.BuildID) // newest first
-	})
+	}, nil)
 }
 
 type assignTagsRequest struct {

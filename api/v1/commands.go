@@ -150,19 +150,15 @@ func (a commandAPI) sendInput(c call) error {
 			return err
 		}
 		// Each read is sent at once, so that one long request can carry keystrokes.
-		_, err = io.Copy(writerFunc(func(data []byte) error { return guest.SendInput(c.Context(), pid, data) }), input)
+		send := func(data []byte) (int, error) { return len(data), guest.SendInput(c.Context(), pid, data) }
+		_, err = io.Copy(writerFunc(send), input)
 		return c.reply(nil, err)
 	})
 }
 
-type writerFunc func([]byte) error
+type writerFunc func([]byte) (int, error)
 
-func (f writerFunc) Write(data []byte) (int, error) {
-	if err := f(data); err != nil {
-		return 0, err
-	}
-	return len(data), nil
-}
+func (f writerFunc) Write(p []byte) (int, error) { return f(p) }
 
 func (a commandAPI) closeInput(c call) error {
 	return a.reach(c, func(guest *envd.Client, pid int) error { return c.reply(nil, guest.CloseStdin(c.Context(), pid)) })

@@ -27,7 +27,7 @@ func (a portAPI) find(c call, port int) (ref tracker.Ref, err error) {
 	if err := inRange("port", port, 1, math.MaxUint16); err != nil {
 		return ref, err
 	}
-	if port == guest.ControlPort || port == guest.EnvdPort {
+	if guest.IsAgentPort(port) {
 		return ref, fault.New(fault.Forbidden, "port %d belongs to the sandbox's agent", port)
 	}
 	return a.guests.traffic.Find(c.Context(), c.caller, c.id())

@@ -2,6 +2,7 @@ package v1
 
 import (
 	"bufio"
+	"context"
 	"encoding/json"
 	"errors"
 	"io"
@@ -16,6 +17,7 @@ import (
 	"github.com/yurt-sandbox/yurt/internal/auditlog"
 	"github.com/yurt-sandbox/yurt/internal/fault"
 	"github.com/yurt-sandbox/yurt/internal/guest/envd"
+	"github.com/yurt-sandbox/yurt/internal/wait"
 )
 
 const (
@@ -129,7 +131,7 @@ func (f flushing) Write(p []byte) (int, error) {
 type eventStream struct {
 	mu      sync.Mutex
 	encoder *json.Encoder
-	done    chan struct{}
+	stop    context.CancelFunc
 	pinger  sync.WaitGroup
 }
 
@@ -137,19 +139,11 @@ type eventStream struct {
 func startEvents(w http.ResponseWriter, first any) *eventStream {
 	w.Header().Set("Content-Type", "application/x-ndjson")
 	w.Header().Set("X-Accel-Buffering", "no")
-	s := &eventStream{encoder: json.NewEncoder(flushing{w}), done: make(chan struct{})}
+	ctx, stop := context.WithCancel(context.Background())
+	s := &eventStream{encoder: json.NewEncoder(flushing{w}), stop: stop}
 	s.send(first)
-	s.pinger.Go(func() {
-		ticks := time.Tick(keepaliveInterval)
-		for {
-			select {
-			case <-s.done:
-				return
-			case <-ticks:
-				s.send(map[string]string{"type": model.EventKeepalive})
-			}
-		}
-	})
+	keepalive := map[string]string{"type": model.EventKeepalive}
+	s.pinger.Go(func() { wait.Every(ctx, keepaliveInterval, func() { s.send(keepalive) }) })
 	return s
 }
 
@@ -161,7 +155,7 @@ func (s *eventStream) send(event any) bool {
 }
 
 func (s *eventStream) close() {
-	close(s.done)
+	s.stop()
 	s.pinger.Wait()
 }
 

@@ -25,16 +25,15 @@ func routes(p *control.Plane) map[string]route {
 		templates = templateAPI{p.Builds}
 		secrets   = secretAPI{p.Secrets}
 		events    = eventAPI{p.Ledgers}
-		pools     = poolAPI{p.Monitor}
-		checks    = checkAPI{p.Checker}
+		status    = statusAPI{p.Monitor, p.Checker}
 	)
 	return map[string]route{
 		"GET /v1/whoami": {rest.Viewer("key.whoami"), plain(whoami)},
 		"GET /v1/events": {rest.Viewer("event.watch"), withParams(events.watch)},
 
-		"GET /v1/pools":        {rest.Viewer("pool.list"), plain(pools.list)},
-		"GET /v1/pools/{pool}": {rest.Viewer("pool.get"), plain(pools.get)},
-		"POST /v1/checks":      {rest.Admin("installation.check"), plain(checks.run)},
+		"GET /v1/pools":        {rest.Viewer("pool.list"), plain(status.listPools)},
+		"GET /v1/pools/{pool}": {rest.Viewer("pool.get"), plain(status.getPool)},
+		"POST /v1/checks":      {rest.Admin("installation.check"), plain(status.check)},
 
 		"GET /v1/sandboxes":                     {rest.Viewer("sandbox.list"), withParams(sandboxes.list)},
 		"POST /v1/sandboxes":                    {rest.User("sandbox.create"), withParams(sandboxes.create)},

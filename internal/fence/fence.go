@@ -50,12 +50,17 @@ type Reader struct {
 
 // NewReader takes the secrets directory of a task, which has the task's token and its socket to Nomad.
 func NewReader(secrets, tenant, nodeID string) *Reader {
-	return &Reader{secrets: secrets, tenant: tenant, nodeID: nodeID, transport: &http.Transport{
+	return &Reader{secrets: secrets, tenant: tenant, nodeID: nodeID, transport: Transport(secrets)}
+}
+
+// Transport reaches Nomad through the socket in a task's secrets directory.
+func Transport(secrets string) *http.Transport {
+	return &http.Transport{
 		DisableKeepAlives: true,
 		DialContext: func(ctx context.Context, _, _ string) (net.Conn, error) {
 			return new(net.Dialer).DialContext(ctx, "unix", filepath.Join(secrets, SocketFile))
 		},
-	}}
+	}
 }
 
 // Raised reports whether the node's fence exists.
@@ -115,11 +120,11 @@ func (f *Reader) read(ctx context.Context, path string) (map[string]string, erro
 	return variable.Items, nil
 }
 
-// MaxSocketPath is Linux's limit. Past it Nomad makes no socket, and tells only its log.
-const MaxSocketPath = 107
+// SocketPathExcess is how far the path of a task's socket is past Linux's limit. If it is, Nomad makes no socket, and tells only its log.
+func SocketPathExcess(secrets string) int { return len(filepath.Join(secrets, SocketFile)) - 107 }
 
 func (f *Reader) explain(err error) error {
-	if over := len(filepath.Join(f.secrets, SocketFile)) - MaxSocketPath; over > 0 {
+	if over := SocketPathExcess(f.secrets); over > 0 {
 		return fault.New(fault.Unsupported, "the task has no socket to Nomad, which snapshots.recover_after needs, "+
 			"since its path is too long; shorten the Nomad client's alloc_dir by %d characters", over)
 	}

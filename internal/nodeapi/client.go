@@ -11,6 +11,7 @@ import (
 	"io"
 	"net"
 	"net/http"
+	"net/netip"
 	"net/url"
 	"strconv"
 	"time"
@@ -59,59 +60,46 @@ type Client struct {
 
 var _ Node = (*Client)(nil)
 
-// Claim implements Node.
 func (c *Client) Claim(ctx context.Context, claim Claim) (Claimed, error) {
 	return phase[Claimed](ctx, c, "claim", claim)
 }
 
-// Retire implements Node.
 func (c *Client) Retire(ctx context.Context, allocID string) error {
-	_, err := call[nothing](ctx, c, "retire", allocID)
-	return err
+	return send(ctx, c, "retire", allocID)
 }
 
-// List implements Node.
 func (c *Client) List(ctx context.Context) ([]Sandbox, error) {
 	return call[[]Sandbox](ctx, c, "list", nothing{})
 }
 
-// Get implements Node.
 func (c *Client) Get(ctx context.Context, id string) (Sandbox, error) {
 	return call[Sandbox](ctx, c, "get", id)
 }
 
-// SetTimeout implements Node.
 func (c *Client) SetTimeout(ctx context.Context, timeout Timeout) (Sandbox, error) {
 	return call[Sandbox](ctx, c, "set-timeout", timeout)
 }
 
-// Destroy implements Node.
 func (c *Client) Destroy(ctx context.Context, id string) error {
-	_, err := call[nothing](ctx, c, "destroy", id)
-	return err
+	return send(ctx, c, "destroy", id)
 }
 
-// Metrics implements Node.
 func (c *Client) Metrics(ctx context.Context, id string) ([]Sample, error) {
 	return call[[]Sample](ctx, c, "metrics", id)
 }
 
-// Events implements Node.
 func (c *Client) Events(ctx context.Context, id string) ([]Event, error) {
 	return call[[]Event](ctx, c, "events", id)
 }
 
-// StoredEvents implements Node.
 func (c *Client) StoredEvents(ctx context.Context, query LogQuery) ([]Event, error) {
 	return call[[]Event](ctx, c, "stored-events", query)
 }
 
-// Report implements Node.
 func (c *Client) Report(ctx context.Context, query LogQuery) (snapshot.Report, error) {
 	return call[snapshot.Report](ctx, c, "report", query)
 }
 
-// SetEgress implements Node.
 func (c *Client) SetEgress(ctx context.Context, change EgressChange) (Sandbox, error) {
 	if change.Amend { // a node that does not know the field must refuse, or it would go back to the pool's allow list
 		return call[Sandbox](ctx, c, "amend-egress", change)
@@ -119,38 +107,30 @@ func (c *Client) SetEgress(ctx context.Context, change EgressChange) (Sandbox, e
 	return call[Sandbox](ctx, c, "set-egress", change)
 }
 
-// EgressLog implements Node.
 func (c *Client) EgressLog(ctx context.Context, query LogQuery) ([]audit.Decision, error) {
 	return call[[]audit.Decision](ctx, c, "egress-log", query)
 }
 
-// Explain implements Node.
 func (c *Client) Explain(ctx context.Context, question Explain) (audit.Decision, error) {
 	return call[audit.Decision](ctx, c, "explain", question)
 }
 
-// Snapshot implements Node.
 func (c *Client) Snapshot(ctx context.Context, request SnapshotRequest) (snapshot.Info, error) {
 	return phase[snapshot.Info](ctx, c, "snapshot", request)
 }
 
-// Pause implements Node.
 func (c *Client) Pause(ctx context.Context, request PauseRequest) (lifecycle.Pause, error) {
 	return phase[lifecycle.Pause](ctx, c, "pause", request)
 }
 
-// Readable implements Node.
 func (c *Client) Readable(ctx context.Context, question Readable) error {
-	_, err := call[nothing](ctx, c, "readable", question)
-	return err
+	return send(ctx, c, "readable", question)
 }
 
-// Rewrap implements Node.
 func (c *Client) Rewrap(ctx context.Context, tenant string) (int, error) {
 	return call[int](ctx, c, "rewrap", tenant)
 }
 
-// SafeKey implements Node.
 func (c *Client) SafeKey(ctx context.Context, request SafeKeyRequest) (snapshot.SafeKey, error) {
 	key, err := call[snapshot.SafeKey](ctx, c, "safe-key", request)
 	if errors.Is(err, errNoRoute) {
@@ -159,27 +139,42 @@ func (c *Client) SafeKey(ctx context.Context, request SafeKeyRequest) (snapshot.
 	return key, err
 }
 
-// Inventory implements Node.
 func (c *Client) Inventory(ctx context.Context, id string) ([]guest.FileEntry, error) {
 	return call[[]guest.FileEntry](ctx, c, "inventory", id)
 }
 
-// Import implements Node.
 func (c *Client) Import(ctx context.Context, request Import, archive io.Reader) (Built, error) {
 	return callWith[Built](ctx, c, "import", request, archive)
 }
 
-// Publish implements Node.
 func (c *Client) Publish(ctx context.Context, request Publish) (Built, error) {
 	return call[Built](ctx, c, "publish", request)
 }
 
-// Settings implements Node.
 func (c *Client) Settings(ctx context.Context, id string) (guest.Settings, error) {
 	return call[guest.Settings](ctx, c, "settings", id)
 }
 
-// Dial implements Node.
+func (c *Client) Bar(ctx context.Context, bar Bar) error {
+	return send(ctx, c, "bar", bar)
+}
+
+func (c *Client) Abandon(ctx context.Context, allocID string) error {
+	return send(ctx, c, "abandon", allocID)
+}
+
+func (c *Client) MarkPrepared(ctx context.Context) error {
+	return send(ctx, c, "mark-prepared", nothing{})
+}
+
+// SetPeers gives no error for an older node, which has no such call: it learns the addresses once it is upgraded.
+func (c *Client) SetPeers(ctx context.Context, addrs []netip.Addr) error {
+	if err := send(ctx, c, "set-peers", addrs); !errors.Is(err, errNoRoute) {
+		return err
+	}
+	return nil
+}
+
 func (c *Client) Dial(ctx context.Context, id string, port int) (_ net.Conn, err error) {
 	query := url.Values{"id": {id}, "port": {strconv.Itoa(port)}}
 	request, err := c.request(ctx, "dial?"+query.Encode(), nil)
@@ -235,6 +230,12 @@ func (c *Client) request(ctx context.Context, name string, body io.Reader) (*htt
 
 func call[Out any](ctx context.Context, c *Client, name string, in any) (Out, error) {
 	return callWith[Out](ctx, c, name, in, nil)
+}
+
+// send is a call whose reply has no content.
+func send(ctx context.Context, c *Client, name string, in any) error {
+	_, err := call[nothing](ctx, c, name, in)
+	return err
 }
 
 // phase is a call that counts in its request's timings, with the node's own phases.

@@ -12,8 +12,8 @@ import (
 
 const (
 	dialTimeout = 10 * time.Second
-	// doubtAfter is how long a write may go unanswered before the link looks whether the node is still there.
-	doubtAfter = 5 * time.Second
+	// probeAfter is how long a write may go unanswered before the link looks whether the node is still there.
+	probeAfter = 5 * time.Second
 )
 
 var dialer = net.Dialer{Timeout: dialTimeout, KeepAliveConfig: net.KeepAliveConfig{Enable: true, Idle: 10 * time.Second, Interval: 3 * time.Second, Count: 4}}
@@ -25,7 +25,7 @@ func (l *Link) dial(ctx context.Context, network, address string) (net.Conn, err
 	if err != nil {
 		return nil, err
 	}
-	conn := tls.Client(watch(raw, doubtAfter, func() bool { return l.silent(address) }), l.identity.clientConfig())
+	conn := tls.Client(watch(raw, probeAfter, func() bool { return l.silent(address) }), l.identity.clientConfig())
 	if err := conn.HandshakeContext(ctx); err != nil {
 		return nil, errors.Join(err, conn.Close())
 	}
@@ -40,7 +40,7 @@ func (l *Link) silent(address string) bool {
 			return nil, err
 		}
 		conn := tls.Client(raw, l.identity.clientConfig())
-		_ = conn.SetDeadline(time.Now().Add(doubtAfter))
+		_ = conn.SetDeadline(time.Now().Add(probeAfter))
 		_ = conn.Handshake() // or the node logs a failure
 		_ = conn.Close()
 		return nil, nil

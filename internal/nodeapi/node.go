@@ -7,15 +7,12 @@ import (
 	"io"
 	"net"
 	"net/netip"
-	"time"
 
 	"github.com/yurt-sandbox/yurt/internal/egress/audit"
-	"github.com/yurt-sandbox/yurt/internal/egress/policy"
 	"github.com/yurt-sandbox/yurt/internal/fault"
 	"github.com/yurt-sandbox/yurt/internal/guest"
 	"github.com/yurt-sandbox/yurt/internal/lifecycle"
 	"github.com/yurt-sandbox/yurt/internal/snapshot"
-	"github.com/yurt-sandbox/yurt/internal/spec"
 )
 
 // NoSlot is the code of a claim that found no slot. It never reaches the API's callers.
@@ -93,129 +90,3 @@ const (
 	Running   = lifecycle.VMRunning
 	Pausing   = lifecycle.VMPausing
 )
-
-// Sandbox is a node's view of one slot or sandbox.
-type Sandbox struct {
-	ID     string            `json:"id"`
-	Tenant string            `json:"tenant"`
-	State  lifecycle.VMState `json:"state"`
-
-	// Pool is empty for a job's own sandbox.
-	Pool     string `json:"pool,omitempty"`
-	Revision string `json:"revision,omitempty"`
-	JobID    string `json:"job_id"`
-	AllocID  string `json:"alloc_id"`
-	Task     string `json:"task"`
-
-	Template string `json:"template"`
-	// Build is the id of the template's build. A built-in template and a job's image have none.
-	Build string `json:"build,omitempty"`
-	VMM   string `json:"vmm"`
-	VCPUs int    `json:"vcpus"`
-	// MemoryMB is the task's memory, of which the guest gets all but the VMM's overhead.
-	MemoryMB int `json:"memory_mb"`
-	DiskMB   int `json:"disk_mb"`
-
-	// StartedAt is when it was claimed, or when its job's command started.
-	StartedAt time.Time `json:"started_at,omitzero"`
-	// Deadline is zero for a sandbox whose life belongs to its job.
-	Deadline time.Time     `json:"deadline,omitzero"`
-	Egress   policy.Policy `json:"egress"`
-
-	// Generation is 0 until the sandbox is first resumed.
-	Generation int            `json:"generation,omitempty"`
-	Lifecycle  spec.Lifecycle `json:"lifecycle,omitzero"`
-	// RecoverAfter is its pool's. With rolling snapshots, it is frozen once its node has been out of touch for that long.
-	RecoverAfter time.Duration `json:"recover_after,omitempty"`
-	// Head is the snapshot that the sandbox last took or started from.
-	Head string `json:"head,omitempty"`
-	// Stopped is when Nomad stopped its task. It then lives on until it is paused or abandoned.
-	Stopped time.Time `json:"stopped,omitzero"`
-	// Still marks a sandbox that was claimed with Origin.Still. It is nobody's to list.
-	Still bool `json:"still,omitempty"`
-	// Unsavable marks one whose task has no identity for snapshots.
-	Unsavable bool `json:"unsavable,omitempty"`
-	// DataKey is the id of the tenant's data key in the node's store. It tells that store from any other.
-	DataKey string `json:"data_key,omitempty"`
-}
-
-// Claim asks for a slot of one revision of a pool.
-type Claim struct {
-	Tenant   string `json:"tenant"`
-	Pool     string `json:"pool"`
-	Revision string `json:"revision"`
-	spec.Options
-	Egress policy.Request `json:"egress"`
-	// Secrets are the only ones that the sandbox's policy may have, whether from the request, the pool or a snapshot. Nil is all.
-	Secrets []string `json:"secrets,omitzero"`
-	From    *Origin  `json:"from,omitempty"`
-	// WarmOnly passes over slots that are still being prepared.
-	WarmOnly bool `json:"warm_only,omitempty"`
-	// Patience is how long to wait for a slot to appear before giving NoSlot.
-	Patience time.Duration `json:"patience,omitempty"`
-}
-
-// Claimed is the outcome of a claim.
-type Claimed struct {
-	Sandbox
-	// Waited is set if the slot was not yet warm.
-	Waited bool `json:"waited,omitempty"`
-	// Outbound is what went out between Origin.Snapshot and Origin.Left.
-	Outbound Outbound `json:"outbound,omitzero"`
-}
-
-// Timeout moves a sandbox's deadline to Timeout from now, by the node's clock.
-type Timeout struct {
-	ID      string        `json:"id"`
-	Timeout time.Duration `json:"timeout"`
-	// OnlyLater keeps a deadline that is already later. It also makes the call
-	// succeed, changing nothing, on a sandbox whose life belongs to its job.
-	OnlyLater bool `json:"only_later,omitempty"`
-}
-
-// EgressChange replaces a sandbox's policy with a new narrowing of its pool's.
-type EgressChange struct {
-	ID     string         `json:"id"`
-	Egress policy.Request `json:"egress"`
-	// Amend builds on the policy in force instead, as policy.Amend does.
-	Amend bool `json:"amend,omitempty"`
-	// Secrets is as in a Claim.
-	Secrets []string `json:"secrets,omitzero"`
-}
-
-// LogQuery names the sandbox whose log is wanted.
-type LogQuery struct {
-	Tenant string `json:"tenant"`
-	ID     string `json:"id"`
-}
-
-// Explain asks what the gateway would do with a request.
-type Explain struct {
-	ID     string `json:"id"`
-	Method string `json:"method"`
-	URL    string `json:"url"`
-}
-
-// Sample is a guest's own account of its resources at one moment. Sizes are bytes.
-type Sample struct {
-	Time        time.Time `json:"time"`
-	CPUs        int       `json:"cpus"`
-	CPUPercent  float64   `json:"cpu_percent"`
-	MemoryUsed  int64     `json:"memory_used"`
-	MemoryCache int64     `json:"memory_cache"`
-	MemoryTotal int64     `json:"memory_total"`
-	DiskUsed    int64     `json:"disk_used"`
-	DiskTotal   int64     `json:"disk_total"`
-	// HostMemory is the node's own reading: the VM with its VMM, less the pages that it shares.
-	HostMemory int64 `json:"host_memory,omitempty"`
-}
-
-// Event is one line of a sandbox's log.
-type Event struct {
-	Time time.Time `json:"time"`
-	// Level is "info", "warn" or "error".
-	Level   string `json:"level"`
-	Message string `json:"message"`
-	// FromGuest marks text that the guest chose.
-	FromGuest bool `json:"from_guest,omitempty"`
-}

@@ -12,6 +12,7 @@ import (
 
 	"github.com/yurt-sandbox/yurt/internal/atomicfile"
 	"github.com/yurt-sandbox/yurt/internal/linkcert"
+	"github.com/yurt-sandbox/yurt/internal/wait"
 )
 
 const (
@@ -78,17 +79,12 @@ func (r Renewer) due() time.Duration {
 
 // Keep renews the certificate whenever that is due, until ctx ends. The old one serves while Issue fails.
 func (r Renewer) Keep(ctx context.Context, log *slog.Logger) {
-	for wait, retry := r.due(), firstRetry; ; {
-		select {
-		case <-ctx.Done():
-			return
-		case <-time.After(wait):
-		}
+	for pause, retry := r.due(), firstRetry; wait.For(ctx, pause) == nil; {
 		if err := r.Renew(ctx); err == nil {
-			wait, retry = max(r.due(), firstRetry), firstRetry
+			pause, retry = max(r.due(), firstRetry), firstRetry
 		} else if ctx.Err() == nil {
 			log.Warn("cannot renew the link's certificate", "error", err)
-			wait, retry = retry, min(2*retry, lastRetry)
+			pause, retry = retry, min(2*retry, lastRetry)
 		}
 	}
 }

@@ -26,7 +26,6 @@ const (
 type Server struct {
 	http     *http.Server
 	listener net.Listener
-	log      *slog.Logger
 }
 
 // Listen starts serving n on address, to clients that hold the API's certificate.
@@ -39,14 +38,13 @@ func Listen(address string, files TLSFiles, n Node, log *slog.Logger) (*Server, 
 	if err != nil {
 		return nil, err
 	}
-	s := &Server{listener: listener, log: log}
-	s.http = &http.Server{
-		Handler:           s.routes(n),
+	server := &http.Server{
+		Handler:           routes(n, log),
 		ReadHeaderTimeout: 30 * time.Second,
 		ErrorLog:          slog.NewLogLogger(log.Handler(), slog.LevelWarn),
 	}
-	go func() { _ = s.http.Serve(listener) }()
-	return s, nil
+	go func() { _ = server.Serve(listener) }()
+	return &Server{server, listener}, nil
 }
 
 // Addr is the address that the server listens on.
@@ -55,39 +53,46 @@ func (s *Server) Addr() net.Addr { return s.listener.Addr() }
 // Close stops the server. Open tunnels end with their sandboxes.
 func (s *Server) Close() error { return s.http.Close() }
 
-func (s *Server) routes(n Node) http.Handler {
+// handler serves one call. If it returns an error, it has not replied.
+type handler func(http.ResponseWriter, *http.Request) error
+
+func routes(n Node, log *slog.Logger) http.Handler {
 	mux := http.NewServeMux()
-	for name, handler := range map[string]http.HandlerFunc{
-		"claim":         serve(s, n.Claim),
-		"retire":        serve(s, noReply(n.Retire)),
-		"bar":           serve(s, noReply(n.Bar)),
-		"abandon":       serve(s, noReply(n.Abandon)),
-		"mark-prepared": serve(s, noReply(func(ctx context.Context, _ nothing) error { return n.MarkPrepared(ctx) })),
-		"set-peers":     serve(s, noReply(n.SetPeers)),
-		"list":          serve(s, func(ctx context.Context, _ nothing) ([]Sandbox, error) { return n.List(ctx) }),
-		"get":           serve(s, n.Get),
-		"set-timeout":   serve(s, n.SetTimeout),
-		"destroy":       serve(s, noReply(n.Destroy)),
-		"metrics":       serve(s, n.Metrics),
-		"events":        serve(s, n.Events),
-		"stored-events": serve(s, n.StoredEvents),
-		"report":        serve(s, n.Report),
-		"set-egress":    serve(s, n.SetEgress),
-		"amend-egress":  serve(s, n.SetEgress),
-		"egress-log":    serve(s, n.EgressLog),
-		"explain":       serve(s, n.Explain),
-		"snapshot":      serve(s, n.Snapshot),
-		"pause":         serve(s, n.Pause),
-		"readable":      serve(s, noReply(n.Readable)),
-		"rewrap":        serve(s, n.Rewrap),
-		"safe-key":      serve(s, n.SafeKey),
-		"inventory":     serve(s, n.Inventory),
-		"import":        s.importImage(n),
-		"publish":       serve(s, n.Publish),
-		"settings":      serve(s, n.Settings),
-		"dial":          s.tunnel(n),
+	for name, handle := range map[string]handler{
+		"claim":         serve(n.Claim),
+		"retire":        serve(noReply(n.Retire)),
+		"bar":           serve(noReply(n.Bar)),
+		"abandon":       serve(noReply(n.Abandon)),
+		"mark-prepared": serve(noReply(func(ctx context.Context, _ nothing) error { return n.MarkPrepared(ctx) })),
+		"set-peers":     serve(noReply(n.SetPeers)),
+		"list":          serve(func(ctx context.Context, _ nothing) ([]Sandbox, error) { return n.List(ctx) }),
+		"get":           serve(n.Get),
+		"set-timeout":   serve(n.SetTimeout),
+		"destroy":       serve(noReply(n.Destroy)),
+		"metrics":       serve(n.Metrics),
+		"events":        serve(n.Events),
+		"stored-events": serve(n.StoredEvents),
+		"report":        serve(n.Report),
+		"set-egress":    serve(n.SetEgress),
+		"amend-egress":  serve(n.SetEgress),
+		"egress-log":    serve(n.EgressLog),
+		"explain":       serve(n.Explain),
+		"snapshot":      serve(n.Snapshot),
+		"pause":         serve(n.Pause),
+		"readable":      serve(noReply(n.Readable)),
+		"rewrap":        serve(n.Rewrap),
+		"safe-key":      serve(n.SafeKey),
+		"inventory":     serve(n.Inventory),
+		"import":        importImage(n),
+		"publish":       serve(n.Publish),
+		"settings":      serve(n.Settings),
+		"dial":          openTunnel(n),
 	} {
-		mux.Handle("POST "+prefix+name, telemetry.AnswerAPI(name, handler))
+		mux.Handle("POST "+prefix+name, telemetry.AnswerAPI(name, func(w http.ResponseWriter, r *http.Request) {
+			if err := handle(w, r); err != nil {
+				fail(w, r, err, log)
+			}
+		}))
 	}
 	return mux
 }
@@ -98,21 +103,19 @@ func noReply[In any](call func(context.Context, In) error) func(context.Context,
 	return func(ctx context.Context, in In) (nothing, error) { return nothing{}, call(ctx, in) }
 }
 
-func serve[In, Out any](s *Server, call func(context.Context, In) (Out, error)) http.HandlerFunc {
-	return func(w http.ResponseWriter, r *http.Request) {
+func serve[In, Out any](call func(context.Context, In) (Out, error)) handler {
+	return func(w http.ResponseWriter, r *http.Request) error {
 		var in In
 		if _, err := readRequest(r, &in); err != nil {
-			s.fail(w, r, err)
-			return
+			return err
 		}
 		// The server notices a caller that has gone only once the body is read to its end.
 		_, _ = io.Copy(io.Discard, r.Body)
 		out, err := call(r.Context(), in)
-		if err != nil {
-			s.fail(w, r, err)
-			return
+		if err == nil {
+			_ = json.NewEncoder(w).Encode(out)
 		}
-		_ = json.NewEncoder(w).Encode(out)
+		return err
 	}
 }
 
@@ -127,8 +130,8 @@ func readRequest(r *http.Request, into any) (rest io.Reader, err error) {
 	return io.MultiReader(decoder.Buffered(), r.Body), nil
 }
 
-func (s *Server) importImage(n Node) http.HandlerFunc {
-	return func(w http.ResponseWriter, r *http.Request) {
+func importImage(n Node) handler {
+	return func(w http.ResponseWriter, r *http.Request) error {
 		var request Import
 		var built Built
 		archive, err := readRequest(r, &request)
@@ -138,45 +141,42 @@ func (s *Server) importImage(n Node) http.HandlerFunc {
 		if err == nil {
 			built, err = n.Import(r.Context(), request, archive)
 		}
-		if err != nil {
-			s.fail(w, r, err)
-			return
+		if err == nil {
+			_ = json.NewEncoder(w).Encode(built)
 		}
-		_ = json.NewEncoder(w).Encode(built)
+		return err
 	}
 }
 
-func (s *Server) tunnel(n Node) http.HandlerFunc {
-	return func(w http.ResponseWriter, r *http.Request) {
+func openTunnel(n Node) handler {
+	return func(w http.ResponseWriter, r *http.Request) error {
 		port, err := strconv.Atoi(r.URL.Query().Get("port"))
 		if err != nil || port < 1 || port > 65535 {
-			s.fail(w, r, fault.New(fault.Invalid, "a port is a number from 1 to 65535"))
-			return
+			return fault.New(fault.Invalid, "a port is a number from 1 to 65535")
 		}
 		guest, err := n.Dial(r.Context(), r.URL.Query().Get("id"), port)
 		if err != nil {
-			s.fail(w, r, err)
-			return
+			return err
 		}
 		defer guest.Close()
 		// The client sends nothing before the reply, so the hijacked buffer is empty.
 		api, _, err := http.NewResponseController(w).Hijack()
 		if err != nil {
-			s.fail(w, r, err)
-			return
+			return err
 		}
 		defer api.Close()
 		const accepted = "HTTP/1.1 101 Switching Protocols\r\nConnection: Upgrade\r\nUpgrade: " + tunnelProtocol + "\r\n\r\n"
 		if _, err := io.WriteString(api, accepted); err == nil {
 			splice.Join(api, guest)
 		}
+		return nil
 	}
 }
 
-func (s *Server) fail(w http.ResponseWriter, r *http.Request, err error) {
+func fail(w http.ResponseWriter, r *http.Request, err error, log *slog.Logger) {
 	public := fault.Public(err)
 	if (public.Code == fault.Internal || public.Code == fault.Unavailable) && r.Context().Err() == nil {
-		s.log.Error("call failed", "call", r.URL.Path, "error", err)
+		log.Error("call failed", "call", r.URL.Path, "error", err)
 	}
 	w.WriteHeader(public.Code.Status())
 	_ = json.NewEncoder(w).Encode(public)

@@ -15,6 +15,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/yurt-sandbox/yurt/api"
+	"github.com/yurt-sandbox/yurt/internal/auditlog"
 	"github.com/yurt-sandbox/yurt/internal/cli/cmdline"
 	"github.com/yurt-sandbox/yurt/internal/version"
 	"github.com/yurt-sandbox/yurt/vault"
@@ -66,7 +67,7 @@ policy yurt-api. Certificates are read again when their files change.`,
 	return cmd
 }
 
-func auditFlags(a *cmdline.App, cmd *cobra.Command, config *api.AuditConfig) {
+func auditFlags(a *cmdline.App, cmd *cobra.Command, config *auditlog.Config) {
 	config.Authorization = a.Getenv("YURT_AUDIT_AUTHORIZATION")
 	config.Sinks = []string{"stdout"}
 	var given []string
