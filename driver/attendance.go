@@ -64,14 +64,6 @@ func (a *attendance) findLost(live []taskKey) (lost []taskKey) {
 	return lost
 }
 
-// attendTask is attend for a task that Nomad names by its id.
-func (d *Driver) attendTask(taskID string) (leave func()) {
-	d.mu.Lock()
-	task := d.tasks[taskID]
-	d.mu.Unlock()
-	return d.attendance.attend(taskKey{task.AllocID, task.Name})
-}
-
 // disownLost ends the sandboxes that Nomad has lost track of. Their files go with their allocations' directories.
 func (d *Driver) disownLost(ctx context.Context) {
 	n, err := d.services.openNode()

@@ -178,7 +178,10 @@ func (d *Driver) Wait(ctx context.Context, taskID string) (plugin.Exit, error) {
 	if t := d.nodeTask(taskID); t != nil {
 		return plugin.Exit{}, t.wait(ctx)
 	}
-	defer d.attendTask(taskID)()
+	d.mu.Lock()
+	task := d.tasks[taskID]
+	d.mu.Unlock()
+	defer d.attendance.attend(taskKey{task.AllocID, task.Name})()
 	s, err := d.sandbox(taskID)
 	// Reporting an exit here would have Nomad start a second copy beside a VM that still runs.
 	for errors.Is(err, errClosed) && ctx.Err() == nil {

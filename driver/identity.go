@@ -128,8 +128,8 @@ func (id *nodeIdentity) link(e endpointConfig) (files nodeapi.TLSFiles, address 
 	if err != nil {
 		return files, "", unlinkedError{err}
 	}
-	held := nodeapi.Renewer{Dir: id.dir}
-	if !held.Usable() {
+	renewer := nodeapi.Renewer{Dir: id.dir}
+	if !renewer.Usable() {
 		cause := errors.New("it has no valid certificate; see the job " + vault.NodeJob)
 		if failure := id.failure.Load(); failure != nil && *failure != nil {
 			cause = *failure
@@ -140,5 +140,5 @@ func (id *nodeIdentity) link(e endpointConfig) (files nodeapi.TLSFiles, address 
 		_, port, _ := net.SplitHostPort(e.Listen)
 		address = net.JoinHostPort(g.Address, port)
 	}
-	return held.Files(), address, nil
+	return renewer.Files(), address, nil
 }

@@ -85,28 +85,10 @@ func (c *Client) KeepAlive(ctx context.Context, id string) (stop func()) {
 	return stop
 }
 
-// Metrics returns recent samples, oldest first.
-func (c *Client) Metrics(ctx context.Context, id string) ([]model.Sample, error) {
-	list, err := fetch[model.SampleList](ctx, c.api, request{method: http.MethodGet, path: sandboxPath(id, "/metrics")})
-	return list.Samples, err
-}
-
 // Logs returns what has lately happened to a sandbox, oldest first.
 func (c *Client) Logs(ctx context.Context, id string) ([]model.LogEntry, error) {
 	list, err := fetch[model.LogEntryList](ctx, c.api, request{method: http.MethodGet, path: sandboxPath(id, "/logs")})
 	return list.Entries, err
-}
-
-// EndedLogs is Logs for a sandbox that may have ended.
-func (c *Client) EndedLogs(ctx context.Context, id string) ([]model.LogEntry, error) {
-	list, err := fetch[model.LogEntryList](ctx, c.api, request{method: http.MethodGet, path: sandboxPath(id, "/logs"), query: queryOf("ended", "true")})
-	return list.Entries, err
-}
-
-// TrafficToken returns the token that opens a sandbox's private ports, and nothing else.
-func (c *Client) TrafficToken(ctx context.Context, id string) (string, error) {
-	reply, err := fetch[model.TrafficToken](ctx, c.api, request{method: http.MethodGet, path: sandboxPath(id, "/traffic-token")})
-	return reply.Token, err
 }
 
 // Dial connects to a TCP port on the sandbox's localhost. The connection also has CloseWrite.
@@ -125,4 +107,27 @@ func (c *Client) Dial(ctx context.Context, id string, port int) (io.ReadWriteClo
 		return nil, c.api.refusal(response)
 	}
 	return conn, nil
+}
+
+// Egress returns a sandbox's network policy.
+func (c *Client) Egress(ctx context.Context, id string) (model.Egress, error) {
+	return fetch[model.Egress](ctx, c.api, request{method: http.MethodGet, path: sandboxPath(id, "/egress")})
+}
+
+// SetEgress replaces a sandbox's network policy with a new narrowing of its pool's, and returns the result.
+func (c *Client) SetEgress(ctx context.Context, id string, egress model.Egress) (model.Egress, error) {
+	return fetch[model.Egress](ctx, c.api, request{method: http.MethodPut, path: sandboxPath(id, "/egress"), json: egress})
+}
+
+// EgressLog returns the gateway's decisions, oldest first.
+func (c *Client) EgressLog(ctx context.Context, id string) ([]model.Decision, error) {
+	list, err := fetch[model.DecisionList](ctx, c.api, request{method: http.MethodGet, path: sandboxPath(id, "/egress/log")})
+	return list.Decisions, err
+}
+
+// ExplainEgress says what the gateway would do with a request.
+func (c *Client) ExplainEgress(ctx context.Context, id, method, url string) (model.Decision, error) {
+	return fetch[model.Decision](ctx, c.api, request{
+		method: http.MethodGet, path: sandboxPath(id, "/egress/explain"), query: queryOf("method", method, "url", url),
+	})
 }

@@ -58,8 +58,3 @@ func (c *Client) Rewind(ctx context.Context, id string, to model.RewindRequest) 
 func (c *Client) Fork(ctx context.Context, fork model.ForkRequest) (model.ForkList, error) {
 	return fetch[model.ForkList](ctx, c.api, request{method: http.MethodPost, path: "/v1/fork", json: fork})
 }
-
-// Diff lists the files that differ between two points.
-func (c *Client) Diff(ctx context.Context, points model.DiffRequest) (model.Diff, error) {
-	return fetch[model.Diff](ctx, c.api, request{method: http.MethodPost, path: "/v1/diff", json: points})
-}

@@ -86,7 +86,7 @@ func (c call) words(name string) []string {
 	return strings.FieldsFunc(strings.Join(c.URL.Query()[name], ","), func(r rune) bool { return r == ',' })
 }
 
-// replyWithPage replies with one page of all, which is sorted by key. A page follows a key, so it is right even if items came or went since the last.
+// replyWithPage is reply for one page of all, which is sorted by key. A page follows a key, so it is right even if items came or went since the last.
 func replyWithPage[Item any](c call, all []Item, key func(Item) string, err error) error {
 	limit, limitErr := c.number("limit", 0)
 	if err := cmp.Or(err, limitErr); err != nil {

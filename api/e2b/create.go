@@ -82,10 +82,7 @@ func (a sandboxAPI) create(c call, body newSandbox, timeout time.Duration) error
 		VCPUs: body.CPUCount, MemoryMiB: body.MemoryMB, Ingress: ingress, Egress: egress,
 		IdempotencyKey: c.Header.Get("Idempotency-Key"),
 	})
-	if err != nil {
-		return err
-	}
-	return a.replyWithAccess(c, http.StatusCreated, created.Sandbox)
+	return a.replyWithAccess(c, http.StatusCreated, created.Sandbox, err)
 }
 
 // createFromEither starts from the template or the snapshot that r.Template names, since E2B has one field for both. A template wins,

@@ -130,25 +130,19 @@ func (a sandboxAPI) ensureRunning(c call, body resumption, timeout time.Duration
 
 func (a sandboxAPI) connect(c call, body resumption) error {
 	resumed, err := a.ensureRunning(c, body, defaultTimeout)
-	switch {
-	case err != nil:
-		return err
-	case resumed.Started:
-		return a.replyWithAccess(c, http.StatusCreated, resumed.Sandbox)
+	if resumed.Started {
+		return a.replyWithAccess(c, http.StatusCreated, resumed.Sandbox, err)
 	}
-	return a.replyWithAccess(c, http.StatusOK, resumed.Sandbox)
+	return a.replyWithAccess(c, http.StatusOK, resumed.Sandbox, err)
 }
 
 // resume is how old SDKs connect: they take a conflict to mean that the sandbox is running.
 func (a sandboxAPI) resume(c call, body resumption) error {
 	resumed, err := a.ensureRunning(c, body, defaultTimeoutV1)
-	switch {
-	case err != nil:
-		return err
-	case resumed.Started:
-		return a.replyWithAccess(c, http.StatusCreated, resumed.Sandbox)
+	if err == nil && !resumed.Started {
+		return fault.New(fault.Conflict, "sandbox %s is already running", resumed.ID)
 	}
-	return fault.New(fault.Conflict, "sandbox %s is already running", resumed.ID)
+	return a.replyWithAccess(c, http.StatusCreated, resumed.Sandbox, err)
 }
 
 // expire does now what the sandbox's timeout would do.

@@ -76,7 +76,11 @@ type detail struct {
 	} `json:"lifecycle"`
 }
 
-func (a sandboxAPI) replyWithAccess(c call, status int, s sandboxes.Sandbox) error {
+// replyWithAccess is reply for a sandbox's detail.
+func (a sandboxAPI) replyWithAccess(c call, status int, s sandboxes.Sandbox, err error) error {
+	if err != nil {
+		return err
+	}
 	body, err := a.detailOf(c, s)
 	return c.reply(status, body, err)
 }
@@ -104,10 +108,7 @@ func (a sandboxAPI) detailOf(c call, s sandboxes.Sandbox) (*detail, error) {
 
 func (a sandboxAPI) get(c call) error {
 	s, err := a.sandboxes.Get(c.Context(), c.caller, c.id())
-	if err != nil {
-		return err
-	}
-	return a.replyWithAccess(c, http.StatusOK, s)
+	return a.replyWithAccess(c, http.StatusOK, s, err)
 }
 
 type refreshRequest struct {

@@ -230,7 +230,7 @@ func (r *run) idleMemory(ctx context.Context) error {
 	}
 	return r.repeat(ctx, 1, idleFor, func() error {
 		for _, sandbox := range sandboxes {
-			samples, err := r.api.Metrics(ctx, sandbox.ID)
+			samples, err := r.api.Inspect().Metrics(ctx, sandbox.ID)
 			if err != nil {
 				return err
 			}

@@ -120,8 +120,11 @@ func (f *Reader) read(ctx context.Context, path string) (map[string]string, erro
 	return variable.Items, nil
 }
 
-// SocketPathExcess is how far the path of a task's socket is past Linux's limit. If it is, Nomad makes no socket, and tells only its log.
-func SocketPathExcess(secrets string) int { return len(filepath.Join(secrets, SocketFile)) - 107 }
+// SocketPathExcess is positive if the path of a task's socket is too long. Nomad then makes no socket, and tells only its log.
+func SocketPathExcess(secrets string) int {
+	const linuxLimit = 107
+	return len(filepath.Join(secrets, SocketFile)) - linuxLimit
+}
 
 func (f *Reader) explain(err error) error {
 	if over := SocketPathExcess(f.secrets); over > 0 {

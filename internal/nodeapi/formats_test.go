@@ -66,7 +66,7 @@ func TestFormats(t *testing.T) {
 }
 
 func TestFormatOfRoutes(t *testing.T) {
-	mux := new(Server).routes(new(Client)).(*http.ServeMux)
+	mux := routes(new(Client), nil).(*http.ServeMux)
 	for _, path := range golden.From[[]string](t, ".", "routes.json") {
 		if _, pattern := mux.Handler(httptest.NewRequest(http.MethodPost, path, nil)); pattern == "" {
 			t.Errorf("the node no longer serves %s", path)

@@ -158,7 +158,7 @@ func egressLearnCommand(a *cmdline.App) *cobra.Command {
 		Long: `Print the narrowest policy that allows what a sandbox did, as HCL for a job or as JSON for the API.
 It has methods and paths where the gateway could read the requests, which --inspect makes everywhere.`,
 		RunE: a.WithClient(func(ctx context.Context, c *client.Client, args []string) error {
-			learned, err := c.LearnEgress(ctx, args[0])
+			learned, err := c.Inspect().LearnEgress(ctx, args[0])
 			if err != nil {
 				return err
 			}

@@ -97,7 +97,7 @@ func TrafficToken(a *cmdline.App) *cobra.Command {
 		Short:   "Print the token that opens a sandbox's private ports, and nothing else",
 		Example: `  curl -H "E2B-Traffic-Access-Token: $(yurt traffic-token $id)" https://8000-$id.$E2B_DOMAIN/`,
 		RunE: a.WithClient(func(ctx context.Context, c *client.Client, args []string) error {
-			token, err := c.TrafficToken(ctx, args[0])
+			token, err := c.Inspect().TrafficToken(ctx, args[0])
 			if err == nil {
 				_, err = fmt.Fprintln(a.Out, token)
 			}

@@ -84,7 +84,7 @@ or name, or a sandbox's id for its state now. Without TO, it is the sandbox that
 			if len(args) > 1 {
 				points.To = args[1]
 			}
-			diff, err := c.Diff(ctx, points)
+			diff, err := c.Inspect().Diff(ctx, points)
 			if err != nil {
 				return err
 			}

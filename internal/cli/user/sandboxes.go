@@ -215,7 +215,7 @@ func Logs(a *cmdline.App) *cobra.Command {
 		RunE: a.Shows(func(ctx context.Context, c *client.Client, args []string) (any, [][]string, error) {
 			logs := c.Logs
 			if ended {
-				logs = c.EndedLogs
+				logs = c.Inspect().EndedLogs
 			}
 			entries, err := logs(ctx, args[0])
 			var rows [][]string
@@ -236,7 +236,7 @@ func Metrics(a *cmdline.App) *cobra.Command {
 		Short: "Show a sandbox's use of CPU, memory and disk",
 		Long:  "Show a sandbox's latest use of CPU, memory and disk, as its guest reports it. --json gives every sample that is kept.",
 		RunE: a.Shows(func(ctx context.Context, c *client.Client, args []string) (any, [][]string, error) {
-			samples, err := c.Metrics(ctx, args[0])
+			samples, err := c.Inspect().Metrics(ctx, args[0])
 			rows := [][]string{{"TIME", "CPU", "MEMORY", "DISK"}}
 			for _, s := range samples[max(0, len(samples)-shown):] {
 				rows = append(rows, []string{
