@@ -13,8 +13,6 @@ import (
 	"time"
 )
 
-const postWithin = 10 * time.Second
-
 // A sink takes lines that end in a newline. After an error it gets them all again. One goroutine uses it.
 type sink interface {
 	write(lines [][]byte) error
@@ -39,7 +37,7 @@ func openSink(location, authorization string) (_ sink, name string, _ error) {
 	switch {
 	case err != nil || u.Hostname() == "":
 	case u.Scheme == "http" || u.Scheme == "https":
-		return newWebhook(location, authorization), u.Scheme + "://" + u.Host, nil
+		return webhook{location, authorization}, u.Scheme + "://" + u.Host, nil
 	case (u.Scheme == "syslog+tcp" || u.Scheme == "syslog+udp") && u.Port() != "" && location == u.Scheme+"://"+u.Host:
 		s, err := newSyslog(strings.TrimPrefix(u.Scheme, "syslog+"), u.Host)
 		return s, location, err
@@ -78,20 +76,15 @@ func (f *file) write(lines [][]byte) error {
 	return errors.Join(f.stream.write(lines), opened.Close())
 }
 
-type webhook struct {
-	url, authorization string
-	client             *http.Client
+type webhook struct{ url, authorization string }
+
+var webhookClient = &http.Client{
+	Timeout: 10 * time.Second,
+	// After a redirect the request would be a GET, whose success says nothing of the entries.
+	CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
 }
 
-func newWebhook(location, authorization string) *webhook {
-	return &webhook{url: location, authorization: authorization, client: &http.Client{
-		Timeout: postWithin,
-		// After a redirect the request would be a GET, whose success says nothing of the entries.
-		CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
-	}}
-}
-
-func (w *webhook) write(lines [][]byte) error {
+func (w webhook) write(lines [][]byte) error {
 	request, err := http.NewRequest(http.MethodPost, w.url, bytes.NewReader(bytes.Join(lines, nil)))
 	if err != nil {
 		return errors.Unwrap(err)
@@ -100,7 +93,7 @@ func (w *webhook) write(lines [][]byte) error {
 	if w.authorization != "" {
 		request.Header.Set("Authorization", w.authorization)
 	}
-	reply, err := w.client.Do(request)
+	reply, err := webhookClient.Do(request)
 	if err != nil {
 		return errors.Unwrap(err) // without the URL
 	}

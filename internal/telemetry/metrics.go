@@ -5,10 +5,15 @@
 package telemetry
 
 import (
+	"fmt"
+	"log/slog"
 	"maps"
+	"net"
 	"net/http"
-	"slices"
+	"strings"
 	"sync"
+	"sync/atomic"
+	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/collectors"
@@ -20,9 +25,9 @@ import (
 // Each program serves its own registry, whatever else is linked into it.
 var (
 	// API has the metrics of a replica of the API.
-	API = newRegistry(prometheus.NewRegistry())
+	API = newRegistry()
 	// Node has the metrics of a node's plugin.
-	Node = newRegistry(prometheus.NewRegistry())
+	Node = newRegistry()
 	// Both is for packages that run in either.
 	Both = &Registry{into: []*Registry{API, Node}}
 )
@@ -39,7 +44,8 @@ type Registry struct {
 	labels map[string][]string
 }
 
-func newRegistry(gathered *prometheus.Registry) *Registry {
+func newRegistry() *Registry {
+	gathered := prometheus.NewRegistry()
 	gathered.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
 	r := &Registry{gathered: gathered, labels: map[string][]string{}}
 	r.into = []*Registry{r}
@@ -76,15 +82,11 @@ func (r *Registry) Levels(name, help string, labels ...string) *Levels {
 	return declare(r, name, labels, &Levels{desc: prometheus.NewDesc(name, help, labels, nil)})
 }
 
-// Declared returns yurt's own metrics with their labels, also those that have no series yet.
+// Declared returns yurt's own metrics with their labels, also those that have no series yet. Do not change the lists.
 func (r *Registry) Declared() map[string][]string {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	all := maps.Clone(r.labels)
-	for name, labels := range all {
-		all[name] = slices.Clone(labels)
-	}
-	return all
+	return maps.Clone(r.labels)
 }
 
 // Handler serves API or Node to Prometheus.
@@ -106,4 +108,95 @@ func Bool(yes bool) float64 {
 		return 1
 	}
 	return 0
+}
+
+// Levels is a gauge of things that come and go, such as pools. A scrape never sees half of a change.
+type Levels struct {
+	desc   *prometheus.Desc
+	source atomic.Pointer[func(Add)]
+}
+
+// Add adds a value to the series with these labels.
+type Add func(value float64, labels ...string)
+
+// Replace calls fill at once, and makes what that adds the only series.
+func (l *Levels) Replace(fill func(Add)) {
+	all := sum(fill)
+	l.Follow(func(add Add) {
+		for _, s := range all {
+			add(s.value, s.labels...)
+		}
+	})
+}
+
+// Follow has each scrape call fill, which must be quick and must not use the network.
+func (l *Levels) Follow(fill func(Add)) { l.source.Store(&fill) }
+
+// Clear drops all series. What only the leader knows is cleared when a replica stops being the leader.
+func (l *Levels) Clear() { l.source.Store(nil) }
+
+func (l *Levels) Describe(out chan<- *prometheus.Desc) { out <- l.desc }
+
+func (l *Levels) Collect(out chan<- prometheus.Metric) {
+	fill := l.source.Load()
+	if fill == nil {
+		return
+	}
+	for _, s := range sum(*fill) {
+		metric, err := prometheus.NewConstMetric(l.desc, prometheus.GaugeValue, s.value, s.labels...)
+		if err != nil {
+			metric = prometheus.NewInvalidMetric(l.desc, err)
+		}
+		out <- metric
+	}
+}
+
+type series struct {
+	labels []string
+	value  float64
+}
+
+func sum(fill func(Add)) map[string]series {
+	all := map[string]series{}
+	fill(func(value float64, labels ...string) {
+		key := strings.Join(labels, "\x00")
+		all[key] = series{labels, all[key].value + value}
+	})
+	return all
+}
+
+var buildInfo = Both.Gauge("yurt_build_info", "Always 1. The labels say which program this is: api or node.", "program", "version")
+
+// Announce tells scrapers which program this is.
+func Announce(program, version string) { buildInfo.WithLabelValues(program, version).Set(1) }
+
+// Probe answers a load balancer or a health check: 200 if it returns nil, else 503 with the error's text.
+type Probe func() error
+
+func (p Probe) ServeHTTP(w http.ResponseWriter, _ *http.Request) {
+	w.Header().Set("Cache-Control", "no-store")
+	if err := p(); err != nil {
+		http.Error(w, err.Error(), http.StatusServiceUnavailable)
+		return
+	}
+	fmt.Fprintln(w, "ok")
+}
+
+// Listen serves /metrics, /healthz and /readyz at address, in plain HTTP and to anybody, until stop is called.
+func (r *Registry) Listen(address string, healthy, ready Probe, log *slog.Logger) (stop func(), err error) {
+	listener, err := net.Listen("tcp", address)
+	if err != nil {
+		return nil, fmt.Errorf("serve metrics: %w", err)
+	}
+	mux := http.NewServeMux()
+	mux.Handle("GET /metrics", r.Handler())
+	mux.Handle("GET /healthz", healthy)
+	mux.Handle("GET /readyz", ready)
+	server := &http.Server{
+		Handler: mux, ReadTimeout: 30 * time.Second, WriteTimeout: time.Minute, IdleTimeout: 5 * time.Minute, MaxHeaderBytes: 16 << 10,
+		ErrorLog: slog.NewLogLogger(log.Handler(), slog.LevelWarn),
+	}
+	go func() { _ = server.Serve(listener) }()
+	log.Info("serving metrics", "address", listener.Addr().String())
+	return func() { _ = server.Close() }, nil
 }

@@ -32,7 +32,7 @@ type Timings struct {
 	since  time.Time
 	open   []*string
 	phases []Timing
-	calls  []remoteCall
+	calls  map[string]remoteCall // by phase
 }
 
 // Timing is one entry of a Server-Timing header.
@@ -43,7 +43,6 @@ type Timing struct {
 
 // remoteCall is the longest call to a node within one phase.
 type remoteCall struct {
-	phase  string
 	took   time.Duration
 	phases []Timing
 }
@@ -51,7 +50,7 @@ type remoteCall struct {
 // WithTimings starts the clock of a request.
 func WithTimings(ctx context.Context) (context.Context, *Timings) {
 	now := time.Now()
-	t := &Timings{began: now, since: now}
+	t := &Timings{began: now, since: now, calls: map[string]remoteCall{}}
 	return context.WithValue(ctx, timingsKey{}, t), t
 }
 
@@ -97,7 +96,7 @@ func NoteNodeTimings(ctx context.Context, header string) {
 	if t == nil || !within {
 		return
 	}
-	call := remoteCall{phase: phase}
+	var call remoteCall
 	for _, timing := range ParseTimings(header) {
 		if timing.Name == Total {
 			call.took = timing.Took
@@ -107,16 +106,9 @@ func NoteNodeTimings(ctx context.Context, header string) {
 	}
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if i := t.callIn(phase); i < 0 {
-		t.calls = append(t.calls, call)
-	} else if call.took > t.calls[i].took {
-		t.calls[i] = call
+	if longest, found := t.calls[phase]; !found || call.took > longest.took {
+		t.calls[phase] = call
 	}
-}
-
-// callIn returns the index of a phase's call, or -1. The caller holds mu.
-func (t *Timings) callIn(phase string) int {
-	return slices.IndexFunc(t.calls, func(c remoteCall) bool { return c.phase == phase })
 }
 
 // Phases returns the time so far of each phase, each followed by what a node did within it, and last the total.
@@ -127,10 +119,8 @@ func (t *Timings) Phases() []Timing {
 	var all []Timing
 	for _, phase := range t.phases {
 		all = append(all, phase)
-		if i := t.callIn(phase.Name); i >= 0 {
-			for _, timing := range t.calls[i].phases {
-				all = addTiming(all, timing)
-			}
+		for _, timing := range t.calls[phase.Name].phases {
+			all = addTiming(all, timing)
 		}
 	}
 	return append(all, Timing{Total, t.since.Sub(t.began)})

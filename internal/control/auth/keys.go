@@ -11,11 +11,13 @@ import (
 
 	nomad "github.com/hashicorp/nomad/api"
 
+	"github.com/yurt-sandbox/yurt/internal/auditlog"
 	"github.com/yurt-sandbox/yurt/internal/control/nomadcall"
 	"github.com/yurt-sandbox/yurt/internal/control/nomadvar"
 	"github.com/yurt-sandbox/yurt/internal/fault"
 	"github.com/yurt-sandbox/yurt/internal/hexid"
 	"github.com/yurt-sandbox/yurt/internal/snapshot"
+	"github.com/yurt-sandbox/yurt/internal/wait"
 )
 
 // Keys is a replica's cache of all tenants' API keys. It is safe for concurrent use.
@@ -67,24 +69,7 @@ func (k Key) Granted() Rights {
 	return rights
 }
 
-// Expired reports whether the key's time is over.
 func (k Key) Expired() bool { return !k.ExpiresAt.IsZero() && !time.Now().Before(k.ExpiresAt) }
-
-// CreateKey makes an API key with all rights in a tenant and returns it, for the only time.
-func CreateKey(ctx context.Context, client *nomad.Client, tenant, name string) (string, error) {
-	secret, _, err := IssueKey(ctx, client, tenant, Key{Name: name})
-	return secret, err
-}
-
-// KeyExists reports whether secret is one of the tenant's keys.
-func KeyExists(ctx context.Context, client *nomad.Client, tenant, secret string) (bool, error) {
-	for _, name := range NamesOf(secret) {
-		if index, err := nomadvar.Load(ctx, client, nomadvar.Path{Namespace: tenant, Name: KeysPrefix + name}, new(Key)); index != 0 || err != nil {
-			return index != 0, err
-		}
-	}
-	return false, nil
-}
 
 // NamesOf returns the names that a key's Variable may have. The first is a prefix of the second, so one list finds both.
 func NamesOf(secret string) [2]string {
@@ -92,21 +77,13 @@ func NamesOf(secret string) [2]string {
 	return [2]string{name, name + restrictedSuffix}
 }
 
-// RevokeKey deletes a key. Every replica refuses it within moments.
-func RevokeKey(ctx context.Context, client *nomad.Client, tenant, secret string) error {
-	for _, name := range NamesOf(secret) {
-		if _, err := client.Variables().Delete(KeysPrefix+name, nomadcall.Write(ctx, tenant)); err != nil {
-			return nomadcall.Failure(err, "delete a key")
-		}
-	}
-	return nil
-}
-
 // Authenticate returns the tenant that a key belongs to, and the key's description.
 // For an expired key it returns both with the error, for the audit log.
 func (ks *Keys) Authenticate(ctx context.Context, secret string) (tenant string, key Key, err error) {
-	if err := checkKeyForm(secret); err != nil {
-		return "", Key{}, err
+	if secret == "" {
+		return "", Key{}, fault.New(fault.Unauthenticated, "the request has no API key; `yurt env` prints the key of yurt dev")
+	} else if !keyForm.MatchString(secret) {
+		return "", Key{}, fault.New(fault.Unauthenticated, "the API key is malformed: a key is e2b_ and 40 hex digits")
 	}
 	names := NamesOf(secret)
 	cached := func() []nomadvar.Row[Key] { return append(ks.Table.Cached(names[0]), ks.Table.Cached(names[1])...) }
@@ -150,16 +127,6 @@ func (ks *Keys) ValidKey(ctx context.Context, tenant, id string) (_ Key, valid b
 	return Key{}, false, err
 }
 
-func checkKeyForm(secret string) error {
-	switch {
-	case secret == "":
-		return fault.New(fault.Unauthenticated, "the request has no API key; `yurt env` prints the key of yurt dev")
-	case !keyForm.MatchString(secret):
-		return fault.New(fault.Unauthenticated, "the API key is malformed: a key is e2b_ and 40 hex digits")
-	}
-	return nil
-}
-
 // HasKeys reports whether a tenant has any API key. It is cheap enough for a name that a stranger gives.
 func (ks *Keys) HasKeys(ctx context.Context, tenant string) (bool, error) {
 	has := func() bool {
@@ -170,4 +137,47 @@ func (ks *Keys) HasKeys(ctx context.Context, tenant string) (bool, error) {
 	}
 	_, err := ks.Lookups.Shared.Get(ctx)
 	return has(), err
+}
+
+// Gate admits the requests that have an API key.
+type Gate struct {
+	Keys *Keys
+	// CountRequest fails if the tenant is over its rate.
+	CountRequest func(ctx context.Context, tenant string) error
+}
+
+// recheckEvery is how long a stream may outlast its key.
+const recheckEvery = 5 * time.Second
+
+// Authenticate returns who holds an API key, and counts a request against the tenant's rate.
+func (g *Gate) Authenticate(ctx context.Context, key string) (Caller, error) {
+	tenant, found, err := g.Keys.Authenticate(ctx, key)
+	if found.ID != "" {
+		auditlog.Note(ctx, func(e *auditlog.Entry) {
+			e.Tenant, e.KeyID, e.KeyName, e.Via = tenant, found.ID, found.Name, auditlog.ViaKey
+		})
+	}
+	if err == nil {
+		err = g.CountRequest(ctx, tenant)
+	}
+	if err != nil {
+		return Caller{}, err
+	}
+	return CallerOf(tenant, found), nil
+}
+
+// WhileValid returns a context that ends soon after the key is revoked or expires. Call stop when the request is over.
+func (g *Gate) WhileValid(ctx context.Context, key string) (_ context.Context, stop func()) {
+	ctx, cancel := context.WithCancel(ctx)
+	first := time.AfterFunc(recheckEvery, func() {
+		for ok := true; ok; ok = wait.For(ctx, recheckEvery) == nil {
+			if _, _, err := g.Keys.Authenticate(ctx, key); fault.CodeOf(err) == fault.Unauthenticated {
+				cancel()
+			}
+		}
+	})
+	return ctx, func() {
+		first.Stop()
+		cancel()
+	}
 }

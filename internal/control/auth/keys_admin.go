@@ -40,12 +40,38 @@ func IssueKey(ctx context.Context, client *nomad.Client, tenant string, key Key)
 	return secret, key, nil
 }
 
+// CreateKey makes an API key with all rights in a tenant and returns it, for the only time.
+func CreateKey(ctx context.Context, client *nomad.Client, tenant, name string) (string, error) {
+	secret, _, err := IssueKey(ctx, client, tenant, Key{Name: name})
+	return secret, err
+}
+
+// KeyExists reports whether secret is one of the tenant's keys.
+func KeyExists(ctx context.Context, client *nomad.Client, tenant, secret string) (bool, error) {
+	for _, name := range NamesOf(secret) {
+		if index, err := nomadvar.Load(ctx, client, nomadvar.Path{Namespace: tenant, Name: KeysPrefix + name}, new(Key)); index != 0 || err != nil {
+			return index != 0, err
+		}
+	}
+	return false, nil
+}
+
 // ListKeys returns a tenant's keys, oldest first, with those that have expired.
 func ListKeys(ctx context.Context, client *nomad.Client, tenant string) ([]Key, error) {
 	byPath, err := StoredKeys(ctx, client, tenant)
 	keys := sorted.Values(byPath)
 	slices.SortFunc(keys, func(a, b Key) int { return cmp.Or(a.CreatedAt.Compare(b.CreatedAt), cmp.Compare(a.ID, b.ID)) })
 	return keys, err
+}
+
+// RevokeKey deletes a key. Every replica refuses it within moments.
+func RevokeKey(ctx context.Context, client *nomad.Client, tenant, secret string) error {
+	for _, name := range NamesOf(secret) {
+		if _, err := client.Variables().Delete(KeysPrefix+name, nomadcall.Write(ctx, tenant)); err != nil {
+			return nomadcall.Failure(err, "delete a key")
+		}
+	}
+	return nil
 }
 
 // RevokeKeyByID deletes a key. Every replica refuses it within moments.

@@ -8,7 +8,7 @@ import (
 	"sync"
 )
 
-// TokenKeys holds each tenant's key for tokens. It is safe for concurrent use.
+// TokenKeys caches each tenant's key for tokens. It is safe for concurrent use.
 type TokenKeys struct {
 	// Fetch asks Vault.
 	Fetch func(ctx context.Context, tenant string) ([]byte, error)

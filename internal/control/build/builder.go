@@ -1,7 +1,6 @@
 package build
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -11,10 +10,8 @@ import (
 	"golang.org/x/sync/semaphore"
 
 	"github.com/yurt-sandbox/yurt/internal/control/auth"
-	"github.com/yurt-sandbox/yurt/internal/control/claim"
 	"github.com/yurt-sandbox/yurt/internal/control/pool"
 	"github.com/yurt-sandbox/yurt/internal/control/quota"
-	"github.com/yurt-sandbox/yurt/internal/egress/policy"
 	"github.com/yurt-sandbox/yurt/internal/fault"
 	"github.com/yurt-sandbox/yurt/internal/lifecycle"
 	"github.com/yurt-sandbox/yurt/internal/recipe"
@@ -67,40 +64,6 @@ type builder struct {
 	mu      sync.Mutex // the fields below are shared with the beat
 	record  snapshot.Record
 	sandbox lifecycle.Record // zero while there is none
-}
-
-// newBuilder refuses all that can be seen to be wrong before the build starts.
-func (s *Service) newBuilder(ctx context.Context, c auth.Caller, id string, r recipe.Recipe) (_ *builder, err error) {
-	build, repo, err := s.findBuild(ctx, c, id)
-	if err == nil {
-		_, err = s.repoToChange(c, build.Shared)
-	}
-	if err != nil {
-		return nil, err
-	}
-	b := &builder{
-		service: s, grant: s.Quotas.NewGrant(c), caller: c, recipe: r, shared: build.Shared, repo: repo, scope: s.Index.Of(c.Tenant, build.Shared), record: build.Record,
-		report: Report{Recipe: &r}, phase: PhaseBase, uploads: map[recipe.Upload]snapshot.Upload{}, saving: semaphore.NewWeighted(1),
-	}
-	if b.safe, err = s.Safes.On(ctx, c, repo); err != nil {
-		return nil, err
-	}
-	b.log = &buildLog{safe: b.safe, build: id}
-	if b.own, err = s.Safes.Own(ctx, c); err != nil {
-		return nil, err
-	}
-	for _, name := range r.Uploads() {
-		var found bool
-		if b.uploads[name], found, err = b.own.FindUpload(ctx, string(name)); err != nil || !found {
-			return nil, cmp.Or(err, fault.Invalidf("the upload %s was never sent, or has expired; send it, and start the build again", name))
-		}
-	}
-	p, err := s.Claimer.Choose(ctx, claim.Order{Tenant: c.Tenant, Pool: r.Pool, Grant: quota.Unlimited()}, false)
-	if err != nil {
-		return nil, err
-	}
-	b.pool, b.poolShape = p.Kind, p.Shape
-	return b, b.safe.Prepare(ctx) // this may wait for a VM, which the build's later writes must not
 }
 
 // run does the build, and leaves its outcome in the store.
@@ -234,16 +197,4 @@ func (b *builder) failure(err error) *Failure {
 		f.Message = "the build could not be finished: " + public.Message
 	}
 	return f
-}
-
-// admit reserves quota for one sandbox, which the build holds until it ends.
-func (b *builder) admit(ctx context.Context) error {
-	auth.NoteSecrets(ctx, b.recipe.Egress.Credentials)
-	if name := b.recipe.Base.RegistrySecret; name != "" {
-		auth.NoteSecrets(ctx, []policy.Credential{{Secret: name}})
-	}
-	if err := b.service.Quotas.CheckStoreRoom(ctx, b.caller); err != nil {
-		return err
-	}
-	return b.grant.Reserve(ctx, cmp.Or(b.recipe.Size.MemoryMiB, b.record.MemoryMiB, b.poolShape.MemoryMiB))
 }

@@ -5,11 +5,9 @@ package build
 import (
 	"cmp"
 	"context"
-	"crypto/rand"
 	"fmt"
 	"log/slog"
 	"slices"
-	"strings"
 	"sync"
 	"time"
 
@@ -29,7 +27,7 @@ import (
 	"github.com/yurt-sandbox/yurt/internal/control/tracker"
 	"github.com/yurt-sandbox/yurt/internal/control/traffic"
 	"github.com/yurt-sandbox/yurt/internal/fault"
-	"github.com/yurt-sandbox/yurt/internal/image/reference"
+	"github.com/yurt-sandbox/yurt/internal/guest"
 	"github.com/yurt-sandbox/yurt/internal/recipe"
 	"github.com/yurt-sandbox/yurt/internal/snapshot"
 	"github.com/yurt-sandbox/yurt/internal/spec"
@@ -85,6 +83,64 @@ const (
 	MaxLogPage = 1000
 )
 
+// Build is one version of a template, or an attempt at one.
+type Build struct {
+	snapshot.Record
+	Shared bool
+	// Report is zero in lists, and for a shared build that is not the caller's own.
+	Report
+}
+
+// Report is the part of a build's story that is stored sealed.
+type Report struct {
+	Recipe *recipe.Recipe `json:"recipe,omitempty"`
+	// Settings are those of a ready build.
+	Settings guest.Settings `json:"settings,omitzero"`
+	// Image is the digest of the image that it began with.
+	Image string `json:"image,omitempty"`
+	// Failure is set if the status is snapshot.Failed.
+	Failure *Failure `json:"failure,omitempty"`
+}
+
+type Phase string
+
+// The phases, in order. The last one stores the build, and runs its start command and its readiness check.
+const (
+	PhaseBase     Phase = "base"
+	PhaseStep     Phase = "step"
+	PhaseFinalize Phase = "finalize"
+)
+
+// Failure says where and why a build failed.
+type Failure struct {
+	// Phase is empty if that is unknown.
+	Phase Phase `json:"phase,omitempty"`
+	// Step is its number, from 1.
+	Step int        `json:"step,omitempty"`
+	Code fault.Code `json:"code"`
+	// Message names the step too.
+	Message string `json:"message"`
+	// Output is the last lines that the step printed.
+	Output []string `json:"output,omitempty"`
+}
+
+// Request asks for a build's id.
+type Request struct {
+	// Template is NAME[:TAG]. With no tag there or in Tags, the build gets "latest".
+	Template string
+	Tags     []string
+	// Shared makes it every tenant's. Only the operator's tenant may.
+	Shared bool
+	// Size serves where the recipe gives none.
+	Size recipe.Size
+}
+
+// RegistryLogin is a password that came with a request. It goes to Vault for the pull, and nowhere else.
+type RegistryLogin struct {
+	User     string
+	Password vault.Value
+}
+
 func checkBuildSize(size recipe.Size) error {
 	return sandboxes.CreateRequest{Options: spec.Options{Timeout: spec.DefaultTimeout}, VCPUs: size.VCPUs, MemoryMiB: size.MemoryMiB, DiskMiB: size.DiskMiB}.Check()
 }
@@ -138,72 +194,6 @@ func checkTags(tags []string) ([]string, error) {
 		return nil, fault.Invalidf("give from 1 to %d tags", maxBuildTags)
 	}
 	return slices.Compact(slices.Sorted(slices.Values(tags))), nil
-}
-
-// StartBuild starts a waiting build on this replica, and returns at once. The recipe's uploads must be there. login may be nil.
-func (s *Service) StartBuild(ctx context.Context, c auth.Caller, id string, r recipe.Recipe, login *RegistryLogin) (Build, error) {
-	if err := cmp.Or(r.Validate(), checkBuildSize(r.Size)); err != nil {
-		return Build{}, err
-	}
-	// Refuse a malformed image name early: it may be a URL with a password, which the log and the stored recipe would show.
-	if _, err := reference.Registry(r.Base.Image); err != nil && r.Base.Image != "" {
-		return Build{}, err
-	}
-	if login != nil && (r.Base.Image == "" || r.Base.RegistrySecret != "") {
-		return Build{}, fault.Invalidf("a registry's user and password need an image as the base, and no secret beside them")
-	}
-	b, err := s.newBuilder(ctx, c, id, r)
-	if err != nil {
-		return Build{}, err
-	}
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), spec.FinishTimeout)
-	defer cancel()
-	if err = b.admit(ctx); err == nil {
-		err = s.StartingBuild(ctx, c.Tenant, id, func() error { return b.begin(ctx, login) })
-	}
-	if err != nil {
-		b.grant.Release()
-		return Build{}, err
-	}
-	started := Build{Record: b.record, Shared: b.shared, Report: b.report}
-	s.builds.Go(func() {
-		defer b.grant.Release()
-		b.run(s.building)
-	})
-	return started, nil
-}
-
-// begin makes the record say that this replica runs the build.
-func (b *builder) begin(ctx context.Context, login *RegistryLogin) error {
-	now, _, err := b.service.findBuild(ctx, b.caller, b.record.ID)
-	if err != nil {
-		return err
-	} else if now.Status != snapshot.Waiting {
-		return fault.New(fault.Conflict, "build %s is %s, and cannot be started; ask for a new one", now.ID, now.Status)
-	}
-	var binding vault.Binding
-	if login != nil {
-		registry, err := reference.Registry(b.recipe.Base.Image)
-		if err != nil {
-			return err
-		}
-		binding = vault.Binding{Hosts: []string{registry}, Scheme: vault.SchemeBasic, Username: login.User}
-		b.record.Login = snapshot.LoginPrefix + strings.ToLower(rand.Text())
-	}
-	if err := b.safe.PutReport(ctx, b.record.ID, b.report); err != nil {
-		return err
-	}
-	if err := b.scope.StartBuild(ctx, b.record); err != nil {
-		return err
-	}
-	// The record names the secret first, so that it is deleted even if this replica dies.
-	if err := b.save(ctx, func(r *snapshot.Record) { r.Status, r.Steps = snapshot.Building, len(b.recipe.Steps) }); err != nil || login == nil {
-		return err
-	}
-	if _, err = b.service.Vault.PutSecret(ctx, b.caller.Tenant, b.record.Login, login.Password, binding); err != nil {
-		b.finish(ctx, err)
-	}
-	return err
 }
 
 // findBuild returns one of the caller's builds or a ready shared one, and its repository.

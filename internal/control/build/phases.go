@@ -119,10 +119,7 @@ func (b *builder) baseFromSandbox(ctx context.Context, id string) (base claim.Or
 	if err != nil || len(b.recipe.Steps) == 0 {
 		return base, err
 	}
-	own, err := b.service.Store.TenantRepository(b.caller.Tenant)
-	if err != nil {
-		return base, err
-	}
+	own := b.service.Store.Repository(b.caller.Tenant)
 	base.Build = snapshot.NewBuildID()
 	base.Shape.Template = base.Build
 	b.cleanups = append(b.cleanups, func(ctx context.Context) error { return own.Builds.Delete(ctx, base.Build) })
@@ -130,7 +127,7 @@ func (b *builder) baseFromSandbox(ctx context.Context, id string) (base claim.Or
 	return base, err
 }
 
-// baseFromImage asks the registry at every build, so that a tag is current and the login still holds.
+// baseFromImage asks the registry at every build, so that a tag is current and the login is still valid.
 func (b *builder) baseFromImage(ctx context.Context, base recipe.Base) (claim.Order, error) {
 	request, archive := nodeapi.Import{Reference: base.Image, Secret: cmp.Or(b.current().LoginSecret(), base.RegistrySecret)}, io.Reader(nil)
 	if base.Archive != "" {
@@ -149,10 +146,7 @@ func (b *builder) baseFromImage(ctx context.Context, base recipe.Base) (claim.Or
 	}
 	b.report.Image = built.Digest
 	b.log.say("info", "The image is %s", built.Digest)
-	own, err := b.service.Store.TenantRepository(b.caller.Tenant)
-	if err == nil {
-		err = own.Builds.Use(ctx, built.Build)
-	}
+	err = b.service.Store.Repository(b.caller.Tenant).Builds.Use(ctx, built.Build)
 	return claim.Order{Build: built.Build, Shape: spec.Shape{Template: built.Build}}, err
 }
 

@@ -16,7 +16,6 @@ import (
 // OldestEvent is the cursor before the oldest event that is kept.
 const OldestEvent = "oldest"
 
-// Request selects events.
 type Request struct {
 	// After is an event's number, OldestEvent, or empty for the events from now on.
 	After   string

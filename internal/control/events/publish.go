@@ -27,7 +27,6 @@ type Publisher struct {
 // publishFor bounds the publishing in one round, so that a backlog does not hold up the pools.
 const publishFor = 2 * time.Second
 
-// Publish moves events from the records to their tenants' ledgers.
 func (pb *Publisher) Publish(ctx context.Context) error {
 	until := time.Now().Add(publishFor)
 	var tenants errgroup.Group

@@ -27,7 +27,6 @@ type Amount struct {
 	GiBSeconds  float64 `json:"gib_seconds"`
 }
 
-// Plus returns the sum of two amounts.
 func (a Amount) Plus(b Amount) Amount {
 	return Amount{a.VCPUSeconds + b.VCPUSeconds, a.GiBSeconds + b.GiBSeconds}
 }

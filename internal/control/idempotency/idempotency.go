@@ -2,6 +2,7 @@
 package idempotency
 
 import (
+	"cmp"
 	"context"
 	"crypto/hmac"
 	"crypto/sha256"
@@ -121,9 +122,7 @@ func (ks *Keys) awaitHolder(ctx context.Context, tenant, name, fingerprint strin
 		if r.Index != last {
 			last, since = r.Index, time.Now()
 		}
-		if first == 0 {
-			first = r.Index
-		}
+		first = cmp.Or(first, r.Index)
 		switch {
 		case r.Value.Fingerprint != fingerprint && last != first: // the holder is alive
 			return r, errKeyReused
@@ -138,22 +137,21 @@ func (ks *Keys) awaitHolder(ctx context.Context, tenant, name, fingerprint strin
 
 // outcomeOf returns the running sandbox that a key made, or the zero Record.
 func (ks *Keys) outcomeOf(ctx context.Context, r nomadvar.Row[Request]) (lifecycle.Record, error) {
-	id := r.Value.SandboxID
-	if id == "" { // The holder may have written the sandbox's record, and died before it settled the key.
-		if _, err := ks.Records.Relists.Get(ctx); err != nil {
-			return lifecycle.Record{}, err
-		}
-		for _, record := range ks.Records.All() {
-			if record.Tenant != r.Tenant || record.Value.Request != r.Name {
-				continue
-			}
+	if id := r.Value.SandboxID; id != "" {
+		return ks.running(ctx, r.Tenant, id)
+	}
+	// The holder may have written the sandbox's record, and died before it settled the key.
+	if _, err := ks.Records.Relists.Get(ctx); err != nil {
+		return lifecycle.Record{}, err
+	}
+	for _, record := range ks.Records.All() {
+		if record.Tenant == r.Tenant && record.Value.Request == r.Name {
 			if found, err := ks.running(ctx, r.Tenant, record.Name); err != nil || found.ID != "" {
 				return found, err
 			}
 		}
-		return lifecycle.Record{}, nil
 	}
-	return ks.running(ctx, r.Tenant, id)
+	return lifecycle.Record{}, nil
 }
 
 // running returns the record of a tenant's sandbox, paused or not, or the zero Record if that has ended.
@@ -162,13 +160,10 @@ func (ks *Keys) running(ctx context.Context, tenant, id string) (lifecycle.Recor
 	if err == nil {
 		r, _, err = ks.Tracker.Describe(ctx, r)
 	}
-	switch {
-	case fault.CodeOf(err) == fault.SandboxNotFound || (err == nil && r.Tenant != tenant):
+	if fault.CodeOf(err) == fault.SandboxNotFound || (err == nil && r.Tenant != tenant) {
 		return lifecycle.Record{}, nil
-	case err != nil:
-		return lifecycle.Record{}, err
 	}
-	return r, nil
+	return r, err
 }
 
 // createUnder runs create while beat keeps the key held, then writes the sandbox's id into the key, or erases the key.

@@ -12,7 +12,6 @@ import (
 	"github.com/yurt-sandbox/yurt/internal/spec"
 )
 
-// Request asks for one page.
 type Request struct {
 	OldestFirst bool
 	Limit       int    // spec.MaxPageSize by default

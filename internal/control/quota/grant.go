@@ -13,10 +13,11 @@ import (
 // its claim until its record counts it.
 type Grant struct {
 	quotas *Quotas
+	peers  *grants // the tenant's
 	Tenant string
 	Rights auth.Rights
 
-	// The mutex of the tenant's grants guards these.
+	// The mutex of peers guards these.
 	memoryMiB int
 	sandboxes []string // the ids that it has stood for; their records must not be counted again
 	firm      bool     // its VM runs, or is about to
@@ -26,7 +27,7 @@ type Grant struct {
 // grants is the grants of one tenant that count towards its limits on this replica.
 type grants struct {
 	sync.Mutex
-	held map[*Grant]bool
+	active map[*Grant]bool
 }
 
 // Unlimited is the grant of what no caller asked for, such as a move: no limit may strand a sandbox.
@@ -37,15 +38,8 @@ func (g *Grant) Counts() bool { return g.quotas != nil }
 
 // NewGrant returns a grant that takes no room yet. The caller must release it.
 func (q *Quotas) NewGrant(c auth.Caller) *Grant {
-	return &Grant{quotas: q, Tenant: c.Tenant, Rights: c.Rights}
-}
-
-func (g *Grant) ofTenant() *grants {
-	s, known := g.quotas.tenants.Load(g.Tenant)
-	if !known {
-		s, _ = g.quotas.tenants.LoadOrStore(g.Tenant, &grants{held: map[*Grant]bool{}})
-	}
-	return s.(*grants)
+	peers, _ := q.tenants.LoadOrStore(c.Tenant, &grants{active: map[*Grant]bool{}})
+	return &Grant{quotas: q, peers: peers.(*grants), Tenant: c.Tenant, Rights: c.Rights}
 }
 
 // Release gives up the grant's room. Call it once the sandbox's record is written, or the VM is gone.
@@ -53,22 +47,20 @@ func (g *Grant) Release() {
 	if !g.Counts() {
 		return
 	}
-	s := g.ofTenant()
-	s.Lock()
-	defer s.Unlock()
-	delete(s.held, g)
+	g.peers.Lock()
+	defer g.peers.Unlock()
+	delete(g.peers.active, g)
 }
 
-// Keep holds the room of a running sandbox while its VM is replaced, even if the tenant is over a limit.
+// Keep reserves the room of a running sandbox while its VM is replaced, even if the tenant is over a limit.
 func (g *Grant) Keep(r lifecycle.Record) {
 	if !g.Counts() {
 		return
 	}
-	s := g.ofTenant()
-	s.Lock()
-	defer s.Unlock()
+	g.peers.Lock()
+	defer g.peers.Unlock()
 	g.memoryMiB, g.sandboxes, g.firm, g.exempt = r.MemoryMiB, []string{r.ID}, true, true
-	s.held[g] = true
+	g.peers.active[g] = true
 }
 
 // Reserve takes room for a VM that is yet to be claimed, or gives fault.LimitExceeded.
@@ -76,7 +68,7 @@ func (g *Grant) Reserve(ctx context.Context, memoryMiB int) error {
 	return g.Take(ctx, "", memoryMiB, false)
 }
 
-// Take holds room for a VM, or gives fault.LimitExceeded. sandbox is its id, if known, and firm says that it runs or is
+// Take reserves room for a VM, or gives fault.LimitExceeded. sandbox is its id, if known, and firm says that it runs or is
 // about to. Take makes no call while there is room, and refuses only once it has caught up with the other replicas.
 func (g *Grant) Take(ctx context.Context, sandbox string, memoryMiB int, firm bool) error {
 	if !g.Counts() {
@@ -103,13 +95,12 @@ func (l Limits) CountsVMs() bool { return l.Sandboxes != nil || l.MemoryMiB != n
 
 // tryTake returns nil if the grant got its room, and otherwise a function that counts and returns the refusal.
 func (g *Grant) tryTake(limits Limits, sandbox string, memoryMiB int, firm bool) (refuse func() error) {
-	s := g.ofTenant()
-	s.Lock()
-	defer s.Unlock()
+	g.peers.Lock()
+	defer g.peers.Unlock()
 	if sandbox != "" && !slices.Contains(g.sandboxes, sandbox) {
 		g.sandboxes = append(g.sandboxes, sandbox)
 	}
-	switch count, memory := g.others(s, firm); {
+	switch count, memory := g.others(firm); {
 	case g.exempt:
 		return nil
 	case limits.Sandboxes != nil && count >= *limits.Sandboxes:
@@ -121,18 +112,18 @@ func (g *Grant) tryTake(limits Limits, sandbox string, memoryMiB int, firm bool)
 			return exceeded(g.Tenant, LimitMemory, *limits.MemoryMiB, "its sandboxes have %d, which leaves no room for %d more; kill or pause one, or ask for less", memory, memoryMiB)
 		}
 	}
-	g.memoryMiB, g.firm, s.held[g] = memoryMiB, firm, true
+	g.memoryMiB, g.firm, g.peers.active[g] = memoryMiB, firm, true
 	return nil
 }
 
 // others counts the tenant's VMs but the grant's own. With onlyFirm it leaves out claims that may yet
 // be refused, so that of several which race for the last room one gets it.
-func (g *Grant) others(s *grants, onlyFirm bool) (count, memoryMiB int64) {
+func (g *Grant) others(onlyFirm bool) (count, memoryMiB int64) {
 	counted := map[string]bool{}
 	for _, id := range g.sandboxes {
 		counted[id] = true
 	}
-	for other := range s.held {
+	for other := range g.peers.active {
 		if other == g || (onlyFirm && !other.firm) || slices.ContainsFunc(other.sandboxes, func(id string) bool { return counted[id] }) {
 			continue
 		}

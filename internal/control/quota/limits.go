@@ -1,4 +1,4 @@
-// Package quota holds each tenant to its limits: running sandboxes, their memory, stored bytes and requests a second.
+// Package quota enforces each tenant's limits: running sandboxes, their memory, stored bytes and requests a second.
 package quota
 
 import (
@@ -97,4 +97,24 @@ func (q *Quotas) Limits(ctx context.Context, tenant string) (Limits, error) {
 	}
 	r, _ := q.Table.Get(tenant, tenant)
 	return *cmp.Or(r.Value, &Limits{}), r.Err
+}
+
+// CountRequest gives fault.LimitExceeded if the tenant is over its rate on this replica.
+func (q *Quotas) CountRequest(ctx context.Context, tenant string) error {
+	limits, err := q.Limits(ctx, tenant)
+	if err != nil || limits.RequestsPerSecond == nil {
+		return err
+	}
+	perSecond := *limits.RequestsPerSecond
+	q.bucketsMu.Lock()
+	b := q.buckets[tenant]
+	if b == nil || b.Burst() != int(perSecond) {
+		b = rate.NewLimiter(rate.Limit(perSecond), int(perSecond))
+		q.buckets[tenant] = b
+	}
+	q.bucketsMu.Unlock()
+	if !b.Allow() {
+		return exceeded(tenant, LimitRate, perSecond, "it has sent more; wait a second, and try again")
+	}
+	return nil
 }

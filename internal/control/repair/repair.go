@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 
 	nomad "github.com/hashicorp/nomad/api"
 
@@ -48,6 +49,56 @@ func (p *Repair) recorded(ctx context.Context) (ids []string, _ error) {
 	return ids, nomadcall.Failure(err, "list records")
 }
 
+// adoptedTimeout is what a resume gives an adopted sandbox by default.
+const adoptedTimeout = time.Hour
+
+// Orphan is a pool's sandbox that has saved state and no record, and is not known to have ended.
+type Orphan struct {
+	ID     string `json:"id"`
+	Tenant string `json:"tenant"`
+	// Paused is false if its last VM left no pause. That may still be running.
+	Paused bool `json:"paused"`
+	// Snapshot is where it would resume, and SavedAt when that was taken.
+	Snapshot string    `json:"snapshot"`
+	SavedAt  time.Time `json:"saved_at"`
+	Pool     string    `json:"pool"`
+	Template string    `json:"template"`
+}
+
+// orphan judges a sandbox that has no record. It returns the record that would adopt it.
+func (p *Repair) orphan(ctx context.Context, id string) (_ Orphan, _ lifecycle.Record, found bool, err error) {
+	var t lifecycle.Trail
+	if t, err = p.Repository.Markers.Trail(ctx, id); err != nil || t.Ended() {
+		return Orphan{}, lifecycle.Record{}, false, err
+	}
+	history, err := p.Repository.Snapshots.List(ctx, id)
+	if err != nil {
+		return Orphan{}, lifecycle.Record{}, false, err
+	}
+	snapshot.AddSnapshots(&t, history)
+	pause := t.Standing()
+	// Kept snapshots alone make no orphan: they outlast an ended sandbox, and the note of its end too.
+	lives := t.Pause.Snapshot != "" || slices.ContainsFunc(history, func(info snapshot.Info) bool { return !info.Kept })
+	var at snapshot.Info
+	for _, id := range []string{t.Newest.ID, pause.Snapshot} {
+		if i := slices.IndexFunc(history, func(info snapshot.Info) bool { return info.ID == id }); i >= 0 {
+			at = history[i]
+		}
+	}
+	m := at.Machine
+	if !lives || m.Pool == "" { // a job's own sandbox never has a record
+		return Orphan{}, lifecycle.Record{}, false, nil
+	}
+	r := lifecycle.Adopted(lifecycle.Record{
+		ID: id, Tenant: p.Tenant, StartedAt: time.Now().UTC(), Timeout: adoptedTimeout,
+		Pool: m.Pool, Template: snapshot.ShortReference(m.Template), VCPUs: m.VCPUs, MemoryMiB: m.MemoryMB, DiskMiB: m.DiskMB, VMM: m.VMM,
+	}, pause)
+	return Orphan{
+		ID: id, Tenant: p.Tenant, Paused: pause == t.Pause && t.Generation() == pause.Generation,
+		Snapshot: pause.Snapshot, SavedAt: at.Time, Pool: r.Pool, Template: r.Template,
+	}, r, true, nil
+}
+
 // Orphans lists the tenant's sandboxes that Adopt would accept, by id.
 func (p *Repair) Orphans(ctx context.Context) (orphans []Orphan, _ error) {
 	stored, err := p.Repository.Sandboxes(ctx)
@@ -62,7 +113,7 @@ func (p *Repair) Orphans(ctx context.Context) (orphans []Orphan, _ error) {
 		if _, has := slices.BinarySearch(recorded, id); has {
 			continue
 		}
-		if orphan, _, found, err := orphanIn(ctx, p.Repository, p.Tenant, id); err != nil {
+		if orphan, _, found, err := p.orphan(ctx, id); err != nil {
 			return nil, err
 		} else if found {
 			orphans = append(orphans, orphan)
@@ -83,7 +134,7 @@ func (p *Repair) Adopt(ctx context.Context, id string) error {
 	} else if existing.Index != 0 {
 		return hasRecord
 	}
-	_, r, found, err := orphanIn(ctx, p.Repository, p.Tenant, id)
+	_, r, found, err := p.orphan(ctx, id)
 	if err != nil || !found {
 		return cmp.Or(err, noOrphan)
 	}

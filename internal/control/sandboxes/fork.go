@@ -33,7 +33,6 @@ type ForkRequest struct {
 	Lifecycle spec.LifecycleRequest
 }
 
-// Forked is the outcome of a fork.
 type Forked struct {
 	// Snapshot is the one that all children started from.
 	Snapshot snapshots.Snapshot

@@ -76,3 +76,18 @@ func (s *Service) end(ctx context.Context, r lifecycle.Record, destroyed bool) (
 	}
 	return now, err
 }
+
+// deleteRemains deletes the snapshots that a sandbox's end has spared. If there are none, it returns notFound.
+func (s *Service) deleteRemains(ctx context.Context, c auth.Caller, id string, notFound error) error {
+	r, err := s.Tracker.LookupEnded(ctx, c, id)
+	repo, noStore := s.Store.TenantRepository(c.Tenant)
+	if err != nil || noStore != nil || r.KeptUntil().IsZero() {
+		return notFound
+	}
+	count, err := repo.Snapshots.DeleteUnkept(ctx, id)
+	if count == 0 && err == nil {
+		return notFound
+	}
+	s.Chores.CollectSoon(ctx, c.Tenant)
+	return err
+}

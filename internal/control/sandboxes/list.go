@@ -37,15 +37,28 @@ func (s *Service) List(ctx context.Context, c auth.Caller, r ListRequest) (Page,
 	return r.page(visible(c, entries))
 }
 
+func (s *Service) listEnded(ctx context.Context, c auth.Caller, r ListRequest) (Page, error) {
+	safe, err := s.Safes.Own(ctx, c)
+	if err != nil {
+		return Page{}, err
+	}
+	history, err := s.Tracker.History(ctx, c.Tenant, safe)
+	if err != nil {
+		return Page{}, err
+	}
+	entries := make([]tracker.Entry, len(history))
+	for i, record := range history {
+		entries[i].Record = record
+	}
+	return r.page(visible(c, entries))
+}
+
 // selection asks for the paused sandboxes of one page, and one more, which shows that there is a next page.
 func (r ListRequest) selection(c auth.Caller) (records.Selection, error) {
 	s := records.Selection{
 		Match:    func(record lifecycle.Record) bool { return c.Sees(record.KeyID, record.Pool) && r.matches(record) },
-		Metadata: r.Metadata, Pool: r.Pool, Template: r.Template, StartedAfter: r.StartedAfter,
+		Metadata: r.Metadata, Pool: r.Pool, Template: r.Template, StartedAfter: r.StartedAfter, KeyID: c.OwnKeyID(),
 		NoPaused: r.State == Running, OldestFirst: r.OldestFirst, Limit: cmp.Or(r.Limit, spec.MaxPageSize) + 1,
-	}
-	if c.Own {
-		s.KeyID = c.KeyID
 	}
 	if s.Pool == "" && len(c.Pools) == 1 {
 		s.Pool = c.Pools[0]
@@ -104,7 +117,6 @@ type ListRequest struct {
 	Cursor      string // the Next of the page before
 }
 
-// Page is one page of a list.
 type Page struct {
 	Sandboxes []Sandbox
 	Next      string // empty on the last page

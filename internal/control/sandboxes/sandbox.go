@@ -52,7 +52,6 @@ const (
 	Ended State = "ended"
 )
 
-// Sandbox describes a sandbox.
 type Sandbox struct {
 	tracker.Ref
 	State    State

@@ -10,7 +10,11 @@ import (
 )
 
 // byRef describes the snapshot with that id or name, whoever may see it.
-func (s *Service) byRef(ctx context.Context, tenant string, repo *snapshot.Repository, ref string) (snapshot.Info, error) {
+func (s *Service) byRef(ctx context.Context, tenant, ref string) (snapshot.Info, error) {
+	repo, err := s.Store.TenantRepository(tenant)
+	if err != nil {
+		return snapshot.Info{}, err
+	}
 	id, err := s.Index.NamesOf(tenant).Resolve(ctx, ref)
 	if err != nil {
 		return snapshot.Info{}, err
@@ -22,9 +26,10 @@ func (s *Service) byRef(ctx context.Context, tenant string, repo *snapshot.Repos
 	return info, err
 }
 
-// find finds one of the caller's snapshots. One that it does not see looks like one that does not exist.
-func (s *Service) find(ctx context.Context, c auth.Caller, repo *snapshot.Repository, ref string) (snapshot.Info, error) {
-	info, err := s.byRef(ctx, c.Tenant, repo, ref)
+// Info is Get without the names and the expiry, which cost further reads.
+// A snapshot that the caller does not see looks like one that does not exist.
+func (s *Service) Info(ctx context.Context, c auth.Caller, ref string) (snapshot.Info, error) {
+	info, err := s.byRef(ctx, c.Tenant, ref)
 	switch {
 	case c.SeesAll() && (err != nil || c.Has(auth.Admin)):
 		return info, err
@@ -33,7 +38,7 @@ func (s *Service) find(ctx context.Context, c auth.Caller, repo *snapshot.Reposi
 	case err != nil:
 		return snapshot.Info{}, err
 	}
-	if sees, err := s.snapshotSight(ctx, c)(info); err != nil {
+	if sees, err := s.visibility(ctx, c)(info); err != nil {
 		return snapshot.Info{}, err
 	} else if !sees {
 		return snapshot.Info{}, snapshot.NotFound(ref)
@@ -41,8 +46,8 @@ func (s *Service) find(ctx context.Context, c auth.Caller, repo *snapshot.Reposi
 	return info, nil
 }
 
-// snapshotSight returns the test of whether the caller sees a snapshot. It reads each sandbox's record once.
-func (s *Service) snapshotSight(ctx context.Context, c auth.Caller) func(snapshot.Info) (bool, error) {
+// visibility returns the test of whether the caller sees a snapshot. It reads each sandbox's record once.
+func (s *Service) visibility(ctx context.Context, c auth.Caller) func(snapshot.Info) (bool, error) {
 	creators := map[string]string{}
 	return func(info snapshot.Info) (bool, error) {
 		// Only admins see what an adopted sandbox has saved, except for what was given a name.
@@ -68,9 +73,9 @@ func (s *Service) visibleSnapshots(ctx context.Context, c auth.Caller, all []sna
 	if c.SeesAll() && c.Has(auth.Admin) {
 		return all, nil
 	}
-	sight := s.snapshotSight(ctx, c)
+	seen := s.visibility(ctx, c)
 	for _, info := range all {
-		if sees, err := sight(info); err != nil {
+		if sees, err := seen(info); err != nil {
 			return nil, err
 		} else if sees {
 			visible = append(visible, info)
@@ -81,17 +86,17 @@ func (s *Service) visibleSnapshots(ctx context.Context, c auth.Caller, all []sna
 
 // mayTakeName refuses a name that belongs to a snapshot which c does not see. Otherwise a restricted key could take over the
 // name, and lead other keys to its own snapshot.
-func (s *Service) mayTakeName(ctx context.Context, c auth.Caller, repo *snapshot.Repository, name string) error {
+func (s *Service) mayTakeName(ctx context.Context, c auth.Caller, name string) error {
 	if c.SeesAll() {
 		return nil
 	}
-	info, err := s.byRef(ctx, c.Tenant, repo, name)
+	info, err := s.byRef(ctx, c.Tenant, name)
 	if fault.CodeOf(err) == fault.SnapshotNotFound {
 		return nil
 	} else if err != nil {
 		return err
 	}
-	sees, err := s.snapshotSight(ctx, c)(info)
+	sees, err := s.visibility(ctx, c)(info)
 	if err == nil && !sees {
 		return fault.New(fault.Conflict, "the name %q belongs to a snapshot that this API key does not see; choose another", name)
 	}

@@ -24,7 +24,7 @@ type Safes struct {
 // safeKeyLifetime is how long a replica keeps a key, and so how long a revocation takes to close what that opens.
 const safeKeyLifetime = 30 * time.Second
 
-// safeKeys holds what the nodes have lately answered. The zero value is ready.
+// safeKeys caches what the nodes have lately answered. The zero value is ready.
 type safeKeys struct {
 	answers sync.Map // nodeapi.SafeKeyRequest to *safeKeyAnswer
 }

@@ -50,7 +50,6 @@ func (s *Service) addExpiries(ctx context.Context, c auth.Caller, snapshots []Sn
 	}
 }
 
-// Snapshot describes a stored snapshot.
 type Snapshot struct {
 	snapshot.Info
 	Names []string
@@ -70,15 +69,6 @@ func (s *Service) Get(ctx context.Context, c auth.Caller, ref string) (Snapshot,
 	}
 	names, err := s.Index.NamesOf(c.Tenant).ByID(ctx)
 	return Snapshot{Info: info, Names: names[info.ID]}, err
-}
-
-// Info is Get without the names and the expiry, which cost further reads.
-func (s *Service) Info(ctx context.Context, c auth.Caller, ref string) (snapshot.Info, error) {
-	repo, err := s.Store.TenantRepository(c.Tenant)
-	if err != nil {
-		return snapshot.Info{}, err
-	}
-	return s.find(ctx, c, repo, ref)
 }
 
 // OfSandbox returns a sandbox's snapshots, or with "" all that the caller sees, oldest first.
@@ -117,7 +107,6 @@ type ListRequest struct {
 	Cursor string // the Next of the page before
 }
 
-// Page is one page of snapshots.
 type Page struct {
 	Snapshots []Snapshot
 	Next      string // empty on the last page
@@ -148,11 +137,7 @@ func (s *Service) List(ctx context.Context, c auth.Caller, r ListRequest) (Page,
 
 // Delete deletes a snapshot, given its id or its name. Sandboxes that started from it are not affected.
 func (s *Service) Delete(ctx context.Context, c auth.Caller, ref string) error {
-	repo, err := s.Store.TenantRepository(c.Tenant)
-	if err != nil {
-		return err
-	}
-	info, err := s.find(ctx, c, repo, ref)
+	info, err := s.Info(ctx, c, ref)
 	if fault.CodeOf(err) == fault.SnapshotDamaged && snapshot.ValidID(ref) {
 		info, err = snapshot.Info{ID: ref}, nil
 	}
@@ -169,7 +154,7 @@ func (s *Service) Delete(ctx context.Context, c auth.Caller, ref string) error {
 	case err == nil && owner.State() == lifecycle.Paused && owner.Pause.Snapshot == info.ID:
 		return fault.New(fault.Conflict, "sandbox %s is paused at snapshot %s; resume or kill it first", owner.ID, info.ID)
 	}
-	if err := repo.Snapshots.Delete(ctx, info.ID); err != nil {
+	if err := s.Store.Repository(c.Tenant).Snapshots.Delete(ctx, info.ID); err != nil {
 		return err
 	}
 	s.Log.Info("deleted a snapshot", "snapshot", info.ID, "tenant", c.Tenant, "key", c.KeyID)

@@ -63,7 +63,6 @@ func (s *Service) present(ctx context.Context, c auth.Caller, request nodeapi.Sn
 	return repo.Snapshots.Get(ctx, r.Pause.Snapshot)
 }
 
-// Request asks for a snapshot.
 type Request struct {
 	// Name implies Kept. If another snapshot has the name, it loses it and stays under its id.
 	Name string
@@ -75,12 +74,13 @@ type Request struct {
 func (s *Service) Take(ctx context.Context, c auth.Caller, id string, r Request) (Snapshot, error) {
 	repo, err := s.Store.TenantRepository(c.Tenant)
 	if err == nil && r.Name != "" {
-		err = cmp.Or(checkSnapshotName(r.Name), s.mayTakeName(ctx, c, repo, r.Name))
+		err = cmp.Or(checkSnapshotName(r.Name), s.mayTakeName(ctx, c, r.Name))
 	}
 	if err != nil {
 		return Snapshot{}, err
 	}
-	info, err := s.present(ctx, c, nodeapi.SnapshotRequest{ID: id, Kind: snapshot.Manual, Kept: r.Kept || r.Name != "", Owner: c.SnapshotOwner()})
+	// A kept snapshot outlives its sandbox's record, so it names its owner itself.
+	info, err := s.present(ctx, c, nodeapi.SnapshotRequest{ID: id, Kind: snapshot.Manual, Kept: r.Kept || r.Name != "", Owner: c.OwnKeyID()})
 	if err != nil || r.Name == "" {
 		return Snapshot{Info: info}, err
 	}

@@ -20,7 +20,6 @@ func NoteToken(ctx context.Context, ref tracker.Ref) {
 
 var errWrongToken = fault.New(fault.Unauthenticated, "the access token is missing, or is not this sandbox's")
 
-// Tokens derives the sandbox's tokens.
 func (ro *Router) Tokens(ctx context.Context, ref tracker.Ref) (Tokens, error) {
 	key, err := ro.TokenKeys.Of(ctx, ref.Tenant)
 	if err != nil {

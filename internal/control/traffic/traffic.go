@@ -13,6 +13,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/yurt-sandbox/yurt/internal/auditlog"
 	"github.com/yurt-sandbox/yurt/internal/control/auth"
 	"github.com/yurt-sandbox/yurt/internal/control/pause"
 	"github.com/yurt-sandbox/yurt/internal/control/quota"
@@ -21,6 +22,7 @@ import (
 	"github.com/yurt-sandbox/yurt/internal/fault"
 	"github.com/yurt-sandbox/yurt/internal/guest"
 	"github.com/yurt-sandbox/yurt/internal/guest/envd"
+	"github.com/yurt-sandbox/yurt/internal/interpreter"
 	"github.com/yurt-sandbox/yurt/internal/lifecycle"
 	"github.com/yurt-sandbox/yurt/internal/nodeapi"
 	"github.com/yurt-sandbox/yurt/internal/spec"
@@ -98,6 +100,48 @@ func reach[T any](ctx context.Context, ro *Router, ref tracker.Ref, mayWake bool
 	return answer, err
 }
 
+// wake returns the record of a paused sandbox once that runs. One that may not be woken is
+// still waited for if somebody is resuming or rewinding it.
+func (ro *Router) wake(ctx context.Context, ref tracker.Ref, r lifecycle.Record) (lifecycle.Record, error) {
+	if !r.Lifecycle.WakeOnRequest || r.Pause.Code.Crash() {
+		return ro.Pauser.Settled(ctx, r.Tenant, r.ID)
+	}
+	entry := auditlog.Entry{Tenant: r.Tenant, KeyID: cmp.Or(r.ResumedBy, r.KeyID), Via: auditlog.ViaToken, Action: "sandbox.wake", Target: r.ID}
+	if ref.FoundBy != "" {
+		entry.KeyID, entry.Via = ref.FoundBy, auditlog.ViaKey
+	}
+	err := auditlog.Aside(ctx, entry, func() (err error) {
+		r, err = ro.wakeAs(ctx, entry.KeyID, r)
+		return err
+	})
+	return r, err
+}
+
+// wakeAs resumes a sandbox with the present rights and limits of the API key keyID. A sandbox's tokens outlive that key, and
+// must not start VMs in the name of one that is revoked.
+func (ro *Router) wakeAs(ctx context.Context, keyID string, r lifecycle.Record) (lifecycle.Record, error) {
+	key, valid, err := ro.Keys.ValidKey(ctx, r.Tenant, keyID)
+	if err != nil {
+		return r, err
+	} else if !valid {
+		if r, err = ro.Pauser.Settled(ctx, r.Tenant, r.ID); err != nil || r.State() == lifecycle.Running {
+			return r, err
+		}
+		return r, fault.New(fault.Forbidden, "sandbox %s is paused, and the API key that started it has been revoked or has expired; resume it with another key", r.ID)
+	}
+	c := auth.CallerOf(r.Tenant, key)
+	if err := c.Reaches(r); err != nil {
+		return r, err
+	}
+	grant := ro.Quotas.NewGrant(c)
+	defer grant.Release()
+	resumed, err := ro.Pauser.Wake(ctx, grant, r, max(r.Timeout, spec.DefaultTimeout))
+	if resumed.Started {
+		ro.Log.Info("woke a sandbox", "sandbox", r.ID, "tenant", r.Tenant, "key", keyID, "job", resumed.JobID, "cold", resumed.ColdReason)
+	}
+	return resumed.Record, err
+}
+
 // Envd returns a client for the sandbox's commands and files.
 func (ro *Router) Envd(ref tracker.Ref) *envd.Client { return ro.EnvdWithin(ref, 0) }
 
@@ -173,6 +217,23 @@ func (r route) RoundTrip(request *http.Request) (*http.Response, error) {
 	}
 
 	return nil, cmp.Or(r.router.whyBroken(ctx, r.ref), err)
+}
+
+// isHealthProbe reports whether a request only asks if one of yurt's own servers is up. E2B's SDKs ask
+// that by themselves whenever a stream breaks, as it does at each pause, so it must wake nothing.
+func isHealthProbe(request *http.Request, port int) bool {
+	return (port == guest.EnvdPort || port == interpreter.Port) && request.URL.Path == "/health" &&
+		(request.Method == http.MethodGet || request.Method == http.MethodHead)
+}
+
+// probeAgent answers a health probe without connecting to the guest, which would keep an idle sandbox from pausing. It asks the
+// node for metrics instead: those come from the same agent, and do not count as use.
+func (ro *Router) probeAgent(ctx context.Context, ref tracker.Ref, request *http.Request) (*http.Response, error) {
+	_, err := reach(ctx, ro, ref, false, func(n nodeapi.Node) ([]nodeapi.Sample, error) { return n.Metrics(ctx, ref.ID) })
+	if err != nil {
+		return nil, err
+	}
+	return &http.Response{StatusCode: http.StatusNoContent, Header: http.Header{}, Body: http.NoBody, Request: request}, nil
 }
 
 // whyBroken explains a broken connection by what became of the sandbox. It returns nil if the sandbox still runs.
