@@ -49,15 +49,6 @@ type SetupOptions struct {
 	LinkTTL         time.Duration // LinkTTL if 0
 }
 
-// Setup applies PlanSetup.
-func (a *Admin) Setup(ctx context.Context, opts SetupOptions) error {
-	steps, err := a.PlanSetup(ctx, opts)
-	if err != nil {
-		return err
-	}
-	return steps.Apply(ctx, nil)
-}
-
 // PlanSetup only reads. It plans what all tenants share: the JWT auth method, the KV and Transit
 // engines, the CA of the link between API and nodes, and the roles and policies of yurt's own jobs.
 func (a *Admin) PlanSetup(ctx context.Context, opts SetupOptions) (plan.Plan, error) {
@@ -73,15 +64,6 @@ func (a *Admin) PlanSetup(ctx context.Context, opts SetupOptions) (plan.Plan, er
 		p.role(job.name, job.role(cmp.Or(opts.SystemNamespace, SystemNamespace)))
 	}
 	return p.steps, p.err
-}
-
-// SetupTenant applies PlanTenant.
-func (a *Admin) SetupTenant(ctx context.Context, tenant string) error {
-	steps, err := a.PlanTenant(ctx, tenant)
-	if err != nil {
-		return err
-	}
-	return steps.Apply(ctx, nil)
 }
 
 // PlanTenant only reads. It plans a tenant's Transit keys, its interception CA, and the roles and

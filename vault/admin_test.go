@@ -46,9 +46,9 @@ func testSetupAgain(t *testing.T, s *vaulttest.Server) {
 	s.Write(t, "auth/jwt-nomad/config", config)
 	s.Write(t, "yurt-transit/keys/tokens.default/rotate", nil)
 
-	ok(t, s.Admin.Setup(t.Context(), vault.SetupOptions{}))
-	ok(t, s.Admin.Setup(t.Context(), vault.SetupOptions{JWKSURL: config["jwks_url"].(string)}))
-	ok(t, s.Admin.SetupTenant(t.Context(), tenant))
+	ok(t, vaulttest.Apply(s.Admin.PlanSetup(t.Context(), vault.SetupOptions{})))
+	ok(t, vaulttest.Apply(s.Admin.PlanSetup(t.Context(), vault.SetupOptions{JWKSURL: config["jwks_url"].(string)})))
+	ok(t, vaulttest.Apply(s.Admin.PlanTenant(t.Context(), tenant)))
 	if !bytes.Equal(before, state()) {
 		t.Error("a CA or the token key changed")
 	}
@@ -59,11 +59,11 @@ func testSetupAgain(t *testing.T, s *vaulttest.Server) {
 
 func testSetupRefusals(t *testing.T, s *vaulttest.Server) {
 	for _, name := range []string{"", "Default", "*", "a/b", `a"`} {
-		wantFault(t, s.Admin.SetupTenant(t.Context(), name), fault.Invalid, "cannot be a tenant")
+		wantFault(t, vaulttest.Apply(s.Admin.PlanTenant(t.Context(), name)), fault.Invalid, "cannot be a tenant")
 	}
 	ok(t, s.Root.Sys().Mount("old", &api.MountInput{Type: "kv"}))
 	admin := must(vault.NewAdmin(vault.Config{Address: s.Config.Address, KVMount: "old"}, s.Root.Token()))(t)
-	if admin.Setup(t.Context(), vault.SetupOptions{}) == nil {
+	if vaulttest.Apply(admin.PlanSetup(t.Context(), vault.SetupOptions{})) == nil {
 		t.Error("a KV version 1 engine was taken for yurt's own")
 	}
 	_, err := s.Node(t).CA(t.Context(), "unknown")

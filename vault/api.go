@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"log/slog"
 	"net/http"
+	"slices"
 	"strings"
 	"sync"
 	"time"
@@ -109,21 +110,11 @@ func (a *API) stat(ctx context.Context, e entry) (*entryInfo, error) {
 
 // names lists the entries of a folder, in order.
 func (a *API) names(ctx context.Context, folder entry) ([]string, error) {
-	reply, err := a.vault.ListWithContext(ctx, folder.metadata())
-	if err != nil || reply == nil {
+	names, err := listKeys(ctx, a.vault, folder.metadata())
+	if err != nil {
 		return nil, err
 	}
-	var list struct{ Keys []string }
-	if err := decode(reply, &list); err != nil {
-		return nil, err
-	}
-	var names []string
-	for _, name := range list.Keys {
-		if namePattern.MatchString(name) {
-			names = append(names, name)
-		}
-	}
-	return names, nil
+	return slices.DeleteFunc(names, func(name string) bool { return !namePattern.MatchString(name) }), nil
 }
 
 // each visits the entries of a folder, in order of name.

@@ -1,6 +1,7 @@
 package vault
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"fmt"
@@ -43,13 +44,8 @@ func referenced(placeholder string) (string, error) {
 // PutHeaderSet stores one of E2B's header transforms, and returns its id for a policy.HeaderRule.
 // The set goes only to host, and its placeholders resolve only to owner's own secrets.
 func (a *API) PutHeaderSet(ctx context.Context, owner Owner, host string, headers map[string]string) (string, error) {
-	if err := owner.check(); err != nil {
-		return "", err
-	}
-	if _, err := parseHostPattern(host); err != nil {
-		return "", err
-	}
-	if err := checkHeaders(headers); err != nil {
+	_, badHost := parseHostPattern(host)
+	if err := cmp.Or(owner.check(), badHost, checkHeaders(headers)); err != nil {
 		return "", err
 	}
 	id := fmt.Sprintf("headers-%d-%s", time.Now().Unix(), strings.ToLower(rand.Text()))

@@ -1,6 +1,7 @@
 package vault
 
 import (
+	"cmp"
 	"context"
 	"crypto/sha256"
 	"encoding/hex"
@@ -35,12 +36,7 @@ const (
 
 var keySecretPattern = regexp.MustCompile(`^[a-z0-9_-]{1,128}$`)
 
-func (o Owner) check() error {
-	if err := checkTenant(o.Tenant); err != nil {
-		return err
-	}
-	return checkName("key id", o.KeyID)
-}
+func (o Owner) check() error { return cmp.Or(checkTenant(o.Tenant), checkName("key id", o.KeyID)) }
 
 func (o Owner) secretID(name string) string {
 	sum := sha256.Sum256([]byte(o.Tenant + "/" + o.KeyID + "/" + name))
@@ -68,11 +64,8 @@ func (o Owner) secretInfo(name string, info *entryInfo) KeySecretInfo {
 
 // CreateKeySecret returns a Conflict fault if the key has a secret of that name.
 func (a *API) CreateKeySecret(ctx context.Context, owner Owner, name string, value Value, metadata map[string]string) (KeySecretInfo, error) {
-	if err := owner.check(); err != nil {
-		return KeySecretInfo{}, err
-	}
-	name, err := keySecretName(name)
-	if err != nil {
+	name, badName := keySecretName(name)
+	if err := cmp.Or(owner.check(), badName); err != nil {
 		return KeySecretInfo{}, err
 	}
 	info, err := a.putKeySecret(ctx, owner, name, 0, value, metadata)

@@ -1,6 +1,7 @@
 package vault
 
 import (
+	"cmp"
 	"context"
 	"time"
 
@@ -42,14 +43,8 @@ func secretInfo(name string, info *entryInfo) SecretInfo {
 // for that version whatever the metadata says. In the metadata it is there to be listed, and to
 // hold for a later version that is only a value, as `vault kv put` leaves it.
 func (a *API) PutSecret(ctx context.Context, tenant, name string, value Value, binding Binding) (SecretInfo, error) {
-	e, err := a.secret(tenant, name)
-	if err != nil {
-		return SecretInfo{}, err
-	}
-	if err := binding.Validate(); err != nil {
-		return SecretInfo{}, err
-	}
-	if err := checkValue(value); err != nil {
+	e, badName := a.secret(tenant, name)
+	if err := cmp.Or(badName, binding.Validate(), checkValue(value)); err != nil {
 		return SecretInfo{}, err
 	}
 	a.writes.Lock()

@@ -3,6 +3,7 @@ package vault
 import (
 	"cmp"
 	"fmt"
+	"maps"
 	"net/http"
 	"regexp"
 	"slices"
@@ -70,11 +71,7 @@ func (b Binding) fields() map[string]string {
 		"region":   b.Region,
 		"service":  b.Service,
 	}
-	for name, value := range fields {
-		if value == "" {
-			delete(fields, name)
-		}
-	}
+	maps.DeleteFunc(fields, func(_, value string) bool { return value == "" })
 	return fields
 }
 
@@ -193,8 +190,6 @@ type Value string
 
 const redacted = "[redacted]"
 
-// Format implements fmt.Formatter.
 func (Value) Format(f fmt.State, _ rune) { _, _ = f.Write([]byte(redacted)) }
 
-// MarshalText implements encoding.TextMarshaler.
 func (Value) MarshalText() ([]byte, error) { return []byte(redacted), nil }

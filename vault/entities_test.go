@@ -51,7 +51,7 @@ func (b jobsSandbox) live(t *testing.T) {
 }
 
 func setUpTenantWithSecret(t *testing.T, s *vaulttest.Server, tenant string) {
-	ok(t, s.Admin.SetupTenant(t.Context(), tenant))
+	ok(t, vaulttest.Apply(s.Admin.PlanTenant(t.Context(), tenant)))
 	must(s.API.PutSecret(t.Context(), tenant, "token", "value", boundTo("api.example.com")))(t)
 }
 
@@ -113,7 +113,7 @@ func testEntityCleanUp(t *testing.T, s *vaulttest.Server) {
 		}
 	}
 
-	ok(t, s.Admin.SetupTenant(t.Context(), "littering"))
+	ok(t, vaulttest.Apply(s.Admin.PlanTenant(t.Context(), "littering")))
 	ok(t, must(s.Admin.PlanTenant(t.Context(), "littering"))(t).Conflicts())
 	before, left := vaulttest.Count(t, s.Root).Entities, must(s.Admin.LeftEntities(t.Context()))(t)
 	var names []string

@@ -31,7 +31,7 @@ const keyHolderSandbox = "i00000000000000000001"
 
 func newKeyHolder(t *testing.T, s *vaulttest.Server, tenant string) *keyHolder {
 	h := &keyHolder{T: t, server: s, tenant: tenant, jwtFile: filepath.Join(t.TempDir(), "jwt"), store: t.TempDir(), content: []byte(rand.Text())}
-	ok(t, s.Admin.SetupTenant(t.Context(), tenant))
+	ok(t, vaulttest.Apply(s.Admin.PlanTenant(t.Context(), tenant)))
 	h.setJWT(s.JWT(t, tenant, vault.KeysIdentityName, vault.KeysIdentityAudience))
 	h.keys, h.ring = h.newNode()
 	lineage := h.ring.Lineage(h.keys, snapshot.OpenCache(t.TempDir(), 1<<20), keyHolderSandbox, "vm")

@@ -81,7 +81,7 @@ func testRevocation(t *testing.T, s *vaulttest.Server) {
 		h.wantRevoked()
 		other.wantWorking()
 		// None of these may bring the key back, or put a new one in its place: restoring a backup would then fail.
-		ok(t, s.Admin.SetupTenant(t.Context(), h.tenant))
+		ok(t, vaulttest.Apply(s.Admin.PlanTenant(t.Context(), h.tenant)))
 		_, _ = h.keys.Wrap(t.Context(), []byte("a data key"))
 		_, err := h.ring.Rewrap(t.Context(), h.keys)
 		wantFault(t, err, fault.KeyRevoked, "is revoked")
@@ -110,7 +110,7 @@ func testKeyOutages(t *testing.T, s *vaulttest.Server) {
 	h.setJWT(s.JWT(t, h.tenant, vault.KeysIdentityName, "another audience"))
 	vaulttest.Eventually(t, "the token has expired", func() bool { return h.ring.Check(t.Context(), h.keys) != nil })
 	h.want(fault.Unavailable, "refused the sandbox's workload identity")
-	ok(t, s.Admin.SetupTenant(t.Context(), h.tenant))
+	ok(t, vaulttest.Apply(s.Admin.PlanTenant(t.Context(), h.tenant)))
 	ok(t, os.Remove(h.jwtFile))
 	h.want(fault.Invalid, `name = "yurt_snapshots"`)
 	h.setJWT(s.JWT(t, h.tenant, vault.KeysIdentityName, vault.KeysIdentityAudience))

@@ -1,6 +1,7 @@
 package vault
 
 import (
+	"cmp"
 	"path"
 	"regexp"
 
@@ -71,16 +72,10 @@ func checkName(kind, name string) error {
 
 // secret returns the place of a tenant's secret.
 func (l layout) secret(tenant, name string) (entry, error) {
-	if err := checkTenant(tenant); err != nil {
-		return entry{}, err
-	}
-	return l.secrets(tenant).child(name), checkName("secret name", name)
+	return l.secrets(tenant).child(name), cmp.Or(checkTenant(tenant), checkName("secret name", name))
 }
 
 // headerSet returns the place of a tenant's header set.
 func (l layout) headerSet(tenant, id string) (entry, error) {
-	if err := checkTenant(tenant); err != nil {
-		return entry{}, err
-	}
-	return l.headerSets(tenant).child(id), checkName("header set id", id)
+	return l.headerSets(tenant).child(id), cmp.Or(checkTenant(tenant), checkName("header set id", id))
 }

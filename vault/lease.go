@@ -28,8 +28,8 @@ func (l *lease) usable() bool { return time.Until(l.ends) > min(l.term()/5, maxL
 
 // leased returns the data of t's lease on path, or nil if it has no usable one.
 func (t *token) leased(path string) *api.Secret {
-	if held, ok := t.leases.Load(path); ok && held.(*lease).usable() {
-		return held.(*lease).reply
+	if known, ok := t.leases.Load(path); ok && known.(*lease).usable() {
+		return known.(*lease).reply
 	}
 	return nil
 }
@@ -87,8 +87,8 @@ func (s *Session) scheduleRenewal() {
 	if until := time.Until(t.renewAt); until > 0 { // else a renewal has just failed
 		gap = min(gap, until)
 	}
-	for _, held := range t.leases.Range {
-		gap, needed = min(gap, held.(*lease).term()/3), true
+	for _, known := range t.leases.Range {
+		gap, needed = min(gap, known.(*lease).term()/3), true
 	}
 	if needed {
 		s.renewal = time.AfterFunc(max(gap, minRenewalGap), s.renew)
@@ -110,8 +110,8 @@ func (s *Session) renew() {
 		s.cfg.Logger.Warn("cannot renew the sandbox's Vault token", "error", err)
 	}
 	if t := s.token.Load(); t != nil {
-		for path, held := range t.leases.Range {
-			s.renewLease(ctx, t, path.(string), held.(*lease))
+		for path, known := range t.leases.Range {
+			s.renewLease(ctx, t, path.(string), known.(*lease))
 		}
 	}
 }

@@ -70,16 +70,12 @@ func (p *planner) read(path string) (data object) {
 	return data
 }
 
-func (p *planner) list(path string) []string {
-	var list struct{ Keys []string }
-	p.try("list "+path+" in Vault", func() error {
-		reply, err := p.client.Logical().ListWithContext(p.ctx, path)
-		if err != nil || reply == nil {
-			return err
-		}
-		return decode(reply, &list)
+func (p *planner) list(path string) (keys []string) {
+	p.try("list "+path+" in Vault", func() (err error) {
+		keys, err = listKeys(p.ctx, p.client.Logical(), path)
+		return err
 	})
-	return list.Keys
+	return keys
 }
 
 func (p *planner) writer(path string, data object) func(context.Context) error {
@@ -126,15 +122,6 @@ func (p *planner) key(name string) {
 	p.add(plan.Step{Action: plan.Decide(p.read(path) != nil, true), Name: "key " + path, Apply: p.writer(path, nil)})
 }
 
-// currentPolicy returns "" if there is none.
-func (p *planner) currentPolicy(name string) (text string) {
-	p.try("read the Vault policy "+name, func() (err error) {
-		text, err = p.client.Sys().GetPolicyWithContext(p.ctx, name)
-		return err
-	})
-	return text
-}
-
 func (p *planner) policy(name, file, tenant string) {
 	var text strings.Builder
 	p.try("fill in the policy "+name, func() error {
@@ -144,7 +131,11 @@ func (p *planner) policy(name, file, tenant string) {
 			"StoreKeys": p.storeKeys().data(),
 		})
 	})
-	have := p.currentPolicy(name)
+	var have string // empty if there is no such policy
+	p.try("read the Vault policy "+name, func() (err error) {
+		have, err = p.client.Sys().GetPolicyWithContext(p.ctx, name)
+		return err
+	})
 	p.add(plan.Step{
 		Action: plan.Decide(have != "", strings.TrimSpace(have) == strings.TrimSpace(text.String())),
 		Name:   "policy " + name, Text: text.String(),

@@ -1,6 +1,7 @@
 package vault
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"maps"
@@ -134,18 +135,10 @@ func (p *planner) trust(opts SetupOptions) {
 	if fixed, _ := current["jwt_validation_pubkeys"].([]any); step.Action == plan.Keep && len(fixed) > 0 {
 		step.Note = FixedKeysNote + ", so logins fail once Nomad rotates its own, by default every 30 days; `yurt install --update --jwks-url URL` replaces them"
 	} else if step.Action == plan.Keep {
-		step.Note = "trusts " + trusted(current) + ", which must be this Nomad"
+		fields := textFields(current)
+		step.Note = "trusts " + cmp.Or(fields["jwks_url"], fields["oidc_discovery_url"], "the owner of its keys") + ", which must be this Nomad"
 	}
 	p.add(step)
-}
-
-func trusted(config object) string {
-	for _, field := range []string{"jwks_url", "oidc_discovery_url"} {
-		if url, _ := config[field].(string); url != "" {
-			return url
-		}
-	}
-	return "the owner of its keys"
 }
 
 // ca plans a root whose key stays in Vault, with room for that many CAs below it.

@@ -84,7 +84,11 @@ func (s *Session) Secret(ctx context.Context, name string) (*Secret, error) {
 
 // readEntry returns the data and the custom metadata of a KV entry, which come in one reply.
 func (s *Session) readEntry(ctx context.Context, e entry, name string) (data, metadata object, err error) {
-	reply, err := s.read(ctx, e.data())
+	var reply *api.Secret
+	err = s.do(ctx, func(ctx context.Context, t *token) (err error) {
+		reply, err = t.vault.ReadWithContext(ctx, e.data())
+		return err
+	})
 	if err != nil {
 		return nil, nil, failure(err, "read secret %q", name)
 	}

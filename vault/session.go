@@ -107,14 +107,6 @@ func (s *Session) do(ctx context.Context, call func(context.Context, *token) err
 	return call(ctx, t)
 }
 
-func (s *Session) read(ctx context.Context, path string) (reply *api.Secret, err error) {
-	err = s.do(ctx, func(ctx context.Context, t *token) (err error) {
-		reply, err = t.vault.ReadWithContext(ctx, path)
-		return err
-	})
-	return reply, err
-}
-
 func (s *Session) liveToken(ctx context.Context) (*token, error) {
 	if t := s.token.Load(); t != nil && time.Now().Before(t.renewAt) && !s.closed.Load() {
 		return t, nil

@@ -15,10 +15,8 @@ type StoreKeys = bucket.Keys
 // storeKeys lies outside yurt/, which the API may write and the gateways read.
 func (l layout) storeKeys() entry { return entry{l.kvMount, "yurt-system/store"} }
 
-// StoreKeys reads the credentials of the snapshot store.
 func (a *API) StoreKeys(ctx context.Context) (StoreKeys, error) { return a.readStoreKeys(ctx, a.vault) }
 
-// StoreKeys reads the credentials of the snapshot store.
 func (a *Admin) StoreKeys(ctx context.Context) (StoreKeys, error) {
 	return a.readStoreKeys(ctx, a.client.Logical())
 }

@@ -29,7 +29,7 @@ func TestFixedPublicKeysAreNoticedAndCanBeReplaced(t *testing.T) {
 	if !noticed(t.Context()) {
 		t.Error("the plan says nothing of the fixed keys")
 	}
-	if ok(t, s.Admin.Setup(t.Context(), vault.SetupOptions{JWKSURL: jwks})); noticed(t.Context()) {
+	if ok(t, vaulttest.Apply(s.Admin.PlanSetup(t.Context(), vault.SetupOptions{JWKSURL: jwks}))); noticed(t.Context()) {
 		t.Error("they are still there")
 	}
 	newKeyHolder(t, s, "trusting").wantWorking()

@@ -138,6 +138,16 @@ func decode(reply *api.Secret, to any) error {
 	return json.Unmarshal(text, to)
 }
 
+// listKeys returns nil if nothing is at path.
+func listKeys(ctx context.Context, vault *api.Logical, path string) ([]string, error) {
+	var list struct{ Keys []string }
+	reply, err := vault.ListWithContext(ctx, path)
+	if err == nil && reply != nil {
+		err = decode(reply, &list)
+	}
+	return list.Keys, err
+}
+
 // hasStatus reports whether err is a reply from Vault with one of these HTTP statuses.
 func hasStatus(err error, statuses ...int) bool {
 	reply, ok := errors.AsType[*api.ResponseError](err)

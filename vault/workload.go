@@ -78,7 +78,6 @@ func (n NodeIdentity) IssueLink(ctx context.Context) (linkcert.PEM, error) {
 	return n.issueLink(ctx, as(n.client, auth.ClientToken), LinkNode)
 }
 
-// StoreKeys reads the credentials of the snapshot store.
 func (n NodeIdentity) StoreKeys(ctx context.Context) (StoreKeys, error) {
 	auth, err := n.login(ctx)
 	if err != nil {

@@ -13,6 +13,7 @@ import (
 	"time"
 
 	nomad "github.com/hashicorp/nomad/api"
+	"golang.org/x/sys/unix"
 
 	"github.com/yurt-sandbox/yurt/api/client"
 	"github.com/yurt-sandbox/yurt/api/model"
@@ -205,7 +206,9 @@ func (s *Stack) dismantle() {
 		s.Store.close()
 	}
 	for _, node := range s.Nodes {
-		node.unmountDisk()
+		if node.ownDisk {
+			_ = unix.Unmount(node.Dir, unix.MNT_DETACH) // or it goes with the tests' mount namespace
+		}
 		if node.site != nil {
 			_ = node.site.namespace.Close()
 		}
@@ -214,7 +217,7 @@ func (s *Stack) dismantle() {
 
 // findParts learns the ids of the nodes, and the addresses of the replicas.
 func (s *Stack) findParts() error {
-	state, err := readState(s.DataDir)
+	state, err := dev.LoadState(s.DataDir)
 	if err != nil {
 		return err
 	}

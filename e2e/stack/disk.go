@@ -7,8 +7,6 @@ import (
 	"testing"
 	"time"
 
-	"golang.org/x/sys/unix"
-
 	"github.com/yurt-sandbox/yurt/driver"
 	"github.com/yurt-sandbox/yurt/internal/vmm/looptest"
 	"github.com/yurt-sandbox/yurt/internal/vmm/volume"
@@ -25,12 +23,6 @@ func (n *Node) mountDisk(sizeMiB int) error {
 		return nil
 	}
 	return os.Symlink(shared, driver.SnapshotDir(n.Dir))
-}
-
-func (n *Node) unmountDisk() {
-	if n.ownDisk {
-		_ = unix.Unmount(n.Dir, unix.MNT_DETACH) // or it goes with the tests' mount namespace
-	}
 }
 
 // FillDisk takes every free byte of the node's data_dir, as another program might, until free is called

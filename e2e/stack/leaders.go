@@ -9,24 +9,26 @@ import (
 
 	nomad "github.com/hashicorp/nomad/api"
 	vault "github.com/hashicorp/vault/api"
+
+	"github.com/yurt-sandbox/yurt/internal/dev"
 )
 
 // Servers returns the three parts of a kind, Vault or NomadServer, in a stack with Options.HA. The leader is first.
 // It waits until all three vote, since only then can one be taken away.
 func (s *Stack) Servers(t testing.TB, kind Part) (parts []Part) {
 	t.Helper()
-	ask, port := func() (string, int, error) { return nomadLeader(s.Nomad) }, func(p serverPorts) int { return p.NomadRPC }
+	ask, port := func() (string, int, error) { return nomadLeader(s.Nomad) }, func(p dev.ServerPorts) int { return p.NomadRPC }
 	if kind == Vault {
-		ask, port = func() (string, int, error) { return vaultLeader(s.Vault, s.servers) }, func(p serverPorts) int { return p.Vault }
+		ask, port = func() (string, int, error) { return vaultLeader(s.Vault, s.servers) }, func(p dev.ServerPorts) int { return p.Vault }
 	}
 	Eventually(t, "a leader of "+string(kind)+", and two that can follow it", func() error {
 		addr, spare, err := ask()
-		leader := slices.IndexFunc(s.servers, func(p serverPorts) bool { return strings.HasSuffix(addr, fmt.Sprint(":", port(p))) })
+		leader := slices.IndexFunc(s.servers, func(p dev.ServerPorts) bool { return strings.HasSuffix(addr, fmt.Sprint(":", port(p))) })
 		if leader < 0 || spare == 0 {
 			return errors.Join(fmt.Errorf("the leader is %q, and %d servers can be spared", addr, spare), err)
 		}
 		for i := range s.servers {
-			parts = append(parts, kind+Part(suffix((leader+i)%len(s.servers))))
+			parts = append(parts, kind+Part(dev.Suffix((leader+i)%len(s.servers))))
 		}
 		return nil
 	})
@@ -45,13 +47,13 @@ func nomadLeader(api *nomad.Client) (leader string, spare int, err error) {
 }
 
 // vaultLeader does not go by Vault's own failure tolerance, which can stay at 0 for minutes after a server's restart.
-func vaultLeader(api *vault.Client, servers []serverPorts) (leader string, spare int, err error) {
+func vaultLeader(api *vault.Client, servers []dev.ServerPorts) (leader string, spare int, err error) {
 	state, err := api.Sys().RaftAutopilotState()
 	if err != nil || state == nil {
 		return "", 0, err
 	}
 	for index, server := range servers {
-		direct, err := server.vault(api.Token())
+		direct, err := directVault(server, api.Token())
 		if err != nil {
 			return "", 0, err
 		}
@@ -64,13 +66,9 @@ func vaultLeader(api *vault.Client, servers []serverPorts) (leader string, spare
 	return leader, (len(state.Voters) - 1) / 2, nil
 }
 
-// vault returns a client that bypasses the load balancer.
-func (p serverPorts) vault(token string) (*vault.Client, error) {
-	direct, err := vault.NewClient(&vault.Config{Address: fmt.Sprint("http://127.0.0.1:", p.Vault)})
-	if err == nil {
-		direct.SetToken(token)
-	}
-	return direct, err
+// directVault returns a client that bypasses the load balancer.
+func directVault(server dev.ServerPorts, token string) (*vault.Client, error) {
+	return dev.VaultClient(fmt.Sprint("http://127.0.0.1:", server.Vault), token)
 }
 
 // SealLeader seals Vault's leader, which makes it hand over at once. Killing that part unseals it again.
@@ -79,7 +77,7 @@ func (s *Stack) SealLeader(t testing.TB) (sealed Part) {
 	Eventually(t, "Vault's leader to be sealed", func() error {
 		sealed = s.Servers(t, Vault)[0]
 		_, index := sealed.kind()
-		direct, err := s.servers[index].vault(s.Vault.Token())
+		direct, err := directVault(s.servers[index], s.Vault.Token())
 		must(t, err)
 		return direct.Sys().Seal()
 	})

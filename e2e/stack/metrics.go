@@ -7,6 +7,8 @@ import (
 	"strconv"
 	"strings"
 	"testing"
+
+	"github.com/yurt-sandbox/yurt/internal/dev"
 )
 
 // MetricsURL is the base of /metrics, /healthz and /readyz on the node's plugin.
@@ -26,12 +28,13 @@ func (s *Stack) MetricsURL(t testing.TB) string { return s.ReplicaMetricsURL(t, 
 // ReplicaMetricsURL is MetricsURL for any replica.
 func (s *Stack) ReplicaMetricsURL(t testing.TB, replica int) string {
 	t.Helper()
-	state, err := readState(s.DataDir)
+	state, err := dev.LoadState(s.DataDir)
 	must(t, err)
+	port := state.Ports.APIMetrics
 	if replica > 0 {
-		state.Ports.Metrics = state.Ports.MoreAPIs[replica-1].Metrics
+		port = state.Ports.MoreAPIs[replica-1].APIMetrics
 	}
-	return fmt.Sprintf("http://127.0.0.1:%d", state.Ports.Metrics)
+	return fmt.Sprintf("http://127.0.0.1:%d", port)
 }
 
 // Metrics is one scrape: each series, as it was written, with its value.

@@ -16,6 +16,8 @@ import (
 	"time"
 
 	nomad "github.com/hashicorp/nomad/api"
+
+	"github.com/yurt-sandbox/yurt/internal/dev"
 )
 
 // Node is one Nomad client with its plugin and VMs.
@@ -30,10 +32,10 @@ type Node struct {
 }
 
 func newNode(s *Stack, index int) *Node {
-	client := NomadClient + Part(suffix(index))
+	client := NomadClient + Part(dev.Suffix(index))
 	return &Node{
-		Name: string(client), Dir: filepath.Join(s.DataDir, "node"+suffix(index)),
-		Client: client, Plugin: Plugin + Part(suffix(index)), stack: s,
+		Name: string(client), Dir: filepath.Join(s.DataDir, "node"+dev.Suffix(index)),
+		Client: client, Plugin: Plugin + Part(dev.Suffix(index)), stack: s,
 	}
 }
 

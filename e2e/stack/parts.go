@@ -11,6 +11,8 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+
+	"github.com/yurt-sandbox/yurt/internal/dev"
 )
 
 // Part names one process of a stack.
@@ -35,14 +37,6 @@ func (p Part) kind() (kind Part, index int) {
 	return p, 0
 }
 
-// suffix ends the names of the index-th part of a kind, and of its directories.
-func suffix(index int) string {
-	if index == 0 {
-		return ""
-	}
-	return "-" + strconv.Itoa(index+1)
-}
-
 // PID returns the process id of a part, once it runs.
 func (s *Stack) PID(t testing.TB, part Part) (pid int) {
 	t.Helper()
@@ -55,7 +49,7 @@ func (s *Stack) PID(t testing.TB, part Part) (pid int) {
 
 func (s *Stack) pid(part Part) (int, error) {
 	if kind, index := part.kind(); kind == Plugin {
-		return pluginPID(filepath.Join(s.DataDir, "plugins"+suffix(index)))
+		return pluginPID(filepath.Join(s.DataDir, "plugins"+dev.Suffix(index)))
 	}
 	text, err := os.ReadFile(filepath.Join(s.DataDir, "run", string(part)+".pid"))
 	if err != nil {
@@ -177,7 +171,7 @@ func (s *Stack) Seal(t testing.TB) {
 // Unseal unseals Vault and waits until it serves.
 func (s *Stack) Unseal(t testing.TB) {
 	t.Helper()
-	state, err := readState(s.DataDir)
+	state, err := dev.LoadState(s.DataDir)
 	must(t, err)
 	_, err = s.Vault.Sys().Unseal(state.UnsealKey)
 	must(t, err)

@@ -53,14 +53,11 @@ func prepareImages() error {
 	return nil
 }
 
-// lockName marks a directory as a stack's.
-const lockName = "yurt-dev.lock"
-
 // shareSnapshots lets a new stack use the template snapshots that earlier ones of this run made.
 func shareSnapshots(dataDir string) error {
 	shared, own := filepath.Join(os.Getenv(runDirVar), "templates"), driver.SnapshotDir(filepath.Join(dataDir, "node"))
 	return errors.Join(
-		os.WriteFile(filepath.Join(dataDir, lockName), nil, 0o600),
+		os.WriteFile(filepath.Join(dataDir, dev.LockName), nil, 0o600),
 		os.MkdirAll(shared, 0o700), os.MkdirAll(filepath.Dir(own), 0o700), os.Symlink(shared, own))
 }
 
@@ -74,7 +71,7 @@ func hideOtherStacks() error {
 
 // sweep cleans up after stacks that were killed, or are still stopping because the tests were.
 func sweep(runDir string) error {
-	locks, err := filepath.Glob(filepath.Join(runDir, "s*", lockName))
+	locks, err := filepath.Glob(filepath.Join(runDir, "s*", dev.LockName))
 	for _, lock := range locks {
 		err = errors.Join(err, dev.Sweep(context.Background(), filepath.Dir(lock)))
 	}

@@ -20,6 +20,7 @@ import (
 	vault "github.com/hashicorp/vault/api"
 
 	"github.com/yurt-sandbox/yurt/api/model"
+	"github.com/yurt-sandbox/yurt/internal/dev"
 )
 
 // Domain is the wildcard domain that the shared stack serves on port 443, with a
@@ -56,7 +57,7 @@ type Stack struct {
 	Replicas []string // the URLs of the API's replicas, of which Addr is the first
 	Store    *Store   // nil where the store is a directory
 
-	servers []serverPorts // with Options.HA
+	servers []dev.ServerPorts // with Options.HA
 	dev     devProcess
 }
 
@@ -197,11 +198,8 @@ func (s *Stack) connect() (err error) {
 	if err != nil {
 		return err
 	}
-	if s.Vault, err = vault.NewClient(&vault.Config{Address: s.Vars["VAULT_ADDR"]}); err != nil {
-		return err
-	}
-	s.Vault.SetToken(s.Vars["VAULT_TOKEN"])
-	return nil
+	s.Vault, err = dev.VaultClient(s.Vars["VAULT_ADDR"], s.Vars["VAULT_TOKEN"])
+	return err
 }
 
 // Stop ends `yurt dev` as Ctrl-C does, and expects a clean exit.

@@ -21,7 +21,7 @@ const (
 type hierarchy struct {
 	unified              bool // version 2
 	memory, cpu, cpuacct string
-	cpuset               string // needed, and joined, only by groups that are held to some cores
+	cpuset               string // needed, and joined, only by groups that are pinned to some cores
 	nomadShare           string // the file that lists the cores which no job has reserved
 }
 

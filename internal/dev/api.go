@@ -12,16 +12,14 @@ import (
 
 func (s *stack) apiListen() string { return cmp.Or(s.Listen, loopback(s.state.Ports.API)) }
 
-// apiHost is where this machine reaches the API, also when it listens on every address.
-func (s *stack) apiHost() string {
+// apiAddr is where this machine reaches the API, also when it listens on every address.
+func (s *stack) apiAddr() string {
 	host, port, _ := net.SplitHostPort(s.apiListen())
 	if host == "" || net.ParseIP(host).IsUnspecified() {
 		host = "127.0.0.1"
 	}
-	return net.JoinHostPort(host, port)
+	return "http://" + net.JoinHostPort(host, port)
 }
-
-func (s *stack) apiAddr() string { return "http://" + s.apiHost() }
 
 // replicaAddr is the URL of any replica. The first alone serves --listen and --tls-listen.
 func (s *stack) replicaAddr(index int) string {
@@ -60,7 +58,7 @@ func (s *stack) startAPI(ctx context.Context, index int) error {
 		argv = append(argv, "--tls-listen", s.TLSListen, "--tls-cert", absolute(s.TLSCert), "--tls-key", absolute(s.TLSKey))
 	}
 	stop, err := supervise(ctx, s.dir, part{
-		name: partAPI + suffix(index),
+		name: partAPI + Suffix(index),
 		argv: argv,
 		env: []string{
 			"NOMAD_ADDR=" + s.nomadAddr(), "NOMAD_TOKEN=" + s.apiNomadToken, "NOMAD_NAMESPACE=" + install.DefaultNamespace,

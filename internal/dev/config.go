@@ -29,8 +29,8 @@ type configData struct {
 	Addr       string // where the part listens
 	Ports      ports  // the node's own, in a client's file
 	Node       devNode
-	Server     serverPorts // the server's own, in a server's file
-	Servers    []serverPorts
+	Server     ServerPorts // the server's own, in a server's file
+	Servers    []ServerPorts
 }
 
 // quotable tells whether Nomad will read quoted text as it was. It parses a plugin's block twice, with two versions of HCL.
@@ -44,7 +44,7 @@ func (s *stack) writeConfigs() error {
 	err := link(s.host.agent, s.dir.path("bin", "yurt-guest"))
 	for index, server := range data.Servers {
 		data.Server = server
-		err = errors.Join(err, s.dir.writeConfig(partVault, suffix(index), data), s.dir.writeConfig(partServer, suffix(index), data))
+		err = errors.Join(err, s.dir.writeConfig(partVault, Suffix(index), data), s.dir.writeConfig(partServer, Suffix(index), data))
 	}
 	for _, data.Node = range s.nodes() {
 		data.Addr, data.Ports.nodePorts = data.Node.Addr, data.Node.ports

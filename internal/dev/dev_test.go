@@ -51,7 +51,7 @@ func TestStateOfAnotherVersionIsRefused(t *testing.T) {
 	if err := os.WriteFile(filepath.Join(dir, "state.json"), []byte(`{"version": 2}`), 0o600); err != nil {
 		t.Fatal(err)
 	}
-	if _, err := loadState(dir); err == nil || !strings.Contains(err.Error(), "format version 2") {
+	if _, err := LoadState(dir); err == nil || !strings.Contains(err.Error(), "format version 2") {
 		t.Errorf("got %v", err)
 	}
 }

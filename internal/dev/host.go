@@ -67,7 +67,12 @@ func inspectHost(ctx context.Context, vmmChoice string) (h host, found []Prerequ
 	const build, install = "`make build` puts it beside yurt", "install it, or run `make setup` in yurt's source tree"
 	h.plugin, h.agent = program("nomad-driver-yurt", build), program("yurt-guest", build)
 	h.nomad, h.vault = program("nomad", install), program("vault", install)
-	return h, append(found, h.chooseVMM(ctx, vmmChoice), templatePrerequisite())
+	found = append(found, h.chooseVMM(ctx, vmmChoice))
+	// This only warns, since templates that are built need none of those tools.
+	if err := template.Prerequisites(); err != nil {
+		return h, append(found, Prerequisite{Name: "templates", Warning: err.Error()})
+	}
+	return h, append(found, Prerequisite{Name: "templates", Found: "the tools that build them are installed"})
 }
 
 // extendPath lets this process and its children find what stands beside yurt, what `make setup`
@@ -99,14 +104,6 @@ func (h *host) chooseVMM(ctx context.Context, choice string) Prerequisite {
 		p.Err = fmt.Errorf("%w (--vmm qemu runs without Firecracker, and without its isolation)", p.Err)
 	}
 	return p
-}
-
-// templatePrerequisite only warns, since templates that are built need none of those tools.
-func templatePrerequisite() Prerequisite {
-	if err := template.Prerequisites(); err != nil {
-		return Prerequisite{Name: "templates", Warning: err.Error()}
-	}
-	return Prerequisite{Name: "templates", Found: "the tools that build them are installed"}
 }
 
 func versionOf(ctx context.Context, program string) (string, error) {

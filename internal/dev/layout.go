@@ -3,8 +3,6 @@
 package dev
 
 import (
-	"crypto/sha256"
-	"encoding/hex"
 	"errors"
 	"fmt"
 	"os"
@@ -16,13 +14,15 @@ import (
 	"syscall"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/yurt-sandbox/yurt/internal/hexid"
 )
 
 // runtimeDir holds what the stacks of one machine share, until it reboots.
 const runtimeDir = "/run/yurt-dev"
 
-// lockName also marks a directory as a stack's.
-const lockName = "yurt-dev.lock"
+// LockName also marks a directory as a stack's.
+const LockName = "yurt-dev.lock"
 
 // The parts of a stack. Each has a log, a pid file and, but for the API, a directory and a configuration of its name.
 const (
@@ -70,7 +70,7 @@ func openDataDir(path string) (*dataDir, error) {
 		return nil, err
 	}
 	var err error
-	if d.lock, err = lockFile(filepath.Join(d.real, lockName), unix.LOCK_EX|unix.LOCK_NB); errors.Is(err, unix.EWOULDBLOCK) {
+	if d.lock, err = lockFile(filepath.Join(d.real, LockName), unix.LOCK_EX|unix.LOCK_NB); errors.Is(err, unix.EWOULDBLOCK) {
 		return nil, fmt.Errorf("%s: %w; stop it, or give this one another --data-dir", d.real, errBusy)
 	} else if err != nil {
 		return nil, err
@@ -131,7 +131,7 @@ func checkOwner(dir string) error {
 
 // checkUnused keeps a stack from settling in, and tidying up, a directory that holds something else.
 func checkUnused(dir string) error {
-	if _, err := os.Stat(filepath.Join(dir, lockName)); err == nil {
+	if _, err := os.Stat(filepath.Join(dir, LockName)); err == nil {
 		return nil
 	}
 	entries, err := os.ReadDir(dir)
@@ -167,10 +167,7 @@ func absolute(path string) string {
 	return path
 }
 
-func shortName(path string) string {
-	sum := sha256.Sum256([]byte(path))
-	return hex.EncodeToString(sum[:6])
-}
+func shortName(path string) string { return hexid.Digest(path)[:12] }
 
 func sameFile(a, b string) bool {
 	infoA, errA := os.Stat(a)

@@ -25,8 +25,8 @@ type devNode struct {
 	netns  string // the path of its network namespace, if it has its own
 }
 
-// suffix tells apart the parts of one kind. The first has none, so a stack can grow and shrink on the same data.
-func suffix(index int) string {
+// Suffix tells apart the parts of one kind. The first has none, so a stack can grow and shrink on the same data.
+func Suffix(index int) string {
 	if index == 0 {
 		return ""
 	}
@@ -39,7 +39,7 @@ func (n devNode) at(port int) string { return net.JoinHostPort(n.Addr, strconv.I
 func (s *stack) nodes() []devNode {
 	nodes := make([]devNode, max(s.Nodes, 1))
 	for i := range nodes {
-		nodes[i] = devNode{Suffix: suffix(i), Addr: "127.0.0.1", ports: *s.state.Ports.node(i)}
+		nodes[i] = devNode{Suffix: Suffix(i), Addr: "127.0.0.1", ports: *s.state.Ports.node(i)}
 		if i < len(s.NodeNetns) {
 			nodes[i].Addr, nodes[i].netns, _ = strings.Cut(s.NodeNetns[i], "=")
 		}

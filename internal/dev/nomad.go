@@ -34,7 +34,7 @@ func (s *stack) startNomadServer(ctx context.Context, index int) (stop func(), e
 		return nil, err
 	}
 	ready := func(ctx context.Context) error { return serverReady(ctx, anyone) }
-	return supervise(ctx, s.dir, nomadAgent(s.host.nomad, s.dir, partServer+suffix(index), ready), s.say)
+	return supervise(ctx, s.dir, nomadAgent(s.host.nomad, s.dir, partServer+Suffix(index), ready), s.say)
 }
 
 // bootstrap succeeds once the server knows the management token, which was chosen and saved beforehand so that no crash can lose it.

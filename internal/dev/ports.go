@@ -24,11 +24,11 @@ type ports struct {
 	MoreAPIs  []apiPorts  `json:"more_apis,omitempty"`
 	MoreNodes []nodePorts `json:"more_nodes,omitempty"`
 	// Servers are those of --ha. Vault and Nomad above are then their load balancers.
-	Servers []serverPorts `json:"servers,omitempty"`
+	Servers []ServerPorts `json:"servers,omitempty"`
 }
 
-// serverPorts are those of one Vault server and one Nomad server.
-type serverPorts struct {
+// ServerPorts are those of one Vault server and one Nomad server.
+type ServerPorts struct {
 	Vault        int `json:"vault"`
 	VaultCluster int `json:"vault_cluster"`
 	Nomad        int `json:"nomad"`
@@ -70,11 +70,11 @@ func (p *ports) each() []*int {
 	return all
 }
 
-func (p *ports) servers() []serverPorts {
+func (p *ports) servers() []ServerPorts {
 	if len(p.Servers) > 0 {
 		return p.Servers
 	}
-	return []serverPorts{{Vault: p.Vault, Nomad: p.Nomad, NomadRPC: p.NomadRPC, NomadSerf: p.NomadSerf}}
+	return []ServerPorts{{Vault: p.Vault, Nomad: p.Nomad, NomadRPC: p.NomadRPC, NomadSerf: p.NomadSerf}}
 }
 
 func (p *ports) api(index int) *apiPorts {
@@ -102,7 +102,7 @@ func (p *ports) usual() *ports {
 	usual := usualPorts
 	usual.MoreAPIs = slices.Repeat([]apiPorts{usual.apiPorts}, len(p.MoreAPIs))
 	usual.MoreNodes = slices.Repeat([]nodePorts{usual.nodePorts}, len(p.MoreNodes))
-	usual.Servers = slices.Repeat([]serverPorts{{usual.Vault, usual.Vault + 1, usual.Nomad, usual.NomadRPC, usual.NomadSerf}}, len(p.Servers))
+	usual.Servers = slices.Repeat([]ServerPorts{{usual.Vault, usual.Vault + 1, usual.Nomad, usual.NomadRPC, usual.NomadSerf}}, len(p.Servers))
 	return &usual
 }
 

@@ -23,8 +23,13 @@ func Run(ctx context.Context, options Options) (status int, err error) {
 	signals := make(chan os.Signal, 1)
 	signal.Notify(signals, syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP, syscall.SIGQUIT)
 	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
-	if err := forgetOtherClusters(); err != nil {
-		return 0, err
+	// The client libraries would read the user's settings for Nomad and Vault.
+	for _, entry := range os.Environ() {
+		if name, _, _ := strings.Cut(entry, "="); hasAnyPrefix(name, "NOMAD_", "VAULT_") {
+			if err := os.Unsetenv(name); err != nil {
+				return 0, err
+			}
+		}
 	}
 
 	s := &stack{Options: options}
@@ -61,18 +66,6 @@ func untilSignal(ctx context.Context, signals <-chan os.Signal, work func(contex
 		<-done
 		return interrupt, nil
 	}
-}
-
-// forgetOtherClusters drops the user's settings for Nomad and Vault, which the client libraries would read.
-func forgetOtherClusters() error {
-	for _, entry := range os.Environ() {
-		if name, _, _ := strings.Cut(entry, "="); hasAnyPrefix(name, "NOMAD_", "VAULT_") {
-			if err := os.Unsetenv(name); err != nil {
-				return err
-			}
-		}
-	}
-	return nil
 }
 
 func (s *stack) command() *exec.Cmd {

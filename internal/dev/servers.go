@@ -22,7 +22,7 @@ func (s *stack) planServers() error {
 	case s.HA && s.state.NomadToken != "":
 		return errors.New("--ha needs a new --data-dir")
 	case s.HA:
-		s.state.Ports.Servers = make([]serverPorts, haServers)
+		s.state.Ports.Servers = make([]ServerPorts, haServers)
 	}
 	return nil
 }

@@ -21,7 +21,7 @@ type stack struct {
 	started time.Time
 	host    host
 	dir     *dataDir
-	state   *state
+	state   *State
 	vault   *vaultCluster
 	nomad   *nomad.Client // with ownNomadToken
 	pool    *nomad.Task
@@ -111,7 +111,7 @@ func (s *stack) claim(context.Context) (err error) {
 		return err
 	}
 	s.onStop(func(context.Context) error { return s.dir.close() })
-	if s.state, err = loadState(s.dir.real); err != nil {
+	if s.state, err = LoadState(s.dir.real); err != nil {
 		return err
 	}
 	s.vault = &vaultCluster{program: s.host.vault, ha: s.HA, dir: s.dir, state: s.state, say: s.say}

@@ -15,8 +15,8 @@ import (
 
 const stateVersion = 1
 
-// state is what a stack remembers between runs. It holds the keys to everything, so only root reads it.
-type state struct {
+// State is what a stack remembers between runs. It holds the keys to everything, so only root reads it.
+type State struct {
 	Version    int    `json:"version"`
 	Ports      ports  `json:"ports"`
 	UnsealKey  string `json:"vault_unseal_key"`
@@ -28,8 +28,9 @@ type state struct {
 	path string
 }
 
-func loadState(dir string) (*state, error) {
-	s := &state{path: filepath.Join(dir, "state.json")}
+// LoadState returns a new State if dir has none.
+func LoadState(dir string) (*State, error) {
+	s := &State{path: filepath.Join(dir, "state.json")}
 	text, err := os.ReadFile(s.path)
 	if errors.Is(err, fs.ErrNotExist) {
 		s.Version = stateVersion
@@ -47,7 +48,7 @@ func loadState(dir string) (*state, error) {
 	return s, nil
 }
 
-func (s *state) save() error {
+func (s *State) save() error {
 	text, err := json.MarshalIndent(s, "", "  ")
 	if err != nil {
 		return err

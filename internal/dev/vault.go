@@ -24,25 +24,24 @@ type vaultCluster struct {
 	program string
 	ha      bool
 	dir     *dataDir
-	state   *state
+	state   *State
 	say     func(string, ...any)
 }
 
 func (v *vaultCluster) addr() string { return "http://" + loopback(v.state.Ports.Vault) }
 
 func (v *vaultCluster) start(ctx context.Context, index int) (stop func(), err error) {
-	name := partVault + suffix(index)
+	name := partVault + Suffix(index)
 	// A start that died between initializing Vault and saving its key left storage that nothing can open.
 	if v.state.UnsealKey == "" {
 		if err := os.RemoveAll(v.dir.path(name)); err != nil {
 			return nil, err
 		}
 	}
-	client, err := vaultapi.NewClient(&vaultapi.Config{Address: "http://" + loopback(v.state.Ports.servers()[index].Vault)})
+	client, err := VaultClient("http://"+loopback(v.state.Ports.servers()[index].Vault), "")
 	if err = errors.Join(err, os.MkdirAll(v.dir.path(name), 0o700)); err != nil {
 		return nil, err
 	}
-	client.ClearToken()
 	return supervise(ctx, v.dir, part{
 		name:  name,
 		argv:  []string{v.program, "server", "-config", v.dir.configFile(name)},

@@ -21,8 +21,9 @@ const (
 	tokenPeriod = 30 * 24 * time.Hour
 )
 
-func (v *vaultCluster) client(token string) (*vaultapi.Client, error) {
-	client, err := vaultapi.NewClient(&vaultapi.Config{Address: v.addr()})
+// VaultClient returns a client with that token, whatever VAULT_TOKEN is.
+func VaultClient(addr, token string) (*vaultapi.Client, error) {
+	client, err := vaultapi.NewClient(&vaultapi.Config{Address: addr})
 	if err == nil {
 		client.SetToken(token)
 	}
@@ -37,7 +38,7 @@ func isValid(ctx context.Context, client *vaultapi.Client) bool {
 // root returns a client with a root token: a new Vault's first, one that a crashed set-up left, or else a new one.
 // The state keeps it until it is revoked, so that no crash leaves one that nobody knows of.
 func (v *vaultCluster) root(ctx context.Context) (*vaultapi.Client, error) {
-	root, err := v.client(v.state.RootToken)
+	root, err := VaultClient(v.addr(), v.state.RootToken)
 	if err != nil || isValid(ctx, root) {
 		return root, err
 	}
@@ -86,7 +87,7 @@ func (v *vaultCluster) user(ctx context.Context, root *vaultapi.Client) (*vaulta
 	if err := root.Sys().PutPolicyWithContext(ctx, adminPolicy, rules.String()); err != nil {
 		return nil, err
 	}
-	user, err := v.client(v.state.AdminToken)
+	user, err := VaultClient(v.addr(), v.state.AdminToken)
 	if err != nil || isValid(ctx, user) {
 		return user, err
 	}
@@ -103,5 +104,5 @@ func (v *vaultCluster) newToken(ctx context.Context, root *vaultapi.Client, name
 	if err != nil {
 		return nil, err
 	}
-	return v.client(reply.Auth.ClientToken)
+	return VaultClient(v.addr(), reply.Auth.ClientToken)
 }

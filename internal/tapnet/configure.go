@@ -34,16 +34,11 @@ func configure(tapOwner int) error {
 
 // isolate overrides what a new namespace inherits from the host.
 func isolate() error {
-	for _, setting := range []struct{ name, value string }{
-		{"ipv4/conf/all/forwarding", "0"},
-		{"ipv4/conf/default/forwarding", "0"},
-		{"ipv4/conf/all/route_localnet", "0"},
-		{"ipv4/conf/default/route_localnet", "0"},
-		{"ipv4/conf/all/accept_redirects", "0"},
-		{"ipv4/conf/default/accept_redirects", "0"},
-	} {
-		if err := os.WriteFile("/proc/sys/net/"+setting.name, []byte(setting.value), 0); err != nil {
-			return err
+	for _, setting := range []string{"forwarding", "route_localnet", "accept_redirects"} {
+		for _, devices := range []string{"all", "default"} {
+			if err := os.WriteFile("/proc/sys/net/ipv4/conf/"+devices+"/"+setting, []byte("0"), 0); err != nil {
+				return err
+			}
 		}
 	}
 	// The file is absent where the kernel has no IPv6 at all.

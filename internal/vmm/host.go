@@ -17,10 +17,7 @@ func HasKVM() bool {
 
 // CPUInfo is a field of the first processor in /proc/cpuinfo, or "" if unknown.
 func CPUInfo(field string) string {
-	text, err := os.ReadFile("/proc/cpuinfo")
-	if err != nil {
-		return ""
-	}
+	text, _ := os.ReadFile("/proc/cpuinfo")
 	for line := range strings.Lines(string(text)) {
 		if name, value, ok := strings.Cut(line, ":"); ok && strings.TrimSpace(name) == field {
 			return strings.TrimSpace(value)

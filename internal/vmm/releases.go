@@ -37,10 +37,10 @@ type Kind struct {
 // Releases is all the versions of one VMM that a host has: the one on PATH, and one in each subdirectory of a
 // directory. They may be added, replaced and removed at any time. As a VMM it is the current one.
 type Releases struct {
-	VMM  // finds and removes the VMs of any release
-	kind Kind
-	dir  string
-	held string
+	VMM    // finds and removes the VMs of any release
+	kind   Kind
+	dir    string
+	pinned string
 
 	mu    sync.Mutex
 	known map[string]probed // by Release.Dir
@@ -52,9 +52,9 @@ type probed struct {
 }
 
 // NewReleases looks for releases in dir, which need not exist. The current one is the newest or, if
-// held is set, the newest whose version is held or begins with it, as 1.13.2 does with 1.13.
-func NewReleases(kind Kind, dir, held string) *Releases {
-	return &Releases{VMM: kind.Open(""), kind: kind, dir: dir, held: held}
+// pinned is set, the newest whose version is pinned or begins with it, as 1.13.2 does with 1.13.
+func NewReleases(kind Kind, dir, pinned string) *Releases {
+	return &Releases{VMM: kind.Open(""), kind: kind, dir: dir, pinned: pinned}
 }
 
 // All returns the releases that work, newest first. With none, the error says why.
@@ -80,12 +80,12 @@ func (r *Releases) Current(ctx context.Context) (Release, error) {
 		return Release{}, err
 	}
 	for _, release := range all {
-		if r.held == "" || strings.HasPrefix(release.Info.Version+".", r.held+".") {
+		if r.pinned == "" || strings.HasPrefix(release.Info.Version+".", r.pinned+".") {
 			return release, nil
 		}
 	}
 	return Release{}, errors.Join(
-		fmt.Errorf("vmm_version is %q, and the node has no such release; install it under %s, or change the setting", r.held, r.dir), r.Problems())
+		fmt.Errorf("vmm_version is %q, and the node has no such release; install it under %s, or change the setting", r.pinned, r.dir), r.Problems())
 }
 
 // Probe implements VMM. It asks every release anew.
@@ -95,7 +95,6 @@ func (r *Releases) Probe(ctx context.Context) (Info, error) {
 	return current.Info, err
 }
 
-// Boot implements VMM.
 func (r *Releases) Boot(ctx context.Context, spec Spec, image Image) (Machine, error) {
 	current, err := r.Current(ctx)
 	if err != nil {
@@ -104,7 +103,6 @@ func (r *Releases) Boot(ctx context.Context, spec Spec, image Image) (Machine, e
 	return current.Boot(ctx, spec, image)
 }
 
-// Restore implements VMM.
 func (r *Releases) Restore(ctx context.Context, spec Spec, snapshotDir string) (Machine, error) {
 	current, err := r.Current(ctx)
 	if err != nil {
@@ -113,7 +111,6 @@ func (r *Releases) Restore(ctx context.Context, spec Spec, snapshotDir string) (
 	return current.Restore(ctx, spec, snapshotDir)
 }
 
-// Resume implements VMM.
 func (r *Releases) Resume(ctx context.Context, spec Spec, source Source) (Machine, error) {
 	current, err := r.Current(ctx)
 	if err != nil {

@@ -22,6 +22,7 @@ import (
 	"github.com/hashicorp/vault/api"
 
 	"github.com/yurt-sandbox/yurt/internal/needs"
+	"github.com/yurt-sandbox/yurt/internal/plan"
 	"github.com/yurt-sandbox/yurt/internal/wait"
 	"github.com/yurt-sandbox/yurt/vault"
 )
@@ -60,13 +61,21 @@ func Start(t testing.TB) *Server {
 
 	s.Admin, err = vault.NewAdmin(s.Config, keys.RootToken)
 	must(t, err)
-	must(t, s.Admin.Setup(t.Context(), vault.SetupOptions{JWKSURL: s.serveKeys(t)}))
-	must(t, s.Admin.SetupTenant(t.Context(), Tenant))
+	must(t, Apply(s.Admin.PlanSetup(t.Context(), vault.SetupOptions{JWKSURL: s.serveKeys(t)})))
+	must(t, Apply(s.Admin.PlanTenant(t.Context(), Tenant)))
 	token, err := s.Admin.APIToken(t.Context())
 	must(t, err)
 	s.API, err = vault.NewAPI(s.Config, token)
 	must(t, err)
 	return s
+}
+
+// Apply carries out what Admin.PlanSetup or Admin.PlanTenant returned.
+func Apply(steps plan.Plan, err error) error {
+	if err != nil {
+		return err
+	}
+	return steps.Apply(context.Background(), nil)
 }
 
 // launch starts the server and returns its address.
@@ -166,13 +175,11 @@ func (s *Server) Write(t testing.TB, path string, data map[string]any) *api.Secr
 	return reply
 }
 
-// Seal seals Vault.
 func (s *Server) Seal(t testing.TB) {
 	t.Helper()
 	must(t, s.Root.Sys().Seal())
 }
 
-// Unseal unseals Vault.
 func (s *Server) Unseal(t testing.TB) {
 	t.Helper()
 	_, err := s.Root.Sys().Unseal(s.unsealKey)

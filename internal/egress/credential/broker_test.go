@@ -318,7 +318,7 @@ func (f *fixture) testCheck(t *testing.T) {
 }
 
 func (f *fixture) testCertificates(t *testing.T) {
-	if err := f.Admin.SetupTenant(t.Context(), "other"); err != nil {
+	if err := vaulttest.Apply(f.Admin.PlanTenant(t.Context(), "other")); err != nil {
 		t.Fatal(err)
 	}
 	node := f.Node(t)

@@ -7,21 +7,23 @@ package files
 import (
 	"bytes"
 	"context"
-	"errors"
 	"fmt"
 	"os"
 	"os/exec"
 )
 
 // FindMkfs locates the program that FormatDisk needs.
-func FindMkfs() (string, error) {
+func FindMkfs() (string, error) { return FindTool("mkfs.ext4", "e2fsprogs") }
+
+// FindTool locates a system program, or names the package that has it.
+func FindTool(name, debianPackage string) (string, error) {
 	// The sbin directories are missing from the PATH of many services.
-	for _, name := range []string{"mkfs.ext4", "/usr/sbin/mkfs.ext4", "/sbin/mkfs.ext4"} {
-		if path, err := exec.LookPath(name); err == nil {
+	for _, dir := range []string{"", "/usr/sbin/", "/sbin/"} {
+		if path, err := exec.LookPath(dir + name); err == nil {
 			return path, nil
 		}
 	}
-	return "", errors.New("mkfs.ext4 was not found: install e2fsprogs")
+	return "", fmt.Errorf("%s was not found: install %s", name, debianPackage)
 }
 
 // FormatDisk creates an empty ext4 file system at path.

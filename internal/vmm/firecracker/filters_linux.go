@@ -23,10 +23,7 @@ func (f *VMM) CheckFilters(ctx context.Context) error {
 	if found == nil {
 		return errors.New("no Firecracker has been found")
 	}
-	return checkFilters(ctx, found.firecracker.path)
-}
-
-func checkFilters(ctx context.Context, path string) error {
+	path := found.firecracker.path
 	dir, err := os.MkdirTemp("/run", "yurt-probe-")
 	if err != nil {
 		return err

@@ -30,7 +30,6 @@ type VMM struct {
 // New returns a VMM that looks for Firecracker when it is first used.
 func New(config Config) *VMM { return &VMM{config: config} }
 
-// Probe implements vmm.VMM.
 func (f *VMM) Probe(ctx context.Context) (vmm.Info, error) {
 	found, err := f.find(ctx)
 	if err != nil {
@@ -50,7 +49,6 @@ func (f *VMM) find(ctx context.Context) (*installation, error) {
 	return found, err
 }
 
-// Boot implements vmm.VMM.
 func (f *VMM) Boot(ctx context.Context, spec vmm.Spec, image vmm.Image) (vmm.Machine, error) {
 	shared := map[string]string{jailKernel: image.Kernel}
 	source := bootSource{Kernel: jailKernel, Args: kernelArgs + " " + image.Args}
@@ -74,7 +72,6 @@ func (f *VMM) Boot(ctx context.Context, spec vmm.Spec, image vmm.Image) (vmm.Mac
 	})
 }
 
-// Restore implements vmm.VMM.
 func (f *VMM) Restore(ctx context.Context, spec vmm.Spec, snapshotDir string) (vmm.Machine, error) {
 	if err := files.CheckSnapshot(snapshotDir, Name, spec); err != nil {
 		return nil, err
@@ -152,7 +149,6 @@ func (f *VMM) launch(ctx context.Context, spec vmm.Spec, s start) (vmm.Machine, 
 	return newMachine(p, spec), nil
 }
 
-// Reattach implements vmm.VMM.
 func (f *VMM) Reattach(_ context.Context, spec vmm.Spec) (vmm.Machine, error) {
 	p, err := process.Reattach(spec, Name)
 	if err != nil {

@@ -74,19 +74,14 @@ func reap(pidfd uintptr) bool {
 	return true
 }
 
-// PID implements vmm.Machine.
 func (p *Process) PID() int { return p.pid }
 
-// Done implements vmm.Machine.
 func (p *Process) Done() <-chan struct{} { return p.done }
 
-// OOMKilled implements vmm.Machine.
 func (p *Process) OOMKilled() bool { return isClosed(p.done) && p.oomKilled }
 
-// Console implements vmm.Machine.
 func (p *Process) Console() string { return p.console.text(consoleSize) }
 
-// Usage implements vmm.Machine.
 func (p *Process) Usage() (vmm.Usage, error) {
 	if isClosed(p.done) {
 		return vmm.Usage{}, vmm.ErrGone
@@ -99,7 +94,6 @@ func (p *Process) Usage() (vmm.Usage, error) {
 	return vmm.Usage{CPU: cpu, RSS: rss}, err
 }
 
-// Kill implements vmm.Machine.
 func (p *Process) Kill(ctx context.Context) error {
 	if isClosed(p.done) {
 		return nil
@@ -126,7 +120,6 @@ func (p *Process) Kill(ctx context.Context) error {
 
 var errDetached = errors.New("the VM was detached: reattach to it first")
 
-// Detach implements vmm.Machine.
 func (p *Process) Detach() {
 	p.detach.Do(func() {
 		close(p.detached)

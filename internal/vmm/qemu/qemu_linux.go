@@ -32,7 +32,6 @@ type VMM struct {
 // New returns a VMM that looks for QEMU when it is first used.
 func New(config Config) *VMM { return &VMM{config: config} }
 
-// Probe implements vmm.VMM.
 func (q *VMM) Probe(ctx context.Context) (vmm.Info, error) {
 	found, err := q.find(ctx)
 	if err != nil {
@@ -44,7 +43,6 @@ func (q *VMM) Probe(ctx context.Context) (vmm.Info, error) {
 	return vmm.Info{Name: Name, Version: found.version, CPU: "emulated " + cpuModel}, nil
 }
 
-// Boot implements vmm.VMM.
 func (q *VMM) Boot(ctx context.Context, spec vmm.Spec, image vmm.Image) (vmm.Machine, error) {
 	return q.launch(ctx, spec, bootArgs(spec, image), process.Plan{
 		MakeDisk: func(path string) error { return files.BootDisk(ctx, path, spec, image) },
@@ -54,7 +52,6 @@ func (q *VMM) Boot(ctx context.Context, spec vmm.Spec, image vmm.Image) (vmm.Mac
 	})
 }
 
-// Restore implements vmm.VMM.
 func (q *VMM) Restore(ctx context.Context, spec vmm.Spec, snapshotDir string) (vmm.Machine, error) {
 	if err := files.CheckSnapshot(snapshotDir, Name, spec); err != nil {
 		return nil, err
@@ -164,7 +161,6 @@ func (q *VMM) launch(ctx context.Context, spec vmm.Spec, args []string, plan pro
 	return newMachine(p, spec), nil
 }
 
-// Reattach implements vmm.VMM.
 func (q *VMM) Reattach(_ context.Context, spec vmm.Spec) (vmm.Machine, error) {
 	p, err := process.Reattach(spec, Name)
 	if err != nil {
@@ -173,7 +169,6 @@ func (q *VMM) Reattach(_ context.Context, spec vmm.Spec) (vmm.Machine, error) {
 	return newMachine(p, spec), nil
 }
 
-// Cleanup implements vmm.VMM.
 func (q *VMM) Cleanup(spec vmm.Spec) error { return process.Cleanup(spec) }
 
 // installation is a QEMU that was found and has run.

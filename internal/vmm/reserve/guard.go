@@ -22,8 +22,8 @@ const (
 	// again before they could use up a quarter of what is ready above the floor.
 	fastest                  = 4 << 30
 	minInterval, maxInterval = 10 * time.Millisecond, 250 * time.Millisecond
-	// surveyEvery is how often the VMs are looked at while the free space does not move.
-	surveyEvery = 10 * time.Second
+	// listEvery is how often the VMs are looked at while the free space does not move.
+	listEvery = 10 * time.Second
 )
 
 // Guard watches the disk of one node.
@@ -35,12 +35,12 @@ type Guard struct {
 	verdict atomic.Pointer[Verdict]
 
 	// These belong to the rounds.
-	judge      judge
-	vms        map[string]process.Activity
-	specs      map[string]vmm.Spec
-	surveyedAt time.Time
-	freeThen   int64
-	failure    string
+	judge    judge
+	vms      map[string]process.Activity
+	specs    map[string]vmm.Spec
+	listedAt time.Time
+	freeThen int64
+	failure  string
 }
 
 // Open returns the guard of the sandboxes in dir, whose parent is the node's data directory.
@@ -53,7 +53,7 @@ func Open(dir string, log *slog.Logger) (*Guard, error) {
 	g := &Guard{dir: dir, volume: volume.Open(dir, 2*floorOf(size)), size: size, log: log}
 	// An earlier guard may have frozen every VM.
 	g.judge.last.All = true
-	g.survey()
+	g.listVMs()
 	g.provide(g.level().Reserve)
 	g.round()
 	return g, nil
@@ -98,12 +98,12 @@ func (g *Guard) provide(reserve int64) {
 
 func (g *Guard) round() Verdict {
 	level := g.level()
-	// A survey costs several reads for each VM.
+	// Listing the VMs costs several reads for each.
 	moved := max(level.Free-g.freeThen, g.freeThen-level.Free)
-	if level.Short() && moved >= 1<<20 || moved > level.Floor/2 || time.Since(g.surveyedAt) > surveyEvery {
-		g.survey()
+	if level.Short() && moved >= 1<<20 || moved > level.Floor/2 || time.Since(g.listedAt) > listEvery {
+		g.listVMs()
 		level = g.level()
-		g.surveyedAt, g.freeThen = time.Now(), level.Free
+		g.listedAt, g.freeThen = time.Now(), level.Free
 	}
 	v := g.judge.next(level, g.vms)
 	g.verdict.Store(&v)
@@ -129,7 +129,7 @@ func (g *Guard) level() Level {
 	return level
 }
 
-func (g *Guard) survey() {
+func (g *Guard) listVMs() {
 	specs, _ := process.Below(filepath.Dir(g.dir)) // without any, the floor still holds
 	g.vms, g.specs = map[string]process.Activity{}, map[string]vmm.Spec{}
 	for _, spec := range specs {

@@ -13,6 +13,8 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/yurt-sandbox/yurt/internal/vmm/files"
 )
 
 const (
@@ -75,7 +77,7 @@ func mount(dir string) error {
 
 // format makes an image that can grow into the space that is free now.
 func format(image string) error {
-	mkfs, err := findMkfs()
+	mkfs, err := files.FindTool("mkfs.xfs", "xfsprogs")
 	if err != nil {
 		return err
 	}
@@ -98,16 +100,6 @@ func format(image string) error {
 		return fmt.Errorf("mkfs.xfs: %w: %s", err, bytes.TrimSpace(output))
 	}
 	return os.Rename(unfinished, image)
-}
-
-func findMkfs() (string, error) {
-	// The sbin directories are missing from the PATH of many services.
-	for _, name := range []string{"mkfs.xfs", "/usr/sbin/mkfs.xfs", "/sbin/mkfs.xfs"} {
-		if path, err := exec.LookPath(name); err == nil {
-			return path, nil
-		}
-	}
-	return "", errors.New("mkfs.xfs was not found: install xfsprogs")
 }
 
 func mountImage(image, dir string) error {
