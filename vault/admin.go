@@ -3,6 +3,7 @@ package vault
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"time"
 
@@ -108,3 +109,48 @@ func gatewayRole(tenant string) object {
 
 // seconds is a duration as Vault reports it.
 func seconds(d time.Duration) int { return int(d / time.Second) }
+
+// keysTokenTTL is how long a node uses one login.
+const keysTokenTTL = 15 * time.Minute
+
+func snapshotKey(tenant string) string    { return "snapshots." + tenant }
+func snapshotsRole(tenant string) string  { return "yurt-snapshots-" + tenant }
+func locationPolicy(tenant string) string { return "yurt-key-location-" + tenant }
+
+// snapshotKey plans the key and its policy only for a new tenant. Deleting either is a
+// revocation, which a repeated set-up must not undo. The role comes last, and marks the work as done.
+func (p *planner) snapshotKey(tenant string) {
+	name := snapshotsRole(tenant)
+	known := p.read(p.rolePath(name)) != nil
+	unlessRevoked := func() {
+		if step := &p.steps[len(p.steps)-1]; known && step.Action == plan.Create {
+			step.Action, step.Note = plan.Keep, "was deleted, and stays so"
+		}
+	}
+	p.key(snapshotKey(tenant))
+	unlessRevoked()
+	p.policy(name, "snapshots.hcl", tenant)
+	unlessRevoked()
+	p.policy(locationPolicy(tenant), "key-location.hcl", tenant)
+	p.role(name, jwtRole(KeysIdentityName, KeysIdentityAudience, object{"nomad_namespace": tenant}, object{
+		"user_claim":     sharedClaim,
+		"token_policies": []string{name, locationPolicy(tenant)},
+		// Vault stores nothing for a batch token, so a login for each slot and each refusal leaves nothing behind.
+		"token_type": "batch",
+		"token_ttl":  seconds(keysTokenTTL),
+	}))
+}
+
+// Health returns Vault's version, or why it cannot serve, with the fix. It needs no token.
+func (a *Admin) Health(ctx context.Context) (string, error) {
+	status, err := a.client.WithNamespace("").Sys().SealStatusWithContext(ctx)
+	switch {
+	case err != nil:
+		return "", fmt.Errorf("%w; start Vault, or correct VAULT_ADDR and VAULT_CACERT", err)
+	case !status.Initialized:
+		return "", errors.New("Vault is not initialized; run `vault operator init`")
+	case status.Sealed:
+		return "", errors.New("Vault is sealed, so nothing can be created or resumed; run `vault operator unseal`")
+	}
+	return status.Version, nil
+}

@@ -1,6 +1,7 @@
 package stack
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"os"
@@ -11,6 +12,8 @@ import (
 
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
+
+	"github.com/yurt-sandbox/yurt/internal/dev"
 )
 
 // runInit is PID 1 of the tests' namespaces. However the tests end, it removes what
@@ -117,4 +120,21 @@ func cover(path, backing, text string) error {
 		return fmt.Errorf("covering %s: %w", path, err)
 	}
 	return nil
+}
+
+// hideOtherStacks keeps `yurt env` in the tests, and outside them, to the stacks of its own side.
+func hideOtherStacks() error {
+	if err := os.MkdirAll(dev.RunningDir, 0o755); err != nil {
+		return err
+	}
+	return unix.Mount("tmpfs", dev.RunningDir, "tmpfs", 0, "mode=755")
+}
+
+// sweep cleans up after stacks that were killed, or are still stopping because the tests were.
+func sweep(runDir string) error {
+	locks, err := filepath.Glob(filepath.Join(runDir, "s*", dev.LockName))
+	for _, lock := range locks {
+		err = errors.Join(err, dev.Sweep(context.Background(), filepath.Dir(lock)))
+	}
+	return err
 }

@@ -13,6 +13,7 @@ package stack
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"flag"
 	"fmt"
@@ -20,10 +21,14 @@ import (
 	"os/exec"
 	"os/signal"
 	"path/filepath"
+	"regexp"
 	"runtime"
+	"slices"
 	"strings"
 	"syscall"
 	"testing"
+
+	"github.com/yurt-sandbox/yurt/internal/template"
 )
 
 // The test binary runs three times over: outside the namespaces, as their PID 1, and as the tests.
@@ -174,4 +179,39 @@ func forwardSignals(to *os.Process) {
 			_ = to.Signal(s)
 		}
 	}()
+}
+
+// imageUsers has the names of the tests that need each of the other built-in templates.
+var imageUsers = map[string][]string{}
+
+// NeedsImage has a template's image built if one of the tests is to run. Call it from init.
+func NeedsImage(template string, tests ...string) {
+	imageUsers[template] = append(imageUsers[template], tests...)
+}
+
+// willRun judges a top-level test by -test.run, -test.skip and Slow.
+func willRun(test string) bool {
+	run, _, _ := strings.Cut(flag.Lookup("test.run").Value.String(), "/")
+	skip := flag.Lookup("test.skip").Value.String()
+	chosen, err := regexp.MatchString(run, test)
+	skipped, _ := regexp.MatchString(skip, test)
+	tooSlow := strings.HasPrefix(test, "TestSlow") && os.Getenv("YURT_TEST_SLOW") == ""
+	return (chosen || err != nil) && (skip == "" || !skipped) && !tooSlow
+}
+
+// prepareImages builds what the tests, which have no network, could not.
+func prepareImages() error {
+	store := template.NewStore(template.Config{Agent: Binary("yurt-guest")})
+	names := slices.Compact([]string{Template(), "slim"})
+	for name, tests := range imageUsers {
+		if slices.ContainsFunc(tests, willRun) {
+			names = append(names, name)
+		}
+	}
+	for _, name := range names {
+		if _, err := store.Image(context.Background(), name, func(step string) { fmt.Fprintln(os.Stderr, "e2e:", step) }); err != nil {
+			return err
+		}
+	}
+	return nil
 }

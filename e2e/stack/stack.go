@@ -20,6 +20,7 @@ import (
 	vault "github.com/hashicorp/vault/api"
 
 	"github.com/yurt-sandbox/yurt/api/model"
+	"github.com/yurt-sandbox/yurt/driver"
 	"github.com/yurt-sandbox/yurt/internal/dev"
 )
 
@@ -245,4 +246,12 @@ func tail(path string) string {
 	}
 	lines := strings.Split(strings.TrimSpace(string(text)), "\n")
 	return strings.Join(lines[max(0, len(lines)-20):], "\n")
+}
+
+// shareSnapshots lets a new stack use the template snapshots that earlier ones of this run made.
+func shareSnapshots(dataDir string) error {
+	shared, own := filepath.Join(os.Getenv(runDirVar), "templates"), driver.SnapshotDir(filepath.Join(dataDir, "node"))
+	return errors.Join(
+		os.WriteFile(filepath.Join(dataDir, dev.LockName), nil, 0o600),
+		os.MkdirAll(shared, 0o700), os.MkdirAll(filepath.Dir(own), 0o700), os.Symlink(shared, own))
 }

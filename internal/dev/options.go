@@ -12,6 +12,7 @@ import (
 	"strings"
 
 	"github.com/yurt-sandbox/yurt/internal/egress"
+	"github.com/yurt-sandbox/yurt/internal/snapshot/bucket"
 	"github.com/yurt-sandbox/yurt/internal/template"
 )
 
@@ -55,6 +56,35 @@ func (o Options) checkNodeNetns() error {
 		if addr, err := netip.ParseAddr(text); err != nil || !addr.Is4() || !addr.IsLoopback() || !exists(path) {
 			return fmt.Errorf("--node-netns is %q; give a loopback address and a network namespace, such as 127.0.1.1=/run/netns/one", place)
 		}
+	}
+	return nil
+}
+
+// store is where the node and the API find the snapshots. Both run in another directory than the user's.
+func (s *stack) store() string {
+	switch {
+	case s.Store == "":
+		return s.dir.path("store")
+	case strings.Contains(s.Store, "://"):
+		return s.Store
+	}
+	return absolute(s.Store)
+}
+
+// checkStore lists the store, so that a wrong address, bucket or key shows now and not at the first pause.
+func (s *stack) checkStore(ctx context.Context) error {
+	if s.Store == "" {
+		return nil
+	}
+	if !quotable(s.store()) {
+		return errors.New("--store cannot hold braces; in a URL, write them as %7B and %7D")
+	}
+	store, err := bucket.Open(ctx, s.store())
+	if err != nil {
+		return err
+	}
+	if _, err := store.Folders(ctx); err != nil {
+		return fmt.Errorf("cannot list the snapshot store %s (S3 needs the bucket to exist, and the AWS_* variables): %w", s.store(), err)
 	}
 	return nil
 }

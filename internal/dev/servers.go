@@ -4,11 +4,20 @@ package dev
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
+	"io/fs"
+	"math/rand/v2"
 	"net"
+	"os"
+	"strings"
+	"time"
 
+	nomad "github.com/hashicorp/nomad/api"
 	"golang.org/x/sync/errgroup"
+
+	"github.com/yurt-sandbox/yurt/internal/splice"
 )
 
 // haServers is the fewest that can lose one and still elect a leader.
@@ -73,6 +82,110 @@ func (s *stack) startBalancers() error {
 		}
 		s.finally(func() { _ = listener.Close() })
 		go b.serve(listener)
+	}
+	return nil
+}
+
+const tenant = nomad.DefaultNamespace
+
+func (s *stack) nomadAddr() string { return "http://" + loopback(s.state.Ports.Nomad) }
+
+func query(ctx context.Context) *nomad.QueryOptions { return new(nomad.QueryOptions).WithContext(ctx) }
+func write(ctx context.Context) *nomad.WriteOptions { return new(nomad.WriteOptions).WithContext(ctx) }
+
+func nomadAgent(program string, dir *dataDir, name string, ready func(context.Context) error) part {
+	return part{name: name, argv: []string{program, "agent", "-config", dir.configFile(name)}, ready: ready}
+}
+
+func nomadClient(addr, token string) (*nomad.Client, error) {
+	return nomad.NewClient(&nomad.Config{Address: addr, SecretID: token})
+}
+
+func (s *stack) startNomadServer(ctx context.Context, index int) (stop func(), err error) {
+	anyone, err := nomadClient("http://"+loopback(s.state.Ports.servers()[index].Nomad), "")
+	if err != nil {
+		return nil, err
+	}
+	ready := func(ctx context.Context) error { return serverReady(ctx, anyone) }
+	return supervise(ctx, s.dir, nomadAgent(s.host.nomad, s.dir, partServer+Suffix(index), ready), s.say)
+}
+
+// bootstrap succeeds once the server knows the management token, which was chosen and saved beforehand so that no crash can lose it.
+func (s *stack) bootstrap(ctx context.Context) error {
+	manager, err := nomadClient(s.nomadAddr(), s.state.NomadToken)
+	if err != nil {
+		return permanentError{err}
+	}
+	if _, _, err = manager.ACLTokens().Self(query(ctx)); err != nil {
+		_, _, err = manager.ACLTokens().BootstrapOpts(s.state.NomadToken, write(ctx))
+	}
+	return err
+}
+
+// serverReady succeeds once the server knows a leader, and can sign identities.
+func serverReady(ctx context.Context, client *nomad.Client) error {
+	var leader string
+	if _, err := client.Raw().Query("/v1/status/leader", &leader, query(ctx)); err != nil || leader == "" {
+		return errors.Join(errors.New("it has elected no leader"), err)
+	}
+	var published struct{ Keys []json.RawMessage }
+	if _, err := client.Raw().Query("/.well-known/jwks.json", &published, query(ctx)); err != nil || len(published.Keys) == 0 {
+		return errors.Join(errors.New("it has no signing key"), err)
+	}
+	return nil
+}
+
+// moveServer tells Raft the server's new address. Otherwise the server would look for itself at the old one.
+func (d *dataDir) moveServer(rpcPort int) error {
+	id, err := os.ReadFile(d.path(partServer, "server", "node-id"))
+	if errors.Is(err, fs.ErrNotExist) || !exists(d.path(partServer, "server", "raft", "peers.info")) {
+		return nil
+	} else if err != nil {
+		return err
+	}
+	peers, err := json.Marshal([]map[string]string{{"id": strings.TrimSpace(string(id)), "address": loopback(rpcPort)}})
+	if err != nil {
+		return err
+	}
+	return os.WriteFile(d.path(partServer, "server", "raft", "peers.json"), peers, 0o600)
+}
+
+const healthTimeout = 2 * time.Second
+
+// balancer stands for a company's TCP load balancer. It gives each new connection to any healthy server, leader or not,
+// and leaves an open one where it is, also when that server hangs.
+type balancer struct {
+	backends []string
+	health   string // the path at which a healthy server answers 200
+}
+
+func (b balancer) serve(listener net.Listener) {
+	for {
+		client, err := listener.Accept()
+		if err != nil {
+			return
+		}
+		go func() {
+			defer client.Close()
+			if server := b.dial(); server != nil {
+				splice.Join(client, server)
+			}
+		}()
+	}
+}
+
+// dial returns nil if no server is healthy.
+func (b balancer) dial() net.Conn {
+	for _, i := range rand.Perm(len(b.backends)) {
+		ctx, cancel := context.WithTimeout(context.Background(), healthTimeout)
+		err := healthy(ctx, "http://"+b.backends[i]+b.health)
+		cancel()
+		if err != nil {
+			continue
+		}
+		if server, err := net.Dial("tcp", b.backends[i]); err == nil {
+			return server
+		}
 	}
 	return nil
 }

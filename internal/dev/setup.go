@@ -13,7 +13,9 @@ import (
 	vaultapi "github.com/hashicorp/vault/api"
 
 	"github.com/yurt-sandbox/yurt/internal/control/auth"
+	"github.com/yurt-sandbox/yurt/internal/control/installation"
 	"github.com/yurt-sandbox/yurt/internal/install"
+	"github.com/yurt-sandbox/yurt/internal/snapshot"
 	"github.com/yurt-sandbox/yurt/internal/wait"
 	"github.com/yurt-sandbox/yurt/vault"
 )
@@ -142,4 +144,25 @@ func (s *stack) makeVaultTokens(ctx context.Context, root *vaultapi.Client) erro
 	})
 	s.finally(func() { stop(); renewing.Wait() })
 	return renew(ctx)
+}
+
+// claimStore refuses another installation's store here, since the API would say so only in its log.
+func (s *stack) claimStore(ctx context.Context, manager *nomad.Client) error {
+	store, err := snapshot.Open(ctx, s.store())
+	if err != nil {
+		return err
+	}
+	own := installation.Installation{Nomad: manager, Namespace: install.DefaultNamespace, Store: store}
+	// The default store lies beside this Nomad's data, so one from an earlier release needs no other proof.
+	if owner, err := store.Installation(ctx); s.Store == "" && owner == "" && err == nil {
+		id, err := own.ID(ctx)
+		if err != nil {
+			return err
+		}
+		return store.SetInstallation(ctx, id)
+	}
+	if err := own.CheckOwner(ctx); err != nil {
+		return fmt.Errorf("--store %s: %w", s.store(), err)
+	}
+	return nil
 }

@@ -10,6 +10,9 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
+
+	"github.com/yurt-sandbox/yurt/internal/snapshot/layer"
+	"github.com/yurt-sandbox/yurt/internal/vmm"
 )
 
 // FindMkfs locates the program that FormatDisk needs.
@@ -47,4 +50,25 @@ func FormatDisk(ctx context.Context, path string, sizeMiB int) error {
 		return fmt.Errorf("mkfs.ext4: %w: %s", err, bytes.TrimSpace(output))
 	}
 	return nil
+}
+
+// BootDisk creates the writable disk of a cold boot.
+func BootDisk(ctx context.Context, path string, spec vmm.Spec, image vmm.Image) error {
+	if image.Disk == nil {
+		return FormatDisk(ctx, path, spec.DiskMiB)
+	}
+	if image.Disk.Size() != spec.DiskBytes() {
+		return fmt.Errorf("the snapshot has %d MiB of disk, and cannot be booted with %d", image.Disk.Size()>>20, spec.DiskMiB)
+	}
+	return Unpack(ctx, path, image.Disk)
+}
+
+// Unpack decrypts a layer into a new sparse file.
+func Unpack(ctx context.Context, path string, from *layer.Reader) error {
+	return Create(path, func(file *os.File) error {
+		if err := file.Truncate(from.Size()); err != nil {
+			return err
+		}
+		return from.CopyTo(ctx, file)
+	})
 }

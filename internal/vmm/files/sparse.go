@@ -3,12 +3,15 @@
 package files
 
 import (
+	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 	"syscall"
 
 	"golang.org/x/sys/unix"
@@ -103,4 +106,116 @@ func Erase(path string) error {
 		return nil
 	})
 	return os.RemoveAll(path)
+}
+
+// Span is a range of bytes. A list of spans is in order, and none overlaps another.
+type Span struct{ Start, End int64 }
+
+// Extend adds a span that starts no earlier than the list's last one.
+func Extend(spans []Span, s Span) []Span {
+	if last := len(spans) - 1; last >= 0 && s.Start <= spans[last].End {
+		spans[last].End = max(spans[last].End, s.End)
+		return spans
+	}
+	return append(spans, s)
+}
+
+func union(a, b []Span) (spans []Span) {
+	all := slices.Concat(a, b)
+	slices.SortFunc(all, func(a, b Span) int { return cmp.Compare(a.Start, b.Start) })
+	for _, s := range all {
+		spans = Extend(spans, s)
+	}
+	return spans
+}
+
+// Subtract returns what is in a and not in b.
+func Subtract(a, b []Span) (spans []Span) {
+	for _, s := range a {
+		for ; len(b) > 0 && b[0].Start < s.End; b = b[1:] {
+			if b[0].Start > s.Start {
+				spans = append(spans, Span{s.Start, b[0].Start})
+			}
+			s.Start = max(s.Start, b[0].End)
+			if b[0].End > s.End {
+				break
+			}
+		}
+		if s.Start < s.End {
+			spans = append(spans, s)
+		}
+	}
+	return spans
+}
+
+// DataSpans lists the pages in a file's first size bytes that are not holes.
+func DataSpans(file *os.File, size int64) (spans []Span, err error) {
+	for offset := int64(0); offset < size; {
+		start, err := file.Seek(offset, unix.SEEK_DATA)
+		if errors.Is(err, unix.ENXIO) || err == nil && start >= size {
+			break // only a hole is left
+		}
+		if err != nil {
+			return nil, err
+		}
+		end, err := file.Seek(start, unix.SEEK_HOLE)
+		if err != nil {
+			return nil, err
+		}
+		offset = min(pageAbove(max(end, start+1)), size)
+		spans = Extend(spans, Span{pageBelow(start), offset})
+	}
+	// A file that was cut short must not pass for one with holes.
+	if info, err := file.Stat(); err != nil {
+		return nil, err
+	} else if info.Size() < size {
+		return nil, fmt.Errorf("%s has %d bytes, not %d", file.Name(), info.Size(), size)
+	}
+	return spans, nil
+}
+
+func pageBelow(offset int64) int64 { return offset &^ (PageSize - 1) }
+func pageAbove(offset int64) int64 { return pageBelow(offset + PageSize - 1) }
+
+// Writer takes a run of bytes, and does not keep data.
+type Writer = func(offset int64, data []byte) error
+
+// Runs gives write all but the holes of a file, in order.
+func Runs(ctx context.Context, file *os.File, write Writer) error {
+	info, err := file.Stat()
+	if err != nil {
+		return err
+	}
+	spans, err := DataSpans(file, info.Size())
+	if err != nil {
+		return err
+	}
+	return ReadSpans(ctx, file, spans, write)
+}
+
+// ReadSpans gives write those parts of src.
+func ReadSpans(ctx context.Context, src io.ReaderAt, spans []Span, write Writer) error {
+	buffer := make([]byte, chunkSize)
+	for _, s := range spans {
+		for offset := s.Start; offset < s.End; offset += chunkSize {
+			if err := ctx.Err(); err != nil {
+				return err
+			}
+			chunk := buffer[:min(chunkSize, s.End-offset)]
+			if err := readFull(src, chunk, offset); err != nil {
+				return err
+			}
+			if err := write(offset, chunk); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+func readFull(src io.ReaderAt, data []byte, offset int64) error {
+	if n, err := src.ReadAt(data, offset); n < len(data) {
+		return fmt.Errorf("read %d bytes at %d: %w", len(data), offset, err)
+	}
+	return nil
 }
