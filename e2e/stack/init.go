@@ -71,7 +71,11 @@ func furnish(runDir string) error {
 	if err := unix.Mount("proc", "/proc", "proc", unix.MS_NOSUID|unix.MS_NODEV|unix.MS_NOEXEC, ""); err != nil {
 		return fmt.Errorf("mounting /proc: %w", err)
 	}
-	if err := hideOtherStacks(); err != nil {
+	// This keeps `yurt env` in the tests, and outside them, to the stacks of its own side.
+	if err := os.MkdirAll(dev.RunningDir, 0o755); err != nil {
+		return err
+	}
+	if err := unix.Mount("tmpfs", dev.RunningDir, "tmpfs", 0, "mode=755"); err != nil {
 		return err
 	}
 	for path, text := range map[string]string{
@@ -120,14 +124,6 @@ func cover(path, backing, text string) error {
 		return fmt.Errorf("covering %s: %w", path, err)
 	}
 	return nil
-}
-
-// hideOtherStacks keeps `yurt env` in the tests, and outside them, to the stacks of its own side.
-func hideOtherStacks() error {
-	if err := os.MkdirAll(dev.RunningDir, 0o755); err != nil {
-		return err
-	}
-	return unix.Mount("tmpfs", dev.RunningDir, "tmpfs", 0, "mode=755")
 }
 
 // sweep cleans up after stacks that were killed, or are still stopping because the tests were.

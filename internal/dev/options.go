@@ -18,8 +18,14 @@ import (
 
 // validate tries each option on the code that will use it. Left to a part, a mistake would show late, and only in its log.
 func (o Options) validate(context.Context) error {
-	if err := o.checkNodeNetns(); err != nil {
-		return err
+	if len(o.NodeNetns) > max(o.Nodes, 1) {
+		return errors.New("--node-netns is given more often than there are nodes")
+	}
+	for _, place := range o.NodeNetns {
+		text, path, _ := strings.Cut(place, "=")
+		if addr, err := netip.ParseAddr(text); err != nil || !addr.Is4() || !addr.IsLoopback() || !exists(path) {
+			return fmt.Errorf("--node-netns is %q; give a loopback address and a network namespace, such as 127.0.1.1=/run/netns/one", place)
+		}
 	}
 	if o.Template != "" {
 		if err := template.Check(o.Template); err != nil {
@@ -42,19 +48,6 @@ func (o Options) validate(context.Context) error {
 	if o.TLSListen != "" {
 		if _, err := tls.LoadX509KeyPair(o.TLSCert, o.TLSKey); err != nil {
 			return fmt.Errorf("loading --tls-cert and --tls-key: %w", err)
-		}
-	}
-	return nil
-}
-
-func (o Options) checkNodeNetns() error {
-	if len(o.NodeNetns) > max(o.Nodes, 1) {
-		return errors.New("--node-netns is given more often than there are nodes")
-	}
-	for _, place := range o.NodeNetns {
-		text, path, _ := strings.Cut(place, "=")
-		if addr, err := netip.ParseAddr(text); err != nil || !addr.Is4() || !addr.IsLoopback() || !exists(path) {
-			return fmt.Errorf("--node-netns is %q; give a loopback address and a network namespace, such as 127.0.1.1=/run/netns/one", place)
 		}
 	}
 	return nil
