@@ -48,13 +48,6 @@ func (r Record) Moving() bool { return r.Move.From != "" }
 // InTransit reports whether the sandbox is paused only for as long as its move takes.
 func (r Record) InTransit() bool { return r.state == Paused && r.Moving() && !r.Move.Stuck }
 
-func (r *Record) endMove(now time.Time) {
-	if r.Moving() && r.Move.Cause != CauseReboot {
-		r.Moved = Moved{From: r.Move.From, Cause: r.Move.Cause, At: now, Lost: r.Move.Lost}
-	}
-	r.Move = Move{}
-}
-
 // MoveDeadline is when a moving sandbox times out. It is zero if that is not known.
 func (r Record) MoveDeadline() time.Time { return cmp.Or(r.Pause.Deadline, r.Move.Deadline) }
 

@@ -37,8 +37,6 @@ var ErrStartLost = fault.New(fault.Unavailable, "another replica took over the s
 // Starting reports whether a replica holds the start.
 func (r Record) Starting() bool { return r.Start.Holder != "" }
 
-func (r Record) heldBy(h Holder) bool { return r.Starting() && r.Start.Holder == h }
-
 // TakeStart takes the lock, if nobody has it and the sandbox is still in that generation.
 type TakeStart struct {
 	By         Holder
@@ -128,14 +126,17 @@ func (c SettleStart) apply(r *Record, now time.Time) error {
 	return nil
 }
 
-// advance makes the generation that was issued last the record's own, and ends the start.
+// advance makes the generation that was issued last the record's own, and ends the start and any move.
 func (r *Record) advance(now time.Time) {
 	if !r.Start.To.IsZero() {
 		kept := r.Rewinds[max(0, len(r.Rewinds)-maxRewinds+1):]
 		r.Rewinds = append(slices.Clone(kept), Jump{At: r.Pause.Time, To: r.Start.To})
 	}
 	r.Generation, r.NodeID, r.Start, r.Suspicion = r.Issued, r.Start.NodeID, Start{}, Suspicion{}
-	r.endMove(now)
+	if r.Moving() && r.Move.Cause != CauseReboot {
+		r.Moved = Moved{From: r.Move.From, Cause: r.Move.Cause, At: now, Lost: r.Move.Lost}
+	}
+	r.Move = Move{}
 }
 
 func (r *Record) runIn(vm VM, now time.Time) {

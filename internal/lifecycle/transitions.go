@@ -54,7 +54,7 @@ func allowedIn(change Change) []Phase {
 // Apply returns the record as a change leaves it. With an error it returns r as it was.
 // The error is ErrStartLost for the change of a replica that no longer holds the start, and otherwise ErrRefused.
 func (r Record) Apply(change Change, now time.Time) (Record, error) {
-	if step, ok := change.(startStep); ok && !r.heldBy(step.holder()) {
+	if step, ok := change.(startStep); ok && (!r.Starting() || r.Start.Holder != step.holder()) {
 		return r, ErrStartLost
 	}
 	if !slices.Contains(allowedIn(change), r.Phase()) {

@@ -48,16 +48,9 @@ type LifecycleRequest struct {
 // With returns the lifecycle as the request changes it.
 func (l Lifecycle) With(r LifecycleRequest) Lifecycle {
 	return Lifecycle{
-		SnapshotEvery: or(r.SnapshotEvery, l.SnapshotEvery), PauseAtTimeout: or(r.PauseAtTimeout, l.PauseAtTimeout),
-		PauseAfterIdle: or(r.PauseAfterIdle, l.PauseAfterIdle), WakeOnRequest: or(r.WakeOnRequest, l.WakeOnRequest),
+		SnapshotEvery: *cmp.Or(r.SnapshotEvery, &l.SnapshotEvery), PauseAtTimeout: *cmp.Or(r.PauseAtTimeout, &l.PauseAtTimeout),
+		PauseAfterIdle: *cmp.Or(r.PauseAfterIdle, &l.PauseAfterIdle), WakeOnRequest: *cmp.Or(r.WakeOnRequest, &l.WakeOnRequest),
 	}
-}
-
-func or[T any](given *T, otherwise T) T {
-	if given != nil {
-		return *given
-	}
-	return otherwise
 }
 
 // NoLifecycle turns off all that a pool has its nodes do unasked.

@@ -63,18 +63,18 @@ func (c *Claimer) WithinQuota(ctx context.Context, p *pool.Pool, o Order, claim 
 	return claimed, nil
 }
 
-func (c *Claimer) confirmRoom(ctx context.Context, p *quota.Grant, claimed Claimed) error {
-	limits, err := c.Quotas.Limits(ctx, p.Tenant)
+func (c *Claimer) confirmRoom(ctx context.Context, grant *quota.Grant, claimed Claimed) error {
+	limits, err := c.Quotas.Limits(ctx, grant.Tenant)
 	if err == nil && limits.CountsVMs() && claimed.ColdReason != "" { // cold starts end in bursts, and can spare a call
-		err = c.Records.SyncTenant(ctx, p.Tenant)
+		err = c.Records.SyncTenant(ctx, grant.Tenant)
 	}
 	if err == nil && storesUnasked(claimed.Lifecycle) {
-		err = c.Quotas.CheckStoredLately(ctx, p.Tenant, limits)
+		err = c.Quotas.CheckStoredLately(ctx, grant.Tenant, limits)
 	}
 	if err != nil {
 		return err
 	}
-	return p.Take(ctx, claimed.ID, claimed.MemoryMB, true)
+	return grant.Take(ctx, claimed.ID, claimed.MemoryMB, true)
 }
 
 // storesUnasked reports whether a node will take snapshots by itself, when there is no request that a limit could refuse.

@@ -78,8 +78,8 @@ func (s *search) run(ctx context.Context) (Claimed, error) {
 	return *claimed, nil
 }
 
-// likelyNodes guesses from memory which nodes have a slot to give, the likeliest first.
-func (s *search) likelyNodes() []string {
+// likelyAmong guesses from memory which nodes have a slot to give, the likeliest first. A nil capable allows every node.
+func (s *search) likelyAmong(capable []string) []string {
 	slots, hosts := s.claimer.Pools.Current.Cached().Slots, s.claimer.Nodes.Hosts.Cached()
 	free := map[string]int{}
 	for _, alloc := range s.claimer.Jobs.Allocs.Cached() {
@@ -95,7 +95,7 @@ func (s *search) likelyNodes() []string {
 		lots[id] = rand.Text()
 	}
 	slices.SortFunc(nodes, func(a, b string) int { return cmp.Or(cmp.Compare(free[b], free[a]), cmp.Compare(lots[a], lots[b])) })
-	return nodes
+	return slices.DeleteFunc(nodes, func(id string) bool { return capable != nil && !slices.Contains(capable, id) })
 }
 
 // claimAny asks the nodes in turn. It returns nil and no error if none gave a slot.
@@ -180,11 +180,6 @@ func (s *search) coldReason() string {
 	default:
 		return fmt.Sprintf("pool %q had no warm sandbox left", p.PoolName)
 	}
-}
-
-// likelyAmong is likelyNodes within the result of CapableNodes.
-func (s *search) likelyAmong(capable []string) []string {
-	return slices.DeleteFunc(s.likelyNodes(), func(id string) bool { return capable != nil && !slices.Contains(capable, id) })
 }
 
 // withoutUnprepared drops the nodes on which a claim might wait for a template to be fetched.

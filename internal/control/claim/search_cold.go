@@ -112,10 +112,9 @@ func (s *search) seekRoom(ctx context.Context, eval *nomad.Evaluation) (*Claimed
 	for _, metric := range eval.FailedTGAllocs {
 		obstacle = metric
 	}
-	if time.Since(s.since) > pool.RoomPatience {
-		return nil, s.noRoom(obstacle)
-	}
 	switch {
+	case time.Since(s.since) > pool.RoomPatience:
+		return nil, s.noRoom(obstacle)
 	case obstacle != nil && obstacle.NodesExhausted == 0: // no node would do, however empty
 		return nil, s.noRoom(obstacle)
 	case unsettled(view, s.pool.Kind):

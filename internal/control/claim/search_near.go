@@ -53,7 +53,7 @@ func (s *search) nodeWithData() lastLoad {
 	var best lastLoad
 	loaded, _ := s.claimer.loads.Get(s.order.From.Snapshot)
 	for _, l := range []lastLoad{own, loaded} {
-		if silent := s.claimer.Nodes.Silent(l.nodeID); !silent && s.claimer.Nodes.Hosts.Cached()[l.nodeID].Open() && l.at.After(best.at) {
+		if !s.claimer.Nodes.Silent(l.nodeID) && s.claimer.Nodes.Hosts.Cached()[l.nodeID].Open() && l.at.After(best.at) {
 			best = l
 		}
 	}
@@ -75,7 +75,7 @@ func (s *search) claimNear(ctx context.Context, capable []string) (*Claimed, err
 	return s.claimNew(ctx, s.pool.On(near.nodeID), fmt.Sprintf("pool %q had no warm sandbox on the node that has the snapshot's data", s.pool.PoolName))
 }
 
-// claimNew claims a new slot of a pool that is held to some nodes. It returns nil and no error if they have no room.
+// claimNew claims a new slot of a pool that is constrained to some nodes. It returns nil and no error if they have no room.
 func (s *search) claimNew(ctx context.Context, placed *pool.Pool, coldReason string) (*Claimed, error) {
 	there := &search{claimer: s.claimer, pool: placed, order: s.order}
 	claimed, err := there.claimIfPlaced(ctx)

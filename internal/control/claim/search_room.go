@@ -3,7 +3,6 @@ package claim
 import (
 	"cmp"
 	"context"
-	"maps"
 	"slices"
 
 	nomad "github.com/hashicorp/nomad/api"
@@ -11,6 +10,7 @@ import (
 	"github.com/yurt-sandbox/yurt/internal/control/cluster"
 	"github.com/yurt-sandbox/yurt/internal/control/nomadcall"
 	"github.com/yurt-sandbox/yurt/internal/control/pool"
+	"github.com/yurt-sandbox/yurt/internal/control/sorted"
 )
 
 // maxClearings bounds how often one create gives up warm slots. Its sums can be wrong, since it
@@ -43,12 +43,12 @@ func (s *search) clearRoom(ctx context.Context, view *pool.Overview) (bool, erro
 			rivals = append(rivals, sl)
 		}
 	}
-	for _, nodeID := range slices.Sorted(maps.Keys(spares)) {
+	for nodeID, slots := range sorted.Map(spares) {
 		free, held, err := s.claimer.roomOn(ctx, nodeID)
 		if err != nil {
 			return false, err
 		}
-		victims := pickVictims(spares[nodeID], held, free, sizeOf(s.pool.Job))
+		victims := pickVictims(slots, held, free, sizeOf(s.pool.Job))
 		if len(victims) == 0 {
 			continue
 		}

@@ -2,17 +2,17 @@ package cluster
 
 import (
 	"cmp"
-	"maps"
-	"slices"
 	"strings"
 
 	nomad "github.com/hashicorp/nomad/api"
+
+	"github.com/yurt-sandbox/yurt/internal/control/sorted"
 )
 
 // FailureOf returns, in the task's own words, why an allocation failed.
 func FailureOf(alloc *nomad.AllocationListStub) string {
-	for _, name := range slices.Sorted(maps.Keys(alloc.TaskStates)) {
-		if state := alloc.TaskStates[name]; state.Failed {
+	for _, state := range sorted.Map(alloc.TaskStates) {
+		if state.Failed {
 			for _, event := range state.Events {
 				if message := complaint(event); message != "" {
 					return Tidy(message)

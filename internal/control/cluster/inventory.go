@@ -31,10 +31,7 @@ func (ns *Nodes) List(ctx context.Context, nodeID string) ([]nodeapi.Sandbox, er
 func (ns *Nodes) Discard(ctx context.Context, nodeID, id string) {
 	ctx, cancel := nomadcall.Detach(ctx)
 	defer cancel()
-	n, err := ns.Client(ctx, nodeID)
-	if err == nil {
-		err = n.Destroy(ctx, id)
-	}
+	err := ns.Call(ctx, nodeID, func(n nodeapi.Node) error { return n.Destroy(ctx, id) })
 	if err != nil && fault.CodeOf(err) != fault.SandboxNotFound {
 		ns.log.Warn("an unwanted sandbox could not be destroyed yet", "sandbox", id, "error", err)
 	}
@@ -89,10 +86,7 @@ func (ns *Nodes) logSilence(id string, err error) {
 func (ns *Nodes) Abandon(ctx context.Context, nodeID, allocID string) {
 	ctx, cancel := context.WithTimeout(ctx, AnswerTimeout)
 	defer cancel()
-	n, err := ns.Client(ctx, nodeID)
-	if err == nil {
-		err = n.Abandon(ctx, allocID)
-	}
+	err := ns.Call(ctx, nodeID, func(n nodeapi.Node) error { return n.Abandon(ctx, allocID) })
 	if err != nil {
 		ns.log.Debug("a node was not told to abandon a sandbox", "node", nodeID, "alloc", allocID, "error", err)
 	}

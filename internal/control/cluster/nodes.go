@@ -21,7 +21,6 @@ import (
 	"github.com/yurt-sandbox/yurt/internal/fault"
 	"github.com/yurt-sandbox/yurt/internal/fence"
 	"github.com/yurt-sandbox/yurt/internal/nodeapi"
-	"github.com/yurt-sandbox/yurt/internal/snapshot"
 )
 
 // Nodes is the Nomad clients that run the driver, and the way to each. It is safe for concurrent use.
@@ -126,14 +125,6 @@ func (ns *Nodes) fetchHosts(q *nomad.QueryOptions, before map[string]Host) (map[
 	return hosts, meta.LastIndex, nil
 }
 
-func platformOf(attributes map[string]string) string {
-	m := snapshot.Machine{VMM: attributes["driver.yurt.vmm"], VMMVersion: attributes["driver.yurt.vmm_version"], CPU: attributes["driver.yurt.cpu"]}
-	if m.CPU == "" {
-		return ""
-	}
-	return m.Platform()
-}
-
 // Client returns the client of a node. It answers from memory for a node that it knows.
 func (ns *Nodes) Client(ctx context.Context, id string) (nodeapi.Node, error) {
 	h, known := ns.Hosts.Cached()[id]
@@ -147,6 +138,15 @@ func (ns *Nodes) Client(ctx context.Context, id string) (nodeapi.Node, error) {
 		}
 	}
 	return ns.dial(h.Endpoint), nil
+}
+
+// Call makes one call to a node.
+func (ns *Nodes) Call(ctx context.Context, id string, call func(nodeapi.Node) error) error {
+	n, err := ns.Client(ctx, id)
+	if err != nil {
+		return err
+	}
+	return call(n)
 }
 
 // Each calls visit for every node that is up, several at once, and waits for them all.

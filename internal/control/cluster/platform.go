@@ -66,3 +66,11 @@ func loadableOn(hosts map[string]Host) func(snapshot.Info) bool {
 		return platforms[platform]
 	}
 }
+
+func platformOf(attributes map[string]string) string {
+	m := snapshot.Machine{VMM: attributes["driver.yurt.vmm"], VMMVersion: attributes["driver.yurt.vmm_version"], CPU: attributes["driver.yurt.cpu"]}
+	if m.CPU == "" {
+		return ""
+	}
+	return m.Platform()
+}

@@ -167,18 +167,14 @@ func (c *Collector) Round(ctx context.Context, all bool) error {
 }
 
 // MayRun returns the test by which snapshot.Collector asks whether a sandbox with an old hold may still run. The test says yes
-// whenever it cannot tell. It is for one goroutine.
+// whenever it cannot tell.
 func (c *Collector) MayRun(ctx context.Context, tenant string) func(id string) bool {
-	var inventory cluster.Inventory
-	var taken, complete bool
+	takeOnce := sync.OnceValues(func() (cluster.Inventory, bool) { return c.takeInventory(ctx, tenant) })
 	return func(id string) bool {
 		if _, recorded := c.Records.Get(tenant, id); recorded {
 			return true
 		}
-		if !taken {
-			inventory, complete = c.takeInventory(ctx, tenant)
-			taken = true
-		}
+		inventory, complete := takeOnce()
 		_, runs := inventory.Sandboxes[id]
 		_, recorded := c.Records.Get(tenant, id)
 		return !complete || runs || recorded

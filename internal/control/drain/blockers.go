@@ -2,8 +2,6 @@ package drain
 
 import (
 	"context"
-	"maps"
-	"slices"
 	"strings"
 
 	nomad "github.com/hashicorp/nomad/api"
@@ -29,14 +27,14 @@ func (m *Mover) blockers() map[string]Blocker {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	blockers := map[string]Blocker{}
-	for _, id := range slices.Sorted(maps.Keys(m.moves)) {
-		if e := m.moves[id]; e.problem != nil {
-			h := blockers[e.nodeID]
-			if h.Sandboxes++; h.Sandboxes == 1 {
+	for _, e := range sorted.Map(m.moves) {
+		if e.problem != nil {
+			b := blockers[e.nodeID]
+			if b.Sandboxes++; b.Sandboxes == 1 {
 				public := fault.Public(e.problem)
-				h.Code, h.Problem = public.Code, public.Message
+				b.Code, b.Problem = public.Code, public.Message
 			}
-			blockers[e.nodeID] = h
+			blockers[e.nodeID] = b
 		}
 	}
 	return blockers
@@ -62,19 +60,19 @@ func (m *Mover) publishBlockers(ctx context.Context) (err error) {
 		}
 		delete(m.published, nodeID)
 	}
-	for nodeID, h := range sorted.Map(blockers) {
-		if m.published[nodeID] == h {
+	for nodeID, b := range sorted.Map(blockers) {
+		if m.published[nodeID] == b {
 			continue
 		}
 		at := nomadvar.Path{Namespace: m.Namespace, Name: BlockersPrefix + nodeID}
 		index, err := nomadvar.Load(ctx, m.Nomad, at, new(Blocker))
 		if err == nil {
-			_, err = nomadvar.Save(ctx, m.Nomad, at, index, h)
+			_, err = nomadvar.Save(ctx, m.Nomad, at, index, b)
 		}
 		if err != nil {
 			return err
 		}
-		m.published[nodeID] = h
+		m.published[nodeID] = b
 	}
 	return nil
 }
@@ -87,12 +85,12 @@ func readBlockers(ctx context.Context, client *nomad.Client, namespace string) (
 	}
 	blockers := map[string]Blocker{}
 	for _, v := range variables {
-		var h Blocker
-		index, err := nomadvar.Load(ctx, client, nomadvar.Path{Namespace: v.Namespace, Name: v.Path}, &h)
+		var b Blocker
+		index, err := nomadvar.Load(ctx, client, nomadvar.Path{Namespace: v.Namespace, Name: v.Path}, &b)
 		if err != nil && !nomadvar.Unreadable(err) {
 			return nil, err
 		} else if err == nil && index != 0 {
-			blockers[strings.TrimPrefix(v.Path, BlockersPrefix)] = h
+			blockers[strings.TrimPrefix(v.Path, BlockersPrefix)] = b
 		}
 	}
 	return blockers, nil

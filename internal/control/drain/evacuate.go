@@ -10,6 +10,24 @@ import (
 	"github.com/yurt-sandbox/yurt/internal/snapshot"
 )
 
+// evacuate reserves a slot on another node and sends most of the sandbox's data there, and only then pauses and moves it.
+func (m *Mover) evacuate(ctx context.Context, r lifecycle.Record, live nodeapi.Sandbox, revision string) error {
+	if err := m.checkShared(ctx, r); err != nil {
+		return err
+	}
+	room, err := m.Claimer.Reserve(ctx, r, revision)
+	if err != nil {
+		return err
+	}
+	if err := m.sendAhead(ctx, r, room); err != nil {
+		return err
+	}
+	if !m.Nodes.Hosts.Cached()[r.NodeID].Closed {
+		return errNotYet // the drain was called off
+	}
+	return m.Pauser.Move(ctx, r, live, room)
+}
+
 // sendAhead has the reserved node fetch a checkpoint while the sandbox still runs. That proves that the node can load the
 // sandbox, and the pause then has to save only what has changed since.
 func (m *Mover) sendAhead(ctx context.Context, r lifecycle.Record, room *claim.Reservation) error {

@@ -31,12 +31,6 @@ import (
 	"github.com/yurt-sandbox/yurt/internal/wait"
 )
 
-// Round starts the moves that are due, without waiting for them, and stores a Blocker for each node whose moves are stuck.
-func (m *Mover) Round(ctx context.Context, s *pool.Overview, rows []nomadvar.Row[lifecycle.Record]) error {
-	m.begin(rows)
-	return errors.Join(m.abandonStopped(ctx, s), m.publishBlockers(ctx))
-}
-
 const (
 	// movesPerNode bounds the snapshots that one draining node uploads at once.
 	movesPerNode = 4
@@ -98,6 +92,12 @@ type move struct {
 	problem error
 }
 
+// Round starts the moves that are due, without waiting for them, and stores a Blocker for each node whose moves are stuck.
+func (m *Mover) Round(ctx context.Context, s *pool.Overview, rows []records.Row) error {
+	m.begin(rows)
+	return errors.Join(m.abandonStopped(ctx, s), m.publishBlockers(ctx))
+}
+
 // Close gives the moves that have paused their sandboxes a moment to finish. The next leader follows up the rest.
 func (m *Mover) Close() {
 	m.end()
@@ -113,7 +113,7 @@ func (m *Mover) Close() {
 }
 
 // begin starts the tries that are due and allowed, and forgets the sandboxes that need none.
-func (m *Mover) begin(rows []nomadvar.Row[lifecycle.Record]) {
+func (m *Mover) begin(rows []records.Row) {
 	hosts := m.Nodes.Hosts.Cached()
 	m.mu.Lock()
 	defer m.mu.Unlock()
@@ -205,25 +205,7 @@ func (m *Mover) verifiedRecord(ctx context.Context, tenant, id string) (lifecycl
 	if err != nil {
 		return lifecycle.Record{}, err
 	}
-	return m.Tracker.Verified(ctx, []nomadvar.Row[lifecycle.Record]{stored})
-}
-
-// evacuate reserves a slot on another node and sends most of the sandbox's data there, and only then pauses and moves it.
-func (m *Mover) evacuate(ctx context.Context, r lifecycle.Record, live nodeapi.Sandbox, revision string) error {
-	if err := m.checkShared(ctx, r); err != nil {
-		return err
-	}
-	room, err := m.Claimer.Reserve(ctx, r, revision)
-	if err != nil {
-		return err
-	}
-	if err := m.sendAhead(ctx, r, room); err != nil {
-		return err
-	}
-	if !m.Nodes.Hosts.Cached()[r.NodeID].Closed {
-		return errNotYet // the drain was called off
-	}
-	return m.Pauser.Move(ctx, r, live, room)
+	return m.Tracker.Verified(ctx, []records.Row{stored})
 }
 
 // conclude notes how a try went, and when the next is due.

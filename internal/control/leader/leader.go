@@ -21,6 +21,7 @@ import (
 	"github.com/yurt-sandbox/yurt/internal/control/records"
 	"github.com/yurt-sandbox/yurt/internal/control/recovery"
 	"github.com/yurt-sandbox/yurt/internal/control/refill"
+	"github.com/yurt-sandbox/yurt/internal/telemetry"
 	"github.com/yurt-sandbox/yurt/internal/wait"
 )
 
@@ -50,7 +51,8 @@ type Leader struct {
 
 // Run does a round whenever changed has a value, and every few seconds, until ctx ends.
 func (l *Leader) Run(ctx context.Context, changed <-chan struct{}) {
-	defer measureLeader()()
+	leaderLevel.Replace(func(add telemetry.Add) { add(1) })
+	defer clearLevels()
 	defer l.Mover.Close()
 	var beside sync.WaitGroup
 	defer beside.Wait()
@@ -66,7 +68,7 @@ func (l *Leader) Run(ctx context.Context, changed <-chan struct{}) {
 			l.Log.Warn("keeping the pools", "error", err)
 		}
 		took := time.Since(began)
-		measureRound(took, err)
+		roundSeconds.WithLabelValues(telemetry.Outcome(err)).Observe(took.Seconds())
 		select {
 		case <-ctx.Done():
 		case <-changed:

@@ -2,7 +2,6 @@ package leader
 
 import (
 	"cmp"
-	"time"
 
 	"github.com/yurt-sandbox/yurt/internal/control/cluster"
 	"github.com/yurt-sandbox/yurt/internal/control/pool"
@@ -24,18 +23,11 @@ var stageNames = map[cluster.Stage]string{
 	cluster.StageClaiming: "claimed", cluster.StageClaimed: "claimed", cluster.StageEnding: "ending", cluster.StageStranded: "stranded", cluster.StageDead: "ending",
 }
 
-// measureLeader sets yurt_keeper to 1. stop clears that, and every other gauge that only the leader reports.
-func measureLeader() (stop func()) {
-	leaderLevel.Replace(func(add telemetry.Add) { add(1) })
-	return func() {
-		for _, levels := range []*telemetry.Levels{leaderLevel, nodeLevels, recordLevels, slotLevels, wantedLevels, brokenLevels} {
-			levels.Clear()
-		}
+// clearLevels clears the gauges that only the leader reports.
+func clearLevels() {
+	for _, levels := range []*telemetry.Levels{leaderLevel, nodeLevels, recordLevels, slotLevels, wantedLevels, brokenLevels} {
+		levels.Clear()
 	}
-}
-
-func measureRound(took time.Duration, err error) {
-	roundSeconds.WithLabelValues(telemetry.Outcome(err)).Observe(took.Seconds())
 }
 
 // measure publishes what a round has seen. Counting is left to a scrape, which comes far less often than a round.

@@ -18,7 +18,6 @@ import (
 	"github.com/yurt-sandbox/yurt/internal/control/records"
 	"github.com/yurt-sandbox/yurt/internal/control/recovery"
 	"github.com/yurt-sandbox/yurt/internal/control/tracker"
-	"github.com/yurt-sandbox/yurt/internal/fault"
 	"github.com/yurt-sandbox/yurt/internal/lifecycle"
 	"github.com/yurt-sandbox/yurt/internal/snapshot"
 )
@@ -35,13 +34,13 @@ type Reaper struct {
 	Vault     Vault
 	Log       *slog.Logger
 
-	unremoved []nomadvar.Row[lifecycle.Record] // ended in this round, with events that are yet to be published
-	safes     sync.Map                         // tenant to *snapshot.Safe
-	prepared  map[string]time.Time             // by tenant, when its safe was last prepared
+	unremoved []records.Row        // ended in this round, with events that are yet to be published
+	safes     sync.Map             // tenant to *snapshot.Safe
+	prepared  map[string]time.Time // by tenant, when its safe was last prepared
 }
 
 // RemoveRecords brings up to date the records whose VMs are gone, and removes those that have ended.
-func (rp *Reaper) RemoveRecords(ctx context.Context, s *pool.Overview, rows []nomadvar.Row[lifecycle.Record]) error {
+func (rp *Reaper) RemoveRecords(ctx context.Context, s *pool.Overview, rows []records.Row) error {
 	reading, cancel := context.WithTimeout(ctx, tracker.StoreTimeout)
 	defer cancel()
 	var errs []error
@@ -60,16 +59,14 @@ func (rp *Reaper) RemoveRecords(ctx context.Context, s *pool.Overview, rows []no
 		case alloc == nil && !listed && !rp.Recovery.AwaitsRecovery(s, *r.Value):
 			err = rp.conclude(reading, s, r)
 		}
-		if !errors.Is(err, nomadvar.ErrChanged) && fault.CodeOf(err) != fault.SandboxNotFound {
-			errs = append(errs, err)
-		}
+		errs = append(errs, records.IgnoreOvertaken(err))
 	}
 	return errors.Join(errs...)
 }
 
 // conclude finds out what became of a running sandbox whose allocation is over. It ends the sandbox only if the node has
 // reported its end, or if nothing was saved. A sandbox that has merely vanished is paused at its last saved state.
-func (rp *Reaper) conclude(ctx context.Context, s *pool.Overview, stored nomadvar.Row[lifecycle.Record]) error {
+func (rp *Reaper) conclude(ctx context.Context, s *pool.Overview, stored records.Row) error {
 	r := *stored.Value
 	if paused, err := rp.Tracker.PausedInTime(ctx, r); paused || err != nil {
 		return err
@@ -104,7 +101,7 @@ func (rp *Reaper) conclude(ctx context.Context, s *pool.Overview, stored nomadva
 }
 
 // expire ends a crashed sandbox whose retention has run out.
-func (rp *Reaper) expire(ctx context.Context, r nomadvar.Row[lifecycle.Record]) error {
+func (rp *Reaper) expire(ctx context.Context, r records.Row) error {
 	until := r.Value.KeptUntil()
 	if until.IsZero() || time.Now().Before(until) || r.Value.Starting() {
 		return nil
@@ -116,7 +113,7 @@ func (rp *Reaper) expire(ctx context.Context, r nomadvar.Row[lifecycle.Record]) 
 }
 
 // endAndRemove applies end and removes the record. It gives nomadvar.ErrChanged if the record has changed since r was read.
-func (rp *Reaper) endAndRemove(ctx context.Context, r nomadvar.Row[lifecycle.Record], end lifecycle.Change) error {
+func (rp *Reaper) endAndRemove(ctx context.Context, r records.Row, end lifecycle.Change) error {
 	// End the record before deleting its header sets: a fork keeps a set only if it finds the parent's record alive.
 	ended, err := r.Value.Apply(end, time.Now())
 	if err != nil {
@@ -130,7 +127,7 @@ func (rp *Reaper) endAndRemove(ctx context.Context, r nomadvar.Row[lifecycle.Rec
 }
 
 // remove hands an ended sandbox over from its record to the store, once its events are published.
-func (rp *Reaper) remove(ctx context.Context, r nomadvar.Row[lifecycle.Record]) error {
+func (rp *Reaper) remove(ctx context.Context, r records.Row) error {
 	if records.HasOutbox(r) {
 		rp.unremoved = append(rp.unremoved, r)
 		return nil

@@ -78,7 +78,7 @@ func (sw *Sweeper) StopStaleCopies(ctx context.Context, s *pool.Overview) error 
 }
 
 // settleStarts finishes or undoes the resumes and rewinds whose replicas have died.
-func (sw *Sweeper) settleStarts(ctx context.Context, rows []nomadvar.Row[lifecycle.Record]) error {
+func (sw *Sweeper) settleStarts(ctx context.Context, rows []records.Row) error {
 	sw.starts.Begin()
 	var errs []error
 	for _, r := range rows {

@@ -27,7 +27,7 @@ const (
 	LockRewrite = 5 * time.Minute
 )
 
-// Lock is one replica's hold on, or wait for, the lock in a namespace.
+// Lock is one replica's side of the lock in a namespace.
 type Lock struct {
 	Nomad        *nomad.Client
 	Log          *slog.Logger
@@ -52,7 +52,7 @@ func (l *Lock) Run(ctx context.Context, work func(context.Context)) {
 			l.Log.Warn("cannot ask for the keeper's lock", "error", err)
 		}
 		if warned = err != nil; l.ID != "" {
-			l.hold(ctx, work)
+			l.lead(ctx, work)
 		}
 	}
 }
@@ -102,7 +102,7 @@ func (l *Lock) Release(ctx context.Context) {
 	l.ID = ""
 }
 
-// Renew extends the hold by LockTTL. Once the hold is older than RewriteAfter, it releases the lock and acquires it again.
+// Renew extends the lock by LockTTL. RewriteAfter after it was taken, Renew releases the lock and acquires it again.
 func (l *Lock) Renew(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, LockTTL/2)
 	defer cancel()
@@ -115,7 +115,8 @@ func (l *Lock) Renew(ctx context.Context) error {
 	return l.Acquire(ctx)
 }
 
-func (l *Lock) hold(ctx context.Context, work func(context.Context)) {
+// lead runs work, and renews the lock, until ctx ends or the lock is lost.
+func (l *Lock) lead(ctx context.Context, work func(context.Context)) {
 	l.Log.Info("this replica keeps the pools")
 	workCtx, stop := context.WithCancel(ctx)
 	var working sync.WaitGroup

@@ -16,7 +16,7 @@ import (
 
 // Unreadable reports whether err is of a Variable in a format that this release does not know.
 func Unreadable(err error) bool {
-	_, is := errors.AsType[*formatError](err)
+	_, is := errors.AsType[formatError](err)
 	return is
 }
 
@@ -71,22 +71,16 @@ func Load(ctx context.Context, client *nomad.Client, at Path, value any) (uint64
 }
 
 // formatError reports a Variable that this release cannot read. Such a Variable is left alone.
-type formatError struct {
-	at     Path
-	reason string
-}
+type formatError struct{ error }
 
-// Error names the Variable, and says whether it is damaged or of another version.
-func (e *formatError) Error() string { return fmt.Sprintf("variable %s %s", e.at, e.reason) }
-
-// Decode reads a Variable that Save wrote into value. It gives a *formatError for another version or for bad JSON.
+// Decode reads a Variable that Save wrote into value. It gives a formatError for another version or for bad JSON.
 func Decode(v *nomad.Variable, value any) error {
 	at := Path{v.Namespace, v.Path}
 	if version := v.Items[VersionItem]; version != strconv.Itoa(formatVersion) {
-		return &formatError{at, fmt.Sprintf("has format version %q, and this release of yurt reads version %d", version, formatVersion)}
+		return formatError{fmt.Errorf("variable %s has format version %q, and this release of yurt reads version %d", at, version, formatVersion)}
 	}
 	if err := json.Unmarshal([]byte(v.Items[ValueItem]), value); err != nil {
-		return &formatError{at, "is damaged: " + err.Error()}
+		return formatError{fmt.Errorf("variable %s is damaged: %w", at, err)}
 	}
 	return nil
 }

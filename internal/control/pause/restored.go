@@ -2,12 +2,11 @@ package pause
 
 import (
 	"context"
-	"errors"
 
 	"github.com/yurt-sandbox/yurt/internal/control/cluster"
 	"github.com/yurt-sandbox/yurt/internal/control/nomadcall"
 	"github.com/yurt-sandbox/yurt/internal/control/nomadvar"
-	"github.com/yurt-sandbox/yurt/internal/fault"
+	"github.com/yurt-sandbox/yurt/internal/control/records"
 	"github.com/yurt-sandbox/yurt/internal/lifecycle"
 	"github.com/yurt-sandbox/yurt/internal/snapshot"
 )
@@ -70,8 +69,5 @@ func (c *Controller) FollowLaterCopy(ctx context.Context, r lifecycle.Record, vm
 	if r.State() == lifecycle.Ended || vm.Generation <= r.Issued {
 		return false, nil
 	}
-	if err := c.CheckCurrent(ctx, r, lifecycle.Issue{Generation: vm.Generation, NodeID: vm.NodeID}); !errors.Is(err, nomadvar.ErrChanged) && fault.CodeOf(err) != fault.SandboxNotFound {
-		return true, err
-	}
-	return true, nil
+	return true, records.IgnoreOvertaken(c.CheckCurrent(ctx, r, lifecycle.Issue{Generation: vm.Generation, NodeID: vm.NodeID}))
 }

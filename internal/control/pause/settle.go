@@ -2,11 +2,10 @@ package pause
 
 import (
 	"context"
-	"errors"
 	"time"
 
 	"github.com/yurt-sandbox/yurt/internal/control/cluster"
-	"github.com/yurt-sandbox/yurt/internal/control/nomadvar"
+	"github.com/yurt-sandbox/yurt/internal/control/records"
 	"github.com/yurt-sandbox/yurt/internal/fault"
 	"github.com/yurt-sandbox/yurt/internal/lifecycle"
 	"github.com/yurt-sandbox/yurt/internal/nodeapi"
@@ -46,10 +45,7 @@ func (c *Controller) Settle(ctx context.Context, r lifecycle.Record) error {
 		return err
 	}
 	_, err = c.Records.Apply(ctx, r.Tenant, r.ID, lifecycle.SettleStart{Start: r.Start, Issued: r.Issued, Outcome: outcome})
-	if errors.Is(err, nomadvar.ErrChanged) || fault.CodeOf(err) == fault.SandboxNotFound {
-		return nil
-	}
-	return err
+	return records.IgnoreOvertaken(err)
 }
 
 // refuseLateClaim keeps a claim that is still on its way from starting a VM after the start is settled.
@@ -57,11 +53,9 @@ func (c *Controller) refuseLateClaim(ctx context.Context, r lifecycle.Record) er
 	if r.Start.NodeID == "" || c.Nodes.Down(ctx, r.Start.NodeID) || c.Nodes.Forgotten(ctx, r.Start.NodeID) {
 		return nil
 	}
-	n, err := c.Nodes.Client(ctx, r.Start.NodeID)
-	if err != nil {
-		return err
-	}
-	return n.Bar(ctx, nodeapi.Bar{Tenant: r.Tenant, ID: r.ID, Generation: r.Issued})
+	return c.Nodes.Call(ctx, r.Start.NodeID, func(n nodeapi.Node) error {
+		return n.Bar(ctx, nodeapi.Bar{Tenant: r.Tenant, ID: r.ID, Generation: r.Issued})
+	})
 }
 
 // outcome finds out what came of a start's last claim.

@@ -61,6 +61,12 @@ func (s *Slot) Ordered() bool {
 	return strings.HasPrefix(suffix, "dispatch-"+ColdPrefix+"-") || strings.HasPrefix(suffix, customPrefix+"-")
 }
 
+// Primer reports whether the slot was made so that a new node fetches its template.
+func (s *Slot) Primer() bool { return strings.HasPrefix(s.ID.Name, s.PoolName+"/"+PrimerPrefix+"-") }
+
+// Reserved reports whether the slot is kept for one move.
+func (s *Slot) Reserved() bool { return strings.HasPrefix(s.Revision, ReservedPrefix) }
+
 // KindOf reads a slot's kind from the meta that MakeSlot gave its job.
 func KindOf(job *nomad.JobListStub) Kind {
 	return Kind{job.Namespace, job.Meta[PoolMeta], job.Meta[RevisionMeta]}
@@ -89,10 +95,8 @@ func (ps *Pools) takeOverview(ctx context.Context) (*Overview, error) {
 	if err != nil {
 		return nil, err
 	}
-	return newOverview(jobs, allocs, ps.nodes.Hosts.Cached(), r, ps.records.Tagged), nil
-}
 
-func newOverview(jobs Set, allocs cluster.Allocs, hosts map[string]cluster.Host, r cluster.Inventory, recorded func(allocID string) bool) *Overview {
+	hosts := ps.nodes.Hosts.Cached()
 	s := &Overview{Pools: jobs.Pools, Slots: make(map[cluster.JobID]*Slot, len(jobs.Slots)), Allocs: allocs, Inventory: r}
 	for id, job := range jobs.Slots {
 		s.Slots[id] = &Slot{Kind: KindOf(job), ID: id, Job: job}
@@ -118,21 +122,15 @@ func newOverview(jobs Set, allocs cluster.Allocs, hosts map[string]cluster.Host,
 			sl.Stage = cluster.StageEnding
 		case listed:
 			sl.Stage = cluster.StageOf(h.State)
-		case !r.Answered[alloc.NodeID] && recorded(alloc.ID):
+		case !r.Answered[alloc.NodeID] && ps.records.Tagged(alloc.ID):
 			sl.Stage = cluster.StageClaimed
 		case !r.Answered[alloc.NodeID]:
 			sl.Stage = cluster.StageSilent
-		case recorded(alloc.ID):
+		case ps.records.Tagged(alloc.ID):
 			sl.Stage = cluster.StageEnding
 		default:
 			sl.Stage = cluster.StageStarting
 		}
 	}
-	return s
+	return s, nil
 }
-
-// Primer reports whether the slot was made so that a new node fetches its template.
-func (s *Slot) Primer() bool { return strings.HasPrefix(s.ID.Name, s.PoolName+"/"+PrimerPrefix+"-") }
-
-// Reserved reports whether the slot is kept for one move.
-func (s *Slot) Reserved() bool { return strings.HasPrefix(s.Revision, ReservedPrefix) }

@@ -12,10 +12,11 @@ import (
 
 	"github.com/yurt-sandbox/yurt/internal/control/cluster"
 	"github.com/yurt-sandbox/yurt/internal/control/nomadcall"
-	"github.com/yurt-sandbox/yurt/internal/control/nomadvar"
+	"github.com/yurt-sandbox/yurt/internal/control/records"
 	"github.com/yurt-sandbox/yurt/internal/fault"
 	"github.com/yurt-sandbox/yurt/internal/hexid"
 	"github.com/yurt-sandbox/yurt/internal/lifecycle"
+	"github.com/yurt-sandbox/yurt/internal/nodeapi"
 )
 
 // A job's id says who made it: the leader's slots are POOL/dispatch-..., a create's are
@@ -77,17 +78,13 @@ func (ps *Pools) Withdraw(ctx context.Context, id cluster.JobID) error {
 		// then wait for the slot. That create checks the job afterwards: see search.confirm in package claim.
 		return ps.Purge(ctx, id)
 	}
-	n, err := ps.nodes.Client(ctx, alloc.NodeID)
-	if err != nil {
-		return err
-	}
-	return n.Retire(ctx, alloc.ID)
+	return ps.nodes.Call(ctx, alloc.NodeID, func(n nodeapi.Node) error { return n.Retire(ctx, alloc.ID) })
 }
 
 // Purge deregisters a slot's job, but leaves it while a record says that a sandbox runs there. Otherwise
 // cluster.Jobs.WhyStopped would take yurt's own clean-up for a stop by the sandbox's owner, which ends the sandbox.
 func (ps *Pools) Purge(ctx context.Context, id cluster.JobID) error {
-	if slices.ContainsFunc(ps.records.Awake(id.Tenant), func(r nomadvar.Row[lifecycle.Record]) bool {
+	if slices.ContainsFunc(ps.records.Awake(id.Tenant), func(r records.Row) bool {
 		return r.Value.State() == lifecycle.Running && r.Value.JobID == id.Name
 	}) {
 		return nil

@@ -7,7 +7,6 @@ import (
 	"sync"
 	"time"
 
-	"github.com/yurt-sandbox/yurt/internal/control/nomadvar"
 	"github.com/yurt-sandbox/yurt/internal/control/paging"
 	"github.com/yurt-sandbox/yurt/internal/control/sorted"
 	"github.com/yurt-sandbox/yurt/internal/lifecycle"
@@ -64,18 +63,14 @@ func termsOfRecord(r *lifecycle.Record) []term {
 // index finds records without a walk over the paused ones, of which there may be any number.
 type index struct {
 	lock   sync.RWMutex
-	paused map[term][]*lifecycle.Record                         // oldest first
-	others map[string]map[string]nomadvar.Row[lifecycle.Record] // by tenant and id
-	// waiting has, by tenant and id, the records of any state that have events to publish.
-	waiting map[string]map[string]nomadvar.Row[lifecycle.Record]
-}
-
-func newIndex() *index {
-	return &index{paused: map[term][]*lifecycle.Record{}, others: map[string]map[string]nomadvar.Row[lifecycle.Record]{}, waiting: map[string]map[string]nomadvar.Row[lifecycle.Record]{}}
+	paused map[term][]*lifecycle.Record // oldest first
+	others rowsByTenant
+	// waiting has the records of any state that have events to publish.
+	waiting rowsByTenant
 }
 
 // update replaces one form of a record with another. Either may be the zero row.
-func (x *index) update(old, now nomadvar.Row[lifecycle.Record]) {
+func (x *index) update(old, now Row) {
 	x.lock.Lock()
 	defer x.lock.Unlock()
 	if old.Value != nil && Living(old) {
@@ -85,25 +80,28 @@ func (x *index) update(old, now nomadvar.Row[lifecycle.Record]) {
 		x.add(now)
 	}
 	if delete(x.waiting[old.Tenant], old.Name); HasOutbox(now) {
-		file(x.waiting, now)
+		x.waiting.put(now)
 	}
 }
 
 // HasOutbox reports whether a record has events to publish, and is stored under its own tenant and id.
-func HasOutbox(r nomadvar.Row[lifecycle.Record]) bool {
+func HasOutbox(r Row) bool {
 	return r.Value != nil && len(r.Value.Account.Outbox) > 0 && Belongs(r)
 }
 
-func file(byTenant map[string]map[string]nomadvar.Row[lifecycle.Record], r nomadvar.Row[lifecycle.Record]) {
+// rowsByTenant has records by tenant and id.
+type rowsByTenant map[string]map[string]Row
+
+func (byTenant rowsByTenant) put(r Row) {
 	if byTenant[r.Tenant] == nil {
-		byTenant[r.Tenant] = map[string]nomadvar.Row[lifecycle.Record]{}
+		byTenant[r.Tenant] = map[string]Row{}
 	}
 	byTenant[r.Tenant][r.Name] = r
 }
 
-func (x *index) add(r nomadvar.Row[lifecycle.Record]) {
+func (x *index) add(r Row) {
 	if r.Value.State() != lifecycle.Paused {
-		file(x.others, r)
+		x.others.put(r)
 		return
 	}
 	for _, t := range termsOfRecord(r.Value) {
@@ -112,7 +110,7 @@ func (x *index) add(r nomadvar.Row[lifecycle.Record]) {
 	}
 }
 
-func (x *index) remove(r nomadvar.Row[lifecycle.Record]) {
+func (x *index) remove(r Row) {
 	if r.Value.State() != lifecycle.Paused {
 		delete(x.others[r.Tenant], r.Name)
 		return
@@ -130,14 +128,14 @@ func seek(records []*lifecycle.Record, p paging.Position) (int, bool) {
 }
 
 // Awake returns a tenant's living records that do not say that they are paused.
-func (x *index) Awake(tenant string) []nomadvar.Row[lifecycle.Record] {
+func (x *index) Awake(tenant string) []Row {
 	x.lock.RLock()
 	defer x.lock.RUnlock()
 	return sorted.Values(x.others[tenant])
 }
 
 // Unpublished returns a tenant's records that have events in their outboxes.
-func (x *index) Unpublished(tenant string) []nomadvar.Row[lifecycle.Record] {
+func (x *index) Unpublished(tenant string) []Row {
 	x.lock.RLock()
 	defer x.lock.RUnlock()
 	return sorted.Values(x.waiting[tenant])
@@ -148,7 +146,7 @@ func (x *index) TenantsAtWork() map[string]bool {
 	x.lock.RLock()
 	defer x.lock.RUnlock()
 	tenants := map[string]bool{}
-	for _, byTenant := range []map[string]map[string]nomadvar.Row[lifecycle.Record]{x.others, x.waiting} {
+	for _, byTenant := range []rowsByTenant{x.others, x.waiting} {
 		for tenant := range byTenant {
 			tenants[tenant] = true
 		}

@@ -69,12 +69,6 @@ type announcer struct {
 	pending []RecordChange
 }
 
-func newAnnouncer(journals *nomadvar.Table[journal], tenant string) *announcer {
-	a := &announcer{journals: journals, tenant: tenant}
-	a.writes.Compute = a.write
-	return a
-}
-
 // note announces a change shortly.
 func (a *announcer) note(change RecordChange) {
 	a.mu.Lock()

@@ -46,7 +46,7 @@ type Mirror struct {
 }
 
 type tenantMirror struct {
-	*announcer
+	announcer
 	syncs coalesce.Latest[struct{}]
 }
 
@@ -54,7 +54,7 @@ type tenantMirror struct {
 func NewMirror(client *nomad.Client, log *slog.Logger) *Mirror {
 	m := &Mirror{
 		Table:    nomadvar.NewTable(client, log, Prefix, func(r *lifecycle.Record) string { return r.AllocID }),
-		index:    newIndex(),
+		index:    &index{paused: map[term][]*lifecycle.Record{}, others: rowsByTenant{}, waiting: rowsByTenant{}},
 		Journals: nomadvar.NewTable[journal](client, log, JournalPrefix, nil),
 		tenants:  map[string]*tenantMirror{},
 		places:   map[string]journalPlace{},
@@ -69,7 +69,8 @@ func (m *Mirror) of(tenant string) *tenantMirror {
 	defer m.tenantsMu.Unlock()
 	t := m.tenants[tenant]
 	if t == nil {
-		t = &tenantMirror{announcer: newAnnouncer(m.Journals, tenant)}
+		t = &tenantMirror{announcer: announcer{journals: m.Journals, tenant: tenant}}
+		t.writes.Compute = t.write
 		t.syncs.Compute = func(ctx context.Context) (struct{}, error) { return struct{}{}, m.sync(ctx, tenant) }
 		m.tenants[tenant] = t
 	}
@@ -78,7 +79,7 @@ func (m *Mirror) of(tenant string) *tenantMirror {
 
 // Save is the one way in which a record changes. Whoever was told of a pause, a resume or a kill
 // must find it in any replica's list, so such a change is announced before Save returns.
-func (m *Mirror) Save(ctx context.Context, r nomadvar.Row[lifecycle.Record]) (nomadvar.Row[lifecycle.Record], error) {
+func (m *Mirror) Save(ctx context.Context, r Row) (Row, error) {
 	was := lifecycle.Running
 	if r.Stored != nil {
 		was = r.Stored.State()
@@ -91,7 +92,7 @@ func (m *Mirror) Save(ctx context.Context, r nomadvar.Row[lifecycle.Record]) (no
 }
 
 // SaveQuietly is Save for a change that nobody waits for.
-func (m *Mirror) SaveQuietly(ctx context.Context, r nomadvar.Row[lifecycle.Record]) (nomadvar.Row[lifecycle.Record], error) {
+func (m *Mirror) SaveQuietly(ctx context.Context, r Row) (Row, error) {
 	r.Value = lifecycle.Accounted(r.Stored, r.Value, time.Now())
 	r, err := m.Table.Save(ctx, r)
 	if err == nil {
@@ -101,7 +102,7 @@ func (m *Mirror) SaveQuietly(ctx context.Context, r nomadvar.Row[lifecycle.Recor
 }
 
 // Erase deletes a record by check-and-set, and announces that shortly afterwards.
-func (m *Mirror) Erase(ctx context.Context, r nomadvar.Row[lifecycle.Record]) error {
+func (m *Mirror) Erase(ctx context.Context, r Row) error {
 	err := m.Table.Erase(ctx, r)
 	if err == nil {
 		m.Announce(r.Tenant, RecordChange{ID: r.Name})

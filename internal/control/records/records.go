@@ -10,11 +10,18 @@ import (
 	"time"
 
 	"github.com/yurt-sandbox/yurt/internal/control/nomadvar"
+	"github.com/yurt-sandbox/yurt/internal/fault"
 	"github.com/yurt-sandbox/yurt/internal/fence"
 	"github.com/yurt-sandbox/yurt/internal/lifecycle"
 	"github.com/yurt-sandbox/yurt/internal/snapshot"
 	"github.com/yurt-sandbox/yurt/internal/telemetry"
 )
+
+// Prefix and a sandbox's id are the path of its record.
+const Prefix = fence.RecordsPrefix
+
+// Row is a record with its place and index in Nomad.
+type Row = nomadvar.Row[lifecycle.Record]
 
 // Suspect returns, from memory, the record of a sandbox whose node is down. No node has confirmed that the sandbox
 // is this tenant's, so use the record only for Record.Silence and for lifecycle.ForceEnd.
@@ -35,17 +42,14 @@ func (m *Mirror) NoteDeadline(ctx context.Context, r lifecycle.Record, deadline 
 }
 
 // Living reports whether a record has not ended, and is stored where it says that it belongs.
-func Living(r nomadvar.Row[lifecycle.Record]) bool {
+func Living(r Row) bool {
 	return r.Value.State() != lifecycle.Ended && Belongs(r)
 }
 
 // Belongs reports whether a record is stored under its own tenant and id. A tenant's administrator can forge others.
-func Belongs(r nomadvar.Row[lifecycle.Record]) bool {
+func Belongs(r Row) bool {
 	return r.Value.Tenant == r.Tenant && r.Value.ID == r.Name
 }
-
-// Prefix and a sandbox's id are the path of its record.
-const Prefix = fence.RecordsPrefix
 
 // Apply makes a transition by check-and-set, and returns the record as it then stands.
 // If the record has moved on so that the change is refused, the error is nomadvar.ErrChanged.
@@ -56,6 +60,14 @@ func (m *Mirror) Apply(ctx context.Context, tenant, id string, change lifecycle.
 		}
 		return err
 	})
+}
+
+// IgnoreOvertaken drops the error of a change that came too late, because the record has moved on or the sandbox has ended.
+func IgnoreOvertaken(err error) error {
+	if fault.CodeOf(err) == fault.SandboxNotFound {
+		return nil
+	}
+	return nomadvar.IgnoreChanged(err)
 }
 
 // Update changes what is no part of a record's phase, such as its policy. It is by check-and-set, so change may be called more than once.
@@ -100,9 +112,9 @@ func (m *Mirror) Reload(ctx context.Context, tenant, id string) (lifecycle.Recor
 }
 
 // StoredRow is Reload with the index that a check-and-set needs.
-func (m *Mirror) StoredRow(ctx context.Context, tenant, id string) (nomadvar.Row[lifecycle.Record], error) {
+func (m *Mirror) StoredRow(ctx context.Context, tenant, id string) (Row, error) {
 	if !snapshot.ValidSandbox(id) {
-		return nomadvar.Row[lifecycle.Record]{}, lifecycle.NotFound(id)
+		return Row{}, lifecycle.NotFound(id)
 	}
 	r, err := m.Read(ctx, tenant, id)
 	switch {
@@ -123,7 +135,7 @@ func (m *Mirror) UnusedHeaderSets(ctx context.Context, tenant string, ids []stri
 	if _, err := m.Relists.Get(ctx); err != nil {
 		return nil, err
 	}
-	if slices.ContainsFunc(m.Unreadable(), func(r nomadvar.Row[lifecycle.Record]) bool { return r.Tenant == tenant }) {
+	if slices.ContainsFunc(m.Unreadable(), func(r Row) bool { return r.Tenant == tenant }) {
 		return nil, nil
 	}
 	unused := slices.Clone(ids)

@@ -21,7 +21,6 @@ import (
 	"github.com/yurt-sandbox/yurt/internal/control/records"
 	"github.com/yurt-sandbox/yurt/internal/control/refill"
 	"github.com/yurt-sandbox/yurt/internal/control/tracker"
-	"github.com/yurt-sandbox/yurt/internal/fault"
 	"github.com/yurt-sandbox/yurt/internal/lifecycle"
 	"github.com/yurt-sandbox/yurt/internal/telemetry"
 	"github.com/yurt-sandbox/yurt/internal/wait"
@@ -59,7 +58,7 @@ type leaseWait struct {
 }
 
 // Round takes each running sandbox whose node is down one step towards another node, or back to its own.
-func (rc *Reconciler) Round(ctx context.Context, s *pool.Overview, rows []nomadvar.Row[lifecycle.Record]) error {
+func (rc *Reconciler) Round(ctx context.Context, s *pool.Overview, rows []records.Row) error {
 	if !rc.Fences.Trusted() {
 		if _, err := rc.Fences.Poll(ctx, 0); err != nil {
 			return err
@@ -78,15 +77,12 @@ func (rc *Reconciler) Round(ctx context.Context, s *pool.Overview, rows []nomadv
 		if r.Recoverable() {
 			needed[rc.Fences.Path(r.Tenant, r.NodeID)] = true
 		}
-		if err := rc.Step(reading, s, r); !errors.Is(err, nomadvar.ErrChanged) && fault.CodeOf(err) != fault.SandboxNotFound {
-			errs = append(errs, err)
-		}
+		errs = append(errs, records.IgnoreOvertaken(rc.Step(reading, s, r)))
 	}
 	for _, f := range rc.Fences.All() {
-		if needed[rc.Fences.Path(f.Tenant, f.Name)] {
-			continue
+		if !needed[rc.Fences.Path(f.Tenant, f.Name)] {
+			errs = append(errs, nomadvar.IgnoreChanged(rc.Fences.Erase(ctx, f)))
 		}
-		errs = append(errs, nomadvar.IgnoreChanged(rc.Fences.Erase(ctx, f)))
 	}
 	return errors.Join(append(errs, rc.PurgeStranded(ctx, s, rows))...)
 }
@@ -187,13 +183,13 @@ func (rc *Reconciler) apply(ctx context.Context, r lifecycle.Record, outcome str
 
 // PurgeStranded stops the jobs on nodes that are down, unless a record names them. It skips a node that an unsettled start
 // names, since any slot there may turn out to be that start's VM.
-func (rc *Reconciler) PurgeStranded(ctx context.Context, s *pool.Overview, rows []nomadvar.Row[lifecycle.Record]) error {
+func (rc *Reconciler) PurgeStranded(ctx context.Context, s *pool.Overview, rows []records.Row) error {
 	var errs []error
 	for id, sl := range cluster.ByJob(s.Slots) {
 		if sl.Stage != cluster.StageStranded || rc.Refiller.Age(sl) < tracker.RecordGrace || rc.Records.Tagged(sl.AllocID) {
 			continue
 		}
-		if !slices.ContainsFunc(rows, func(r nomadvar.Row[lifecycle.Record]) bool { return r.Value.Start.NodeID == sl.NodeID }) {
+		if !slices.ContainsFunc(rows, func(r records.Row) bool { return r.Value.Start.NodeID == sl.NodeID }) {
 			errs = append(errs, rc.Pools.Purge(ctx, id))
 		}
 	}

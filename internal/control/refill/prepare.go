@@ -11,6 +11,7 @@ import (
 	"github.com/yurt-sandbox/yurt/internal/control/nomadcall"
 	"github.com/yurt-sandbox/yurt/internal/control/pool"
 	"github.com/yurt-sandbox/yurt/internal/control/sorted"
+	"github.com/yurt-sandbox/yurt/internal/nodeapi"
 	"github.com/yurt-sandbox/yurt/internal/spec"
 )
 
@@ -100,10 +101,7 @@ func (rf *Refiller) sendPrimer(ctx context.Context, p *pool.Pool, nodeID string)
 func (rf *Refiller) admit(ctx context.Context, nodeID string, n *newNode) error {
 	ctx, cancel := context.WithTimeout(ctx, cluster.AnswerTimeout)
 	defer cancel()
-	client, err := rf.Nodes.Client(ctx, nodeID)
-	if err == nil {
-		err = client.MarkPrepared(ctx)
-	}
+	err := rf.Nodes.Call(ctx, nodeID, func(node nodeapi.Node) error { return node.MarkPrepared(ctx) })
 	if err == nil {
 		n.told = time.Now()
 		rf.Log.Info("a new node takes requests", "node", nodeID, "pools", len(n.primers), "took", time.Since(n.since))

@@ -73,7 +73,13 @@ func (rf *Refiller) Resize(ctx context.Context, s *pool.Overview) error {
 		}
 	}
 	for p, count := range sorted.MapFunc(refills, func(a, b *pool.Pool) int { return a.Compare(b.Kind) }) {
-		errs = append(errs, rf.refill(ctx, p, count))
+		for range count {
+			if err := rf.addSlot(ctx, p); err != nil {
+				rf.backOff(p.Kind)
+				errs = append(errs, err)
+				break
+			}
+		}
 	}
 	return errors.Join(errs...)
 }
@@ -141,7 +147,7 @@ func (rf *Refiller) plan(s *pool.Overview) (surplus []*pool.Slot, refills map[*p
 		keep := wanted[kind]
 		for _, sl := range slots {
 			switch {
-			case sl.Ordered() && rf.Age(sl) < rf.graceFor(sl):
+			case sl.Ordered() && rf.Age(sl) < graceFor(sl):
 			case keep > 0:
 				keep--
 			case sl.Stage != cluster.StageSilent:
@@ -153,21 +159,11 @@ func (rf *Refiller) plan(s *pool.Overview) (surplus []*pool.Slot, refills map[*p
 }
 
 // graceFor is how long an ordered slot may stay at its stage before it counts as abandoned.
-func (rf *Refiller) graceFor(sl *pool.Slot) time.Duration {
+func graceFor(sl *pool.Slot) time.Duration {
 	if sl.Claimable() {
 		return LookEvery // its create asks the node several times a second
 	}
 	return orderGrace
-}
-
-func (rf *Refiller) refill(ctx context.Context, p *pool.Pool, count int) error {
-	for range count {
-		if err := rf.addSlot(ctx, p); err != nil {
-			rf.backOff(p.Kind)
-			return err
-		}
-	}
-	return nil
 }
 
 // noteFailures backs off the pools whose slots died before they were ready, and ends the

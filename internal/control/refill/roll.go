@@ -1,7 +1,6 @@
 package refill
 
 import (
-	"cmp"
 	"context"
 	"slices"
 	"time"
@@ -86,7 +85,7 @@ func (rf *Refiller) keepOutgoing(p *pool.Pool, free map[pool.Kind][]*pool.Slot, 
 	if stuck > 0 && stuck+count(p.Kind, isWarm) == len(free[p.Kind]) && time.Since(rf.madeWay) > 2*LookEvery && keep == old && old > 0 {
 		keep, rf.madeWay = keep-1, time.Now()
 	}
-	slices.SortFunc(kinds, func(a, b pool.Kind) int { return cmp.Compare(a.Revision, b.Revision) })
+	slices.SortFunc(kinds, pool.Kind.Compare)
 	for _, of := range kinds {
 		wanted[of] = max(0, min(keep, count(of, isWarm)))
 		keep -= wanted[of]

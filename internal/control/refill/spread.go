@@ -12,7 +12,6 @@ import (
 )
 
 const (
-
 	// placeWithin bounds how long one round waits to learn where its slots went.
 	placeWithin = 3 * time.Second
 	// floorFor is how long the leader remembers a floor.

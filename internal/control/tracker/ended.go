@@ -82,8 +82,8 @@ func (t *Tracker) findEnded(ctx context.Context, tenant, id string) (_ lifecycle
 	if !snapshot.ValidSandbox(id) {
 		return lifecycle.Record{}, false, nil
 	}
-	switch stored, held := t.Records.Get(tenant, id); {
-	case !held || stored.Err != nil || !records.Belongs(stored):
+	switch stored, cached := t.Records.Get(tenant, id); {
+	case !cached || stored.Err != nil || !records.Belongs(stored):
 	case stored.Value.State() == lifecycle.Ended:
 		return *stored.Value, true, nil
 	case stored.Value.State() == lifecycle.Running:
@@ -141,7 +141,7 @@ func (t *Tracker) History(ctx context.Context, tenant string, safe *snapshot.Saf
 
 // SparedUntil is Ending.KeptUntil for a sandbox that has ended, and zero for any other. A cached record spares it any call.
 func (t *Tracker) SparedUntil(ctx context.Context, tenant, id string) time.Time {
-	if r, held := t.Records.Get(tenant, id); held && r.Err == nil {
+	if r, cached := t.Records.Get(tenant, id); cached && r.Err == nil {
 		return r.Value.Ending.KeptUntil
 	}
 	r, _, _ := t.findEnded(ctx, tenant, id) // if the store cannot say, no date is shown

@@ -14,7 +14,6 @@ import (
 
 	"github.com/yurt-sandbox/yurt/internal/control/cluster"
 	"github.com/yurt-sandbox/yurt/internal/control/nomadcall"
-	"github.com/yurt-sandbox/yurt/internal/control/nomadvar"
 	"github.com/yurt-sandbox/yurt/internal/control/pool"
 	"github.com/yurt-sandbox/yurt/internal/control/records"
 	"github.com/yurt-sandbox/yurt/internal/control/sorted"
@@ -85,7 +84,7 @@ func plainRecord(inventory cluster.Inventory, id string) (lifecycle.Record, bool
 
 // Verified returns the record, among rows of one name, whose tenant the sandbox's node or a pause mark confirms.
 // Whoever administers one namespace can write Variables there, and must not gain another tenant's sandbox by naming it.
-func (t *Tracker) Verified(ctx context.Context, rows []nomadvar.Row[lifecycle.Record]) (lifecycle.Record, error) {
+func (t *Tracker) Verified(ctx context.Context, rows []records.Row) (lifecycle.Record, error) {
 	failure := lifecycle.NotFound(rows[0].Name)
 	for _, r := range rows {
 		if r.Err != nil {

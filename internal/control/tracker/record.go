@@ -5,7 +5,7 @@ import (
 
 	"github.com/yurt-sandbox/yurt/internal/control/cluster"
 	"github.com/yurt-sandbox/yurt/internal/control/nomadcall"
-	"github.com/yurt-sandbox/yurt/internal/control/nomadvar"
+	"github.com/yurt-sandbox/yurt/internal/control/records"
 	"github.com/yurt-sandbox/yurt/internal/lifecycle"
 	"github.com/yurt-sandbox/yurt/internal/nodeapi"
 	"github.com/yurt-sandbox/yurt/internal/snapshot"
@@ -32,7 +32,7 @@ func (t *Tracker) Insert(ctx context.Context, r lifecycle.Record) (err error) {
 	if p := t.Pools.Current.Cached().Pools[cluster.JobID{Tenant: r.Tenant, Name: r.Pool}]; p != nil {
 		r.Retention = p.Retention
 	}
-	_, err = t.Records.Save(ctx, nomadvar.Row[lifecycle.Record]{Tenant: r.Tenant, Name: r.ID, Value: &r})
+	_, err = t.Records.Save(ctx, records.Row{Tenant: r.Tenant, Name: r.ID, Value: &r})
 	return err
 }
 
