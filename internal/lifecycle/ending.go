@@ -5,7 +5,6 @@ import (
 	"time"
 )
 
-// Ending says how a sandbox ended.
 type Ending struct {
 	At     time.Time `json:"at"`
 	Code   Reason    `json:"code,omitempty"`

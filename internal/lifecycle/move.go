@@ -22,7 +22,6 @@ type Move struct {
 // Cause says why a sandbox changes its node.
 type Cause string
 
-// The causes of a move.
 const (
 	// CauseDrain is a move that the leader began.
 	CauseDrain Cause = "drain"

@@ -15,7 +15,6 @@ func (r Record) Owns(generation int) bool {
 // Verdict is what a record tells a node about one VM whose lease has run out.
 type Verdict int
 
-// The verdicts.
 const (
 	// Undecided keeps the VM frozen, until the record says more.
 	Undecided Verdict = iota
@@ -25,7 +24,6 @@ const (
 	Stale
 )
 
-// Verdict judges the VM of one generation.
 func (r Record) Verdict(generation int) Verdict {
 	switch {
 	case r.state != Ended && generation > max(r.Generation, r.Issued):

@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/yurt-sandbox/yurt/internal/egress/policy"
+	"github.com/yurt-sandbox/yurt/internal/fault"
 	"github.com/yurt-sandbox/yurt/internal/spec"
 )
 
@@ -84,12 +85,10 @@ type storedRecord struct {
 
 type plainRecord Record
 
-// MarshalJSON implements json.Marshaler.
 func (r Record) MarshalJSON() ([]byte, error) {
 	return json.Marshal(storedRecord{plainRecord(r), r.state})
 }
 
-// UnmarshalJSON implements json.Unmarshaler.
 func (r *Record) UnmarshalJSON(text []byte) error {
 	stored := storedRecord{plainRecord(*r), r.state}
 	err := json.Unmarshal(text, &stored)
@@ -120,4 +119,87 @@ type EgressRecord struct {
 	HeaderSets []string `json:"header_sets,omitempty"`
 	// KeyID is the API key that made them, to whose secrets they may refer.
 	KeyID string `json:"key_id,omitempty"`
+}
+
+// State is the stored part of a record's phase: whether the sandbox has a VM.
+type State string
+
+const (
+	Running State = ""
+	Paused  State = "paused"
+	// Ended is final. The leader removes such a record, and what belongs to it.
+	Ended State = "ended"
+)
+
+// State may still say Running of a sandbox that its node has paused or ended. Package tracker finds out.
+func (r Record) State() State { return r.state }
+
+// Phase is where a sandbox is in its life. It follows from the record, and is not stored.
+type Phase string
+
+// The phases of a sandbox whose State is Running.
+const (
+	// PhaseRunning means that it has a VM, on a node that is up.
+	PhaseRunning Phase = "running"
+	// PhaseSuspect means that Nomad calls its node down, and the leader waits for the VM's lease to lapse.
+	PhaseSuspect Phase = "suspect"
+	// PhaseLost means that its node is down, and it has no snapshot to go on from.
+	PhaseLost Phase = "lost"
+)
+
+// The phases of a sandbox whose State is Paused, and the last phase of all.
+const (
+	// PhasePaused means that it has no VM, and can be resumed from a snapshot.
+	PhasePaused Phase = "paused"
+	// PhaseCrashed is a pause at what a dead VM left. Traffic does not wake the sandbox, and it expires.
+	PhaseCrashed Phase = "crashed"
+	// PhaseMoving is a pause that the user did not ask for. The leader resumes the sandbox by itself.
+	PhaseMoving Phase = "moving"
+	// PhaseStarting means that one replica is starting the sandbox's next VM.
+	PhaseStarting Phase = "starting"
+	// PhaseEnded means that it will never run again.
+	PhaseEnded Phase = "ended"
+)
+
+func (r Record) Phase() Phase {
+	switch {
+	case r.state == Ended:
+		return PhaseEnded
+	case r.Lost():
+		return PhaseLost
+	case r.Suspect():
+		return PhaseSuspect
+	case r.state == Running:
+		return PhaseRunning
+	case r.Starting():
+		return PhaseStarting
+	case r.Moving():
+		return PhaseMoving
+	case r.Pause.Code.Crash():
+		return PhaseCrashed
+	}
+	return PhasePaused
+}
+
+// ErrPaused is the error for a request that needs a paused sandbox running.
+func ErrPaused(id string) error {
+	return fault.New(fault.SandboxPaused, "sandbox %s is paused; resume it with `yurt resume %s`", id, id)
+}
+
+// ErrPaused is the function ErrPaused, and says more after a crash.
+func (r Record) ErrPaused() error {
+	if !r.Pause.Code.Crash() {
+		return ErrPaused(r.ID)
+	}
+	return fault.New(fault.SandboxPaused, "sandbox %s is paused, because %s; `yurt logs %[1]s` says more, and `yurt resume %[1]s` goes on from what was saved", r.ID, r.Pause.Reason)
+}
+
+func (r Record) ErrEnded() error {
+	return fault.New(fault.SandboxNotFound, "there is no sandbox %q; it ended at %s, because %s (%s)",
+		r.ID, r.Ending.At.Format(time.RFC3339), r.Ending.Reason, r.CodedEnding(r.Ending.At).Code)
+}
+
+// NotFound is the error for a sandbox that does not exist, has ended or is another tenant's.
+func NotFound(id string) error {
+	return fault.New(fault.SandboxNotFound, "there is no sandbox %.64q; it may have timed out or been destroyed", id)
 }

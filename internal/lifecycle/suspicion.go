@@ -14,7 +14,6 @@ type Suspicion struct {
 	Lost bool `json:"lost,omitempty"`
 }
 
-// Suspect reports whether the record has a Suspicion.
 func (r Record) Suspect() bool { return r.state == Running && !r.Suspicion.Since.IsZero() }
 
 // Lost reports whether the sandbox's node is down, and it has no snapshot to be recovered from.

@@ -28,7 +28,6 @@ type Saved struct {
 	Time       time.Time
 }
 
-// Ended reports whether the store has the sandbox's end.
 func (t Trail) Ended() bool { return t.Ending != nil }
 
 // Generation is the highest that the sandbox is known to have been given.

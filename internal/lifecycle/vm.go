@@ -8,7 +8,6 @@ import (
 // VMState is where one VM stands on its node. A sandbox has a new VM each time that it is resumed.
 type VMState string
 
-// The states of a VM.
 const (
 	// VMPreparing means that it is being restored from its template.
 	VMPreparing VMState = "preparing"
@@ -27,7 +26,6 @@ const (
 // VMEvent is something that happens to a VM.
 type VMEvent string
 
-// The events of a VM.
 const (
 	KeepWarm   VMEvent = "keep warm"
 	BeginClaim VMEvent = "begin claim"
@@ -57,10 +55,8 @@ var VMTransitions = []VMRule{
 // VMStatus holds a VM's state, which only Apply can change. The zero value is VMPreparing.
 type VMStatus struct{ state VMState }
 
-// State returns the one that the VM is in.
 func (v VMStatus) State() VMState { return cmp.Or(v.state, VMPreparing) }
 
-// Is reports whether the VM is in one of the states.
 func (v VMStatus) Is(states ...VMState) bool { return slices.Contains(states, v.State()) }
 
 // Unclaimed reports whether the VM has no user yet.
@@ -80,10 +76,8 @@ func (v *VMStatus) Apply(event VMEvent) bool {
 	return false
 }
 
-// MarshalText implements encoding.TextMarshaler.
 func (v VMStatus) MarshalText() ([]byte, error) { return []byte(v.State()), nil }
 
-// UnmarshalText implements encoding.TextUnmarshaler.
 func (v *VMStatus) UnmarshalText(text []byte) error {
 	v.state = VMState(text)
 	return nil

@@ -22,10 +22,8 @@ type Lifecycle struct {
 	WakeOnRequest bool `json:"wake_on_request,omitempty"`
 }
 
-// IsZero reports whether the node is to do nothing unasked.
 func (l Lifecycle) IsZero() bool { return l == Lifecycle{} }
 
-// Validate names the setting that is out of range.
 func (l Lifecycle) Validate() error {
 	return cmp.Or(checkInterval("the snapshot interval", l.SnapshotEvery), checkInterval("the idle time before a pause", l.PauseAfterIdle))
 }

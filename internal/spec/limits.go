@@ -43,7 +43,6 @@ const (
 	MaxDiskMiB   = 256 << 10
 )
 
-// CheckTimeout refuses a sandbox's timeout that is out of range.
 func CheckTimeout(timeout time.Duration) error {
 	if timeout <= 0 || timeout > MaxTimeout {
 		return fault.Invalidf("the timeout is %s, and must be more than 0 and at most %s", timeout, MaxTimeout)
@@ -55,6 +54,13 @@ func CheckTimeout(timeout time.Duration) error {
 func CheckSize(what string, value, least, most int) error {
 	if value != 0 && (value < least || value > most) {
 		return fault.Invalidf("%s is %d, and must be from %d to %d", what, value, least, most)
+	}
+	return nil
+}
+
+func CheckPort(port int) error {
+	if port < 1 || port > 65535 {
+		return fault.Invalidf("%d is not a port; a port is 1 to 65535", port)
 	}
 	return nil
 }

@@ -4,6 +4,9 @@ import (
 	"cmp"
 	"context"
 	"iter"
+	"net/http"
+	"slices"
+	"strings"
 	"time"
 
 	nomad "github.com/hashicorp/nomad/api"
@@ -11,6 +14,7 @@ import (
 	"github.com/yurt-sandbox/yurt/internal/control/nomadcall"
 	"github.com/yurt-sandbox/yurt/internal/control/sorted"
 	"github.com/yurt-sandbox/yurt/internal/fault"
+	"github.com/yurt-sandbox/yurt/internal/lifecycle"
 )
 
 // StartTimeout is how long Nomad may take to place a slot, and a node to hear of it.
@@ -26,7 +30,6 @@ type Jobs struct {
 	nodes *Nodes
 }
 
-// NewJobs reaches Nomad through client.
 func NewJobs(client *nomad.Client, nodes *Nodes) *Jobs {
 	js := &Jobs{nomad: client, nodes: nodes}
 	js.Allocs = &nomadcall.Feed[Allocs]{Fetch: js.fetchAllocs}
@@ -107,4 +110,73 @@ func (js *Jobs) WhereIs(ctx context.Context, id JobID, evalID string) (nodeID st
 		return "", err
 	}
 	return alloc.NodeID, nil
+}
+
+// FailureOf returns, in the task's own words, why an allocation failed.
+func FailureOf(alloc *nomad.AllocationListStub) string {
+	for _, state := range sorted.Map(alloc.TaskStates) {
+		if state.Failed {
+			for _, event := range state.Events {
+				if message := complaint(event); message != "" {
+					return Tidy(message)
+				}
+			}
+		}
+	}
+	return cmp.Or(alloc.ClientDescription, "the task failed")
+}
+
+func complaint(event *nomad.TaskEvent) string {
+	switch event.Type {
+	case nomad.TaskTerminated:
+		return cmp.Or(event.Message, event.DisplayMessage)
+	case nomad.TaskDriverFailure, nomad.TaskFailedValidation, nomad.TaskSetupFailure, nomad.TaskArtifactDownloadFailed:
+		return event.DisplayMessage
+	case nomad.TaskNotRestarting:
+		return ""
+	}
+	if event.FailsTask {
+		return event.DisplayMessage
+	}
+	return ""
+}
+
+// Tidy takes off the wrapping that an error gets on its way from the plugin to Nomad.
+func Tidy(message string) string {
+	if _, after, wrapped := strings.Cut(message, " desc = "); wrapped {
+		message = after
+	}
+	return strings.Join(strings.Fields(message), " ")
+}
+
+// stopLag is how long after a drain's end a task's stop may still be that drain's work.
+const stopLag = 10 * time.Minute
+
+// WhyStopped asks Nomad why it stopped a sandbox's task, which the driver is not told. With an error it gives Stopped.
+func (js *Jobs) WhyStopped(ctx context.Context, job JobID, allocID, nodeID string, at time.Time) (lifecycle.Reason, error) {
+	if stopped, err := js.jobStopped(ctx, job); err != nil {
+		return lifecycle.Stopped, err
+	} else if stopped {
+		return lifecycle.JobStopped, nil
+	}
+	alloc, _, err := js.nomad.Allocations().Info(allocID, nomadcall.Query(ctx, job.Tenant))
+	if err == nil && alloc.DesiredStatus == nomad.AllocDesiredStatusEvict {
+		return lifecycle.Preempted, nil
+	}
+	if h := js.nodes.Hosts.Cached()[nodeID]; h.Draining || h.drainedAt.After(at.Add(-stopLag)) {
+		return lifecycle.Drained, nil
+	}
+	return lifecycle.Stopped, nil
+}
+
+// jobStopped reports whether somebody stopped or purged the job. A yes ends the sandbox, so a missing job is not enough:
+// it may have been garbage collected, or lost in a restore of Nomad. A purge leaves a job-deregister evaluation behind.
+func (js *Jobs) jobStopped(ctx context.Context, id JobID) (bool, error) {
+	job, _, err := js.nomad.Jobs().Info(id.Name, nomadcall.Query(ctx, id.Tenant))
+	if nomadcall.Status(err) != http.StatusNotFound {
+		return err == nil && *job.Stop, nomadcall.Failure(err, "read job "+id.Name)
+	}
+	evals, _, err := js.nomad.Jobs().Evaluations(id.Name, nomadcall.Query(ctx, id.Tenant))
+	purged := slices.ContainsFunc(evals, func(e *nomad.Evaluation) bool { return e.TriggeredBy == "job-deregister" })
+	return purged, nomadcall.Failure(err, "list the evaluations of "+id.Name)
 }

@@ -39,7 +39,6 @@ type Nodes struct {
 	missing sync.Map // the id of a node that Nomad does not have, to when that was first seen
 }
 
-// NewNodes reaches Nomad through client, and each node through dial.
 func NewNodes(client *nomad.Client, dial func(endpoint string) nodeapi.Node, log *slog.Logger) *Nodes {
 	ns := &Nodes{nomad: client, dial: dial, log: log, Outlast: fence.Outlast}
 	ns.Hosts = &nomadcall.Feed[map[string]Host]{Fetch: ns.fetchHosts}
@@ -186,7 +185,6 @@ func Unreachable(err error) bool { return errors.Is(err, nodeapi.ErrUnreachable)
 // Open reports whether Nomad would place a slot on the node.
 func (h Host) Open() bool { return h.Up && !h.Closed && !h.unhealthy }
 
-// CountOpen counts the nodes on which Nomad would place a slot.
 func CountOpen(hosts map[string]Host) (n int) {
 	for _, h := range hosts {
 		if h.Open() {

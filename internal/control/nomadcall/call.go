@@ -21,12 +21,10 @@ func Detach(ctx context.Context) (context.Context, context.CancelFunc) {
 	return context.WithTimeout(context.WithoutCancel(ctx), Timeout)
 }
 
-// Query returns the options of a read in a tenant's namespace.
 func Query(ctx context.Context, tenant string) *nomad.QueryOptions {
 	return (&nomad.QueryOptions{Namespace: tenant}).WithContext(ctx)
 }
 
-// Write returns the options of a write in a tenant's namespace.
 func Write(ctx context.Context, tenant string) *nomad.WriteOptions {
 	return (&nomad.WriteOptions{Namespace: tenant}).WithContext(ctx)
 }

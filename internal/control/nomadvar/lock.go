@@ -102,7 +102,7 @@ func (l *Lock) Release(ctx context.Context) {
 	l.ID = ""
 }
 
-// Renew extends the lock by LockTTL. RewriteAfter after it was taken, Renew releases the lock and acquires it again.
+// Renew extends the lock by LockTTL. If the lock was taken more than RewriteAfter ago, it releases it and acquires it again.
 func (l *Lock) Renew(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, LockTTL/2)
 	defer cancel()
@@ -139,7 +139,6 @@ func (l *Lock) lead(ctx context.Context, work func(context.Context)) {
 	l.Release(releaseCtx)
 }
 
-// NewLock returns one replica's side of the lock in a namespace.
 func NewLock(client *nomad.Client, log *slog.Logger, namespace string) *Lock {
 	return &Lock{Nomad: client, Log: log, Namespace: namespace, RewriteAfter: LockRewrite}
 }

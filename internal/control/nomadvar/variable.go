@@ -30,10 +30,8 @@ const (
 // ErrChanged reports a check-and-set that lost.
 var ErrChanged = errors.New("the variable was changed by another writer")
 
-// Path is where a Variable is.
 type Path struct{ Namespace, Name string }
 
-// String words the path for an error message.
 func (p Path) String() string { return p.Name + " in namespace " + p.Namespace }
 
 // Save writes value if the Variable is still at index, where 0 means that it must not exist.

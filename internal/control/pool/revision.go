@@ -89,7 +89,6 @@ func (p *Pool) OfBuild(build string) *Pool {
 	return &pinned
 }
 
-// JobRevision is the revision without its build.
 func (k Kind) JobRevision() string {
 	revision, _, _ := strings.Cut(k.Revision, poolMark)
 	return revision

@@ -68,7 +68,6 @@ type Status struct {
 	Starts []lifecycle.Event
 }
 
-// Statuses returns a tenant's pools, by name.
 func (mo *Monitor) Statuses(ctx context.Context, tenant string) ([]Status, error) {
 	s, err := mo.Pools.Overview.Get(ctx)
 	if err != nil {

@@ -12,7 +12,6 @@ import (
 	"github.com/yurt-sandbox/yurt/internal/lifecycle"
 )
 
-// PositionOf returns the record's place in a list.
 func PositionOf(r *lifecycle.Record) paging.Position {
 	return paging.Position{Started: r.StartedAt.UnixNano(), ID: r.ID}
 }

@@ -99,7 +99,6 @@ type SlotAtStage struct {
 	Stage cluster.Stage
 }
 
-// Age is how long the slot has been at its stage.
 func (rf *Refiller) Age(sl *pool.Slot) time.Duration {
 	return rf.Stages.Age(SlotAtStage{sl.ID, sl.Stage})
 }

@@ -12,6 +12,7 @@ import (
 
 	lru "github.com/hashicorp/golang-lru/v2"
 
+	"github.com/yurt-sandbox/yurt/internal/control/auth"
 	"github.com/yurt-sandbox/yurt/internal/control/cluster"
 	"github.com/yurt-sandbox/yurt/internal/control/nomadcall"
 	"github.com/yurt-sandbox/yurt/internal/control/pool"
@@ -168,4 +169,80 @@ func (t *Tracker) Creator(ctx context.Context, tenant, id string) (string, error
 		r, _, err = t.findEnded(ctx, tenant, id)
 	}
 	return r.KeyID, err
+}
+
+// LookupEnded finds one of the caller's sandboxes that has ended.
+func (t *Tracker) LookupEnded(ctx context.Context, c auth.Caller, id string) (lifecycle.Record, error) {
+	r, found, err := t.findEnded(ctx, c.Tenant, id)
+	if err == nil && (!found || !c.Sees(r.KeyID, r.Pool) || r.Building != "") {
+		return lifecycle.Record{}, lifecycle.NotFound(id)
+	}
+	return r, err
+}
+
+// Lookup finds one of the caller's sandboxes. One that it does not see looks like one that does not exist.
+func (t *Tracker) Lookup(ctx context.Context, c auth.Caller, id string) (lifecycle.Record, error) {
+	r, err := t.Find(ctx, id)
+	if err == nil {
+		err = c.Reaches(r)
+	} else if suspect, found := t.Records.Suspect(c.Tenant, id); found {
+		err = cmp.Or(c.Reaches(suspect), suspect.Silence())
+	} else if fault.CodeOf(err) == fault.SandboxNotFound {
+		if ended, unknown := t.LookupEnded(ctx, c, id); unknown == nil {
+			err = ended.ErrEnded()
+		}
+	}
+	if err != nil {
+		return lifecycle.Record{}, err
+	}
+	return r, nil
+}
+
+// CallAs finds one of the caller's sandboxes, and makes a call to its node. It never wakes the sandbox.
+func CallAs[T any](ctx context.Context, t *Tracker, c auth.Caller, id string, call func(nodeapi.Node) (T, error)) (r lifecycle.Record, answer T, err error) {
+	if r, err = t.Lookup(ctx, c, id); err != nil {
+		return r, answer, err
+	}
+	return Call(ctx, t, r, call)
+}
+
+// refresh takes in the records that have changed, and the sandboxes of plain jobs, which have none.
+func (t *Tracker) refresh(ctx context.Context, after uint64) (uint64, error) {
+	index, err := t.Records.Poll(ctx, after)
+	if err == nil {
+		_, err = t.Nodes.Inventory.Get(ctx)
+	}
+	return index, err
+}
+
+// Locate is Find for a request that has shown no key.
+func (t *Tracker) Locate(ctx context.Context, id string) (lifecycle.Record, error) {
+	remembered := func() bool {
+		_, plain := plainRecord(t.Nodes.Inventory.Cached(), id)
+		return plain || len(t.Records.Cached(id)) > 0
+	}
+	if snapshot.ValidSandbox(id) && !remembered() {
+		if mayAsk, err := t.Lookups.Take(ctx, 1); err != nil {
+			return lifecycle.Record{}, err
+		} else if !mayAsk && !remembered() {
+			return lifecycle.Record{}, lifecycle.NotFound(id)
+		}
+	}
+	return t.Find(ctx, id)
+}
+
+// LimitPaused is called before traffic is sent to a sandbox. Each request for a paused sandbox reloads its record from
+// Nomad, and public ports need no key, so Lookups limits those reads. Past the limit it gives fault.SandboxPaused from memory.
+func (t *Tracker) LimitPaused(ctx context.Context, r lifecycle.Record) error {
+	rests := func(r lifecycle.Record) bool {
+		return r.State() == lifecycle.Paused && !r.Lifecycle.WakeOnRequest && !r.Starting() && !r.InTransit()
+	}
+	if !rests(r) {
+		return nil
+	}
+	mayAsk, err := t.Lookups.Take(ctx, 1)
+	if err == nil && !mayAsk && rests(t.Records.Newest(r)) {
+		return lifecycle.ErrPaused(r.ID)
+	}
+	return err
 }
