@@ -71,7 +71,7 @@ func (n *worldNode) Claim(_ context.Context, claim nodeapi.Claim) (claimed nodea
 					return err
 				}
 			}
-			if from.Sandbox != "" && from.Generation <= n.barred[n.id+from.Sandbox] {
+			if from.Sandbox != "" && from.Generation <= n.cancelled[n.id+from.Sandbox] {
 				return fault.New(fault.Conflict, "it came too late")
 			}
 			here := func(h cluster.VM) bool { return h.ID == from.Sandbox && h.NodeID == n.id }
@@ -102,8 +102,8 @@ func (n *worldNode) Pause(ctx context.Context, r nodeapi.PauseRequest) (p lifecy
 	return p, err
 }
 
-func (n *worldNode) Bar(_ context.Context, bar nodeapi.Bar) error {
-	return n.with("", func(int) error { n.barred[n.id+bar.ID] = bar.Generation; return nil })
+func (n *worldNode) CancelStart(_ context.Context, request nodeapi.CancelStart) error {
+	return n.with("", func(int) error { n.cancelled[n.id+request.ID] = request.Generation; return nil })
 }
 
 func (n *worldNode) Abandon(_ context.Context, allocID string) error {

@@ -40,21 +40,21 @@ type world struct {
 	keys  *snapshot.Keyring
 	pool  *pool.Pool
 
-	mu      sync.Mutex
-	vms     []cluster.VM
-	states  map[string]string // what each snapshot holds, and under its id each running sandbox
-	claims  []nodeapi.Claim
-	reports map[string]snapshot.Report // by sandbox
-	barred  map[string]int             // by node and sandbox
-	cutOff  string                     // the node that is down
-	full    string                     // the node that has no slot
+	mu        sync.Mutex
+	vms       []cluster.VM
+	states    map[string]string // what each snapshot holds, and under its id each running sandbox
+	claims    []nodeapi.Claim
+	reports   map[string]snapshot.Report // by sandbox
+	cancelled map[string]int             // by node and sandbox
+	cutOff    string                     // the node that is down
+	full      string                     // the node that has no slot
 	// refuse may fail a claim before it starts a VM, and loseReply one that has.
 	refuse    func(nodeapi.Origin) error
 	loseReply bool
 }
 
 func newWorld(t *testing.T) *world {
-	w := &world{tenancy: newTenancy(t), states: map[string]string{}, barred: map[string]int{}, reports: map[string]snapshot.Report{}}
+	w := &world{tenancy: newTenancy(t), states: map[string]string{}, cancelled: map[string]int{}, reports: map[string]snapshot.Report{}}
 	w.store = &breakable{Bucket: must(bucket.Open(t.Context(), t.TempDir()))(t)}
 	w.repo = snapshot.New(w.store.Bucket).Repository(w.name)
 	w.keys = w.repo.NewKeyring()

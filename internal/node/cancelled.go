@@ -35,8 +35,8 @@ type cancelledStart struct {
 	At         time.Time `json:"at"`
 }
 
-// Bar implements nodeapi.Node.
-func (n *Node) Bar(_ context.Context, request nodeapi.Bar) error {
+// CancelStart implements nodeapi.Node.
+func (n *Node) CancelStart(_ context.Context, request nodeapi.CancelStart) error {
 	n.table.mu.Lock()
 	defer n.table.mu.Unlock()
 	starts, key := n.table.cancelled.Starts, request.Tenant+"/"+request.ID

@@ -106,9 +106,9 @@ func TestACancelledStartOutlivesThePlugin(t *testing.T) {
 		check(t, err)
 	}
 	load()
-	check(t, n.Bar(t.Context(), nodeapi.Bar{Tenant: "acme", ID: unknown, Generation: 2}))
-	check(t, n.Bar(t.Context(), nodeapi.Bar{Tenant: "acme", ID: unknown, Generation: 1}))
-	check(t, n.Bar(t.Context(), nodeapi.Bar{Tenant: "other", ID: unknown, Generation: 9}))
+	check(t, n.CancelStart(t.Context(), nodeapi.CancelStart{Tenant: "acme", ID: unknown, Generation: 2}))
+	check(t, n.CancelStart(t.Context(), nodeapi.CancelStart{Tenant: "acme", ID: unknown, Generation: 1}))
+	check(t, n.CancelStart(t.Context(), nodeapi.CancelStart{Tenant: "other", ID: unknown, Generation: 9}))
 	load()
 	late := &sandbox.Resume{Record: sandbox.Record{ID: unknown, Generation: 2, Spec: sandbox.Spec{Tenant: "acme"}}}
 	if _, err := h.table.succeed(t.Context(), late); fault.CodeOf(err) != fault.Conflict || h.table.cancelled.covers("acme", unknown, 3) {

@@ -155,8 +155,8 @@ func (c *Client) Settings(ctx context.Context, id string) (guest.Settings, error
 	return call[guest.Settings](ctx, c, "settings", id)
 }
 
-func (c *Client) Bar(ctx context.Context, bar Bar) error {
-	return send(ctx, c, "bar", bar)
+func (c *Client) CancelStart(ctx context.Context, request CancelStart) error {
+	return send(ctx, c, "bar", request)
 }
 
 func (c *Client) Abandon(ctx context.Context, allocID string) error {

@@ -45,7 +45,7 @@ func TestFormats(t *testing.T) {
 		"timeout.json":       Timeout{ID: "i1", Timeout: time.Hour, OnlyLater: true},
 		"log-query.json":     LogQuery{Tenant: "acme", ID: "i1"},
 		"explain.json":       Explain{ID: "i1", Method: "GET", URL: "https://api.example.com/"},
-		"bar.json":           Bar{Tenant: "acme", ID: "i1", Generation: 3},
+		"bar.json":           CancelStart{Tenant: "acme", ID: "i1", Generation: 3},
 		"snapshot.json":      SnapshotRequest{ID: "i1", Kind: snapshot.Manual, Kept: true, Owner: "key"},
 		"pause.json":         PauseRequest{ID: "i1", Kind: snapshot.Undo},
 		"readable.json":      Readable{Tenant: "acme", Snapshot: "snapshot"},

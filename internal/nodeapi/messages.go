@@ -197,8 +197,8 @@ type SafeKeyRequest struct {
 	DataKey string `json:"data_key,omitempty"`
 }
 
-// Bar names generations of a sandbox that must not start.
-type Bar struct {
+// CancelStart names generations of a sandbox that must not start.
+type CancelStart struct {
 	Tenant string `json:"tenant"`
 	ID     string `json:"id"`
 	// Generation is the highest of them.

@@ -30,8 +30,8 @@ type Node interface {
 	Claim(context.Context, Claim) (Claimed, error)
 	// Retire ends an allocation's slot. It gives fault.Conflict if the slot was claimed first.
 	Retire(ctx context.Context, allocID string) error
-	// Bar makes the node refuse any claim that would start those generations. One that has begun is in the next List.
-	Bar(context.Context, Bar) error
+	// CancelStart makes the node refuse any claim that would start those generations. One that has begun is in the next List.
+	CancelStart(context.Context, CancelStart) error
 	// Abandon ends the sandbox in an allocation, which the stop of its task would otherwise pause.
 	Abandon(ctx context.Context, allocID string) error
 	// MarkPrepared tells a new node, for good, that it has fetched the pools' templates.

@@ -61,7 +61,7 @@ func routes(n Node, log *slog.Logger) http.Handler {
 	for name, handle := range map[string]handler{
 		"claim":         serve(n.Claim),
 		"retire":        serve(noReply(n.Retire)),
-		"bar":           serve(noReply(n.Bar)),
+		"bar":           serve(noReply(n.CancelStart)),
 		"abandon":       serve(noReply(n.Abandon)),
 		"mark-prepared": serve(noReply(func(ctx context.Context, _ nothing) error { return n.MarkPrepared(ctx) })),
 		"set-peers":     serve(noReply(n.SetPeers)),

@@ -117,8 +117,8 @@ func (l nodeLine) Retire(ctx context.Context, alloc string) error {
 	return l.tell(ctx, "retire "+alloc, func(ctx context.Context, n *node.Node) error { return n.Retire(ctx, alloc) })
 }
 
-func (l nodeLine) Bar(ctx context.Context, bar nodeapi.Bar) error {
-	return l.tell(ctx, fmt.Sprint("bar ", bar), func(ctx context.Context, n *node.Node) error { return n.Bar(ctx, bar) })
+func (l nodeLine) CancelStart(ctx context.Context, request nodeapi.CancelStart) error {
+	return l.tell(ctx, fmt.Sprint("bar ", request), func(ctx context.Context, n *node.Node) error { return n.CancelStart(ctx, request) })
 }
 
 func (l nodeLine) Abandon(ctx context.Context, alloc string) error {

@@ -54,7 +54,7 @@ func (c *Controller) refuseLateClaim(ctx context.Context, r lifecycle.Record) er
 		return nil
 	}
 	return c.Nodes.Call(ctx, r.Start.NodeID, func(n nodeapi.Node) error {
-		return n.Bar(ctx, nodeapi.Bar{Tenant: r.Tenant, ID: r.ID, Generation: r.Issued})
+		return n.CancelStart(ctx, nodeapi.CancelStart{Tenant: r.Tenant, ID: r.ID, Generation: r.Issued})
 	})
 }
 
