@@ -72,14 +72,17 @@ func (f *Reader) Raised(ctx context.Context) (bool, error) {
 // Verdict reads a sandbox's record, and judges the VM of one generation by it.
 func (f *Reader) Verdict(ctx context.Context, id string, generation int) (lifecycle.Verdict, error) {
 	items, err := f.read(ctx, RecordsPrefix+id)
-	if items == nil {
+	if err != nil {
 		return lifecycle.Undecided, err
 	}
 	return Judge(id, items, generation)
 }
 
-// Judge is Reader.Verdict for the items of the record's Variable.
+// Judge is Reader.Verdict for the items of the record's Variable, which are nil if there is none.
 func Judge(id string, items map[string]string, generation int) (lifecycle.Verdict, error) {
+	if items == nil {
+		return lifecycle.Unrecorded, nil
+	}
 	var r lifecycle.Record
 	if items["version"] != formatVersion || json.Unmarshal([]byte(items["value"]), &r) != nil {
 		return lifecycle.Undecided, fault.New(fault.Unsupported, "this node cannot read the record of sandbox %s; upgrade its plugin", id)

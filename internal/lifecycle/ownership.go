@@ -22,6 +22,9 @@ const (
 	Confirmed
 	// Stale is final: the VM will never be the sandbox again.
 	Stale
+	// Unrecorded is Undecided for a sandbox that has no record, which no record will ever confirm.
+	// Nobody can recover it on another node either, so its VM may be paused.
+	Unrecorded
 )
 
 func (r Record) Verdict(generation int) Verdict {

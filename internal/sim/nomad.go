@@ -228,8 +228,8 @@ func (l taskLine) Raised(ctx context.Context) (bool, error) {
 
 func (l taskLine) Verdict(ctx context.Context, id string, generation int) (lifecycle.Verdict, error) {
 	v, err := l.read(ctx, fence.RecordsPrefix+id)
-	if v == nil {
+	if err != nil {
 		return lifecycle.Undecided, err
 	}
-	return fence.Judge(id, v.Items, generation)
+	return fence.Judge(id, cmp.Or(v, &nomad.Variable{}).Items, generation)
 }

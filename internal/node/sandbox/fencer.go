@@ -125,6 +125,7 @@ func (f *fencer) renew() (restored bool, _ error) {
 	}
 	asked := time.Now()
 	verdict, err := f.nomad.Verdict(ctx, r.ID, r.Generation)
+	st.unrecorded.Store(verdict == lifecycle.Unrecorded)
 	if verdict == lifecycle.Stale {
 		st.endIf(Outcome{Reason: "its record has given this copy up"}, func(r *Record) bool { return r.Paused == nil })
 	}

@@ -239,3 +239,19 @@ func TestHungAgentCannotPutOffAFence(t *testing.T) {
 		wantFenced(t, "when the keeper may start another copy", s, vm, true)
 	})
 }
+
+func TestFencedVMIsPausedOnlyIfItHasNoRecord(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		c := &cluster{state: clusterState{raised: true, verdict: lifecycle.Undecided}}
+		s, _ := leased(t, c)
+		go s.fencer.keepLease()
+		pass(2 * testLease)
+		if _, err := s.Pauser.Pause(t.Context(), snapshot.Pause); fault.CodeOf(err) != fault.Unavailable {
+			t.Fatalf("the pause of a VM that may be recovered elsewhere gave %v", err)
+		}
+		c.set(clusterState{verdict: lifecycle.Unrecorded})
+		pass(2 * steadyRead)
+		_, err := s.Pauser.Pause(t.Context(), snapshot.Pause)
+		check(t, err)
+	})
+}

@@ -146,7 +146,7 @@ func (s *Snapshots) admit(kind snapshot.Kind) error {
 	switch r := s.st.current(); {
 	case !final(kind) && !r.running():
 		return r.errGone() // its thaw would let the guest run past the pause's snapshot
-	case s.st.lease.Lapsed() && kind != snapshot.Crash:
+	case s.st.lease.Lapsed() && kind != snapshot.Crash && (kind != snapshot.Pause || !s.st.unrecorded.Load()):
 		return errFenced(r.ID)
 	case !s.node.Space.CanCapture(int64(s.vm.usage().RSS)):
 		return fault.New(fault.Unavailable, "the node's disk is too full to save sandbox %s, which has lost nothing; try again once it has room", r.ID)

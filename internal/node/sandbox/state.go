@@ -25,7 +25,9 @@ type state struct {
 	// identity is nil if the task lacks the one that snapshots need, or the node has no Vault.
 	identity *keys.Identity
 	lease    lease.Lease
-	revoked  atomic.Bool
+	// unrecorded is set if the last read of Nomad found no record of the sandbox.
+	unrecorded atomic.Bool
+	revoked    atomic.Bool
 
 	// life is cancelled when the sandbox ends.
 	life    context.Context
