@@ -45,7 +45,7 @@ func (h *housekeeper) start(ctx context.Context) {
 	go wait.Every(ctx, scrubInterval, func() {
 		for _, s := range h.table.all() {
 			if err := s.Snapshots.Scrub(ctx); err != nil && ctx.Err() == nil && !s.Ended() {
-				h.shared.Log.Warn("cannot check or repair the sandbox's last snapshot", "sandbox", s.ID(), "error", err)
+				h.shared.Log.Warn("cannot check or repair the sandbox's last snapshot", "sandbox", s.ID(), "alloc", s.Spec().AllocID, "error", err)
 			}
 		}
 	})

@@ -22,8 +22,8 @@ func noteOrphan(log *slog.Logger, kind, name string) {
 // disown reports whether the sandbox, which may be nil, lives on until it is paused.
 func disown(log *slog.Logger, s *sandbox.Sandbox, reason string) (spared bool) {
 	spared, ended := s.Disown(reason)
-	if ended {
-		noteOrphan(log, "sandbox", s.ID())
+	if ended != "" {
+		noteOrphan(log, "sandbox", ended)
 	}
 	return spared
 }

@@ -78,8 +78,9 @@ func (t *table) live() []*sandbox.Sandbox {
 	return slices.DeleteFunc(t.all(), (*sandbox.Sandbox).Ended)
 }
 
+// find returns the newest that matches, or nil.
 func (t *table) find(match func(*sandbox.Sandbox) bool) *sandbox.Sandbox {
-	for _, s := range t.all() {
+	for _, s := range slices.Backward(t.all()) {
 		if match(s) {
 			return s
 		}

@@ -47,7 +47,9 @@ type machine struct {
 	// plugin is nil while there is none. starts counts them.
 	plugin *plugin
 	starts int
-	vms    map[string]*vm
+	// offs counts the power cuts that are under way.
+	offs int
+	vms  map[string]*vm
 }
 
 // plugin is one process of the node code.
@@ -73,11 +75,11 @@ func newMachine(w *world, number int) *machine {
 	return m
 }
 
-// startPlugin does nothing if there is one.
+// startPlugin does nothing if there is one, or the machine is off.
 func (m *machine) startPlugin() {
 	w := m.w
 	defer w.lock()()
-	if m.plugin != nil {
+	if m.plugin != nil || m.offs > 0 {
 		return
 	}
 	m.starts++

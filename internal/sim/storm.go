@@ -1,6 +1,8 @@
 package sim
 
 import (
+	"os"
+	"path/filepath"
 	"strconv"
 	"sync"
 	"time"
@@ -38,13 +40,8 @@ var disasters = []struct {
 		w.machines[which].cutOff(mend, toNomad, w.machines[which].name)
 	}},
 	{"node is cut off from Nomad", func(w *world, which int, mend func()) { w.machines[which].cutOff(mend, toNomad) }},
-	{"node loses power", func(w *world, which int, mend func()) {
-		m := w.machines[which]
-		w.change(m.crashPlugin)
-		m.eachVM(func(v *vm) { v.die(); v.listed = false })
-		m.cutOff(mend, toNomad)
-		m.startPlugin()
-	}},
+	{"node loses power", func(w *world, which int, mend func()) { w.machines[which].restart(mend, false) }},
+	{"node loses power and its disk", func(w *world, which int, mend func()) { w.machines[which].restart(mend, true) }},
 	{"node is drained", func(w *world, which int, mend func()) {
 		m, n := w.machines[which], w.nomad
 		w.change(func() { m.stub.Drain = true; n.touch("nodes") })
@@ -79,6 +76,25 @@ func (m *machine) eachVM(change func(*vm)) {
 	}
 }
 
+func (m *machine) restart(mend func(), wipe bool) {
+	m.w.change(func() {
+		m.crashPlugin()
+		m.offs++
+		for _, v := range m.vms {
+			v.die()
+			v.expose()
+			v.listed = false
+		}
+		if wipe {
+			clear(m.vms)
+			_ = os.RemoveAll(filepath.Join(m.dir, "data", "sandboxes")) // a failure would only spare the sandboxes
+		}
+	})
+	m.cutOff(mend, toNomad)
+	m.w.change(func() { m.offs-- })
+	m.startPlugin()
+}
+
 // cutOff takes the machine's own name for the way from the replicas to it.
 func (m *machine) cutOff(mend func(), from ...string) {
 	w := m.w
@@ -100,6 +116,7 @@ func (m *machine) cutOff(mend func(), from ...string) {
 // storm has users work while things go wrong, mends it all, and returns once the users have finished.
 func (w *world) storm() []*user {
 	dice := w.dice("storm")
+	time.Sleep(upTo(dice, maxLatency)) // so that nothing here falls on a tick of the nodes' chores
 	w.change(func() { w.faultRate = []float64{0, 0.01, 0.03, 0.1}[dice.IntN(4)] })
 	calm := make(chan struct{})
 	var disastersOver, usersDone sync.WaitGroup

@@ -104,10 +104,12 @@ func (b *Builder) Publish(ctx context.Context, request nodeapi.Publish) (nodeapi
 // export makes a disk of the files by which the guest differs from its root disk.
 func (b *Builder) export(ctx context.Context, owner string) (id string, err error) {
 	b.st.touch()
-	if err := b.vm.saving.Acquire(ctx, 1); err != nil { // a snapshot's wake would let the processes run half way through
-		return "", err
+	if b.st.identity != nil { // a snapshot's wake would let the processes run half way through
+		if err := b.vm.saving.Acquire(ctx, 1); err != nil {
+			return "", err
+		}
+		defer b.vm.saving.Release(1)
 	}
-	defer b.vm.saving.Release(1)
 	changes, err := b.vm.net.Guest.Export(ctx)
 	if err != nil {
 		return "", fault.Wrap(err, fault.Unavailable, "the agent of sandbox %s did not hand over its files", b.st.id)

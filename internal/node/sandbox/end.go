@@ -35,14 +35,16 @@ func (s *Sandbox) Stop(signal syscall.Signal, timeout time.Duration) {
 }
 
 // Disown is Stop for a sandbox that no task stands for any more. It reports whether
-// the sandbox was spared for a pause, and else whether this call ended it.
-func (s *Sandbox) Disown(reason string) (spared, ended bool) {
+// the sandbox was spared for a pause, and else the id of the one that this call ended, if any.
+func (s *Sandbox) Disown(reason string) (spared bool, ended string) {
 	for ; s != nil; s = s.successor.Load() {
-		ended = ended || !s.Ended()
+		if !s.Ended() {
+			ended = s.ID()
+		}
 		if !s.st.endIf(Outcome{Why: lifecycle.Stopped, Reason: reason}, func(r *Record) bool {
 			return !s.Pauser.outliveTask() && !r.Status.Is(lifecycle.VMPausing)
 		}) {
-			return true, false
+			return true, ""
 		}
 	}
 	return false, ended

@@ -29,9 +29,6 @@ var phaseName = strings.NewReplacer(" the ", "_", " ", "_", "'", "", "/", "")
 
 // begin starts the sandbox's life in this process: its steps, the wait for its end, and its release.
 func (s *Sandbox) begin(steps []step) {
-	if s.st.identity != nil {
-		s.st.identity.Share(s.st.life, s.st.current().MadeAt)
-	}
 	go func() {
 		defer close(s.done)
 		defer s.release()

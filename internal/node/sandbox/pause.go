@@ -153,8 +153,10 @@ func (p *Pauser) giveUpDisk(why lifecycle.Reason, reason string) (lifecycle.Paus
 
 // stopAt is the point of no return. Once it is recorded, a later process finishes what this one does not.
 func (p *Pauser) stopAt(paused lifecycle.Pause) (lifecycle.Pause, error) {
-	if err := p.st.advance(lifecycle.BeginPause, func(r *Record) { r.Paused = &paused }); err != nil {
-		return lifecycle.Pause{}, err
+	if p.st.current().Paused == nil {
+		if err := p.st.advance(lifecycle.BeginPause, func(r *Record) { r.Paused = &paused }); err != nil {
+			return lifecycle.Pause{}, err
+		}
 	}
 	if err := p.vm.node.VMM.Cleanup(p.vm.spec()); err != nil {
 		p.st.log.Error("cannot remove the paused VM", "error", err)
@@ -164,7 +166,7 @@ func (p *Pauser) stopAt(paused lifecycle.Pause) (lifecycle.Pause, error) {
 
 // finishAt does the last two steps for a sandbox that a new process has found with no VM to save.
 func (p *Pauser) finishAt(paused lifecycle.Pause) error {
-	if _, err := p.stopAt(paused); err != nil && p.st.current().Paused == nil {
+	if _, err := p.stopAt(paused); err != nil {
 		return err
 	}
 	a := &attempt{done: make(chan struct{}), paused: paused}

@@ -118,6 +118,7 @@ func (c *Resume) Start(ctx context.Context, uid int, earlier *Sandbox) (*Sandbox
 		return true
 	})
 	if !c.started {
+		s.st.endLife()
 		return nil, errors.Join(errSlotStopped, os.RemoveAll(s.st.dir))
 	}
 	s.st.requester.Store(&ctx)

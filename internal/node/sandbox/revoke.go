@@ -2,6 +2,7 @@ package sandbox
 
 import (
 	"context"
+	"sync/atomic"
 	"time"
 
 	"github.com/yurt-sandbox/yurt/internal/fault"
@@ -20,6 +21,7 @@ type Revoker struct {
 	vm        *vm
 	snapshots *Snapshots
 	pauser    *Pauser
+	finishing atomic.Bool
 }
 
 // Begin refuses all later calls to the sandbox. It reports false if that was so already, and else Finish is to follow.
@@ -30,9 +32,12 @@ func (v *Revoker) Unsaved() bool {
 	return v.st.revoked.Load() && !v.st.ended() && v.st.current().Paused == nil
 }
 
-// Finish returns once the sandbox is saved or has ended.
+// Finish returns once the sandbox is saved or has ended, or at once if another call is seeing to that.
 func (v *Revoker) Finish() {
 	st := v.st
+	if v.finishing.Swap(true) {
+		return
+	}
 	if err := st.update(func(r *Record) { r.Revoked = true }); err != nil && !st.ended() {
 		st.log.Warn("cannot store that the key is revoked", "error", err)
 	}

@@ -42,7 +42,7 @@ type Sandbox struct {
 	successor atomic.Pointer[Sandbox]
 }
 
-// assemble joins the parts of a sandbox, and starts nothing.
+// assemble joins the parts of a sandbox, and starts nothing. The caller calls begin, or else st.endLife.
 func assemble(node *Shared, r Record) *Sandbox {
 	st := &state{
 		id: r.ID, vm: r.VM, dir: filepath.Join(Root(node.DataDir), r.VM), spec: r.Spec, record: r,
@@ -53,6 +53,7 @@ func assemble(node *Shared, r Record) *Sandbox {
 	st.revoked.Store(r.Revoked)
 	if r.Spec.KeyIdentityFile != "" && node.Key != nil {
 		st.identity = &keys.Identity{Tenant: node.Tenants.Of(r.Spec.Tenant), Key: node.Key(r.Spec.Tenant, r.Spec.KeyIdentityFile)}
+		st.identity.Share(st.life, r.MadeAt)
 	}
 	if r.needsLease() && !r.Status.Unclaimed() {
 		st.lease.Restore(time.Time{}) // lapsed, until a claim grants it or the API's record confirms it

@@ -13,6 +13,9 @@ import (
 
 // Start begins a task's sandbox, whose Ready tells how that went. Its VMM runs as uid.
 func Start(node *Shared, spec Spec, work Workload, uid int, announce Announcer) (*Sandbox, error) {
+	if err := node.Space.Admit(0); err != nil {
+		return nil, err
+	}
 	id := newID()
 	s := assemble(node, Record{
 		Version: recordVersion, ID: id, VM: id, MadeAt: time.Now(), Spec: spec, VMM: node.VMMName, UID: uid,
@@ -20,9 +23,6 @@ func Start(node *Shared, spec Spec, work Workload, uid int, announce Announcer) 
 	})
 	if s.st.identity == nil && (!spec.Lifecycle.IsZero() || spec.FromSnapshot != "" || spec.RecoverAfter > 0) {
 		return nil, errNoIdentity
-	}
-	if err := node.Space.Admit(0); err != nil {
-		return nil, err
 	}
 	s.st.announce = announce
 	if err := s.st.makeDir(); err != nil {
@@ -34,6 +34,7 @@ func Start(node *Shared, spec Spec, work Workload, uid int, announce Announcer) 
 
 func (st *state) makeDir() error {
 	if err := errors.Join(os.Mkdir(st.dir, 0o700), st.record.save(st.dir)); err != nil {
+		st.endLife()
 		return errors.Join(err, os.RemoveAll(st.dir))
 	}
 	return nil
