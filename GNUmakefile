@@ -33,9 +33,10 @@ test: setup-tests build ## Run the tests; PKG=./e2e and RUN=TestName narrow it
 	$(GO_TEST) -timeout 60m -run '$(RUN)' $(PKG)
 
 # By default the race detector would sleep for a second as each package's tests end.
-test-unit: ## Run the quick tests under the race detector, with no root, Nomad, Vault or VM
+test-unit: ## Run the quick tests under the race detector and 1,000 seeds of the simulation, with no root, Nomad, Vault or VM
 	@scripts/setup go gcc
 	CGO_ENABLED=1 GORACE=atexit_sleep_ms=0 $(GO) test -short -race -vet=off -timeout 10m -run '$(RUN)' $$($(GO) list $(PKG) | grep -Ev '/e2e(/|$$)')
+	$(GO) test -count=1 -run '^TestSeeds$$' ./internal/sim -seeds 1000
 
 test-slow: setup-tests build ## Run the few tests that CI has no time for
 	YURT_TEST_SLOW=1 $(GO_TEST) -timeout 60m -run '^TestSlow' ./e2e

@@ -133,7 +133,7 @@ func parsePluginConfig(raw plugin.Config) (config pluginConfig, err error) {
 
 func (e endpointConfig) validate(hasVault bool) error {
 	_, port, err := net.SplitHostPort(e.Listen)
-	if number, _ := strconv.ParseUint(port, 10, 16); err != nil || number == 0 {
+	if number, tooHigh := strconv.ParseUint(port, 10, 16); err != nil || tooHigh != nil || number == 0 {
 		return fmt.Errorf(`endpoint.listen is %q; give an address and a port, such as "10.0.0.5:4650"`, e.Listen)
 	}
 	if e.needsAddress() && (e.hasFiles() || !hasVault) {

@@ -31,12 +31,16 @@ var KillUnreached = ForceEnd{Killed, reasonKilled}
 
 // NoteEnd records that the VM has ended, and left no snapshot to go on from.
 type NoteEnd struct {
+	Generation int
 	At     time.Time
 	Code   Reason
 	Reason string
 }
 
 func (c NoteEnd) apply(r *Record, _ time.Time) error {
+	if r.Generation != c.Generation {
+		return ErrRefused
+	}
 	r.end(c.At, c.Code, c.Reason)
 	return nil
 }

@@ -52,7 +52,7 @@ var everyPair = []struct {
 	want   string
 }{
 	{func(Record) Change { return NotePause{requested} }, false, "paused paused paused - - - - -"},
-	{func(Record) Change { return NoteEnd{} }, false, "ended ended ended - - - - -"},
+	{func(Record) Change { return NoteEnd{Generation: 1} }, false, "ended ended ended - - - - -"},
 	{func(r Record) Change { return SetSuspicion{1, r.Suspicion, down} }, false, "suspect suspect suspect - - - - -"},
 	{func(r Record) Change { return Recover{1, r.Suspicion, Pause{Lost: 1}} }, false, "- moving moving - - - - -"},
 	{func(Record) Change { return KillUnreached }, false, "- ended ended - - - - -"},
@@ -123,6 +123,7 @@ func TestAChangeThatWasOvertakenIsRefused(t *testing.T) {
 	}{
 		{PhaseRunning, NotePause{Pause{Generation: 0}}, ErrRefused},
 		{PhaseRunning, Kill{0}, ErrRefused},
+		{PhaseRunning, NoteEnd{}, ErrRefused},
 		{PhaseRunning, CancelMove{Paused, 1}, ErrRefused},
 		{PhaseRunning, Restore{Trail{Pause: requested}}, ErrRefused},
 		{PhaseSuspect, SetSuspicion{0, down, Suspicion{}}, ErrRefused},

@@ -13,17 +13,18 @@ import (
 
 	"github.com/yurt-sandbox/yurt/internal/atomicfile"
 	"github.com/yurt-sandbox/yurt/internal/nodeapi"
+	"github.com/yurt-sandbox/yurt/internal/spec"
 )
 
 const (
 	cancelledVersion = 1
 	cancelledFile    = "barred.json"
 	// cancelledFor is far longer than any replica goes on with a resume.
-	cancelledFor = 24 * time.Hour
+	cancelledFor = 4 * spec.MaxCreateTime
 )
 
-// cancelledStarts are the generations that the API gave up before they had started here. A claim for one may
-// still be on its way, and must be refused, since the API is starting the sandbox elsewhere. table.mu guards them.
+// cancelledStarts are the generations that must not start here: the API has given them up, or they have run already.
+// A claim for one may still be on its way, while the sandbox goes on elsewhere. table.mu guards them.
 type cancelledStarts struct {
 	Version int `json:"version"`
 	// Starts is by TENANT/SANDBOX.
@@ -39,14 +40,17 @@ type cancelledStart struct {
 func (n *Node) CancelStart(_ context.Context, request nodeapi.CancelStart) error {
 	n.table.mu.Lock()
 	defer n.table.mu.Unlock()
-	starts, key := n.table.cancelled.Starts, request.Tenant+"/"+request.ID
-	maps.DeleteFunc(starts, func(_ string, s cancelledStart) bool { return time.Since(s.At) > cancelledFor })
-	starts[key] = cancelledStart{max(request.Generation, starts[key].Generation), time.Now()}
+	n.table.cancelled.add(request.Tenant, request.ID, request.Generation)
 	data, err := json.Marshal(n.table.cancelled)
 	if err != nil {
 		return err
 	}
 	return atomicfile.WriteVolatile(filepath.Join(n.shared.DataDir, cancelledFile), data, 0o600)
+}
+
+func (c cancelledStarts) add(tenant, id string, generation int) {
+	maps.DeleteFunc(c.Starts, func(_ string, s cancelledStart) bool { return time.Since(s.At) > cancelledFor })
+	c.Starts[tenant+"/"+id] = cancelledStart{max(generation, c.Starts[tenant+"/"+id].Generation), time.Now()}
 }
 
 func (c cancelledStarts) covers(tenant, id string, generation int) bool {

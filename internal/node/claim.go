@@ -95,6 +95,11 @@ func (n *Node) resume(ctx context.Context, slot *sandbox.Sandbox, claim nodeapi.
 		_ = s.Ready(context.Background()) // its steps read the snapshot, which Close takes away
 		return nodeapi.Claimed{}, err
 	}
+	if id := claim.From.Sandbox; id != "" { // the API may have sent this claim twice
+		n.table.mu.Lock()
+		n.table.cancelled.add(claim.Tenant, id, claim.From.Generation)
+		n.table.mu.Unlock()
+	}
 	return nodeapi.Claimed{Sandbox: s.View(), Outbound: resume.Undone}, nil
 }
 
@@ -103,12 +108,12 @@ func (t *table) succeed(ctx context.Context, resume *sandbox.Resume) (*sandbox.S
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	r := resume.Record
-	if t.cancelled.covers(r.Spec.Tenant, r.ID, r.Generation) {
-		return nil, fault.New(fault.Conflict, "this start of sandbox %s came too late, and has been given up; try again", r.ID)
-	}
 	earlier := t.latest[r.ID]
 	if earlier != nil && !earlier.Ended() && (earlier.Spec().Tenant != r.Spec.Tenant || earlier.Record().Generation >= r.Generation) {
 		return nil, fault.New(fault.Conflict, "sandbox %s is already running", r.ID)
+	}
+	if t.cancelled.covers(r.Spec.Tenant, r.ID, r.Generation) {
+		return nil, fault.New(fault.Conflict, "this start of sandbox %s came too late, and has been given up; try again", r.ID)
 	}
 	s, err := resume.Start(ctx, t.freeUID(), earlier)
 	if err == nil {

@@ -79,7 +79,7 @@ func (rp *Reaper) conclude(ctx context.Context, s *pool.Overview, stored records
 	case err != nil:
 		return err
 	case reported && !report.Paused:
-		return rp.endAndRemove(ctx, stored, lifecycle.NoteEnd{At: report.Time, Code: report.Code, Reason: report.Reason})
+		return rp.endAndRemove(ctx, stored, lifecycle.NoteEnd{Generation: r.Generation, At: report.Time, Code: report.Code, Reason: report.Reason})
 	case !s.Inventory.Answered[r.NodeID] || r.Starting() || (sl != nil && sl.Stage == cluster.StageUnplaced):
 		return nil
 	}
@@ -91,7 +91,7 @@ func (rp *Reaper) conclude(ctx context.Context, s *pool.Overview, stored records
 	if err != nil {
 		return err
 	} else if !saved {
-		return rp.endAndRemove(ctx, stored, lifecycle.NoteEnd{At: time.Now(), Code: lifecycle.Lost, Reason: reason})
+		return rp.endAndRemove(ctx, stored, lifecycle.NoteEnd{Generation: r.Generation, At: time.Now(), Code: lifecycle.Lost, Reason: reason})
 	}
 	if pause.Code, pause.Reason = lifecycle.Lost, reason; reported { // it was paused, and only the mark is missing
 		pause.Code, pause.Reason, pause.Lost = report.Code, report.Reason, report.Lost

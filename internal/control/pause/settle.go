@@ -37,10 +37,7 @@ func (c *Controller) Settled(ctx context.Context, tenant, id string) (lifecycle.
 // Settle ends a start whose holder has given up or died. If the holder got a VM running, that VM has already moved on from the
 // snapshot, so it becomes the sandbox. Otherwise the sandbox stays as it was.
 func (c *Controller) Settle(ctx context.Context, r lifecycle.Record) error {
-	if err := c.refuseLateClaim(ctx, r); err != nil {
-		return err
-	}
-	outcome, err := c.outcome(ctx, r)
+	outcome, err := c.finalOutcome(ctx, r)
 	if err != nil {
 		return err
 	}
@@ -48,14 +45,16 @@ func (c *Controller) Settle(ctx context.Context, r lifecycle.Record) error {
 	return records.IgnoreOvertaken(err)
 }
 
-// refuseLateClaim keeps a claim that is still on its way from starting a VM after the start is settled.
-func (c *Controller) refuseLateClaim(ctx context.Context, r lifecycle.Record) error {
-	if r.Start.NodeID == "" || c.Nodes.Down(ctx, r.Start.NodeID) || c.Nodes.Forgotten(ctx, r.Start.NodeID) {
-		return nil
+// finalOutcome is outcome, once the node has agreed to refuse that claim if it is still on its way.
+func (c *Controller) finalOutcome(ctx context.Context, r lifecycle.Record) (lifecycle.Outcome, error) {
+	if nodeID := r.Start.NodeID; nodeID != "" && !c.Nodes.Down(ctx, nodeID) && !c.Nodes.Forgotten(ctx, nodeID) {
+		if err := c.Nodes.Call(ctx, nodeID, func(n nodeapi.Node) error {
+			return n.CancelStart(ctx, nodeapi.CancelStart{Tenant: r.Tenant, ID: r.ID, Generation: r.Issued})
+		}); err != nil {
+			return lifecycle.Outcome{}, err
+		}
 	}
-	return c.Nodes.Call(ctx, r.Start.NodeID, func(n nodeapi.Node) error {
-		return n.CancelStart(ctx, nodeapi.CancelStart{Tenant: r.Tenant, ID: r.ID, Generation: r.Issued})
-	})
+	return c.outcome(ctx, r)
 }
 
 // outcome finds out what came of a start's last claim.

@@ -107,7 +107,7 @@ func (s *start) release(ctx context.Context) {
 }
 
 // issue records that the next claim goes to nodeID, and returns the generation for that claim. Before it turns to another node,
-// it makes sure that the previous claim left no VM.
+// it makes sure that the previous claim left no VM, and never will.
 func (s *start) issue(ctx context.Context, nodeID string, left lifecycle.Pause, to time.Time) (int, error) {
 	if nodeID == s.issuedTo {
 		return s.generation, nil
@@ -117,11 +117,12 @@ func (s *start) issue(ctx context.Context, nodeID string, left lifecycle.Pause, 
 		if err != nil {
 			return 0, err
 		}
-		if outcome, err := s.controller.outcome(ctx, r); err != nil {
+		if outcome, err := s.controller.finalOutcome(ctx, r); err != nil {
 			return 0, err
 		} else if outcome != (lifecycle.Outcome{}) {
 			return 0, errStarted
 		}
+		s.issuedTo = "" // that node now refuses its generation
 	}
 	// Once the record names a node, Settle needs that node's answer. So do not name one that is already silent.
 	if _, err := s.controller.Nodes.Describe(ctx, nodeID, s.id); cluster.Unreachable(err) {

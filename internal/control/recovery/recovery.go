@@ -151,6 +151,13 @@ func (rc *Reconciler) awaitLapse(ctx context.Context, r lifecycle.Record) error 
 	if paused, err := rc.Tracker.PausedInTime(ctx, r); paused || err != nil {
 		return err
 	}
+	// The VM may have been killed, or have timed out, just before its node went down.
+	if report, reported, err := rc.Tracker.ReportOf(ctx, r); err != nil {
+		return err
+	} else if reported && !report.Paused {
+		_, err = rc.apply(ctx, r, "", lifecycle.NoteEnd{Generation: r.Generation, At: report.Time, Code: report.Code, Reason: report.Reason})
+		return err
+	}
 	pause, found, err := rc.Tracker.LastState(ctx, r)
 	if err != nil {
 		return err

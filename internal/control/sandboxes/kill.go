@@ -69,9 +69,10 @@ func (s *Service) end(ctx context.Context, r lifecycle.Record, destroyed bool) (
 	case err == nil && now.Start.NodeID != "":
 		s.Nodes.Discard(ctx, now.Start.NodeID, r.ID)
 	case err != nil && destroyed && !errors.Is(err, nomadvar.ErrChanged):
-		// The VM is gone, but the write failed. Unless the VM left a pause, the leader ends the record from the node's report.
-		if _, paused, unknown := s.Tracker.PauseOf(ctx, r); !paused {
-			return now, unknown
+		// The VM is gone, but the write failed. The leader ends the record from the node's report, unless the VM left a pause.
+		// Only the store's copy of that report will do, since the node may be lost first.
+		if _, paused, unknown := s.Tracker.PauseOf(ctx, r); !paused && unknown == nil && s.Tracker.StoreHasEnd(ctx, r) {
+			return now, nil
 		}
 	}
 	return now, err

@@ -1,6 +1,7 @@
 package tracker
 
 import (
+	"cmp"
 	"context"
 	"time"
 
@@ -52,7 +53,8 @@ func (t *Tracker) trace(ctx context.Context, r lifecycle.Record, failure error) 
 			return r, ended.ErrEnded()
 		}
 	}
-	if err == nil && !r.Recoverable() {
+	vanished := gone && r.Pool != ""
+	if err == nil && !r.Recoverable() && !vanished {
 		return r, t.explainSilence(r, failure)
 	}
 	// The store cannot say, or the leader may have given the sandbox up: the record knows.
@@ -63,7 +65,19 @@ func (t *Tracker) trace(ctx context.Context, r lifecycle.Record, failure error) 
 	if gone && err != nil {
 		return r, err
 	}
-	return r, t.explainSilence(r, failure)
+	if failure = t.explainSilence(r, failure); vanished && fault.CodeOf(failure) == fault.SandboxNotFound {
+		return r, t.errVanished(ctx, r)
+	}
+	return r, failure
+}
+
+// errVanished is for a sandbox that its node does not have, with no word of a pause or an end. If it has a
+// snapshot, the leader is about to pause it there, so the caller must not be told that it is gone.
+func (t *Tracker) errVanished(ctx context.Context, r lifecycle.Record) error {
+	if _, saved, err := t.LastState(ctx, r); !saved {
+		return cmp.Or(err, lifecycle.NotFound(r.ID))
+	}
+	return fault.New(fault.Unavailable, "the node of sandbox %s no longer has it, so it will be paused at its last snapshot; try again shortly", r.ID)
 }
 
 // Describe asks the sandbox's node about it. The answer is nil for a paused sandbox.

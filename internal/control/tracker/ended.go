@@ -65,6 +65,15 @@ func (t *Tracker) ReportOf(ctx context.Context, r lifecycle.Record) (report snap
 	return snapshot.Report{}, false, cmp.Or(err, unread)
 }
 
+// StoreHasEnd reports whether the store says that the record's VM has ended. With no store, nothing could bring it back.
+func (t *Tracker) StoreHasEnd(ctx context.Context, r lifecycle.Record) bool {
+	if t.Store == nil {
+		return true
+	}
+	report, found, _ := t.Store.Repository(r.Tenant).Markers.Report(ctx, r.ID)
+	return found && report.Generation == r.Generation && !report.Paused
+}
+
 // asEnded returns a running record as the leader will end it, if its node says that it has ended.
 func (t *Tracker) asEnded(ctx context.Context, r lifecycle.Record) (_ lifecycle.Record, ended bool) {
 	ctx, cancel := context.WithTimeout(ctx, explainWithin)
@@ -73,7 +82,7 @@ func (t *Tracker) asEnded(ctx context.Context, r lifecycle.Record) (_ lifecycle.
 	if !found || report.Paused {
 		return r, false
 	}
-	r, err := r.Apply(lifecycle.NoteEnd{At: report.Time, Code: report.Code, Reason: report.Reason}, time.Now())
+	r, err := r.Apply(lifecycle.NoteEnd{Generation: r.Generation, At: report.Time, Code: report.Code, Reason: report.Reason}, time.Now())
 	return r, err == nil
 }
 

@@ -118,6 +118,11 @@ func (t *Tracker) verify(ctx context.Context, r lifecycle.Record) error {
 	if marked {
 		return nil
 	}
+	if fault.CodeOf(err) == fault.SandboxNotFound && unknown == nil {
+		if _, ended := t.asEnded(ctx, r); !ended {
+			return t.errVanished(ctx, r)
+		}
+	}
 	if err == nil || fault.CodeOf(err) == fault.SandboxNotFound {
 		return cmp.Or(unknown, lifecycle.NotFound(r.ID))
 	}
