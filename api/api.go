@@ -28,7 +28,6 @@ import (
 	"github.com/yurt-sandbox/yurt/vault"
 )
 
-// Config is all that a replica needs.
 type Config struct {
 	// Listen is the address for plain HTTP, and TLSListen the one for HTTPS. One may be empty.
 	Listen    string
@@ -46,7 +45,7 @@ type Config struct {
 	Vault *vault.API
 	// NodeCA, NodeCert and NodeKey are the PEM files of the link to the nodes.
 	NodeCA, NodeCert, NodeKey string
-	// LinkDir takes their place: the replica keeps a certificate from Vault there, and renews it.
+	// LinkDir replaces NodeCA, NodeCert and NodeKey: the replica keeps a certificate from Vault there, and renews it.
 	LinkDir string
 
 	// Store is where the nodes keep snapshots: an absolute path, or s3://BUCKET/PREFIX.
@@ -171,7 +170,7 @@ func newNomadClient(config nomad.Config) (*nomad.Client, error) {
 	return nomad.NewClient(&config)
 }
 
-// linkFiles returns the API's end of the link to the nodes, and what keeps it current until its context ends.
+// linkFiles returns the API's end of the link to the nodes, and a function that renews its certificate until its context ends.
 func linkFiles(ctx context.Context, config Config, log *slog.Logger) (nodeapi.TLSFiles, func(context.Context), error) {
 	if config.LinkDir == "" {
 		return nodeapi.TLSFiles{CA: config.NodeCA, Cert: config.NodeCert, Key: config.NodeKey}, func(context.Context) {}, nil

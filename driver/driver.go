@@ -29,7 +29,6 @@ const (
 	defaultStopSignal = "SIGINT"
 )
 
-// About describes the driver to Nomad.
 func About() plugin.About {
 	return plugin.About{Name: "yurt", Version: version.String(), HandleVersion: handleVersion, PluginConfig: pluginConfig{}, TaskConfig: taskConfig{}}
 }
@@ -50,7 +49,6 @@ type Driver struct {
 	nodeTasks  map[string]*nodeTask // by Nomad's id; they are not among tasks
 }
 
-// New returns a driver that has opened nothing yet.
 func New(log *slog.Logger) *Driver {
 	return &Driver{
 		log: log, events: make(chan plugin.Event, eventBuffer), services: &nodeServices{log: log},

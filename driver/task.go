@@ -35,7 +35,6 @@ const (
 	buildVariable    = "NOMAD_META_yurt_build"
 )
 
-// taskConfig is the config block of a task.
 type taskConfig struct {
 	Template    string        `codec:"template"`
 	Image       string        `codec:"image"`

@@ -32,7 +32,6 @@ type Driver interface {
 	Exec(ctx context.Context, taskID string, command Command) (Exit, error)
 }
 
-// About describes a driver to Nomad.
 type About struct {
 	Name, Version string
 	// HandleVersion is stamped on each task's handle, and comes back in Recover.
@@ -126,5 +125,5 @@ type Command struct {
 	Resize         <-chan Size
 }
 
-// Size is a terminal's.
+// Size is a terminal's size in characters.
 type Size struct{ Rows, Columns int }

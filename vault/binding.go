@@ -42,7 +42,6 @@ var settings = map[Scheme]map[string]bool{
 }
 
 const (
-	// MaxValueBytes bounds a secret's value.
 	MaxValueBytes = 16 << 10
 	// maxFieldBytes is Vault's limit on one value of a KV entry's custom metadata.
 	maxFieldBytes = 512

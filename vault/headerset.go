@@ -23,7 +23,6 @@ const (
 	maxSetReferences  = 20
 )
 
-// headerSetData is a header set as Vault keeps it.
 type headerSetData struct {
 	Format  string            `json:"yurt_format"`
 	KeyID   string            `json:"key_id"`

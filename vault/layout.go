@@ -70,12 +70,10 @@ func checkName(kind, name string) error {
 	return nil
 }
 
-// secret returns the place of a tenant's secret.
 func (l layout) secret(tenant, name string) (entry, error) {
 	return l.secrets(tenant).child(name), cmp.Or(checkTenant(tenant), checkName("secret name", name))
 }
 
-// headerSet returns the place of a tenant's header set.
 func (l layout) headerSet(tenant, id string) (entry, error) {
 	return l.headerSets(tenant).child(id), cmp.Or(checkTenant(tenant), checkName("header set id", id))
 }

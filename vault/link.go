@@ -19,7 +19,6 @@ const LinkTTL = 30 * 24 * time.Hour
 // LinkRole is an end of that link. Neither end's certificate can stand in for the other's.
 type LinkRole string
 
-// The two ends.
 const (
 	LinkNode LinkRole = "node" // a server, named linkcert.NodeName
 	LinkAPI  LinkRole = "api"  // a client, named linkcert.APIName
@@ -37,12 +36,10 @@ func (l layout) linkRole(end LinkRole) string {
 
 func (l layout) linkIssuer(end LinkRole) string { return l.pkiMount + "/issue/" + l.linkRole(end) }
 
-// IssueLink makes a new key and certificate for one end of the link.
 func (a *Admin) IssueLink(ctx context.Context, role LinkRole) (linkcert.PEM, error) {
 	return a.issueLink(ctx, a.client.Logical(), role)
 }
 
-// IssueLink makes a new key and certificate for the API's end of the link.
 func (a *API) IssueLink(ctx context.Context) (linkcert.PEM, error) {
 	return a.issueLink(ctx, a.vault, LinkAPI)
 }

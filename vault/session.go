@@ -21,7 +21,6 @@ import (
 	"github.com/yurt-sandbox/yurt/internal/fault"
 )
 
-// SessionConfig describes the sandbox that a Session acts for.
 type SessionConfig struct {
 	Tenant   string
 	JWTFile  string // the allocation's workload identity, which Nomad rewrites before it expires

@@ -9,7 +9,6 @@ import (
 	"github.com/yurt-sandbox/yurt/internal/snapshot/bucket"
 )
 
-// StoreKeys are the credentials of an S3 store.
 type StoreKeys = bucket.Keys
 
 // storeKeys lies outside yurt/, which the API may write and the gateways read.

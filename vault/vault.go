@@ -123,7 +123,6 @@ func as(client *api.Client, token string) *api.Logical {
 	return client.WithRequestCallbacks(func(r *api.Request) { r.ClientToken = token }).Logical()
 }
 
-// object is a JSON object in a request or a reply.
 type object = map[string]any
 
 // decode copies a reply's data into the struct that to points at.

@@ -72,7 +72,6 @@ func (n *Node) Identity(jwtFile string) NodeIdentity {
 	return NodeIdentity{workload{n.client, n.layout, nodeJob, jwtFile}}
 }
 
-// IssueLink makes a new key and certificate for the node's end of the link.
 func (n NodeIdentity) IssueLink(ctx context.Context) (linkcert.PEM, error) {
 	auth, err := n.login(ctx)
 	if err != nil {

@@ -23,7 +23,6 @@ const (
 	roomForStepsMiB = 4096
 )
 
-// buildAPI serves the builds of templates, and the uploads that their steps copy.
 type buildAPI struct{ builds Builds }
 
 var errTeams = unsupported("teams; an API key is enough")
@@ -91,7 +90,7 @@ func (a buildAPI) start(c call) error {
 	if err == nil {
 		return c.reply(http.StatusAccepted, struct{}{}, nil)
 	}
-	// No SDK tries again after a refusal, so the build would be listed as waiting for hours.
+	// No SDK tries again after a refusal, so a refused build would otherwise be listed as waiting for hours.
 	if fault.CodeOf(err).Status() < http.StatusInternalServerError && fault.CodeOf(err) != fault.Conflict {
 		if build, err := a.builds.GetBuild(c.Context(), c.caller, id); err == nil && build.Status == snapshot.Waiting {
 			_ = a.builds.RemoveTemplate(c.Context(), c.caller, id, false) // or it expires

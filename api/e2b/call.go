@@ -23,7 +23,6 @@ const (
 	unsupportedPrefix = "not supported by yurt: "
 )
 
-// call is one request to the control plane or to a guest.
 type call struct {
 	*http.Request
 	w      http.ResponseWriter
@@ -34,7 +33,6 @@ type call struct {
 // id returns the sandbox, template or secret that the path names.
 func (c call) id() string { return c.PathValue("id") }
 
-// withBody decodes the JSON body for serve.
 func withBody[Body any](serve func(call, Body) error) func(call) error {
 	return func(c call) error {
 		var body Body

@@ -28,7 +28,7 @@ type network struct {
 	Rules       map[string][]rule `json:"rules,omitempty"`
 	DNSServers  []string          `json:"dnsServers,omitempty"`
 	EgressProxy any               `json:"egressProxy,omitempty"`
-	// Internet stands here in an update, and beside the network settings in a create.
+	// Internet is a field of network in an update. In a create, it is a field of the request itself.
 	Internet *bool `json:"allow_internet_access,omitempty"`
 
 	Public          *bool  `json:"allowPublicTraffic,omitempty"`

@@ -141,7 +141,7 @@ func (g guestProxy) proxy(c call, ref tracker.Ref, port int, vet func(*http.Resp
 		FlushInterval:  -1,
 		BufferPool:     proxyBuffers{},
 		ModifyResponse: vet,
-		// Its complaints are about guests and clients that went away, and a guest must not fill the log.
+		// ReverseProxy logs only guests and clients that went away, and a guest must not fill the log.
 		ErrorLog: slog.NewLogLogger(c.log.Handler(), slog.LevelDebug),
 		Rewrite: func(p *httputil.ProxyRequest) {
 			p.Out.URL.Scheme, p.Out.URL.Host = "http", "sandbox"

@@ -17,7 +17,6 @@ import (
 	"github.com/yurt-sandbox/yurt/internal/spec"
 )
 
-// sandboxAPI serves the control routes of sandboxes.
 type sandboxAPI struct {
 	sandboxes Sandboxes
 	traffic   Traffic
@@ -76,7 +75,6 @@ type detail struct {
 	} `json:"lifecycle"`
 }
 
-// replyWithAccess is reply for a sandbox's detail.
 func (a sandboxAPI) replyWithAccess(c call, status int, s sandboxes.Sandbox, err error) error {
 	if err != nil {
 		return err

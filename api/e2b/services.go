@@ -29,7 +29,6 @@ type Services struct {
 	Secrets   *secrets.Service
 }
 
-// ServicesOf returns those of a control plane.
 func ServicesOf(p *control.Plane) Services {
 	return Services{Gate: p.Gate, Sandboxes: p.Sandboxes, Traffic: p.Traffic, Snapshots: p.Snapshots, Builds: p.Builds, Secrets: p.Secrets}
 }

@@ -60,7 +60,6 @@ func (a eventAPI) watch(c call, params model.WatchEventsParams) error {
 	return nil
 }
 
-// serverSent gathers Server-Sent Events.
 type serverSent struct {
 	bytes.Buffer
 	w http.ResponseWriter

@@ -16,7 +16,6 @@ type guests struct {
 	sandboxes *sandboxes.Service
 }
 
-// reach runs use on the sandbox that the path names.
 func (g guests) reach(c call, use func(tracker.Ref) error) error {
 	ref, err := g.traffic.Find(c.Context(), c.caller, c.id())
 	if err != nil {

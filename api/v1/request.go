@@ -86,7 +86,7 @@ func checkQuery(raw string, known []string) error {
 		case !slices.Contains(known, name):
 			return fault.New(fault.Invalid, "unknown parameter %.100q: this route takes %s", name, strings.Join(known, ", "))
 		case (name == "path" || name == "to") && slices.Contains(query[name], ""):
-			// To the guest it is the home directory, which an unset variable should not remove.
+			// The guest takes an empty path for the home directory, which a caller's unset variable should not remove.
 			return fault.New(fault.Invalid, `the parameter %q is empty; the home directory is "."`, name)
 		}
 	}
@@ -107,7 +107,6 @@ func (c call) bind(tag reflect.StructTag, field any) error {
 	return badParameter(name, runtime.BindQueryParameter("form", explode, options != "omitempty", name, c.URL.Query(), field))
 }
 
-// pathNumber reads a wildcard of the path.
 func (c call) pathNumber(name string) (number int, _ error) {
 	err := runtime.BindStringToObject(c.PathValue(name), &number)
 	return number, badParameter(name, err)

@@ -15,7 +15,6 @@ import (
 	"github.com/yurt-sandbox/yurt/internal/spec"
 )
 
-// sandboxAPI serves the calls on a sandbox as a whole.
 type sandboxAPI struct{ sandboxes *sandboxes.Service }
 
 func (a sandboxAPI) create(c call, params model.CreateSandboxParams) error {

@@ -41,7 +41,6 @@ func tagOf(t snapshot.Tag) model.Tag {
 	return model.Tag{Tag: t.Tag, Build: t.Build, SetAt: t.Time.UTC()}
 }
 
-// buildAPI serves the builds of templates, and the uploads that their steps copy.
 type buildAPI struct{ builds *build.Service }
 
 func (a buildAPI) checkUpload(c call) error {

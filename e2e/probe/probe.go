@@ -39,7 +39,6 @@ type Try struct {
 	Hopeless bool
 }
 
-// Result is what came back, and what went wrong.
 type Result struct {
 	Reply []byte
 	Error string
@@ -47,7 +46,6 @@ type Result struct {
 	Unprepared bool
 }
 
-// Run makes all the tries.
 func Run(tries []Try) []Result {
 	results := make([]Result, len(tries))
 	var running sync.WaitGroup

@@ -16,7 +16,6 @@ import (
 	"time"
 )
 
-// CA is a private certificate authority.
 type CA struct {
 	PEM  []byte
 	File string // holds PEM

@@ -25,7 +25,6 @@ var Patience = func() time.Duration {
 	return patience
 }()
 
-// Result is what a finished command left.
 type Result struct {
 	Stdout, Stderr string
 	Code           int
@@ -82,7 +81,6 @@ func (s *Stack) Must(t testing.TB, name string, args ...string) string {
 	return strings.TrimSuffix(result.Stdout, "\n")
 }
 
-// Capture runs a prepared command to its end.
 func Capture(t testing.TB, cmd *exec.Cmd) Result {
 	t.Helper()
 	var stdout, stderr bytes.Buffer

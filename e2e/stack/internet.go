@@ -43,7 +43,6 @@ type Internet struct {
 
 var theInternet = sync.OnceValues(newInternet)
 
-// Net returns the Internet.
 func Net(t testing.TB) *Internet {
 	t.Helper()
 	Require(t)

@@ -89,7 +89,6 @@ func VMM() string { return cmp.Or(os.Getenv("YURT_TEST_VMM"), "qemu") }
 // Template names the template of the stacks' pools.
 func Template() string { return cmp.Or(os.Getenv("YURT_TEST_TEMPLATE"), "base") }
 
-// Binary returns the path of one of yurt's binaries.
 func Binary(name string) string { return filepath.Join(os.Getenv(binVar), name) }
 
 // RepoPath joins elem to the repository's root, or to the working directory when there is no repository.

@@ -117,7 +117,7 @@ func (n *Node) Die(t testing.TB) {
 	pids := []int{s.PID(t, n.Client), s.PID(t, n.Plugin)}
 	must(t, os.WriteFile(s.downFile(n.Client), nil, 0o600))
 	t.Cleanup(func() { n.Revive(t) })
-	// None may see another end, and tell of it.
+	// Stop them all before killing any, so that none sees another end and reports that.
 	for _, pid := range pids {
 		must(t, syscall.Kill(pid, syscall.SIGSTOP))
 	}

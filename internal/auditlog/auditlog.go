@@ -49,7 +49,6 @@ type Entry struct {
 	Dropped int `json:"dropped,omitempty"`
 }
 
-// Via says how a request proved its right.
 type Via string
 
 // With a token or a signed URL, an entry's key is the one that created the sandbox or asked for the URL.
@@ -58,7 +57,6 @@ const (
 	ViaToken Via = "token"
 )
 
-// OK is the outcome of a request that succeeded.
 const OK = "ok"
 
 // Config says where entries go.
@@ -127,7 +125,7 @@ func (l *Log) Close() {
 func (l *Log) blocked() bool { return slices.ContainsFunc(l.queues, (*queue).blocks) }
 
 func (l *Log) add(e Entry) {
-	// Anyone can cause these in any number, and must not be able to crowd out the rest.
+	// Anyone can cause any number of entries with no tenant or over a limit, and those must not crowd out the rest.
 	expendable := e.Tenant == "" || e.Limit != ""
 	line := l.encode(e)
 	for _, q := range l.queues {

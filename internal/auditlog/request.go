@@ -68,7 +68,6 @@ func NoteTarget(ctx context.Context, target string) {
 	})
 }
 
-// NoteCreated names something that a request has made.
 func NoteCreated(ctx context.Context, id string) {
 	Note(ctx, func(e *Entry) { e.Created = append(e.Created, id) })
 }

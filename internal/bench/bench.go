@@ -64,7 +64,6 @@ func Measures() (names []string) {
 	return names
 }
 
-// run is one call of Run.
 type run struct {
 	Options
 	api     *client.Client

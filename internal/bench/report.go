@@ -12,7 +12,6 @@ import (
 	"time"
 )
 
-// Report is what a run found.
 type Report struct {
 	Version  int       `json:"version"`
 	Began    time.Time `json:"began"`
@@ -24,7 +23,6 @@ type Report struct {
 	Results  []Result  `json:"results"`
 }
 
-// Title says what was measured.
 func (r Report) Title() string {
 	return fmt.Sprintf("template %s, %d vCPU and %d MiB on %s, running: %s", r.Template, r.VCPUs, r.MemoryMB, r.VMM, strings.Join(r.Command, " "))
 }

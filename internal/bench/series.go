@@ -11,7 +11,6 @@ import (
 	"github.com/yurt-sandbox/yurt/internal/telemetry"
 )
 
-// The units of results.
 const (
 	Milliseconds = "ms"
 	MiBPerSecond = "MiB/s"
@@ -61,7 +60,6 @@ func Time(ctx context.Context, calls func(context.Context) error) (t Timing, err
 	return t, err
 }
 
-// Series gathers the samples of one measure.
 type Series struct {
 	Name, Unit, Note string
 

@@ -32,7 +32,6 @@ type Group struct {
 	*hierarchy
 }
 
-// Named returns the group called name.
 func Named(name string) (Group, error) {
 	if !filepath.IsLocal(name) || strings.ContainsAny(name, "/.") {
 		return Group{}, fmt.Errorf("%q cannot name a cgroup", name)

@@ -110,7 +110,7 @@ func (h *hierarchy) sharedCores() string {
 	return strings.TrimSpace(string(text))
 }
 
-// follow needs the lock of sharing.
+// follow needs sharing to be locked.
 func (g Group) follow(cores string) error {
 	if cores == "" || cores == sharing.cores[g] {
 		return nil

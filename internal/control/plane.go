@@ -50,7 +50,6 @@ import (
 	"github.com/yurt-sandbox/yurt/vault"
 )
 
-// Config is what a Plane is made from.
 type Config struct {
 	Nomad *nomad.Client
 	// Dial returns the client of the node at an endpoint.
@@ -78,7 +77,7 @@ type Plane struct {
 	Monitor   *poolstatus.Monitor
 	Checker   *checks.Checker
 
-	// These serve the ones above, and the leader.
+	// These are used by the services above, and by the leader.
 	Records     *records.Mirror
 	Nodes       *cluster.Nodes
 	Jobs        *cluster.Jobs

@@ -9,13 +9,11 @@ import (
 	"time"
 )
 
-// DefaultDataDir is where a stack keeps its data unless told otherwise.
 const DefaultDataDir = "/var/lib/yurt-dev"
 
 // MaxNodes and MaxAPIs keep a stack within the ports that it searches.
 const MaxNodes, MaxAPIs = 16, 4
 
-// Options say what stack to run.
 type Options struct {
 	DataDir       string
 	VMM           string // auto, firecracker or qemu

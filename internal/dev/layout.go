@@ -104,7 +104,7 @@ func (d *dataDir) prepare() error {
 	if err := unix.Mount(d.real, d.root, "", unix.MS_BIND, ""); err != nil {
 		return fmt.Errorf("mounting the data directory at %s: %w", d.root, err)
 	}
-	// Or every mount below the one path would appear below the other too.
+	// Without MS_PRIVATE, every mount below d.root would appear below d.real too.
 	return unix.Mount("", d.root, "", unix.MS_PRIVATE, "")
 }
 

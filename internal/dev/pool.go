@@ -20,7 +20,6 @@ import (
 	"github.com/yurt-sandbox/yurt/jobs"
 )
 
-// PoolJob is the name of a stack's pool.
 const PoolJob = "yurt-base"
 
 // setUpPool runs the stock pool if there is none. One that exists may have

@@ -99,7 +99,7 @@ func (d *dataDir) endMarked(chosen func(pid string) bool) error {
 		if err != nil {
 			continue // It has ended.
 		}
-		// Only now is the pid sure to stay this process's.
+		// Check the marker again: the pid could have been reused before the pidfd was opened.
 		if d.marks(pid) && unix.PidfdSendSignal(fd, unix.SIGKILL, nil, 0) == nil && !awaitExit(fd) {
 			errs = append(errs, fmt.Errorf("process %d did not end", pid))
 		}

@@ -55,13 +55,11 @@ func (s *scope) lookup(name string) (value, bool) {
 	return v, found
 }
 
-// Get implements shell.EnvGetter.
 func (s *scope) Get(name string) (string, bool) {
 	v, found := s.lookup(name)
 	return v.text, found
 }
 
-// Keys implements shell.EnvGetter.
 func (s *scope) Keys() []string {
 	return slices.AppendSeq(slices.Collect(maps.Keys(s.args)), maps.Keys(s.env))
 }

@@ -23,7 +23,6 @@ import (
 	"github.com/yurt-sandbox/yurt/internal/guest"
 )
 
-// Config describes one sandbox's gateway.
 type Config struct {
 	SandboxID, Tenant string
 	// Start is what Sent counts on from.

@@ -21,7 +21,6 @@ import (
 	"sync/atomic"
 )
 
-// NodeConfig is the operator's part of the egress settings.
 type NodeConfig struct {
 	// AllowPrivate lists the CIDR ranges and addresses that a policy may allow although they are not public.
 	// A metadata address is opened only by an entry for that one address.

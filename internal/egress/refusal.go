@@ -54,7 +54,6 @@ func tooMany(what string, limit int) *refusal {
 	return &refusal{audit.Deny, http.StatusTooManyRequests, ruleConnLimit, fmt.Sprintf("the sandbox already has %d %s", limit, what)}
 }
 
-// credentialFailed explains an error of the broker.
 func credentialFailed(err error) *refusal {
 	shown := fault.Public(err)
 	reason := shown.Message + "; the request was not sent"

@@ -20,7 +20,6 @@ import (
 	"github.com/yurt-sandbox/yurt/internal/httpmatch"
 )
 
-// httpProxy handles the requests of one session.
 type httpProxy struct {
 	session      *session
 	protocol     audit.Protocol
@@ -134,7 +133,6 @@ func (x *exchange) check(m *policy.Matcher) *refusal {
 	return nil
 }
 
-// rewrite addresses the outgoing request.
 func (x *exchange) rewrite(r *httputil.ProxyRequest) {
 	out := r.Out
 	out.URL.Scheme, out.URL.User, out.URL.RawQuery = string(x.proxy.protocol), nil, r.In.URL.RawQuery
@@ -193,7 +191,6 @@ func (x *exchange) recordWith(secrets []string) audit.Decision {
 
 const copyBuffer = 32 << 10
 
-// bufferPool lends ReverseProxy its buffers.
 type bufferPool struct{ pool sync.Pool }
 
 var copyBuffers = bufferPool{sync.Pool{New: func() any { return new([copyBuffer]byte) }}}

@@ -12,7 +12,6 @@ import (
 // Code names a kind of failure. Programs match on it, so a released code never changes.
 type Code string
 
-// The codes that callers can meet.
 const (
 	Invalid          Code = "invalid_request"
 	Unauthenticated  Code = "unauthenticated"
@@ -96,7 +95,6 @@ func (e *Error) Error() string {
 	return e.Message + ": " + e.cause.Error()
 }
 
-// Unwrap returns the cause that Wrap was given, or nil.
 func (e *Error) Unwrap() error { return e.cause }
 
 // Public returns what a caller may learn of err.

@@ -5,7 +5,6 @@ import (
 	"strings"
 )
 
-// Invalidf returns an error with the code Invalid.
 func Invalidf(format string, args ...any) error { return New(Invalid, format, args...) }
 
 // List joins names for a message, in order and each once.

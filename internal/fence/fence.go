@@ -21,7 +21,7 @@ import (
 )
 
 const (
-	// Prefix and a node's id name the Variable that exists while the keeper suspects any of the tenant's sandboxes there.
+	// Prefix and a node's id name the Variable that exists while the leader suspects any of the tenant's sandboxes there.
 	Prefix = "yurt/fences/"
 	// RecordsPrefix and a sandbox's id name its record.
 	RecordsPrefix = "yurt/sandboxes/"

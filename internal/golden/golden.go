@@ -50,7 +50,6 @@ func Bytes(t *testing.T, name string, got []byte) {
 	}
 }
 
-// Read returns a file's content.
 func Read(t *testing.T, name string) []byte {
 	t.Helper()
 	text, err := os.ReadFile(filepath.Join(folder, name))

@@ -20,7 +20,6 @@ const (
 	maxErrorText = 512
 )
 
-// ErrNoTask means that no task was started in the guest.
 var ErrNoTask = errors.New("the guest has no task")
 
 // Client calls one guest's agent. It is safe for concurrent use. No call has a

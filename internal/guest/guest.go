@@ -23,7 +23,6 @@ const (
 	MAC = "02:79:75:72:74:02"
 )
 
-// The agent's own ports.
 const (
 	// ControlPort serves yurt's own calls. Only the node may reach it.
 	ControlPort = 49982

@@ -87,11 +87,9 @@ type Exit struct {
 
 // The messages on the wire. Only this client and the agent use them.
 type (
-	// Hello answers RoutePing.
 	Hello struct {
 		Version int `json:"version"`
 	}
-	// PrepareRequest is the body of RoutePrepare.
 	PrepareRequest struct {
 		Identity
 		Now time.Time `json:"now"`
@@ -110,11 +108,9 @@ type (
 	DialRequest struct {
 		Port int `json:"port"`
 	}
-	// SignalRequest is the body of RouteSignalTask.
 	SignalRequest struct {
 		Signal int `json:"signal"`
 	}
-	// ReadRequest is the body of RouteReadTask.
 	ReadRequest struct {
 		StdoutOffset int64 `json:"stdout_offset"`
 		StderrOffset int64 `json:"stderr_offset"`

@@ -86,7 +86,7 @@ func echo(ctx context.Context, processes processpb.ProcessClient) error {
 	defer stream.Close()
 	for range maxRehearsalEvents {
 		if !stream.Receive() {
-			// An image may have no such program, and most of the way was gone all the same.
+			// An image may lack the program. The attempt has still warmed most of the code that starts a command.
 			if connect.CodeOf(stream.Err()) == connect.CodeInvalidArgument {
 				return nil
 			}

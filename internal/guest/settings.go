@@ -27,7 +27,6 @@ type Settings struct {
 const MaxLaunchOutput = 1200
 
 type (
-	// LaunchRequest is the body of RouteLaunch.
 	LaunchRequest struct {
 		Start    []string      `json:"start,omitempty"`
 		Ready    []string      `json:"ready,omitempty"`
@@ -45,10 +44,8 @@ type (
 	}
 )
 
-// Failed reports whether the command has ended, and badly.
 func (o Outcome) Failed() bool { return o.Exit != nil && o.Exit.Code != 0 }
 
-// Succeeded reports whether the command has ended, and well.
 func (o Outcome) Succeeded() bool { return o.Exit != nil && o.Exit.Code == 0 }
 
 // Configure makes the settings' environment, user and directory the defaults of commands and file calls.

@@ -8,7 +8,6 @@ import (
 	"strings"
 )
 
-// HostKind is the form of a host pattern.
 type HostKind int
 
 const (
@@ -51,7 +50,6 @@ func ParseHost(text string) (h Host, err error) {
 	return h, nil
 }
 
-// ParseRange reads an address or a CIDR range.
 func ParseRange(text string) (netip.Prefix, error) {
 	prefix, err := netip.ParsePrefix(text)
 	if addr, addrErr := netip.ParseAddr(text); addrErr == nil && addr.Zone() == "" {
@@ -89,7 +87,6 @@ func (h Host) OrHTTPS() Host {
 	return h
 }
 
-// EveryPort reports whether h leaves out no port.
 func (h Host) EveryPort() bool { return h.low == 1 && h.high == math.MaxUint16 }
 
 func (h Host) HasPort(port uint16) bool { return h.low <= port && port <= h.high }

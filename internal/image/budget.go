@@ -36,7 +36,6 @@ func (b *budget) take(n int64) error {
 	return nil
 }
 
-// meter charges what is read from r.
 func (b *budget) meter(r io.Reader) io.Reader {
 	return readerFunc(func(p []byte) (int, error) {
 		n, err := r.Read(p)

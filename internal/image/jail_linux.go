@@ -34,7 +34,7 @@ var readerLimits = cgroup.Limits{CPUShares: 1000, CPUs: 1, MemoryMiB: 2048}
 // heapMiB is what a reader's garbage collector keeps its heap below.
 func heapMiB() int { return readerLimits.MemoryMiB * 3 / 4 }
 
-// Any program that can start a reader can be one.
+// Doing this in init lets any program that can start a reader also run as one.
 func init() {
 	if len(os.Args) != 2 || os.Args[1] != role {
 		return

@@ -68,7 +68,6 @@ func newTree(content io.Writer, limit int64) *tree {
 	return t
 }
 
-// apply adds one layer.
 func (t *tree) apply(layer io.Reader) error {
 	t.layer++
 	archive := tar.NewReader(layer)

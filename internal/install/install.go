@@ -18,7 +18,7 @@ import (
 )
 
 const (
-	// DefaultNamespace holds yurt's own jobs, its settings and the keeper's lock.
+	// DefaultNamespace holds yurt's own jobs, its settings and the leader's lock.
 	DefaultNamespace = vault.SystemNamespace
 	// APIRole is the Nomad ACL role of an API that runs outside Nomad, with a token. Every tenant joins it.
 	APIRole = "yurt-api"

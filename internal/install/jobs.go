@@ -15,7 +15,6 @@ import (
 	"github.com/yurt-sandbox/yurt/vault"
 )
 
-// Job is one of yurt's own jobs.
 type Job struct {
 	Name   string
 	source string

@@ -23,7 +23,6 @@ const (
 	maxTenantName = 64
 )
 
-// Tenant is a namespace that has been set up.
 type Tenant struct {
 	Name      string    `json:"name"`
 	CreatedAt time.Time `json:"created_at"`

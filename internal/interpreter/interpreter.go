@@ -23,7 +23,6 @@ const (
 //go:embed yurt_interpreter/*.py yurt_interpreter/*.cjs yurt_interpreter/*.sh
 var files embed.FS
 
-// Server returns the files of the Python package.
 func Server() fs.FS {
 	server, _ := fs.Sub(files, "yurt_interpreter") // it fails only for a malformed name
 	return server

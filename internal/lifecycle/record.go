@@ -186,7 +186,7 @@ func ErrPaused(id string) error {
 	return fault.New(fault.SandboxPaused, "sandbox %s is paused; resume it with `yurt resume %s`", id, id)
 }
 
-// ErrPaused is the function ErrPaused, and says more after a crash.
+// ErrPaused is like the package's ErrPaused, but says more if the sandbox has crashed.
 func (r Record) ErrPaused() error {
 	if !r.Pause.Code.Crash() {
 		return ErrPaused(r.ID)

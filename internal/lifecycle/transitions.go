@@ -30,7 +30,7 @@ type Rule struct {
 	In      []Phase
 }
 
-// Transitions is the one table of them. docs/reference/states.md is generated from it.
+// Transitions is the one table of Rules. docs/reference/states.md is generated from it.
 var Transitions = []Rule{
 	{[]Change{NotePause{}, NoteEnd{}, SetSuspicion{}}, withVM},
 	{[]Change{Recover{}, ForceEnd{}}, unreached},

@@ -17,7 +17,6 @@ import (
 	"github.com/yurt-sandbox/yurt/internal/snapshot"
 )
 
-// List implements nodeapi.Node.
 func (n *Node) List(context.Context) (views []nodeapi.Sandbox, _ error) {
 	for _, s := range n.table.all() {
 		if view := s.View(); view.State != lifecycle.VMEnded {
@@ -27,7 +26,6 @@ func (n *Node) List(context.Context) (views []nodeapi.Sandbox, _ error) {
 	return views, nil
 }
 
-// Get implements nodeapi.Node.
 func (n *Node) Get(_ context.Context, id string) (nodeapi.Sandbox, error) {
 	s, err := n.table.inUse(id)
 	if err != nil {
@@ -36,7 +34,6 @@ func (n *Node) Get(_ context.Context, id string) (nodeapi.Sandbox, error) {
 	return s.View(), nil
 }
 
-// Events implements nodeapi.Node.
 func (n *Node) Events(_ context.Context, id string) ([]nodeapi.Event, error) {
 	s, err := n.table.inUse(id)
 	if err != nil {
@@ -45,7 +42,6 @@ func (n *Node) Events(_ context.Context, id string) ([]nodeapi.Event, error) {
 	return slices.Clone(s.Record().Events), nil
 }
 
-// Settings implements nodeapi.Node.
 func (n *Node) Settings(_ context.Context, id string) (guest.Settings, error) {
 	s, err := n.table.inUse(id)
 	if err != nil {
@@ -54,7 +50,6 @@ func (n *Node) Settings(_ context.Context, id string) (guest.Settings, error) {
 	return s.Record().Template.Settings, nil
 }
 
-// Pause implements nodeapi.Node.
 func (n *Node) Pause(ctx context.Context, request nodeapi.PauseRequest) (lifecycle.Pause, error) {
 	s, err := n.table.inUse(request.ID)
 	if err != nil {
@@ -63,7 +58,6 @@ func (n *Node) Pause(ctx context.Context, request nodeapi.PauseRequest) (lifecyc
 	return s.Pauser.Pause(ctx, request.Kind)
 }
 
-// Destroy implements nodeapi.Node.
 func (n *Node) Destroy(ctx context.Context, id string) error {
 	s, err := n.table.inUse(id)
 	if err != nil {
@@ -72,7 +66,6 @@ func (n *Node) Destroy(ctx context.Context, id string) error {
 	return s.Destroy(ctx)
 }
 
-// SetTimeout implements nodeapi.Node.
 func (n *Node) SetTimeout(ctx context.Context, timeout nodeapi.Timeout) (nodeapi.Sandbox, error) {
 	s, err := n.table.running(ctx, timeout.ID)
 	if err != nil {
@@ -82,7 +75,6 @@ func (n *Node) SetTimeout(ctx context.Context, timeout nodeapi.Timeout) (nodeapi
 	return s.View(), err
 }
 
-// SetEgress implements nodeapi.Node.
 func (n *Node) SetEgress(ctx context.Context, change nodeapi.EgressChange) (nodeapi.Sandbox, error) {
 	s, err := n.table.running(ctx, change.ID)
 	if err != nil {
@@ -92,7 +84,6 @@ func (n *Node) SetEgress(ctx context.Context, change nodeapi.EgressChange) (node
 	return s.View(), err
 }
 
-// Explain implements nodeapi.Node.
 func (n *Node) Explain(ctx context.Context, question nodeapi.Explain) (audit.Decision, error) {
 	s, err := n.table.running(ctx, question.ID)
 	if err != nil {
@@ -101,7 +92,6 @@ func (n *Node) Explain(ctx context.Context, question nodeapi.Explain) (audit.Dec
 	return s.Egress.Explain(ctx, question.Method, question.URL)
 }
 
-// Metrics implements nodeapi.Node.
 func (n *Node) Metrics(ctx context.Context, id string) ([]nodeapi.Sample, error) {
 	s, err := n.table.running(ctx, id)
 	if err != nil {
@@ -110,7 +100,6 @@ func (n *Node) Metrics(ctx context.Context, id string) ([]nodeapi.Sample, error)
 	return s.Metrics.Read(ctx)
 }
 
-// Dial implements nodeapi.Node.
 func (n *Node) Dial(ctx context.Context, id string, port int) (net.Conn, error) {
 	s, err := n.table.running(ctx, id)
 	if err != nil {
@@ -119,7 +108,6 @@ func (n *Node) Dial(ctx context.Context, id string, port int) (net.Conn, error) 
 	return s.Ports.Dial(ctx, port)
 }
 
-// Snapshot implements nodeapi.Node.
 func (n *Node) Snapshot(ctx context.Context, request nodeapi.SnapshotRequest) (snapshot.Info, error) {
 	s, err := n.table.running(ctx, request.ID)
 	if err != nil {
@@ -128,7 +116,6 @@ func (n *Node) Snapshot(ctx context.Context, request nodeapi.SnapshotRequest) (s
 	return s.Snapshots.Take(ctx, request)
 }
 
-// Inventory implements nodeapi.Node.
 func (n *Node) Inventory(ctx context.Context, id string) ([]guest.FileEntry, error) {
 	s, err := n.table.running(ctx, id)
 	if err != nil {
@@ -137,7 +124,6 @@ func (n *Node) Inventory(ctx context.Context, id string) ([]guest.FileEntry, err
 	return s.Inventory(ctx)
 }
 
-// Import implements nodeapi.Node.
 func (n *Node) Import(ctx context.Context, request nodeapi.Import, archive io.Reader) (nodeapi.Built, error) {
 	s, err := n.table.running(ctx, request.ID)
 	if err != nil {
@@ -146,7 +132,6 @@ func (n *Node) Import(ctx context.Context, request nodeapi.Import, archive io.Re
 	return s.Builder.Import(ctx, request, archive)
 }
 
-// Publish implements nodeapi.Node.
 func (n *Node) Publish(ctx context.Context, request nodeapi.Publish) (nodeapi.Built, error) {
 	s, err := n.table.running(ctx, request.ID)
 	if err != nil {
@@ -155,7 +140,6 @@ func (n *Node) Publish(ctx context.Context, request nodeapi.Publish) (nodeapi.Bu
 	return s.Builder.Publish(ctx, request)
 }
 
-// Abandon implements nodeapi.Node.
 func (n *Node) Abandon(_ context.Context, allocID string) error {
 	for _, s := range n.table.all() {
 		if s.Spec().AllocID == allocID && s.Spec().Pool != "" {
@@ -165,7 +149,6 @@ func (n *Node) Abandon(_ context.Context, allocID string) error {
 	return nil
 }
 
-// Report implements nodeapi.Node.
 func (n *Node) Report(_ context.Context, query nodeapi.LogQuery) (snapshot.Report, error) {
 	if s := n.table.latestOf(query.ID); s != nil && s.Spec().Tenant == query.Tenant {
 		if report, found := s.Record().Report(); found {
@@ -175,7 +158,6 @@ func (n *Node) Report(_ context.Context, query nodeapi.LogQuery) (snapshot.Repor
 	return snapshot.Report{}, sandbox.ErrNotFound(query.ID)
 }
 
-// EgressLog implements nodeapi.Node.
 func (n *Node) EgressLog(_ context.Context, query nodeapi.LogQuery) ([]audit.Decision, error) {
 	path := n.shared.AuditPath(query.Tenant, query.ID)
 	if s, err := n.table.inUse(query.ID); !exists(path) && (err != nil || s.Spec().Tenant != query.Tenant) {
@@ -184,12 +166,10 @@ func (n *Node) EgressLog(_ context.Context, query nodeapi.LogQuery) ([]audit.Dec
 	return audit.Read(path)
 }
 
-// MarkPrepared implements nodeapi.Node.
 func (n *Node) MarkPrepared(context.Context) error {
 	return atomicfile.WriteVolatile(filepath.Join(n.shared.DataDir, preparedFile), nil, 0o600)
 }
 
-// SetPeers implements nodeapi.Node.
 func (n *Node) SetPeers(_ context.Context, addrs []netip.Addr) error {
 	return n.shared.Host.Gateways().SetPeers(addrs)
 }

@@ -36,7 +36,6 @@ type cancelledStart struct {
 	At         time.Time `json:"at"`
 }
 
-// CancelStart implements nodeapi.Node.
 func (n *Node) CancelStart(_ context.Context, request nodeapi.CancelStart) error {
 	n.table.mu.Lock()
 	defer n.table.mu.Unlock()

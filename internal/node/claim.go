@@ -11,7 +11,7 @@ import (
 	"github.com/yurt-sandbox/yurt/internal/spec"
 )
 
-// Claim implements nodeapi.Node. Only the node decides who gets its slots, so none is claimed twice.
+// Claim hands out a slot. Only the node decides who gets its slots, so none is claimed twice.
 func (n *Node) Claim(ctx context.Context, claim nodeapi.Claim) (claimed nodeapi.Claimed, err error) {
 	if claim.Pool == "" || claim.Timeout <= 0 {
 		return claimed, fault.New(fault.Invalid, "a claim needs a pool and a timeout")
@@ -122,7 +122,6 @@ func (t *table) succeed(ctx context.Context, resume *sandbox.Resume) (*sandbox.S
 	return s, err
 }
 
-// Retire implements nodeapi.Node.
 func (n *Node) Retire(ctx context.Context, allocID string) error {
 	slot := n.table.find(func(s *sandbox.Sandbox) bool { return s.Spec().AllocID == allocID && s.Spec().Pool != "" && !s.Ended() })
 	if slot == nil {

@@ -125,10 +125,9 @@ func (n *Node) Disown(allocID, task, reason string) {
 	disown(n.shared.Log, n.Find(allocID, task), reason)
 }
 
-// Preparing reports whether the keeper has yet to say that this node has the pools' templates.
+// Preparing reports whether the leader has yet to say that this node has the pools' templates.
 func (n *Node) Preparing() bool { return !exists(filepath.Join(n.shared.DataDir, preparedFile)) }
 
-// DiskStatus is what the node tells others of its disk.
 func (n *Node) DiskStatus() space.Status { return n.shared.Space.Status() }
 
 var (

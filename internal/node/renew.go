@@ -22,7 +22,7 @@ type renewal struct {
 	failed map[string]time.Time
 }
 
-// round ends some outdated slots of each pool, which the keeper then refills. It makes their template
+// round ends some outdated slots of each pool, which the leader then refills. It makes their template
 // first, so the slots that follow start at once, and an upgrade that cannot boot leaves the pool warm.
 func (n *renewal) round(ctx context.Context) {
 	warm := func(s *sandbox.Sandbox) bool { return s.Record().Status.Is(lifecycle.VMWarm) }

@@ -52,7 +52,7 @@ func (t *table) refreshSlots() {
 	t.slotsChanged.Ring()
 }
 
-// freeUID returns one that no sandbox has. The caller holds mu.
+// freeUID returns a uid that no sandbox has. The caller holds mu.
 func (t *table) freeUID() int {
 	for {
 		uid := sandbox.TemplateUID + 1 + mathrand.IntN(uidRange)
@@ -111,7 +111,7 @@ func (t *table) running(ctx context.Context, id string) (*sandbox.Sandbox, error
 	return s, s.AwaitRunning(ctx)
 }
 
-// templatesInUse returns those of the live sandboxes whose tenant matches.
+// templatesInUse returns the templates of the live sandboxes whose tenant matches.
 func (t *table) templatesInUse(match func(tenant string) bool) (used []template.Snapshot) {
 	for _, s := range t.live() {
 		if match(s.Spec().Tenant) {

@@ -12,7 +12,6 @@ import (
 
 // These calls are about no running sandbox. The API cannot use a tenant's key, so it asks a node that has a task of the tenant.
 
-// Readable implements nodeapi.Node.
 func (n *Node) Readable(ctx context.Context, question nodeapi.Readable) error {
 	id, err := n.shared.Tenants.Checked(ctx, question.Tenant)
 	if err != nil {
@@ -21,7 +20,6 @@ func (n *Node) Readable(ctx context.Context, question nodeapi.Readable) error {
 	return sandbox.CheckReadable(ctx, n.shared, id, question.Snapshot)
 }
 
-// Rewrap implements nodeapi.Node.
 func (n *Node) Rewrap(ctx context.Context, tenant string) (int, error) {
 	id, err := n.shared.Tenants.Any(tenant)
 	if err != nil {
@@ -30,7 +28,6 @@ func (n *Node) Rewrap(ctx context.Context, tenant string) (int, error) {
 	return id.Tenant.Keyring.Rewrap(ctx, id.Key)
 }
 
-// SafeKey implements nodeapi.Node.
 func (n *Node) SafeKey(ctx context.Context, request nodeapi.SafeKeyRequest) (snapshot.SafeKey, error) {
 	id, err := n.shared.Tenants.Checked(ctx, request.Tenant)
 	if err != nil {
@@ -39,7 +36,6 @@ func (n *Node) SafeKey(ctx context.Context, request nodeapi.SafeKeyRequest) (sna
 	return id.Tenant.Keyring.SafeKey(ctx, id.Key, request.DataKey)
 }
 
-// StoredEvents implements nodeapi.Node.
 func (n *Node) StoredEvents(ctx context.Context, query nodeapi.LogQuery) (events []nodeapi.Event, _ error) {
 	id, err := n.shared.Tenants.Checked(ctx, query.Tenant)
 	if err != nil {

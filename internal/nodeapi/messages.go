@@ -72,7 +72,6 @@ type Claim struct {
 	Patience time.Duration `json:"patience,omitempty"`
 }
 
-// Claimed is the outcome of a claim.
 type Claimed struct {
 	Sandbox
 	// Waited is set if the slot was not yet warm.
@@ -100,7 +99,6 @@ type EgressChange struct {
 	Secrets []string `json:"secrets,omitzero"`
 }
 
-// LogQuery names the sandbox whose log is wanted.
 type LogQuery struct {
 	Tenant string `json:"tenant"`
 	ID     string `json:"id"`
@@ -169,7 +167,6 @@ type Origin struct {
 // Outbound is what a sandbox sent out in the time that a rewind takes back.
 type Outbound = audit.Outbound
 
-// SnapshotRequest asks for a snapshot of a running sandbox.
 type SnapshotRequest struct {
 	ID   string        `json:"id"`
 	Kind snapshot.Kind `json:"kind"`

@@ -45,7 +45,6 @@ func (r Renewer) load() (tls.Certificate, error) {
 	return tls.LoadX509KeyPair(r.Files().Cert, r.Files().Key)
 }
 
-// Renew replaces the certificate.
 func (r Renewer) Renew(ctx context.Context) error {
 	issued, err := r.Issue(ctx)
 	if err != nil {

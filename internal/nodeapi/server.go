@@ -22,7 +22,6 @@ const (
 	maxRequest     = 4 << 20
 )
 
-// Server serves a Node to the API.
 type Server struct {
 	http     *http.Server
 	listener net.Listener
@@ -47,7 +46,6 @@ func Listen(address string, files TLSFiles, n Node, log *slog.Logger) (*Server, 
 	return &Server{server, listener}, nil
 }
 
-// Addr is the address that the server listens on.
 func (s *Server) Addr() net.Addr { return s.listener.Addr() }
 
 // Close stops the server. Open tunnels end with their sandboxes.

@@ -7,7 +7,6 @@ import (
 	"strings"
 )
 
-// Action is what a step has to do.
 type Action string
 
 const (

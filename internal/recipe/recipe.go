@@ -15,7 +15,6 @@ import (
 	"github.com/yurt-sandbox/yurt/internal/egress/policy"
 )
 
-// Recipe says how to make a build.
 type Recipe struct {
 	Base  Base   `json:"base"`
 	Steps []Step `json:"steps,omitempty"`
@@ -94,7 +93,6 @@ func (r Run) Command() []string {
 	return r.Argv
 }
 
-// Shell returns the program and arguments that run a line of shell.
 func Shell(line string) []string { return []string{"/bin/sh", "-c", line} }
 
 // Copy puts files into the guest, by Docker's rules.

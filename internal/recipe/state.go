@@ -94,7 +94,6 @@ const (
 // replaceAll matches the start of ${NAME//pattern/replacement}.
 var replaceAll = regexp.MustCompile(`\$\{([\pL\pN_]+|.)//`)
 
-// Expand gives a word's value.
 func (s *State) Expand(word string) (string, error) {
 	fallback := map[string]string{"PATH": defaultPath}
 	lexer := shell.NewLex(rune(cmp.Or(s.recipe.Escape, `\`)[0]))
@@ -134,7 +133,6 @@ type expansion struct {
 	most int64
 }
 
-// Get implements shell.EnvGetter.
 func (e *expansion) Get(name string) (string, bool) {
 	for _, scope := range e.scopes {
 		value, found := scope[name]
@@ -151,7 +149,6 @@ func (e *expansion) Get(name string) (string, bool) {
 	return "", false
 }
 
-// Keys implements shell.EnvGetter.
 func (e *expansion) Keys() (names []string) {
 	for _, scope := range e.scopes {
 		names = slices.AppendSeq(names, maps.Keys(scope))

@@ -138,7 +138,7 @@ func (m sealedManifest) digest() string { return digestOf(append(checkedLine(m.l
 // Digest is that of the object that Save wrote. It is empty for a manifest that was loaded.
 func (m *Manifest) Digest() string { return m.digest }
 
-// Digest returns that of a build's manifest, as the store has it now.
+// Digest returns the digest of a build's manifest, as the store has it now.
 func (b *Builds) Digest(ctx context.Context, id string) (string, error) {
 	name, err := b.snapshots.manifestName(ctx, id)
 	if err != nil {

@@ -62,7 +62,6 @@ func (c *Cache) has(o *objects, pack string) bool {
 // Drop removes a pack that has gone bad, so that the next reader fetches the store's.
 func (c *Cache) Drop(tenant, pack string) { _ = os.Remove(c.path(tenant, pack)) }
 
-// DropTenant removes all of a tenant's packs.
 func (c *Cache) DropTenant(tenant string) error {
 	entries, err := os.ReadDir(c.dir)
 	if errors.Is(err, fs.ErrNotExist) {

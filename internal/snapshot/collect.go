@@ -14,7 +14,6 @@ import (
 // keepEndingsAtLeast lets an upload that was under way at an end arrive while the note of that end is still there.
 const keepEndingsAtLeast = 10 * time.Minute
 
-// Collected is what one collection removed.
 type Collected struct {
 	Snapshots, Packs int
 	Bytes            int64

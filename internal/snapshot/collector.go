@@ -21,7 +21,7 @@ import (
 // S3 charges for each page of a listing, so a repository of more pages is listed less often.
 const (
 	objectsPerPage = 1000
-	// A repository rests after each listing, however much happens on it. One of a single page does not.
+	// A repository rests after each listing, however much happens in it. One of a single page does not.
 	restPerPage, maxRest = 5 * time.Second, 5 * time.Minute
 	// An idle repository is listed only in case the API has missed a write.
 	idlePerPage, maxIdle = 5 * time.Minute, time.Hour

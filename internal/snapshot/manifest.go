@@ -27,7 +27,6 @@ type header struct {
 	Packs []string `json:"packs"`
 }
 
-// pack is what a reader must know of a pack.
 type pack struct {
 	Key    string `json:"key"`
 	Size   int64  `json:"size"`

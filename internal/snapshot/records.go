@@ -12,7 +12,6 @@ import (
 	"github.com/yurt-sandbox/yurt/internal/fault"
 )
 
-// Status is how far a build has come.
 type Status string
 
 // A build goes through these in order, and ends as Ready or as Failed.

@@ -24,7 +24,7 @@ type SafeKey struct {
 // revocation, and fault.Unsupported if the tenant's key is not in use, as in a pool that has no identity for it.
 type FetchSafeKey func(ctx context.Context, dataKey string) (SafeKey, error)
 
-// SafeKey derives that of a data key, or with "" of the one in use.
+// SafeKey derives the SafeKey of data key id, or with "" of the data key in use.
 func (k *Keyring) SafeKey(ctx context.Context, w Wrapper, id string) (_ SafeKey, err error) {
 	if id == "" {
 		if id, err = k.currentID(ctx, w); err != nil {

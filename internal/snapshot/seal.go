@@ -42,7 +42,7 @@ func (r *Repository) privateKey(dataKey []byte) (hpke.PrivateKey, error) {
 	return kem.DeriveKeyPair(seed)
 }
 
-// PublicKey returns that of the data key that was last checked.
+// PublicKey returns the public key of the data key that was last checked.
 func (k *Keyring) PublicKey() (PublicKey, error) {
 	k.mu.Lock()
 	id, key := k.current, k.keys[k.current]

@@ -18,7 +18,6 @@ import (
 	"github.com/yurt-sandbox/yurt/internal/snapshot/bucket"
 )
 
-// The folders of a repository.
 const (
 	manifestsFolder = "snapshots/"
 	packsFolder     = "packs/"

@@ -26,10 +26,10 @@ const (
 	adoptedPath = sharedPrefix + "adopted"
 )
 
-// Index is one installation's. It is safe for concurrent use.
+// Index holds one installation's tags. It is safe for concurrent use.
 type Index struct {
 	nomad *nomad.Client
-	// system is the namespace of the keeper's lock, which also has the shared templates.
+	// system is the namespace of the leader's lock, which also has the shared templates.
 	system string
 
 	adopted atomic.Bool

@@ -21,12 +21,10 @@ var (
 // sets it before its first call. Its parent then reports them with CountCalls and TimeCall.
 var OnCall func(outcome string, took time.Duration)
 
-// CountCalls counts calls to a dependency that had one outcome.
 func CountCalls(dependency, outcome string, count int) {
 	dependencyCalls.WithLabelValues(dependency, outcome).Add(float64(count))
 }
 
-// TimeCall records how long a call to a dependency took.
 func TimeCall(dependency string, took time.Duration) {
 	dependencySeconds.WithLabelValues(dependency).Observe(took.Seconds())
 }

@@ -10,7 +10,6 @@ import (
 	"time"
 )
 
-// TimingHeader is the response header that carries a request's Timings.
 const TimingHeader = "Server-Timing"
 
 // Total names the last of a request's timings, which is the whole and no phase.

@@ -13,7 +13,6 @@ import (
 	"strings"
 )
 
-// The files of an image.
 const (
 	rootFile   = "root.ext4"
 	kernelFile = "kernel"

@@ -65,7 +65,6 @@ var settings = map[string]guest.Settings{
 	},
 }
 
-// Names lists the built-in templates.
 func Names() []string { return slices.Sorted(maps.Keys(recipes)) }
 
 func Check(name string) error {

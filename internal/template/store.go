@@ -22,7 +22,6 @@ import (
 	"github.com/yurt-sandbox/yurt/internal/vmm"
 )
 
-// DefaultImageDir is where images are kept unless Config says otherwise.
 const DefaultImageDir = "/var/cache/yurt"
 
 // kernelArgs keep a guest quiet: on its console, which is slow, and on its CPU, which the host pays for.
@@ -32,8 +31,7 @@ const kernelArgs = "loglevel=4 audit=0 nowatchdog rcupdate.rcu_cpu_stall_suppres
 
 type Config struct {
 	// ImageDir holds kernels and root disks. Several nodes on one host may share it.
-	ImageDir string
-	// SnapshotDir holds the snapshots.
+	ImageDir    string
 	SnapshotDir string
 	// Agent is the path of yurt-guest.
 	Agent string

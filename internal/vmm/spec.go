@@ -41,10 +41,8 @@ type Spec struct {
 // DiskRate limits the reads and writes of each of a VM's disks. A zero field sets no limit.
 type DiskRate struct{ BytesPerSecond, OpsPerSecond int64 }
 
-// MemoryBytes is the size of the guest's memory.
 func (s Spec) MemoryBytes() int64 { return int64(s.MemoryMiB) << 20 }
 
-// DiskBytes is the size of the writable disk.
 func (s Spec) DiskBytes() int64 { return int64(s.DiskMiB) << 20 }
 
 var validID = regexp.MustCompile(`^[a-zA-Z0-9][a-zA-Z0-9-]{0,63}$`)
@@ -60,7 +58,6 @@ func (s Spec) ValidateLocation() error {
 	return nil
 }
 
-// Validate checks that a VM can be started from the spec.
 func (s Spec) Validate() error {
 	if err := s.ValidateLocation(); err != nil {
 		return err

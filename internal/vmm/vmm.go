@@ -67,7 +67,6 @@ type Machine interface {
 	// "". Only the one committed last is kept: for any other, the capture is whole.
 	// A VM has one open capture at a time.
 	Capture(ctx context.Context, since string) (Capture, error)
-	// Usage is what the VM costs the host.
 	Usage() (Usage, error)
 	// Done is closed when the VM has ended.
 	Done() <-chan struct{}

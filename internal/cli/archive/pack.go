@@ -42,7 +42,6 @@ func Pack(w io.Writer, source, name string, skipped Skipped) error {
 	return packer.Out.Close()
 }
 
-// hostFiles is all of this machine's files.
 type hostFiles struct{}
 
 func (hostFiles) Lstat(name string) (fs.FileInfo, error) { return os.Lstat(name) }

@@ -87,7 +87,7 @@ func (u *unpacker) entry(header *tar.Header, content io.Reader) error {
 }
 
 func (u *unpacker) directory(dir directory) error {
-	// It stays writable until all that belongs in it is there.
+	// The directory stays writable until all of its entries are unpacked.
 	err := u.root.Mkdir(dir.name, dir.mode|0o700)
 	if err == nil {
 		u.made = append(u.made, dir)

@@ -12,8 +12,8 @@ const (
 	// StatusFailed is the status of a command that could not do its work.
 	StatusFailed = 1
 	statusUsage  = 2
-	// statusYurtFailed replaces both in commands that exit with another program's status,
-	// where 1 and 2 are that program's to use. env(1) and timeout(1) do the same.
+	// statusYurtFailed replaces the statuses 1 and 2 in commands that exit with another program's status, since that program may use
+	// them. env(1) and timeout(1) do the same.
 	statusYurtFailed = 125
 )
 

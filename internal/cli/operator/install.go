@@ -103,7 +103,6 @@ func runInstall(ctx context.Context, a *cmdline.App, cluster install.Cluster, se
 	return printPlan(a, steps)
 }
 
-// installFlags are the settings on one command line.
 type installFlags struct {
 	install.Settings
 	jwksCAFile string

@@ -51,7 +51,6 @@ func NomadClient(a *cmdline.App) (*nomad.Client, error) {
 	return client, nil
 }
 
-// withNomad makes the body of a verb that calls Nomad.
 func withNomad(a *cmdline.App, run func(ctx context.Context, c *nomad.Client, args []string) error) func(*cobra.Command, []string) error {
 	return func(cmd *cobra.Command, args []string) error {
 		c, err := NomadClient(a)
@@ -62,7 +61,6 @@ func withNomad(a *cmdline.App, run func(ctx context.Context, c *nomad.Client, ar
 	}
 }
 
-// tenantFlag adds --tenant to an operator's verb that concerns one tenant.
 func tenantFlag(a *cmdline.App, cmd *cobra.Command, tenant *string) {
 	*tenant = cmp.Or(a.Getenv("NOMAD_NAMESPACE"), nomad.DefaultNamespace)
 	cmd.Flags().Var(cmdline.TextFlag("TENANT", tenant), "tenant", `the tenant; by default NOMAD_NAMESPACE, or "default"`)

@@ -93,7 +93,6 @@ type copier struct {
 	files client.Files
 }
 
-// kind is what is at a path.
 type kind int
 
 const (

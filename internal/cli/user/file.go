@@ -17,7 +17,6 @@ import (
 	"github.com/yurt-sandbox/yurt/internal/cli/format"
 )
 
-// fileVerbs has what the verbs of `yurt file` share.
 type fileVerbs struct {
 	app  *cmdline.App
 	user string

@@ -84,7 +84,6 @@ func egressFlags(cmd *cobra.Command, egress *model.Egress) {
 		"add a secret to HTTPS requests for a host; end with ,env=VARIABLE for a placeholder (repeatable)")
 }
 
-// parseNumber reads an argument such as a PID or a port.
 func parseNumber(name, text string, low, high int) (int, error) {
 	number, err := strconv.Atoi(text)
 	if err != nil || number < low || number > high {

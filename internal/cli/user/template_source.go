@@ -139,7 +139,7 @@ func readDockerfile(a *cmdline.App, s buildSource) (_ recipe.Recipe, uploads []b
 }
 
 func archiveUpload(path string) (buildUpload, error) {
-	// It is read twice: for its name, and to be sent.
+	// The file is read twice, for its digest and to be sent, so it must be a regular one.
 	if info, err := os.Stat(path); err != nil || !info.Mode().IsRegular() {
 		return buildUpload{}, cmp.Or(err, cmdline.Usagef("--archive takes a tar file, and %s is not a regular file", path))
 	}

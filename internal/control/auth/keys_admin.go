@@ -46,7 +46,6 @@ func CreateKey(ctx context.Context, client *nomad.Client, tenant, name string) (
 	return secret, err
 }
 
-// KeyExists reports whether secret is one of the tenant's keys.
 func KeyExists(ctx context.Context, client *nomad.Client, tenant, secret string) (bool, error) {
 	for _, name := range NamesOf(secret) {
 		if index, err := nomadvar.Load(ctx, client, nomadvar.Path{Namespace: tenant, Name: KeysPrefix + name}, new(Key)); index != 0 || err != nil {

@@ -77,7 +77,6 @@ func (r Rights) Validate() error {
 	return nil
 }
 
-// Caller is who made a request.
 type Caller struct {
 	Tenant    string // a Nomad namespace
 	KeyID     string
@@ -95,7 +94,6 @@ type Action struct {
 	Role Role
 }
 
-// CallerOf returns the holder of a key.
 func CallerOf(tenant string, key Key) Caller {
 	return Caller{Tenant: tenant, KeyID: key.ID, KeyName: key.Name, ExpiresAt: key.ExpiresAt, Rights: key.Granted()}
 }

@@ -25,7 +25,6 @@ func (tk *TokenKeys) Known(tenant string) bool {
 // TokenSeparator joins a token's two parts: the sandbox's id, and an HMAC of the purpose and that id. No token is stored.
 const TokenSeparator = "_"
 
-// DeriveToken returns the token for one purpose and one id.
 func DeriveToken(key []byte, purpose, id string) string {
 	mac := hmac.New(sha256.New, key)
 	mac.Write([]byte("yurt/v1/" + purpose + "/" + id))

@@ -111,7 +111,6 @@ const (
 	PhaseFinalize Phase = "finalize"
 )
 
-// Failure says where and why a build failed.
 type Failure struct {
 	// Phase is empty if that is unknown.
 	Phase Phase `json:"phase,omitempty"`
@@ -221,7 +220,6 @@ func buildOf(c auth.Caller, r snapshot.Record, shared bool) Build {
 	return Build{Record: r, Shared: shared}
 }
 
-// GetBuild describes a build, with its report.
 func (s *Service) GetBuild(ctx context.Context, c auth.Caller, id string) (Build, error) {
 	b, repo, err := s.findBuild(ctx, c, id)
 	if err != nil || b.Tenant != c.Tenant {

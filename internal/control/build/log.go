@@ -29,7 +29,6 @@ const (
 
 var terminalCodes = regexp.MustCompile(`\x1b\[[0-9;?]*[ -/]*[@-~]`)
 
-// buildLog is a build's log, on its way to the store.
 type buildLog struct {
 	safe  *snapshot.Safe
 	build string

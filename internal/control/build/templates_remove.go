@@ -145,7 +145,6 @@ type Use struct {
 	Paused bool
 }
 
-// String names the pool or the sandbox, for an error message.
 func (u Use) String() string {
 	if u.Pool != "" {
 		return fmt.Sprintf("pool %q", u.Pool)

@@ -19,7 +19,6 @@ func (ns *Nodes) Describe(ctx context.Context, nodeID, id string) (nodeapi.Sandb
 	return n.Get(ctx, id)
 }
 
-// List asks one node for its slots and sandboxes.
 func (ns *Nodes) List(ctx context.Context, nodeID string) ([]nodeapi.Sandbox, error) {
 	n, err := ns.Client(ctx, nodeID)
 	if err != nil {

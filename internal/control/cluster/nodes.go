@@ -139,7 +139,6 @@ func (ns *Nodes) Client(ctx context.Context, id string) (nodeapi.Node, error) {
 	return ns.dial(h.Endpoint), nil
 }
 
-// Call makes one call to a node.
 func (ns *Nodes) Call(ctx context.Context, id string, call func(nodeapi.Node) error) error {
 	n, err := ns.Client(ctx, id)
 	if err != nil {

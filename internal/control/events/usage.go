@@ -83,7 +83,6 @@ func (pb *Publisher) meter(tenant string, l *Ledger) {
 	}
 }
 
-// Usage is what one tenant has used.
 type Usage struct {
 	Tenant string
 	// Months has keys such as "2030-01", by the calendar in UTC.
@@ -95,7 +94,6 @@ type Usage struct {
 	Stored Stored
 }
 
-// ReadUsage returns a tenant's usage, as the leader last wrote it.
 func ReadUsage(ctx context.Context, client *nomad.Client, tenant string) (Usage, error) {
 	var l Ledger
 	_, err := nomadvar.Load(ctx, client, nomadvar.Path{Namespace: tenant, Name: LedgerPrefix + LedgerName}, &l)

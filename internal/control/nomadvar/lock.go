@@ -75,7 +75,6 @@ func (l *Lock) Try(ctx context.Context) error {
 	return nil
 }
 
-// Acquire asks for the lock once.
 func (l *Lock) Acquire(ctx context.Context) error {
 	lock, _, err := l.Nomad.Variables().AcquireLock(&nomad.Variable{
 		Namespace: l.Namespace,

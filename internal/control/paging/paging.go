@@ -37,7 +37,6 @@ func Cut[T any](items []T, r Request, positionOf func(T) Position) (_ []T, next 
 	return items, "", nil
 }
 
-// Position is a place in the order of a list.
 type Position struct {
 	Started int64
 	ID      string

@@ -19,7 +19,6 @@ import (
 	"github.com/yurt-sandbox/yurt/internal/spec"
 )
 
-// Resumed is a sandbox that runs.
 type Resumed struct {
 	Record lifecycle.Record
 	claim.Claimed
@@ -154,7 +153,6 @@ func (s *start) explain(ctx context.Context, failure error) error {
 // leastTimeout is what a sandbox gets whose deadline passed while it was being rewound or moved.
 const leastTimeout = time.Second
 
-// Rewound is a sandbox that has gone back.
 type Rewound struct {
 	Resumed
 	// Undo is the snapshot of the state that it left.

@@ -17,7 +17,6 @@ import (
 	"github.com/yurt-sandbox/yurt/internal/spec"
 )
 
-// The keys of job meta that pools and slots have.
 const (
 	WarmMeta      = "yurt_warm"
 	retentionMeta = "yurt_retention"
@@ -146,7 +145,6 @@ func (p *Pool) Serve(want spec.Shape) (*Pool, error) {
 	return p, nil
 }
 
-// CopyJob returns a deep copy of the job.
 func (p *Pool) CopyJob() *nomad.Job { return convert[*nomad.Job](p.Job) }
 
 const (

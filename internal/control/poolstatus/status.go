@@ -18,7 +18,6 @@ import (
 	"github.com/yurt-sandbox/yurt/internal/spec"
 )
 
-// Monitor reports on the pools, to callers and as metrics.
 type Monitor struct {
 	Nomad   *nomad.Client
 	Nodes   *cluster.Nodes

@@ -68,7 +68,6 @@ func exceeded(tenant, limit string, allowed int64, format string, args ...any) e
 	}
 }
 
-// ReadLimits returns a tenant's limits from Nomad.
 func ReadLimits(ctx context.Context, client *nomad.Client, tenant string) (limits Limits, err error) {
 	_, err = nomadvar.Load(ctx, client, nomadvar.Path{Namespace: tenant, Name: LimitsPrefix + tenant}, &limits)
 	return limits, err

@@ -22,7 +22,6 @@ const (
 	maxSizeAge = 5 * time.Minute
 )
 
-// measurement is the size of a tenant's repository.
 type measurement struct {
 	bytes int64
 	until time.Time

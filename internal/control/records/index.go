@@ -88,7 +88,6 @@ func HasOutbox(r Row) bool {
 	return r.Value != nil && len(r.Value.Account.Outbox) > 0 && Belongs(r)
 }
 
-// rowsByTenant has records by tenant and id.
 type rowsByTenant map[string]map[string]Row
 
 func (byTenant rowsByTenant) put(r Row) {

@@ -110,7 +110,6 @@ func (m *Mirror) Erase(ctx context.Context, r Row) error {
 	return err
 }
 
-// Announce adds a change to the tenant's journal shortly.
 func (m *Mirror) Announce(tenant string, change RecordChange) { m.of(tenant).note(change) }
 
 // Flush announces all that is pending, before the replica stops.
@@ -234,7 +233,6 @@ func (m *Mirror) follow(ctx context.Context, j nomadvar.Row[journal]) error {
 	return nil
 }
 
-// Refresh reads some of a tenant's records from Nomad.
 func (m *Mirror) Refresh(ctx context.Context, tenant string, ids map[string]bool) error {
 	reads, ctx := errgroup.WithContext(ctx)
 	reads.SetLimit(nomadvar.ParallelReads)

@@ -177,7 +177,6 @@ func (r CreateRequest) fingerprinted() ([]byte, error) {
 	}{r.Template, r.Pool, r.Timeout, r.Metadata, r.Env, r.VCPUs, r.MemoryMiB, r.DiskMiB, r.Ingress, r.Egress, r.Lifecycle, others})
 }
 
-// Created is a new sandbox, and how it came to be.
 type Created struct {
 	Sandbox
 	// ColdReason says why the create had to wait. It is empty if a warm slot was ready.

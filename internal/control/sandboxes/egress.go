@@ -79,7 +79,6 @@ func (s *Service) applyEgress(ctx context.Context, c auth.Caller, sandbox Sandbo
 	return r, live, err
 }
 
-// Explain says what the gateway would do with a request.
 func (s *Service) Explain(ctx context.Context, c auth.Caller, id, method, url string) (audit.Decision, error) {
 	_, decision, err := tracker.CallAs(ctx, s.Tracker, c, id, func(n nodeapi.Node) (audit.Decision, error) {
 		return n.Explain(ctx, nodeapi.Explain{ID: id, Method: method, URL: url})

@@ -22,7 +22,6 @@ func (s *Service) noteResumer(ctx context.Context, c auth.Caller, r lifecycle.Re
 	}
 }
 
-// Resumed is a sandbox that runs after a call to Resume.
 type Resumed struct {
 	Sandbox
 	// Started is false if it ran already, or another request resumed it.

@@ -20,7 +20,6 @@ type RewindRequest struct {
 	Time time.Time
 }
 
-// Rewound is a sandbox that has gone back, and runs.
 type Rewound struct {
 	Sandbox
 	// To is the snapshot that it went back to.

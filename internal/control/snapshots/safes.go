@@ -62,7 +62,7 @@ func (k *safeKeys) get(ctx context.Context, request nodeapi.SafeKeyRequest, fetc
 	}
 }
 
-// On opens what the caller's tenant has sealed on a repository.
+// On opens the safe in which the caller's tenant has sealed objects in repo.
 func (sf *Safes) On(ctx context.Context, c auth.Caller, repo *snapshot.Repository) (*snapshot.Safe, error) {
 	key, err := sf.TokenKeys.Of(ctx, c.Tenant)
 	if err != nil {
@@ -76,7 +76,7 @@ func (sf *Safes) On(ctx context.Context, c auth.Caller, repo *snapshot.Repositor
 	}), nil
 }
 
-// Own opens the safe on the tenant's own repository. That has its uploads and cached steps, also those for shared templates.
+// Own opens the safe in the tenant's own repository. That has its uploads and cached steps, also those for shared templates.
 func (sf *Safes) Own(ctx context.Context, c auth.Caller) (*snapshot.Safe, error) {
 	repo, err := sf.Store.TenantRepository(c.Tenant)
 	if err != nil {

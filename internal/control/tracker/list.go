@@ -11,7 +11,6 @@ import (
 	"github.com/yurt-sandbox/yurt/internal/nodeapi"
 )
 
-// Entry is a sandbox in a list.
 type Entry struct {
 	lifecycle.Record
 	// Live is what its node says. It is nil if the sandbox is paused, or if its node or the store did not answer.

@@ -13,7 +13,6 @@ import (
 	"github.com/yurt-sandbox/yurt/internal/telemetry"
 )
 
-// NewRecord starts the record of a sandbox on a node.
 func NewRecord(s nodeapi.Sandbox, nodeID string) lifecycle.Record {
 	return lifecycle.Record{
 		ID: s.ID, Tenant: s.Tenant, Pool: s.Pool, JobID: s.JobID, AllocID: s.AllocID, NodeID: nodeID,

@@ -14,7 +14,6 @@ import (
 // Version is the format of a line.
 const Version = 1
 
-// Verdict is what became of an attempt.
 type Verdict string
 
 // The verdicts. Failed means that the policy allowed the attempt and the gateway could not carry it out.

@@ -25,7 +25,6 @@ const (
 	leasePatience = time.Second
 )
 
-// Sandbox describes the one that a Gateway is for.
 type Sandbox struct {
 	// VM tells a sandbox from its other generations, which have the same ID.
 	ID, VM, Tenant string

@@ -36,7 +36,7 @@ const (
 	listenerFD
 )
 
-// Any program that can start a gateway process can be one.
+// Doing this in init lets any program that can start a gateway process also run as one.
 func init() {
 	if len(os.Args) != 3 || os.Args[1] != role {
 		return
@@ -87,7 +87,6 @@ func run(tenant string) error {
 
 var errNotServed = fault.New(fault.Unavailable, "the sandbox's gateway is not running; try again shortly")
 
-// server answers the plugin, inside the gateway process.
 type server struct {
 	tenant   string
 	node     *egress.Node

@@ -22,7 +22,6 @@ const (
 	maxOutdated = 24 * time.Hour
 )
 
-// tenant looks after one tenant's gateway process.
 type tenant struct {
 	supervisor *Supervisor
 	dir        string

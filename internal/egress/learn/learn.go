@@ -50,7 +50,7 @@ func Policy(decisions []audit.Decision) (learned policy.Policy, leftOut int) {
 			continue
 		}
 		methodsAt[place] = methods
-		// Only now, since a credential whose host has no rule would allow all of that host.
+		// Credentials come after the rules, since a credential whose host has no rule would allow all of that host.
 		for _, secret := range d.Secrets {
 			if secret == d.HeaderSet {
 				learned.Headers = with(learned.Headers, policy.HeaderRule{Host: host, Secret: secret})

@@ -14,7 +14,6 @@ const (
 	RuleUncheckable = "yurt:uncheckable"
 )
 
-// Target is where a connection goes.
 type Target struct {
 	// Name is in normal form. On a direct connection it is only what the guest claims in SNI or Host, and may be empty.
 	Name string
@@ -33,7 +32,6 @@ func (t Target) Host() string {
 	return t.Name
 }
 
-// Verdict is a policy's answer.
 type Verdict struct {
 	Allowed bool
 	// Limited says that the connection may carry only HTTP requests, each of which must pass Matcher.Request.
@@ -91,7 +89,6 @@ func (m *Matcher) Name(name string) Verdict {
 		func(r rule) bool { return r.HasName(name) })
 }
 
-// Connection judges a TCP connection.
 func (m *Matcher) Connection(t Target) Verdict {
 	denies := func(r rule) bool { return r.touches(t) && !r.limited() }
 	verdict := m.judge(denies, func(r rule) bool { return r.grants(t) })

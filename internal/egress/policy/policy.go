@@ -52,7 +52,6 @@ func (p Policy) Validate() error {
 	return err
 }
 
-// layer is a parsed Policy.
 type layer struct {
 	allow, deny []rule
 	// credentials and headers hold the hosts of the policy's lists of those names, in order.

@@ -15,7 +15,6 @@ import (
 // inputChunk is the most input that one call carries.
 const inputChunk = 256 << 10
 
-// Command is a program to run. No shell is involved.
 type Command struct {
 	Program  string // a path, or a name to find on the command's PATH
 	Args     []string
@@ -44,7 +43,6 @@ type Exit struct {
 	TimedOut bool // Command.Timeout killed it
 }
 
-// ProcessInfo describes a running command.
 type ProcessInfo struct {
 	PID     int
 	Tag     string
@@ -224,7 +222,6 @@ func (c *Client) Resize(ctx context.Context, pid int, size Size) error {
 	return rpcError(err)
 }
 
-// Processes lists the commands that are running.
 func (c *Client) Processes(ctx context.Context) ([]ProcessInfo, error) {
 	reply, err := c.processes.List(ctx, &processpb.Empty{})
 	if err != nil {

@@ -23,7 +23,6 @@ func (c *Client) Read(ctx context.Context, user, path string) (content io.ReadCl
 	return whole.Content, whole.Size, err
 }
 
-// Part is what came of asking for a range of a file.
 type Part struct {
 	Content io.ReadCloser
 	Size    int64  // of Content, or -1

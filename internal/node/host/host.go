@@ -28,11 +28,11 @@ type Host interface {
 	CreateNetwork(dir string, uid int) (*Network, error)
 	OpenNetwork(dir string) (*Network, error)
 	RemoveNetwork(dir string) error
-	// Gateway returns a sandbox's, which passes traffic once it is opened.
+	// Gateway returns a sandbox's gateway, which passes traffic once it is opened.
 	Gateway(gatewayd.Sandbox) Gateway
-	// Gateways is what they all share.
+	// Gateways returns what the gateways of all sandboxes share.
 	Gateways() Gateways
-	// VMs lists those that were started and not yet cleaned up. A restart of the host empties the list.
+	// VMs lists the VMs that were started and not yet cleaned up. A restart of the host empties the list.
 	VMs(root string) ([]vmm.Spec, error)
 	// Remains captures the disk of a VM that has died.
 	Remains(ctx context.Context, spec vmm.Spec, since string) (vmm.Capture, error)
@@ -40,7 +40,7 @@ type Host interface {
 	ShareCores(vm string) error
 	// KillCgroup ends a VM that cannot be reattached.
 	KillCgroup(vm string)
-	// SweepCgroups removes those that a template's boot has left.
+	// SweepCgroups removes the cgroups that a template's boot has left.
 	SweepCgroups() error
 	// Unmount removes the mounts below dir, and counts them.
 	Unmount(dir string) (int, error)

@@ -66,7 +66,6 @@ type Identity struct {
 	madeAt time.Time
 }
 
-// Of returns the tenant of that name.
 func (ts *Tenants) Of(name string) *Tenant {
 	ts.mu.Lock()
 	defer ts.mu.Unlock()

@@ -35,7 +35,7 @@ func (m *Sampler) Add(sample nodeapi.Sample, cpu time.Duration) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	if n := len(m.samples); n > 0 && m.samples[n-1].Time.After(m.answered) {
-		// It used none up to the last repeat.
+		// The guest used no CPU up to the last repeated sample, so its figure belongs to the time after that.
 		stretch := sample.Time.Sub(m.answered).Seconds() / max(sample.Time.Sub(m.samples[n-1].Time), freshFor).Seconds()
 		sample.CPUPercent = min(sample.CPUPercent*stretch, 100)
 	}

@@ -71,7 +71,7 @@ func (c *crashes) vanished() error {
 	why, reason := lifecycle.Crashed, "its VM ended while the driver was not running"
 	known, _ := c.node.Host.VMs(Root(c.node.DataDir))
 	if hostRestarted := !slices.ContainsFunc(known, func(spec vmm.Spec) bool { return spec.ID == c.st.vm }); hostRestarted {
-		if r := c.st.current(); r.canFallBack() { // the keeper resumes it from its last snapshot
+		if r := c.st.current(); r.canFallBack() { // the leader resumes it from its last snapshot
 			paused := lifecycle.Died(r.Generation, r.Head, r.HeadAt, r.StartedAt)
 			paused.Deadline = r.Deadline.UTC()
 			return c.pauser.finishAt(paused)

@@ -70,7 +70,6 @@ func (e *Egress) activeSince(moment time.Time) bool {
 	return e.gateway.Busy() || err == nil && log.ModTime().After(moment)
 }
 
-// Explain says what the gateway would do with a request.
 func (e *Egress) Explain(ctx context.Context, method, url string) (audit.Decision, error) {
 	return e.gateway.Explain(ctx, method, url)
 }

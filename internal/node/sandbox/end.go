@@ -25,7 +25,7 @@ func (s *Sandbox) Destroy(ctx context.Context) error {
 
 // Stop is Nomad's stop of the task. A plain job's command is asked to exit, and killed after the timeout.
 // Nomad does not say why it stops a task, and a drain or a preemption must lose nothing. So a pool's sandbox
-// that is in use is paused, however long that takes. The keeper then resumes or ends it.
+// that is in use is paused, however long that takes. The leader then resumes or ends it.
 func (s *Sandbox) Stop(signal syscall.Signal, timeout time.Duration) {
 	s.Task.stop(signal, timeout)
 	outcome := s.killed(lifecycle.Stopped, "its task was stopped")

@@ -60,7 +60,7 @@ func (f *fencer) probe(ctx context.Context) error {
 	return err
 }
 
-// grant gives the first lease. It needs no read, since the keeper cannot suspect a sandbox before its claim has returned.
+// grant gives the first lease. It needs no read, since the leader cannot suspect a sandbox before its claim has returned.
 func (f *fencer) grant(claimed time.Time) {
 	if r := f.st.current(); r.Unconfirmed {
 		f.st.lease.Restore(claimed.Add(min(fence.StartLease, r.Spec.RecoverAfter)))
@@ -117,7 +117,7 @@ func (f *fencer) renew() (restored bool, _ error) {
 	ctx, cancel := st.limited(st.life, st.lease.AtMost(readTimeout))
 	defer cancel()
 	if !r.Unconfirmed && !st.lease.Lapsed() {
-		// The keeper removes a fence once it has given up its sandboxes, so the absence of one renews only an unbroken lease.
+		// The leader removes a fence once it has given up its sandboxes, so the absence of one renews only an unbroken lease.
 		asked, raised, err := f.fences.Read(ctx, r.Spec.Tenant, f.nomad, r.Spec.RecoverAfter/renewals)
 		if err != nil || (!raised && st.lease.Extend(asked.Add(r.Spec.RecoverAfter))) {
 			return false, err

@@ -19,7 +19,6 @@ import (
 	"github.com/yurt-sandbox/yurt/internal/vmm"
 )
 
-// Config is what a node is made from.
 type Config struct {
 	DataDir   string
 	Host      host.Host
@@ -45,7 +44,6 @@ type Config struct {
 	Log         *slog.Logger
 }
 
-// Shared is what the sandboxes of one node share.
 type Shared struct {
 	Config
 	Cache   *snapshot.Cache

@@ -98,7 +98,6 @@ func (r *Record) save(dir string) error {
 	return write(filepath.Join(dir, recordFile), data, 0o600)
 }
 
-// LoadRecord reads the record in a sandbox's directory.
 func LoadRecord(dir string) (Record, error) {
 	data, err := os.ReadFile(filepath.Join(dir, recordFile))
 	if err != nil {
@@ -143,7 +142,7 @@ func (r Record) canFallBack() bool {
 	return r.Status.InUse() && r.recoverable() && (r.Generation > 0 || !r.HeadAt.IsZero())
 }
 
-// pauseAt is the mark of a pause at that snapshot. The keeper resumes a sandbox by itself only if Stopped is set.
+// pauseAt is the mark of a pause at that snapshot. The leader resumes a sandbox by itself only if Stopped is set.
 func (r Record) pauseAt(snapshotID string, why lifecycle.Reason, reason string) lifecycle.Pause {
 	paused := lifecycle.Pause{Generation: r.Generation, Snapshot: snapshotID, Time: time.Now().UTC(), Code: why, Reason: reason, Deadline: r.Deadline.UTC()}
 	if why == lifecycle.Stopped {

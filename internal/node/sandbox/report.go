@@ -51,7 +51,7 @@ func (p *reporter) storeLog() {
 	}
 }
 
-// markEnded does for a plain job's sandbox, of which the API has no record, what the keeper does for a pool's.
+// markEnded does for a plain job's sandbox, of which the API has no record, what the leader does for a pool's.
 // Until it succeeds, the sandbox's snapshots stay.
 func (p *reporter) markEnded() {
 	r, report, due := p.due()

@@ -81,10 +81,8 @@ func assemble(node *Shared, r Record) *Sandbox {
 	return s
 }
 
-// ID is the name by which users know the sandbox.
 func (s *Sandbox) ID() string { return s.st.id }
 
-// Spec is what the sandbox was made from.
 func (s *Sandbox) Spec() *Spec { return &s.st.spec }
 
 // Record is the stored part of the sandbox, as it is now.

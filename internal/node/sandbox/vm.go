@@ -150,7 +150,7 @@ func (v *vm) haltAtOnce() {
 	}
 }
 
-// patience bounds a call to the agent that holds up a freeze. The keeper starts another copy
+// patience bounds a call to the agent that holds up a freeze. The leader starts another copy
 // a few seconds after the lease has lapsed, so the guest must not be able to put off the fence.
 func (v *vm) patience(ctx context.Context) (context.Context, context.CancelFunc) {
 	if v.st.lease.Lapsed() {

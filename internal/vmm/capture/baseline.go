@@ -40,7 +40,6 @@ type record struct {
 	Usable bool `json:"usable"`
 }
 
-// baselineDir is the directory of one VM's baseline.
 type baselineDir string
 
 func dirOf(spec vmm.Spec) baselineDir {

@@ -15,7 +15,6 @@ import (
 	"github.com/yurt-sandbox/yurt/internal/vmm/files"
 )
 
-// instant implements vmm.Capture.
 type instant struct {
 	tracker    *Tracker
 	generation int

@@ -24,7 +24,6 @@ type Tracker struct {
 	spoiled atomic.Bool
 }
 
-// NewTracker returns the tracker of a VM that has been started.
 func NewTracker(spec vmm.Spec) *Tracker { return &Tracker{spec: spec, dir: dirOf(spec)} }
 
 // Request asks a VMM for its part of a capture.

@@ -23,7 +23,6 @@ import (
 // emulates nothing else of that controller.
 const kernelArgs = "console=ttyS0 reboot=k panic=-1 i8042.noaux i8042.nomux i8042.dumbkbd swiotlb=noforce"
 
-// VMM implements vmm.VMM.
 type VMM struct {
 	config Config
 	found  atomic.Pointer[installation]
@@ -90,7 +89,7 @@ func (f *VMM) Restore(ctx context.Context, spec vmm.Spec, snapshotDir string) (v
 	})
 }
 
-// Resume implements vmm.VMM. The memory stays encrypted until the guest touches it.
+// Resume leaves the memory encrypted until the guest touches it.
 func (f *VMM) Resume(ctx context.Context, spec vmm.Spec, source vmm.Source) (vmm.Machine, error) {
 	if err := files.CheckSource(source, spec); err != nil {
 		return nil, err
@@ -159,7 +158,7 @@ func (f *VMM) Reattach(_ context.Context, spec vmm.Spec) (vmm.Machine, error) {
 	return newMachine(p, spec), nil
 }
 
-// Cleanup implements vmm.VMM. The jail's mounts need none: they end with the process.
+// Cleanup need not unmount the jail: its mounts end with the process.
 func (f *VMM) Cleanup(spec vmm.Spec) error { return process.Cleanup(spec) }
 
 // start is what sets a boot, a restore and a resume apart.
@@ -199,7 +198,7 @@ func (s start) run(ctx context.Context, p *process.Process, jail jail) (err erro
 		if err := tripwire.Arm(p.PID()); err != nil {
 			return fmt.Errorf("tie the VM to its pager: %w", err)
 		}
-		// Now, or a pager that died would leave the load waiting for a page.
+		// Close the tripwire before the load, or a pager that died would leave the load waiting for a page.
 		tripwire.Close()
 	}
 	for _, r := range append(s.requests, driveRates(jail.spec)...) {

@@ -129,7 +129,7 @@ func (r ram) privateSpans() (spans []files.Span, err error) {
 	return spans, nil
 }
 
-// ReadAt implements io.ReaderAt. It copies each byte once, where /proc/PID/mem would twice.
+// ReadAt copies each byte once, where /proc/PID/mem would twice.
 func (r ram) ReadAt(p []byte, offset int64) (int, error) {
 	local := unix.Iovec{Base: &p[0]}
 	local.SetLen(len(p))

@@ -8,7 +8,6 @@ package qemu
 // Name is this VMM's name in fingerprints and snapshots.
 const Name = "qemu"
 
-// Config locates QEMU.
 type Config struct {
 	// Binary defaults to qemu-system-x86_64 on PATH.
 	Binary string

@@ -23,7 +23,6 @@ import (
 // Firecracker does not: translated code, its indexes, and QEMU's own heap.
 const overheadMiB = codeCacheMiB + 128
 
-// VMM implements vmm.VMM.
 type VMM struct {
 	config Config
 	found  atomic.Pointer[installation]
@@ -67,8 +66,8 @@ func (q *VMM) Restore(ctx context.Context, spec vmm.Spec, snapshotDir string) (v
 	})
 }
 
-// Resume implements vmm.VMM. It decrypts the memory into a file that Cleanup erases. A memfd would
-// not do: each page that the guest changed would count twice against its limit, and never be reclaimed.
+// Resume decrypts the memory into a file that Cleanup erases. A memfd would not do: each page that the guest changed would count
+// twice against its limit, and never be reclaimed.
 func (q *VMM) Resume(ctx context.Context, spec vmm.Spec, source vmm.Source) (vmm.Machine, error) {
 	if err := files.CheckSource(source, spec); err != nil {
 		return nil, err
@@ -92,7 +91,7 @@ func (q *VMM) load(ctx context.Context, spec vmm.Spec, memory string, devices *o
 	return q.launch(ctx, spec, restoreArgs(spec, memory), process.Plan{
 		MakeDisk: prepare,
 		Run: func(ctx context.Context, _ *process.Process) error {
-			// Meanwhile QEMU starts.
+			// This runs while QEMU starts.
 			if err := capture.Begin(ctx, spec); err != nil {
 				return err
 			}

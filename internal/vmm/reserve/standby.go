@@ -37,7 +37,7 @@ const (
 	freezeTimeout = 10 * time.Second
 )
 
-// Any program that can start a standby can be one.
+// Doing this in init lets any program that can start a standby also run as one.
 func init() {
 	if len(os.Args) != 2 || os.Args[0] != role {
 		return

@@ -78,11 +78,11 @@ func (j *judge) next(level Level, vms map[string]process.Activity) Verdict {
 	v.Writers = maps.Collect(maps.All(v.Writers))
 	for id, now := range vms {
 		written[id] = j.written[id]
-		// What a VMM writes while its disk stays as it is, is a capture.
+		// Writes that leave the VM's disk unchanged come from a capture, and do not count.
 		if before, known := j.seen[id]; known && !now.DiskChanged.Equal(before.DiskChanged) {
 			written[id] += now.Written - before.Written
 		}
-		// One that has stopped by itself does no harm, however little room others leave.
+		// A VM that has stopped writing does no harm, however little room others leave.
 		if written[id] > allowance && written[id] > j.written[id] {
 			v.Writers[id] = true
 		}

@@ -106,7 +106,7 @@ func (v *Volume) resize(balloon *os.File, want int64) error {
 	if err = errors.Join(err, usageErr, statErr); err != nil {
 		return err
 	}
-	// Between these two nothing is done, so that not every write costs a change.
+	// Anywhere between least and most the balloon stays as it is, so that not every write resizes it.
 	least, most := min(want, space.Free), min(2*want, space.Free)
 	target := max(min(want+want/4, space.Free), step)
 	change := (inside - target) / step * step
@@ -144,7 +144,7 @@ func (v *Volume) back(balloon *os.File) error {
 	if err == nil {
 		needed := files.Subtract([]files.Span{{End: ofImage.Size}}, withheld)
 		surplus := files.Subtract(allocated, needed)
-		// Or a power cut could give these blocks back to the files that had them.
+		// Sync first, or a power cut could give these blocks back to the files that had them.
 		if len(surplus) > 0 {
 			err = balloon.Sync()
 		}

@@ -48,7 +48,7 @@ func newAlphabet(has func(byte) bool, wraps bool) *alphabet {
 var (
 	// Vault's side refuses a value with a control character. A header's value may hold a tab.
 	plainText = newAlphabet(func(b byte) bool { return b >= ' ' || b == '\t' }, false)
-	// Hex is a part of this too.
+	// The base64 alphabets include the hex digits, so this serves for hex too.
 	base64Text = newAlphabet(func(b byte) bool {
 		return '0' <= b && b <= '9' || 'a' <= b|0x20 && b|0x20 <= 'z' || b == '+' || b == '/' || b == '-' || b == '_'
 	}, true)

@@ -86,7 +86,6 @@ func (s *Scrubber) mask(out, text []byte) {
 	}
 }
 
-// String scrubs a whole text.
 func (s *Scrubber) String(text string) string {
 	out := []byte(text)
 	s.mask(out, []byte(text))

@@ -44,7 +44,7 @@ func (s *service) startTask(request guest.Task) error {
 		go s.task.collect()
 		return nil
 	}
-	// One write never waits for room.
+	// A single write to an empty stream never blocks.
 	_, _ = fmt.Fprintf(s.task.output.stderr, "yurt: %v\n", err)
 	s.task.output.end(launch.Failure(err))
 	return nil

@@ -89,7 +89,7 @@ func (s *service) warm(struct{}) error {
 	defer cancel()
 	launch.Once(ctx, s.runner, "/bin/bash", "-l", "-c", warmScript)
 	s.makeRoomForIdentity()
-	// Whatever is pending now, every clone would do again.
+	// Flush now, or every clone would write the same dirty pages again.
 	unix.Sync()
 	debug.FreeOSMemory()
 	return nil

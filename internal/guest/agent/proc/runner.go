@@ -75,7 +75,6 @@ func (r *Runner) AddEnv(env map[string]string) error {
 	return r.writeEnv()
 }
 
-// Env returns a copy of the sandbox's environment.
 func (r *Runner) Env() map[string]string {
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -91,7 +90,6 @@ func checkEnv(env map[string]string) error {
 	return nil
 }
 
-// Spec is a command to start.
 type Spec struct {
 	Command  string // a path, or a name to find on the command's PATH
 	Args     []string

@@ -11,7 +11,6 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// ErrNoTerminal is Resize's error for a command that runs on pipes.
 var ErrNoTerminal = errors.New("the command has no terminal")
 
 // Size is a terminal's size in characters. Zero means 80 by 24.

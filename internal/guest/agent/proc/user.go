@@ -12,7 +12,6 @@ import (
 	"syscall"
 )
 
-// User is an account in the guest.
 type User struct {
 	Name, Home string
 	UID, GID   int

@@ -134,7 +134,6 @@ func (s *commands) find(selector *processpb.Selector, eligible func(*command) bo
 	return nil, refuse(connect.CodeNotFound, "process with pid %d not found", selector.GetPid())
 }
 
-// control does something to a running command.
 func (s *commands) control(selector *processpb.Selector, act func(*command) error) (*processpb.Empty, error) {
 	c, err := s.find(selector, (*command).running)
 	if err != nil {

@@ -156,7 +156,7 @@ func (s *files) copyTree(from, to string) error {
 func (s *files) Remove(ctx context.Context, request *filesystempb.PathRequest) (*filesystempb.Empty, error) {
 	return call(ctx, s, func(user proc.User) (*filesystempb.Empty, error) {
 		path := user.Path(request.GetPath())
-		// Either is far more likely an unset variable than a wish.
+		// An empty path or "/" is far more likely to come from an unset variable than to be meant.
 		if request.GetPath() == "" || path == "/" {
 			return nil, invalid("refusing to remove %q; name a file or directory", request.GetPath())
 		}

@@ -24,7 +24,6 @@ const (
 
 var transferBuffers = sync.Pool{New: func() any { return new([transferChunk]byte) }}
 
-// attributes are what a stored file gets besides its content.
 type attributes struct {
 	owner    proc.User
 	metadata map[string]string // nil keeps the old file's

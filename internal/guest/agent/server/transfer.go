@@ -39,7 +39,7 @@ func download(w http.ResponseWriter, r *http.Request, user proc.User) error {
 		http.ServeContent(w, r, info.Name(), info.ModTime(), file)
 		return nil
 	}
-	// Its size means nothing, and some, such as /proc/kmsg, never end.
+	// A virtual file's size means nothing, and some, such as /proc/kmsg, never end.
 	defer context.AfterFunc(r.Context(), func() { _ = file.Close() })()
 	sent, err := io.Copy(struct{ io.Writer }{w}, struct{ io.Reader }{file})
 	if err != nil && sent > 0 {

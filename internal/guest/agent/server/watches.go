@@ -20,7 +20,6 @@ const (
 	abandonedAfter = 10 * time.Minute
 )
 
-// watches holds every watch, streamed or polled.
 type watches struct {
 	mu   sync.Mutex
 	byID map[string]*listedWatch

@@ -12,7 +12,7 @@ import (
 	"github.com/yurt-sandbox/yurt/internal/snapshot/layer"
 )
 
-// Any program that can start a pager can be one, and none can forget to ask.
+// Doing this in init lets any program that can start a pager also run as one, with no call in its main.
 func init() {
 	if len(os.Args) != 2 || os.Args[1] != role {
 		return
