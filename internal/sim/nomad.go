@@ -47,11 +47,12 @@ type fakeNomad struct {
 	lockUntil time.Time
 	jobs      []*job
 	allocs    []*alloc
-	purged    map[string]bool
+	// purged has the index of each purged job's purge.
+	purged map[string]uint64
 }
 
 func newFakeNomad(w *world) *fakeNomad {
-	n := &fakeNomad{w: w, index: 1, tables: map[string]uint64{}, variables: map[string]*nomad.Variable{}, purged: map[string]bool{}}
+	n := &fakeNomad{w: w, index: 1, tables: map[string]uint64{}, variables: map[string]*nomad.Variable{}, purged: map[string]uint64{}}
 	n.register(&nomad.Job{
 		ID: new(poolName), Namespace: new(tenant), Meta: map[string]string{pool.WarmMeta: strconv.Itoa(poolSize)},
 		ParameterizedJob: &nomad.ParameterizedJobConfig{MetaRequired: []string{pool.PoolMeta, pool.RevisionMeta}},
