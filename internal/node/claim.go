@@ -11,7 +11,7 @@ import (
 	"github.com/yurt-sandbox/yurt/internal/spec"
 )
 
-// Claim hands out a slot. Only the node decides who gets its slots, so none is claimed twice.
+// Claim turns a slot into a sandbox. Only the node decides who gets its slots, so none is claimed twice.
 func (n *Node) Claim(ctx context.Context, claim nodeapi.Claim) (claimed nodeapi.Claimed, err error) {
 	if claim.Pool == "" || claim.Timeout <= 0 {
 		return claimed, fault.New(fault.Invalid, "a claim needs a pool and a timeout")

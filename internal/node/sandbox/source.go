@@ -2,11 +2,21 @@ package sandbox
 
 import (
 	"context"
+	"encoding/json"
+	"slices"
+	"strings"
 
+	"github.com/yurt-sandbox/yurt/internal/egress"
+	"github.com/yurt-sandbox/yurt/internal/egress/audit"
+	"github.com/yurt-sandbox/yurt/internal/egress/policy"
 	"github.com/yurt-sandbox/yurt/internal/fault"
+	"github.com/yurt-sandbox/yurt/internal/guest"
+	"github.com/yurt-sandbox/yurt/internal/node/disks"
 	"github.com/yurt-sandbox/yurt/internal/node/keys"
+	"github.com/yurt-sandbox/yurt/internal/nodeapi"
 	"github.com/yurt-sandbox/yurt/internal/snapshot"
 	"github.com/yurt-sandbox/yurt/internal/snapshot/layer"
+	"github.com/yurt-sandbox/yurt/internal/spec"
 	"github.com/yurt-sandbox/yurt/internal/template"
 	"github.com/yurt-sandbox/yurt/internal/vmm"
 )
@@ -105,4 +115,75 @@ func CheckReadable(ctx context.Context, node *Shared, id *keys.Identity, snapsho
 		from.close()
 	}
 	return err
+}
+
+func platformOf(info vmm.Info) string {
+	return snapshot.Machine{VMM: info.Name, VMMVersion: info.Version, CPU: info.CPU}.Platform()
+}
+
+// releaseFor returns the newest release of the VMM that loads the snapshots of a platform.
+func releaseFor(ctx context.Context, releases *vmm.Releases, platform string) (vmm.Release, error) {
+	all, err := releases.All(ctx)
+	if err != nil {
+		return vmm.Release{}, err
+	}
+	var has []string
+	for _, release := range all {
+		if platformOf(release.Info) == platform {
+			return release, nil
+		}
+		has = append(has, platformOf(release.Info))
+	}
+	return vmm.Release{}, fault.New(fault.Conflict, "the snapshot needs a node with %s, and this one has %s; put that release in the plugin's vmm_dir, or boot it with --from-disk",
+		platform, strings.Join(slices.Compact(has), ", "))
+}
+
+// releaseOf returns the very release that made a template's snapshot, or else another that loads it.
+func releaseOf(ctx context.Context, releases *vmm.Releases, info vmm.Info) (vmm.Release, error) {
+	all, _ := releases.All(ctx) // releaseFor reports the error
+	if at := slices.IndexFunc(all, func(release vmm.Release) bool { return release.Info == info }); at >= 0 {
+		return all[at], nil
+	}
+	return releaseFor(ctx, releases, platformOf(info))
+}
+
+const savedVersion = 1
+
+// saved is what a snapshot holds beside the VM, as its manifest's Extra.
+type saved struct {
+	Version int `json:"version"`
+	disks.IDs
+	// Build and Settings are those of the template that the sandbox began with.
+	Build     string         `json:"build,omitempty"`
+	Settings  guest.Settings `json:"settings,omitzero"`
+	Egress    policy.Policy  `json:"egress"`
+	Lifecycle spec.Lifecycle `json:"lifecycle,omitzero"`
+	// Names is the gateway's table of stand-in addresses.
+	Names string `json:"names,omitempty"`
+	// Env and Events are the sandbox's variables and its log.
+	Env    map[string]string `json:"env,omitempty"`
+	Events []nodeapi.Event   `json:"events,omitempty"`
+	// Outbound is all that the sandbox has ever sent. It only grows, through rewinds too.
+	Outbound nodeapi.Outbound `json:"outbound,omitzero"`
+}
+
+func savedIn(m *snapshot.Manifest) (saved, error) {
+	var state saved
+	if err := json.Unmarshal(m.Extra, &state); err != nil || state.Version != savedVersion {
+		return state, fault.New(fault.Unsupported, "snapshot %s has a state of version %d, and this node reads version %d; upgrade its plugin",
+			m.ID, state.Version, savedVersion)
+	}
+	return state, nil
+}
+
+// encodeSaved returns what a snapshot taken now holds.
+func encodeSaved(r Record, dir string, sent audit.Outbound) (json.RawMessage, error) {
+	names, err := egress.Names(dir)
+	if err != nil {
+		return nil, err
+	}
+	return json.Marshal(saved{
+		Version: savedVersion, IDs: disks.IDs{ImageID: r.Template.ImageID, TopID: r.Template.TopID}, Build: r.Build, Settings: r.Template.Settings,
+		Egress: r.Egress, Lifecycle: r.Lifecycle, Names: names, Env: loadEnv(dir), Events: r.Events, Outbound: sent,
+	})
 }
