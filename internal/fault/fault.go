@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"regexp"
+	"slices"
 	"strings"
 )
 
@@ -130,4 +131,12 @@ func Untag(text string) (_ Code, rest string) {
 		return "", text
 	}
 	return Code(match[1]), strings.TrimSuffix(text, match[0])
+}
+
+// Invalidf returns an error with the code Invalid.
+func Invalidf(format string, args ...any) error { return New(Invalid, format, args...) }
+
+// List joins names for a message, in order and each once.
+func List(names []string) string {
+	return strings.Join(slices.Compact(slices.Sorted(slices.Values(names))), ", ")
 }

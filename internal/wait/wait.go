@@ -3,6 +3,7 @@ package wait
 
 import (
 	"context"
+	"sync"
 	"time"
 
 	"github.com/cenkalti/backoff/v5"
@@ -38,4 +39,30 @@ func Every(ctx context.Context, interval time.Duration, f func()) {
 // Backoff gives pauses that double from first up to last.
 func Backoff(first, last time.Duration) backoff.BackOff {
 	return &backoff.ExponentialBackOff{InitialInterval: first, MaxInterval: last, Multiplier: 2}
+}
+
+// Bell wakes all who wait for it.
+type Bell struct {
+	mu   sync.Mutex
+	rung chan struct{}
+}
+
+// Next returns a channel that is closed at the next ring.
+func (b *Bell) Next() <-chan struct{} {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if b.rung == nil {
+		b.rung = make(chan struct{})
+	}
+	return b.rung
+}
+
+// Ring closes the channel that Next has returned.
+func (b *Bell) Ring() {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if b.rung != nil {
+		close(b.rung)
+		b.rung = nil
+	}
 }
