@@ -17,7 +17,7 @@ type Grant struct {
 	Tenant string
 	Rights auth.Rights
 
-	// peers.mu guards these.
+	// The mutex of peers guards these.
 	memoryMiB int
 	sandboxes []string // the ids that it has stood for; their records must not be counted again
 	firm      bool     // its VM runs, or is about to
