@@ -146,12 +146,18 @@ func (s *Snapshots) admit(kind snapshot.Kind) error {
 	switch r := s.st.current(); {
 	case !final(kind) && !r.running():
 		return r.errGone() // its thaw would let the guest run past the pause's snapshot
-	case s.st.lease.Lapsed() && kind != snapshot.Crash && (kind != snapshot.Pause || !s.st.unrecorded.Load()):
+	case s.st.lease.Lapsed() && kind != snapshot.Crash && (kind != snapshot.Pause || !s.neverConfirmed(r)):
 		return errFenced(r.ID)
 	case !s.node.Space.CanCapture(int64(s.vm.usage().RSS)):
 		return fault.New(fault.Unavailable, "the node's disk is too full to save sandbox %s, which has lost nothing; try again once it has room", r.ID)
 	}
 	return nil
+}
+
+// neverConfirmed reports whether a fenced VM would wait for ever, unless it is paused. No record will confirm a VM that has none,
+// and the API settles a start whose task was stopped only once that VM has paused.
+func (s *Snapshots) neverConfirmed(r Record) bool {
+	return s.st.unrecorded.Load() || r.Unconfirmed && !r.Stopped.IsZero()
 }
 
 func (s *Snapshots) capture(ctx context.Context, kind snapshot.Kind, since string) (_ vmm.Capture, err error) {
