@@ -11,6 +11,8 @@ import (
 	"os"
 	"sync"
 	"time"
+
+	"github.com/yurt-sandbox/yurt/internal/wait"
 )
 
 const (
@@ -98,15 +100,11 @@ func serve(ctx context.Context, listeners []net.Listener, handler http.Handler, 
 	_ = server.Shutdown(draining) // running out of time is expected
 	_ = server.Close()
 	cutRequests()
-	ended := make(chan struct{})
-	go func() {
+	ended := wait.AtMost(undoFor, func() {
 		inFlight.Lock()
 		defer inFlight.Unlock()
-		close(ended)
-	}()
-	select {
-	case <-ended:
-	case <-time.After(undoFor):
+	})
+	if !ended {
 		log.Warn("stopping with requests still in flight")
 	}
 	return err

@@ -18,6 +18,7 @@ import (
 	"github.com/yurt-sandbox/yurt/internal/node/logfifo"
 	"github.com/yurt-sandbox/yurt/internal/node/sandbox"
 	"github.com/yurt-sandbox/yurt/internal/version"
+	"github.com/yurt-sandbox/yurt/internal/wait"
 	"github.com/yurt-sandbox/yurt/plugin"
 )
 
@@ -72,10 +73,7 @@ func (d *Driver) Events() <-chan plugin.Event { return d.events }
 
 // emit drops events while nobody reads them, rather than block a sandbox.
 func (d *Driver) emit(event plugin.Event) {
-	select {
-	case d.events <- event:
-	default:
-	}
+	wait.TrySend(d.events, event)
 }
 
 func (d *Driver) announcer(task plugin.Task) func(sandboxID, message string) {
@@ -174,7 +172,7 @@ var errClosed = errors.New("cannot reach the node's sandboxes")
 
 func (d *Driver) Wait(ctx context.Context, taskID string) (plugin.Exit, error) {
 	if t := d.nodeTask(taskID); t != nil {
-		return plugin.Exit{}, t.wait(ctx)
+		return plugin.Exit{}, wait.Until(ctx, t.ended)
 	}
 	d.mu.Lock()
 	task := d.tasks[taskID]
@@ -199,7 +197,7 @@ func (d *Driver) Wait(ctx context.Context, taskID string) (plugin.Exit, error) {
 func (d *Driver) Stop(ctx context.Context, taskID, signalName string, timeout time.Duration) error {
 	if t := d.nodeTask(taskID); t != nil {
 		t.stop()
-		return t.wait(ctx)
+		return wait.Until(ctx, t.ended)
 	}
 	s, err := d.sandbox(taskID)
 	if errors.Is(err, errLost) {

@@ -59,14 +59,10 @@ func (id *nodeIdentity) grant() (g grant, err error) {
 
 func (id *nodeIdentity) accept(g grant) error {
 	g.Version, g.Boot = grantVersion, bootID()
-	text, err := json.Marshal(g)
-	if err != nil {
-		return err
-	}
 	if err := os.MkdirAll(id.dir, 0o700); err != nil {
 		return err
 	}
-	return atomicfile.Write(id.grantFile(), text, 0o600)
+	return atomicfile.WriteJSON(id.grantFile(), g, 0o600)
 }
 
 func bootID() string {

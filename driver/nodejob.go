@@ -8,6 +8,7 @@ import (
 	"reflect"
 	"strings"
 
+	"github.com/yurt-sandbox/yurt/internal/wait"
 	"github.com/yurt-sandbox/yurt/plugin"
 	"github.com/yurt-sandbox/yurt/vault"
 )
@@ -102,21 +103,12 @@ func (d *Driver) nodeTask(taskID string) *nodeTask {
 	return d.nodeTasks[taskID]
 }
 
-func (t *nodeTask) wait(ctx context.Context) error {
-	select {
-	case <-t.ended:
-		return nil
-	case <-ctx.Done():
-		return ctx.Err()
-	}
-}
-
 func (d *Driver) destroyNodeTask(ctx context.Context, taskID string, t *nodeTask) error {
 	t.stop()
 	d.mu.Lock()
 	delete(d.nodeTasks, taskID)
 	d.mu.Unlock()
-	return t.wait(ctx)
+	return wait.Until(ctx, t.ended)
 }
 
 // ownIdentity is there even while the node's sandboxes cannot be opened.

@@ -13,6 +13,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/yurt-sandbox/yurt/internal/egress/gatewayd"
+	"github.com/yurt-sandbox/yurt/internal/flock"
 	"github.com/yurt-sandbox/yurt/internal/node"
 	"github.com/yurt-sandbox/yurt/internal/node/host"
 	"github.com/yurt-sandbox/yurt/internal/node/keys"
@@ -120,15 +121,11 @@ func lockDataDir(dir string) (*os.File, error) {
 	if err := os.MkdirAll(dir, 0o700); err != nil {
 		return nil, err
 	}
-	lock, err := os.OpenFile(filepath.Join(dir, "plugin.lock"), os.O_CREATE|os.O_RDWR, 0o600)
-	if err != nil {
-		return nil, err
-	}
-	if err := unix.Flock(int(lock.Fd()), unix.LOCK_EX|unix.LOCK_NB); err != nil {
-		_ = lock.Close()
+	lock, err := flock.Open(filepath.Join(dir, "plugin.lock"), os.O_CREATE|os.O_RDWR, unix.LOCK_EX|unix.LOCK_NB)
+	if errors.Is(err, unix.EWOULDBLOCK) {
 		return nil, fmt.Errorf("another yurt plugin is using %s; stop it, or give this one its own data_dir", dir)
 	}
-	return lock, nil
+	return lock, err
 }
 
 // openEndpoint returns the address at which the API reaches this node, or "" if it has none.

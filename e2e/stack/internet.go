@@ -20,6 +20,8 @@ import (
 	"github.com/vishvananda/netlink"
 	"github.com/vishvananda/netns"
 	"golang.org/x/sys/unix"
+
+	"github.com/yurt-sandbox/yurt/internal/dev"
 )
 
 // The Internet's addresses. They only look public: nothing here has a route to the real ones.
@@ -217,7 +219,7 @@ func (n *Internet) Start(t testing.TB, cmd *exec.Cmd) {
 		defer force.Stop()
 		_ = cmd.Wait()
 		if t.Failed() {
-			t.Logf("the output of %s ends with:\n%s", cmd, tail(log.Name()))
+			t.Logf("the output of %s ends with:\n%s", cmd, dev.Tail(log.Name(), 20))
 		}
 	})
 }

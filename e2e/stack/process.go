@@ -9,6 +9,8 @@ import (
 	"runtime"
 	"syscall"
 	"time"
+
+	"github.com/yurt-sandbox/yurt/internal/wait"
 )
 
 // devProcess is the process of `yurt dev`. It can be started again after it has ended.
@@ -48,14 +50,7 @@ func (p *devProcess) start(logFile string) error {
 	return nil
 }
 
-func (p *devProcess) running() bool {
-	select {
-	case <-p.exited:
-		return false
-	default:
-		return p.process != nil
-	}
-}
+func (p *devProcess) running() bool { return p.process != nil && !wait.Closed(p.exited) }
 
 func (p *devProcess) stop(signal syscall.Signal) error {
 	if !p.running() {

@@ -207,7 +207,7 @@ func (s *Stack) connect() (err error) {
 func (s *Stack) Stop(t testing.TB) {
 	t.Helper()
 	if err := s.dev.stop(syscall.SIGINT); err != nil {
-		t.Errorf("%v\n%s", err, tail(s.LogFile("dev")))
+		t.Errorf("%v\n%s", err, dev.Tail(s.LogFile("dev"), 20))
 	}
 }
 
@@ -234,18 +234,9 @@ func (s *Stack) logTails() string {
 	var tails strings.Builder
 	logs, _ := filepath.Glob(s.LogFile("*"))
 	for _, log := range slices.DeleteFunc(logs, func(log string) bool { return log == s.LogFile("audit") }) {
-		fmt.Fprintf(&tails, "==> %s\n%s\n", filepath.Base(log), tail(log))
+		fmt.Fprintf(&tails, "==> %s\n%s\n", filepath.Base(log), dev.Tail(log, 20))
 	}
 	return tails.String()
-}
-
-func tail(path string) string {
-	text, err := os.ReadFile(path)
-	if err != nil {
-		return err.Error()
-	}
-	lines := strings.Split(strings.TrimSpace(string(text)), "\n")
-	return strings.Join(lines[max(0, len(lines)-20):], "\n")
 }
 
 // shareSnapshots lets a new stack use the template snapshots that earlier ones of this run made.

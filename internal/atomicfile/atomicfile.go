@@ -2,6 +2,7 @@
 package atomicfile
 
 import (
+	"encoding/json"
 	"errors"
 	"io/fs"
 	"os"
@@ -20,6 +21,24 @@ func Write(path string, data []byte, perm fs.FileMode) error {
 // that must outlive this process but means nothing after a reboot.
 func WriteVolatile(path string, data []byte, perm fs.FileMode) error {
 	return replace(path, data, perm, func(*os.File) error { return nil })
+}
+
+// WriteJSON is Write for the JSON of value.
+func WriteJSON(path string, value any, perm fs.FileMode) error {
+	data, err := json.Marshal(value)
+	if err != nil {
+		return err
+	}
+	return Write(path, data, perm)
+}
+
+// WriteVolatileJSON is WriteVolatile for the JSON of value.
+func WriteVolatileJSON(path string, value any, perm fs.FileMode) error {
+	data, err := json.Marshal(value)
+	if err != nil {
+		return err
+	}
+	return WriteVolatile(path, data, perm)
 }
 
 // SyncDir makes renames and removals in dir survive a power cut.

@@ -13,6 +13,8 @@ import (
 	"strings"
 	"sync"
 	"time"
+
+	"github.com/yurt-sandbox/yurt/internal/wait"
 )
 
 // Version is the format of an entry.
@@ -108,15 +110,7 @@ const closeWithin = 5 * time.Second
 // Close sends what is left. What a sink does not take goes to the API's own log.
 func (l *Log) Close() {
 	l.stop()
-	sent := make(chan struct{})
-	go func() { // a write to a pipe or to syslog cannot be interrupted
-		l.senders.Wait()
-		close(sent)
-	}()
-	select {
-	case <-sent:
-	case <-time.After(closeWithin):
-	}
+	wait.AtMost(closeWithin, l.senders.Wait) // a write to a pipe or to syslog cannot be interrupted
 	for _, q := range l.queues {
 		q.abandon()
 	}

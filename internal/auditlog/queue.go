@@ -59,10 +59,7 @@ func (q *queue) add(line []byte, expendable bool) {
 		return
 	}
 	q.lines = append(q.lines, line)
-	select {
-	case q.added <- struct{}{}:
-	default:
-	}
+	wait.TrySend(q.added, struct{}{})
 }
 
 func (q *queue) batch() [][]byte {
@@ -90,10 +87,7 @@ func (q *queue) send(ctx context.Context) {
 			if last {
 				return
 			}
-			select {
-			case <-q.added:
-			case <-ctx.Done():
-			}
+			_ = wait.Until(ctx, q.added)
 			continue
 		}
 		err := q.sink.write(batch)

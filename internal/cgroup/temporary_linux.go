@@ -8,6 +8,8 @@ import (
 	"strings"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/yurt-sandbox/yurt/internal/flock"
 )
 
 // temporaryPrefix has a character that no VM's id has.
@@ -56,12 +58,5 @@ func SweepTemporary() error {
 
 // lockParent holds a lock until the file is closed, or the process dies.
 func (h *hierarchy) lockParent(how int) (*os.File, error) {
-	dir, err := os.Open(filepath.Join(h.memory, parent))
-	if err != nil {
-		return nil, err
-	}
-	if err := unix.Flock(int(dir.Fd()), how); err != nil {
-		return nil, errors.Join(os.NewSyscallError("flock", err), dir.Close())
-	}
-	return dir, nil
+	return flock.Open(filepath.Join(h.memory, parent), os.O_RDONLY, how)
 }

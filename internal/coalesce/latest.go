@@ -5,6 +5,8 @@ import (
 	"context"
 	"sync"
 	"time"
+
+	"github.com/yurt-sandbox/yurt/internal/wait"
 )
 
 // timeout bounds one computation, which goes on when its callers leave.
@@ -39,13 +41,11 @@ func (l *Latest[T]) Get(ctx context.Context) (T, error) {
 	}
 	next := l.next
 	l.mu.Unlock()
-	select {
-	case <-next.done:
-		return next.value, next.err
-	case <-ctx.Done():
+	if err := wait.Until(ctx, next.done); err != nil {
 		var none T
-		return none, ctx.Err()
+		return none, err
 	}
+	return next.value, next.err
 }
 
 // run computes until nobody is waiting.

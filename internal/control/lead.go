@@ -11,6 +11,7 @@ import (
 	"github.com/yurt-sandbox/yurt/internal/control/recovery"
 	"github.com/yurt-sandbox/yurt/internal/control/refill"
 	"github.com/yurt-sandbox/yurt/internal/fence"
+	"github.com/yurt-sandbox/yurt/internal/wait"
 )
 
 // Lead does the leader's work whenever this replica holds the lock in namespace, until ctx ends.
@@ -21,10 +22,7 @@ func (p *Plane) Lead(ctx context.Context, namespace string) {
 }
 
 func (p *Plane) wakeLeader() {
-	select {
-	case p.changed <- struct{}{}:
-	default:
-	}
+	wait.TrySend(p.changed, struct{}{})
 }
 
 // newLeader makes the reconcilers anew for each term, so that none acts on what it saw before another replica led.

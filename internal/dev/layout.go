@@ -18,6 +18,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/yurt-sandbox/yurt/internal/atomicfile"
+	"github.com/yurt-sandbox/yurt/internal/flock"
 	"github.com/yurt-sandbox/yurt/internal/hexid"
 )
 
@@ -73,7 +74,7 @@ func openDataDir(path string) (*dataDir, error) {
 		return nil, err
 	}
 	var err error
-	if d.lock, err = lockFile(filepath.Join(d.real, LockName), unix.LOCK_EX|unix.LOCK_NB); errors.Is(err, unix.EWOULDBLOCK) {
+	if d.lock, err = flock.Open(filepath.Join(d.real, LockName), os.O_RDWR|os.O_CREATE, unix.LOCK_EX|unix.LOCK_NB); errors.Is(err, unix.EWOULDBLOCK) {
 		return nil, fmt.Errorf("%s: %w; stop it, or give this one another --data-dir", d.real, errBusy)
 	} else if err != nil {
 		return nil, err
@@ -176,17 +177,6 @@ func sameFile(a, b string) bool {
 	infoA, errA := os.Stat(a)
 	infoB, errB := os.Stat(b)
 	return errA == nil && errB == nil && os.SameFile(infoA, infoB)
-}
-
-func lockFile(path string, how int) (*os.File, error) {
-	file, err := os.OpenFile(path, os.O_RDWR|os.O_CREATE, 0o600)
-	if err != nil {
-		return nil, err
-	}
-	if err := unix.Flock(int(file.Fd()), how); err != nil {
-		return nil, errors.Join(fmt.Errorf("locking %s: %w", path, err), file.Close())
-	}
-	return file, nil
 }
 
 func hasAnyPrefix(text string, prefixes ...string) bool {

@@ -100,13 +100,7 @@ func (p part) launch(ctx context.Context, dir *dataDir) (*child, error) {
 	}
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
-	go func() {
-		select {
-		case <-c.exited:
-			cancel(fmt.Errorf("it ended (%w)", c.status))
-		case <-ctx.Done():
-		}
-	}()
+	wait.AfterClose(ctx, c.exited, func() { cancel(fmt.Errorf("it ended (%w)", c.status)) })
 	err = atomicfile.WriteVolatile(dir.pidFile(p.name), []byte(strconv.Itoa(c.process.Pid)+"\n"), 0o600)
 	if err == nil {
 		err = retry(ctx, readyTimeout, p.ready)
@@ -115,7 +109,7 @@ func (p part) launch(ctx context.Context, dir *dataDir) (*child, error) {
 		c.stop()
 		_ = os.Remove(dir.pidFile(p.name))
 		log := dir.logFile(p.name)
-		return nil, fmt.Errorf("%s did not become ready: %w\n%s ends with:\n%s", p.name, err, log, tail(log))
+		return nil, fmt.Errorf("%s did not become ready: %w\n%s ends with:\n%s", p.name, err, log, Tail(log, 12))
 	}
 	return c, nil
 }
@@ -195,13 +189,14 @@ func openLog(path string) (*os.File, error) {
 	return os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o600)
 }
 
-func tail(path string) string {
+// Tail returns the last lines of a log, indented, or why it cannot be read.
+func Tail(path string, count int) string {
 	text, err := os.ReadFile(path)
 	if err != nil {
 		return err.Error()
 	}
 	lines := strings.Split(strings.TrimSpace(string(text)), "\n")
-	return "  " + strings.Join(lines[max(0, len(lines)-12):], "\n  ")
+	return "  " + strings.Join(lines[max(0, len(lines)-count):], "\n  ")
 }
 
 // permanentError marks an error that trying again will not mend.

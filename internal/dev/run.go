@@ -14,6 +14,8 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/yurt-sandbox/yurt/internal/wait"
 )
 
 // Run starts a stack, and stops it when the command ends or a signal arrives. It returns the status to exit with.
@@ -47,10 +49,7 @@ func Run(ctx context.Context, options Options) (status int, err error) {
 		return runCommand(s.command(), signals)
 	}
 	s.welcome()
-	select {
-	case <-signals:
-	case <-ctx.Done():
-	}
+	_ = wait.Until(ctx, signals)
 	s.say("stopping")
 	return 0, nil
 }

@@ -18,6 +18,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/yurt-sandbox/yurt/driver"
+	"github.com/yurt-sandbox/yurt/internal/flock"
 	"github.com/yurt-sandbox/yurt/internal/vmm/process"
 	"github.com/yurt-sandbox/yurt/internal/vmm/volume"
 )
@@ -128,7 +129,7 @@ func shareCgroups() (release func() error, err error) {
 	if err := os.MkdirAll(runtimeDir, 0o755); err != nil {
 		return nil, err
 	}
-	lock, err := lockFile(filepath.Join(runtimeDir, "cgroups.lock"), unix.LOCK_SH)
+	lock, err := flock.Open(filepath.Join(runtimeDir, "cgroups.lock"), os.O_RDWR|os.O_CREATE, unix.LOCK_SH)
 	if err != nil {
 		return nil, err
 	}

@@ -11,12 +11,12 @@ import (
 	"runtime"
 	"strconv"
 	"syscall"
-	"unsafe"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/yurt-sandbox/yurt/internal/cgroup"
 	"github.com/yurt-sandbox/yurt/internal/fault"
+	"github.com/yurt-sandbox/yurt/internal/isolate"
 )
 
 const (
@@ -119,18 +119,13 @@ func confine() error {
 	if err != nil {
 		return err
 	}
-	uid := firstUID + pid
 	_ = os.WriteFile("/proc/self/comm", []byte(role), 0)         // for ps
 	_ = os.WriteFile("/proc/self/oom_score_adj", []byte("0"), 0) // Nomad's may keep the memory limit from killing
 	err = errors.Join(
 		closeStrays(),
 		unix.Setrlimit(unix.RLIMIT_NPROC, &unix.Rlimit{Cur: maxThreads, Max: maxThreads}),
 		unix.Setrlimit(unix.RLIMIT_FSIZE, &unix.Rlimit{Cur: maxArchive, Max: maxArchive}),
-		unix.Chroot("."),
-		syscall.Setgroups(nil),
-		syscall.Setresgid(uid, uid, uid),
-		syscall.Setresuid(uid, uid, uid),
-		unix.Prctl(unix.PR_SET_DUMPABLE, 0, 0, 0, 0), // a core dump would have a tenant's files
+		isolate.DropRoot(firstUID+pid),
 		// A change of user clears this, so it comes after. A parent that has died by now sends no order.
 		unix.Prctl(unix.PR_SET_PDEATHSIG, uintptr(unix.SIGKILL), 0, 0, 0),
 		filterSyscalls(),
@@ -166,32 +161,4 @@ var allowedSyscalls = []uint32{
 }
 
 // filterSyscalls makes every other system call fail with ENOSYS, on all threads.
-func filterSyscalls() error {
-	const (
-		load, jumpIfEqual, ret = unix.BPF_LD | unix.BPF_W | unix.BPF_ABS, unix.BPF_JMP | unix.BPF_JEQ | unix.BPF_K, unix.BPF_RET | unix.BPF_K
-		numberAt, archAt       = 0, 4 // in struct seccomp_data
-	)
-	arch := map[string]uint32{"amd64": unix.AUDIT_ARCH_X86_64, "arm64": unix.AUDIT_ARCH_AARCH64}[runtime.GOARCH]
-	filter := []unix.SockFilter{
-		{Code: load, K: archAt},
-		{Code: jumpIfEqual, K: arch, Jt: 1},
-		{Code: ret, K: unix.SECCOMP_RET_KILL_PROCESS},
-		{Code: load, K: numberAt},
-	}
-	for _, number := range allowedSyscalls {
-		filter = append(filter, unix.SockFilter{Code: jumpIfEqual, K: number, Jf: 1}, unix.SockFilter{Code: ret, K: unix.SECCOMP_RET_ALLOW})
-	}
-	filter = append(filter, unix.SockFilter{Code: ret, K: unix.SECCOMP_RET_ERRNO | uint32(unix.ENOSYS)})
-
-	runtime.LockOSThread() // both calls must come from one thread
-	defer runtime.UnlockOSThread()
-	if err := unix.Prctl(unix.PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0); err != nil {
-		return err
-	}
-	const flags = unix.SECCOMP_FILTER_FLAG_TSYNC | unix.SECCOMP_FILTER_FLAG_TSYNC_ESRCH
-	program := unix.SockFprog{Len: uint16(len(filter)), Filter: &filter[0]}
-	if _, _, errno := unix.Syscall(unix.SYS_SECCOMP, unix.SECCOMP_SET_MODE_FILTER, flags, uintptr(unsafe.Pointer(&program))); errno != 0 {
-		return fmt.Errorf("install a seccomp filter: %w", errno)
-	}
-	return nil
-}
+func filterSyscalls() error { return isolate.Filter(allowedSyscalls, isolate.Kill, isolate.Refuse) }

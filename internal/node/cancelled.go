@@ -40,11 +40,7 @@ func (n *Node) CancelStart(_ context.Context, request nodeapi.CancelStart) error
 	n.table.mu.Lock()
 	defer n.table.mu.Unlock()
 	n.table.cancelled.add(request.Tenant, request.ID, request.Generation)
-	data, err := json.Marshal(n.table.cancelled)
-	if err != nil {
-		return err
-	}
-	return atomicfile.WriteVolatile(filepath.Join(n.shared.DataDir, cancelledFile), data, 0o600)
+	return atomicfile.WriteVolatileJSON(filepath.Join(n.shared.DataDir, cancelledFile), n.table.cancelled, 0o600)
 }
 
 func (c cancelledStarts) add(tenant, id string, generation int) {

@@ -9,6 +9,7 @@ import (
 	"github.com/yurt-sandbox/yurt/internal/fault"
 	"github.com/yurt-sandbox/yurt/internal/lifecycle"
 	"github.com/yurt-sandbox/yurt/internal/snapshot/bucket"
+	"github.com/yurt-sandbox/yurt/internal/sorted"
 )
 
 // keepEndingsAtLeast lets an upload that was under way at an end arrive while the note of that end is still there.
@@ -79,7 +80,7 @@ func (c *collection) dropSnapshots(ctx context.Context) error {
 	}
 
 	doomed := slices.Collect(maps.Keys(marked))
-	for sandbox, history := range sorted(histories) {
+	for sandbox, history := range sorted.Map(histories) {
 		over, err := c.pastRetention(ctx, sandbox, history, asked)
 		if err != nil {
 			return err
@@ -105,7 +106,7 @@ func (c *collection) dropSnapshots(ctx context.Context) error {
 	for _, info := range infos {
 		c.remaining[info.Sandbox] = c.remaining[info.Sandbox] || (stored[info.ID] && !info.Kept)
 	}
-	for id := range sorted(asked) {
+	for id := range sorted.Map(asked) {
 		if !stored[id] && err == nil {
 			err = c.repo.objects.remove(ctx, askedFolder+id)
 		}
@@ -150,7 +151,7 @@ func (c *collection) inUse(ctx context.Context) (map[string]bool, error) {
 	if err != nil {
 		return nil, err
 	}
-	for sandbox := range sorted(pauses) {
+	for sandbox := range sorted.Map(pauses) {
 		var pause lifecycle.Pause
 		if c.hasEnded[sandbox] {
 			// The pause marker goes last, since this loop finds the sandbox by it.

@@ -11,6 +11,7 @@ import (
 
 	"github.com/yurt-sandbox/yurt/internal/lifecycle"
 	"github.com/yurt-sandbox/yurt/internal/snapshot/bucket"
+	"github.com/yurt-sandbox/yurt/internal/sorted"
 )
 
 // The history of ended sandboxes has a tenant's last MaxEndings, for up to KeepEndings.
@@ -87,7 +88,7 @@ func (s *Safe) Endings(ctx context.Context) ([]Ending, error) {
 	s.repo.Markers.endings.Store(now)
 
 	var endings []Ending
-	for _, n := range sorted(now) {
+	for _, n := range sorted.Map(now) {
 		if e, err := s.openEnding(ctx, n); err == nil {
 			endings = append(endings, e)
 		} else if unlessDamaged(err) != nil {

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/yurt-sandbox/yurt/internal/snapshot/bucket"
+	"github.com/yurt-sandbox/yurt/internal/sorted"
 )
 
 const (
@@ -95,7 +96,7 @@ func (e *expiry) dropBuilds(ctx context.Context) error {
 		return err
 	}
 	var needed []string
-	for id, stored := range sorted(builds) {
+	for id, stored := range sorted.Map(builds) {
 		if e.inUse[id] || slices.ContainsFunc(tags, func(t Tag) bool { return t.Build == id }) {
 			needed = append(needed, id)
 		} else if e.idle(id, stored) > KeepUnused {
@@ -139,7 +140,7 @@ func (e *expiry) dropRecords(ctx context.Context) error {
 			}
 		}
 	}
-	for folder, lifetime := range sorted(map[string]time.Duration{reportsFolder: 0, logsFolder: KeepLogs, cancelsFolder: StartWithin + MaxBuildTime}) {
+	for folder, lifetime := range sorted.Map(map[string]time.Duration{reportsFolder: 0, logsFolder: KeepLogs, cancelsFolder: StartWithin + MaxBuildTime}) {
 		err := e.drop(ctx, folder, func(o bucket.Object) bool {
 			age := e.now.Sub(o.Modified)
 			return !kept[idOf(o.Key)] && age > orphanGrace || lifetime > 0 && age > lifetime

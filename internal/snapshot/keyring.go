@@ -15,6 +15,7 @@ import (
 	"golang.org/x/sync/semaphore"
 
 	"github.com/yurt-sandbox/yurt/internal/fault"
+	"github.com/yurt-sandbox/yurt/internal/sorted"
 )
 
 const (
@@ -141,7 +142,7 @@ func (k *Keyring) Rewrap(ctx context.Context, w Wrapper) (count int, err error) 
 		return 0, err
 	}
 	maps.Copy(ids, copies)
-	for id := range sorted(ids) {
+	for id := range sorted.Map(ids) {
 		key, err := k.fetch(ctx, w, id)
 		if err != nil {
 			return count, err

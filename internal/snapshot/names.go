@@ -7,6 +7,8 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+
+	"github.com/yurt-sandbox/yurt/internal/sorted"
 )
 
 // The store has copies of names, from which package tagindex is filled again after a restore of Nomad.
@@ -93,7 +95,7 @@ func (c *collection) dropNames(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	for _, history := range sorted(histories) {
+	for _, history := range sorted.Map(histories) {
 		if last := len(history) - 1; stored[history[last].id] {
 			history = history[:last]
 		}

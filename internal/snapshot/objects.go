@@ -3,7 +3,6 @@ package snapshot
 import (
 	"bufio"
 	"bytes"
-	"cmp"
 	"context"
 	"crypto/aes"
 	"crypto/cipher"
@@ -13,9 +12,6 @@ import (
 	"hash/crc32"
 	"io"
 	"io/fs"
-	"iter"
-	"maps"
-	"slices"
 	"strings"
 	"time"
 
@@ -62,17 +58,6 @@ func (o *objects) remove(ctx context.Context, keys ...string) error {
 		}
 	}
 	return nil
-}
-
-// sorted ranges over a map in the order of its keys, so that a simulation sees the same calls to the bucket in each run.
-func sorted[K cmp.Ordered, V any](m map[K]V) iter.Seq2[K, V] {
-	return func(yield func(K, V) bool) {
-		for _, key := range slices.Sorted(maps.Keys(m)) {
-			if !yield(key, m[key]) {
-				return
-			}
-		}
-	}
 }
 
 // Every object but a pack starts with a line of JSON, and a line with that line's CRC-32. The CRC is for those who

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/yurt-sandbox/yurt/internal/fault"
+	"github.com/yurt-sandbox/yurt/internal/sorted"
 )
 
 type Status string
@@ -88,7 +89,7 @@ func (b *Builds) Records(ctx context.Context) (records []Record, _ error) {
 	}
 	known, _ := b.ended.Load().(map[string]Record)
 	ended := map[string]Record{}
-	for id := range sorted(ids) {
+	for id := range sorted.Map(ids) {
 		r, found := known[id]
 		if !found {
 			if r, found, err = b.Record(ctx, id); unlessDamaged(err) != nil {

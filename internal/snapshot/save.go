@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/yurt-sandbox/yurt/internal/snapshot/layer"
+	"github.com/yurt-sandbox/yurt/internal/sorted"
 )
 
 // Change is how one layer differs from the head's.
@@ -145,7 +146,7 @@ func (l *Lineage) compact(ctx context.Context, next *Manifest, packs *packer) er
 			moving[name], budget = true, budget-live[name]
 		}
 	}
-	for name, content := range sorted(next.layers) {
+	for name, content := range sorted.Map(next.layers) {
 		moved := layer.Layer{Size: content.Size}
 		for _, e := range content.Extents {
 			if moving[e.Frame.Pack] {
@@ -188,7 +189,7 @@ type pieces map[int64][]byte
 func (p pieces) WriteAt(data []byte, offset int64) (int, error) { return copy(p[offset], data), nil }
 
 func (p pieces) runs(write func(int64, []byte) error) error {
-	for offset, data := range sorted(p) {
+	for offset, data := range sorted.Map(p) {
 		if err := write(offset, data); err != nil {
 			return err
 		}

@@ -8,6 +8,7 @@ import (
 	lru "github.com/hashicorp/golang-lru/v2"
 
 	"github.com/yurt-sandbox/yurt/internal/fault"
+	"github.com/yurt-sandbox/yurt/internal/sorted"
 )
 
 // maxKnownInfos bounds the descriptions that a repository remembers.
@@ -62,7 +63,7 @@ func (s *Snapshots) manifests(ctx context.Context, sandbox string) (marked, stor
 
 func (s *Snapshots) describe(ctx context.Context, ids, except map[string]bool) ([]Info, error) {
 	var infos []Info
-	for id := range sorted(ids) {
+	for id := range sorted.Map(ids) {
 		if except[id] || !ofSandbox(id) {
 			continue
 		}

@@ -15,6 +15,7 @@ import (
 
 	"github.com/yurt-sandbox/yurt/internal/fault"
 	"github.com/yurt-sandbox/yurt/internal/snapshot/bucket"
+	"github.com/yurt-sandbox/yurt/internal/sorted"
 )
 
 const (
@@ -46,7 +47,7 @@ func (l *Lineage) LoadVerified(ctx context.Context, id string) (err error) {
 	}
 	checks, ctx := errgroup.WithContext(ctx)
 	checks.SetLimit(4 * transfers)
-	for name := range sorted(m.packs) {
+	for name := range sorted.Map(m.packs) {
 		checks.Go(func() error {
 			_, _, err := l.verifyPack(ctx, m, name, trustFor)
 			return err
@@ -125,7 +126,7 @@ func (k *Keyring) mend(ctx context.Context) (mended []string, _ error) {
 	if k.sealOnly {
 		return nil, nil
 	}
-	for id, key := range sorted(k.Copy().keys) {
+	for id, key := range sorted.Map(k.Copy().keys) {
 		_, err := k.read(ctx, id)
 		if fault.CodeOf(err) == fault.SnapshotDamaged {
 			mended, err = append(mended, k.repo.objects.prefix+keysFolder+id), k.write(ctx, id, key.wrapped)

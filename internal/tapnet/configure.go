@@ -20,7 +20,7 @@ const prefixLength = 29
 
 // configure furnishes the calling thread's new, empty namespace.
 func configure(tapOwner int) error {
-	if err := isolate(); err != nil {
+	if err := resetSysctls(); err != nil {
 		return err
 	}
 	if err := createTap(tapOwner); err != nil {
@@ -32,8 +32,8 @@ func configure(tapOwner int) error {
 	return nil
 }
 
-// isolate overrides what a new namespace inherits from the host.
-func isolate() error {
+// resetSysctls overrides what a new namespace inherits from the host.
+func resetSysctls() error {
 	for _, setting := range []string{"forwarding", "route_localnet", "accept_redirects"} {
 		for _, devices := range []string{"all", "default"} {
 			if err := os.WriteFile("/proc/sys/net/ipv4/conf/"+devices+"/"+setting, []byte("0"), 0); err != nil {

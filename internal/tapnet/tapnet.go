@@ -22,6 +22,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/yurt-sandbox/yurt/internal/guest"
+	"github.com/yurt-sandbox/yurt/internal/isolate"
 )
 
 // Tap is the name of the tap device in every namespace.
@@ -139,19 +140,7 @@ func (n *Namespace) enter() error {
 // visit moves a thread to another namespace with enter, and runs f on it. The
 // thread comes home when f returns, or earlier if f calls leave.
 func visit(enter func() error, f func(leave func()) error) error {
-	result := make(chan error, 1)
-	go func() {
-		runtime.LockOSThread()
-		if unix.Gettid() == os.Getpid() {
-			// /proc/self shows the main thread's namespace, so that thread
-			// never travels. Holding it forces the choice of another.
-			defer runtime.UnlockOSThread()
-			result <- visit(enter, f)
-			return
-		}
-		result <- visitOnThisThread(enter, f)
-	}()
-	return <-result
+	return isolate.OnThread(func() error { return visitOnThisThread(enter, f) })
 }
 
 func visitOnThisThread(enter func() error, f func(leave func()) error) error {

@@ -14,6 +14,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/yurt-sandbox/yurt/internal/atomicfile"
+	"github.com/yurt-sandbox/yurt/internal/flock"
 	"github.com/yurt-sandbox/yurt/internal/wait"
 )
 
@@ -95,8 +96,8 @@ func (c cache) build(name string, build buildFunc) error {
 	if err := build(out, scratch); err != nil {
 		return err
 	}
-	manifest, _ := json.Marshal(entry{Version: formatVersion, BuildID: rand.Text()}) // it cannot fail
-	if err := atomicfile.Write(filepath.Join(out, manifestFile), manifest, 0o644); err != nil {
+	manifest := entry{Version: formatVersion, BuildID: rand.Text()}
+	if err := atomicfile.WriteJSON(filepath.Join(out, manifestFile), manifest, 0o644); err != nil {
 		return err
 	}
 	if err := syncTree(out); err != nil {
@@ -144,17 +145,13 @@ func (c cache) lock(ctx context.Context, name string, waiting func()) (unlock fu
 // tryLock takes an entry's lock, which the kernel frees if this process dies. It fails with EWOULDBLOCK if the lock is taken.
 func (c cache) tryLock(name string) (unlock func(), err error) {
 	path := filepath.Join(c.dir, lockPrefix+name)
-	file, err := os.OpenFile(path, os.O_CREATE|os.O_RDWR, 0o600)
+	file, err := flock.Open(path, os.O_CREATE|os.O_RDWR, unix.LOCK_EX|unix.LOCK_NB)
 	if err != nil {
 		return nil, err
 	}
-	err = unix.Flock(int(file.Fd()), unix.LOCK_EX|unix.LOCK_NB)
-	if err == nil && !isAt(file, path) {
-		err = unix.EWOULDBLOCK // the last holder removed this file, so it locks nothing
-	}
-	if err != nil {
+	if !isAt(file, path) {
 		_ = file.Close()
-		return nil, err
+		return nil, unix.EWOULDBLOCK // the last holder removed this file, so it locks nothing
 	}
 	return func() {
 		_ = os.Remove(path)

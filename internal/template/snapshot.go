@@ -15,6 +15,7 @@ import (
 	"github.com/yurt-sandbox/yurt/internal/guest"
 	"github.com/yurt-sandbox/yurt/internal/tapnet"
 	"github.com/yurt-sandbox/yurt/internal/vmm"
+	"github.com/yurt-sandbox/yurt/internal/wait"
 )
 
 // Room is what a caller lends to the VM that is booted if the snapshot which it asks for is missing.
@@ -121,13 +122,7 @@ func (s *Store) buildSnapshot(ctx context.Context, hypervisor vmm.VMM, image vmm
 	// A call to a guest that has ended gets no answer, and no refusal either.
 	ctx, ended := context.WithCancelCause(ctx)
 	defer ended(nil)
-	go func() {
-		select {
-		case <-machine.Done():
-			ended(errors.New("the VM ended"))
-		case <-ctx.Done():
-		}
-	}()
+	wait.AfterClose(ctx, machine.Done(), func() { ended(errors.New("the VM ended")) })
 	if err = agent.WaitReady(ctx, machine.Done()); err == nil {
 		err = runSteps(ctx, progress, snapshotSteps(ctx, machine, agent, build.Settings, out)...)
 	}

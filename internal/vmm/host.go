@@ -1,10 +1,15 @@
 package vmm
 
 import (
+	"context"
 	"fmt"
 	"os"
+	"os/exec"
+	"path/filepath"
+	"regexp"
 	"runtime"
 	"slices"
+	"strconv"
 	"strings"
 )
 
@@ -38,4 +43,31 @@ func CheckPlatform() error {
 func HostKernel() string {
 	release, _ := os.ReadFile("/proc/sys/kernel/osrelease")
 	return strings.TrimSpace(string(release))
+}
+
+// Program is one of a VMM's executables.
+type Program struct {
+	Path, Version string
+	Major, Minor  int
+}
+
+// Identify asks the program at path for its version. The groups of pattern are the version, and its major and minor numbers.
+// The argument what ends the error for any other answer: "PATH is not QEMU".
+func Identify(ctx context.Context, path string, pattern *regexp.Regexp, what string) (Program, error) {
+	path, err := filepath.Abs(path)
+	if err != nil {
+		return Program{}, err
+	}
+	output, err := exec.CommandContext(ctx, path, "--version").CombinedOutput()
+	if err != nil {
+		return Program{}, fmt.Errorf("%s --version: %w: %s", path, err, output)
+	}
+	match := pattern.FindStringSubmatch(string(output))
+	if match == nil {
+		return Program{}, fmt.Errorf("%s is not %s: it gives its version as %q", path, what, output)
+	}
+	found := Program{Path: path, Version: match[1]}
+	found.Major, _ = strconv.Atoi(match[2]) // the pattern admits only digits
+	found.Minor, _ = strconv.Atoi(match[3])
+	return found, nil
 }

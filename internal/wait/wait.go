@@ -1,4 +1,4 @@
-// Package wait lets time pass, unless a context ends first.
+// Package wait waits for time to pass or for a channel, unless a context ends first.
 package wait
 
 import (
@@ -13,12 +13,57 @@ import (
 const Glance = 100 * time.Millisecond
 
 // For returns the context's error if that ends before d has passed.
-func For(ctx context.Context, d time.Duration) error {
+func For(ctx context.Context, d time.Duration) error { return Until(ctx, time.After(d)) }
+
+// Until waits for c to yield a value or be closed. It returns the context's error if that ends first.
+func Until[T any](ctx context.Context, c <-chan T) error {
 	select {
-	case <-time.After(d):
+	case <-c:
 		return nil
 	case <-ctx.Done():
 		return ctx.Err()
+	}
+}
+
+// AfterClose calls f in a goroutine of its own once c is closed, unless the context ends first.
+func AfterClose(ctx context.Context, c <-chan struct{}, f func()) {
+	go func() {
+		if Until(ctx, c) == nil {
+			f()
+		}
+	}()
+}
+
+// AtMost calls f, and reports whether it returned within d. If not, f runs on.
+func AtMost(d time.Duration, f func()) bool {
+	done := make(chan struct{})
+	go func() {
+		defer close(done)
+		f()
+	}()
+	select {
+	case <-done:
+		return true
+	case <-time.After(d):
+		return false
+	}
+}
+
+// Closed reports at once whether c, on which nothing is ever sent, is closed.
+func Closed(c <-chan struct{}) bool {
+	select {
+	case <-c:
+		return true
+	default:
+		return false
+	}
+}
+
+// TrySend drops value if c has no room for it.
+func TrySend[T any](c chan<- T, value T) {
+	select {
+	case c <- value:
+	default:
 	}
 }
 

@@ -13,6 +13,7 @@ import (
 	"github.com/yurt-sandbox/yurt/api/client"
 	"github.com/yurt-sandbox/yurt/api/model"
 	"github.com/yurt-sandbox/yurt/internal/cli/cmdline"
+	"github.com/yurt-sandbox/yurt/internal/wait"
 )
 
 const (
@@ -198,10 +199,8 @@ func (s *session) followSize(ctx context.Context) {
 		if size := terminalSize(s.app); size != sent && s.client.Commands(s.id).Resize(ctx, s.pid, size) == nil {
 			sent = size
 		}
-		select {
-		case <-ctx.Done():
+		if wait.Until(ctx, changes) != nil {
 			return
-		case <-changes:
 		}
 	}
 }

@@ -10,7 +10,7 @@ import (
 
 	"github.com/yurt-sandbox/yurt/internal/control/nomadcall"
 	"github.com/yurt-sandbox/yurt/internal/control/nomadvar"
-	"github.com/yurt-sandbox/yurt/internal/control/sorted"
+	"github.com/yurt-sandbox/yurt/internal/sorted"
 	"github.com/yurt-sandbox/yurt/internal/wait"
 )
 
@@ -45,10 +45,7 @@ func (ks *Keys) CopyRevocations(ctx context.Context) {
 			_ = wait.For(ctx, revocationRetry)
 			continue
 		}
-		select {
-		case <-ctx.Done():
-		case <-rung:
-		}
+		_ = wait.Until(ctx, rung)
 	}
 }
 

@@ -10,7 +10,7 @@ import (
 	"github.com/yurt-sandbox/yurt/internal/control/cluster"
 	"github.com/yurt-sandbox/yurt/internal/control/nomadcall"
 	"github.com/yurt-sandbox/yurt/internal/control/pool"
-	"github.com/yurt-sandbox/yurt/internal/control/sorted"
+	"github.com/yurt-sandbox/yurt/internal/sorted"
 )
 
 // maxClearings bounds how often one create gives up warm slots. Its sums can be wrong, since it

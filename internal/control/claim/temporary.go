@@ -7,9 +7,9 @@ import (
 	"time"
 
 	"github.com/yurt-sandbox/yurt/internal/control/quota"
-	"github.com/yurt-sandbox/yurt/internal/control/sorted"
 	"github.com/yurt-sandbox/yurt/internal/fault"
 	"github.com/yurt-sandbox/yurt/internal/nodeapi"
+	"github.com/yurt-sandbox/yurt/internal/sorted"
 	"github.com/yurt-sandbox/yurt/internal/spec"
 )
 

@@ -17,10 +17,10 @@ import (
 
 	"github.com/yurt-sandbox/yurt/internal/coalesce"
 	"github.com/yurt-sandbox/yurt/internal/control/nomadcall"
-	"github.com/yurt-sandbox/yurt/internal/control/sorted"
 	"github.com/yurt-sandbox/yurt/internal/fault"
 	"github.com/yurt-sandbox/yurt/internal/fence"
 	"github.com/yurt-sandbox/yurt/internal/nodeapi"
+	"github.com/yurt-sandbox/yurt/internal/sorted"
 )
 
 // Nodes is the Nomad clients that run the driver, and the way to each. It is safe for concurrent use.

@@ -105,10 +105,7 @@ func (c *Collector) Soon(tenant string) {
 	c.due[tenant] = true
 	until := time.Now().Add(collectEvery)
 	c.busy[c.Store.Repository(tenant)], c.busy[c.Store.Shared()] = until, until // the tenant may be the operator's
-	select {
-	case c.asked <- struct{}{}:
-	default:
-	}
+	wait.TrySend(c.asked, struct{}{})
 }
 
 // Run collects until ctx ends.

@@ -19,13 +19,13 @@ import (
 	"github.com/yurt-sandbox/yurt/internal/control/pause"
 	"github.com/yurt-sandbox/yurt/internal/control/pool"
 	"github.com/yurt-sandbox/yurt/internal/control/records"
-	"github.com/yurt-sandbox/yurt/internal/control/sorted"
 	"github.com/yurt-sandbox/yurt/internal/control/tracker"
 	"github.com/yurt-sandbox/yurt/internal/fault"
 	"github.com/yurt-sandbox/yurt/internal/hexid"
 	"github.com/yurt-sandbox/yurt/internal/lifecycle"
 	"github.com/yurt-sandbox/yurt/internal/nodeapi"
 	"github.com/yurt-sandbox/yurt/internal/snapshot"
+	"github.com/yurt-sandbox/yurt/internal/sorted"
 	"github.com/yurt-sandbox/yurt/internal/spec"
 	"github.com/yurt-sandbox/yurt/internal/telemetry"
 	"github.com/yurt-sandbox/yurt/internal/wait"
@@ -101,15 +101,7 @@ func (m *Mover) Round(ctx context.Context, s *pool.Overview, rows []records.Row)
 // Close gives the moves that have paused their sandboxes a moment to finish. The next leader follows up the rest.
 func (m *Mover) Close() {
 	m.end()
-	done := make(chan struct{})
-	go func() {
-		defer close(done)
-		m.working.Wait()
-	}()
-	select {
-	case <-done:
-	case <-time.After(nomadvar.LockTTL):
-	}
+	wait.AtMost(nomadvar.LockTTL, m.working.Wait)
 }
 
 // begin starts the tries that are due and allowed, and forgets the sandboxes that need none.

@@ -8,7 +8,7 @@ import (
 
 	"github.com/yurt-sandbox/yurt/internal/control/cluster"
 	"github.com/yurt-sandbox/yurt/internal/control/nomadcall"
-	"github.com/yurt-sandbox/yurt/internal/control/sorted"
+	"github.com/yurt-sandbox/yurt/internal/sorted"
 )
 
 // UnheardTenants returns the tenants that may have a sandbox which neither a record nor the inventory shows: that of

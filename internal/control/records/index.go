@@ -8,8 +8,8 @@ import (
 	"time"
 
 	"github.com/yurt-sandbox/yurt/internal/control/paging"
-	"github.com/yurt-sandbox/yurt/internal/control/sorted"
 	"github.com/yurt-sandbox/yurt/internal/lifecycle"
+	"github.com/yurt-sandbox/yurt/internal/sorted"
 )
 
 func PositionOf(r *lifecycle.Record) paging.Position {

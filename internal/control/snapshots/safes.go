@@ -10,6 +10,7 @@ import (
 	"github.com/yurt-sandbox/yurt/internal/fault"
 	"github.com/yurt-sandbox/yurt/internal/nodeapi"
 	"github.com/yurt-sandbox/yurt/internal/snapshot"
+	"github.com/yurt-sandbox/yurt/internal/wait"
 )
 
 // Safes opens what the API has sealed under a tenant's key: builds' logs, uploads and the metadata of ended sandboxes.
@@ -51,10 +52,8 @@ func (k *safeKeys) get(ctx context.Context, request nodeapi.SafeKeyRequest, fetc
 			}
 			return answer.key, answer.err
 		}
-		select {
-		case <-ctx.Done():
-			return snapshot.SafeKey{}, ctx.Err()
-		case <-answer.done:
+		if err := wait.Until(ctx, answer.done); err != nil {
+			return snapshot.SafeKey{}, err
 		}
 		if answer.kept {
 			return answer.key, answer.err

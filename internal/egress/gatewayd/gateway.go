@@ -14,6 +14,7 @@ import (
 	"github.com/yurt-sandbox/yurt/internal/egress/audit"
 	"github.com/yurt-sandbox/yurt/internal/egress/policy"
 	"github.com/yurt-sandbox/yurt/internal/fault"
+	"github.com/yurt-sandbox/yurt/internal/wait"
 	"github.com/yurt-sandbox/yurt/vault"
 )
 
@@ -88,19 +89,13 @@ func (g *Gateway) ShareLease() { g.tellLease(false) }
 func (g *Gateway) Cut() { g.tellLease(true) }
 
 func (g *Gateway) tellLease(cut bool) {
-	done := make(chan struct{})
-	go func() {
-		defer close(done)
+	wait.AtMost(leasePatience, func() {
 		g.mu.Lock()
 		defer g.mu.Unlock()
 		if g.want.Open {
 			_ = g.tell(cut) // refresh tries again
 		}
-	}()
-	select {
-	case <-done:
-	case <-time.After(leasePatience):
-	}
+	})
 }
 
 // Busy reports whether a connection or request of the guest was under way at the process's last report.

@@ -104,12 +104,9 @@ func start(dir, tenant string, settings Settings) (*daemon, error) {
 	if err := group.Start(cmd); err != nil {
 		return nil, err
 	}
-	text, err := json.Marshal(record{Version: version, Settings: settings.digest(), PID: cmd.Process.Pid})
+	started := record{Version: version, Settings: settings.digest(), PID: cmd.Process.Pid}
 	go func() { _ = cmd.Wait() }()
-	if err == nil {
-		err = atomicfile.WriteVolatile(filepath.Join(dir, recordFile), text, 0o600)
-	}
-	return d, err
+	return d, atomicfile.WriteVolatileJSON(filepath.Join(dir, recordFile), started, 0o600)
 }
 
 // remove kills the process of dir, if there is one, and returns once it and all that it had are gone.

@@ -148,11 +148,7 @@ func (s *Supervisor) peersFile() string { return filepath.Join(filepath.Dir(s.di
 // SetPeers closes the addresses of the cluster's machines to guests. Each process hears of them in its next round.
 func (s *Supervisor) SetPeers(addrs []netip.Addr) error {
 	s.node.SetPeers(addrs)
-	text, err := json.Marshal(storedPeers{peersVersion, s.node.Peers()})
-	if err != nil {
-		return err
-	}
-	return atomicfile.Write(s.peersFile(), text, 0o600)
+	return atomicfile.WriteJSON(s.peersFile(), storedPeers{peersVersion, s.node.Peers()}, 0o600)
 }
 
 func (s *Supervisor) loadPeers() error {

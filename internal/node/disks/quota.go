@@ -49,14 +49,7 @@ type pin struct {
 	until <-chan struct{}
 }
 
-func (p pin) over() bool {
-	select {
-	case <-p.until:
-		return true
-	default:
-		return false
-	}
-}
+func (p pin) over() bool { return wait.Closed(p.until) }
 
 // lock also forgets the pins that are over.
 func (q *quota) lock(owner string) *account {

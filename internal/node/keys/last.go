@@ -2,9 +2,7 @@ package keys
 
 import (
 	"encoding/json"
-	"errors"
 	"fmt"
-	"io/fs"
 	"os"
 	"path/filepath"
 	"sync"
@@ -57,11 +55,10 @@ func (l *lastKeys) refresh(checked *snapshot.Keyring) error {
 	if err != nil {
 		return err
 	}
-	data, err := json.Marshal(storedPublicKey{publicKeyVersion, public})
-	if err = errors.Join(err, os.MkdirAll(filepath.Dir(l.file), 0o700)); err != nil {
+	if err := os.MkdirAll(filepath.Dir(l.file), 0o700); err != nil {
 		return err
 	}
-	if err := atomicfile.Write(l.file, data, 0o600); err != nil {
+	if err := atomicfile.WriteJSON(l.file, storedPublicKey{publicKeyVersion, public}, 0o600); err != nil {
 		return err
 	}
 	l.written = public.DataKey
@@ -119,10 +116,7 @@ func (l *lastKeys) remove() error {
 	defer l.mu.Unlock()
 	l.clear()
 	l.written = ""
-	if err := os.Remove(l.file); !errors.Is(err, fs.ErrNotExist) {
-		return err
-	}
-	return nil
+	return os.RemoveAll(l.file)
 }
 
 func (l *lastKeys) clear() {

@@ -7,6 +7,7 @@ import (
 
 	"github.com/yurt-sandbox/yurt/internal/guest"
 	"github.com/yurt-sandbox/yurt/internal/lifecycle"
+	"github.com/yurt-sandbox/yurt/internal/wait"
 )
 
 // End ends the sandbox at once, and does not wait for its VM to go. Only the first end counts.
@@ -66,26 +67,17 @@ func (s *Sandbox) killed(why lifecycle.Reason, reason string) Outcome {
 
 // Wait returns once the sandbox has ended and its VM is gone.
 func (s *Sandbox) Wait(ctx context.Context) (Outcome, error) {
-	select {
-	case <-s.done:
-		if next := s.successor.Load(); next != nil {
-			return next.Wait(ctx)
-		}
-		return s.st.current().Outcome, nil
-	case <-ctx.Done():
-		return Outcome{}, ctx.Err()
+	if err := wait.Until(ctx, s.done); err != nil {
+		return Outcome{}, err
 	}
+	if next := s.successor.Load(); next != nil {
+		return next.Wait(ctx)
+	}
+	return s.st.current().Outcome, nil
 }
 
 // awaitClosed waits until an ended sandbox has let go of its ports and files.
-func (s *Sandbox) awaitClosed(ctx context.Context) error {
-	select {
-	case <-s.closed:
-		return nil
-	case <-ctx.Done():
-		return ctx.Err()
-	}
-}
+func (s *Sandbox) awaitClosed(ctx context.Context) error { return wait.Until(ctx, s.closed) }
 
 // Collect notes that the outcome has been taken, so that the task's next start is a new sandbox.
 func (s *Sandbox) Collect() error {
@@ -97,9 +89,7 @@ func (s *Sandbox) Collect() error {
 
 // ReportAgain tells the store of an end that it missed because it was away.
 func (s *Sandbox) ReportAgain() {
-	select {
-	case <-s.done:
+	if wait.Closed(s.done) {
 		s.reporter.markEnded()
-	default:
 	}
 }

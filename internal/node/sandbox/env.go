@@ -2,8 +2,6 @@ package sandbox
 
 import (
 	"encoding/json"
-	"errors"
-	"io/fs"
 	"maps"
 	"os"
 	"path/filepath"
@@ -37,15 +35,11 @@ func addEnv(dir string, more map[string]string) error {
 	if len(more) == 0 {
 		return nil
 	}
-	text, _ := json.Marshal(storedEnv{envVersion, merged(loadEnv(dir), more)}) // it cannot fail
-	return atomicfile.WriteVolatile(filepath.Join(dir, envFile), text, 0o600)
+	return atomicfile.WriteVolatileJSON(filepath.Join(dir, envFile), storedEnv{envVersion, merged(loadEnv(dir), more)}, 0o600)
 }
 
 func removeEnv(dir string) error {
-	if err := os.Remove(filepath.Join(dir, envFile)); !errors.Is(err, fs.ErrNotExist) {
-		return err
-	}
-	return nil
+	return os.RemoveAll(filepath.Join(dir, envFile))
 }
 
 func merged(below, above map[string]string) map[string]string {

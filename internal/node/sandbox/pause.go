@@ -11,6 +11,7 @@ import (
 	"github.com/yurt-sandbox/yurt/internal/snapshot"
 	"github.com/yurt-sandbox/yurt/internal/telemetry"
 	"github.com/yurt-sandbox/yurt/internal/vmm"
+	"github.com/yurt-sandbox/yurt/internal/wait"
 )
 
 // retryPause is the wait before a pause that nobody is waiting for, or its mark, is tried again.
@@ -38,12 +39,10 @@ type attempt struct {
 }
 
 func (a *attempt) wait(ctx context.Context) (lifecycle.Pause, error) {
-	select {
-	case <-a.done:
-		return a.paused, a.err
-	case <-ctx.Done():
-		return lifecycle.Pause{}, ctx.Err()
+	if err := wait.Until(ctx, a.done); err != nil {
+		return lifecycle.Pause{}, err
 	}
+	return a.paused, a.err
 }
 
 // Pause is for a user's request. The pause goes on if ctx ends first.

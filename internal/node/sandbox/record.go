@@ -87,15 +87,11 @@ type Record struct {
 
 // save waits for the disk only if the sandbox is to outlive a power cut, which takes its VM.
 func (r *Record) save(dir string) error {
-	data, err := json.Marshal(r)
-	if err != nil {
-		return err
-	}
-	write := atomicfile.WriteVolatile
+	write := atomicfile.WriteVolatileJSON
 	if r.canFallBack() || r.Crash != nil {
-		write = atomicfile.Write
+		write = atomicfile.WriteJSON
 	}
-	return write(filepath.Join(dir, recordFile), data, 0o600)
+	return write(filepath.Join(dir, recordFile), r, 0o600)
 }
 
 func LoadRecord(dir string) (Record, error) {

@@ -144,12 +144,7 @@ func (s *Slot) awaitClaim() bool {
 		_ = s.checkKey(s.st.life)     // so that the claim's check has logged in already
 		_ = s.fencer.probe(s.st.life) // and the claim need not ask Nomad
 	}
-	select {
-	case <-s.st.claimed:
-		return true
-	case <-s.st.life.Done():
-		return false
-	}
+	return wait.Until(s.st.life, s.st.claimed) == nil
 }
 
 // awaited reports whether somebody waits for this VM's start: a claim, or a plain job.

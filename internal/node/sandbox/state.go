@@ -143,12 +143,10 @@ func (st *state) fail(err error) {
 }
 
 func (st *state) awaitReady(ctx context.Context) error {
-	select {
-	case <-st.ready:
-		return st.startErr
-	case <-ctx.Done():
-		return ctx.Err()
+	if err := wait.Until(ctx, st.ready); err != nil {
+		return err
 	}
+	return st.startErr
 }
 
 // within derives a context that also ends with the sandbox.

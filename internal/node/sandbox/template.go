@@ -11,6 +11,7 @@ import (
 	"github.com/yurt-sandbox/yurt/internal/node/disks"
 	"github.com/yurt-sandbox/yurt/internal/snapshot"
 	"github.com/yurt-sandbox/yurt/internal/template"
+	"github.com/yurt-sandbox/yurt/internal/wait"
 )
 
 // findTemplate gets the booted snapshot that the sandbox is restored from, and makes it if the node has none.
@@ -79,13 +80,7 @@ func (b *Builder) Outdated(ctx context.Context) bool {
 func (b *Builder) RemakeTemplate() (err error) {
 	ctx, cancel := context.WithCancel(b.st.life)
 	defer cancel()
-	go func() {
-		select {
-		case <-b.st.claimed:
-			cancel()
-		case <-ctx.Done():
-		}
-	}()
+	wait.AfterClose(ctx, b.st.claimed, cancel)
 	defer func() {
 		if err != nil && b.st.current().Status.Is(lifecycle.VMWarm) {
 			b.st.warn("The slot's template could not be made again, so the slot stays as it is", err)

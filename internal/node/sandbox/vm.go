@@ -8,6 +8,7 @@ import (
 
 	"github.com/yurt-sandbox/yurt/internal/node/host"
 	"github.com/yurt-sandbox/yurt/internal/vmm"
+	"github.com/yurt-sandbox/yurt/internal/wait"
 )
 
 const (
@@ -79,12 +80,7 @@ func (v *vm) logConsole() {
 
 // usage is zero while there is no machine.
 func (v *vm) usage() vmm.Usage {
-	select {
-	case <-v.st.ready:
-	default:
-		return vmm.Usage{}
-	}
-	if v.machine == nil || v.st.ended() {
+	if !wait.Closed(v.st.ready) || v.machine == nil || v.st.ended() {
 		return vmm.Usage{}
 	}
 	usage, _ := v.machine.Usage() // it fails only for a VM that has just ended

@@ -10,6 +10,7 @@ import (
 	"github.com/yurt-sandbox/yurt/internal/fault"
 	"github.com/yurt-sandbox/yurt/internal/telemetry"
 	"github.com/yurt-sandbox/yurt/internal/vmm/reserve"
+	"github.com/yurt-sandbox/yurt/internal/wait"
 )
 
 var (
@@ -57,10 +58,7 @@ func (g *Guard) Run(ctx context.Context, shed func(bytes int64), freeze func()) 
 		}
 		if full := v.Lack(0) > 0; full != wasFull {
 			wasFull = full
-			select {
-			case g.filled <- struct{}{}:
-			default:
-			}
+			wait.TrySend(g.filled, struct{}{})
 		}
 		if v.All || len(v.Writers) > 0 {
 			freeze()

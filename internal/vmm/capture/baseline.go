@@ -68,11 +68,7 @@ func (d baselineDir) read() (record, error) {
 
 func (d baselineDir) write(r record) error {
 	r.Version = recordVersion
-	data, err := json.Marshal(r)
-	if err != nil {
-		return err
-	}
-	return atomicfile.WriteVolatile(filepath.Join(string(d), recordFile), data, 0o600)
+	return atomicfile.WriteVolatileJSON(filepath.Join(string(d), recordFile), r, 0o600)
 }
 
 // sweep erases the files that the baseline of a generation does not need. Cleanup gets those that it misses.

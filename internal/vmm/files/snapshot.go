@@ -104,11 +104,7 @@ func WriteSnapshot(ctx context.Context, dir, name string, spec vmm.Spec, state S
 			return fmt.Errorf("write the snapshot's %s: %w", part.name, err)
 		}
 	}
-	data, err := json.Marshal(manifest{Version: formatVersion, shape: shapeOf(name, spec)})
-	if err != nil {
-		return err
-	}
-	return atomicfile.Write(filepath.Join(dir, manifestFile), data, 0o644)
+	return atomicfile.WriteJSON(filepath.Join(dir, manifestFile), manifest{Version: formatVersion, shape: shapeOf(name, spec)}, 0o644)
 }
 
 // CheckSnapshot tells whether the VMM called name can restore dir as spec.

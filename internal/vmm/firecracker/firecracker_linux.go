@@ -41,7 +41,7 @@ func (f *VMM) Probe(ctx context.Context) (vmm.Info, error) {
 	}
 	// Clouds give different processors one name, so the numbers go with it.
 	cpu := fmt.Sprintf("%s (family %s, model %s)", vmm.CPUInfo("model name"), vmm.CPUInfo("cpu family"), vmm.CPUInfo("model"))
-	return vmm.Info{Name: Name, Version: found.firecracker.version, CPU: cpu}, nil
+	return vmm.Info{Name: Name, Version: found.firecracker.Version, CPU: cpu}, nil
 }
 
 func (f *VMM) find(ctx context.Context) (*installation, error) {

@@ -9,7 +9,6 @@ import (
 	"os/exec"
 	"path/filepath"
 	"regexp"
-	"strconv"
 	"syscall"
 	"time"
 
@@ -26,12 +25,7 @@ const (
 
 // installation is a Firecracker that was found, on a host that can run it.
 type installation struct {
-	firecracker, jailer program
-}
-
-type program struct {
-	path, version string
-	major, minor  int
+	firecracker, jailer vmm.Program
 }
 
 func findInstallation(ctx context.Context, config Config) (*installation, error) {
@@ -57,15 +51,15 @@ func findPrograms(ctx context.Context, config Config) (*installation, error) {
 	if err != nil {
 		return nil, err
 	}
-	if cmp.Or(cmp.Compare(firecracker.major, 1), cmp.Compare(firecracker.minor, minMinor)) < 0 {
-		return nil, fmt.Errorf("%s is version %s, and yurt needs 1.%d or later: %s", firecracker.path, firecracker.version, minMinor, installAdvice)
+	if cmp.Or(cmp.Compare(firecracker.Major, 1), cmp.Compare(firecracker.Minor, minMinor)) < 0 {
+		return nil, fmt.Errorf("%s is version %s, and yurt needs 1.%d or later: %s", firecracker.Path, firecracker.Version, minMinor, installAdvice)
 	}
-	if corruptsDiffs.MatchString(firecracker.version) {
-		return nil, fmt.Errorf("%s is version %s, which corrupts the snapshots of guests over 3 GiB: use 1.14.2 or later", firecracker.path, firecracker.version)
+	if corruptsDiffs.MatchString(firecracker.Version) {
+		return nil, fmt.Errorf("%s is version %s, which corrupts the snapshots of guests over 3 GiB: use 1.14.2 or later", firecracker.Path, firecracker.Version)
 	}
-	if jailer.version != firecracker.version {
+	if jailer.Version != firecracker.Version {
 		return nil, fmt.Errorf("%s is version %s but %s is %s: install both from one release",
-			firecracker.path, firecracker.version, jailer.path, jailer.version)
+			firecracker.Path, firecracker.Version, jailer.Path, jailer.Version)
 	}
 	return &installation{firecracker: firecracker, jailer: jailer}, nil
 }
@@ -75,30 +69,16 @@ var corruptsDiffs = regexp.MustCompile(`^1\.14\.[01]\b`)
 
 var versionPattern = regexp.MustCompile(`^\w+ v((\d+)\.(\d+)\.\S+)`)
 
-func findProgram(ctx context.Context, name string) (program, error) {
+func findProgram(ctx context.Context, name string) (vmm.Program, error) {
 	path, err := exec.LookPath(name)
 	if err != nil {
-		return program{}, fmt.Errorf("%w: %s: %w", vmm.ErrAbsent, installAdvice, err)
+		return vmm.Program{}, fmt.Errorf("%w: %s: %w", vmm.ErrAbsent, installAdvice, err)
 	}
 	// The jailer names the jail after the real file, not after a link to it.
 	if path, err = filepath.EvalSymlinks(path); err != nil {
-		return program{}, err
+		return vmm.Program{}, err
 	}
-	if path, err = filepath.Abs(path); err != nil {
-		return program{}, err
-	}
-	output, err := exec.CommandContext(ctx, path, "--version").CombinedOutput()
-	if err != nil {
-		return program{}, fmt.Errorf("%s --version: %w: %s", path, err, output)
-	}
-	match := versionPattern.FindStringSubmatch(string(output))
-	if match == nil {
-		return program{}, fmt.Errorf("%s is not from a Firecracker release: it gives its version as %q", path, output)
-	}
-	found := program{path: path, version: match[1]}
-	found.major, _ = strconv.Atoi(match[2]) // the pattern admits only digits
-	found.minor, _ = strconv.Atoi(match[3])
-	return found, nil
+	return vmm.Identify(ctx, path, versionPattern, "from a Firecracker release")
 }
 
 // ErrUnfiltered marks a build whose seccomp filters allow everything, as those for glibc do.
@@ -111,7 +91,7 @@ func (f *VMM) CheckFilters(ctx context.Context) error {
 	if found == nil {
 		return errors.New("no Firecracker has been found")
 	}
-	path := found.firecracker.path
+	path := found.firecracker.Path
 	dir, err := os.MkdirTemp("/run", "yurt-probe-")
 	if err != nil {
 		return err

@@ -6,12 +6,12 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
-	"runtime"
 	"strconv"
 	"syscall"
 
 	"golang.org/x/sys/unix"
 
+	"github.com/yurt-sandbox/yurt/internal/isolate"
 	"github.com/yurt-sandbox/yurt/internal/vmm"
 	"github.com/yurt-sandbox/yurt/internal/vmm/process"
 )
@@ -51,7 +51,7 @@ func inJail(spec vmm.Spec, path string) string { return filepath.Join(process.Di
 func (j jail) root() string { return filepath.Join(process.Dir(j.spec), j.layout()) }
 
 func (j jail) layout() string {
-	return filepath.Join("jail", filepath.Base(j.firecracker.path), j.spec.ID, "root")
+	return filepath.Join("jail", filepath.Base(j.firecracker.Path), j.spec.ID, "root")
 }
 
 // create makes the directory, and the files that enter mounts over.
@@ -89,9 +89,9 @@ func checkReadable(path string, uid int) error {
 func (j jail) command() *exec.Cmd {
 	user := strconv.Itoa(j.spec.UID)
 	largestFile := max(j.spec.DiskMiB, j.spec.MemoryMiB) << 20
-	cmd := exec.Command(j.jailer.path,
+	cmd := exec.Command(j.jailer.Path,
 		"--id", j.spec.ID,
-		"--exec-file", j.firecracker.path,
+		"--exec-file", j.firecracker.Path,
 		"--uid", user, "--gid", user,
 		"--chroot-base-dir", filepath.Join(process.Dir(j.spec), "jail"),
 		"--netns", j.spec.Netns,
@@ -109,22 +109,12 @@ func (j jail) command() *exec.Cmd {
 
 // enter calls start on a thread that has the jail's mounts, and then ends the thread.
 func (j jail) enter(start func() error) error {
-	result := make(chan error, 1)
-	go func() {
-		runtime.LockOSThread()
-		if unix.Gettid() == os.Getpid() {
-			// The main thread cannot end. Holding it forces the choice of another.
-			defer runtime.UnlockOSThread()
-			result <- j.enter(start)
-			return
-		}
+	return isolate.OnThread(func() error {
 		if err := j.mount(); err != nil {
-			result <- fmt.Errorf("furnish the jail: %w", err)
-			return
+			return fmt.Errorf("furnish the jail: %w", err)
 		}
-		result <- start()
-	}()
-	return <-result
+		return start()
+	})
 }
 
 func (j jail) mount() error {
@@ -162,7 +152,7 @@ func bind(source, target string, flags uintptr) error {
 // socket exists and before the guest runs. A VMM that its guest takes over can
 // then neither fill the host's disk with new files nor plant links.
 func (j jail) seal() error {
-	for _, path := range []string{"", "dev", "dev/net", "run", filepath.Base(j.firecracker.path)} {
+	for _, path := range []string{"", "dev", "dev/net", "run", filepath.Base(j.firecracker.Path)} {
 		path = filepath.Join(j.root(), path)
 		if err := errors.Join(os.Chown(path, 0, 0), os.Chmod(path, 0o755)); err != nil {
 			return err

@@ -19,6 +19,7 @@ import (
 	"github.com/yurt-sandbox/yurt/internal/vmm"
 	"github.com/yurt-sandbox/yurt/internal/vmm/files"
 	"github.com/yurt-sandbox/yurt/internal/vmm/volume"
+	"github.com/yurt-sandbox/yurt/internal/wait"
 )
 
 const (
@@ -148,13 +149,7 @@ func start(spec vmm.Spec, group cgroup.Group, plan Plan) (*Process, error) {
 func (p *Process) run(ctx context.Context, spec vmm.Spec, plan Plan) error {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	go func() {
-		select {
-		case <-p.done:
-			cancel()
-		case <-ctx.Done():
-		}
-	}()
+	wait.AfterClose(ctx, p.done, cancel)
 
 	err := plan.Run(ctx, p)
 	if err == nil {
@@ -164,7 +159,7 @@ func (p *Process) run(ctx context.Context, spec vmm.Spec, plan Plan) error {
 		return nil
 	}
 
-	if isClosed(p.done) && errors.Is(err, context.Canceled) {
+	if wait.Closed(p.done) && errors.Is(err, context.Canceled) {
 		err = errors.New("the VMM exited")
 	}
 	abort, release := context.WithTimeout(context.WithoutCancel(ctx), abortTimeout)
@@ -180,12 +175,8 @@ func (p *Process) run(ctx context.Context, spec vmm.Spec, plan Plan) error {
 }
 
 func writeRecord(spec vmm.Spec, r record) error {
-	data, err := json.Marshal(r)
-	if err != nil {
-		return err
-	}
 	// No VM survives a power cut, so its record need not.
-	return atomicfile.WriteVolatile(filepath.Join(Dir(spec), recordFile), data, 0o600)
+	return atomicfile.WriteVolatileJSON(filepath.Join(Dir(spec), recordFile), r, 0o600)
 }
 
 // Reattach finds the process that Launch started for the VMM called name.

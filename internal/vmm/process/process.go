@@ -17,6 +17,7 @@ import (
 
 	"github.com/yurt-sandbox/yurt/internal/cgroup"
 	"github.com/yurt-sandbox/yurt/internal/vmm"
+	"github.com/yurt-sandbox/yurt/internal/wait"
 )
 
 // errorTail is how much of the console goes into an error.
@@ -55,7 +56,7 @@ func watch(pid, pidfd int, isChild bool, group cgroup.Group, console *console) *
 func (p *Process) awaitExit() {
 	defer func() { _ = p.pidfd.Close() }()
 	raw, err := p.pidfd.SyscallConn()
-	if err != nil || raw.Read(reap) != nil || isClosed(p.detached) {
+	if err != nil || raw.Read(reap) != nil || wait.Closed(p.detached) {
 		return // only Detach makes the wait fail
 	}
 	p.oomKilled = p.group.OOMKilled()
@@ -80,12 +81,12 @@ func (p *Process) PID() int { return p.pid }
 
 func (p *Process) Done() <-chan struct{} { return p.done }
 
-func (p *Process) OOMKilled() bool { return isClosed(p.done) && p.oomKilled }
+func (p *Process) OOMKilled() bool { return wait.Closed(p.done) && p.oomKilled }
 
 func (p *Process) Console() string { return p.console.text(consoleSize) }
 
 func (p *Process) Usage() (vmm.Usage, error) {
-	if isClosed(p.done) {
+	if wait.Closed(p.done) {
 		return vmm.Usage{}, vmm.ErrGone
 	}
 	cpu, err := p.group.CPU()
@@ -97,10 +98,10 @@ func (p *Process) Usage() (vmm.Usage, error) {
 }
 
 func (p *Process) Kill(ctx context.Context) error {
-	if isClosed(p.done) {
+	if wait.Closed(p.done) {
 		return nil
 	}
-	if isClosed(p.detached) {
+	if wait.Closed(p.detached) {
 		return errDetached
 	}
 	if raw, err := p.pidfd.SyscallConn(); err == nil {
@@ -135,22 +136,13 @@ func (p *Process) Detach() {
 
 // Explain turns a failed call to the VMM into ErrGone, if that is why it failed.
 func (p *Process) Explain(err error) error {
-	if err == nil || !isClosed(p.done) {
+	if err == nil || !wait.Closed(p.done) {
 		return err
 	}
 	if p.oomKilled {
 		return fmt.Errorf("%w: it passed its memory limit", vmm.ErrGone)
 	}
 	return fmt.Errorf("%w: %w", vmm.ErrGone, err)
-}
-
-func isClosed(c <-chan struct{}) bool {
-	select {
-	case <-c:
-		return true
-	default:
-		return false
-	}
 }
 
 // OpenPidfd returns a new descriptor for the VMM's process, for a helper to inherit.

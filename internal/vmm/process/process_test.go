@@ -19,6 +19,7 @@ import (
 	"github.com/yurt-sandbox/yurt/internal/cgroup"
 	"github.com/yurt-sandbox/yurt/internal/needs"
 	"github.com/yurt-sandbox/yurt/internal/vmm"
+	"github.com/yurt-sandbox/yurt/internal/wait"
 )
 
 // A shell stands in for the VMM here, to do what no real one does on request.
@@ -74,7 +75,7 @@ func check(t *testing.T, err error) {
 func TestOutOfMemory(t *testing.T) {
 	spec := newSpec(t)
 	p := launch(t, spec, "exec dd if=/dev/zero of=/dev/null bs=64M count=1")
-	eventually(t, "it ends", func() bool { return isClosed(p.Done()) })
+	eventually(t, "it ends", func() bool { return wait.Closed(p.Done()) })
 	if _, err := Reattach(spec, "shell"); !errors.Is(err, vmm.ErrGone) || !strings.Contains(err.Error(), "memory limit") {
 		t.Errorf("Reattach gave %v", err)
 	}

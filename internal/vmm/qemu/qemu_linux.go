@@ -8,7 +8,6 @@ import (
 	"os/exec"
 	"path/filepath"
 	"regexp"
-	"strconv"
 	"sync/atomic"
 	"time"
 
@@ -25,7 +24,7 @@ const overheadMiB = codeCacheMiB + 128
 
 type VMM struct {
 	config Config
-	found  atomic.Pointer[installation]
+	found  atomic.Pointer[vmm.Program]
 }
 
 // New returns a VMM that looks for QEMU when it is first used.
@@ -39,7 +38,7 @@ func (q *VMM) Probe(ctx context.Context) (vmm.Info, error) {
 	if err := process.CheckHost(); err != nil {
 		return vmm.Info{}, err
 	}
-	return vmm.Info{Name: Name, Version: found.version, CPU: "emulated " + cpuModel}, nil
+	return vmm.Info{Name: Name, Version: found.Version, CPU: "emulated " + cpuModel}, nil
 }
 
 func (q *VMM) Boot(ctx context.Context, spec vmm.Spec, image vmm.Image) (vmm.Machine, error) {
@@ -146,7 +145,7 @@ func (q *VMM) launch(ctx context.Context, spec vmm.Spec, args []string, plan pro
 		if err != nil {
 			return nil, err
 		}
-		cmd := exec.Command(found.path, append(args, found.userArgs(spec.UID)...)...)
+		cmd := exec.Command(found.Path, append(args, userArgs(found, spec.UID)...)...)
 		cmd.ExtraFiles = append([]*os.File{socket}, inherit...)
 		return cmd, os.Chmod(monitorPath(spec), 0o600)
 	}
@@ -170,15 +169,9 @@ func (q *VMM) Reattach(_ context.Context, spec vmm.Spec) (vmm.Machine, error) {
 
 func (q *VMM) Cleanup(spec vmm.Spec) error { return process.Cleanup(spec) }
 
-// installation is a QEMU that was found and has run.
-type installation struct {
-	path, version string
-	major, minor  int
-}
-
 var versionPattern = regexp.MustCompile(`version ((\d+)\.(\d+)\.\d+)`)
 
-func (q *VMM) find(ctx context.Context) (*installation, error) {
+func (q *VMM) find(ctx context.Context) (*vmm.Program, error) {
 	if err := vmm.CheckPlatform(); err != nil {
 		return nil, err
 	}
@@ -186,28 +179,18 @@ func (q *VMM) find(ctx context.Context) (*installation, error) {
 	if err != nil {
 		return nil, fmt.Errorf("%w: install QEMU (the package qemu-system-x86 on Debian and Ubuntu): %w", vmm.ErrAbsent, err)
 	}
-	if path, err = filepath.Abs(path); err != nil {
+	found, err := vmm.Identify(ctx, path, versionPattern, "QEMU")
+	if err != nil {
 		return nil, err
 	}
-	output, err := exec.CommandContext(ctx, path, "--version").CombinedOutput()
-	if err != nil {
-		return nil, fmt.Errorf("%s --version: %w: %s", path, err, output)
-	}
-	match := versionPattern.FindStringSubmatch(string(output))
-	if match == nil {
-		return nil, fmt.Errorf("%s is not QEMU: it gives its version as %q", path, output)
-	}
-	found := &installation{path: path, version: match[1]}
-	found.major, _ = strconv.Atoi(match[2]) // the pattern admits only digits
-	found.minor, _ = strconv.Atoi(match[3])
-	q.found.Store(found)
-	return found, nil
+	q.found.Store(&found)
+	return &found, nil
 }
 
 // userArgs make QEMU drop root once it has opened its files.
-func (i *installation) userArgs(uid int) []string {
+func userArgs(qemu *vmm.Program, uid int) []string {
 	user := fmt.Sprintf("%d:%d", uid, uid)
-	if i.major > 9 || i.major == 9 && i.minor >= 1 {
+	if qemu.Major > 9 || qemu.Major == 9 && qemu.Minor >= 1 {
 		return []string{"-run-with", "user=" + user}
 	}
 	return []string{"-runas", user}

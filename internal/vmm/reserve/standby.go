@@ -5,7 +5,6 @@ package reserve
 import (
 	"context"
 	"errors"
-	"fmt"
 	"io"
 	"log/slog"
 	"os"
@@ -18,6 +17,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/yurt-sandbox/yurt/internal/flock"
 	"github.com/yurt-sandbox/yurt/internal/vmm"
 	"github.com/yurt-sandbox/yurt/internal/vmm/firecracker"
 	"github.com/yurt-sandbox/yurt/internal/vmm/process"
@@ -52,11 +52,11 @@ func init() {
 
 // TakeOver relieves the standby of an earlier process, and keeps one ready for when this process or ctx ends.
 func TakeOver(ctx context.Context, dir string, log *slog.Logger) error {
-	claim, err := lock(filepath.Dir(dir), os.O_RDONLY, unix.LOCK_SH)
+	claim, err := flock.Open(filepath.Dir(dir), os.O_RDONLY, unix.LOCK_SH)
 	if err != nil {
 		return err
 	}
-	relieved, err := lock(filepath.Join(filepath.Dir(dir), standbyLock), os.O_CREATE, unix.LOCK_EX)
+	relieved, err := flock.Open(filepath.Join(filepath.Dir(dir), standbyLock), os.O_CREATE, unix.LOCK_EX)
 	if err != nil {
 		return errors.Join(err, claim.Close())
 	}
@@ -86,7 +86,7 @@ func runStandby(ctx context.Context, dir string) error {
 }
 
 func standBy(dir string) error {
-	working, err := lock(filepath.Join(filepath.Dir(dir), standbyLock), os.O_RDONLY, unix.LOCK_EX)
+	working, err := flock.Open(filepath.Join(filepath.Dir(dir), standbyLock), os.O_RDONLY, unix.LOCK_EX)
 	if err != nil {
 		return err
 	}
@@ -129,7 +129,7 @@ func standBy(dir string) error {
 }
 
 func hasPlugin(dir string) bool {
-	probe, err := lock(filepath.Dir(dir), os.O_RDONLY, unix.LOCK_EX|unix.LOCK_NB)
+	probe, err := flock.Open(filepath.Dir(dir), os.O_RDONLY, unix.LOCK_EX|unix.LOCK_NB)
 	if err == nil {
 		_ = probe.Close()
 	}
@@ -149,16 +149,4 @@ func freeze(ctx context.Context, name string, spec vmm.Spec) error {
 	}
 	defer machine.Detach()
 	return machine.Freeze(ctx)
-}
-
-func lock(path string, flag, how int) (*os.File, error) {
-	file, err := os.OpenFile(path, flag, 0o600)
-	if err != nil {
-		return nil, err
-	}
-	if err := unix.Flock(int(file.Fd()), how); err != nil {
-		_ = file.Close()
-		return nil, fmt.Errorf("lock %s: %w", path, err)
-	}
-	return file, nil
 }

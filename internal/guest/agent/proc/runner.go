@@ -4,7 +4,6 @@
 package proc
 
 import (
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -231,10 +230,7 @@ func (r *Runner) writeEnv() error {
 	if r.envFile == "" {
 		return nil
 	}
-	text, err := json.Marshal(r.env)
-	if err == nil {
-		err = atomicfile.WriteVolatile(r.envFile, text, 0o644)
-	}
+	err := atomicfile.WriteVolatileJSON(r.envFile, r.env, 0o644)
 	// Root may have removed the directory, which must not keep the sandbox from resuming.
 	if err != nil && !errors.Is(err, os.ErrNotExist) {
 		return fmt.Errorf("sharing the environment: %w", err)

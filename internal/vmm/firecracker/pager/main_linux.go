@@ -5,10 +5,10 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"syscall"
 
 	"golang.org/x/sys/unix"
 
+	"github.com/yurt-sandbox/yurt/internal/isolate"
 	"github.com/yurt-sandbox/yurt/internal/snapshot/layer"
 )
 
@@ -71,14 +71,7 @@ func run() error {
 // confine leaves the process in an empty root, as the VMM's user so that it can kill the VMM.
 // That cannot reach the pager in turn: it is in a PID namespace of its own.
 func confine(uid int) error {
-	err := errors.Join(
-		unix.Chroot("."),
-		syscall.Setgroups(nil),
-		syscall.Setresgid(uid, uid, uid),
-		syscall.Setresuid(uid, uid, uid),
-		unix.Prctl(unix.PR_SET_DUMPABLE, 0, 0, 0, 0), // a core dump would have keys and pages
-	)
-	if err != nil {
+	if err := isolate.DropRoot(uid); err != nil {
 		return fmt.Errorf("give up root: %w", err)
 	}
 	return nil

@@ -1,4 +1,4 @@
-// Package sorted walks maps in the order of their keys. The control plane does so wherever the order decides which call is
+// Package sorted walks maps in the order of their keys. yurt does so wherever the order decides which call is
 // made first or which item is chosen, so that a simulation with the same seed takes the same course.
 package sorted
 
