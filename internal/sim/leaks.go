@@ -27,6 +27,7 @@ func (w *world) checkNothingIsLeft(users []*user) {
 		known[u.id] = true
 	}
 	for until := time.Now().Add(patience); ; time.Sleep(2 * time.Second) {
+		time.Sleep(upTo(janitor.dice, maxLatency)) // so that it looks at no instant at which a node sweeps
 		left := w.leftovers()
 		if len(left) == 0 {
 			break

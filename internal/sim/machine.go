@@ -92,7 +92,7 @@ func (m *machine) startPlugin() {
 			VMM:   vmm.NewReleases(vmm.Kind{Open: func(string) vmm.VMM { return fakeVMM{p.process} }}, "", ""),
 			Store: snapshot.New(fakeBucket{p.process}), CacheBytes: 1 << 30, TenantQuota: 1 << 30, Log: w.logger(m.name),
 			Key:   func(_, alloc string) keys.Key { return fakeKey{fakeVault{from: p.process}, alloc} },
-			Nomad: func(s sandbox.Spec) lease.Reader { return taskLine{p.process, s.AllocID} },
+			Nomad: func(sandbox.Spec) lease.Reader { return taskLine{p.process} },
 		})
 		if p.life.Err() == nil {
 			w.must(errors.Join(linked, err))

@@ -209,13 +209,10 @@ func (n *fakeNomad) serveVariable(method, path string, query url.Values, body []
 }
 
 // taskLine is a task's way to Nomad, by which its node renews a lease.
-type taskLine struct {
-	*process
-	alloc string
-}
+type taskLine struct{ *process }
 
 func (l taskLine) read(ctx context.Context, path string) (*nomad.Variable, error) {
-	v, err := get(ctx, l.process, toNomad, l.alloc+" reads "+path, func() (*nomad.Variable, error) { return l.w.nomad.variables[path], nil })
+	v, err := get(ctx, l.process, toNomad, "read "+path, func() (*nomad.Variable, error) { return l.w.nomad.variables[path], nil })
 	if err != nil {
 		return nil, fault.Wrap(err, fault.Unavailable, "the node cannot read from Nomad")
 	}

@@ -16,7 +16,7 @@ import (
 
 var (
 	firstSeed = flag.Uint64("first", 1, "the first seed")
-	seedCount = flag.Uint64("seeds", 10, "how many seeds to play")
+	seedCount = flag.Uint64("seeds", 20, "how many seeds to play")
 	show      = flag.Bool("show", false, "print every call and log line")
 )
 
@@ -58,11 +58,17 @@ func TestSeeds(t *testing.T) {
 	}
 }
 
-func TestASeedReplays(t *testing.T) {
+// Two timers that are set for one instant fire in random order, which changes the course of about one seed in 500.
+// A loop over a map in the real code would change most.
+func TestSeedsReplay(t *testing.T) {
 	needs.Long(t, "cannot pass under the race detector, which shuffles the goroutines")
+	var strayed []uint64
 	for seed := *firstSeed; seed < *firstSeed+*seedCount; seed++ {
-		if first, second := play(t, seed), play(t, seed); first.Course != second.Course {
-			t.Errorf("seed %d took another course", seed)
+		if play(t, seed).Course != play(t, seed).Course {
+			strayed = append(strayed, seed)
 		}
+	}
+	if t.Logf("seeds that took another course: %v", strayed); len(strayed) > 2 {
+		t.Fail()
 	}
 }
