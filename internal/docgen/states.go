@@ -41,13 +41,20 @@ func statesPage(dir string) (string, error) {
 	}
 	var changes strings.Builder
 	for _, rule := range lifecycle.Transitions {
-		in := strings.ReplaceAll(strings.Trim(fmt.Sprint(rule.In), "[]"), " ", ", ")
 		for _, change := range rule.Changes {
 			name := reflect.TypeOf(change).Name()
-			fmt.Fprintf(&changes, "| `%s` | %s | It %s |\n", name, in, comments[name])
+			fmt.Fprintf(&changes, "| `%s` | %s | It %s |\n", name, listOf(rule.In), comments[name])
 		}
 	}
-	return fmt.Sprintf(statesText, phases.String(), changes.String()), nil
+	var events strings.Builder
+	for _, rule := range lifecycle.VMTransitions {
+		fmt.Fprintf(&events, "| %s | %s | %s |\n", rule.Event, listOf(rule.In), rule.To)
+	}
+	return fmt.Sprintf(statesText, &phases, &changes, &events), nil
+}
+
+func listOf(states any) string {
+	return strings.ReplaceAll(strings.Trim(fmt.Sprint(states), "[]"), " ", ", ")
 }
 
 // afterName returns a doc comment as one line, without the name that it starts with.
@@ -69,5 +76,12 @@ The control plane keeps a record of each sandbox, and the record is always in on
 Only these changes move a record to another phase. Each is refused in a phase that is not listed.
 
 | Change | Allowed in | Effect |
+|---|---|---|
+%s
+## A VM on its node
+
+A sandbox has a new VM each time that it is resumed. Its node keeps that VM's [own state](../internals/architecture.md#a-sandboxs-life).
+
+| Event | Allowed in | Leads to |
 |---|---|---|
 %s`

@@ -11,5 +11,5 @@
 //
 // Time is that of testing/synctest, which passes only when every goroutine is blocked. Each call to a fake sleeps
 // for a time that follows from the seed and the call, so the calls happen one at a time, in an order that replays.
-// docs/internals/contributing.md says how to run it.
+// docs/internals/simulation.md says how to run it.
 package sim
