@@ -113,7 +113,7 @@ func (t *table) succeed(ctx context.Context, resume *sandbox.Resume) (*sandbox.S
 		return nil, fault.New(fault.Conflict, "sandbox %s is already running", r.ID)
 	}
 	if t.cancelled.covers(r.Spec.Tenant, r.ID, r.Generation) {
-		return nil, fault.New(fault.Conflict, "this start of sandbox %s came too late, and has been given up; try again", r.ID)
+		return nil, sandbox.ErrTooLate(r.ID)
 	}
 	s, err := resume.Start(ctx, t.freeUID(), earlier)
 	if err == nil {

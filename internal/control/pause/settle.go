@@ -47,14 +47,30 @@ func (c *Controller) Settle(ctx context.Context, r lifecycle.Record) error {
 
 // finalOutcome is outcome, once the node has agreed to refuse that claim if it is still on its way.
 func (c *Controller) finalOutcome(ctx context.Context, r lifecycle.Record) (lifecycle.Outcome, error) {
-	if nodeID := r.Start.NodeID; nodeID != "" && !c.Nodes.Down(ctx, nodeID) && !c.Nodes.Forgotten(ctx, nodeID) {
-		if err := c.Nodes.Call(ctx, nodeID, func(n nodeapi.Node) error {
-			return n.CancelStart(ctx, nodeapi.CancelStart{Tenant: r.Tenant, ID: r.ID, Generation: r.Issued})
-		}); err != nil {
-			return lifecycle.Outcome{}, err
-		}
+	nodeID := r.Start.NodeID
+	if nodeID == "" {
+		return lifecycle.Outcome{}, nil
+	}
+	asking, cancel := context.WithTimeout(ctx, cluster.AnswerTimeout/2)
+	defer cancel()
+	// A node that Nomad calls down may still hear the API.
+	err := c.Nodes.Call(asking, nodeID, func(n nodeapi.Node) error {
+		return n.CancelStart(asking, nodeapi.CancelStart{Tenant: r.Tenant, ID: r.ID, Generation: r.Issued})
+	})
+	if err = c.excuseSilence(ctx, nodeID, err); err != nil {
+		return lifecycle.Outcome{}, err
 	}
 	return c.outcome(ctx, r)
+}
+
+// excuseSilence drops the error of a node that has been down or unknown for so long that any VM which it was starting is frozen.
+func (c *Controller) excuseSilence(ctx context.Context, nodeID string, err error) error {
+	if err != nil && c.Nodes.Down(ctx, nodeID) {
+		return c.Nodes.OutlastStart(nodeID)
+	} else if err != nil && c.Nodes.Forgotten(ctx, nodeID) {
+		return nil
+	}
+	return err
 }
 
 // outcome finds out what came of a start's last claim.
@@ -63,12 +79,7 @@ func (c *Controller) outcome(ctx context.Context, r lifecycle.Record) (none life
 		return none, nil
 	}
 	hosted, err := c.Nodes.List(ctx, r.Start.NodeID) // which, unlike Describe, shows a claim that is under way
-	if err != nil && c.Nodes.Down(ctx, r.Start.NodeID) {
-		err = c.Nodes.OutlastStart(r.Start.NodeID)
-	} else if err != nil && c.Nodes.Forgotten(ctx, r.Start.NodeID) {
-		err = nil
-	}
-	if err != nil {
+	if err = c.excuseSilence(ctx, r.Start.NodeID, err); err != nil {
 		return none, err
 	}
 	for _, s := range hosted {

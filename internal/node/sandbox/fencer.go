@@ -60,6 +60,15 @@ func (f *fencer) probe(ctx context.Context) error {
 	return err
 }
 
+// givenUp catches a claim that was held up while the API could not reach this node, and went on elsewhere.
+// If Nomad does not answer, the start goes ahead, and its first lease bounds it.
+func (f *fencer) givenUp(ctx context.Context, id string, generation int) bool {
+	ctx, cancel := context.WithTimeout(ctx, readTimeout)
+	defer cancel()
+	verdict, _ := f.nomad.Verdict(ctx, id, generation)
+	return verdict == lifecycle.Stale
+}
+
 // grant gives the first lease. It needs no read, since the leader cannot suspect a sandbox before its claim has returned.
 func (f *fencer) grant(claimed time.Time) {
 	if r := f.st.current(); r.Unconfirmed {

@@ -60,6 +60,9 @@ func (c *Resume) Prepare(ctx context.Context) error {
 	if err == nil && r.needsLease() {
 		err = slot.fencer.probe(ctx)
 	}
+	if err == nil && r.Unconfirmed && slot.fencer.givenUp(ctx, r.ID, r.Generation) {
+		err = ErrTooLate(r.ID)
+	}
 	return err
 }
 

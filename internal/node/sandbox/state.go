@@ -195,6 +195,11 @@ func ErrNotFound(id string) error {
 	return fault.New(fault.SandboxNotFound, "sandbox %s was not found; it may have timed out or been destroyed", id)
 }
 
+// ErrTooLate is the answer to a claim for a generation that the API has given up.
+func ErrTooLate(id string) error {
+	return fault.New(fault.Conflict, "this start of sandbox %s came too late, and has been given up; try again", id)
+}
+
 func errFenced(id string) error {
 	return fault.New(fault.Unavailable, "sandbox %s is frozen until its node is in touch with Nomad again, or it is recovered on another; try again shortly", id)
 }
