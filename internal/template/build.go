@@ -1,16 +1,23 @@
 package template
 
 import (
+	"bufio"
+	"cmp"
 	"context"
 	"crypto/sha256"
 	"errors"
 	"fmt"
+	"io"
 	"io/fs"
 	"os"
+	"os/exec"
 	"path/filepath"
+	"regexp"
+	"runtime"
 	"slices"
 	"strings"
 	"sync/atomic"
+	"syscall"
 
 	"github.com/yurt-sandbox/yurt/internal/guest"
 )
@@ -122,4 +129,108 @@ func (s *Store) dropsOf(owner string) *atomic.Int64 {
 func ownerPrefix(owner string) string {
 	sum := sha256.Sum256([]byte(owner))
 	return fmt.Sprintf("build%x", sum[:16])
+}
+
+const (
+	debianKeyring  = "/usr/share/keyrings/debian-archive-keyring.gpg"
+	publicMirror   = "http://deb.debian.org/debian"
+	publicSecurity = "http://deb.debian.org/debian-security"
+)
+
+// transportOption matches the apt settings that say how to reach a mirror. Those that
+// would let an unsigned archive through are left out on purpose.
+var transportOption = regexp.MustCompile(`(?i)^Acquire::(https?::\S+|Check-Date|Check-Valid-Until|ForceIPv[46]|Retries) "`)
+
+// writeAptSettings puts the host's proxy, CA, logins and, if it runs Debian, mirrors in dir, as apt.conf and sources.list.
+func writeAptSettings(ctx context.Context, dir string) error {
+	dump, err := exec.CommandContext(ctx, "apt-config", "dump").Output()
+	if err != nil {
+		return fmt.Errorf("apt-config dump: %w", err)
+	}
+	targets, err := exec.CommandContext(ctx, "apt-get", "indextargets", "--format", "$(LABEL) $(REPO_URI)").Output()
+	if err != nil {
+		return fmt.Errorf("apt-get indextargets: %w", err)
+	}
+	options, sources := parseAptSettings(string(dump), string(targets))
+	return errors.Join(
+		os.WriteFile(filepath.Join(dir, "apt.conf"), []byte(options), 0o600),
+		os.WriteFile(filepath.Join(dir, "sources.list"), []byte(sources), 0o600),
+	)
+}
+
+// parseAptSettings returns how a build reaches Debian's archive. The options may have a proxy's password.
+func parseAptSettings(dump, targets string) (options, sources string) {
+	var conf strings.Builder
+	conf.WriteString(`Acquire::Retries "3";
+Dir::Etc::netrc "/etc/apt/auth.conf";
+Dir::Etc::netrcparts "/etc/apt/auth.conf.d";
+`)
+	for line := range strings.Lines(dump) {
+		if transportOption.MatchString(line) {
+			conf.WriteString(line)
+		}
+	}
+	mirrors := map[string]string{}
+	for line := range strings.Lines(targets) {
+		label, uri, _ := strings.Cut(strings.TrimSpace(line), " ")
+		if mirrors[label] == "" && !strings.Contains(uri, " ") && !strings.HasPrefix(uri, "cdrom:") {
+			mirrors[label] = uri
+		}
+	}
+	return conf.String(), aptSources(cmp.Or(mirrors["Debian"], publicMirror), cmp.Or(mirrors["Debian-Security"], publicSecurity))
+}
+
+func aptSources(mirror, security string) string {
+	return fmt.Sprintf("deb [signed-by=%[1]s] %[2]s %[4]s main\ndeb [signed-by=%[1]s] %[3]s %[4]s-security main\n",
+		debianKeyring, mirror, security, suite)
+}
+
+// errorLines is how much of a failed program's output its error shows.
+const errorLines = 12
+
+// urlLogin matches the user and password in a mirror's or a proxy's address.
+var urlLogin = regexp.MustCompile(`://[^/@\s]+@`)
+
+// runContained runs a program in mount and process namespaces of its own, and passes on each line that it
+// prints. However the program or this process ends, none of the program's mounts or children is left.
+func runContained(ctx context.Context, dir string, onLine func(string), argv ...string) error {
+	// The shell is the namespace's first process, which must collect orphans and gets no default signal handling.
+	wrapper := []string{"--mount", "--pid", "--mount-proc", "--fork", "--kill-child", "sh", "-c", `umask 022; "$@"; exit`, "sh"}
+	cmd := exec.CommandContext(ctx, "unshare", append(wrapper, argv...)...)
+	cmd.Dir = dir
+	cmd.Env = buildEnvironment()
+	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true, Pdeathsig: syscall.SIGKILL}
+	output, err := cmd.StdoutPipe()
+	if err != nil {
+		return err
+	}
+	cmd.Stderr = cmd.Stdout
+
+	// Pdeathsig fires when the thread that started the program ends.
+	runtime.LockOSThread()
+	defer runtime.UnlockOSThread()
+	if err := cmd.Start(); err != nil {
+		return err
+	}
+	var tail []string
+	for lines := bufio.NewScanner(output); lines.Scan(); {
+		onLine(lines.Text())
+		tail = append(tail[max(0, len(tail)+1-errorLines):], lines.Text())
+	}
+	_, _ = io.Copy(io.Discard, output) // if a line was too long to scan
+	if err := cmd.Wait(); err != nil {
+		return fmt.Errorf("%s: %w:\n%s", argv[0], err, urlLogin.ReplaceAllString(strings.Join(tail, "\n"), "://"))
+	}
+	return nil
+}
+
+// buildEnvironment keeps the host's tokens away from packages' scripts.
+func buildEnvironment() []string {
+	env := []string{"LC_ALL=C.UTF-8", "PATH=/usr/sbin:/usr/bin:/sbin:/bin:" + os.Getenv("PATH")}
+	for _, name := range []string{"http_proxy", "https_proxy", "no_proxy"} {
+		if value, ok := os.LookupEnv(name); ok {
+			env = append(env, name+"="+value)
+		}
+	}
+	return env
 }

@@ -6,10 +6,15 @@
 package pool
 
 import (
+	"cmp"
 	"context"
+	"fmt"
 	"log/slog"
+	"maps"
 	"net/http"
+	"slices"
 	"strconv"
+	"time"
 
 	nomad "github.com/hashicorp/nomad/api"
 
@@ -17,6 +22,10 @@ import (
 	"github.com/yurt-sandbox/yurt/internal/control/cluster"
 	"github.com/yurt-sandbox/yurt/internal/control/nomadcall"
 	"github.com/yurt-sandbox/yurt/internal/control/records"
+	"github.com/yurt-sandbox/yurt/internal/fault"
+	"github.com/yurt-sandbox/yurt/internal/hexid"
+	"github.com/yurt-sandbox/yurt/internal/lifecycle"
+	"github.com/yurt-sandbox/yurt/internal/nodeapi"
 )
 
 // Pools is the pools' jobs and their slots. It is safe for concurrent use.
@@ -96,4 +105,84 @@ func SlotsByNode(ctx context.Context, client *nomad.Client) (map[string]int, err
 		}
 	}
 	return counts, err
+}
+
+// A job's id says who made it: the leader's slots are POOL/dispatch-..., a create's are
+// POOL/dispatch-cold-..., or POOL/custom-... in another shape than the pool's. Where the job
+// says which nodes it wants, the leader's are POOL/slot-... and a create's POOL/custom-....
+const (
+	ColdPrefix   = "cold"
+	customPrefix = "custom"
+	slotPrefix   = "slot"
+	// PrimerPrefix marks a slot that is made so that a new node fetches and boots its template.
+	PrimerPrefix = "prepare"
+)
+
+// ReservedPrefix begins the revision of a slot that is kept for one move. No other claim asks for that revision.
+const ReservedPrefix = "move-"
+
+// RoomPatience is how long a create's slot may wait for room in a full cluster.
+const RoomPatience = 45 * time.Second
+
+// MakeSlot submits the job of one slot, and returns it with the evaluation that will place it.
+func (ps *Pools) MakeSlot(ctx context.Context, p *Pool, prefix string) (id cluster.JobID, evalID string, err error) {
+	// A call that is cut short may still have made a job, whose name nobody would know.
+	ctx, cancel := nomadcall.Detach(ctx)
+	defer cancel()
+	meta := map[string]string{PoolMeta: p.PoolName, RevisionMeta: p.Revision}
+	if p.Build != "" {
+		meta[BuildMeta] = p.Build
+	}
+	if !p.Custom && !p.steered {
+		reply, _, err := ps.nomad.Jobs().DispatchOpts(&nomad.DispatchOptions{JobID: p.PoolName, Meta: meta, IdPrefixTemplate: prefix}, nomadcall.Write(ctx, p.Tenant))
+		if err != nil {
+			return cluster.JobID{}, "", nomadcall.Failure(err, "dispatch "+p.PoolName)
+		}
+		return cluster.JobID{Tenant: p.Tenant, Name: reply.DispatchedJobID}, reply.EvalID, nil
+	}
+	if prefix == ColdPrefix {
+		prefix = customPrefix
+	}
+	job, name := *p.Job, fmt.Sprintf("%s/%s-%s", p.PoolName, cmp.Or(prefix, slotPrefix), hexid.Random(8))
+	job.ID, job.Name, job.Meta, job.ParameterizedJob = &name, &name, maps.Clone(job.Meta), nil
+	maps.Copy(job.Meta, meta)
+	reply, _, err := ps.nomad.Jobs().Register(&job, nomadcall.Write(ctx, p.Tenant))
+	if err != nil {
+		return cluster.JobID{}, "", nomadcall.Failure(err, "register "+name)
+	}
+	return cluster.JobID{Tenant: p.Tenant, Name: name}, reply.EvalID, nil
+}
+
+// Withdraw ends a slot that nobody has claimed. Once a slot is placed only its node can tell, so
+// the error is then the node's: fault.Conflict if it was claimed, another if the node does not
+// know it yet. The leader purges the job of a slot that its node retired.
+func (ps *Pools) Withdraw(ctx context.Context, id cluster.JobID) error {
+	alloc, err := ps.jobs.AllocOf(ctx, id)
+	if err != nil {
+		return err
+	}
+	if alloc == nil || cluster.AllocEnded(alloc) {
+		// Nomad may place the job between that read and this write, and a create may
+		// then wait for the slot. That create checks the job afterwards: see search.confirm in package claim.
+		return ps.Purge(ctx, id)
+	}
+	return ps.nodes.Call(ctx, alloc.NodeID, func(n nodeapi.Node) error { return n.Retire(ctx, alloc.ID) })
+}
+
+// Purge deregisters a slot's job, but leaves it while a record says that a sandbox runs there. Otherwise
+// cluster.Jobs.WhyStopped would take yurt's own clean-up for a stop by the sandbox's owner, which ends the sandbox.
+func (ps *Pools) Purge(ctx context.Context, id cluster.JobID) error {
+	if slices.ContainsFunc(ps.records.Awake(id.Tenant), func(r records.Row) bool {
+		return r.Value.State() == lifecycle.Running && r.Value.JobID == id.Name
+	}) {
+		return nil
+	}
+	return ps.jobs.Deregister(ctx, id)
+}
+
+// StartFailed returns the error for a slot whose task failed. It keeps the fault code that the node tagged reason with.
+func StartFailed(p *Pool, reason string) error {
+	// Had the claim reached the slot before it failed, the node would have given the same code.
+	code, reason := fault.Untag(reason)
+	return fault.New(cmp.Or(code, fault.StartFailed), "a sandbox of pool %q failed to start: %s", p.PoolName, reason)
 }
