@@ -32,9 +32,9 @@ var KillUnreached = ForceEnd{Killed, reasonKilled}
 // NoteEnd records that the VM has ended, and left no snapshot to go on from.
 type NoteEnd struct {
 	Generation int
-	At     time.Time
-	Code   Reason
-	Reason string
+	At         time.Time
+	Code       Reason
+	Reason     string
 }
 
 func (c NoteEnd) apply(r *Record, _ time.Time) error {

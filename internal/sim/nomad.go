@@ -47,12 +47,11 @@ type fakeNomad struct {
 	lockUntil time.Time
 	jobs      []*job
 	allocs    []*alloc
-	// purged has the index of each purged job's purge.
-	purged map[string]uint64
+	purged    map[string]bool
 }
 
 func newFakeNomad(w *world) *fakeNomad {
-	n := &fakeNomad{w: w, index: 1, tables: map[string]uint64{}, variables: map[string]*nomad.Variable{}, purged: map[string]uint64{}}
+	n := &fakeNomad{w: w, index: 1, tables: map[string]uint64{}, variables: map[string]*nomad.Variable{}, purged: map[string]bool{}}
 	n.register(&nomad.Job{
 		ID: new(poolName), Namespace: new(tenant), Meta: map[string]string{pool.WarmMeta: strconv.Itoa(poolSize)},
 		ParameterizedJob: &nomad.ParameterizedJobConfig{MetaRequired: []string{pool.PoolMeta, pool.RevisionMeta}},

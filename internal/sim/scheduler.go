@@ -1,7 +1,6 @@
 package sim
 
 import (
-	"cmp"
 	"encoding/json"
 	"fmt"
 	"maps"
@@ -25,9 +24,9 @@ type job struct {
 
 // alloc is the same for an allocation.
 type alloc struct {
-	ID, Namespace, JobID, NodeID  string
-	DesiredStatus, ClientStatus   string
-	CreateIndex, AllocModifyIndex uint64
+	ID, Namespace, JobID, NodeID string
+	DesiredStatus, ClientStatus  string
+	CreateIndex                  uint64
 
 	meta map[string]string
 }
@@ -81,13 +80,15 @@ func (n *fakeNomad) serveJobs(method, rest string, body []byte) (status int, _ a
 		return http.StatusOK, fields{"EvalID": id}
 	case verb == "allocations":
 		return http.StatusOK, n.listAllocs(func(a *alloc) bool { return a.JobID == id })
-	case verb == "evaluations" && n.purged[id] > 0:
-		return http.StatusOK, []fields{{"TriggeredBy": "job-deregister", "CreateIndex": n.purged[id]}}
+	case verb == "evaluations" && n.purged[id]:
+		return http.StatusOK, []fields{{"TriggeredBy": "job-deregister"}}
 	case verb == "evaluations":
 		return http.StatusOK, []fields{}
 	case method == http.MethodDelete:
-		n.jobs, n.purged[rest] = slices.DeleteFunc(n.jobs, func(j *job) bool { return j.ID == rest }), cmp.Or(n.purged[rest], n.touch("jobs"))
+		n.jobs, n.purged[rest] = slices.DeleteFunc(n.jobs, func(j *job) bool { return j.ID == rest }), true
 		n.stopAllocs(nomad.AllocDesiredStatusStop, func(a *alloc) bool { return a.JobID == rest })
+		n.allocs = n.listAllocs(func(a *alloc) bool { return a.JobID != rest }) // Nomad deletes them, and their clients stop them
+		n.touch("jobs", "allocations")
 		return http.StatusOK, fields{}
 	case n.job(rest) == nil:
 		return http.StatusNotFound, nil
@@ -143,7 +144,8 @@ func (n *fakeNomad) schedule() {
 func (n *fakeNomad) stopAllocs(how string, match func(*alloc) bool) {
 	for _, a := range n.allocs {
 		if match(a) && !a.over() && a.DesiredStatus == nomad.AllocDesiredStatusRun {
-			a.DesiredStatus, a.AllocModifyIndex = how, n.touch("allocations")
+			a.DesiredStatus = how
+			n.touch("allocations")
 		}
 	}
 }

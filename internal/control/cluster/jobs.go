@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"iter"
-	"math"
 	"net/http"
 	"slices"
 	"strings"
@@ -45,7 +44,7 @@ func ByJob[V any](m map[JobID]V) iter.Seq2[JobID, V] {
 	return sorted.MapFunc(m, func(a, b JobID) int { return cmp.Or(cmp.Compare(a.Tenant, b.Tenant), cmp.Compare(a.Name, b.Name)) })
 }
 
-// AllocOf returns the newest allocation of a job, even of a purged one, or nil.
+// AllocOf returns the newest allocation of a job, or nil.
 func (js *Jobs) AllocOf(ctx context.Context, id JobID) (*nomad.AllocationListStub, error) {
 	allocs, _, err := js.nomad.Jobs().Allocations(id.Name, true, nomadcall.Query(ctx, id.Tenant))
 	if err != nil || len(allocs) == 0 {
@@ -155,18 +154,13 @@ const stopLag = 10 * time.Minute
 
 // WhyStopped asks Nomad why it stopped a sandbox's task, which the driver is not told. With an error it gives Stopped.
 func (js *Jobs) WhyStopped(ctx context.Context, job JobID, allocID, nodeID string, at time.Time) (lifecycle.Reason, error) {
-	alloc, _, err := js.nomad.Allocations().Info(allocID, nomadcall.Query(ctx, job.Tenant))
-	if nomadcall.Status(err) == http.StatusNotFound {
-		alloc = &nomad.Allocation{AllocModifyIndex: math.MaxUint64}
-	} else if err != nil {
-		return lifecycle.Stopped, nomadcall.Failure(err, "read allocation "+allocID)
-	}
-	if stopped, err := js.jobStopped(ctx, job, alloc.AllocModifyIndex); err != nil {
+	if stopped, err := js.jobStopped(ctx, job); err != nil {
 		return lifecycle.Stopped, err
 	} else if stopped {
 		return lifecycle.JobStopped, nil
 	}
-	if alloc.DesiredStatus == nomad.AllocDesiredStatusEvict {
+	alloc, _, err := js.nomad.Allocations().Info(allocID, nomadcall.Query(ctx, job.Tenant))
+	if err == nil && alloc.DesiredStatus == nomad.AllocDesiredStatusEvict {
 		return lifecycle.Preempted, nil
 	}
 	if h := js.nodes.Hosts.Cached()[nodeID]; h.Draining || h.drainedAt.After(at.Add(-stopLag)) {
@@ -177,13 +171,12 @@ func (js *Jobs) WhyStopped(ctx context.Context, job JobID, allocID, nodeID strin
 
 // jobStopped reports whether somebody stopped or purged the job. A yes ends the sandbox, so a missing job is not enough:
 // it may have been garbage collected, or lost in a restore of Nomad. A purge leaves a job-deregister evaluation behind.
-// It counts only if it came before the index at which Nomad stopped the allocation, since the leader purges dead jobs too.
-func (js *Jobs) jobStopped(ctx context.Context, id JobID, before uint64) (bool, error) {
+func (js *Jobs) jobStopped(ctx context.Context, id JobID) (bool, error) {
 	job, _, err := js.nomad.Jobs().Info(id.Name, nomadcall.Query(ctx, id.Tenant))
 	if nomadcall.Status(err) != http.StatusNotFound {
 		return err == nil && *job.Stop, nomadcall.Failure(err, "read job "+id.Name)
 	}
 	evals, _, err := js.nomad.Jobs().Evaluations(id.Name, nomadcall.Query(ctx, id.Tenant))
-	purged := slices.ContainsFunc(evals, func(e *nomad.Evaluation) bool { return e.TriggeredBy == "job-deregister" && e.CreateIndex <= before })
+	purged := slices.ContainsFunc(evals, func(e *nomad.Evaluation) bool { return e.TriggeredBy == "job-deregister" })
 	return purged, nomadcall.Failure(err, "list the evaluations of "+id.Name)
 }

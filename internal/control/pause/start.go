@@ -116,13 +116,15 @@ func (s *start) issue(ctx context.Context, nodeID string, left lifecycle.Pause, 
 		r, err := s.controller.Records.Reload(ctx, s.tenant, s.id)
 		if err != nil {
 			return 0, err
+		} else if r.Start.Holder != s.holder { // the generation that finalOutcome would cancel is another replica's
+			return 0, lifecycle.ErrStartLost
 		}
+		s.issuedTo = "" // whatever comes next, that node may refuse its generation from now on
 		if outcome, err := s.controller.finalOutcome(ctx, r); err != nil {
 			return 0, err
 		} else if outcome != (lifecycle.Outcome{}) {
 			return 0, errStarted
 		}
-		s.issuedTo = "" // that node now refuses its generation
 	}
 	// Once the record names a node, Settle needs that node's answer. So do not name one that is already silent.
 	if _, err := s.controller.Nodes.Describe(ctx, nodeID, s.id); cluster.Unreachable(err) {
