@@ -104,7 +104,7 @@ func (c call) bind(tag reflect.StructTag, field any) error {
 		return badParameter(name, runtime.BindStringToObject(c.Header.Get(name), field))
 	}
 	const explode = true // a list repeats its name
-	return badParameter(name, runtime.BindQueryParameter("form", explode, options != "omitempty", name, c.URL.Query(), field))
+	return badParameter(name, runtime.BindQueryParameterWithOptions("form", explode, options != "omitempty", name, c.URL.Query(), field, runtime.BindQueryParameterOptions{}))
 }
 
 func (c call) pathNumber(name string) (number int, _ error) {

@@ -50,7 +50,7 @@ func (g fakeGuest) Quiesce(ctx context.Context) error {
 func (g fakeGuest) Wake(ctx context.Context, reborn *guest.Rebirth) error {
 	return g.tell(ctx, "wake", func(v *vm) {
 		if v.quiesced = false; reborn != nil {
-			v.setHostname(reborn.Identity.Hostname)
+			v.setHostname(reborn.Hostname)
 		}
 	})
 }

@@ -58,7 +58,7 @@ func (n *fakeNomad) serveJobs(method, rest string, body []byte) (status int, _ a
 	var request struct {
 		Job              *nomad.Job
 		Meta             map[string]string
-		IdPrefixTemplate string //nolint:staticcheck // Nomad's name
+		IdPrefixTemplate string
 	}
 	id, verb := strings.TrimSuffix(folderOf(rest), "/"), rest[len(folderOf(rest)):]
 	if verb == "plan" {

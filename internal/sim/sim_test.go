@@ -64,7 +64,7 @@ func TestSeedsReplay(t *testing.T) {
 	needs.Long(t, "cannot pass under the race detector, which shuffles the goroutines")
 	var strayed []uint64
 	for seed := *firstSeed; seed < *firstSeed+*seedCount; seed++ {
-		if play(t, seed).Course != play(t, seed).Course {
+		if first, second := play(t, seed), play(t, seed); first.Course != second.Course {
 			strayed = append(strayed, seed)
 		}
 	}

@@ -185,11 +185,12 @@ func (l *Leader) measure(s *pool.Overview) {
 			add(0, state)
 		}
 		for id, h := range l.Nodes.Hosts.Cached() {
-			if !h.Up {
+			switch {
+			case !h.Up:
 				add(1, "down")
-			} else if l.Nodes.Silent(id) {
+			case l.Nodes.Silent(id):
 				add(1, "silent")
-			} else {
+			default:
 				add(1, "up")
 			}
 		}

@@ -1,5 +1,6 @@
 //go:build linux
 
+// Package files makes what a VM keeps on disk, alike for every VMM: its writable disk and its snapshots, all sparse.
 package files
 
 import (

@@ -1,5 +1,8 @@
 //go:build linux
 
+// Package reserve keeps a node's disk from filling under its VMs. Their disks are thin, so together they may
+// promise more than the node has, and a write that then fails corrupts a guest's files. A guard therefore watches
+// the free space, and names the VMs that must be frozen before any write can fail.
 package reserve
 
 import (
