@@ -13,6 +13,7 @@ import (
 	nomad "github.com/hashicorp/nomad/api"
 
 	"github.com/yurt-sandbox/yurt/internal/control/cluster"
+	"github.com/yurt-sandbox/yurt/internal/control/nomadcall"
 	"github.com/yurt-sandbox/yurt/internal/control/pool"
 	"github.com/yurt-sandbox/yurt/internal/control/quota"
 	"github.com/yurt-sandbox/yurt/internal/control/records"
@@ -219,4 +220,19 @@ func WithTempVM[T any](ctx context.Context, c *Claimer, order Order, call func(n
 		err = fault.Wrap(err, fault.Unavailable, "the VM that was started for this request ended before it had answered; try again")
 	}
 	return answer, err
+}
+
+// giveBack undoes a claim. A resumed sandbox is paused again, and never destroyed: if that call
+// seemed to fail, the VM would become the sandbox, and the call could still arrive and kill it.
+func (c *Claimer) giveBack(ctx context.Context, o Order, nodeID, id string) {
+	if o.Issue == nil {
+		c.Nodes.Discard(ctx, nodeID, id)
+		return
+	}
+	ctx, cancel := nomadcall.Detach(ctx)
+	defer cancel()
+	_ = c.Nodes.Call(ctx, nodeID, func(n nodeapi.Node) error { // settling the start finds out how this went
+		_, err := n.Pause(ctx, nodeapi.PauseRequest{ID: id, Kind: snapshot.Pause})
+		return err
+	})
 }

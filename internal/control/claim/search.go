@@ -71,7 +71,7 @@ func (s *search) run(ctx context.Context) (Claimed, error) {
 		return Claimed{}, err
 	}
 	if err := s.confirm(ctx, claimed); err != nil {
-		s.claimer.Nodes.Discard(ctx, claimed.NodeID, claimed.ID)
+		s.claimer.giveBack(ctx, s.order, claimed.NodeID, claimed.ID)
 		return Claimed{}, err
 	}
 	claimed.ColdReason = reason
@@ -141,7 +141,7 @@ func (s *search) claimAt(ctx context.Context, nodeID string, warmOnly bool, pati
 	switch code := fault.CodeOf(err); {
 	case ctx.Err() != nil:
 		if err == nil {
-			s.claimer.Nodes.Discard(ctx, nodeID, claimed.ID)
+			s.claimer.giveBack(ctx, s.order, nodeID, claimed.ID)
 		}
 		return nil, ctx.Err()
 	case code == nodeapi.NoSlot || code == fault.SandboxNotFound: // the second: it was stopped under the claim

@@ -84,7 +84,7 @@ func (s *search) claimNew(ctx context.Context, placed *pool.Pool, coldReason str
 		return nil, passOver(err)
 	}
 	if err := there.confirm(ctx, claimed); err != nil {
-		s.claimer.Nodes.Discard(ctx, claimed.NodeID, claimed.ID)
+		s.claimer.giveBack(ctx, s.order, claimed.NodeID, claimed.ID)
 		return nil, err
 	}
 	claimed.ColdReason = coldReason
