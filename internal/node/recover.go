@@ -63,7 +63,7 @@ func (h *housekeeper) loadRecords() (records []sandbox.Record, _ error) {
 }
 
 // RemoveAll kills and removes every sandbox under a data directory that no process is serving.
-func RemoveAll(dataDir string, hypervisor vmm.VMM) error {
+func RemoveAll(dataDir string, hypervisor vmm.Finder) error {
 	root := sandbox.Root(dataDir)
 	dirs, listErr := sandboxDirs(dataDir)
 	var errs []error

@@ -22,14 +22,15 @@ func (s *Store) release(ctx context.Context) (vmm.Release, error) {
 	if releases, several := s.vmm.(*vmm.Releases); several {
 		return releases.Current(ctx)
 	}
+	only, _ := s.vmm.(vmm.VMM)
 	if info := s.vmmInfo.Load(); info != nil {
-		return vmm.Release{VMM: s.vmm, Info: *info}, nil
+		return vmm.Release{VMM: only, Info: *info}, nil
 	}
 	info, err := s.vmm.Probe(ctx)
 	if err == nil {
 		s.vmmInfo.Store(&info)
 	}
-	return vmm.Release{VMM: s.vmm, Info: info}, err
+	return vmm.Release{VMM: only, Info: info}, err
 }
 
 // Build is the build that the snapshot's guest runs, without its owner.

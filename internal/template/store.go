@@ -35,8 +35,8 @@ type Config struct {
 	SnapshotDir string
 	// Agent is the path of yurt-guest.
 	Agent string
-	// VMM boots the guests that snapshots are taken of, as the user UID.
-	VMM vmm.VMM
+	// VMM is a vmm.VMM or a *vmm.Releases. It boots the guests that snapshots are taken of, as the user UID.
+	VMM vmm.Finder
 	UID int
 	// DiskRate limits those guests, which run tenants' commands.
 	DiskRate vmm.DiskRate
@@ -47,7 +47,7 @@ type Config struct {
 type Store struct {
 	images, snapshots cache
 	agent             agentFile
-	vmm               vmm.VMM
+	vmm               vmm.Finder
 	uid               int
 	diskRate          vmm.DiskRate
 	vmmInfo           atomic.Pointer[vmm.Info]

@@ -35,9 +35,9 @@ type Kind struct {
 }
 
 // Releases is all the versions of one VMM that a host has: the one on PATH, and one in each subdirectory of a
-// directory. They may be added, replaced and removed at any time. As a VMM it is the current one.
+// directory. They may be added, replaced and removed at any time.
 type Releases struct {
-	VMM    // finds and removes the VMs of any release
+	Finder
 	kind   Kind
 	dir    string
 	pinned string
@@ -54,7 +54,7 @@ type probed struct {
 // NewReleases looks for releases in dir, which need not exist. The current one is the newest or, if
 // pinned is set, the newest whose version is pinned or begins with it, as 1.13.2 does with 1.13.
 func NewReleases(kind Kind, dir, pinned string) *Releases {
-	return &Releases{VMM: kind.Open(""), kind: kind, dir: dir, pinned: pinned}
+	return &Releases{Finder: kind.Open(""), kind: kind, dir: dir, pinned: pinned}
 }
 
 // All returns the releases that work, newest first. With none, the error says why.
@@ -93,30 +93,6 @@ func (r *Releases) Probe(ctx context.Context) (Info, error) {
 	r.scan(ctx, true)
 	current, err := r.Current(ctx)
 	return current.Info, err
-}
-
-func (r *Releases) Boot(ctx context.Context, spec Spec, image Image) (Machine, error) {
-	current, err := r.Current(ctx)
-	if err != nil {
-		return nil, err
-	}
-	return current.Boot(ctx, spec, image)
-}
-
-func (r *Releases) Restore(ctx context.Context, spec Spec, snapshotDir string) (Machine, error) {
-	current, err := r.Current(ctx)
-	if err != nil {
-		return nil, err
-	}
-	return current.Restore(ctx, spec, snapshotDir)
-}
-
-func (r *Releases) Resume(ctx context.Context, spec Spec, source Source) (Machine, error) {
-	current, err := r.Current(ctx)
-	if err != nil {
-		return nil, err
-	}
-	return current.Resume(ctx, spec, source)
 }
 
 // scan starts a release's programs only if they have changed, or anew is set. It holds no lock

@@ -31,9 +31,7 @@ var (
 // VMM starts and finds VMs. A context bounds the call and never the VM's life.
 // A Boot, Restore or Resume that fails leaves nothing behind.
 type VMM interface {
-	// Probe checks that VMs can run here. Its error names the missing
-	// prerequisite and the fix.
-	Probe(ctx context.Context) (Info, error)
+	Finder
 	// Boot starts a kernel with the image's writable disk, or an empty ext4 one.
 	// It does not wait for the guest to come up.
 	Boot(ctx context.Context, spec Spec, image Image) (Machine, error)
@@ -46,6 +44,13 @@ type VMM interface {
 	// *layer.DamageError. A VMM that reads memory on demand may meet one later:
 	// the VM then ends, and the errors of its Machine have it.
 	Resume(ctx context.Context, spec Spec, source Source) (Machine, error)
+}
+
+// Finder is the part of a VMM that starts nothing. It finds and removes the VMs of any release.
+type Finder interface {
+	// Probe checks that VMs can run here. Its error names the missing
+	// prerequisite and the fix.
+	Probe(ctx context.Context) (Info, error)
 	// Reattach finds a VM that was started earlier, and leaves it frozen or
 	// running as it was. It returns ErrGone if the VM has ended.
 	Reattach(ctx context.Context, spec Spec) (Machine, error)

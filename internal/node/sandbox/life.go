@@ -131,12 +131,12 @@ func (s *Sandbox) release() {
 }
 
 // dismantle removes a sandbox's VM, namespace and log holder, going by the disk alone. It keeps going past errors.
-func dismantle(h host.Host, hypervisor vmm.VMM, dir string) error {
+func dismantle(h host.Host, hypervisor vmm.Finder, dir string) error {
 	return errors.Join(hypervisor.Cleanup(vmm.Spec{ID: filepath.Base(dir), Dir: dir}), h.RemoveNetwork(dir), logfifo.Release(dir), removeEnv(dir))
 }
 
 // Discard removes a sandbox's directory, after whatever still runs from it.
-func Discard(h host.Host, hypervisor vmm.VMM, dir string) error {
+func Discard(h host.Host, hypervisor vmm.Finder, dir string) error {
 	if err := dismantle(h, hypervisor, dir); err != nil {
 		return fmt.Errorf("remove sandbox %s: %w", filepath.Base(dir), err)
 	}
