@@ -103,6 +103,7 @@ func TestOnlyEvidenceOfAStoppedJobEndsASandbox(t *testing.T) {
 		"nothing":         {func(cluster.JobID) {}, false},
 		"a restore":       {nil, false},
 		"yurt's tidying":  {func(job cluster.JobID) { check(t, c.Pools.Purge(t.Context(), job)) }, false},
+		"too hasty a one": {func(job cluster.JobID) { check(t, c.Jobs.CleanUp(t.Context(), job)) }, false},
 		"job stop -purge": {func(job cluster.JobID) { check(t, c.Jobs.Deregister(t.Context(), job)) }, true},
 		"job stop": {func(job cluster.JobID) {
 			_, _, err := c.Nomad.Jobs().Deregister(job.Name, false, nomadcall.Write(t.Context(), w.name))

@@ -47,11 +47,11 @@ type fakeNomad struct {
 	lockUntil time.Time
 	jobs      []*job
 	allocs    []*alloc
-	purged    map[string]bool
+	purges    map[string][]fields
 }
 
 func newFakeNomad(w *world) *fakeNomad {
-	n := &fakeNomad{w: w, index: 1, tables: map[string]uint64{}, variables: map[string]*nomad.Variable{}, purged: map[string]bool{}}
+	n := &fakeNomad{w: w, index: 1, tables: map[string]uint64{}, variables: map[string]*nomad.Variable{}, purges: map[string][]fields{}}
 	n.register(&nomad.Job{
 		ID: new(poolName), Namespace: new(tenant), Meta: map[string]string{pool.WarmMeta: strconv.Itoa(poolSize)},
 		ParameterizedJob: &nomad.ParameterizedJobConfig{MetaRequired: []string{pool.PoolMeta, pool.RevisionMeta}},
@@ -127,7 +127,7 @@ func (n *fakeNomad) serve(method, path string, query url.Values, body []byte) (s
 	case "var":
 		return n.serveVariable(method, rest, query, body)
 	case "jobs", "job":
-		return n.serveJobs(method, rest, body)
+		return n.serveJobs(method, rest, query, body)
 	case "allocations":
 		return http.StatusOK, n.listAllocs(func(a *alloc) bool { return !a.over() })
 	case "allocation":

@@ -1,10 +1,12 @@
 package sim
 
 import (
+	"cmp"
 	"encoding/json"
 	"fmt"
 	"maps"
 	"net/http"
+	"net/url"
 	"slices"
 	"strings"
 
@@ -54,7 +56,7 @@ func (n *fakeNomad) job(id string) *job {
 }
 
 // serveJobs gives each evaluation the id of its job.
-func (n *fakeNomad) serveJobs(method, rest string, body []byte) (status int, _ any) {
+func (n *fakeNomad) serveJobs(method, rest string, query url.Values, body []byte) (status int, _ any) {
 	var request struct {
 		Job              *nomad.Job
 		Meta             map[string]string
@@ -80,12 +82,12 @@ func (n *fakeNomad) serveJobs(method, rest string, body []byte) (status int, _ a
 		return http.StatusOK, fields{"EvalID": id}
 	case verb == "allocations":
 		return http.StatusOK, n.listAllocs(func(a *alloc) bool { return a.JobID == id })
-	case verb == "evaluations" && n.purged[id]:
-		return http.StatusOK, []fields{{"TriggeredBy": "job-deregister"}}
 	case verb == "evaluations":
-		return http.StatusOK, []fields{}
+		return http.StatusOK, n.purges[id]
 	case method == http.MethodDelete:
-		n.jobs, n.purged[rest] = slices.DeleteFunc(n.jobs, func(j *job) bool { return j.ID == rest }), true
+		priority := json.Number(cmp.Or(query.Get("eval_priority"), "50"))
+		n.purges[rest] = append(n.purges[rest], fields{"TriggeredBy": "job-deregister", "Priority": priority})
+		n.jobs = slices.DeleteFunc(n.jobs, func(j *job) bool { return j.ID == rest })
 		n.stopAllocs(nomad.AllocDesiredStatusStop, func(a *alloc) bool { return a.JobID == rest })
 		n.allocs = n.listAllocs(func(a *alloc) bool { return a.JobID != rest }) // Nomad deletes them, and their clients stop them
 		n.touch("jobs", "allocations")

@@ -59,9 +59,19 @@ func AllocEnded(alloc *nomad.AllocationListStub) bool {
 		alloc.ClientStatus != nomad.AllocClientStatusUnknown
 }
 
-// Deregister stops a job and purges it from Nomad, whatever runs in it.
+// Deregister stops and purges a job as its owner would, which ends the sandbox in it.
 func (js *Jobs) Deregister(ctx context.Context, id JobID) error {
 	_, _, err := js.nomad.Jobs().Deregister(id.Name, true, nomadcall.Write(ctx, id.Tenant))
+	return nomadcall.Failure(err, "purge "+id.Name)
+}
+
+// cleanUpPriority marks the evaluation of a CleanUp. Nomad has no other field for who purged a job.
+const cleanUpPriority = 49
+
+// CleanUp purges a job that yurt has no more use for. If a slow create or resume has just put a sandbox there, that one moves.
+func (js *Jobs) CleanUp(ctx context.Context, id JobID) error {
+	opts := &nomad.DeregisterOptions{Purge: true, EvalPriority: cleanUpPriority}
+	_, _, err := js.nomad.Jobs().DeregisterOpts(id.Name, opts, nomadcall.Write(ctx, id.Tenant))
 	return nomadcall.Failure(err, "purge "+id.Name)
 }
 
@@ -177,6 +187,8 @@ func (js *Jobs) jobStopped(ctx context.Context, id JobID) (bool, error) {
 		return err == nil && *job.Stop, nomadcall.Failure(err, "read job "+id.Name)
 	}
 	evals, _, err := js.nomad.Jobs().Evaluations(id.Name, nomadcall.Query(ctx, id.Tenant))
-	purged := slices.ContainsFunc(evals, func(e *nomad.Evaluation) bool { return e.TriggeredBy == "job-deregister" })
+	purged := slices.ContainsFunc(evals, func(e *nomad.Evaluation) bool {
+		return e.TriggeredBy == "job-deregister" && e.Priority != cleanUpPriority
+	})
 	return purged, nomadcall.Failure(err, "list the evaluations of "+id.Name)
 }

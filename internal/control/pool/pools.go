@@ -169,15 +169,15 @@ func (ps *Pools) Withdraw(ctx context.Context, id cluster.JobID) error {
 	return ps.nodes.Call(ctx, alloc.NodeID, func(n nodeapi.Node) error { return n.Retire(ctx, alloc.ID) })
 }
 
-// Purge deregisters a slot's job, but leaves it while a record says that a sandbox runs there. Otherwise
-// cluster.Jobs.WhyStopped would take yurt's own clean-up for a stop by the sandbox's owner, which ends the sandbox.
+// Purge cleans up a slot's job, but leaves it while a record says that a sandbox runs there:
+// cluster.Jobs.WhyStopped may yet need the job, to learn whether its owner stopped it.
 func (ps *Pools) Purge(ctx context.Context, id cluster.JobID) error {
 	if slices.ContainsFunc(ps.records.Awake(id.Tenant), func(r records.Row) bool {
 		return r.Value.State() == lifecycle.Running && r.Value.JobID == id.Name
 	}) {
 		return nil
 	}
-	return ps.jobs.Deregister(ctx, id)
+	return ps.jobs.CleanUp(ctx, id)
 }
 
 // StartFailed returns the error for a slot whose task failed. It keeps the fault code that the node tagged reason with.

@@ -105,7 +105,7 @@ func (s *Service) create(ctx context.Context, c auth.Caller, r CreateRequest, re
 		record.Origin = order.From.Snapshot
 	}
 	// A caller that has left will never learn the id.
-	if err := cmp.Or(s.Tracker.InsertRunning(ctx, record), ctx.Err()); err != nil {
+	if err := cmp.Or(s.Tracker.Insert(ctx, record), ctx.Err()); err != nil {
 		s.Nodes.Discard(ctx, record.NodeID, record.ID)
 		return lifecycle.Record{}, Created{}, err
 	}

@@ -133,7 +133,7 @@ func (s *Service) forkOne(ctx context.Context, c auth.Caller, r ForkRequest, fro
 		record.Egress.Note = parent.Egress.Note
 	}
 	var dropped []string
-	if err = s.Tracker.InsertRunning(ctx, record); err == nil {
+	if err = s.Tracker.Insert(ctx, record); err == nil {
 		dropped, err = s.dropHeaders(ctx, c, from.Sandbox, &record, &claimed.Sandbox)
 	}
 	if err != nil {

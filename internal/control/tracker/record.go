@@ -2,18 +2,15 @@ package tracker
 
 import (
 	"context"
-	"time"
 
 	"github.com/yurt-sandbox/yurt/internal/control/cluster"
 	"github.com/yurt-sandbox/yurt/internal/control/nomadcall"
 	"github.com/yurt-sandbox/yurt/internal/control/records"
-	"github.com/yurt-sandbox/yurt/internal/fault"
 	"github.com/yurt-sandbox/yurt/internal/lifecycle"
 	"github.com/yurt-sandbox/yurt/internal/nodeapi"
 	"github.com/yurt-sandbox/yurt/internal/snapshot"
 	"github.com/yurt-sandbox/yurt/internal/spec"
 	"github.com/yurt-sandbox/yurt/internal/telemetry"
-	"github.com/yurt-sandbox/yurt/internal/wait"
 )
 
 func NewRecord(s nodeapi.Sandbox, nodeID string) lifecycle.Record {
@@ -37,18 +34,6 @@ func (t *Tracker) Insert(ctx context.Context, r lifecycle.Record) (err error) {
 	}
 	_, err = t.Records.Save(ctx, records.Row{Tenant: r.Tenant, Name: r.ID, Value: &r})
 	return err
-}
-
-// InsertRunning is Insert for a create or a fork. If that has been slow, Nomad may have stopped the task meanwhile. With no record to
-// spare the job, the leader may then have purged it, which would be taken for a stop by the sandbox's owner. So the create must fail.
-func (t *Tracker) InsertRunning(ctx context.Context, r lifecycle.Record) error {
-	if err := t.Insert(ctx, r); err != nil || time.Since(r.StartedAt) < wait.Glance {
-		return err
-	}
-	if live, err := t.Nodes.Describe(ctx, r.NodeID, r.ID); fault.CodeOf(err) == fault.SandboxNotFound || !live.Stopped.IsZero() {
-		return fault.New(fault.Unavailable, "the sandbox was stopped while it was being created; try again")
-	}
-	return nil
 }
 
 // RecordGrace is how long a claimed slot may lack a record. Insert gives up well before.
