@@ -255,12 +255,12 @@ func (u *user) rival(dice *mathrand.Rand) {
 }
 
 func (u *user) snapshot() {
-	request := snapshots.Request{Kept: u.dice.IntN(3) == 0}
+	request, asked := snapshots.Request{Kept: u.dice.IntN(3) == 0}, time.Now()
 	var made snapshots.Snapshot
 	if u.ask("snapshot", func(ctx context.Context, p *control.Plane) (err error) {
 		made, err = p.Snapshots.Take(ctx, caller, u.id, request)
 		return err
-	}) == nil && made.Kind == snapshot.Manual { // a paused sandbox gives the snapshot of its pause
+	}) == nil && made.Kind == snapshot.Manual && !made.Time.Before(asked) { // a paused sandbox gives the snapshot at which it is paused
 		u.snapshots = append(u.snapshots, taken{made.ID, request.Kept, u.acknowledged()})
 	}
 }
