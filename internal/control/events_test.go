@@ -61,7 +61,7 @@ func publishAll(t testing.TB, k *keeper, tenant string) {
 	eventually(t, "the events to be published", func() bool {
 		must(k.ReadRecords(t.Context()))(t)
 		check(t, k.Publisher.Publish(t.Context()))
-		return len(k.Records.Unpublished(tenant)) == 0
+		return len(k.Publisher.Unpublished(tenant)) == 0
 	})
 }
 
@@ -96,26 +96,40 @@ func TestEventsTellASandboxsLifeAndOutliveItsRecord(t *testing.T) {
 	}
 }
 
+func TestKeeperPublishesAShortLifeWithoutWritingToItsRecord(t *testing.T) {
+	w := newWorld(t)
+	link := new(wire)
+	k, r := newKeeper(w.replicaOn(link), nil), w.create("work")
+	check(t, k.Round(t.Context()))
+	check(t, w.replica().Sandboxes.Kill(t.Context(), r))
+	check(t, k.Round(t.Context()))
+	if got := typesOf(w.eventsAfter(0)); got != "created ended" || len(k.Records.Cached(r.ID)) != 0 || link.writes.Load() != 0 {
+		t.Errorf("the events are %q, after %d writes to the record", got, link.writes.Load())
+	}
+}
+
 func TestKeeperThatDiesBeforeItTrimsRepeatsNothing(t *testing.T) {
 	for _, lands := range []bool{false, true} {
 		t.Run(fmt.Sprint("lands=", lands), func(t *testing.T) {
 			w := newWorld(t)
-			w.ranFor(w.replica(), time.Minute)
+			const sandboxes = events.MaxUntrimmed + 1
+			writer := w.replica()
+			for range sandboxes {
+				w.ranFor(writer, time.Minute)
+			}
 			dying := newKeeper(w.replicaOn(&wire{mishap: mishap{write: 1, lands: lands, fatal: true}}), nil)
 			must(dying.ReadRecords(t.Context()))(t)
-			if dying.Publisher.Publish(t.Context()) == nil {
-				t.Fatal("the keeper lived")
-			}
+			eventually(t, "the keeper to die", func() bool { return dying.Publisher.Publish(t.Context()) != nil })
 			publishAll(t, newKeeper(w.replica(), nil), w.name)
-			if got := typesOf(w.eventsAfter(0)); got != "created paused" || math.Abs(w.used().VCPUSeconds-120) > 1e-6 {
-				t.Errorf("the events are %q, and the usage is %+v", got, w.used())
+			if got := len(w.eventsAfter(0)); got != 2*sandboxes || math.Abs(w.used().VCPUSeconds-120*sandboxes) > 1e-3 {
+				t.Errorf("there are %d events, and the usage is %+v", got, w.used())
 			}
 		})
 	}
 }
 
 func TestTwoKeepersAtOncePublishEachEventOnce(t *testing.T) {
-	const sandboxes = 2*events.SegmentEvents + 3
+	const sandboxes = events.MaxUntrimmed + events.SegmentEvents + 3
 	n := newTenancy(t)
 	writer := n.replica()
 	var stops []func()
@@ -149,6 +163,9 @@ func TestTwoKeepersAtOncePublishEachEventOnce(t *testing.T) {
 		if typesOf(events) != "created paused" {
 			t.Errorf("%s has the events %s", id, typesOf(events))
 		}
+	}
+	if taken := len(must(writer.Ledgers.Read(t.Context(), n.name))(t).Value.Taken); taken > events.MaxUntrimmed+events.SegmentEvents {
+		t.Errorf("the ledger has entries for %d untrimmed records", taken)
 	}
 	if used := n.used(); len(lives) != sandboxes || math.Abs(used.VCPUSeconds-120*sandboxes) > 1e-3 || math.Abs(used.GiBSeconds-30*sandboxes) > 1e-3 {
 		t.Errorf("%d sandboxes have used %+v", len(lives), used)

@@ -232,8 +232,8 @@ func (p *Plane) newLeader(namespace string) *leader.Leader {
 		Keys: p.Keys, Store: p.Store, Vault: p.LeaderVault, Log: p.Log,
 	}
 	l.Reaper = &leader.Reaper{
-		Records: p.Records, Tracker: p.Tracker, Pauser: p.Pauser, Nodes: p.Nodes, Recovery: l.Recovery, Collector: l.Collector,
-		Store: p.Store, Vault: p.LeaderVault, Log: p.Log,
+		Records: p.Records, Ledgers: p.Ledgers, Tracker: p.Tracker, Pauser: p.Pauser, Nodes: p.Nodes, Recovery: l.Recovery,
+		Collector: l.Collector, Store: p.Store, Vault: p.LeaderVault, Log: p.Log,
 	}
 	return l
 }

@@ -21,7 +21,7 @@ type Account struct {
 	Tally
 	// Since is when its VM started. It is zero while it has none.
 	Since time.Time `json:"since,omitzero"`
-	// Outbox has the events that may not be in the tenant's ledger yet, and Published is the last that is known to be.
+	// Outbox has the events that may not be in the tenant's ledger yet, and Published is the last that was trimmed from it.
 	Outbox    []Event `json:"outbox,omitempty"`
 	Published Tally   `json:"published,omitzero"`
 }

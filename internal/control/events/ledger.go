@@ -1,7 +1,7 @@
 // Package events tells tenants what has happened to their sandboxes, and what those have used.
 //
 // An event is first written into its sandbox's record, by the same check-and-set as the change that it reports.
-// The leader's Publisher moves it from that outbox to the tenant's ledger, where it gets its number and streams read it.
+// The leader's Publisher copies it from that outbox to the tenant's ledger, where it gets its number and streams read it.
 package events
 
 import (

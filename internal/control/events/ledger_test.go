@@ -96,6 +96,9 @@ func TestLedgerOfTheLongestEventsFitsInAVariable(t *testing.T) {
 		l.Account.Outbox[0].ColdReason = lifecycle.Clip(long)
 		books.take([]nomadvar.Row[lifecycle.Record]{{Value: l.Record}})
 	}
+	for range MaxUntrimmed {
+		books.Taken["i"+hexid.Random(10)] = lifecycle.Tally{Events: 99_999, Ran: 365 * 24 * time.Hour}
+	}
 	books.Settled.add(&lifecycle.Record{VCPUs: 7, MemoryMiB: 777}, time.Now(), keptMonths*31*24*time.Hour)
 	if books.Open = books.Settled; len(books.Events) != SegmentEvents || len(encode(books)) > 56<<10 {
 		t.Errorf("%d events take %d bytes", len(books.Events), len(encode(books)))

@@ -3,6 +3,7 @@ package events
 import (
 	"cmp"
 	"context"
+	"errors"
 	"maps"
 	"slices"
 	"time"
@@ -16,7 +17,7 @@ import (
 	"github.com/yurt-sandbox/yurt/internal/sorted"
 )
 
-// Publisher moves events from the records to the ledgers. It is the leader's.
+// Publisher copies events from the records to the ledgers. It is the leader's.
 type Publisher struct {
 	Records *records.Mirror
 	Ledgers *Ledgers
@@ -24,8 +25,13 @@ type Publisher struct {
 	Stored func() map[string]Stored
 }
 
-// publishFor bounds the publishing in one round, so that a backlog does not hold up the pools.
-const publishFor = 2 * time.Second
+const (
+	// publishFor bounds the publishing in one round, so that a backlog does not hold up the pools.
+	publishFor = 2 * time.Second
+	// MaxUntrimmed is how many of a tenant's records may keep published events in their outboxes. Trimming an outbox is a
+	// write, which a sandbox that soon ends never needs. But each untrimmed one takes room in the ledger.
+	MaxUntrimmed = 96
+)
 
 func (pb *Publisher) Publish(ctx context.Context) error {
 	until := time.Now().Add(publishFor)
@@ -35,7 +41,7 @@ func (pb *Publisher) Publish(ctx context.Context) error {
 		tenants.Go(func() error {
 			for {
 				err := pb.publishBatch(ctx, tenant)
-				if err != nil || len(pb.Records.Unpublished(tenant)) == 0 || time.Now().After(until) {
+				if err != nil || len(pb.Unpublished(tenant)) == 0 || time.Now().After(until) {
 					return nomadvar.IgnoreChanged(err)
 				}
 			}
@@ -71,45 +77,77 @@ func (pb *Publisher) publishBatch(ctx context.Context, tenant string) error {
 	if _, err := pb.Ledgers.Table.Save(ctx, head); err != nil {
 		return err
 	}
-	var trims errgroup.Group
-	trims.SetLimit(nomadvar.ParallelReads)
-	for _, r := range rows {
-		trims.Go(func() error { return pb.trim(ctx, r, l.Taken[r.Name]) })
-	}
-	return trims.Wait()
+	return pb.trimOldest(ctx, tenant, l)
 }
 
-// readOutboxes returns, fresh from Nomad, the records whose events have waited longest. It also drops from l.Taken the
-// sandboxes whose outboxes are empty.
-func (pb *Publisher) readOutboxes(ctx context.Context, tenant string, l *Ledger) ([]nomadvar.Row[lifecycle.Record], error) {
-	waiting := pb.Records.Unpublished(tenant)
-	slices.SortFunc(waiting, func(a, b nomadvar.Row[lifecycle.Record]) int {
-		return a.Value.Account.Outbox[0].Time.Compare(b.Value.Account.Outbox[0].Time)
-	})
-	ids := map[string]bool{}
-	for _, r := range waiting[:min(len(waiting), max(0, SegmentEvents-len(l.Events)))] {
-		ids[r.Name] = true
+// Unpublished returns a tenant's records that have events which its ledger lacks, as far as the caches show.
+func (pb *Publisher) Unpublished(tenant string) []records.Row {
+	return slices.DeleteFunc(pb.Records.WithOutbox(tenant), pb.Ledgers.HasEventsOf)
+}
+
+// readOutboxes returns, fresh from Nomad, the records whose unpublished events have waited longest.
+func (pb *Publisher) readOutboxes(ctx context.Context, tenant string, l *Ledger) ([]records.Row, error) {
+	if err := pb.forgetTrimmed(ctx, tenant, l); err != nil {
+		return nil, err
 	}
-	for id, taken := range l.Taken {
-		if r, _ := pb.Records.Get(tenant, id); snapshot.ValidSandbox(id) && (r.Value == nil || r.Value.Account.Published.Events < taken.Events) {
-			ids[id] = true
-		}
+	waiting := slices.DeleteFunc(pb.Records.WithOutbox(tenant), l.hasEventsOf)
+	slices.SortStableFunc(waiting, func(a, b records.Row) int { return l.unpublished(a)[0].Time.Compare(l.unpublished(b)[0].Time) })
+	ids := map[string]bool{}
+	room := MaxUntrimmed + SegmentEvents - len(l.Taken) // it runs out only while trims fail
+	for _, r := range waiting[:max(0, min(len(waiting), SegmentEvents-len(l.Events), room))] {
+		ids[r.Name] = true
 	}
 	if err := pb.Records.Refresh(ctx, tenant, ids); err != nil {
 		return nil, err
 	}
-	var rows []nomadvar.Row[lifecycle.Record]
-	taken := map[string]lifecycle.Tally{}
+	var rows []records.Row
 	for id := range sorted.Map(ids) {
 		if r, _ := pb.Records.Get(tenant, id); records.HasOutbox(r) {
 			rows = append(rows, r)
-			if t, found := l.Taken[id]; found {
-				taken[id] = t
-			}
 		}
 	}
-	l.Taken = taken
 	return rows, nil
+}
+
+// forgetTrimmed drops from l.Taken the sandboxes whose outboxes are empty or gone. Keeping an entry is always safe,
+// so it asks Nomad only about the records that the cache lacks, or has in a form older than the entry.
+func (pb *Publisher) forgetTrimmed(ctx context.Context, tenant string, l *Ledger) error {
+	unsure := map[string]bool{}
+	for id, taken := range l.Taken {
+		if r, _ := pb.Records.Get(tenant, id); snapshot.ValidSandbox(id) && (r.Value == nil || r.Value.Account.Events < taken.Events) {
+			unsure[id] = true
+		}
+	}
+	if err := pb.Records.Refresh(ctx, tenant, unsure); err != nil {
+		return err
+	}
+	kept := map[string]lifecycle.Tally{}
+	for id, taken := range l.Taken {
+		if r, _ := pb.Records.Get(tenant, id); records.HasOutbox(r) || r.Err != nil {
+			kept[id] = taken
+		}
+	}
+	l.Taken = kept
+	return nil
+}
+
+// unpublished returns the events of a record's outbox that the ledger lacks.
+func (l *Ledger) unpublished(r records.Row) []lifecycle.Event {
+	outbox, last := r.Value.Account.Outbox, l.publishedOf(r.Value)
+	for len(outbox) > 0 && outbox[0].Events <= last.Events {
+		outbox = outbox[1:]
+	}
+	return outbox
+}
+
+func (l *Ledger) hasEventsOf(r records.Row) bool {
+	return !records.HasOutbox(r) || len(l.unpublished(r)) == 0
+}
+
+// HasEventsOf reports whether the cached ledger has all of a record's events, so that the record may go.
+func (ls *Ledgers) HasEventsOf(r records.Row) bool {
+	head, _ := ls.Table.Get(r.Tenant, LedgerName)
+	return cmp.Or(head.Value, new(Ledger)).hasEventsOf(r)
 }
 
 // publishedOf returns the last of a record's events that the ledger has.
@@ -121,7 +159,7 @@ func (l *Ledger) publishedOf(r *lifecycle.Record) lifecycle.Tally {
 }
 
 // take adds the records' new events, by their times as far as each sandbox's own order allows, and counts their usage.
-func (l *Ledger) take(rows []nomadvar.Row[lifecycle.Record]) {
+func (l *Ledger) take(rows []records.Row) {
 	type queued struct {
 		lifecycle.Event
 		of  *lifecycle.Record
@@ -152,8 +190,20 @@ func (l *Ledger) take(rows []nomadvar.Row[lifecycle.Record]) {
 	}
 }
 
+// trimOldest trims records until at most MaxUntrimmed are left in l.Taken. The next batch drops their entries.
+func (pb *Publisher) trimOldest(ctx context.Context, tenant string, l *Ledger) error {
+	untrimmed := slices.DeleteFunc(pb.Records.WithOutbox(tenant), func(r records.Row) bool { return l.Taken[r.Name].Events == 0 })
+	slices.SortStableFunc(untrimmed, func(a, b records.Row) int { return a.Value.StartedAt.Compare(b.Value.StartedAt) })
+	var trims errgroup.Group
+	trims.SetLimit(nomadvar.ParallelReads)
+	for _, r := range untrimmed[:max(0, min(len(untrimmed), len(l.Taken)-MaxUntrimmed))] {
+		trims.Go(func() error { return pb.trim(ctx, r, l.Taken[r.Name]) })
+	}
+	return trims.Wait()
+}
+
 // trim takes the published events out of a record. It bypasses the journal, since other replicas need not hear of that.
-func (pb *Publisher) trim(ctx context.Context, r nomadvar.Row[lifecycle.Record], taken lifecycle.Tally) error {
+func (pb *Publisher) trim(ctx context.Context, r records.Row, taken lifecycle.Tally) error {
 	trimmed := *r.Value
 	a := &trimmed.Account
 	if taken.Events > a.Published.Events {
@@ -165,7 +215,10 @@ func (pb *Publisher) trim(ctx context.Context, r nomadvar.Row[lifecycle.Record],
 	}
 	r.Value = &trimmed
 	_, err := pb.Records.Table.Save(ctx, r)
-	return nomadvar.IgnoreChanged(err)
+	if errors.Is(err, nomadvar.ErrChanged) { // as when a former leader has trimmed it
+		_, err = pb.Records.Read(ctx, r.Tenant, r.Name)
+	}
+	return err
 }
 
 // TenantsToPublish returns those with events that wait, and those whose usage is to be brought up to date.
@@ -182,7 +235,7 @@ func (pb *Publisher) TenantsToPublish() (due []string) {
 		head, _ := pb.Ledgers.Table.Get(tenant, LedgerName)
 		l := cmp.Or(head.Value, new(Ledger))
 		size, measured := stored[tenant]
-		if len(pb.Records.Unpublished(tenant)) > 0 || (measured && (size.Bytes != l.Stored.Bytes || l.Stored.At.IsZero())) ||
+		if len(pb.Unpublished(tenant)) > 0 || (measured && (size.Bytes != l.Stored.Bytes || l.Stored.At.IsZero())) ||
 			(time.Since(l.AsOf).Abs() > meterEvery && (l.Running > 0 || slices.ContainsFunc(pb.Records.Awake(tenant), hasVM))) {
 			due = append(due, tenant)
 		}
@@ -190,4 +243,4 @@ func (pb *Publisher) TenantsToPublish() (due []string) {
 	return due
 }
 
-func hasVM(r nomadvar.Row[lifecycle.Record]) bool { return !r.Value.Account.Since.IsZero() }
+func hasVM(r records.Row) bool { return !r.Value.Account.Since.IsZero() }

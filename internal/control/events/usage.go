@@ -67,7 +67,7 @@ type Stored struct {
 func (pb *Publisher) meter(tenant string, l *Ledger) {
 	l.Open, l.Running, l.AsOf = months{}, 0, time.Now().UTC()
 	byID := map[string]*lifecycle.Record{}
-	for _, r := range slices.Concat(pb.Records.Awake(tenant), pb.Records.Unpublished(tenant)) {
+	for _, r := range slices.Concat(pb.Records.Awake(tenant), pb.Records.WithOutbox(tenant)) {
 		byID[r.Name] = r.Value
 	}
 	for _, r := range sorted.Map(byID) {

@@ -12,6 +12,7 @@ import (
 
 	"github.com/yurt-sandbox/yurt/internal/control/cluster"
 	"github.com/yurt-sandbox/yurt/internal/control/collect"
+	"github.com/yurt-sandbox/yurt/internal/control/events"
 	"github.com/yurt-sandbox/yurt/internal/control/nomadvar"
 	"github.com/yurt-sandbox/yurt/internal/control/pause"
 	"github.com/yurt-sandbox/yurt/internal/control/pool"
@@ -28,6 +29,7 @@ import (
 // Reaper finds out how VMs have ended, and hands the sandboxes that are over from their records to the store.
 type Reaper struct {
 	Records   *records.Mirror
+	Ledgers   *events.Ledgers
 	Tracker   *tracker.Tracker
 	Pauser    *pause.Controller
 	Nodes     *cluster.Nodes
@@ -131,7 +133,7 @@ func (rp *Reaper) endAndRemove(ctx context.Context, r records.Row, end lifecycle
 
 // remove hands an ended sandbox over from its record to the store, once its events are published.
 func (rp *Reaper) remove(ctx context.Context, r records.Row) error {
-	if records.HasOutbox(r) {
+	if !rp.Ledgers.HasEventsOf(r) {
 		rp.unremoved = append(rp.unremoved, r)
 		return nil
 	}
@@ -173,7 +175,7 @@ func (rp *Reaper) removePublished(ctx context.Context) error {
 	var removals errgroup.Group
 	removals.SetLimit(nomadvar.ParallelReads)
 	for _, r := range ended {
-		if r, found := rp.Records.Get(r.Tenant, r.Name); found && r.Err == nil && len(r.Value.Account.Outbox) == 0 {
+		if r, found := rp.Records.Get(r.Tenant, r.Name); found && r.Err == nil && rp.Ledgers.HasEventsOf(r) {
 			removals.Go(func() error { return nomadvar.IgnoreChanged(rp.remove(ctx, r)) })
 		}
 	}

@@ -64,8 +64,8 @@ type index struct {
 	lock   sync.RWMutex
 	paused map[term][]*lifecycle.Record // oldest first
 	others rowsByTenant
-	// waiting has the records of any state that have events to publish.
-	waiting rowsByTenant
+	// outboxes has the records of any state that have events in their outboxes.
+	outboxes rowsByTenant
 }
 
 // update replaces one form of a record with another. Either may be the zero row.
@@ -78,12 +78,12 @@ func (x *index) update(old, now Row) {
 	if now.Value != nil && Living(now) {
 		x.add(now)
 	}
-	if delete(x.waiting[old.Tenant], old.Name); HasOutbox(now) {
-		x.waiting.put(now)
+	if delete(x.outboxes[old.Tenant], old.Name); HasOutbox(now) {
+		x.outboxes.put(now)
 	}
 }
 
-// HasOutbox reports whether a record has events to publish, and is stored under its own tenant and id.
+// HasOutbox reports whether a record has events in its outbox, and is stored under its own tenant and id.
 func HasOutbox(r Row) bool {
 	return r.Value != nil && len(r.Value.Account.Outbox) > 0 && Belongs(r)
 }
@@ -132,19 +132,19 @@ func (x *index) Awake(tenant string) []Row {
 	return sorted.Values(x.others[tenant])
 }
 
-// Unpublished returns a tenant's records that have events in their outboxes.
-func (x *index) Unpublished(tenant string) []Row {
+// WithOutbox returns a tenant's records that have events in their outboxes. Its ledger says which of those are published.
+func (x *index) WithOutbox(tenant string) []Row {
 	x.lock.RLock()
 	defer x.lock.RUnlock()
-	return sorted.Values(x.waiting[tenant])
+	return sorted.Values(x.outboxes[tenant])
 }
 
-// TenantsAtWork returns the tenants that have, or have had, a record that is awake or unpublished.
+// TenantsAtWork returns the tenants that have, or have had, a record that is awake or has an outbox.
 func (x *index) TenantsAtWork() map[string]bool {
 	x.lock.RLock()
 	defer x.lock.RUnlock()
 	tenants := map[string]bool{}
-	for _, byTenant := range []rowsByTenant{x.others, x.waiting} {
+	for _, byTenant := range []rowsByTenant{x.others, x.outboxes} {
 		for tenant := range byTenant {
 			tenants[tenant] = true
 		}

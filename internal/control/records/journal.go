@@ -10,6 +10,7 @@ import (
 	"github.com/yurt-sandbox/yurt/internal/coalesce"
 	"github.com/yurt-sandbox/yurt/internal/control/nomadvar"
 	"github.com/yurt-sandbox/yurt/internal/hexid"
+	"github.com/yurt-sandbox/yurt/internal/wait"
 )
 
 // Nomad cannot list the Variables that changed since an index. So each tenant has a journal, one Variable that names
@@ -20,6 +21,8 @@ const (
 	JournalLength = 200
 	// announceAfter lets a create answer first, and gathers other changes with it.
 	announceAfter = 20 * time.Millisecond
+	// announceEvery spaces out a replica's writes to one journal, so that the creates and kills of a busy tenant share them.
+	announceEvery = 100 * time.Millisecond
 )
 
 type journal struct {
@@ -67,24 +70,48 @@ type announcer struct {
 
 	mu      sync.Mutex
 	pending []RecordChange
+	timer   *time.Timer // of the next write, if one is due
+	wrote   time.Time
 }
 
 // note announces a change shortly.
 func (a *announcer) note(change RecordChange) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	if a.pending = append(a.pending, change); len(a.pending) == 1 {
-		time.AfterFunc(announceAfter, func() { a.flush(context.Background()) })
+	if a.pending = append(a.pending, change); a.timer == nil {
+		a.timer = time.AfterFunc(max(announceAfter, announceEvery-time.Since(a.wrote)), func() { a.flush(context.Background()) })
 	}
+}
+
+// noteWithNext announces a change together with the next one, so it costs no write.
+func (a *announcer) noteWithNext(change RecordChange) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	a.pending = append(a.pending, change)
 }
 
 // flush returns once the changes so far are announced, or that has failed.
 func (a *announcer) flush(ctx context.Context) { _, _ = a.writes.Get(ctx) }
 
+// flushInTurn is flush, once announceEvery has passed since the last write.
+func (a *announcer) flushInTurn(ctx context.Context) {
+	a.mu.Lock()
+	turn := announceEvery - time.Since(a.wrote)
+	a.mu.Unlock()
+	if wait.For(ctx, turn) == nil {
+		a.flush(ctx)
+	}
+}
+
 func (a *announcer) write(ctx context.Context) (struct{}, error) {
 	a.mu.Lock()
 	changes := a.pending
-	a.pending = nil
+	if a.timer != nil {
+		a.timer.Stop()
+	}
+	if a.pending, a.timer = nil, nil; len(changes) > 0 {
+		a.wrote = time.Now()
+	}
 	a.mu.Unlock()
 	if len(changes) == 0 {
 		return struct{}{}, nil

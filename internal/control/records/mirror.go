@@ -54,7 +54,7 @@ type tenantMirror struct {
 func NewMirror(client *nomad.Client, log *slog.Logger) *Mirror {
 	m := &Mirror{
 		Table:    nomadvar.NewTable(client, log, Prefix, func(r *lifecycle.Record) string { return r.AllocID }),
-		index:    &index{paused: map[term][]*lifecycle.Record{}, others: rowsByTenant{}, waiting: rowsByTenant{}},
+		index:    &index{paused: map[term][]*lifecycle.Record{}, others: rowsByTenant{}, outboxes: rowsByTenant{}},
 		Journals: nomadvar.NewTable[journal](client, log, JournalPrefix, nil),
 		tenants:  map[string]*tenantMirror{},
 		places:   map[string]journalPlace{},
@@ -85,7 +85,11 @@ func (m *Mirror) Save(ctx context.Context, r Row) (Row, error) {
 		was = r.Stored.State()
 	}
 	r, err := m.SaveQuietly(ctx, r)
-	if err == nil && r.Value.State() != was {
+	switch {
+	case err != nil || r.Value.State() == was:
+	case r.Value.State() == lifecycle.Ended: // it is seldom in a hurry, and comes in every life
+		m.of(r.Tenant).flushInTurn(ctx)
+	default:
 		m.of(r.Tenant).flush(ctx)
 	}
 	return r, err
@@ -101,11 +105,12 @@ func (m *Mirror) SaveQuietly(ctx context.Context, r Row) (Row, error) {
 	return r, err
 }
 
-// Erase deletes a record by check-and-set, and announces that shortly afterwards.
+// Erase deletes a record by check-and-set. Other replicas hear of that with the tenant's next change, or at their next
+// full list. Until then they hold a record that has ended, which counts for nothing.
 func (m *Mirror) Erase(ctx context.Context, r Row) error {
 	err := m.Table.Erase(ctx, r)
 	if err == nil {
-		m.Announce(r.Tenant, RecordChange{ID: r.Name})
+		m.of(r.Tenant).noteWithNext(RecordChange{ID: r.Name})
 	}
 	return err
 }
