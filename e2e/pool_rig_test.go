@@ -18,6 +18,7 @@ import (
 	"github.com/yurt-sandbox/yurt/api/client"
 	"github.com/yurt-sandbox/yurt/api/model"
 	"github.com/yurt-sandbox/yurt/e2e/stack"
+	"github.com/yurt-sandbox/yurt/internal/control/cluster"
 	"github.com/yurt-sandbox/yurt/internal/install"
 	"github.com/yurt-sandbox/yurt/internal/nodeapi"
 )
@@ -173,11 +174,11 @@ func (r poolRig) listed(api *client.Client) (ids []string) {
 	return ids
 }
 
-// slotJobs returns the jobs that were made from pools, whatever their state.
+// slotJobs returns the jobs that were made from pools, but for those that have completed, which Nomad collects.
 func (r poolRig) slotJobs() []*nomad.JobListStub {
 	jobs, _, err := r.stack.Nomad.Jobs().List(nil)
 	r.check(err)
-	return slices.DeleteFunc(jobs, func(job *nomad.JobListStub) bool { return !strings.Contains(job.ID, "/") })
+	return slices.DeleteFunc(jobs, func(job *nomad.JobListStub) bool { return !strings.Contains(job.ID, "/") || cluster.Completed(job) })
 }
 
 // awaitWarm waits until the node's unclaimed slots are just count warm ones of a template, and returns their ids.

@@ -101,7 +101,7 @@ func TestSnapshotsGoOnWithoutTheAPIAndGoWithTheirSandbox(t *testing.T) {
 		return err
 	})
 	carryOn()
-	await("the keeper to purge its job", func() bool { return len(r.slotJobs()) == 0 })
+	await("its job to end", func() bool { return len(r.slotJobs()) == 0 })
 	paused, err := r.api.List(r.ctx(), model.ListSandboxesParams{State: "paused"})
 	if r.check(err); len(paused) != 1 || paused[0].ID != id {
 		t.Fatalf("paused are %+v", paused)

@@ -1,11 +1,15 @@
 package control
 
 import (
+	"fmt"
 	"slices"
 	"testing"
 	"time"
 
+	nomad "github.com/hashicorp/nomad/api"
+
 	"github.com/yurt-sandbox/yurt/internal/control/cluster"
+	"github.com/yurt-sandbox/yurt/internal/control/leader"
 	"github.com/yurt-sandbox/yurt/internal/control/nomadcall"
 	"github.com/yurt-sandbox/yurt/internal/control/pool"
 	"github.com/yurt-sandbox/yurt/internal/control/quota"
@@ -102,9 +106,9 @@ func TestOnlyEvidenceOfAStoppedJobEndsASandbox(t *testing.T) {
 	}{
 		"nothing":         {func(cluster.JobID) {}, false},
 		"a restore":       {nil, false},
-		"yurt's tidying":  {func(job cluster.JobID) { check(t, c.Pools.Purge(t.Context(), job)) }, false},
-		"too hasty a one": {func(job cluster.JobID) { check(t, c.Jobs.CleanUp(t.Context(), job)) }, false},
-		"job stop -purge": {func(job cluster.JobID) { check(t, c.Jobs.Deregister(t.Context(), job)) }, true},
+		"yurt's clean-up": {func(job cluster.JobID) { check(t, c.Pools.Purge(t.Context(), job)) }, false},
+		"yurt's clean-up of a job that is in use": {func(job cluster.JobID) { check(t, c.Jobs.CleanUp(t.Context(), job)) }, false},
+		"job stop -purge":                         {func(job cluster.JobID) { check(t, c.Jobs.Deregister(t.Context(), job)) }, true},
 		"job stop": {func(job cluster.JobID) {
 			_, _, err := c.Nomad.Jobs().Deregister(job.Name, false, nomadcall.Write(t.Context(), w.name))
 			check(t, err)
@@ -136,5 +140,22 @@ func TestStartFailureKeepsItsCodeThroughNomad(t *testing.T) {
 	for code, want := range map[fault.Code]fault.Code{fault.TemplateNotFound: fault.TemplateNotFound, fault.Internal: fault.StartFailed} {
 		event := "rpc error: code = Unknown desc = " + fault.Tagged(fault.New(code, `unknown template "nope"`)).Error()
 		wantFault(t, pool.StartFailed(&pool.Pool{}, cluster.Tidy(event)), want, `unknown template "nope"`)
+	}
+}
+
+func TestKeeperLeavesCompletedJobsToNomadUntilTheyPileUp(t *testing.T) {
+	w := newWorld(t)
+	line, purged := new(wire), 0
+	k := newKeeper(w.replicaOn(line), nil)
+	line.stopJob = func(string) { purged++ }
+	jobs := k.Pools.Current.Cached()
+	k.Pools.Current.Fetch = func(*nomad.QueryOptions, pool.Set) (pool.Set, uint64, error) { return jobs, 1, nil }
+	for _, excess := range []int{0, 3} {
+		for len(jobs.Completed) < len(jobs.Slots)+leader.SpareCompleted+excess {
+			jobs.Completed = append(jobs.Completed, cluster.JobID{Tenant: w.name, Name: fmt.Sprint("completed", len(jobs.Completed))})
+		}
+		if check(t, k.Round(t.Context())); purged != excess {
+			t.Errorf("of %d completed jobs, %d were purged", len(jobs.Completed), purged)
+		}
 	}
 }

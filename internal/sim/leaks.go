@@ -80,7 +80,9 @@ func (w *world) leftovers() (left []string) {
 	}
 	defer w.lock()()
 	for _, j := range w.nomad.jobs[1:] {
-		left = append(left, "job "+j.ID)
+		if j.JobSummary == nil { // Nomad collects the others
+			left = append(left, "job "+j.ID)
+		}
 	}
 	for _, a := range w.nomad.listAllocs(func(a *alloc) bool { return !a.over() }) {
 		left = append(left, "allocation "+a.ID)

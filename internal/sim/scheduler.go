@@ -19,6 +19,7 @@ type job struct {
 	Meta                        map[string]string
 	ParameterizedJob            bool
 	CreateIndex, JobModifyIndex uint64
+	JobSummary                  *nomad.JobSummary // only once it has completed
 
 	spec   *nomad.Job
 	placed bool
@@ -156,7 +157,9 @@ func (n *fakeNomad) setClientStatus(a *alloc, status string) {
 	a.ClientStatus = status
 	n.touch("allocations")
 	if j := n.job(a.JobID); j != nil && j.placed && len(n.listAllocs(func(b *alloc) bool { return b.JobID == j.ID && !b.over() })) == 0 {
-		j.Status = "dead"
+		if j.Status = "dead"; status == nomad.AllocClientStatusComplete {
+			j.JobSummary = &nomad.JobSummary{Summary: map[string]nomad.TaskGroupSummary{"sandbox": {Complete: 1}}}
+		}
 		n.touch("jobs")
 	}
 }

@@ -59,18 +59,32 @@ func AllocEnded(alloc *nomad.AllocationListStub) bool {
 		alloc.ClientStatus != nomad.AllocClientStatusUnknown
 }
 
-// Deregister stops and purges a job as its owner would, which ends the sandbox in it.
-func (js *Jobs) Deregister(ctx context.Context, id JobID) error {
-	_, _, err := js.nomad.Jobs().Deregister(id.Name, true, nomadcall.Write(ctx, id.Tenant))
-	return nomadcall.Failure(err, "purge "+id.Name)
+// Completed reports whether a job has run to its end by itself, and none of its allocations failed or was lost.
+func Completed(job *nomad.JobListStub) bool {
+	if job.Status != "dead" || job.Stop || job.JobSummary == nil {
+		return false
+	}
+	complete, other := 0, 0
+	for _, group := range job.JobSummary.Summary {
+		complete, other = complete+group.Complete, other+group.Failed+group.Lost
+	}
+	return complete > 0 && other == 0
 }
+
+// Deregister stops and purges a job as its owner would, which ends the sandbox in it.
+func (js *Jobs) Deregister(ctx context.Context, id JobID) error { return js.purge(ctx, id, 0) }
 
 // cleanUpPriority marks the evaluation of a CleanUp. Nomad has no other field for who purged a job.
 const cleanUpPriority = 49
 
 // CleanUp purges a job that yurt has no more use for. If a slow create or resume has just put a sandbox there, that one moves.
 func (js *Jobs) CleanUp(ctx context.Context, id JobID) error {
-	opts := &nomad.DeregisterOptions{Purge: true, EvalPriority: cleanUpPriority}
+	return js.purge(ctx, id, cleanUpPriority)
+}
+
+// purge gives its evaluation the job's own priority if priority is 0.
+func (js *Jobs) purge(ctx context.Context, id JobID, priority int) error {
+	opts := &nomad.DeregisterOptions{Purge: true, EvalPriority: priority}
 	_, _, err := js.nomad.Jobs().DeregisterOpts(id.Name, opts, nomadcall.Write(ctx, id.Tenant))
 	return nomadcall.Failure(err, "purge "+id.Name)
 }

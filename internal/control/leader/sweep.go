@@ -47,8 +47,17 @@ type Sweeper struct {
 	starts  wait.Ages[lifecycle.Start]
 }
 
+// SpareCompleted is how many more completed jobs than slots there may be.
+const SpareCompleted = 256
+
+// purgeDead purges the jobs of slots that failed or were stopped. A purge is two Raft writes, while Nomad's garbage collector
+// removes any number of jobs in a few. So completed jobs are left to it, unless they pile up and slow every list of jobs.
 func (sw *Sweeper) purgeDead(ctx context.Context, s *pool.Overview) error {
 	var errs []error
+	jobs := sw.Pools.Current.Cached()
+	for _, id := range jobs.Completed[:max(0, len(jobs.Completed)-len(jobs.Slots)-SpareCompleted)] {
+		errs = append(errs, sw.Pools.Purge(ctx, id))
+	}
 	for id, sl := range cluster.ByJob(s.Slots) {
 		if sl.Stage == cluster.StageDead {
 			errs = append(errs, sw.Pools.Purge(ctx, id))

@@ -53,6 +53,8 @@ func New(client *nomad.Client, nodes *cluster.Nodes, jobs *cluster.Jobs, mirror 
 type Set struct {
 	Pools map[cluster.JobID]*Pool
 	Slots map[cluster.JobID]*nomad.JobListStub
+	// Completed has the jobs of former slots, which only wait for Nomad's garbage collector.
+	Completed []cluster.JobID
 }
 
 func (ps *Pools) fetchJobs(q *nomad.QueryOptions, previous Set) (Set, uint64, error) {
@@ -66,10 +68,11 @@ func (ps *Pools) fetchJobs(q *nomad.QueryOptions, previous Set) (Set, uint64, er
 	for _, stub := range stubs {
 		id := cluster.JobID{Tenant: stub.Namespace, Name: stub.ID}
 		switch known := previous.Pools[id]; {
+		case !stub.ParameterizedJob && stub.Meta[PoolMeta] == "":
+		case !stub.ParameterizedJob && cluster.Completed(stub):
+			set.Completed = append(set.Completed, id)
 		case !stub.ParameterizedJob:
-			if stub.Meta[PoolMeta] != "" {
-				set.Slots[id] = stub
-			}
+			set.Slots[id] = stub
 		case stub.Stop:
 		case known != nil && *known.Job.JobModifyIndex == stub.JobModifyIndex:
 			set.Pools[id] = known
@@ -155,7 +158,7 @@ func (ps *Pools) MakeSlot(ctx context.Context, p *Pool, prefix string) (id clust
 
 // Withdraw ends a slot that nobody has claimed. Once a slot is placed only its node can tell, so
 // the error is then the node's: fault.Conflict if it was claimed, another if the node does not
-// know it yet. The leader purges the job of a slot that its node retired.
+// know it yet. The job of a slot that its node retired completes.
 func (ps *Pools) Withdraw(ctx context.Context, id cluster.JobID) error {
 	alloc, err := ps.jobs.AllocOf(ctx, id)
 	if err != nil {
