@@ -195,7 +195,8 @@ func TestCLIInASandbox(t *testing.T) {
 		if err := pty.Setsize(terminal, &pty.Winsize{Rows: 50, Cols: 120}); err != nil {
 			t.Fatal(err)
 		}
-		fmt.Fprint(terminal, "until stty size | grep ^50; do sleep .1; done; sh -c 'echo slee$0; exec sleep 600' ping\r")
+		// tail itself says that it is ready for Ctrl-C. A shell that is about to start a program would swallow the signal.
+		fmt.Fprint(terminal, "until stty size | grep ^50; do sleep .1; done; echo sleeping >/tmp/said; tail -f /tmp/said\r")
 		shell.await(t, " 120\r\nsleeping")
 		fmt.Fprint(terminal, "\x03")
 		shell.await(t, "$ ")

@@ -138,8 +138,10 @@ def test_terminal(sandbox: Sandbox, home: str) -> None:
             screen += next(output)[2]
 
     output = iter(terminal)
+    # The program that prints is the one that Ctrl-C is for. A shell that is about to
+    # start a program catches the signal, and the program then never gets it.
     sandbox.pty.send_stdin(
-        terminal.pid, b"stty size; sh -c 'echo $PWD-$((1+1)); sleep 600'\n"
+        terminal.pid, b"stty size; echo $PWD-$((1+1)) >said; tail -f said\n"
     )
     expect("30 100")
     expect(f"{home}-2")
