@@ -77,11 +77,8 @@ func (g Group) configure(limits Limits) error {
 			return err
 		}
 	}
-	for _, s := range g.settings(limits) {
-		err := write(filepath.Join(g.dir(s.mount), s.file), s.value)
-		if err != nil && (!s.optional || !errors.Is(err, fs.ErrNotExist)) {
-			return err
-		}
+	if err := g.set(limits); err != nil {
+		return err
 	}
 	if limits.Cores == "" {
 		return g.Share()
@@ -91,6 +88,19 @@ func (g Group) configure(limits Limits) error {
 	}
 	return nil
 }
+
+func (g Group) set(limits Limits) error {
+	for _, s := range g.settings(limits) {
+		err := write(filepath.Join(g.dir(s.mount), s.file), s.value)
+		if err != nil && (!s.optional || !errors.Is(err, fs.ErrNotExist)) {
+			return err
+		}
+	}
+	return nil
+}
+
+// SetMemory changes the group's Limits.MemoryMiB.
+func (g Group) SetMemory(mib int) error { return g.set(Limits{MemoryMiB: mib}) }
 
 // joinScript joins the groups named before "--", then becomes the command after it.
 const joinScript = `while [ "$1" != -- ]; do echo 0 >"$1" || exit; shift; done; shift; exec "$@"`

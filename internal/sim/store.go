@@ -42,6 +42,15 @@ func (b fakeBucket) Get(ctx context.Context, key string) (io.ReadCloser, error) 
 	})
 }
 
+func (b fakeBucket) GetRange(ctx context.Context, key string, offset, length int64) ([]byte, error) {
+	return get(ctx, b.process, toStore, "get a range of "+key, func() ([]byte, error) {
+		if found, ok := b.w.objects[key]; ok {
+			return io.ReadAll(io.NewSectionReader(bytes.NewReader(found.data), offset, length))
+		}
+		return nil, fs.ErrNotExist
+	})
+}
+
 type objectReader struct {
 	io.Reader
 	modified time.Time

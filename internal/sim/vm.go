@@ -172,6 +172,10 @@ func (m fakeMachine) Thaw(ctx context.Context) error {
 	return m.alter(ctx, "thaw", func(v *vm) error { v.frozen = false; return nil })
 }
 
+func (m fakeMachine) PrepareCapture(ctx context.Context) error {
+	return m.alter(ctx, "flush", func(*vm) error { return nil })
+}
+
 func (m fakeMachine) Capture(ctx context.Context, since string) (capture vmm.Capture, err error) {
 	err = m.alter(ctx, "capture", func(v *vm) error {
 		if !v.frozen {
@@ -196,9 +200,10 @@ func (v *vm) capture(h handle, since string) fakeCapture {
 	return fakeCapture{handle: h, now: v.now, base: v.baseline}
 }
 
-func (fakeCapture) Devices() []byte { return []byte("devices") }
-func (c fakeCapture) Whole() bool   { return c.whole }
-func (fakeCapture) Close() error    { return nil }
+func (fakeCapture) Devices() []byte       { return []byte("devices") }
+func (c fakeCapture) Whole() bool         { return c.whole }
+func (fakeCapture) Freed() []layer.Extent { return nil }
+func (fakeCapture) Close() error          { return nil }
 
 func (c fakeCapture) Memory(_ context.Context, write func(int64, []byte) error) error {
 	return writeChanged(c.now.memory, c.base.memory, write)

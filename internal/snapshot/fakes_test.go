@@ -88,6 +88,13 @@ func (l *link) Get(ctx context.Context, key string) (io.ReadCloser, error) {
 	return io.NopCloser(bytes.NewReader(found.data)), nil
 }
 
+func (l *link) GetRange(ctx context.Context, key string, offset, length int64) ([]byte, error) {
+	if _, err := l.Get(ctx, key); err != nil {
+		return nil, err
+	}
+	return io.ReadAll(io.NewSectionReader(bytes.NewReader(l.get(key).data), offset, length))
+}
+
 func (l *link) List(ctx context.Context, prefix string) (objects []bucket.Object, err error) {
 	err = l.do(ctx, "list", prefix, func() {
 		for _, key := range l.keys(prefix) {

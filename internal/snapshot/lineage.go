@@ -2,16 +2,11 @@ package snapshot
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"strings"
-	"sync"
 	"time"
 
-	"golang.org/x/sync/errgroup"
-
 	"github.com/yurt-sandbox/yurt/internal/fault"
-	"github.com/yurt-sandbox/yurt/internal/snapshot/layer"
 )
 
 // transfers is how many packs move to or from the store at once.
@@ -106,70 +101,6 @@ func (l *Lineage) keyFor(ctx context.Context, id, keyID, object string) ([]byte,
 		return nil, errDamaged(id, fmt.Errorf("the store has no whole copy of %s%s%s", l.repo.objects.prefix, keysFolder, keyID))
 	}
 	return key, err
-}
-
-// Open returns a layer of the head, once all its packs are on this node. The caller closes it.
-func (l *Lineage) Open(ctx context.Context, name string) (*layer.Reader, error) {
-	content, found := l.head.layers[name]
-	if !found {
-		return nil, errDamaged(l.head.ID, fmt.Errorf("it has no %s", name))
-	}
-	return l.open(ctx, name, content)
-}
-
-func (l *Lineage) open(ctx context.Context, name string, content layer.Layer) (*layer.Reader, error) {
-	reader := &layer.Reader{Name: fmt.Sprintf("the %s of snapshot %s", name, l.head.ID), Layer: content, Packs: map[string]layer.Pack{}}
-	var adding sync.Mutex
-	fetches, ctx := errgroup.WithContext(ctx)
-	fetches.SetLimit(transfers)
-	seen := map[string]bool{}
-	for _, e := range content.Extents {
-		if seen[e.Frame.Pack] {
-			continue
-		}
-		seen[e.Frame.Pack] = true
-		fetches.Go(func() error {
-			opened, err := l.openPack(ctx, e.Frame.Pack)
-			if err == nil {
-				adding.Lock()
-				defer adding.Unlock()
-				reader.Packs[e.Frame.Pack] = opened
-			}
-			return err
-		})
-	}
-	if err := fetches.Wait(); err != nil {
-		_ = reader.Close()
-		return nil, err
-	}
-	return reader, nil
-}
-
-func (l *Lineage) openPack(ctx context.Context, name string) (layer.Pack, error) {
-	described, key := l.head.packs[name], packsFolder+name
-	secret, err := l.keyFor(ctx, l.head.ID, described.Key, key)
-	if err != nil {
-		return layer.Pack{}, err
-	}
-	file, err := l.cache.open(ctx, l.repo.objects, name, described)
-	switch {
-	case errors.Is(err, errMissing):
-		return layer.Pack{}, errDamaged(l.head.ID, fmt.Errorf("the store lacks %s%s", l.repo.objects.prefix, key))
-	case errors.Is(err, layer.ErrDamaged):
-		return layer.Pack{}, errDamaged(l.head.ID, fmt.Errorf("%s%s fails its integrity check", l.repo.objects.prefix, key))
-	}
-	return layer.Pack{File: file, Key: secret}, err
-}
-
-// Explain turns the error of a layer's reader into one for the caller. A pack that went bad
-// in the node's cache is dropped from it, so that the next try fetches the store's.
-func (l *Lineage) Explain(err error) error {
-	damage, isDamage := errors.AsType[*layer.DamageError](err)
-	if !isDamage {
-		return err
-	}
-	l.cache.Drop(l.repo.objects.tenant, damage.Pack)
-	return fault.New(fault.SnapshotDamaged, "the node's copy of snapshot %s was damaged, and has been dropped; try again", l.head.ID)
 }
 
 // HoldGrace covers a sandbox that holds a snapshot and has no record yet, such as a fork that is starting.

@@ -19,9 +19,14 @@ type Change struct {
 	Size  int64
 	// Whole discards the head's content. Otherwise what Runs leaves out stays as it was.
 	Whole bool
+	// Zeroed are extents with no frame, in order. They are laid over the head's content before Runs.
+	Zeroed []layer.Extent
 	// Runs gives the new bytes in order. It may reuse data once write has returned.
-	Runs func(write func(offset int64, data []byte) error) error
+	Runs Runs
 }
+
+// Runs gives write some parts of a layer, in order.
+type Runs = func(write func(offset int64, data []byte) error) error
 
 // Save stores a snapshot that differs from the head by changes, and makes it the head. The caller
 // gives Kind, Time, Kept and Machine, and an ID only for a Base or a Template. After an error the head is as it
@@ -57,6 +62,9 @@ func (l *Lineage) Save(ctx context.Context, info Info, extra json.RawMessage, ch
 			content = layer.Layer{Size: change.Size}
 		} else if content.Size != change.Size {
 			return nil, fmt.Errorf("the %s has %d bytes, and had %d", change.Layer, change.Size, content.Size)
+		}
+		if content = content.With(change.Zeroed); change.Layer == Memory {
+			change.Runs = l.changedPages(ctx, content, change.Runs)
 		}
 		if next.layers[change.Layer], err = packs.apply(content, change); err != nil {
 			return nil, fmt.Errorf("save the %s: %w", change.Layer, err)
@@ -170,7 +178,7 @@ func (l *Lineage) compact(ctx context.Context, next *Manifest, packs *packer) er
 
 // gather reads extents into memory, opening each frame once.
 func (l *Lineage) gather(ctx context.Context, name string, content layer.Layer) (pieces, error) {
-	reader, err := l.open(ctx, name, content)
+	reader, err := l.open(ctx, name, content, nil)
 	if err != nil {
 		return nil, err
 	}

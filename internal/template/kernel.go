@@ -18,8 +18,8 @@ import (
 	"github.com/ulikunitz/xz"
 )
 
-// bootModules are what the agent needs to mount the root disk, which has all the others, and to reach the host.
-var bootModules = []string{"virtio_mmio", "virtio_blk", "virtio_net", "ext4", "overlay"}
+// bootModules are what the agent needs to mount the root disk, which has all the others, to reach the host, and to give it freed memory.
+var bootModules = []string{"virtio_mmio", "virtio_blk", "virtio_net", "virtio_balloon", "ext4", "overlay"}
 
 // extractKernel copies the tree's kernel and its boot modules to out, uncompressed, which is how VMMs take them.
 func extractKernel(root, out string) error {

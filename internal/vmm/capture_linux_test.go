@@ -6,11 +6,13 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"strings"
 	"testing"
 
 	"github.com/yurt-sandbox/yurt/internal/snapshot/layer"
 	"github.com/yurt-sandbox/yurt/internal/vmm"
 	"github.com/yurt-sandbox/yurt/internal/vmm/files"
+	"github.com/yurt-sandbox/yurt/internal/vmm/firecracker"
 )
 
 const (
@@ -32,6 +34,7 @@ func (s *suite) runStored(t *testing.T, template string) {
 		t.Run("whole", func(t *testing.T) { s.testWhole(t, st, first.ID) }) &&
 		t.Run("damage", func(t *testing.T) { s.testDamage(t, st, first.ID) }) &&
 		t.Run("pager", func(t *testing.T) { s.testPager(t, st, first.ID) }) &&
+		t.Run("balloon", func(t *testing.T) { s.testBalloon(t, st, first.ID) }) &&
 		t.Run("full guest", func(t *testing.T) { s.testFullGuest(t, st, first.ID) })
 }
 
@@ -73,6 +76,7 @@ func (s *suite) testUncommitted(t *testing.T, v *storedVM) saved {
 
 // The store must have every byte that a plain snapshot of the same instant has.
 func (s *suite) testExact(t *testing.T, v *storedVM) {
+	check(t, v.PrepareCapture(patient(t)))
 	check(t, v.Freeze(patient(t)))
 	c, err := v.Capture(patient(t), v.baseline)
 	check(t, err)
@@ -85,7 +89,8 @@ func (s *suite) testExact(t *testing.T, v *storedVM) {
 		spans, err := files.DataSpans(plain, stored.Size())
 		check(t, err)
 		for _, e := range stored.Layer.Extents {
-			if rest := files.Subtract([]files.Span{{Start: e.Offset, End: e.End()}}, spans); len(rest) > 0 {
+			// Memory that the guest frees between PrepareCapture and the freeze stays in this snapshot.
+			if rest := files.Subtract([]files.Span{{Start: e.Offset, End: e.End()}}, spans); len(rest) > 0 && (plain == disk || s.name != firecracker.Name) {
 				t.Errorf("%s has data at %v, where the VM has zeros", stored.Name, rest)
 			}
 		}
@@ -101,10 +106,17 @@ func (s *suite) testExact(t *testing.T, v *storedVM) {
 }
 
 func (s *suite) testFork(t *testing.T, st *store, id string) {
-	a, b := s.resume(t, st, id), s.resume(t, st, id)
+	a, b := s.fork(t, st, id), s.fork(t, st, id)
 	a.expect(t, readNote+";"+checkNoise+";"+count+";"+count+";"+writeNote("a"), fmt.Sprintf("last\n%d\n4\n5", noiseSize))
 	b.expect(t, readNote+";"+count, "last\n4")
-	check(t, s.Cleanup(b.spec))
+	if shared := sharedMemoryKiB(t, b.vm); shared < 4<<10 {
+		t.Errorf("the forks share only %d KiB", shared)
+	}
+	// The first made the file that both map, and the second goes on without it.
+	check(t, s.Cleanup(a.spec))
+	s.expectNothingLeft(t, a.vm)
+	a = b
+	a.expect(t, checkNoise+";"+count+";"+writeNote("a"), fmt.Sprintf("%d\n5", noiseSize))
 
 	// As in a pause, the capture is read when its VM is gone.
 	c := a.capture(t, "")
@@ -116,6 +128,19 @@ func (s *suite) testFork(t *testing.T, st *store, id string) {
 	check(t, s.Cleanup(a.spec))
 	s.expectNothingLeft(t, a.vm)
 	s.resume(t, st, child.ID).expect(t, readNote+";"+checkNoise+";"+count, fmt.Sprintf("a\n%d\n6", noiseSize))
+}
+
+// sharedMemoryKiB is how much of the guest's memory another VM has mapped too.
+func sharedMemoryKiB(t *testing.T, v *vm) (total int) {
+	for _, mapping := range strings.Split(v.proc(t, "smaps"), "memory\n")[1:] {
+		for _, name := range []string{"Shared_Clean", "Shared_Dirty"} { // a file that was just written is dirty for a while
+			var kib int
+			_, err := fmt.Sscan(field(mapping, name), &kib)
+			check(t, err)
+			total += kib
+		}
+	}
+	return total
 }
 
 func (s *suite) testWhole(t *testing.T, st *store, id string) {

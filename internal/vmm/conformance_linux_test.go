@@ -178,9 +178,8 @@ func (s *suite) testClone(t *testing.T, snapshot string) {
 	b.expect(t, readNote+";"+count+";"+writeNote("b"), "original\n2")
 	a.expect(t, readNote, "a")
 
-	_, mapping, found := strings.Cut(a.proc(t, "smaps"), "/memory\n")
-	if shared := field(mapping, "Shared_Clean"); !found || shared == "0 kB" {
-		t.Errorf("the clones share no memory: the snapshot is mapped: %t, shared: %s", found, shared)
+	if sharedMemoryKiB(t, a) == 0 {
+		t.Error("the clones share no memory")
 	}
 }
 

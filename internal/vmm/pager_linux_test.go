@@ -1,10 +1,14 @@
 package vmm_test
 
 import (
+	"context"
 	"errors"
 	"fmt"
+	"io"
+	"maps"
 	"os"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 	"syscall"
@@ -14,6 +18,7 @@ import (
 	"github.com/yurt-sandbox/yurt/internal/snapshot/layer"
 	"github.com/yurt-sandbox/yurt/internal/vmm"
 	"github.com/yurt-sandbox/yurt/internal/vmm/firecracker"
+	"github.com/yurt-sandbox/yurt/internal/wait"
 )
 
 func (s *suite) testPager(t *testing.T, st *store, id string) {
@@ -41,6 +46,24 @@ func (s *suite) testPager(t *testing.T, st *store, id string) {
 		}
 	})
 
+	t.Run("missing packs", func(t *testing.T) {
+		v := st.load(t, s.newVM(t), id)
+		source := v.source(t)
+		withheld := withheldPacks{files: map[string]string{}, released: make(chan struct{})}
+		for name, pack := range source.Memory.Packs {
+			withheld.files[name], source.Memory.Packs[name] = fmt.Sprintf("/proc/self/fd/%d", pack.File.Fd()), layer.Pack{Key: pack.Key}
+			defer pack.File.Close()
+		}
+		source.Missing = withheld
+		check(t, s.tryResume(t, v, source))
+		supplied := make(chan error, 1)
+		go func() { supplied <- s.VMM.(vmm.OnDemand).Supply(t.Context(), v.spec, withheld) }()
+		v.expect(t, count, "3")
+		close(withheld.released)
+		check(t, <-supplied)
+		v.expect(t, checkNoise, fmt.Sprint(noiseSize))
+	})
+
 	t.Run("late damage", func(t *testing.T) {
 		v := st.load(t, s.newVM(t), id)
 		source := v.source(t)
@@ -66,6 +89,30 @@ func (s *suite) testPager(t *testing.T, st *store, id string) {
 			t.Errorf("Thaw gave %v", err)
 		}
 	})
+}
+
+// withheldPacks gives ranges at once, and whole packs once they are released.
+type withheldPacks struct {
+	files    map[string]string
+	released chan struct{}
+}
+
+func (w withheldPacks) Packs() []string { return slices.Collect(maps.Keys(w.files)) }
+
+func (w withheldPacks) Open(ctx context.Context, pack string) (*os.File, error) {
+	if err := wait.Until(ctx, w.released); err != nil {
+		return nil, err
+	}
+	return os.Open(w.files[pack])
+}
+
+func (w withheldPacks) Range(_ context.Context, pack string, offset, length int64) ([]byte, error) {
+	file, err := os.Open(w.files[pack])
+	if err != nil {
+		return nil, err
+	}
+	defer file.Close()
+	return io.ReadAll(io.NewSectionReader(file, offset, length))
 }
 
 func findPager(t *testing.T, v *vm) int {

@@ -118,9 +118,21 @@ func (s *suite) resumeIn(t testing.TB, place *vm, st *store, id string) *storedV
 	return v
 }
 
+// fork is resume for a VM that shares its memory.
+func (s *suite) fork(t testing.TB, st *store, id string) *storedVM {
+	t.Helper()
+	v := st.load(t, s.newVM(t), id)
+	source := v.source(t)
+	source.Share = id
+	check(t, s.tryResume(t, v, source))
+	check(t, v.agent.Ping(patient(t)))
+	return v
+}
+
 // capture leaves the VM running.
 func (v *vm) capture(t testing.TB, since string) vmm.Capture {
 	t.Helper()
+	check(t, v.PrepareCapture(patient(t)))
 	check(t, v.Freeze(patient(t)))
 	c, err := v.Capture(patient(t), since)
 	check(t, err)
@@ -152,11 +164,13 @@ func (v *storedVM) commit(t testing.TB, c vmm.Capture) saved {
 			})
 		}}
 	}
+	memory := change(snapshot.Memory, v.spec.MemoryBytes(), c.Memory, &result.memory)
+	memory.Zeroed = c.Freed()
 	manifest, err := v.lineage.Save(ctx, snapshot.Info{Kind: snapshot.Manual, Time: time.Now()}, nil,
 		snapshot.Change{Layer: snapshot.Devices, Size: int64(len(c.Devices())), Whole: true, Runs: func(write files.Writer) error {
 			return write(0, c.Devices())
 		}},
-		change(snapshot.Memory, v.spec.MemoryBytes(), c.Memory, &result.memory),
+		memory,
 		change(snapshot.Disk, v.spec.DiskBytes(), c.Disk, &result.disk),
 	)
 	check(t, err)

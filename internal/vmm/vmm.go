@@ -9,6 +9,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"os"
 	"path/filepath"
 	"regexp"
 	"time"
@@ -46,6 +47,20 @@ type VMM interface {
 	Resume(ctx context.Context, spec Spec, source Source) (Machine, error)
 }
 
+// OnDemand is a VMM that can Resume from a Source whose Memory still lacks some packs. Like a Finder, it serves the VMs of any release.
+type OnDemand interface {
+	// Supply serves such a VM what it asks for, and hands it each whole pack. It returns nil once the VM has them
+	// all, or has ended. While no process calls it, a guest that touches a page of a missing pack waits.
+	Supply(ctx context.Context, spec Spec, from Fetcher) error
+}
+
+// Fetcher reads the packs that a VM has started without. It is safe for concurrent use.
+type Fetcher interface {
+	Packs() []string
+	Open(ctx context.Context, pack string) (*os.File, error)
+	Range(ctx context.Context, pack string, offset, length int64) ([]byte, error)
+}
+
 // Finder is the part of a VMM that starts nothing. It finds and removes the VMs of any release.
 type Finder interface {
 	// Probe checks that VMs can run here. Its error names the missing
@@ -71,6 +86,8 @@ type Machine interface {
 	// stays frozen. The files are readable by any VMM's user, so a parent of
 	// dir must keep others out.
 	Snapshot(ctx context.Context, dir string) error
+	// PrepareCapture does the part of the next Capture that needs no frozen VM. It is optional.
+	PrepareCapture(ctx context.Context) error
 	// Capture takes a frozen VM's differences from the baseline called since, and
 	// leaves it frozen. The baseline that Restore or Resume started from is called
 	// "". Only the one committed last is kept: for any other, the capture is whole.
@@ -121,10 +138,12 @@ type Capture interface {
 	Devices() []byte
 	// Whole is set if the baseline asked for was not to be had. Memory and Disk then give all but zeros.
 	Whole() bool
-	// Memory and Disk give every page that differs from the baseline's, one that became zeros included.
+	// Memory and Disk give every page that the guest has changed, even to zeros. Memory may give unchanged pages too.
 	// They write in order, and may reuse data once write has returned.
 	Memory(ctx context.Context, write func(offset int64, data []byte) error) error
 	Disk(ctx context.Context, write func(offset int64, data []byte) error) error
+	// Freed is memory that the guest has given back, as extents with no frame. It is zeros, except for what Memory gives.
+	Freed() []layer.Extent
 	// Commit makes this instant the VM's baseline, under a name. That outlives this process.
 	Commit(name string) error
 	// Close ends the capture. Without a Commit, the baseline is as it was.
@@ -135,6 +154,11 @@ type Capture interface {
 type Source struct {
 	Devices      []byte
 	Memory, Disk *layer.Reader
+	// Share, if set, names the content for VMs that start from it side by side, as forks do. Those with the
+	// same Share, and the same parent of Spec.Dir, share one decrypted copy. That goes with the last of them.
+	Share string
+	// Missing is set if Memory lacks some packs. It serves until Resume returns, and OnDemand.Supply is to follow.
+	Missing Fetcher
 }
 
 // MaxVCPUs is the most that Firecracker gives a guest.

@@ -87,7 +87,7 @@ func start(dir, tenant string, settings Settings) (*daemon, error) {
 		return nil, err
 	}
 	program, programErr := os.Open("/proc/self/exe") // by descriptor, since an upgrade may have replaced the file
-	listener, listenErr := process.Listen(filepath.Join(dir, socketFile))
+	listener, listenErr := process.Listen("unix", filepath.Join(dir, socketFile))
 	output, outputErr := os.OpenFile(filepath.Join(dir, outputFile), os.O_WRONLY|os.O_CREATE, 0o600)
 	defer closeAll([]*os.File{program, listener, output})
 	if err := errors.Join(programErr, listenErr, outputErr); err != nil {
@@ -158,7 +158,7 @@ func (d *daemon) call(ctx context.Context, r request, files ...*os.File) (reply,
 
 // stream is call that also returns what follows the reply, until ctx ends.
 func (d *daemon) stream(ctx context.Context, r request, files ...*os.File) (out reply, _ io.ReadCloser, _ error) {
-	conn, err := process.Dial(ctx, filepath.Join(d.dir, socketFile))
+	conn, err := process.Dial(ctx, "unix", filepath.Join(d.dir, socketFile))
 	if err != nil {
 		return out, nil, err
 	}

@@ -5,6 +5,7 @@ package keys
 import (
 	"context"
 	"log/slog"
+	"maps"
 	"net/url"
 	"path/filepath"
 	"slices"
@@ -55,6 +56,23 @@ type Tenant struct {
 
 	mu         sync.Mutex
 	identities []*Identity
+	// basesTried has when each template was last stored ahead of a snapshot.
+	basesTried map[string]time.Time
+}
+
+// baseRetry is well within the time for which the store keeps a template that no snapshot uses.
+const baseRetry = time.Hour
+
+// BaseIsDue reports true at most once in a while for each template, to the sandbox that is to store it.
+func (t *Tenant) BaseIsDue(template string) bool {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	maps.DeleteFunc(t.basesTried, func(_ string, at time.Time) bool { return time.Since(at) > baseRetry })
+	_, tried := t.basesTried[template]
+	if !tried {
+		t.basesTried[template] = time.Now()
+	}
+	return !tried
 }
 
 // Identity is a task's way to its tenant's key.
@@ -75,7 +93,8 @@ func (ts *Tenants) Of(name string) *Tenant {
 	if ts.tenants[name] == nil {
 		ts.tenants[name] = &Tenant{
 			Name: name, Keyring: ts.Store.Repository(name).NewKeyring(), StoringBase: semaphore.NewWeighted(1), node: ts,
-			last: lastKeys{repo: ts.Store.Repository(name), file: filepath.Join(ts.Dir, url.QueryEscape(name)+".json")},
+			basesTried: map[string]time.Time{},
+			last:       lastKeys{repo: ts.Store.Repository(name), file: filepath.Join(ts.Dir, url.QueryEscape(name)+".json")},
 		}
 	}
 	return ts.tenants[name]

@@ -59,12 +59,7 @@ func (s *Snapshots) loadHead(ctx context.Context, keys *snapshot.Keyring) (_ *sn
 		found, err = builds.Load(ctx, lineage, r.Head)
 	}
 	if err == nil && !found {
-		storing := s.st.identity.Tenant.StoringBase
-		if err := storing.Acquire(ctx, 1); err != nil {
-			return nil, err
-		}
-		found, err = builds.LoadBase(ctx, lineage, r.Template, r.Head == "", s.st.progress)
-		storing.Release(1)
+		found, err = s.loadBase(ctx, lineage, r, s.st.progress)
 	}
 	if err == nil && !found {
 		err = s.st.update(func(r *Record) { r.Baseline = noBaseline })
@@ -73,6 +68,35 @@ func (s *Snapshots) loadHead(ctx context.Context, keys *snapshot.Keyring) (_ *sn
 		return nil, err
 	}
 	return lineage, nil
+}
+
+func (s *Snapshots) loadBase(ctx context.Context, lineage *snapshot.Lineage, r Record, progress func(string)) (booted bool, _ error) {
+	storing := s.st.identity.Tenant.StoringBase
+	if err := storing.Acquire(ctx, 1); err != nil {
+		return false, err
+	}
+	defer storing.Release(1)
+	return builds.LoadBase(ctx, lineage, r.Template, r.Head == "", progress)
+}
+
+// storeBaseAfter spares the tenants whose sandboxes are all too short-lived to be paused.
+const storeBaseAfter = 10 * time.Second
+
+// storeBase stores the sandbox's template ahead of its first snapshot, which would otherwise wait for that.
+func (s *Snapshots) storeBase() {
+	st := s.st
+	st.sleep(storeBaseAfter)
+	r := st.current()
+	if st.identity == nil || !r.running() || r.Head != "" || st.revoked.Load() || !st.identity.Tenant.BaseIsDue(r.Template.ID) {
+		return
+	}
+	ctx, cancel := st.limited(st.life, saveTimeout)
+	defer cancel()
+	lineage := st.identity.Tenant.Keyring.Lineage(st.identity.Key, s.node.Cache, st.id, st.vm+"-base")
+	defer s.node.Holds.Release(ctx, lineage)
+	if _, err := s.loadBase(ctx, lineage, r, func(string) {}); err != nil {
+		st.log.Debug("the template is left for the first snapshot to store", "error", err)
+	}
 }
 
 // Scrub checks the head in the store, since the next snapshot builds on it and a recovery starts from it.

@@ -22,6 +22,7 @@ const (
 type launch struct {
 	st        *state
 	vm        *vm
+	backlog   *backlog
 	egress    *Egress
 	snapshots *Snapshots
 	node      *Shared
@@ -33,7 +34,7 @@ type launch struct {
 }
 
 func (s *Sandbox) newLaunch(env map[string]string, from *source) *launch {
-	return &launch{st: s.st, vm: s.vm, egress: s.Egress, snapshots: s.Snapshots, node: s.node, env: env, from: from}
+	return &launch{st: s.st, vm: s.vm, backlog: s.backlog, egress: s.Egress, snapshots: s.Snapshots, node: s.node, env: env, from: from}
 }
 
 func (l *launch) checkCredentials(ctx context.Context) error {
@@ -91,7 +92,7 @@ func (l *launch) openSnapshot(ctx context.Context) (err error) {
 		return err
 	}
 	l.snapshots.lineage = l.snapshots.newLineage(st.identity.Tenant.Keyring)
-	if l.from, err = openSource(ctx, l.node, l.snapshots.lineage, st.spec.Tenant, id, false); err != nil {
+	if l.from, err = openSource(ctx, l.node, l.snapshots.lineage, st.spec.Tenant, id, asFork); err != nil {
 		return err
 	}
 	go func() {
@@ -115,8 +116,17 @@ func (l *launch) startVM(ctx context.Context) error {
 	if l.from.diskOnly {
 		return l.boot(ctx)
 	}
+	if len(l.from.backlog.Packs) > 0 {
+		if err := l.backlog.begin(l.from.backlog); err != nil {
+			return err
+		}
+		l.from.Missing = l.backlog
+	}
 	if err := l.vm.own(l.from.release.Resume(ctx, l.vm.spec(), l.from.Source)); err != nil {
 		return l.from.lineage.Explain(err)
+	}
+	if l.from.Missing != nil {
+		l.backlog.supply()
 	}
 	return nil
 }

@@ -75,7 +75,7 @@ func (c *Resume) inherit(ctx context.Context) (err error) {
 			return err
 		}
 	}
-	if c.from, err = openSource(ctx, c.slot.node, c.lineage, r.Spec.Tenant, origin.Snapshot, origin.Disk); err != nil {
+	if c.from, err = openSource(ctx, c.slot.node, c.lineage, r.Spec.Tenant, origin.Snapshot, useOf(origin)); err != nil {
 		return err
 	}
 	latest := c.from.saved
@@ -105,6 +105,16 @@ func (c *Resume) inherit(ctx context.Context) (err error) {
 		r.Egress, r.Lifecycle = latest.Egress, latest.Lifecycle.With(claim.Lifecycle)
 	}
 	return cmp.Or(err, r.Egress.OnlySecrets(claim.Secrets), r.startFrom(c.from))
+}
+
+func useOf(origin *nodeapi.Origin) use {
+	switch {
+	case origin.Disk:
+		return asDisk
+	case origin.Sandbox != "" || origin.Still:
+		return asResume
+	}
+	return asFork
 }
 
 // Start ends the slot and begins the new sandbox, which the slot's task follows from now on.

@@ -12,6 +12,7 @@
 //
 //	state     the record, the log and the context that ends with the sandbox
 //	vm        the VMM's machine and the guest's agent; freezing and thawing
+//	backlog   fetching the memory that the VM has resumed without
 //	Egress    the gateway and its policy              Ports    connections into the guest
 //	Task      a plain job's command and local/        Metrics  the guest's samples
 //	Snapshots taking one, and checking the last       fencer   the lease
@@ -22,6 +23,7 @@
 package sandbox
 
 import (
+	"cmp"
 	"context"
 	"path/filepath"
 	"sync/atomic"
@@ -53,6 +55,7 @@ type Sandbox struct {
 	node     *Shared
 	st       *state
 	vm       *vm
+	backlog  *backlog
 	fencer   *fencer
 	crashes  *crashes
 	reporter *reporter
@@ -89,7 +92,8 @@ func assemble(node *Shared, r Record) *Sandbox {
 	s.Ports = &Ports{st: st, vm: v, space: node.Space}
 	s.Task = &Task{st: st, vm: v}
 	s.Metrics = &Metrics{st: st, vm: v}
-	s.Snapshots = &Snapshots{st: st, vm: v, egress: s.Egress, node: node}
+	s.backlog = &backlog{st: st, vm: v, node: node}
+	s.Snapshots = &Snapshots{st: st, vm: v, backlog: s.backlog, egress: s.Egress, node: node}
 	s.fencer = newFencer(st, v, s.Egress.gateway, node)
 	s.Pauser = &Pauser{st: st, vm: v, snapshots: s.Snapshots, store: node.Store}
 	s.crashes = &crashes{st: st, vm: v, pauser: s.Pauser, node: node}
@@ -143,7 +147,7 @@ func (s *Sandbox) AwaitRunning(ctx context.Context) error {
 		return err
 	}
 	s.fencer.awaitLease(ctx)
-	return s.st.mustBeRunning()
+	return cmp.Or(s.st.mustBeRunning(), s.backlog.starved())
 }
 
 // Ended reports whether the sandbox has ended or is ending.

@@ -26,10 +26,11 @@ const (
 
 // Snapshots saves a sandbox to the store. Each snapshot holds what has changed since the one before, which is called the head.
 type Snapshots struct {
-	st     *state
-	vm     *vm
-	egress *Egress
-	node   *Shared
+	st      *state
+	vm      *vm
+	backlog *backlog
+	egress  *Egress
+	node    *Shared
 	// lineage is nil until it has loaded the head. vm.saving guards it.
 	lineage *snapshot.Lineage
 }
@@ -105,6 +106,11 @@ func (s *Snapshots) save(ctx context.Context, info snapshot.Info) (_ snapshot.In
 		ctx, cancel = st.lease.Within(ctx)
 		defer cancel()
 	}
+	if info.Kind != snapshot.Crash {
+		if err := s.backlog.finish(ctx); err != nil {
+			return snapshot.Info{}, err
+		}
+	}
 	if info.Kept || final(info.Kind) {
 		s.lineage = nil // this snapshot may be all that remains, so what it builds on is checked anew
 	}
@@ -167,6 +173,9 @@ func (s *Snapshots) capture(ctx context.Context, kind snapshot.Kind, since strin
 		}
 		return s.node.Host.Remains(ctx, s.vm.spec(), since)
 	}
+	if err := telemetry.Do(ctx, "flush_disk", s.vm.machine.PrepareCapture); err != nil {
+		return nil, err
+	}
 	if err := telemetry.Do(ctx, "freeze_vm", s.vm.freeze); err != nil {
 		return nil, err
 	}
@@ -190,7 +199,7 @@ func (s *Snapshots) upload(ctx context.Context, info snapshot.Info, capture vmm.
 		snapshot.Change{Layer: snapshot.Devices, Size: int64(len(devices)), Whole: true,
 			Runs: func(write writeAt) error { return write(0, devices) }},
 		snapshot.Change{Layer: snapshot.Memory, Size: int64(shape.MemoryMiB) << 20, Whole: capture.Whole() || info.Kind == snapshot.Crash,
-			Runs: func(write writeAt) error { return capture.Memory(ctx, write) }},
+			Zeroed: capture.Freed(), Runs: func(write writeAt) error { return capture.Memory(ctx, write) }},
 		snapshot.Change{Layer: snapshot.Disk, Size: int64(shape.DiskMiB) << 20, Whole: capture.Whole(),
 			Runs: func(write writeAt) error { return capture.Disk(ctx, write) }},
 	)

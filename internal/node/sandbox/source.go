@@ -21,20 +21,33 @@ import (
 	"github.com/yurt-sandbox/yurt/internal/vmm"
 )
 
-// source is a snapshot whose data is all on this node, and open.
+// source is a snapshot that is open, and on this node but for its backlog.
 type source struct {
 	vmm.Source
 	*snapshot.Manifest
 	saved
 	lineage *snapshot.Lineage
 	disks   template.Build
+	backlog snapshot.Backlog
 	// release is the VMM to start it with. With diskOnly that boots it, and its memory stays in the store.
 	release  vmm.Release
 	diskOnly bool
 }
 
+// use is what a snapshot is opened for.
+type use int
+
+const (
+	// asResume is for a lone VM, which starts before all its memory is on the node if its VMM can.
+	asResume use = iota
+	// asFork is for one of perhaps many VMs, which share the memory that they have not changed.
+	asFork
+	// asDisk boots its files, and leaves its memory in the store.
+	asDisk
+)
+
 // openSource makes a snapshot the lineage's head, and fetches what the node lacks of it.
-func openSource(ctx context.Context, node *Shared, lineage *snapshot.Lineage, tenant, id string, diskOnly bool) (_ *source, err error) {
+func openSource(ctx context.Context, node *Shared, lineage *snapshot.Lineage, tenant, id string, as use) (_ *source, err error) {
 	from := &source{lineage: lineage}
 	defer func() {
 		if err != nil {
@@ -47,10 +60,10 @@ func openSource(ctx context.Context, node *Shared, lineage *snapshot.Lineage, te
 	if from.saved, err = savedIn(from.Manifest); err != nil {
 		return nil, err
 	}
-	if from.diskOnly = diskOnly || from.Kind == snapshot.Crash; from.diskOnly {
+	if from.diskOnly = as == asDisk || from.Kind == snapshot.Crash; from.diskOnly {
 		from.release, err = node.VMM.Current(ctx)
 	} else if from.release, err = releaseFor(ctx, node.VMM, from.Machine.Platform()); err == nil {
-		err = from.openMemory(ctx)
+		err = from.openMemory(ctx, tenant, as)
 	}
 	if err != nil {
 		return nil, err
@@ -62,7 +75,7 @@ func openSource(ctx context.Context, node *Shared, lineage *snapshot.Lineage, te
 	return from, err
 }
 
-func (s *source) openMemory(ctx context.Context) error {
+func (s *source) openMemory(ctx context.Context, tenant string, as use) error {
 	devices, err := s.lineage.Open(ctx, snapshot.Devices)
 	if err != nil {
 		return err
@@ -71,6 +84,12 @@ func (s *source) openMemory(ctx context.Context) error {
 	s.Devices = make([]byte, devices.Size())
 	if _, err := devices.ReadAt(s.Devices, 0); err != nil {
 		return s.lineage.Explain(err)
+	}
+	if as == asFork {
+		s.Share = tenant + "/" + s.ID
+	} else if _, can := s.release.VMM.(vmm.OnDemand); can {
+		s.Memory, s.backlog, err = s.lineage.OpenMemory(ctx)
+		return err
 	}
 	s.Memory, err = s.lineage.Open(ctx, snapshot.Memory)
 	return err
@@ -98,9 +117,13 @@ func (r *Record) startFrom(from *source) error {
 	return nil
 }
 
-// unpackedSize is the space that the snapshot's disk takes on a node.
+// unpackedSize is the most space that the snapshot takes on a node's disk.
 func (s *source) unpackedSize() (size int64) {
-	for _, e := range s.Disk.Layer.Extents {
+	extents := s.Disk.Layer.Extents
+	if s.Share != "" {
+		extents = slices.Concat(extents, s.Memory.Layer.Extents)
+	}
+	for _, e := range extents {
 		size += e.Length
 	}
 	return size
@@ -110,7 +133,7 @@ func (s *source) unpackedSize() (size int64) {
 func CheckReadable(ctx context.Context, node *Shared, id *keys.Identity, snapshotID string) error {
 	lineage := id.Tenant.Keyring.Lineage(id.Key, node.Cache, snapshot.SandboxOf(snapshotID), newID())
 	defer node.Holds.Release(ctx, lineage)
-	from, err := openSource(ctx, node, lineage, id.Tenant.Name, snapshotID, false)
+	from, err := openSource(ctx, node, lineage, id.Tenant.Name, snapshotID, asFork)
 	if err == nil {
 		from.close()
 	}

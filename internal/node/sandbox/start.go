@@ -80,7 +80,10 @@ func Recover(node *Shared, r Record) *Sandbox {
 	case r.Crash != nil:
 		steps = []step{{"save the disk", func(context.Context) error { go s.Pauser.insist(); return nil }}}
 	default:
-		steps = []step{{"find the VM again", s.reattach}, {"open the gateway", s.Egress.open}, {"open the ports", s.Ports.listen}, {"let the VM run", s.goOn}}
+		steps = []step{
+			{"find the VM again", s.reattach}, {"fetch its memory", s.backlog.recover},
+			{"open the gateway", s.Egress.open}, {"open the ports", s.Ports.listen}, {"let the VM run", s.goOn},
+		}
 	}
 	s.begin(steps)
 	return s

@@ -16,6 +16,7 @@ import (
 	"github.com/yurt-sandbox/yurt/internal/node/host"
 	"github.com/yurt-sandbox/yurt/internal/node/space"
 	"github.com/yurt-sandbox/yurt/internal/snapshot/bucket"
+	"github.com/yurt-sandbox/yurt/internal/snapshot/layer"
 	"github.com/yurt-sandbox/yurt/internal/vmm"
 )
 
@@ -60,6 +61,13 @@ func (b *shakyBucket) Get(ctx context.Context, key string) (io.ReadCloser, error
 	return b.Bucket.Get(ctx, key)
 }
 
+func (b *shakyBucket) GetRange(ctx context.Context, key string, offset, length int64) ([]byte, error) {
+	if b.down.Load() {
+		return nil, errors.New("down")
+	}
+	return b.Bucket.GetRange(ctx, key, offset, length)
+}
+
 // stillVM is a VM whose memory never changes, so only a whole capture has any of it.
 type stillVM struct {
 	vmm.Machine
@@ -83,6 +91,8 @@ func (c stillCapture) Disk(context.Context, writeAt) error { return nil }
 func (c stillCapture) Commit(name string) error            { c.vm.baseline = name; return nil }
 func (c stillCapture) Close() error                        { return nil }
 
+func (stillCapture) Freed() []layer.Extent { return nil }
+
 func (c stillCapture) Memory(_ context.Context, write writeAt) error {
 	if !c.whole {
 		return nil
@@ -90,12 +100,13 @@ func (c stillCapture) Memory(_ context.Context, write writeAt) error {
 	return write(0, c.vm.memory)
 }
 
-func (m *stillVM) Freeze(context.Context) error { m.frozen.Store(true); return nil }
-func (m *stillVM) Thaw(context.Context) error   { m.frozen.Store(false); return nil }
-func (*stillVM) Kill(context.Context) error     { return nil }
-func (*stillVM) Console() string                { return "" }
-func (*stillVM) Done() <-chan struct{}          { return nil }
-func (*stillVM) Usage() (vmm.Usage, error)      { return vmm.Usage{}, nil }
+func (m *stillVM) Freeze(context.Context) error       { m.frozen.Store(true); return nil }
+func (m *stillVM) Thaw(context.Context) error         { m.frozen.Store(false); return nil }
+func (*stillVM) PrepareCapture(context.Context) error { return nil }
+func (*stillVM) Kill(context.Context) error           { return nil }
+func (*stillVM) Console() string                      { return "" }
+func (*stillVM) Done() <-chan struct{}                { return nil }
+func (*stillVM) Usage() (vmm.Usage, error)            { return vmm.Usage{}, nil }
 
 // stubVMM finds one VM, whatever it is asked for.
 type stubVMM struct {
@@ -105,6 +116,21 @@ type stubVMM struct {
 
 func (stubVMM) Cleanup(vmm.Spec) error                                    { return nil }
 func (v stubVMM) Reattach(context.Context, vmm.Spec) (vmm.Machine, error) { return v.vm, nil }
+
+// Supply is for a guest that touches the start of each pack at once.
+func (stubVMM) Supply(ctx context.Context, _ vmm.Spec, from vmm.Fetcher) error {
+	for _, pack := range from.Packs() {
+		if _, err := from.Range(ctx, pack, 0, 1); err != nil {
+			return err
+		}
+		file, err := from.Open(ctx, pack)
+		if err != nil {
+			return err
+		}
+		_ = file.Close()
+	}
+	return nil
+}
 
 // stubHost has guests whose agents do not answer, and gateways that do nothing.
 type stubHost struct{ host.Linux }

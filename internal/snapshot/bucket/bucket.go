@@ -20,6 +20,8 @@ type Bucket interface {
 	Put(ctx context.Context, key string, data []byte) error
 	// Get gives an error that matches fs.ErrNotExist if there is no such object.
 	Get(ctx context.Context, key string) (io.ReadCloser, error)
+	// GetRange is Get for length bytes from offset on. It gives fewer if the object ends among them.
+	GetRange(ctx context.Context, key string, offset, length int64) ([]byte, error)
 	// List returns the objects whose key is prefix and then no further slash. It sees every finished Put.
 	List(ctx context.Context, prefix string) ([]Object, error)
 	// Walk returns all the objects under a folder such as "a/", at any depth.
@@ -110,6 +112,11 @@ func (b intercepted) Put(ctx context.Context, key string, data []byte) error {
 func (b intercepted) Get(ctx context.Context, key string) (object io.ReadCloser, err error) {
 	err = b.around(ctx, actionGet, func() error { object, err = b.next.Get(ctx, key); return err })
 	return object, err
+}
+
+func (b intercepted) GetRange(ctx context.Context, key string, offset, length int64) (data []byte, err error) {
+	err = b.around(ctx, actionGet, func() error { data, err = b.next.GetRange(ctx, key, offset, length); return err })
+	return data, err
 }
 
 func (b intercepted) List(ctx context.Context, prefix string) (objects []Object, err error) {

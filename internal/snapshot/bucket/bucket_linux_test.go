@@ -76,6 +76,17 @@ var suite = map[string]func(*testing.T, bucket.Bucket){
 			}
 		}
 	},
+	"a range is read, up to the object's end": func(t *testing.T, b bucket.Bucket) {
+		ok(t, b.Put(t.Context(), "a/b", []byte("0123456789")))
+		for want, part := range map[string][2]int64{"0": {0, 1}, "345": {3, 3}, "89": {8, 5}} {
+			if got, err := b.GetRange(t.Context(), "a/b", part[0], part[1]); err != nil || string(got) != want {
+				t.Errorf("the range %v is %q, %v; want %q", part, got, err, want)
+			}
+		}
+		if _, err := b.GetRange(t.Context(), "never/was", 0, 1); !errors.Is(err, fs.ErrNotExist) {
+			t.Errorf("a range of no object gives %v", err)
+		}
+	},
 	"a listing has one folder's objects": func(t *testing.T, b bucket.Bucket) {
 		wantListing(t, b, "a/b/")
 		odd := "a/b/x~y=1.2@3%2E+"

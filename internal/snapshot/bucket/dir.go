@@ -51,6 +51,15 @@ func makeDir(name string) error {
 
 func (d dir) Get(_ context.Context, key string) (io.ReadCloser, error) { return os.Open(d.path(key)) }
 
+func (d dir) GetRange(_ context.Context, key string, offset, length int64) ([]byte, error) {
+	file, err := os.Open(d.path(key))
+	if err != nil {
+		return nil, err
+	}
+	defer file.Close()
+	return io.ReadAll(io.NewSectionReader(file, offset, length))
+}
+
 func (d dir) List(_ context.Context, prefix string) ([]Object, error) {
 	folder, start := path.Split(prefix)
 	entries, err := readDir(d.path(folder))

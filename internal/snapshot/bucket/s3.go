@@ -106,8 +106,25 @@ func (b *s3Bucket) Put(ctx context.Context, key string, data []byte) error {
 }
 
 func (b *s3Bucket) Get(ctx context.Context, key string) (io.ReadCloser, error) {
+	return b.get(ctx, key, minio.GetObjectOptions{})
+}
+
+func (b *s3Bucket) GetRange(ctx context.Context, key string, offset, length int64) ([]byte, error) {
+	var options minio.GetObjectOptions
+	if err := options.SetRange(offset, offset+length-1); err != nil {
+		return nil, err
+	}
+	content, err := b.get(ctx, key, options)
+	if err != nil {
+		return nil, err
+	}
+	defer content.Close()
+	return io.ReadAll(io.LimitReader(content, length))
+}
+
+func (b *s3Bucket) get(ctx context.Context, key string, options minio.GetObjectOptions) (io.ReadCloser, error) {
 	ctx, cancel := context.WithTimeout(ctx, s3Timeout)
-	content, info, _, err := b.client.GetObject(ctx, b.name, b.prefix+key, minio.GetObjectOptions{})
+	content, info, _, err := b.client.GetObject(ctx, b.name, b.prefix+key, options)
 	if err == nil {
 		return download{content, cancel, fmt.Sprint(info.ETag, info.LastModified.UnixNano())}, nil
 	}

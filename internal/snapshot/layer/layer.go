@@ -11,6 +11,7 @@ import (
 	"encoding/binary"
 	"errors"
 	"iter"
+	"sort"
 
 	"github.com/klauspost/compress/zstd"
 )
@@ -36,6 +37,11 @@ func (e Extent) End() int64 { return e.Offset + e.Length }
 func (e Extent) clip(from, to int64) Extent {
 	from, to = max(from, e.Offset), min(to, e.End())
 	return Extent{Offset: from, Length: to - from, Frame: e.Frame, Skip: e.Skip + from - e.Offset}
+}
+
+// Search returns the index of the extent that has the byte at offset, or else of the next one. That may be len(l.Extents).
+func (l Layer) Search(offset int64) int {
+	return sort.Search(len(l.Extents), func(i int) bool { return l.Extents[i].End() > offset })
 }
 
 // With returns the layer with changes laid over it. They are in order, and do not overlap.

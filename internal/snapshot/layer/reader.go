@@ -8,7 +8,7 @@ import (
 	"io"
 	"os"
 	"runtime"
-	"sort"
+	"slices"
 	"sync"
 	"sync/atomic"
 
@@ -16,7 +16,7 @@ import (
 	"golang.org/x/sync/errgroup"
 )
 
-// Pack is an open pack and its own key, which opens nothing else.
+// Pack is an open pack and its own key, which opens nothing else. File is nil if the node has yet to fetch the pack.
 type Pack struct {
 	File *os.File
 	Key  []byte
@@ -34,13 +34,6 @@ type Reader struct {
 	decoder atomic.Pointer[zstd.Decoder]
 }
 
-// Part returns a Reader with no extents yet, which borrows r's packs and decoder. Close only r.
-func (r *Reader) Part() *Reader {
-	part := &Reader{Name: r.Name, Packs: r.Packs}
-	part.decoder.Store(r.decompressor())
-	return part
-}
-
 func (r *Reader) decompressor() *zstd.Decoder {
 	if r.decoder.Load() == nil {
 		made, _ := zstd.NewReader(nil, zstd.WithDecodeAllCapLimit(true), zstd.WithDecoderConcurrency(0)) // it fails only for invalid options
@@ -49,19 +42,16 @@ func (r *Reader) decompressor() *zstd.Decoder {
 	return r.decoder.Load()
 }
 
-// buffers has room for one frame, sealed and clear. Incompressible data grows a little.
-type buffers struct {
-	sealed [MaxFrame + MaxFrame/16]byte
-	clear  [MaxFrame + PageSize]byte
-}
-
-var bufferPool = sync.Pool{New: func() any { return new(buffers) }}
+// Buffer is room for one frame, sealed and clear. It grows as needed.
+type Buffer struct{ sealed, clear []byte }
 
 func (r *Reader) Size() int64 { return r.Layer.Size }
 
 func (r *Reader) Close() (err error) {
 	for _, pack := range r.Packs {
-		err = errors.Join(err, pack.File.Close())
+		if pack.File != nil {
+			err = errors.Join(err, pack.File.Close())
+		}
 	}
 	return err
 }
@@ -72,19 +62,18 @@ func (r *Reader) ReadAt(p []byte, offset int64) (int, error) {
 	}
 	wanted := p[:min(int64(len(p)), r.Layer.Size-offset)]
 	clear(wanted)
-	b := bufferPool.Get().(*buffers)
-	defer bufferPool.Put(b)
 
+	var b Buffer
 	var opened *Frame
 	var content []byte
-	extents, end := r.Layer.Extents, offset+int64(len(wanted))
-	for _, e := range extents[sort.Search(len(extents), func(i int) bool { return extents[i].End() > offset }):] {
+	end := offset + int64(len(wanted))
+	for _, e := range r.Layer.Extents[r.Layer.Search(offset):] {
 		if e.Offset >= end {
 			break
 		}
 		if e.Frame != opened {
 			var err error
-			if content, err = r.frame(e.Frame, b); err != nil {
+			if content, err = r.ReadFrame(e.Frame, r.Packs[e.Frame.Pack].File, &b); err != nil {
 				return 0, err
 			}
 			opened = e.Frame
@@ -112,10 +101,9 @@ func (r *Reader) CopyTo(ctx context.Context, w io.WriterAt) error {
 	workers, ctx := errgroup.WithContext(ctx)
 	for range runtime.GOMAXPROCS(0) {
 		workers.Go(func() error {
-			b := bufferPool.Get().(*buffers)
-			defer bufferPool.Put(b)
+			var b Buffer
 			for i := next.Add(1) - 1; i < int64(len(frames)) && ctx.Err() == nil; i = next.Add(1) - 1 {
-				content, err := r.frame(frames[i], b)
+				content, err := r.ReadFrame(frames[i], r.Packs[frames[i].Pack].File, &b)
 				if err != nil {
 					return err
 				}
@@ -139,19 +127,22 @@ func (e *DamageError) Error() string {
 }
 func (e *DamageError) Unwrap() error { return ErrDamaged }
 
-func (r *Reader) frame(f *Frame, b *buffers) ([]byte, error) {
+// ReadFrame reads a frame from the bytes of its pack, and checks it. The content lasts until b is used again.
+func (r *Reader) ReadFrame(f *Frame, pack io.ReaderAt, b *Buffer) ([]byte, error) {
 	damaged := func() error { return &DamageError{Layer: r.Name, Pack: f.Pack} }
 	aead, err := r.cipher(f.Pack)
-	if err != nil || f.Sealed > len(b.sealed) {
+	if err != nil {
 		return nil, damaged()
 	}
+	// With a page to spare, the decompressor takes its fast path.
+	b.sealed, b.clear = slices.Grow(b.sealed[:0], f.Sealed), slices.Grow(b.clear[:0], f.Clear+PageSize)
 	sealed := b.sealed[:f.Sealed]
-	if _, err := r.Packs[f.Pack].File.ReadAt(sealed, f.Offset); errors.Is(err, io.EOF) {
+	if _, err := pack.ReadAt(sealed, f.Offset); errors.Is(err, io.EOF) {
 		return nil, damaged()
 	} else if err != nil {
 		return nil, fmt.Errorf("%s: %w", r.Name, err)
 	}
-	content, err := f.open(r.decompressor(), aead, sealed, b.clear[:])
+	content, err := f.open(r.decompressor(), aead, sealed, b.clear)
 	if err != nil {
 		return nil, damaged()
 	}

@@ -85,7 +85,7 @@ func (d baselineDir) sweep(generation int) {
 // Begin makes the writable disk, which no guest has used yet, part of the baseline that has no name.
 func Begin(ctx context.Context, spec vmm.Spec) error {
 	d := dirOf(spec)
-	if err := os.Mkdir(string(d), 0o700); err != nil {
+	if err := os.MkdirAll(string(d), 0o700); err != nil {
 		return err
 	}
 	if err := files.Clone(ctx, d.path(0, diskFile), process.Disk(spec), spec.DiskBytes()); err != nil {
@@ -95,4 +95,21 @@ func Begin(ctx context.Context, spec vmm.Spec) error {
 		return err
 	}
 	return d.write(record{Usable: true})
+}
+
+// UnpackDisk makes the writable disk of a VM that resumes. Forks clone one decrypted copy, which each
+// keeps beside its first baseline: after that, the copy would only hold on to blocks that the guest has replaced.
+func UnpackDisk(ctx context.Context, spec vmm.Spec, path string, source vmm.Source) error {
+	if source.Share == "" {
+		return files.Unpack(ctx, path, source.Disk)
+	}
+	dir := string(dirOf(spec))
+	if err := os.Mkdir(dir, 0o700); err != nil {
+		return err
+	}
+	shared := process.SharedPath(dir, source.Share, diskFile)
+	if err := process.UnpackShared(ctx, spec, shared, source.Disk); err != nil {
+		return err
+	}
+	return files.Clone(ctx, path, shared, spec.DiskBytes())
 }

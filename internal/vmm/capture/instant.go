@@ -3,6 +3,7 @@
 package capture
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"io/fs"
@@ -12,6 +13,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/yurt-sandbox/yurt/internal/snapshot/layer"
 	"github.com/yurt-sandbox/yurt/internal/vmm/files"
 )
 
@@ -31,6 +33,13 @@ func (c *instant) Devices() []byte { return c.dump.Devices }
 
 func (c *instant) Whole() bool { return c.whole }
 
+func (c *instant) Freed() (freed []layer.Extent) {
+	for _, s := range c.dump.Freed {
+		freed = append(freed, layer.Extent{Offset: s.Start, Length: s.End - s.Start})
+	}
+	return freed
+}
+
 func (c *instant) Memory(ctx context.Context, write files.Writer) (err error) {
 	if c.closed {
 		return fs.ErrClosed
@@ -46,7 +55,7 @@ func (c *instant) Memory(ctx context.Context, write files.Writer) (err error) {
 	// Reading ahead would only fill the cache with the holes' zeros.
 	_ = unix.Fadvise(int(c.pages.Fd()), 0, 0, unix.FADV_RANDOM)
 	if c.dump.Beneath == nil {
-		return files.ReadSpans(ctx, c.pages, spans, write)
+		return files.ReadSpans(ctx, cmp.Or(c.dump.Pages, c.pages), spans, write)
 	}
 	beneath, err := files.DataSpans(c.dump.Beneath, c.tracker.spec.MemoryBytes())
 	if err != nil {
@@ -122,6 +131,9 @@ func (c *instant) Close() (err error) {
 		c.tracker.dir.sweep(c.generation)
 	} else {
 		err = files.Erase(c.path(diskFile))
+	}
+	if c.dump.Close != nil {
+		err = errors.Join(err, c.dump.Close(c.committed))
 	}
 	if c.dump.Beneath != nil {
 		_ = c.dump.Beneath.Close()

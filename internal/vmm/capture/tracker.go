@@ -3,6 +3,7 @@
 package capture
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -40,8 +41,14 @@ type Request struct {
 // Dump is a VMM's part of a capture.
 type Dump struct {
 	Devices []byte
+	// Pages, if set, takes the place of the Request's.
+	Pages *os.File
 	// Spans says which of Pages count. It is called after the thaw.
 	Spans func() ([]files.Span, error)
+	// Freed is the capture's vmm.Capture.Freed.
+	Freed []files.Span
+	// Close, if set, is called as the capture closes, even if the dump failed. The Request's Pages are still open then.
+	Close func(committed bool) error
 	// Beneath, if set, has the memory outside those spans. The capture closes it.
 	Beneath *os.File
 	// Notes are kept with the baseline, if this capture becomes it.
@@ -87,6 +94,19 @@ func (c *instant) take(ctx context.Context, dump func(Request) (Dump, error)) (e
 		return err
 	}
 	return files.Clone(ctx, c.path(diskFile), process.Disk(c.tracker.spec), c.tracker.spec.DiskBytes())
+}
+
+// Flush writes the disk out while the VM still runs. A capture has to wait for that, so it would otherwise keep the VM
+// frozen for as long as the device needs for all that the guest wrote. The second pass is for what came in during the first.
+func (t *Tracker) Flush() error {
+	return t.Checked(func() error {
+		disk, err := os.Open(process.Disk(t.spec))
+		if err != nil {
+			return err
+		}
+		defer func() { _ = disk.Close() }()
+		return cmp.Or(disk.Sync(), disk.Sync())
+	})
 }
 
 // Risk runs f, which makes the VMM forget what has changed. Unless f succeeds, and

@@ -25,7 +25,7 @@ func Changes(ctx context.Context, before, now *os.File, size int64, write Writer
 		return err
 	}
 	old := make([]byte, chunkSize)
-	return ReadSpans(ctx, now, Subtract(union(had, has), shared), func(offset int64, data []byte) error {
+	return ReadSpans(ctx, now, Subtract(Union(had, has), shared), func(offset int64, data []byte) error {
 		if err := readFull(before, old[:len(data)], offset); err != nil {
 			return err
 		}
@@ -100,7 +100,7 @@ func Allocated(file *os.File) (inFile, onDevice []Span, _ error) {
 		inFile = Extend(inFile, Span{e.logical, e.end()})
 		onDevice = append(onDevice, Span{e.physical, e.physical + e.length})
 	})
-	return inFile, union(onDevice, nil), err
+	return inFile, Union(onDevice, nil), err
 }
 
 func eachExtent(file *os.File, visit func(extent)) error {

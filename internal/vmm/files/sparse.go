@@ -98,14 +98,24 @@ func Erase(path string) error {
 	// What cannot be emptied is still removed, and RemoveAll tells what cannot be.
 	_ = filepath.WalkDir(path, func(path string, entry fs.DirEntry, err error) error {
 		if err == nil && entry.Type().IsRegular() {
-			if info, err := entry.Info(); err == nil && info.Sys().(*syscall.Stat_t).Nlink == 1 {
-				_ = os.Truncate(path, 0)
-			}
-			_ = os.Remove(path)
+			erase(path)
 		}
 		return nil
 	})
 	return os.RemoveAll(path)
+}
+
+// erase empties a file only after its last name has gone. Until then another VM may link to it.
+func erase(path string) {
+	file, err := os.OpenFile(path, os.O_WRONLY|unix.O_NOFOLLOW|unix.O_NONBLOCK, 0)
+	if err != nil {
+		return
+	}
+	defer func() { _ = file.Close() }()
+	_ = os.Remove(path)
+	if info, err := file.Stat(); err == nil && info.Sys().(*syscall.Stat_t).Nlink == 0 {
+		_ = file.Truncate(0)
+	}
 }
 
 // Span is a range of bytes. A list of spans is in order, and none overlaps another.
@@ -120,7 +130,8 @@ func Extend(spans []Span, s Span) []Span {
 	return append(spans, s)
 }
 
-func union(a, b []Span) (spans []Span) {
+// Union takes spans in any order.
+func Union(a, b []Span) (spans []Span) {
 	all := slices.Concat(a, b)
 	slices.SortFunc(all, func(a, b Span) int { return cmp.Compare(a.Start, b.Start) })
 	for _, s := range all {

@@ -31,7 +31,7 @@ func newClient(spec vmm.Spec) client { return clientOf(inJail(spec, jailSocket))
 
 func clientOf(socket string) client {
 	return client{&http.Transport{
-		DialContext:            func(ctx context.Context, _, _ string) (net.Conn, error) { return process.Dial(ctx, socket) },
+		DialContext:            func(ctx context.Context, _, _ string) (net.Conn, error) { return process.Dial(ctx, "unix", socket) },
 		DisableKeepAlives:      true,
 		DisableCompression:     true,
 		MaxResponseHeaderBytes: maxReply,

@@ -2,8 +2,8 @@
 // unprivileged user, in mount, PID and network namespaces and a cgroup of its
 // own, behind Firecracker's seccomp filters.
 //
-// The guest gets two disks, a network card and a serial port. It has no metadata
-// service, and every restore gives it a new VM generation id.
+// The guest gets two disks, a network card, a balloon and a serial port. It has no
+// metadata service, and every restore gives it a new VM generation id.
 package firecracker
 
 // Name is this VMM's name in fingerprints and snapshots.

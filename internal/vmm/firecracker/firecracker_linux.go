@@ -10,7 +10,6 @@ import (
 	"sync/atomic"
 
 	"github.com/yurt-sandbox/yurt/internal/guest"
-	"github.com/yurt-sandbox/yurt/internal/snapshot/layer"
 	"github.com/yurt-sandbox/yurt/internal/tapnet"
 	"github.com/yurt-sandbox/yurt/internal/vmm"
 	"github.com/yurt-sandbox/yurt/internal/vmm/capture"
@@ -50,20 +49,33 @@ func (f *VMM) find(ctx context.Context) (*installation, error) {
 	return found, err
 }
 
+// installed is find, unless that has succeeded before.
+func (f *VMM) installed(ctx context.Context) (*installation, error) {
+	if found := f.found.Load(); found != nil {
+		return found, nil
+	}
+	return f.find(ctx)
+}
+
 func (f *VMM) Boot(ctx context.Context, spec vmm.Spec, image vmm.Image) (vmm.Machine, error) {
 	shared := map[string]string{jailKernel: image.Kernel}
 	source := bootSource{Kernel: jailKernel, Args: kernelArgs + " " + image.Args}
 	if image.Initrd != "" {
 		shared[jailInitrd], source.Initrd = image.Initrd, jailInitrd
 	}
-	drives := []request{drive{ID: "base", Path: jailBaseDisk, ReadOnly: true}, drive{ID: "disk", Path: jailDisk}}
+	devices := []request{drive{ID: "base", Path: jailBaseDisk, ReadOnly: true}, drive{ID: "disk", Path: jailDisk}}
 	if spec.TopDisk != "" {
-		drives = append(drives, drive{ID: "top", Path: jailTopDisk, ReadOnly: true})
+		devices = append(devices, drive{ID: "top", Path: jailTopDisk, ReadOnly: true})
+	}
+	if found, err := f.installed(ctx); err != nil {
+		return nil, err
+	} else if found.firecracker.Major > 1 || found.firecracker.Minor >= reportingMinor {
+		devices = append(devices, balloon{FreePageReporting: true})
 	}
 	return f.launch(ctx, spec, start{
 		shared:   shared,
 		makeDisk: func(path string) error { return files.BootDisk(ctx, path, spec, image) },
-		requests: append(drives,
+		requests: append(devices,
 			machineConfig{VCPUs: spec.VCPUs, MemoryMiB: spec.MemoryMiB, TrackDirty: true},
 			noNesting,
 			source,
@@ -89,25 +101,32 @@ func (f *VMM) Restore(ctx context.Context, spec vmm.Spec, snapshotDir string) (v
 	})
 }
 
-// Resume leaves the memory encrypted until the guest touches it.
+// Resume gives a lone VM a pager, which leaves the memory encrypted until the guest touches it.
+// Pages from a pager are private, so forks map one decrypted file instead.
 func (f *VMM) Resume(ctx context.Context, spec vmm.Spec, source vmm.Source) (vmm.Machine, error) {
 	if err := files.CheckSource(source, spec); err != nil {
 		return nil, err
 	}
 	devices := filepath.Join(process.Dir(spec), files.Devices)
-	return f.launch(ctx, spec, start{
-		shared: map[string]string{jailDevices: devices},
-		makeDisk: func(path string) error {
-			return errors.Join(
-				os.WriteFile(devices, source.Devices, 0o400),
-				os.Chown(devices, spec.UID, spec.UID),
-				files.Unpack(ctx, path, source.Disk),
-			)
-		},
-		baseline: true,
-		paged:    source.Memory,
-		requests: load(memoryBackend{Type: "Uffd", Path: jailPager}),
-	})
+	s := start{shared: map[string]string{jailDevices: devices}, baseline: true}
+	if source.Share == "" {
+		s.paged, s.requests = &source, load(memoryBackend{Type: "Uffd", Path: jailPager})
+	} else {
+		s.shared[jailMemory] = process.SharedPath(process.Dir(spec), source.Share, files.Memory)
+		s.requests = load(memoryBackend{Type: "File", Path: jailMemory})
+	}
+	s.makeDisk = func(path string) error {
+		err := errors.Join(os.WriteFile(devices, source.Devices, 0o400), os.Chown(devices, spec.UID, spec.UID), capture.UnpackDisk(ctx, spec, path, source))
+		if err != nil || s.paged != nil {
+			return err
+		}
+		return process.UnpackShared(ctx, spec, s.shared[jailMemory], source.Memory)
+	}
+	return f.launch(ctx, spec, s)
+}
+
+func (f *VMM) Supply(ctx context.Context, spec vmm.Spec, from vmm.Fetcher) error {
+	return pager.Supply(ctx, spec, from)
 }
 
 func load(memory memoryBackend) []request {
@@ -119,12 +138,9 @@ func (f *VMM) launch(ctx context.Context, spec vmm.Spec, s start) (vmm.Machine, 
 	if spec.UID == 0 {
 		return nil, errors.New("firecracker must not run as root: give the VM a user id of its own")
 	}
-	found := f.found.Load()
-	if found == nil {
-		var err error
-		if found, err = f.find(ctx); err != nil {
-			return nil, err
-		}
+	found, err := f.installed(ctx)
+	if err != nil {
+		return nil, err
 	}
 	s.shared[jailBaseDisk] = spec.BaseDisk
 	if spec.TopDisk != "" {
@@ -168,8 +184,8 @@ type start struct {
 	makeDisk func(path string) error
 	// baseline is set if captures can be taken against the state that the VM starts in.
 	baseline bool
-	// paged, if set, is the memory that a pager serves.
-	paged    *layer.Reader
+	// paged is set if a pager is to serve its memory.
+	paged    *vmm.Source
 	requests []request
 }
 
@@ -177,10 +193,15 @@ type start struct {
 func (s start) run(ctx context.Context, p *process.Process, jail jail) (err error) {
 	var tripwire *pager.Tripwire
 	if s.paged != nil {
-		if tripwire, err = pager.Start(p, jail.spec, inJail(jail.spec, jailPager), s.paged); err != nil {
+		if tripwire, err = pager.Start(p, jail.spec, inJail(jail.spec, jailPager), s.paged.Memory); err != nil {
 			return fmt.Errorf("start the pager: %w", err)
 		}
 		defer tripwire.Close()
+		if s.paged.Missing != nil { // loading a snapshot already reads some pages
+			supplying, stop := context.WithCancel(ctx)
+			defer stop()
+			go func() { _ = pager.Supply(supplying, jail.spec, s.paged.Missing) }()
+		}
 	}
 	if s.baseline {
 		if err := capture.Begin(ctx, jail.spec); err != nil {

@@ -23,6 +23,8 @@ import (
 const (
 	// minMinor is the first release of Firecracker 1 that takes track_dirty_pages when it loads a snapshot.
 	minMinor = 13
+	// reportingMinor is the first whose balloon has free page reporting.
+	reportingMinor = 14
 
 	installAdvice = "install firecracker and jailer from https://github.com/firecracker-microvm/firecracker/releases"
 )

@@ -28,6 +28,7 @@ const (
 	jailDevices    = "/devices"
 	jailMemoryOut  = "/memory.out"
 	jailDevicesOut = "/devices.out"
+	jailScratch    = "/scratch"
 	jailPager      = "/pager.sock"
 	jailLog        = "/log.pipe"
 	jailSocket     = "/api.sock"
@@ -69,6 +70,7 @@ func (j jail) create() error {
 	}
 	return errors.Join(
 		os.WriteFile(j.root()+jailDisk, nil, 0),
+		os.Mkdir(j.root()+jailScratch, 0o755),
 		os.Chown(process.Disk(j.spec), j.spec.UID, j.spec.UID),
 		process.CreateLog(j.spec, j.root()+jailLog),
 		os.Symlink(j.layout(), inJail(j.spec, "")),
@@ -133,6 +135,9 @@ func (j jail) mount() error {
 		if err := bind(source, j.root()+inside, dataOnly|unix.MS_RDONLY); err != nil {
 			return err
 		}
+	}
+	if err := mountScratch(j.root(), j.spec); err != nil {
+		return err
 	}
 	return bind(process.Disk(j.spec), j.root()+jailDisk, dataOnly)
 }

@@ -105,6 +105,15 @@ func (n networkInterface) route() (string, string) {
 	return http.MethodPut, "/network-interfaces/" + n.ID
 }
 
+// balloon is never inflated. Through it the guest reports the memory that it has freed, and Firecracker gives that back to the host.
+type balloon struct {
+	AmountMiB         int  `json:"amount_mib"`
+	DeflateOnOOM      bool `json:"deflate_on_oom"`
+	FreePageReporting bool `json:"free_page_reporting"`
+}
+
+func (balloon) route() (string, string) { return http.MethodPut, "/balloon" }
+
 type action struct {
 	Type string `json:"action_type"`
 }

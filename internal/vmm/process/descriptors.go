@@ -48,7 +48,7 @@ func MemoryFile(name string, data []byte) (*os.File, error) {
 // path through a descriptor.
 
 // Listen makes a listening socket at path, for a VMM to inherit.
-func Listen(path string) (*os.File, error) {
+func Listen(network, path string) (*os.File, error) {
 	dir, err := os.Open(filepath.Dir(path))
 	if err != nil {
 		return nil, err
@@ -56,7 +56,7 @@ func Listen(path string) (*os.File, error) {
 	defer func() { _ = dir.Close() }()
 
 	name := fmt.Sprintf("/proc/self/fd/%d/%s", dir.Fd(), filepath.Base(path))
-	listener, err := net.ListenUnix("unix", &net.UnixAddr{Name: name})
+	listener, err := net.ListenUnix(network, &net.UnixAddr{Name: name})
 	if err != nil {
 		return nil, fmt.Errorf("listen on %s: %w", path, err)
 	}
@@ -68,7 +68,7 @@ func Listen(path string) (*os.File, error) {
 // Dial connects to a VMM's socket. It follows no link in the path's last
 // element, since a VMM may own that directory and could point it at any of the
 // host's sockets.
-func Dial(ctx context.Context, path string) (net.Conn, error) {
+func Dial(ctx context.Context, network, path string) (net.Conn, error) {
 	fd, err := unix.Open(path, unix.O_PATH|unix.O_NOFOLLOW|unix.O_CLOEXEC, 0)
 	if err != nil {
 		return nil, &fs.PathError{Op: "open", Path: path, Err: err}
@@ -83,7 +83,7 @@ func Dial(ctx context.Context, path string) (net.Conn, error) {
 		return nil, &fs.PathError{Op: "connect", Path: path, Err: unix.ENOTSOCK}
 	}
 	var dialer net.Dialer
-	conn, err := dialer.DialContext(ctx, "unix", fmt.Sprintf("/proc/self/fd/%d", fd))
+	conn, err := dialer.DialContext(ctx, network, fmt.Sprintf("/proc/self/fd/%d", fd))
 	if op, ok := errors.AsType[*net.OpError](err); ok {
 		return nil, &fs.PathError{Op: "dial", Path: path, Err: op.Err}
 	}

@@ -100,6 +100,9 @@ func (p *Process) Usage() (vmm.Usage, error) {
 	return vmm.Usage{CPU: cpu, RSS: rss}, err
 }
 
+// SetMemoryLimit replaces the limit that the VM was started with.
+func (p *Process) SetMemoryLimit(mib int) error { return p.group.SetMemory(mib) }
+
 func (p *Process) Kill(ctx context.Context) error {
 	if wait.Closed(p.done) {
 		return nil

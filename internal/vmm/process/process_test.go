@@ -161,15 +161,15 @@ func TestATakenIDHarmsNeitherVM(t *testing.T) {
 
 func TestDialFollowsNoLink(t *testing.T) {
 	socket, link := filepath.Join(t.TempDir(), "socket"), filepath.Join(t.TempDir(), "link")
-	listener, err := Listen(socket)
+	listener, err := Listen("unix", socket)
 	check(t, err)
 	defer listener.Close()
 	check(t, os.Symlink(socket, link))
 
-	conn, err := Dial(t.Context(), socket)
+	conn, err := Dial(t.Context(), "unix", socket)
 	check(t, err)
 	check(t, conn.Close())
-	if _, err := Dial(t.Context(), link); !errors.Is(err, unix.ENOTSOCK) {
+	if _, err := Dial(t.Context(), "unix", link); !errors.Is(err, unix.ENOTSOCK) {
 		t.Errorf("dialling through a link gave %v", err)
 	}
 }

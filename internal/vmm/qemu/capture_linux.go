@@ -16,6 +16,8 @@ import (
 	"github.com/yurt-sandbox/yurt/internal/vmm/files"
 )
 
+func (m *machine) PrepareCapture(context.Context) error { return m.tracker.Flush() }
+
 // Capture has no list of dirty pages to go by, since QEMU shows none. But only a page that the guest
 // has written to since it started is private, and the baseline keeps a hash of each such page.
 func (m *machine) Capture(ctx context.Context, since string) (taken vmm.Capture, err error) {
@@ -32,7 +34,7 @@ func (m *machine) dump(ctx context.Context, session *monitor, request capture.Re
 		return dump, err
 	}
 	memory := ram{pid: m.PID(), address: address, size: m.spec.MemoryBytes()}
-	private, err := memory.privateSpans()
+	private, err := m.PrivatePages(address, files.Span{End: memory.size})
 	if err != nil {
 		return dump, err
 	}
@@ -97,36 +99,6 @@ func (f *pageFilter) note(offset, hash uint64) bool {
 type ram struct {
 	pid           int
 	address, size int64
-}
-
-// Bits of an entry in /proc/PID/pagemap.
-const (
-	pagePresent = 1 << 63
-	pageSwapped = 1 << 62
-	pageOfFile  = 1 << 61
-)
-
-// privateSpans lists the pages that are no longer those of the file that was mapped.
-func (r ram) privateSpans() (spans []files.Span, err error) {
-	pagemap, err := os.Open(fmt.Sprintf("/proc/%d/pagemap", r.pid))
-	if err != nil {
-		return nil, err
-	}
-	defer func() { _ = pagemap.Close() }()
-	const entrySize = 8
-	buffer := make([]byte, 64<<10)
-	for offset := int64(0); offset < r.size; {
-		entries := buffer[:min(int64(len(buffer)), (r.size-offset)/files.PageSize*entrySize)]
-		if _, err := pagemap.ReadAt(entries, (r.address+offset)/files.PageSize*entrySize); err != nil {
-			return nil, fmt.Errorf("list the guest's pages: %w", err)
-		}
-		for ; len(entries) > 0; entries, offset = entries[entrySize:], offset+files.PageSize {
-			if entry := binary.NativeEndian.Uint64(entries); entry&(pagePresent|pageSwapped) != 0 && entry&pageOfFile == 0 {
-				spans = files.Extend(spans, files.Span{Start: offset, End: offset + files.PageSize})
-			}
-		}
-	}
-	return spans, nil
 }
 
 // ReadAt copies each byte once, where /proc/PID/mem would twice.

@@ -28,7 +28,7 @@ func monitorPath(spec vmm.Spec) string { return filepath.Join(process.Dir(spec),
 
 // withMonitor runs f in a new session, which ctx can cut short.
 func withMonitor(ctx context.Context, spec vmm.Spec, f func(*monitor) error) error {
-	conn, err := process.Dial(ctx, monitorPath(spec))
+	conn, err := process.Dial(ctx, "unix", monitorPath(spec))
 	if err != nil {
 		return err
 	}

@@ -76,12 +76,12 @@ func (q *VMM) Resume(ctx context.Context, spec vmm.Spec, source vmm.Source) (vmm
 		return nil, err
 	}
 	defer func() { _ = devices.Close() }()
-	memory := filepath.Join(process.Dir(spec), files.Memory)
+	memory := process.SharedPath(process.Dir(spec), cmp.Or(source.Share, spec.ID), files.Memory)
 	return q.load(ctx, spec, memory, devices, func(disk string) error {
-		if err := files.Unpack(ctx, disk, source.Disk); err != nil {
+		if err := capture.UnpackDisk(ctx, spec, disk, source); err != nil {
 			return err
 		}
-		return files.Unpack(ctx, memory, source.Memory)
+		return process.UnpackShared(ctx, spec, memory, source.Memory)
 	})
 }
 
@@ -141,7 +141,7 @@ func (q *VMM) launch(ctx context.Context, spec vmm.Spec, args []string, plan pro
 		if err := os.Chmod(process.Dir(spec), 0o711); err != nil {
 			return nil, err
 		}
-		socket, err := process.Listen(monitorPath(spec))
+		socket, err := process.Listen("unix", monitorPath(spec))
 		if err != nil {
 			return nil, err
 		}

@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"net"
 	"os"
 
 	"golang.org/x/sys/unix"
@@ -37,17 +38,23 @@ func run() error {
 		return fmt.Errorf("read the order: %w", err)
 	}
 	_ = os.WriteFile("/proc/self/comm", []byte(role), 0) // for ps
-	if err := errors.Join(os.Stdin.Close(), unix.Close(programFD), confine(o.UID)); err != nil {
+	inherited := os.NewFile(supplyFD, "supply")
+	supply, err := net.FileListener(inherited)
+	if err := errors.Join(err, inherited.Close(), os.Stdin.Close(), unix.Close(programFD), confine(o.UID)); err != nil {
 		return err
 	}
 	memory := &layer.Reader{Name: o.Name, Packs: map[string]layer.Pack{}}
 	if err := memory.Layer.UnmarshalBinary(o.Layer); err != nil {
 		return err
 	}
-	for i, pack := range o.Packs {
-		memory.Packs[pack.Name] = layer.Pack{File: os.NewFile(uintptr(firstPackFD+i), pack.Name), Key: pack.Key}
+	whole := map[string]*os.File{}
+	for _, pack := range o.Packs {
+		if memory.Packs[pack.Name], whole[pack.Name] = (layer.Pack{Key: pack.Key}), nil; pack.FD != 0 {
+			whole[pack.Name] = os.NewFile(uintptr(pack.FD), pack.Name)
+		}
 	}
-	pages, err := newPages(memory)
+	packs := newPacks(whole)
+	pages, err := newPages(memory, packs)
 	if err != nil {
 		return err
 	}
@@ -55,17 +62,30 @@ func run() error {
 	if err != nil {
 		return fmt.Errorf("meet Firecracker: %w", err)
 	}
-	for {
-		offset, err := guest.nextFault()
-		if err == nil {
-			err = pages.serve(guest, offset)
-		}
-		if errors.Is(err, unix.ESRCH) {
-			return errEnded
-		} else if err != nil {
-			return err
+	for _, r := range guest.regions {
+		if r.Offset < 0 || r.Size < 0 || r.Size > memory.Size()-r.Offset {
+			return fmt.Errorf("the guest has more memory than %s", memory.Name)
 		}
 	}
+	guest.freed = newFreedPages(memory.Size(), os.NewFile(freedFD, "freed"))
+
+	failed := make(chan error)
+	start := func(task func() error) {
+		go func() {
+			if err := task(); errors.Is(err, unix.ESRCH) {
+				failed <- errEnded
+			} else if err != nil {
+				failed <- err
+			}
+		}()
+	}
+	start(func() error { return await(-1) })
+	start(func() error { return packs.receive(supply.(*net.UnixListener)) })
+	// Each thread of Firecracker waits for its own fault, so those that are under way are few.
+	start(func() error {
+		return guest.watch(func(offset int64) { start(func() error { return pages.serve(guest, offset) }) })
+	})
+	return <-failed
 }
 
 // confine leaves the process in an empty root, as the VMM's user so that it can kill the VMM.
@@ -77,7 +97,7 @@ func confine(uid int) error {
 	return nil
 }
 
-// await returns once fd can be read, or the VM has ended.
+// await returns once fd can be read, or the VM has ended. With -1 it waits only for the end.
 func await(fd int) error {
 	for {
 		fds := []unix.PollFd{{Fd: vmmFD, Events: unix.POLLIN}, {Fd: int32(fd), Events: unix.POLLIN}}
@@ -111,13 +131,10 @@ func accept() (*guestMemory, error) {
 	if err != nil {
 		return nil, os.NewSyscallError("recvmsg", err)
 	}
-	var fds []int
-	if messages, _ := unix.ParseSocketControlMessage(control[:controlSize]); len(messages) == 1 {
-		fds, _ = unix.ParseUnixRights(&messages[0])
-	}
-	if len(fds) != 1 {
+	uffd, found := onlyDescriptor(control[:controlSize])
+	if !found {
 		return nil, errors.New("it sent no userfaultfd")
 	}
-	guest := &guestMemory{uffd: fds[0]}
+	guest := &guestMemory{uffd: os.NewFile(uintptr(uffd), "userfaultfd")} // Firecracker has made it non-blocking
 	return guest, json.Unmarshal(text[:n], &guest.regions)
 }

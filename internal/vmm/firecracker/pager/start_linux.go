@@ -3,6 +3,7 @@
 //
 // The pager is a process of the VM's own: the running program, started again. It has no
 // privileges, network or files, but for the packs of that one snapshot's memory and their keys.
+// Packs that the node has yet to fetch come through Supply.
 // It ends with the VM, and the VM with it.
 package pager
 
@@ -11,7 +12,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"maps"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -30,12 +30,17 @@ import (
 // role is the one argument that makes the program a pager.
 const role = "yurt-pager"
 
+// maxThreads bounds the frames that a pager decrypts at once.
+const maxThreads = 4
+
 // The descriptors that a pager inherits.
 const (
 	programFD = 3 + iota
 	listenerFD
 	vmmFD
 	reportFD
+	supplyFD
+	freedFD
 	_ // the two ends of the tripwire
 	_
 	firstPackFD
@@ -46,12 +51,13 @@ type order struct {
 	UID   int
 	Name  string
 	Layer []byte
-	Packs []packKey // in the order of their descriptors
+	Packs []packKey
 }
 
 type packKey struct {
 	Name string
 	Key  []byte
+	FD   int // 0 for a pack that is missing
 }
 
 func reportPath(spec vmm.Spec) string { return filepath.Join(process.Dir(spec), "pager.json") }
@@ -59,8 +65,7 @@ func reportPath(spec vmm.Spec) string { return filepath.Join(process.Dir(spec), 
 // Start starts the pager of a VM, to which Firecracker can then connect at socket.
 // The caller arms the tripwire before the guest runs, and closes it.
 func Start(p *process.Process, spec vmm.Spec, socket string, memory *layer.Reader) (_ *Tripwire, err error) {
-	names := slices.Sorted(maps.Keys(memory.Packs))
-	input, err := writeOrder(spec, memory, names)
+	input, packs, err := writeOrder(spec, memory)
 	if err != nil {
 		return nil, err
 	}
@@ -72,15 +77,17 @@ func Start(p *process.Process, spec vmm.Spec, socket string, memory *layer.Reade
 
 	// The program goes by descriptor, since an upgrade may have replaced its file.
 	cmd := exec.Command(fmt.Sprintf("/proc/self/fd/%d", programFD), role)
-	cmd.Dir, cmd.Stdin, cmd.Env = root, input, []string{"GOMAXPROCS=1", "GOGC=25"}
+	cmd.Dir, cmd.Stdin, cmd.Env = root, input, []string{fmt.Sprint("GOMAXPROCS=", min(spec.VCPUs, maxThreads)), "GOGC=50"}
 	cmd.SysProcAttr = &syscall.SysProcAttr{Cloneflags: unix.CLONE_NEWNET}
 	for _, open := range []func() (*os.File, error){
 		func() (*os.File, error) { return os.Open("/proc/self/exe") },
-		func() (*os.File, error) { return process.Listen(socket) },
+		func() (*os.File, error) { return process.Listen("unix", socket) },
 		p.OpenPidfd,
 		func() (*os.File, error) {
 			return os.OpenFile(reportPath(spec), os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
 		},
+		func() (*os.File, error) { return process.Listen(supplyNetwork, supplyPath(spec)) },
+		func() (*os.File, error) { return createFreed(spec) },
 	} {
 		file, err := open()
 		if err != nil {
@@ -93,10 +100,7 @@ func Start(p *process.Process, spec vmm.Spec, socket string, memory *layer.Reade
 	if err != nil {
 		return nil, err
 	}
-	cmd.ExtraFiles = append(cmd.ExtraFiles, wire.ends[:]...)
-	for _, name := range names {
-		cmd.ExtraFiles = append(cmd.ExtraFiles, memory.Packs[name].File)
-	}
+	cmd.ExtraFiles = slices.Concat(cmd.ExtraFiles, wire.ends[:], packs)
 	if err = errors.Join(os.Lchown(socket, spec.UID, spec.UID), os.Chmod(socket, 0o600)); err == nil {
 		err = p.StartHelper(cmd)
 	}
@@ -107,21 +111,26 @@ func Start(p *process.Process, spec vmm.Spec, socket string, memory *layer.Reade
 	return wire, nil
 }
 
-// writeOrder returns a file that is only in memory, since the order has keys.
-func writeOrder(spec vmm.Spec, memory *layer.Reader, packs []string) (*os.File, error) {
+// writeOrder returns a file that is only in memory, since the order has keys. It also returns the packs to inherit.
+func writeOrder(spec vmm.Spec, memory *layer.Reader) (_ *os.File, packs []*os.File, _ error) {
 	encoded, err := memory.Layer.MarshalBinary()
 	if err != nil {
-		return nil, err
+		return nil, nil, err
 	}
 	o := order{UID: spec.UID, Name: memory.Name, Layer: encoded}
-	for _, name := range packs {
-		o.Packs = append(o.Packs, packKey{Name: name, Key: memory.Packs[name].Key})
+	for name, pack := range memory.Packs {
+		described := packKey{Name: name, Key: pack.Key}
+		if pack.File != nil {
+			described.FD, packs = firstPackFD+len(packs), append(packs, pack.File)
+		}
+		o.Packs = append(o.Packs, described)
 	}
 	data, err := json.Marshal(o)
 	if err != nil {
-		return nil, err
+		return nil, nil, err
 	}
-	return process.MemoryFile("order", data)
+	file, err := process.MemoryFile("order", data)
+	return file, packs, err
 }
 
 // report is what a pager leaves when it gives up.

@@ -1,14 +1,13 @@
 package pager
 
 import (
-	"context"
 	"encoding/binary"
 	"errors"
 	"fmt"
-	"io"
 	"os"
 	"runtime"
-	"sort"
+	"sync"
+	"time"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
@@ -18,9 +17,11 @@ import (
 
 // These are from linux/userfaultfd.h.
 const (
+	ioctlWake      = 0x8010aa02
 	ioctlCopy      = 0xc028aa03
 	ioctlZeroPage  = 0xc020aa04
 	eventPageFault = 0x12
+	eventRemove    = 0x15
 	messageSize    = 32
 )
 
@@ -31,123 +32,136 @@ type region struct {
 	Size    int64 `json:"size"`
 }
 
-// guestMemory is a target in Firecracker's address space. To fill a page wakes those who wait for it.
+// guestMemory is the guest's memory in Firecracker's address space. To fill a page wakes those who wait for it.
 type guestMemory struct {
-	uffd    int
+	uffd    *os.File
 	regions []region
+
+	// mu keeps a fill from bringing back a page that the guest has just freed. The kernel refuses all fills from when
+	// Firecracker frees a range until that event is read, and the event is read and noted with mu locked.
+	mu    sync.RWMutex
+	freed *freedPages
 }
 
-// nextFault waits for the offset of a page that is missing.
-func (g *guestMemory) nextFault() (int64, error) {
-	var message [messageSize]byte
-	for {
-		if err := await(g.uffd); err != nil {
-			return 0, err
+// watch calls fault with the offset of each missing page that is touched. It returns only with an error.
+func (g *guestMemory) watch(fault func(offset int64)) error {
+	raw, err := g.uffd.SyscallConn()
+	if err != nil {
+		return err
+	}
+	var failure error
+	messages := make([]byte, 64*messageSize)
+	err = raw.Read(func(fd uintptr) (done bool) {
+		for failure == nil {
+			failure = g.readEvents(int(fd), messages, fault)
 		}
-		if _, err := unix.Read(g.uffd, message[:]); err == nil {
-			break
-		} else if !errors.Is(err, unix.EAGAIN) && !errors.Is(err, unix.EINTR) {
-			return 0, os.NewSyscallError("read userfaultfd", err)
+		if errors.Is(failure, unix.EAGAIN) {
+			failure = nil
+		}
+		return failure != nil
+	})
+	return errors.Join(failure, err)
+}
+
+func (g *guestMemory) readEvents(fd int, messages []byte, fault func(offset int64)) error {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	n, err := unix.Read(fd, messages)
+	if err != nil {
+		return os.NewSyscallError("read userfaultfd", err)
+	}
+	for message := messages[:n]; len(message) > 0; message = message[messageSize:] {
+		first, second := int64(binary.NativeEndian.Uint64(message[8:])), int64(binary.NativeEndian.Uint64(message[16:]))
+		switch message[0] {
+		case eventPageFault:
+			offset, err := g.offsetOf(second&^(layer.PageSize-1), layer.PageSize)
+			if err != nil {
+				return err
+			}
+			fault(offset)
+		case eventRemove:
+			if err := g.noteFreed(first, second); err != nil {
+				return err
+			}
+		default:
+			return fmt.Errorf("userfaultfd gave the unknown event %#x", message[0])
 		}
 	}
-	// Only a balloon causes other events, and the guest has none.
-	if message[0] != eventPageFault {
-		return 0, fmt.Errorf("userfaultfd gave event %#x, which is no page fault", message[0])
-	}
-	address := int64(binary.NativeEndian.Uint64(message[16:])) &^ (layer.PageSize - 1)
+	return nil
+}
+
+func (g *guestMemory) offsetOf(address, length int64) (int64, error) {
 	for _, r := range g.regions {
-		if address >= r.Address && address-r.Address < r.Size {
+		if address >= r.Address && address-r.Address <= r.Size-length {
 			return r.Offset + address - r.Address, nil
 		}
 	}
-	return 0, errors.New("a page fault is outside the guest's memory")
+	return 0, errors.New("an event is outside the guest's memory")
 }
 
-func (g *guestMemory) WriteAt(data []byte, offset int64) (int, error) {
+// noteFreed takes addresses. It wakes whoever waits there for a stored page, which will now never come.
+func (g *guestMemory) noteFreed(start, end int64) error {
+	offset, err := g.offsetOf(start, end-start)
+	if err != nil {
+		return err
+	}
+	_ = g.ioctl(ioctlWake, unsafe.Pointer(&[2]int64{start, end - start}))
+	return g.freed.add(offset, offset+end-start)
+}
+
+// copy fills the missing pages of a range with data, except those that the guest has freed.
+func (g *guestMemory) copy(data []byte, offset int64) error {
 	var pinned runtime.Pinner
 	pinned.Pin(&data[0])
 	defer pinned.Unpin()
-	return len(data), g.fill(offset, int64(len(data)), func(address, at, length int64) (int64, unix.Errno) {
-		request := struct{ to, from, length, mode, done int64 }{to: address, from: int64(uintptr(unsafe.Pointer(&data[at-offset]))), length: length}
-		_, _, errno := unix.Syscall(unix.SYS_IOCTL, uintptr(g.uffd), ioctlCopy, uintptr(unsafe.Pointer(&request)))
-		return request.done, errno
+	return g.fill(offset, offset+int64(len(data)), func(address, at, length int64) (int64, error) {
+		wasFreed, end := g.freed.run(at, at+length)
+		if wasFreed {
+			return end - at, nil
+		}
+		request := struct{ to, from, length, mode, done int64 }{to: address, from: int64(uintptr(unsafe.Pointer(&data[at-offset]))), length: end - at}
+		err := g.ioctl(ioctlCopy, unsafe.Pointer(&request))
+		return request.done, err
 	})
 }
 
-func (g *guestMemory) zero(offset, length int64) error {
-	return g.fill(offset, length, func(address, _, length int64) (int64, unix.Errno) {
+// zero fills the missing pages of a range with zeros.
+func (g *guestMemory) zero(start, end int64) error {
+	return g.fill(start, end, func(address, at, length int64) (int64, error) {
+		if err := g.freed.reuse(at, at+length); err != nil {
+			return 0, err
+		}
 		request := struct{ to, length, mode, done int64 }{to: address, length: length}
-		_, _, errno := unix.Syscall(unix.SYS_IOCTL, uintptr(g.uffd), ioctlZeroPage, uintptr(unsafe.Pointer(&request)))
-		return request.done, errno
+		err := g.ioctl(ioctlZeroPage, unsafe.Pointer(&request))
+		return request.done, err
 	})
 }
 
-// fill repeats an ioctl, which may stop part of the way, until a range is there in each region that it crosses.
-func (g *guestMemory) fill(offset, length int64, ioctl func(address, offset, length int64) (done int64, errno unix.Errno)) error {
+// fill repeats a step, which may stop part of the way, until a range is there in each region that it crosses.
+func (g *guestMemory) fill(start, end int64, step func(address, offset, length int64) (done int64, _ error)) error {
 	for _, r := range g.regions {
-		for at, end := max(offset, r.Offset), min(offset+length, r.Offset+r.Size); at < end; {
-			switch done, errno := ioctl(r.Address+at-r.Offset, at, end-at); {
+		for at, end := max(start, r.Offset), min(end, r.Offset+r.Size); at < end; {
+			g.mu.RLock()
+			done, err := step(r.Address+at-r.Offset, at, end-at)
+			g.mu.RUnlock()
+			switch {
 			case done > 0:
 				at += done
-			case errno == unix.EEXIST: // two threads faulted on one frame
+			case errors.Is(err, unix.EEXIST):
 				at += layer.PageSize
+			case errors.Is(err, unix.EAGAIN): // Firecracker is freeing a range, and waits for that event to be read
+				time.Sleep(50 * time.Microsecond)
 			default:
-				return fmt.Errorf("fill the page at %d: %w", at, errno)
+				return fmt.Errorf("fill the page at %d: %w", at, err)
 			}
 		}
 	}
 	return nil
 }
 
-// zeroWindow is how much of a hole one fault fills. Pages of zeros cost only their page table.
-const zeroWindow = 2 << 20
-
-// target is memory that is being filled. It leaves a page that it has already as it is.
-type target interface {
-	io.WriterAt
-	zero(offset, length int64) error
-}
-
-// pages decides what a fault brings in.
-type pages struct {
-	memory *layer.Reader
-	// byFrame has the indexes of the extents in each frame.
-	byFrame map[*layer.Frame][]int32
-}
-
-func newPages(memory *layer.Reader) (*pages, error) {
-	p := &pages{memory: memory, byFrame: map[*layer.Frame][]int32{}}
-	for i, e := range memory.Layer.Extents {
-		if e.Offset%layer.PageSize != 0 || e.Length%layer.PageSize != 0 {
-			return nil, fmt.Errorf("%s is not in whole pages", memory.Name)
-		}
-		p.byFrame[e.Frame] = append(p.byFrame[e.Frame], int32(i))
+func (g *guestMemory) ioctl(number uintptr, argument unsafe.Pointer) error {
+	if _, _, errno := unix.Syscall(unix.SYS_IOCTL, g.uffd.Fd(), number, uintptr(argument)); errno != 0 {
+		return errno
 	}
-	return p, nil
-}
-
-// serve fills the page at offset, and all that is stored with it: no frame is then opened twice,
-// however many snapshots have scattered the memory.
-func (p *pages) serve(to target, offset int64) error {
-	extents := p.memory.Layer.Extents
-	next := sort.Search(len(extents), func(i int) bool { return extents[i].End() > offset })
-	if next < len(extents) && extents[next].Offset <= offset {
-		part := p.memory.Part()
-		for _, i := range p.byFrame[extents[next].Frame] {
-			part.Layer.Extents = append(part.Layer.Extents, extents[i])
-		}
-		return part.CopyTo(context.Background(), to)
-	}
-	if offset >= p.memory.Size() {
-		return fmt.Errorf("the guest touched byte %d, and %s has %d", offset, p.memory.Name, p.memory.Size())
-	}
-	start := offset &^ (zeroWindow - 1)
-	end := min(start+zeroWindow, p.memory.Size())
-	if next > 0 {
-		start = max(start, extents[next-1].End())
-	}
-	if next < len(extents) {
-		end = min(end, extents[next].Offset)
-	}
-	return to.zero(start, end-start)
+	return nil
 }

@@ -1,0 +1,176 @@
+package sandbox
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"sync"
+	"time"
+
+	"github.com/yurt-sandbox/yurt/internal/atomicfile"
+	"github.com/yurt-sandbox/yurt/internal/fault"
+	"github.com/yurt-sandbox/yurt/internal/snapshot"
+	"github.com/yurt-sandbox/yurt/internal/vmm"
+	"github.com/yurt-sandbox/yurt/internal/wait"
+)
+
+const (
+	backlogFile = "backlog.json"
+	// headStart is how long the pages that a guest is waiting for have the link to the store to themselves.
+	headStart = 3 * time.Second
+)
+
+// backlog fetches the memory that a VM has resumed without. It is the VM's vmm.Fetcher, and tries
+// again for as long as the store fails, since the guest can only wait for a page or get a wrong one.
+type backlog struct {
+	st   *state
+	vm   *vm
+	node *Shared
+	// fetcher is nil for a VM that has all its memory. The start's steps set it.
+	fetcher *snapshot.Fetcher
+
+	mu sync.Mutex
+	// wholePacks is set once those are to be fetched, and complete once the VM has them all.
+	wholePacks, complete bool
+	// failing counts the fetches whose last try failed with failure. Of those, the guest is waiting for starving.
+	failing, starving int
+	failure           error
+	changed           wait.Bell
+}
+
+// begin stores the list, so that a restarted plugin can go on with it.
+func (b *backlog) begin(list snapshot.Backlog) (err error) {
+	if b.fetcher, err = b.node.Store.Repository(b.st.spec.Tenant).Fetcher(b.node.Cache, list); err != nil {
+		return err
+	}
+	return atomicfile.WriteVolatileJSON(filepath.Join(b.st.dir, backlogFile), list, 0o600)
+}
+
+// recover goes on with what an earlier process left to fetch.
+func (b *backlog) recover(context.Context) error {
+	data, err := os.ReadFile(filepath.Join(b.st.dir, backlogFile))
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil
+	}
+	var list snapshot.Backlog
+	if err = errors.Join(err, json.Unmarshal(data, &list)); err == nil {
+		b.fetcher, err = b.node.Store.Repository(b.st.spec.Tenant).Fetcher(b.node.Cache, list)
+	}
+	if err == nil {
+		b.supply()
+	}
+	return err
+}
+
+// supply serves the VM in the background, until that has all its memory or ends.
+func (b *backlog) supply() {
+	timer := time.AfterFunc(headStart, b.hurry)
+	go func() {
+		defer timer.Stop()
+		err := b.retry(b.st.life, true, func() error { return b.node.VMM.Finder.(vmm.OnDemand).Supply(b.st.life, b.vm.spec(), b) })
+		if err == nil {
+			_ = os.Remove(filepath.Join(b.st.dir, backlogFile)) // or the next process finds that nothing is left to do
+			b.change(func() { b.complete = true })
+		}
+	}()
+}
+
+func (b *backlog) hurry() { b.change(func() { b.wholePacks = true }) }
+
+func (b *backlog) change(f func()) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	f()
+	b.changed.Ring()
+}
+
+// until calls done with mu held.
+func (b *backlog) until(ctx context.Context, done func() bool) error {
+	for {
+		b.mu.Lock()
+		changed, isDone := b.changed.Next(), done()
+		if b.mu.Unlock(); isDone {
+			return nil
+		}
+		if err := wait.Until(ctx, changed); err != nil {
+			return err
+		}
+	}
+}
+
+// finish is for a save, which moves the VM's hold and so lets the collector have the packs of the backlog.
+func (b *backlog) finish(ctx context.Context) (failure error) {
+	if b.fetcher == nil {
+		return nil
+	}
+	b.hurry()
+	err := b.until(ctx, func() bool {
+		if !b.complete && b.failing > 0 {
+			failure = b.explain("cannot be saved until its node has fetched all its memory")
+		}
+		return b.complete || failure != nil
+	})
+	return errors.Join(failure, err)
+}
+
+// starved returns an error while the guest is waiting for a page that the store does not give.
+func (b *backlog) starved() error {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if b.starving == 0 {
+		return nil
+	}
+	return b.explain("is waiting for a part of its memory, and goes on once its node has that")
+}
+
+// explain needs mu held.
+func (b *backlog) explain(what string) error {
+	return fault.New(fault.Unavailable, "sandbox %s %s: %s", b.st.id, what, fault.Public(b.failure).Message)
+}
+
+func (b *backlog) Packs() []string { return b.fetcher.Packs() }
+
+func (b *backlog) Open(ctx context.Context, pack string) (file *os.File, err error) {
+	if err := b.until(ctx, func() bool { return b.wholePacks }); err != nil {
+		return nil, err
+	}
+	err = b.retry(ctx, false, func() (err error) { file, err = b.fetcher.Open(ctx, pack); return err })
+	return file, err
+}
+
+func (b *backlog) Range(ctx context.Context, pack string, offset, length int64) (data []byte, err error) {
+	err = b.retry(ctx, true, func() (err error) { data, err = b.fetcher.Range(ctx, pack, offset, length); return err })
+	return data, err
+}
+
+// retry fails only when ctx ends. The sandbox's log tells of the first failure, and of the end of the last.
+func (b *backlog) retry(ctx context.Context, guestWaits bool, try func() error) error {
+	err := try()
+	if err == nil || ctx.Err() != nil {
+		return err
+	}
+	count := func(by int) (failing int) {
+		b.change(func() {
+			if b.failing += by; guestWaits {
+				b.starving += by
+			}
+			if failing = b.failing; by > 0 {
+				b.failure = err
+			}
+		})
+		return failing
+	}
+	if count(1) == 1 {
+		b.st.warn("The node cannot fetch the rest of the sandbox's memory, and keeps trying; the sandbox waits if it needs any of that", err)
+	}
+	for pauses := wait.Backoff(wait.Glance, retryPause); err != nil && wait.For(ctx, pauses.NextBackOff()) == nil; {
+		err = try()
+	}
+	if count(-1) == 0 && err == nil {
+		b.st.event("The node can fetch the sandbox's memory again")
+	}
+	return err
+}
