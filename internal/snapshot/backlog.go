@@ -36,7 +36,7 @@ func (r *Repository) Fetcher(cache *Cache, backlog Backlog) (*Fetcher, error) {
 
 func (f *Fetcher) Packs() []string { return slices.Sorted(maps.Keys(f.backlog.Packs)) }
 
-// Open returns a whole pack, which has passed its check.
+// Open returns a whole pack. If that fails its check, the error is layer.ErrDamaged.
 func (f *Fetcher) Open(ctx context.Context, name string) (*os.File, error) {
 	described, listed := f.backlog.Packs[name]
 	if !listed {

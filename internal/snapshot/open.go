@@ -140,7 +140,7 @@ func fetchPack(ctx context.Context, cache *Cache, o *objects, id, name string, d
 	case errors.Is(err, errMissing):
 		return nil, errDamaged(id, fmt.Errorf("the store lacks %s", key))
 	case errors.Is(err, layer.ErrDamaged):
-		return nil, errDamaged(id, fmt.Errorf("%s fails its integrity check", key))
+		return nil, fault.Wrap(err, fault.SnapshotDamaged, "%v", errDamaged(id, fmt.Errorf("%s fails its integrity check", key)))
 	}
 	return file, err
 }

@@ -46,7 +46,7 @@ func (s *suite) testJail(t *testing.T, snapshot string) {
 	root := v.procPath("root")
 	entries, err := os.ReadDir(root)
 	check(t, err)
-	allowed := []string{"api.sock", "base.img", "dev", "devices", "disk.img", "log.pipe", "memory", "run"}
+	allowed := []string{"api.sock", "base.img", "dev", "devices", "disk.img", "log.pipe", "memory", "run", "scratch"}
 	for _, entry := range entries {
 		if !slices.Contains(allowed, entry.Name()) && !strings.HasPrefix(entry.Name(), "firecracker") {
 			t.Errorf("the jail holds %s", entry.Name())

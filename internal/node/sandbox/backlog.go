@@ -8,11 +8,13 @@ import (
 	"os"
 	"path/filepath"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/yurt-sandbox/yurt/internal/atomicfile"
 	"github.com/yurt-sandbox/yurt/internal/fault"
 	"github.com/yurt-sandbox/yurt/internal/snapshot"
+	"github.com/yurt-sandbox/yurt/internal/snapshot/layer"
 	"github.com/yurt-sandbox/yurt/internal/vmm"
 	"github.com/yurt-sandbox/yurt/internal/wait"
 )
@@ -31,10 +33,12 @@ type backlog struct {
 	node *Shared
 	// fetcher is nil for a VM that has all its memory. The start's steps set it.
 	fetcher *snapshot.Fetcher
+	// damage is why the VM was killed, if a pack in the store is corrupt.
+	damage atomic.Pointer[string]
 
 	mu sync.Mutex
-	// wholePacks is set once those are to be fetched, and complete once the VM has them all.
-	wholePacks, complete bool
+	// supplying is set until the VM has all its packs, and wholePacks once those are to be fetched.
+	supplying, wholePacks bool
 	// failing counts the fetches whose last try failed with failure. Of those, the guest is waiting for starving.
 	failing, starving int
 	failure           error
@@ -67,15 +71,34 @@ func (b *backlog) recover(context.Context) error {
 
 // supply serves the VM in the background, until that has all its memory or ends.
 func (b *backlog) supply() {
+	b.change(func() { b.supplying = true })
 	timer := time.AfterFunc(headStart, b.hurry)
 	go func() {
 		defer timer.Stop()
-		err := b.retry(b.st.life, true, func() error { return b.node.VMM.Finder.(vmm.OnDemand).Supply(b.st.life, b.vm.spec(), b) })
-		if err == nil {
-			_ = os.Remove(filepath.Join(b.st.dir, backlogFile)) // or the next process finds that nothing is left to do
-			b.change(func() { b.complete = true })
+		for st := b.st; !st.ended(); st.sleep(time.Second) {
+			err := b.node.VMM.Finder.(vmm.OnDemand).Supply(st.life, b.vm.spec(), b)
+			switch {
+			case err == nil:
+				_ = os.Remove(filepath.Join(st.dir, backlogFile)) // or the next process finds that nothing is left to do
+				b.change(func() { b.supplying = false })
+				return
+			case errors.Is(err, layer.ErrDamaged):
+				// No snapshot of this VM could ever be taken. As after any crash, its disk is saved.
+				b.damage.Store(new(fault.Public(err).Message))
+				b.vm.kill()
+				b.change(func() { b.supplying = false })
+				return
+			case !st.ended():
+				st.log.Warn("cannot supply the VM with its memory", "error", err)
+			}
 		}
 	}()
+}
+
+func (b *backlog) pending() bool {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return b.supplying
 }
 
 func (b *backlog) hurry() { b.change(func() { b.wholePacks = true }) }
@@ -103,15 +126,12 @@ func (b *backlog) until(ctx context.Context, done func() bool) error {
 
 // finish is for a save, which moves the VM's hold and so lets the collector have the packs of the backlog.
 func (b *backlog) finish(ctx context.Context) (failure error) {
-	if b.fetcher == nil {
-		return nil
-	}
 	b.hurry()
 	err := b.until(ctx, func() bool {
-		if !b.complete && b.failing > 0 {
+		if b.supplying && b.failing > 0 {
 			failure = b.explain("cannot be saved until its node has fetched all its memory")
 		}
-		return b.complete || failure != nil
+		return !b.supplying || failure != nil
 	})
 	return errors.Join(failure, err)
 }
@@ -146,10 +166,11 @@ func (b *backlog) Range(ctx context.Context, pack string, offset, length int64) 
 	return data, err
 }
 
-// retry fails only when ctx ends. The sandbox's log tells of the first failure, and of the end of the last.
+// retry fails only when ctx ends, or for a pack that is corrupt. The sandbox's log tells of the first failure, and of the end of the last.
 func (b *backlog) retry(ctx context.Context, guestWaits bool, try func() error) error {
 	err := try()
-	if err == nil || ctx.Err() != nil {
+	settled := func() bool { return err == nil || errors.Is(err, layer.ErrDamaged) }
+	if settled() || ctx.Err() != nil {
 		return err
 	}
 	count := func(by int) (failing int) {
@@ -166,7 +187,7 @@ func (b *backlog) retry(ctx context.Context, guestWaits bool, try func() error) 
 	if count(1) == 1 {
 		b.st.warn("The node cannot fetch the rest of the sandbox's memory, and keeps trying; the sandbox waits if it needs any of that", err)
 	}
-	for pauses := wait.Backoff(wait.Glance, retryPause); err != nil && wait.For(ctx, pauses.NextBackOff()) == nil; {
+	for pauses := wait.Backoff(wait.Glance, retryPause); !settled() && wait.For(ctx, pauses.NextBackOff()) == nil; {
 		err = try()
 	}
 	if count(-1) == 0 && err == nil {

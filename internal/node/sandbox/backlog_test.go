@@ -1,6 +1,7 @@
 package sandbox
 
 import (
+	"errors"
 	"os"
 	"path/filepath"
 	"slices"
@@ -21,7 +22,6 @@ func TestASandboxWaitsForItsMemoryAndSaysWhy(t *testing.T) {
 		r, stored := running(t), "acme/packs/pack"
 		list := filepath.Join(r.st.dir, backlogFile)
 		check(t, os.WriteFile(list, golden.Read(t, "backlog.json"), 0o600))
-		check(t, r.bucket.Put(t.Context(), stored, []byte("junk")))
 		save := func() error {
 			_, err := r.Snapshots.Take(t.Context(), nodeapi.SnapshotRequest{Kind: snapshot.Manual})
 			return err
@@ -41,17 +41,40 @@ func TestASandboxWaitsForItsMemoryAndSaysWhy(t *testing.T) {
 			t.Errorf("the log has %+v", r.Record().Events)
 		}
 
-		// The guest has its page now, and the whole pack turns out to be damaged.
+		wantUnavailable(save(), "cannot be saved until")
+
+		// A store that is back without the pack may be one that is not yet mounted.
 		r.SetStoreDown(false)
 		pass(time.Minute)
-		check(t, r.AwaitRunning(t.Context()))
-		wantUnavailable(save(), stored+" fails its integrity check")
+		wantUnavailable(save(), "cannot be saved until")
 
 		check(t, r.bucket.Put(t.Context(), stored, []byte("pack")))
 		pass(time.Minute)
-		check(t, save())
+		check(t, errors.Join(r.AwaitRunning(t.Context()), save()))
 		if _, err := os.Stat(list); err == nil {
 			t.Error("the backlog is still there")
+		}
+	})
+}
+
+func TestACorruptPackEndsTheVMAndAStalledOneIsSpared(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := running(t)
+		check(t, os.WriteFile(filepath.Join(r.st.dir, backlogFile), golden.Read(t, "backlog.json"), 0o600))
+		check(t, r.backlog.recover(t.Context()))
+		r.machine.frozen.Store(true)
+		r.machine.stalled.Store(true)
+		r.vm.thaw()
+		pass(time.Hour)
+		r.machine.stalled.Store(false)
+		if pass(time.Minute); r.machine.killed.Load() || r.Frozen() {
+			t.Fatalf("after its VMM stalled, the VM is killed: %t, frozen: %t", r.machine.killed.Load(), r.Frozen())
+		}
+
+		check(t, r.bucket.Put(t.Context(), "acme/packs/pack", []byte("junk")))
+		pass(time.Minute)
+		if why := r.backlog.damage.Load(); !r.machine.killed.Load() || why == nil || !strings.Contains(*why, "acme/packs/pack fails its integrity check") {
+			t.Errorf("the VM is killed: %t, because %v", r.machine.killed.Load(), why)
 		}
 	})
 }

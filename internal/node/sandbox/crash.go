@@ -17,10 +17,11 @@ const consoleInterval = 2 * time.Second
 
 // crashes deals with a VM that has died. A pool's sandbox outlives that: it is paused at a snapshot of its disk alone.
 type crashes struct {
-	st     *state
-	vm     *vm
-	pauser *Pauser
-	node   *Shared
+	st      *state
+	vm      *vm
+	backlog *backlog
+	pauser  *Pauser
+	node    *Shared
 }
 
 // watchConsole logs the guest's out-of-memory kills, and ends a VM whose kernel has halted.
@@ -51,6 +52,8 @@ func (c *crashes) crashed() {
 	if damage, found := errors.AsType[*layer.DamageError](machine.Thaw(c.st.life)); found {
 		c.node.Cache.Drop(c.st.spec.Tenant, damage.Pack)
 		crash = console.Crash{Code: lifecycle.Crashed, Reason: "the node's copy of " + damage.Layer + " was damaged, and has been dropped"}
+	} else if damage := c.backlog.damage.Load(); damage != nil {
+		crash = console.Crash{Code: lifecycle.Crashed, Reason: *damage}
 	} else if machine.OOMKilled() {
 		crash = console.Crash{Code: lifecycle.OutOfMemory, Reason: "the VM passed its memory limit on the node; raise resources.memory"}
 	} else {

@@ -79,20 +79,28 @@ func (s *Snapshots) loadBase(ctx context.Context, lineage *snapshot.Lineage, r R
 	return builds.LoadBase(ctx, lineage, r.Template, r.Head == "", progress)
 }
 
-// storeBaseAfter spares the tenants whose sandboxes are all too short-lived to be paused.
-const storeBaseAfter = 10 * time.Second
+const (
+	// storeBaseAfter spares the tenants whose sandboxes are all too short-lived to be paused.
+	storeBaseAfter = 10 * time.Second
+	// storeBaseRoom keeps an upload that nobody has asked for off a disk or store that is nearly full.
+	storeBaseRoom = 2 << 30
+)
 
 // storeBase stores the sandbox's template ahead of its first snapshot, which would otherwise wait for that.
 func (s *Snapshots) storeBase() {
 	st := s.st
 	st.sleep(storeBaseAfter)
 	r := st.current()
-	if st.identity == nil || !r.running() || r.Head != "" || st.revoked.Load() || !st.identity.Tenant.BaseIsDue(r.Template.ID) {
+	if st.identity == nil || !r.running() || r.Head != "" || st.revoked.Load() {
+		return
+	}
+	if space := s.node.Space; space.Admit(storeBaseRoom) != nil || !space.StoreTakes(storeBaseRoom) || !st.identity.Tenant.BaseIsDue(r.Template.ID) {
 		return
 	}
 	ctx, cancel := st.limited(st.life, saveTimeout)
 	defer cancel()
-	lineage := st.identity.Tenant.Keyring.Lineage(st.identity.Key, s.node.Cache, st.id, st.vm+"-base")
+	// Its hold is in no live sandbox's name, so it expires by itself if this process dies.
+	lineage := st.identity.Tenant.Keyring.Lineage(st.identity.Key, s.node.Cache, newID(), st.vm)
 	defer s.node.Holds.Release(ctx, lineage)
 	if _, err := s.loadBase(ctx, lineage, r, func(string) {}); err != nil {
 		st.log.Debug("the template is left for the first snapshot to store", "error", err)

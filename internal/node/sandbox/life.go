@@ -100,7 +100,7 @@ func (s *Sandbox) serveUser(chores *sync.WaitGroup) {
 	r := s.st.current()
 	chores.Go(s.crashes.watchConsole)
 	chores.Go(s.Metrics.follow)
-	chores.Go(s.Snapshots.storeBase)
+	go s.Snapshots.storeBase() // the sandbox's end must not wait for the store
 	if r.needsLease() {
 		chores.Go(s.fencer.keepLease)
 	}

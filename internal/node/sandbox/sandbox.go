@@ -96,13 +96,13 @@ func assemble(node *Shared, r Record) *Sandbox {
 	s.Snapshots = &Snapshots{st: st, vm: v, backlog: s.backlog, egress: s.Egress, node: node}
 	s.fencer = newFencer(st, v, s.Egress.gateway, node)
 	s.Pauser = &Pauser{st: st, vm: v, snapshots: s.Snapshots, store: node.Store}
-	s.crashes = &crashes{st: st, vm: v, pauser: s.Pauser, node: node}
+	s.crashes = &crashes{st: st, vm: v, backlog: s.backlog, pauser: s.Pauser, node: node}
 	s.Revoker = &Revoker{st: st, vm: v, snapshots: s.Snapshots, pauser: s.Pauser}
 	s.DiskWait = &DiskWait{st: st, vm: v, pauser: s.Pauser, space: node.Space}
 	s.Builder = &Builder{st: st, vm: v, egress: s.Egress, node: node}
 	s.Slot = &Slot{st: st, vm: v, egress: s.Egress, fencer: s.fencer, node: node}
 	s.reporter = &reporter{st: st, store: node.Store}
-	st.onDeadline, v.outOfSpace = s.Pauser.expire, s.DiskWait.Check
+	st.onDeadline, v.outOfSpace, v.lacksMemory = s.Pauser.expire, s.DiskWait.Check, s.backlog.pending
 	return s
 }
 

@@ -19,6 +19,7 @@ import (
 	"github.com/yurt-sandbox/yurt/internal/spec"
 	"github.com/yurt-sandbox/yurt/internal/template"
 	"github.com/yurt-sandbox/yurt/internal/vmm"
+	"github.com/yurt-sandbox/yurt/internal/vmm/firecracker"
 )
 
 // source is a snapshot that is open, and on this node but for its backlog.
@@ -170,7 +171,11 @@ func releaseOf(ctx context.Context, releases *vmm.Releases, info vmm.Info) (vmm.
 	return releaseFor(ctx, releases, platformOf(info))
 }
 
-const savedVersion = 1
+const (
+	savedVersion = 1
+	// savedWithBalloon has the same fields. It keeps the snapshot from the first release, whose pager ends a guest that frees memory.
+	savedWithBalloon = 2
+)
 
 // saved is what a snapshot holds beside the VM, as its manifest's Extra.
 type saved struct {
@@ -192,9 +197,9 @@ type saved struct {
 
 func savedIn(m *snapshot.Manifest) (saved, error) {
 	var state saved
-	if err := json.Unmarshal(m.Extra, &state); err != nil || state.Version != savedVersion {
-		return state, fault.New(fault.Unsupported, "snapshot %s has a state of version %d, and this node reads version %d; upgrade its plugin",
-			m.ID, state.Version, savedVersion)
+	if err := json.Unmarshal(m.Extra, &state); err != nil || state.Version != savedVersion && state.Version != savedWithBalloon {
+		return state, fault.New(fault.Unsupported, "snapshot %s has a state of version %d, and this node reads up to version %d; upgrade its plugin",
+			m.ID, state.Version, savedWithBalloon)
 	}
 	return state, nil
 }
@@ -205,8 +210,12 @@ func encodeSaved(r Record, dir string, sent audit.Outbound) (json.RawMessage, er
 	if err != nil {
 		return nil, err
 	}
+	version := savedVersion
+	if r.VMM == firecracker.Name {
+		version = savedWithBalloon
+	}
 	return json.Marshal(saved{
-		Version: savedVersion, IDs: disks.IDs{ImageID: r.Template.ImageID, TopID: r.Template.TopID}, Build: r.Build, Settings: r.Template.Settings,
+		Version: version, IDs: disks.IDs{ImageID: r.Template.ImageID, TopID: r.Template.TopID}, Build: r.Build, Settings: r.Template.Settings,
 		Egress: r.Egress, Lifecycle: r.Lifecycle, Names: names, Env: loadEnv(dir), Events: r.Events, Outbound: sent,
 	})
 }

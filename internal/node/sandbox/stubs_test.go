@@ -71,9 +71,9 @@ func (b *shakyBucket) GetRange(ctx context.Context, key string, offset, length i
 // stillVM is a VM whose memory never changes, so only a whole capture has any of it.
 type stillVM struct {
 	vmm.Machine
-	frozen   atomic.Bool
-	memory   []byte
-	baseline string
+	frozen, stalled, killed atomic.Bool
+	memory                  []byte
+	baseline                string
 }
 
 func (m *stillVM) Capture(_ context.Context, since string) (vmm.Capture, error) {
@@ -101,12 +101,20 @@ func (c stillCapture) Memory(_ context.Context, write writeAt) error {
 }
 
 func (m *stillVM) Freeze(context.Context) error       { m.frozen.Store(true); return nil }
-func (m *stillVM) Thaw(context.Context) error         { m.frozen.Store(false); return nil }
 func (*stillVM) PrepareCapture(context.Context) error { return nil }
-func (*stillVM) Kill(context.Context) error           { return nil }
+func (m *stillVM) Kill(context.Context) error         { m.killed.Store(true); return nil }
 func (*stillVM) Console() string                      { return "" }
 func (*stillVM) Done() <-chan struct{}                { return nil }
 func (*stillVM) Usage() (vmm.Usage, error)            { return vmm.Usage{}, nil }
+
+func (m *stillVM) Thaw(ctx context.Context) error {
+	if m.stalled.Load() {
+		<-ctx.Done()
+		return ctx.Err()
+	}
+	m.frozen.Store(false)
+	return nil
+}
 
 // stubVMM finds one VM, whatever it is asked for.
 type stubVMM struct {

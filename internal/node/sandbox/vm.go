@@ -2,6 +2,7 @@ package sandbox
 
 import (
 	"context"
+	"errors"
 	"time"
 
 	"golang.org/x/sync/semaphore"
@@ -24,6 +25,8 @@ type vm struct {
 	node *Shared
 	// outOfSpace reports whether the disk guard keeps the VM frozen.
 	outOfSpace func() bool
+	// lacksMemory reports whether the VM has a backlog. Its VMM then answers no call while one of its devices waits for a page.
+	lacksMemory func() bool
 
 	// The start's steps set these.
 	machine vmm.Machine
@@ -127,11 +130,26 @@ func (v *vm) freeze(ctx context.Context) error {
 
 // halt is freeze for a caller that can do nothing about a failure.
 func (v *vm) halt() {
-	ctx, cancel := v.st.limited(v.st.life, guestTimeout)
-	defer cancel()
-	if err := v.freeze(ctx); err != nil && !v.st.ended() {
+	for {
+		mayStall := v.lacksMemory()
+		ctx, cancel := v.st.limited(v.st.life, v.callTimeout())
+		err := v.freeze(ctx)
+		if cancel(); err == nil || v.st.ended() {
+			return
+		}
 		v.st.log.Warn("cannot freeze the VM", "error", err)
+		if !mayStall || !errors.Is(err, context.DeadlineExceeded) {
+			return
+		}
 	}
+}
+
+// callTimeout is short for a VMM that may be waiting for the store, since such a call is repeated.
+func (v *vm) callTimeout() time.Duration {
+	if v.lacksMemory() {
+		return 2 * quiesceTimeout
+	}
+	return guestTimeout
 }
 
 // haltAtOnce does not ask the guest first, which could write gigabytes while it stalls.
@@ -165,9 +183,17 @@ func (v *vm) thaw() {
 		return
 	}
 	v.frozen = false
-	ctx, cancel := v.st.limited(context.Background(), guestTimeout)
+	mayStall := v.lacksMemory()
+	ctx, cancel := v.st.limited(context.Background(), v.callTimeout())
 	defer cancel()
-	if err := v.machine.Thaw(ctx); err != nil {
+	if err := v.machine.Thaw(ctx); mayStall && errors.Is(err, context.DeadlineExceeded) {
+		go func() {
+			for v.st.sleep(time.Second); !v.st.ended() && !v.tryThaw(); {
+				v.st.sleep(time.Second)
+			}
+		}()
+		return
+	} else if err != nil {
 		if !v.st.ended() {
 			v.st.warn("The VM did not go on after a snapshot", err)
 			v.kill()

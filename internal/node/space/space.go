@@ -97,7 +97,7 @@ func (g *Guard) CanCapture(bytes int64) bool {
 }
 
 // StoreTakes is false if the snapshot store is a directory without room for so many bytes.
-func (g *Guard) StoreTakes(bytes int64) bool { return g.store.Takes(bytes) }
+func (g *Guard) StoreTakes(bytes int64) bool { return g == nil || g.store.Takes(bytes) }
 
 // Status is what a node tells others of its disk.
 type Status struct {

@@ -20,7 +20,10 @@ import (
 
 // Firecracker ends when the guest resets through the keyboard controller, and
 // emulates nothing else of that controller.
-const kernelArgs = "console=ttyS0 reboot=k panic=-1 i8042.noaux i8042.nomux i8042.dumbkbd swiotlb=noforce"
+//
+// The balloon reports free blocks from 256 KiB up. With the default of 2 MiB, a few pages
+// that are still in use kept half of the freed memory from the host.
+const kernelArgs = "console=ttyS0 reboot=k panic=-1 i8042.noaux i8042.nomux i8042.dumbkbd swiotlb=noforce page_reporting.page_reporting_order=6"
 
 type VMM struct {
 	config Config
