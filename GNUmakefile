@@ -6,6 +6,7 @@ export PATH := $(CURDIR)/.cache/go/bin:$(PATH):$(CURDIR)/.cache/bin:/usr/sbin:/s
 PKG ?= ./...
 RUN ?= .
 BENCH ?= .
+VMM ?= qemu
 
 # Through env, because some versions of make look for a program on the PATH they started with.
 GO := env go
@@ -44,8 +45,12 @@ test-slow: setup-tests build ## Run the few tests that CI has no time for
 test-firecracker: setup build ## Test on real Firecracker, or say why that cannot be done here
 	scripts/test-firecracker
 
-bench: setup-tests build ## Run the benchmarks; PKG and BENCH narrow it
+bench: setup-tests build ## Run the benchmarks; PKG and BENCH narrow it, and VMM=firecracker gives the table of goals
+ifeq ($(VMM),firecracker)
+	scripts/bench-firecracker '$(BENCH)'
+else
 	$(GO_TEST) -timeout 60m -p 1 -run '^$$' -bench '$(BENCH)' $(PKG)
+endif
 
 generate: ## Make the generated code anew
 	@scripts/setup go buf

@@ -8,9 +8,11 @@ import (
 	"net"
 	"net/http"
 	"path/filepath"
+	"strings"
 	"time"
 
 	"github.com/yurt-sandbox/yurt/api/model"
+	"github.com/yurt-sandbox/yurt/driver"
 	"github.com/yurt-sandbox/yurt/e2e/stack"
 	"github.com/yurt-sandbox/yurt/internal/bench"
 	"github.com/yurt-sandbox/yurt/internal/guest"
@@ -46,7 +48,7 @@ func (r speedRig) bareLike(s model.Sandbox) *bareVMM {
 	}
 	r.check(volume.Ensure(b.dir))
 	r.Cleanup(func() { r.check(volume.Release(b.dir)) })
-	templates := template.NewStore(template.Config{SnapshotDir: r.TempDir(), Agent: stack.Binary("yurt-guest"), VMM: b.vmm, UID: bareUID})
+	templates := template.NewStore(template.Config{SnapshotDir: driver.SnapshotDir(r.stack.Nodes[0].Dir), Agent: stack.Binary("yurt-guest"), VMM: b.vmm, UID: bareUID})
 	var err error
 	b.image, err = templates.Image(r.ctx(), s.Template, func(string) {})
 	r.check(err)
@@ -83,6 +85,19 @@ func (g directGuest) echo() time.Time {
 	var output bench.FirstWrite
 	_, err = process.Wait(&output, io.Discard)
 	return g.printed(output, err)
+}
+
+// sh runs a script that has to succeed, and returns its output.
+func (g directGuest) sh(script string) string {
+	process, err := g.envd.Start(g.Context(), envd.Command{Program: "/bin/bash", Args: []string{"-ec", script}})
+	g.check(err)
+	defer process.Close()
+	var output strings.Builder
+	exit, err := process.Wait(&output, &output)
+	if g.check(err); exit.Code != 0 {
+		g.Fatalf("%s ended with %+v: %s", script, exit, &output)
+	}
+	return output.String()
 }
 
 // bareVM is the place for one VM. Its namespace is made beforehand, and is in no figure.
@@ -128,6 +143,19 @@ func (vm *bareVM) end() {
 		vm.close = nil
 		vm.check(errors.Join(vm.of.vmm.Cleanup(vm.spec), tapnet.Remove(vm.spec.Netns)))
 	}
+}
+
+// after returns a VMM that restores the guest as a script has left it.
+func (b *bareVMM) after(script string) *bareVMM {
+	vm := b.place()
+	defer vm.end()
+	vm.restore()
+	vm.sh(script)
+	later := *b
+	later.snapshot.Dir = filepath.Join(b.TempDir(), "snapshot")
+	b.check(vm.machine.Freeze(b.ctx()))
+	b.check(vm.machine.Snapshot(b.ctx(), later.snapshot.Dir))
+	return &later
 }
 
 // timeRestore adds one restore to a series.

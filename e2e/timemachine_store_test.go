@@ -78,7 +78,7 @@ func cachedPacks(s *stack.Stack) []string {
 	return found
 }
 
-func wipeCache(t *testing.T, s *stack.Stack) {
+func wipeCache(t testing.TB, s *stack.Stack) {
 	t.Helper()
 	if len(cachedPacks(s)) == 0 {
 		t.Fatal("the node has cached nothing")

@@ -29,6 +29,7 @@ type Store struct {
 	objects *s3mem.Backend
 	clock   backdatingClock
 	server  http.Server
+	served  atomic.Int64
 
 	mu      sync.Mutex
 	stopped bool
@@ -70,13 +71,26 @@ func newStore() (*Store, error) {
 		if held != nil && r.Method == http.MethodPut {
 			<-held
 		}
-		s3.ServeHTTP(w, r)
+		s3.ServeHTTP(countingWriter{w, &s.served}, r)
 	})
 	go func() { _ = s.server.Serve(listener) }()
 	return s, nil
 }
 
 func (s *Store) close() { _ = s.server.Close() }
+
+// Served is the bytes of all replies' bodies so far. It includes those that are still on their way.
+func (s *Store) Served() int64 { return s.served.Load() }
+
+type countingWriter struct {
+	http.ResponseWriter
+	count *atomic.Int64
+}
+
+func (w countingWriter) Write(data []byte) (int, error) {
+	w.count.Add(int64(len(data)))
+	return w.ResponseWriter.Write(data)
+}
 
 // Stop has the store hang up on every request, until Start is called or the test ends.
 func (s *Store) Stop(t testing.TB) {
