@@ -119,6 +119,11 @@ func New(c Config) *Plane {
 	p.Gate = &auth.Gate{Keys: p.Keys, CountRequest: p.Quotas.CountRequest}
 
 	p.Pools = pool.New(c.Nomad, p.Nodes, p.Jobs, p.Records, c.Log)
+	index := p.Records.Indexed
+	p.Records.Indexed = func(old, now records.Row) {
+		index(old, now)
+		p.Pools.NoteRecord(old, now)
+	}
 	p.Templates = &templates.Resolver{Nodes: p.Nodes, Pools: p.Pools, Index: c.Index, Store: c.Store}
 	p.Claimer = claim.New(&claim.Claimer{
 		Nomad: c.Nomad, Nodes: p.Nodes, Jobs: p.Jobs, Records: p.Records, Quotas: p.Quotas, Pools: p.Pools, Templates: p.Templates, Log: c.Log,
@@ -172,8 +177,8 @@ func (p *Plane) Watch(ctx context.Context) {
 		"records":     p.Records.Paced(p.Records.Poll),
 		"chores":      p.Records.Paced(p.Chores.Table.Poll),
 		"ledgers":     p.Records.Paced(p.Ledgers.Table.Poll),
-		"jobs":        p.Pools.Current.Poll,
-		"allocations": p.Jobs.Allocs.Poll,
+		"jobs":        p.Pools.PollJobs,
+		"allocations": p.Pools.AllocPoller(),
 		"nodes":       p.Nodes.Hosts.Poll,
 	}) {
 		watchers.Go(func() { nomadcall.Follow(ctx, p.Log.With("watching", name), poll, p.wakeLeader) })
@@ -217,7 +222,10 @@ func (p *Plane) newLeader(namespace string) *leader.Leader {
 		Nomad: p.Nomad, Records: p.Records, Tracker: p.Tracker, Pauser: p.Pauser, Claimer: p.Claimer, Nodes: p.Nodes, Jobs: p.Jobs,
 		Store: p.Store, Log: p.Log, Namespace: namespace, Wake: p.wakeLeader,
 	})
-	l.Refiller = &refill.Refiller{Nodes: p.Nodes, Jobs: p.Jobs, Pools: p.Pools, Templates: p.Templates, Log: p.Log, Awaited: l.Mover.Awaits}
+	l.Refiller = &refill.Refiller{
+		Nodes: p.Nodes, Jobs: p.Jobs, Pools: p.Pools, Templates: p.Templates, Log: p.Log, Awaited: l.Mover.Awaits,
+		Filler: refill.NewFiller(&refill.Filler{Nodes: p.Nodes, Jobs: p.Jobs, Pools: p.Pools, Log: p.Log}),
+	}
 	l.Recovery = &recovery.Reconciler{
 		Fences:  nomadvar.NewTable[recovery.Fence](p.Nomad, p.Log, fence.Prefix, nil),
 		Records: p.Records, Tracker: p.Tracker, Pauser: p.Pauser, Nodes: p.Nodes, Pools: p.Pools, Refiller: l.Refiller, Log: p.Log,

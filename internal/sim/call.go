@@ -65,7 +65,7 @@ const (
 // call is the one way from real code to a fake. It gives errNoAnswer for all that the network can do to it.
 func call[T any](ctx context.Context, from *process, to, what string, effect func(context.Context) (T, error)) (none T, _ error) {
 	w, dice := from.w, from.w.dice(from.name, to, what)
-	there, stall, possible := upTo(dice, maxLatency), upTo(dice, maxStall), mishaps
+	there, stall, possible := cmp.Or(w.latency, upTo(dice, maxLatency)), upTo(dice, maxStall), mishaps
 	if to == toVM {
 		stall, possible = upTo(dice, maxVMStall), mishaps[:4]
 	}

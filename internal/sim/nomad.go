@@ -9,6 +9,7 @@ import (
 	"io"
 	"net/http"
 	"net/url"
+	"reflect"
 	"slices"
 	"strconv"
 	"strings"
@@ -43,11 +44,12 @@ type fakeNomad struct {
 	tables map[string]uint64
 
 	variables map[string]*nomad.Variable
-	// lockUntil is when the one lock lapses.
-	lockUntil time.Time
-	jobs      []*job
-	allocs    []*alloc
-	purges    map[string][]fields
+	// lockUntil is when the one lock lapses, and lockHolder the replica that took it last.
+	lockUntil  time.Time
+	lockHolder string
+	jobs       []*job
+	allocs     []*alloc
+	purges     map[string][]fields
 }
 
 func newFakeNomad(w *world) *fakeNomad {
@@ -80,6 +82,7 @@ type reply struct {
 	status int
 	body   []byte
 	index  uint64
+	next   string
 }
 
 func (l nomadLine) RoundTrip(r *http.Request) (*http.Response, error) {
@@ -88,29 +91,39 @@ func (l nomadLine) RoundTrip(r *http.Request) (*http.Response, error) {
 		body, _ = io.ReadAll(r.Body) // it is in memory
 	}
 	n, path, query := l.w.nomad, strings.TrimPrefix(r.URL.Path, "/v1/"), r.URL.Query()
-	table, _, _ := strings.Cut(path, "/")
+	table, rest, _ := strings.Cut(path, "/")
 	if after, _ := strconv.ParseUint(query.Get("index"), 10, 64); after > 0 {
 		ctx, cancel := context.WithTimeout(r.Context(), nomadcall.BlockFor)
 		defer cancel()
-		_ = l.w.await(ctx, func() bool { return n.changedSince(after, table, query.Get("prefix")) })
+		_ = l.w.await(ctx, func() bool { return n.changedSince(after, table, cmp.Or(query.Get("prefix"), rest)) })
 	}
 	answer, err := get(r.Context(), l.process, toNomad, r.Method+" "+path+" "+query.Get("prefix")+query.Get("cas"), func() (reply, error) {
 		status, value := n.serve(r.Method, path, query, body)
+		if query.Has("lock-acquire") && status == http.StatusOK {
+			n.lockHolder = l.name
+		}
+		var next string
+		if allocs, paged := value.([]*alloc); paged && query.Has("per_page") {
+			value, next = pageOf(allocs, query)
+		}
+		if list := reflect.ValueOf(value); list.Kind() == reflect.Slice {
+			l.w.result.Counts[itemListed] += list.Len()
+		}
 		text, err := json.Marshal(value)
-		return reply{status, text, n.indexOf(table)}, err
+		return reply{status, text, n.indexOf(table), next}, err
 	})
 	if err != nil {
 		return nil, err
 	}
-	header := http.Header{"X-Nomad-Index": {strconv.FormatUint(answer.index, 10)}, "X-Nomad-Lastcontact": {"0"}}
+	header := http.Header{"X-Nomad-Index": {strconv.FormatUint(answer.index, 10)}, "X-Nomad-Lastcontact": {"0"}, "X-Nomad-Nexttoken": {answer.next}}
 	return &http.Response{StatusCode: answer.status, Header: header, ContentLength: -1, Body: io.NopCloser(bytes.NewReader(answer.body))}, nil
 }
 
 func (n *fakeNomad) indexOf(table string) uint64 { return cmp.Or(n.tables[table], n.index) }
 
-// changedSince wakes a list of Variables only for one of its own.
+// changedSince wakes a query of Variables only for one in its folder.
 func (n *fakeNomad) changedSince(index uint64, table, prefix string) bool {
-	if table == "vars" {
+	if table == "vars" || table == "var" {
 		return n.tables[folderOf(prefix)] > index
 	}
 	return n.indexOf(table) > index
@@ -129,7 +142,7 @@ func (n *fakeNomad) serve(method, path string, query url.Values, body []byte) (s
 	case "jobs", "job":
 		return n.serveJobs(method, rest, query, body)
 	case "allocations":
-		return http.StatusOK, n.listAllocs(func(a *alloc) bool { return !a.over() })
+		return http.StatusOK, n.listAllocs(func(a *alloc) bool { return !a.over() || !query.Has("filter") })
 	case "allocation":
 		if found := n.listAllocs(func(a *alloc) bool { return a.ID == rest }); len(found) > 0 {
 			return http.StatusOK, found[0]
@@ -138,7 +151,7 @@ func (n *fakeNomad) serve(method, path string, query url.Values, body []byte) (s
 	case "evaluation":
 		return http.StatusOK, n.evaluation(rest)
 	case "nodes":
-		var stubs []nodeStub
+		stubs := slices.Clone(n.w.crowd.stubs)
 		for _, m := range n.w.machines {
 			stubs = append(stubs, m.stub)
 		}

@@ -8,6 +8,7 @@ import (
 	"net/http"
 	"net/netip"
 	"slices"
+	"time"
 
 	nomad "github.com/hashicorp/nomad/api"
 
@@ -36,8 +37,16 @@ func (r *replica) start() {
 	w.must(err)
 	plane := control.New(control.Config{
 		Nomad: client, Store: snapshot.New(fakeBucket{p}), Index: tagindex.New(client, tenant), Log: w.logger(r.name),
-		Dial: func(endpoint string) nodeapi.Node { return nodeLine{from: p, to: endpoint} },
+		Dial: func(endpoint string) nodeapi.Node {
+			if sandboxes, found := w.crowd.nodes[endpoint]; found {
+				return fullNode{from: p, name: endpoint, sandboxes: sandboxes}
+			}
+			return nodeLine{from: p, to: endpoint}
+		},
 	})
+	for _, row := range w.crowd.records { // reading each from Nomad would take most of a test's time
+		plane.Records.Keep(row, time.Now())
+	}
 	plane.TokenKeys.Fetch, plane.LeaderVault = fakeVault{from: p}.TokenKey, fakeVault{from: p}
 	w.change(func() {
 		if r.process == nil {

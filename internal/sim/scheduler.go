@@ -8,6 +8,7 @@ import (
 	"net/http"
 	"net/url"
 	"slices"
+	"strconv"
 	"strings"
 
 	nomad "github.com/hashicorp/nomad/api"
@@ -47,6 +48,21 @@ type nodeStub struct {
 
 func (n *fakeNomad) listAllocs(match func(*alloc) bool) []*alloc {
 	return slices.DeleteFunc(slices.Clone(n.allocs), func(a *alloc) bool { return !match(a) })
+}
+
+// pageOf takes allocations oldest first. Its token is the creation index at which the next page begins.
+func pageOf(allocs []*alloc, query url.Values) (page []*alloc, next string) {
+	if query.Get("reverse") == "true" {
+		slices.Reverse(allocs)
+	}
+	token := func(a *alloc) string { return strconv.FormatUint(a.CreateIndex, 10) }
+	if from := query.Get("next_token"); from != "" {
+		allocs = allocs[max(0, slices.IndexFunc(allocs, func(a *alloc) bool { return token(a) == from })):]
+	}
+	if size, _ := strconv.Atoi(query.Get("per_page")); size < len(allocs) {
+		return allocs[:size], token(allocs[size])
+	}
+	return allocs, ""
 }
 
 func (n *fakeNomad) job(id string) *job {
@@ -121,6 +137,9 @@ func (n *fakeNomad) evaluation(jobID string) fields {
 	return eval
 }
 
+// slotPlaced counts the allocations that were made.
+const slotPlaced = "slot placed"
+
 // schedule places the jobs that wait. A node that is up and not draining always has room.
 func (n *fakeNomad) schedule() {
 	for _, j := range n.jobs {
@@ -140,6 +159,7 @@ func (n *fakeNomad) schedule() {
 			DesiredStatus: nomad.AllocDesiredStatusRun, ClientStatus: nomad.AllocClientStatusPending,
 		}
 		n.allocs, j.placed, j.Status = append(n.allocs, a), true, "running"
+		n.w.result.Counts[slotPlaced]++
 		go m.runTask(a)
 	}
 }

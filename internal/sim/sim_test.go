@@ -27,7 +27,23 @@ func TestMain(m *testing.M) {
 	m.Run()
 }
 
-func play(t *testing.T, seed uint64) (result Result) {
+func play(t *testing.T, seed uint64) Result {
+	return inBubble(t, func(dir string, out io.Writer) Result { return Run(seed, dir, out) })
+}
+
+// playStory plays a story in place of the storm, in a world that setUp has changed before it starts.
+func playStory(t *testing.T, setUp, story func(*world)) {
+	result := inBubble(t, func(dir string, out io.Writer) Result {
+		w := newWorld(1, dir, out)
+		setUp(w)
+		return w.run(story)
+	})
+	for _, failure := range result.Failures {
+		t.Error(failure)
+	}
+}
+
+func inBubble(t *testing.T, run func(dir string, out io.Writer) Result) (result Result) {
 	var out io.Writer
 	if *show {
 		out = os.Stdout
@@ -38,7 +54,7 @@ func play(t *testing.T, seed uint64) (result Result) {
 		t.Fatal(err)
 	}
 	defer os.RemoveAll(dir)
-	synctest.Test(t, func(*testing.T) { result = Run(seed, dir, out) })
+	synctest.Test(t, func(*testing.T) { result = run(dir, out) })
 	return result
 }
 

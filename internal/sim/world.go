@@ -24,6 +24,9 @@ type world struct {
 	began time.Time
 	// out takes every call and log line, if the seed is being replayed.
 	out io.Writer
+	// latency, unless it is 0, is what every call takes.
+	latency time.Duration
+	crowd   crowd
 	// changed rings when something that a fake may be waiting for has happened.
 	changed wait.Bell
 	// requested rings when a user calls the API.
@@ -60,24 +63,32 @@ type Result struct {
 // Run plays one seed in a synctest bubble, with its files in dir. It writes what happens to out, unless that is nil.
 // It replaces crypto/rand's source, so a process runs one seed at a time.
 func Run(seed uint64, dir string, out io.Writer) Result {
+	return newWorld(seed, dir, out).run(func(w *world) { w.checkNothingIsLeft(w.storm()) })
+}
+
+func newWorld(seed uint64, dir string, out io.Writer) *world {
 	w := &world{
 		seed: seed, dir: dir, began: time.Now(), out: out, objects: map[string]object{}, down: map[string]bool{},
 		latest: map[string]*vm{}, exposed: map[string]bool{}, result: Result{Counts: map[string]int{}},
 	}
-	defer func(source io.Reader) { rand.Reader = source }(rand.Reader)
-	rand.Reader = &seededReader{w: w}
 	w.nomad = newFakeNomad(w)
 	w.must(os.WriteFile(w.rootDisk(), []byte("root"), 0o600))
 	for i := range 2 {
 		w.machines, w.replicas = append(w.machines, newMachine(w, i)), append(w.replicas, &replica{w: w, name: fmt.Sprint("api", i)})
 	}
+	return w
+}
+
+// run starts the cluster, plays a story in it, and stops it.
+func (w *world) run(story func(*world)) Result {
+	defer func(source io.Reader) { rand.Reader = source }(rand.Reader)
+	rand.Reader = &seededReader{w: w}
 	for i := range 2 {
 		w.machines[i].startPlugin()
 		w.replicas[i].start()
 	}
 
-	users := w.storm()
-	w.checkNothingIsLeft(users)
+	story(w)
 
 	for i := range 2 {
 		w.replicas[i].crash()

@@ -10,8 +10,6 @@ import (
 	"slices"
 	"time"
 
-	nomad "github.com/hashicorp/nomad/api"
-
 	"github.com/yurt-sandbox/yurt/internal/control/cluster"
 	"github.com/yurt-sandbox/yurt/internal/control/nomadcall"
 	"github.com/yurt-sandbox/yurt/internal/control/pool"
@@ -80,15 +78,8 @@ func (s *search) run(ctx context.Context) (Claimed, error) {
 
 // likelyAmong guesses from memory which nodes have a slot to give, the likeliest first. A nil capable allows every node.
 func (s *search) likelyAmong(capable []string) []string {
-	slots, hosts := s.claimer.Pools.Current.Cached().Slots, s.claimer.Nodes.Hosts.Cached()
-	free := map[string]int{}
-	for _, alloc := range s.claimer.Jobs.Allocs.Cached() {
-		job := slots[cluster.JobID{Tenant: alloc.Namespace, Name: alloc.JobID}]
-		if job != nil && pool.KindOf(job) == s.pool.Kind && alloc.DesiredStatus == nomad.AllocDesiredStatusRun &&
-			hosts[alloc.NodeID].Up && !hosts[alloc.NodeID].Closed && !s.claimer.Records.Tagged(alloc.ID) {
-			free[alloc.NodeID]++
-		}
-	}
+	free, hosts := s.claimer.Pools.Vacancies(s.pool.Kind), s.claimer.Nodes.Hosts.Cached()
+	maps.DeleteFunc(free, func(id string, _ int) bool { return !hosts[id].Up || hosts[id].Closed })
 	// Ties are broken at random, or replicas that guess alike would all ask the same node first.
 	nodes, lots := slices.Sorted(maps.Keys(free)), map[string]string{}
 	for _, id := range nodes {

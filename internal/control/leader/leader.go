@@ -26,8 +26,8 @@ import (
 	"github.com/yurt-sandbox/yurt/internal/wait"
 )
 
-// settleFor lets the create that woke the leader answer first, and gathers others with it.
-const settleFor = 100 * time.Millisecond
+// restPerSlot spaces the rounds out as they grow costly. From 20,000 slots on they go by the clock, whatever has changed.
+const restPerSlot = 250 * time.Microsecond
 
 // Leader is one term of a replica that holds the lock. Losing what it remembers only delays things.
 type Leader struct {
@@ -57,11 +57,13 @@ func (l *Leader) Run(ctx context.Context, changed <-chan struct{}) {
 	defer l.Mover.Close()
 	var beside sync.WaitGroup
 	defer beside.Wait()
+	beside.Go(func() { l.Refiller.Filler.Run(ctx) })
 	beside.Go(func() { l.Monitor.MeasureRoom(ctx) })
 	beside.Go(func() { (&cluster.Peers{Nodes: l.Nodes}).Run(ctx) })
 	if l.Collector.Store != nil {
 		beside.Go(func() { l.Collector.Run(ctx) })
 	}
+	journals := &refill.JournalWatch{Records: l.Records, Log: l.Log}
 	for ctx.Err() == nil {
 		began := time.Now()
 		err := l.Round(ctx)
@@ -70,12 +72,15 @@ func (l *Leader) Run(ctx context.Context, changed <-chan struct{}) {
 		}
 		took := time.Since(began)
 		roundSeconds.WithLabelValues(telemetry.Outcome(err)).Observe(took.Seconds())
+		journals.Follow(ctx, l.Pools.Current.Cached().Pools)
+		rest := min(time.Duration(l.Pools.Size())*restPerSlot, refill.LookEvery)
+		_ = wait.For(ctx, rest)
 		select {
 		case <-ctx.Done():
 		case <-changed:
-		case <-time.After(refill.LookEvery):
+		case <-time.After(refill.LookEvery - rest):
 		}
-		_ = wait.For(ctx, max(settleFor, min(took, time.Second)))
+		_ = wait.For(ctx, max(refill.SettleFor, min(took, time.Second)))
 	}
 }
 

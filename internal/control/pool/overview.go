@@ -3,6 +3,7 @@ package pool
 import (
 	"context"
 	"strings"
+	"time"
 
 	nomad "github.com/hashicorp/nomad/api"
 
@@ -74,6 +75,8 @@ func KindOf(job *nomad.JobListStub) Kind {
 
 // Overview is a look at every pool and slot. It is read only.
 type Overview struct {
+	// Began is when the first list was asked for. What happened before is in the overview.
+	Began     time.Time
 	Pools     map[cluster.JobID]*Pool
 	Slots     map[cluster.JobID]*Slot
 	Allocs    cluster.Allocs
@@ -83,6 +86,7 @@ type Overview struct {
 // takeOverview reads in the order in which a slot comes to be: job, allocation, VM. So a slot that
 // moves on meanwhile is seen at a stage that it really had.
 func (ps *Pools) takeOverview(ctx context.Context) (*Overview, error) {
+	began := time.Now()
 	jobs, err := ps.Current.Fresh(ctx)
 	if err != nil {
 		return nil, err
@@ -97,7 +101,7 @@ func (ps *Pools) takeOverview(ctx context.Context) (*Overview, error) {
 	}
 
 	hosts := ps.nodes.Hosts.Cached()
-	s := &Overview{Pools: jobs.Pools, Slots: make(map[cluster.JobID]*Slot, len(jobs.Slots)), Allocs: allocs, Inventory: r}
+	s := &Overview{Began: began, Pools: jobs.Pools, Slots: make(map[cluster.JobID]*Slot, len(jobs.Slots)), Allocs: allocs, Inventory: r}
 	for id, job := range jobs.Slots {
 		s.Slots[id] = &Slot{Kind: KindOf(job), ID: id, Job: job}
 		if job.Status == "dead" {

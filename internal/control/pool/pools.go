@@ -14,6 +14,7 @@ import (
 	"net/http"
 	"slices"
 	"strconv"
+	"sync/atomic"
 	"time"
 
 	nomad "github.com/hashicorp/nomad/api"
@@ -33,17 +34,22 @@ type Pools struct {
 	Current *nomadcall.Feed[Set]
 	// Overview joins Current with the allocations and the nodes' inventory.
 	Overview *coalesce.Latest[*Overview]
+	// FewSlots is the Size up to which a cluster counts as small. Only tests change it.
+	FewSlots int
 
 	nomad   *nomad.Client
 	nodes   *cluster.Nodes
 	jobs    *cluster.Jobs
 	records *records.Mirror
 	log     *slog.Logger
+
+	vacancies vacancies
+	onClaim   atomic.Pointer[func(Claim)]
 }
 
-// New returns Pools with empty caches. Polling Current keeps them up to date.
+// New returns Pools with empty caches. PollJobs, AllocPoller and NoteRecord keep them up to date.
 func New(client *nomad.Client, nodes *cluster.Nodes, jobs *cluster.Jobs, mirror *records.Mirror, log *slog.Logger) *Pools {
-	ps := &Pools{nomad: client, nodes: nodes, jobs: jobs, records: mirror, log: log}
+	ps := &Pools{FewSlots: fewSlots, nomad: client, nodes: nodes, jobs: jobs, records: mirror, log: log}
 	ps.Current = &nomadcall.Feed[Set]{Fetch: ps.fetchJobs}
 	ps.Overview = &coalesce.Latest[*Overview]{Compute: ps.takeOverview}
 	return ps

@@ -1,4 +1,5 @@
-// Package refill keeps the pools warm. It runs only on the leader.
+// Package refill keeps the pools warm. It runs only on the leader. In each round the Refiller decides, from a look at the
+// whole cluster, what each pool is to have. Between rounds the Filler replaces the slots that are claimed.
 package refill
 
 import (
@@ -26,8 +27,8 @@ const (
 	LookEvery = 5 * time.Second
 	// orderGrace is how long a slot that a create made is left for that create, at each stage.
 	orderGrace = pool.RoomPatience + nomadcall.Timeout
-	// maxRefills bounds one pool's dispatches in one round, so that it does not hold up the others.
-	maxRefills = 32
+	// maxGrowth bounds what one pool gains in one round, so that it does not hold up the others.
+	maxGrowth = 32
 
 	firstBackoff = 2 * time.Second
 	maxBackoff   = 2 * time.Minute
@@ -40,13 +41,13 @@ type Refiller struct {
 	Jobs      *cluster.Jobs
 	Pools     *pool.Pools
 	Templates *templates.Resolver
+	Filler    *Filler
 	Log       *slog.Logger
 	// Awaited reports whether a move still needs the slot that was reserved for it.
 	Awaited func(*pool.Slot) bool
 	// Stages times how long each slot has been at its stage.
 	Stages wait.Ages[SlotAtStage]
 
-	spread   spread
 	newNodes map[string]*newNode    // by node id
 	proven   map[cluster.JobID]bool // slots that were seen to work
 	backoffs map[pool.Kind]retry
@@ -65,23 +66,20 @@ func (rf *Refiller) Begin(ctx context.Context, s *pool.Overview) *pool.Overview 
 // Resize withdraws the slots that no pool wants, and makes those that are lacking.
 func (rf *Refiller) Resize(ctx context.Context, s *pool.Overview) error {
 	errs := []error{rf.prepareNodes(ctx, s)}
-	surplus, refills := rf.plan(s)
+	surplus, orders := rf.plan(s)
 	for _, sl := range surplus {
 		// The slot may have been claimed since the overview, or be unknown to its node as yet.
 		if err := rf.Pools.Withdraw(ctx, sl.ID); !slices.Contains([]fault.Code{fault.Conflict, fault.NotFound, fault.SandboxNotFound}, fault.CodeOf(err)) {
 			errs = append(errs, err)
 		}
 	}
-	for p, count := range sorted.MapFunc(refills, func(a, b *pool.Pool) int { return a.Compare(b.Kind) }) {
-		for range count {
-			if err := rf.addSlot(ctx, p); err != nil {
-				rf.backOff(p.Kind)
-				errs = append(errs, err)
-				break
-			}
-		}
+	hosts := rf.Nodes.Hosts.Cached()
+	unready := slices.DeleteFunc(cluster.Unprepared(hosts), func(id string) bool { return rf.newNodes[id].done() })
+	failed, err := rf.Filler.restock(ctx, s, orders, nodeCensus{cluster.CountOpen(hosts), unready})
+	for _, kind := range failed {
+		rf.backOff(kind)
 	}
-	return errors.Join(errs...)
+	return errors.Join(append(errs, err)...)
 }
 
 // Failing reports whether the pool's slots have lately failed to start.
@@ -109,8 +107,8 @@ type retry struct {
 	until  time.Time
 }
 
-// plan returns the unclaimed slots that no pool wants, and how many each pool lacks.
-func (rf *Refiller) plan(s *pool.Overview) (surplus []*pool.Slot, refills map[*pool.Pool]int) {
+// plan returns the unclaimed slots that no pool wants, and the order for each pool.
+func (rf *Refiller) plan(s *pool.Overview) (surplus []*pool.Slot, orders []order) {
 	free := map[pool.Kind][]*pool.Slot{}
 	waiting := map[string]bool{} // tenants with a create that waits for room
 	for _, sl := range cluster.ByJob(s.Slots) {
@@ -124,26 +122,15 @@ func (rf *Refiller) plan(s *pool.Overview) (surplus []*pool.Slot, refills map[*p
 			free[sl.Kind] = append(free[sl.Kind], sl)
 		}
 	}
-	rf.spread.begin(free)
-	wanted, refills := map[pool.Kind]int{}, map[*pool.Pool]int{}
+	wanted := map[pool.Kind]int{}
 	for _, p := range cluster.ByJob(s.Pools) {
 		wanted[p.Kind] = p.Warm
 		rf.keepOutgoing(p, free, wanted)
-		lack := min(p.Warm-len(free[p.Kind]), maxRefills)
-		if b, failing := rf.backoffs[p.Kind]; failing {
-			// One at a time, until one works.
-			trying := slices.ContainsFunc(free[p.Kind], func(sl *pool.Slot) bool { return sl.Stage != cluster.StageWarm })
-			if lack = min(lack, 1); trying || time.Now().Before(b.until) {
-				lack = 0
-			}
-		}
-		if lack > 0 && !waiting[p.Tenant] && !p.Unresolved {
-			refills[p] = lack
-		}
 	}
 	for kind, slots := range sorted.MapFunc(free, pool.Kind.Compare) {
 		sortByWorth(slots)
 		keep := wanted[kind]
+		free[kind] = nil
 		for _, sl := range slots {
 			switch {
 			case sl.Ordered() && rf.Age(sl) < graceFor(sl):
@@ -151,10 +138,21 @@ func (rf *Refiller) plan(s *pool.Overview) (surplus []*pool.Slot, refills map[*p
 				keep--
 			case sl.Stage != cluster.StageSilent:
 				surplus = append(surplus, sl)
+				continue
 			}
+			free[kind] = append(free[kind], sl)
 		}
 	}
-	return surplus, refills
+	for _, p := range cluster.ByJob(s.Pools) {
+		o := order{pool: p, free: free[p.Kind], growth: maxGrowth, held: waiting[p.Tenant] || p.Unresolved}
+		if b, failing := rf.backoffs[p.Kind]; failing {
+			// One at a time, until one works.
+			trying := slices.ContainsFunc(o.free, func(sl *pool.Slot) bool { return sl.Stage != cluster.StageWarm })
+			o.growth, o.held = 1, o.held || trying || time.Now().Before(b.until)
+		}
+		orders = append(orders, o)
+	}
+	return surplus, orders
 }
 
 // graceFor is how long an ordered slot may stay at its stage before it counts as abandoned.

@@ -13,9 +13,11 @@ import (
 
 var testPool = &pool.Pool{Kind: pool.Kind{Tenant: "t", PoolName: "p", Revision: "new"}, Warm: 2}
 
+var testPoolID = cluster.JobID{Tenant: "t", Name: "p"}
+
 // overviewOf returns testPool with slots of the given stages. A name says who made the slot.
 func overviewOf(stages map[string]cluster.Stage) *pool.Overview {
-	s := &pool.Overview{Pools: map[cluster.JobID]*pool.Pool{{Tenant: "t", Name: "p"}: testPool}, Slots: map[cluster.JobID]*pool.Slot{}}
+	s := &pool.Overview{Began: time.Now(), Pools: map[cluster.JobID]*pool.Pool{testPoolID: testPool}, Slots: map[cluster.JobID]*pool.Slot{}}
 	for name, stage := range stages {
 		sl := &pool.Slot{Kind: testPool.Kind, ID: cluster.JobID{Tenant: "t", Name: "p/" + name}, Stage: stage, Job: &nomad.JobListStub{}}
 		if name[0] != 'd' {
@@ -28,12 +30,14 @@ func overviewOf(stages map[string]cluster.Stage) *pool.Overview {
 
 func planOf(k *Refiller, s *pool.Overview) (surplus []string, refills int) {
 	k.Stages.Begin()
-	slots, counts := k.plan(s)
+	slots, orders := k.plan(s)
 	for _, sl := range slots {
 		surplus = append(surplus, sl.ID.Name[len("p/"):])
 	}
 	slices.Sort(surplus)
-	return surplus, counts[testPool]
+	filler := NewFiller(&Filler{})
+	filler.count(s, orders)
+	return surplus, filler.stocks[testPoolID].lack()
 }
 
 func TestPlan(t *testing.T) {

@@ -36,11 +36,9 @@ func TestOldSlotsGoAsNewOnesTurnWarm(t *testing.T) {
 		"three builds":      {map[string]cluster.Stage{"mid1": cluster.StageWarm, "old1": cluster.StageWarm, "old2": cluster.StageWarm}, []string{"old2"}, 2},
 		"an old one in use": {map[string]cluster.Stage{"old1": cluster.StageClaimed, "new1": cluster.StageWarm, "new2": cluster.StageWarm}, nil, 0},
 	} {
-		s, p := rolling(test.slots)
-		k := idleRefiller()
-		surplus, _ := planOf(k, s)
-		if _, refills := k.plan(s); !slices.Equal(surplus, test.surplus) || refills[p] != test.refills {
-			t.Errorf("%s: surplus %q and %d refills, want %q and %d", name, surplus, refills[p], test.surplus, test.refills)
+		s, _ := rolling(test.slots)
+		if surplus, refills := planOf(idleRefiller(), s); !slices.Equal(surplus, test.surplus) || refills != test.refills {
+			t.Errorf("%s: surplus %q and %d refills, want %q and %d", name, surplus, refills, test.surplus, test.refills)
 		}
 	}
 }
@@ -59,9 +57,7 @@ func TestOldSlotsMakeWayOneAtATimeInAFullCluster(t *testing.T) {
 func TestSlotsStayWhileTheStoreIsAway(t *testing.T) {
 	s, p := rolling(map[string]cluster.Stage{"old1": cluster.StageWarm})
 	p.Revision, p.Build, p.Unresolved = p.JobRevision(), "", true
-	k := idleRefiller()
-	k.Stages.Begin()
-	if surplus, refills := k.plan(s); len(surplus)+len(refills) > 0 {
+	if surplus, refills := planOf(idleRefiller(), s); len(surplus)+refills > 0 {
 		t.Errorf("surplus %v and refills %v", surplus, refills)
 	}
 }
