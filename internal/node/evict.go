@@ -20,7 +20,7 @@ func (e *evictor) evict(t *keys.Tenant) {
 	for _, s := range e.table.all() {
 		switch r := s.Record(); {
 		case r.Spec.Tenant != t.Name:
-		case r.Status.Unclaimed() && e.shared.Disks.Owns(t.Name, r.Template):
+		case r.Status.Unclaimed() && s.Builder.HasOwnTemplate():
 			s.End(sandbox.Outcome{Reason: sandbox.ReasonRevoked})
 		case r.Status.InUse() && s.Revoker.Begin():
 			saving.Go(s.Revoker.Finish)

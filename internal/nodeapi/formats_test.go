@@ -25,7 +25,7 @@ func TestFormats(t *testing.T) {
 			ID: "i1", Tenant: "acme", State: Running, Pool: "pool", Revision: "revision", JobID: "job", AllocID: "alloc", Task: "vm",
 			Template: "app", Build: "build", VMM: "firecracker", VCPUs: 2, MemoryMB: 512, DiskMB: 4096,
 			StartedAt: golden.Time(1), Deadline: golden.Time(2), Egress: egress, Generation: 3, Lifecycle: life,
-			RecoverAfter: 3 * time.Minute, Head: "head", Stopped: golden.Time(3), Still: true, Unsavable: true, DataKey: "data-key",
+			RecoverAfter: 3 * time.Minute, Head: "head", Stopped: golden.Time(3), Still: true, Booting: true, Unsavable: true, DataKey: "data-key",
 		},
 		Waited: true, Outbound: golden.From[Outbound](t, "../egress/audit", "outbound.json"),
 	}
@@ -59,7 +59,7 @@ func TestFormats(t *testing.T) {
 		},
 	})
 
-	claimed.Unsavable, claimed.Outbound = false, golden.From[Outbound](t, "../egress/audit", "28a3192/outbound.json")
+	claimed.Booting, claimed.Unsavable, claimed.Outbound = false, false, golden.From[Outbound](t, "../egress/audit", "28a3192/outbound.json")
 	change.Amend, event.FromGuest = false, false
 	golden.Opens(t, golden.Files{"28a3192/built.json": Built{Build: "build", Settings: settings, Digest: "digest", Stored: 5}})
 	golden.Opens(t, golden.Files{"28a3192/claimed.json": claimed, "28a3192/egress-change.json": change, "28a3192/event.json": event})

@@ -50,6 +50,8 @@ type Sandbox struct {
 	Stopped time.Time `json:"stopped,omitzero"`
 	// Still marks a sandbox that was claimed with Origin.Still. It is nobody's to list.
 	Still bool `json:"still,omitempty"`
+	// Booting marks a slot that is fetching or booting its template for the node. Ending the slot would throw that work away.
+	Booting bool `json:"booting,omitempty"`
 	// Unsavable marks one whose task has no identity for snapshots.
 	Unsavable bool `json:"unsavable,omitempty"`
 	// DataKey is the id of the tenant's data key in the node's store. It tells that store from any other.

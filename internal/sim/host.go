@@ -15,7 +15,6 @@ import (
 	"github.com/yurt-sandbox/yurt/internal/egress/policy"
 	"github.com/yurt-sandbox/yurt/internal/node/host"
 	"github.com/yurt-sandbox/yurt/internal/node/space"
-	"github.com/yurt-sandbox/yurt/internal/template"
 	"github.com/yurt-sandbox/yurt/internal/vmm"
 )
 
@@ -98,22 +97,3 @@ func (fakeGateway) Busy() bool                      { return false }
 func (fakeGateway) Sent(audit.Start) audit.Outbound { return audit.Outbound{} }
 func (fakeGateway) Close()                          {}
 func (fakeGateway) Release(context.Context) error   { return nil }
-
-// fakeTemplates has one template, whose booted snapshot is not there to be stored.
-type fakeTemplates struct {
-	host.Templates
-	*process
-}
-
-func (w *world) rootDisk() string { return filepath.Join(w.dir, "root") }
-
-func (t fakeTemplates) Snapshot(context.Context, string, template.Shape, template.Room, func(string)) (template.Snapshot, error) {
-	return template.Snapshot{Dir: filepath.Join(t.w.dir, "booted"), ID: "booted", BaseDisk: t.w.rootDisk(), ImageID: "root", VMM: vmmInfo}, nil
-}
-
-func (fakeTemplates) Rescue(context.Context, template.Build, func(string)) (vmm.Image, error) {
-	return vmm.Image{}, nil
-}
-func (fakeTemplates) Outdated(context.Context, template.Snapshot, template.Shape) bool { return false }
-func (t fakeTemplates) BaseDisk(string, string) (string, bool)                         { return t.w.rootDisk(), true }
-func (fakeTemplates) Sweep() error                                                     { return nil }

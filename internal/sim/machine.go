@@ -20,6 +20,7 @@ import (
 	"github.com/yurt-sandbox/yurt/internal/node/lease"
 	"github.com/yurt-sandbox/yurt/internal/node/sandbox"
 	"github.com/yurt-sandbox/yurt/internal/snapshot"
+	"github.com/yurt-sandbox/yurt/internal/template"
 	"github.com/yurt-sandbox/yurt/internal/vmm"
 	"github.com/yurt-sandbox/yurt/internal/wait"
 )
@@ -50,6 +51,8 @@ type machine struct {
 	// offs counts the power cuts that are under way.
 	offs int
 	vms  map[string]*vm
+	// booting and booted are the shapes of the template that it is booting, and has a snapshot of.
+	booting, booted map[template.Shape]bool
 }
 
 // plugin is one process of the node code.
@@ -64,6 +67,7 @@ type plugin struct {
 
 func newMachine(w *world, number int) *machine {
 	m := &machine{w: w, name: fmt.Sprint("node", number), cutFrom: map[string]bool{}, vms: map[string]*vm{}}
+	m.booting, m.booted = map[template.Shape]bool{}, map[template.Shape]bool{}
 	m.life, m.end = context.WithCancel(context.Background())
 	m.dir = filepath.Join(w.dir, m.name)
 	driver, err := json.Marshal(fields{cluster.DriverName: fields{"Healthy": true, "Attributes": fields{
@@ -128,7 +132,7 @@ func (m *machine) runTask(a *alloc) {
 	w.must(os.Mkdir(dir, 0o700))
 	spec := sandbox.Spec{
 		Tenant: tenant, JobID: a.JobID, AllocID: a.ID, Task: taskName, OwnerDir: dir, Template: "base",
-		Pool: a.meta[pool.PoolMeta], Revision: a.meta[pool.RevisionMeta], VCPUs: 1, MemoryMB: memoryMB, DiskMB: 1,
+		Pool: a.meta[pool.PoolMeta], Revision: a.meta[pool.RevisionMeta], VCPUs: 1, MemoryMB: memoryMB, DiskMB: a.diskMB,
 		KeyIdentityFile: a.ID, RecoverAfter: recoverAfter, NodeID: m.name,
 	}
 	if m.awaitNomad(m.life, a.ID+" placed", func() bool { return true }) != nil {

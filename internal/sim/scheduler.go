@@ -10,8 +10,11 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 
 	nomad "github.com/hashicorp/nomad/api"
+
+	"github.com/yurt-sandbox/yurt/internal/control/pool"
 )
 
 // job has the fields of a job's stub that the control plane reads.
@@ -21,6 +24,7 @@ type job struct {
 	ParameterizedJob            bool
 	CreateIndex, JobModifyIndex uint64
 	JobSummary                  *nomad.JobSummary // only once it has completed
+	SubmitTime                  int64
 
 	spec   *nomad.Job
 	placed bool
@@ -32,7 +36,8 @@ type alloc struct {
 	DesiredStatus, ClientStatus  string
 	CreateIndex                  uint64
 
-	meta map[string]string
+	meta   map[string]string
+	diskMB int
 }
 
 func (a *alloc) over() bool {
@@ -122,7 +127,7 @@ func (n *fakeNomad) register(spec *nomad.Job, dispatched bool) (id string) {
 		isPool := spec.ParameterizedJob != nil && !dispatched
 		n.jobs = append(n.jobs, &job{
 			ID: *spec.ID, Namespace: tenant, Status: "pending", Meta: spec.Meta, ParameterizedJob: isPool,
-			CreateIndex: index, JobModifyIndex: index, spec: spec, placed: isPool,
+			CreateIndex: index, JobModifyIndex: index, SubmitTime: time.Now().UnixNano(), spec: spec, placed: isPool,
 		})
 		n.schedule()
 	}
@@ -157,6 +162,7 @@ func (n *fakeNomad) schedule() {
 		a := &alloc{
 			ID: fmt.Sprint("alloc", index), Namespace: tenant, JobID: j.ID, NodeID: m.name, CreateIndex: index, meta: j.Meta,
 			DesiredStatus: nomad.AllocDesiredStatusRun, ClientStatus: nomad.AllocClientStatusPending,
+			diskMB: pool.Number(pool.VMTask(j.spec).Config["disk_mb"]),
 		}
 		n.allocs, j.placed, j.Status = append(n.allocs, a), true, "running"
 		n.w.result.Counts[slotPlaced]++

@@ -41,6 +41,8 @@ type world struct {
 	// faultRate is the share of calls that meet a mishap, and down has the services that are away.
 	faultRate float64
 	down      map[string]bool
+	// bootTime is how long a node takes for its first start of each shape.
+	bootTime time.Duration
 	// latest has the last VM that was started under each sandbox's id. exposed has the
 	// sandboxes that have had a VM on a machine which was cut off or lost power.
 	latest  map[string]*vm

@@ -65,10 +65,16 @@ func TestATemplateBootsInTheRoomOfOneWhoWaits(t *testing.T) {
 	}
 	stopFirst := ask(roomOf(1))
 	wantBoot(roomOf(1))
-	stopSecond := ask(roomOf(2))
-	<-waiting
+	second, waits := roomOf(2), new(atomic.Bool)
+	second.Waiting = waits.Store
+	stopSecond := ask(second)
+	if <-waiting; !waits.Load() {
+		t.Error("the second is not told that it waits")
+	}
 	stopFirst()
-	wantBoot(roomOf(2))
+	if wantBoot(second); waits.Load() {
+		t.Error("the second is not told that it boots")
+	}
 	if stopSecond(); hypervisor.vms.Load() != 0 {
 		t.Error("the VM outlives all who waited for it")
 	}

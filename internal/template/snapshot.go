@@ -30,6 +30,8 @@ type Room struct {
 	Pin func(dir string)
 	// Admit, if set, can refuse a new snapshot, which SnapshotsOf already lists as unfinished.
 	Admit func() error
+	// Waiting, if set, is told true when the caller has to wait for another's boot, and false when its own begins.
+	Waiting func(bool)
 }
 
 // These allow for an emulated guest on a busy host.
@@ -57,12 +59,19 @@ func (s *Store) ensureSnapshot(ctx context.Context, prefix string, kernel entry,
 	if err != nil {
 		return Snapshot{}, err
 	}
-	waiting := func() { progress("waiting for its snapshot, which another sandbox is making") }
+	if room.Waiting == nil {
+		room.Waiting = func(bool) {}
+	}
+	waiting := func() {
+		room.Waiting(true)
+		progress("waiting for its snapshot, which another sandbox is making")
+	}
 	name := snapshotEntry(prefix, kernel, build, agentSum, release.Info, shape)
 	if room.Pin != nil {
 		room.Pin(filepath.Join(s.snapshots.dir, name))
 	}
 	snapshot, err := s.snapshots.ensure(ctx, name, waiting, func(out, scratch string) error {
+		room.Waiting(false)
 		s.pruneSnapshots()
 		boot, err := s.bootable(ctx, kernel, agentSum)
 		if err != nil {

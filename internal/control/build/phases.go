@@ -84,7 +84,7 @@ func (b *builder) try(ctx context.Context, r snapshot.Record) error {
 	}
 	order := claim.Order{
 		Tenant: r.Tenant, Pool: b.pool.PoolName, Build: r.ID, Shape: spec.Shape{Template: r.Template}.Or(shapeOf(r)),
-		Egress: policy.Request{Allow: []string{}}, Grant: b.grant,
+		Egress: policy.Request{Allow: []string{}}, Grant: b.grant, NoRetry: true,
 	}
 	_, err := claim.WithTempVM(ctx, b.service.Claimer, order, func(nodeapi.Node, string) (struct{}, error) { return struct{}{}, nil })
 	return err
@@ -168,7 +168,7 @@ func (b *builder) publish(ctx context.Context, request nodeapi.Publish) (nodeapi
 // claim gives the build a sandbox, under the recipe's policy. Its record keeps the leader from ending it.
 func (b *builder) claim(ctx context.Context, order claim.Order) error {
 	order.Tenant, order.Pool, order.Timeout = b.caller.Tenant, b.pool.PoolName, buildTimeout
-	order.Egress, order.Lifecycle, order.Grant = b.recipe.Egress, spec.NoLifecycle(), b.grant
+	order.Egress, order.Lifecycle, order.Grant, order.NoRetry = b.recipe.Egress, spec.NoLifecycle(), b.grant, true
 	claimed, err := b.service.Claimer.Claim(ctx, order)
 	if err != nil {
 		return err

@@ -41,6 +41,7 @@ type Claimer struct {
 	// loads has where this replica last started each snapshot, for snapshots whose own sandbox has gone.
 	loads       *lru.Cache[string, lastLoad]
 	withdrawals sync.WaitGroup
+	leftBoots   sync.Map // by tenant, a *rate.Limiter
 }
 
 // New completes a Claimer whose exported fields are set.
@@ -86,6 +87,9 @@ type Order struct {
 	Platform string
 	// HostKernel is the one under which From's snapshot was taken, if that is known.
 	HostKernel string
+
+	// NoRetry says that nobody will ask for this template again, so its boot ends when the caller leaves.
+	NoRetry bool
 
 	// Grant has the rights and the limits under which it is claimed. Without one it is refused.
 	Grant *quota.Grant

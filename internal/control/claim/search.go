@@ -64,7 +64,9 @@ func (s *search) run(ctx context.Context) (Claimed, error) {
 	for claimed == nil && err == nil {
 		claimed, err = s.step(ctx)
 	}
-	s.leave(ctx, claimed)
+	if claimed != nil || !s.leaveBooting(ctx) {
+		s.leave(ctx, claimed)
+	}
 	if err != nil {
 		return Claimed{}, err
 	}

@@ -37,7 +37,7 @@ func (s *search) clearRoom(ctx context.Context, view *pool.Overview) (bool, erro
 	for _, sl := range cluster.ByJob(view.Slots) {
 		switch {
 		case sl.Tenant != s.pool.Tenant || sl.Kind == s.pool.Kind || sl.Reserved() || s.claimer.Nodes.Hosts.Cached()[sl.NodeID].Closed:
-		case sl.Stage == cluster.StageWarm || (sl.Stage == cluster.StagePreparing && !sl.Ordered()):
+		case sl.Stage == cluster.StageWarm || (sl.Stage == cluster.StagePreparing && (!sl.Ordered() || sl.Booting)):
 			spares[sl.NodeID] = append(spares[sl.NodeID], sl)
 		case sl.Stage == cluster.StageUnplaced && !sl.Ordered():
 			rivals = append(rivals, sl)
@@ -69,7 +69,8 @@ func (s *search) clearRoom(ctx context.Context, view *pool.Overview) (bool, erro
 // all of them are not enough, or if something other than room must be the obstacle.
 func pickVictims(spares []*pool.Slot, held map[string]size, free, need size) []*pool.Slot {
 	slices.SortFunc(spares, func(a, b *pool.Slot) int {
-		return cmp.Or(cmp.Compare(a.Stage, b.Stage), cmp.Compare(held[b.AllocID].mib, held[a.AllocID].mib), cmp.Compare(a.ID.Name, b.ID.Name))
+		// A boot is the most work to throw away.
+		return cmp.Or(trueFirst(!a.Booting, !b.Booting), cmp.Compare(a.Stage, b.Stage), cmp.Compare(held[b.AllocID].mib, held[a.AllocID].mib), cmp.Compare(a.ID.Name, b.ID.Name))
 	})
 	for count := 0; count <= len(spares); count++ {
 		if free.covers(need) {

@@ -46,6 +46,8 @@ type Slot struct {
 	NodeID  string
 	// SandboxID is set from StagePreparing to StageClaimed, if the node answered.
 	SandboxID string
+	// Booting is set while it fetches or boots its template for its node.
+	Booting bool
 }
 
 // Free reports whether the slot could still be claimed, now or later.
@@ -117,7 +119,7 @@ func (ps *Pools) takeOverview(ctx context.Context) (*Overview, error) {
 		if !listed && sl.SandboxID != "" {
 			continue // `nomad alloc stop` makes a second allocation; the one with the VM counts
 		}
-		sl.AllocID, sl.NodeID, sl.SandboxID = alloc.ID, alloc.NodeID, h.ID
+		sl.AllocID, sl.NodeID, sl.SandboxID, sl.Booting = alloc.ID, alloc.NodeID, h.ID, h.Booting
 		machine, known := hosts[alloc.NodeID]
 		switch {
 		case known && !machine.Up:

@@ -133,6 +133,9 @@ const ReservedPrefix = "move-"
 // RoomPatience is how long a create's slot may wait for room in a full cluster.
 const RoomPatience = 45 * time.Second
 
+// MaxLeftBoots is how many of a tenant's slots go on booting their templates after their creates have left.
+const MaxLeftBoots = 4
+
 // MakeSlot submits the job of one slot, and returns it with the evaluation that will place it.
 func (ps *Pools) MakeSlot(ctx context.Context, p *Pool, prefix string) (id cluster.JobID, evalID string, err error) {
 	// A call that is cut short may still have made a job, whose name nobody would know.

@@ -25,7 +25,10 @@ const (
 )
 
 // Size is how many jobs or allocations a full list has, whichever is more.
-func (ps *Pools) Size() int { return max(len(ps.Current.Cached().Slots), len(ps.jobs.Allocs.Cached())) }
+func (ps *Pools) Size() int {
+	jobs := ps.Current.Cached()
+	return max(len(jobs.Slots)+len(jobs.Completed), len(ps.jobs.Allocs.Cached()))
+}
 
 // PollJobs is the poller of the pools' and slots' jobs.
 func (ps *Pools) PollJobs(ctx context.Context, after uint64) (uint64, error) {

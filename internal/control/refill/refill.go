@@ -48,11 +48,12 @@ type Refiller struct {
 	// Stages times how long each slot has been at its stage.
 	Stages wait.Ages[SlotAtStage]
 
-	newNodes map[string]*newNode    // by node id
-	proven   map[cluster.JobID]bool // slots that were seen to work
-	backoffs map[pool.Kind]retry
-	pins     pins
-	madeWay  time.Time // when a rolling pool last gave up a slot for want of room
+	newNodes  map[string]*newNode    // by node id
+	proven    map[cluster.JobID]bool // slots that were seen to work
+	leftBoots map[cluster.JobID]bool // slots that are kept for the retry of their create
+	backoffs  map[pool.Kind]retry
+	pins      pins
+	madeWay   time.Time // when a rolling pool last gave up a slot for want of room
 }
 
 // Begin starts a round. It returns the overview with each pool pinned to its template's build.
@@ -109,6 +110,7 @@ type retry struct {
 
 // plan returns the unclaimed slots that no pool wants, and the order for each pool.
 func (rf *Refiller) plan(s *pool.Overview) (surplus []*pool.Slot, orders []order) {
+	rf.noteLeftBoots(s)
 	free := map[pool.Kind][]*pool.Slot{}
 	waiting := map[string]bool{} // tenants with a create that waits for room
 	for _, sl := range cluster.ByJob(s.Slots) {
@@ -133,7 +135,7 @@ func (rf *Refiller) plan(s *pool.Overview) (surplus []*pool.Slot, orders []order
 		free[kind] = nil
 		for _, sl := range slots {
 			switch {
-			case sl.Ordered() && rf.Age(sl) < graceFor(sl):
+			case sl.Ordered() && rf.Age(sl) < rf.graceFor(sl):
 			case keep > 0:
 				keep--
 			case sl.Stage != cluster.StageSilent:
@@ -153,14 +155,6 @@ func (rf *Refiller) plan(s *pool.Overview) (surplus []*pool.Slot, orders []order
 		orders = append(orders, o)
 	}
 	return surplus, orders
-}
-
-// graceFor is how long an ordered slot may stay at its stage before it counts as abandoned.
-func graceFor(sl *pool.Slot) time.Duration {
-	if sl.Claimable() {
-		return LookEvery // its create asks the node several times a second
-	}
-	return orderGrace
 }
 
 // noteFailures backs off the pools whose slots died before they were ready, and ends the

@@ -7,6 +7,7 @@ import (
 	"net/http"
 	"os"
 	"strings"
+	"sync/atomic"
 
 	"github.com/yurt-sandbox/yurt/internal/fault"
 	"github.com/yurt-sandbox/yurt/internal/image"
@@ -26,6 +27,10 @@ type Builder struct {
 	vm     *vm
 	egress *Egress
 	node   *Shared
+
+	// booting is set while the sandbox's start fetches or boots its template, and not while it waits for another's boot.
+	// ownBuild is set once that template is known to be the tenant's own.
+	booting, ownBuild atomic.Bool
 }
 
 // Import stores an image as a build. archive is read only if the request names no registry's image.
@@ -150,7 +155,15 @@ func (b *Builder) openBuilds(ctx context.Context, shared bool) (_ *snapshot.Line
 
 // findTemplate gets the booted snapshot that the sandbox is restored from, and makes it if the node has none.
 func (b *Builder) findTemplate(ctx context.Context) (err error) {
-	r, in := b.st.current(), b.vm.spec()
+	b.booting.Store(true)
+	defer b.booting.Store(false)
+	roomOf := func(owner string) template.Room {
+		b.ownBuild.Store(owner != disks.SharedOwner)
+		room := b.node.Disks.Room(ctx, owner, b.vm.spec())
+		room.Waiting = func(waiting bool) { b.booting.Store(!waiting) }
+		return room
+	}
+	r := b.st.current()
 	var found template.Snapshot
 	var build template.Build
 	var buildID string
@@ -158,17 +171,22 @@ func (b *Builder) findTemplate(ctx context.Context) (err error) {
 	case r.Spec.Image != "":
 		build, err = b.pullForJob(ctx)
 	case r.Spec.Build == "" && template.Check(r.Spec.Template) == nil:
-		found, err = b.node.Templates.Snapshot(ctx, r.Spec.Template, r.shape(), b.node.Disks.Room(ctx, disks.SharedOwner, in), b.st.progress)
+		found, err = b.node.Templates.Snapshot(ctx, r.Spec.Template, r.shape(), roomOf(disks.SharedOwner), b.st.progress)
 	default:
 		build, buildID, err = b.fetch(ctx, cmp.Or(r.Spec.Build, r.Spec.Template))
 	}
 	if err == nil && build.Root != "" {
-		found, err = b.node.Templates.SnapshotOf(ctx, build, r.shape(), b.node.Disks.Room(ctx, build.Owner, in), b.st.progress)
+		found, err = b.node.Templates.SnapshotOf(ctx, build, r.shape(), roomOf(build.Owner), b.st.progress)
 	}
 	if err != nil {
 		return err
 	}
 	return b.st.update(func(r *Record) { r.Template, r.Build = found, buildID })
+}
+
+// HasOwnTemplate reports whether the sandbox has started from a template or image of its tenant's, or is booting one.
+func (b *Builder) HasOwnTemplate() bool {
+	return b.ownBuild.Load() || b.node.Disks.Owns(b.st.spec.Tenant, b.st.current().Template)
 }
 
 // pullForJob asks the registry at every start, so that a tag is current and a login still holds. All else is fetched once.

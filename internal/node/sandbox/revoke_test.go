@@ -18,6 +18,7 @@ import (
 // rig has a whole node, which finds the sandbox on its disk.
 type rig struct {
 	*sandbox.Rig
+	node    *node.Node
 	crash   func()
 	dataKey string
 }
@@ -39,7 +40,7 @@ func (r *rig) restart() {
 	r.check(os.Symlink(r.Config.DataDir, config.DataDir))
 	n, err := node.Open(ctx, config)
 	r.check(err)
-	r.Sandbox = n.Find("alloc", "")
+	r.node, r.Sandbox = n, n.Find("alloc", "")
 	r.crash = func() {
 		r.check(os.Remove(config.DataDir))
 		stop()
@@ -152,5 +153,30 @@ func TestRevocationWithNoPublicKeyWaitsForTheKey(t *testing.T) {
 		r.SetRevoked(false)
 		pass(2 * round)
 		r.check(r.Restore(r.PausedAt()))
+	})
+}
+
+// A boot may outlive its create by minutes, with the tenant's files in clear.
+func TestRevocationEndsTheBootOfATenantsTemplate(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := newRig(t, "pool")
+		r.BootForEver()
+		r.restart()
+		start := func(template string) *sandbox.Sandbox {
+			spec := *r.Spec()
+			spec.AllocID, spec.Template = template, template
+			slot, err := r.node.Start(spec, sandbox.Workload{}, nil)
+			r.check(err)
+			t.Cleanup(func() { slot.End(sandbox.Outcome{}); synctest.Wait() })
+			return slot
+		}
+		own, builtIn := start(r.StoreBuild()), start("base")
+		if pass(round + time.Second); !own.View().Booting || !builtIn.View().Booting {
+			t.Fatalf("the slots do not boot: %+v, %+v", own.Record().Outcome, builtIn.Record().Outcome)
+		}
+		r.SetRevoked(true)
+		if pass(2 * round); !own.Ended() || own.View().Booting || builtIn.Ended() {
+			t.Errorf("the slot of the tenant's template has ended: %t; that of a built-in one: %t", own.Ended(), builtIn.Ended())
+		}
 	})
 }

@@ -155,3 +155,18 @@ func (r *Rig) Tenant() *keys.Tenant    { return r.st.identity.Tenant }
 
 // Scribble changes the VM's memory, and loses its baseline.
 func (r *Rig) Scribble() { r.machine.memory[0]++; r.machine.baseline = "" }
+
+// BootForEver takes effect when a node is next opened.
+func (r *Rig) BootForEver() { r.Config.Templates = &slowTemplates{Templates: r.Config.Templates} }
+
+// StoreBuild returns the id of a new build of the tenant's.
+func (r *Rig) StoreBuild() string {
+	id, root := snapshot.NewBuildID(), filepath.Join(r.TempDir(), "root")
+	check(r.T, os.WriteFile(root, rigRoot, 0o600))
+	lineage, _, err := r.Builder.openBuilds(r.Context(), false)
+	check(r.T, err)
+	defer r.node.Holds.Release(r.Context(), lineage)
+	_, err = r.Builder.put(r.Context(), lineage, id, template.Build{RootID: "own", Root: root})
+	check(r.T, err)
+	return id
+}

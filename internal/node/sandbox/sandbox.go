@@ -118,6 +118,7 @@ func (s *Sandbox) View() nodeapi.Sandbox {
 	s.st.mu.Lock()
 	defer s.st.mu.Unlock()
 	view := s.st.record.view()
+	view.Booting = s.Builder.booting.Load()
 	if s.st.reserved && s.st.record.Status.Unclaimed() {
 		view.State = lifecycle.VMClaiming
 	}

@@ -103,6 +103,11 @@ func (s *slowTemplates) Snapshot(ctx context.Context, _ string, _ template.Shape
 	return template.Snapshot{}, ctx.Err()
 }
 
+func (*slowTemplates) SnapshotOf(ctx context.Context, _ template.Build, _ template.Shape, _ template.Room, _ func(string)) (template.Snapshot, error) {
+	<-ctx.Done()
+	return template.Snapshot{}, ctx.Err()
+}
+
 func TestASlotLendsItsAllocationUntilItIsClaimed(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		templates := &slowTemplates{}
