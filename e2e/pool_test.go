@@ -4,9 +4,12 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
+	"maps"
 	"os"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"testing"
 
 	nomad "github.com/hashicorp/nomad/api"
@@ -14,7 +17,10 @@ import (
 	"github.com/yurt-sandbox/yurt/api/client"
 	"github.com/yurt-sandbox/yurt/api/model"
 	"github.com/yurt-sandbox/yurt/e2e/stack"
+	"github.com/yurt-sandbox/yurt/internal/control"
 	"github.com/yurt-sandbox/yurt/internal/control/auth"
+	"github.com/yurt-sandbox/yurt/internal/control/cluster"
+	"github.com/yurt-sandbox/yurt/internal/control/nomadcall"
 	"github.com/yurt-sandbox/yurt/internal/nodeapi"
 )
 
@@ -30,10 +36,11 @@ func TestPool(t *testing.T) {
 		{"a create takes a warm slot and the pool refills", poolRig.testRefill},
 		{"20 creates with room for 8", poolRig.testOverload},
 		{"warm slots make way for another size", poolRig.testOddSize},
+		{"a replica of a large cluster follows the slots", poolRig.testVacancies},
 		{"two replicas", poolRig.testReplicas},
 		{"a changed pool leaves claimed sandboxes alone", poolRig.testChange},
 		{"a sandbox times out while the API is stopped", poolRig.testTimeout},
-		{"a cancelled create leaves nothing", poolRig.testCancel},
+		{"a retry joins the boot of a cancelled create", poolRig.testCancel},
 		{"a plain job's sandbox is served", poolRig.testPlainJob},
 		{"errors name their cause", poolRig.testErrors},
 	} {
@@ -133,6 +140,33 @@ func (r poolRig) testOddSize() {
 	r.runPool("size=0")
 	r.destroyAll()
 	r.awaitNothingBut(0)
+}
+
+// testVacancies tries on the real Nomad the two queries that stand in for full lists in a large cluster.
+func (r poolRig) testVacancies() {
+	r.runPool("size=0")
+	replica := control.New(control.Config{Nomad: r.stack.Nomad, Log: slog.New(slog.DiscardHandler)})
+	replica.Pools.FewSlots = -1
+	pollAllocs, pollRecords := replica.Pools.AllocPoller(), replica.Records.TenantPoller(r.stack.Tenant)
+	jobs, err := replica.Pools.Current.Fresh(r.ctx())
+	r.check(err)
+	kind := jobs.Pools[cluster.JobID{Tenant: r.stack.Tenant, Name: "yurt-base"}].Kind
+	want := func(poll nomadcall.Poller, count int) {
+		var index uint64
+		stack.Eventually(r, fmt.Sprint(count, " vacancies"), func() (err error) {
+			index, err = poll(r.ctx(), index)
+			if got := slices.Collect(maps.Values(replica.Pools.Vacancies(kind))); !slices.Equal(got, []int{count}) {
+				return errors.Join(fmt.Errorf("there are %v", got), err)
+			}
+			return err
+		})
+	}
+	r.runPool("size=5") // more than one page
+	r.awaitWarm(5, "slim")
+	want(pollAllocs, 5)
+	r.create(model.CreateRequest{})
+	want(pollRecords, 4)
+	want(pollAllocs, 5)
 }
 
 func (r poolRig) testReplicas() {
@@ -236,29 +270,41 @@ func (r poolRig) testTimeout() {
 	r.awaitNothingBut(0)
 }
 
+// bootedShapes gives testCancel a new shape when it is repeated, since the stacks of one run share their snapshots.
+var bootedShapes atomic.Int32
+
 func (r poolRig) testCancel() {
 	r.runPool("size=0")
 	ctx, cancel := context.WithCancel(r.ctx())
 	failed := make(chan error, 1)
+	// No snapshot has this shape, so the create waits for a boot.
+	request := model.CreateRequest{DiskMB: 777 + int(bootedShapes.Add(1))}
 	go func() {
-		// No snapshot has this shape, so the create waits for a boot.
-		_, err := r.api.Create(ctx, model.CreateRequest{DiskMB: 777}, "cancelled")
+		_, err := r.api.Create(ctx, request, "cancelled")
 		failed <- err
 	}()
-	stack.Eventually(r, "the create to hold a slot", func() error {
-		slots, err := r.node.List(ctx)
-		if !slices.ContainsFunc(slots, func(s nodeapi.Sandbox) bool { return s.State == nodeapi.Claiming }) {
-			return errors.Join(errors.New("it holds none"), err)
-		}
-		return nil
-	})
+	var slot string
+	awaitSlot := func(what string, is func(nodeapi.Sandbox) bool) {
+		stack.Eventually(r, what, func() error {
+			slots, err := r.node.List(r.ctx())
+			if len(slots) != 1 || !is(slots[0]) {
+				return errors.Join(fmt.Errorf("the node has %+v", slots), err)
+			}
+			slot = slots[0].ID
+			return nil
+		})
+	}
+	awaitSlot("the create to wait for a boot", func(s nodeapi.Sandbox) bool { return s.State == nodeapi.Claiming && s.Booting })
 	if cancel(); <-failed == nil {
 		r.Fatal("the create succeeded")
 	}
-	r.awaitNothingBut(0)
-	if left, err := r.node.List(r.ctx()); err != nil || len(left) != 0 {
-		r.Errorf("the node has %+v, %v", left, err)
+	awaitSlot("the create to let go of its slot", func(s nodeapi.Sandbox) bool { return s.State != nodeapi.Claiming })
+	retried := r.create(request)
+	if retried.ID != slot {
+		r.Errorf("the retry gave %s, and the boot was that of %s", retried.ID, slot)
 	}
+	r.check(r.api.Destroy(r.ctx(), retried.ID))
+	r.awaitNothingBut(0)
 	// The keeper judges a slot before it purges it, and a failure holds back the pool's refills.
 	log, err := os.ReadFile(r.stack.LogFile(stack.API))
 	if r.check(err); strings.Contains(string(log), "its pool no longer needs it") {
