@@ -3,6 +3,7 @@ package control
 import (
 	"fmt"
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -147,7 +148,7 @@ func TestKeeperLeavesCompletedJobsToNomadUntilTheyPileUp(t *testing.T) {
 	w := newWorld(t)
 	line, purged := new(wire), 0
 	k := newKeeper(w.replicaOn(line), nil)
-	line.stopJob = func(string) { purged++ }
+	line.stopJob = func(id string) { purged += strings.Count(id, "completed") }
 	jobs := k.Pools.Current.Cached()
 	k.Pools.Current.Fetch = func(*nomad.QueryOptions, pool.Set) (pool.Set, uint64, error) { return jobs, 1, nil }
 	for _, excess := range []int{0, 3} {
