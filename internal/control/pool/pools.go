@@ -173,6 +173,10 @@ func (ps *Pools) Withdraw(ctx context.Context, id cluster.JobID) error {
 	if err != nil {
 		return err
 	}
+	// A job that completes between an overview's two lists looks unplaced in it. It is left to Nomad like any other.
+	if alloc != nil && alloc.ClientStatus == nomad.AllocClientStatusComplete && alloc.DesiredStatus == nomad.AllocDesiredStatusRun {
+		return nil
+	}
 	if alloc == nil || cluster.AllocEnded(alloc) {
 		// Nomad may place the job between that read and this write, and a create may
 		// then wait for the slot. That create checks the job afterwards: see search.confirm in package claim.
