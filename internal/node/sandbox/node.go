@@ -55,6 +55,7 @@ type Shared struct {
 	FreeUID func() int
 
 	fences   lease.Fences
+	waking   atomic.Int32 // claims that wake a slot's own VM
 	resuming atomic.Int32 // claims that start from a snapshot
 }
 

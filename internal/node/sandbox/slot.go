@@ -100,6 +100,8 @@ func (s *Slot) Claim(ctx context.Context, claim nodeapi.Claim) error {
 }
 
 func (s *Slot) wake(ctx context.Context, claim nodeapi.Claim, narrowed policy.Policy, life spec.Lifecycle) (err error) {
+	s.node.waking.Add(1)
+	defer s.node.waking.Add(-1)
 	ctx, end := telemetry.Phase(ctx, "record_claim")
 	defer end(&err)
 	ctx, cancel := s.st.limited(ctx, guestTimeout)
@@ -154,10 +156,10 @@ func (s *Slot) awaited() bool {
 	return s.st.reserved || s.st.spec.Pool == ""
 }
 
-// yield delays a slot that nobody waits for, while resumes and forks have half the processors.
+// yield delays a slot that nobody waits for, while creates, resumes and forks have half the processors.
 // Each of those empties a slot, and the refill would otherwise take as much time from them as they need themselves.
 func (s *Slot) yield(ctx context.Context) error {
-	busy := func() bool { return 2*int(s.node.resuming.Load()) >= runtime.NumCPU() }
+	busy := func() bool { return 2*int(s.node.waking.Load()+s.node.resuming.Load()) >= runtime.NumCPU() }
 	for began := time.Now(); busy() && !s.awaited() && time.Since(began) < yieldFor; {
 		if err := wait.For(ctx, yieldPoll); err != nil {
 			return err
