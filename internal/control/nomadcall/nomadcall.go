@@ -103,7 +103,7 @@ func (f *Feed[T]) Poll(ctx context.Context, after uint64) (uint64, error) {
 const (
 	lookupsPerSecond = 10
 	lookupBurst      = 50
-	// sharedPause comes before each shared refresh. It is far longer than a new record takes to reach its journal.
+	// sharedPause comes before each shared refresh. It is longer than a new record takes to reach its journal.
 	sharedPause = 500 * time.Millisecond
 	// RelistCost is what a list of all records counts for, in lookups.
 	RelistCost = 10

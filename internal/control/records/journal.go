@@ -22,7 +22,7 @@ const (
 	// announceAfter lets a create answer first, and gathers other changes with it.
 	announceAfter = 20 * time.Millisecond
 	// announceEvery spaces out a replica's writes to one journal, so that the creates and kills of a busy tenant share them.
-	announceEvery = 100 * time.Millisecond
+	announceEvery = 250 * time.Millisecond
 )
 
 type journal struct {
