@@ -81,6 +81,7 @@ func (l *Leader) Run(ctx context.Context, changed <-chan struct{}) {
 		case <-time.After(refill.LookEvery - rest):
 		}
 		_ = wait.For(ctx, max(refill.SettleFor, min(took, time.Second)))
+		_ = l.Refiller.Filler.AwaitLull(ctx)
 	}
 }
 

@@ -19,6 +19,8 @@ import (
 const (
 	// SettleFor lets the create that woke the leader answer first, and gathers others with it.
 	SettleFor = 100 * time.Millisecond
+	// burstFor is how long a burst of creates may put the refill off.
+	burstFor = time.Second
 	// placeWithin bounds how long one pass waits to learn where its slots went.
 	placeWithin = 3 * time.Second
 	// trustFor is how long refills go on from the last round's count, while later rounds fail.
@@ -45,6 +47,8 @@ type Filler struct {
 	// claims has when each was heard of, until an overview is known to show it. unseen are those that are yet to be taken out of stocks.
 	claims map[pool.Claim]time.Time
 	unseen []pool.Claim
+	// A burst is claims that follow each other within SettleFor.
+	burstBegan, lastClaim time.Time
 }
 
 // NewFiller completes a Filler whose exported fields are set.
@@ -56,7 +60,7 @@ func NewFiller(f *Filler) *Filler {
 // Run replaces claimed slots until ctx ends.
 func (f *Filler) Run(ctx context.Context) {
 	defer f.Pools.OnClaim(f.noteClaim)()
-	for wait.Until(ctx, f.wake) == nil && wait.For(ctx, SettleFor) == nil {
+	for wait.Until(ctx, f.wake) == nil && wait.For(ctx, SettleFor) == nil && f.AwaitLull(ctx) == nil {
 		if err := f.replaceClaimed(ctx); err != nil && ctx.Err() == nil {
 			f.Log.Warn("refilling a pool", "error", err)
 		}
@@ -67,7 +71,26 @@ func (f *Filler) noteClaim(c pool.Claim) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	f.claims[c], f.unseen = time.Now(), append(f.unseen, c)
+	if time.Since(f.lastClaim) > SettleFor {
+		f.burstBegan = time.Now()
+	}
+	f.lastClaim = time.Now()
 	wait.TrySend(f.wake, struct{}{})
+}
+
+// AwaitLull waits for a burst of creates to end, since a new slot costs Nomad far more than a create does.
+// Creates that keep coming are no burst: after burstFor it waits no more.
+func (f *Filler) AwaitLull(ctx context.Context) error {
+	for {
+		f.mu.Lock()
+		left := min(SettleFor-time.Since(f.lastClaim), burstFor-time.Since(f.burstBegan))
+		f.mu.Unlock()
+		if left <= 0 {
+			return nil
+		} else if err := wait.For(ctx, left); err != nil {
+			return err
+		}
+	}
 }
 
 func (f *Filler) replaceClaimed(ctx context.Context) error {

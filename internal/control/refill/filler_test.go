@@ -3,6 +3,7 @@ package refill
 import (
 	"maps"
 	"slices"
+	"sync"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -41,6 +42,27 @@ func TestARoundCountsWhatHappenedMeanwhile(t *testing.T) {
 			t.Errorf("it still remembers %v", filler.claims)
 		}
 	})
+}
+
+func TestABurstOfCreatesPutsTheRefillOffForALimitedTime(t *testing.T) {
+	const gap = SettleFor / 10
+	for claims, want := range map[int]time.Duration{1: SettleFor, 20: 19*gap + SettleFor, 500: burstFor} {
+		synctest.Test(t, func(t *testing.T) {
+			filler, began := NewFiller(&Filler{}), time.Now()
+			var creates sync.WaitGroup
+			defer creates.Wait()
+			creates.Go(func() {
+				for range claims {
+					filler.noteClaim(pool.Claim{})
+					time.Sleep(gap)
+				}
+			})
+			synctest.Wait()
+			if err := filler.AwaitLull(t.Context()); err != nil || time.Since(began) != want {
+				t.Errorf("with %d claims it waited %s, want %s: %v", claims, time.Since(began), want, err)
+			}
+		})
+	}
 }
 
 func TestCrowdedNodes(t *testing.T) {
