@@ -53,10 +53,11 @@ func (r speedRig) raftIndexAtRest() (index uint64) {
 	stack.Eventually(r, "Nomad to collect the ended jobs", func() error {
 		r.check(r.stack.Nomad.System().GarbageCollect())
 		time.Sleep(time.Second)
-		if jobs, _, err := r.stack.Nomad.Jobs().List(nil); err != nil || len(jobs) != r.warm+1 {
-			return fmt.Errorf("it has %d jobs: %v", len(jobs), err)
+		jobs, _, err := r.stack.Nomad.Jobs().List(nil)
+		if err == nil && len(jobs) != r.warm+1 {
+			err = fmt.Errorf("it has %d jobs", len(jobs))
 		}
-		return nil
+		return err
 	})
 	self, err := r.stack.Nomad.Agent().Self()
 	r.check(err)
