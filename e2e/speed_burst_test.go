@@ -63,4 +63,5 @@ func BenchmarkBurst(b *testing.B) {
 	}
 	r.show(one, each, last)
 	b.ReportMetric(p50(last)/p50(one), "last/one")
+	atMost(25, "times").compare("The last of 50 creates at once", last, one)
 }

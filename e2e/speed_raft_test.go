@@ -38,6 +38,7 @@ func countRaftWrites(b *testing.B, atOnce, waves int) {
 	}
 	last, lives := r.raftIndexAtRest(), float64(atOnce*waves)
 	b.ReportMetric(float64(last-first)/lives, "writes/life")
+	atMost(8, "writes").report(fmt.Sprintf("Raft writes in a sandbox's life, %d at once", atOnce), float64(last-first)/lives, "%d in %.0f lives", last-first, lives)
 	kinds := r.raftEntries(first, last)
 	for _, kind := range slices.Sorted(maps.Keys(kinds)) {
 		fmt.Printf("%-40s %5.2f a life\n", kind, float64(kinds[kind])/lives)

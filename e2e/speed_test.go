@@ -39,6 +39,8 @@ func BenchmarkWarmCreate(b *testing.B) {
 	r.show(creates, outputs, writes, transits, trips)
 	b.ReportMetric(p50(creates)/(p50(writes)+p50(transits)+p50(trips)), "create/floor")
 	b.ReportMetric(creates.Result().P99/p50(creates), "p99/p50")
+	floor := p50(writes) + p50(transits) + p50(trips)
+	atMost(1.5, "times").report("Warm create", p50(creates)/floor, "%.1f ms; its floor %.1f ms", p50(creates), floor)
 }
 
 // transitCall returns the call that a claim makes: it decrypts a data key.
