@@ -1,8 +1,10 @@
 package e2e
 
 import (
+	"fmt"
 	"testing"
 
+	"github.com/yurt-sandbox/yurt/api/model"
 	"github.com/yurt-sandbox/yurt/e2e/stack"
 )
 
@@ -29,4 +31,39 @@ func TestPauseResumeFork(t *testing.T) {
 	t.Cleanup(func() { s.Run(t, "yurt", "kill", fork) })
 	expect(fork, "123")
 	expect(box.ID, "123")
+}
+
+// TestRevocationPausesForks is as short. Its VMs have started from a snapshot, so the node holds more of them than of a new one.
+func TestRevocationPausesForks(t *testing.T) {
+	s := stack.Shared(t).NewTenant(t)
+	parent := newMarkedSandbox(t, s)
+	r := newTravelRig(t, s)
+	forks := r.fork(parent.ID, 2)
+	ids := []string{parent.ID, r.started(forks[0]), r.started(forks[1])}
+	parent.wantIntact(t, ids[1])
+	r.output(ids[1], "touch", "/dev/shm/late")
+
+	name := "yurt-snapshots-" + s.Tenant
+	policy, err := s.Vault.Sys().GetPolicy(name)
+	r.check(err)
+	r.check(s.Vault.Sys().DeletePolicy(name))
+	wantYurtToFail(t, s, "is revoked", "create")
+	stack.Eventually(t, "the sandboxes to be paused, and the tenant's cache to be gone", func() error {
+		for _, id := range ids {
+			if state := r.get(id).State; state != model.StatePaused {
+				return fmt.Errorf("%s is %s", id, state)
+			}
+		}
+		if cached := cachedPacks(s); len(cached) > 0 {
+			return fmt.Errorf("the cache has %d packs", len(cached))
+		}
+		return nil
+	})
+	parent.wantNowhere(t)
+	wantYurtToFail(t, s, "is revoked", "resume", ids[1])
+
+	r.check(s.Vault.Sys().PutPolicy(name, policy))
+	r.resume(ids[1], 1800)
+	parent.wantIntact(t, ids[1])
+	r.output(ids[1], "test", "-e", "/dev/shm/late")
 }

@@ -60,6 +60,7 @@ func newUpgradeRig(t *testing.T, old string) upgradeRig {
 		vars, err := exec.Command(filepath.Join(old, "yurt"), "env", "--json", "--data-dir", r.DataDir).Output()
 		return cmp.Or(err, json.Unmarshal(vars, &r.Vars))
 	})
+	r.Tenant = r.Vars["NOMAD_NAMESPACE"]
 	return r
 }
 
@@ -168,4 +169,33 @@ func TestSlowUpgradeKeepsSandboxesRunning(t *testing.T) {
 	r.install(old, "yurt")
 	r.restart(stack.API, stack.API, "API", running.ID)
 	works("the old API with the new plugin")
+}
+
+// TestSlowOldSnapshotsResume is short enough for `make test-firecracker` to run in an emulated host.
+func TestSlowOldSnapshotsResume(t *testing.T) {
+	stack.Slow(t)
+	stack.Require(t)
+	r := newUpgradeRig(t, oldBinaries(t))
+	running, m := r.Sandbox(t), newMarkedSandbox(t, r.Stack)
+	r.Must(t, "yurt", "snapshot", m.ID, "--name", "before")
+	r.Must(t, "yurt", "pause", m.ID)
+
+	r.install(filepath.Dir(stack.Binary("yurt")), "yurt", "nomad-driver-yurt", "yurt-guest")
+	r.restart(stack.API, stack.API, "API", running.ID)
+	r.restart(stack.NomadClient, stack.Plugin, "plugin", running.ID)
+	wipeCache(t, r.Stack)
+
+	r.Must(t, "yurt", "resume", m.ID)
+	m.wantIntact(t, m.ID)
+	for id := range strings.FieldsSeq(r.Must(t, "yurt", "fork", "before", "--count", "2")) {
+		m.wantIntact(t, id)
+		r.Must(t, "yurt", "kill", id)
+	}
+
+	t.Log("New snapshots build on the old one, and on a VM that the old plugin started.")
+	r.Must(t, "yurt", "pause", m.ID, running.ID)
+	r.Must(t, "yurt", "resume", m.ID)
+	m.wantIntact(t, m.ID)
+	r.Must(t, "yurt", "resume", running.ID)
+	running.Sh(t, "true")
 }

@@ -38,9 +38,10 @@ def eventually(check: Callable[[], T]) -> T:
 
 @contextmanager
 def new_sandbox(**options: Any) -> Iterator[Sandbox]:
-    sandbox = Sandbox.create(
-        **{"timeout": 1800, "request_timeout": PATIENCE, **options}
-    )
+    defaults: dict[str, Any] = {"timeout": 1800, "request_timeout": PATIENCE}
+    if template := os.environ.get("YURT_TEST_TEMPLATE"):
+        defaults["template"] = template
+    sandbox = Sandbox.create(**{**defaults, **options})
     try:
         yield sandbox
     finally:

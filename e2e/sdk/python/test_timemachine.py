@@ -100,7 +100,7 @@ async def test_async_fork_and_pause(counter: Sandbox) -> None:
 
     before, end = count(counter), counter.get_info().end_at
     source = await AsyncSandbox.connect(counter.sandbox_id, timeout=1, **SLOW)
-    forks = await source.fork(count=2, timeout=1800)
+    forks = await source.fork(count=2, timeout=1800, **SLOW)
     try:
         for fork in forks:
             assert isinstance(fork, AsyncSandbox), fork
