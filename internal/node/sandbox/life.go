@@ -24,6 +24,9 @@ type step struct {
 	run  func(context.Context) error
 }
 
+// errNoMoreSteps is how a step says that the start has succeeded.
+var errNoMoreSteps = errors.New("no more steps")
+
 // phaseName turns "restore the VM" into "restore_VM".
 var phaseName = strings.NewReplacer(" the ", "_", " ", "_", "'", "", "/", "")
 
@@ -56,7 +59,7 @@ func (s *Sandbox) runSteps(steps []step) (err error) {
 		switch err := telemetry.Do(ctx, strings.ToLower(phaseName.Replace(step.name)), step.run); {
 		case s.Ended():
 			return fault.New(fault.StartFailed, "the sandbox ended while it was starting: %s", s.st.current().Outcome.Reason)
-		case err == nil && !s.st.current().hasVM():
+		case err == nil && !s.st.current().hasVM(), errors.Is(err, errNoMoreSteps):
 			return nil
 		case err == nil:
 		case fault.CodeOf(err) != fault.Internal:

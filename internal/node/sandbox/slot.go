@@ -1,6 +1,7 @@
 package sandbox
 
 import (
+	"cmp"
 	"context"
 	"runtime"
 	"time"
@@ -27,6 +28,10 @@ type Slot struct {
 	egress *Egress
 	fencer *fencer
 	node   *Shared
+
+	// forResume is set while a claim that starts from a snapshot has the slot, and vmSkipped once
+	// the slot has gone without a VM for that reason. st.mu guards both.
+	forResume, vmSkipped bool
 }
 
 // Reserve reports false if another claim has the slot, or it is in none of the states.
@@ -40,8 +45,12 @@ func (s *Slot) Reserve(states ...lifecycle.VMState) bool {
 	return true
 }
 
-// Unreserve ends a claim. If that did not use the slot, it is free for the next.
+// Unreserve ends a claim. If that did not use the slot, it is free for the next, unless it has no VM.
 func (s *Slot) Unreserve() {
+	s.st.endIf(Outcome{Reason: "the resume that it was made for did not start"}, func(*Record) bool {
+		s.forResume = false
+		return s.vmSkipped
+	})
 	s.st.mu.Lock()
 	defer s.st.mu.Unlock()
 	s.st.reserved = false
@@ -56,6 +65,9 @@ func (s *Slot) Retire(reason string) bool {
 func (s *Slot) Admit(ctx context.Context, claim nodeapi.Claim) error {
 	st := s.st
 	st.tag(ctx)
+	st.mu.Lock()
+	s.forResume = claim.From != nil
+	st.mu.Unlock()
 	if _, err := policy.Narrow(st.spec.Egress, claim.Egress); err != nil {
 		return err
 	}
@@ -154,6 +166,17 @@ func (s *Slot) awaited() bool {
 	s.st.mu.Lock()
 	defer s.st.mu.Unlock()
 	return s.st.reserved || s.st.spec.Pool == ""
+}
+
+// skipVM makes the slot warm with no VM if a resume is waiting for it, since that would only throw the VM away.
+func (s *Slot) skipVM(context.Context) error {
+	s.st.mu.Lock()
+	s.vmSkipped = s.forResume
+	skipped := s.vmSkipped
+	if s.st.mu.Unlock(); !skipped {
+		return nil
+	}
+	return cmp.Or(s.st.advance(lifecycle.KeepWarm, func(*Record) {}), errNoMoreSteps)
 }
 
 // yield delays a slot that nobody waits for, while creates, resumes and forks have half the processors.

@@ -51,7 +51,7 @@ func (s *Sandbox) startSteps(work Workload) []step {
 	steps := slices.Concat(
 		[]step{{"check the credentials", l.checkCredentials}, {"find the tenant's CA", l.findCA}, {"open the ports", s.Ports.listen}},
 		find,
-		[]step{{"make the network", l.createNetwork}, {"open the gateway", s.Egress.open}},
+		[]step{{"look for a resume", s.Slot.skipVM}, {"make the network", l.createNetwork}, {"open the gateway", s.Egress.open}},
 		start,
 		[]step{{"copy local/ to the guest", s.Task.copyLocal}},
 	)
