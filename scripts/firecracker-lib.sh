@@ -131,9 +131,10 @@ run_host() {
 	# One CPU: with two, the emulated host's kernel can panic. A periodic tick: QEMU can lose an interrupt that
 	# comes as a nested guest is entered or left, and if that is a one-shot timer's, the host sleeps for good.
 	# No ERMS: with it, memory is copied by an instruction that is emulated a byte at a time.
+	# No PCLMULQDQ: it is emulated a bit at a time, which makes AES-GCM slower than it is without.
 	timeout --foreground "$time_limit" qemu-system-x86_64 \
 		-nodefaults -no-user-config -display none -no-reboot \
-		-machine q35,memory-backend=ram -accel tcg -cpu max,-erms -smp 1 \
+		-machine q35,memory-backend=ram -accel tcg -cpu max,-erms,-pclmulqdq -smp 1 \
 		-m "$host_memory" -object "memory-backend-memfd,id=ram,size=$host_memory,share=on" \
 		-kernel "$kernel" -initrd "$work/initramfs.cpio" \
 		-append "console=ttyS0 loglevel=3 panic=-1 no_timer_check tsc=reliable tsc_early_khz=$khz mitigations=off init_on_alloc=0 nohz=off highres=off" \
