@@ -128,6 +128,20 @@ func TestKeeperThatDiesBeforeItTrimsRepeatsNothing(t *testing.T) {
 	}
 }
 
+// The oldest events are all creates, so no record's outbox is empty after its first trim.
+func TestKeeperCatchesUpWithMoreRecordsThanItLeavesUntrimmed(t *testing.T) {
+	const sandboxes = events.MaxUntrimmed + events.SegmentEvents + 3
+	n := newTenancy(t)
+	writer := n.replica()
+	for range sandboxes {
+		n.ranFor(writer, time.Minute)
+	}
+	publishAll(t, newKeeper(n.replica(), nil), n.name)
+	if got := len(n.eventsAfter(0)); got != 2*sandboxes {
+		t.Errorf("there are %d events", got)
+	}
+}
+
 func TestTwoKeepersAtOncePublishEachEventOnce(t *testing.T) {
 	const sandboxes = events.MaxUntrimmed + events.SegmentEvents + 3
 	n := newTenancy(t)

@@ -109,7 +109,7 @@ func (pb *Publisher) readOutboxes(ctx context.Context, tenant string, l *Ledger)
 	return rows, nil
 }
 
-// forgetTrimmed drops from l.Taken the sandboxes whose outboxes are empty or gone. Keeping an entry is always safe,
+// forgetTrimmed drops from l.Taken the sandboxes whose records are gone, or know what the entry does. Keeping an entry is always safe,
 // so it asks Nomad only about the records that the cache lacks, or has in a form older than the entry.
 func (pb *Publisher) forgetTrimmed(ctx context.Context, tenant string, l *Ledger) error {
 	unsure := map[string]bool{}
@@ -123,7 +123,7 @@ func (pb *Publisher) forgetTrimmed(ctx context.Context, tenant string, l *Ledger
 	}
 	kept := map[string]lifecycle.Tally{}
 	for id, taken := range l.Taken {
-		if r, _ := pb.Records.Get(tenant, id); records.HasOutbox(r) || r.Err != nil {
+		if r, _ := pb.Records.Get(tenant, id); r.Err != nil || records.HasOutbox(r) && r.Value.Account.Published.Events < taken.Events {
 			kept[id] = taken
 		}
 	}
