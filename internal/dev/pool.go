@@ -114,7 +114,7 @@ func endSlots(ctx context.Context, client *nomad.Client) {
 		moving := slices.ContainsFunc(allocs, func(a *nomad.AllocationListStub) bool {
 			return a.JobID == job.ID && a.DesiredStatus != nomad.AllocDesiredStatusRun
 		})
-		if job.Meta["yurt_pool"] == "" || job.ParameterizedJob || moving {
+		if job.Meta["yurt_pool"] == "" || job.ParameterizedJob || job.Status == "dead" || moving {
 			continue
 		}
 		_, _, err := client.Jobs().Deregister(job.ID, false, nomadcall.Write(ctx, job.Namespace))
