@@ -41,6 +41,8 @@ func tuneKernel() error {
 		// An idle guest should not wake, since that costs the host CPU and private pages.
 		setting{"vm/stat_interval", "60"},
 		setting{"vm/compaction_proactiveness", "0"},
+		// Free pages that a processor keeps for itself are never reported to the host. By default they can be an eighth of the memory.
+		setting{"vm/percpu_pagelist_high_fraction", "256"},
 		// Listing every process at each kill would stall a guest that has a fork bomb.
 		setting{"vm/oom_dump_tasks", "0"},
 		// The defaults shrink with the memory, and a recursive watch takes one for each directory.
