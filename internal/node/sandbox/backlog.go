@@ -21,8 +21,9 @@ import (
 
 const (
 	backlogFile = "backlog.json"
-	// headStart is how long the pages that a guest is waiting for have the link to the store to themselves.
-	headStart = 3 * time.Second
+	// The pages that a guest is waiting for have the link to the store to themselves until it is awake, and for a head start
+	// after that. A first command touches about as many pages as the waking did, so that is as long again, within these bounds.
+	minHeadStart, maxHeadStart = 3 * time.Second, 30 * time.Second
 )
 
 // backlog fetches the memory that a VM has resumed without. It is the VM's vmm.Fetcher, and tries
@@ -72,9 +73,12 @@ func (b *backlog) recover(context.Context) error {
 // supply serves the VM in the background, until that has all its memory or ends.
 func (b *backlog) supply() {
 	b.change(func() { b.supplying = true })
-	timer := time.AfterFunc(headStart, b.hurry)
+	go func(began time.Time) {
+		_ = b.st.awaitReady(b.st.life)
+		b.st.sleep(min(max(time.Since(began), minHeadStart), maxHeadStart))
+		b.hurry()
+	}(time.Now())
 	go func() {
-		defer timer.Stop()
 		for st := b.st; !st.ended(); st.sleep(time.Second) {
 			err := b.node.VMM.Finder.(vmm.OnDemand).Supply(st.life, b.vm.spec(), b)
 			switch {
