@@ -130,6 +130,9 @@ func (f fakeVMM) Boot(ctx context.Context, spec vmm.Spec, image vmm.Image) (vmm.
 func (f fakeVMM) start(ctx context.Context, how string, spec vmm.Spec, from content) (vmm.Machine, error) {
 	return get(ctx, f.process, toVM, how+" "+spec.ID, func() (vmm.Machine, error) {
 		v := f.machine.vms[spec.ID]
+		if v == nil { // its first VM was cleaned up
+			return nil, vmm.ErrGone
+		}
 		v.listed, v.alive, v.done, v.now, v.baseline = true, true, make(chan struct{}), from, from
 		if f.w.note("VM "+how, spec.ID); how == "boot" {
 			v.baselineName = "booted" // no snapshot has its memory

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"crypto/rand"
+	"errors"
 	"time"
 
 	"github.com/yurt-sandbox/yurt/internal/egress"
@@ -66,6 +67,25 @@ func (l *launch) prepareGuest(ctx context.Context) error {
 	ctx, cancel := l.st.limited(ctx, guestTimeout)
 	defer cancel()
 	return l.vm.net.Guest.Prepare(ctx, l.identity(), l.guestEnv())
+}
+
+// prepareRestored gives a guest that never answers one more VM. That has happened on QEMU, to about one restore
+// in some thousands. No user has touched the VM yet, so nothing is lost with it.
+func (l *launch) prepareRestored(ctx context.Context) error {
+	err := l.prepareGuest(ctx)
+	if !errors.Is(err, context.DeadlineExceeded) || ctx.Err() != nil {
+		return err
+	}
+	l.vm.logConsole()
+	l.st.warn("The guest did not answer, so its VM is restored again", err)
+	l.vm.kill()
+	if err := l.node.VMM.Cleanup(l.vm.spec()); err != nil {
+		return err
+	}
+	if err := l.restore(ctx); err != nil {
+		return err
+	}
+	return l.prepareGuest(ctx)
 }
 
 func (l *launch) identity() guest.Identity {

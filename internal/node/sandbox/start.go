@@ -43,7 +43,7 @@ func (st *state) makeDir() error {
 func (s *Sandbox) startSteps(work Workload) []step {
 	l := s.newLaunch(work.Env, nil)
 	find := []step{{"prepare the template", s.Builder.findTemplate}}
-	start := []step{{"give way", s.Slot.yield}, {"restore the VM", l.restore}, {"give the guest its identity", l.prepareGuest}}
+	start := []step{{"give way", s.Slot.yield}, {"restore the VM", l.restore}, {"give the guest its identity", l.prepareRestored}}
 	if s.st.spec.FromSnapshot != "" {
 		find = []step{{"fetch the snapshot", l.openSnapshot}, {"restore the gateway's names", l.restoreNames}}
 		start = []step{{"resume the VM", l.startVM}, {"give the guest its identity", l.greetGuest}}
