@@ -1,7 +1,8 @@
 version: "2"
 
 run:
-  timeout: 15m
+  # None: in CI it gets only the processor time that the tests leave.
+  timeout: 0s
 
 linters:
   default: standard # errcheck, govet, ineffassign, staticcheck, unused
