@@ -46,9 +46,14 @@ type backlog struct {
 	changed           wait.Bell
 }
 
+func (b *backlog) use(list snapshot.Backlog) (err error) {
+	b.fetcher, err = b.node.Store.Repository(b.st.spec.Tenant).Fetcher(b.node.Cache, list)
+	return err
+}
+
 // begin stores the list, so that a restarted plugin can go on with it.
-func (b *backlog) begin(list snapshot.Backlog) (err error) {
-	if b.fetcher, err = b.node.Store.Repository(b.st.spec.Tenant).Fetcher(b.node.Cache, list); err != nil {
+func (b *backlog) begin(list snapshot.Backlog) error {
+	if err := b.use(list); err != nil {
 		return err
 	}
 	return atomicfile.WriteVolatileJSON(filepath.Join(b.st.dir, backlogFile), list, 0o600)
@@ -61,13 +66,14 @@ func (b *backlog) recover(context.Context) error {
 		return nil
 	}
 	var list snapshot.Backlog
-	if err = errors.Join(err, json.Unmarshal(data, &list)); err == nil {
-		b.fetcher, err = b.node.Store.Repository(b.st.spec.Tenant).Fetcher(b.node.Cache, list)
+	if err := errors.Join(err, json.Unmarshal(data, &list)); err != nil {
+		return err
 	}
-	if err == nil {
-		b.supply()
+	if err := b.use(list); err != nil {
+		return err
 	}
-	return err
+	b.supply()
+	return nil
 }
 
 // supply serves the VM in the background, until that has all its memory or ends.

@@ -55,8 +55,7 @@ type Shared struct {
 	FreeUID func() int
 
 	fences   lease.Fences
-	waking   atomic.Int32 // claims that wake a slot's own VM
-	resuming atomic.Int32 // claims that start from a snapshot
+	claiming atomic.Int32 // claims that are waking a slot's VM, or starting one from a snapshot
 }
 
 // TemplateUID runs the VMs that templates are made in. Each sandbox's VMM runs as a user of its own above that,

@@ -34,7 +34,7 @@ type Resume struct {
 
 // NewResume takes a slot that has admitted the claim. Prepare, Start and Close are to follow.
 func NewResume(slot *Sandbox, claim nodeapi.Claim) *Resume {
-	slot.node.resuming.Add(1)
+	slot.node.claiming.Add(1)
 	return &Resume{slot: slot, claim: claim}
 }
 
@@ -178,5 +178,5 @@ func (c *Resume) Close(ctx context.Context) {
 	if c.lineage != nil && !c.started {
 		c.slot.node.Holds.Release(ctx, c.lineage)
 	}
-	c.slot.node.resuming.Add(-1)
+	c.slot.node.claiming.Add(-1)
 }

@@ -112,8 +112,8 @@ func (s *Slot) Claim(ctx context.Context, claim nodeapi.Claim) error {
 }
 
 func (s *Slot) wake(ctx context.Context, claim nodeapi.Claim, narrowed policy.Policy, life spec.Lifecycle) (err error) {
-	s.node.waking.Add(1)
-	defer s.node.waking.Add(-1)
+	s.node.claiming.Add(1)
+	defer s.node.claiming.Add(-1)
 	ctx, end := telemetry.Phase(ctx, "record_claim")
 	defer end(&err)
 	ctx, cancel := s.st.limited(ctx, guestTimeout)
@@ -182,7 +182,7 @@ func (s *Slot) skipVM(context.Context) error {
 // yield delays a slot that nobody waits for, while creates, resumes and forks have half the processors.
 // Each of those empties a slot, and the refill would otherwise take as much time from them as they need themselves.
 func (s *Slot) yield(ctx context.Context) error {
-	busy := func() bool { return 2*int(s.node.waking.Load()+s.node.resuming.Load()) >= runtime.NumCPU() }
+	busy := func() bool { return 2*int(s.node.claiming.Load()) >= runtime.NumCPU() }
 	for began := time.Now(); busy() && !s.awaited() && time.Since(began) < yieldFor; {
 		if err := wait.For(ctx, yieldPoll); err != nil {
 			return err
