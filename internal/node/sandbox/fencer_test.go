@@ -253,5 +253,6 @@ func TestFencedVMIsPausedOnlyIfItHasNoRecord(t *testing.T) {
 		pass(2 * steadyRead)
 		_, err := s.Pauser.Pause(t.Context(), snapshot.Pause)
 		check(t, err)
+		synctest.Wait() // the pause's marker is written after the reply, into a directory that is about to go
 	})
 }
