@@ -19,7 +19,6 @@ import (
 	"github.com/yurt-sandbox/yurt/api/client"
 	"github.com/yurt-sandbox/yurt/api/model"
 	"github.com/yurt-sandbox/yurt/e2e/stack"
-	"github.com/yurt-sandbox/yurt/internal/snapshot"
 )
 
 // TestChaos makes each kind of fault once. YURT_TEST_CHAOS, such as 30m, goes on for that long,
@@ -57,6 +56,9 @@ func TestChaos(t *testing.T) {
 	for _, u := range users {
 		u.finish()
 	}
+	if c.witness.heard() == 0 || c.tally["command"] == 0 {
+		t.Errorf("the run did too little to show anything: %s", c.summary())
+	}
 	c.countPauses()
 	c.wantNothingLeft()
 	t.Logf("seed %d, %s: %s", seed, time.Since(c.began).Round(time.Second), c.summary())
@@ -88,7 +90,7 @@ func newChaos(t *testing.T) *chaos {
 	}
 	c.stack.RunPool(t, "size=2", "recover_after=10s")
 	t.Cleanup(func() {
-		if t.Failed() {
+		if t.Failed() || testing.Verbose() {
 			t.Logf("the history:\n%s", strings.Join(c.history, "\n"))
 		}
 	})
@@ -157,37 +159,3 @@ func (c *chaos) wantNew(ids ...string) {
 	}
 }
 
-func (c *chaos) wantNothingLeft() {
-	if c.witness.heard() == 0 || c.tally["command"] == 0 {
-		c.Errorf("the run did too little to show anything: %s", c.summary())
-	}
-	c.stack.RunPool(c)
-	c.awaitNothingBut(0)
-	// A plugin that was killed may have left a hold. Its hour is not waited for.
-	for _, hold := range c.stack.Store.Keys(c, c.stack.Tenant+"/holds/") {
-		c.count("holds left to expire")
-		c.stack.Store.Backdate(hold, snapshot.HoldGrace)
-	}
-	stack.Eventually(c, "the nodes and the store to hold nothing of any sandbox", func() error {
-		var left []string
-		for _, n := range c.stack.Nodes {
-			_ = c.stack.Nomad.Nodes().GC(n.ID, nil) // the client library fails to decode the empty reply
-			dirs, _ := filepath.Glob(filepath.Join(n.Dir, "sandboxes", "i*"))
-			left = append(left, dirs...)
-		}
-		for _, key := range c.stack.Store.Keys(c, c.stack.Tenant+"/") {
-			for id := range c.given {
-				if strings.Contains(key, "/snapshots/"+id) || strings.Contains(key, "/paused/"+id) || strings.Contains(key, "/holds/"+id) {
-					left = append(left, key)
-				}
-			}
-		}
-		for vm := range c.vms {
-			left = append(left, cgroupsOf(vm)...)
-		}
-		if len(left) > 0 {
-			return fmt.Errorf("left are %q", left)
-		}
-		return nil
-	})
-}

@@ -324,11 +324,4 @@ func (u *chaosUser) finish() {
 		stack.Eventually(u, b.id+" to end", func() error { return u.on(b, "kill", u.kill) })
 	}
 	stack.Eventually(u, "no stray", u.destroyStrays)
-	snapshots, err := u.api.Snapshots(u.ctx(), model.ListSnapshotsParams{})
-	u.check(err)
-	for _, snapshot := range snapshots {
-		if len(snapshot.Names) > 0 && strings.HasPrefix(snapshot.Names[0], u.name) {
-			u.check(u.api.DeleteSnapshot(u.ctx(), snapshot.ID))
-		}
-	}
 }
