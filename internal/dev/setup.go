@@ -77,8 +77,26 @@ func (s *stack) makeNomadTokens(ctx context.Context, manager *nomad.Client) (err
 	if s.ownNomadToken, err = replaceNomadToken(ctx, manager, "yurt dev itself", install.OperatorRole); err != nil {
 		return err
 	}
-	s.nomad, err = nomadClient(s.nomadAddr(), s.ownNomadToken)
-	return err
+	if s.nomad, err = nomadClient(s.nomadAddr(), s.ownNomadToken); err != nil {
+		return err
+	}
+	return retry(ctx, readyTimeout, s.allServersKnowToken)
+}
+
+// allServersKnowToken succeeds once no follower lags behind the newest token. One that does would refuse to parse a job with it.
+func (s *stack) allServersKnowToken(ctx context.Context) error {
+	for _, server := range s.state.Ports.servers() {
+		client, err := nomadClient("http://"+loopback(server.Nomad), s.ownNomadToken)
+		if err != nil {
+			return permanentError{err}
+		}
+		q := query(ctx)
+		q.AllowStale = true // or the leader would answer
+		if _, _, err := client.ACLTokens().Self(q); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // replaceNomadToken makes a token with a role, in place of the last run's.
