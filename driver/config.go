@@ -82,6 +82,7 @@ type gatewayConfig struct {
 	Resolvers       []string `codec:"resolvers"`
 	UpstreamCAFile  string   `codec:"upstream_ca_file"`
 	UpstreamProxy   string   `codec:"upstream_proxy"`
+	TLSPassthrough  []string `codec:"tls_passthrough"`
 	MaxConnections  int      `codec:"max_connections"`
 	DNSPerSecond    int      `codec:"dns_per_second"`
 	MaxHeaderKB     int      `codec:"max_header_kb"`
@@ -170,6 +171,7 @@ func (c pluginConfig) gatewayProcesses() gatewayd.Settings {
 	g := c.Egress
 	config := egress.NodeConfig{
 		AllowPrivate: g.AllowPrivate, Resolvers: g.Resolvers, UpstreamCA: g.UpstreamCAFile, UpstreamProxy: g.UpstreamProxy,
+		TLSPassthrough: g.TLSPassthrough,
 		Limits: egress.Limits{
 			Connections: g.MaxConnections, DNSPerSecond: g.DNSPerSecond, HeaderBytes: g.MaxHeaderKB << 10,
 			BytesPerSecond: g.BandwidthMbit * 1_000_000 / 8, AuditBytes: int64(g.AuditMB) << 20,

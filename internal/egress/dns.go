@@ -72,8 +72,9 @@ func (g *Gateway) lookUp(question dns.Question) (answer []dns.RR, rcode int) {
 	d := audit.Decision{Protocol: audit.DNS, Host: strings.ToLower(strings.TrimSuffix(question.Name, "."))}
 	name, err := httpmatch.NormalName(question.Name)
 	verdict := policy.Verdict{Rule: policy.RuleDefault, Reason: "not a host name"}
+	matcher := g.matcher.Load()
 	if err == nil {
-		verdict = g.matcher.Load().Name(name)
+		verdict = matcher.Name(name)
 	}
 	if !verdict.Allowed {
 		if question.Qtype != dns.TypeAAAA { // it comes with an A query, and one line is enough
@@ -84,7 +85,7 @@ func (g *Gateway) lookUp(question dns.Question) (answer []dns.RR, rcode int) {
 	if question.Qtype != dns.TypeA || question.Qclass != dns.ClassINET {
 		return nil, dns.RcodeSuccess
 	}
-	addr, err := g.names.address(name)
+	addr, err := g.names.address(matcher, name)
 	if err != nil {
 		g.warn("cannot store a name's stand-in address", err)
 		return nil, dns.RcodeServerFailure

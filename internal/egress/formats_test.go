@@ -6,6 +6,7 @@ import (
 	"path/filepath"
 	"testing"
 
+	"github.com/yurt-sandbox/yurt/internal/egress/policy"
 	"github.com/yurt-sandbox/yurt/internal/golden"
 )
 
@@ -23,12 +24,16 @@ func TestFormatOfDNSNames(t *testing.T) {
 		}
 		return table
 	}
-	dir := t.TempDir()
+	dir, m := t.TempDir(), must(policy.NewMatcher(allowing("*"), allowing("*")))
 	fresh, stored := open(dir), open(golden.Dir(t, "dns-names", "dns-names"))
-	for _, c := range []struct{ name, address string }{{"api.example.com", "198.18.0.1"}, {"www.example.com", "198.18.0.2"}} {
-		address, err := fresh.address(c.name)
-		golden.Equal(t, address.String(), err, c.address)
-		name, _ := stored.name(netip.MustParseAddr(c.address))
+	for _, c := range []struct{ name, public, reserved string }{
+		{"api.example.com", "28.198.0.1", "198.18.0.1"}, {"www.example.com", "28.198.0.2", "198.18.0.2"},
+	} {
+		address, err := fresh.address(m, c.name)
+		golden.Equal(t, address.String(), err, c.public)
+		name, _ := stored.name(m, netip.MustParseAddr(c.public))
+		golden.Equal(t, name, nil, c.name)
+		name, _ = stored.name(m, netip.MustParseAddr(c.reserved))
 		golden.Equal(t, name, nil, c.name)
 	}
 	written, err := Names(dir)

@@ -2,6 +2,7 @@ package egress
 
 import (
 	"crypto/tls"
+	"crypto/x509"
 	"errors"
 	"fmt"
 	"io"
@@ -44,6 +45,63 @@ func TestDNSAsksNobody(t *testing.T) {
 	if len(r.lookups) > 0 {
 		t.Errorf("the resolver was asked for %v", r.lookups)
 	}
+}
+
+func TestAStandInLooksPublicAndGivesWayToARuleForItsAddress(t *testing.T) {
+	const first, unused = "28.198.0.1", "28.198.7.7"
+	r := newRig(t, allowing("a.test", "0.0.0.0/0"))
+	check(r.world.Do(func() error { return raise("peer", first+"/15", unused+"/15") }))
+	check(raise("uplink", "28.199.0.1/15"))
+	r.serveWeb(func(w http.ResponseWriter, request *http.Request) {
+		fmt.Fprint(w, "reached ", request.Context().Value(http.LocalAddrContextKey))
+	})
+	lookUp := func() string { return must(r.ask("udp", "a.test", dns.TypeA)).Answer[0].(*dns.A).A.String() }
+
+	if got := lookUp(); got != first || classify(netip.MustParseAddr(got)) != public {
+		t.Errorf("the stand-in is %s", got)
+	}
+	r.get("http://a.test/", "reached "+serverAddr)
+	r.get("http://"+first+"/", ruleMismatch)
+	r.get("http://"+unused+"/", ruleUnknownAddr)
+
+	check(r.SetPolicy(allowing("a.test", "28.198.0.0/16")))
+	r.want(lookUp(), "198.18.0.1")
+	r.get("http://a.test/", "reached "+serverAddr)
+	r.get("http://"+first+"/", "reached "+first)
+	r.get("http://"+unused+"/", "reached "+unused)
+}
+
+func TestAScopedPackageIsSentAsTheRuleReadsIt(t *testing.T) {
+	r := newRig(t, policy.Policy{
+		Allow: []string{"GET a.test/@acme/*", "GET a.test/@exact%2Fx", "GET a.test/files/*"}, Deny: []string{"a.test/@acme/secret"},
+	})
+	r.serveWeb(func(w http.ResponseWriter, request *http.Request) { fmt.Fprint(w, "got ", request.RequestURI) })
+	for path, want := range map[string]string{
+		"/@acme%2fx?write=true": "200 got /@acme/x?write=true", "/@acme%2Fx%2Fy": "200 got /@acme/x%2Fy",
+		"/@exact%2fx": "200 got /@exact%2fx", "/files/@acme%2fx": "200 got /files/@acme%2fx",
+		"/@acme%2fsecret": "403", "/@acme-2%2fx": "403", "/@acme%2f..%2fother": "403", "/@acme%252fx": "403", "/files%2fx": "403",
+	} {
+		r.get("https://a.test"+path, want)
+	}
+}
+
+func TestTLSToAPassthroughHostIsNeverEnded(t *testing.T) {
+	r := newRig(t, policy.Policy{Allow: []string{"a.test", "b.test", serverAddr}, Inspect: true},
+		func(_ *rig, n *NodeConfig) { n.TLSPassthrough = []string{"a.test"} })
+	r.serveWeb(func(http.ResponseWriter, *http.Request) {})
+	// pinned shakes hands as a client that trusts only the server's own CA.
+	pinned := func(address, name string) string {
+		roots := x509.NewCertPool()
+		roots.AppendCertsFromPEM(r.worldCA.pem)
+		return fmt.Sprint(tls.Client(must(r.dial(address)), &tls.Config{RootCAs: roots, ServerName: name}).Handshake())
+	}
+	r.want(pinned("a.test:443", "a.test"), "<nil>")
+	r.want(pinned("b.test:443", "b.test"), "unknown authority")
+	r.want(pinned(serverAddr+":443", "a.test"), "unknown authority")
+
+	check(r.SetPolicy(allowing("GET a.test/docs/*")))
+	r.want(pinned("a.test:443", "a.test"), "access denied")
+	r.want(must(r.Explain(t.Context(), "GET", "https://a.test/docs/")).Reason, "tls_passthrough")
 }
 
 func TestOtherProtocolsPass(t *testing.T) {
@@ -190,8 +248,9 @@ func TestOpeningARangeOpensNothingElse(t *testing.T) {
 func TestBadSettingsAreNamed(t *testing.T) {
 	_, err := NewNode(NodeConfig{
 		AllowPrivate: []string{"lan"}, Resolvers: []string{"dns"}, UpstreamCA: "/absent", UpstreamProxy: "socks5://me:hunter2@proxy:1", Limits: Limits{Connections: -1},
+		TLSPassthrough: []string{"*"},
 	})
-	for _, want := range []string{"allow_private", "resolvers", "upstream_ca_file", "upstream_proxy", "negative"} {
+	for _, want := range []string{"allow_private", "resolvers", "upstream_ca_file", "upstream_proxy", "negative", "tls_passthrough"} {
 		if text := fmt.Sprint(err); !strings.Contains(text, want) || strings.Contains(text, "hunter2") {
 			t.Errorf("want %q and no password in: %v", want, err)
 		}
@@ -201,22 +260,22 @@ func TestBadSettingsAreNamed(t *testing.T) {
 func TestTheNameTableIsBoundedAndSurvivesRestarts(t *testing.T) {
 	file := must(os.Create(filepath.Join(t.TempDir(), "names")))
 	defer file.Close()
-	table := must(openNameTable(file))
+	table, m := must(openNameTable(file)), must(policy.NewMatcher(allowing("*"), allowing("*")))
 	var given []netip.Addr
 	for i := range 3*maxNames + 10 {
-		given = append(given, must(table.address(fmt.Sprint("n", i))))
+		given = append(given, must(table.address(m, fmt.Sprint("n", i))))
 	}
 	// As if the process had been killed before it cut off the old end of the file.
 	must(file.WriteAt([]byte("7 n7\n"), table.size))
 	for _, table := range []*nameTable{table, must(openNameTable(file))} {
 		for i, addr := range given {
-			name, known := table.name(addr)
-			if known != (i >= len(given)-maxNames) || known && (name != fmt.Sprint("n", i) || must(table.address(name)) != addr) {
+			name, known := table.name(m, addr)
+			if known != (i >= len(given)-maxNames) || known && (name != fmt.Sprint("n", i) || must(table.address(m, name)) != addr) {
 				t.Fatalf("%s, given for n%d, is %q", addr, i, name)
 			}
 		}
 	}
-	if last := standIn(standInCount - 1); !standIns.Contains(last) || standIn(standInCount) != given[0] {
+	if last := standIn(m, placeOfSerial(standInCount-1)); !publicStandIns.Contains(last) || standIn(m, placeOfSerial(standInCount)) != given[0] {
 		t.Errorf("the addresses end at %s", last)
 	}
 }

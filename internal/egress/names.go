@@ -1,7 +1,6 @@
 package egress
 
 import (
-	"encoding/binary"
 	"errors"
 	"fmt"
 	"io"
@@ -13,14 +12,12 @@ import (
 	"slices"
 	"strings"
 	"sync"
+
+	"github.com/yurt-sandbox/yurt/internal/egress/policy"
 )
 
-// standIns is reserved for benchmarks (RFC 2544), so no real server is hidden behind it.
-var standIns = netip.MustParsePrefix("198.18.0.0/15")
-
 const (
-	standInCount = 1<<17 - 2 // less the first address and the last
-	maxNames     = 4096
+	maxNames = 4096
 	// maxNamesBytes has room for twice maxNames of the longest names.
 	maxNamesBytes = 3 << 20
 	namesFile     = "dns-names"
@@ -36,20 +33,14 @@ type nameTable struct {
 
 	mu      sync.Mutex
 	serials map[string]uint64
-	names   map[netip.Addr]string
+	names   map[uint32]string // by place
 	next    uint64
 	lines   int
 	size    int64
 }
 
-func standIn(serial uint64) netip.Addr {
-	addr := standIns.Addr().As4()
-	binary.BigEndian.PutUint32(addr[:], binary.BigEndian.Uint32(addr[:])+1+uint32(serial%standInCount))
-	return netip.AddrFrom4(addr)
-}
-
 func openNameTable(file *os.File) (*nameTable, error) {
-	t := &nameTable{file: file, serials: map[string]uint64{}, names: map[netip.Addr]string{}}
+	t := &nameTable{file: file, serials: map[string]uint64{}, names: map[uint32]string{}}
 	stored, err := io.ReadAll(io.NewSectionReader(file, 0, maxNamesBytes))
 	if err != nil || len(stored) == 0 {
 		return t, err
@@ -71,15 +62,15 @@ func openNameTable(file *os.File) (*nameTable, error) {
 
 func (t *nameTable) remember(serial uint64, name string) {
 	if serial >= maxNames {
-		oldest := standIn(serial - maxNames)
+		oldest := placeOfSerial(serial - maxNames)
 		delete(t.serials, t.names[oldest])
 		delete(t.names, oldest)
 	}
-	t.serials[name], t.names[standIn(serial)], t.next = serial, name, serial+1
+	t.serials[name], t.names[placeOfSerial(serial)], t.next = serial, name, serial+1
 }
 
 // address returns a name's stand-in, which is on disk before the guest learns of it.
-func (t *nameTable) address(name string) (netip.Addr, error) {
+func (t *nameTable) address(m *policy.Matcher, name string) (netip.Addr, error) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if _, known := t.serials[name]; !known {
@@ -89,7 +80,7 @@ func (t *nameTable) address(name string) (netip.Addr, error) {
 		}
 		t.remember(t.next, name)
 	}
-	return standIn(t.serials[name]), nil
+	return standIn(m, placeOfSerial(t.serials[name])), nil
 }
 
 // store appends a line. It first writes the file anew if it has grown long, or may end in half a line.
@@ -97,7 +88,7 @@ func (t *nameTable) store(serial uint64, name string) error {
 	if t.lines == 0 || t.lines >= 2*maxNames {
 		text := []byte(namesHeader)
 		for _, kept := range slices.Sorted(maps.Values(t.serials)) {
-			text = fmt.Appendln(text, kept, t.names[standIn(kept)])
+			text = fmt.Appendln(text, kept, t.names[placeOfSerial(kept)])
 		}
 		if _, err := t.file.WriteAt(text, 0); err != nil {
 			return err
@@ -112,10 +103,13 @@ func (t *nameTable) store(serial uint64, name string) error {
 	return err
 }
 
-func (t *nameTable) name(addr netip.Addr) (name string, known bool) {
+func (t *nameTable) name(m *policy.Matcher, addr netip.Addr) (name string, known bool) {
+	if !isStandIn(m, addr) {
+		return "", false
+	}
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	name, known = t.names[addr]
+	name, known = t.names[placeOfAddress(addr)]
 	return name, known
 }
 

@@ -19,6 +19,8 @@ import (
 	"os"
 	"strings"
 	"sync/atomic"
+
+	"github.com/yurt-sandbox/yurt/internal/httpmatch"
 )
 
 type NodeConfig struct {
@@ -33,7 +35,9 @@ type NodeConfig struct {
 	UpstreamCA string
 	// UpstreamProxy is the http or https URL of a proxy through which public addresses are reached by CONNECT.
 	UpstreamProxy string
-	Limits        Limits
+	// TLSPassthrough lists the names, such as example.com or *.example.com, whose TLS is never ended.
+	TLSPassthrough []string `json:",omitempty"`
+	Limits         Limits
 }
 
 // Limits bound each sandbox. A zero field means the default.
@@ -65,6 +69,7 @@ type Node struct {
 	resolver    *net.Resolver
 	roots       *x509.CertPool // nil means the system's
 	proxy       *url.URL
+	passthrough []httpmatch.Host
 	limits      Limits
 	peers       atomic.Pointer[[]netip.Addr]
 }
@@ -77,12 +82,13 @@ func (n *Node) MaxFileBytes() uint64 {
 // NewNode checks the settings.
 func NewNode(config NodeConfig) (*Node, error) {
 	n := &Node{closedPorts: config.ClosedPorts}
-	var problems [5]error
+	var problems [6]error
 	n.opened, problems[0] = parseOpened(config.AllowPrivate)
 	n.resolver, problems[1] = newResolver(config.Resolvers)
 	n.roots, problems[2] = loadRoots(config.UpstreamCA)
 	n.proxy, problems[3] = parseProxy(config.UpstreamProxy)
 	n.limits, problems[4] = config.Limits.withDefaults()
+	n.passthrough, problems[5] = parsePassthrough(config.TLSPassthrough)
 	if err := errors.Join(problems[:]...); err != nil {
 		return nil, err
 	}
@@ -102,6 +108,17 @@ func parseOpened(ranges []string) ([]netip.Prefix, error) {
 		opened = append(opened, prefix.Masked())
 	}
 	return opened, nil
+}
+
+func parsePassthrough(names []string) (hosts []httpmatch.Host, _ error) {
+	for _, name := range names {
+		host, err := httpmatch.ParseHost(name)
+		if err != nil || host.Kind != httpmatch.ExactName && host.Kind != httpmatch.Subdomains {
+			return nil, fmt.Errorf("tls_passthrough: %q is not a name such as example.com or *.example.com", name)
+		}
+		hosts = append(hosts, host)
+	}
+	return hosts, nil
 }
 
 func newResolver(addresses []string) (*net.Resolver, error) {

@@ -137,6 +137,9 @@ func (x *exchange) rewrite(r *httputil.ProxyRequest) {
 	out := r.Out
 	out.URL.Scheme, out.URL.User, out.URL.RawQuery = string(x.proxy.protocol), nil, r.In.URL.RawQuery
 	out.URL.Host = siteOf(x.site)
+	if x.verdict.Path != "" {
+		out.URL.RawPath = x.verdict.Path // both spellings have the same URL.Path
+	}
 	if strconv.Itoa(int(x.site.Port)) != schemePorts[out.URL.Scheme] {
 		out.URL.Host = net.JoinHostPort(out.URL.Host, strconv.Itoa(int(x.site.Port)))
 	}

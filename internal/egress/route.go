@@ -24,10 +24,10 @@ const maxAddresses = 4
 // route returns the addresses at which a target may be reached. If all are refused, t holds the last.
 // A name is resolved only once the policy has allowed it, so no other reaches a DNS server.
 func (g *Gateway) route(ctx context.Context, t *policy.Target) (usable []netip.Addr, why *refusal) {
-	if t.Direct && standIns.Contains(t.Addr) {
+	matcher := g.matcher.Load()
+	if t.Direct && isStandIn(matcher, t.Addr) {
 		return nil, deny(ruleUnknownAddr, "DNS did not give out this address, or did so long ago; look the name up again")
 	}
-	matcher := g.matcher.Load()
 	return g.node.route(ctx, t, func(t policy.Target) *refusal { return checkConnection(matcher, t) })
 }
 
@@ -143,9 +143,12 @@ func (g *Gateway) Explain(ctx context.Context, method, rawURL string) (audit.Dec
 	if protocol != audit.HTTPS {
 		return d, nil
 	}
-	if !mustReadRequests(matcher, target) {
+	switch {
+	case !g.node.mustReadRequests(matcher, target):
 		d.Protocol, d.Reason = audit.TLS, "TLS is passed through unread"
-	} else if g.broker == nil {
+	case g.node.passesThrough(target):
+		return errPassthrough.applyTo(d), nil
+	case g.broker == nil:
 		return errNoBroker.applyTo(d), nil
 	}
 	for _, rule := range secretRules(matcher, target) {

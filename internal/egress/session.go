@@ -37,7 +37,7 @@ func (g *Gateway) newSession(ctx context.Context, conn *net.TCPConn) (*session, 
 		return nil, err
 	}
 	s := &session{g: g, target: policy.Target{Addr: to.Addr(), Port: to.Port(), Direct: true}}
-	if name, known := g.names.name(to.Addr()); known {
+	if name, known := g.names.name(g.matcher.Load(), to.Addr()); known {
 		s.target = policy.Target{Name: name, Port: to.Port()}
 	}
 	var end context.CancelFunc
@@ -61,7 +61,7 @@ func (s *session) run() {
 	target := s.target
 	// Where the policy allows all that is at the address, there is nothing to look for in the bytes.
 	unread := func(m *policy.Matcher) *refusal {
-		if why := checkConnection(m, target); why != nil || m.AnyName(target) && !mustReadRequests(m, target) {
+		if why := checkConnection(m, target); why != nil || m.AnyName(target) && !s.g.node.mustReadRequests(m, target) {
 			return why
 		}
 		return uncheckable("connections to this address must now be read")

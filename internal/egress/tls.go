@@ -4,14 +4,19 @@ import (
 	"crypto/tls"
 	"errors"
 	"net/http"
+	"slices"
 	"time"
 
 	"github.com/yurt-sandbox/yurt/internal/egress/audit"
 	"github.com/yurt-sandbox/yurt/internal/egress/policy"
 	"github.com/yurt-sandbox/yurt/internal/fault"
+	"github.com/yurt-sandbox/yurt/internal/httpmatch"
 )
 
-var errNoBroker = uncheckable("the gateway must read this connection, and for that the job needs the yurt_egress identity")
+var (
+	errNoBroker    = uncheckable("the gateway must read this connection, and for that the job needs the yurt_egress identity")
+	errPassthrough = uncheckable("the node's tls_passthrough setting has this host, so it can have no credential, no method or path rule, and no ECH")
+)
 
 // serveTLS checks the name in the guest's hello, and then passes TLS through or ends it.
 func (s *session) serveTLS() {
@@ -44,7 +49,7 @@ func (s *session) serveTLS() {
 		s.refuseTLS(why)
 		return
 	}
-	if mustEndTLS(matcher, target, first) {
+	if s.g.node.mustEndTLS(matcher, target, first) {
 		if conn, why := s.endTLS(); why != nil {
 			s.refuse(audit.TLS, why)
 		} else {
@@ -53,7 +58,7 @@ func (s *session) serveTLS() {
 		return
 	}
 	s.carry(audit.TLS, func(m *policy.Matcher) *refusal {
-		if why := check(m); why != nil || !mustEndTLS(m, target, first) {
+		if why := check(m); why != nil || !s.g.node.mustEndTLS(m, target, first) {
 			return why
 		}
 		return uncheckable("requests to this host must now be read")
@@ -65,12 +70,17 @@ func (s *session) serveTLS() {
 	})
 }
 
-func mustEndTLS(m *policy.Matcher, t policy.Target, h hello) bool {
-	return mustReadRequests(m, t) || h.encrypted && !m.AnyName(t)
+func (n *Node) mustEndTLS(m *policy.Matcher, t policy.Target, h hello) bool {
+	return n.mustReadRequests(m, t) || h.encrypted && !m.AnyName(t)
 }
 
-func mustReadRequests(m *policy.Matcher, t policy.Target) bool {
-	return m.Inspect() || m.Connection(t).Limited || len(secretRules(m, t)) > 0
+func (n *Node) mustReadRequests(m *policy.Matcher, t policy.Target) bool {
+	return m.Inspect() && !n.passesThrough(t) || m.Connection(t).Limited || len(secretRules(m, t)) > 0
+}
+
+// passesThrough reports whether the operator forbids ending TLS to t. A name that the guest only claims does not count.
+func (n *Node) passesThrough(t policy.Target) bool {
+	return !t.Direct && slices.ContainsFunc(n.passthrough, func(h httpmatch.Host) bool { return h.HasName(t.Name) })
 }
 
 // passHellos sends the first hello, and holds back whatever follows it until the server has answered.
@@ -116,6 +126,10 @@ func (s *session) refuseTLS(why *refusal) {
 }
 
 func (s *session) endTLS() (*tls.Conn, *refusal) {
+	if s.g.node.passesThrough(s.target) {
+		_, _ = s.guest.Write(accessDenied)
+		return nil, errPassthrough
+	}
 	if s.g.broker == nil {
 		_, _ = s.guest.Write(accessDenied)
 		return nil, errNoBroker

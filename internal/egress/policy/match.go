@@ -2,6 +2,7 @@ package policy
 
 import (
 	"net/netip"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -37,6 +38,8 @@ type Verdict struct {
 	// Limited says that the connection may carry only HTTP requests, each of which must pass Matcher.Request.
 	Limited      bool
 	Rule, Reason string
+	// Path, unless it is empty, is the escaped path that was allowed. The server must get it in place of the request's.
+	Path string
 }
 
 // Matcher judges traffic by a sandbox's policy and by its pool's: both must allow it. It never changes.
@@ -103,8 +106,27 @@ func (m *Matcher) Connection(t Target) Verdict {
 	return verdict
 }
 
+// npmScope matches the slash in a package's name, which npm escapes: /@scope%2fname.
+var npmScope = regexp.MustCompile(`(/@[\w.~-]+)%2[Ff]`)
+
 // Request judges an HTTP request, whose path is still escaped and has no query.
+//
+// To some servers %2F separates nothing, so /a%2Fb does not pass for /a/b. npm's registries take both, so
+// a package's path may pass in its plain form. It is then sent in that form, and no rule gets wider.
 func (m *Matcher) Request(t Target, method, escapedPath string) Verdict {
+	verdict := m.request(t, method, escapedPath)
+	if verdict.Rule != RuleDefault || !npmScope.MatchString(escapedPath) {
+		return verdict
+	}
+	plain := npmScope.ReplaceAllString(escapedPath, "$1/")
+	if second := m.request(t, method, plain); second.Allowed {
+		second.Path = plain
+		return second
+	}
+	return verdict
+}
+
+func (m *Matcher) request(t Target, method, escapedPath string) Verdict {
 	if verdict := m.Connection(t); !verdict.Limited {
 		return verdict
 	}
@@ -137,6 +159,12 @@ func (m *Matcher) AnyName(t Target) bool {
 	return m.judge(
 		func(r rule) bool { return r.HasPort(t.Port) && (r.Kind != httpmatch.AddressRange || r.HasAddr(t.Addr)) },
 		func(r rule) bool { return r.grants(t) && !r.limited() && (t.Direct || r.Kind == httpmatch.AnyHost) }).Allowed
+}
+
+// NamesAddress reports whether the sandbox's policy allows an address by a range of /8 or less. A wider one, such as
+// 0.0.0.0/0, says nothing of any address in particular.
+func (m *Matcher) NamesAddress(addr netip.Addr) bool {
+	return slices.ContainsFunc(m.own.allow, func(r rule) bool { return r.Range.Bits() >= 8 && r.Range.Contains(addr) })
 }
 
 // Injections returns the credentials for t, and the one header rule that fits it best: an exact name,
