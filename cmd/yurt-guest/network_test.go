@@ -139,8 +139,9 @@ func TestBaseTrustsTheTenantsCA(t *testing.T) {
 	prepare(other)
 	v.expect(t, curlRefuses, "60")
 
+	t.Run("FUSE", v.wantUsersMountReached)
 	t.Run("tools", func(t *testing.T) {
-		v.expect(t, `type -P npm g++ ssh ss pgrep | wc -l`, "5")
+		v.expect(t, `type -P npm g++ ssh ss pgrep jq rg tmux rsync zip file editor | wc -l`, "12")
 		v.expect(t, `find /usr/lib/python3.* -maxdepth 1 -name EXTERNALLY-MANAGED; find /usr/share/man -type f`, "")
 		v.expect(t, `ls /usr/lib/python3.*/json/__pycache__/decoder.*.pyc | wc -l`, "1")
 	})

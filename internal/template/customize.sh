@@ -20,6 +20,9 @@ chroot "$root" useradd --create-home --uid 1000 --user-group --groups sudo --she
 echo 'user ALL=(ALL:ALL) NOPASSWD: ALL' >"$root/etc/sudoers.d/user"
 chmod 0440 "$root/etc/sudoers.d/user"
 
+# fusermount looks here for what is mounted. An init system would make the link.
+ln -sf ../proc/self/mounts "$root/etc/mtab"
+
 # pip and npm install here, as any user.
 if [ -e "$root/usr/bin/npm" ]; then
 	mkdir -p "$root/usr/local/lib/node_modules"

@@ -96,7 +96,7 @@ def test_kill_takes_daemons_too(sandbox: Sandbox, home: str) -> None:
 
 
 def test_normal_end_leaves_background_children(sandbox: Sandbox) -> None:
-    pid = sh(sandbox, "sleep 600 >/dev/null 2>&1 & echo $!")
+    pid = sh(sandbox, "sleep 600 & echo $!")
     sh(sandbox, f"kill {pid}")  # which fails if it has gone
     eventually(lambda: not alive(sandbox, pid))  # and so it was reaped
 
@@ -105,12 +105,6 @@ def test_timeout_kills(sandbox: Sandbox) -> None:
     with pytest.raises(TimeoutException):
         sh(sandbox, "sleep 600 # timed", timeout=2)
     eventually(lambda: not any("timed" in p.args[-1] for p in sandbox.commands.list()))
-
-
-def test_timeout_kills_a_child_that_holds_the_output(sandbox: Sandbox) -> None:
-    with pytest.raises(TimeoutException):
-        sh(sandbox, "sleep 600 & exit 0 # held", timeout=3)
-    eventually(lambda: not any("held" in p.args[-1] for p in sandbox.commands.list()))
 
 
 def test_a_followers_timeout_spares_the_command(sandbox: Sandbox) -> None:

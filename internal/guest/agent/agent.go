@@ -54,6 +54,7 @@ func run() error {
 		{"loading modules", loadModules},
 		{"mounting the root", func() error { return mountRoot(&system) }},
 		{"mounting the kernel's file systems", mountSystem},
+		{"adding devices", addDevices},
 		{"tuning the kernel", tuneKernel},
 		{"limiting commands", limitCommands},
 		{"configuring the network", func() error { return configureNetwork(system.Own) }},

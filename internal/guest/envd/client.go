@@ -55,6 +55,7 @@ const (
 type Client struct {
 	http    *http.Client
 	baseURL string
+	exact   bool // see Exact
 	// Streams live long and are many, so their messages have the lower limit.
 	processes, processStreams processpb.ProcessClient
 	files, fileStreams        filesystempb.FilesystemClient

@@ -72,6 +72,18 @@ func (c *Client) WriteArchive(ctx context.Context, user, dir string, archive io.
 	return c.post(ctx, "/archive", user, dir, archive)
 }
 
+// ExactHeader asks the calls for archives to keep owners, setuid and the like, and hard links. An agent that can do so sends it back.
+const ExactHeader = "Yurt-Exact"
+
+var errNotExact = fault.New(fault.Unsupported, "the sandbox's agent is too old to keep the files' owners; upgrade its node, and build without the cache")
+
+// Exact returns a client whose ReadArchive and WriteArchive keep those, as a copy between guests must.
+func (c *Client) Exact() *Client {
+	exact := *c
+	exact.exact = true
+	return &exact
+}
+
 func (c *Client) post(ctx context.Context, route, user, path string, body io.Reader) error {
 	response, err := c.do(ctx, http.MethodPost, route, user, path, "", body)
 	if err != nil {
@@ -104,6 +116,9 @@ func (c *Client) do(ctx context.Context, method, route, user, path, byteRange st
 	if byteRange != "" {
 		request.Header.Set("Range", byteRange)
 	}
+	if c.exact {
+		request.Header.Set(ExactHeader, "true")
+	}
 	response, err := c.http.Do(request)
 	if err != nil {
 		return nil, unreachable(err)
@@ -111,6 +126,10 @@ func (c *Client) do(ctx context.Context, method, route, user, path, byteRange st
 	if response.StatusCode/100 != 2 {
 		defer response.Body.Close()
 		return nil, httpError(response)
+	}
+	if c.exact && response.Header.Get(ExactHeader) == "" {
+		defer response.Body.Close()
+		return nil, errNotExact
 	}
 	return response, nil
 }

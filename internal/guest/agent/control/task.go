@@ -4,15 +4,11 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
 	"net/http"
 	"os"
 	"strconv"
-	"sync"
 	"syscall"
 	"time"
-
-	"golang.org/x/sys/unix"
 
 	"github.com/yurt-sandbox/yurt/internal/guest"
 	"github.com/yurt-sandbox/yurt/internal/guest/agent/launch"
@@ -51,32 +47,8 @@ func (s *service) startTask(request guest.Task) error {
 }
 
 func (t *task) collect() {
-	defer t.process.Close()
-	var pumps sync.WaitGroup
-	pumps.Go(func() { pump(t.output.stdout, t.process.Stdout) })
-	pumps.Go(func() { pump(t.output.stderr, t.process.Stderr) })
-	exit := t.process.Wait()
-	// A child that keeps the pipes open must not keep the task alive.
-	deadline := time.Now().Add(lingerTime)
-	_ = t.process.Stdout.SetReadDeadline(deadline)
-	_ = t.process.Stderr.SetReadDeadline(deadline)
-	pumps.Wait()
-	t.output.end(exit)
-}
-
-// pump copies a pipe to its end or, once its deadline has passed, what it then holds.
-func pump(to io.Writer, pipe *os.File) {
-	if _, err := io.Copy(to, pipe); !errors.Is(err, os.ErrDeadlineExceeded) {
-		return
-	}
-	raw, err := pipe.SyscallConn()
-	if err != nil {
-		return
-	}
-	var held int
-	_ = raw.Control(func(fd uintptr) { held, _ = unix.IoctlGetInt(int(fd), unix.TIOCINQ) })
-	_ = pipe.SetReadDeadline(time.Time{})
-	_, _ = io.CopyN(to, pipe, int64(held))
+	t.process.CopyOutput(t.output.stdout, t.output.stderr, lingerTime)
+	t.output.end(t.process.Wait())
 }
 
 // disownTask lets the task of the sandbox that was forked run on as an ordinary process.

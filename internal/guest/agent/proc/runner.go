@@ -22,6 +22,9 @@ import (
 // defaultPath is Debian's for root, so that a command finds the same programs whoever runs it.
 const defaultPath = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 
+// defaultLocale is the one with UTF-8 that glibc and musl have built in.
+const defaultLocale = "C.UTF-8"
+
 // The errors of Start that are the caller's to fix.
 var (
 	ErrNotFound      = errors.New("command not found") // a shell's 127
@@ -115,7 +118,7 @@ func (r *Runner) Start(spec Spec) (*Process, error) {
 		}
 		dir = "/" // as login does for a user with no home
 	}
-	env := map[string]string{"PATH": defaultPath, "HOME": user.Home, "USER": user.Name, "LOGNAME": user.Name}
+	env := map[string]string{"PATH": defaultPath, "HOME": user.Home, "USER": user.Name, "LOGNAME": user.Name, "LANG": defaultLocale}
 	if spec.Terminal != nil {
 		env["TERM"] = "xterm-256color"
 	}

@@ -59,7 +59,7 @@ func (p *Process) openTerminal(size Size, user User) (tty *os.File, err error) {
 		return nil, err
 	}
 	var number uint32
-	err = p.controlTerminal(func(fd int) (err error) {
+	err = control(p.Terminal, func(fd int) (err error) {
 		number, err = unix.IoctlGetUint32(fd, unix.TIOCGPTN)
 		return cmp.Or(err, unix.IoctlSetPointerInt(fd, unix.TIOCSPTLCK, 0))
 	})
@@ -71,7 +71,17 @@ func (p *Process) openTerminal(size Size, user User) (tty *os.File, err error) {
 	if err != nil {
 		return nil, fmt.Errorf("opening %s: %w", name, err)
 	}
-	return os.NewFile(uintptr(fd), name), cmp.Or(unix.Fchown(fd, user.UID, -1), p.Resize(size))
+	return os.NewFile(uintptr(fd), name), cmp.Or(unix.Fchown(fd, user.UID, -1), useUTF8(fd), p.Resize(size))
+}
+
+// useUTF8 has a backspace erase a whole character, and not its last byte.
+func useUTF8(tty int) error {
+	settings, err := unix.IoctlGetTermios(tty, unix.TCGETS)
+	if err != nil {
+		return err
+	}
+	settings.Iflag |= unix.IUTF8
+	return unix.IoctlSetTermios(tty, unix.TCSETS, settings)
 }
 
 func (p *Process) Resize(size Size) error {
@@ -82,20 +92,12 @@ func (p *Process) Resize(size Size) error {
 		return fmt.Errorf("%w: a terminal has at most %d rows and columns", ErrInvalid, math.MaxUint16)
 	}
 	window := &unix.Winsize{Col: uint16(cmp.Or(size.Cols, 80)), Row: uint16(cmp.Or(size.Rows, 24))}
-	return p.controlTerminal(func(fd int) error { return unix.IoctlSetWinsize(fd, unix.TIOCSWINSZ, window) })
+	return control(p.Terminal, func(fd int) error { return unix.IoctlSetWinsize(fd, unix.TIOCSWINSZ, window) })
 }
 
-// ReadTerminalNow reads what the terminal holds without waiting, and returns 0 if that is nothing.
-func (p *Process) ReadTerminalNow(buffer []byte) (n int) {
-	_ = p.controlTerminal(func(fd int) (err error) { // every error means that there is no more
-		n, err = unix.Read(fd, buffer)
-		return err
-	})
-	return max(n, 0)
-}
-
-func (p *Process) controlTerminal(use func(fd int) error) error {
-	raw, err := p.Terminal.SyscallConn()
+// control lends a file's descriptor. File.Fd would make it blocking.
+func control(file *os.File, use func(fd int) error) error {
+	raw, err := file.SyscallConn()
 	if err != nil {
 		return err
 	}

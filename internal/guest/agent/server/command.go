@@ -6,7 +6,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"os"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -21,12 +20,11 @@ import (
 )
 
 const (
-	outputChunk = 64 << 10 // what a pipe holds
 	// A follower may be this many chunks behind before the command has to wait for it.
 	followerBacklog = 4
-	// A terminal holds far less, so more than this after the exit comes from background children.
-	maxChunksAfterExit = 64
-	endOfFileKey       = 0x04
+	// linger is for a child that passes on the command's own output, as in `exec > >(tee log)`, and ends just after it.
+	linger       = 250 * time.Millisecond
+	endOfFileKey = 0x04
 )
 
 // command hands a process's output to those who follow it. With no follower the output is dropped,
@@ -66,20 +64,27 @@ func (c *command) follow(ctx context.Context) <-chan *processpb.Event {
 	return f.events
 }
 
-func (c *command) publish(output func([]byte) *processpb.Output, data []byte) {
-	c.mu.Lock()
-	followers := c.followers
-	c.mu.Unlock()
-	if len(followers) == 0 || len(data) == 0 {
-		return
+// publisher hands what is written to it to a command's followers, as one of its streams.
+type publisher struct {
+	*command
+	output func([]byte) *processpb.Output
+}
+
+func (p publisher) Write(data []byte) (int, error) {
+	p.mu.Lock()
+	followers := p.followers
+	p.mu.Unlock()
+	if len(followers) == 0 {
+		return len(data), nil
 	}
-	event := &processpb.Event{Kind: &processpb.Event_Data{Data: output(bytes.Clone(data))}}
+	event := &processpb.Event{Kind: &processpb.Event_Data{Data: p.output(bytes.Clone(data))}}
 	for _, f := range followers {
 		select {
 		case f.events <- event:
 		case <-f.left:
 		}
 	}
+	return len(data), nil
 }
 
 func asStdout(data []byte) *processpb.Output {
@@ -96,21 +101,15 @@ func asTerminal(data []byte) *processpb.Output {
 
 // run publishes the output, and returns when the command has ended.
 func (c *command) run() {
-	notice, newline := asStderr, "\n"
+	stdout, stderr, newline := publisher{c, asStdout}, publisher{c, asStderr}, "\n"
 	if c.Terminal != nil {
-		notice, newline = asTerminal, "\r\n"
-		c.pumpTerminal()
-	} else {
-		var stderr sync.WaitGroup
-		stderr.Go(func() { c.pump(c.Stderr, asStderr) })
-		c.pump(c.Stdout, asStdout)
-		stderr.Wait()
+		stdout.output, stderr.output, newline = asTerminal, asTerminal, "\r\n"
 	}
+	c.CopyOutput(stdout, stderr, linger)
 	exit := c.Wait()
 	if exit.OOM {
-		c.publish(notice, []byte(proc.OOMMessage+newline)) // the SDKs' exceptions show only output
+		_, _ = stderr.Write([]byte(proc.OOMMessage + newline)) // the SDKs' exceptions show only output
 	}
-	c.Close()
 
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -119,38 +118,6 @@ func (c *command) run() {
 		close(f.events)
 	}
 	c.followers = nil
-}
-
-var outputBuffers = sync.Pool{New: func() any { return new([outputChunk]byte) }}
-
-func (c *command) pump(from *os.File, output func([]byte) *processpb.Output) {
-	buffer := outputBuffers.Get().(*[outputChunk]byte)
-	defer outputBuffers.Put(buffer)
-	for {
-		n, err := from.Read(buffer[:])
-		c.publish(output, buffer[:n])
-		if err != nil {
-			return
-		}
-	}
-}
-
-// pumpTerminal stops at the command's exit even if background children still have the terminal
-// open, as logging out does.
-func (c *command) pumpTerminal() {
-	go func() {
-		<-c.Done()
-		_ = c.Terminal.SetReadDeadline(time.Unix(1, 0)) // it fails if the terminal is closed already
-	}()
-	c.pump(c.Terminal, asTerminal)
-	buffer := make([]byte, 4096)
-	for range maxChunksAfterExit {
-		n := c.ReadTerminalNow(buffer)
-		if n == 0 {
-			return
-		}
-		c.publish(asTerminal, buffer[:n])
-	}
 }
 
 func endEvent(exit guest.Exit, timedOut bool) *processpb.Ended {
@@ -178,7 +145,7 @@ func (c *command) ended() *processpb.Ended {
 	return c.end
 }
 
-// running is true while the command, or a child that holds its output open, can still be killed.
+// running is true while the command can still be killed. Until its output is delivered, that goes for its children too.
 func (c *command) running() bool { return !c.killed.Load() && c.ended() == nil && c.Alive() }
 
 // write sends input, and waits while the command does not take it.

@@ -56,9 +56,11 @@ func (s *commands) Start(ctx context.Context, request *processpb.StartRequest, s
 }
 
 // killTimers enforces both kinds of timeout, whether or not anybody still follows the command.
-// They run until it is over, which is when it has exited and its output is closed.
 func killTimers(ctx context.Context, c *command) (timers []*time.Timer) {
 	kill := func() {
+		if c.Exited() { // it only waits for a slow follower, and the children that it has left live on
+			return
+		}
 		c.timedOut.Store(true)
 		if err := c.Kill(); err != nil {
 			slog.Error("killing a command at its timeout", "pid", c.PID, "error", err)

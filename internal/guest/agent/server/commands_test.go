@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"net/http"
 	"os"
 	"path/filepath"
@@ -155,25 +156,53 @@ func TestSilentStreamsAreKeptAlive(t *testing.T) {
 	must(t, a.Signal(t.Context(), pid, int(syscall.SIGKILL)))
 }
 
-func TestBothTimeoutsKillAChildThatHoldsTheOutput(t *testing.T) {
-	const script, limit = `sleep 600 & exit 0`, time.Second
+func TestCommandEndsThoughItsChildKeepsTheOutput(t *testing.T) {
+	a, dir := newAgent(t), t.TempDir()
+	// The child writes more than a pipe holds, to both streams, once the command has ended.
+	parent := a.shell(`(until [ -e gate ]; do sleep 0.05; done; seq 100000 && seq 100000 >&2 && touch done) & seq 100000; exit 3`, envd.Command{Dir: dir})
+	defer syscall.Kill(-parent.PID, syscall.SIGKILL) //nolint:errcheck // only tidying
+	out, _, exit := a.finish(parent)
+	equal(t, strings.Count(out, "\n"), 100000)
+	equal(t, exit, envd.Exit{Code: 3})
+	must(t, os.WriteFile(dir+"/gate", nil, 0o600))
+	eventually(t, "the child to write on", func() bool { return exists(dir + "/done") })
+}
+
+func TestCommandEndsThoughItsChildNeverStopsWriting(t *testing.T) {
 	a := newAgent(t)
-	ctx, cancel := context.WithTimeout(t.Context(), limit) // as the SDKs send theirs
+	parent := a.shell(`yes >&2 & echo last`, envd.Command{})
+	defer syscall.Kill(-parent.PID, syscall.SIGKILL) //nolint:errcheck // only tidying
+	var out strings.Builder
+	exit, err := parent.Wait(&out, io.Discard)
+	must(t, err)
+	equal(t, out.String(), "last\n")
+	equal(t, exit, envd.Exit{})
+}
+
+func TestDeadlineOfTheCallKillsTheCommand(t *testing.T) {
+	a := newAgent(t)
+	ctx, cancel := context.WithTimeout(t.Context(), time.Second) // as the SDKs send their timeout
 	defer cancel()
 	stream, err := processpb.NewProcessClient(http.DefaultClient, a.url).Start(ctx,
-		&processpb.StartRequest{Process: &processpb.Config{Cmd: "sh", Args: []string{"-c", script}}})
+		&processpb.StartRequest{Process: &processpb.Config{Cmd: "sleep", Args: []string{"600"}}})
 	must(t, err)
 	equal(t, stream.Receive(), true)
-	pid := int(stream.Msg().GetEvent().GetStart().GetPid())
-	defer syscall.Kill(-pid, syscall.SIGKILL) //nolint:errcheck // only tidying
-
-	_, _, exit := a.finish(a.shell(script, envd.Command{Timeout: limit}))
-	equal(t, exit.TimedOut, true)
-	// The output ends only when the child has died.
-	ctx, cancel = context.WithTimeout(t.Context(), 20*time.Second)
-	defer cancel()
-	again, err := a.Attach(ctx, pid)
+	again, err := a.Attach(t.Context(), int(stream.Msg().GetEvent().GetStart().GetPid()))
 	must(t, err)
-	_, _, exit = a.finish(again)
+	_, _, exit := a.finish(again)
 	equal(t, exit.TimedOut, true)
+}
+
+func TestTextIsUTF8(t *testing.T) {
+	a := newAgent(t)
+	out, _, _ := a.finish(a.shell(`printf é | wc -m`, envd.Command{}))
+	equal(t, out, "1\n")
+	out, _, _ = a.finish(a.shell(`printf é | wc -m`, envd.Command{Env: map[string]string{"LANG": "C"}}))
+	equal(t, out, "2\n")
+
+	shell := a.shell(`read line; echo "got <$line>"`, envd.Command{Terminal: &envd.Size{}})
+	must(t, a.SendInput(t.Context(), shell.PID, []byte("aé\x7fb\n")))
+	if out, _, _ := a.finish(shell); !strings.Contains(out, "got <ab>") {
+		t.Errorf("after a backspace over é: %q", out)
+	}
 }

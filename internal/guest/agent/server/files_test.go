@@ -4,6 +4,7 @@ import (
 	"archive/tar"
 	"bytes"
 	"context"
+	"fmt"
 	"io"
 	"net/http"
 	"os"
@@ -15,6 +16,7 @@ import (
 
 	"github.com/yurt-sandbox/yurt/internal/fault"
 	"github.com/yurt-sandbox/yurt/internal/guest/envd"
+	"github.com/yurt-sandbox/yurt/internal/guest/envd/filesystempb"
 )
 
 func (a agent) read(path string) string {
@@ -168,6 +170,38 @@ func TestRecursiveWatch(t *testing.T) {
 	await("z/b/file", "create")
 	must(t, os.Remove(dir+"/z/b/file"))
 	await("z/b/file", "remove")
+}
+
+func TestOnlyAnExactArchiveKeepsLinksAndSpecialBits(t *testing.T) {
+	a, from := newAgent(t), t.TempDir()
+	a.finish(a.shell("mkdir sticky; touch first; ln first second; chmod 1777 sticky; chmod 4755 first", envd.Command{Dir: from}))
+	for client, want := range map[*envd.Client]string{a.Client: "1 755\n777\n", a.Exact(): "2 4755\n1777\n"} {
+		to := t.TempDir()
+		archive, err := client.ReadArchive(t.Context(), "", from)
+		must(t, err)
+		must(t, client.WriteArchive(t.Context(), "", to, archive))
+		must(t, archive.Close())
+		got, _, _ := a.finish(a.shell("stat -c '%h %a' second; stat -c %a sticky", envd.Command{Dir: to}))
+		equal(t, got, want)
+	}
+}
+
+func TestAPollHasTheEventsOfAllThatWentBefore(t *testing.T) {
+	a, dir := newAgent(t), t.TempDir()
+	client := filesystempb.NewFilesystemClient(http.DefaultClient, a.url)
+	watcher, err := client.CreateWatcher(t.Context(), &filesystempb.WatchRequest{Path: dir, Recursive: true, IncludeEntry: true})
+	must(t, err)
+	for round := range 20 {
+		// The watch takes longer over an event than the loop does to cause it.
+		for i := range 200 {
+			must(t, os.Symlink("nowhere", fmt.Sprint(dir, "/", round, "-", i)))
+		}
+		reply, err := client.GetWatcherEvents(t.Context(), watcher)
+		must(t, err)
+		equal(t, len(reply.GetEvents()), 200)
+	}
+	_, err = client.RemoveWatcher(t.Context(), watcher)
+	must(t, err)
 }
 
 func TestWatchesAreLimited(t *testing.T) {

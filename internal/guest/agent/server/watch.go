@@ -40,6 +40,7 @@ type watch struct {
 	named   string // as the caller knows it
 	request *filesystempb.WatchRequest
 	notify  *fsnotify.Watcher
+	barrier *barrier
 	dirs    map[string]bool
 	// rewriting has the directories in which a file is being renamed over the one that it rewrites.
 	rewriting map[string]bool
@@ -63,7 +64,10 @@ func startWatch(path string, request *filesystempb.WatchRequest) (*watch, error)
 	if w.notify, err = fsnotify.NewWatcher(); err != nil {
 		return nil, err
 	}
-	if err := w.add(root, false); err != nil {
+	if err = w.add(root, false); err == nil {
+		w.barrier, err = newBarrier(w.notify)
+	}
+	if err != nil {
 		w.stop()
 		return nil, err
 	}
@@ -71,6 +75,7 @@ func startWatch(path string, request *filesystempb.WatchRequest) (*watch, error)
 		w.err = w.run()
 		w.stop()
 		close(w.events)
+		w.barrier.close()
 	}()
 	return w, nil
 }
@@ -165,7 +170,7 @@ func (w *watch) hides(event fsnotify.Event) bool {
 }
 
 func (w *watch) handle(event fsnotify.Event) error {
-	if w.hides(event) {
+	if w.barrier.takes(event) || w.hides(event) {
 		return nil
 	}
 	if err := w.emit(event.Name, event.Op); err != nil || !w.request.GetRecursive() {

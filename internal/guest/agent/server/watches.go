@@ -108,6 +108,7 @@ func (s *files) GetWatcherEvents(_ context.Context, request *filesystempb.Watche
 	if err != nil {
 		return nil, err
 	}
+	w.barrier.wait()
 	reply := &filesystempb.EventsResponse{}
 	for len(reply.Events) < maxPendingEvents {
 		select {
