@@ -1446,6 +1446,11 @@ components:
       additionalProperties: false
       required: [base]
       properties:
+        stages:
+          description: Built first, in order, only for the files that later steps copy from them. Their steps count towards the 200.
+          type: array
+          maxItems: 20
+          items: { $ref: "#/components/schemas/Stage" }
         base: { $ref: "#/components/schemas/Base" }
         steps: { type: array, maxItems: 200, items: { $ref: "#/components/schemas/Step" } }
         escape:
@@ -1464,12 +1469,21 @@ components:
         start: *program
         ready: *program
 
+    Stage:
+      type: object
+      additionalProperties: false
+      required: [name, base]
+      properties:
+        name: { type: string }
+        base: { $ref: "#/components/schemas/Base" }
+        steps: { type: array, items: { $ref: "#/components/schemas/Step" } }
+
     Base:
       description: Give exactly one of `image`, `archive`, `template` and `sandbox`.
       type: object
       additionalProperties: false
       properties:
-        image: { type: string, description: An image in a registry. }
+        image: { type: string, description: "An image in a registry, or `scratch` for no files." }
         registry_secret: { type: string, description: The name of the secret to log in to it with. }
         archive: { type: string, description: "An upload that `docker save` wrote, or an OCI layout." }
         template: { type: string, description: "A built-in one, NAME[:TAG] or a build's id." }
@@ -1498,16 +1512,30 @@ components:
         shell: { type: string, description: A line for /bin/sh. }
         argv: { type: array, items: { type: string } }
         user: { type: string, description: Runs this one command in place of the current user. }
+        caches: { type: array, maxItems: 20, items: { $ref: "#/components/schemas/Cache" } }
 
-    CopyStep:
-      description: Puts files into the guest, by Docker's rules.
+    Cache:
+      description: A directory that the steps of a stage share, and that is no part of the result.
       type: object
       additionalProperties: false
-      required: [upload, to]
+      required: [target]
+      properties:
+        target: { type: string, description: Where the command finds it. What is there already is hidden meanwhile. }
+        id: { type: string, description: Tells which caches are the same. The target by default. }
+        uid: { type: integer, minimum: 0, x-go-name: UID }
+        gid: { type: integer, minimum: 0, x-go-name: GID }
+        mode: { type: integer, minimum: 0, maximum: 511, description: "By default 493, which is 0755." }
+
+    CopyStep:
+      description: Puts files into the guest, by Docker's rules. Give `upload` or `stage`.
+      type: object
+      additionalProperties: false
+      required: [to]
       x-go-type-skip-optional-pointer: false
       properties:
         upload: { type: string, description: "A tar archive, gzipped or not." }
-        sources: { type: array, items: { type: string }, description: Paths or patterns in it. All of it by default. }
+        stage: { type: string, description: "An earlier stage, whose files keep their owners and modes." }
+        sources: { type: array, items: { type: string }, description: Paths or patterns in it. All of an upload by default. }
         to: { type: string }
         owner: { type: string, description: "USER or USER:GROUP. By default root, or with `as_user` the current user." }
         as_user: { type: boolean, default: false }

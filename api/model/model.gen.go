@@ -12,7 +12,7 @@ type Base struct {
 	// Archive An upload that `docker save` wrote, or an OCI layout.
 	Archive string `json:"archive,omitempty,omitzero"`
 
-	// Image An image in a registry.
+	// Image An image in a registry, or `scratch` for no files.
 	Image string `json:"image,omitempty,omitzero"`
 
 	// RegistrySecret The name of the secret to log in to it with.
@@ -121,6 +121,21 @@ type BuildRequest struct {
 	VCPUs    int    `json:"vcpus,omitempty,omitzero"`
 }
 
+// Cache A directory that the steps of a stage share, and that is no part of the result.
+type Cache struct {
+	GID int `json:"gid,omitempty,omitzero"`
+
+	// ID Tells which caches are the same. The target by default.
+	ID string `json:"id,omitempty,omitzero"`
+
+	// Mode By default 493, which is 0755.
+	Mode int `json:"mode,omitempty,omitzero"`
+
+	// Target Where the command finds it. What is there already is hidden meanwhile.
+	Target string `json:"target"`
+	UID    int    `json:"uid,omitempty,omitzero"`
+}
+
 // Caller defines model for Caller.
 type Caller struct {
 	ExpiresAt time.Time `json:"expires_at,omitempty,omitzero"`
@@ -212,7 +227,7 @@ type CommandRequest struct {
 	User string `json:"user,omitempty,omitzero"`
 }
 
-// CopyStep Puts files into the guest, by Docker's rules.
+// CopyStep Puts files into the guest, by Docker's rules. Give `upload` or `stage`.
 type CopyStep struct {
 	AsUser bool `json:"as_user,omitempty,omitzero"`
 
@@ -222,12 +237,15 @@ type CopyStep struct {
 	// Owner USER or USER:GROUP. By default root, or with `as_user` the current user.
 	Owner string `json:"owner,omitempty,omitzero"`
 
-	// Sources Paths or patterns in it. All of it by default.
+	// Sources Paths or patterns in it. All of an upload by default.
 	Sources []string `json:"sources,omitempty,omitzero"`
-	To      string   `json:"to"`
+
+	// Stage An earlier stage, whose files keep their owners and modes.
+	Stage string `json:"stage,omitempty,omitzero"`
+	To    string `json:"to"`
 
 	// Upload A tar archive, gzipped or not.
-	Upload string `json:"upload"`
+	Upload string `json:"upload,omitempty,omitzero"`
 }
 
 // CreateRequest A size that is zero or left out is the pool's. A size that no pool has makes the start cold.
@@ -612,6 +630,9 @@ type Recipe struct {
 	// Ready A program and its arguments. Absent keeps the base's, and empty removes it.
 	Ready []string `json:"ready,omitzero"`
 
+	// Stages Built first, in order, only for the files that later steps copy from them. Their steps count towards the 200.
+	Stages []Stage `json:"stages,omitempty,omitzero"`
+
 	// Start A program and its arguments. Absent keeps the base's, and empty removes it.
 	Start []string `json:"start,omitzero"`
 	Steps []Step   `json:"steps,omitempty,omitzero"`
@@ -655,7 +676,8 @@ type Rewrapped struct {
 
 // RunStep A command that must exit with 0. Give `shell` or `argv`.
 type RunStep struct {
-	Argv []string `json:"argv,omitempty,omitzero"`
+	Argv   []string `json:"argv,omitempty,omitzero"`
+	Caches []Cache  `json:"caches,omitempty,omitzero"`
 
 	// Shell A line for /bin/sh.
 	Shell string `json:"shell,omitempty,omitzero"`
@@ -935,6 +957,14 @@ type SnapshotRequest struct {
 	Name string `json:"name,omitempty,omitzero"`
 }
 
+// Stage defines model for Stage.
+type Stage struct {
+	// Base Give exactly one of `image`, `archive`, `template` and `sandbox`.
+	Base  Base   `json:"base"`
+	Name  string `json:"name"`
+	Steps []Step `json:"steps,omitempty,omitzero"`
+}
+
 // Start How the sandbox came to be. Only the reply to the create, fork or resume that started it has this, and the event of a start.
 type Start struct {
 	// ColdReason Why the create had to wait.
@@ -947,7 +977,7 @@ type Step struct {
 	// Arg For later steps alone.
 	Arg []Variable `json:"arg,omitempty,omitzero"`
 
-	// Copy Puts files into the guest, by Docker's rules.
+	// Copy Puts files into the guest, by Docker's rules. Give `upload` or `stage`.
 	Copy *CopyStep `json:"copy,omitempty"`
 
 	// Env For later steps and for the template.

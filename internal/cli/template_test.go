@@ -141,11 +141,11 @@ func TestMistakesInABuildAreNamedBeforeAnyRequest(t *testing.T) {
 		"--archive .":                  "not a regular file",
 		"Dockerfile":                   "--file",
 		t.TempDir():                    "there is no",
-		"-f -":                         "line 2: VOLUME",
+		"-f -":                         "line 2: ONBUILD",
 	} {
 		_, stderr, status := runAgainst(t, func(_ http.ResponseWriter, r *http.Request) {
 			t.Errorf("%s made a request: %s", line, r.URL)
-		}, "FROM a\nVOLUME /a", strings.Split("template build web "+line, " ")...)
+		}, "FROM a\nONBUILD RUN a", strings.Split("template build web "+line, " ")...)
 		if status == 0 || !strings.Contains(stderr, want) {
 			t.Errorf("%s: status %d, %q; want %q", line, status, stderr, want)
 		}

@@ -2,6 +2,7 @@ package dockerfile
 
 import (
 	"regexp"
+	"slices"
 	"strings"
 
 	"github.com/moby/buildkit/frontend/dockerfile/parser"
@@ -13,7 +14,7 @@ import (
 const runScript = `f=$(mktemp) && printf %s "$1" >"$f" && chmod 700 "$f" && "$f"; status=$?; rm -f "$f"; exit $status`
 
 func (t *translator) run() error {
-	var run recipe.Run
+	run := recipe.Run{User: t.stage.runAs}
 	line, heredocs := t.now.words[0], t.now.Heredocs
 	switch {
 	case t.now.Attributes["json"]:
@@ -25,13 +26,46 @@ func (t *translator) run() error {
 			return invalid("the script of RUN is empty")
 		}
 	default:
-		run.Shell = squeeze(line)
+		run.Shell = t.line()
 		for _, heredoc := range heredocs {
 			run.Shell += "\n" + heredoc.Content + heredoc.Name
 		}
 	}
+	if t.stage.shell != nil && run.Shell != "" {
+		run.Shell, run.Argv = "", t.inShell(run.Shell)
+	}
+	for _, mount := range t.now.mounts {
+		cache, err := t.cache(mount)
+		if err != nil {
+			return err
+		}
+		run.Caches = append(run.Caches, cache)
+	}
 	t.add(recipe.Step{Run: &run})
 	return nil
+}
+
+func (t *translator) shell() error {
+	if !t.now.Attributes["json"] {
+		return invalid(`write SHELL ["PROGRAM", "ARGUMENT", ...]`)
+	}
+	t.stage.shell = t.now.words
+	return nil
+}
+
+func (t *translator) inShell(line string) []string {
+	if t.stage.shell == nil {
+		return recipe.Shell(line)
+	}
+	return append(slices.Clone(t.stage.shell), line)
+}
+
+// line returns a command in shell form. Blanks may matter to a SHELL, which can be any program.
+func (t *translator) line() string {
+	if t.stage.shell != nil {
+		return t.now.words[0]
+	}
+	return squeeze(t.now.words[0])
 }
 
 func contentOf(heredoc parser.Heredoc) string {
@@ -42,12 +76,14 @@ func contentOf(heredoc parser.Heredoc) string {
 }
 
 func (t *translator) cmd() error {
-	t.Recipe.Cmd = t.command()
+	t.stage.cmd, t.stage.ownCmd = t.command(), true
 	return nil
 }
 
 func (t *translator) entrypoint() error {
-	t.Recipe.Entrypoint = t.command()
+	if t.stage.entrypoint = t.command(); !t.stage.ownCmd {
+		t.stage.cmd = nil
+	}
 	return nil
 }
 
@@ -56,7 +92,7 @@ func (t *translator) command() []string {
 	if t.now.Attributes["json"] {
 		return append([]string{}, t.now.words...)
 	}
-	return recipe.Shell(squeeze(t.now.words[0]))
+	return t.inShell(t.line())
 }
 
 // shellToken matches blanks, or a piece of a command whose end is certain without a shell's parser.

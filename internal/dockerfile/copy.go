@@ -20,10 +20,13 @@ func (t *translator) copy() error {
 	if len(words) < 2 || len(t.now.Heredocs) > 0 && parser.MustParseHeredoc(words[len(words)-1]) != nil {
 		return invalid("write %s SOURCE... DESTINATION", t.now.name)
 	}
-	step := &recipe.Copy{Sources: []string{everyItem}, To: words[len(words)-1], Owner: t.now.flags["--chown"]}
+	step := &recipe.Copy{To: words[len(words)-1], Owner: t.now.flags["--chown"]}
 	mode, err := t.mode()
 	if err := cmp.Or(err, t.stage.check(step.To), t.stage.check(step.Owner)); err != nil {
 		return err
+	}
+	if step.Mode = mode; t.now.flags["--from"] != "" {
+		return t.copyFrom(step, words[:len(words)-1])
 	}
 	upload, heredocs := &Upload{}, t.now.Heredocs
 	for _, word := range words[:len(words)-1] {
@@ -40,14 +43,36 @@ func (t *translator) copy() error {
 		upload.items = append(upload.items, items...)
 	}
 	upload.context = t.context
-	var flattened bool
-	if step.Upload, flattened, err = upload.measure(); err != nil {
+	return t.addCopy(step, upload)
+}
+
+func (t *translator) addCopy(step *recipe.Copy, upload *Upload) error {
+	name, flattened, err := upload.measure()
+	if err != nil {
 		return err
 	}
 	if flattened {
 		t.notice("ADD does not keep the owners, or the setuid, setgid and sticky bits, in an archive; to keep them, COPY it and RUN tar")
 	}
-	step.Mode, t.Uploads[step.Upload] = mode, upload
+	step.Upload, step.Sources, t.Uploads[name] = name, []string{recipe.EveryItem}, upload
+	t.add(recipe.Step{Copy: step})
+	return nil
+}
+
+func (t *translator) copyFrom(step *recipe.Copy, sources []string) (err error) {
+	if len(t.now.Heredocs) > 0 {
+		return invalid("COPY --from takes no heredoc")
+	}
+	if step.Stage, err = t.source(t.now.flags["--from"]); err != nil {
+		return err
+	}
+	for _, word := range sources {
+		source, err := t.stage.expand(word)
+		if err != nil {
+			return err
+		}
+		step.Sources = append(step.Sources, source)
+	}
 	t.add(recipe.Step{Copy: step})
 	return nil
 }

@@ -41,10 +41,13 @@ type Plan struct {
 type translator struct {
 	Plan
 	options Options
-	// global holds the arguments before FROM, and stage the variables after it.
-	global, stage *scope
-	context       *buildContext
-	now           instruction
+	// global holds the arguments before the first FROM.
+	global *scope
+	// stages are all so far, with those that only stand for the image of a COPY --from. stage is the one that is being read.
+	stages  []*stage
+	stage   *stage
+	context *buildContext
+	now     instruction
 }
 
 // instruction is one of the Dockerfile's, with its lines joined.
@@ -53,6 +56,8 @@ type instruction struct {
 	name  string
 	words []string
 	flags map[string]string
+	// mounts are the values of --mount, the one flag that may be repeated.
+	mounts []string
 }
 
 func invalid(format string, args ...any) error { return fault.New(fault.Invalid, format, args...) }
@@ -70,19 +75,20 @@ func Parse(r io.Reader, options Options) (*Plan, error) {
 	t := &translator{options: options, global: globalScope(parsed.EscapeToken, options.Args)}
 	t.Recipe.Escape, t.Uploads = string(parsed.EscapeToken), map[recipe.Upload]*Upload{}
 	for _, node := range parsed.AST.Children {
-		if err := t.translate(node); err != nil {
-			code, message := fault.Invalid, err.Error() // the files are the user's own, so their errors may be shown
-			if known, ok := errors.AsType[*fault.Error](err); ok {
-				code = known.Code
-			}
-			return nil, fault.New(code, "Dockerfile line %d: %s", node.StartLine, message)
+		if err := atLine(node.StartLine, t.translate(node)); err != nil && (t.stage == nil || t.now.name == "FROM") {
+			return nil, err
+		} else if err != nil && t.stage.err == nil {
+			t.stage.err = err
 		}
 	}
 	if t.stage == nil {
 		return nil, invalid("the Dockerfile has no FROM; begin it with one, such as FROM debian:13")
 	}
+	if err := t.gather(); err != nil {
+		return nil, err
+	}
 	for _, name := range slices.Sorted(maps.Keys(options.Args)) {
-		if !t.global.declared[name] && !t.stage.declared[name] {
+		if !t.global.declared[name] && !slices.ContainsFunc(t.stages, func(s *stage) bool { return s.declared[name] }) {
 			return nil, invalid("the build argument %.100q is not used; add ARG %[1]s to the Dockerfile, or leave it out", name)
 		}
 	}
@@ -90,6 +96,17 @@ func Parse(r io.Reader, options Options) (*Plan, error) {
 		return nil, err
 	}
 	return &t.Plan, nil
+}
+
+func atLine(line int, err error) error {
+	if err == nil {
+		return nil
+	}
+	code := fault.Invalid
+	if known, ok := errors.AsType[*fault.Error](err); ok {
+		code = known.Code
+	}
+	return fault.New(code, "Dockerfile line %d: %s", line, err) // the files are the user's own, so their errors may be shown
 }
 
 // readText returns UTF-8 with Unix line ends. A heredoc would keep its carriage returns, and they break scripts.
@@ -134,31 +151,29 @@ var instructions = map[string]struct {
 	translate func(*translator) error
 	flags     []string
 }{
-	"FROM":       {(*translator).from, []string{"--platform"}},
-	"RUN":        {(*translator).run, nil},
-	"COPY":       {(*translator).copy, []string{"--chown", "--chmod"}},
-	"ADD":        {(*translator).copy, []string{"--chown", "--chmod"}},
-	"ENV":        {(*translator).env, nil},
-	"ARG":        {(*translator).arg, nil},
-	"WORKDIR":    {(*translator).workDir, nil},
-	"USER":       {(*translator).user, nil},
-	"CMD":        {(*translator).cmd, nil},
-	"ENTRYPOINT": {(*translator).entrypoint, nil},
-	"LABEL":      {(*translator).metadata, nil},
-	"MAINTAINER": {(*translator).metadata, nil},
-	"EXPOSE":     {(*translator).metadata, nil},
+	"FROM":        {(*translator).from, []string{"--platform"}},
+	"RUN":         {(*translator).run, []string{"--mount"}},
+	"COPY":        {(*translator).copy, []string{"--chown", "--chmod", "--link", "--from"}},
+	"ADD":         {(*translator).copy, []string{"--chown", "--chmod", "--link"}},
+	"ENV":         {(*translator).env, nil},
+	"ARG":         {(*translator).arg, nil},
+	"WORKDIR":     {(*translator).workDir, nil},
+	"USER":        {(*translator).user, nil},
+	"CMD":         {(*translator).cmd, nil},
+	"ENTRYPOINT":  {(*translator).entrypoint, nil},
+	"SHELL":       {(*translator).shell, nil},
+	"VOLUME":      {(*translator).volume, nil},
+	"HEALTHCHECK": {(*translator).metadata, []string{"--interval", "--timeout", "--start-period", "--start-interval", "--retries"}},
+	"STOPSIGNAL":  {(*translator).metadata, nil},
+	"LABEL":       {(*translator).metadata, nil},
+	"MAINTAINER":  {(*translator).metadata, nil},
+	"EXPOSE":      {(*translator).metadata, nil},
 }
 
 // instead says what to do without a part of Docker's language.
 var instead = map[string]string{
-	"HEALTHCHECK": "give the template a readiness check",
-	"ONBUILD":     "put the instruction into the Dockerfile that builds on this template",
-	"SHELL":       `name the shell in each command, as in RUN ["bash", "-c", "..."]`,
-	"STOPSIGNAL":  "set kill_signal in the job",
-	"VOLUME":      "remove it, since all of a sandbox's files are on its own disk",
-	"--from":      "a build has one stage, so build that image elsewhere and name it in FROM",
-	"--mount":     "remove it: steps are cached whole, and the build's credentials are injected into its requests",
-	"--network":   "give the build an egress policy",
+	"ONBUILD":   "put the instruction into the Dockerfile that builds on this template",
+	"--network": "give the build an egress policy",
 }
 
 func (t *translator) translate(node *parser.Node) error {
@@ -180,6 +195,9 @@ func (t *translator) translate(node *parser.Node) error {
 			return unsupported("%s %s is not supported; %s", name, flag, instead[flag])
 		case !slices.Contains(known.flags, flag):
 			return unsupported("%s %.40s is not supported; remove it", name, flag)
+		case flag == "--link": // it only helps Docker's cache
+		case flag == "--mount":
+			t.now.mounts = append(t.now.mounts, value)
 		case value == "" || t.now.flags[flag] != "":
 			return invalid("give %s once, as %[1]s=VALUE", flag)
 		}
@@ -197,7 +215,7 @@ func (t *translator) translate(node *parser.Node) error {
 func (t *translator) add(step recipe.Step) {
 	words := strings.Fields(t.now.Original)
 	step.Text = fmt.Sprintf("line %d: %s %.300s", t.now.StartLine, t.now.name, strings.Join(words[1:], " "))
-	t.Recipe.Steps = append(t.Recipe.Steps, step)
+	t.stage.Steps = append(t.stage.Steps, step)
 }
 
 func (t *translator) notice(format string, args ...any) {
@@ -209,36 +227,26 @@ func (t *translator) metadata() error {
 	return nil
 }
 
-func (t *translator) from() error {
-	words := t.now.words
-	switch {
-	case t.stage != nil:
-		return unsupported("a second FROM is not supported; %s", instead["--from"])
-	case len(words) != 1 && (len(words) != 3 || !strings.EqualFold(words[1], "AS")):
-		return invalid("write FROM IMAGE, or FROM IMAGE AS NAME")
-	}
-	image, imageErr := t.global.expand(words[0])
-	platform, platformErr := t.global.expand(t.now.flags["--platform"])
-	switch err := errors.Join(imageErr, platformErr); {
-	case err != nil:
-		return err
-	case image == "":
-		return invalid("FROM %.100s names no image; give the argument a value", words[0])
-	case image == "scratch":
-		return unsupported("FROM scratch is not supported; build that image elsewhere, and name it or its archive")
-	case !slices.Contains([]string{"", "linux", "amd64", "linux/amd64", "linux/amd64/v1", "linux/x86_64"}, strings.ToLower(platform)):
-		return unsupported("FROM --platform=%.40s is not supported; sandboxes run linux/amd64", platform)
-	}
-	t.Recipe.Base.Image, t.stage = image, t.global.newStage()
-	return nil
-}
-
 func (t *translator) workDir() error {
 	t.add(recipe.Step{WorkDir: t.now.words[0]})
 	return t.stage.check(t.now.words[0])
 }
 
 func (t *translator) user() error {
+	t.stage.runAs = ""
 	t.add(recipe.Step{User: &recipe.User{Name: t.now.words[0]}})
 	return t.stage.check(t.now.words[0])
+}
+
+// volume makes the directories, as starting a container would. They are on the sandbox's disk, like all else.
+func (t *translator) volume() error {
+	for _, dir := range t.now.words {
+		if err := t.stage.check(dir); err != nil {
+			return err
+		}
+		if err := t.addCopy(&recipe.Copy{To: dir + "/"}, &Upload{}); err != nil {
+			return err
+		}
+	}
+	return nil
 }

@@ -24,9 +24,6 @@ import (
 	"github.com/yurt-sandbox/yurt/internal/tarfile"
 )
 
-// everyItem matches the items of an upload, each of which is at NUMBER/NAME.
-const everyItem = "*/*"
-
 // fixedTime keeps a fresh checkout from missing the cache. It is not 1970, which ZIP files, and so Python's wheels, cannot hold.
 var fixedTime = time.Date(2000, 1, 1, 0, 0, 0, 0, time.UTC)
 

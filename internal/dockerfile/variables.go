@@ -1,7 +1,6 @@
 package dockerfile
 
 import (
-	"cmp"
 	"maps"
 	"slices"
 	"strings"
@@ -125,7 +124,10 @@ func (t *translator) env() error {
 
 // arg makes a step of each argument that has a value, since each sees the one before it.
 func (t *translator) arg() (err error) {
-	s := cmp.Or(t.stage, t.global)
+	s := t.global
+	if t.stage != nil {
+		s = t.stage.scope
+	}
 	for _, word := range t.now.words {
 		name, word, hasDefault := strings.Cut(word, "=")
 		if name == "" {
@@ -144,7 +146,7 @@ func (t *translator) arg() (err error) {
 		if s.declared[name] = true; !literal && !hasDefault {
 			continue
 		}
-		if s.args[name] = v; s == t.stage {
+		if s.args[name] = v; s != t.global {
 			t.add(recipe.Step{Arg: []recipe.Variable{{Name: name, Value: word, Literal: literal}}})
 		}
 	}

@@ -7,6 +7,7 @@ import (
 	"embed"
 	"fmt"
 	"io/fs"
+	"regexp"
 )
 
 const (
@@ -19,6 +20,12 @@ const (
 	// MemoryMiB is the least that a sandbox gets unless its creator or its pool chooses.
 	MemoryMiB = 1024
 )
+
+// e2bImage is the one from which E2B makes its own template.
+var e2bImage = regexp.MustCompile(`^(docker\.io/)?e2bdev/code-interpreter(:latest)?$`)
+
+// IsImage reports whether Template stands in for an image. That image's own server would need systemd.
+func IsImage(reference string) bool { return e2bImage.MatchString(reference) }
 
 //go:embed yurt_interpreter/*.py yurt_interpreter/*.cjs yurt_interpreter/*.sh
 var files embed.FS

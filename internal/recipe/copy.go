@@ -13,6 +13,9 @@ import (
 	"github.com/yurt-sandbox/yurt/internal/fault"
 )
 
+// EveryItem is the source of a copy whose upload has been packed for it, with each file or directory at NUMBER/NAME.
+const EveryItem = "*/*"
+
 // These bound the names that one copy remembers.
 const (
 	maxEntries    = 1_000_000
@@ -123,6 +126,9 @@ func (l Layout) Rewrite(to io.Writer, upload io.Reader) error {
 	err := eachEntry(upload, func(header *tar.Header, name []string, content io.Reader) error {
 		for i, place := range l.places(name, header.Typeflag == tar.TypeDir) {
 			entry := &tar.Header{Typeflag: header.Typeflag, Name: place, Linkname: header.Linkname, Mode: header.Mode & 0o777, ModTime: header.ModTime}
+			if l.copy.Stage != "" {
+				entry.Mode, entry.Uid, entry.Gid = header.Mode&0o7777, header.Uid, header.Gid
+			}
 			if l.copy.Mode != nil {
 				entry.Mode = int64(*l.copy.Mode)
 			}

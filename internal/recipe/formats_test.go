@@ -24,5 +24,10 @@ func TestFormats(t *testing.T) {
 		Size: Size{VCPUs: 2, MemoryMiB: 512, DiskMiB: 4096}, Pool: "pool", Force: true,
 		Egress: golden.From[policy.Request](t, "../egress/policy", "request.json"),
 	}
-	golden.Complete(t, golden.Files{"recipe.json": r, "step-keys.json": r.Keys("origin", map[Upload]string{"key:01234567": "digest"})})
+	golden.Written(t, golden.Files{"28a3192/recipe.json": r, "step-keys.json": r.Keys("origin", map[Upload]string{"key:01234567": "digest"})})
+
+	r.Steps[0].Run.Caches = []Cache{{Target: "/cache", ID: "id", UID: 1, GID: 2, Mode: 0o700}}
+	r.Steps[1].Copy.Stage = "build"
+	r.Stages = []Stage{{Name: "build", Base: r.Base, Steps: r.Steps}}
+	golden.Complete(t, golden.Files{"recipe.json": r})
 }

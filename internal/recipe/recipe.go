@@ -16,6 +16,9 @@ import (
 )
 
 type Recipe struct {
+	// Stages are built first, in order, only for the files that later steps copy from them.
+	Stages []Stage `json:"stages,omitempty"`
+
 	Base  Base   `json:"base"`
 	Steps []Step `json:"steps,omitempty"`
 	// Escape says how the steps' words are written. Words are the values of variables, directories, users, and
@@ -41,6 +44,32 @@ type Recipe struct {
 	Force bool `json:"force,omitempty"`
 }
 
+// Stage is a build whose result is not kept.
+type Stage struct {
+	Name  string `json:"name"`
+	Base  Base   `json:"base"`
+	Steps []Step `json:"steps,omitempty"`
+}
+
+// AllStages returns the earlier stages, and last the one that becomes the template.
+func (r Recipe) AllStages() []Stage {
+	return append(slices.Clone(r.Stages), Stage{Base: r.Base, Steps: r.Steps})
+}
+
+// AllSteps returns the steps of all stages, in the order in which they are numbered.
+func (r Recipe) AllSteps() (steps []Step) {
+	for _, stage := range r.AllStages() {
+		steps = append(steps, stage.Steps...)
+	}
+	return steps
+}
+
+// Only returns the recipe that builds one stage and no other.
+func (r Recipe) Only(stage Stage) Recipe {
+	r.Stages, r.Base, r.Steps = nil, stage.Base, stage.Steps
+	return r
+}
+
 type Size struct {
 	VCPUs     int `json:"vcpus,omitempty"`
 	MemoryMiB int `json:"memory_mib,omitempty"`
@@ -49,7 +78,7 @@ type Size struct {
 
 // Base is what a build starts from: one of Image, Archive, Template and Sandbox.
 type Base struct {
-	// Image is in a registry. RegistrySecret names the secret to log in with.
+	// Image is in a registry, or is Scratch. RegistrySecret names the secret to log in with.
 	Image          string `json:"image,omitempty"`
 	RegistrySecret string `json:"registry_secret,omitempty"`
 	// Archive is an upload that `docker save` wrote, or an OCI layout.
@@ -59,6 +88,9 @@ type Base struct {
 	// Sandbox is a running one. Its files are taken, and not its processes or the environment of its create.
 	Sandbox string `json:"sandbox,omitempty"`
 }
+
+// Scratch names the image that has no files.
+const Scratch = "scratch"
 
 // Step has exactly one of Run, Copy, Env, Arg, WorkDir and User.
 type Step struct {
@@ -84,6 +116,20 @@ type Run struct {
 	Argv  []string `json:"argv,omitempty"`
 	// User runs this one command in place of the current user.
 	User string `json:"user,omitempty"`
+	// Caches are in place only while it runs.
+	Caches []Cache `json:"caches,omitempty"`
+}
+
+// Cache is a directory that the steps of a stage share, and that is no part of the result.
+type Cache struct {
+	// Target is a word for where the command finds it. What is there already is hidden meanwhile.
+	Target string `json:"target"`
+	// ID tells which caches are the same. It is the target by default.
+	ID string `json:"id,omitempty"`
+	// UID, GID and Mode are those of a new one. Mode is 0755 by default.
+	UID  int         `json:"uid,omitempty"`
+	GID  int         `json:"gid,omitempty"`
+	Mode fs.FileMode `json:"mode,omitempty"`
 }
 
 func (r Run) Command() []string {
@@ -97,8 +143,9 @@ func Shell(line string) []string { return []string{"/bin/sh", "-c", line} }
 
 // Copy puts files into the guest, by Docker's rules.
 type Copy struct {
-	// Upload is a tar archive, gzipped or not.
-	Upload Upload `json:"upload"`
+	// The files are in Upload, a tar archive, gzipped or not; or in the earlier stage named Stage, whose owners and modes they keep.
+	Upload Upload `json:"upload,omitempty"`
+	Stage  string `json:"stage,omitempty"`
 	// Sources are paths in it, or patterns of path.Match. None means all of it. Of a directory the content is copied.
 	// A pattern ends before its first part that has "**" or "{", and so names a directory.
 	Sources []string `json:"sources,omitempty"`
@@ -162,11 +209,13 @@ func namesOf(variables []Variable) string {
 }
 
 func (r Recipe) Uploads() (uploads []Upload) {
-	if r.Base.Archive != "" {
-		uploads = append(uploads, r.Base.Archive)
+	for _, stage := range r.AllStages() {
+		if stage.Base.Archive != "" {
+			uploads = append(uploads, stage.Base.Archive)
+		}
 	}
-	for _, step := range r.Steps {
-		if step.Copy != nil {
+	for _, step := range r.AllSteps() {
+		if step.Copy != nil && step.Copy.Upload != "" {
 			uploads = append(uploads, step.Copy.Upload)
 		}
 	}

@@ -18,6 +18,8 @@ const (
 	maxValueBytes     = 127 << 10
 	maxVariablesBytes = 2 << 20
 	maxSources        = 100
+	maxStages         = 20
+	maxCaches         = 20
 )
 
 // Upload names a file that was sent ahead of the build. "sha256:" and hex digits is its digest, which is checked.
@@ -48,31 +50,53 @@ func (r Recipe) Validate() error {
 	switch text, _ := json.Marshal(r); {
 	case len(text) > MaxBytes:
 		return fault.New(fault.TooLarge, "the build's description has %d bytes, and may have %d; put long scripts into files and copy those", len(text), MaxBytes)
-	case len(r.Steps) > MaxSteps:
-		return invalid("the build has %d steps, and may have %d", len(r.Steps), MaxSteps)
+	case len(r.AllSteps()) > MaxSteps:
+		return invalid("the build has %d steps, and may have %d", len(r.AllSteps()), MaxSteps)
+	case len(r.Stages) > maxStages:
+		return invalid("the build has %d earlier stages, and may have %d", len(r.Stages), maxStages)
 	case !slices.Contains([]string{"", `\`, "`"}, r.Escape):
 		return invalid("the escape character is %.10q, and must be a backslash or a backtick", r.Escape)
 	case len(r.Egress.Headers) > 0:
 		return invalid("a build's policy cannot have header rules; give it credentials")
 	}
-	for i, step := range r.Steps {
-		if err := step.validate(); err != nil {
-			return invalid("step %d: %v", i+1, err)
-		}
-	}
-	return cmp.Or(r.Base.validate(), r.Egress.Validate(), noNUL(slices.Concat(r.Entrypoint, r.Cmd)...),
+	return cmp.Or(r.validateStages(), r.Egress.Validate(), noNUL(slices.Concat(r.Entrypoint, r.Cmd)...),
 		checkCommand("the start command", r.Start), checkCommand("the readiness check", r.Ready))
+}
+
+func (r Recipe) validateStages() error {
+	earlier, number := map[string]bool{}, 0
+	for i, stage := range r.AllStages() {
+		for _, step := range stage.Steps {
+			number++
+			if err := step.validate(); err != nil {
+				return invalid("step %d: %v", number, err)
+			} else if c := step.Copy; c != nil && c.Stage != "" && !earlier[c.Stage] {
+				return invalid("step %d: no earlier stage is named %.100q", number, c.Stage)
+			}
+		}
+		if err := stage.Base.validate(); err != nil {
+			return err
+		}
+		if i < len(r.Stages) && (stage.Name == "" || earlier[stage.Name] || stage.Base.Sandbox != "") {
+			return invalid("stage %d needs a name of its own, and a base that is no sandbox", i+1)
+		}
+		earlier[stage.Name] = true
+	}
+	return nil
 }
 
 func count(given ...bool) int {
 	return len(slices.DeleteFunc(given, func(is bool) bool { return !is }))
 }
 
+// InRegistry reports whether the base is pulled.
+func (b Base) InRegistry() bool { return b.Image != "" && b.Image != Scratch }
+
 func (b Base) validate() error {
 	switch {
 	case count(b.Image != "", b.Archive != "", b.Template != "", b.Sandbox != "") != 1:
 		return invalid("a build starts from exactly one of an image, an archive, a template and a sandbox")
-	case b.RegistrySecret != "" && b.Image == "":
+	case b.RegistrySecret != "" && !b.InRegistry():
 		return invalid("a registry's secret needs an image in a registry as the base")
 	case b.Archive != "":
 		return b.Archive.Validate()
@@ -87,7 +111,7 @@ func (s Step) validate() error {
 	case s.Run != nil && (s.Run.Shell == "") == (len(s.Run.Argv) == 0):
 		return invalid("give its command either as a line of shell or as a program with arguments")
 	case s.Run != nil:
-		return cmp.Or(checkCommand("the command", s.Run.Command()), noNUL(s.Run.User))
+		return cmp.Or(checkCommand("the command", s.Run.Command()), noNUL(s.Run.User), checkCaches(s.Run.Caches))
 	case s.Copy != nil:
 		return s.Copy.validate()
 	case s.User != nil && s.User.Name == "":
@@ -107,14 +131,33 @@ func (s Step) validate() error {
 	return noNUL(s.WorkDir)
 }
 
+func checkCaches(caches []Cache) error {
+	if len(caches) > maxCaches {
+		return invalid("a command may have %d caches", maxCaches)
+	}
+	for _, c := range caches {
+		if c.Target == "" || min(c.UID, c.GID) < 0 || c.Mode&^fs.ModePerm != 0 || noNUL(c.Target) != nil {
+			return invalid("a cache needs a target, a uid and gid that are not negative, and a mode of at most 0777")
+		}
+	}
+	return nil
+}
+
 func (c Copy) validate() error {
 	switch {
+	case (c.Upload == "") == (c.Stage == ""):
+		return invalid("a copy has exactly one of upload and stage")
+	case c.Stage != "" && len(c.Sources) == 0:
+		return invalid("say which of the stage's files are copied")
 	case c.To == "":
 		return invalid("say where the files go")
 	case len(c.Sources) > maxSources:
 		return invalid("a copy may have %d sources; use a pattern or a directory", maxSources)
 	case c.Mode != nil && *c.Mode&^fs.ModePerm != 0:
 		return invalid("a copy's mode is at most 0777; set other bits with chmod in a later step")
+	}
+	if c.Stage != "" {
+		return noNUL(append([]string{c.To, c.Owner}, c.Sources...)...)
 	}
 	for _, source := range c.Sources {
 		if _, inside := partsOf(source); !inside {

@@ -182,7 +182,7 @@ func (l *Lineage) checkTrusted(m sealedManifest) error {
 const DefaultTag = "latest"
 
 var (
-	templateForm = regexp.MustCompile(`^[a-z0-9][a-z0-9._-]{0,62}$`)
+	templateForm = regexp.MustCompile(`^[a-z0-9][a-z0-9._-]{0,127}$`)
 	tagForm      = regexp.MustCompile(`^[a-z0-9_][a-z0-9._-]{0,62}$`)
 )
 
@@ -198,7 +198,7 @@ type Tag struct {
 func ParseReference(text string) (name, tag string, err error) {
 	name, tag, tagged := strings.Cut(text, ":")
 	if !templateForm.MatchString(name) || IsBuild(name) || ofSandbox(name) {
-		return "", "", fault.New(fault.Invalid, "%.100q cannot name a template; use up to 63 lower-case letters, digits and . _ -, and not the form of an id", name)
+		return "", "", fault.New(fault.Invalid, "%.100q cannot name a template; use up to 128 lower-case letters, digits and . _ -, and not the form of an id", name)
 	}
 	if tagged {
 		err = CheckTag(tag)

@@ -2,14 +2,13 @@ package tagindex
 
 import (
 	"context"
-	"crypto/sha256"
-	"encoding/hex"
 	"errors"
 	"slices"
 	"strings"
 	"time"
 
 	"github.com/yurt-sandbox/yurt/internal/fault"
+	"github.com/yurt-sandbox/yurt/internal/hexid"
 	"github.com/yurt-sandbox/yurt/internal/snapshot"
 )
 
@@ -113,18 +112,23 @@ func (s Scope) Expire(ctx context.Context, repo *snapshot.Repository, now time.T
 	return err
 }
 
+// maxPlainName is the longest name that is spelled out in a Variable's path, which Nomad limits to 128 characters.
+const maxPlainName = 63
+
 // tagsOf is the prefix of a template's tags, or with "" of all. A Variable's path cannot have a dot.
 func (s Scope) tagsOf(name string) string {
 	if name == "" {
 		return s.prefix + "tags/"
+	}
+	if len(name) > maxPlainName { // no other path starts so, since no name starts with a dot
+		name = "." + hexid.Digest(name)[:32]
 	}
 	return s.prefix + "tags/" + strings.ReplaceAll(name, ".", "~") + "/"
 }
 
 // tagPath has a hash of the tag, since the longest name and tag together would pass Nomad's limit of 128 characters.
 func (s Scope) tagPath(name, tag string) string {
-	sum := sha256.Sum256([]byte(tag))
-	return s.tagsOf(name) + hex.EncodeToString(sum[:16])
+	return s.tagsOf(name) + hexid.Digest(tag)[:32]
 }
 
 // SetTag makes a tag lead to a build. Of two calls at once, the later write counts.

@@ -41,13 +41,13 @@ var dpkgOptions = []string{
 	"path-exclude=/usr/lib/python3*/EXTERNALLY-MANAGED",
 }
 
-var slimPackages = []string{"ca-certificates", "curl", "iproute2", "kmod", "netbase", "passwd", "procps", "sudo"}
+var slimPackages = []string{"ca-certificates", "curl", "iproute2", "kmod", "mount", "netbase", "passwd", "procps", "sudo"}
 
 // recipes lists each built-in template's packages, beyond apt and Debian's essential ones.
 var recipes = map[string][]string{
 	"slim": slimPackages,
 	"base": slices.Concat(slimPackages, []string{
-		"git", "less", "openssh-client", "patch", "unzip", "wget", "xz-utils",
+		"file", "fuse3", "git", "jq", "less", "nano", "openssh-client", "patch", "ripgrep", "rsync", "tmux", "unzip", "wget", "xz-utils", "zip",
 		"g++", "gcc", "libc6-dev", "make",
 		"python-is-python3", "python3", "python3-dev", "python3-pip", "python3-venv",
 		"nodejs", "npm",
@@ -61,13 +61,7 @@ var recipes = map[string][]string{
 
 // settings has those of the built-in templates that have any. They are in the key of a
 // template's snapshots and not of its image, so a change costs only a boot.
-var settings = map[string]guest.Settings{
-	interpreter.Template: {
-		Start: []string{interpreter.Program},
-		// The answer comes once the kernels are warm.
-		Ready: []string{"curl", "-fsS", "--retry", "60", "--retry-delay", "2", "--retry-connrefused", fmt.Sprintf("http://127.0.0.1:%d/health", interpreter.Port)},
-	},
-}
+var settings = map[string]guest.Settings{interpreter.Template: interpreter.Settings()}
 
 func Names() []string { return slices.Sorted(maps.Keys(recipes)) }
 

@@ -24,7 +24,7 @@ func templateBuildCommand(a *cmdline.App) *cobra.Command {
 		Short: "Build a template, and print the build's id",
 		Long: `Build a template from the Dockerfile in DIR, which is "." by default, and print the build's id.
 With --image, --archive, --from or --sandbox no Dockerfile is read, unless DIR or --file is given too:
-the flag then takes the place of its FROM.
+the flag then takes the place of its last FROM.
 
 The log goes to standard error. The tags move only if the build succeeds. Ctrl-C cancels it.`,
 		Example: `  yurt template build web --allow pypi --start 'python3 app.py' --ready 'curl -fs localhost:8000'

@@ -18,6 +18,7 @@ import (
 
 	"github.com/yurt-sandbox/yurt/internal/cli/cmdline"
 	"github.com/yurt-sandbox/yurt/internal/dockerfile"
+	"github.com/yurt-sandbox/yurt/internal/image/reference"
 	"github.com/yurt-sandbox/yurt/internal/recipe"
 )
 
@@ -100,8 +101,24 @@ func planBuild(a *cmdline.App, s buildSource) (r recipe.Recipe, uploads []buildU
 	if hasBase {
 		r.Base = s.base
 	}
-	r.Base.RegistrySecret, r.Start, r.Ready = s.secret, s.start, s.ready
+	r.Start, r.Ready = s.start, s.ready
+	logIn(&r, s.secret)
 	return r, uploads, r.Validate()
+}
+
+// logIn gives the secret to the last base that is pulled, and to the others from its registry. No other would accept it.
+func logIn(r *recipe.Recipe, secret string) {
+	bases := []*recipe.Base{&r.Base}
+	for i := range slices.Backward(r.Stages) {
+		bases = append(bases, &r.Stages[i].Base)
+	}
+	last := bases[max(0, slices.IndexFunc(bases, (*recipe.Base).InRegistry))]
+	host, _ := reference.Registry(last.Image) // the API refuses a malformed name
+	for _, base := range bases {
+		if other, _ := reference.Registry(base.Image); base == last || base.InRegistry() && other == host {
+			base.RegistrySecret = secret
+		}
+	}
 }
 
 func readDockerfile(a *cmdline.App, s buildSource) (_ recipe.Recipe, uploads []buildUpload, _ error) {
@@ -129,8 +146,8 @@ func readDockerfile(a *cmdline.App, s buildSource) (_ recipe.Recipe, uploads []b
 	for _, notice := range plan.Notices {
 		a.Warnf("%s", notice)
 	}
-	for _, step := range plan.Recipe.Steps {
-		if step.Copy != nil {
+	for _, step := range plan.Recipe.AllSteps() {
+		if step.Copy != nil && step.Copy.Upload != "" {
 			files := plan.Uploads[step.Copy.Upload]
 			uploads = append(uploads, buildUpload{step.Copy.Upload, step.String(), files.Size, func() (io.ReadCloser, error) { return files.Open(), nil }})
 		}

@@ -47,6 +47,7 @@ type builder struct {
 	safe, own *snapshot.Safe
 	scope     tagindex.Scope
 	uploads   map[recipe.Upload]snapshot.Upload
+	taken     map[*recipe.Copy]recipe.Upload // what each copy from a stage is to copy, once that stage is built
 	pool      pool.Kind
 	poolShape spec.Shape
 
@@ -192,7 +193,7 @@ func (b *builder) failure(err error) *Failure {
 		f.Message = "the build's base could not be had: " + public.Message
 	case PhaseStep:
 		f.Step, f.Output = b.step, b.log.tail()
-		f.Message = fmt.Sprintf("step %d (%s) failed: %s", b.step, b.recipe.Steps[b.step-1], public.Message)
+		f.Message = fmt.Sprintf("step %d (%s) failed: %s", b.step, b.recipe.AllSteps()[b.step-1], public.Message)
 	case PhaseFinalize:
 		f.Message = "the build could not be finished: " + public.Message
 	}

@@ -126,7 +126,7 @@ func TestATicketSendsOneUploadOfOneTenant(t *testing.T) {
 func TestKeysShareNoCacheOfWhatASecretFetched(t *testing.T) {
 	r := recipe.Recipe{Steps: []recipe.Step{{Run: &recipe.Run{Shell: "fetch"}}}}
 	keyOf := func(keyID string) string {
-		return (&builder{caller: auth.Caller{KeyID: keyID}, recipe: r}).cacheKeys(claim.Order{})[0]
+		return (&builder{caller: auth.Caller{KeyID: keyID}}).cacheKeys(r, claim.Order{})[0]
 	}
 	if keyOf("one") != keyOf("two") {
 		t.Error("the keys of a tenant do not share a step that has no secret")

@@ -4,8 +4,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"io"
-	"slices"
 	"time"
 
 	"github.com/yurt-sandbox/yurt/internal/control/claim"
@@ -14,6 +12,7 @@ import (
 	"github.com/yurt-sandbox/yurt/internal/egress/policy"
 	"github.com/yurt-sandbox/yurt/internal/fault"
 	"github.com/yurt-sandbox/yurt/internal/guest"
+	"github.com/yurt-sandbox/yurt/internal/interpreter"
 	"github.com/yurt-sandbox/yurt/internal/lifecycle"
 	"github.com/yurt-sandbox/yurt/internal/nodeapi"
 	"github.com/yurt-sandbox/yurt/internal/recipe"
@@ -26,36 +25,41 @@ const buildTimeout = 2 * time.Minute
 
 // build goes through the phases. The tags move only once a sandbox of the new build has started.
 func (b *builder) build(ctx context.Context) error {
+	first, err := b.buildStages(ctx)
+	if err != nil {
+		return err
+	}
 	from := b.recipe.Base.Sandbox
-	base, err := b.findBase(ctx)
+	base, err := b.findBase(ctx, b.recipe.Base)
 	if err != nil {
 		return err
 	}
 	r := b.note(func(r *snapshot.Record) {
-		asked := spec.Shape{VCPUs: b.recipe.Size.VCPUs, MemoryMiB: b.recipe.Size.MemoryMiB, DiskMiB: b.recipe.Size.DiskMiB}
-		base.Shape = asked.Or(shapeOf(*r)).Or(base.Shape).Or(b.poolShape)
 		r.VCPUs, r.MemoryMiB, r.DiskMiB = base.Shape.VCPUs, base.Shape.MemoryMiB, base.Shape.DiskMiB
 	})
-	var state *recipe.State
+	var last built
 	if from != "" && len(b.recipe.Steps) == 0 {
-		state, err = b.beginIn(ctx, from)
-	} else if state, err = b.runSteps(ctx, base); err == nil {
+		last, err = b.beginIn(ctx, b.recipe, from)
+	} else if last, err = b.runSteps(ctx, recipe.Stage{Base: b.recipe.Base, Steps: b.recipe.Steps}, base, first); err == nil {
 		from = b.vm().ID
 	}
 	if err != nil {
 		return err
 	}
 
-	b.phase, b.report.Settings = PhaseFinalize, state.Final()
+	b.phase, b.report.Settings = PhaseFinalize, interpreter.Keep(last.began, last.Final())
 	b.log.enter(0)
 	b.log.say("info", "Storing the build")
 	cleanups := b.cleanups
 	b.cleanups = append(b.cleanups, func(ctx context.Context) error {
 		return errors.Join(b.scope.RemoveBuild(ctx, r.ID), b.repo.Builds.Delete(ctx, r.ID))
 	})
-	built, err := b.publish(ctx, nodeapi.Publish{ID: from, Build: r.ID, Settings: b.report.Settings, Shared: b.shared})
+	stored, err := b.publish(ctx, nodeapi.Publish{ID: from, Build: r.ID, Settings: b.report.Settings, Shared: b.shared})
 	if err == nil {
-		err = b.scope.MarkStored(ctx, r, built.Manifest)
+		err = b.scope.MarkStored(ctx, r, stored.Manifest)
+	}
+	if err == nil && last.guest != nil {
+		err = last.checkCanRun(ctx, b.recipe.Ready)
 	}
 	if err != nil {
 		return err
@@ -64,7 +68,7 @@ func (b *builder) build(ctx context.Context) error {
 	if err := b.try(ctx, r); err != nil {
 		return err
 	}
-	if err := cmp.Or(b.save(ctx, func(r *snapshot.Record) { r.Stored = built.Stored }), ctx.Err()); err != nil {
+	if err := cmp.Or(b.save(ctx, func(r *snapshot.Record) { r.Stored = stored.Stored }), ctx.Err()); err != nil {
 		return err
 	}
 	b.cleanups = cleanups // keep the build from here on: a tag may lead to it even if moveTags fails
@@ -90,74 +94,14 @@ func (b *builder) try(ctx context.Context, r snapshot.Record) error {
 	return err
 }
 
-// findBase returns the template, the build and the size that the steps begin with.
-func (b *builder) findBase(ctx context.Context) (claim.Order, error) {
-	switch base := b.recipe.Base; {
-	case base.Sandbox != "":
-		return b.baseFromSandbox(ctx, base.Sandbox)
-	case base.Template != "":
-		return b.baseFromTemplate(ctx, base.Template)
-	default:
-		return b.baseFromImage(ctx, base)
-	}
-}
-
-func (b *builder) baseFromTemplate(ctx context.Context, ref string) (claim.Order, error) {
-	b.log.say("info", "Starting from template %s", ref)
-	if builtIn, err := b.service.Templates.BuiltIn(ctx); err != nil || slices.Contains(builtIn, ref) {
-		return claim.Order{Shape: spec.Shape{Template: ref}}, err
-	}
-	r, _, err := b.service.Templates.Build(ctx, b.caller.Tenant, ref)
-	return claim.Order{Build: r.ID, Shape: spec.Shape{Template: r.Template}.Or(shapeOf(r))}, err
-}
-
-// baseFromSandbox stores the sandbox's files as a build of their own, if there are steps. Those must not run in the user's sandbox.
-func (b *builder) baseFromSandbox(ctx context.Context, id string) (base claim.Order, _ error) {
-	b.log.say("info", "Starting from the files of sandbox %s", id)
-	r, settings, err := b.settingsOf(ctx, id)
-	base.Shape = spec.Shape{VCPUs: r.VCPUs, MemoryMiB: r.MemoryMiB, DiskMiB: r.DiskMiB}
-	if err != nil || len(b.recipe.Steps) == 0 {
-		return base, err
-	}
-	own := b.service.Store.Repository(b.caller.Tenant)
-	base.Build = snapshot.NewBuildID()
-	base.Shape.Template = base.Build
-	b.cleanups = append(b.cleanups, func(ctx context.Context) error { return own.Builds.Delete(ctx, base.Build) })
-	_, err = b.publish(ctx, nodeapi.Publish{ID: id, Build: base.Build, Settings: settings})
-	return base, err
-}
-
-// baseFromImage asks the registry at every build, so that a tag is current and the login is still valid.
-func (b *builder) baseFromImage(ctx context.Context, base recipe.Base) (claim.Order, error) {
-	request, archive := nodeapi.Import{Reference: base.Image, Secret: cmp.Or(b.current().LoginSecret(), base.RegistrySecret)}, io.Reader(nil)
-	if base.Archive != "" {
-		archive = b.own.OpenUpload(ctx, b.uploads[base.Archive])
-	}
-	b.log.say("info", "Starting from %s", cmp.Or(base.Image, "an image's archive"))
-	// Any sandbox will do. It lends the pull its egress policy, and the store its identity.
-	if err := b.claim(ctx, claim.Order{}); err != nil {
-		return claim.Order{}, err
-	}
-	defer b.discard(ctx)
-	request.ID = b.vm().ID
-	_, built, err := tracker.Call(ctx, b.service.Tracker, b.vm(), func(n nodeapi.Node) (nodeapi.Built, error) { return n.Import(ctx, request, archive) })
-	if b.dropLogin(ctx); err != nil {
-		return claim.Order{}, err
-	}
-	b.report.Image = built.Digest
-	b.log.say("info", "The image is %s", built.Digest)
-	err = b.service.Store.Repository(b.caller.Tenant).Builds.Use(ctx, built.Build)
-	return claim.Order{Build: built.Build, Shape: spec.Shape{Template: built.Build}}, err
-}
-
 func (b *builder) settingsOf(ctx context.Context, id string) (lifecycle.Record, guest.Settings, error) {
 	return tracker.CallAs(ctx, b.service.Tracker, b.caller, id, func(n nodeapi.Node) (guest.Settings, error) { return n.Settings(ctx, id) })
 }
 
-// beginIn returns the state before the first step, for the template that a sandbox began with.
-func (b *builder) beginIn(ctx context.Context, id string) (*recipe.State, error) {
+// beginIn returns the state before a recipe's first step, for the template that a sandbox began with.
+func (b *builder) beginIn(ctx context.Context, r recipe.Recipe, id string) (built, error) {
 	_, settings, err := b.settingsOf(ctx, id)
-	return b.recipe.Begin(settings), err
+	return built{stepRunner: &stepRunner{State: r.Begin(settings)}, began: settings}, err
 }
 
 func (b *builder) publish(ctx context.Context, request nodeapi.Publish) (nodeapi.Built, error) {

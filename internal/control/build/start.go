@@ -30,12 +30,14 @@ func (s *Service) StartBuild(ctx context.Context, c auth.Caller, id string, r re
 	if err := cmp.Or(r.Validate(), checkBuildSize(r.Size)); err != nil {
 		return Build{}, err
 	}
-	// Refuse a malformed image name early: it may be a URL with a password, which the log and the stored recipe would show.
-	if _, err := reference.Registry(r.Base.Image); err != nil && r.Base.Image != "" {
-		return Build{}, err
+	for _, stage := range r.AllStages() {
+		// Refuse a malformed image name early: it may be a URL with a password, which the log and the stored recipe would show.
+		if _, err := reference.Registry(stage.Base.Image); err != nil && stage.Base.InRegistry() {
+			return Build{}, err
+		}
 	}
-	if login != nil && (r.Base.Image == "" || r.Base.RegistrySecret != "") {
-		return Build{}, fault.Invalidf("a registry's user and password need an image as the base, and no secret beside them")
+	if login != nil && (!r.Base.InRegistry() || r.Base.RegistrySecret != "" || len(r.Stages) > 0) {
+		return Build{}, fault.Invalidf("a registry's user and password need an image as the only base, and no secret beside them")
 	}
 	b, err := s.newBuilder(ctx, c, id, r)
 	if err != nil {
@@ -69,7 +71,8 @@ func (s *Service) newBuilder(ctx context.Context, c auth.Caller, id string, r re
 	}
 	b := &builder{
 		service: s, grant: s.Quotas.NewGrant(c), caller: c, recipe: r, shared: build.Shared, repo: repo, scope: s.Index.Of(c.Tenant, build.Shared), record: build.Record,
-		report: Report{Recipe: &r}, phase: PhaseBase, uploads: map[recipe.Upload]snapshot.Upload{}, saving: semaphore.NewWeighted(1),
+		report: Report{Recipe: &r}, phase: PhaseBase, saving: semaphore.NewWeighted(1),
+		uploads: map[recipe.Upload]snapshot.Upload{}, taken: map[*recipe.Copy]recipe.Upload{},
 	}
 	if b.safe, err = s.Safes.On(ctx, c, repo); err != nil {
 		return nil, err
@@ -95,8 +98,10 @@ func (s *Service) newBuilder(ctx context.Context, c auth.Caller, id string, r re
 // admit reserves quota for one sandbox, which the build keeps until it ends.
 func (b *builder) admit(ctx context.Context) error {
 	auth.NoteSecrets(ctx, b.recipe.Egress.Credentials)
-	if name := b.recipe.Base.RegistrySecret; name != "" {
-		auth.NoteSecrets(ctx, []policy.Credential{{Secret: name}})
+	for _, stage := range b.recipe.AllStages() {
+		if name := stage.Base.RegistrySecret; name != "" {
+			auth.NoteSecrets(ctx, []policy.Credential{{Secret: name}})
+		}
 	}
 	if err := b.service.Quotas.CheckStoreRoom(ctx, b.caller); err != nil {
 		return err
@@ -125,7 +130,7 @@ func (b *builder) begin(ctx context.Context, login *RegistryLogin) error {
 		return err
 	}
 	// The record names the secret first, so that it is deleted even if this replica dies.
-	if err := b.save(ctx, func(r *snapshot.Record) { r.Status, r.Steps = snapshot.Building, len(b.recipe.Steps) }); err != nil || login == nil {
+	if err := b.save(ctx, func(r *snapshot.Record) { r.Status, r.Steps = snapshot.Building, len(b.recipe.AllSteps()) }); err != nil || login == nil {
 		return err
 	}
 	if _, err = b.service.Vault.PutSecret(ctx, b.caller.Tenant, b.record.Login, login.Password, binding); err != nil {

@@ -8,99 +8,13 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/yurt-sandbox/yurt/internal/control/claim"
-	"github.com/yurt-sandbox/yurt/internal/control/tracker"
 	"github.com/yurt-sandbox/yurt/internal/fault"
 	"github.com/yurt-sandbox/yurt/internal/guest/envd"
-	"github.com/yurt-sandbox/yurt/internal/nodeapi"
 	"github.com/yurt-sandbox/yurt/internal/recipe"
-	"github.com/yurt-sandbox/yurt/internal/snapshot"
 )
 
 // superuser is a number, since an image need have no /etc/passwd.
 const superuser = "0"
-
-// cacheKeys returns each step's key in the cache. A build from a sandbox has none, since no later build has the same base.
-func (b *builder) cacheKeys(base claim.Order) []string {
-	if b.recipe.Base.Sandbox != "" {
-		return nil
-	}
-	origin := []any{base.Build, base.Shape, b.pool.PoolName, b.pool.Revision}
-	if len(b.recipe.Egress.Credentials) > 0 {
-		origin = append(origin, b.caller.KeyID) // what a secret fetched is for the key that used it
-	}
-	digests := map[recipe.Upload]string{}
-	for name, upload := range b.uploads {
-		digests[name] = upload.Digest
-	}
-	return b.recipe.Keys(origin, digests)
-}
-
-// resume gives the build a sandbox that has done as many steps as the cache has, and returns that number and its snapshot.
-// The node checks the policy's secrets as for any create, so a cache hit needs the same rights as a miss.
-func (b *builder) resume(ctx context.Context, base claim.Order, keys []string) (done int, head string, _ error) {
-	done, last, err := b.own.CachedSteps(ctx, keys[:min(len(keys), b.recipe.Cacheable())])
-	if err != nil {
-		return 0, "", err
-	}
-	if last.ID == "" {
-		return done, "", b.claim(ctx, base)
-	}
-	order := claim.OrderFrom(b.caller.Tenant, last)
-	order.From.Afresh = true
-	switch err := b.claim(ctx, order); fault.CodeOf(err) {
-	case fault.SnapshotNotFound, fault.SnapshotDamaged, fault.Conflict, fault.Unsupported, fault.NoCapacity:
-		b.log.say("warn", "The cache cannot be used, so all steps run: %s", fault.Public(err).Message)
-		return 0, "", b.claim(ctx, base)
-	default:
-		return done, last.ID, err
-	}
-}
-
-// runSteps leaves the build's sandbox as the last step does.
-func (b *builder) runSteps(ctx context.Context, base claim.Order) (*recipe.State, error) {
-	keys := b.cacheKeys(base)
-	cached, head, err := b.resume(ctx, base, keys)
-	if err != nil {
-		return nil, err
-	}
-	b.note(func(r *snapshot.Record) { r.Cached = cached })
-	vm := b.vm()
-	state, err := b.beginIn(ctx, vm.ID)
-	if err != nil {
-		return nil, err
-	}
-	w := &stepRunner{State: state, guest: b.service.Traffic.Envd(tracker.RefOf(vm)), output: b.log.output,
-		open: func(ctx context.Context, name recipe.Upload) io.Reader { return b.own.OpenUpload(ctx, b.uploads[name]) }}
-	for i, step := range b.recipe.Steps {
-		b.phase, b.step = PhaseStep, i+1
-		b.log.enter(b.step)
-		mark := " (run)"
-		if i < cached {
-			mark = " (cached)"
-		}
-		b.log.say("info", "Step %d/%d%s: %s", b.step, len(b.recipe.Steps), mark, step)
-		changed, err := w.do(ctx, step, i < cached)
-		if err != nil {
-			return nil, err
-		} else if i < cached || keys == nil {
-			continue
-		}
-		if changed {
-			_, info, err := tracker.Call(ctx, b.service.Tracker, vm, func(n nodeapi.Node) (snapshot.Info, error) {
-				return n.Snapshot(ctx, nodeapi.SnapshotRequest{ID: vm.ID, Kind: snapshot.Step, Kept: true})
-			})
-			if err != nil {
-				return nil, err
-			}
-			head = info.ID
-		}
-		if err := b.own.CacheStep(ctx, keys[i], head); err != nil {
-			return nil, err
-		}
-	}
-	return state, nil
-}
 
 // stepRunner does steps in one guest, with nothing but its agent.
 type stepRunner struct {
@@ -134,7 +48,7 @@ func (w *stepRunner) do(ctx context.Context, step recipe.Step, done bool) (chang
 	case done:
 		return false, nil
 	case step.Run != nil:
-		return true, w.run(ctx, *step.Run)
+		return true, w.withCaches(ctx, step.Run.Caches, func() error { return w.run(ctx, *step.Run) })
 	}
 	return true, w.copy(ctx, *step.Copy)
 }
@@ -191,6 +105,10 @@ func (w *stepRunner) copy(ctx context.Context, c recipe.Copy) error {
 	if err != nil {
 		return err
 	}
+	guest := w.guest
+	if c.Stage != "" && owner == "" && !c.AsUser {
+		guest = guest.Exact()
+	}
 	if _, err := strconv.Atoi(owner); err == nil {
 		owner += ":" + owner // as Docker has it
 	} else if owner == "" && c.AsUser {
@@ -211,16 +129,22 @@ func (w *stepRunner) copy(ctx context.Context, c recipe.Copy) error {
 	if err != nil {
 		return err
 	}
-	archive, writer := io.Pipe()
-	rewritten := make(chan error, 1)
+	return pipe(func(archive io.Writer) error { return layout.Rewrite(archive, w.open(ctx, c.Upload)) },
+		func(archive io.Reader) error { return guest.WriteArchive(ctx, owner, layout.Dir, archive) })
+}
+
+// pipe has read take what write gives. If both fail, the writer's error counts where it is one for the user.
+func pipe(write func(io.Writer) error, read func(io.Reader) error) error {
+	reader, writer := io.Pipe()
+	written := make(chan error, 1)
 	go func() {
-		err := layout.Rewrite(writer, w.open(ctx, c.Upload))
-		rewritten <- err
+		err := write(writer)
+		written <- err
 		writer.CloseWithError(err)
 	}()
-	err = w.guest.WriteArchive(ctx, owner, layout.Dir, archive)
-	archive.Close()
-	if cause := <-rewritten; fault.CodeOf(cause) != fault.Internal {
+	err := read(reader)
+	reader.Close()
+	if cause := <-written; fault.CodeOf(cause) != fault.Internal {
 		return cmp.Or(cause, err)
 	}
 	return err
