@@ -158,4 +158,3 @@ func (c *chaos) wantNew(ids ...string) {
 		c.given[id] = true
 	}
 }
-

@@ -9,7 +9,9 @@ import (
 	"github.com/yurt-sandbox/yurt/internal/interpreter"
 )
 
-func init() { stack.NeedsImage(interpreter.Template, "TestSlowInterpreter", "TestExampleDataAnalysis") }
+func init() {
+	stack.NeedsImage(interpreter.Template, "TestSlowInterpreter", "TestSlowTemplateOnTheInterpreter", "TestExampleDataAnalysis")
+}
 
 func TestSlowInterpreter(t *testing.T) {
 	stack.Slow(t)
@@ -31,4 +33,10 @@ func TestSlowInterpreter(t *testing.T) {
 		// After a refusal, the SDK leaves its request's timer running.
 		runSuite(t, nodeCommand(t, env, "--test", "--test-force-exit", "--test-reporter=spec", "interpreter.test.js"))
 	})
+}
+
+func TestSlowTemplateOnTheInterpreter(t *testing.T) {
+	stack.Slow(t)
+	t.Parallel()
+	pytest(t, "newest", e2bStack(t).Environ(), "test_interpreter_template.py")
 }

@@ -18,7 +18,11 @@ import (
 	"github.com/yurt-sandbox/yurt/internal/interpreter"
 )
 
-var errBadSignature = fault.New(fault.Unauthenticated, "the URL's signature is wrong, or its sandbox has ended")
+// These have E2B's own words and no error_code, since its clients compare the whole body.
+var (
+	errBadSignature     = fault.New(fault.Unauthenticated, "invalid signature")
+	errExpiredSignature = fault.New(fault.Unauthenticated, "signature is already expired")
+)
 
 // openAgent returns the sandbox whose agent r may reach, by its token or its signature. The id is
 // empty if the request named no sandbox.
@@ -78,7 +82,7 @@ func signatureCheck(r *http.Request, now time.Time) (func(token string) bool, er
 			return nil, errBadSignature
 		}
 		if expiry < now.Unix() {
-			return nil, fault.New(fault.Unauthenticated, "the URL's signature has expired")
+			return nil, errExpiredSignature
 		}
 		after = ":" + strconv.FormatInt(expiry, 10)
 	}
@@ -110,7 +114,8 @@ func (g guestProxy) checkInterpreterToken(r *http.Request, id string) error {
 	}
 	managing, token := managementPath.MatchString(r.URL.EscapedPath()), r.Header.Get(accessTokenHeader)
 	if token == "" && !managing {
-		return fault.New(fault.Unauthenticated, "port %d is the code interpreter's, and needs the sandbox's access token in the header %s", interpreter.Port, accessTokenHeader)
+		return fault.New(fault.Unauthenticated, "port %d is the code interpreter's, and needs the sandbox's access token in the header %s; "+
+			"version 1 of its SDKs sends none, so upgrade e2b-code-interpreter or @e2b/code-interpreter to version 2", interpreter.Port, accessTokenHeader)
 	}
 	ref, err := g.traffic.Locate(r.Context(), id)
 	if err != nil {

@@ -126,13 +126,16 @@ func (c call) done(err error) error {
 type errorBody struct {
 	Code      int        `json:"code"`
 	Message   string     `json:"message"`
-	ErrorCode fault.Code `json:"error_code"`
+	ErrorCode fault.Code `json:"error_code,omitempty"`
 	Limit     string     `json:"limit,omitempty"`
 }
 
 func (c call) fail(err error) {
 	auditlog.Fail(c.Context(), err)
 	body := c.errorOf(err)
+	if errors.Is(err, errBadSignature) || errors.Is(err, errExpiredSignature) {
+		body.ErrorCode = ""
+	}
 	if body.Limit != "" {
 		c.w.Header().Set("Retry-After", "1")
 	}

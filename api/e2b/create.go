@@ -29,6 +29,7 @@ func (s *seconds) or(absent time.Duration) time.Duration {
 }
 
 // newSandbox has no field for "secure": every sandbox is, and the SDKs use a token whenever they get one.
+// Nor has it one for "mcp": the SDKs start that gateway themselves, and fail if the template lacks it.
 type newSandbox struct {
 	TemplateID string            `json:"templateID"`
 	Timeout    *seconds          `json:"timeout"`
@@ -40,7 +41,6 @@ type newSandbox struct {
 	Network    network           `json:"network"`
 
 	lifecycle
-	MCP map[string]json.RawMessage `json:"mcp"`
 	IAM struct {
 		Tokens map[string]json.RawMessage `json:"tokens"`
 	} `json:"iam"`
@@ -49,8 +49,6 @@ type newSandbox struct {
 
 func (n newSandbox) checkSupported() error {
 	switch {
-	case n.MCP != nil:
-		return unsupported("the MCP gateway")
 	case len(n.IAM.Tokens) > 0:
 		return unsupported("iam tokens")
 	case len(n.VolumeMounts) > 0:

@@ -12,6 +12,7 @@ import (
 
 	"github.com/yurt-sandbox/yurt/internal/control/build"
 	"github.com/yurt-sandbox/yurt/internal/fault"
+	"github.com/yurt-sandbox/yurt/internal/interpreter"
 	"github.com/yurt-sandbox/yurt/internal/recipe"
 	"github.com/yurt-sandbox/yurt/vault"
 )
@@ -64,10 +65,10 @@ func (d definition) recipe(c call) (recipe.Recipe, error) {
 	switch {
 	case (d.FromImage == "") == (d.FromTemplate == ""):
 		return r, fault.New(fault.Invalid, "give exactly one of fromImage and fromTemplate")
-	case r.Base.Template == "mcp-gateway":
-		return r, unsupported("the MCP gateway")
 	case defaultImage.MatchString(d.FromImage) && d.Registry == nil:
 		r.Base = recipe.Base{Template: "base"}
+	case interpreter.IsImage(d.FromImage) && d.Registry == nil:
+		r.Base = recipe.Base{Template: interpreter.Template}
 	case d.FromImage != "":
 		r.Steps = append(r.Steps, addDefaultUser)
 	}

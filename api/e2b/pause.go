@@ -102,11 +102,9 @@ type resumption struct {
 	AutoPause *bool    `json:"autoPause"`
 }
 
-// change returns a refusal if the request would have s come back other than it was.
+// change returns a refusal if the request would have s come back in another size, or with another lifecycle.
 func (r resumption) change(s sandboxes.Sandbox) error {
 	switch {
-	case isFalse(r.Memory):
-		return unsupported("rebooting a sandbox on connect")
 	case r.CPUCount != 0 && r.CPUCount != s.VCPUs, r.MemoryMB != 0 && r.MemoryMB != s.MemoryMiB:
 		return unsupported("resizing a sandbox on connect")
 	case r.AutoPause != nil && *r.AutoPause != s.Lifecycle.PauseAtTimeout:
@@ -116,7 +114,7 @@ func (r resumption) change(s sandboxes.Sandbox) error {
 }
 
 func (a sandboxAPI) ensureRunning(c call, body resumption, timeout time.Duration) (sandboxes.Resumed, error) {
-	if body != (resumption{Timeout: body.Timeout}) {
+	if body != (resumption{Timeout: body.Timeout, Memory: body.Memory}) {
 		s, err := a.sandboxes.Get(c.Context(), c.caller, c.id())
 		if err == nil {
 			err = body.change(s)
@@ -124,6 +122,9 @@ func (a sandboxAPI) ensureRunning(c call, body resumption, timeout time.Duration
 		if err != nil {
 			return sandboxes.Resumed{}, err
 		}
+	}
+	if isFalse(body.Memory) {
+		return a.sandboxes.ResumeFromDisk(c.Context(), c.caller, c.id(), body.Timeout.or(timeout))
 	}
 	return a.sandboxes.Resume(c.Context(), c.caller, c.id(), body.Timeout.or(timeout))
 }

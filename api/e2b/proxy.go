@@ -88,6 +88,9 @@ func vetAgentReply(reply *http.Response) error {
 		return fmt.Errorf("the agent answered with status %d", status)
 	}
 	maps.DeleteFunc(reply.Header, func(name string, _ []string) bool { return !slices.Contains(agentHeaders, name) })
+	if strings.HasPrefix(reply.Header.Get("Content-Type"), streamType) {
+		reply.Body = finishStream(reply.Body)
+	}
 	return nil
 }
 

@@ -51,6 +51,7 @@ type Sandboxes interface {
 	Logs(ctx context.Context, c auth.Caller, id string) ([]nodeapi.Event, error)
 	Pause(ctx context.Context, c auth.Caller, id string) (_ sandboxes.Sandbox, changed bool, err error)
 	Resume(ctx context.Context, c auth.Caller, id string, timeout time.Duration) (sandboxes.Resumed, error)
+	ResumeFromDisk(ctx context.Context, c auth.Caller, id string, timeout time.Duration) (sandboxes.Resumed, error)
 	Fork(ctx context.Context, c auth.Caller, r sandboxes.ForkRequest) (sandboxes.Forked, error)
 }
 

@@ -52,6 +52,11 @@ func (m *machine) Resume(_ context.Context, _ auth.Caller, _ string, timeout tim
 	return sandboxes.Resumed{Started: m.sandbox.State == sandboxes.Paused}, nil
 }
 
+func (m *machine) ResumeFromDisk(_ context.Context, _ auth.Caller, _ string, timeout time.Duration) (sandboxes.Resumed, error) {
+	m.note("boot %s", timeout)
+	return sandboxes.Resumed{Started: true}, nil
+}
+
 func (m *machine) List(_ context.Context, _ auth.Caller, r sandboxes.ListRequest) (sandboxes.Page, error) {
 	m.note("list %s", r.State)
 	return sandboxes.Page{}, nil
@@ -123,7 +128,7 @@ func TestTimeMachineAnswersAsTheSDKsExpect(t *testing.T) {
 		{nil, "POST /v2/sandboxes/i/connect", "", 200, "", "resume 5m0s"},
 		{paused, "POST /v2/sandboxes/i/connect", `{"timeout": 9, "cpuCount": 2}`, 201, "", "resume 9s"},
 		{paused, "POST /v2/sandboxes/i/connect", `{"cpuCount": 4}`, 400, unsupported, ""},
-		{paused, "POST /v2/sandboxes/i/connect", `{"memory": false}`, 400, unsupported, ""},
+		{paused, "POST /v2/sandboxes/i/connect", `{"memory": false}`, 201, "", "boot 5m0s"},
 		{paused, "POST /sandboxes/i/resume", `{"autoPause": false}`, 201, "", "resume 15s"},
 		{paused, "POST /sandboxes/i/resume", `{"autoPause": true}`, 400, unsupported, ""},
 		{nil, "POST /sandboxes/i/resume", "", 409, "already running", "resume 15s"},

@@ -171,14 +171,13 @@ test('secrets and network settings', async () => {
 test('what yurt lacks', async () => {
   await assert.rejects(sandbox.pause({ mode: 'filesystem' }), refusal(e2b.SandboxError))
   await assert.rejects(sandbox.createSnapshot({ mode: 'filesystem' }), refusal(e2b.SandboxError))
-  await assert.rejects(e2b.Template.build(e2b.Template().fromTemplate('mcp-gateway'), 'refused'), refusal(e2b.BuildError))
   await assert.rejects(e2b.Volume.create('name'), refusal(e2b.VolumeError))
 })
 
 test('kill', async () => {
   const running = await sandbox.commands.run('sleep 600', { background: true, timeoutMs: 0 })
   assert.deepEqual([await sandbox.kill(), await sandbox.kill(), await sandbox.isRunning()], [true, false, false])
-  await assert.rejects(running.wait(), e2b.SandboxNotRunningError)
+  await assert.rejects(running.wait(), (error) => error instanceof e2b.SandboxNotRunningError && /was killed/.test(error.message))
   await assert.rejects(sh('true'), e2b.SandboxNotRunningError)
   await assert.rejects(sandbox.getInfo(), e2b.SandboxNotFoundError)
 })

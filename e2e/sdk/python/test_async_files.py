@@ -54,7 +54,10 @@ async def test_owner_and_signed_urls(box: AsyncSandbox, home: str) -> None:
         assert (await box.files.get_info(path)).owner == "root"
         assert (await client.get(box.download_url(path))).text == "text"
         expired = box.download_url(path, use_signature_expiration=-10)
-        assert (await client.get(expired)).status_code == 401
+        assert (await client.get(expired)).json() == {
+            "code": 401,
+            "message": "signature is already expired",
+        }
 
 
 async def test_watch(box: AsyncSandbox, home: str) -> None:

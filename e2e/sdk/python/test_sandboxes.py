@@ -124,7 +124,7 @@ class TestSecondSandbox:
         running = start(second, "echo; sleep 600")
         watch = second.files.watch_dir("/tmp")
         assert second.kill() is True
-        with pytest.raises(SandboxNotRunningException):
+        with pytest.raises(SandboxNotRunningException, match="was killed"):
             list(running.events)
         assert second.kill() is False
         assert second.is_running() is False

@@ -1,5 +1,6 @@
 """Builds from E2B's default base, and from an image. The Go test serves PRIVATE_IMAGE."""
 
+import json
 import os
 from pathlib import Path
 
@@ -7,6 +8,8 @@ import pytest
 from e2b import (
     AsyncTemplate,
     BuildException,
+    Sandbox,
+    SandboxException,
     Template,
     TemplateBuildStatus,
     wait_for_port,
@@ -45,6 +48,33 @@ def test_a_dockerfile_on_the_default_base(tmp_path: Path) -> None:
         on_build_logs=lambda entry: log.append(entry.message),
     )
     assert "Step 4/6 (run): RUN id -un > /srv/who" in log
+
+
+def test_a_ready_check_that_cannot_run_fails_at_once() -> None:
+    template = (
+        Template()
+        .from_image(IMAGE, "reader", "open sesame")
+        .set_start_cmd("sleep 600", wait_for_port(3000))
+    )
+    with pytest.raises(BuildException, match='the template has no program "ss"'):
+        Template.build(template, "no-ss", memory_mb=256)
+
+
+def test_mcp_needs_only_a_template_with_the_gateway() -> None:
+    servers = {"duckduckgo": {}}
+    with pytest.raises(SandboxException, match="no template.*mcp-gateway"):
+        Sandbox.create(mcp=servers)
+    gateway = "/usr/local/bin/mcp-gateway"
+    template = (
+        Template()
+        .from_template("slim")
+        .run_cmd(f"echo 'echo $GATEWAY_ACCESS_TOKEN $2 > /tmp/got' > {gateway}")
+        .run_cmd(f"chmod +x {gateway}")
+    )
+    Template.build(template, "mcp-gateway", memory_mb=256)
+    with new_sandbox(template="mcp-gateway", mcp=servers) as sandbox:
+        token, config = sh(sandbox, "cat /tmp/got").split(" ", 1)
+        assert (token, json.loads(config)) == (sandbox.get_mcp_token(), servers)
 
 
 @pytest.mark.anyio

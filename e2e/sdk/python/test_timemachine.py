@@ -53,8 +53,6 @@ def test_pause_and_connect(counter: Sandbox, run_id: str) -> None:
         counter.files.read("/etc/hostname")
     with pytest.raises(SandboxNotFoundException):
         counter.set_timeout(60)
-    with pytest.raises(SandboxException, match="not supported by yurt: "):
-        counter.connect(on_resume="reboot")
 
     again = Sandbox.connect(counter.sandbox_id, timeout=1800, **SLOW)
     assert listed(run_id, SandboxState.RUNNING) == [counter.sandbox_id]
@@ -118,6 +116,14 @@ async def test_async_fork_and_pause(counter: Sandbox) -> None:
         for fork in forks:
             if isinstance(fork, AsyncSandbox):
                 await fork.kill()
+
+
+def test_a_resume_that_reboots() -> None:
+    with new_sandbox() as sandbox:
+        sh(sandbox, "touch ~/file /dev/shm/file")
+        sandbox.pause(**SLOW)
+        sandbox.connect(on_resume="reboot", timeout=1800, **SLOW)
+        assert sh(sandbox, "ls ~ /dev/shm | grep file") == "file"
 
 
 def test_lifecycle() -> None:

@@ -24,7 +24,6 @@ TOKEN = {"audience": "example", "token_type": "JWT-SVID"}
     [
         {"lifecycle": {"on_timeout": {"action": "pause", "mode": "filesystem"}}},
         {"lifecycle": {"on_timeout": "pause", "paused_retention": 3600}},
-        {"mcp": {"duckduckgo": {}}},
         {"iam": {"tokens": {"name": TOKEN}}},
         {"volume_mounts": {"/data": "name"}},
         {"envs": {"KEY": Secret.fill("name")}},
@@ -44,7 +43,6 @@ ECR = Template().from_aws_registry("registry.example/app", "id", "key", "region"
 CALLS: dict[str, tuple[type[Exception], Callable[[Sandbox], object]]] = {
     "pause": (SandboxException, lambda s: s.pause(mode="filesystem")),
     "set_paused_retention": (SandboxException, lambda s: s.set_paused_retention(3600)),
-    "reboot": (SandboxException, lambda s: s.connect(on_resume="reboot")),
     "resize": (SandboxException, lambda s: s.connect(on_resume={"cpu_count": 7})),
     "snapshot": (SandboxException, lambda s: s.create_snapshot(mode="filesystem")),
     "max_size": (
