@@ -162,7 +162,7 @@ func reasonOf(b build.Build) buildReason {
 		return reason
 	}
 	number := f.Step
-	if b.Recipe != nil && b.Recipe.Steps[0].Text == addDefaultUser.Text {
+	if b.Recipe != nil && b.Recipe.AllSteps()[0].Text == addDefaultUser.Text {
 		number--
 	}
 	if reason.Step = strconv.Itoa(number); number == 0 {

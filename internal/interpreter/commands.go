@@ -23,7 +23,8 @@ func Keep(base, built guest.Settings) guest.Settings {
 		return built
 	}
 	if !startsServer(built.Start) {
-		built.Start = around(Program+` & exec "$@"`, built.Start)
+		// A shell has its background jobs ignore SIGINT, by which a cell is interrupted.
+		built.Start = around(`env --default-signal=INT,QUIT `+Program+` & exec "$@"`, built.Start)
 	}
 	if !slices.Equal(built.Ready, base.Ready) {
 		built.Ready = around(strings.Join(health, " ")+` >/dev/null && exec "$@"`, built.Ready)

@@ -16,10 +16,12 @@ import (
 // EveryItem is the source of a copy whose upload has been packed for it, with each file or directory at NUMBER/NAME.
 const EveryItem = "*/*"
 
+// MaxPathBytes is Linux's limit.
+const MaxPathBytes = 4095
+
 // These bound the names that one copy remembers.
 const (
 	maxEntries    = 1_000_000
-	maxPathBytes  = 4095
 	maxNamesBytes = 128 << 20
 )
 
@@ -182,8 +184,8 @@ func eachEntry(upload io.Reader, visit func(header *tar.Header, name []string, c
 		}
 		name, inside := partsOf(header.Name)
 		switch namesBytes += len(header.Name); {
-		case len(header.Name) > maxPathBytes:
-			return invalid("the uploaded archive's entry %.100q has a path of over %d bytes", header.Name, maxPathBytes)
+		case len(header.Name) > MaxPathBytes:
+			return invalid("the uploaded archive's entry %.100q has a path of over %d bytes", header.Name, MaxPathBytes)
 		case namesBytes > maxNamesBytes:
 			return fault.New(fault.TooLarge, "the uploaded archive's paths have over %d MiB together", maxNamesBytes>>20)
 		case header.Typeflag == tar.TypeXGlobalHeader || (len(name) == 0 && header.Typeflag == tar.TypeDir):

@@ -93,7 +93,7 @@ func TestCopyFollowsDockersRules(t *testing.T) {
 func TestCopyRefusesABadUpload(t *testing.T) {
 	for want, upload := range map[string][]byte{
 		"leads out of it":    archiveOf(t, "a/../../b"),
-		"has a path of over": archiveOf(t, strings.Repeat("a/", maxPathBytes)),
+		"has a path of over": archiveOf(t, strings.Repeat("a/", MaxPathBytes)),
 		"not a tar archive":  bytes.Repeat([]byte("text"), 500),
 	} {
 		if got := copied(Copy{To: "/d/"}, upload, false); !strings.Contains(got, want) {
@@ -105,10 +105,10 @@ func TestCopyRefusesABadUpload(t *testing.T) {
 func TestAnUploadsNamesAreBounded(t *testing.T) {
 	needs.Long(t, "reads a large archive")
 	var entry bytes.Buffer
-	if err := tar.NewWriter(&entry).WriteHeader(&tar.Header{Name: strings.Repeat("a", maxPathBytes), Format: tar.FormatGNU}); err != nil {
+	if err := tar.NewWriter(&entry).WriteHeader(&tar.Header{Name: strings.Repeat("a", MaxPathBytes), Format: tar.FormatGNU}); err != nil {
 		t.Fatal(err)
 	}
-	entries := make([]io.Reader, maxNamesBytes/maxPathBytes+1)
+	entries := make([]io.Reader, maxNamesBytes/MaxPathBytes+1)
 	for i := range entries {
 		entries[i] = bytes.NewReader(entry.Bytes())
 	}

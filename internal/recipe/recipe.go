@@ -222,8 +222,8 @@ func (r Recipe) Uploads() (uploads []Upload) {
 	return uploads
 }
 
-// keyVersion changes whenever the same step would make other files.
-const keyVersion = 1
+// keyVersion changes whenever the same step would make other files, as it may under another agent: a cached step keeps the one that ran it.
+const keyVersion = 2
 
 // Keys returns the cache key of each step. It covers the step, all steps before it, the egress policy, and
 // origin, which must tell apart all else that a step can see: the base's content, the size and whose secrets it has.

@@ -153,6 +153,8 @@ func (c Copy) validate() error {
 		return invalid("say where the files go")
 	case len(c.Sources) > maxSources:
 		return invalid("a copy may have %d sources; use a pattern or a directory", maxSources)
+	case slices.ContainsFunc(c.Sources, func(source string) bool { return len(source) > MaxPathBytes }):
+		return invalid("a copy's source may have %d bytes", MaxPathBytes)
 	case c.Mode != nil && *c.Mode&^fs.ModePerm != 0:
 		return invalid("a copy's mode is at most 0777; set other bits with chmod in a later step")
 	}

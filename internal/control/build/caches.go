@@ -25,6 +25,8 @@ func (w *stepRunner) withCaches(ctx context.Context, caches []recipe.Cache, run 
 	target, err := w.place(ctx, caches[0].Target)
 	if err != nil {
 		return err
+	} else if len(target) > recipe.MaxPathBytes {
+		return fault.Invalidf("a cache's target may have %d bytes", recipe.MaxPathBytes)
 	}
 	home, hidden := path.Join(cachesDir, hexid.Digest(cmp.Or(caches[0].ID, target))), fmt.Sprint(cachesDir, "/hidden-", len(caches))
 	existing, err := w.nearestDir(ctx, path.Dir(target))

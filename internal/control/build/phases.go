@@ -59,7 +59,7 @@ func (b *builder) build(ctx context.Context) error {
 		err = b.scope.MarkStored(ctx, r, stored.Manifest)
 	}
 	if err == nil && last.guest != nil {
-		err = last.checkCanRun(ctx, b.recipe.Ready)
+		err = b.checkCanRun(ctx, last.stepRunner)
 	}
 	if err != nil {
 		return err

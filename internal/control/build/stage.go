@@ -40,7 +40,7 @@ func (b *builder) buildStages(ctx context.Context) (steps int, _ error) {
 				continue
 			}
 			b.enterStep(i + 1)
-			if err := b.take(ctx, done, step.Copy); err != nil {
+			if err := b.take(ctx, done, base.Build, step.Copy); err != nil {
 				return 0, err
 			}
 		}

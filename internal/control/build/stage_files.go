@@ -20,9 +20,10 @@ import (
 const maxMatches = 10_000
 
 // take stores the files that a copy wants from a stage, as an upload, since a build has one sandbox at a time.
-// No caller can send an upload of such a name.
-func (b *builder) take(ctx context.Context, from built, c *recipe.Copy) (err error) {
-	name := recipe.Upload("stage:" + hexid.Digest(fmt.Sprintf("%s %q", cmp.Or(from.head, rand.Text()), c.Sources)))
+// base is the build that the stage began with. No caller can send an upload of such a name.
+func (b *builder) take(ctx context.Context, from built, base string, c *recipe.Copy) (err error) {
+	content := cmp.Or(from.head, base, rand.Text()) // a built-in template may differ from node to node
+	name := recipe.Upload("stage:" + hexid.Digest(fmt.Sprintf("%s %q", content, c.Sources)))
 	b.taken[c] = name
 	var found bool
 	if b.uploads[name], found, err = b.own.FindUpload(ctx, string(name)); found || err != nil {
@@ -78,9 +79,9 @@ func (w *stepRunner) glob(ctx context.Context, pattern string) ([]string, error)
 			if matched, _ := path.Match(path.Base(pattern), entry.Name); matched {
 				matches = append(matches, path.Join(dir, entry.Name))
 			}
-		}
-		if len(matches) > maxMatches {
-			return nil, fault.Invalidf("%.100q matches over %d files; copy their directory", pattern, maxMatches)
+			if last := len(matches) - 1; last >= maxMatches || last >= 0 && len(matches[last]) > recipe.MaxPathBytes {
+				return nil, fault.Invalidf("%.100q matches over %d files, or too long a path; copy their directory", pattern, maxMatches)
+			}
 		}
 	}
 	return matches, nil
