@@ -18,22 +18,28 @@ import (
 // oldestSupported is the first release, from which an upgrade is tested. YURT_TEST_OLD_BIN names other binaries in its place.
 const oldestSupported = "28a3192"
 
-func oldBinaries(t *testing.T) string {
-	if dir := os.Getenv("YURT_TEST_OLD_BIN"); dir != "" {
-		return dir
+const oldBinVar = "YURT_TEST_OLD_BIN"
+
+func init() {
+	stack.Prepare(prepareOldRelease, "TestSlowUpgradeKeepsSandboxesRunning", "TestSlowOldSnapshotsResume")
+}
+
+// prepareOldRelease builds the release's binaries, and has them build their own image, whose recipe is not today's.
+func prepareOldRelease(runDir string) error {
+	if os.Getenv(oldBinVar) != "" {
+		return nil
 	}
-	tree := t.TempDir()
-	archive := filepath.Join(tree, "old.tar")
-	export := exec.Command("git", "-c", "safe.directory=*", "-C", stack.RepoPath(), "archive", "-o", archive, oldestSupported)
-	if output, err := export.CombinedOutput(); err != nil {
-		t.Skipf("the old binaries are built from commit %s, which needs the repository's history: %v %s", oldestSupported, err, output)
+	tree := filepath.Join(runDir, "old-release")
+	script := exec.Command("sh", "-ec", `mkdir -m 755 "$1"; cd "$1"
+		git -c safe.directory='*' -C "$2" archive -o "$1/old.tar" "$3"
+		tar -xf old.tar
+		CGO_ENABLED=0 go build -buildvcs=false -o bin/ ./cmd/...
+		bin/yurt dev --data-dir "$1/data" --vmm "$4" --template slim --warm 0 -- true
+		rm -r data`, "sh", tree, stack.RepoPath(), oldestSupported, stack.VMM())
+	if output, err := script.CombinedOutput(); err != nil {
+		return fmt.Errorf("building commit %s, which needs the repository's history; or set %s: %w\n%s", oldestSupported, oldBinVar, err, output)
 	}
-	build := exec.Command("sh", "-ec", "tar -xf old.tar; CGO_ENABLED=0 go build -buildvcs=false -o bin/ ./cmd/...")
-	build.Dir = tree
-	if result := stack.Capture(t, build); result.Code != 0 {
-		t.Fatalf("building commit %s, whose modules must be in the module cache; or set YURT_TEST_OLD_BIN: %s", oldestSupported, result)
-	}
-	return filepath.Join(tree, "bin")
+	return os.Setenv(oldBinVar, filepath.Join(tree, "bin"))
 }
 
 // upgradeRig is a stack that the old `yurt dev` runs, with the old configuration, from binaries that are replaced under it.
@@ -99,7 +105,7 @@ func (r upgradeRig) updatePolicies() {
 func TestSlowUpgradeKeepsSandboxesRunning(t *testing.T) {
 	stack.Slow(t)
 	stack.Require(t)
-	old, current := oldBinaries(t), filepath.Dir(stack.Binary("yurt"))
+	old, current := os.Getenv(oldBinVar), filepath.Dir(stack.Binary("yurt"))
 	r := newUpgradeRig(t, old)
 	running, paused, stranded, untouched := r.Sandbox(t), r.Sandbox(t, "--metadata", "made=before"), r.Sandbox(t), r.Sandbox(t)
 	for _, box := range []*stack.Sandbox{running, paused, stranded, untouched} {
@@ -175,7 +181,7 @@ func TestSlowUpgradeKeepsSandboxesRunning(t *testing.T) {
 func TestSlowOldSnapshotsResume(t *testing.T) {
 	stack.Slow(t)
 	stack.Require(t)
-	r := newUpgradeRig(t, oldBinaries(t))
+	r := newUpgradeRig(t, os.Getenv(oldBinVar))
 	running, m := r.Sandbox(t), newMarkedSandbox(t, r.Stack)
 	r.Must(t, "yurt", "snapshot", m.ID, "--name", "before")
 	r.Must(t, "yurt", "pause", m.ID)

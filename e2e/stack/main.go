@@ -107,9 +107,6 @@ func runOutside() (int, error) {
 	if err := prepareBinaries(); err != nil {
 		return 1, err
 	}
-	if err := prepareImages(); err != nil {
-		return 1, err
-	}
 	runDir, err := os.MkdirTemp("", "yurt-e2e-")
 	if err != nil {
 		return 1, err
@@ -117,6 +114,9 @@ func runOutside() (int, error) {
 	// VMMs and the tests' servers run as other users.
 	if err := os.Chmod(runDir, 0o755); err != nil {
 		return 1, err
+	}
+	if err := prepare(runDir); err != nil {
+		return 1, errors.Join(err, os.RemoveAll(runDir))
 	}
 	cmd, err := again(roleInit)
 	if err != nil {
@@ -130,7 +130,7 @@ func runOutside() (int, error) {
 	// The death signal follows the thread that forked.
 	runtime.LockOSThread()
 	if err := cmd.Start(); err != nil {
-		return 1, errors.Join(fmt.Errorf("entering new namespaces: %w", err), os.Remove(runDir))
+		return 1, errors.Join(fmt.Errorf("entering new namespaces: %w", err), os.RemoveAll(runDir))
 	}
 	forwardSignals(cmd.Process)
 	err = cmd.Wait()
@@ -180,12 +180,22 @@ func forwardSignals(to *os.Process) {
 	}()
 }
 
-// imageUsers has the names of the tests that need each of the other built-in templates.
-var imageUsers = map[string][]string{}
+// preparation is work that needs the real network, with the names of the tests that it is for.
+type preparation struct {
+	do    func(runDir string) error
+	tests []string
+}
 
-// NeedsImage has a template's image built if one of the tests is to run. Call it from init.
-func NeedsImage(template string, tests ...string) {
-	imageUsers[template] = append(imageUsers[template], tests...)
+var preparations []preparation
+
+// Prepare has do called before the tests lose the network, if one of them is to run. runDir goes with the run. Call it from init.
+func Prepare(do func(runDir string) error, tests ...string) {
+	preparations = append(preparations, preparation{do, tests})
+}
+
+// NeedsImage is Prepare for the image of another built-in template.
+func NeedsImage(name string, tests ...string) {
+	Prepare(func(string) error { return buildImage(name) }, tests...)
 }
 
 // willRun judges a top-level test by -test.run, -test.skip and Slow.
@@ -198,19 +208,19 @@ func willRun(test string) bool {
 	return (chosen || err != nil) && (skip == "" || !skipped) && !tooSlow
 }
 
-// prepareImages builds what the tests, which have no network, could not.
-func prepareImages() error {
+// prepare does what the tests, which have no network, could not.
+func prepare(runDir string) error {
+	err := cmp.Or(buildImage(Template()), buildImage("slim"))
+	for _, p := range preparations {
+		if err == nil && slices.ContainsFunc(p.tests, willRun) {
+			err = p.do(runDir)
+		}
+	}
+	return err
+}
+
+func buildImage(name string) error {
 	store := template.NewStore(template.Config{Agent: Binary("yurt-guest")})
-	names := slices.Compact([]string{Template(), "slim"})
-	for name, tests := range imageUsers {
-		if slices.ContainsFunc(tests, willRun) {
-			names = append(names, name)
-		}
-	}
-	for _, name := range names {
-		if _, err := store.Image(context.Background(), name, func(step string) { fmt.Fprintln(os.Stderr, "e2e:", step) }); err != nil {
-			return err
-		}
-	}
-	return nil
+	_, err := store.Image(context.Background(), name, func(step string) { fmt.Fprintln(os.Stderr, "e2e:", step) })
+	return err
 }
