@@ -2,7 +2,6 @@ package build
 
 import (
 	"archive/tar"
-	"bytes"
 	"cmp"
 	"context"
 	"io"
@@ -85,15 +84,9 @@ func (b *builder) baseFromImage(ctx context.Context, base recipe.Base) (claim.Or
 
 // emptyImage is what `docker save` would write of an image with no layers.
 func emptyImage() io.Reader {
-	var archive bytes.Buffer
-	out := tar.NewWriter(&archive)
-	for _, file := range [][2]string{
-		{"manifest.json", `[{"Config":"config.json"}]`},
-		{"config.json", `{"os":"linux","architecture":"amd64","rootfs":{"type":"layers"}}`},
-	} { // these writes cannot fail
-		_ = out.WriteHeader(&tar.Header{Name: file[0], Size: int64(len(file[1]))})
-		_, _ = io.WriteString(out, file[1])
-	}
-	_ = out.Close()
-	return &archive
+	archive, _ := archiveOf( // fixed names, so it cannot fail
+		member{tar.Header{Name: "manifest.json"}, `[{"Config":"config.json"}]`},
+		member{tar.Header{Name: "config.json"}, `{"os":"linux","architecture":"amd64","rootfs":{"type":"layers"}}`},
+	)
+	return archive
 }

@@ -2,7 +2,6 @@ package build
 
 import (
 	"archive/tar"
-	"bytes"
 	"cmp"
 	"context"
 	"fmt"
@@ -52,13 +51,8 @@ func (w *stepRunner) makeCache(ctx context.Context, home string, c recipe.Cache)
 	if there, err := w.isDir(ctx, home); there || err != nil {
 		return err
 	}
-	var archive bytes.Buffer
-	out := tar.NewWriter(&archive)
-	err := out.WriteHeader(&tar.Header{Typeflag: tar.TypeDir, Name: path.Base(home), Mode: int64(cmp.Or(c.Mode, 0o755))})
-	if err = cmp.Or(err, out.Close()); err != nil {
-		return err
-	}
-	return w.guest.WriteArchive(ctx, fmt.Sprint(c.UID, ":", c.GID), cachesDir, &archive)
+	dir := tar.Header{Typeflag: tar.TypeDir, Name: path.Base(home), Mode: int64(cmp.Or(c.Mode, 0o755))}
+	return w.writeMembers(ctx, fmt.Sprint(c.UID, ":", c.GID), cachesDir, member{header: dir})
 }
 
 func (w *stepRunner) moveIfThere(ctx context.Context, from, to string) error {

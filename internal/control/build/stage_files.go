@@ -29,14 +29,8 @@ func (b *builder) take(ctx context.Context, from built, base string, c *recipe.C
 	if b.uploads[name], found, err = b.own.FindUpload(ctx, string(name)); found || err != nil {
 		return err
 	}
-	return pipe(func(archive io.Writer) error { return from.pack(ctx, c, tar.NewWriter(archive)) }, func(archive io.Reader) error {
-		bounded, err := b.service.Quotas.WithinStoreRoom(ctx, b.caller.Tenant, archive)
-		if err == nil {
-			b.uploads[name], err = b.own.PutUpload(ctx, string(name), "", bounded)
-		}
-		if cause := errors.Unwrap(err); fault.CodeOf(cause) == fault.LimitExceeded {
-			return cause
-		}
+	return pipe(func(archive io.Writer) error { return from.pack(ctx, c, tar.NewWriter(archive)) }, func(archive io.Reader) (err error) {
+		b.uploads[name], err = b.service.storeUpload(ctx, b.caller.Tenant, b.own, name, archive)
 		return err
 	})
 }

@@ -22,6 +22,7 @@ import (
 	"github.com/yurt-sandbox/yurt/internal/fault"
 	"github.com/yurt-sandbox/yurt/internal/hexid"
 	"github.com/yurt-sandbox/yurt/internal/recipe"
+	"github.com/yurt-sandbox/yurt/internal/snapshot"
 )
 
 const ticketLifetime = time.Hour
@@ -48,15 +49,21 @@ func (s *Service) PutUpload(ctx context.Context, c auth.Caller, name recipe.Uplo
 	if err != nil {
 		return err
 	}
-	bounded, err := s.Quotas.WithinStoreRoom(ctx, c.Tenant, content)
-	if err != nil {
-		return err
-	}
-	_, err = safe.PutUpload(ctx, string(name), name.Digest(), bounded)
-	if cause := errors.Unwrap(err); fault.CodeOf(cause) == fault.LimitExceeded {
-		return cause
-	}
+	_, err = s.storeUpload(ctx, c.Tenant, safe, name, content)
 	return err
+}
+
+// storeUpload puts content in the tenant's safe, within its quota.
+func (s *Service) storeUpload(ctx context.Context, tenant string, safe *snapshot.Safe, name recipe.Upload, content io.Reader) (snapshot.Upload, error) {
+	bounded, err := s.Quotas.WithinStoreRoom(ctx, tenant, content)
+	if err != nil {
+		return snapshot.Upload{}, err
+	}
+	upload, err := safe.PutUpload(ctx, string(name), name.Digest(), bounded)
+	if cause := errors.Unwrap(err); fault.CodeOf(cause) == fault.LimitExceeded {
+		return upload, cause
+	}
+	return upload, err
 }
 
 type ticket struct {

@@ -2,7 +2,6 @@ package build
 
 import (
 	"archive/tar"
-	"bytes"
 	"cmp"
 	"context"
 	"fmt"
@@ -103,20 +102,10 @@ func (w *stepRunner) addUser(ctx context.Context, user string) (added bool, _ er
 
 // makeDir makes a directory for a user, by unpacking an empty archive there.
 func (w *stepRunner) makeDir(ctx context.Context, user, dir string) error {
-	var archive bytes.Buffer
-	return cmp.Or(tar.NewWriter(&archive).Close(), w.guest.WriteArchive(ctx, user, dir, &archive))
+	return w.writeMembers(ctx, user, dir)
 }
 
 // allowSudo sends the rule in an archive, since a plain write cannot give the file the mode that sudo demands.
 func (w *stepRunner) allowSudo(ctx context.Context, name string) error {
-	var archive bytes.Buffer
-	out, rule := tar.NewWriter(&archive), name+" ALL=(ALL:ALL) NOPASSWD: ALL\n"
-	err := out.WriteHeader(&tar.Header{Name: name, Mode: 0o440, Size: int64(len(rule))})
-	if err == nil {
-		_, err = io.WriteString(out, rule)
-	}
-	if err = cmp.Or(err, out.Close()); err != nil {
-		return err
-	}
-	return w.guest.WriteArchive(ctx, superuser, "/etc/sudoers.d", &archive)
+	return w.writeMembers(ctx, superuser, "/etc/sudoers.d", member{tar.Header{Name: name, Mode: 0o440}, name + " ALL=(ALL:ALL) NOPASSWD: ALL\n"})
 }
