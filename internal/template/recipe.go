@@ -52,11 +52,7 @@ var recipes = map[string][]string{
 		"python-is-python3", "python3", "python3-dev", "python3-pip", "python3-venv",
 		"nodejs", "npm",
 	}),
-	// These go onto a copy of base's disk.
-	interpreter.Template: {
-		"python3-ipykernel", "node-acorn",
-		"python3-matplotlib", "python3-openpyxl", "python3-pandas", "python3-requests", "python3-scipy", "python3-seaborn",
-	},
+	interpreter.Template: interpreterPackages,
 }
 
 // settings has those of the built-in templates that have any. They are in the key of a
@@ -75,7 +71,7 @@ func Check(name string) error {
 // imageEntry names the image that the template's recipe gives.
 func imageEntry(name string) string {
 	if name == interpreter.Template {
-		return entryName(name, interpreterPackagesEntry(), installScript, interpreter.Digest())
+		return interpreterEntry()
 	}
 	return entryName(name, runtime.GOARCH, suite, recipes[name], dpkgOptions, customizeScript, bootModules)
 }
@@ -86,50 +82,8 @@ func entryName(prefix string, inputs ...any) string {
 	return prefix + "-" + hex.EncodeToString(sum[:8])
 }
 
-// The interpreter's image is made in two moves, each on a copy of the disk before: Debian's packages
-// go onto base, which takes a minute, and the server goes onto that, which takes seconds.
-
 //go:embed extend.sh
 var extendScript string
-
-// installScript copies the directory "server" onto the disk at $1.
-const installScript = `package=/usr/lib/python3/dist-packages/yurt_interpreter
-mkdir root
-mount -o loop,noinit_itable "$1" root
-cp -r server "root$package"
-chmod -R a=rX,u+w "root$package"
-chroot root python3 -m compileall -q "$package"
-install root"$package"/serve.sh "root$2"
-umount root`
-
-func interpreterPackagesEntry() string {
-	return entryName("jupyter", imageEntry("base"), recipes[interpreter.Template], extendScript)
-}
-
-func (s *Store) buildInterpreter(ctx context.Context, out, scratch string, progress func(string)) error {
-	waiting := func() { progress("waiting for its packages, which are being installed") }
-	packages, err := s.images.ensure(ctx, interpreterPackagesEntry(), waiting, func(out, scratch string) error {
-		base, err := s.image(ctx, "base", progress)
-		if err != nil {
-			return err
-		}
-		return runSteps(ctx, progress, step{"installing Jupyter and Python's libraries", func() error {
-			if err := writeAptSettings(ctx, scratch); err != nil {
-				return err
-			}
-			return deriveImage(ctx, base, out, scratch, extendScript, recipes[interpreter.Template]...)
-		}})
-	})
-	if err != nil {
-		return err
-	}
-	return runSteps(ctx, progress, step{"installing the interpreter's server", func() error {
-		if err := os.CopyFS(filepath.Join(scratch, "server"), interpreter.Server()); err != nil {
-			return err
-		}
-		return deriveImage(ctx, packages, out, scratch, installScript, interpreter.Program)
-	}})
-}
 
 // deriveImage copies an image to out, and has a script change the copy. The script's first argument is the root disk.
 func deriveImage(ctx context.Context, from entry, out, scratch, script string, args ...string) error {
