@@ -349,7 +349,7 @@ func (r poolRig) testErrors() {
 		return err
 	}
 	r.runPool("size=0", `allow=["example.com"]`)
-	r.wantError(create(model.CreateRequest{Template: "nope"}), "template_not_found", "base, code-interpreter-v1, slim")
+	r.wantError(create(model.CreateRequest{Template: "nope"}), "template_not_found", "base, code-interpreter-v1, docker, slim")
 	r.wantError(create(model.CreateRequest{Pool: "nope"}), "not_found", "yurt-base")
 	r.wantError(create(model.CreateRequest{MemoryMB: 64}), "invalid_request", "192")
 	r.wantError(create(model.CreateRequest{Egress: model.Egress{Allow: []string{"example.org"}}}), "forbidden", "example.org")

@@ -47,17 +47,18 @@ var slimPackages = []string{"ca-certificates", "curl", "iproute2", "kmod", "moun
 var recipes = map[string][]string{
 	"slim": slimPackages,
 	"base": slices.Concat(slimPackages, []string{
-		"file", "fuse3", "git", "jq", "less", "nano", "openssh-client", "patch", "ripgrep", "rsync", "tmux", "unzip", "wget", "xz-utils", "zip",
+		"file", "fuse3", "git", "iptables", "jq", "less", "nano", "openssh-client", "patch", "ripgrep", "rsync", "tmux", "unzip", "wget", "xz-utils", "zip",
 		"g++", "gcc", "libc6-dev", "make",
 		"python-is-python3", "python3", "python3-dev", "python3-pip", "python3-venv",
 		"nodejs", "npm",
 	}),
 	interpreter.Template: interpreterPackages,
+	dockerTemplate:       dockerPackages,
 }
 
 // settings has those of the built-in templates that have any. They are in the key of a
 // template's snapshots and not of its image, so a change costs only a boot.
-var settings = map[string]guest.Settings{interpreter.Template: interpreter.Settings()}
+var settings = map[string]guest.Settings{interpreter.Template: interpreter.Settings(), dockerTemplate: dockerSettings}
 
 func Names() []string { return slices.Sorted(maps.Keys(recipes)) }
 
@@ -70,8 +71,11 @@ func Check(name string) error {
 
 // imageEntry names the image that the template's recipe gives.
 func imageEntry(name string) string {
-	if name == interpreter.Template {
+	switch name {
+	case interpreter.Template:
 		return interpreterEntry()
+	case dockerTemplate:
+		return entryName(name, imageEntry("base"), dockerPackages, extendScript, joinDockerGroup)
 	}
 	return entryName(name, runtime.GOARCH, suite, recipes[name], dpkgOptions, customizeScript, bootModules)
 }

@@ -178,8 +178,11 @@ func (s *Store) image(ctx context.Context, name string, progress func(string)) (
 	waiting := func() { progress("waiting for its image, which is being built") }
 	image, err := s.images.ensure(ctx, imageEntry(name), waiting, func(out, scratch string) error {
 		s.pruneImages()
-		if name == interpreter.Template {
+		switch name {
+		case interpreter.Template:
 			return s.buildInterpreter(ctx, out, scratch, progress)
+		case dockerTemplate:
+			return s.buildDocker(ctx, out, scratch, progress)
 		}
 		return buildImage(ctx, recipes[name], out, scratch, progress)
 	})

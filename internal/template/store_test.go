@@ -48,7 +48,7 @@ func TestBadRequestsFailBeforeAnyBuild(t *testing.T) {
 		return err
 	}
 	unknown := try("../etc", shape)
-	wantError(t, unknown, `unknown template "../etc"; the templates are base, code-interpreter-v1, slim`)
+	wantError(t, unknown, `unknown template "../etc"; the templates are base, code-interpreter-v1, docker, slim`)
 	if code := fault.CodeOf(unknown); code != fault.TemplateNotFound {
 		t.Errorf("code %s", code)
 	}

@@ -1,0 +1,39 @@
+package template
+
+import (
+	"context"
+
+	"github.com/yurt-sandbox/yurt/internal/guest"
+)
+
+const dockerTemplate = "docker"
+
+// dockerPackages go onto a copy of base's disk.
+var dockerPackages = []string{"docker.io", "docker-cli", "docker-buildx", "docker-compose"}
+
+// joinDockerGroup follows extendScript, and lets the default user reach the daemon.
+const joinDockerGroup = `
+mount -o loop,noinit_itable "$disk" root
+chroot root usermod --append --groups docker user
+umount root`
+
+// startDocker also runs on files that an earlier daemon has left, whose process ids may be in use again.
+const startDocker = `rm -f /run/docker.pid /run/docker/containerd/containerd.pid; exec dockerd >/var/log/docker.log 2>&1`
+
+var dockerSettings = guest.Settings{
+	Start: []string{"sudo", "sh", "-c", startDocker},
+	Ready: []string{"curl", "-fsS", "--unix-socket", "/run/docker.sock", "http://docker/_ping"},
+}
+
+func (s *Store) buildDocker(ctx context.Context, out, scratch string, progress func(string)) error {
+	base, err := s.image(ctx, "base", progress)
+	if err != nil {
+		return err
+	}
+	return runSteps(ctx, progress, step{"installing Docker", func() error {
+		if err := writeAptSettings(ctx, scratch); err != nil {
+			return err
+		}
+		return deriveImage(ctx, base, out, scratch, extendScript+joinDockerGroup, dockerPackages...)
+	}})
+}
