@@ -1,6 +1,7 @@
 #!/bin/sh
 # Installs packages on a root disk: extend.sh DISK PACKAGE...
 # It runs in namespaces of its own, in a directory that has apt.conf and sources.list.
+# Packages' scripts find the programs of its subdirectory bin first, if there is one.
 set -eu
 disk=$1
 shift
@@ -16,11 +17,9 @@ for dir in tmp var/cache/apt var/lib/apt/lists var/log; do
 	mkdir -p "discard/$dir"
 	mount --bind "discard/$dir" "root/$dir"
 done
-mkdir -p root/var/cache/apt/archives/partial root/var/lib/apt/lists/partial root/var/log/apt root/tmp/bin
+mkdir -p root/var/cache/apt/archives/partial root/var/lib/apt/lists/partial root/var/log/apt bin
 chmod 1777 root/tmp
-
-# Each package would compile its own bytecode, on one CPU. It is compiled below, on all.
-ln -s /usr/bin/true root/tmp/bin/py3compile
+cp -a bin root/tmp
 
 # The host's apt does the fetching, so none of its settings enters the disk.
 cat >>apt.conf <<CONF
@@ -33,17 +32,8 @@ APT::Sandbox::User "root";
 DPkg::Chroot-Directory "$root";
 DPkg::Path "/tmp/bin:/usr/sbin:/usr/bin";
 DPkg::Use-Pty "false";
-DPkg::Options {
-	"--path-exclude=/usr/lib/python3/dist-packages/pandas/tests/*";
-	"--path-exclude=/usr/lib/python3/dist-packages/scipy/*/tests/*";
-	"--path-exclude=/usr/lib/python3/dist-packages/sympy/*/tests/*";
-};
 CONF
 export APT_CONFIG="$PWD/apt.conf" DEBIAN_FRONTEND=noninteractive
 apt-get update --error-on=any
 apt-get install --yes "$@"
-
-# An emulated guest would take minutes over these.
-chroot root python3 -m compileall -q -j 0 -x '/(tests|debugpy|jedi|typeshed)/' /usr/lib/python3/dist-packages
-chroot --userspec=user:user root env HOME=/home/user python3 -c 'import matplotlib.font_manager'
 umount --recursive root

@@ -2,20 +2,36 @@ package template
 
 import (
 	"context"
+	_ "embed" // for the script and its list of wheels
+	"errors"
 	"os"
 	"path/filepath"
 
 	"github.com/yurt-sandbox/yurt/internal/interpreter"
 )
 
-// The interpreter's image is made in two moves, each on a copy of the disk before: Debian's packages
-// go onto base, which takes a minute, and the server goes onto that, which takes seconds.
+// The interpreter's image is made in two moves, each on a copy of the disk before: the libraries
+// go onto base, which takes minutes, and the server goes onto that, which takes seconds.
 
-// interpreterPackages go onto a copy of base's disk.
+// interpreterPackages are Debian's. The others are in interpreterWheels.
 var interpreterPackages = []string{
-	"python3-ipykernel", "node-acorn",
-	"python3-matplotlib", "python3-openpyxl", "python3-pandas", "python3-requests", "python3-scipy", "python3-seaborn",
+	// The server's own.
+	"esbuild", "node-acorn", "python3-ipykernel",
+	// What E2B's template has.
+	"fonts-noto-cjk", "python3-aiohttp", "python3-bs4", "python3-docx", "python3-imageio", "python3-joblib", "python3-matplotlib",
+	"python3-nltk", "python3-openpyxl", "python3-orjson", "python3-pandas", "python3-pytest", "python3-requests", "python3-scipy",
+	"python3-seaborn", "python3-skimage", "python3-sklearn", "python3-soundfile", "python3-sympy", "python3-tz", "python3-xarray",
+	"python3-xlrd",
+	// What the wheels need.
+	"python3-jinja2", "python3-nbformat", "python3-pydantic", "python3-smart-open", "python3-xyzservices", "python3-yaml",
 }
+
+var (
+	//go:embed interpreter-wheels.txt
+	interpreterWheels string
+	//go:embed interpreter.sh
+	interpreterScript string
+)
 
 // installScript copies the directory "server" onto the disk at $1.
 const installScript = `package=/usr/lib/python3/dist-packages/yurt_interpreter
@@ -32,7 +48,7 @@ func interpreterEntry() string {
 }
 
 func interpreterPackagesEntry() string {
-	return entryName("jupyter", imageEntry("base"), interpreterPackages, extendScript)
+	return entryName("jupyter", imageEntry("base"), interpreterPackages, interpreterWheels, interpreterScript, extendScript)
 }
 
 func (s *Store) buildInterpreter(ctx context.Context, out, scratch string, progress func(string)) error {
@@ -43,10 +59,14 @@ func (s *Store) buildInterpreter(ctx context.Context, out, scratch string, progr
 			return err
 		}
 		return runSteps(ctx, progress, step{"installing Jupyter and Python's libraries", func() error {
-			if err := writeAptSettings(ctx, scratch); err != nil {
+			if err := errors.Join(
+				writeAptSettings(ctx, scratch),
+				os.WriteFile(filepath.Join(scratch, "extend.sh"), []byte(extendScript), 0o600),
+				os.WriteFile(filepath.Join(scratch, "wheels.txt"), []byte(interpreterWheels), 0o600),
+			); err != nil {
 				return err
 			}
-			return deriveImage(ctx, base, out, scratch, extendScript, interpreterPackages...)
+			return deriveImage(ctx, base, out, scratch, interpreterScript, interpreterPackages...)
 		}})
 	})
 	if err != nil {
