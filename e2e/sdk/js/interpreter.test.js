@@ -21,11 +21,12 @@ test('a variable is kept, also after a cell that timed out', async () => {
   assert.equal((await run('kept + 1')).text, '42')
 })
 
-test('a PNG and a DataFrame', async () => {
+test('a PNG, a chart and a DataFrame', async () => {
   const { results } = await run("import pandas as pd; table = pd.DataFrame({'n': [1, 2]}); table.plot(); table")
   const plot = results.find((result) => result.png)
   const table = results.find((result) => result.isMainResult)
   assert.equal(Buffer.from(plot.png, 'base64').toString('latin1', 1, 4), 'PNG')
+  assert.deepEqual([plot.chart.type, plot.chart.elements[0].points], ['line', [[0, 1], [1, 2]]])
   assert.deepEqual(table.data, { n: [1, 2] })
   assert.match(table.html, /<table/)
 })
@@ -42,6 +43,10 @@ test('Bash, JavaScript and the environment', async () => {
   await run('echo $GIVEN $ONCE', { language: 'bash', envs: { ONCE: 'once' }, onStdout: ({ line }) => lines.push(line) })
   assert.deepEqual(lines, ['at create once\n'])
   assert.deepEqual((await run('[process.env.GIVEN]', { language: 'javascript' })).results[0].json, ['at create'])
+})
+
+test('TypeScript', async () => {
+  assert.equal((await run('const answer: number = 42; answer', { language: 'ts' })).text, '42')
 })
 
 test('contexts', async () => {

@@ -10,6 +10,7 @@ from typing import Any
 import pytest
 from e2b import NotFoundException, SandboxException, TimeoutException
 from e2b_code_interpreter import AsyncSandbox, Execution, Sandbox
+from e2b_code_interpreter.charts import ChartType
 from support import PATIENCE, api, eventually, routes, sh
 
 SLOW = {"request_timeout": PATIENCE}
@@ -92,6 +93,76 @@ def test_rich_results(box: Sandbox) -> None:
     assert (html.html, other.extra) == ("<b>a</b>", {"x/y": "z"})
 
 
+def chart_of(box: Sandbox, code: str) -> Any:
+    execution = run(box, f"import matplotlib.pyplot as plt; {code}; plt.show()")
+    [figure] = execution.results
+    assert figure.png and not figure.extra and execution.logs.stderr == []
+    return figure.chart
+
+
+def test_charts(box: Sandbox) -> None:
+    line = chart_of(box, "plt.plot([1, float('nan'), 3]); plt.xlabel('Time (s)')")
+    assert (line.type, line.x_unit) == (ChartType.LINE, "s")
+    assert line.elements[0].points == [(0, 1), (1, None), (2, 3)]
+    both = "_, (a, b) = plt.subplots(2); a.bar(['x', 'y'], [1, 2]); b.pie([1, 3])"
+    bars, pie = chart_of(box, both).elements
+    assert [(bar.label, bar.value) for bar in bars.elements] == [("x", 1), ("y", 2)]
+    assert [wedge.angle for wedge in pie.elements] == [90, 270]
+
+
+def test_figures_that_have_only_a_picture(box: Sandbox) -> None:
+    assert chart_of(box, "plt.plot(range(100_001))") is None
+    # e2b-charts fails on an axis that has no ticks.
+    assert chart_of(box, "plt.plot([1, 3]); plt.xticks([])") is None
+
+
+def test_cjk_fonts(box: Sandbox) -> None:
+    """Matplotlib warns of each glyph that it lacks."""
+    title = "Sales 销售 売り上げ 매출"
+    assert chart_of(box, f"plt.plot([1, 3]); plt.title('{title}')").title == title
+
+
+def test_images(box: Sandbox) -> None:
+    run(box, "import io, PIL.Image; image = PIL.Image.new('RGB', (4, 4), 'red')")
+    [saved] = run(box, "image.save('red.png')").results
+    assert base64.b64decode(saved.png).startswith(b"\x89PNG")
+    assert run(box, "PIL.Image.open('red.png').size").text == "(4, 4)"
+    assert [each.png for each in run(box, "image.show()").results] == [saved.png]
+    assert run(box, "image.save(io.BytesIO(), 'png')").results == []
+    failed = box.run_code("image.save('/nowhere/red.png')")
+    assert (failed.error.name, failed.results) == ("FileNotFoundError", [])
+
+
+# Each is true.
+LIBRARIES = {
+    "aiohttp": "aiohttp.BasicAuth('a', 'b').encode() == 'Basic YTpi'",
+    "bokeh.plotting": "bokeh.plotting.figure().line([1], [2]).visible",
+    "bs4": "bs4.BeautifulSoup('<p>a<b>b', 'lxml').b.text == 'b'",
+    "cv2, numpy": "cv2.imencode('.png', numpy.zeros((2, 2), 'uint8'))[0]",
+    "docx": "docx.Document().add_paragraph('a').text == 'a'",
+    "gensim": "len(gensim.corpora.Dictionary([['a', 'b', 'a']])) == 2",
+    "imageio.v3": "imageio.v3.imread(b'P5 1 1 255 a').item() == 97",
+    "orjson": "orjson.dumps([1]) == b'[1]'",
+    "plotly.express": "'Plotly' in plotly.express.bar(y=[1]).to_html()",
+    "pytest": "pytest.approx(0.3) == 0.1 + 0.2",
+    "pytz": "pytz.timezone('Asia/Tokyo').zone == 'Asia/Tokyo'",
+    "skimage.measure, numpy": "skimage.measure.label(numpy.array([1, 0, 1])).max() == 2",
+    "sklearn.svm": "sklearn.svm.SVC().fit([[0], [1]], [0, 1]).predict([[1]])[0] == 1",
+    "soundfile": "'FLAC' in soundfile.available_formats()",
+    "textblob": "textblob.TextBlob('good').polarity > 0",
+    "xarray": "xarray.DataArray([1, 2]).sum().item() == 3",
+    "xlrd": "xlrd.colname(27) == 'AB'",
+}
+
+
+def test_libraries(box: Sandbox) -> None:
+    # In a context of their own, so that later tests do not pause and fork their memory.
+    context = box.create_code_context(**SLOW)
+    for modules, check in LIBRARIES.items():
+        run(box, f"import {modules}; assert {check}", context=context)
+    box.remove_code_context(context)
+
+
 @pytest.mark.parametrize(
     "language, code, name, value, trace",
     [
@@ -102,6 +173,8 @@ def test_rich_results(box: Sandbox) -> None:
         ("bash", "cat; (exit 3)", "ExitStatus", "3", "3"),
         ("js", "1\nthrow new RangeError('far')", "RangeError", "far", ":2:"),
         ("js", "let let let", "SyntaxError", "", "SyntaxError"),
+        ("ts", "type A = 1\n\nthrow new RangeError('far')", "RangeError", "far", ":3"),
+        ("ts", "\nlet a: = 1", "SyntaxError", 'Unexpected "="', ":2:"),
     ],
 )
 def test_errors(
@@ -143,6 +216,20 @@ def test_javascript(box: Sandbox) -> None:
     again = "function twice() { return typeof crypto.createHash }; four()"
     assert run(box, again, "js").text == "function"
     assert run(box, "console.error('oops')", "js").logs.stderr == ["oops\n"]
+
+
+def test_typescript(box: Sandbox) -> None:
+    declarations = """
+        import { join } from 'node:path'
+        export interface Point { x: number }
+        enum Side { Left = 1, Right }
+        export const twice = async <T extends Point>({ x }: T): Promise<number> => 2 * x
+    """
+    assert run(box, declarations, "ts").results == []
+    use = "const p: Point = { x: Side.Right }; [await twice(p), join('a', Side[1])]"
+    assert run(box, use, "typescript").results[0].json == [4, "a/Left"]
+    assert printed(box, "const n: number = 'text'; console.log(n)", "ts") == "text"
+    assert run(box, "typeof Side", "js").text == "undefined"
 
 
 @pytest.mark.parametrize("language", PRINT_V)
@@ -207,7 +294,7 @@ def test_contexts(box: Sandbox) -> None:
     context = box.create_code_context(cwd="/tmp", **SLOW)
     assert (context.language, context.cwd) == ("python", "/tmp")
     listed = {c.id: c.language for c in box.list_code_contexts()}
-    assert context.id in listed and set(listed.values()) == set(PRINT_V)
+    assert context.id in listed and set(listed.values()) >= set(PRINT_V)
     probe = (
         "import os; print('mine' in dir(), os.getcwd(), os.environ['GIVEN']); mine = 2"
     )
@@ -231,11 +318,36 @@ def test_contexts(box: Sandbox) -> None:
     assert run(box, "mine").text == "1"
 
 
+def test_a_context_in_roots_home(box: Sandbox) -> None:
+    context = box.create_code_context(cwd="/root", **SLOW)
+    assert context.cwd == "/root"
+    probe = """
+        import os
+        open('/root/note', 'w').close()
+        print(os.getcwd(), os.access('/root/note', os.R_OK), os.environ['HOME'])
+    """
+    assert printed(box, probe, context=context) == "/root True /home/user"
+    assert sh(box, "sudo stat -c '%U %a' /root /root/note") == "root 700\nuser 644"
+
+    with pytest.raises(TimeoutException):
+        box.run_code("while True: pass", context=context, timeout=2)
+    kernel = run(box, "os.getpid()", context=context).text
+    box.remove_code_context(context)
+    assert sh(box, f"test -e /proc/{kernel} || echo gone") == "gone"
+
+
+@pytest.mark.parametrize("cwd", ["/srv/it's new/a", "/root/new"])
+def test_a_context_in_a_new_directory(box: Sandbox, cwd: str) -> None:
+    context = box.create_code_context(cwd=cwd, language="bash", **SLOW)
+    assert printed(box, 'touch "$PWD/note"; pwd', context=context) == cwd
+    box.remove_code_context(context)
+
+
 def test_refusals(box: Sandbox) -> None:
     for call, cause in [
         (lambda: box.run_code("1", language="r"), "not supported by yurt"),
         (lambda: box.create_code_context(language="java"), "not supported by yurt"),
-        (lambda: box.create_code_context(cwd="/nowhere"), "/nowhere"),
+        (lambda: box.create_code_context(cwd="/etc/passwd"), "/etc/passwd"),
         (lambda: box.run_code("1", envs={"A=B": ""}), "A=B"),
     ]:
         with pytest.raises(SandboxException, match=cause):

@@ -3,12 +3,13 @@
 import os
 from pathlib import Path
 
+from . import directory
 from .context import Context
 from .kernel import LANGUAGES
 from .process import KernelProcess
 
 MAX_CONTEXTS = 32
-ALIASES = {"js": "javascript"}
+ALIASES = {"js": "javascript", "ts": "typescript"}
 
 
 class Refusal(Exception):
@@ -42,17 +43,21 @@ class Contexts:
 
     def default(self, language: str | None) -> Context:
         language = language_named(language)
-        if self._defaults[language].id not in self._by_id:
+        context = self._defaults.get(language)
+        if not context or context.id not in self._by_id:
             self._defaults[language] = self.create(language, None)
         return self._defaults[language]
 
     def create(self, language: str | None, cwd: str | None) -> Context:
         language = language_named(language)
-        cwd = os.path.join(self._home, cwd) if cwd else self._home
-        if not os.path.isdir(cwd) or not os.access(cwd, os.X_OK):
-            raise Refusal(400, f"cwd {cwd!r} is no directory that the user may enter")
+        cwd = cwd or self._home
         if len(self._by_id) >= MAX_CONTEXTS:
             raise Refusal(409, f"there are {MAX_CONTEXTS} contexts; remove one first")
+        try:
+            cwd = os.path.join(self._home, os.path.expanduser(cwd))
+            directory.prepare(cwd)
+        except (OSError, ValueError) as error:
+            raise Refusal(400, f"cwd {cwd!r} cannot be a directory: {error}") from None
         process = KernelProcess.spawn(language, cwd, self._sockets)
         context = Context(process, self._sockets)
         self._by_id[context.id] = context

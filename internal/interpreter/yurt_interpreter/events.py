@@ -5,6 +5,7 @@ import time
 from typing import Any
 
 from .formats import TABLE_TYPE
+from .pictures import CHART_TYPE
 from .process import Message
 
 Event = dict[str, Any]
@@ -21,6 +22,7 @@ FIELDS = {
     "application/json": "json",
     "application/javascript": "javascript",
     TABLE_TYPE: "data",
+    CHART_TYPE: "chart",
 }
 COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 QUOTED = re.compile(r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+\"""")

@@ -1,10 +1,12 @@
-"""Python's values as JSON, beside their text: the `json` and `data` of a result."""
+"""Python's values as JSON, beside their text: the `json`, `data` and `chart` of a result."""
 
 import json
 import math
 from typing import Any
 
 from IPython.core.formatters import BaseFormatter
+
+from .pictures import CHART_TYPE, ChartFormatter
 
 TABLE_TYPE = "application/vnd.yurt.table+json"
 # A larger value has only its text, which is cut short. A cell may well end in a huge one.
@@ -23,6 +25,7 @@ def add_formats(display: Any) -> None:
     # pandas 3 gives its class the shorter name.
     for module in ("pandas.core.frame", "pandas"):
         tables.for_type_by_name(module, "DataFrame", columns)
+    display.formatters[CHART_TYPE] = ChartFormatter(parent=display)
     for kind in (dict, list):
         display.formatters["application/json"].for_type(kind, as_json)
 

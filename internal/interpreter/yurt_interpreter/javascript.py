@@ -1,4 +1,4 @@
-"""The JavaScript kernel. Its cells run in node.cjs."""
+"""The JavaScript and TypeScript kernels. Their cells run in node.cjs."""
 
 import json
 from dataclasses import asdict
@@ -15,7 +15,8 @@ class JavaScriptKernel(WrapperKernel):
 
     def start_child(self) -> Child:
         node = ["/usr/bin/node", "--disable-warning=ExperimentalWarning", PROGRAM]
-        return Child(lambda answers, _errors: [*node, str(answers)])
+        language = self.language_info["name"]
+        return Child(lambda answers, _errors: [*node, language, str(answers)])
 
     def run(self, child: Child, cell: Cell) -> dict[str, object] | None:
         child.send(json.dumps(asdict(cell)))
@@ -24,3 +25,7 @@ class JavaScriptKernel(WrapperKernel):
             raise CellError(error["name"], error["value"], error["traceback"])
         result: dict[str, object] | None = answer.get("result")
         return result
+
+
+class TypeScriptKernel(JavaScriptKernel):
+    language_info = {"name": "typescript", "file_extension": ".ts"}  # noqa: RUF012

@@ -1,4 +1,4 @@
-"""The program of a kernel: python3 -m yurt_interpreter.kernel LANGUAGE CONNECTION_FILE"""
+"""The program of a kernel: python3 -m yurt_interpreter.kernel LANGUAGE CONNECTION_FILE SERVER_PID"""
 
 import json
 import os
@@ -18,7 +18,7 @@ from jupyter_client.jsonutil import json_clean, json_default
 from traitlets.config import Config
 
 from .bash import BashKernel
-from .javascript import JavaScriptKernel
+from .javascript import JavaScriptKernel, TypeScriptKernel
 from .python import PythonKernel
 
 del sys.modules["debugpy"], sys.modules["jedi"]
@@ -27,6 +27,7 @@ LANGUAGES: dict[str, Any] = {
     "python": PythonKernel,
     "bash": BashKernel,
     "javascript": JavaScriptKernel,
+    "typescript": TypeScriptKernel,
 }
 # How many messages wait at either end of a kernel's output.
 QUEUE_LENGTH = 16
@@ -65,14 +66,14 @@ class App(IPKernelApp):  # type: ignore[misc]
         self.iopub_thread.socket.setsockopt(zmq.XPUB_NODROP, 1)
 
 
-def end_with_server() -> None:
-    select.select([os.pidfd_open(os.getppid())], [], [])
+def end_with(server: int) -> None:
+    select.select([os.pidfd_open(server)], [], [])
     os.killpg(0, signal.SIGKILL)
 
 
-def main(language: str, connection_file: str) -> None:
-    os.setsid()
-    threading.Thread(target=end_with_server, daemon=True).start()
+def main(language: str, connection_file: str, server: int) -> None:
+    """Runs a kernel in this process, which must be in a process group of its own."""
+    threading.Thread(target=end_with, args=[server], daemon=True).start()
     # Whatever a cell's programs write there, ipykernel sends on and also echoes.
     nowhere = os.open(os.devnull, os.O_RDWR)
     for descriptor in range(3):
@@ -97,4 +98,4 @@ def main(language: str, connection_file: str) -> None:
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    main(sys.argv[1], sys.argv[2], int(sys.argv[3]))

@@ -1,4 +1,4 @@
-// Runs the cells of the JavaScript kernel. Each is a line of JSON on stdin, and gets one on the descriptor in argv.
+// Runs the cells of the language in argv. Each is a line of JSON on stdin, and gets one on the descriptor in argv.
 'use strict'
 const fs = require('node:fs')
 const { createRequire } = require('node:module')
@@ -7,8 +7,10 @@ const readline = require('node:readline')
 const util = require('node:util')
 const vm = require('node:vm')
 const { rewrite } = require('./rewrite.cjs')
+const { compile, withSourceLines } = require('./typescript.cjs')
 
 const answers = Number(process.argv.pop())
+const language = process.argv.pop()
 const maxJSONLength = 4 << 20
 
 let interrupt = () => {}
@@ -21,11 +23,12 @@ for (const stream of [process.stdout, process.stderr]) stream._handle.setBlockin
 function evaluate({ code, number }) {
   return new Promise((resolve, reject) => {
     interrupt = () => reject(new Error('interrupted'))
-    const { globals, script } = rewrite(code)
+    const cell = `cell-${number}`
+    const { globals, script } = rewrite(language === 'typescript' ? compile(code, cell) : code)
     // Some of Node's own, such as crypto, cannot simply be assigned to.
     for (const name of globals) Object.defineProperty(globalThis, name, { value: globalThis[name], writable: true })
     vm.runInThisContext(script, {
-      filename: `${process.cwd()}/cell-${number}`,
+      filename: `${process.cwd()}/${cell}`,
       breakOnSigint: true,
       displayErrors: false,
       importModuleDynamically: vm.constants.USE_MAIN_CONTEXT_DEFAULT_LOADER,
@@ -51,7 +54,7 @@ function describeError(error) {
   if (!(error instanceof Error)) return { name: 'Uncaught', value: util.inspect(error), traceback: '' }
   const ours = (line) => /^\s+at /.test(line) && (line.includes(__dirname) || /node:|acorn|new Promise/.test(line))
   const traceback = String(error.stack).split('\n').filter((line) => !ours(line))
-  return { name: String(error.name), value: String(error.message), traceback: traceback.join('\n') }
+  return { name: String(error.name), value: String(error.message), traceback: withSourceLines(traceback.join('\n')) }
 }
 
 // V8 cannot be reseeded, so a clone takes its numbers from the kernel.

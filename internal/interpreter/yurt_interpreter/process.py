@@ -16,7 +16,7 @@ import zmq
 import zmq.asyncio
 from jupyter_client.session import Session
 
-from . import kernel
+from . import directory, kernel
 from .sandbox import sandbox_env
 
 Message = dict[str, Any]
@@ -41,11 +41,12 @@ class KernelProcess:
     def fork(cls, language: str, cwd: str, sockets: Path) -> Self:
         """Starts a kernel that shares the modules of this process, which must have one thread."""
         self = cls(language, cwd, sockets)
-        self._pid = os.fork()
+        server, self._pid = os.getpid(), os.fork()
         if self._pid == 0:
             complaints = os.fdopen(os.dup(2), "w")
             try:
-                kernel.main(language, str(self._file))
+                os.setsid()
+                kernel.main(language, str(self._file), server)
             except Exception:  # noqa: BLE001
                 traceback.print_exc(file=complaints)
                 complaints.flush()
@@ -58,8 +59,8 @@ class KernelProcess:
         """Starts a kernel that loads whatever is installed by now."""
         self = cls(language, cwd, sockets)
         python = [sys.executable, "-P", "-m", kernel.__name__]
-        argv = ["/usr/bin/env", "-C", cwd, *python, language, str(self._file)]
-        self._pid = os.posix_spawn(argv[0], argv, os.environ | sandbox_env())
+        argv = [*python, language, str(self._file), str(os.getpid())]
+        self._pid = directory.spawn_in(cwd, argv, os.environ | sandbox_env(), self._dir)
         return self
 
     def connect(self) -> asyncio.Future[int]:
@@ -89,7 +90,7 @@ class KernelProcess:
         """Signals the kernel's process group, once it has made one."""
         if self._pid:
             try:
-                os.killpg(self._pid, number)
+                os.killpg(directory.group_of(self._pid, self._dir), number)
             except ProcessLookupError:
                 os.kill(self._pid, number)
 

@@ -14,6 +14,7 @@ from typing import Any
 from ipykernel.ipkernel import IPythonKernel
 
 from .formats import add_formats
+from .pictures import show_saved_images
 from .sandbox import Env, Sandbox
 
 
@@ -30,6 +31,7 @@ class PythonKernel(IPythonKernel):  # type: ignore[misc]
         self._sandbox = Sandbox()
         self._hidden: dict[str, str | None] = {}  # by the variables of a call
         add_formats(self.shell.display_formatter)
+        show_saved_images()
         self.shell.events.register("pre_run_cell", self._before_cell)
         self.shell.events.register("post_run_cell", self._after_cell)
 

@@ -41,6 +41,9 @@ function rewrite(code) {
         const bindings = node.specifiers.map((s) => `${s.local.name} = module$${member(s)};`)
         return `;await import(${source(node.source)}).then((module$) => {${bindings.join('')}});`
       }
+      case 'ExportNamedDeclaration':
+        // Nothing imports a cell, but code that was written as a module should run.
+        return node.declaration ? statement(node.declaration) : ';'
       case 'ExpressionStatement':
         return node === body.at(-1) ? `;return (${source(node.expression)});` : source(node)
       default:
