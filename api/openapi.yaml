@@ -536,6 +536,8 @@ paths:
       tags: [snapshots]
       summary: Save a sandbox and free its resources
       description: A paused sandbox has no timeout. If the pause fails, the sandbox runs on.
+      requestBody:
+        content: { application/json: { schema: { $ref: "#/components/schemas/PauseRequest" } } }
       responses:
         "200":
           description: The sandbox is paused, or already was.
@@ -934,6 +936,7 @@ components:
         pause_at_timeout: { type: boolean, x-go-type-skip-optional-pointer: false }
         pause_after_idle_seconds: { type: integer, minimum: 0, description: At least 5., x-go-type-skip-optional-pointer: false }
         wake_on_request: { type: boolean, x-go-type-skip-optional-pointer: false }
+        pause_disk_only: { type: boolean, description: "Needs `pause_at_timeout` or `pause_after_idle_seconds` in the same request, and excludes `wake_on_request`.", x-go-type-skip-optional-pointer: false }
 
     Lifecycle:
       description: What happens to a sandbox unasked. Zero is never.
@@ -944,6 +947,7 @@ components:
         pause_at_timeout: { type: boolean, description: It pauses where it would otherwise be destroyed. }
         pause_after_idle_seconds: { type: integer, description: It pauses after this long with no client attached and no traffic. }
         wake_on_request: { type: boolean, description: "A request for its commands, files or ports resumes it." }
+        pause_disk_only: { type: boolean, description: "A pause at its timeout or when idle stores no memory, unless the guest fails to write out its files." }
 
     Sandbox:
       type: object
@@ -961,6 +965,7 @@ components:
         expires_at: { type: string, format: date-time, description: "Absent if it is paused, or if a plain Nomad job runs it." }
         paused_at: { type: string, format: date-time, description: Absent unless it is paused. }
         pause_reason: { type: string, description: For people. }
+        disk_only: { type: boolean, description: "It was paused with `disk_only` or `pause_disk_only`, so a resume boots it, and no request wakes it." }
         ended_at: { type: string, format: date-time, description: Absent unless it has ended. }
         end_reason: { type: string, description: For people. }
         reason_code: { type: string, description: "Why it is paused or has ended, such as `killed`, `timeout`, `crashed` or `preempted`. docs/using/retention.md lists them all." }
@@ -1267,18 +1272,25 @@ components:
         incomplete: { type: boolean, description: "The log is incomplete, so the policy may lack some of what the sandbox did." }
         left_out: { type: integer, description: "How many requests the policy does not allow, since no rule can name them exactly or it has 1,024 rules." }
 
+    PauseRequest:
+      type: object
+      additionalProperties: false
+      properties:
+        disk_only: { type: boolean, description: "Store no memory, so that a resume boots its files. The pause fails unless the guest writes them out first. It is a conflict if the sandbox is already paused in another way." }
+
     ResumeRequest:
       type: object
       additionalProperties: false
       properties:
         timeout_seconds: { type: integer, minimum: 1, x-go-type-skip-optional-pointer: false, description: By default that of its create. A sandbox that is already running keeps an expiry that is later. }
-        from_disk: { type: boolean, description: "If it is paused, boot its files afresh, without its processes and environment variables. Any node can do that, whatever the snapshot's platform." }
+        from_disk: { type: boolean, description: "If it is paused, boot its files afresh, without its processes. Any node can do that, whatever the snapshot's platform." }
 
     SnapshotRequest:
       type: object
       additionalProperties: false
       properties:
         name: { type: string, description: "Up to 80 lower-case letters, digits and `._:/-`. A named snapshot is kept. A name that is in use moves to the new snapshot." }
+        disk_only: { type: boolean, description: "Store no memory, so that whatever starts from it boots. The snapshot fails unless the guest writes out its files first." }
 
     Snapshot:
       type: object
@@ -1290,6 +1302,7 @@ components:
         kind: { type: string, description: "Why it was taken: `manual`, `rolling`, `pause`, `fork`, `checkpoint`, `undo` for what a rewind left behind, or `crash` for the disk of a VM that died." }
         names: { type: array, items: { type: string } }
         kept: { type: boolean, description: "It stays until it is deleted. The others are thinned as they age." }
+        disk_only: { type: boolean, description: "It has no memory, so whatever starts from it boots, on any platform." }
         kept_until: { type: string, format: date-time, description: "The latest time at which it is deleted, if its sandbox has ended." }
         created_at: { type: string, format: date-time }
         stored_bytes: { type: integer, format: int64, description: What it added to the store. }

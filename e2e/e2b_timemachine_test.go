@@ -21,5 +21,6 @@ func TestE2BPauseAndFork(t *testing.T) {
 	if stack.Template() == "base" {
 		t.Skip("TestE2BPythonTimeMachine runs the whole suite")
 	}
-	pytest(t, "newest", stack.Shared(t).Environ(), "test_timemachine.py::test_pause_and_connect", "test_timemachine.py::test_async_fork_and_pause")
+	pytest(t, "newest", stack.Shared(t).Environ(), "test_timemachine.py::test_pause_and_connect", "test_timemachine.py::test_async_fork_and_pause",
+		"test_timemachine.py::test_a_pause_that_keeps_only_the_files")
 }

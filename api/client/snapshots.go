@@ -15,6 +15,11 @@ func (c *Client) Pause(ctx context.Context, id string) (model.Sandbox, error) {
 	return fetch[model.Sandbox](ctx, c.api, request{method: http.MethodPost, path: sandboxPath(id, "/pause")})
 }
 
+// PauseDiskOnly is Pause, but stores no memory, so that Resume boots the sandbox's files. It fails on one that is paused in another way.
+func (c *Client) PauseDiskOnly(ctx context.Context, id string) (model.Sandbox, error) {
+	return fetch[model.Sandbox](ctx, c.api, request{method: http.MethodPost, path: sandboxPath(id, "/pause"), json: model.PauseRequest{DiskOnly: true}})
+}
+
 // Resume continues a paused sandbox. It succeeds on one that is already running.
 func (c *Client) Resume(ctx context.Context, id string, resume model.ResumeRequest) (model.Sandbox, error) {
 	return fetch[model.Sandbox](ctx, c.api, request{method: http.MethodPost, path: sandboxPath(id, "/resume"), json: resume})

@@ -200,7 +200,7 @@ func TestHostileGuestCannotSteerTheClient(t *testing.T) {
 
 func TestCreateIgnoresNothing(t *testing.T) {
 	for _, body := range []string{
-		`{"autoPause": true, "autoPauseMemory": false}`, `{"pausedRetentionSeconds": 60}`,
+		`{"pausedRetentionSeconds": 60}`,
 		`{"iam": {"tokens": {"a": {}}}}`, `{"volumeMounts": [{}]}`, `{"envVars": {"A": "${e2b.secrets.a}"}}`,
 		`{"network": {"egressProxy": {}}}`, `{"network": {"dnsServers": ["192.0.2.1"]}}`,
 		`{"network": {"exposeLocalhostPorts": false}}`, `{"network": {"somethingNew": true}}`,

@@ -14,8 +14,6 @@ import (
 // healthWithin is how long an agent may take to answer before a strict pause is refused.
 const healthWithin = 10 * time.Second
 
-var errNoMemory = unsupported("saving only a sandbox's filesystem; every snapshot has its memory too")
-
 // lifecycle is part of a create. What it leaves out is the pool's.
 type lifecycle struct {
 	AutoPause       *bool `json:"autoPause"`
@@ -27,13 +25,19 @@ type lifecycle struct {
 }
 
 func (l lifecycle) lifecycleRequest() (spec.LifecycleRequest, error) {
+	request := spec.LifecycleRequest{PauseAtTimeout: l.AutoPause, WakeOnRequest: l.AutoResume.Enabled}
 	switch {
-	case isFalse(l.AutoPauseMemory):
-		return spec.LifecycleRequest{}, errNoMemory
 	case l.PausedRetention != nil:
-		return spec.LifecycleRequest{}, errRetention
+		return request, errRetention
+	case !isFalse(l.AutoPauseMemory): // no pool has the setting, and an older node would refuse even a false
+	case l.AutoPause == nil || !*l.AutoPause:
+		return request, fault.Invalidf("autoPauseMemory=false needs autoPause=true")
+	case l.AutoResume.Enabled != nil && *l.AutoResume.Enabled:
+		return request, fault.Invalidf("autoPauseMemory=false cannot be combined with autoResume, since no request wakes a sandbox that has no memory")
+	default:
+		request.PauseDiskOnly, request.WakeOnRequest = new(true), new(false)
 	}
-	return spec.LifecycleRequest{PauseAtTimeout: l.AutoPause, WakeOnRequest: l.AutoResume.Enabled}, nil
+	return request, nil
 }
 
 var errRetention = unsupported("a limit on how long a sandbox stays paused; it stays until it is killed")
@@ -53,15 +57,16 @@ type pauseRequest struct {
 }
 
 func (a sandboxAPI) pause(c call, body pauseRequest) error {
-	if isFalse(body.Memory) {
-		return errNoMemory
-	}
 	if body.Strict {
 		if err := a.checkHealthy(c); err != nil {
 			return err
 		}
 	}
-	s, changed, err := a.sandboxes.Pause(c.Context(), c.caller, c.id())
+	pause := a.sandboxes.Pause
+	if isFalse(body.Memory) {
+		pause = a.sandboxes.PauseDiskOnly
+	}
+	s, changed, err := pause(c.Context(), c.caller, c.id())
 	switch {
 	case err == nil && !changed:
 		return fault.New(fault.Conflict, "sandbox %s is already paused", s.ID)
@@ -154,6 +159,9 @@ func (a sandboxAPI) expire(c call) error {
 		return err
 	case s.State == sandboxes.Paused:
 		return fault.New(fault.SandboxPaused, "sandbox %s is paused, and has no timeout", s.ID)
+	case s.Lifecycle.PauseAtTimeout && s.Lifecycle.PauseDiskOnly:
+		_, _, err = a.sandboxes.PauseDiskOnly(c.Context(), c.caller, s.ID)
+		return err
 	case s.Lifecycle.PauseAtTimeout:
 		_, _, err = a.sandboxes.Pause(c.Context(), c.caller, s.ID)
 		return err

@@ -50,6 +50,7 @@ type Sandboxes interface {
 	Metrics(ctx context.Context, c auth.Caller, id string) ([]nodeapi.Sample, error)
 	Logs(ctx context.Context, c auth.Caller, id string) ([]nodeapi.Event, error)
 	Pause(ctx context.Context, c auth.Caller, id string) (_ sandboxes.Sandbox, changed bool, err error)
+	PauseDiskOnly(ctx context.Context, c auth.Caller, id string) (_ sandboxes.Sandbox, changed bool, err error)
 	Resume(ctx context.Context, c auth.Caller, id string, timeout time.Duration) (sandboxes.Resumed, error)
 	ResumeFromDisk(ctx context.Context, c auth.Caller, id string, timeout time.Duration) (sandboxes.Resumed, error)
 	Fork(ctx context.Context, c auth.Caller, r sandboxes.ForkRequest) (sandboxes.Forked, error)

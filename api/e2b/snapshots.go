@@ -39,14 +39,11 @@ type snapshotRequest struct {
 }
 
 func (a snapshotAPI) create(c call, body snapshotRequest) error {
-	if isFalse(body.Memory) {
-		return errNoMemory
-	}
 	name := c.snapshotRef(body.Name)
 	if name == "" && body.Name != "" {
 		return snapshot.CheckName(name)
 	}
-	taken, err := a.snapshots.Take(c.Context(), c.caller, c.id(), snapshots.Request{Name: name, Kept: true})
+	taken, err := a.snapshots.Take(c.Context(), c.caller, c.id(), snapshots.Request{Name: name, Kept: true, DiskOnly: isFalse(body.Memory)})
 	return c.reply(http.StatusCreated, c.snapshotInfo(taken), err)
 }
 

@@ -47,6 +47,11 @@ func (m *machine) Pause(context.Context, auth.Caller, string) (sandboxes.Sandbox
 	return m.sandbox, m.sandbox.State == sandboxes.Running, m.refusal
 }
 
+func (m *machine) PauseDiskOnly(context.Context, auth.Caller, string) (sandboxes.Sandbox, bool, error) {
+	m.note("pause the disk")
+	return m.sandbox, true, nil
+}
+
 func (m *machine) Resume(_ context.Context, _ auth.Caller, _ string, timeout time.Duration) (sandboxes.Resumed, error) {
 	m.note("resume %s", timeout)
 	return sandboxes.Resumed{Started: m.sandbox.State == sandboxes.Paused}, nil
@@ -68,6 +73,9 @@ func (m *machine) Create(_ context.Context, _ auth.Caller, r sandboxes.CreateReq
 	}
 	pool := spec.Lifecycle{PauseAtTimeout: true}
 	m.note("create %s|%s", r.Template, r.Snapshot)
+	if asked := r.Lifecycle.PauseDiskOnly; asked != nil {
+		m.note("disk only %t", *asked)
+	}
 	return sandboxes.Created{Sandbox: sandboxes.Sandbox{Ref: tracker.Ref{Lifecycle: pool.With(r.Lifecycle)}}}, nil
 }
 
@@ -81,6 +89,9 @@ type itsSnapshots struct{ *machine }
 
 func (m itsSnapshots) Take(_ context.Context, _ auth.Caller, _ string, r snapshots.Request) (snapshots.Snapshot, error) {
 	m.note("snapshot %q, kept %t", r.Name, r.Kept)
+	if r.DiskOnly {
+		m.note("disk only")
+	}
 	return snapshots.Snapshot{Info: snapshot.Info{ID: "id"}, Names: strings.Fields(r.Name)}, nil
 }
 
@@ -106,6 +117,7 @@ func TestTimeMachineAnswersAsTheSDKsExpect(t *testing.T) {
 	type setup func(*machine)
 	paused := func(m *machine) { m.sandbox.State = sandboxes.Paused }
 	pausesAtTimeout := func(m *machine) { m.sandbox.Lifecycle.PauseAtTimeout = true }
+	keepsItsDisk := func(m *machine) { m.sandbox.Lifecycle = spec.Lifecycle{PauseAtTimeout: true, PauseDiskOnly: true} }
 	healthy := func(m *machine) {
 		m.guest = func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(http.StatusNoContent) }
 	}
@@ -119,7 +131,7 @@ func TestTimeMachineAnswersAsTheSDKsExpect(t *testing.T) {
 		{nil, "POST /sandboxes/i/pause", "", 204, "", "pause"},
 		{paused, "POST /sandboxes/i/pause", "", 409, "already paused", "pause"},
 		{refuses(fault.Conflict), "POST /sandboxes/i/pause", "", 400, "refused", "pause"},
-		{nil, "POST /sandboxes/i/pause", `{"memory": false}`, 400, unsupported, ""},
+		{nil, "POST /sandboxes/i/pause", `{"memory": false}`, 204, "", "pause the disk"},
 		{healthy, "POST /sandboxes/i/pause", `{"requireHealthyGuest": true}`, 204, "", "pause"},
 		{nil, "POST /sandboxes/i/pause", `{"requireHealthyGuest": true}`, 503, "does not answer", ""},
 		{nil, "PUT /sandboxes/i/paused-retention", `{"pausedRetentionSeconds": null}`, 204, "", ""},
@@ -135,6 +147,7 @@ func TestTimeMachineAnswersAsTheSDKsExpect(t *testing.T) {
 
 		{nil, "POST /sandboxes/i/timeout", `{"timeout": 0}`, 204, "", "destroy"},
 		{pausesAtTimeout, "POST /sandboxes/i/timeout", `{"timeout": 0}`, 204, "", "pause"},
+		{keepsItsDisk, "POST /sandboxes/i/timeout", `{"timeout": 0}`, 204, "", "pause the disk"},
 		{paused, "POST /sandboxes/i/timeout", `{"timeout": 0}`, 404, "paused", ""},
 
 		{nil, "GET /v2/sandboxes?state=paused", "", 200, "[]", "list paused"},
@@ -143,6 +156,10 @@ func TestTimeMachineAnswersAsTheSDKsExpect(t *testing.T) {
 
 		{nil, "POST /v2/sandboxes", `{"templateID": "base"}`, 201, `{"onTimeout":"pause","autoResume":false}`, "create base|"},
 		{nil, "POST /v2/sandboxes", `{"templateID": "base", "autoPause": false, "autoResume": {"enabled": true}}`, 201, `{"onTimeout":"kill","autoResume":true}`, "create base|"},
+		{nil, "POST /v2/sandboxes", `{"templateID": "base", "autoPause": true, "autoPauseMemory": true}`, 201, "", "create base|"},
+		{nil, "POST /v2/sandboxes", `{"templateID": "base", "autoPause": true, "autoPauseMemory": false}`, 201, "", "create base|; disk only true"},
+		{nil, "POST /v2/sandboxes", `{"templateID": "base", "autoPauseMemory": false}`, 400, "needs autoPause", ""},
+		{nil, "POST /v2/sandboxes", `{"templateID": "base", "autoPause": true, "autoPauseMemory": false, "autoResume": {"enabled": true}}`, 400, "autoResume", ""},
 		{nil, "POST /v2/sandboxes", `{"templateID": "default/base:default"}`, 201, "", "create |base"},
 		{nil, "POST /v2/sandboxes", `{"templateID": "A:v1"}`, 201, "", "create |a:v1"},
 		{nil, "POST /v2/sandboxes", `{"templateID": "` + public + `-12345678"}`, 201, "", "create |" + public + "-12345678"},
@@ -155,7 +172,7 @@ func TestTimeMachineAnswersAsTheSDKsExpect(t *testing.T) {
 		{nil, "POST /sandboxes/i/snapshots", "{}", 201, `{"snapshotID":"id","names":[]}`, `snapshot "", kept true`},
 		{nil, "POST /sandboxes/i/snapshots", `{"name": "A"}`, 201, `{"snapshotID":"default/a:default","names":["default/a:default"]}`, `snapshot "a", kept true`},
 		{nil, "POST /sandboxes/i/snapshots", `{"name": ":default"}`, 400, "cannot name", ""},
-		{nil, "POST /sandboxes/i/snapshots", `{"memory": false}`, 400, unsupported, ""},
+		{nil, "POST /sandboxes/i/snapshots", `{"memory": false}`, 201, "", `snapshot "", kept true; disk only`},
 		{nil, "GET /snapshots?name=a", "", 200, "[]", "[a a:v1]"},
 		{nil, "GET /snapshots?name=default/a:default", "", 200, "[]", "[a]"},
 		{nil, "DELETE /templates/default%2Fa%3Av1", "", 204, "", "delete a:v1"},

@@ -510,6 +510,9 @@ type Lifecycle struct {
 	// PauseAtTimeout It pauses where it would otherwise be destroyed.
 	PauseAtTimeout bool `json:"pause_at_timeout"`
 
+	// PauseDiskOnly A pause at its timeout or when idle stores no memory, unless the guest fails to write out its files.
+	PauseDiskOnly bool `json:"pause_disk_only,omitempty,omitzero"`
+
 	// SnapshotEverySeconds The interval of rolling snapshots.
 	SnapshotEverySeconds int `json:"snapshot_every_seconds"`
 
@@ -522,6 +525,9 @@ type LifecycleRequest struct {
 	// PauseAfterIdleSeconds At least 5.
 	PauseAfterIdleSeconds *int  `json:"pause_after_idle_seconds,omitempty"`
 	PauseAtTimeout        *bool `json:"pause_at_timeout,omitempty"`
+
+	// PauseDiskOnly Needs `pause_at_timeout` or `pause_after_idle_seconds` in the same request, and excludes `wake_on_request`.
+	PauseDiskOnly *bool `json:"pause_disk_only,omitempty"`
 
 	// SnapshotEverySeconds At least 5.
 	SnapshotEverySeconds *int  `json:"snapshot_every_seconds,omitempty"`
@@ -568,6 +574,12 @@ type Outbound struct {
 
 	// Open The hosts to which connections were open at the snapshot. What those carried since is not counted.
 	Open []string `json:"open,omitempty,omitzero"`
+}
+
+// PauseRequest defines model for PauseRequest.
+type PauseRequest struct {
+	// DiskOnly Store no memory, so that a resume boots its files. The pause fails unless the guest writes them out first. It is a conflict if the sandbox is already paused in another way.
+	DiskOnly bool `json:"disk_only,omitempty,omitzero"`
 }
 
 // Pool defines model for Pool.
@@ -640,7 +652,7 @@ type Recipe struct {
 
 // ResumeRequest defines model for ResumeRequest.
 type ResumeRequest struct {
-	// FromDisk If it is paused, boot its files afresh, without its processes and environment variables. Any node can do that, whatever the snapshot's platform.
+	// FromDisk If it is paused, boot its files afresh, without its processes. Any node can do that, whatever the snapshot's platform.
 	FromDisk bool `json:"from_disk,omitempty,omitzero"`
 
 	// TimeoutSeconds By default that of its create. A sandbox that is already running keeps an expiry that is later.
@@ -713,6 +725,9 @@ type Sandbox struct {
 	// Build The template's build. Absent for a built-in template and for a job's image.
 	Build  string `json:"build,omitempty,omitzero"`
 	DiskMB int    `json:"disk_mb"`
+
+	// DiskOnly It was paused with `disk_only` or `pause_disk_only`, so a resume boots it, and no request wakes it.
+	DiskOnly bool `json:"disk_only,omitempty,omitzero"`
 
 	// Egress A network policy. A request can only narrow its pool's. docs/using/egress.md gives the form of a rule.
 	Egress Egress `json:"egress"`
@@ -915,7 +930,10 @@ type SignedURL struct {
 type Snapshot struct {
 	CreatedAt time.Time `json:"created_at"`
 	DiskMB    int       `json:"disk_mb"`
-	ID        string    `json:"id"`
+
+	// DiskOnly It has no memory, so whatever starts from it boots, on any platform.
+	DiskOnly bool   `json:"disk_only,omitempty,omitzero"`
+	ID       string `json:"id"`
 
 	// Kept It stays until it is deleted. The others are thinned as they age.
 	Kept bool `json:"kept"`
@@ -953,6 +971,9 @@ type SnapshotList struct {
 
 // SnapshotRequest defines model for SnapshotRequest.
 type SnapshotRequest struct {
+	// DiskOnly Store no memory, so that whatever starts from it boots. The snapshot fails unless the guest writes out its files first.
+	DiskOnly bool `json:"disk_only,omitempty,omitzero"`
+
 	// Name Up to 80 lower-case letters, digits and `._:/-`. A named snapshot is kept. A name that is in use moves to the new snapshot.
 	Name string `json:"name,omitempty,omitzero"`
 }
@@ -1337,6 +1358,9 @@ type ResizeTerminalJSONRequestBody = Terminal
 
 // SetEgressJSONRequestBody defines body for SetEgress for application/json ContentType.
 type SetEgressJSONRequestBody = Egress
+
+// PauseSandboxJSONRequestBody defines body for PauseSandbox for application/json ContentType.
+type PauseSandboxJSONRequestBody = PauseRequest
 
 // ResumeSandboxJSONRequestBody defines body for ResumeSandbox for application/json ContentType.
 type ResumeSandboxJSONRequestBody = ResumeRequest

@@ -123,6 +123,7 @@ func sandboxOf(s sandboxes.Sandbox) model.Sandbox {
 		ExpiresAt:     s.Deadline.UTC(),
 		PausedAt:      s.PausedAt.UTC(),
 		PauseReason:   s.PauseReason,
+		DiskOnly:      s.DiskOnly,
 		EndedAt:       s.EndedAt.UTC(),
 		EndReason:     s.EndReason,
 		ReasonCode:    string(s.ReasonCode),
@@ -175,8 +176,15 @@ func logEntryOf(e nodeapi.Event) model.LogEntry {
 	return model.LogEntry{Time: e.Time.UTC(), Level: e.Level, Message: e.Message}
 }
 
-func (a sandboxAPI) pause(c call, _ struct{}) error {
-	sandbox, _, err := a.sandboxes.Pause(c.Context(), c.caller, c.id())
+func (a sandboxAPI) pause(c call, request model.PauseRequest) error {
+	pause := a.sandboxes.Pause
+	if request.DiskOnly {
+		pause = a.sandboxes.PauseDiskOnly
+	}
+	sandbox, _, err := pause(c.Context(), c.caller, c.id())
+	if err == nil && request.DiskOnly && !sandbox.DiskOnly {
+		return fault.New(fault.Conflict, "sandbox %s is already paused, because %s; resume it first to pause it with its disk alone", sandbox.ID, sandbox.PauseReason)
+	}
 	return c.reply(sandboxOf(sandbox), err)
 }
 

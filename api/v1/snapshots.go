@@ -15,7 +15,7 @@ import (
 type snapshotAPI struct{ snapshots *snapshots.Service }
 
 func (a snapshotAPI) create(c call, request model.SnapshotRequest) error {
-	snapshot, err := a.snapshots.Take(c.Context(), c.caller, c.id(), snapshots.Request{Name: request.Name})
+	snapshot, err := a.snapshots.Take(c.Context(), c.caller, c.id(), snapshots.Request{Name: request.Name, DiskOnly: request.DiskOnly})
 	if err != nil {
 		return err
 	}
@@ -63,6 +63,7 @@ func snapshotOf(s snapshots.Snapshot) model.Snapshot {
 		Kind:        string(s.Kind),
 		Names:       orEmpty(s.Names),
 		Kept:        s.Kept,
+		DiskOnly:    !s.HasMemory(),
 		CreatedAt:   s.Time.UTC(),
 		KeptUntil:   s.KeptUntil.UTC(),
 		StoredBytes: s.Stored,

@@ -266,3 +266,28 @@ func TestAPauseAtAnotherSandboxsSnapshotIsNotResumed(t *testing.T) {
 		t.Error("a VM was started")
 	}
 }
+
+func TestOnlyAResumeStartsASandboxThatHasNoMemory(t *testing.T) {
+	w := newWorld(t)
+	c := w.replica()
+	r, changed, err := c.Pauser.PauseDiskOnly(t.Context(), w.create("work"))
+	if err != nil || !changed || !r.Pause.DiskOnly {
+		t.Fatalf("PauseDiskOnly = %+v, %t, %v", r.Pause, changed, err)
+	}
+	_, err = c.Pauser.Wake(t.Context(), quota.Unlimited(), r, 0)
+	wantFault(t, err, fault.SandboxPaused, "without its memory")
+	must(c.Pauser.Resume(t.Context(), quota.Unlimited(), r, 0))(t)
+	w.wantRunning(r.ID, "work")
+}
+
+func TestDiskOnlyPauseDoesNotSettleForThePauseOfAMove(t *testing.T) {
+	w := newWorld(t)
+	c, r := w.replica(), w.paused("work")
+	if now, changed, err := c.Pauser.PauseDiskOnly(t.Context(), r); err != nil || changed || now.Pause.DiskOnly {
+		t.Errorf("for one that its user has paused, PauseDiskOnly = %+v, %t, %v", now.Pause, changed, err)
+	}
+	w.forge(c, r.ID, func(r *lifecycle.Record) { r.Move = lifecycle.Move{From: "n1", Cause: lifecycle.CauseDrain} })
+	if now, changed, err := c.Pauser.PauseDiskOnly(t.Context(), r); err != nil || !changed || !now.Pause.DiskOnly || now.Moving() {
+		t.Errorf("for one that is moving, PauseDiskOnly = %s, %t, %v", encode(now), changed, err)
+	}
+}

@@ -95,7 +95,7 @@ func (n *worldNode) Claim(_ context.Context, claim nodeapi.Claim) (claimed nodea
 
 func (n *worldNode) Pause(ctx context.Context, r nodeapi.PauseRequest) (p lifecycle.Pause, err error) {
 	err = n.with(r.ID, func(i int) error {
-		p = lifecycle.Pause{Generation: n.vms[i].Generation, Snapshot: r.ID + "-" + hexid.Random(4), Time: time.Now().UTC()}
+		p = lifecycle.Pause{Generation: n.vms[i].Generation, Snapshot: r.ID + "-" + hexid.Random(4), Time: time.Now().UTC(), DiskOnly: r.DiskOnly}
 		n.states[p.Snapshot], n.vms = n.states[r.ID], slices.Delete(n.vms, i, i+1)
 		return n.repo.Markers.MarkPaused(ctx, r.ID, p)
 	})

@@ -48,6 +48,7 @@ func TestFormatOfARecord(t *testing.T) {
 	}
 	golden.Complete(t, golden.Files{"record.json": r})
 
+	pause.DiskOnly = false
 	// What a state leaves out matters too: nodes read these files in the tests of package fence.
 	in := func(change func(*Record)) Record {
 		r := Record{ID: "i1", Tenant: "acme", KeyID: "key", Generation: 3, Issued: 3, Pool: "pool", JobID: "job", AllocID: "alloc", NodeID: "node", Template: "app", StartedAt: golden.Time(6)}
@@ -67,6 +68,7 @@ func TestFormatOfARecord(t *testing.T) {
 	})
 
 	r.Retention, r.Reboots, r.Ending.Code, r.Ending.KeptUntil, r.Account.Outbox[0].Code = nil, nil, "", time.Time{}, ""
+	r.Pause, r.Lifecycle.PauseDiskOnly = pause, false
 	golden.Opens(t, golden.Files{"28a3192/record.json": r})
 }
 

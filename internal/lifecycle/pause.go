@@ -21,7 +21,12 @@ type Pause struct {
 	Stopped time.Time `json:"stopped,omitzero"`
 	// Lost is set if the VM was lost unsaved. Nothing that it did in that long before Time is in the snapshot.
 	Lost time.Duration `json:"lost,omitempty"`
+	// DiskOnly is set if the pause was asked to store no memory, and stored none.
+	DiskOnly bool `json:"disk_only,omitempty"`
 }
+
+// Wakeable reports whether traffic may resume the sandbox. It may not boot one, since the process that it is meant for is gone.
+func (p Pause) Wakeable() bool { return !p.DiskOnly && !p.Code.Crash() }
 
 // UnmarshalJSON works out the code of a pause that the first release stored, which has none.
 func (p *Pause) UnmarshalJSON(text []byte) error {

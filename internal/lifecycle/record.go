@@ -186,10 +186,12 @@ func ErrPaused(id string) error {
 	return fault.New(fault.SandboxPaused, "sandbox %s is paused; resume it with `yurt resume %s`", id, id)
 }
 
-// ErrPaused is like the package's ErrPaused, but says more if the sandbox has crashed.
+// ErrPaused is like the package's ErrPaused, but says more if no request can wake the sandbox.
 func (r Record) ErrPaused() error {
-	if !r.Pause.Code.Crash() {
+	if r.Pause.Wakeable() {
 		return ErrPaused(r.ID)
+	} else if !r.Pause.Code.Crash() {
+		return fault.New(fault.SandboxPaused, "sandbox %s is paused without its memory, so no request wakes it; boot it with `yurt resume %[1]s`", r.ID)
 	}
 	return fault.New(fault.SandboxPaused, "sandbox %s is paused, because %s; `yurt logs %[1]s` says more, and `yurt resume %[1]s` goes on from what was saved", r.ID, r.Pause.Reason)
 }

@@ -59,7 +59,7 @@ func (n *Node) Pause(ctx context.Context, request nodeapi.PauseRequest) (lifecyc
 	if err != nil {
 		return lifecycle.Pause{}, err
 	}
-	return s.Pauser.Pause(ctx, request.Kind)
+	return s.Pauser.Pause(ctx, snapshot.Info{Kind: request.Kind, DiskOnly: request.DiskOnly})
 }
 
 func (n *Node) Destroy(ctx context.Context, id string) error {

@@ -19,7 +19,7 @@ import (
 func TestFormats(t *testing.T) {
 	egress, request := golden.From[policy.Policy](t, "../egress/policy", "policy.json"), golden.From[policy.Request](t, "../egress/policy", "request.json")
 	settings := golden.From[guest.Settings](t, "../guest", "settings.json")
-	life := spec.Lifecycle{SnapshotEvery: time.Minute, PauseAtTimeout: true, PauseAfterIdle: 2 * time.Minute, WakeOnRequest: true}
+	life := spec.Lifecycle{SnapshotEvery: time.Minute, PauseAtTimeout: true, PauseAfterIdle: 2 * time.Minute, WakeOnRequest: true, PauseDiskOnly: true}
 	claimed := Claimed{
 		Sandbox: Sandbox{
 			ID: "i1", Tenant: "acme", State: Running, Pool: "pool", Revision: "revision", JobID: "job", AllocID: "alloc", Task: "vm",
@@ -29,14 +29,15 @@ func TestFormats(t *testing.T) {
 		},
 		Waited: true, Outbound: golden.From[Outbound](t, "../egress/audit", "outbound.json"),
 	}
+	claim := Claim{
+		Tenant: "acme", Pool: "pool", Revision: "revision", Options: spec.Options{Timeout: time.Hour, Env: map[string]string{"NAME": "value"}, Lifecycle: spec.LifecycleRequest{SnapshotEvery: new(time.Minute), PauseAtTimeout: new(true), PauseAfterIdle: new(time.Duration(0)), WakeOnRequest: new(false), PauseDiskOnly: new(true)}},
+		Egress: request, Secrets: []string{"token"}, WarmOnly: true, Patience: time.Second,
+		From: &Origin{Snapshot: "snapshot", Sandbox: "i1", Generation: 3, Left: "left", Egress: &egress, Afresh: true, Still: true, Disk: true},
+	}
 	change := EgressChange{ID: "i1", Egress: request, Amend: true, Secrets: []string{"token"}}
 	event := Event{Time: golden.Time(1), Level: "info", Message: "started", FromGuest: true}
 	golden.Complete(t, golden.Files{
-		"claim.json": Claim{
-			Tenant: "acme", Pool: "pool", Revision: "revision", Options: spec.Options{Timeout: time.Hour, Env: map[string]string{"NAME": "value"}, Lifecycle: spec.LifecycleRequest{SnapshotEvery: new(time.Minute), PauseAtTimeout: new(true), PauseAfterIdle: new(time.Duration(0)), WakeOnRequest: new(false)}},
-			Egress: request, Secrets: []string{"token"}, WarmOnly: true, Patience: time.Second,
-			From: &Origin{Snapshot: "snapshot", Sandbox: "i1", Generation: 3, Left: "left", Egress: &egress, Afresh: true, Still: true, Disk: true},
-		},
+		"claim.json":         claim,
 		"claimed.json":       claimed,
 		"lifecycle.json":     life,
 		"egress-change.json": change,
@@ -46,8 +47,8 @@ func TestFormats(t *testing.T) {
 		"log-query.json":     LogQuery{Tenant: "acme", ID: "i1"},
 		"explain.json":       Explain{ID: "i1", Method: "GET", URL: "https://api.example.com/"},
 		"bar.json":           CancelStart{Tenant: "acme", ID: "i1", Generation: 3},
-		"snapshot.json":      SnapshotRequest{ID: "i1", Kind: snapshot.Manual, Kept: true, Owner: "key"},
-		"pause.json":         PauseRequest{ID: "i1", Kind: snapshot.Undo},
+		"snapshot.json":      SnapshotRequest{ID: "i1", Kind: snapshot.Manual, Kept: true, Owner: "key", DiskOnly: true},
+		"pause.json":         PauseRequest{ID: "i1", Kind: snapshot.Undo, DiskOnly: true},
 		"readable.json":      Readable{Tenant: "acme", Snapshot: "snapshot"},
 		"safe-key.json":      SafeKeyRequest{Tenant: "acme", DataKey: "data-key"},
 		"import.json":        Import{ID: "i1", Reference: "registry.example.com/app:1", Secret: "login"},
@@ -61,6 +62,11 @@ func TestFormats(t *testing.T) {
 
 	claimed.Booting, claimed.Unsavable, claimed.Outbound = false, false, golden.From[Outbound](t, "../egress/audit", "28a3192/outbound.json")
 	change.Amend, event.FromGuest = false, false
+	life.PauseDiskOnly, claimed.Lifecycle.PauseDiskOnly, claim.Lifecycle.PauseDiskOnly = false, false, nil
+	golden.Opens(t, golden.Files{
+		"28a3192/claim.json": claim, "28a3192/lifecycle.json": life, "28a3192/pause.json": PauseRequest{ID: "i1", Kind: snapshot.Undo},
+		"28a3192/snapshot.json": SnapshotRequest{ID: "i1", Kind: snapshot.Manual, Kept: true, Owner: "key"},
+	})
 	golden.Opens(t, golden.Files{"28a3192/built.json": Built{Build: "build", Settings: settings, Digest: "digest", Stored: 5}})
 	golden.Opens(t, golden.Files{"28a3192/claimed.json": claimed, "28a3192/egress-change.json": change, "28a3192/event.json": event})
 }

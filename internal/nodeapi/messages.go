@@ -175,6 +175,8 @@ type SnapshotRequest struct {
 	Kept bool          `json:"kept,omitempty"`
 	// Owner goes into the snapshot's description.
 	Owner string `json:"owner,omitempty"`
+	// DiskOnly is as in a PauseRequest.
+	DiskOnly bool `json:"disk_only,omitempty"`
 }
 
 // PauseRequest asks a node to save a sandbox and end its allocation.
@@ -182,6 +184,8 @@ type PauseRequest struct {
 	ID string `json:"id"`
 	// Kind is snapshot.Pause, or snapshot.Undo before a rewind.
 	Kind snapshot.Kind `json:"kind"`
+	// DiskOnly stores no memory. The call fails unless the guest has written out its files.
+	DiskOnly bool `json:"disk_only,omitempty"`
 }
 
 // Readable asks whether a snapshot could be started.

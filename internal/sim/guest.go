@@ -32,7 +32,6 @@ func (g fakeGuest) tell(ctx context.Context, what string, change func(*vm)) erro
 func (fakeGuest) WaitReady(context.Context, <-chan struct{}) error { return nil }
 func (fakeGuest) Configure(context.Context, guest.Settings) error  { return nil }
 func (fakeGuest) Rehearse(context.Context) error                   { return nil }
-func (fakeGuest) Flush(context.Context) error                      { return nil }
 func (fakeGuest) Metrics(context.Context) (guest.Metrics, error)   { return guest.Metrics{}, nil }
 
 func (g fakeGuest) Prepare(ctx context.Context, identity guest.Identity, _ map[string]string) error {
@@ -41,6 +40,10 @@ func (g fakeGuest) Prepare(ctx context.Context, identity guest.Identity, _ map[s
 
 func (g fakeGuest) Claim(ctx context.Context, _ map[string]string) error {
 	return g.tell(ctx, "claim", func(*vm) {})
+}
+
+func (g fakeGuest) Flush(ctx context.Context) error {
+	return g.tell(ctx, "syncfs", func(*vm) {})
 }
 
 func (g fakeGuest) Quiesce(ctx context.Context) error {

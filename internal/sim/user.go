@@ -137,6 +137,7 @@ func (u *user) create() {
 	}
 	if u.dice.IntN(4) == 0 {
 		request.Timeout, request.Lifecycle.PauseAtTimeout = 12*time.Second, new(true)
+		request.Lifecycle.PauseDiskOnly = new(u.dice.IntN(2) == 0)
 	}
 	for try := 0; u.id == "" && try < 3; try++ {
 		time.Sleep(upTo(u.dice, 3*time.Second))
@@ -217,10 +218,20 @@ func (u *user) acknowledged() values {
 func (u *user) pause() {
 	var paused sandboxes.Sandbox
 	var changed bool
-	if u.ask("pause", func(ctx context.Context, p *control.Plane) (err error) {
-		paused, changed, err = p.Sandboxes.Pause(ctx, caller, u.id)
+	what, pause, diskOnly := "pause", (*sandboxes.Service).Pause, u.dice.IntN(3) == 0
+	if diskOnly {
+		what, pause = "disk-only pause", (*sandboxes.Service).PauseDiskOnly
+	}
+	if u.ask(what, func(ctx context.Context, p *control.Plane) (err error) {
+		paused, changed, err = pause(p.Sandboxes, ctx, caller, u.id)
 		return err
-	}) == nil && changed && paused.ReasonCode == lifecycle.Requested {
+	}) != nil || !changed {
+		return
+	}
+	if diskOnly && !paused.DiskOnly {
+		u.w.fail("a disk-only pause of sandbox %s has kept its memory", u.id)
+	}
+	if paused.ReasonCode == lifecycle.Requested {
 		u.acknowledged()
 	}
 }
@@ -255,14 +266,20 @@ func (u *user) rival(dice *mathrand.Rand) {
 }
 
 func (u *user) snapshot() {
-	request, asked := snapshots.Request{Kept: u.dice.IntN(3) == 0}, time.Now()
+	request, asked := snapshots.Request{Kept: u.dice.IntN(3) == 0, DiskOnly: u.dice.IntN(4) == 0}, time.Now()
 	var made snapshots.Snapshot
 	if u.ask("snapshot", func(ctx context.Context, p *control.Plane) (err error) {
 		made, err = p.Snapshots.Take(ctx, caller, u.id, request)
 		return err
-	}) == nil && made.Kind == snapshot.Manual && !made.Time.Before(asked) { // a paused sandbox gives the snapshot at which it is paused
-		u.snapshots = append(u.snapshots, taken{made.ID, request.Kept, u.acknowledged()})
+	}) != nil || made.Kind != snapshot.Manual || made.Time.Before(asked) { // a paused sandbox gives the snapshot at which it is paused
+		return
 	}
+	if !made.DiskOnly {
+		u.snapshots = append(u.snapshots, taken{made.ID, request.Kept, u.acknowledged()})
+		return
+	}
+	defer u.w.lock()() // a node that restarts goes back to the last snapshot that has memory
+	u.snapshots = append(u.snapshots, taken{made.ID, request.Kept, u.mayHold()})
 }
 
 func (u *user) rewind() {

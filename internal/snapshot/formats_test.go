@@ -16,14 +16,16 @@ func TestFormats(t *testing.T) {
 		VMM: "firecracker", VMMVersion: "1.16.1", CPU: "model", HostKernel: "6.1.0-18-amd64",
 	}
 	head := header{Version: Version, Key: "data-key", Packs: []string{"pack"}, Info: Info{
-		ID: "snapshot", Sandbox: "i1", Parent: "parent", Kind: Manual, Time: golden.Time(1), Generation: 3, Kept: true, Owner: "key", Stored: 4, Machine: machine,
+		ID: "snapshot", Sandbox: "i1", Parent: "parent", Kind: Manual, Time: golden.Time(1), Generation: 3, Kept: true, Owner: "key", DiskOnly: true, Stored: 4, Machine: machine,
 	}}
 	firstHead := head
-	firstHead.Machine.HostKernel = ""
+	firstHead.Machine.HostKernel, firstHead.DiskOnly = "", false
 	paused := lifecycle.Pause{
 		Generation: 3, Snapshot: "snapshot", Time: golden.Time(1), Code: lifecycle.NodeDown, Reason: "its node died",
-		Deadline: golden.Time(2), Stopped: golden.Time(3), Lost: time.Second,
+		Deadline: golden.Time(2), Stopped: golden.Time(3), Lost: time.Second, DiskOnly: true,
 	}
+	firstPause := paused
+	firstPause.DiskOnly = false
 	golden.Complete(t, golden.Files{
 		"paused.json":          paused,
 		"manifest-header.json": head,
@@ -44,7 +46,7 @@ func TestFormats(t *testing.T) {
 		"kinds.json":     []Kind{Manual, Rolling, Pause, Fork, Checkpoint, Undo, Crash, Base, Template, Step},
 	})
 	golden.Opens(t, golden.Files{
-		"28a3192/paused.json":          paused, // it has no code, which is worked out from the rest
+		"28a3192/paused.json":          firstPause, // it has no code, which is worked out from the rest
 		"28a3192/manifest-header.json": firstHead,
 		"28a3192/tag.json":             Tag{Template: "app", Tag: "v1", Build: "build", Time: golden.Time(1)},
 		"28a3192/build.json": Record{

@@ -31,6 +31,8 @@ type Runs = func(write func(offset int64, data []byte) error) error
 // Save stores a snapshot that differs from the head by changes, and makes it the head. The caller
 // gives Kind, Time, Kept and Machine, and an ID only for a Base or a Template. After an error the head is as it
 // was. The snapshot exists whole or not at all, because its manifest is written last.
+//
+// A DiskOnly snapshot does not become the head, since its VM may run on, and then needs the head's memory to build on.
 func (l *Lineage) Save(ctx context.Context, info Info, extra json.RawMessage, changes ...Change) (*Manifest, error) {
 	next := &Manifest{Info: info, Extra: extra, packs: map[string]pack{}, layers: map[string]layer.Layer{}}
 	parent := cmp.Or(l.head, &Manifest{})
@@ -90,6 +92,9 @@ func (l *Lineage) Save(ctx context.Context, info Info, extra json.RawMessage, ch
 	if err := l.publish(ctx, next, packs); err != nil {
 		return nil, err
 	}
+	if !info.DiskOnly {
+		l.head = next
+	}
 	return next, nil
 }
 
@@ -110,7 +115,7 @@ func (l *Lineage) publish(ctx context.Context, m *Manifest, packs *packer) error
 	if err := l.repo.objects.put(ctx, object, sealed); err != nil {
 		return err
 	}
-	m.digest, l.head = digestOf(sealed), m
+	m.digest = digestOf(sealed)
 	return nil
 }
 

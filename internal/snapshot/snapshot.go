@@ -67,10 +67,15 @@ type Info struct {
 	Kept bool `json:"kept,omitempty"`
 	// Owner is the API key that asked for a kept snapshot, if that key is limited to its own sandboxes.
 	Owner string `json:"owner,omitempty"`
+	// DiskOnly marks one that was asked to leave out the memory and the devices.
+	DiskOnly bool `json:"disk_only,omitempty"`
 	// Stored is the bytes of data that this snapshot added to the store.
 	Stored  int64   `json:"stored"`
 	Machine Machine `json:"machine"`
 }
+
+// HasMemory is false for a snapshot that can only be booted.
+func (i Info) HasMemory() bool { return !i.DiskOnly && i.Kind != Crash }
 
 // Machine is what a node must offer to load a snapshot.
 type Machine struct {

@@ -20,11 +20,19 @@ type Lifecycle struct {
 	PauseAfterIdle time.Duration `json:"pause_after_idle,omitempty"`
 	// WakeOnRequest tells the API to resume the paused sandbox for a request that needs it running.
 	WakeOnRequest bool `json:"wake_on_request,omitempty"`
+	// PauseDiskOnly makes the pauses of PauseAtTimeout and PauseAfterIdle store no memory.
+	PauseDiskOnly bool `json:"pause_disk_only,omitempty"`
 }
 
 func (l Lifecycle) IsZero() bool { return l == Lifecycle{} }
 
 func (l Lifecycle) Validate() error {
+	switch {
+	case l.PauseDiskOnly && !l.PauseAtTimeout && l.PauseAfterIdle == 0:
+		return fault.Invalidf("keeping only the disk applies to a pause at the timeout or when idle; ask for one of those too")
+	case l.PauseDiskOnly && l.WakeOnRequest:
+		return fault.Invalidf("a request does not wake a sandbox that was paused without its memory; keep the memory, or turn off waking on request")
+	}
 	return cmp.Or(checkInterval("the snapshot interval", l.SnapshotEvery), checkInterval("the idle time before a pause", l.PauseAfterIdle))
 }
 
@@ -41,6 +49,7 @@ type LifecycleRequest struct {
 	PauseAtTimeout *bool          `json:"pause_at_timeout,omitempty"`
 	PauseAfterIdle *time.Duration `json:"pause_after_idle,omitempty"`
 	WakeOnRequest  *bool          `json:"wake_on_request,omitempty"`
+	PauseDiskOnly  *bool          `json:"pause_disk_only,omitempty"`
 }
 
 // With returns the lifecycle as the request changes it.
@@ -48,6 +57,7 @@ func (l Lifecycle) With(r LifecycleRequest) Lifecycle {
 	return Lifecycle{
 		SnapshotEvery: *cmp.Or(r.SnapshotEvery, &l.SnapshotEvery), PauseAtTimeout: *cmp.Or(r.PauseAtTimeout, &l.PauseAtTimeout),
 		PauseAfterIdle: *cmp.Or(r.PauseAfterIdle, &l.PauseAfterIdle), WakeOnRequest: *cmp.Or(r.WakeOnRequest, &l.WakeOnRequest),
+		PauseDiskOnly: *cmp.Or(r.PauseDiskOnly, &l.PauseDiskOnly),
 	}
 }
 

@@ -169,8 +169,6 @@ test('secrets and network settings', async () => {
 })
 
 test('what yurt lacks', async () => {
-  await assert.rejects(sandbox.pause({ mode: 'filesystem' }), refusal(e2b.SandboxError))
-  await assert.rejects(sandbox.createSnapshot({ mode: 'filesystem' }), refusal(e2b.SandboxError))
   await assert.rejects(e2b.Volume.create('name'), refusal(e2b.VolumeError))
 })
 

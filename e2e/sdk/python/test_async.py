@@ -41,7 +41,7 @@ async def test_life(run_id: str) -> None:
         await box.update_network({"deny_out": ["192.0.2.0/24"]})
         assert (await box.get_info()).network["deny_out"] == ["192.0.2.0/24"]
         with pytest.raises(SandboxException, match="not supported by yurt"):
-            await box.pause(mode="filesystem")
+            await box.set_paused_retention(3600)
         running = await box.commands.run("sleep 600", background=True, timeout=0)
     with pytest.raises(SandboxNotRunningException):
         await running.wait()

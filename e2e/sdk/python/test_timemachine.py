@@ -1,5 +1,6 @@
 """Pause, connect, lifecycle, snapshots and forks. A process proves by its memory that it ran on."""
 
+import os
 from collections.abc import Iterator
 
 import pytest
@@ -124,6 +125,33 @@ def test_a_resume_that_reboots() -> None:
         sandbox.pause(**SLOW)
         sandbox.connect(on_resume="reboot", timeout=1800, **SLOW)
         assert sh(sandbox, "ls ~ /dev/shm | grep file") == "file"
+
+
+def test_a_pause_that_keeps_only_the_files() -> None:
+    options = {"metadata": {"keeps": "files"}, "envs": {"LAYER": "first"}}
+    lifecycle = {"on_timeout": {"action": "pause", "mode": "filesystem"}}
+    network = {"deny_out": ["192.0.2.0/24"]}
+    with new_sandbox(lifecycle=lifecycle, network=network, **options) as sandbox:
+        # Nothing here syncs, so the file is only in the guest's page cache.
+        sh(sandbox, "seq 50000 > ~/file; touch /dev/shm/file")
+        assert sandbox.pause(mode="filesystem", **SLOW) is True
+        assert sandbox.pause(mode="filesystem", **SLOW) is False
+        with pytest.raises(SandboxNotRunningException):
+            sandbox.files.read("file")
+
+        sandbox.connect(timeout=1800, **SLOW)
+        found = "seq 50000 | cmp - ~/file && echo $(ls /dev/shm) $LAYER $E2B_SANDBOX_ID"
+        assert sh(sandbox, found) == f"first {sandbox.sandbox_id}"
+        info = sandbox.get_info()
+        assert info.metadata["keeps"] == "files"
+        assert info.network["deny_out"] == network["deny_out"]
+
+        # The lifecycle has come through the boot too.
+        sandbox.set_timeout(1)
+        eventually(lambda: sandbox.get_info().state == SandboxState.PAUSED)
+        key = {"Authorization": "Bearer " + os.environ["E2B_API_KEY"]}
+        paused = api("GET", f"/v1/sandboxes/{sandbox.sandbox_id}", headers=key).json()
+        assert (paused["reason_code"], paused["disk_only"]) == ("timeout", True)
 
 
 def test_lifecycle() -> None:

@@ -22,7 +22,6 @@ TOKEN = {"audience": "example", "token_type": "JWT-SVID"}
 @pytest.mark.parametrize(
     "options",
     [
-        {"lifecycle": {"on_timeout": {"action": "pause", "mode": "filesystem"}}},
         {"lifecycle": {"on_timeout": "pause", "paused_retention": 3600}},
         {"iam": {"tokens": {"name": TOKEN}}},
         {"volume_mounts": {"/data": "name"}},
@@ -41,10 +40,8 @@ def test_options_of_create(options: dict[str, Any]) -> None:
 BASE = Template().from_base_image()
 ECR = Template().from_aws_registry("registry.example/app", "id", "key", "region")
 CALLS: dict[str, tuple[type[Exception], Callable[[Sandbox], object]]] = {
-    "pause": (SandboxException, lambda s: s.pause(mode="filesystem")),
     "set_paused_retention": (SandboxException, lambda s: s.set_paused_retention(3600)),
     "resize": (SandboxException, lambda s: s.connect(on_resume={"cpu_count": 7})),
-    "snapshot": (SandboxException, lambda s: s.create_snapshot(mode="filesystem")),
     "max_size": (
         BuildException,
         lambda _: Template.build(BASE, "refused", max_cpu_count=4),

@@ -116,5 +116,6 @@ func lifecycleFlags(cmd *cobra.Command, l *model.LifecycleRequest) {
 	interval(&l.SnapshotEverySeconds, "snapshot-every", "take a snapshot this often, at least 5s apart")
 	toggle(&l.PauseAtTimeout, "pause-at-timeout", "pause at the timeout, in place of being destroyed")
 	interval(&l.PauseAfterIdleSeconds, "pause-after-idle", "pause after this long with no client and no traffic")
+	toggle(&l.PauseDiskOnly, "pause-disk-only", "keep only the files in a pause at the timeout or when idle")
 	toggle(&l.WakeOnRequest, "wake-on-request", "when paused, resume for a request to its commands, files or ports")
 }

@@ -13,19 +13,26 @@ import (
 )
 
 func Pause(a *cmdline.App) *cobra.Command {
-	return &cobra.Command{
-		Use:        "pause ID...",
+	var diskOnly bool
+	cmd := &cobra.Command{
+		Use:        "pause [flags] ID...",
 		SuggestFor: []string{"suspend", "hibernate"},
 		Short:      "Save sandboxes and free their resources",
 		Long: `Save sandboxes, with their running processes, and free their CPU and memory.
 A paused sandbox has no timeout: it stays until 'yurt resume' or 'yurt kill'.`,
 		RunE: a.WithClient(func(ctx context.Context, c *client.Client, ids []string) error {
+			pause := c.Pause
+			if diskOnly {
+				pause = c.PauseDiskOnly
+			}
 			return a.Each(ids, func(id string) error {
-				_, err := c.Pause(ctx, id)
+				_, err := pause(ctx, id)
 				return err
 			})
 		}),
 	}
+	cmd.Flags().BoolVar(&diskOnly, "disk-only", false, "keep its files and not its processes, so that a resume boots it")
+	return cmd
 }
 
 func Resume(a *cmdline.App) *cobra.Command {

@@ -98,6 +98,7 @@ func describeLifecycle(l model.Lifecycle) (words, phrases []string) {
 	add(l.SnapshotEverySeconds > 0, "every="+every, "takes a snapshot every "+every)
 	add(l.PauseAtTimeout, "pause", "pauses at its timeout")
 	add(l.PauseAfterIdleSeconds > 0, "idle="+idle, "pauses when idle for "+idle)
+	add(l.PauseDiskOnly, "disk-only", "keeps only its disk then")
 	add(l.WakeOnRequest, "wake", "wakes on request")
 	return words, phrases
 }
@@ -126,6 +127,9 @@ func sandboxRows(s model.Sandbox) [][]string {
 	_, lifecycle := describeLifecycle(s.Lifecycle)
 	if s.State == model.StatePaused {
 		state, ends = "paused since "+format.Time(s.PausedAt), "when it is killed"
+		if s.DiskOnly {
+			state += " without its memory"
+		}
 		if s.PauseReason != "" {
 			state += " (" + s.PauseReason + ")"
 		}

@@ -34,6 +34,7 @@ when their sandbox is killed, or some time after it has ended otherwise.`,
 		}),
 	}
 	cmd.Flags().Var(cmdline.TextFlag("name", &request.Name), "name", "keep it under this name; a name that is in use moves to it")
+	cmd.Flags().BoolVar(&request.DiskOnly, "disk-only", false, "leave out the memory, so that whatever starts from it boots")
 	cmd.AddCommand(snapshotListCommand(a), snapshotRemoveCommand(a), snapshotRewrapCommand(a))
 	return a.JSONFlag(cmd)
 }
@@ -44,6 +45,9 @@ func snapshotCells(s model.Snapshot) []string {
 	names := strings.Join(s.Names, ",")
 	if names == "" && s.Kept {
 		names = "(kept)"
+	}
+	if s.DiskOnly {
+		s.Kind += " (disk)"
 	}
 	return []string{format.Time(s.CreatedAt), format.Duration(time.Since(s.CreatedAt)), s.Kind, format.Bytes(s.StoredBytes), format.OrDash(names)}
 }

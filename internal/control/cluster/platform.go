@@ -43,7 +43,7 @@ func loadsOf(attributes map[string]string) (platforms []string) {
 // NeedsOf returns the platform that a node must have to start a snapshot, and the least kernel that it should have.
 // Both are empty for a snapshot that is booted from its disk, which any node can do.
 func NeedsOf(info snapshot.Info) (platform, kernel string) {
-	if info.Kind == snapshot.Crash {
+	if !info.HasMemory() {
 		return "", ""
 	}
 	return info.Machine.Platform(), info.Machine.HostKernel

@@ -29,7 +29,7 @@ func (c *Controller) Move(ctx context.Context, r lifecycle.Record, live nodeapi.
 		if err != nil || !r.Moving() { // not Moving: the user has paused the sandbox meanwhile
 			return err
 		}
-		if r, _, err = s.controller.pause(ctx, r, snapshot.Pause); err != nil {
+		if r, _, err = s.controller.pause(ctx, r, nodeapi.PauseRequest{Kind: snapshot.Pause}); err != nil {
 			// A node that did not answer may pause it all the same.
 			if !cluster.Unreachable(err) && fault.CodeOf(err) != fault.SandboxPaused {
 				_, _ = s.apply(ctx, lifecycle.AbortMove{Holder: s.holder}) // or the next try does

@@ -70,12 +70,13 @@ func (c *Controller) steady(ctx context.Context, r lifecycle.Record) (_ lifecycl
 	}
 }
 
-func (c *Controller) pause(ctx context.Context, r lifecycle.Record, kind snapshot.Kind) (_ lifecycle.Record, changed bool, err error) {
+func (c *Controller) pause(ctx context.Context, r lifecycle.Record, request nodeapi.PauseRequest) (_ lifecycle.Record, changed bool, err error) {
 	if err := c.Tracker.CheckStore(ctx, r); err != nil {
 		return r, false, err
 	}
+	request.ID = r.ID
 	r, pause, err := tracker.Call(ctx, c.Tracker, r, func(n nodeapi.Node) (lifecycle.Pause, error) {
-		return n.Pause(ctx, nodeapi.PauseRequest{ID: r.ID, Kind: kind})
+		return n.Pause(ctx, request)
 	})
 	if fault.CodeOf(err) == fault.SandboxPaused && r.State() == lifecycle.Paused {
 		return r, false, nil
@@ -107,19 +108,34 @@ func (c *Controller) awaitMark(ctx context.Context, r lifecycle.Record) {
 // Pause saves a sandbox and ends its allocation. It reports false if the sandbox was paused already. A sandbox that a move has
 // paused is about to be resumed, so Pause calls that move off, or pauses again once the move is over.
 func (c *Controller) Pause(ctx context.Context, r lifecycle.Record) (_ lifecycle.Record, changed bool, err error) {
+	return c.keepPaused(ctx, r, false)
+}
+
+// PauseDiskOnly is Pause, but stores no memory, so the next resume is a boot.
+func (c *Controller) PauseDiskOnly(ctx context.Context, r lifecycle.Record) (_ lifecycle.Record, changed bool, err error) {
+	return c.keepPaused(ctx, r, true)
+}
+
+func (c *Controller) keepPaused(ctx context.Context, r lifecycle.Record, diskOnly bool) (_ lifecycle.Record, changed bool, err error) {
 	ctx = tracker.WithoutWaiting(ctx)
 	for {
 		var live *nodeapi.Sandbox
 		switch r, live, err = c.steady(ctx, r); {
 		case err != nil || (live == nil && !r.Moving()):
 			return r, changed, err
+		case live == nil && diskOnly && !r.Pause.DiskOnly: // only a guest that runs can flush
+			if err := c.FinishMove(ctx, r); err != nil && !errors.Is(err, nomadvar.ErrChanged) && !errors.Is(err, lifecycle.ErrStartLost) {
+				return r, false, err
+			}
+			changed = false
 		case live == nil:
 			if r, err = c.CallOffMove(ctx, r); !errors.Is(err, nomadvar.ErrChanged) {
 				return r, true, err
 			}
 		default:
 			moved := r.Moved.At
-			r, changed, err = c.pause(ctx, r, snapshot.Pause)
+			r, changed, err = c.pause(ctx, r, nodeapi.PauseRequest{Kind: snapshot.Pause, DiskOnly: diskOnly})
+			changed = changed && r.Pause.DiskOnly == diskOnly // or it has joined another pause, which came first
 			if now := c.Records.Newest(r); err != nil || (!now.Moving() && now.Moved.At.Equal(moved)) {
 				return r, changed, err
 			}

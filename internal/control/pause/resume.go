@@ -32,16 +32,16 @@ func (c *Controller) Resume(ctx context.Context, grant *quota.Grant, r lifecycle
 	return c.resume(ctx, grant, r, timeout, asItStood)
 }
 
-// Wake is Resume for traffic. It leaves a crashed sandbox paused, with fault.SandboxPaused.
+// Wake is Resume for traffic. It leaves a sandbox paused that has crashed or has no memory, with fault.SandboxPaused.
 func (c *Controller) Wake(ctx context.Context, grant *quota.Grant, r lifecycle.Record, timeout time.Duration) (Resumed, error) {
-	return c.resume(ctx, grant, r, timeout, unlessCrashed)
+	return c.resume(ctx, grant, r, timeout, ifWakeable)
 }
 
 type resumeMode int
 
 const (
 	asItStood resumeMode = iota
-	unlessCrashed
+	ifWakeable
 	fromDisk
 )
 
@@ -62,7 +62,7 @@ func (c *Controller) resume(ctx context.Context, grant *quota.Grant, r lifecycle
 			return Resumed{}, err
 		case live != nil:
 			return Resumed{Record: r, Claimed: claim.Claimed{Sandbox: *live, NodeID: r.NodeID}}, nil
-		case mode == unlessCrashed && r.Pause.Code.Crash():
+		case mode == ifWakeable && !r.Pause.Wakeable():
 			return Resumed{Record: r}, r.ErrPaused()
 		}
 		err = c.withStart(ctx, grant, r, func(ctx context.Context, s *start) (err error) {
@@ -189,7 +189,7 @@ func (c *Controller) Rewind(ctx context.Context, grant *quota.Grant, r lifecycle
 func (s *start) rewind(ctx context.Context, r lifecycle.Record, target snapshot.Info) (Rewound, error) {
 	r, live, err := s.controller.Tracker.Describe(ctx, r)
 	if err == nil && live != nil {
-		r, _, err = s.controller.pause(ctx, r, snapshot.Undo)
+		r, _, err = s.controller.pause(ctx, r, nodeapi.PauseRequest{Kind: snapshot.Undo})
 	}
 	if err != nil {
 		return Rewound{}, err

@@ -71,8 +71,10 @@ type Sandbox struct {
 
 	PausedAt    time.Time
 	PauseReason string
-	EndedAt     time.Time
-	EndReason   string
+	// DiskOnly marks one that was paused without its memory, as it was asked to.
+	DiskOnly  bool
+	EndedAt   time.Time
+	EndReason string
 	// ReasonCode is why it is paused, or has ended.
 	ReasonCode lifecycle.Reason
 	// KeptUntil is when a crashed sandbox ends, or an ended one loses its last unnamed snapshots.
@@ -150,7 +152,7 @@ func describe(r lifecycle.Record, live *nodeapi.Sandbox) Sandbox {
 	case r.State() == lifecycle.Paused:
 		sandbox.ReasonCode, sandbox.KeptUntil = r.Pause.Code, r.KeptUntil()
 		sandbox.State, sandbox.NodeID, sandbox.Head = Paused, "", r.Pause.Snapshot
-		sandbox.PausedAt, sandbox.PauseReason = r.Pause.Time, r.Pause.Reason
+		sandbox.PausedAt, sandbox.PauseReason, sandbox.DiskOnly = r.Pause.Time, r.Pause.Reason, r.Pause.DiskOnly
 		sandbox.EgressNote, sandbox.EgressUnknown = r.Egress.Note, r.Egress.Policy == nil
 		if r.Egress.Policy != nil {
 			sandbox.Egress = *r.Egress.Policy

@@ -46,6 +46,8 @@ func (s *Service) present(ctx context.Context, c auth.Caller, request nodeapi.Sn
 		return info, err
 	case request.Kept:
 		return info, fault.New(fault.SandboxPaused, "sandbox %s is paused, and only a running one can take a snapshot that outlives it; resume it first", r.ID)
+	case request.DiskOnly && !r.Pause.DiskOnly:
+		return info, fault.New(fault.SandboxPaused, "sandbox %s is paused, and only a running one can take a snapshot of its disk alone; resume it first", r.ID)
 	}
 	if err := s.Pauser.CheckCurrent(ctx, r, lifecycle.Issue{}); errors.Is(err, nomadvar.ErrChanged) {
 		return s.present(ctx, c, request)
@@ -68,6 +70,8 @@ type Request struct {
 	Name string
 	// Kept makes it stay until it is deleted. Others are thinned, and go with their sandbox.
 	Kept bool
+	// DiskOnly leaves out the memory, so that whatever starts from it boots.
+	DiskOnly bool
 }
 
 // Take saves a sandbox, which runs on. A paused one gives the snapshot of its pause, and cannot give a kept one.
@@ -80,7 +84,7 @@ func (s *Service) Take(ctx context.Context, c auth.Caller, id string, r Request)
 		return Snapshot{}, err
 	}
 	// A kept snapshot outlives its sandbox's record, so it names its owner itself.
-	info, err := s.present(ctx, c, nodeapi.SnapshotRequest{ID: id, Kind: snapshot.Manual, Kept: r.Kept || r.Name != "", Owner: c.OwnKeyID()})
+	info, err := s.present(ctx, c, nodeapi.SnapshotRequest{ID: id, Kind: snapshot.Manual, Kept: r.Kept || r.Name != "", Owner: c.OwnKeyID(), DiskOnly: r.DiskOnly})
 	if err != nil || r.Name == "" {
 		return Snapshot{Info: info}, err
 	}

@@ -103,7 +103,7 @@ func reach[T any](ctx context.Context, ro *Router, ref tracker.Ref, mayWake bool
 // wake returns the record of a paused sandbox once that runs. One that may not be woken is
 // still waited for if somebody is resuming or rewinding it.
 func (ro *Router) wake(ctx context.Context, ref tracker.Ref, r lifecycle.Record) (lifecycle.Record, error) {
-	if !r.Lifecycle.WakeOnRequest || r.Pause.Code.Crash() {
+	if !r.Lifecycle.WakeOnRequest || !r.Pause.Wakeable() {
 		return ro.Pauser.Settled(ctx, r.Tenant, r.ID)
 	}
 	entry := auditlog.Entry{Tenant: r.Tenant, KeyID: cmp.Or(r.ResumedBy, r.KeyID), Via: auditlog.ViaToken, Action: "sandbox.wake", Target: r.ID}

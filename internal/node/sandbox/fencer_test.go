@@ -246,12 +246,12 @@ func TestFencedVMIsPausedOnlyIfItHasNoRecord(t *testing.T) {
 		s, _ := leased(t, c)
 		go s.fencer.keepLease()
 		pass(2 * testLease)
-		if _, err := s.Pauser.Pause(t.Context(), snapshot.Pause); fault.CodeOf(err) != fault.Unavailable {
+		if _, err := s.Pauser.Pause(t.Context(), snapshot.Info{Kind: snapshot.Pause}); fault.CodeOf(err) != fault.Unavailable {
 			t.Fatalf("the pause of a VM that may be recovered elsewhere gave %v", err)
 		}
 		c.set(clusterState{verdict: lifecycle.Unrecorded})
 		pass(2 * steadyRead)
-		_, err := s.Pauser.Pause(t.Context(), snapshot.Pause)
+		_, err := s.Pauser.Pause(t.Context(), snapshot.Info{Kind: snapshot.Pause})
 		check(t, err)
 		synctest.Wait() // the pause's marker is written after the reply, into a directory that is about to go
 	})

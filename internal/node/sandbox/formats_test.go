@@ -48,6 +48,8 @@ func TestFormatOfTheRecord(t *testing.T) {
 	old.GuestMiB, old.Revoked, old.Crash, old.Outcome.Why, old.EndedAt, old.Reported = 0, false, nil, "", time.Time{}, false
 	old.Events = []nodeapi.Event{golden.From[nodeapi.Event](t, "../../nodeapi", "28a3192/event.json")}
 	old.Outbound = golden.From[nodeapi.Outbound](t, "../../egress/audit", "28a3192/outbound.json")
+	old.Lifecycle.PauseDiskOnly, old.Spec.Lifecycle.PauseDiskOnly = false, false
+	old.Paused = new(golden.From[lifecycle.Pause](t, "../../snapshot", "28a3192/paused.json"))
 	golden.Opens(t, golden.Files{"28a3192/sandbox.json": old})
 
 	for name, want := range map[string]Record{"sandbox.json": r, "28a3192/sandbox.json": old} {
@@ -70,6 +72,7 @@ func TestFormatOfASnapshotsState(t *testing.T) {
 
 	old := state
 	old.Env, old.Events, old.Outbound = nil, nil, golden.From[nodeapi.Outbound](t, "../../egress/audit", "28a3192/outbound.json")
+	old.Lifecycle.PauseDiskOnly = false
 	golden.Opens(t, golden.Files{"28a3192/state.json": old})
 
 	for name, want := range map[string]saved{"state.json": state, "28a3192/state.json": old} {

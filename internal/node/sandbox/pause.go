@@ -45,8 +45,8 @@ func (a *attempt) wait(ctx context.Context) (lifecycle.Pause, error) {
 	return a.paused, a.err
 }
 
-// Pause is for a user's request. The pause goes on if ctx ends first.
-func (p *Pauser) Pause(ctx context.Context, kind snapshot.Kind) (lifecycle.Pause, error) {
+// Pause is for a user's request. as has the snapshot's Kind and DiskOnly. The pause goes on if ctx ends first.
+func (p *Pauser) Pause(ctx context.Context, as snapshot.Info) (lifecycle.Pause, error) {
 	st := p.st
 	switch {
 	case st.spec.Pool == "":
@@ -56,10 +56,10 @@ func (p *Pauser) Pause(ctx context.Context, kind snapshot.Kind) (lifecycle.Pause
 		return lifecycle.Pause{}, errNoIdentity
 	}
 	why, reason := lifecycle.Requested, "it was asked to"
-	if kind == snapshot.Undo {
+	if as.Kind == snapshot.Undo {
 		why, reason = lifecycle.Rewind, "it is being rewound"
 	}
-	a := p.beginIf(kind, why, reason, func(*Record) bool { st.requester.Store(&ctx); return true })
+	a := p.beginIf(as, why, reason, func(*Record) bool { st.requester.Store(&ctx); return true })
 	if a == nil {
 		return lifecycle.Pause{}, st.current().errGone()
 	}
@@ -68,7 +68,7 @@ func (p *Pauser) Pause(ctx context.Context, kind snapshot.Kind) (lifecycle.Pause
 
 // try pauses the sandbox, or joins the pause under way, and reports whether it is paused. A failure has been logged.
 func (p *Pauser) try(why lifecycle.Reason, reason string) bool {
-	a := p.beginIf(snapshot.Pause, why, reason, always)
+	a := p.beginIf(snapshot.Info{Kind: snapshot.Pause}, why, reason, always)
 	if a == nil {
 		return false
 	}
@@ -90,7 +90,7 @@ func (p *Pauser) settle(ctx context.Context) error {
 
 // beginIf returns the attempt under way, or begins one if condition, which it calls with st.mu held. Otherwise it returns nil.
 // Whoever asks, the pause of a crashed VM is that of its crash.
-func (p *Pauser) beginIf(kind snapshot.Kind, why lifecycle.Reason, reason string, condition func(*Record) bool) *attempt {
+func (p *Pauser) beginIf(as snapshot.Info, why lifecycle.Reason, reason string, condition func(*Record) bool) *attempt {
 	st := p.st
 	st.mu.Lock()
 	defer st.mu.Unlock()
@@ -98,7 +98,7 @@ func (p *Pauser) beginIf(kind snapshot.Kind, why lifecycle.Reason, reason string
 		return p.current
 	}
 	if c := st.record.Crash; c != nil && st.record.Status.Is(lifecycle.VMPausing) {
-		kind, why, reason = snapshot.Crash, c.Code, c.Reason
+		as, why, reason = snapshot.Info{Kind: snapshot.Crash}, c.Code, c.Reason
 	} else if !st.record.running() || !condition(&st.record) {
 		return nil
 	}
@@ -109,7 +109,7 @@ func (p *Pauser) beginIf(kind snapshot.Kind, why lifecycle.Reason, reason string
 	st.closeTunnels()
 	go func() {
 		defer close(a.done)
-		if a.paused, a.err = p.saveAndStop(kind, why, reason); a.err != nil {
+		if a.paused, a.err = p.saveAndStop(as, why, reason); a.err != nil {
 			p.runOn(a.err)
 		} else {
 			go p.markAndEnd(a.paused)
@@ -118,21 +118,28 @@ func (p *Pauser) beginIf(kind snapshot.Kind, why lifecycle.Reason, reason string
 	return a
 }
 
-func (p *Pauser) saveAndStop(kind snapshot.Kind, why lifecycle.Reason, reason string) (_ lifecycle.Pause, err error) {
+func (p *Pauser) saveAndStop(as snapshot.Info, why lifecycle.Reason, reason string) (_ lifecycle.Pause, err error) {
 	ctx, end := p.st.traced("pause sandbox")
 	defer end(&err)
-	info, err := p.snapshots.save(ctx, snapshot.Info{Kind: kind})
+	info, err := p.snapshots.save(ctx, as)
+	// A guest must not outlive its timeout by refusing to flush. Its memory has the writes that its disk lacks.
+	if errors.Is(err, errNotFlushed) && why != lifecycle.Requested && p.st.current().Crash == nil && !p.st.ended() {
+		p.st.warn("The pause keeps the memory after all", err)
+		info, err = p.snapshots.save(ctx, snapshot.Info{Kind: as.Kind})
+	}
 	switch {
 	case p.st.ended():
 		return lifecycle.Pause{}, ErrNotFound(p.st.id)
-	case kind == snapshot.Crash && errors.Is(err, vmm.ErrWriteFailed):
+	case as.Kind == snapshot.Crash && errors.Is(err, vmm.ErrWriteFailed):
 		return p.giveUpDisk(why, reason)
 	case err != nil:
 		return lifecycle.Pause{}, err
 	}
 	_, stopped := telemetry.Phase(ctx, "stop_vm")
 	defer stopped(&err)
-	return p.stopAt(p.st.current().pauseAt(info.ID, why, reason))
+	paused := p.st.current().pauseAt(info.ID, why, reason)
+	paused.DiskOnly = info.DiskOnly
+	return p.stopAt(paused)
 }
 
 // giveUpDisk is for a dead VM's disk that the node failed to write to, and that no capture will ever accept.

@@ -38,6 +38,11 @@ func (p *Pauser) insist() {
 	}
 }
 
+// byLifecycle describes the snapshot of a pause that the sandbox's lifecycle calls for.
+func (p *Pauser) byLifecycle() snapshot.Info {
+	return snapshot.Info{Kind: snapshot.Pause, DiskOnly: p.st.current().Lifecycle.PauseDiskOnly}
+}
+
 // expire does what a deadline calls for, unless it has been moved.
 func (p *Pauser) expire(deadline time.Time) {
 	if p.st.revoked.Load() {
@@ -46,7 +51,7 @@ func (p *Pauser) expire(deadline time.Time) {
 	const reason = "it reached its timeout"
 	due := func(r *Record) bool { return r.running() && r.Deadline.Equal(deadline) }
 	if p.st.current().Lifecycle.PauseAtTimeout {
-		p.beginIf(snapshot.Pause, lifecycle.Timeout, reason, due)
+		p.beginIf(p.byLifecycle(), lifecycle.Timeout, reason, due)
 	} else {
 		p.st.endIf(Outcome{Why: lifecycle.Timeout, Reason: reason}, due)
 	}
@@ -63,7 +68,7 @@ func (p *Pauser) whenIdle(after time.Duration, egress *Egress, metrics *Metrics)
 			st.touch()
 		}
 		if idle(nil) && (metrics.sample(st.life) != nil || !metrics.attached.Load()) {
-			p.beginIf(snapshot.Pause, lifecycle.Idle, fmt.Sprint("it was idle for ", after), idle)
+			p.beginIf(p.byLifecycle(), lifecycle.Idle, fmt.Sprint("it was idle for ", after), idle)
 			st.touch()
 		}
 	})

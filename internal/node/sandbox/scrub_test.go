@@ -59,7 +59,7 @@ func eachDamage(t *testing.T, test func(r *Rig, damaged string, mendable bool)) 
 
 func TestPauseDoesNotBuildOnDamage(t *testing.T) {
 	eachDamage(t, func(r *Rig, _ string, _ bool) {
-		paused, err := r.Pauser.Pause(r.Context(), snapshot.Pause)
+		paused, err := r.Pauser.Pause(r.Context(), snapshot.Info{Kind: snapshot.Pause})
 		pass(0)
 		check(r.T, errors.Join(err, r.Restore(paused.Snapshot)))
 	})

@@ -42,7 +42,7 @@ func (s *Snapshots) Take(ctx context.Context, request nodeapi.SnapshotRequest) (
 	}
 	s.st.touch()
 	s.st.tag(ctx)
-	info, err := s.take(ctx, snapshot.Info{Kind: request.Kind, Kept: request.Kept, Owner: request.Owner})
+	info, err := s.take(ctx, snapshot.Info{Kind: request.Kind, Kept: request.Kept, Owner: request.Owner, DiskOnly: request.DiskOnly})
 	if err == nil {
 		s.st.event("Snapshot %s was taken", info.ID)
 	}
@@ -122,7 +122,7 @@ func (s *Snapshots) save(ctx context.Context, info snapshot.Info) (_ snapshot.In
 		s.vm.flush(ctx)
 	}
 
-	capture, err := s.capture(ctx, info.Kind, since)
+	capture, err := s.capture(ctx, info, since)
 	r := st.current()
 	info.Time, info.Generation, info.Machine = time.Now(), r.Generation, r.machine()
 	sent := s.egress.gateway.Sent(r.logStart())
@@ -131,10 +131,14 @@ func (s *Snapshots) save(ctx context.Context, info snapshot.Info) (_ snapshot.In
 		s.vm.thaw()
 	}
 	thawed(nil)
-	if errors.Is(err, vmm.ErrWriteFailed) {
+	switch {
+	case errors.Is(err, vmm.ErrWriteFailed):
 		return snapshot.Info{}, fault.Wrap(err, fault.Conflict,
 			"sandbox %s cannot be saved, because its node failed to store a write to its disk; copy out what you need, or fork an earlier snapshot", st.id)
-	} else if err != nil {
+	case errors.Is(err, errNotFlushed):
+		return snapshot.Info{}, fault.Wrap(err, fault.Unavailable,
+			"the guest of sandbox %s did not write out its files, so its disk alone would lack some; try again, or save its memory too", st.id)
+	case err != nil:
 		return snapshot.Info{}, fault.Wrap(err, fault.Unavailable, "the node could not capture sandbox %s; its disk may be full", st.id)
 	}
 	defer capture.Close()
@@ -166,8 +170,8 @@ func (s *Snapshots) neverConfirmed(r Record) bool {
 	return s.st.unrecorded.Load() || r.Unconfirmed && !r.Stopped.IsZero()
 }
 
-func (s *Snapshots) capture(ctx context.Context, kind snapshot.Kind, since string) (_ vmm.Capture, err error) {
-	if kind == snapshot.Crash {
+func (s *Snapshots) capture(ctx context.Context, info snapshot.Info, since string) (_ vmm.Capture, err error) {
+	if info.Kind == snapshot.Crash {
 		if s.st.current().Crash.Code == lifecycle.NodeRestarted {
 			since = noBaseline // the baseline's files were never synced
 		}
@@ -176,11 +180,18 @@ func (s *Snapshots) capture(ctx context.Context, kind snapshot.Kind, since strin
 	if err := telemetry.Do(ctx, "flush_disk", s.vm.machine.PrepareCapture); err != nil {
 		return nil, err
 	}
-	if err := telemetry.Do(ctx, "freeze_vm", s.vm.freeze); err != nil {
+	freeze := s.vm.freeze
+	if info.DiskOnly {
+		freeze = s.vm.freezeFlushed
+	}
+	if err := telemetry.Do(ctx, "freeze_vm", freeze); err != nil {
 		return nil, err
 	}
 	ctx, end := telemetry.Phase(ctx, "capture_vm")
 	defer end(&err)
+	if info.DiskOnly {
+		return s.node.Host.Remains(ctx, s.vm.spec(), since)
+	}
 	return s.vm.machine.Capture(ctx, since)
 }
 
@@ -190,7 +201,7 @@ func (s *Snapshots) upload(ctx context.Context, info snapshot.Info, capture vmm.
 	ctx, end := telemetry.Phase(ctx, "upload")
 	defer end(&err)
 	r := s.st.current()
-	extra, err := encodeSaved(r, s.st.dir, sent)
+	extra, err := encodeSaved(r, s.st.dir, sent, info.DiskOnly)
 	if err != nil {
 		return snapshot.Info{}, err
 	}
@@ -198,13 +209,16 @@ func (s *Snapshots) upload(ctx context.Context, info snapshot.Info, capture vmm.
 	manifest, err := s.lineage.Save(ctx, info, extra,
 		snapshot.Change{Layer: snapshot.Devices, Size: int64(len(devices)), Whole: true,
 			Runs: func(write writeAt) error { return write(0, devices) }},
-		snapshot.Change{Layer: snapshot.Memory, Size: int64(shape.MemoryMiB) << 20, Whole: capture.Whole() || info.Kind == snapshot.Crash,
+		snapshot.Change{Layer: snapshot.Memory, Size: int64(shape.MemoryMiB) << 20, Whole: capture.Whole() || !info.HasMemory(),
 			Zeroed: capture.Freed(), Runs: func(write writeAt) error { return capture.Memory(ctx, write) }},
 		snapshot.Change{Layer: snapshot.Disk, Size: int64(shape.DiskMiB) << 20, Whole: capture.Whole(),
 			Runs: func(write writeAt) error { return capture.Disk(ctx, write) }},
 	)
 	if err != nil {
 		return snapshot.Info{}, err
+	}
+	if info.DiskOnly { // the head and the baseline stay as they are
+		return manifest.Info, nil
 	}
 	err = s.st.update(func(r *Record) { r.Head, r.Baseline, r.HeadAt = manifest.ID, manifest.ID, manifest.Time })
 	if err == nil {

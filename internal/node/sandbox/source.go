@@ -61,7 +61,7 @@ func openSource(ctx context.Context, node *Shared, lineage *snapshot.Lineage, te
 	if from.saved, err = savedIn(from.Manifest); err != nil {
 		return nil, err
 	}
-	if from.diskOnly = as == asDisk || from.Kind == snapshot.Crash; from.diskOnly {
+	if from.diskOnly = as == asDisk || !from.HasMemory(); from.diskOnly {
 		from.release, err = node.VMM.Current(ctx)
 	} else if from.release, err = releaseFor(ctx, node.VMM, from.Machine.Platform()); err == nil {
 		err = from.openMemory(ctx, tenant, as)
@@ -175,6 +175,8 @@ const (
 	savedVersion = 1
 	// savedWithBalloon has the same fields. It keeps the snapshot from the first release, whose pager ends a guest that frees memory.
 	savedWithBalloon = 2
+	// savedWithDiskOnly keeps it from the releases that would resume memory which is not there, or drop Lifecycle.PauseDiskOnly.
+	savedWithDiskOnly = 3
 )
 
 // saved is what a snapshot holds beside the VM, as its manifest's Extra.
@@ -197,21 +199,23 @@ type saved struct {
 
 func savedIn(m *snapshot.Manifest) (saved, error) {
 	var state saved
-	if err := json.Unmarshal(m.Extra, &state); err != nil || state.Version != savedVersion && state.Version != savedWithBalloon {
+	if err := json.Unmarshal(m.Extra, &state); err != nil || state.Version < savedVersion || state.Version > savedWithDiskOnly {
 		return state, fault.New(fault.Unsupported, "snapshot %s has a state of version %d, and this node reads up to version %d; upgrade its plugin",
-			m.ID, state.Version, savedWithBalloon)
+			m.ID, state.Version, savedWithDiskOnly)
 	}
 	return state, nil
 }
 
 // encodeSaved returns what a snapshot taken now holds.
-func encodeSaved(r Record, dir string, sent audit.Outbound) (json.RawMessage, error) {
+func encodeSaved(r Record, dir string, sent audit.Outbound, diskOnly bool) (json.RawMessage, error) {
 	names, err := egress.Names(dir)
 	if err != nil {
 		return nil, err
 	}
 	version := savedVersion
-	if r.VMM == firecracker.Name {
+	if diskOnly || r.Lifecycle.PauseDiskOnly {
+		version = savedWithDiskOnly
+	} else if r.VMM == firecracker.Name {
 		version = savedWithBalloon
 	}
 	return json.Marshal(saved{

@@ -3,6 +3,7 @@ package sandbox
 import (
 	"context"
 	"errors"
+	"fmt"
 	"time"
 
 	"golang.org/x/sync/semaphore"
@@ -16,7 +17,11 @@ const (
 	// quiesceTimeout is how long a snapshot waits for the agent. A guest cannot refuse one.
 	quiesceTimeout       = 10 * time.Second
 	fencedQuiesceTimeout = time.Second
+	// flushTimeout is how long a guest gets to write out its files for a snapshot that has no memory.
+	flushTimeout = time.Minute
 )
+
+var errNotFlushed = errors.New("the guest's writes are not all on its disk")
 
 // vm is a sandbox's machine and its guest's agent. A snapshot, a lapsed lease, a revoked key
 // and a full disk each freeze it, and it thaws only when none of them is left.
@@ -95,11 +100,14 @@ func (v *vm) lock() (unlock func()) {
 	return func() { v.freezing.Release(1) }
 }
 
+func (v *vm) isFrozen() bool {
+	defer v.lock()()
+	return v.frozen
+}
+
 // flush has the guest write out its files. The guest still runs meanwhile, and cannot put off a snapshot by stalling.
 func (v *vm) flush(ctx context.Context) {
-	unlock := v.lock()
-	frozen := v.frozen
-	if unlock(); frozen {
+	if v.isFrozen() {
 		return
 	}
 	ctx, cancel := context.WithTimeout(ctx, quiesceTimeout)
@@ -126,6 +134,42 @@ func (v *vm) freeze(ctx context.Context) error {
 	err := v.machine.Freeze(ctx)
 	v.frozen = err == nil
 	return err
+}
+
+// freezeFlushed is freeze for a snapshot that has no memory. It gives errNotFlushed unless the disk has every write of the guest's.
+func (v *vm) freezeFlushed(ctx context.Context) error {
+	if v.isFrozen() {
+		return errNotFlushed
+	}
+	// The first pass may be slow, so it does without the lock, which a fence needs. The second is for a wakeGuest that came in between.
+	if err := v.quiesceAndFlush(ctx); err != nil {
+		return err
+	}
+	defer v.lock()()
+	patience, cancel := v.patience(ctx)
+	defer cancel()
+	if err := v.quiesceAndFlush(patience); err != nil {
+		return err
+	}
+	err := v.machine.Freeze(ctx)
+	v.frozen = v.frozen || err == nil
+	return err
+}
+
+// quiesceAndFlush stops the processes first, so that none has a write acknowledged after the flush.
+func (v *vm) quiesceAndFlush(ctx context.Context) error {
+	ctx, cancel := v.st.limited(ctx, flushTimeout)
+	defer cancel()
+	stopping, cancel := context.WithTimeout(ctx, quiesceTimeout)
+	defer cancel()
+	err := v.net.Guest.Quiesce(stopping)
+	if err == nil {
+		err = v.net.Guest.Flush(ctx)
+	}
+	if err != nil {
+		return fmt.Errorf("%w: %w", errNotFlushed, err)
+	}
+	return nil
 }
 
 // halt is freeze for a caller that can do nothing about a failure.

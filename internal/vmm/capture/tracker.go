@@ -139,7 +139,7 @@ func (t *Tracker) lose() (record, error) {
 	return base, t.dir.write(record{Generation: base.Generation})
 }
 
-// Remains captures the disk of a VM that has ended and is not yet cleaned up. The capture has no devices and no memory.
+// Remains captures the disk of a VM that is frozen, or has ended and is not yet cleaned up. The capture has no devices and no memory.
 func Remains(ctx context.Context, spec vmm.Spec, since string) (vmm.Capture, error) {
 	return NewTracker(spec).Take(ctx, since, func(Request) (Dump, error) {
 		return Dump{Spans: func() ([]files.Span, error) { return nil, nil }}, nil
