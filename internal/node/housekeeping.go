@@ -95,6 +95,7 @@ func (h *housekeeper) sweepAuditLogs(limit int64) {
 	known := map[string]bool{}
 	for _, s := range h.table.all() {
 		known[filepath.Base(h.shared.AuditPath(s.Spec().Tenant, s.ID()))] = true
+		known[filepath.Base(h.shared.AuditPath(s.Spec().Tenant, s.ID()+sandbox.BootSuffix))] = true
 	}
 	var logs []fs.FileInfo
 	for _, entry := range entries {

@@ -52,7 +52,7 @@ func TestFormats(t *testing.T) {
 		"readable.json":      Readable{Tenant: "acme", Snapshot: "snapshot"},
 		"safe-key.json":      SafeKeyRequest{Tenant: "acme", DataKey: "data-key"},
 		"import.json":        Import{ID: "i1", Reference: "registry.example.com/app:1", Secret: "login"},
-		"publish.json":       Publish{ID: "i1", Build: "build", Settings: settings, Shared: true},
+		"publish.json":       Publish{ID: "i1", Build: "build", Settings: settings, Egress: egress, Shared: true},
 		"built.json":         Built{Build: "build", Settings: settings, Digest: "digest", Manifest: "manifest", Stored: 5},
 		"refusal.json":       fault.Error{Code: fault.Conflict, Message: "a message", Limit: "sandboxes"},
 		"sample.json": Sample{
@@ -67,6 +67,7 @@ func TestFormats(t *testing.T) {
 		"28a3192/claim.json": claim, "28a3192/lifecycle.json": life, "28a3192/pause.json": PauseRequest{ID: "i1", Kind: snapshot.Undo},
 		"28a3192/snapshot.json": SnapshotRequest{ID: "i1", Kind: snapshot.Manual, Kept: true, Owner: "key"},
 	})
+	golden.Opens(t, golden.Files{"28a3192/publish.json": Publish{ID: "i1", Build: "build", Settings: settings, Shared: true}})
 	golden.Opens(t, golden.Files{"28a3192/built.json": Built{Build: "build", Settings: settings, Digest: "digest", Stored: 5}})
 	golden.Opens(t, golden.Files{"28a3192/claimed.json": claimed, "28a3192/egress-change.json": change, "28a3192/event.json": event})
 }

@@ -224,6 +224,8 @@ type Publish struct {
 	// Build is the id to store it under, from snapshot.NewBuildID.
 	Build    string         `json:"build"`
 	Settings guest.Settings `json:"settings"`
+	// Egress is the policy of the start and ready commands. A shared build is stored without its credentials.
+	Egress policy.Policy `json:"egress,omitzero"`
 	// Shared stores it for every tenant, under no tenant's key.
 	Shared bool `json:"shared,omitempty"`
 }

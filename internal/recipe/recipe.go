@@ -38,7 +38,7 @@ type Recipe struct {
 	Size Size `json:"size,omitzero"`
 	// Pool gives the build's sandboxes their placement and their widest policy. Empty is the tenant's default pool.
 	Pool string `json:"pool,omitempty"`
-	// Egress is the policy of the steps, and of the pull of an image. None of it ends up in the template.
+	// Egress is the policy of the steps, of the pull of an image, and of Start and Ready. The template's sandboxes get none of it.
 	Egress policy.Request `json:"egress,omitzero"`
 	// Force runs every step, cached or not.
 	Force bool `json:"force,omitempty"`

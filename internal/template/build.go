@@ -34,6 +34,7 @@ type Build struct {
 	RootID, Root string
 	TopID, Top   string
 	Settings     guest.Settings
+	Network      Network
 }
 
 // SnapshotOf is Snapshot for a build, which boots with this node's kernel.
@@ -44,6 +45,9 @@ func (s *Store) SnapshotOf(ctx context.Context, build Build, shape Shape, room R
 	}
 	if room.Limits.MemoryMiB == 0 || room.Limits.CPUs == 0 {
 		return Snapshot{}, errors.New("a build's commands need limits on their memory and CPU")
+	}
+	if build.Network.Open() && (build.Network.Via == "" || room.Connect == nil) {
+		return Snapshot{}, errors.New("a build that has a network needs a gateway")
 	}
 	if err := s.checkBoot(ctx, shape); err != nil {
 		return Snapshot{}, err

@@ -35,7 +35,7 @@ func (s *Store) release(ctx context.Context) (vmm.Release, error) {
 
 // Build is the build that the snapshot's guest runs, without its owner.
 func (t Snapshot) Build() Build {
-	return Build{RootID: t.ImageID, Root: t.BaseDisk, TopID: t.TopID, Top: t.TopDisk, Settings: t.Settings}
+	return Build{RootID: t.ImageID, Root: t.BaseDisk, TopID: t.TopID, Top: t.TopDisk, Settings: t.Settings, Network: t.Network}
 }
 
 // Outdated reports whether the snapshot would now be made with another VMM, kernel, agent or image. It builds nothing.

@@ -32,6 +32,8 @@ type Room struct {
 	Admit func() error
 	// Waiting, if set, is told true when the caller has to wait for another's boot, and false when its own begins.
 	Waiting func(bool)
+	// Connect is for a build whose Network is open.
+	Connect Connector
 }
 
 // These allow for an emulated guest on a busy host.
@@ -43,7 +45,7 @@ const (
 
 // snapshotEntry names a snapshot. Its memory holds pieces of the disks and of the kernel's image, so only those very builds will do.
 func snapshotEntry(prefix string, kernel entry, build Build, agentSum [sha256.Size]byte, info vmm.Info, shape Shape) string {
-	return entryName(prefix, kernel.BuildID, build.RootID, build.TopID, build.Settings, agentSum, kernelArgs, info, shape, hostKernel)
+	return entryName(prefix, kernel.BuildID, build.RootID, build.TopID, build.Settings, build.Network, agentSum, kernelArgs, info, shape, hostKernel)
 }
 
 // hostKernel is in a snapshot's name because KVM may not load the state that another kernel saved, above all a newer one.
@@ -84,7 +86,7 @@ func (s *Store) ensureSnapshot(ctx context.Context, prefix string, kernel entry,
 	})
 	return Snapshot{
 		Dir: snapshot.dir, ID: snapshot.BuildID, VMM: release.Info,
-		BaseDisk: build.Root, ImageID: build.RootID, TopDisk: build.Top, TopID: build.TopID, Settings: build.Settings,
+		BaseDisk: build.Root, ImageID: build.RootID, TopDisk: build.Top, TopID: build.TopID, Settings: build.Settings, Network: build.Network,
 	}, err
 }
 
@@ -98,7 +100,7 @@ func (s *Store) removeBuilder(scratch string) error {
 	return errors.Join(s.vmm.Cleanup(spec), tapnet.Remove(spec.Netns))
 }
 
-// buildSnapshot boots a guest that has no way out, and saves it to out. The cache removes the VM.
+// buildSnapshot boots a guest, and saves it to out. The cache removes the VM.
 func (s *Store) buildSnapshot(ctx context.Context, hypervisor vmm.VMM, image vmm.Image, build Build, shape Shape, room Room, out, scratch string, progress func(string)) error {
 	timeout := builderTimeout
 	if hasCommands(build.Settings) {
@@ -119,6 +121,13 @@ func (s *Store) buildSnapshot(ctx context.Context, hypervisor vmm.VMM, image vmm
 		return err
 	}
 	defer namespace.Close()
+	uplink := Uplink(unplugged{})
+	if build.Network.Open() {
+		if uplink, err = room.Connect(ctx, namespace, build.Network.Policy); err != nil {
+			return fmt.Errorf("opening its gateway: %w", err)
+		}
+	}
+	defer uplink.Close()
 	agent := guest.NewClient(namespace.DialGuest)
 	defer agent.Close()
 
@@ -133,7 +142,7 @@ func (s *Store) buildSnapshot(ctx context.Context, hypervisor vmm.VMM, image vmm
 	defer ended(nil)
 	wait.AfterClose(ctx, machine.Done(), func() { ended(errors.New("the VM ended")) })
 	if err = agent.WaitReady(ctx, machine.Done()); err == nil {
-		err = runSteps(ctx, progress, snapshotSteps(ctx, machine, agent, build.Settings, out)...)
+		err = runSteps(ctx, progress, snapshotSteps(ctx, machine, agent, uplink, build.Settings, out)...)
 	}
 	if err != nil && machine.OOMKilled() {
 		return fault.New(fault.StartFailed, "the template's VM passed the sandbox's memory limit of %d MiB; give the sandbox more memory", room.Limits.MemoryMiB)
@@ -147,22 +156,24 @@ func (s *Store) buildSnapshot(ctx context.Context, hypervisor vmm.VMM, image vmm
 func hasCommands(settings guest.Settings) bool { return len(settings.Start)+len(settings.Ready) > 0 }
 
 // snapshotSteps lead from a booted guest to its snapshot in out.
-func snapshotSteps(ctx context.Context, machine vmm.Machine, agent *guest.Client, settings guest.Settings, out string) []step {
+func snapshotSteps(ctx context.Context, machine vmm.Machine, agent *guest.Client, uplink Uplink, settings guest.Settings, out string) []step {
 	steps := []step{{"applying its settings", func() error {
 		if err := agent.Configure(ctx, settings); err != nil {
 			return fault.New(fault.StartFailed, "%v", err)
 		}
 		return nil
 	}}}
+	if uplink.CA() != nil {
+		steps = append(steps, step{"giving it the tenant's CA", func() error { return trust(ctx, agent, uplink.CA()) }})
+	}
 	if hasCommands(settings) {
-		steps = append(steps, step{"running its start and ready commands", func() error { return agent.Launch(ctx, settings, readyTimeout) }})
+		steps = append(steps, step{"running its start and ready commands", func() error { return uplink.Explain(agent.Launch(ctx, settings, readyTimeout)) }})
 	}
 	return append(steps,
 		step{"loading common programs", func() error { return agent.Warm(ctx) }},
 		step{"saving the snapshot", func() error {
-			// No process may run in a clone before Prepare has given it its own name and randomness.
 			if hasCommands(settings) {
-				if err := agent.Quiesce(ctx); err != nil {
+				if err := settle(ctx, agent, uplink, out); err != nil {
 					return err
 				}
 			}

@@ -104,10 +104,11 @@ type Snapshot struct {
 	// ID and ImageID are those of the very builds in Dir and BaseDisk. No other build has them, on any node.
 	ID      string `json:"id"`
 	ImageID string `json:"image_id"`
-	// TopDisk, TopID and Settings are the Build's.
+	// TopDisk, TopID, Settings and Network are the Build's.
 	TopDisk  string         `json:"top_disk,omitempty"`
 	TopID    string         `json:"top_id,omitempty"`
 	Settings guest.Settings `json:"settings,omitzero"`
+	Network  Network        `json:"network,omitzero"`
 	// VMM is the one that made it.
 	VMM vmm.Info `json:"vmm,omitzero"`
 }

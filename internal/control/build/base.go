@@ -17,8 +17,7 @@ import (
 
 // findBase returns the template, the build and the size that a stage's steps begin with.
 func (b *builder) findBase(ctx context.Context, base recipe.Base) (order claim.Order, err error) {
-	b.phase, b.step = PhaseBase, 0
-	b.log.enter(0)
+	b.enter(PhaseBase, 0)
 	switch {
 	case base.Sandbox != "":
 		order, err = b.baseFromSandbox(ctx, base.Sandbox)

@@ -12,6 +12,7 @@ import (
 	"github.com/yurt-sandbox/yurt/internal/control/auth"
 	"github.com/yurt-sandbox/yurt/internal/control/pool"
 	"github.com/yurt-sandbox/yurt/internal/control/quota"
+	"github.com/yurt-sandbox/yurt/internal/egress/policy"
 	"github.com/yurt-sandbox/yurt/internal/fault"
 	"github.com/yurt-sandbox/yurt/internal/lifecycle"
 	"github.com/yurt-sandbox/yurt/internal/recipe"
@@ -50,6 +51,7 @@ type builder struct {
 	taken     map[*recipe.Copy]recipe.Upload // what each copy from a stage is to copy, once that stage is built
 	pool      pool.Kind
 	poolShape spec.Shape
+	policy    policy.Policy // the recipe's within the pool's, once the build has had a sandbox
 
 	log    *buildLog
 	report Report

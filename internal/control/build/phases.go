@@ -47,14 +47,14 @@ func (b *builder) build(ctx context.Context) error {
 		return err
 	}
 
-	b.phase, b.report.Settings = PhaseFinalize, interpreter.Keep(last.began, last.Final())
-	b.log.enter(0)
+	b.enter(PhaseFinalize, 0)
+	b.report.Settings = interpreter.Keep(last.began, last.Final())
 	b.log.say("info", "Storing the build")
 	cleanups := b.cleanups
 	b.cleanups = append(b.cleanups, func(ctx context.Context) error {
 		return errors.Join(b.scope.RemoveBuild(ctx, r.ID), b.repo.Builds.Delete(ctx, r.ID))
 	})
-	stored, err := b.publish(ctx, nodeapi.Publish{ID: from, Build: r.ID, Settings: b.report.Settings, Shared: b.shared})
+	stored, err := b.store(ctx, from, r.ID)
 	if err == nil {
 		err = b.scope.MarkStored(ctx, r, stored.Manifest)
 	}
@@ -75,13 +75,47 @@ func (b *builder) build(ctx context.Context) error {
 	return b.service.moveTags(ctx, b.caller, b.repo, b.shared, r, r.Tags)
 }
 
+// enter begins a phase. step is its number in PhaseStep, and otherwise 0.
+func (b *builder) enter(phase Phase, step int) {
+	b.phase, b.step = phase, step
+	b.log.enter(step)
+}
+
+// store makes a sandbox's files the build, with the policy for its start and ready commands.
+func (b *builder) store(ctx context.Context, from, id string) (nodeapi.Built, error) {
+	request := nodeapi.Publish{ID: from, Build: id, Settings: b.report.Settings, Shared: b.shared}
+	if !hasCommands(request.Settings) {
+		return b.publish(ctx, request)
+	}
+	// No step has run. Only a node can say what the recipe's policy is in the pool, and whether the caller may have it.
+	if b.vm().ID == "" {
+		if err := b.claim(ctx, claim.Order{}); err != nil {
+			return nodeapi.Built{}, err
+		}
+	}
+	if request.Egress = b.policy; b.shared && len(b.policy.Credentials) > 0 {
+		b.log.say("warn", "The start and ready commands of a shared template get none of the build's credentials")
+	}
+	stored, err := b.publish(ctx, request)
+	if fault.CodeOf(err) != fault.Unsupported {
+		return stored, err
+	}
+	request.Egress = policy.Policy{}
+	if stored, err = b.publish(ctx, request); err == nil {
+		b.log.say("warn", "The build's node has not been upgraded, so this build's start and ready commands have no network")
+	}
+	return stored, err
+}
+
+func hasCommands(s guest.Settings) bool { return len(s.Start)+len(s.Ready) > 0 }
+
 func shapeOf(r snapshot.Record) spec.Shape {
 	return spec.Shape{VCPUs: r.VCPUs, MemoryMiB: r.MemoryMiB, DiskMiB: r.DiskMiB}
 }
 
 // try starts a sandbox of the new build, for which its node boots it and runs the start command and the readiness check.
 func (b *builder) try(ctx context.Context, r snapshot.Record) error {
-	if settings := b.report.Settings; len(settings.Start)+len(settings.Ready) > 0 {
+	if hasCommands(b.report.Settings) {
 		b.log.say("info", "Booting the build, running its start command and waiting until it is ready")
 	} else {
 		b.log.say("info", "Booting the build")
@@ -123,6 +157,7 @@ func (b *builder) claim(ctx context.Context, order claim.Order) error {
 	b.mu.Lock()
 	b.sandbox = r
 	b.mu.Unlock()
+	b.policy = claimed.Egress
 	b.log.say("info", "Using sandbox %s", r.ID)
 	return b.service.Tracker.Insert(ctx, r)
 }

@@ -39,7 +39,7 @@ func (b *builder) buildStages(ctx context.Context) (steps int, _ error) {
 			if step.Copy == nil || step.Copy.Stage != stage.Name {
 				continue
 			}
-			b.enterStep(i + 1)
+			b.enter(PhaseStep, i+1)
 			if err := b.take(ctx, done, base.Build, step.Copy); err != nil {
 				return 0, err
 			}
@@ -48,11 +48,6 @@ func (b *builder) buildStages(ctx context.Context) (steps int, _ error) {
 	}
 	b.report.Image = "" // which is the last stage's, if it has one
 	return steps, nil
-}
-
-func (b *builder) enterStep(number int) {
-	b.phase, b.step = PhaseStep, number
-	b.log.enter(number)
 }
 
 // recipeOf returns the recipe of one stage, in which a copy from an earlier one is a copy of what was taken for it.
@@ -121,7 +116,7 @@ func (b *builder) runSteps(ctx context.Context, stage recipe.Stage, base claim.O
 	w.head, w.guest, w.output = head, b.service.Traffic.Envd(tracker.RefOf(b.vm())), b.log.output
 	w.open = func(ctx context.Context, name recipe.Upload) io.Reader { return b.own.OpenUpload(ctx, b.uploads[name]) }
 	for i, step := range r.Steps {
-		b.enterStep(before + i + 1)
+		b.enter(PhaseStep, before+i+1)
 		mark := " (run)"
 		if i < cached {
 			mark = " (cached)"

@@ -11,6 +11,7 @@ import (
 	"os"
 	"time"
 
+	"github.com/yurt-sandbox/yurt/internal/egress/policy"
 	"github.com/yurt-sandbox/yurt/internal/fault"
 	"github.com/yurt-sandbox/yurt/internal/guest"
 	"github.com/yurt-sandbox/yurt/internal/node/disks"
@@ -26,6 +27,8 @@ type stored struct {
 	Version int `json:"version"`
 	disks.IDs
 	Settings guest.Settings `json:"settings"`
+	// Egress is the policy of the start and ready commands.
+	Egress policy.Policy `json:"egress,omitzero"`
 }
 
 func storedIn(m *snapshot.Manifest) (stored, error) {
@@ -38,7 +41,7 @@ func storedIn(m *snapshot.Manifest) (stored, error) {
 
 // Put stores a build under id, and returns the bytes that this added to the store.
 func Put(ctx context.Context, lineage *snapshot.Lineage, id string, build template.Build, progress func(string)) (added int64, err error) {
-	extra, err := json.Marshal(stored{Version: version, IDs: disks.IDs{ImageID: build.RootID, TopID: build.TopID}, Settings: build.Settings})
+	extra, err := json.Marshal(stored{Version: version, IDs: disks.IDs{ImageID: build.RootID, TopID: build.TopID}, Settings: build.Settings, Egress: build.Network.Policy})
 	if err != nil {
 		return 0, err
 	}
@@ -60,7 +63,7 @@ func Fetch(ctx context.Context, lineage *snapshot.Lineage, which snapshot.Locate
 		return template.Build{}, err
 	}
 	build, err := cache.Fetch(ctx, lineage, owner, found.IDs)
-	build.Settings = found.Settings
+	build.Settings, build.Network.Policy = found.Settings, found.Egress
 	return build, err
 }
 

@@ -3,6 +3,7 @@ package builds
 import (
 	"testing"
 
+	"github.com/yurt-sandbox/yurt/internal/egress/policy"
 	"github.com/yurt-sandbox/yurt/internal/golden"
 	"github.com/yurt-sandbox/yurt/internal/guest"
 	"github.com/yurt-sandbox/yurt/internal/node/disks"
@@ -11,7 +12,11 @@ import (
 
 func TestFormatOfABuild(t *testing.T) {
 	build := stored{Version: version, IDs: disks.IDs{ImageID: "image", TopID: "top"}, Settings: golden.From[guest.Settings](t, "../../guest", "settings.json")}
+	old := build
+	build.Egress = golden.From[policy.Policy](t, "../../egress/policy", "policy.json")
 	golden.Complete(t, golden.Files{"build.json": build})
-	got, err := storedIn(&snapshot.Manifest{Extra: golden.Read(t, "build.json")})
-	golden.Equal(t, got, err, build)
+	for name, want := range map[string]stored{"build.json": build, "28a3192/build.json": old} {
+		got, err := storedIn(&snapshot.Manifest{Extra: golden.Read(t, name)})
+		golden.Equal(t, got, err, want)
+	}
 }

@@ -99,6 +99,9 @@ func (b *Builder) Publish(ctx context.Context, request nodeapi.Publish) (nodeapi
 
 	from := b.st.current().Template
 	build := template.Build{Owner: owner, RootID: from.ImageID, Root: from.BaseDisk, Settings: request.Settings}
+	if build.Network.Policy = request.Egress; request.Shared {
+		build.Network.Policy = withoutSecrets(request.Egress) // every tenant can read it
+	}
 	if build.TopID, err = b.export(ctx, owner); err != nil {
 		return nodeapi.Built{}, err
 	}
@@ -160,7 +163,7 @@ func (b *Builder) findTemplate(ctx context.Context) (err error) {
 	roomOf := func(owner string) template.Room {
 		b.ownBuild.Store(owner != disks.SharedOwner)
 		room := b.node.Disks.Room(ctx, owner, b.vm.spec())
-		room.Waiting = func(waiting bool) { b.booting.Store(!waiting) }
+		room.Waiting, room.Connect = func(waiting bool) { b.booting.Store(!waiting) }, b.connect
 		return room
 	}
 	r := b.st.current()
@@ -176,7 +179,11 @@ func (b *Builder) findTemplate(ctx context.Context) (err error) {
 		build, buildID, err = b.fetch(ctx, cmp.Or(r.Spec.Build, r.Spec.Template))
 	}
 	if err == nil && build.Root != "" {
+		build.Network = b.networkFor(build)
 		found, err = b.node.Templates.SnapshotOf(ctx, build, r.shape(), roomOf(build.Owner), b.st.progress)
+	}
+	if err == nil && found.Network.Open() {
+		err = copyNames(found.Dir, b.st.dir)
 	}
 	if err != nil {
 		return err
@@ -248,7 +255,9 @@ func (b *Builder) RemakeTemplate() (err error) {
 		build.Owner = disks.SharedOwner
 	}
 	if build.Root, err = r.Template.RootDisk(); err == nil {
-		_, err = b.node.Templates.SnapshotOf(ctx, build, r.shape(), b.node.Disks.Room(ctx, build.Owner, in), nil)
+		room := b.node.Disks.Room(ctx, build.Owner, in)
+		room.Connect = b.connect
+		_, err = b.node.Templates.SnapshotOf(ctx, build, r.shape(), room, nil)
 	}
 	return err
 }

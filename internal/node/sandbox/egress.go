@@ -54,11 +54,13 @@ func (e *Egress) open(context.Context) error {
 	return e.gateway.Open(e.vm.net.Namespace, r.Spec.Egress, r.Egress, r.logStart())
 }
 
-func (e *Egress) release() {
+func (e *Egress) release() { releaseGateway(e.st, e.gateway) }
+
+func releaseGateway(st *state, gateway host.Gateway) {
 	ctx, cancel := context.WithTimeout(context.Background(), cleanupTimeout)
 	defer cancel()
-	if err := e.gateway.Release(ctx); err != nil {
-		e.st.log.Warn("cannot revoke the sandbox's Vault token and leases, which will expire instead", "error", err)
+	if err := gateway.Release(ctx); err != nil {
+		st.log.Warn("cannot revoke the sandbox's Vault token and leases, which will expire instead", "error", err)
 	}
 }
 

@@ -34,6 +34,7 @@ func TestFormatOfTheRecord(t *testing.T) {
 		Template: template.Snapshot{
 			Dir: "/cache/snapshot", BaseDisk: "/cache/root", ID: "template", ImageID: "image", TopDisk: "/cache/top", TopID: "top",
 			Settings: golden.From[guest.Settings](t, "../../guest", "settings.json"), VMM: vmm.Info{Name: "firecracker", Version: "1.16.1", CPU: "model"},
+			Network: template.Network{Policy: egress, Via: "via"},
 		},
 		Head: "head", Baseline: "baseline", HeadAt: golden.Time(4), Unconfirmed: true,
 		Outbound: golden.From[nodeapi.Outbound](t, "../../egress/audit", "outbound.json"), Stopped: golden.Time(5), Revoked: true,
@@ -45,6 +46,7 @@ func TestFormatOfTheRecord(t *testing.T) {
 	golden.Complete(t, golden.Files{"sandbox.json": r})
 
 	old := r
+	old.Template.Network = template.Network{}
 	old.GuestMiB, old.Revoked, old.Crash, old.Outcome.Why, old.EndedAt, old.Reported = 0, false, nil, "", time.Time{}, false
 	old.Events = []nodeapi.Event{golden.From[nodeapi.Event](t, "../../nodeapi", "28a3192/event.json")}
 	old.Outbound = golden.From[nodeapi.Outbound](t, "../../egress/audit", "28a3192/outbound.json")

@@ -114,6 +114,9 @@ func (s *service) makeRoomForIdentity() {
 	hostname, _ := os.Hostname()
 	_ = own.Replace(hostnameFile, 0o644, hostname+"\n")
 	_ = own.Replace(machineIDFile, 0o444, "uninitialized\n") // as machine-id(5) has it
+	if s.trustExported { // for the template's commands, so the other files are there
+		return
+	}
 	_ = own.Add(trustEnvFile)
 	_ = own.Replace(sudoersFile, 0o440, "")
 	if _, err := os.Lstat(caFile); err != nil {
