@@ -1481,6 +1481,7 @@ components:
         cmd: *program
         start: *program
         ready: *program
+        no_systemd: { type: boolean, default: false, description: "Do not boot systemd, though the template has it." }
 
     Stage:
       type: object
@@ -1608,6 +1609,7 @@ components:
         cmd: { type: array, items: { type: string } }
         start: { type: array, items: { type: string }, description: Is already running in each new sandbox. }
         ready: { type: array, items: { type: string }, description: Had succeeded by then. }
+        systemd: { type: boolean, description: Has started the enabled services. }
 
     BuildFailure:
       type: object

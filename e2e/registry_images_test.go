@@ -92,10 +92,13 @@ func baseEntries(t *testing.T) []layerEntry {
 	return entries
 }
 
+// libraryPath finds the files in what ldd prints.
+var libraryPath = regexp.MustCompile(`/\S+`)
+
 func glibcEntries(t *testing.T) []layerEntry {
 	dash := hostProgram(t, "dash")
 	entries := append(baseEntries(t), hostFile(t, "usr/bin/dash", dash), linkEntry(tar.TypeSymlink, "usr/bin/sh", "dash"))
-	for _, library := range regexp.MustCompile(`/\S+`).FindAllString(hostOutput(t, "ldd", dash), -1) {
+	for _, library := range libraryPath.FindAllString(hostOutput(t, "ldd", dash), -1) {
 		entries = append(entries, hostFile(t, library, library))
 	}
 	return entries

@@ -639,6 +639,9 @@ type Recipe struct {
 	// Otherwise quotes and backslashes are text, and only `\$` is an escape.
 	Escape string `json:"escape,omitempty,omitzero"`
 
+	// NoSystemd Do not boot systemd, though the template has it.
+	NoSystemd bool `json:"no_systemd,omitempty,omitzero"`
+
 	// Ready A program and its arguments. Absent keeps the base's, and empty removes it.
 	Ready []string `json:"ready,omitzero"`
 
@@ -908,9 +911,12 @@ type Settings struct {
 	Ready []string `json:"ready,omitempty,omitzero"`
 
 	// Start Is already running in each new sandbox.
-	Start   []string `json:"start,omitempty,omitzero"`
-	User    string   `json:"user,omitempty,omitzero"`
-	WorkDir string   `json:"workdir,omitempty,omitzero"`
+	Start []string `json:"start,omitempty,omitzero"`
+
+	// Systemd Has started the enabled services.
+	Systemd bool   `json:"systemd,omitempty,omitzero"`
+	User    string `json:"user,omitempty,omitzero"`
+	WorkDir string `json:"workdir,omitempty,omitzero"`
 }
 
 // SignalRequest defines model for SignalRequest.

@@ -128,7 +128,9 @@ func buildOf(b build.Build) model.Build {
 	}
 	build.Recipe, _ = recipe.Recast[*model.Recipe](b.Recipe) // the public form takes any recipe
 	if s := b.Settings; b.Status == snapshot.Ready {
-		build.Settings = &model.Settings{Env: s.Env, User: s.User, WorkDir: s.WorkDir, Entrypoint: s.Entrypoint, Cmd: s.Cmd, Start: s.Start, Ready: s.Ready}
+		build.Settings = &model.Settings{
+			Env: s.Env, User: s.User, WorkDir: s.WorkDir, Entrypoint: s.Entrypoint, Cmd: s.Cmd, Start: s.Start, Ready: s.Ready, Systemd: s.Systemd,
+		}
 	}
 	return build
 }

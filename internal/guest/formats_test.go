@@ -11,6 +11,14 @@ import (
 func TestFormats(t *testing.T) {
 	identity := Identity{Hostname: "i1", Entropy: []byte("entropy"), CA: []byte("certificate")}
 	env, exit := map[string]string{"NAME": "value"}, &Exit{Code: 137, Signal: 9, OOM: true}
+	settings := Settings{
+		Env: env, User: "user", WorkDir: "/app", Entrypoint: []string{"entry"}, Cmd: []string{"cmd"}, Start: []string{"start"}, Ready: []string{"ready"},
+	}
+	launch := LaunchRequest{Start: []string{"start"}, Ready: []string{"ready"}, Patience: time.Minute}
+	report := LaunchReport{Start: Outcome{Exit: exit, Output: []byte("start")}, Ready: Outcome{Exit: exit, Output: []byte("ready")}}
+	golden.Written(t, golden.Files{"28a3192/settings.json": settings, "28a3192/launch.json": launch, "28a3192/launch-report.json": report})
+
+	settings.Systemd, launch.Systemd, report.Systemd = true, true, "it hangs"
 	golden.Complete(t, golden.Files{
 		"routes.json": []string{
 			RoutePing, RouteWarm, RoutePrepare, RouteClaim, RouteAddEnv, RouteMetrics, RouteDial, RouteStartTask, RouteSignalTask,
@@ -28,11 +36,7 @@ func TestFormats(t *testing.T) {
 		"metrics.json": Metrics{
 			CPUCount: 2, CPUUsedPercent: 12.5, MemoryTotal: 3, MemoryUsed: 4, MemoryCache: 5, DiskTotal: 6, DiskUsed: 7, Attached: 8,
 		},
-		"settings.json": Settings{
-			Env: env, User: "user", WorkDir: "/app", Entrypoint: []string{"entry"}, Cmd: []string{"cmd"}, Start: []string{"start"}, Ready: []string{"ready"},
-		},
-		"launch.json":        LaunchRequest{Start: []string{"start"}, Ready: []string{"ready"}, Patience: time.Minute},
-		"launch-report.json": LaunchReport{Start: Outcome{Exit: exit, Output: []byte("start")}, Ready: Outcome{Exit: exit, Output: []byte("ready")}},
+		"settings.json": settings, "launch.json": launch, "launch-report.json": report,
 		"file-entry.json": FileEntry{
 			Path:     []byte("/etc/hosts"),
 			Now:      FileState{Type: "file", Mode: 0o644, UID: 1, GID: 2, Size: 3, Digest: "now"},

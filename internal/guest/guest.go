@@ -41,8 +41,15 @@ const DefaultUser = "user"
 // It is in memory, so that no export or diff has it and a full disk does not matter.
 const EnvFile = "/dev/yurt/env.json"
 
+// ToolsDir has the programs that the agent is too, each under its own name, and the disk with the kernel's modules.
+// A link to it is the agent's, and no part of a template.
+const ToolsDir = "/dev/.yurt"
+
 // ModulesDir is where the initramfs holds the kernel modules that the agent loads, in the order of their names.
 const ModulesDir = "/yurt-modules"
+
+// ModulesVariable, as an argument of the kernel, tells the agent that the guest's last disk has the kernel's other modules.
+const ModulesVariable = "YURT_MODULES"
 
 // An initramfs with RepairDir has the agent check the writable disk before it mounts it.
 const (

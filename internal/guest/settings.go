@@ -21,7 +21,15 @@ type Settings struct {
 	// Start is started, and Ready is run until it succeeds, before the guest is snapshotted. Each is a program and its arguments.
 	Start []string `json:"start,omitempty"`
 	Ready []string `json:"ready,omitempty"`
+	// Systemd has the template's systemd start its services, before Start.
+	Systemd bool `json:"systemd,omitempty"`
 }
+
+// SystemdPaths are where a template may have systemd.
+var SystemdPaths = []string{"/usr/lib/systemd/systemd", "/lib/systemd/systemd"}
+
+// Launches reports whether any process runs before the guest is snapshotted.
+func (s Settings) Launches() bool { return s.Systemd || len(s.Start)+len(s.Ready) > 0 }
 
 // MaxLaunchOutput is how much a LaunchReport has of each command's output.
 const MaxLaunchOutput = 1200
@@ -31,11 +39,14 @@ type (
 		Start    []string      `json:"start,omitempty"`
 		Ready    []string      `json:"ready,omitempty"`
 		Patience time.Duration `json:"patience"`
+		Systemd  bool          `json:"systemd,omitempty"`
 	}
 	// LaunchReport answers RouteLaunch. Ready is about the last try.
 	LaunchReport struct {
 		Start Outcome `json:"start"`
 		Ready Outcome `json:"ready"`
+		// Systemd says why systemd did not come up.
+		Systemd string `json:"systemd,omitempty"`
 	}
 	// Outcome is how a command has done so far.
 	Outcome struct {
@@ -57,11 +68,14 @@ func (c *Client) Configure(ctx context.Context, settings Settings) error {
 // If either fails, the error is a fault.StartFailed. Start may exit with 0, as one does that leaves a daemon.
 func (c *Client) Launch(ctx context.Context, settings Settings, patience time.Duration) error {
 	var report LaunchReport
-	if err := c.call(ctx, RouteLaunch, LaunchRequest{Start: settings.Start, Ready: settings.Ready, Patience: patience}, &report); err != nil {
+	request := LaunchRequest{Start: settings.Start, Ready: settings.Ready, Patience: patience, Systemd: settings.Systemd}
+	if err := c.call(ctx, RouteLaunch, request, &report); err != nil {
 		return err
 	}
 	start := "the start command " + report.Start.describe(settings.Start)
 	switch {
+	case report.Systemd != "":
+		return fault.New(fault.StartFailed, "systemd did not come up: %s; mend or disable what it waits for, or build with --no-systemd", printable(report.Systemd))
 	case report.Start.Failed():
 		return fault.New(fault.StartFailed, "%s", start)
 	case len(settings.Ready) == 0 || report.Ready.Succeeded():

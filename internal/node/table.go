@@ -123,7 +123,7 @@ func (t *table) templatesInUse(match func(tenant string) bool) (used []template.
 
 func (t *table) filesUsedBy(tenant string) (paths []string) {
 	for _, used := range t.templatesInUse(func(other string) bool { return other == tenant }) {
-		paths = append(paths, used.BaseDisk, used.TopDisk, used.Dir)
+		paths = append(paths, used.BaseDisk, used.TopDisk, used.ModulesDisk, used.Dir)
 	}
 	return paths
 }

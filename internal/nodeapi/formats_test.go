@@ -61,7 +61,7 @@ func TestFormats(t *testing.T) {
 	})
 
 	claimed.Booting, claimed.Unsavable, claimed.Outbound = false, false, golden.From[Outbound](t, "../egress/audit", "28a3192/outbound.json")
-	change.Amend, event.FromGuest = false, false
+	change.Amend, event.FromGuest, settings.Systemd = false, false, false
 	life.PauseDiskOnly, claimed.Lifecycle.PauseDiskOnly, claim.Lifecycle.PauseDiskOnly = false, false, nil
 	golden.Opens(t, golden.Files{
 		"28a3192/claim.json": claim, "28a3192/lifecycle.json": life, "28a3192/pause.json": PauseRequest{ID: "i1", Kind: snapshot.Undo},

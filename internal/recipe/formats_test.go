@@ -27,7 +27,7 @@ func TestFormats(t *testing.T) {
 	golden.Written(t, golden.Files{"28a3192/recipe.json": r, "step-keys.json": r.Keys("origin", map[Upload]string{"key:01234567": "digest"})})
 
 	r.Steps[0].Run.Caches = []Cache{{Target: "/cache", ID: "id", UID: 1, GID: 2, Mode: 0o700}}
-	r.Steps[1].Copy.Stage = "build"
+	r.Steps[1].Copy.Stage, r.NoSystemd = "build", true
 	r.Stages = []Stage{{Name: "build", Base: r.Base, Steps: r.Steps}}
 	golden.Complete(t, golden.Files{"recipe.json": r})
 }

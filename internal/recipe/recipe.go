@@ -33,6 +33,8 @@ type Recipe struct {
 	Cmd        []string `json:"cmd,omitzero"`
 	Start      []string `json:"start,omitzero"`
 	Ready      []string `json:"ready,omitzero"`
+	// NoSystemd keeps a template that has systemd from booting it.
+	NoSystemd bool `json:"no_systemd,omitempty"`
 
 	// Size is that of the build's sandboxes, and the default of the template's. A zero field is the base's, or the pool's.
 	Size Size `json:"size,omitzero"`

@@ -8,7 +8,6 @@ import (
 
 	"github.com/yurt-sandbox/yurt/internal/node/host"
 	"github.com/yurt-sandbox/yurt/internal/template"
-	"github.com/yurt-sandbox/yurt/internal/vmm"
 	"github.com/yurt-sandbox/yurt/internal/wait"
 )
 
@@ -52,8 +51,8 @@ func (t fakeTemplates) boot(ctx context.Context, shape template.Shape, room temp
 	return err
 }
 
-func (fakeTemplates) Rescue(context.Context, template.Build, func(string)) (vmm.Image, error) {
-	return vmm.Image{}, nil
+func (fakeTemplates) Rescue(context.Context, template.Build, func(string)) (template.Image, error) {
+	return template.Image{}, nil
 }
 func (fakeTemplates) Outdated(context.Context, template.Snapshot, template.Shape) bool { return false }
 func (t fakeTemplates) BaseDisk(string, string) (string, bool)                         { return t.w.rootDisk(), true }

@@ -52,6 +52,9 @@ type Manifest struct {
 	digest string
 }
 
+// Has reports whether the snapshot has a layer of that name.
+func (m *Manifest) Has(layer string) bool { return m.layers[layer].Size > 0 }
+
 func (m *Manifest) packNames() []string { return slices.Sorted(maps.Keys(m.packs)) }
 
 func (m *Manifest) seal(compressor *zstd.Encoder, keyID string, key []byte) ([]byte, error) {

@@ -52,6 +52,8 @@ const (
 	Root = "root"
 	// Top is the read-only disk with all that a build changed of Root.
 	Top = "top"
+	// Modules is the read-only disk with the kernel's modules, where Root lacks them.
+	Modules = "modules"
 )
 
 // Info describes a snapshot. It is stored in clear, and sealed together with the rest.

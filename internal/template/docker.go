@@ -4,9 +4,10 @@ import (
 	"context"
 
 	"github.com/yurt-sandbox/yurt/internal/guest"
+	"github.com/yurt-sandbox/yurt/internal/spec"
 )
 
-const dockerTemplate = "docker"
+const dockerTemplate = spec.DockerTemplate
 
 // dockerPackages go onto a copy of base's disk.
 var dockerPackages = []string{"docker.io", "docker-cli", "docker-buildx", "docker-compose"}

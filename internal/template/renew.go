@@ -52,7 +52,7 @@ func (s *Store) Outdated(ctx context.Context, old Snapshot, shape Shape) bool {
 		image, err := s.images.use(imageEntry(prefix))
 		kernel, found, build = image, err == nil, Build{RootID: image.BuildID, Settings: settings[prefix]}
 	}
-	return !found || snapshotEntry(prefix, kernel, build, agentSum, release.Info, shape) != name
+	return !found || snapshotEntry(prefix, kernel, s.presentModules(kernel, build), build, agentSum, release.Info, shape) != name
 }
 
 // Keep stops Prune from removing the files that a VM was started from, which the VM's first snapshot must store. Call it every few minutes.
@@ -65,7 +65,11 @@ func (t Snapshot) Keep() {
 			_ = os.Remove(link) // the image was replaced that instant
 		}
 	}
-	for _, dir := range []string{filepath.Dir(link), t.Dir} {
+	dirs := []string{filepath.Dir(link), t.Dir}
+	if t.ModulesDisk != "" {
+		dirs = append(dirs, filepath.Dir(t.ModulesDisk))
+	}
+	for _, dir := range dirs {
 		_ = os.Chtimes(dir, time.Time{}, time.Now())
 	}
 }

@@ -77,9 +77,9 @@ func TestASnapshotIsOutdatedByAnotherVMMAgentOrKernel(t *testing.T) {
 		return s
 	}
 	image, made := plantImage(t, storeWith("1", 1), "first"), vmm.Info{Version: "1"}
-	builtIn := Snapshot{ImageID: image.BuildID, Dir: snapshotEntry("slim", image, Build{RootID: image.BuildID}, [32]byte{1}, made, shape)}
+	builtIn := Snapshot{ImageID: image.BuildID, Dir: snapshotEntry("slim", image, Modules{}, Build{RootID: image.BuildID}, [32]byte{1}, made, shape)}
 	tenants := Snapshot{ImageID: "root", TopID: "top"}
-	tenants.Dir = snapshotEntry(ownerPrefix("acme"), image, tenants.Build(), [32]byte{1}, made, shape)
+	tenants.Dir = snapshotEntry(ownerPrefix("acme"), image, Modules{}, tenants.Build(), [32]byte{1}, made, shape)
 	want := func(change string, s *Store, outdated bool) {
 		for _, snapshot := range []Snapshot{builtIn, tenants} {
 			if s.Outdated(t.Context(), snapshot, shape) != outdated {

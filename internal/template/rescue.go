@@ -18,27 +18,26 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/yurt-sandbox/yurt/internal/guest"
-	"github.com/yurt-sandbox/yurt/internal/vmm"
 )
 
 // Rescue returns what boots a build on a writable disk that a guest has used and never unmounted.
 // That disk has no journal and is hostile, so the host's e2fsck travels in the initramfs, and mends it inside the VM.
-func (s *Store) Rescue(ctx context.Context, build Build, progress func(string)) (vmm.Image, error) {
+func (s *Store) Rescue(ctx context.Context, build Build, progress func(string)) (Image, error) {
 	agentSum, err := s.agent.sum()
 	if err != nil {
-		return vmm.Image{}, err
+		return Image{}, err
 	}
 	kernel, err := s.kernelFor(ctx, build, progress)
 	if err != nil {
-		return vmm.Image{}, err
+		return Image{}, err
 	}
 	plain, err := s.bootable(ctx, kernel, agentSum)
 	if err != nil {
-		return vmm.Image{}, err
+		return Image{}, err
 	}
 	tools, err := packFsck(ctx)
 	if err != nil {
-		return vmm.Image{}, err
+		return Image{}, err
 	}
 	name := entryName(initramfsPrefix, kernel.BuildID, agentSum, sha256.Sum256(tools))
 	initramfs, err := s.images.ensure(ctx, name, func() {}, func(out, _ string) error {
@@ -50,10 +49,11 @@ func (s *Store) Rescue(ctx context.Context, build Build, progress func(string)) 
 		return writeReadable(filepath.Join(out, initramfsFile), slices.Concat(first, tools))
 	})
 	if err != nil {
-		return vmm.Image{}, fmt.Errorf("packing the initramfs: %w", err)
+		return Image{}, fmt.Errorf("packing the initramfs: %w", err)
 	}
 	plain.Initrd = filepath.Join(initramfs.dir, initramfsFile)
-	return plain.Image, nil
+	modules, err := s.modulesFor(ctx, kernel, build)
+	return plain.with(modules), err
 }
 
 // packFsck returns an archive of guest.RepairDir.

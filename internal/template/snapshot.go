@@ -44,8 +44,8 @@ const (
 )
 
 // snapshotEntry names a snapshot. Its memory holds pieces of the disks and of the kernel's image, so only those very builds will do.
-func snapshotEntry(prefix string, kernel entry, build Build, agentSum [sha256.Size]byte, info vmm.Info, shape Shape) string {
-	return entryName(prefix, kernel.BuildID, build.RootID, build.TopID, build.Settings, build.Network, agentSum, kernelArgs, info, shape, hostKernel)
+func snapshotEntry(prefix string, kernel entry, modules Modules, build Build, agentSum [sha256.Size]byte, info vmm.Info, shape Shape) string {
+	return entryName(prefix, kernel.BuildID, modules.ModulesID, build.RootID, build.TopID, build.Settings, build.Network, agentSum, kernelArgs, info, shape, hostKernel)
 }
 
 // hostKernel is in a snapshot's name because KVM may not load the state that another kernel saved, above all a newer one.
@@ -61,6 +61,10 @@ func (s *Store) ensureSnapshot(ctx context.Context, prefix string, kernel entry,
 	if err != nil {
 		return Snapshot{}, err
 	}
+	modules, err := s.modulesFor(ctx, kernel, build)
+	if err != nil {
+		return Snapshot{}, err
+	}
 	if room.Waiting == nil {
 		room.Waiting = func(bool) {}
 	}
@@ -68,7 +72,7 @@ func (s *Store) ensureSnapshot(ctx context.Context, prefix string, kernel entry,
 		room.Waiting(true)
 		progress("waiting for its snapshot, which another sandbox is making")
 	}
-	name := snapshotEntry(prefix, kernel, build, agentSum, release.Info, shape)
+	name := snapshotEntry(prefix, kernel, modules, build, agentSum, release.Info, shape)
 	if room.Pin != nil {
 		room.Pin(filepath.Join(s.snapshots.dir, name))
 	}
@@ -79,13 +83,13 @@ func (s *Store) ensureSnapshot(ctx context.Context, prefix string, kernel entry,
 		if err != nil {
 			return err
 		}
-		if err := s.buildSnapshot(ctx, release, boot.Image, build, shape, room, out, scratch, progress); err != nil || room.Admit == nil {
+		if err := s.buildSnapshot(ctx, release, boot.with(modules), build, shape, room, out, scratch, progress); err != nil || room.Admit == nil {
 			return err
 		}
 		return room.Admit()
 	})
 	return Snapshot{
-		Dir: snapshot.dir, ID: snapshot.BuildID, VMM: release.Info,
+		Dir: snapshot.dir, ID: snapshot.BuildID, VMM: release.Info, Modules: modules,
 		BaseDisk: build.Root, ImageID: build.RootID, TopDisk: build.Top, TopID: build.TopID, Settings: build.Settings, Network: build.Network,
 	}, err
 }
@@ -101,9 +105,9 @@ func (s *Store) removeBuilder(scratch string) error {
 }
 
 // buildSnapshot boots a guest, and saves it to out. The cache removes the VM.
-func (s *Store) buildSnapshot(ctx context.Context, hypervisor vmm.VMM, image vmm.Image, build Build, shape Shape, room Room, out, scratch string, progress func(string)) error {
+func (s *Store) buildSnapshot(ctx context.Context, hypervisor vmm.VMM, image Image, build Build, shape Shape, room Room, out, scratch string, progress func(string)) error {
 	timeout := builderTimeout
-	if hasCommands(build.Settings) {
+	if build.Settings.Launches() {
 		timeout += readyTimeout
 	}
 	ctx, cancel := context.WithTimeout(ctx, timeout)
@@ -113,7 +117,7 @@ func (s *Store) buildSnapshot(ctx context.Context, hypervisor vmm.VMM, image vmm
 		return err
 	}
 	spec := builderSpec(scratch)
-	spec.BaseDisk, spec.TopDisk, spec.UID = build.Root, build.Top, cmp.Or(room.UID, s.uid)
+	spec.BaseDisk, spec.TopDisk, spec.ModulesDisk, spec.UID = build.Root, build.Top, image.ModulesDisk, cmp.Or(room.UID, s.uid)
 	spec.VCPUs, spec.MemoryMiB, spec.DiskMiB = shape.VCPUs, shape.MemoryMiB, shape.DiskMiB
 	spec.Limits, spec.DiskRate = room.Limits, s.diskRate
 	namespace, err := tapnet.Create(spec.Netns, spec.UID)
@@ -132,7 +136,7 @@ func (s *Store) buildSnapshot(ctx context.Context, hypervisor vmm.VMM, image vmm
 	defer agent.Close()
 
 	progress(fmt.Sprintf("booting with %d vCPU and %d MiB", shape.VCPUs, shape.MemoryMiB))
-	machine, err := hypervisor.Boot(ctx, spec, image)
+	machine, err := hypervisor.Boot(ctx, spec, image.Image)
 	if err != nil {
 		return fmt.Errorf("booting: %w", err)
 	}
@@ -153,8 +157,6 @@ func (s *Store) buildSnapshot(ctx context.Context, hypervisor vmm.VMM, image vmm
 	return err
 }
 
-func hasCommands(settings guest.Settings) bool { return len(settings.Start)+len(settings.Ready) > 0 }
-
 // snapshotSteps lead from a booted guest to its snapshot in out.
 func snapshotSteps(ctx context.Context, machine vmm.Machine, agent *guest.Client, uplink Uplink, settings guest.Settings, out string) []step {
 	steps := []step{{"applying its settings", func() error {
@@ -166,13 +168,13 @@ func snapshotSteps(ctx context.Context, machine vmm.Machine, agent *guest.Client
 	if uplink.CA() != nil {
 		steps = append(steps, step{"giving it the tenant's CA", func() error { return trust(ctx, agent, uplink.CA()) }})
 	}
-	if hasCommands(settings) {
+	if settings.Launches() {
 		steps = append(steps, step{"running its start and ready commands", func() error { return uplink.Explain(agent.Launch(ctx, settings, readyTimeout)) }})
 	}
 	return append(steps,
 		step{"loading common programs", func() error { return agent.Warm(ctx) }},
 		step{"saving the snapshot", func() error {
-			if hasCommands(settings) {
+			if settings.Launches() {
 				if err := settle(ctx, agent, uplink, out); err != nil {
 					return err
 				}

@@ -74,6 +74,7 @@ func absolute(path string) string {
 type Image struct {
 	vmm.Image
 	BaseDisk string
+	Modules
 }
 
 // Shape is the size of a guest, which a snapshot fixes.
@@ -109,6 +110,7 @@ type Snapshot struct {
 	TopID    string         `json:"top_id,omitempty"`
 	Settings guest.Settings `json:"settings,omitzero"`
 	Network  Network        `json:"network,omitzero"`
+	Modules
 	// VMM is the one that made it.
 	VMM vmm.Info `json:"vmm,omitzero"`
 }

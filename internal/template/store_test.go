@@ -96,7 +96,7 @@ func TestASnapshotServesOnlyWhatItWasMadeFor(t *testing.T) {
 		check(t, err)
 		image, err := s.images.use(imageEntry("slim"))
 		check(t, err)
-		key := snapshotEntry("slim", image, Build{RootID: image.BuildID}, agentSum, info, shape)
+		key := snapshotEntry("slim", image, Modules{}, Build{RootID: image.BuildID}, agentSum, info, shape)
 		if other, ok := seen[key]; ok {
 			t.Errorf("%s and %s share a snapshot", change, other)
 		}

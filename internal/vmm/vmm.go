@@ -12,6 +12,7 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"time"
 
 	"github.com/yurt-sandbox/yurt/internal/cgroup"
@@ -180,6 +181,8 @@ type Spec struct {
 	// TopDisk is optional, and like BaseDisk. The guest sees it as /dev/vdc. A VM
 	// that starts from a snapshot needs the disks that the snapshot's VM had.
 	TopDisk string
+	// ModulesDisk is optional too, and comes last.
+	ModulesDisk string
 	// UID is the user and group that the VMM runs as, and the tap's owner.
 	UID int
 
@@ -189,6 +192,14 @@ type Spec struct {
 	Limits cgroup.Limits
 	// DiskRate is set anew at each start, whatever a snapshot's VM had.
 	DiskRate DiskRate
+}
+
+// Drive is an optional, read-only disk. Snapshots record its ID.
+type Drive struct{ ID, Path string }
+
+// Drives lists the optional disks that the VM has, in the order in which the guest sees them.
+func (s Spec) Drives() []Drive {
+	return slices.DeleteFunc([]Drive{{"top", s.TopDisk}, {"modules", s.ModulesDisk}}, func(d Drive) bool { return d.Path == "" })
 }
 
 // DiskRate limits the reads and writes of each of a VM's disks. A zero field sets no limit.
@@ -220,8 +231,8 @@ func (s Spec) Validate() error {
 		return fmt.Errorf("network namespace %q must be an absolute path", s.Netns)
 	case !filepath.IsAbs(s.BaseDisk):
 		return fmt.Errorf("base disk %q must be an absolute path", s.BaseDisk)
-	case s.TopDisk != "" && !filepath.IsAbs(s.TopDisk):
-		return fmt.Errorf("top disk %q must be an absolute path", s.TopDisk)
+	case slices.ContainsFunc(s.Drives(), func(d Drive) bool { return !filepath.IsAbs(d.Path) }):
+		return fmt.Errorf("the disks %q must be absolute paths", s.Drives())
 	case s.UID < 0:
 		return fmt.Errorf("user id %d must not be negative", s.UID)
 	case s.VCPUs < 1 || s.VCPUs > MaxVCPUs:

@@ -149,6 +149,9 @@ func buildRows(b model.Build, tags []string) [][]string {
 		add("Cmd", s.Cmd...)
 		add("Start", s.Start...)
 		add("Ready", s.Ready...)
+		if s.Systemd {
+			add("Init", "systemd")
+		}
 		rows = append(rows, labelled("Environment", pairsOf(s.Env))...)
 	}
 	return rows

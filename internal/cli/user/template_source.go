@@ -30,6 +30,7 @@ type buildSource struct {
 	archive      string
 	secret       string
 	start, ready []string
+	noSystemd    bool
 }
 
 // buildUpload is a file that a recipe names.
@@ -51,6 +52,7 @@ func sourceFlags(a *cmdline.App, cmd *cobra.Command, s *buildSource) {
 	flags.Var(cmdline.TextFlag("name", &s.secret), "registry-secret", "log in to the image's registry with this secret")
 	flags.Var(shellFlag(&s.start), "start", "have this running in each new sandbox; '' removes the base's")
 	flags.Var(shellFlag(&s.ready), "ready", "after --start, wait until this succeeds; '' removes the base's")
+	flags.BoolVar(&s.noSystemd, "no-systemd", false, "do not boot systemd, though the template has it")
 }
 
 // shellFlag takes a line of shell, or as a Dockerfile does a JSON array, which needs no shell.
@@ -101,7 +103,7 @@ func planBuild(a *cmdline.App, s buildSource) (r recipe.Recipe, uploads []buildU
 	if hasBase {
 		r.Base = s.base
 	}
-	r.Start, r.Ready = s.start, s.ready
+	r.Start, r.Ready, r.NoSystemd = s.start, s.ready, s.noSystemd
 	logIn(&r, s.secret)
 	return r, uploads, r.Validate()
 }

@@ -9,6 +9,7 @@ import (
 
 	"github.com/yurt-sandbox/yurt/internal/control/claim"
 	"github.com/yurt-sandbox/yurt/internal/control/tracker"
+	"github.com/yurt-sandbox/yurt/internal/fault"
 	"github.com/yurt-sandbox/yurt/internal/nodeapi"
 	"github.com/yurt-sandbox/yurt/internal/recipe"
 	"github.com/yurt-sandbox/yurt/internal/snapshot"
@@ -33,10 +34,14 @@ func (b *builder) findBase(ctx context.Context, base recipe.Base) (order claim.O
 
 func (b *builder) baseFromTemplate(ctx context.Context, ref string) (claim.Order, error) {
 	b.log.say("info", "Starting from template %s", ref)
-	if builtIn, err := b.service.Templates.BuiltIn(ctx); err != nil || slices.Contains(builtIn, ref) {
+	builtIn, err := b.service.Templates.BuiltIn(ctx)
+	if err != nil || b.service.Templates.KnownBuiltIn(ref) {
 		return claim.Order{Shape: spec.Shape{Template: ref}}, err
 	}
 	r, _, err := b.service.Templates.Build(ctx, b.caller.Tenant, ref)
+	if fault.CodeOf(err) == fault.TemplateNotFound && slices.Contains(builtIn, ref) {
+		return claim.Order{Shape: spec.Shape{Template: ref}}, nil
+	}
 	return claim.Order{Build: r.ID, Shape: spec.Shape{Template: r.Template}.Or(shapeOf(r))}, err
 }
 

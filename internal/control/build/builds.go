@@ -166,7 +166,7 @@ func (s *Service) NewBuild(ctx context.Context, c auth.Caller, r Request) (Build
 		return Build{}, err
 	}
 	builtIn, err := s.Templates.BuiltIn(ctx)
-	if slices.Contains(builtIn, name) {
+	if slices.Contains(builtIn, name) && name != spec.DockerTemplate {
 		err = fault.New(fault.Conflict, "%s is a built-in template; choose another name", name)
 	}
 	if err = cmp.Or(checkBuildSize(r.Size), err); err != nil {

@@ -49,6 +49,9 @@ func (b *builder) build(ctx context.Context) error {
 
 	b.enter(PhaseFinalize, 0)
 	b.report.Settings = interpreter.Keep(last.began, last.Final())
+	if b.report.Settings.Systemd, err = b.bootsSystemd(ctx, from); err != nil {
+		return err
+	}
 	b.log.say("info", "Storing the build")
 	cleanups := b.cleanups
 	b.cleanups = append(b.cleanups, func(ctx context.Context) error {
@@ -84,7 +87,7 @@ func (b *builder) enter(phase Phase, step int) {
 // store makes a sandbox's files the build, with the policy for its start and ready commands.
 func (b *builder) store(ctx context.Context, from, id string) (nodeapi.Built, error) {
 	request := nodeapi.Publish{ID: from, Build: id, Settings: b.report.Settings, Shared: b.shared}
-	if !hasCommands(request.Settings) {
+	if !request.Settings.Launches() {
 		return b.publish(ctx, request)
 	}
 	// No step has run. Only a node can say what the recipe's policy is in the pool, and whether the caller may have it.
@@ -107,15 +110,13 @@ func (b *builder) store(ctx context.Context, from, id string) (nodeapi.Built, er
 	return stored, err
 }
 
-func hasCommands(s guest.Settings) bool { return len(s.Start)+len(s.Ready) > 0 }
-
 func shapeOf(r snapshot.Record) spec.Shape {
 	return spec.Shape{VCPUs: r.VCPUs, MemoryMiB: r.MemoryMiB, DiskMiB: r.DiskMiB}
 }
 
 // try starts a sandbox of the new build, for which its node boots it and runs the start command and the readiness check.
 func (b *builder) try(ctx context.Context, r snapshot.Record) error {
-	if hasCommands(b.report.Settings) {
+	if settings := b.report.Settings; len(settings.Start)+len(settings.Ready) > 0 {
 		b.log.say("info", "Booting the build, running its start command and waiting until it is ready")
 	} else {
 		b.log.say("info", "Booting the build")

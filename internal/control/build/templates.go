@@ -46,9 +46,6 @@ func (s *Service) ListTemplates(ctx context.Context, c auth.Caller) (all []Templ
 	if err != nil {
 		return nil, err
 	}
-	for _, name := range builtIn {
-		all = append(all, Template{Name: name, BuiltIn: true})
-	}
 	for _, shared := range []bool{false, true} {
 		repo, err := s.repo(c, shared)
 		if err != nil {
@@ -59,6 +56,9 @@ func (s *Service) ListTemplates(ctx context.Context, c auth.Caller) (all []Templ
 			return nil, err
 		}
 		all = append(all, stored...)
+	}
+	for _, name := range builtIn {
+		all = append(all, Template{Name: name, BuiltIn: true})
 	}
 	slices.SortStableFunc(all, func(a, b Template) int { return cmp.Compare(a.Name, b.Name) })
 	return all, nil

@@ -12,6 +12,7 @@ import (
 	"github.com/yurt-sandbox/yurt/internal/control/pool"
 	"github.com/yurt-sandbox/yurt/internal/fault"
 	"github.com/yurt-sandbox/yurt/internal/snapshot"
+	"github.com/yurt-sandbox/yurt/internal/spec"
 	"github.com/yurt-sandbox/yurt/internal/tagindex"
 )
 
@@ -73,9 +74,9 @@ func (ts *Resolver) BuiltIn(ctx context.Context) ([]string, error) {
 	return cluster.Templates(hosts), err
 }
 
-// KnownBuiltIn reports, from memory, whether the template needs no build: a node offers it, it is "", or there is no store.
+// KnownBuiltIn reports, from memory, whether the template needs no build: a node offers it under a reserved name, it is "", or there is no store.
 func (ts *Resolver) KnownBuiltIn(template string) bool {
-	return ts.Store == nil || template == "" || slices.Contains(cluster.Templates(ts.Nodes.Hosts.Cached()), template)
+	return ts.Store == nil || template == "" || template != spec.DockerTemplate && slices.Contains(cluster.Templates(ts.Nodes.Hosts.Cached()), template)
 }
 
 // HasPool reports, from memory, whether the tenant has a pool of the template, and of that name if one is given.

@@ -19,6 +19,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/yurt-sandbox/yurt/internal/guest"
+	"github.com/yurt-sandbox/yurt/internal/guest/agent/containers"
 	"github.com/yurt-sandbox/yurt/internal/guest/agent/control"
 	"github.com/yurt-sandbox/yurt/internal/guest/agent/proc"
 	"github.com/yurt-sandbox/yurt/internal/guest/agent/server"
@@ -26,6 +27,7 @@ import (
 
 // Main runs the guest. It never returns: on a failure it says why on the console and ends the VM.
 func Main() {
+	runTool()
 	if os.Getpid() != 1 || !inInitramfs() {
 		fmt.Fprintln(os.Stderr, "yurt-guest runs only inside a sandbox, as its first process; the driver puts it there")
 		os.Exit(2)
@@ -54,6 +56,12 @@ func run() error {
 		{"loading modules", loadModules},
 		{"mounting the root", func() error { return mountRoot(&system) }},
 		{"mounting the kernel's file systems", mountSystem},
+		{"adding tools", addTools},
+		{"mounting the kernel's modules", mountModules},
+		{"mounting the stores of containers", func() (err error) {
+			system.Stores, err = containers.MountStores(system.Disk)
+			return err
+		}},
 		{"adding devices", addDevices},
 		{"tuning the kernel", tuneKernel},
 		{"limiting commands", limitCommands},
@@ -64,7 +72,7 @@ func run() error {
 		}
 	}
 	addPowerCommands(system.Own)
-	runner, err := proc.New(proc.Config{Cgroup: commandsCgroup, User: guest.DefaultUser})
+	runner, err := proc.New(proc.Config{Cgroup: commandsCgroup, Contain: true, User: guest.DefaultUser})
 	if err != nil {
 		return err
 	}

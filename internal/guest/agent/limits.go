@@ -70,7 +70,7 @@ func limitCommands() error {
 	if memory.Available < 2*reserve {
 		return fmt.Errorf("only %d MiB are free after boot; give the sandbox more memory", memory.Available/mebibyte)
 	}
-	if err := apply(cgroupRoot, setting{"cgroup.subtree_control", "+cpu +memory +pids"}); err != nil {
+	if err := apply(cgroupRoot, setting{"cgroup.subtree_control", "+cpu +cpuset +io +memory +pids"}); err != nil {
 		return err
 	}
 	if err := os.Mkdir(commandsCgroup, 0o755); err != nil {

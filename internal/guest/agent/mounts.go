@@ -13,29 +13,7 @@ import (
 	"github.com/yurt-sandbox/yurt/internal/guest/agent/control"
 )
 
-// loadModules loads the initramfs's modules in the order of their names, and frees their files' memory.
-func loadModules() error {
-	entries, err := os.ReadDir(guest.ModulesDir)
-	if err != nil {
-		return err
-	}
-	for _, entry := range entries {
-		module, err := os.Open(filepath.Join(guest.ModulesDir, entry.Name()))
-		if err != nil {
-			return err
-		}
-		if err := errors.Join(unix.FinitModule(int(module.Fd()), "", 0), module.Close()); err != nil {
-			return fmt.Errorf("%s: %w", entry.Name(), err)
-		}
-	}
-	return os.RemoveAll(guest.ModulesDir)
-}
-
-const (
-	dataOnly = unix.MS_NOSUID | unix.MS_NODEV
-	// topDevice is there only for a template that has a top disk.
-	topDevice = "/dev/vdc"
-)
+const dataOnly = unix.MS_NOSUID | unix.MS_NODEV
 
 type mount struct {
 	source, target, kind string
@@ -53,6 +31,18 @@ func mountAll(mounts ...mount) error {
 		}
 	}
 	return nil
+}
+
+// optionalDisks names the devices of the template's top disk and of the kernel's modules. A guest may lack either.
+func optionalDisks() (top, modules string) {
+	devices, _ := filepath.Glob("/dev/vd[cd]") // it fails only for a malformed pattern
+	if last := len(devices) - 1; os.Getenv(guest.ModulesVariable) != "" && last >= 0 {
+		devices, modules = devices[:last], devices[last]
+	}
+	if len(devices) > 0 {
+		top = devices[0]
+	}
+	return top, modules
 }
 
 // mountRoot lays the writable disk over the template's, and makes the result the root. It leaves the layers open in system.
@@ -76,11 +66,14 @@ func mountRoot(system *control.System) error {
 		return err
 	}
 	lower, changes := "/base", []string{"/disk/upper"}
-	if _, err := os.Stat(topDevice); err == nil {
-		if err := mountAll(mount{topDevice, "/top", "ext4", unix.MS_RDONLY, ""}); err != nil {
+	if top, _ := optionalDisks(); top != "" {
+		if err := mountAll(mount{top, "/top", "ext4", unix.MS_RDONLY, ""}); err != nil {
 			return err
 		}
 		lower, changes = "/top:/base", append(changes, "/top")
+	}
+	if system.Disk, err = os.Open("/disk"); err != nil {
+		return err
 	}
 	if system.Template, err = os.Open("/base"); err != nil {
 		return err

@@ -20,7 +20,11 @@ import (
 	"github.com/yurt-sandbox/yurt/internal/vmm/files"
 )
 
-const version = 1
+const (
+	version = 1
+	// versionWithSystemd keeps a build from the nodes that would start it without its services.
+	versionWithSystemd = 2
+)
 
 // stored is the Extra of a build's manifest.
 type stored struct {
@@ -33,14 +37,18 @@ type stored struct {
 
 func storedIn(m *snapshot.Manifest) (stored, error) {
 	var build stored
-	if err := json.Unmarshal(m.Extra, &build); err != nil || build.Version != version {
-		return build, fault.New(fault.Unsupported, "build %s is of version %d, and this node reads version %d; upgrade its plugin", m.ID, build.Version, version)
+	if err := json.Unmarshal(m.Extra, &build); err != nil || build.Version < version || build.Version > versionWithSystemd {
+		return build, fault.New(fault.Unsupported, "build %s is of version %d, and this node reads up to version %d; upgrade its plugin", m.ID, build.Version, versionWithSystemd)
 	}
 	return build, nil
 }
 
 // Put stores a build under id, and returns the bytes that this added to the store.
 func Put(ctx context.Context, lineage *snapshot.Lineage, id string, build template.Build, progress func(string)) (added int64, err error) {
+	version := version
+	if build.Settings.Systemd {
+		version = versionWithSystemd
+	}
 	extra, err := json.Marshal(stored{Version: version, IDs: disks.IDs{ImageID: build.RootID, TopID: build.TopID}, Settings: build.Settings, Egress: build.Network.Policy})
 	if err != nil {
 		return 0, err
@@ -87,7 +95,14 @@ func LoadBase(ctx context.Context, lineage *snapshot.Lineage, t template.Snapsho
 	}
 	defer memory.Close()
 	defer disk.Close()
-	return true, storeBase(ctx, lineage, t.ID, map[string]*os.File{snapshot.Memory: memory, snapshot.Disk: disk})
+	layers := map[string]*os.File{snapshot.Memory: memory, snapshot.Disk: disk}
+	if t.ModulesDisk != "" {
+		if layers[snapshot.Modules], err = os.Open(t.ModulesDisk); err != nil {
+			return false, err
+		}
+		defer layers[snapshot.Modules].Close()
+	}
+	return true, storeBase(ctx, lineage, t.ID, layers)
 }
 
 // storeDisks makes the lineage's head a base with the build's disks, and returns the bytes that this added to the store.
@@ -124,15 +139,24 @@ func storeDisks(ctx context.Context, lineage *snapshot.Lineage, build template.B
 func storeBase(ctx context.Context, lineage *snapshot.Lineage, buildID string, layers map[string]*os.File) error {
 	var changes []snapshot.Change
 	for name, file := range layers {
-		info, err := file.Stat()
+		change, err := Whole(ctx, name, file)
 		if err != nil {
 			return err
 		}
-		changes = append(changes, snapshot.Change{Layer: name, Size: info.Size(), Whole: true,
-			Runs: func(write func(int64, []byte) error) error { return files.Runs(ctx, file, write) }})
+		changes = append(changes, change)
 	}
 	_, err := lineage.Save(ctx, snapshot.Info{ID: baseID(buildID), Kind: snapshot.Base, Time: time.Now()}, nil, changes...)
 	return err
+}
+
+// Whole is the change that gives a layer the content of a file.
+func Whole(ctx context.Context, layer string, file *os.File) (snapshot.Change, error) {
+	info, err := file.Stat()
+	if err != nil {
+		return snapshot.Change{}, err
+	}
+	runs := func(write func(int64, []byte) error) error { return files.Runs(ctx, file, write) }
+	return snapshot.Change{Layer: layer, Size: info.Size(), Whole: true, Runs: runs}, nil
 }
 
 func baseID(buildID string) string {

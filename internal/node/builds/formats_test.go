@@ -13,6 +13,7 @@ import (
 func TestFormatOfABuild(t *testing.T) {
 	build := stored{Version: version, IDs: disks.IDs{ImageID: "image", TopID: "top"}, Settings: golden.From[guest.Settings](t, "../../guest", "settings.json")}
 	old := build
+	old.Settings.Systemd = false
 	build.Egress = golden.From[policy.Policy](t, "../../egress/policy", "policy.json")
 	golden.Complete(t, golden.Files{"build.json": build})
 	for name, want := range map[string]stored{"build.json": build, "28a3192/build.json": old} {

@@ -166,6 +166,15 @@ func (d *Cache) Fetch(ctx context.Context, lineage *snapshot.Lineage, owner stri
 	return build, err
 }
 
+// FetchModules is Fetch for the disk with the modules of the head's kernel. An empty id is no disk.
+func (d *Cache) FetchModules(ctx context.Context, lineage *snapshot.Lineage, owner, id string) (template.Modules, error) {
+	if id == "" {
+		return template.Modules{}, nil
+	}
+	path, err := d.unpack(ctx, lineage, snapshot.Modules, owner, id)
+	return template.Modules{ModulesDisk: path, ModulesID: id}, err
+}
+
 func (d *Cache) unpack(ctx context.Context, lineage *snapshot.Lineage, layerName, owner, id string) (path string, err error) {
 	path = d.Path(owner, id)
 	defer d.lock(path)()
@@ -191,7 +200,7 @@ func (d *Cache) unpack(ctx context.Context, lineage *snapshot.Lineage, layerName
 // other tenants' VMs. With an owner's last disk go the booted snapshots of its templates.
 func (d *Cache) Sweep(inUse []template.Snapshot, revoked string) error {
 	for _, t := range inUse {
-		for _, path := range []string{t.BaseDisk, t.TopDisk} {
+		for _, path := range []string{t.BaseDisk, t.TopDisk, t.ModulesDisk} {
 			if filepath.Dir(path) == d.dir {
 				use(path)
 			}

@@ -105,7 +105,7 @@ type Gateways interface {
 type Templates interface {
 	Snapshot(ctx context.Context, name string, shape template.Shape, room template.Room, progress func(string)) (template.Snapshot, error)
 	SnapshotOf(ctx context.Context, build template.Build, shape template.Shape, room template.Room, progress func(string)) (template.Snapshot, error)
-	Rescue(ctx context.Context, build template.Build, progress func(string)) (vmm.Image, error)
+	Rescue(ctx context.Context, build template.Build, progress func(string)) (template.Image, error)
 	Outdated(ctx context.Context, old template.Snapshot, shape template.Shape) bool
 	BaseDisk(name, imageID string) (path string, found bool)
 	SnapshotsOf(owner string) (finished, unfinished []string, _ error)

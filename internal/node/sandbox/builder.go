@@ -17,6 +17,7 @@ import (
 	"github.com/yurt-sandbox/yurt/internal/node/disks"
 	"github.com/yurt-sandbox/yurt/internal/nodeapi"
 	"github.com/yurt-sandbox/yurt/internal/snapshot"
+	"github.com/yurt-sandbox/yurt/internal/spec"
 	"github.com/yurt-sandbox/yurt/internal/template"
 	"github.com/yurt-sandbox/yurt/internal/wait"
 )
@@ -173,7 +174,7 @@ func (b *Builder) findTemplate(ctx context.Context) (err error) {
 	switch {
 	case r.Spec.Image != "":
 		build, err = b.pullForJob(ctx)
-	case r.Spec.Build == "" && template.Check(r.Spec.Template) == nil:
+	case b.isBuiltIn(ctx):
 		found, err = b.node.Templates.Snapshot(ctx, r.Spec.Template, r.shape(), roomOf(disks.SharedOwner), b.st.progress)
 	default:
 		build, buildID, err = b.fetch(ctx, cmp.Or(r.Spec.Build, r.Spec.Template))
@@ -189,6 +190,19 @@ func (b *Builder) findTemplate(ctx context.Context) (err error) {
 		return err
 	}
 	return b.st.update(func(r *Record) { r.Template, r.Build = found, buildID })
+}
+
+// isBuiltIn reports whether the sandbox starts from one of the node's templates. The API has looked up a slot's name already.
+func (b *Builder) isBuiltIn(ctx context.Context) bool {
+	s := b.st.spec
+	if s.Build != "" || template.Check(s.Template) != nil {
+		return false
+	} else if s.Template != spec.DockerTemplate || s.Pool != "" {
+		return true
+	}
+	// A job without an identity can look up nothing, which is Invalid. Any other failure comes again when the build is fetched.
+	_, err := b.node.LocateBuild(ctx, s, s.Template)
+	return fault.CodeOf(err) == fault.TemplateNotFound || fault.CodeOf(err) == fault.Invalid
 }
 
 // HasOwnTemplate reports whether the sandbox has started from a template or image of its tenant's, or is booting one.

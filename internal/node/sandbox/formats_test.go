@@ -34,7 +34,7 @@ func TestFormatOfTheRecord(t *testing.T) {
 		Template: template.Snapshot{
 			Dir: "/cache/snapshot", BaseDisk: "/cache/root", ID: "template", ImageID: "image", TopDisk: "/cache/top", TopID: "top",
 			Settings: golden.From[guest.Settings](t, "../../guest", "settings.json"), VMM: vmm.Info{Name: "firecracker", Version: "1.16.1", CPU: "model"},
-			Network: template.Network{Policy: egress, Via: "via"},
+			Network: template.Network{Policy: egress, Via: "via"}, Modules: template.Modules{ModulesDisk: "/cache/modules", ModulesID: "modules"},
 		},
 		Head: "head", Baseline: "baseline", HeadAt: golden.Time(4), Unconfirmed: true,
 		Outbound: golden.From[nodeapi.Outbound](t, "../../egress/audit", "outbound.json"), Stopped: golden.Time(5), Revoked: true,
@@ -46,7 +46,7 @@ func TestFormatOfTheRecord(t *testing.T) {
 	golden.Complete(t, golden.Files{"sandbox.json": r})
 
 	old := r
-	old.Template.Network = template.Network{}
+	old.Template.Network, old.Template.Modules, old.Template.Settings.Systemd = template.Network{}, template.Modules{}, false
 	old.GuestMiB, old.Revoked, old.Crash, old.Outcome.Why, old.EndedAt, old.Reported = 0, false, nil, "", time.Time{}, false
 	old.Events = []nodeapi.Event{golden.From[nodeapi.Event](t, "../../nodeapi", "28a3192/event.json")}
 	old.Outbound = golden.From[nodeapi.Outbound](t, "../../egress/audit", "28a3192/outbound.json")
@@ -63,7 +63,7 @@ func TestFormatOfTheRecord(t *testing.T) {
 func TestFormatOfASnapshotsState(t *testing.T) {
 	ids, settings := disks.IDs{ImageID: "image", TopID: "top"}, golden.From[guest.Settings](t, "../../guest", "settings.json")
 	state := saved{
-		Version: savedVersion, IDs: ids, Build: "build", Settings: settings,
+		Version: savedVersion, IDs: ids, ModulesID: "modules", Build: "build", Settings: settings,
 		Egress:    golden.From[policy.Policy](t, "../../egress/policy", "policy.json"),
 		Lifecycle: golden.From[spec.Lifecycle](t, "../../nodeapi", "lifecycle.json"),
 		Names:     "yurt-names 1\n0 api.example.com\n", Env: map[string]string{"NAME": "value"},
@@ -74,7 +74,7 @@ func TestFormatOfASnapshotsState(t *testing.T) {
 
 	old := state
 	old.Env, old.Events, old.Outbound = nil, nil, golden.From[nodeapi.Outbound](t, "../../egress/audit", "28a3192/outbound.json")
-	old.Lifecycle.PauseDiskOnly = false
+	old.Lifecycle.PauseDiskOnly, old.ModulesID, old.Settings.Systemd = false, "", false
 	golden.Opens(t, golden.Files{"28a3192/state.json": old})
 
 	for name, want := range map[string]saved{"state.json": state, "28a3192/state.json": old} {

@@ -157,10 +157,13 @@ func (l *launch) boot(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	if err := l.st.update(func(r *Record) { r.Template.Modules = image.Modules }); err != nil {
+		return err
+	}
 	image.Disk = l.from.Disk
 	ctx, cancel := l.st.limited(ctx, bootTimeout)
 	defer cancel()
-	if err := l.vm.own(l.from.release.Boot(ctx, l.vm.spec(), image)); err != nil {
+	if err := l.vm.own(l.from.release.Boot(ctx, l.vm.spec(), image.Image)); err != nil {
 		return l.from.lineage.Explain(err)
 	}
 	return l.vm.net.Guest.WaitReady(ctx, l.vm.machine.Done())
@@ -190,7 +193,7 @@ func (l *launch) setUpBooted(ctx context.Context) error {
 		return err
 	}
 	st.event("Sandbox %s has booted from the disk of snapshot %s, without its processes", st.id, l.from.ID)
-	if len(settings.Start) > 0 {
+	if len(settings.Start) > 0 || settings.Systemd {
 		if err := agent.Launch(ctx, settings, rebootPatience); err != nil {
 			st.warn("The template's start command did not come up", err)
 		}

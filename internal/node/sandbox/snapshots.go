@@ -4,12 +4,14 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"os"
 	"slices"
 	"time"
 
 	"github.com/yurt-sandbox/yurt/internal/egress/audit"
 	"github.com/yurt-sandbox/yurt/internal/fault"
 	"github.com/yurt-sandbox/yurt/internal/lifecycle"
+	"github.com/yurt-sandbox/yurt/internal/node/builds"
 	"github.com/yurt-sandbox/yurt/internal/nodeapi"
 	"github.com/yurt-sandbox/yurt/internal/snapshot"
 	"github.com/yurt-sandbox/yurt/internal/telemetry"
@@ -206,14 +208,27 @@ func (s *Snapshots) upload(ctx context.Context, info snapshot.Info, capture vmm.
 		return snapshot.Info{}, err
 	}
 	shape, devices := r.shape(), capture.Devices()
-	manifest, err := s.lineage.Save(ctx, info, extra,
-		snapshot.Change{Layer: snapshot.Devices, Size: int64(len(devices)), Whole: true,
+	changes := []snapshot.Change{
+		{Layer: snapshot.Devices, Size: int64(len(devices)), Whole: true,
 			Runs: func(write writeAt) error { return write(0, devices) }},
-		snapshot.Change{Layer: snapshot.Memory, Size: int64(shape.MemoryMiB) << 20, Whole: capture.Whole() || !info.HasMemory(),
+		{Layer: snapshot.Memory, Size: int64(shape.MemoryMiB) << 20, Whole: capture.Whole() || !info.HasMemory(),
 			Zeroed: capture.Freed(), Runs: func(write writeAt) error { return capture.Memory(ctx, write) }},
-		snapshot.Change{Layer: snapshot.Disk, Size: int64(shape.DiskMiB) << 20, Whole: capture.Whole(),
+		{Layer: snapshot.Disk, Size: int64(shape.DiskMiB) << 20, Whole: capture.Whole(),
 			Runs: func(write writeAt) error { return capture.Disk(ctx, write) }},
-	)
+	}
+	if lacksModules(s.lineage.Head(), r.Template.ModulesID) {
+		file, err := os.Open(r.Template.ModulesDisk)
+		if err != nil {
+			return snapshot.Info{}, err
+		}
+		defer file.Close()
+		modules, err := builds.Whole(ctx, snapshot.Modules, file)
+		if err != nil {
+			return snapshot.Info{}, err
+		}
+		changes = append(changes, modules)
+	}
+	manifest, err := s.lineage.Save(ctx, info, extra, changes...)
 	if err != nil {
 		return snapshot.Info{}, err
 	}
@@ -230,6 +245,16 @@ func (s *Snapshots) upload(ctx context.Context, info snapshot.Info, capture vmm.
 		s.st.log.Warn("the snapshot is stored, but the next cannot build on it", "error", err)
 	}
 	return manifest.Info, nil
+}
+
+// lacksModules reports whether a snapshot on head must store the VM's modules. The booted template has them,
+// but a VM may have been booted from its disk since, with the kernel of another node.
+func lacksModules(head *snapshot.Manifest, id string) bool {
+	if id == "" || !head.Has(snapshot.Modules) {
+		return id != ""
+	}
+	state, _ := savedIn(head) // a base has none
+	return head.Kind != snapshot.Base && state.ModulesID != id
 }
 
 type writeAt = func(offset int64, data []byte) error

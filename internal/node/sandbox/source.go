@@ -29,6 +29,7 @@ type source struct {
 	saved
 	lineage *snapshot.Lineage
 	disks   template.Build
+	modules template.Modules
 	backlog snapshot.Backlog
 	// release is the VMM to start it with. With diskOnly that boots it, and its memory stays in the store.
 	release  vmm.Release
@@ -72,7 +73,9 @@ func openSource(ctx context.Context, node *Shared, lineage *snapshot.Lineage, te
 	if from.Disk, err = lineage.Open(ctx, snapshot.Disk); err != nil {
 		return nil, err
 	}
-	from.disks, err = node.Disks.Fetch(ctx, lineage, tenant, from.IDs)
+	if from.disks, err = node.Disks.Fetch(ctx, lineage, tenant, from.IDs); err == nil && !from.diskOnly {
+		from.modules, err = node.Disks.FetchModules(ctx, lineage, tenant, from.ModulesID)
+	}
 	return from, err
 }
 
@@ -113,7 +116,7 @@ func (r *Record) startFrom(from *source) error {
 	r.Spec.Template, r.Head, r.Baseline, r.GuestMiB = from.Machine.Template, from.ID, "", from.guestMiB()
 	r.Build, r.Template = from.Build, template.Snapshot{
 		BaseDisk: from.disks.Root, ImageID: from.ImageID, TopDisk: from.disks.Top, TopID: from.TopID, Settings: from.Settings,
-		VMM: from.release.Info,
+		Modules: from.modules, VMM: from.release.Info,
 	}
 	return nil
 }
@@ -177,12 +180,15 @@ const (
 	savedWithBalloon = 2
 	// savedWithDiskOnly keeps it from the releases that would resume memory which is not there, or drop Lifecycle.PauseDiskOnly.
 	savedWithDiskOnly = 3
+	// savedWithModules has ModulesID, without whose disk the VM cannot be resumed.
+	savedWithModules = 4
 )
 
 // saved is what a snapshot holds beside the VM, as its manifest's Extra.
 type saved struct {
 	Version int `json:"version"`
 	disks.IDs
+	ModulesID string `json:"modules_id,omitempty"`
 	// Build and Settings are those of the template that the sandbox began with.
 	Build     string         `json:"build,omitempty"`
 	Settings  guest.Settings `json:"settings,omitzero"`
@@ -199,9 +205,9 @@ type saved struct {
 
 func savedIn(m *snapshot.Manifest) (saved, error) {
 	var state saved
-	if err := json.Unmarshal(m.Extra, &state); err != nil || state.Version < savedVersion || state.Version > savedWithDiskOnly {
+	if err := json.Unmarshal(m.Extra, &state); err != nil || state.Version < savedVersion || state.Version > savedWithModules {
 		return state, fault.New(fault.Unsupported, "snapshot %s has a state of version %d, and this node reads up to version %d; upgrade its plugin",
-			m.ID, state.Version, savedWithDiskOnly)
+			m.ID, state.Version, savedWithModules)
 	}
 	return state, nil
 }
@@ -213,13 +219,16 @@ func encodeSaved(r Record, dir string, sent audit.Outbound, diskOnly bool) (json
 		return nil, err
 	}
 	version := savedVersion
-	if diskOnly || r.Lifecycle.PauseDiskOnly {
+	switch {
+	case r.Template.ModulesID != "":
+		version = savedWithModules
+	case diskOnly || r.Lifecycle.PauseDiskOnly:
 		version = savedWithDiskOnly
-	} else if r.VMM == firecracker.Name {
+	case r.VMM == firecracker.Name:
 		version = savedWithBalloon
 	}
 	return json.Marshal(saved{
 		Version: version, IDs: disks.IDs{ImageID: r.Template.ImageID, TopID: r.Template.TopID}, Build: r.Build, Settings: r.Template.Settings,
-		Egress: r.Egress, Lifecycle: r.Lifecycle, Names: names, Env: loadEnv(dir), Events: r.Events, Outbound: sent,
+		ModulesID: r.Template.ModulesID, Egress: r.Egress, Lifecycle: r.Lifecycle, Names: names, Env: loadEnv(dir), Events: r.Events, Outbound: sent,
 	})
 }

@@ -49,7 +49,8 @@ func (v *vm) spec() vmm.Spec {
 	r := v.st.current()
 	shape := r.shape()
 	return vmm.Spec{
-		ID: r.VM, Dir: v.st.dir, Netns: host.NetnsPath(v.st.dir), BaseDisk: r.Template.BaseDisk, TopDisk: r.Template.TopDisk, UID: r.UID,
+		ID: r.VM, Dir: v.st.dir, Netns: host.NetnsPath(v.st.dir), BaseDisk: r.Template.BaseDisk, UID: r.UID,
+		TopDisk: r.Template.TopDisk, ModulesDisk: r.Template.ModulesDisk,
 		VCPUs: shape.VCPUs, MemoryMiB: shape.MemoryMiB, DiskMiB: shape.DiskMiB, DiskRate: v.node.DiskRate, Limits: r.limits(),
 	}
 }

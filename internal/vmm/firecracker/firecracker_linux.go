@@ -67,8 +67,8 @@ func (f *VMM) Boot(ctx context.Context, spec vmm.Spec, image vmm.Image) (vmm.Mac
 		shared[jailInitrd], source.Initrd = image.Initrd, jailInitrd
 	}
 	devices := []request{drive{ID: "base", Path: jailBaseDisk, ReadOnly: true}, drive{ID: "disk", Path: jailDisk}}
-	if spec.TopDisk != "" {
-		devices = append(devices, drive{ID: "top", Path: jailTopDisk, ReadOnly: true})
+	for _, d := range spec.Drives() {
+		devices = append(devices, drive{ID: d.ID, Path: jailDrive(d), ReadOnly: true})
 	}
 	if found, err := f.installed(ctx); err != nil {
 		return nil, err
@@ -146,8 +146,8 @@ func (f *VMM) launch(ctx context.Context, spec vmm.Spec, s start) (vmm.Machine, 
 		return nil, err
 	}
 	s.shared[jailBaseDisk] = spec.BaseDisk
-	if spec.TopDisk != "" {
-		s.shared[jailTopDisk] = spec.TopDisk
+	for _, d := range spec.Drives() {
+		s.shared[jailDrive(d)] = d.Path
 	}
 	jail := jail{spec: spec, installation: found, shared: s.shared}
 

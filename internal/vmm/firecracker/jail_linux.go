@@ -19,7 +19,6 @@ import (
 // Paths inside the jail. Snapshots record those of the disks, so they never change.
 const (
 	jailBaseDisk = "/base.img"
-	jailTopDisk  = "/top.img"
 	jailDisk     = "/disk.img"
 
 	jailKernel     = "/kernel"
@@ -33,6 +32,8 @@ const (
 	jailLog        = "/log.pipe"
 	jailSocket     = "/api.sock"
 )
+
+func jailDrive(d vmm.Drive) string { return "/" + d.ID + ".img" }
 
 // jail is the root directory of one Firecracker.
 //

@@ -84,8 +84,8 @@ func (d driveRate) route() (string, string) { return http.MethodPatch, "/drives/
 
 func driveRates(spec vmm.Spec) (requests []request) {
 	ids := []string{"disk", "base"}
-	if spec.TopDisk != "" {
-		ids = append(ids, "top")
+	for _, d := range spec.Drives() {
+		ids = append(ids, d.ID)
 	}
 	for _, id := range ids {
 		rate := driveRate{ID: id}

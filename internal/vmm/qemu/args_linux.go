@@ -90,10 +90,10 @@ func machineArgs(spec vmm.Spec) []string {
 		"-netdev", "tap,id=net,script=no,downscript=no,vnet_hdr=on,ifname=" + tapnet.Tap,
 		"-device", "virtio-net-device,netdev=net,mac=" + guest.MAC,
 	}
-	if spec.TopDisk != "" {
+	for _, drive := range spec.Drives() {
 		args = append(args,
-			"-drive", "id=top,if=none,format=raw,readonly=on,file.locking=off,file.filename="+escape(spec.TopDisk)+rate,
-			"-device", "virtio-blk-device,drive=top",
+			"-drive", "id="+drive.ID+",if=none,format=raw,readonly=on,file.locking=off,file.filename="+escape(drive.Path)+rate,
+			"-device", "virtio-blk-device,drive="+drive.ID,
 		)
 	}
 	return args

@@ -52,6 +52,10 @@ type System struct {
 	Template *os.File
 	Changes  []*os.File
 	Own      *OwnFiles
+	// Disk is the root of the writable disk. Stores has the directories of it that are mounted past the overlay,
+	// by their paths in the guest. Each is a path that leads through Disk.
+	Disk   *os.File
+	Stores map[string]string
 	// Attached counts the envd calls under way.
 	Attached func() int
 }

@@ -5,7 +5,6 @@ import (
 	"bufio"
 	"bytes"
 	"cmp"
-	"errors"
 	"fmt"
 	"io"
 	"io/fs"
@@ -17,9 +16,8 @@ import (
 	"syscall"
 	"time"
 
-	"golang.org/x/sys/unix"
-
 	"github.com/yurt-sandbox/yurt/internal/guest"
+	"github.com/yurt-sandbox/yurt/internal/guest/agent/tarball"
 )
 
 const (
@@ -100,6 +98,10 @@ func (e *exporter) visit(p place) error {
 		return err
 	}
 	switch file := e.own.files[p.path]; {
+	case e.stores[p.path] != "":
+		return e.store(p.path, e.stores[p.path], header, was)
+	case strings.HasPrefix(header.Linkname, guest.ToolsDir+"/"):
+		return e.remove(p.path, was)
 	case now.IsDir():
 		return e.directory(p, header, was)
 	case !now.Mode().IsRegular():
@@ -180,55 +182,11 @@ func (e *exporter) write(header *tar.Header, content io.Reader) error {
 	return cmp.Or(err, e.archive.Flush())
 }
 
-func headerOf(root, name string, info fs.FileInfo) (header *tar.Header, err error) {
-	var target string
-	if info.Mode().Type() == fs.ModeSymlink {
-		if target, err = os.Readlink(root + name); err != nil {
-			return nil, err
-		}
+// headerOf leaves out the marks of the root's own overlay.
+func headerOf(root, name string, info fs.FileInfo) (*tar.Header, error) {
+	header, err := tarball.Header(root, name, info)
+	if err == nil {
+		maps.DeleteFunc(header.PAXRecords, func(key, _ string) bool { return strings.HasPrefix(key, tarball.Attribute+"trusted.overlay.") })
 	}
-	if header, err = tar.FileInfoHeader(unnamed{info}, target); err != nil {
-		return nil, err
-	}
-	if header.Name = name[1:]; info.IsDir() {
-		header.Name += "/"
-	}
-	header.Format, header.AccessTime, header.ChangeTime = tar.FormatPAX, time.Time{}, time.Time{}
-	header.PAXRecords, err = attributes(root + name)
 	return header, err
-}
-
-// unnamed spares each file a look into /etc/passwd.
-type unnamed struct{ fs.FileInfo }
-
-func (unnamed) Uname() (string, error) { return "", nil }
-func (unnamed) Gname() (string, error) { return "", nil }
-
-// attributes reads a file's extended attributes, such as its capabilities, as a tar has them.
-func attributes(path string) (map[string]string, error) {
-	names, err := readSized(func(to []byte) (int, error) { return unix.Llistxattr(path, to) })
-	if errors.Is(err, unix.ENOTSUP) {
-		return nil, nil
-	}
-	records := map[string]string{}
-	for name := range strings.SplitSeq(names, "\x00") {
-		if err == nil && name != "" && !strings.HasPrefix(name, "trusted.overlay.") {
-			records["SCHILY.xattr."+name], err = readSized(func(to []byte) (int, error) { return unix.Lgetxattr(path, name, to) })
-		}
-	}
-	if err != nil {
-		return nil, &fs.PathError{Op: "read the attributes of", Path: path, Err: err}
-	}
-	return records, nil
-}
-
-// readSized calls a function of the kernel's that tells the size when it is given no buffer.
-func readSized(read func([]byte) (int, error)) (string, error) {
-	size, err := read(nil)
-	if err != nil || size == 0 {
-		return "", err
-	}
-	buffer := make([]byte, size)
-	size, err = read(buffer)
-	return string(buffer[:max(size, 0)]), err
 }

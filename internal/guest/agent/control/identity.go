@@ -95,14 +95,18 @@ func WriteHosts(own *OwnFiles, hostname string) error {
 
 // rename must follow reseed.
 func (s *service) rename(hostname string) error {
-	var id [16]byte
-	_, _ = rand.Read(id[:]) // it never fails
 	return errors.Join(
 		os.NewSyscallError("sethostname", unix.Sethostname([]byte(hostname))),
 		s.system.Own.Replace(hostnameFile, 0o644, hostname+"\n"),
 		WriteHosts(s.system.Own, hostname),
-		s.system.Own.Replace(machineIDFile, 0o444, fmt.Sprintf("%x\n", id)),
+		s.newMachineID(),
 	)
+}
+
+func (s *service) newMachineID() error {
+	var id [16]byte
+	_, _ = rand.Read(id[:]) // it never fails
+	return s.system.Own.Replace(machineIDFile, 0o444, fmt.Sprintf("%x\n", id))
 }
 
 // makeRoomForIdentity puts the files that prepare writes on the writable disk, so that a clone has only
@@ -113,7 +117,9 @@ func (s *service) makeRoomForIdentity() {
 	own := s.system.Own
 	hostname, _ := os.Hostname()
 	_ = own.Replace(hostnameFile, 0o644, hostname+"\n")
-	_ = own.Replace(machineIDFile, 0o444, "uninitialized\n") // as machine-id(5) has it
+	if own.files[machineIDFile] == nil { // or the template's processes are running with it
+		_ = own.Replace(machineIDFile, 0o444, "uninitialized\n") // as machine-id(5) has it
+	}
 	if s.trustExported { // for the template's commands, so the other files are there
 		return
 	}

@@ -15,6 +15,8 @@ type overlay struct {
 	merged, lower string
 	// changes are the other layers. They only tell where to look.
 	changes layers
+	// stores are those of System.
+	stores map[string]string
 }
 
 // viewRoot calls use with the guest's root file system.
@@ -25,7 +27,7 @@ func (s *service) viewRoot(use func(overlay) error) error {
 		return os.NewSyscallError("open_tree", err)
 	}
 	defer unix.Close(root)
-	view := overlay{merged: pathOf(uintptr(root)), lower: pathOf(s.system.Template.Fd())}
+	view := overlay{merged: pathOf(uintptr(root)), lower: pathOf(s.system.Template.Fd()), stores: s.system.Stores}
 	for _, layer := range s.system.Changes {
 		view.changes = append(view.changes, pathOf(layer.Fd()))
 	}

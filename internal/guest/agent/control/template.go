@@ -16,6 +16,7 @@ import (
 	"github.com/yurt-sandbox/yurt/internal/guest"
 	"github.com/yurt-sandbox/yurt/internal/guest/agent/launch"
 	"github.com/yurt-sandbox/yurt/internal/guest/agent/proc"
+	"github.com/yurt-sandbox/yurt/internal/guest/agent/systemd"
 )
 
 const profileFile = "/etc/profile.d/00-yurt-path.sh"
@@ -60,7 +61,7 @@ func (s *service) launch(w http.ResponseWriter, r *http.Request, request guest.L
 	ctx, cancel := context.WithTimeout(r.Context(), request.Patience)
 	defer cancel()
 	var env map[string]string
-	if len(request.Start) > 0 {
+	if len(request.Start) > 0 || request.Systemd {
 		var err error
 		if env, err = s.expectCA(); err != nil {
 			return err
@@ -69,7 +70,22 @@ func (s *service) launch(w http.ResponseWriter, r *http.Request, request guest.L
 			return err
 		}
 	}
+	if request.Systemd {
+		if err := errors.Join(s.ensureMachineID(), systemd.Boot(ctx, s.runner, env)); err != nil {
+			return json.NewEncoder(w).Encode(guest.LaunchReport{Systemd: err.Error()})
+		}
+	}
 	return json.NewEncoder(w).Encode(launch.Template(ctx, s.runner, request, env))
+}
+
+// ensureMachineID keeps systemd from taking the boot for the machine's first, at which it would enable every unit that is installed.
+func (s *service) ensureMachineID() error {
+	s.preparing.Lock()
+	defer s.preparing.Unlock()
+	if s.system.Own.files[machineIDFile] != nil {
+		return nil // the guest has been prepared
+	}
+	return s.newMachineID()
 }
 
 // warmScript runs what most sandboxes run first. Pages that it loads end up in the

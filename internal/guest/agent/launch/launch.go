@@ -25,7 +25,7 @@ func Template(ctx context.Context, runner *proc.Runner, request guest.LaunchRequ
 	defer cancel()
 	start := new(background)
 	if len(request.Start) > 0 {
-		start = inBackground(runner, request.Start, env)
+		start = inBackground(runner, proc.Spec{Command: request.Start[0], Args: request.Start[1:], Env: env})
 		go func() {
 			if <-start.done; start.outcome().Failed() {
 				cancel()
@@ -45,7 +45,7 @@ func Template(ctx context.Context, runner *proc.Runner, request guest.LaunchRequ
 		case <-time.After(readyPause):
 		}
 	}
-	if len(request.Ready) == 0 {
+	if len(request.Start) > 0 && len(request.Ready) == 0 {
 		// With nothing to wait for, a command still gets the time to fail at once.
 		grace, cancel := context.WithTimeout(ctx, graceTime)
 		defer cancel()
@@ -57,7 +57,12 @@ func Template(ctx context.Context, runner *proc.Runner, request guest.LaunchRequ
 
 // Once runs a command until it or ctx ends, and leaves nothing of it running.
 func Once(ctx context.Context, runner *proc.Runner, argv ...string) guest.Outcome {
-	command := inBackground(runner, argv, nil)
+	return Run(ctx, runner, proc.Spec{Command: argv[0], Args: argv[1:]})
+}
+
+// Run is Once for any command.
+func Run(ctx context.Context, runner *proc.Runner, spec proc.Spec) guest.Outcome {
+	command := inBackground(runner, spec)
 	command.wait(ctx)
 	outcome := command.outcome()
 	if command.process != nil && command.process.Alive() {
@@ -84,10 +89,10 @@ type background struct {
 	exit *guest.Exit
 }
 
-func inBackground(runner *proc.Runner, argv []string, env map[string]string) *background {
+func inBackground(runner *proc.Runner, spec proc.Spec) *background {
 	b := &background{done: make(chan struct{})}
 	var err error
-	if b.process, err = runner.Start(proc.Spec{Command: argv[0], Args: argv[1:], Env: env}); err != nil {
+	if b.process, err = runner.Start(spec); err != nil {
 		_, _ = fmt.Fprintln(b, err)
 		b.end(Failure(err))
 		return b

@@ -17,33 +17,39 @@ import (
 
 // cgroups makes a cgroup for each command. A nil *cgroups makes nil *cgroup, which does nothing.
 type cgroups struct {
-	parent  string
-	maxPIDs string // for one command; empty if the parent has no limit
+	// root has the limits. parent is inside it, so that an init system, which takes root for its own, cannot turn off the commands' controllers.
+	root, parent string
+	maxPIDs      string // for one command; empty if the parent has no limit
 
 	mu        sync.Mutex
 	lingering []string // of commands that have exited and left children running
 }
 
-func newCgroups(parent string) (*cgroups, error) {
-	if parent == "" {
+func newCgroups(root string) (*cgroups, error) {
+	if root == "" {
 		return nil, nil
 	}
-	offered, err := os.ReadFile(filepath.Join(parent, "cgroup.controllers"))
+	offered, err := os.ReadFile(filepath.Join(root, "cgroup.controllers"))
 	if err != nil {
-		return nil, fmt.Errorf("%s is not a cgroup v2 directory: %w", parent, err)
+		return nil, fmt.Errorf("%s is not a cgroup v2 directory: %w", root, err)
+	}
+	groups := &cgroups{root: root, parent: filepath.Join(root, "commands")}
+	if err := os.Mkdir(groups.parent, 0o755); err != nil {
+		return nil, err
 	}
 	// With cpu, a command of a thousand processes gets no more time than one of a single process.
 	// With memory, the kernel counts whose processes it killed.
 	for _, controller := range []string{"cpu", "memory", "pids"} {
 		if slices.Contains(strings.Fields(string(offered)), controller) {
-			if err := writeControl(parent, "cgroup.subtree_control", "+"+controller); err != nil {
-				return nil, err
+			for _, dir := range []string{root, groups.parent} {
+				if err := writeControl(dir, "cgroup.subtree_control", "+"+controller); err != nil {
+					return nil, err
+				}
 			}
 		}
 	}
-	groups := &cgroups{parent: parent}
 	// A fork bomb leaves a quarter of the processes to other commands.
-	limit, _ := os.ReadFile(filepath.Join(parent, "pids.max"))
+	limit, _ := os.ReadFile(filepath.Join(root, "pids.max"))
 	if n, err := strconv.Atoi(strings.TrimSpace(string(limit))); err == nil {
 		groups.maxPIDs = strconv.Itoa(n - n/4)
 	}
@@ -54,6 +60,18 @@ type cgroup struct {
 	owner *cgroups
 	path  string
 	fd    int
+}
+
+// initScope is the cgroup in which systemd expects to find itself.
+const initScope = "init.scope"
+
+func (c *cgroups) createForInit() (*cgroup, error) {
+	group := &cgroup{owner: c, path: filepath.Join(c.root, initScope)}
+	err := os.Mkdir(group.path, 0o755)
+	if err == nil {
+		group.fd, err = unix.Open(group.path, unix.O_PATH|unix.O_CLOEXEC, 0)
+	}
+	return group, err
 }
 
 func (c *cgroups) create() (*cgroup, error) {
@@ -89,16 +107,14 @@ func (g *cgroup) enter(attr *syscall.SysProcAttr) (forked func()) {
 	return func() { _ = unix.Close(g.fd) }
 }
 
-// release removes the cgroup, now or once it is empty.
+// release removes the cgroup, now or once it is empty. It also sweeps, since an init system reaps the orphans and tells nobody.
 func (g *cgroup) release() {
 	if g == nil {
 		return
 	}
 	g.owner.mu.Lock()
 	defer g.owner.mu.Unlock()
-	if !removeCgroup(g.path) {
-		g.owner.lingering = append(g.owner.lingering, g.path)
-	}
+	g.owner.lingering = slices.DeleteFunc(append(g.owner.lingering, g.path), removeCgroup)
 }
 
 func (c *cgroups) sweep() {
@@ -153,12 +169,12 @@ func (r *Runner) Freeze() (thaw func() error, err error) {
 		return nil, errors.New("commands without a cgroup cannot be frozen")
 	}
 	r.thawed.Lock()
-	if err := writeControl(r.cgroups.parent, "cgroup.freeze", "1"); err != nil {
+	if err := writeControl(r.cgroups.root, "cgroup.freeze", "1"); err != nil {
 		r.thawed.Unlock()
 		return nil, err
 	}
 	return func() error {
-		err := writeControl(r.cgroups.parent, "cgroup.freeze", "0")
+		err := writeControl(r.cgroups.root, "cgroup.freeze", "0")
 		if err == nil {
 			r.thawed.Unlock()
 		}

@@ -42,8 +42,8 @@ func newCgroup(t *testing.T) string {
 		}
 		if dir, err := os.MkdirTemp(root, "yurt-test-"); err == nil {
 			t.Cleanup(func() {
-				children, _ := filepath.Glob(dir + "/command-*")
-				for _, cgroup := range append(children, dir) {
+				children, _ := filepath.Glob(dir + "/commands/command-*")
+				for _, cgroup := range append(children, dir+"/commands", dir) {
 					eventually(t, "an empty cgroup", func() bool { err := os.Remove(cgroup); return err == nil || os.IsNotExist(err) })
 				}
 			})

@@ -16,11 +16,13 @@ const OOMMessage = "yurt: the sandbox ran out of memory, and the kernel killed a
 
 // Process is a started command, and all that it starts in turn.
 type Process struct {
+	// PID is the id that commands see. Under an init system, the agent knows the process by another.
 	PID int
 	// The agent's ends of the command's streams. It has either Terminal, or Stdout and Stderr and
 	// perhaps Stdin. The output pipes reach their end when the last child has closed them.
 	Stdin, Stdout, Stderr, Terminal *os.File
 
+	pid    int
 	cgroup *cgroup
 	exit   guest.Exit
 	done   chan struct{}
@@ -63,11 +65,11 @@ func (p *Process) Signal(signal syscall.Signal) error {
 	if p.Exited() {
 		return os.ErrProcessDone
 	}
-	return kill(p.PID, signal)
+	return kill(p.pid, signal)
 }
 
 // SignalGroup signals the command's process group, as a terminal would.
-func (p *Process) SignalGroup(signal syscall.Signal) error { return kill(-p.PID, signal) }
+func (p *Process) SignalGroup(signal syscall.Signal) error { return kill(-p.pid, signal) }
 
 // Kill kills the command and all that it started, daemons included, even after its own exit.
 func (p *Process) Kill() error {
@@ -138,13 +140,13 @@ func (r *reaper) do(work func()) {
 	<-done
 }
 
-func (r *reaper) fork(program string, argv []string, attr *syscall.ProcAttr, exited func(syscall.WaitStatus)) (pid int, err error) {
+func (r *reaper) fork(p *Process, in *namespaces, program string, argv []string, attr *syscall.ProcAttr) (err error) {
 	r.do(func() {
-		if pid, err = syscall.ForkExec(program, argv, attr); err == nil {
-			r.children[pid] = exited
+		if p.pid, p.PID, err = in.fork(program, argv, attr); err == nil {
+			r.children[p.pid] = p.exited
 		}
 	})
-	return pid, err
+	return err
 }
 
 func (r *reaper) reap() {

@@ -37,13 +37,16 @@ type Config struct {
 	// Cgroup is the cgroup v2 directory, with its limits, under which each command gets its own.
 	// Without one, Kill reaches only the command's process group and memory is not watched.
 	Cgroup string
+	// Contain hides all cgroups but those in Cgroup from the commands. It changes the machine's mounts, so it is for a guest alone.
+	Contain bool
 	// User runs the commands that name none.
 	User string
 }
 
 // Runner starts commands. It is safe for concurrent use.
 type Runner struct {
-	cgroups *cgroups
+	cgroups    *cgroups
+	namespaces *namespaces
 	// thawed keeps forks out of a frozen cgroup. Go's waits for the child to run, and holds up the whole agent.
 	thawed sync.RWMutex
 
@@ -56,14 +59,20 @@ type Runner struct {
 }
 
 // New returns a Runner. From here on the program's children are reaped by this package.
-func New(config Config) (*Runner, error) {
+func New(config Config) (_ *Runner, err error) {
+	reaper := theReaper()
+	var spaces *namespaces
+	if config.Contain {
+		if reaper.do(func() { spaces, err = newNamespaces(config.Cgroup) }); err != nil {
+			return nil, err
+		}
+	}
 	groups, err := newCgroups(config.Cgroup)
 	if err != nil {
 		return nil, err
 	}
-	reaper := theReaper()
 	reaper.do(func() { reaper.sweeps = append(reaper.sweeps, groups.sweep) })
-	return &Runner{user: config.User, cgroups: groups, env: map[string]string{}}, nil
+	return &Runner{user: config.User, cgroups: groups, namespaces: spaces, env: map[string]string{}}, nil
 }
 
 // AddEnv adds to the sandbox's environment, which every later command gets.
@@ -149,13 +158,27 @@ func (r *Runner) launch(program string, spec Spec, user User, attr *syscall.Proc
 		return nil, fmt.Errorf("preparing to run %s: %w", spec.Command, err)
 	}
 	defer p.cgroup.enter(attr.Sys)()
-	p.PID, err = theReaper().fork(program, append([]string{spec.Command}, spec.Args...), attr, p.exited)
-	if err != nil {
+	if err := theReaper().fork(p, r.namespaces, program, append([]string{spec.Command}, spec.Args...), attr); err != nil {
 		p.Close()
 		p.cgroup.release()
 		return nil, execError(spec.Command, attr.Dir, err)
 	}
 	return p, nil
+}
+
+// StartInit starts an init system, as the first process of a namespace that all later commands share. It needs Config.Contain.
+// The program has to mount a /proc for that namespace. Its streams are the console.
+func (r *Runner) StartInit(argv ...string) (*Process, error) {
+	r.thawed.RLock()
+	defer r.thawed.RUnlock()
+	group, err := r.cgroups.createForInit()
+	if err != nil {
+		return nil, err
+	}
+	p := &Process{done: make(chan struct{}), cgroup: group}
+	attr := &syscall.ProcAttr{Dir: "/", Files: []uintptr{0, 1, 2}, Sys: &syscall.SysProcAttr{Setsid: true, Cloneflags: syscall.CLONE_NEWPID}}
+	defer group.enter(attr.Sys)()
+	return p, theReaper().fork(p, r.namespaces, argv[0], argv, attr)
 }
 
 func environ(env map[string]string) []string {

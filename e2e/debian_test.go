@@ -1,0 +1,105 @@
+package e2e
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"testing"
+
+	"github.com/yurt-sandbox/yurt/e2e/stack"
+	"github.com/yurt-sandbox/yurt/internal/template"
+)
+
+// fetched is a directory that the host fills before the tests lose the network.
+type fetched string
+
+// fetchedVar names the directory that has them all. What is there already is not fetched again.
+const fetchedVar = "YURT_TEST_FETCHED"
+
+// fetchFor has fill called with a new directory if one of the tests is to run. Call it for a package's variable.
+func fetchFor(name string, fill func(dir string) error, tests ...string) fetched {
+	stack.Prepare(func(runDir string) error {
+		if err := os.Setenv(fetchedVar, cmp.Or(os.Getenv(fetchedVar), filepath.Join(runDir, "fetched"))); err != nil {
+			return err
+		}
+		dir := filepath.Join(os.Getenv(fetchedVar), name)
+		if _, err := os.Stat(dir); err == nil {
+			return nil
+		}
+		if err := os.MkdirAll(dir, 0o755); err != nil {
+			return err
+		}
+		if err := fill(dir); err != nil {
+			return errors.Join(fmt.Errorf("fetching %s: %w", name, err), os.RemoveAll(dir))
+		}
+		return nil
+	}, tests...)
+	return fetched(name)
+}
+
+func (f fetched) dir(t *testing.T) string {
+	t.Helper()
+	stack.Require(t)
+	dir := filepath.Join(os.Getenv(fetchedVar), string(f))
+	if _, err := os.Stat(dir); err != nil {
+		t.Fatalf("%s was not fetched: name this test in its fetchFor", f)
+	}
+	return dir
+}
+
+// hostScript runs a bash script in dir.
+func hostScript(dir, script string, args ...string) error {
+	cmd := exec.Command("bash", append([]string{"-euo", "pipefail", "-c", script, "bash"}, args...)...)
+	cmd.Dir = dir
+	if output, err := cmd.CombinedOutput(); err != nil {
+		return fmt.Errorf("%w: %s", err, output[max(0, len(output)-2000):])
+	}
+	return nil
+}
+
+// fetchDebs takes a root disk, "all" or "missing", and packages. It leaves a flat repository of that disk's release.
+const fetchDebs = `PATH=$PATH:/usr/sbin
+mkdir -p apt/lists/partial apt/archives/partial
+suite=$(debugfs -R 'cat /usr/lib/os-release' "$1" | sed -n 's/^VERSION_CODENAME=//p')
+if [ "$2" = missing ]; then debugfs -R 'cat /var/lib/dpkg/status' "$1"; fi >apt/status
+shift 2
+printf 'deb [signed-by=/usr/share/keyrings/debian-archive-keyring.gpg] http://deb.debian.org/%s main\n' \
+	"debian $suite" "debian-security $suite-security" >apt/sources.list
+apt=(apt-get -o Dir::Etc::sourcelist="$PWD/apt/sources.list" -o Dir::Etc::sourceparts=- -o Dir::Cache="$PWD/apt" -o Dir::State="$PWD/apt"
+	-o Dir::State::status="$PWD/apt/status" -o APT::Sandbox::User=root -o Acquire::Languages=none)
+"${apt[@]}" update --error-on=any
+"${apt[@]}" install --yes --download-only --no-install-recommends "$@"
+for deb in apt/archives/*.deb; do
+	name=$(basename "$deb" | tr % _)
+	mv "$deb" "$name"
+	dpkg-deb --field "$name"
+	printf 'Filename: ./%s\nSize: %s\nSHA256: %s\n\n' "$name" "$(stat -c %s "$name")" "$(sha256sum <"$name" | cut -c -64)"
+done >Packages
+rm -r apt`
+
+// debsOnto fetches Debian's packages, and those that they need and a built-in template lacks. With no template, it fetches all that they need.
+func debsOnto(name string, packages ...string) func(dir string) error {
+	return func(dir string) error {
+		which := "missing"
+		if name == "" {
+			name, which = "slim", "all"
+		}
+		image, err := template.NewStore(template.Config{Agent: stack.Binary("yurt-guest")}).Image(context.Background(), name, nil)
+		if err != nil {
+			return err
+		}
+		return hostScript(dir, fetchDebs, append([]string{image.BaseDisk, which}, packages...)...)
+	}
+}
+
+// serveDebs serves what debsOnto fetched. It returns a script that makes host a guest's only source of packages.
+func (f fetched) serveDebs(t *testing.T, host string) (script string) {
+	t.Helper()
+	stack.Net(t).Serve(t, http.FileServer(http.Dir(f.dir(t))), host)
+	return `sudo sh -ec 'rm -f /etc/apt/sources.list.d/*; echo deb [trusted=yes] http://` + host + `/ ./ >/etc/apt/sources.list; apt-get -qq update'`
+}

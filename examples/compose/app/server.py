@@ -1,0 +1,22 @@
+"""Answer each request with all that the table of customers has."""
+
+import json
+import os
+from http.server import BaseHTTPRequestHandler, HTTPServer
+
+import psycopg
+from psycopg.rows import dict_row
+
+database = psycopg.connect(os.environ["DATABASE_URL"], autocommit=True, row_factory=dict_row)
+database.execute("CREATE TABLE IF NOT EXISTS customers AS SELECT 'Ada' AS name")
+
+
+class Customers(BaseHTTPRequestHandler):
+    def do_GET(self) -> None:
+        rows = database.execute("SELECT * FROM customers").fetchall()
+        self.send_response(200)
+        self.end_headers()
+        self.wfile.write(json.dumps(rows).encode())
+
+
+HTTPServer(("", 8000), Customers).serve_forever()
