@@ -133,36 +133,6 @@ def test_images(box: Sandbox) -> None:
     assert (failed.error.name, failed.results) == ("FileNotFoundError", [])
 
 
-# Each is true.
-LIBRARIES = {
-    "aiohttp": "aiohttp.BasicAuth('a', 'b').encode() == 'Basic YTpi'",
-    "bokeh.plotting": "bokeh.plotting.figure().line([1], [2]).visible",
-    "bs4": "bs4.BeautifulSoup('<p>a<b>b', 'lxml').b.text == 'b'",
-    "cv2, numpy": "cv2.imencode('.png', numpy.zeros((2, 2), 'uint8'))[0]",
-    "docx": "docx.Document().add_paragraph('a').text == 'a'",
-    "gensim": "len(gensim.corpora.Dictionary([['a', 'b', 'a']])) == 2",
-    "imageio.v3": "imageio.v3.imread(b'P5 1 1 255 a').item() == 97",
-    "orjson": "orjson.dumps([1]) == b'[1]'",
-    "plotly.express": "'Plotly' in plotly.express.bar(y=[1]).to_html()",
-    "pytest": "pytest.approx(0.3) == 0.1 + 0.2",
-    "pytz": "pytz.timezone('Asia/Tokyo').zone == 'Asia/Tokyo'",
-    "skimage.measure, numpy": "skimage.measure.label(numpy.array([1, 0, 1])).max() == 2",
-    "sklearn.svm": "sklearn.svm.SVC().fit([[0], [1]], [0, 1]).predict([[1]])[0] == 1",
-    "soundfile": "'FLAC' in soundfile.available_formats()",
-    "textblob": "textblob.TextBlob('good').polarity > 0",
-    "xarray": "xarray.DataArray([1, 2]).sum().item() == 3",
-    "xlrd": "xlrd.colname(27) == 'AB'",
-}
-
-
-def test_libraries(box: Sandbox) -> None:
-    # In a context of their own, so that later tests do not pause and fork their memory.
-    context = box.create_code_context(**SLOW)
-    for modules, check in LIBRARIES.items():
-        run(box, f"import {modules}; assert {check}", context=context)
-    box.remove_code_context(context)
-
-
 @pytest.mark.parametrize(
     "language, code, name, value, trace",
     [
@@ -407,6 +377,34 @@ def test_clones_of_the_template_differ() -> None:
             return printed(clone, code).split()
 
     assert len({*draw(), *draw()}) == 4
+
+
+# Each is true.
+LIBRARIES = {
+    "aiohttp": "aiohttp.BasicAuth('a', 'b').encode() == 'Basic YTpi'",
+    "bokeh.plotting": "bokeh.plotting.figure().line([1], [2]).visible",
+    "bs4": "bs4.BeautifulSoup('<p>a<b>b', 'lxml').b.text == 'b'",
+    "cv2, numpy": "cv2.imencode('.png', numpy.zeros((2, 2), 'uint8'))[0]",
+    "docx": "docx.Document().add_paragraph('a').text == 'a'",
+    "gensim": "len(gensim.corpora.Dictionary([['a', 'b', 'a']])) == 2",
+    "imageio.v3": "imageio.v3.imread(b'P5 1 1 255 a').item() == 97",
+    "orjson": "orjson.dumps([1]) == b'[1]'",
+    "plotly.express": "'Plotly' in plotly.express.bar(y=[1]).to_html()",
+    "pytest": "pytest.approx(0.3) == 0.1 + 0.2",
+    "pytz": "pytz.timezone('Asia/Tokyo').zone == 'Asia/Tokyo'",
+    "skimage.measure, numpy": "skimage.measure.label(numpy.array([1, 0, 1])).max() == 2",
+    "sklearn.svm": "sklearn.svm.SVC().fit([[0], [1]], [0, 1]).predict([[1]])[0] == 1",
+    "soundfile": "'FLAC' in soundfile.available_formats()",
+    "textblob": "textblob.TextBlob('good').polarity > 0",
+    "xarray": "xarray.DataArray([1, 2]).sum().item() == 3",
+    "xlrd": "xlrd.colname(27) == 'AB'",
+}
+
+
+def test_libraries(box: Sandbox) -> None:
+    """It comes late, so that no other test pauses or forks all that it imports."""
+    for modules, check in LIBRARIES.items():
+        run(box, f"import {modules}; assert {check}")
 
 
 def test_the_server_comes_back(box: Sandbox) -> None:
