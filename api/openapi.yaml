@@ -1527,6 +1527,7 @@ components:
         argv: { type: array, items: { type: string } }
         user: { type: string, description: Runs this one command in place of the current user. }
         caches: { type: array, maxItems: 20, items: { $ref: "#/components/schemas/Cache" } }
+        optional: { type: boolean, description: "If the command fails, the build goes on with the files as they were before it. Each build tries it again." }
 
     Cache:
       description: A directory that the steps of a stage share, and that is no part of the result.

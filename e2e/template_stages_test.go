@@ -35,9 +35,8 @@ func TestSlowBuildInStages(t *testing.T) {
 	t.Parallel()
 	r, name := newBuildRig(t), strings.Repeat("long.name-", 10)
 	image := serveRegistry(t, "stages.registry.test", "", "").Push(t, "tools:1", glibcImage(t))
-	build := func(status, more string) model.Build {
-		build, _ := r.build(status, name, r.buildContext("Dockerfile", strings.ReplaceAll(stagedDockerfile, "IMAGE", image)+more))
-		return build
+	build := func(status, more string) (model.Build, string) {
+		return r.build(status, name, r.buildContext("Dockerfile", strings.ReplaceAll(stagedDockerfile, "IMAGE", image)+more))
 	}
 
 	build(model.BuildReady, "")
@@ -47,10 +46,12 @@ func TestSlowBuildInStages(t *testing.T) {
 	if got != want {
 		t.Errorf("got %q, want %q", got, want)
 	}
-	if again := build(model.BuildReady, "ENV A=1"); again.Steps != 10 || again.CachedSteps != 9 {
-		t.Errorf("%d of %d steps were cached", again.CachedSteps, again.Steps)
+	// Each of the three bases takes a sandbox, and of the stages only the last does.
+	if again, log := build(model.BuildReady, "ENV A=1"); again.Steps != 10 || again.CachedSteps != 9 || strings.Count(log, "Using sandbox") != 4 {
+		t.Errorf("%d of %d steps were cached, and the log is %s", again.CachedSteps, again.Steps, log)
 	}
-	if f := build(model.BuildFailed, "COPY --from=build /missing /").Failure; f.Step != 10 || !strings.Contains(f.Message, `stage "build" has no "/missing"`) {
+	failed, _ := build(model.BuildFailed, "COPY --from=build /missing /")
+	if f := failed.Failure; f.Step != 10 || !strings.Contains(f.Message, `stage "build" has no "/missing"`) {
 		t.Errorf("the failure is %+v", f)
 	}
 }

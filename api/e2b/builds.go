@@ -161,12 +161,17 @@ func reasonOf(b build.Build) buildReason {
 	if f.Phase != build.PhaseStep {
 		return reason
 	}
-	number := f.Step
-	if b.Recipe != nil && b.Recipe.AllSteps()[0].Text == addDefaultUser.Text {
-		number--
+	var done []recipe.Step // with the one that failed
+	if b.Recipe != nil {
+		done = b.Recipe.AllSteps()[:f.Step]
 	}
-	if reason.Step = strconv.Itoa(number); number == 0 {
+	switch number := f.Step - countAmong(done, beforeSteps); {
+	case number == 0:
 		reason.Step = string(build.PhaseBase)
+	case countAmong(done, afterSteps) > 0:
+		reason.Step = string(build.PhaseFinalize)
+	default:
+		reason.Step = strconv.Itoa(number)
 	}
 	return reason
 }

@@ -12,7 +12,6 @@ import (
 
 	"github.com/yurt-sandbox/yurt/internal/control/build"
 	"github.com/yurt-sandbox/yurt/internal/fault"
-	"github.com/yurt-sandbox/yurt/internal/interpreter"
 	"github.com/yurt-sandbox/yurt/internal/recipe"
 	"github.com/yurt-sandbox/yurt/vault"
 )
@@ -45,9 +44,6 @@ type step struct {
 // defaultImage is the SDKs' default base, which yurt's template "base" stands in for.
 var defaultImage = regexp.MustCompile(`^(docker\.io/)?e2bdev/base(:latest)?$`)
 
-// addDefaultUser comes before the steps of a build from an image. They, and the template's commands, expect to run as "user".
-var addDefaultUser = recipe.Step{User: &recipe.User{Name: "user", Create: true}, Text: "USER user (the default of E2B's templates)"}
-
 // loginShell is how the SDKs run a command. A guest that has no bash uses its sh.
 func loginShell(line string) []string { return []string{"/bin/bash", "-l", "-c", line} }
 
@@ -67,10 +63,8 @@ func (d definition) recipe(c call) (recipe.Recipe, error) {
 		return r, fault.New(fault.Invalid, "give exactly one of fromImage and fromTemplate")
 	case defaultImage.MatchString(d.FromImage) && d.Registry == nil:
 		r.Base = recipe.Base{Template: "base"}
-	case interpreter.IsImage(d.FromImage) && d.Registry == nil:
-		r.Base = recipe.Base{Template: interpreter.Template}
-	case d.FromImage != "":
-		r.Steps = append(r.Steps, addDefaultUser)
+	case d.FromImage != "" && d.Registry == nil:
+		r.Base = recipe.BaseOf(d.FromImage)
 	}
 	for i, s := range d.Steps {
 		translated, err := s.translate()
@@ -79,6 +73,9 @@ func (d definition) recipe(c call) (recipe.Recipe, error) {
 		}
 		translated.Force = s.Force
 		r.Steps = append(r.Steps, translated)
+	}
+	if r.Base.Image != "" {
+		r.Steps = slices.Concat(beforeSteps, r.Steps, afterSteps)
 	}
 	if d.StartCmd != "" {
 		r.Start = loginShell(d.StartCmd)

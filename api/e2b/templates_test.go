@@ -188,7 +188,7 @@ func TestAFailedStepHasTheNumberThatTheSDKGaveIt(t *testing.T) {
 		base   string
 		failed int
 		want   string
-	}{{"fromTemplate", 1, "1"}, {"fromImage", 2, "1"}, {"fromImage", 1, "base"}} {
+	}{{"fromTemplate", 1, "1"}, {"fromImage", 1, "base"}, {"fromImage", 2, "base"}, {"fromImage", 3, "1"}, {"fromImage", 4, "finalize"}} {
 		w := newWorkshop()
 		w.call(start, `{"`+test.base+`": "a", "steps": [{"type": "RUN", "args": ["false"]}]}`)
 		w.build.Status, w.build.Failure = snapshot.Failed, &build.Failure{Phase: build.PhaseStep, Step: test.failed, Message: "failed", Output: []string{"why"}}

@@ -694,6 +694,9 @@ type RunStep struct {
 	Argv   []string `json:"argv,omitempty,omitzero"`
 	Caches []Cache  `json:"caches,omitempty,omitzero"`
 
+	// Optional If the command fails, the build goes on with the files as they were before it. Each build tries it again.
+	Optional bool `json:"optional,omitempty,omitzero"`
+
 	// Shell A line for /bin/sh.
 	Shell string `json:"shell,omitempty,omitzero"`
 

@@ -8,7 +8,6 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/yurt-sandbox/yurt/internal/interpreter"
 	"github.com/yurt-sandbox/yurt/internal/recipe"
 )
 
@@ -63,9 +62,9 @@ func (t *translator) from() error {
 }
 
 func (t *translator) stageOfImage(image string) *stage {
-	s := &stage{Stage: recipe.Stage{Base: recipe.Base{Image: image}}, scope: t.global.newStage()}
-	if interpreter.IsImage(image) {
-		s.Base, s.runAs = recipe.Base{Template: interpreter.Template}, "root"
+	s := &stage{Stage: recipe.Stage{Base: recipe.BaseOf(image)}, scope: t.global.newStage()}
+	if s.Base.Template != "" {
+		s.runAs = "root" // as in the image that it stands in for
 	}
 	return s
 }

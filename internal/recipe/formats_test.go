@@ -28,6 +28,7 @@ func TestFormats(t *testing.T) {
 
 	r.Steps[0].Run.Caches = []Cache{{Target: "/cache", ID: "id", UID: 1, GID: 2, Mode: 0o700}}
 	r.Steps[1].Copy.Stage, r.NoSystemd = "build", true
+	r.Steps[0].Run.Optional = true
 	r.Stages = []Stage{{Name: "build", Base: r.Base, Steps: r.Steps}}
 	golden.Complete(t, golden.Files{"recipe.json": r})
 }

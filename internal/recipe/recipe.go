@@ -13,6 +13,7 @@ import (
 	"strings"
 
 	"github.com/yurt-sandbox/yurt/internal/egress/policy"
+	"github.com/yurt-sandbox/yurt/internal/interpreter"
 )
 
 type Recipe struct {
@@ -53,6 +54,13 @@ type Stage struct {
 	Steps []Step `json:"steps,omitempty"`
 }
 
+// Without returns the stage with a step that does nothing in place of the one at i. The later steps keep their numbers, and get other keys.
+func (s Stage) Without(i int) Stage {
+	s.Steps = slices.Clone(s.Steps)
+	s.Steps[i] = Step{Force: s.Steps[i].Force}
+	return s
+}
+
 // AllStages returns the earlier stages, and last the one that becomes the template.
 func (r Recipe) AllStages() []Stage {
 	return append(slices.Clone(r.Stages), Stage{Base: r.Base, Steps: r.Steps})
@@ -91,6 +99,14 @@ type Base struct {
 	Sandbox string `json:"sandbox,omitempty"`
 }
 
+// BaseOf returns an image as a base, or the built-in template that stands in for it.
+func BaseOf(image string) Base {
+	if interpreter.IsImage(image) {
+		return Base{Template: interpreter.Template}
+	}
+	return Base{Image: image}
+}
+
 // Scratch names the image that has no files.
 const Scratch = "scratch"
 
@@ -120,6 +136,8 @@ type Run struct {
 	User string `json:"user,omitempty"`
 	// Caches are in place only while it runs.
 	Caches []Cache `json:"caches,omitempty"`
+	// Optional lets the build go on if the command fails, with the files as they were before it. Each build tries it again.
+	Optional bool `json:"optional,omitempty"`
 }
 
 // Cache is a directory that the steps of a stage share, and that is no part of the result.

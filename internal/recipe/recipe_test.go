@@ -161,3 +161,13 @@ func TestASmallRecipeCannotFillTheAPIsMemory(t *testing.T) {
 		}
 	}
 }
+
+// A build that had to do without a step must not keep later builds from trying it.
+func TestAStageWithoutAStepSharesOnlyTheKeysBeforeIt(t *testing.T) {
+	stage := Stage{Steps: []Step{{WorkDir: "/a"}, {Run: &Run{Shell: "a", Optional: true}, Force: true}, {Run: &Run{Shell: "b"}}}}
+	without := Recipe{}.Only(stage.Without(1))
+	all, rest := Recipe{}.Only(stage).Keys("", nil), without.Keys("", nil)
+	if len(rest) != 3 || rest[0] != all[0] || rest[1] == all[1] || rest[2] == all[2] || without.Cacheable() != 1 {
+		t.Errorf("the keys are %q and %q, and %d may be cached", all, rest, without.Cacheable())
+	}
+}

@@ -56,8 +56,15 @@ def test_a_ready_check_that_cannot_run_fails_at_once() -> None:
         .from_image(IMAGE, "reader", "open sesame")
         .set_start_cmd("sleep 600", wait_for_port(3000))
     )
+    log: list[str] = []
     with pytest.raises(BuildException, match='the template has no program "ss"'):
-        Template.build(template, "no-ss", memory_mb=256)
+        Template.build(
+            template,
+            "no-ss",
+            memory_mb=256,
+            on_build_logs=lambda entry: log.append(entry.message),
+        )
+    assert any("has no apt" in line for line in log)
 
 
 def test_mcp_needs_only_a_template_with_the_gateway() -> None:
@@ -91,7 +98,14 @@ async def test_a_private_image() -> None:
         .from_image(IMAGE, "reader", "open sesame")
         .run_cmd('echo "$HOME" > ~/home')
     )
-    await AsyncTemplate.build(template, "private", memory_mb=256)
+    log: list[str] = []
+    await AsyncTemplate.build(
+        template,
+        "private",
+        memory_mb=256,
+        on_build_logs=lambda entry: log.append(entry.message),
+    )
+    assert not any("goes on without" in line for line in log)
     with new_sandbox(template="private") as sandbox:
         assert (
             sandbox.files.read("home")

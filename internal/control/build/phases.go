@@ -40,7 +40,7 @@ func (b *builder) build(ctx context.Context) error {
 	var last built
 	if from != "" && len(b.recipe.Steps) == 0 {
 		last, err = b.beginIn(ctx, b.recipe, from)
-	} else if last, err = b.runSteps(ctx, recipe.Stage{Base: b.recipe.Base, Steps: b.recipe.Steps}, base, first); err == nil {
+	} else if last, err = b.runSteps(ctx, recipe.Stage{Base: b.recipe.Base, Steps: b.recipe.Steps}, base, first, 0); err == nil {
 		from = b.vm().ID
 	}
 	if err != nil {

@@ -23,7 +23,8 @@ var missingProgram = regexp.MustCompile(`^(?:/\S*/)?(?:ba|da|a)?sh: (?:(?:line )
 
 // checkCanRun tries a ready command once, before there is a server for it to find. One that lacks
 // a program would fail again and again, and the build with it, but only after ten minutes.
-// The try is the last use of the build's sandbox, which loses its network for it.
+// The try comes after the build is stored, since what it writes must not be in the template.
+// It is the last use of the build's sandbox, which loses its network for it.
 func (b *builder) checkCanRun(ctx context.Context, w *stepRunner) error {
 	ready := b.recipe.Ready
 	if len(ready) == 0 || strings.Contains(strings.Join(ready, " "), "||") { // which may be a way round a missing program

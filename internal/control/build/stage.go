@@ -3,6 +3,7 @@ package build
 import (
 	"context"
 	"io"
+	"iter"
 	"slices"
 
 	"github.com/yurt-sandbox/yurt/internal/control/claim"
@@ -30,24 +31,72 @@ func (b *builder) buildStages(ctx context.Context) (steps int, _ error) {
 		if err != nil {
 			return 0, err
 		}
-		done, err := b.runSteps(ctx, stage, base, steps)
+		reused, err := b.reuseStage(ctx, stage, base, steps)
+		if err == nil && !reused {
+			err = b.buildStage(ctx, stage, base, steps)
+		}
 		if err != nil {
 			return 0, err
 		}
 		steps += len(stage.Steps)
-		for i, step := range b.recipe.AllSteps() {
-			if step.Copy == nil || step.Copy.Stage != stage.Name {
-				continue
-			}
-			b.enter(PhaseStep, i+1)
-			if err := b.take(ctx, done, base.Build, step.Copy); err != nil {
-				return 0, err
-			}
-		}
-		b.discard(ctx)
 	}
 	b.report.Image = "" // which is the last stage's, if it has one
 	return steps, nil
+}
+
+// copiesFrom yields the copies from a stage, each with the number of its step.
+func (b *builder) copiesFrom(stage recipe.Stage) iter.Seq2[int, *recipe.Copy] {
+	return func(yield func(int, *recipe.Copy) bool) {
+		for i, step := range b.recipe.AllSteps() {
+			if step.Copy != nil && step.Copy.Stage == stage.Name && !yield(i+1, step.Copy) {
+				return
+			}
+		}
+	}
+}
+
+// reuseStage reports whether the cache has an earlier stage's steps and all that is copied from it, so that it needs no sandbox.
+// The last stage's sandbox has the same policy, so its secrets are still checked.
+func (b *builder) reuseStage(ctx context.Context, stage recipe.Stage, base claim.Order, before int) (bool, error) {
+	r := b.recipeOf(stage)
+	cached, last, err := b.own.CachedSteps(ctx, b.cacheKeys(r, base)[:r.Cacheable()])
+	if err != nil || cached < len(r.Steps) {
+		return false, err
+	}
+	for _, c := range b.copiesFrom(stage) {
+		if found, err := b.findTaken(ctx, last.ID, base.Build, c); !found || err != nil {
+			return false, err
+		}
+	}
+	b.note(func(r *snapshot.Record) { r.Cached += cached })
+	for i, step := range r.Steps {
+		b.announce(before+i+1, step, true)
+	}
+	return true, nil
+}
+
+func (b *builder) buildStage(ctx context.Context, stage recipe.Stage, base claim.Order, before int) error {
+	done, err := b.runSteps(ctx, stage, base, before, 0)
+	if err != nil {
+		return err
+	}
+	for number, c := range b.copiesFrom(stage) {
+		b.enter(PhaseStep, number)
+		if err := b.take(ctx, done, base.Build, c); err != nil {
+			return err
+		}
+	}
+	b.discard(ctx)
+	return nil
+}
+
+func (b *builder) announce(number int, step recipe.Step, cached bool) {
+	b.enter(PhaseStep, number)
+	mark := "run"
+	if cached {
+		mark = "cached"
+	}
+	b.log.say("info", "Step %d/%d (%s): %s", number, b.current().Steps, mark, step)
 }
 
 // recipeOf returns the recipe of one stage, in which a copy from an earlier one is a copy of what was taken for it.
@@ -101,14 +150,15 @@ func (b *builder) resume(ctx context.Context, base claim.Order, keys []string) (
 }
 
 // runSteps leaves the build's sandbox as a stage's last step does. The stages before it have that many steps.
-func (b *builder) runSteps(ctx context.Context, stage recipe.Stage, base claim.Order, before int) (built, error) {
+// This build has been through the first seen of its steps already, so those may come from the cache even if they are forced.
+func (b *builder) runSteps(ctx context.Context, stage recipe.Stage, base claim.Order, before, seen int) (built, error) {
 	r := b.recipeOf(stage)
 	keys := b.cacheKeys(r, base)
-	cached, head, err := b.resume(ctx, base, keys[:min(len(keys), r.Cacheable())])
+	cached, head, err := b.resume(ctx, base, keys[:min(len(keys), max(seen, r.Cacheable()))])
 	if err != nil {
 		return built{}, err
 	}
-	total := b.note(func(r *snapshot.Record) { r.Cached += cached }).Steps
+	b.note(func(r *snapshot.Record) { r.Cached += max(0, cached-seen) })
 	w, err := b.beginIn(ctx, r, b.vm().ID)
 	if err != nil {
 		return w, err
@@ -116,13 +166,17 @@ func (b *builder) runSteps(ctx context.Context, stage recipe.Stage, base claim.O
 	w.head, w.guest, w.output = head, b.service.Traffic.Envd(tracker.RefOf(b.vm())), b.log.output
 	w.open = func(ctx context.Context, name recipe.Upload) io.Reader { return b.own.OpenUpload(ctx, b.uploads[name]) }
 	for i, step := range r.Steps {
-		b.enter(PhaseStep, before+i+1)
-		mark := " (run)"
-		if i < cached {
-			mark = " (cached)"
+		if i >= seen {
+			b.announce(before+i+1, step, i < cached)
+		} else {
+			b.enter(PhaseStep, before+i+1)
 		}
-		b.log.say("info", "Step %d/%d%s: %s", b.step, total, mark, step)
 		changed, err := w.do(ctx, step, i < cached)
+		if fault.CodeOf(err) == fault.Invalid && step.Run != nil && step.Run.Optional {
+			b.log.say("warn", "The build goes on without step %d (%s): %s", b.step, step, fault.Public(err).Message)
+			b.discard(ctx) // with whatever the step has half done
+			return b.runSteps(ctx, stage.Without(i), base, before, i+1)
+		}
 		if err == nil && i >= cached && keys != nil {
 			err = b.cache(ctx, &w, keys[i], changed)
 		}

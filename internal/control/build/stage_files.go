@@ -19,16 +19,22 @@ import (
 // maxMatches bounds the files and directories that one pattern names, since a guest may list any number.
 const maxMatches = 10_000
 
-// take stores the files that a copy wants from a stage, as an upload, since a build has one sandbox at a time.
-// base is the build that the stage began with. No caller can send an upload of such a name.
-func (b *builder) take(ctx context.Context, from built, base string, c *recipe.Copy) (err error) {
-	content := cmp.Or(from.head, base, rand.Text()) // a built-in template may differ from node to node
+// findTaken names the upload for a copy from a stage, and reports whether it is stored. No caller can send an upload of such a name.
+// head is the stage's last snapshot, if it has one, and base is the build that it began with.
+func (b *builder) findTaken(ctx context.Context, head, base string, c *recipe.Copy) (found bool, err error) {
+	content := cmp.Or(head, base, rand.Text()) // a built-in template may differ from node to node
 	name := recipe.Upload("stage:" + hexid.Digest(fmt.Sprintf("%s %q", content, c.Sources)))
 	b.taken[c] = name
-	var found bool
-	if b.uploads[name], found, err = b.own.FindUpload(ctx, string(name)); found || err != nil {
+	b.uploads[name], found, err = b.own.FindUpload(ctx, string(name))
+	return found, err
+}
+
+// take stores the files that a copy wants from a stage, as an upload, since a build has one sandbox at a time.
+func (b *builder) take(ctx context.Context, from built, base string, c *recipe.Copy) error {
+	if found, err := b.findTaken(ctx, from.head, base, c); found || err != nil {
 		return err
 	}
+	name := b.taken[c]
 	return pipe(func(archive io.Writer) error { return from.pack(ctx, c, tar.NewWriter(archive)) }, func(archive io.Reader) (err error) {
 		b.uploads[name], err = b.service.storeUpload(ctx, b.caller.Tenant, b.own, name, archive)
 		return err
