@@ -33,14 +33,17 @@ type service struct {
 	runner *proc.Runner
 	system System
 	cpu    cpuMeter
+	java   javaTrust
 
 	// preparing guards the guest's identity, its own files, and the fields below.
-	preparing     sync.Mutex
-	thaw          func() error // nil unless the processes are frozen
-	wokenAt       time.Time
-	trusted       []byte // the CA
-	trustExported bool
-	caFileIsSpare bool // it is empty, and no process counts on it
+	preparing       sync.Mutex
+	thaw            func() error // nil unless the processes are frozen
+	wokenAt         time.Time
+	trusted         []byte // the CA
+	trustExported   bool
+	caFileIsSpare   bool // it is empty, and no process counts on it
+	lendsCAs        bool // the image has no public CAs, so the bundle has the agent's
+	chromiumIsSetUp bool
 
 	mu   sync.Mutex
 	task *task // nil until one is started

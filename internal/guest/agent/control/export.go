@@ -35,6 +35,8 @@ func (s *service) export(w http.ResponseWriter, _ *http.Request, _ struct{}) (er
 		}
 		defer func() { err = s.unfreeze() }()
 	}
+	s.java.mu.Lock() // a store may be half written
+	defer s.java.mu.Unlock()
 	w.Header().Set("Trailer", guest.ExportFailure)
 	w.WriteHeader(http.StatusOK)
 	control := http.NewResponseController(w)
@@ -103,11 +105,17 @@ func (e *exporter) visit(p place) error {
 	case strings.HasPrefix(header.Linkname, guest.ToolsDir+"/"):
 		return e.remove(p.path, was)
 	case now.IsDir():
-		return e.directory(p, header, was)
+		return e.directory(p, header, was, was == nil && e.own.dirs[p.path] == e.own.fingerprint(nil, now))
 	case !now.Mode().IsRegular():
 		return e.write(header, nil)
 	case file != nil:
 		return e.ownFile(p.path, file, header, now, was)
+	}
+	if kept, hasCA := keystoreWithoutCA(e.merged + p.path); hasCA && kept == nil {
+		return e.remove(p.path, was)
+	} else if hasCA {
+		header.Size = int64(len(kept))
+		return e.write(header, bytes.NewReader(kept))
 	}
 	return e.file(p.path, header, now.Sys().(*syscall.Stat_t))
 }
@@ -120,8 +128,9 @@ func (e *exporter) remove(name string, was fs.FileInfo) error {
 	return e.write(&tar.Header{Typeflag: tar.TypeReg, Name: dir + whiteoutPrefix + base}, nil)
 }
 
-func (e *exporter) directory(p place, now *tar.Header, was fs.FileInfo) error {
-	inLower, same := was != nil && was.IsDir(), false
+// directory treats one that is as the agent made it like one that has not changed.
+func (e *exporter) directory(p place, now *tar.Header, was fs.FileInfo, agents bool) error {
+	inLower, same := was != nil && was.IsDir(), agents
 	if inLower {
 		old, err := headerOf(e.lower, p.path, was)
 		if err != nil {

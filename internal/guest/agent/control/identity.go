@@ -128,7 +128,8 @@ func (s *service) makeRoomForIdentity() {
 	if _, err := os.Lstat(caFile); err != nil {
 		s.caFileIsSpare = own.Replace(caFile, 0o644, "") == nil
 	}
-	if bundle, public := s.findBundle(); public {
+	if bundle, public := s.findBundle(); public && !s.lendsCAs {
 		_ = own.Add(bundle)
 	}
+	s.trustInChromium(nil)
 }

@@ -18,7 +18,8 @@ import (
 // It assumes nothing of the image: what stands in a file's way is replaced. It is not safe for concurrent use.
 type OwnFiles struct {
 	changes []*os.File
-	files   map[string]*ownFile // by a path that has no link in it
+	files   map[string]*ownFile    // by a path that has no link in it
+	dirs    map[string]fingerprint // those that were made for files, likewise
 	seed    maphash.Seed
 }
 
@@ -56,7 +57,7 @@ const (
 
 // NewOwnFiles takes the layers that lie over the root disk.
 func NewOwnFiles(changes []*os.File) *OwnFiles {
-	return &OwnFiles{changes: changes, files: map[string]*ownFile{}, seed: maphash.MakeSeed()}
+	return &OwnFiles{changes: changes, files: map[string]*ownFile{}, dirs: map[string]fingerprint{}, seed: maphash.MakeSeed()}
 }
 
 // Replace makes text the whole file.
@@ -78,11 +79,63 @@ func (o *OwnFiles) Add(path string, parts ...string) error {
 	return o.put(path, 0o644, keepAll, parts...)
 }
 
-func (o *OwnFiles) put(path string, mode fs.FileMode, keep keeping, parts ...string) error {
-	if err := MakeDir(filepath.Dir(path), 0o755); err != nil {
+// AddInHome is Add for a file below a user's home, whose owner gets what is new. Since root must not write
+// where a user points, it does nothing if a link or the like is in the way. Nor does it make the home.
+func (o *OwnFiles) AddInHome(home, name string, parts ...string) error {
+	home, _ = filepath.EvalSymlinks(home)
+	info, err := os.Stat(home)
+	if err != nil || !info.IsDir() {
+		return nil
+	}
+	path := filepath.Join(home, name)
+	var missing []string
+	for at, want := path, fs.FileMode(0); at != home; at, want = filepath.Dir(at), fs.ModeDir {
+		if found, err := os.Lstat(at); err != nil {
+			missing = append(missing, at)
+		} else if found.Mode().Type() != want {
+			return nil
+		}
+	}
+	if err := o.put(path, 0o600, keepAll, parts...); err != nil {
 		return err
 	}
-	dir, err := filepath.EvalSymlinks(filepath.Dir(path))
+	owner := info.Sys().(*syscall.Stat_t)
+	for _, made := range missing {
+		if err := os.Lchown(made, int(owner.Uid), int(owner.Gid)); err != nil {
+			return err
+		}
+		if dir, isDir := o.dirs[made]; isDir {
+			dir.uid, dir.gid = owner.Uid, owner.Gid
+			o.dirs[made] = dir
+		} else if file := o.files[made]; file != nil {
+			file.first.uid, file.first.gid = owner.Uid, owner.Gid
+		}
+	}
+	return nil
+}
+
+// makeDir is MakeDir that remembers what it made. It returns the path without links.
+func (o *OwnFiles) makeDir(path string) (string, error) {
+	if info, err := os.Stat(path); err == nil && info.IsDir() {
+		return filepath.EvalSymlinks(path)
+	}
+	parent, err := o.makeDir(filepath.Dir(path))
+	if err != nil {
+		return "", err
+	}
+	path = filepath.Join(parent, filepath.Base(path))
+	if err := MakeDir(path, 0o755); err != nil {
+		return "", err
+	}
+	info, err := os.Stat(path)
+	if err == nil {
+		o.dirs[path] = o.fingerprint(nil, info)
+	}
+	return path, err
+}
+
+func (o *OwnFiles) put(path string, mode fs.FileMode, keep keeping, parts ...string) error {
+	dir, err := o.makeDir(filepath.Dir(path))
 	if err != nil {
 		return err
 	}
@@ -91,7 +144,7 @@ func (o *OwnFiles) put(path string, mode fs.FileMode, keep keeping, parts ...str
 	regular := err == nil && info.Mode().IsRegular()
 	file, known := o.files[path]
 	if !known {
-		file = &ownFile{was: absent}
+		file = &ownFile{was: absent, parts: parts} // an earlier boot from this disk may have written them
 		if regular && keep != keepNone && o.changed(path) {
 			file.was = users
 		} else if err == nil {

@@ -2,6 +2,7 @@ package control
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/pem"
 	"errors"
 	"fmt"
@@ -9,6 +10,9 @@ import (
 	"os"
 	"path"
 	"slices"
+	"strings"
+
+	"golang.org/x/crypto/x509roots/fallback/bundle"
 )
 
 const (
@@ -24,7 +28,7 @@ const (
 // bundleFiles are where distributions keep what curl, git and apt trust: Debian and Alpine, Fedora, SUSE, others.
 var bundleFiles = []string{certsDir + "/ca-certificates.crt", "/etc/pki/tls/certs/ca-bundle.crt", "/etc/ssl/ca-bundle.pem", "/etc/ssl/cert.pem"}
 
-// findBundle reports whether the image has public CAs, beside the one that the agent added.
+// findBundle reports whether the bundle has public CAs, beside the one that the agent added.
 func (s *service) findBundle() (file string, public bool) {
 	for _, file := range bundleFiles {
 		if info, err := os.Stat(file); err == nil && info.Size() > int64(len(s.trusted)) {
@@ -34,14 +38,47 @@ func (s *service) findBundle() (file string, public bool) {
 	return bundleFiles[0], false
 }
 
+// publicCAs are Mozilla's, in PEM, less those with limits that a bundle cannot express.
+func publicCAs() string {
+	var text strings.Builder
+	for root := range bundle.Roots() {
+		if root.Constraint == nil {
+			_ = pem.Encode(&text, &pem.Block{Type: "CERTIFICATE", Bytes: root.Certificate})
+		}
+	}
+	return text.String()
+}
+
+// addToBundle puts ca in the bundle, in place of the one before. An image that has no public CAs gets
+// those too, since trustEnv makes the bundle replace the list that a program such as uv brings.
+func (s *service) addToBundle(ca []byte) error {
+	file, public := s.findBundle()
+	if s.lendsCAs = s.lendsCAs || !public; s.lendsCAs {
+		return s.system.Own.Add(file, string(ca), publicCAs())
+	}
+	return s.system.Own.Add(file, string(ca))
+}
+
+// adoptBundle takes what an earlier boot from this disk added to the bundle for this agent's own.
+func (s *service) adoptBundle() error {
+	earlier, _ := os.ReadFile(caFile)
+	if len(earlier) == 0 {
+		return nil
+	}
+	file, _ := s.findBundle()
+	content, _ := os.ReadFile(file)
+	s.lendsCAs = len(content) == len(earlier) || bytes.Contains(content, []byte(publicCAs()))
+	return s.addToBundle(earlier)
+}
+
 // trustEnv reaches the programs that bring their own list of CAs. It lacks what the sandbox's environment has.
 func (s *service) trustEnv() map[string]string {
-	env := map[string]string{"NODE_EXTRA_CA_CERTS": caFile}
-	// These replace a program's list, so they would cost it the public CAs in an image that has none.
-	if bundle, public := s.findBundle(); public {
-		env["SSL_CERT_FILE"] = bundle      // httpx, uv, Ruby, any other build of OpenSSL
-		env["REQUESTS_CA_BUNDLE"] = bundle // requests, pip, botocore
-		env["CURL_CA_BUNDLE"] = bundle
+	file, _ := s.findBundle()
+	env := map[string]string{
+		"NODE_EXTRA_CA_CERTS": caFile,
+		"SSL_CERT_FILE":       file, // httpx, uv, Ruby, any other build of OpenSSL
+		"REQUESTS_CA_BUNDLE":  file, // requests, pip, botocore
+		"CURL_CA_BUNDLE":      file,
 	}
 	for name := range s.runner.Env() {
 		delete(env, name)
@@ -49,11 +86,12 @@ func (s *service) trustEnv() map[string]string {
 	return env
 }
 
-// expectCA returns trustEnv for a command that starts before the guest has a CA.
+// expectCA returns trustEnv for a command that may start before the guest has a CA.
 func (s *service) expectCA() (map[string]string, error) {
 	s.preparing.Lock()
 	defer s.preparing.Unlock()
-	return s.trustEnv(), s.system.Own.Replace(caFile, 0o644, string(s.trusted))
+	err := s.writeTrust(s.trusted)
+	return s.trustEnv(), err
 }
 
 // certificates returns the PEM text in one form, and refuses all but certificates.
@@ -79,22 +117,33 @@ func (s *service) trust(ca []byte) error {
 	if bytes.Equal(s.trusted, ca) {
 		return nil
 	}
-	if err := s.exportTrust(); err != nil {
-		return err
+	if !s.trustExported {
+		if err := cmp.Or(s.adoptBundle(), s.exportTrust()); err != nil {
+			return err
+		}
 	}
-	bundle, _ := s.findBundle()
-	err := errors.Join(s.system.Own.Add(bundle, string(ca)), s.system.Own.Replace(caFile, 0o644, string(ca)))
+	err := s.writeTrust(ca)
 	if err == nil {
 		s.trusted = ca
 	}
 	return err
 }
 
+// writeTrust puts ca in every store.
+func (s *service) writeTrust(ca []byte) error {
+	var ders [][]byte
+	for block, rest := pem.Decode(ca); block != nil; block, rest = pem.Decode(rest) {
+		ders = append(ders, block.Bytes)
+	}
+	err := errors.Join(s.addToBundle(ca), s.system.Own.Replace(caFile, 0o644, string(ca)))
+	s.trustInChromium(ders)
+	s.java.trust(ders)
+	s.java.watch()
+	return err
+}
+
 // exportTrust sets the variables with the first CA.
 func (s *service) exportTrust() error {
-	if s.trustExported {
-		return nil
-	}
 	env := s.trustEnv()
 	var lines []string
 	for _, name := range slices.Sorted(maps.Keys(env)) {
