@@ -15,7 +15,7 @@ import (
 
 var (
 	errNoBroker    = uncheckable("the gateway must read this connection, and for that the job needs the yurt_egress identity")
-	errPassthrough = uncheckable("the node's tls_passthrough setting has this host, so it can have no credential, no method or path rule, and no ECH")
+	errPassthrough = uncheckable("the node's tls_passthrough setting has this host, so it can have no credential and no method or path rule")
 )
 
 // serveTLS checks the name in the guest's hello, and then passes TLS through or ends it.
@@ -51,6 +51,9 @@ func (s *session) serveTLS() {
 	}
 	if s.g.node.mustEndTLS(matcher, target, first) {
 		if conn, why := s.endTLS(); why != nil {
+			if !s.g.node.mustReadRequests(matcher, target) {
+				why = blameECH(why)
+			}
 			s.refuse(audit.TLS, why)
 		} else {
 			s.serveHTTP(conn, audit.HTTPS)
@@ -70,6 +73,19 @@ func (s *session) serveTLS() {
 	})
 }
 
+// blameECH explains a failure to end TLS that would have passed unread but for its ECH.
+func blameECH(why *refusal) *refusal {
+	const cause = "the TLS hello has ECH or a browser's decoy of it, which can hide another host, so turn ECH off in the client; "
+	blamed := *why
+	if why == errPassthrough {
+		blamed.reason = "the node's tls_passthrough setting forbids reading this host"
+	}
+	blamed.reason = cause + blamed.reason
+	return &blamed
+}
+
+// mustEndTLS treats a decoy like real ECH, from which nothing tells it. Neither can be cut out of a
+// hello, which both ends sign. Nor does a server that has keys for ECH always admit to them.
 func (n *Node) mustEndTLS(m *policy.Matcher, t policy.Target, h hello) bool {
 	return n.mustReadRequests(m, t) || h.encrypted && !m.AnyName(t)
 }
