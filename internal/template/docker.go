@@ -18,8 +18,12 @@ mount -o loop,noinit_itable "$disk" root
 chroot root usermod --append --groups docker user
 umount root`
 
-// startDocker also runs on files that an earlier daemon has left, whose process ids may be in use again.
-const startDocker = `rm -f /run/docker.pid /run/docker/containerd/containerd.pid; exec dockerd >/var/log/docker.log 2>&1`
+// startDocker also runs on files that earlier daemons have left, whose process ids may be in use again.
+// dockerd would start containerd itself, but gives it only 15 seconds, which a guest on a busy host can miss.
+const startDocker = `rm -f /run/docker.pid /run/containerd/containerd.sock
+containerd >/var/log/containerd.log 2>&1 &
+while [ ! -S /run/containerd/containerd.sock ] && kill -0 $!; do sleep 0.2; done
+dockerd >/var/log/docker.log 2>&1 || { tail -n 5 /var/log/docker.log; exit 1; }`
 
 var dockerSettings = guest.Settings{
 	Start: []string{"sudo", "sh", "-c", startDocker},
