@@ -7,6 +7,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 	"testing"
 
@@ -114,7 +115,10 @@ func imageOf(t *testing.T, config v1.Config, layers ...[]layerEntry) v1.Image {
 	for _, entries := range layers {
 		var layer bytes.Buffer
 		archive := tar.NewWriter(&layer)
-		for _, entry := range entries {
+		for i, entry := range entries {
+			if slices.ContainsFunc(entries[i+1:], func(later layerEntry) bool { return later.Name == entry.Name }) {
+				continue // Docker refuses a layer that has a name twice
+			}
 			entry.Size = int64(len(entry.content))
 			if err := archive.WriteHeader(&entry.Header); err != nil {
 				t.Fatal(err)
