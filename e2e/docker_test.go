@@ -65,6 +65,8 @@ func TestSlowInstallDocker(t *testing.T) {
 	m.expect(`command -v runc || echo none`, "none")
 	m.sh(dockerDebs.serveDebs(t, "debs.docker.test"))
 	m.sh(`sudo apt-get -qq install --no-install-recommends docker.io docker-cli`)
+	// dockerd would start containerd itself, but an emulated guest can miss the 15 seconds that it allows.
+	m.sh(`sudo containerd 2>containerd.log & until [ -S /run/containerd/containerd.sock ]; do kill -0 $!; sleep 1; done`)
 	m.sh(`sudo dockerd >dockerd.log 2>&1 & until sudo docker info; do kill -0 $! || { cat dockerd.log >&2; exit 1; }; sleep 1; done`)
 	m.expect(`tar -ch -C / $(ldd /usr/bin/ip | grep -o '/[^ ]*') /usr/bin/ip 2>/dev/null | sudo docker import - ip >/dev/null
 		sudo docker info -f '{{.Driver}}'; sudo docker run ip /usr/bin/ip route show default`, "overlay2\ndefault via 172.17.0.1 dev eth0 ")
