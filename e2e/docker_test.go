@@ -85,7 +85,7 @@ func TestSlowExampleCompose(t *testing.T) {
 	stack.Slow(t)
 	t.Parallel()
 	r, hub := newBuildRig(t), serveRegistry(t, "registry-1.docker.io", "", "")
-	env := []string{"PATH=/usr/lib/postgresql/17/bin:/usr/bin", "PIP_BREAK_SYSTEM_PACKAGES=1"}
+	env := []string{"PATH=/usr/lib/postgresql/17/bin:/usr/bin", "PIP_BREAK_SYSTEM_PACKAGES=1", "PIP_NO_DEPS=1"}
 	hub.Push(t, "library/python:3.13-slim", composeImages.image(t, v1.Config{Env: env}))
 	hub.Push(t, "library/postgres:17", composeImages.image(t, v1.Config{Env: env, User: "postgres", Cmd: []string{"sh", "-c", startPostgres}}))
 

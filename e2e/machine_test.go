@@ -89,6 +89,8 @@ func buildMachine(t *testing.T, more ...layerEntry) poolRig {
 	r := newBuildRig(t)
 	image := systemdImage.image(t, v1.Config{}, append(more,
 		hostFile(t, "opt/box/bin/busybox", hostProgram(t, "busybox")),
+		textEntry("usr/lib/tmpfiles.d/tmp.conf", 0o644, "D /tmp 1777 root root -\n"), // as Debian 12 has it
+		textEntry("tmp/note", 0o644, "kept\n"),
 		textEntry("etc/modules-load.d/test.conf", 0o644, "macvlan\n"),
 		textEntry("etc/systemd/system/greeter.service", 0o644, greeter),
 		linkEntry(tar.TypeSymlink, "etc/systemd/system/multi-user.target.wants/greeter.service", "../greeter.service"),
@@ -103,8 +105,8 @@ func TestSlowMachineWithSystemd(t *testing.T) {
 	t.Parallel()
 	r := buildMachine(t)
 	m := newMachine(t, r.stack, "--template", "machine")
-	m.expect(`sudo systemctl is-active greeter docker; sudo systemctl --failed --no-legend; cat /var/greeter /proc/1/comm /sys/module/macvlan/initstate`,
-		"active\nactive\nstarted\nsystemd\nlive")
+	m.expect(`sudo systemctl is-active greeter docker; sudo systemctl --failed --no-legend; cat /var/greeter /proc/1/comm /sys/module/macvlan/initstate /tmp/note`,
+		"active\nactive\nstarted\nsystemd\nlive\nkept")
 	m.expect(`sudo sh -ec 'ip tuntap add t0 mode tap; truncate -s 1M /tmp/disk; losetup --find --show /tmp/disk; iptables -S OUTPUT'`, "/dev/loop0\n-P OUTPUT ACCEPT")
 	m.sh(`mkdir real mount; bindfs --no-allow-other real mount; echo before >mount/note`)
 	m.sh(`tar -C /opt/box -c bin | docker import - box
@@ -147,7 +149,7 @@ func TestSlowSystemdUnderStress(t *testing.T) {
 	m.expect(`sudo systemctl restart greeter; sudo systemctl is-active greeter; cat /sys/fs/cgroup/cgroup.subtree_control | grep -ow cpu`, "active\ncpu")
 
 	// A boot from the disk gets the node's modules, and its next snapshot has them.
-	r.stack.Run(t, "yurt", "exec", m.id, "--", "sudo", "systemctl", "reboot")
+	r.stack.Run(t, "yurt", "exec", m.id, "--", "sudo", "reboot")
 	stack.Eventually(t, "the guest to reboot", func() error {
 		if got := r.stack.Run(t, "yurt", "exec", m.id, "--", "cat", "/var/greeter"); got.Stdout != "started\nstarted\nstarted\n" {
 			return errors.New(got.String())

@@ -75,6 +75,10 @@ func TestSlowSharedTemplatesStartCommandGetsNoCredential(t *testing.T) {
 		storeSecret(t, r.stack, "shared-start", "--host", "shared.start.test")
 	}
 	box := operator.stack.Sandbox(t, "--template", "slim", "--memory", "192M")
+	// A sandbox's own programs get no network unless the build asks for one.
+	if failed, _ := operator.build(model.BuildFailed, "unasked", "--sandbox", box.ID, "--start", "curl -fsS -m 5 http://shared.start.test/", "--ready", "false"); len(site.take()) > 0 {
+		t.Errorf("its start command reached a host: %+v", failed.Failure)
+	}
 	_, log := operator.build(model.BuildReady, "shared-online", "--sandbox", box.ID, "--shared",
 		"--inspect", "--allow", "shared.start.test", "--credential", "shared.start.test=shared-start",
 		"--start", "curl -fsS -o fetched https://shared.start.test/ && touch done", "--ready", "test -e done")

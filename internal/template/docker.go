@@ -20,7 +20,9 @@ umount root`
 
 // startDocker also runs on files that earlier daemons have left, whose process ids may be in use again.
 // dockerd would start containerd itself, but gives it only 15 seconds, which a guest on a busy host can miss.
-const startDocker = `rm -f /run/docker.pid /run/containerd/containerd.sock
+// A template that is built on this one may have gained systemd, which has units for both.
+const startDocker = `[ ! -d /run/systemd/system ] || exec systemctl start docker
+rm -f /run/docker.pid /run/containerd/containerd.sock
 containerd >/var/log/containerd.log 2>&1 &
 while [ ! -S /run/containerd/containerd.sock ] && kill -0 $!; do sleep 0.2; done
 dockerd >/var/log/docker.log 2>&1 || { tail -n 5 /var/log/docker.log; exit 1; }`

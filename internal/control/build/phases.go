@@ -87,7 +87,9 @@ func (b *builder) enter(phase Phase, step int) {
 // store makes a sandbox's files the build, with the policy for its start and ready commands.
 func (b *builder) store(ctx context.Context, from, id string) (nodeapi.Built, error) {
 	request := nodeapi.Publish{ID: from, Build: id, Settings: b.report.Settings, Shared: b.shared}
-	if !request.Settings.Launches() {
+	// A sandbox may have had less than the pool allows, and its guest chose the programs that will run.
+	unasked := b.recipe.Base.Sandbox != "" && b.recipe.Egress.Allow == nil && len(b.recipe.Egress.Credentials) == 0
+	if !request.Settings.Launches() || unasked {
 		return b.publish(ctx, request)
 	}
 	// No step has run. Only a node can say what the recipe's policy is in the pool, and whether the caller may have it.

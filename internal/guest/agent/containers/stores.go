@@ -57,7 +57,10 @@ func create(path, source string) (made bool, _ error) {
 		return false, nil
 	}
 	// A new time brings the directory onto the writable disk, which is where an export looks for changes.
-	err := errors.Join(os.MkdirAll(path, 0o755), os.Chtimes(path, time.Time{}, time.Now()), os.MkdirAll(source, 0o755))
+	err := errors.Join(os.MkdirAll(path, 0o755), os.Chtimes(path, time.Time{}, time.Now()))
+	if err == nil { // the next boot mounts any source that it finds
+		err = os.MkdirAll(source, 0o755)
+	}
 	if !archived {
 		return err == nil, nil
 	} else if err != nil {

@@ -100,7 +100,7 @@ func (e *exporter) visit(p place) error {
 		return err
 	}
 	switch file := e.own.files[p.path]; {
-	case e.stores[p.path] != "":
+	case isMounted(e.stores[p.path], p.path):
 		return e.store(p.path, e.stores[p.path], header, was)
 	case strings.HasPrefix(header.Linkname, guest.ToolsDir+"/"):
 		return e.remove(p.path, was)

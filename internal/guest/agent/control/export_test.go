@@ -98,7 +98,7 @@ func TestExportLeavesOutWhatTheAgentWrote(t *testing.T) {
 	same(t, export(), "etc/", "etc/built user", "etc/.wh.removed")
 
 	sh(`cd merged/etc; echo not-local >> hosts; echo more >> bundle; chmod 600 environment
-		cd ssl/certs; ln -s ` + caFile + ` yurt.pem; ln -s yurt.pem 1234.0; ln -s /other.crt other.pem`)
+		cd ssl/certs; ln -s ` + CAFile + ` yurt.pem; ln -s yurt.pem 1234.0; ln -s /other.crt other.pem`)
 	write("fork\n")
 	sh(`cd merged/etc; test "$(cat hosts hostname | xargs)" = "fork local not-local fork"`)
 	same(t, export(), "etc/", "etc/built user", "etc/bundle public\nmore", "etc/environment theirs", "etc/hosts not-local",

@@ -125,8 +125,8 @@ func (s *service) makeRoomForIdentity() {
 	}
 	_ = own.Add(trustEnvFile)
 	_ = own.Replace(sudoersFile, 0o440, "")
-	if _, err := os.Lstat(caFile); err != nil {
-		s.caFileIsSpare = own.Replace(caFile, 0o644, "") == nil
+	if _, err := os.Lstat(CAFile); err != nil {
+		s.caFileIsSpare = own.Replace(CAFile, 0o644, "") == nil
 	}
 	if bundle, public := s.findBundle(); public && !s.lendsCAs {
 		_ = own.Add(bundle)

@@ -27,7 +27,7 @@ const (
 	// The aliases of the agent's entries begin with ownAlias, and those of the CA with caAlias.
 	ownAlias = "yurt:"
 	caAlias  = ownAlias + "ca:"
-	// debianAlias is what Debian's ca-certificates-java calls caFile.
+	// debianAlias is what Debian's ca-certificates-java calls CAFile.
 	debianAlias = "debian:yurt.pem"
 )
 

@@ -12,6 +12,16 @@ import (
 // they are layers themselves, whose marks of deleted files the root's overlay would take for its own.
 const StoreArchive = "yurt-store-v1.tar"
 
+// isMounted reports whether a store's source is at path. Root can unmount it, and put other files there.
+func isMounted(source, path string) bool {
+	if source == "" {
+		return false
+	}
+	there, _ := os.Stat(path)
+	store, _ := os.Stat(source)
+	return os.SameFile(there, store)
+}
+
 // store writes the directory that a store is mounted on, with the store's archive in it.
 func (e *exporter) store(name, source string, dir *tar.Header, was fs.FileInfo) error {
 	if entries, err := os.ReadDir(source); err != nil || len(entries) == 0 && was == nil {

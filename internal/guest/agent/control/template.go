@@ -70,12 +70,16 @@ func (s *service) launch(w http.ResponseWriter, r *http.Request, request guest.L
 			return err
 		}
 	}
+	var failure string
 	if request.Systemd {
+		// A guest that boots from its disk goes on after this failure, and still needs its start command.
 		if err := errors.Join(s.ensureMachineID(), systemd.Boot(ctx, s.runner, env)); err != nil {
-			return json.NewEncoder(w).Encode(guest.LaunchReport{Systemd: err.Error()})
+			failure, request.Ready = err.Error(), nil
 		}
 	}
-	return json.NewEncoder(w).Encode(launch.Template(ctx, s.runner, request, env))
+	report := launch.Template(ctx, s.runner, request, env)
+	report.Systemd = failure
+	return json.NewEncoder(w).Encode(report)
 }
 
 // ensureMachineID keeps systemd from taking the boot for the machine's first, at which it would enable every unit that is installed.

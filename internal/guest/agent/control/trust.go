@@ -16,8 +16,8 @@ import (
 )
 
 const (
-	// caFile is where update-ca-certificates looks, so that the CA survives a rebuilt bundle.
-	caFile = "/usr/local/share/ca-certificates/yurt.crt"
+	// CAFile is where update-ca-certificates looks, so that the CA survives a rebuilt bundle.
+	CAFile = "/usr/local/share/ca-certificates/yurt.crt"
 	// certsDir is where that program links to it.
 	certsDir = "/etc/ssl/certs"
 	// trustEnvFile gives trustEnv to commands under sudo, which clears the environment.
@@ -25,17 +25,17 @@ const (
 	sudoersFile  = "/etc/sudoers.d/yurt"
 )
 
-// bundleFiles are where distributions keep what curl, git and apt trust: Debian and Alpine, Fedora, SUSE, others.
-var bundleFiles = []string{certsDir + "/ca-certificates.crt", "/etc/pki/tls/certs/ca-bundle.crt", "/etc/ssl/ca-bundle.pem", "/etc/ssl/cert.pem"}
+// BundleFiles are where distributions keep what curl, git and apt trust: Debian and Alpine, Fedora, SUSE, others.
+var BundleFiles = []string{certsDir + "/ca-certificates.crt", "/etc/pki/tls/certs/ca-bundle.crt", "/etc/ssl/ca-bundle.pem", "/etc/ssl/cert.pem"}
 
 // findBundle reports whether the bundle has public CAs, beside the one that the agent added.
 func (s *service) findBundle() (file string, public bool) {
-	for _, file := range bundleFiles {
+	for _, file := range BundleFiles {
 		if info, err := os.Stat(file); err == nil && info.Size() > int64(len(s.trusted)) {
 			return file, true
 		}
 	}
-	return bundleFiles[0], false
+	return BundleFiles[0], false
 }
 
 // publicCAs are Mozilla's, in PEM, less those with limits that a bundle cannot express.
@@ -61,7 +61,7 @@ func (s *service) addToBundle(ca []byte) error {
 
 // adoptBundle takes what an earlier boot from this disk added to the bundle for this agent's own.
 func (s *service) adoptBundle() error {
-	earlier, _ := os.ReadFile(caFile)
+	earlier, _ := os.ReadFile(CAFile)
 	if len(earlier) == 0 {
 		return nil
 	}
@@ -75,7 +75,7 @@ func (s *service) adoptBundle() error {
 func (s *service) trustEnv() map[string]string {
 	file, _ := s.findBundle()
 	env := map[string]string{
-		"NODE_EXTRA_CA_CERTS": caFile,
+		"NODE_EXTRA_CA_CERTS": CAFile,
 		"SSL_CERT_FILE":       file, // httpx, uv, Ruby, any other build of OpenSSL
 		"REQUESTS_CA_BUNDLE":  file, // requests, pip, botocore
 		"CURL_CA_BUNDLE":      file,
@@ -112,7 +112,7 @@ func certificates(text []byte) ([]byte, error) {
 func (s *service) trust(ca []byte) error {
 	spare := s.caFileIsSpare
 	if s.caFileIsSpare = false; spare && len(ca) == 0 {
-		return os.Remove(caFile) // update-ca-certificates would warn of it
+		return os.Remove(CAFile) // update-ca-certificates would warn of it
 	}
 	if bytes.Equal(s.trusted, ca) {
 		return nil
@@ -135,7 +135,7 @@ func (s *service) writeTrust(ca []byte) error {
 	for block, rest := pem.Decode(ca); block != nil; block, rest = pem.Decode(rest) {
 		ders = append(ders, block.Bytes)
 	}
-	err := errors.Join(s.addToBundle(ca), s.system.Own.Replace(caFile, 0o644, string(ca)))
+	err := errors.Join(s.addToBundle(ca), s.system.Own.Replace(CAFile, 0o644, string(ca)))
 	s.trustInChromium(ders)
 	s.java.trust(ders)
 	s.java.watch()
@@ -169,5 +169,5 @@ func linksToCA(root, name string) bool {
 	if !path.IsAbs(target) {
 		target, _ = os.Readlink(root + certsDir + "/" + target)
 	}
-	return target == caFile
+	return target == CAFile
 }

@@ -70,6 +70,9 @@ func configure(env map[string]string) error {
 		dropIn("system", "[Manager]\nShowStatus=no\nDefaultOOMScoreAdjust=0\nDefaultEnvironment="+strings.Join(variables, " ")),
 		// journalctl would not find a journal on the disk, since that is kept under the machine id, and each clone has a new one.
 		dropIn("journald", "[Journal]\nStorage=volatile"),
+		// This hides the distribution's rules, which may empty /tmp at each boot, or once its files are some days old.
+		os.MkdirAll("/run/tmpfiles.d", 0o755),
+		os.WriteFile("/run/tmpfiles.d/tmp.conf", []byte("d /tmp 1777 root root -\nd /var/tmp 1777 root root -\n"), 0o644),
 	)
 	for _, unit := range masked {
 		err = errors.Join(err, os.Symlink(os.DevNull, "/run/systemd/system/"+unit))
