@@ -6,6 +6,8 @@ import (
 	"log/slog"
 	"os"
 	"path/filepath"
+
+	"github.com/yurt-sandbox/yurt/internal/guest/agent/nssdb"
 )
 
 const (
@@ -26,7 +28,7 @@ var chromiumConfigDirs = []string{"/etc/chromium", "/etc/opt/chrome", "/etc/opt/
 
 // trustInChromium does not fail, since a guest is of use without a browser.
 func (s *service) trustInChromium(ca [][]byte) {
-	database, err := nssDatabase(ca)
+	database, err := nssdb.Encode(ca)
 	if err == nil {
 		err = s.system.Own.Replace(nssDir+"/cert9.db", 0o644, string(database))
 	}

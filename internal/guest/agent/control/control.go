@@ -20,6 +20,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/yurt-sandbox/yurt/internal/guest"
+	"github.com/yurt-sandbox/yurt/internal/guest/agent/java"
 	"github.com/yurt-sandbox/yurt/internal/guest/agent/proc"
 	"github.com/yurt-sandbox/yurt/internal/splice"
 )
@@ -33,7 +34,7 @@ type service struct {
 	runner *proc.Runner
 	system System
 	cpu    cpuMeter
-	java   javaTrust
+	java   java.Trust
 
 	// preparing guards the guest's identity, its own files, and the fields below.
 	preparing       sync.Mutex

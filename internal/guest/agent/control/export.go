@@ -17,6 +17,7 @@ import (
 	"time"
 
 	"github.com/yurt-sandbox/yurt/internal/guest"
+	"github.com/yurt-sandbox/yurt/internal/guest/agent/java"
 	"github.com/yurt-sandbox/yurt/internal/guest/agent/tarball"
 )
 
@@ -35,8 +36,7 @@ func (s *service) export(w http.ResponseWriter, _ *http.Request, _ struct{}) (er
 		}
 		defer func() { err = s.unfreeze() }()
 	}
-	s.java.mu.Lock() // a store may be half written
-	defer s.java.mu.Unlock()
+	defer s.java.Hold()()
 	w.Header().Set("Trailer", guest.ExportFailure)
 	w.WriteHeader(http.StatusOK)
 	control := http.NewResponseController(w)
@@ -111,7 +111,7 @@ func (e *exporter) visit(p place) error {
 	case file != nil:
 		return e.ownFile(p.path, file, header, now, was)
 	}
-	if kept, hasCA := keystoreWithoutCA(e.merged + p.path); hasCA && kept == nil {
+	if kept, hasCA := java.WithoutCA(e.merged + p.path); hasCA && kept == nil {
 		return e.remove(p.path, was)
 	} else if hasCA {
 		header.Size = int64(len(kept))

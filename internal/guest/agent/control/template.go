@@ -107,7 +107,7 @@ const warmTimeout = time.Minute
 func (s *service) warm(struct{}) error {
 	ctx, cancel := context.WithTimeout(context.Background(), warmTimeout)
 	defer cancel()
-	s.java.watch() // from here, so that no clone is told of the script's programs again
+	s.java.Watch() // from here, so that no clone is told of the script's programs again
 	launch.Once(ctx, s.runner, "/bin/bash", "-l", "-c", warmScript)
 	s.makeRoomForIdentity()
 	// Flush now, or every clone would write the same dirty pages again.

@@ -137,8 +137,8 @@ func (s *service) writeTrust(ca []byte) error {
 	}
 	err := errors.Join(s.addToBundle(ca), s.system.Own.Replace(CAFile, 0o644, string(ca)))
 	s.trustInChromium(ders)
-	s.java.trust(ders)
-	s.java.watch()
+	s.java.Set(ders)
+	s.java.Watch()
 	return err
 }
 

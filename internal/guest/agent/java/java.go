@@ -1,4 +1,5 @@
-package control
+// Package java has a guest's Java runtimes trust the tenant's CA.
+package java
 
 import (
 	"bytes"
@@ -18,27 +19,27 @@ import (
 )
 
 const (
-	// A Java runtime trusts its javaOverride if it has one, and otherwise its javaStore.
-	javaStore    = "cacerts"
-	javaOverride = "jssecacerts"
+	// A Java runtime trusts its overrideFile if it has one, and otherwise its storeFile.
+	storeFile    = "cacerts"
+	overrideFile = "jssecacerts"
 	// maxKeystore is over ten times the size of a runtime's.
 	maxKeystore = 2 << 20
 
 	// The aliases of the agent's entries begin with ownAlias, and those of the CA with caAlias.
 	ownAlias = "yurt:"
 	caAlias  = ownAlias + "ca:"
-	// debianAlias is what Debian's ca-certificates-java calls CAFile.
+	// debianAlias is what Debian's ca-certificates-java calls the CA.
 	debianAlias = "debian:yurt.pem"
 )
 
-// javaStoreDirs lead from a program's directory to its runtime's stores: in most, in JDK 8, and in what jpackage makes.
-var javaStoreDirs = []string{"../lib/security", "../jre/lib/security", "../lib/runtime/lib/security"}
+// storeDirs lead from a program's directory to its runtime's stores: in most, in JDK 8, and in what jpackage makes.
+var storeDirs = []string{"../lib/security", "../jre/lib/security", "../lib/runtime/lib/security"}
 
-// javaTrust has every Java runtime trust the CA, wherever and whenever it was installed. As a runtime's
-// program starts, long before it can open a connection, it gets a javaOverride with the CA and all of its javaStore.
+// Trust has every Java runtime trust the CA, wherever and whenever it was installed. As a runtime's
+// program starts, long before it can open a connection, it gets a overrideFile with the CA and all of its storeFile.
 //
 // JAVA_TOOL_OPTIONS could name a store too. But every JVM would then say so on stderr, and ignore what its user has added to its own.
-type javaTrust struct {
+type Trust struct {
 	watching sync.Once
 
 	mu   sync.Mutex
@@ -46,7 +47,14 @@ type javaTrust struct {
 	dirs map[string]bool // of the runtimes that have started
 }
 
-func (j *javaTrust) watch() {
+// Hold keeps every store as it is, and whole, until release is called.
+func (j *Trust) Hold() (release func()) {
+	j.mu.Lock()
+	return j.mu.Unlock
+}
+
+// Watch begins to look out for runtimes. It may be called again.
+func (j *Trust) Watch() {
 	j.watching.Do(func() {
 		if _, err := watchExecs("/", j.started); err != nil {
 			slog.Warn("Java will not trust the CA", "error", err)
@@ -54,11 +62,11 @@ func (j *javaTrust) watch() {
 	})
 }
 
-func (j *javaTrust) started(program string) (isJava bool) {
-	for _, dir := range javaStoreDirs {
+func (j *Trust) started(program string) (isJava bool) {
+	for _, dir := range storeDirs {
 		dir = filepath.Join(filepath.Dir(program), dir)
 		// Debian's is a link, which dangles until its package has run Java.
-		if _, err := os.Lstat(filepath.Join(dir, javaStore)); err != nil {
+		if _, err := os.Lstat(filepath.Join(dir, storeFile)); err != nil {
 			continue
 		}
 		j.mu.Lock()
@@ -73,8 +81,8 @@ func (j *javaTrust) started(program string) (isJava bool) {
 	return false
 }
 
-// trust also reaches a JVM that runs already, unless it has read its store.
-func (j *javaTrust) trust(ca [][]byte) {
+// Set replaces the CA. That also reaches a JVM that runs already, unless it has read its store.
+func (j *Trust) Set(ca [][]byte) {
 	j.mu.Lock()
 	defer j.mu.Unlock()
 	j.ca = ca
@@ -84,15 +92,15 @@ func (j *javaTrust) trust(ca [][]byte) {
 }
 
 // update needs mu. A runtime that has been removed is no failure.
-func (j *javaTrust) update(dir string) {
-	if err := writeJavaOverride(dir, j.ca); err != nil && !errors.Is(err, fs.ErrNotExist) {
+func (j *Trust) update(dir string) {
+	if err := writeOverride(dir, j.ca); err != nil && !errors.Is(err, fs.ErrNotExist) {
 		slog.Warn("a Java runtime may not trust the CA", "dir", dir, "error", err)
 	}
 }
 
-// writeJavaOverride leaves alone an override that the user made, and keeps what the user added to the agent's.
-func writeJavaOverride(dir string, ca [][]byte) error {
-	path := filepath.Join(dir, javaOverride)
+// writeOverride leaves alone an override that the user made, and keeps what the user added to the agent's.
+func writeOverride(dir string, ca [][]byte) error {
+	path := filepath.Join(dir, overrideFile)
 	was := readKeystore(path)
 	old := decodeKeystore(was)
 	if _, err := os.Lstat(path); err == nil && !slices.ContainsFunc(old, keystoreEntry.isOwn) {
@@ -125,7 +133,7 @@ func writeJavaOverride(dir string, ca [][]byte) error {
 }
 
 func runtimeCAs(dir string) keystore {
-	data := readKeystore(filepath.Join(dir, javaStore))
+	data := readKeystore(filepath.Join(dir, storeFile))
 	if store := decodeKeystore(data); store != nil {
 		return store.without(keystoreEntry.isCA)
 	}
@@ -151,10 +159,10 @@ func readKeystore(path string) []byte {
 	return data
 }
 
-// keystoreWithoutCA returns what a template keeps of a Java store that has the CA, which is nil if the agent wrote all of it.
+// WithoutCA returns what a template keeps of a Java store that has the CA, which is nil if the agent wrote all of it.
 // It goes by the content, since a runtime may have been moved or copied.
-func keystoreWithoutCA(path string) (kept []byte, hasCA bool) {
-	if name := filepath.Base(path); name != javaStore && name != javaOverride {
+func WithoutCA(path string) (kept []byte, hasCA bool) {
+	if name := filepath.Base(path); name != storeFile && name != overrideFile {
 		return nil, false
 	}
 	store := decodeKeystore(readKeystore(path))

@@ -1,4 +1,5 @@
-package control
+// Package nssdb writes the database of certificates that NSS reads, and so Chromium.
+package nssdb
 
 import (
 	"crypto/md5"
@@ -32,8 +33,8 @@ var nssColumns = []uint32{
 	ckaTrustServer, ckaTrustClient, ckaTrustCode, ckaTrustEmail, ckaStepUp, ckaSHA1, ckaMD5,
 }
 
-// nssDatabase returns a cert9.db in which each certificate is a CA for servers. An image seldom has NSS's certutil to make one.
-func nssDatabase(cas [][]byte) ([]byte, error) {
+// Encode returns a cert9.db in which each certificate is a CA for servers. An image seldom has NSS's certutil to make one.
+func Encode(cas [][]byte) ([]byte, error) {
 	schema := "CREATE TABLE nssPublic (id"
 	for _, column := range nssColumns {
 		schema += fmt.Sprintf(", a%x", column)
