@@ -87,7 +87,8 @@ func TestSlowExampleCompose(t *testing.T) {
 	r, hub := newBuildRig(t), serveRegistry(t, "registry-1.docker.io", "", "")
 	env := []string{"PATH=/usr/lib/postgresql/17/bin:/usr/bin", "PIP_BREAK_SYSTEM_PACKAGES=1", "PIP_NO_DEPS=1"}
 	hub.Push(t, "library/python:3.13-slim", composeImages.image(t, v1.Config{Env: env}))
-	hub.Push(t, "library/postgres:17", composeImages.image(t, v1.Config{Env: env, User: "postgres", Cmd: []string{"sh", "-c", startPostgres}}))
+	hub.Push(t, "library/postgres:17", composeImages.image(t, v1.Config{Env: env, User: "postgres", Cmd: []string{"sh", "-c", startPostgres}},
+		dirEntry("run/postgresql", 0o1777)))
 
 	// Only the gateway trusts the CA of this Docker Hub.
 	example := r.stack.Command(t, stack.RepoPath("examples", "compose", "migrate-in-forks"), "--inspect")
