@@ -7,7 +7,9 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 import psycopg
 from psycopg.rows import dict_row
 
-database = psycopg.connect(os.environ["DATABASE_URL"], autocommit=True, row_factory=dict_row)
+database = psycopg.connect(
+    os.environ["DATABASE_URL"], autocommit=True, row_factory=dict_row
+)
 database.execute("CREATE TABLE IF NOT EXISTS customers AS SELECT 'Ada' AS name")
 
 
