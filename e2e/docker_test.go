@@ -78,7 +78,7 @@ var composeImages = fetchFor("compose",
 	"TestSlowExampleCompose")
 
 // startPostgres does what the entrypoint of Docker Hub's image does for the example.
-const startPostgres = `export PGDATA=/var/lib/postgresql/data; echo "$POSTGRES_PASSWORD" | initdb --no-sync --auth-host=scram-sha-256 --pwfile=/dev/stdin &&
+const startPostgres = `export PGDATA=/var/lib/postgresql/data; echo "$POSTGRES_PASSWORD" | initdb --no-sync -E UTF8 --auth-host=scram-sha-256 --pwfile=/dev/stdin &&
 echo host all all all scram-sha-256 >>$PGDATA/pg_hba.conf && exec postgres -h '*' -c jit=off`
 
 func TestSlowExampleCompose(t *testing.T) {

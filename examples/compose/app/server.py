@@ -16,9 +16,10 @@ database.execute("CREATE TABLE IF NOT EXISTS customers AS SELECT 'Ada' AS name")
 class Customers(BaseHTTPRequestHandler):
     def do_GET(self) -> None:
         rows = database.execute("SELECT * FROM customers").fetchall()
+        body = json.dumps(rows).encode()
         self.send_response(200)
         self.end_headers()
-        self.wfile.write(json.dumps(rows).encode())
+        self.wfile.write(body)
 
 
 HTTPServer(("", 8000), Customers).serve_forever()
