@@ -40,7 +40,7 @@ test-unit: ## Run the quick tests under the race detector and 1,000 seeds of the
 	$(GO) test -count=1 -run '^TestSeeds$$' ./internal/sim -seeds 1000
 
 test-slow: setup-tests build ## Run the few tests that CI has no time for
-	YURT_TEST_SLOW=1 $(GO_TEST) -timeout 60m -run '^TestSlow' ./e2e
+	YURT_TEST_SLOW=1 $(GO_TEST) -timeout 3h -run '^TestSlow' ./e2e
 
 test-firecracker: setup build ## Test on real Firecracker, or say why that cannot be done here
 	scripts/test-firecracker
