@@ -11,6 +11,11 @@ import (
 	"path/filepath"
 	"testing"
 
+	v1 "github.com/google/go-containerregistry/pkg/v1"
+	"github.com/google/go-containerregistry/pkg/v1/mutate"
+	"github.com/google/go-containerregistry/pkg/v1/static"
+	"github.com/google/go-containerregistry/pkg/v1/types"
+
 	"github.com/yurt-sandbox/yurt/e2e/stack"
 	"github.com/yurt-sandbox/yurt/internal/template"
 )
@@ -65,11 +70,9 @@ func hostScript(dir, script string, args ...string) error {
 // fetchDebs takes a root disk, "all" or "missing", and packages. It leaves a flat repository of that disk's release.
 const fetchDebs = `PATH=$PATH:/usr/sbin
 mkdir -p apt/lists/partial apt/archives/partial
-suite=$(debugfs -R 'cat /usr/lib/os-release' "$1" | sed -n 's/^VERSION_CODENAME=//p')
+debugfs -R 'cat /etc/apt/sources.list' "$1" >apt/sources.list
 if [ "$2" = missing ]; then debugfs -R 'cat /var/lib/dpkg/status' "$1"; fi >apt/status
 shift 2
-printf 'deb [signed-by=/usr/share/keyrings/debian-archive-keyring.gpg] http://deb.debian.org/%s main\n' \
-	"debian $suite" "debian-security $suite-security" >apt/sources.list
 apt=(apt-get -o Dir::Etc::sourcelist="$PWD/apt/sources.list" -o Dir::Etc::sourceparts=- -o Dir::Cache="$PWD/apt" -o Dir::State="$PWD/apt"
 	-o Dir::State::status="$PWD/apt/status" -o APT::Sandbox::User=root -o Acquire::Languages=none)
 "${apt[@]}" update --error-on=any
@@ -102,4 +105,31 @@ func (f fetched) serveDebs(t *testing.T, host string) (script string) {
 	t.Helper()
 	stack.Net(t).Serve(t, http.FileServer(http.Dir(f.dir(t))), host)
 	return `sudo sh -ec 'rm -f /etc/apt/sources.list.d/*; echo deb [trusted=yes] http://` + host + `/ ./ >/etc/apt/sources.list; apt-get -qq update'`
+}
+
+// bootstrapDebian takes a shell command that is run on the tree at $1, and packages. It writes root.tar.
+const bootstrapDebian = `apt-config dump | grep -E '^Acquire::(https?::|Check-)' >apt.conf || true
+mmdebstrap --quiet --mode=root --variant=essential --aptopt="$PWD/apt.conf" --keyring=/usr/share/keyrings/debian-archive-keyring.gpg \
+	--dpkgopt='path-exclude=/usr/share/doc/*' --dpkgopt='path-exclude=/usr/share/locale/*' \
+	--customize-hook='rm "$1/etc/apt/apt.conf.d/99mmdebstrap"; touch "$1/etc/apt/apt.conf.d/99mmdebstrap"' --customize-hook="$1" --include="${*:2}" trixie root.tar
+rm apt.conf`
+
+func debianWith(customize string, packages ...string) func(dir string) error {
+	return func(dir string) error {
+		return hostScript(dir, bootstrapDebian, append([]string{customize}, packages...)...)
+	}
+}
+
+// image is the directory's root.tar, under more layers.
+func (f fetched) image(t *testing.T, config v1.Config, more ...layerEntry) v1.Image {
+	root, err := os.ReadFile(filepath.Join(f.dir(t), "root.tar"))
+	if err != nil {
+		t.Fatal(err)
+	}
+	top, _ := imageOf(t, config, more).Layers()
+	image, err := mutate.AppendLayers(imageOf(t, config), static.NewLayer(root, types.DockerUncompressedLayer), top[0])
+	if err != nil {
+		t.Fatal(err)
+	}
+	return image
 }

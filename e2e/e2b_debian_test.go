@@ -1,26 +1,18 @@
 package e2e
 
 import (
-	"fmt"
 	"net/http"
-	"os"
-	"os/exec"
 	"path/filepath"
 	"testing"
 
 	v1 "github.com/google/go-containerregistry/pkg/v1"
-	"github.com/google/go-containerregistry/pkg/v1/mutate"
-	"github.com/google/go-containerregistry/pkg/v1/static"
-	"github.com/google/go-containerregistry/pkg/v1/types"
 
 	"github.com/yurt-sandbox/yurt/e2e/stack"
 )
 
-// slimDebianVar names a directory with root.tar, and with the packages that its sources lead to in mirror/.
-const slimDebianVar = "YURT_TEST_SLIM_DEBIAN"
-
-// slimDebianScript makes that directory. The largest tools are in the image already, since an emulated guest would take minutes to install them.
-const slimDebianScript = `mkdir "$1" "$1/mirror"; cd "$1"
+// slimDebianScript writes root.tar, and in mirror/ the packages that its sources lead to.
+// The largest tools are in the image already, since an emulated guest would take minutes to install them.
+const slimDebianScript = `mkdir mirror
 apt-config dump | grep -E '^Acquire::(https?::|Check-)' > apt.conf || true
 mmdebstrap --quiet --mode=root --variant=apt --aptopt="$PWD/apt.conf" --keyring=/usr/share/keyrings/debian-archive-keyring.gpg \
 	--include=passwd,git,openssh-client,ca-certificates,iptables,nftables \
@@ -35,27 +27,12 @@ for file in *.deb; do
 	printf 'Filename: %s\nSize: %s\nSHA256: %.64s\n\n' "$file" "$(stat -c %s "$file")" "$(sha256sum "$file")"
 done > Packages`
 
-func init() {
-	stack.Prepare(func(runDir string) error {
-		if os.Getenv(slimDebianVar) != "" {
-			return nil
-		}
-		dir := filepath.Join(runDir, "slim-debian")
-		if output, err := exec.Command("sh", "-ec", slimDebianScript, "sh", dir).CombinedOutput(); err != nil {
-			return fmt.Errorf("making a slim Debian: %w\n%s", err, output)
-		}
-		return os.Setenv(slimDebianVar, dir)
-	}, "TestSlowE2BTemplateFromSlimDebian")
-}
+var slimDebian = fetchFor("slim-debian", func(dir string) error { return hostScript(dir, slimDebianScript) }, "TestSlowE2BTemplateFromSlimDebian")
 
 func TestSlowE2BTemplateFromSlimDebian(t *testing.T) {
 	stack.Slow(t)
 	t.Parallel()
-	r, dir := newBuildRig(t), os.Getenv(slimDebianVar)
-	root, err := os.ReadFile(filepath.Join(dir, "root.tar"))
-	r.check(err)
-	image, err := mutate.AppendLayers(imageOf(t, v1.Config{}), static.NewLayer(root, types.DockerUncompressedLayer))
-	r.check(err)
+	r, dir, image := newBuildRig(t), slimDebian.dir(t), slimDebian.image(t, v1.Config{})
 	env := append(r.stack.Environ(), "DEBIAN_IMAGE="+serveRegistry(t, "registry.debian.test", "", "").Push(t, "debian:slim", image))
 	stack.Net(t).Serve(t, http.FileServer(http.Dir(filepath.Join(dir, "mirror"))), "mirror.debian.test")
 

@@ -9,40 +9,10 @@ import (
 	"testing"
 
 	v1 "github.com/google/go-containerregistry/pkg/v1"
-	"github.com/google/go-containerregistry/pkg/v1/mutate"
-	"github.com/google/go-containerregistry/pkg/v1/static"
-	"github.com/google/go-containerregistry/pkg/v1/types"
 
 	"github.com/yurt-sandbox/yurt/api/model"
 	"github.com/yurt-sandbox/yurt/e2e/stack"
 )
-
-// bootstrapDebian takes a shell command that is run on the tree at $1, and packages. It writes root.tar.
-const bootstrapDebian = `apt-config dump | grep -E '^Acquire::(https?::|Check-)' >apt.conf || true
-mmdebstrap --quiet --mode=root --variant=essential --aptopt="$PWD/apt.conf" --keyring=/usr/share/keyrings/debian-archive-keyring.gpg \
-	--dpkgopt='path-exclude=/usr/share/doc/*' --dpkgopt='path-exclude=/usr/share/locale/*' \
-	--customize-hook='rm "$1/etc/apt/apt.conf.d/99mmdebstrap"; touch "$1/etc/apt/apt.conf.d/99mmdebstrap"' --customize-hook="$1" --include="${*:2}" trixie root.tar
-rm apt.conf`
-
-func debianWith(customize string, packages ...string) func(dir string) error {
-	return func(dir string) error {
-		return hostScript(dir, bootstrapDebian, append([]string{customize}, packages...)...)
-	}
-}
-
-// image is what debianWith made, under more layers.
-func (f fetched) image(t *testing.T, config v1.Config, more ...layerEntry) v1.Image {
-	root, err := os.ReadFile(filepath.Join(f.dir(t), "root.tar"))
-	if err != nil {
-		t.Fatal(err)
-	}
-	top, _ := imageOf(t, config, more).Layers()
-	image, err := mutate.AppendLayers(imageOf(t, config), static.NewLayer(root, types.DockerUncompressedLayer), top[0])
-	if err != nil {
-		t.Fatal(err)
-	}
-	return image
-}
 
 // machine is a sandbox in which scripts are checked.
 type machine struct {
