@@ -226,13 +226,16 @@ func (s Spec) Validate() error {
 	if err := s.ValidateLocation(); err != nil {
 		return err
 	}
+	for _, d := range s.Drives() {
+		if !filepath.IsAbs(d.Path) {
+			return fmt.Errorf("%s disk %q must be an absolute path", d.ID, d.Path)
+		}
+	}
 	switch {
 	case !filepath.IsAbs(s.Netns):
 		return fmt.Errorf("network namespace %q must be an absolute path", s.Netns)
 	case !filepath.IsAbs(s.BaseDisk):
 		return fmt.Errorf("base disk %q must be an absolute path", s.BaseDisk)
-	case slices.ContainsFunc(s.Drives(), func(d Drive) bool { return !filepath.IsAbs(d.Path) }):
-		return fmt.Errorf("the disks %q must be absolute paths", s.Drives())
 	case s.UID < 0:
 		return fmt.Errorf("user id %d must not be negative", s.UID)
 	case s.VCPUs < 1 || s.VCPUs > MaxVCPUs:
