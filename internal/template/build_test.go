@@ -18,8 +18,6 @@ func TestABuildsSnapshotIsItsOwnersAlone(t *testing.T) {
 	check(t, err)
 	kernel, err := s.images.use(imageEntry("slim"))
 	check(t, err)
-	modules, err := s.images.ensure(t.Context(), modulesEntry(kernel), func() {}, nothing)
-	check(t, err)
 	owners, room := map[string]string{}, roomOf(1)
 	room.Connect = func(context.Context, *tapnet.Namespace, policy.Policy) (Uplink, error) { return unplugged{}, nil }
 	for _, build := range []Build{
@@ -32,7 +30,7 @@ func TestABuildsSnapshotIsItsOwnersAlone(t *testing.T) {
 		{Owner: "a", RootID: "1", Network: Network{Policy: policy.Policy{Allow: []string{"npm"}}, Via: "another"}},
 		{Owner: "a-b", RootID: "1"},
 	} {
-		key := snapshotEntry(ownerPrefix(build.Owner), kernel, modulesOf(modules), build, agentSum, vmm.Info{}, shape)
+		key := snapshotEntry(ownerPrefix(build.Owner), kernel, s.presentModules(kernel, build), build, agentSum, vmm.Info{}, shape)
 		made, err := s.snapshots.ensure(t.Context(), key, func() {}, nothing)
 		check(t, err)
 		found, err := s.SnapshotOf(t.Context(), build, shape, room, nil)

@@ -48,6 +48,9 @@ func TestATemplateBootsInTheRoomOfOneWhoWaits(t *testing.T) {
 					waiting <- struct{}{}
 				}
 			})
+			if ctx.Err() == nil {
+				panic(err) // the test waits for a boot that will not come
+			}
 			done <- err
 		}()
 		return func() {

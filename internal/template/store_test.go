@@ -34,9 +34,11 @@ func writeProgram(t *testing.T, path string, segment elf.ProgType, code string) 
 func storeWithImage(t *testing.T) *Store {
 	s := NewStore(Config{ImageDir: t.TempDir(), SnapshotDir: t.TempDir(), Agent: filepath.Join(t.TempDir(), "yurt-guest")})
 	writeProgram(t, s.agent.path, elf.PT_LOAD, "first agent")
-	_, err := s.images.ensure(t.Context(), imageEntry("slim"), func() {}, func(out, _ string) error {
+	image, err := s.images.ensure(t.Context(), imageEntry("slim"), func() {}, func(out, _ string) error {
 		return os.Mkdir(filepath.Join(out, modulesDir), 0o755)
 	})
+	check(t, err)
+	_, err = s.images.ensure(t.Context(), modulesEntry(image), func() {}, nothing)
 	check(t, err)
 	return s
 }
