@@ -2,7 +2,6 @@ package java
 
 import (
 	"encoding/binary"
-	"errors"
 	"os"
 	"strconv"
 
@@ -14,22 +13,20 @@ import (
 //
 // The program does not wait for the call. If it did, the agent would deadlock whenever Go
 // stopped the world during a fork of the agent's own, which waits for the child's exec.
-func watchExecs(dir string, started func(program string) (again bool)) (stop func() error, _ error) {
+func watchExecs(dir string, started func(program string) (again bool)) error {
 	group, err := unix.FanotifyInit(unix.FAN_CLASS_NOTIF|unix.FAN_CLOEXEC|unix.FAN_NONBLOCK, unix.O_RDONLY|unix.O_CLOEXEC)
 	if err != nil {
-		return nil, os.NewSyscallError("fanotify_init", err)
+		return os.NewSyscallError("fanotify_init", err)
 	}
 	events := os.NewFile(uintptr(group), "fanotify")
 	if err := unix.FanotifyMark(group, unix.FAN_MARK_ADD|unix.FAN_MARK_FILESYSTEM, unix.FAN_OPEN_EXEC, unix.AT_FDCWD, dir); err != nil {
 		_ = events.Close()
-		return nil, os.NewSyscallError("fanotify_mark", err)
+		return os.NewSyscallError("fanotify_mark", err)
 	}
 	go func() {
 		for {
 			var event unix.FanotifyEventMetadata
-			if err := binary.Read(events, binary.NativeEndian, &event); errors.Is(err, os.ErrClosed) {
-				return
-			} else if err != nil || event.Fd < 0 { // the kernel could not open the program, or has dropped events
+			if err := binary.Read(events, binary.NativeEndian, &event); err != nil || event.Fd < 0 { // the kernel could not open the program, or has dropped events
 				continue
 			}
 			file := int(event.Fd)
@@ -40,5 +37,5 @@ func watchExecs(dir string, started func(program string) (again bool)) (stop fun
 			_ = unix.Close(file)
 		}
 	}()
-	return events.Close, nil
+	return nil
 }

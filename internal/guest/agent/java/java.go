@@ -36,7 +36,7 @@ const (
 var storeDirs = []string{"../lib/security", "../jre/lib/security", "../lib/runtime/lib/security"}
 
 // Trust has every Java runtime trust the CA, wherever and whenever it was installed. As a runtime's
-// program starts, long before it can open a connection, it gets a overrideFile with the CA and all of its storeFile.
+// program starts, long before it can open a connection, it gets an overrideFile with the CA and all of its storeFile.
 //
 // JAVA_TOOL_OPTIONS could name a store too. But every JVM would then say so on stderr, and ignore what its user has added to its own.
 type Trust struct {
@@ -56,7 +56,7 @@ func (j *Trust) Hold() (release func()) {
 // Watch begins to look out for runtimes. It may be called again.
 func (j *Trust) Watch() {
 	j.watching.Do(func() {
-		if _, err := watchExecs("/", j.started); err != nil {
+		if err := watchExecs("/", j.started); err != nil {
 			slog.Warn("Java will not trust the CA", "error", err)
 		}
 	})
